@@ -1,0 +1,65 @@
+// Package plainjson holds the JSON conventions that requests, tool arguments and stored records share.
+package plainjson
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+)
+
+// MaxDepth is the deepest nesting accepted from a caller or a model.
+const MaxDepth = 100
+
+// ErrTooDeep reports JSON nested past MaxDepth.
+var ErrTooDeep = fmt.Errorf("JSON is nested deeper than the limit of %d levels", MaxDepth)
+
+// Marshal is json.Marshal without HTML escaping, so that embedded raw JSON keeps its bytes.
+func Marshal(value any) ([]byte, error) {
+	var out bytes.Buffer
+	encoder := json.NewEncoder(&out)
+	encoder.SetEscapeHTML(false)
+	if err := encoder.Encode(value); err != nil {
+		return nil, err
+	}
+	return bytes.TrimSuffix(out.Bytes(), []byte("\n")), nil
+}
+
+// Canonical rewrites a document with sorted, unique keys and untouched numbers, so that every parser reads it alike.
+func Canonical(document []byte) (json.RawMessage, error) {
+	if err := CheckDepth(document); err != nil {
+		return nil, err
+	}
+	// Unmarshal refuses trailing data, which a Decoder would leave unread.
+	var whole json.RawMessage
+	if err := json.Unmarshal(document, &whole); err != nil {
+		return nil, err
+	}
+	decoder := json.NewDecoder(bytes.NewReader(whole))
+	decoder.UseNumber()
+	var value any
+	if err := decoder.Decode(&value); err != nil {
+		return nil, err
+	}
+	return Marshal(value)
+}
+
+// CheckDepth refuses deep nesting before a parser spends memory on it.
+func CheckDepth(document []byte) error {
+	depth, quoted := 0, false
+	for i := 0; i < len(document); i++ {
+		switch c := document[i]; {
+		case quoted && c == '\\':
+			i++
+		case c == '"':
+			quoted = !quoted
+		case quoted:
+		case c == '{' || c == '[':
+			if depth++; depth > MaxDepth {
+				return ErrTooDeep
+			}
+		case c == '}' || c == ']':
+			depth--
+		}
+	}
+	return nil
+}

@@ -1,0 +1,186 @@
+package session
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+)
+
+// MaxQueuedTurns is how many turns may wait behind the active one.
+const MaxQueuedTurns = 100
+
+// opener marks the inputs that can bring a session into being.
+type opener interface{ opens() }
+
+func (Open) opens()   {}
+func (Accept) opens() {}
+
+// Details are a session's options that only readers and the provider need.
+type Details struct {
+	Title        string   `json:"title,omitempty" maxLength:"512"`
+	Instructions string   `json:"instructions,omitempty" maxLength:"65536" doc:"Appended to the agent's instructions."`
+	Metadata     Metadata `json:"metadata,omitempty"`
+}
+
+// hash is empty for empty details, which are then not stored.
+func (d Details) hash() (string, error) {
+	if d.Title == "" && d.Instructions == "" && len(d.Metadata) == 0 {
+		return "", nil
+	}
+	return ContentHash(d)
+}
+
+// Open opens a session, or confirms that it is open with the same options.
+type Open struct {
+	Agent, User string
+	Details     Details
+	// Agents names the agents that exist.
+	Agents []string
+}
+
+func (in Open) apply(c *change) error {
+	hash, err := in.Details.hash()
+	if err != nil {
+		return err
+	}
+	if c.Exists() {
+		if hash != c.DetailsHash {
+			return Refuse(Conflict, "session_conflict",
+				"session %q is already open with another title, metadata or instructions; repeat them or choose another id", c.Ref.ID)
+		}
+		return c.checkIdentity(in.Agent, in.User)
+	}
+	if err := checkAgent(in.Agent, in.Agents); err != nil {
+		return err
+	}
+	c.Incarnation, c.CreatedAt = 1, c.now
+	c.Agent, c.User, c.DetailsHash = in.Agent, in.User, hash
+	c.details = &in.Details
+	c.emit("", SessionOpened{Agent: in.Agent, User: in.User, Details: in.Details})
+	return nil
+}
+
+func checkAgent(name string, agents []string) error {
+	if slices.Contains(agents, name) {
+		return nil
+	}
+	return Refuse(BadRequest, CodeUnknownAgent,
+		"there is no agent %q; use one of: %s", name, strings.Join(agents, ", ")).about("agent")
+}
+
+func (c *change) checkIdentity(agent, user string) error {
+	for _, fixed := range []struct{ field, given, held string }{{"agent", agent, c.Agent}, {"user", user, c.User}} {
+		if fixed.given != fixed.held {
+			return Refuse(Conflict, "session_conflict", "session %q was opened with %s %q, which cannot change; use another session",
+				c.Ref.ID, fixed.field, fixed.held).about(fixed.field)
+		}
+	}
+	return nil
+}
+
+// IfBusy says what a new turn does when another has not ended.
+type IfBusy string
+
+// The choices for IfBusy. Interrupt cancels the turn that runs, or would run next, and takes its place.
+const (
+	Enqueue   IfBusy = "queue"
+	Reject    IfBusy = "reject"
+	Interrupt IfBusy = "interrupt"
+)
+
+// TurnRequest is what a caller asks for.
+type TurnRequest struct {
+	Input       []Part
+	Agent, User string
+	IfBusy      IfBusy
+	Stream      bool
+	Metadata    Metadata
+}
+
+// Accept adds a turn, opening the session if the request names an agent.
+type Accept struct {
+	TurnID  string
+	Request TurnRequest
+	// Agents names the agents that exist.
+	Agents []string
+}
+
+func (in Accept) apply(c *change) error {
+	hash, err := ContentHash(in.Request)
+	if err != nil {
+		return err
+	}
+	if c.Exists() {
+		earlier, err := c.records.Turn(in.TurnID)
+		switch {
+		case err != nil:
+			return err
+		case earlier != nil && earlier.RequestHash == hash:
+			return nil
+		case earlier != nil:
+			return Refuse(Conflict, "idempotency_conflict",
+				"this idempotency key made turn %s from a different request; repeat that request or use a new key", earlier.ID)
+		}
+	}
+	if err := in.openOrCheck(c); err != nil {
+		return err
+	}
+	position, err := in.makeRoom(c)
+	if err != nil {
+		return err
+	}
+	c.Queue = slices.Insert(c.Queue, position, in.TurnID)
+	c.turns = append(c.turns, editedTurn{Turn: &Turn{
+		ID: in.TurnID, Status: Queued, RequestHash: hash, Stream: in.Request.Stream, Metadata: in.Request.Metadata,
+		CreatedAt:   c.now,
+		AcceptedSeq: c.emit(in.TurnID, TurnAccepted{Input: in.Request.Input, Metadata: in.Request.Metadata}),
+	}})
+	return nil
+}
+
+func (in Accept) openOrCheck(c *change) error {
+	agent, user := in.Request.Agent, in.Request.User
+	if !c.Exists() {
+		if agent == "" {
+			return NoSession(c.Ref).about("agent")
+		}
+		return Open{Agent: agent, User: user, Agents: in.Agents}.apply(c)
+	}
+	if err := c.checkIdentity(cmp.Or(agent, c.Agent), cmp.Or(user, c.User)); err != nil {
+		return err
+	}
+	return checkAgent(c.Agent, in.Agents)
+}
+
+// makeRoom applies if_busy and returns the new turn's place in the queue.
+func (in Accept) makeRoom(c *change) (int, error) {
+	if c.busy() {
+		switch in.Request.IfBusy {
+		case Reject:
+			return 0, Refuse(Conflict, "session_busy",
+				"turn %s has not ended; wait for it, or set if_busy to queue or interrupt", c.currentTurn())
+		case Interrupt:
+			if err := c.endTurn(c.currentTurn(), ending{status: Cancelled, stopReason: "interrupted"}); err != nil {
+				return 0, err
+			}
+			return 0, c.checkQueue()
+		}
+	}
+	return len(c.Queue), c.checkQueue()
+}
+
+func (c *change) checkQueue() error {
+	if len(c.Queue) < MaxQueuedTurns {
+		return nil
+	}
+	return Refuse(OverLimit, "queue_full",
+		"session %q has reached the limit of %d queued turns; wait for one to start, or cancel one", c.Ref.ID, MaxQueuedTurns)
+}
+
+// currentTurn is the turn that runs or is next to run, in a busy session.
+func (h Head) currentTurn() string {
+	if h.Active != nil {
+		return h.Active.ID
+	}
+	return h.Queue[0]
+}

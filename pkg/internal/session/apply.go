@@ -1,0 +1,113 @@
+// Package session is the state machine of one session. It does no I/O and reads no clock: Apply turns a head and an
+// input into a Decision, which the engine commits whole and then acts on.
+//
+// Every input is idempotent, because a commit that reports a conflict may be one's own write whose reply was lost.
+package session
+
+import (
+	"reflect"
+	"time"
+)
+
+// Input is something that happened to a session.
+type Input interface {
+	apply(*change) error
+}
+
+// Records gives the state machine the parts of a session that are too many or too large for its head.
+// A record that does not exist is nil.
+type Records interface {
+	Turn(id string) (*Turn, error)
+	Chore(id string) (*Chore, error)
+}
+
+// Env is everything besides the head that a decision may depend on.
+type Env struct {
+	Now     time.Time
+	Lease   time.Duration
+	Records Records
+}
+
+// Decision is what to commit, and whom to wake once that is done.
+type Decision struct {
+	Changed bool
+	Head    Head
+	Details *Details
+	Events  []Event
+	Turns   []*Turn
+	Chores  []*Chore
+	Wakes   []Wake
+}
+
+// Apply decides what an input does. On an error nothing is to be committed.
+func Apply(head Head, input Input, env Env) (Decision, error) {
+	if _, opens := input.(opener); !opens && !head.Exists() {
+		return Decision{}, NoSession(head.Ref)
+	}
+	c := &change{Head: head.clone(), now: env.Now, lease: env.Lease, records: env.Records}
+	if err := input.apply(c); err != nil {
+		return Decision{}, err
+	}
+	c.runClock()
+	c.countUnsettledTurns()
+	c.wakeNewWork(head)
+
+	decision := Decision{Head: c.Head, Details: c.details, Chores: c.chores, Wakes: c.wakes}
+	for _, edited := range c.turns {
+		decision.Turns = append(decision.Turns, edited.Turn)
+	}
+	for _, draft := range c.events {
+		event, err := draft.encode(c.now)
+		if err != nil {
+			return Decision{}, err
+		}
+		decision.Events = append(decision.Events, event)
+	}
+	decision.Changed = len(c.chores) > 0 || len(c.turns) > 0 || !reflect.DeepEqual(head, c.Head)
+	return decision, nil
+}
+
+// change is a decision in the making.
+type change struct {
+	Head
+	now     time.Time
+	lease   time.Duration
+	records Records
+
+	details *Details
+	events  []draftEvent
+	turns   []editedTurn
+	chores  []*Chore
+	wakes   []Wake
+}
+
+type editedTurn struct {
+	*Turn
+	// countedAs is how the head's totals counted the turn before this change.
+	countedAs UsageStatus
+}
+
+func (c *change) emit(turnID string, data Payload) (seq int64) {
+	c.Seq++
+	c.UpdatedAt = c.now
+	c.events = append(c.events, draftEvent{seq: c.Seq, turnID: turnID, data: data})
+	return c.Seq
+}
+
+// editTurn returns a turn's record, which will be written back.
+func (c *change) editTurn(id string) (*Turn, error) {
+	for _, edited := range c.turns {
+		if edited.ID == id {
+			return edited.Turn, nil
+		}
+	}
+	turn, err := c.records.Turn(id)
+	if err != nil {
+		return nil, err
+	}
+	if turn == nil {
+		return nil, NoTurn(c.Ref, id)
+	}
+	c.turns = append(c.turns, editedTurn{Turn: turn, countedAs: turn.countedAs()})
+	return turn, nil
+}

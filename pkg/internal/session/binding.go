@@ -1,0 +1,57 @@
+package session
+
+import "encoding/json"
+
+// Binding ties the session to its present provider session.
+type Binding struct {
+	// Generation counts the provider sessions given up so far.
+	Generation  int    `json:"generation,omitzero"`
+	Fingerprint string `json:"fingerprint,omitzero"`
+	// Pin is the agent definition whose provider and credentials own the provider session.
+	Pin string `json:"pin,omitzero"`
+	// Checkpoint belongs to the driver.
+	Checkpoint json.RawMessage `json:"checkpoint,omitempty"`
+	// Turn is the turn that the provider may be running.
+	Turn string `json:"turn,omitzero"`
+}
+
+func (c *change) bind(start Start) error {
+	if c.Binding.Fingerprint != start.Fingerprint {
+		if err := c.abandonBinding(); err != nil {
+			return err
+		}
+	}
+	c.Binding.Fingerprint, c.Binding.Pin = start.Fingerprint, start.Pin.Hash
+	return nil
+}
+
+// releaseBinding parts the provider session from its turn, whose usage a chore follows from here on.
+func (c *change) releaseBinding(reading Reading) error {
+	if c.Binding.Turn == "" {
+		return nil
+	}
+	chore := c.newChore(ReadUsage, UsageChorePrefix(c.Binding.Generation)+c.Binding.Turn)
+	c.Binding.Turn = ""
+	turn, err := c.editTurn(chore.TurnID)
+	if err != nil {
+		return err
+	}
+	turn.meter(chore.Generation)
+	return c.followUsage(chore, reading)
+}
+
+// abandonBinding leaves the provider session to a chore. The next send seeds a new one from the ledger.
+func (c *change) abandonBinding() error {
+	if err := c.releaseBinding(Reading{}); err != nil || c.Binding.Checkpoint == nil {
+		return err
+	}
+	c.schedule(c.newChore(Retire, retireChoreID(c.Binding.Generation)), c.now)
+	c.Binding.Generation++
+	c.Binding.Checkpoint = nil
+	return nil
+}
+
+func (c *change) giveUpHalting() error {
+	c.Stream.forgetTrouble()
+	return c.abandonBinding()
+}

@@ -1,0 +1,87 @@
+package session
+
+import (
+	"errors"
+	"fmt"
+)
+
+var (
+	// ErrFenced tells a worker that its lease is gone.
+	ErrFenced = errors.New("the lease has passed to another worker")
+	// ErrTurnOver tells a stream worker that its turn was ended under it.
+	ErrTurnOver = errors.New("the turn has ended")
+	// ErrNotHeld answers a decision on a call that is not waiting for one. The ledger says why.
+	ErrNotHeld = errors.New("the call is not waiting for approval")
+)
+
+// RefusalKind groups refusals by what the caller should do about them.
+type RefusalKind int
+
+// The kinds of refusal.
+const (
+	BadRequest RefusalKind = iota
+	NotFound
+	Conflict
+	OverLimit
+)
+
+// Refusal turns a request down. Nothing was stored.
+type Refusal struct {
+	Kind    RefusalKind
+	Code    string
+	Field   string
+	Message string
+}
+
+func (r *Refusal) Error() string {
+	if r.Field == "" {
+		return r.Message
+	}
+	return r.Field + ": " + r.Message
+}
+
+// Refuse builds a refusal with a stable code.
+func Refuse(kind RefusalKind, code, format string, args ...any) *Refusal {
+	return &Refusal{Kind: kind, Code: code, Message: fmt.Sprintf(format, args...)}
+}
+
+// Invalid refuses one field of a request.
+func Invalid(field, format string, args ...any) *Refusal {
+	return Refuse(BadRequest, "invalid_request", format, args...).about(field)
+}
+
+func (r *Refusal) about(field string) *Refusal {
+	r.Field = field
+	return r
+}
+
+// NoSession refuses a session that does not exist in the caller's tenant.
+func NoSession(ref Ref) *Refusal {
+	return Refuse(NotFound, "session_not_found",
+		"tenant %q has no session %q; open it, or name an agent in its first turn", ref.Tenant, ref.ID)
+}
+
+// NoTurn refuses a turn that does not exist.
+func NoTurn(ref Ref, id string) *Refusal {
+	return Refuse(NotFound, "turn_not_found", "session %q has no turn %q; list its turns to find the id", ref.ID, id)
+}
+
+// Failure says why a turn failed, or why it is being retried.
+type Failure struct {
+	Code    string `json:"code" doc:"A stable code, such as auth, rate_limit, quota, context_length, model_unavailable, timeout, provider or max_steps."`
+	Message string `json:"message" doc:"What happened, with the provider's own code if it gave one."`
+}
+
+// Failure codes.
+const (
+	CodeAuth             = "auth"
+	CodeRateLimit        = "rate_limit"
+	CodeQuota            = "quota"
+	CodeContextLength    = "context_length"
+	CodeModelUnavailable = "model_unavailable"
+	CodeTimeout          = "timeout"
+	CodeProvider         = "provider"
+	CodeMaxSteps         = "max_steps"
+	CodeUnknownAgent     = "unknown_agent"
+	CodeTooManyAttempts  = "too_many_attempts"
+)

@@ -1,0 +1,108 @@
+package session
+
+import (
+	"slices"
+	"time"
+)
+
+// Ref names a session.
+type Ref struct {
+	Tenant string `json:"tenant"`
+	ID     string `json:"session_id"`
+}
+
+// Head is a session's present state. It holds references, never content, so it does not grow with history.
+type Head struct {
+	Ref Ref `json:"-"`
+	// Incarnation tells this session from an earlier one with the same id. It is 0 until the session opens.
+	Incarnation int       `json:"incarnation"`
+	Agent       string    `json:"agent"`
+	User        string    `json:"user,omitzero"`
+	DetailsHash string    `json:"details,omitzero"`
+	CreatedAt   time.Time `json:"created_at"`
+	UpdatedAt   time.Time `json:"updated_at"`
+	Seq         int64     `json:"seq"`
+
+	Queue   []string `json:"queue,omitempty"`
+	Active  *Active  `json:"active,omitzero"`
+	Stream  Stream   `json:"stream,omitzero"`
+	Binding Binding  `json:"binding,omitzero"`
+	Nudge   Nudge    `json:"nudge,omitzero"`
+
+	Spent Tally `json:"spent,omitzero"`
+	// Unsettled counts the ended turns whose usage is not final.
+	Unsettled struct {
+		Pending int `json:"pending,omitzero"`
+		Unknown int `json:"unknown,omitzero"`
+	} `json:"unsettled,omitzero"`
+}
+
+// Active is the progress of the turn that has started.
+type Active struct {
+	ID         string    `json:"id"`
+	Pin        Pin       `json:"pin"`
+	StartedSeq int64     `json:"started_seq"`
+	StartedAt  time.Time `json:"started_at"`
+	// DeltaFloor is the event that text deltas now being written come after. It is 0 if the turn asked for none.
+	DeltaFloor int64  `json:"delta_floor,omitzero"`
+	Steps      int    `json:"steps,omitzero"`
+	Calls      []Call `json:"calls,omitempty"`
+	// Unreported is set from a tool's start until the provider shows that it has moved past the result.
+	Unreported bool `json:"unreported,omitzero"`
+	// Deadline is zero while the turn waits, and TimeLeft then holds the rest of its time.
+	Deadline time.Time     `json:"deadline,omitzero"`
+	TimeLeft time.Duration `json:"time_left,omitzero"`
+}
+
+// Pin is what the state machine needs of the agent definition that a turn runs under.
+type Pin struct {
+	// Hash addresses the stored definition.
+	Hash            string        `json:"hash"`
+	MaxSteps        int           `json:"max_steps"`
+	ApprovalTimeout time.Duration `json:"approval_timeout"`
+}
+
+// Lease is one worker's right to act. Past Until it may be taken away, which fences the holder.
+type Lease struct {
+	Owner string    `json:"owner"`
+	Until time.Time `json:"until"`
+}
+
+func (l Lease) held() bool                 { return l.Owner != "" }
+func (l Lease) expired(now time.Time) bool { return l.held() && !now.Before(l.Until) }
+
+// Exists reports whether the session has been opened.
+func (h Head) Exists() bool { return h.Incarnation > 0 }
+
+// Status is idle, running or waiting.
+func (h Head) Status() Status {
+	switch {
+	case h.waiting():
+		return Waiting
+	case h.busy():
+		return Running
+	default:
+		return Idle
+	}
+}
+
+func (h Head) busy() bool { return h.Active != nil || len(h.Queue) > 0 }
+
+// waiting reports whether only a person can move the active turn on.
+func (h Head) waiting() bool {
+	held := len(h.Calls(Held))
+	return held > 0 && held == len(h.Active.Calls) && !h.Stream.Lease.held()
+}
+
+// IsActive reports whether a turn has started and not ended.
+func (h Head) IsActive(turnID string) bool { return h.Active != nil && h.Active.ID == turnID }
+
+func (h Head) clone() Head {
+	h.Queue = slices.Clone(h.Queue)
+	if h.Active != nil {
+		active := *h.Active
+		active.Calls = slices.Clone(active.Calls)
+		h.Active = &active
+	}
+	return h
+}

@@ -1,0 +1,121 @@
+package session
+
+import (
+	"slices"
+	"time"
+)
+
+// maxNudgeDelay caps the back-off for work that nobody picks up.
+const maxNudgeDelay = 15 * time.Minute
+
+// Worker is a kind of worker, each with a queue of its own.
+type Worker string
+
+// The workers.
+const (
+	StreamWorker Worker = "stream"
+	ToolWorker   Worker = "tool"
+	UsageWorker  Worker = "usage"
+)
+
+// Wake asks a worker to look at a session. Losing, repeating or reordering one is harmless.
+type Wake struct {
+	Worker Worker `json:"worker"`
+	Ref
+	// Item is the call or the chore. To a stream worker it means nothing.
+	Item      string    `json:"item,omitzero"`
+	NotBefore time.Time `json:"-"`
+}
+
+// Nudge says when to repeat wake-ups that nobody has acted on.
+type Nudge struct {
+	At    time.Time `json:"at"`
+	Count int       `json:"count,omitzero"`
+}
+
+// Wants returns a wake-up for each piece of work that has no worker.
+func (h Head) Wants() []Wake {
+	var wakes []Wake
+	if job := h.streamJob(); job != "" {
+		wakes = append(wakes, Wake{Worker: StreamWorker, Ref: h.Ref, Item: job, NotBefore: h.Stream.NotBefore})
+	}
+	ready := h.Calls(Ready)
+	for _, call := range ready[:min(len(ready), MaxRunningCalls-len(h.Calls(Started)))] {
+		wakes = append(wakes, Wake{Worker: ToolWorker, Ref: h.Ref, Item: call.ID})
+	}
+	return wakes
+}
+
+// DueAt is the time by which something should have happened. It is zero for an idle session.
+func (h Head) DueAt() time.Time {
+	times := []time.Time{h.Nudge.At, h.Stream.Lease.Until}
+	if h.Active != nil {
+		times = append(times, h.Active.Deadline)
+		for _, call := range h.Active.Calls {
+			times = append(times, call.ExpiresAt, call.Lease.Until)
+		}
+	}
+	times = slices.DeleteFunc(times, time.Time.IsZero)
+	if len(times) == 0 {
+		return time.Time{}
+	}
+	return slices.MinFunc(times, time.Time.Compare)
+}
+
+// wakeNewWork sends a wake-up for what this change has made wanted, and arms the nudge in case that is lost.
+func (c *change) wakeNewWork(before Head) {
+	wants, woken := c.Wants(), before.Wants()
+	if len(wants) == 0 {
+		c.Nudge = Nudge{}
+	}
+	for _, wake := range wants {
+		if !slices.Contains(woken, wake) {
+			c.wakes = append(c.wakes, wake)
+			c.Nudge = c.firstNudge(wake.NotBefore)
+		}
+	}
+}
+
+func (c *change) firstNudge(notBefore time.Time) Nudge {
+	if notBefore.Before(c.now) {
+		notBefore = c.now
+	}
+	return Nudge{At: notBefore.Add(c.lease)}
+}
+
+// nudge repeats overdue wake-ups, less and less often, so that a backlog is not made worse.
+func (c *change) nudge(nudge *Nudge, wakes ...Wake) (repeated bool) {
+	if len(wakes) == 0 || nudge.At.IsZero() || c.now.Before(nudge.At) {
+		return false
+	}
+	*nudge = Nudge{At: c.now.Add(backoff(c.lease, 2, nudge.Count, maxNudgeDelay)), Count: nudge.Count + 1}
+	c.wakes = append(c.wakes, wakes...)
+	return true
+}
+
+// Tick lets time pass: it ends what has expired and repeats the wake-ups that seem lost.
+type Tick struct{}
+
+func (Tick) apply(c *change) error {
+	woken := c.Wants()
+	if err := c.expire(); err != nil {
+		return err
+	}
+	c.nudge(&c.Nudge, slices.DeleteFunc(c.Wants(), func(wake Wake) bool { return !slices.Contains(woken, wake) })...)
+	return nil
+}
+
+func (c *change) expire() error {
+	if c.Stream.Lease.expired(c.now) {
+		c.Stream.Lease, c.Stream.Step = Lease{}, 0
+	}
+	c.expireCalls()
+	if !c.Active.timedOut(c.now) {
+		return nil
+	}
+	message := "the turn ran past its agent's turn_timeout"
+	if last := c.Stream.LastError; last != nil {
+		message += "; the last error was: " + last.Message
+	}
+	return c.endTurn(c.Active.ID, failing(Failure{CodeTimeout, message}))
+}

@@ -1,0 +1,168 @@
+package session
+
+import (
+	"slices"
+	"time"
+)
+
+// Status is the state of a turn or a session.
+type Status string
+
+// The statuses. Only a session is ever Idle.
+const (
+	Idle      Status = "idle"
+	Queued    Status = "queued"
+	Running   Status = "running"
+	Waiting   Status = "waiting"
+	Completed Status = "completed"
+	Failed    Status = "failed"
+	Cancelled Status = "cancelled"
+)
+
+// Terminal reports whether a turn has ended.
+func (s Status) Terminal() bool { return s == Completed || s == Failed || s == Cancelled }
+
+// Turn is a turn's record. It says Queued until the turn ends; while the turn is active, its progress is in the head.
+type Turn struct {
+	ID          string    `json:"id"`
+	Status      Status    `json:"status"`
+	RequestHash string    `json:"request_hash"`
+	AcceptedSeq int64     `json:"accepted_seq"`
+	Stream      bool      `json:"stream,omitzero"`
+	Metadata    Metadata  `json:"metadata,omitempty"`
+	CreatedAt   time.Time `json:"created_at"`
+	StartedAt   time.Time `json:"started_at,omitzero"`
+	EndedAt     time.Time `json:"ended_at,omitzero"`
+
+	Origin     Origin   `json:"origin,omitzero"`
+	Output     string   `json:"output,omitzero"`
+	StopReason string   `json:"stop_reason,omitzero"`
+	Error      *Failure `json:"error,omitzero"`
+	Meters     []Meter  `json:"meters,omitempty"`
+	Spent      Tally    `json:"spent,omitzero"`
+}
+
+// Origin says where at the provider a turn ran.
+type Origin struct {
+	Model string `json:"model,omitzero"`
+	Trace *Trace `json:"trace,omitzero"`
+}
+
+// Trace leads to the provider's own record of a turn.
+type Trace struct {
+	URL       string `json:"url" doc:"The provider's trace viewer."`
+	SessionID string `json:"session_id" doc:"The provider's id for the session."`
+	TurnID    string `json:"turn_id" doc:"The provider's id for the turn."`
+}
+
+// Cancel ends a turn at once, whatever its workers are doing.
+type Cancel struct{ TurnID string }
+
+func (in Cancel) apply(c *change) error {
+	if c.IsActive(in.TurnID) || slices.Contains(c.Queue, in.TurnID) {
+		return c.endTurn(in.TurnID, ending{status: Cancelled, stopReason: "cancelled"})
+	}
+	ended, err := c.records.Turn(in.TurnID)
+	if err == nil && ended == nil {
+		return NoTurn(c.Ref, in.TurnID)
+	}
+	return err
+}
+
+// Start is what a turn begins with: the agent as the config defines it now.
+type Start struct {
+	Pin         Pin
+	TurnTimeout time.Duration
+	// Fingerprint covers what the provider is told about the agent. A provider session serves one fingerprint.
+	Fingerprint string
+}
+
+func (c *change) startTurn(start Start) error {
+	turn, err := c.records.Turn(c.Queue[0])
+	if err != nil {
+		return err
+	}
+	if turn == nil {
+		return NoTurn(c.Ref, c.Queue[0])
+	}
+	if err := c.bind(start); err != nil {
+		return err
+	}
+	c.Queue = c.Queue[1:]
+	seq := c.emit(turn.ID, TurnStarted{AgentVersion: start.Pin.Hash, InputSeq: turn.AcceptedSeq, Stream: turn.Stream})
+	c.Active = &Active{ID: turn.ID, Pin: start.Pin, StartedSeq: seq, StartedAt: c.now, Deadline: c.now.Add(start.TurnTimeout)}
+	if turn.Stream {
+		c.Active.DeltaFloor = seq
+	}
+	return nil
+}
+
+type ending struct {
+	status     Status
+	stopReason string
+	output     string
+	failure    *Failure
+}
+
+func failing(failure Failure) ending {
+	return ending{status: Failed, stopReason: "error", failure: &failure}
+}
+
+// endTurn is the only way to a terminal event. The turn must be active or queued.
+func (c *change) endTurn(id string, how ending) error {
+	turn, err := c.editTurn(id)
+	if err != nil {
+		return err
+	}
+	if c.IsActive(id) {
+		if err := c.deactivate(turn, how.status); err != nil {
+			return err
+		}
+	}
+	c.Queue = slices.DeleteFunc(c.Queue, func(queued string) bool { return queued == id })
+	turn.Status, turn.StopReason, turn.Output, turn.Error = how.status, how.stopReason, how.output, how.failure
+	turn.EndedAt = c.now
+
+	switch how.status {
+	case Completed:
+		c.emit(id, TurnCompleted{Output: turn.Output, Usage: turn.Usage()})
+	case Cancelled:
+		c.emit(id, TurnCancelled{Reason: turn.StopReason, Usage: turn.Usage()})
+	default:
+		c.emit(id, TurnFailed{Error: *turn.Error, Usage: turn.Usage()})
+	}
+	return nil
+}
+
+func (c *change) deactivate(turn *Turn, status Status) error {
+	c.closeOpenCalls()
+	turn.StartedAt = c.Active.StartedAt
+	if c.Binding.Turn == turn.ID {
+		turn.meter(c.Binding.Generation)
+	}
+	// A model that never heard how its tool ended might call it again. A new provider session is told, in its seed.
+	if c.Active.Unreported && status != Completed {
+		if err := c.abandonBinding(); err != nil {
+			return err
+		}
+	}
+	c.Active = nil
+	c.Stream.forgetTrouble()
+	return nil
+}
+
+// runClock stops the active turn's time while it waits for a person.
+func (c *change) runClock() {
+	active := c.Active
+	switch {
+	case active == nil:
+	case c.waiting() && !active.Deadline.IsZero():
+		active.Deadline, active.TimeLeft = time.Time{}, active.Deadline.Sub(c.now)
+	case !c.waiting() && active.Deadline.IsZero():
+		active.Deadline, active.TimeLeft = c.now.Add(active.TimeLeft), 0
+	}
+}
+
+func (a *Active) timedOut(now time.Time) bool {
+	return a != nil && !a.Deadline.IsZero() && !now.Before(a.Deadline)
+}
