@@ -1,0 +1,17 @@
+// Package blob is the port to storage for what is too large for an item.
+package blob
+
+import (
+	"context"
+	"errors"
+)
+
+// ErrNotFound answers a read of a missing blob.
+var ErrNotFound = errors.New("no such blob")
+
+// Store holds immutable blobs. A key is made of letters, digits and slashes.
+type Store interface {
+	// Put is durable when it returns. Putting the same blob again is harmless.
+	Put(ctx context.Context, key string, data []byte) error
+	Get(ctx context.Context, key string) ([]byte, error)
+}

@@ -1,0 +1,60 @@
+// Package files keeps blobs in a directory.
+package files
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/turnbook/turnbook/pkg/internal/blob"
+)
+
+// Dir is the directory that holds the blobs.
+type Dir string
+
+// Put writes a blob so that a crash leaves it whole or absent.
+func (d Dir) Put(_ context.Context, key string, data []byte) error {
+	path := filepath.Join(string(d), key)
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+		return err
+	}
+	partial, err := os.CreateTemp(filepath.Dir(path), ".partial-")
+	if err != nil {
+		return err
+	}
+	defer func() { _ = os.Remove(partial.Name()) }()
+	_, err = partial.Write(data)
+	if err := errors.Join(err, partial.Sync(), partial.Close()); err != nil {
+		return err
+	}
+	if err := os.Rename(partial.Name(), path); err != nil {
+		return err
+	}
+	// A new name is durable only once its directory is, and any directory on the way may be new too.
+	for top := filepath.Dir(filepath.Clean(string(d))); path != top; {
+		path = filepath.Dir(path)
+		if err := syncDir(path); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func syncDir(path string) error {
+	dir, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	return errors.Join(dir.Sync(), dir.Close())
+}
+
+// Get reads a blob.
+func (d Dir) Get(_ context.Context, key string) ([]byte, error) {
+	data, err := os.ReadFile(filepath.Join(string(d), key))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, blob.ErrNotFound
+	}
+	return data, err
+}

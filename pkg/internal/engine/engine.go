@@ -1,0 +1,141 @@
+// Package engine is the only code that writes a session: it loads the head, applies an input, commits, and wakes workers.
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/turnbook/turnbook/pkg/internal/ledger"
+	"github.com/turnbook/turnbook/pkg/internal/queue"
+	"github.com/turnbook/turnbook/pkg/internal/session"
+	"github.com/turnbook/turnbook/pkg/internal/store"
+)
+
+const (
+	// Every conflict is somebody's progress, so conflicts get more tries than a failing store.
+	maxConflicts   = 100
+	maxStoreErrors = 4
+	maxPause       = 250 * time.Millisecond
+	wakeTimeout    = 10 * time.Second
+)
+
+// Timing sets how soon trouble is noticed.
+type Timing struct {
+	Lease          time.Duration
+	ReconcileEvery time.Duration
+}
+
+// Engine writes sessions.
+type Engine struct {
+	Ledger *ledger.Ledger
+	Timing Timing
+
+	queue    queue.Sender
+	watchers watchers
+}
+
+// New returns an engine over a ledger.
+func New(records *ledger.Ledger, wakes queue.Sender, timing Timing) *Engine {
+	return &Engine{Ledger: records, Timing: timing, queue: wakes}
+}
+
+// Now is the time as sessions record it.
+func Now() time.Time { return time.Now().UTC().Truncate(time.Millisecond) }
+
+// storeError marks a failure to read or commit, as opposed to the state machine's refusal.
+type storeError struct{ error }
+
+func (e storeError) Unwrap() error { return e.error }
+
+// Apply commits an input's effect and returns the head that results.
+func (e *Engine) Apply(ctx context.Context, ref session.Ref, input session.Input) (session.Head, error) {
+	conflicts, storeErrors := 0, 0
+	for {
+		head, err := e.try(ctx, ref, input, conflicts+storeErrors > 0)
+		if _, retry := errors.AsType[storeError](err); !retry {
+			return head, err
+		}
+		if errors.Is(err, store.ErrConflict) {
+			conflicts++
+		} else {
+			storeErrors++
+		}
+		pause := min(maxPause, time.Duration(conflicts*conflicts+50*storeErrors*storeErrors)*time.Millisecond)
+		if conflicts == maxConflicts || storeErrors == maxStoreErrors || Sleep(ctx, rand.N(pause)) != nil {
+			return head, fmt.Errorf("commit to session %s: %w", ref.ID, err)
+		}
+	}
+}
+
+func (e *Engine) try(ctx context.Context, ref session.Ref, input session.Input, retried bool) (session.Head, error) {
+	before, err := e.Ledger.Load(ctx, ref)
+	if err != nil {
+		return before.Head, storeError{err}
+	}
+	decision, err := session.Apply(before.Head, input, session.Env{
+		Now: Now(), Lease: e.Timing.Lease, Records: records{ctx, before},
+	})
+	if err != nil || !decision.Changed {
+		// An earlier try may have landed without our knowing, and then its wake-ups were never sent.
+		if retried {
+			e.Wake(ctx, before.Wants()...)
+			e.watchers.notify(ref)
+		}
+		return before.Head, err
+	}
+	if err := e.Ledger.Commit(ctx, before, decision, e.Timing.ReconcileEvery); err != nil {
+		return before.Head, storeError{err}
+	}
+	e.Wake(ctx, decision.Wakes...)
+	e.watchers.notify(ref)
+	return decision.Head, nil
+}
+
+// Wake sends wake-ups. A failure only delays the work until it falls due.
+func (e *Engine) Wake(ctx context.Context, wakes ...session.Wake) {
+	wakes = slices.DeleteFunc(wakes, func(wake session.Wake) bool { return time.Until(wake.NotBefore) > queue.MaxDelay })
+	if len(wakes) == 0 {
+		return
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), wakeTimeout)
+	defer cancel()
+	if err := e.queue.Send(ctx, wakes...); err != nil {
+		slog.WarnContext(ctx, "a wake-up was not sent; the reconciler will repeat it", "wake", wakes[0], "error", err)
+	}
+}
+
+// records serves the state machine's look-ups.
+type records struct {
+	ctx      context.Context
+	snapshot ledger.Snapshot
+}
+
+func (r records) Turn(id string) (*session.Turn, error) {
+	return retryable(r.snapshot.Turn(r.ctx, id))
+}
+
+func (r records) Chore(id string) (*session.Chore, error) {
+	return retryable(r.snapshot.Chore(r.ctx, id))
+}
+
+func retryable[T any](record *T, err error) (*T, error) {
+	if err != nil {
+		return nil, storeError{err}
+	}
+	return record, nil
+}
+
+// Sleep waits for a duration, or until ctx ends.
+func Sleep(ctx context.Context, duration time.Duration) error {
+	select {
+	case <-time.After(duration):
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}

@@ -1,0 +1,43 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/turnbook/turnbook/pkg/internal/session"
+)
+
+// KeepAlive applies a lease holder's heartbeat each second until stop is called. The context that it returns ends, with
+// the cause, when the holder is fenced or when check objects to the head.
+func (e *Engine) KeepAlive(
+	ctx context.Context, ref session.Ref, heartbeat session.Input, check func(session.Head) error,
+) (held context.Context, stop func()) {
+	held, lose := context.WithCancelCause(ctx)
+	// The heartbeat outlives held, since a worker that has been told to stop still needs its lease to finish a send.
+	beating, stopBeating := context.WithCancel(context.WithoutCancel(ctx))
+	var done sync.WaitGroup
+	done.Go(func() {
+		for Sleep(beating, min(time.Second, e.Timing.Lease/6)) == nil {
+			head, err := e.Apply(beating, ref, heartbeat)
+			switch {
+			case errors.Is(err, session.ErrFenced):
+				lose(err)
+				return
+			case err != nil && beating.Err() == nil:
+				slog.WarnContext(ctx, "a lease was not renewed", "session", ref, "error", err)
+			case err == nil && check != nil:
+				if objection := check(head); objection != nil {
+					lose(objection)
+				}
+			}
+		}
+	})
+	return held, func() {
+		stopBeating()
+		done.Wait()
+		lose(nil)
+	}
+}

@@ -1,0 +1,53 @@
+package engine
+
+import (
+	"context"
+	"sync"
+
+	"github.com/turnbook/turnbook/pkg/internal/ledger"
+	"github.com/turnbook/turnbook/pkg/internal/session"
+)
+
+// watchers tells readers in this process about its own writes, so that the embedded server need not poll.
+type watchers struct {
+	mu        sync.Mutex
+	bySession map[session.Ref]map[chan struct{}]bool
+}
+
+// Watch signals after each write that this engine makes to a session, until stop is called.
+func (e *Engine) Watch(ref session.Ref) (changed <-chan struct{}, stop func()) {
+	w, signal := &e.watchers, make(chan struct{}, 1)
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.bySession == nil {
+		w.bySession = map[session.Ref]map[chan struct{}]bool{}
+	}
+	if w.bySession[ref] == nil {
+		w.bySession[ref] = map[chan struct{}]bool{}
+	}
+	w.bySession[ref][signal] = true
+	return signal, func() {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		if delete(w.bySession[ref], signal); len(w.bySession[ref]) == 0 {
+			delete(w.bySession, ref)
+		}
+	}
+}
+
+func (w *watchers) notify(ref session.Ref) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for signal := range w.bySession[ref] {
+		select {
+		case signal <- struct{}{}:
+		default:
+		}
+	}
+}
+
+// PublishDeltas stores a batch of text deltas and tells the watchers.
+func (e *Engine) PublishDeltas(ctx context.Context, head session.Head, place ledger.DeltaPlace, deltas []ledger.Delta) error {
+	defer e.watchers.notify(head.Ref)
+	return e.Ledger.AppendDeltas(ctx, head, place, deltas)
+}

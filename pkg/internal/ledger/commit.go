@@ -1,0 +1,109 @@
+package ledger
+
+import (
+	"context"
+	"time"
+
+	"github.com/turnbook/turnbook/pkg/internal/session"
+	"github.com/turnbook/turnbook/pkg/internal/store"
+)
+
+// Snapshot is a head as it was read, and the version of each item that a decision on it has read.
+type Snapshot struct {
+	session.Head
+	ledger   *Ledger
+	versions map[store.Key]int64
+}
+
+// Load reads a session's head, which is empty if the session does not exist.
+func (l *Ledger) Load(ctx context.Context, ref session.Ref) (Snapshot, error) {
+	snapshot := Snapshot{ledger: l, versions: map[store.Key]int64{}}
+	head, err := get[session.Head](ctx, l, headKey(ref), snapshot.versions)
+	if head != nil {
+		snapshot.Head = *head
+	}
+	snapshot.Ref = ref
+	return snapshot, err
+}
+
+// Turn reads a turn's record for a decision, or nil.
+func (s Snapshot) Turn(ctx context.Context, id string) (*session.Turn, error) {
+	return get[session.Turn](ctx, s.ledger, keyOf(s.Head, turnKind, id), s.versions)
+}
+
+// Chore reads a chore for a decision, or nil.
+func (s Snapshot) Chore(ctx context.Context, id string) (*session.Chore, error) {
+	return get[session.Chore](ctx, s.ledger, keyOf(s.Head, choreKind, id), s.versions)
+}
+
+// Commit stores a decision whole, if what it replaces is still as it was read. Otherwise the error is store.ErrConflict.
+// Guarding the head alone would not do: DynamoDB can show a transaction's head before its other items.
+//
+// The head's due time is rounded down to dueStep. Most commits then leave the index alone, and nothing is found late.
+func (l *Ledger) Commit(ctx context.Context, before Snapshot, decision session.Decision, dueStep time.Duration) error {
+	head := decision.Head
+	type entry struct {
+		store.Write
+		value any
+	}
+	var entries []entry
+	put := func(value any, item store.Item) { entries = append(entries, entry{store.Write{Item: item}, value}) }
+	replace := func(value any, item store.Item) {
+		item.Version = before.versions[item.Key] + 1
+		entries = append(entries, entry{store.Write{Item: item, Guarded: true}, value})
+	}
+	remove := func(key store.Key) {
+		entries = append(entries, entry{Write: store.Write{Item: store.Item{Key: key}, Delete: true}})
+	}
+
+	replace(head, store.Item{
+		Key: headKey(head.Ref), Due: head.DueAt().Truncate(dueStep),
+		Listing: store.Listing{List: sessionList(head.Ref.Tenant, ""), Order: byTime(head.CreatedAt, head.Ref)},
+	})
+
+	if len(decision.Events) > 0 {
+		put(decision.Events, store.Item{Key: keyOf(head, eventsKind, ordinal(head.Seq))})
+	}
+	// An item can be in one list only, so the details item stands for the session in its user's list.
+	if decision.Details != nil && (head.DetailsHash != "" || head.User != "") {
+		item := store.Item{Key: keyOf(head, detailsKind, "")}
+		if head.User != "" {
+			item.Listing = store.Listing{List: sessionList(head.Ref.Tenant, head.User), Order: byTime(head.CreatedAt, head.Ref)}
+		}
+		put(decision.Details, item)
+	}
+	for _, turn := range decision.Turns {
+		replace(turn, store.Item{
+			Key: keyOf(head, turnKind, turn.ID), Listing: store.Listing{List: turnList(head), Order: ordinal(turn.AcceptedSeq)},
+		})
+	}
+	for _, chore := range decision.Chores {
+		if key := keyOf(head, choreKind, chore.ID); chore.Done {
+			remove(key)
+		} else {
+			replace(chore, store.Item{Key: key, Due: chore.Nudge.At})
+		}
+	}
+	switch asked, asks := len(before.Calls(session.Held)) > 0, len(head.Calls(session.Held)) > 0; {
+	case asks && !asked:
+		put(struct{}{}, store.Item{
+			Key:     keyOf(head, askingKind, ""),
+			Listing: store.Listing{List: askingList(head.Ref.Tenant), Order: byTime(head.UpdatedAt, head.Ref)},
+		})
+	case asked && !asks:
+		remove(keyOf(head, askingKind, ""))
+	}
+
+	writes := make([]store.Write, len(entries))
+	for i, entry := range entries {
+		writes[i] = entry.Write
+		if entry.Delete {
+			continue
+		}
+		var err error
+		if writes[i].Data, err = l.encode(ctx, entry.Partition, entry.value); err != nil {
+			return err
+		}
+	}
+	return l.store.Commit(ctx, writes...)
+}

@@ -1,0 +1,142 @@
+// Package ledger lays sessions out in a store and reads them back. docs/storage.md describes the format.
+package ledger
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+
+	"github.com/turnbook/turnbook/pkg/internal/blob"
+	"github.com/turnbook/turnbook/pkg/internal/plainjson"
+	"github.com/turnbook/turnbook/pkg/internal/session"
+	"github.com/turnbook/turnbook/pkg/internal/store"
+)
+
+const (
+	// format is the version of every record that this code writes.
+	format = 1
+	// spillBytes is the size past which a record moves to a blob. It keeps a commit far below DynamoDB's 4 MB.
+	spillBytes = 64 << 10
+)
+
+// Ledger is the typed view of a store and its blobs.
+type Ledger struct {
+	store store.Store
+	blobs blob.Store
+}
+
+// New joins a store and its blobs.
+func New(items store.Store, blobs blob.Store) *Ledger { return &Ledger{store: items, blobs: blobs} }
+
+type envelope struct {
+	Format int             `json:"format"`
+	Value  json.RawMessage `json:"value,omitempty"`
+	Blob   string          `json:"blob,omitempty"`
+}
+
+// encode wraps a value for an item. A blob is named by its content, so a commit that is retried or lost overwrites nothing.
+func (l *Ledger) encode(ctx context.Context, partition string, value any) ([]byte, error) {
+	encoded, err := plainjson.Marshal(value)
+	if err != nil {
+		return nil, err
+	}
+	if len(encoded) <= spillBytes {
+		return plainjson.Marshal(envelope{Format: format, Value: encoded})
+	}
+	key := session.Digest(partition) + "/" + session.Digest(string(encoded))
+	if err := l.blobs.Put(ctx, key, encoded); err != nil {
+		return nil, fmt.Errorf("store a large record: %w", err)
+	}
+	return plainjson.Marshal(envelope{Format: format, Blob: key})
+}
+
+func (l *Ledger) decode(ctx context.Context, record store.Record, into any) error {
+	var wrapped envelope
+	err := json.Unmarshal(record.Data, &wrapped)
+	if err == nil && wrapped.Format != format {
+		err = fmt.Errorf("it has format %d, and this version reads format %d; upgrade Turnbook", wrapped.Format, format)
+	}
+	if err == nil && wrapped.Blob != "" {
+		wrapped.Value, err = l.blobs.Get(ctx, wrapped.Blob)
+	}
+	if err == nil {
+		err = json.Unmarshal(wrapped.Value, into)
+	}
+	if err != nil {
+		return fmt.Errorf("read record %s %s: %w", record.Partition, record.Sort, err)
+	}
+	return nil
+}
+
+// get returns nil for a record that does not exist. It notes the version that it read in versions, unless that is nil.
+func get[T any](ctx context.Context, l *Ledger, key store.Key, versions map[store.Key]int64) (*T, error) {
+	record, err := l.store.Get(ctx, key)
+	if errors.Is(err, store.ErrNotFound) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	if versions != nil {
+		versions[key] = record.Version
+	}
+	value := new(T)
+	return value, l.decode(ctx, record, value)
+}
+
+// Head reads the head of a session that must exist.
+func (l *Ledger) Head(ctx context.Context, ref session.Ref) (session.Head, error) {
+	snapshot, err := l.Load(ctx, ref)
+	if err == nil && !snapshot.Exists() {
+		err = session.NoSession(ref)
+	}
+	return snapshot.Head, err
+}
+
+// Details reads a session's options.
+func (l *Ledger) Details(ctx context.Context, head session.Head) (session.Details, error) {
+	if head.DetailsHash == "" {
+		return session.Details{}, nil
+	}
+	details, err := get[session.Details](ctx, l, keyOf(head, detailsKind, ""), nil)
+	if details == nil {
+		return session.Details{}, err
+	}
+	return *details, err
+}
+
+// Turn reads a turn's record, or nil.
+func (l *Ledger) Turn(ctx context.Context, head session.Head, id string) (*session.Turn, error) {
+	return get[session.Turn](ctx, l, keyOf(head, turnKind, id), nil)
+}
+
+// Chore reads a chore, or nil.
+func (l *Ledger) Chore(ctx context.Context, head session.Head, id string) (*session.Chore, error) {
+	return get[session.Chore](ctx, l, keyOf(head, choreKind, id), nil)
+}
+
+// HasChore reports whether any chore's id starts with prefix.
+func (l *Ledger) HasChore(ctx context.Context, head session.Head, prefix string) (bool, error) {
+	found, err := l.store.Query(ctx, span(head, choreKind, prefix, prefix+afterAll, 1))
+	return len(found) > 0, err
+}
+
+// SaveAgent stores an agent definition under the hash of its content, for turns to pin.
+func (l *Ledger) SaveAgent(ctx context.Context, hash string, definition any) error {
+	key := agentKey(hash)
+	data, err := l.encode(ctx, key.Partition, definition)
+	if err != nil {
+		return err
+	}
+	return l.store.Commit(ctx, store.Write{Item: store.Item{Key: key, Data: data}})
+}
+
+// LoadAgent reads what SaveAgent stored.
+func (l *Ledger) LoadAgent(ctx context.Context, hash string, into any) error {
+	record, err := l.store.Get(ctx, agentKey(hash))
+	if err != nil {
+		return fmt.Errorf("read agent version %s: %w", hash, err)
+	}
+	return l.decode(ctx, record, into)
+}

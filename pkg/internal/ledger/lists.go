@@ -1,0 +1,67 @@
+package ledger
+
+import (
+	"context"
+	"encoding/base64"
+	"iter"
+	"time"
+	"unicode/utf8"
+
+	"github.com/turnbook/turnbook/pkg/internal/session"
+	"github.com/turnbook/turnbook/pkg/internal/store"
+)
+
+// Page asks for part of a list. Cursor is empty, or what the page before returned.
+type Page struct {
+	Cursor string
+	Limit  int
+}
+
+// Sessions lists a tenant's sessions, or one user's, newest first.
+func (l *Ledger) Sessions(ctx context.Context, tenant, user string, page Page) (refs []session.Ref, next string, err error) {
+	return list(ctx, l, store.Page{List: sessionList(tenant, user), Descending: true}, page, refOf)
+}
+
+// Asking lists the sessions that have calls waiting for approval, longest wait first.
+func (l *Ledger) Asking(ctx context.Context, tenant string, page Page) (refs []session.Ref, next string, err error) {
+	return list(ctx, l, store.Page{List: askingList(tenant)}, page, refOf)
+}
+
+// Turns lists the ids of a session's turns, oldest first.
+func (l *Ledger) Turns(ctx context.Context, head session.Head, page Page) (ids []string, next string, err error) {
+	return list(ctx, l, store.Page{List: turnList(head)}, page, idOf)
+}
+
+func list[T any](ctx context.Context, l *Ledger, query store.Page, page Page, name func(store.Key) T) (names []T, next string, err error) {
+	after, err := base64.RawURLEncoding.DecodeString(page.Cursor)
+	if err != nil || !utf8.Valid(after) {
+		return nil, "", session.Invalid("cursor", "pass the next_cursor of the page before, unchanged")
+	}
+	query.After, query.Limit = string(after), page.Limit+1
+	entries, err := l.store.List(ctx, query)
+	if len(entries) > page.Limit {
+		entries = entries[:page.Limit]
+		next = base64.RawURLEncoding.EncodeToString([]byte(entries[page.Limit-1].Order))
+	}
+	for _, entry := range entries {
+		names = append(names, name(entry.Key))
+	}
+	return names, next, err
+}
+
+// Due is a session, or one of its chores, that needs a look.
+type Due struct {
+	session.Ref
+	ChoreID string
+}
+
+// Due yields what is due by a time.
+func (l *Ledger) Due(ctx context.Context, by time.Time) iter.Seq2[Due, error] {
+	return func(yield func(Due, error) bool) {
+		for key, err := range l.store.Due(ctx, by) {
+			if !yield(Due{Ref: refOf(key), ChoreID: idOf(key)}, err) {
+				return
+			}
+		}
+	}
+}

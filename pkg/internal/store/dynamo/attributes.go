@@ -1,0 +1,73 @@
+package dynamo
+
+import (
+	"hash/crc32"
+	"strconv"
+
+	"github.com/aws/aws-sdk-go-v2/service/dynamodb/types"
+
+	"github.com/turnbook/turnbook/internal/stackspec"
+	"github.com/turnbook/turnbook/pkg/internal/store"
+)
+
+const (
+	versionAttribute = "v"
+	dataAttribute    = "d"
+	// dueShards spreads the due index over partitions. Raising it is safe; lowering it would strand items.
+	dueShards = 16
+)
+
+type attributes = map[string]types.AttributeValue
+
+func text(s string) types.AttributeValue { return &types.AttributeValueMemberS{Value: s} }
+
+func number(n int64) types.AttributeValue {
+	return &types.AttributeValueMemberN{Value: strconv.FormatInt(n, 10)}
+}
+
+func textOf(value types.AttributeValue) string {
+	if s, ok := value.(*types.AttributeValueMemberS); ok {
+		return s.Value
+	}
+	return ""
+}
+
+func encodeKey(key store.Key) attributes {
+	return attributes{stackspec.PartitionKey: text(key.Partition), stackspec.SortKey: text(key.Sort)}
+}
+
+func decodeKey(item attributes) store.Key {
+	return store.Key{Partition: textOf(item[stackspec.PartitionKey]), Sort: textOf(item[stackspec.SortKey])}
+}
+
+func encodeItem(item store.Item) attributes {
+	encoded := encodeKey(item.Key)
+	if item.Version != 0 {
+		encoded[versionAttribute] = number(item.Version)
+	}
+	if len(item.Data) > 0 {
+		encoded[dataAttribute] = &types.AttributeValueMemberB{Value: item.Data}
+	}
+	if !item.Due.IsZero() {
+		encoded[stackspec.DueShard] = text(strconv.Itoa(int(crc32.ChecksumIEEE([]byte(item.Partition)) % dueShards)))
+		encoded[stackspec.DueAt] = number(item.Due.Unix())
+	}
+	if item.Listing.List != "" {
+		encoded[stackspec.ListKey], encoded[stackspec.ListOrder] = text(item.Listing.List), text(item.Listing.Order)
+	}
+	if !item.Expires.IsZero() {
+		encoded[stackspec.ExpiresAt] = number(item.Expires.Unix())
+	}
+	return encoded
+}
+
+func decodeRecord(item attributes) store.Record {
+	record := store.Record{Key: decodeKey(item)}
+	if version, ok := item[versionAttribute].(*types.AttributeValueMemberN); ok {
+		record.Version, _ = strconv.ParseInt(version.Value, 10, 64)
+	}
+	if data, ok := item[dataAttribute].(*types.AttributeValueMemberB); ok {
+		record.Data = data.Value
+	}
+	return record
+}

@@ -1,0 +1,174 @@
+// Package dynamo is the store on AWS.
+package dynamo
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"math/rand/v2"
+	"strconv"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/dynamodb"
+	"github.com/aws/aws-sdk-go-v2/service/dynamodb/types"
+
+	"github.com/turnbook/turnbook/internal/stackspec"
+	"github.com/turnbook/turnbook/pkg/internal/store"
+)
+
+// Store keeps items in one DynamoDB table.
+type Store struct {
+	client *dynamodb.Client
+	table  *string
+}
+
+// New uses a table that has the keys and indexes of stackspec.
+func New(config aws.Config, table string) *Store {
+	return &Store{client: dynamodb.NewFromConfig(config), table: &table}
+}
+
+// Get reads one item.
+func (s *Store) Get(ctx context.Context, key store.Key) (store.Record, error) {
+	out, err := s.client.GetItem(ctx, &dynamodb.GetItemInput{TableName: s.table, Key: encodeKey(key), ConsistentRead: new(true)})
+	if err != nil {
+		return store.Record{}, err
+	}
+	if out.Item == nil {
+		return store.Record{}, store.ErrNotFound
+	}
+	return decodeRecord(out.Item), nil
+}
+
+// Query reads a range of one partition.
+func (s *Store) Query(ctx context.Context, r store.Range) ([]store.Record, error) {
+	return collect(s.query(ctx, r.Limit, &dynamodb.QueryInput{
+		KeyConditionExpression:    new(stackspec.PartitionKey + " = :partition AND " + stackspec.SortKey + " BETWEEN :from AND :to"),
+		ExpressionAttributeValues: attributes{":partition": text(r.Partition), ":from": text(r.From), ":to": text(r.To)},
+		ScanIndexForward:          new(!r.Descending),
+		ConsistentRead:            new(true),
+	}), r.Limit, decodeRecord)
+}
+
+// List reads a page of a list.
+func (s *Store) List(ctx context.Context, page store.Page) ([]store.Entry, error) {
+	condition, values := stackspec.ListKey+" = :list", attributes{":list": text(page.List)}
+	if page.After != "" {
+		beyond := " > :after"
+		if page.Descending {
+			beyond = " < :after"
+		}
+		condition, values[":after"] = condition+" AND "+stackspec.ListOrder+beyond, text(page.After)
+	}
+	return collect(s.query(ctx, page.Limit, &dynamodb.QueryInput{
+		IndexName:                 new(stackspec.ListIndex),
+		KeyConditionExpression:    &condition,
+		ExpressionAttributeValues: values,
+		ScanIndexForward:          new(!page.Descending),
+	}), page.Limit, func(item attributes) store.Entry {
+		return store.Entry{Key: decodeKey(item), Order: textOf(item[stackspec.ListOrder])}
+	})
+}
+
+// Due yields what is due, shard by shard. The order of shards is random, so that a sweep cut short starves none.
+func (s *Store) Due(ctx context.Context, by time.Time) iter.Seq2[store.Key, error] {
+	const pageSize = 500
+	return func(yield func(store.Key, error) bool) {
+		for _, shard := range rand.Perm(dueShards) {
+			for item, err := range s.query(ctx, pageSize, &dynamodb.QueryInput{
+				IndexName:                 new(stackspec.DueIndex),
+				KeyConditionExpression:    new(stackspec.DueShard + " = :shard AND " + stackspec.DueAt + " <= :by"),
+				ExpressionAttributeValues: attributes{":shard": text(strconv.Itoa(shard)), ":by": number(by.Unix())},
+			}) {
+				if !yield(decodeKey(item), err) || err != nil {
+					return
+				}
+			}
+		}
+	}
+}
+
+func (s *Store) query(ctx context.Context, pageSize int, input *dynamodb.QueryInput) iter.Seq2[attributes, error] {
+	input.TableName, input.Limit = s.table, new(int32(pageSize))
+	return func(yield func(attributes, error) bool) {
+		for pages := dynamodb.NewQueryPaginator(s.client, input); pages.HasMorePages(); {
+			page, err := pages.NextPage(ctx)
+			if err != nil {
+				yield(nil, err)
+				return
+			}
+			for _, item := range page.Items {
+				if !yield(item, nil) {
+					return
+				}
+			}
+		}
+	}
+}
+
+func collect[T any](items iter.Seq2[attributes, error], limit int, decode func(attributes) T) ([]T, error) {
+	var all []T
+	for item, err := range items {
+		if err != nil {
+			return nil, err
+		}
+		if all = append(all, decode(item)); len(all) == limit {
+			break
+		}
+	}
+	return all, nil
+}
+
+// Commit applies the writes in one transaction, or as a plain put, at half the price, if there is only one.
+func (s *Store) Commit(ctx context.Context, writes ...store.Write) error {
+	if err := store.CheckWrites(writes); err != nil {
+		return err
+	}
+	actions := make([]types.TransactWriteItem, len(writes))
+	for i, write := range writes {
+		actions[i] = s.action(write)
+	}
+	var err error
+	if put := actions[0].Put; len(actions) == 1 && put != nil {
+		_, err = s.client.PutItem(ctx, &dynamodb.PutItemInput{
+			TableName: s.table, Item: put.Item,
+			ConditionExpression: put.ConditionExpression, ExpressionAttributeValues: put.ExpressionAttributeValues,
+		})
+	} else {
+		_, err = s.client.TransactWriteItems(ctx, &dynamodb.TransactWriteItemsInput{TransactItems: actions})
+	}
+	if lostRace(err) {
+		return fmt.Errorf("%w: %w", store.ErrConflict, err)
+	}
+	return err
+}
+
+func (s *Store) action(write store.Write) types.TransactWriteItem {
+	if write.Delete {
+		return types.TransactWriteItem{Delete: &types.Delete{TableName: s.table, Key: encodeKey(write.Key)}}
+	}
+	put := &types.Put{TableName: s.table, Item: encodeItem(write.Item)}
+	switch {
+	case !write.Guarded:
+	case write.Version == 1:
+		put.ConditionExpression = new("attribute_not_exists(" + stackspec.PartitionKey + ")")
+	default:
+		put.ConditionExpression = new(versionAttribute + " = :previous")
+		put.ExpressionAttributeValues = attributes{":previous": number(write.Version - 1)}
+	}
+	return types.TransactWriteItem{Put: put}
+}
+
+func lostRace(err error) bool {
+	if cancelled, ok := errors.AsType[*types.TransactionCanceledException](err); ok {
+		for _, reason := range cancelled.CancellationReasons {
+			if code := aws.ToString(reason.Code); code == "ConditionalCheckFailed" || code == "TransactionConflict" {
+				return true
+			}
+		}
+	}
+	_, conditionFailed := errors.AsType[*types.ConditionalCheckFailedException](err)
+	_, metTransaction := errors.AsType[*types.TransactionConflictException](err)
+	return conditionFailed || metTransaction
+}

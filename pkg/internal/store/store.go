@@ -1,0 +1,109 @@
+// Package store is the port to a database. It knows items, keys and two indexes, and nothing about sessions.
+package store
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"time"
+)
+
+// Limits that every store enforces, so that what works on one works on all.
+const (
+	MaxDataBytes = 300 << 10
+	MaxWrites    = 100
+)
+
+var (
+	// ErrNotFound answers a read of a missing item.
+	ErrNotFound = errors.New("no such item")
+	// ErrConflict means that a commit lost a race and wrote nothing, or that it is a repeat of one that won.
+	ErrConflict = errors.New("another commit came first")
+)
+
+// Key places an item. The items of a partition are ordered by Sort, bytewise.
+type Key struct{ Partition, Sort string }
+
+// Item is what a store holds.
+type Item struct {
+	Key
+	Version int64
+	Data    []byte
+	// Due, if set, puts the item in the due index, to the second.
+	Due time.Time
+	// Listing, if set, puts the item in the listing index.
+	Listing Listing
+	// Expires, if set, lets the store drop the item some time afterwards.
+	Expires time.Time
+}
+
+// Listing is a place in a named list. Order must be unique within the list.
+type Listing struct{ List, Order string }
+
+// Write puts or deletes one item.
+type Write struct {
+	Item
+	Delete bool
+	// Guarded makes the commit depend on the stored version being Version-1. A missing item has version 0.
+	Guarded bool
+}
+
+// Range selects a partition's items with From <= Sort <= To.
+type Range struct {
+	Partition, From, To string
+	Descending          bool
+	Limit               int
+}
+
+// Page selects a list's entries. After is the Order of the last entry already seen.
+type Page struct {
+	List, After string
+	Descending  bool
+	Limit       int
+}
+
+// Entry is an item's place in a list.
+type Entry struct {
+	Key
+	Order string
+}
+
+// Record is an item as it is read back.
+type Record struct {
+	Key
+	Version int64
+	Data    []byte
+}
+
+// Store is a database. Get and Query are consistent; the indexes behind List and Due may lag.
+type Store interface {
+	Get(ctx context.Context, key Key) (Record, error)
+	// Query may see a commit before an earlier one that is still landing.
+	Query(ctx context.Context, r Range) ([]Record, error)
+	// Commit applies all of its writes or none.
+	Commit(ctx context.Context, writes ...Write) error
+	List(ctx context.Context, page Page) ([]Entry, error)
+	// Due yields the keys of the items due at or before a time. The caller may commit while it iterates.
+	Due(ctx context.Context, by time.Time) iter.Seq2[Key, error]
+}
+
+// CheckWrites refuses a commit that DynamoDB would refuse.
+func CheckWrites(writes []Write) error {
+	if len(writes) == 0 || len(writes) > MaxWrites {
+		return fmt.Errorf("a commit takes 1 to %d writes, not %d", MaxWrites, len(writes))
+	}
+	seen := make(map[Key]bool, len(writes))
+	for _, write := range writes {
+		switch {
+		case len(write.Data) > MaxDataBytes:
+			return fmt.Errorf("item %s holds %d bytes, over the limit of %d", write.Sort, len(write.Data), MaxDataBytes)
+		case seen[write.Key]:
+			return fmt.Errorf("item %s is written twice in one commit", write.Sort)
+		case write.Delete && write.Guarded:
+			return fmt.Errorf("the delete of item %s cannot be guarded", write.Sort)
+		}
+		seen[write.Key] = true
+	}
+	return nil
+}
