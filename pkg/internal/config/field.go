@@ -1,0 +1,173 @@
+package config
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// Place is where something stands in a config file.
+type Place struct {
+	File string
+	Line int
+	Path string
+}
+
+// Problem is a mistake in a config file, with its remedy.
+type Problem struct {
+	Place
+	Message string
+}
+
+// Problem returns a problem at this place.
+func (p Place) Problem(format string, args ...any) Problem {
+	return Problem{p, fmt.Sprintf(format, args...)}
+}
+
+// Problems is everything wrong with a file, a line each.
+type Problems []Problem
+
+func (ps Problems) Error() string {
+	var lines []string
+	for _, p := range slices.SortedStableFunc(slices.Values(ps), func(a, b Problem) int { return cmp.Compare(a.Line, b.Line) }) {
+		lines = append(lines, fmt.Sprintf("%s:%d: %s", p.File, p.Line, strings.TrimPrefix(p.Path+": "+p.Message, ": ")))
+	}
+	return strings.Join(lines, "\n")
+}
+
+// OrNil is the problems as an error, or nil if there are none.
+func (ps Problems) OrNil() error {
+	if len(ps) == 0 {
+		return nil
+	}
+	return ps
+}
+
+// field is a YAML value that knows its place. Its readers note what is wrong and go on, so one run reports everything.
+type field struct {
+	Place
+	node     *yaml.Node
+	problems *Problems
+}
+
+func (f field) fail(format string, args ...any) {
+	*f.problems = append(*f.problems, f.Problem(format, args...))
+}
+
+func (f field) child(path string, line int, node *yaml.Node) field {
+	return field{Place{f.File, line, strings.TrimPrefix(f.Path+path, ".")}, cmp.Or(node.Alias, node), f.problems}
+}
+
+func (f field) isEmpty() bool { return f.node.ShortTag() == "!!null" }
+
+// entries visits a mapping, and then what it takes over from others through <<.
+func (f field) entries(visit func(key string, value field)) {
+	f.visitEntries(map[string]bool{}, map[*yaml.Node]bool{}, visit)
+}
+
+func (f field) visitEntries(seen map[string]bool, visited map[*yaml.Node]bool, visit func(string, field)) {
+	if f.isEmpty() || visited[f.node] {
+		return
+	}
+	visited[f.node] = true
+	if f.node.Kind != yaml.MappingNode {
+		f.fail("expected key: value pairs here, each with a space after its colon")
+		return
+	}
+	var merged []field
+	lines := map[string]int{}
+	for pair := range slices.Chunk(f.node.Content, 2) {
+		key := pair[0].Value
+		value := f.child("."+key, pair[0].Line, pair[1])
+		switch isMerge := pair[0].ShortTag() == "!!merge"; {
+		case isMerge && value.node.Kind == yaml.SequenceNode:
+			for _, node := range value.node.Content {
+				merged = append(merged, f.child("", value.Line, node))
+			}
+		case isMerge:
+			merged = append(merged, f.child("", value.Line, pair[1]))
+		case lines[key] > 0:
+			value.fail("already set on line %d; remove one of the two", lines[key])
+		case !seen[key]:
+			seen[key], lines[key] = true, value.Line
+			visit(key, value)
+		}
+	}
+	for _, base := range merged {
+		base.visitEntries(seen, visited, visit)
+	}
+}
+
+// keys maps each key that a mapping may have to its reader.
+type keys map[string]func(field)
+
+// object reads a mapping with known keys. A key without a value counts as absent.
+func (f field) object(known keys, required ...string) {
+	f.entries(func(key string, value field) {
+		switch read, ok := known[key]; {
+		case !ok:
+			value.fail("unknown key; use one of: %s", strings.Join(slices.Sorted(maps.Keys(known)), ", "))
+		case !value.isEmpty():
+			required = slices.DeleteFunc(required, func(name string) bool { return name == key })
+			read(value)
+		}
+	})
+	if f.isEmpty() || f.node.Kind == yaml.MappingNode {
+		for _, key := range required {
+			f.fail("%s is missing; add it", key)
+		}
+	}
+}
+
+func (f field) items(visit func(field)) {
+	if f.node.Kind != yaml.SequenceNode {
+		f.fail("expected a list; write it as [first, second]")
+		return
+	}
+	for i, node := range f.node.Content {
+		visit(f.child(fmt.Sprintf("[%d]", i), node.Line, node))
+	}
+}
+
+func (f field) text() string {
+	if f.node.Kind != yaml.ScalarNode {
+		f.fail("expected text; put the value in quotes")
+	}
+	return f.node.Value
+}
+
+func (f field) oneOf(what string, choices ...string) string {
+	value := f.text()
+	switch {
+	case slices.Contains(choices, value):
+	case len(choices) == 0:
+		f.fail("there is no %s %q; declare it under %ss", what, value, what)
+	default:
+		f.fail("there is no %s %q; use one of: %s", what, value, strings.Join(choices, ", "))
+	}
+	return value
+}
+
+func (f field) count(least, most int) int {
+	n, err := strconv.Atoi(f.node.Value)
+	if err != nil || n < least || n > most {
+		f.fail("%q will not do; use a whole number from %d to %d", f.node.Value, least, most)
+	}
+	return n
+}
+
+func (f field) duration(least, most time.Duration) time.Duration {
+	d, err := time.ParseDuration(f.node.Value)
+	if err != nil {
+		f.fail("%q is not a duration; write a number with a unit, such as 30s, 15m or 24h", f.node.Value)
+	} else if d < least || d > most {
+		f.fail("%s is out of range; use %s to %s", f.node.Value, least, most)
+	}
+	return d
+}

@@ -1,0 +1,180 @@
+package config
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"regexp"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/shopspring/decimal"
+	"go.yaml.in/yaml/v3"
+
+	"github.com/turnbook/turnbook/internal/stackspec"
+	"github.com/turnbook/turnbook/pkg/internal/session"
+)
+
+const (
+	maxFileBytes = 1 << 20
+	day          = 24 * time.Hour
+)
+
+// Load reads and checks a config file. If the file is wrong, the error is Problems.
+func Load(path string) (*Config, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, fmt.Errorf("read the config: %w", err)
+	}
+	defer func() { _ = file.Close() }()
+	content, err := io.ReadAll(io.LimitReader(file, maxFileBytes+1))
+	if err != nil {
+		return nil, fmt.Errorf("read the config: %w", err)
+	}
+	return Parse(path, content)
+}
+
+// Parse checks a config. The file's name is only for messages.
+func Parse(file string, content []byte) (*Config, error) {
+	top := Place{File: file, Line: 1}
+	root, problem := parseYAML(top, content)
+	if root == nil {
+		return nil, Problems{problem}
+	}
+	c := &Config{
+		Providers: map[string]Provider{}, Tools: map[string]Tool{}, Agents: map[string]Agent{}, Prices: map[string]session.Price{},
+		Runtime: Runtime{Lease: 30 * time.Second, ReconcileEvery: stackspec.ReconcileEvery},
+	}
+	var problems Problems
+	var agents *field
+	field{top, root, &problems}.object(keys{
+		"providers": func(f field) { f.entries(c.readProvider) },
+		"tools":     func(f field) { f.entries(c.readTool) },
+		"prices":    func(f field) { f.entries(c.readPrice) },
+		"runtime":   c.readRuntime,
+		"agents":    func(f field) { agents = &f },
+	}, "providers", "agents")
+	// Agents come last, wherever they stand, because they refer to the rest.
+	if agents != nil {
+		if agents.entries(c.readAgent); len(c.Agents) == 0 && agents.node.Kind == yaml.MappingNode {
+			agents.fail("there is no agent; declare one")
+		}
+	}
+	if len(problems) > 0 {
+		return nil, problems
+	}
+	return c, nil
+}
+
+var yamlError = regexp.MustCompile(`(?s)^yaml: (?:line (\d+): )?(.*)`)
+
+func parseYAML(at Place, content []byte) (*yaml.Node, Problem) {
+	if len(content) > maxFileBytes {
+		return nil, at.Problem("the file is over the limit of 1 MiB; shorten it")
+	}
+	decoder := yaml.NewDecoder(bytes.NewReader(content))
+	var root *yaml.Node
+	for {
+		var document yaml.Node
+		err := decoder.Decode(&document)
+		switch {
+		case errors.Is(err, io.EOF) && root == nil:
+			return nil, at.Problem("the file is empty; declare a provider and an agent")
+		case errors.Is(err, io.EOF):
+			return root, Problem{}
+		case err != nil:
+			cause := err.Error()
+			if match := yamlError.FindStringSubmatch(cause); match != nil {
+				line, _ := strconv.Atoi(match[1])
+				at.Line, cause = max(line, 1), match[2]
+			}
+			return nil, at.Problem(`this is not valid YAML (%s); save it as UTF-8, indent with spaces, and quote text that holds ": " or "#"`, cause)
+		case document.Content[0].ShortTag() == "!!null":
+		case root != nil:
+			at.Line = document.Line
+			return nil, at.Problem("a second YAML document starts here; remove the --- line")
+		default:
+			root = document.Content[0]
+		}
+	}
+}
+
+func (c *Config) readProvider(name string, f field) {
+	var provider Provider
+	f.object(keys{
+		"kind":     func(f field) { provider.Kind = f.oneOf("provider kind", OpenAIAgents) },
+		"base_url": func(f field) { provider.BaseURL = f.url() },
+		"api_key":  func(f field) { provider.APIKey = c.readSecret(f, false) },
+	}, "kind", "api_key")
+	c.Providers[name] = provider
+}
+
+func (c *Config) readAgent(name string, f field) {
+	if err := session.CheckID("the name", name); err != nil {
+		f.fail("%s", err)
+	}
+	agent := Agent{Name: name, MaxSteps: 200, TurnTimeout: time.Hour, ApprovalTimeout: day}
+	f.object(keys{
+		"provider": func(f field) {
+			agent.Provider = c.Providers[f.oneOf("provider", slices.Sorted(maps.Keys(c.Providers))...)]
+		},
+		"model": func(f field) {
+			if agent.Model = f.text(); f.node.Kind == yaml.ScalarNode && agent.Model == "" {
+				f.fail("the model is empty; name one")
+			}
+		},
+		"instructions": func(f field) { agent.Instructions = f.text() },
+		"tools": func(f field) {
+			declared := slices.Sorted(maps.Keys(c.Tools))
+			f.items(func(f field) {
+				name := f.oneOf("tool", declared...)
+				if _, twice := agent.Tool(name); twice {
+					f.fail("tool %q is listed twice; remove one", name)
+				}
+				agent.Tools = append(agent.Tools, c.Tools[name])
+			})
+		},
+		"max_steps":        func(f field) { agent.MaxSteps = f.count(1, 10_000) },
+		"turn_timeout":     func(f field) { agent.TurnTimeout = f.duration(time.Second, 30*day) },
+		"approval_timeout": func(f field) { agent.ApprovalTimeout = f.duration(time.Second, 365*day) },
+	}, "provider", "model")
+	c.Agents[name] = agent
+}
+
+var plainDecimal = regexp.MustCompile(`^(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,2})?$`)
+
+func (c *Config) readPrice(model string, f field) {
+	rates := map[string]decimal.Decimal{}
+	known := keys{}
+	for _, kind := range []string{"input", "output", "cache_read", "cache_write"} {
+		known[kind] = func(f field) {
+			if !plainDecimal.MatchString(f.node.Value) {
+				f.fail("%q is not a price; write USD per million tokens as a plain number, such as 1.25", f.node.Value)
+				return
+			}
+			rates[kind] = decimal.RequireFromString(f.node.Value)
+		}
+	}
+	f.object(known, "input", "output")
+	orInput := func(kind string) decimal.Decimal {
+		if rate, ok := rates[kind]; ok {
+			return rate
+		}
+		return rates["input"]
+	}
+	c.Prices[model] = session.Price{
+		Input: rates["input"], Output: rates["output"], CacheRead: orInput("cache_read"), CacheWrite: orInput("cache_write"),
+	}
+}
+
+func (c *Config) readRuntime(f field) {
+	f.object(keys{
+		"lease":           func(f field) { c.Runtime.Lease = f.duration(time.Second, 5*time.Minute) },
+		"reconcile_every": func(f field) { c.Runtime.ReconcileEvery = f.duration(time.Second, time.Hour) },
+	})
+	c.Runtime.Place = f.Place
+}

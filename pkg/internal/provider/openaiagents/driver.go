@@ -1,0 +1,137 @@
+// Package openaiagents drives OpenAI's Agents API. OpenAI runs the loop, and offers every tool back to us as a function.
+//
+// The event stream has no replay, so it is only a prompt to act: whatever matters is read again from the saved session,
+// turn and items.
+package openaiagents
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"net/http"
+	"time"
+
+	"github.com/openai/openai-go/v3"
+	"github.com/openai/openai-go/v3/option"
+
+	"github.com/turnbook/turnbook/pkg/internal/provider"
+	"github.com/turnbook/turnbook/pkg/internal/session"
+)
+
+const (
+	defaultBaseURL = "https://api.openai.com/v1"
+	// traceViewer has no documented link to one session, so a trace also carries the ids to search it for.
+	traceViewer  = "https://platform.openai.com/logs?api=agents"
+	pollInterval = 500 * time.Millisecond
+)
+
+// Driver is a provider.Driver for one OpenAI project.
+type Driver struct {
+	sessions openai.BetaAgentSessionService
+	apiKey   string
+}
+
+// New takes nothing from the environment, and never retries: a repeated create would start a second paid turn.
+func New(baseURL, apiKey string, transport http.RoundTripper) *Driver {
+	return &Driver{apiKey: apiKey, sessions: openai.NewBetaAgentSessionService(
+		option.WithBaseURL(cmp.Or(baseURL, defaultBaseURL)), option.WithAPIKey(apiKey), option.WithMaxRetries(0),
+		option.WithHTTPClient(provider.NewHTTPClient(transport)),
+	)}
+}
+
+// Halt cancels the checkpoint's turn and waits for it to end.
+func (d *Driver) Halt(ctx context.Context, saved json.RawMessage) (json.RawMessage, error) {
+	at, err := parseCheckpoint(saved)
+	if err != nil {
+		return nil, err
+	}
+	err = d.confirmLoss(ctx, &at, d.halt(ctx, &at))
+	newer, encodeErr := json.Marshal(at)
+	return newer, errors.Join(err, encodeErr)
+}
+
+func (d *Driver) halt(ctx context.Context, at *checkpoint) error {
+	for cancelled := false; at.sent(); {
+		turn, err := d.findTurn(ctx, at)
+		switch {
+		case err != nil:
+			return err
+		case turn == nil && at.overdue():
+			return &provider.Lost{Reason: "OpenAI shows no turn for the input that was sent"}
+		case turn != nil && ended(turn):
+			return nil
+		case turn != nil && !cancelled:
+			err := d.send(ctx, at.Session, at.For+"-cancel", openai.AgentSessionInputParamUnion{
+				OfParamAgentSessionInputCancel: &openai.AgentSessionInputParamAgentSessionInputCancel{},
+			})
+			if err != nil {
+				return err
+			}
+			cancelled = true
+			continue
+		}
+		if pause(ctx) != nil {
+			return provider.Passing("OpenAI has not stopped the turn yet")
+		}
+	}
+	return nil
+}
+
+// Usage reads the figure on the checkpoint's turn.
+func (d *Driver) Usage(ctx context.Context, saved json.RawMessage) (session.Reading, error) {
+	at, err := parseCheckpoint(saved)
+	if err != nil {
+		return session.Reading{}, err
+	}
+	if !at.sent() {
+		return session.Reading{NeverRan: true}, nil
+	}
+	turn, err := d.findTurn(ctx, &at)
+	err = d.confirmLoss(ctx, &at, err)
+	switch _, lost := errors.AsType[*provider.Lost](err); {
+	case lost:
+		return session.Reading{Gone: true}, nil
+	case err != nil:
+		return session.Reading{}, err
+	case turn == nil:
+		return session.Reading{NeverRan: at.overdue()}, nil
+	case !ended(turn):
+		return session.Reading{}, nil
+	default:
+		return session.Reading{Tokens: tokens(turn.Usage)}, nil
+	}
+}
+
+// Delete removes the checkpoint's session, if there is one.
+func (d *Driver) Delete(ctx context.Context, saved json.RawMessage) error {
+	at, err := parseCheckpoint(saved)
+	if err == nil {
+		err = d.findSession(ctx, &at)
+	}
+	if err != nil || at.Session == "" {
+		return err
+	}
+	_, err = d.sessions.Delete(ctx, at.Session)
+	if err = d.explain(err); statusOf(err) == http.StatusNotFound {
+		return nil
+	}
+	return err
+}
+
+func (d *Driver) send(ctx context.Context, sessionID, idempotencyKey string, event openai.AgentSessionInputParamUnion) error {
+	params := openai.BetaAgentSessionEventNewParams{Events: []openai.AgentSessionInputParamUnion{event}}
+	if idempotencyKey != "" {
+		params.IdempotencyKey = openai.String(idempotencyKey)
+	}
+	return d.explain(d.sessions.Events.New(ctx, sessionID, params))
+}
+
+func pause(ctx context.Context) error {
+	select {
+	case <-time.After(pollInterval):
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}

@@ -1,0 +1,224 @@
+package openaiagents
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net/http"
+	"strings"
+
+	"github.com/openai/openai-go/v3"
+
+	"github.com/turnbook/turnbook/pkg/internal/provider"
+	"github.com/turnbook/turnbook/pkg/internal/session"
+)
+
+// run is one worker's stretch of one turn, over one connection.
+type run struct {
+	*Driver
+	turn provider.Turn
+	host provider.Host
+	at   checkpoint
+
+	model     string
+	delivered map[string]bool
+	// streamed is what the connection has said, in case the saved items lag behind it.
+	streamed []item
+
+	// A run stops with an end, or to wait for tools.
+	end     *provider.End
+	waiting bool
+}
+
+// Run starts or resumes a turn.
+func (d *Driver) Run(ctx context.Context, turn provider.Turn, host provider.Host) (*provider.End, error) {
+	at, err := parseCheckpoint(turn.Checkpoint)
+	if err != nil {
+		return nil, err
+	}
+	if at.For != turn.ID {
+		at = checkpoint{Session: at.Session, For: turn.ID}
+	}
+	r := &run{Driver: d, turn: turn, host: host, at: at, delivered: map[string]bool{}}
+	err = r.drive(ctx)
+	return r.end, d.confirmLoss(ctx, &r.at, err)
+}
+
+func (r *run) drive(ctx context.Context) error {
+	if err := r.adopt(ctx); err != nil {
+		return err
+	}
+	var events *connection
+	var err error
+	created := r.at.Session == ""
+	if created {
+		events, err = r.create(ctx)
+	} else {
+		events, err = r.attach(ctx)
+	}
+	if err != nil {
+		return err
+	}
+	defer events.close()
+	// The stream is open first, so nothing can fall between what is read now and what it says later.
+	if !created {
+		if err := r.catchUp(ctx); err != nil {
+			return err
+		}
+	}
+	return r.follow(ctx, events)
+}
+
+func (r *run) stopped() bool { return r.end != nil || r.waiting }
+
+// note stages the checkpoint, and the turn's origin once that is whole.
+func (r *run) note() {
+	r.host.Checkpoint(r.at)
+	if r.at.Turn != "" && r.model != "" {
+		r.host.Identify(session.Origin{Model: r.model, Trace: &session.Trace{URL: traceViewer, SessionID: r.at.Session, TurnID: r.at.Turn}})
+	}
+}
+
+// catchUp brings the run level with what OpenAI has saved, sending whatever OpenAI is waiting for.
+func (r *run) catchUp(ctx context.Context) error {
+	saved, err := r.getSession(ctx, &r.at)
+	if err != nil {
+		return err
+	}
+	r.model = saved.Agent.Model
+	if !r.at.sent() {
+		return r.sendInput(ctx, saved)
+	}
+	// After a round of tools the results are all that is missing, and reading every item again would be quadratic.
+	if answered, err := r.deliverResults(ctx, saved); answered || err != nil {
+		return err
+	}
+
+	// The turn is read before its items, so that an ended turn's items are complete.
+	turn, err := r.findTurn(ctx, &r.at)
+	if err != nil {
+		return err
+	}
+	if turn == nil {
+		return r.chaseInput(ctx, saved)
+	}
+	r.note()
+	if ended(turn) {
+		return r.finish(ctx, turn)
+	}
+	if err := r.readItems(ctx); err != nil {
+		return err
+	}
+	if saved.Status == openai.AgentSessionStatusFailed {
+		return r.sessionFailed(saved)
+	}
+	if r.requestCalls(saved); r.waiting {
+		return nil
+	}
+	return r.host.Commit()
+}
+
+func (r *run) sessionFailed(saved *openai.AgentSession) error {
+	return &provider.Lost{Reason: r.scrub("OpenAI's session has failed: " + saved.Error), Begun: r.at.Turn != ""}
+}
+
+func (r *run) readItems(ctx context.Context) error {
+	listed := map[string]bool{}
+	say := func(saved item) {
+		if said := saved.said(); said != nil && !listed[saved.ID] {
+			listed[saved.ID] = true
+			r.host.Say(said)
+		}
+	}
+	if err := r.eachItem(ctx, &r.at, say); err != nil {
+		return err
+	}
+	for _, streamed := range r.streamed {
+		say(streamed)
+	}
+	return nil
+}
+
+func (r *run) finish(ctx context.Context, turn *openai.Turn) error {
+	if err := r.readItems(ctx); err != nil {
+		return err
+	}
+	r.end = &provider.End{Failure: r.failure(turn), Tokens: tokens(turn.Usage)}
+	return nil
+}
+
+// functionCalls returns the required actions that are ours to answer.
+func (r *run) functionCalls(saved *openai.AgentSession) (calls []openai.AgentSessionRequiredActionUnion) {
+	for _, action := range saved.RequiredActions {
+		if action.Type == "function_call" && action.TurnID == r.at.Turn {
+			calls = append(calls, action)
+		}
+	}
+	return calls
+}
+
+func (r *run) requestCalls(saved *openai.AgentSession) {
+	for _, call := range r.functionCalls(saved) {
+		if _, finished := r.host.Result(call.CallID); !finished {
+			r.host.Call(call.CallID, call.Name, arguments(call))
+			r.waiting = true
+		}
+	}
+}
+
+// deliverResults sends the results that OpenAI waits for. It reports whether that answered every open call.
+func (r *run) deliverResults(ctx context.Context, saved *openai.AgentSession) (answered bool, _ error) {
+	calls := r.functionCalls(saved)
+	answered = len(calls) > 0
+	for _, call := range calls {
+		result, finished := r.host.Result(call.CallID)
+		if !finished || r.delivered[call.CallID] {
+			answered = false
+			continue
+		}
+		if err := r.deliver(ctx, call.CallID, result); err != nil {
+			return false, err
+		}
+		r.delivered[call.CallID] = true
+	}
+	return answered, nil
+}
+
+func (r *run) deliver(ctx context.Context, callID string, result session.Result) error {
+	deadline, err := r.host.SendBy()
+	if err != nil {
+		return err
+	}
+	sending, cancel := context.WithDeadline(ctx, deadline)
+	defer cancel()
+	err = r.send(sending, r.at.Session, "", toolResult(r.at.Turn, callID, result))
+	switch failed := details(err); {
+	case failed.unknownCall:
+		return provider.Passing("OpenAI has not registered the tool call yet")
+	case failed.status == http.StatusConflict:
+		return r.checkConflict(ctx, callID, result, err)
+	default:
+		return err
+	}
+}
+
+// checkConflict looks at what OpenAI holds for a call. A 409 alone does not say that our result arrived.
+func (r *run) checkConflict(ctx context.Context, callID string, ours session.Result, conflict error) error {
+	var held *string
+	err := r.eachItem(ctx, &r.at, func(saved item) {
+		if saved.Type == "function_call_output" && saved.CallID == callID {
+			held = new(cmp.Or(strings.Join(saved.Error, ""), strings.Join(saved.Output, "")))
+		}
+	})
+	switch {
+	case err != nil:
+		return err
+	case held == nil:
+		// The next try sends it again, or finds that the turn has ended.
+		return conflict
+	case *held != resultText(ours):
+		return &provider.Lost{Reason: fmt.Sprintf("OpenAI's session holds another result for call %q than the tool gave", callID), Begun: true}
+	default:
+		return nil
+	}
+}

@@ -1,0 +1,143 @@
+package openaiagents
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/openai/openai-go/v3"
+	"github.com/openai/openai-go/v3/option"
+	"github.com/openai/openai-go/v3/packages/param"
+
+	"github.com/turnbook/turnbook/pkg/internal/provider"
+	"github.com/turnbook/turnbook/pkg/internal/session"
+)
+
+// This file reads what OpenAI has saved.
+
+const (
+	createKeyName = "turnbook_create"
+	pageSize      = 100
+	// smallPageSize fits the response limit even if every item is as large as one can be.
+	smallPageSize = 4
+	maxItemPages  = 500
+	// maxSearchPages bounds the search for a session or a turn.
+	maxSearchPages = 10
+	// clockSlack covers the time between our intent and its SendBy, and OpenAI's clock differing from ours.
+	clockSlack = 2 * time.Minute
+)
+
+var readTimeout = option.WithRequestTimeout(time.Minute)
+
+func ended(turn *openai.Turn) bool {
+	return turn.Status == openai.TurnStatusCompleted || turn.Status == openai.TurnStatusFailed || turn.Status == openai.TurnStatusCancelled
+}
+
+func (d *Driver) getSession(ctx context.Context, at *checkpoint) (*openai.AgentSession, error) {
+	saved, err := d.sessions.Get(ctx, at.Session, readTimeout)
+	return saved, d.explain(err)
+}
+
+// findSession adopts the session of a create whose answer was never seen, if there is one.
+func (d *Driver) findSession(ctx context.Context, at *checkpoint) error {
+	if at.Session != "" || !at.sent() {
+		return nil
+	}
+	// The filter finds it in a project of any size but may lag; the plain listing is prompt but may be crowded.
+	for _, filter := range []*map[string]string{{createKeyName: at.CreateKey}, nil} {
+		params := openai.BetaAgentSessionListParams{Metadata: filter, Limit: openai.Int(pageSize)}
+		for range maxSearchPages {
+			page, err := d.sessions.List(ctx, params, readTimeout)
+			if err != nil {
+				return d.explain(err)
+			}
+			for _, candidate := range page.Data {
+				if candidate.Metadata[createKeyName] == at.CreateKey {
+					at.Accepted = true
+					return adoptID(&at.Session, candidate.ID)
+				}
+			}
+			last := len(page.Data) - 1
+			if !page.HasMore || last < 0 || page.Data[last].CreatedAt < at.SendBy.Add(-clockSlack).Unix() {
+				break
+			}
+			params.After = openai.String(page.Data[last].ID)
+		}
+	}
+	return nil
+}
+
+// findTurn reads the turn that our input started, or nil if none has appeared. Having a single writer makes that the
+// first root turn after Prior.
+func (d *Driver) findTurn(ctx context.Context, at *checkpoint) (*openai.Turn, error) {
+	if err := d.findSession(ctx, at); err != nil || at.Session == "" {
+		return nil, err
+	}
+	if at.Turn != "" {
+		turn, err := d.sessions.Turns.Get(ctx, at.Session, at.Turn, readTimeout)
+		return turn, d.explain(err)
+	}
+	turn, err := d.firstRootTurn(ctx, at.Session, openai.BetaAgentSessionTurnListParamsOrderAsc, at.Prior)
+	if turn == nil {
+		return nil, err
+	}
+	return turn, adoptID(&at.Turn, turn.ID)
+}
+
+func (d *Driver) firstRootTurn(ctx context.Context, sessionID string, order openai.BetaAgentSessionTurnListParamsOrder, after string) (*openai.Turn, error) {
+	for range maxSearchPages {
+		page, err := d.sessions.Turns.List(ctx, sessionID, openai.BetaAgentSessionTurnListParams{Order: order, After: optional(after)}, readTimeout)
+		if err != nil {
+			return nil, d.explain(err)
+		}
+		for _, turn := range page.Data {
+			if after = turn.ID; turn.SubagentID == "" {
+				return &turn, nil
+			}
+		}
+		if !page.HasMore {
+			return nil, nil
+		}
+	}
+	return nil, endless("turns", maxSearchPages)
+}
+
+// eachItem visits the turn's saved items in order. Unfinished ones are not listed.
+func (d *Driver) eachItem(ctx context.Context, at *checkpoint, visit func(item)) error {
+	params := openai.BetaAgentSessionTurnItemListParams{Order: openai.BetaAgentSessionTurnItemListParamsOrderAsc, Limit: openai.Int(pageSize)}
+	for range maxItemPages {
+		page, err := d.sessions.Turns.Items.List(ctx, at.Session, at.Turn, params, readTimeout)
+		if err = d.explain(err); details(err).tooLarge && params.Limit.Value > smallPageSize {
+			params.Limit = openai.Int(smallPageSize)
+			continue
+		}
+		if err != nil {
+			return err
+		}
+		for _, saved := range page.Data {
+			visit(parseItem(saved.RawJSON()))
+		}
+		if !page.HasMore {
+			return nil
+		}
+		// last_id is a cursor of its own, and need not be the last item's id.
+		if page.LastID == "" || page.LastID == params.After.Value {
+			break
+		}
+		params.After = openai.String(page.LastID)
+	}
+	return endless("items", maxItemPages)
+}
+
+func endless(what string, pages int) error {
+	return &provider.Error{Failure: session.Failure{
+		Code: session.CodeProvider, Message: fmt.Sprintf("OpenAI's list of %s does not end within %d pages", what, pages),
+	}}
+}
+
+func optional(value string) param.Opt[string] {
+	if value == "" {
+		return param.Opt[string]{}
+	}
+	return openai.String(value)
+}

@@ -1,0 +1,142 @@
+package openaiagents
+
+import (
+	"encoding/json"
+	"strings"
+
+	"github.com/openai/openai-go/v3"
+
+	"github.com/turnbook/turnbook/pkg/internal/config"
+	"github.com/turnbook/turnbook/pkg/internal/session"
+)
+
+// This file translates values.
+
+// maxResultBytes keeps a tool result, once encoded, under OpenAI's limit of about 4 MiB for a request.
+const maxResultBytes = 3 << 20
+
+// item is the part of a saved or streamed item that matters here. The SDK has a different type for each of the two.
+type item struct {
+	ID      string     `json:"id"`
+	Type    string     `json:"type"`
+	Role    string     `json:"role"`
+	Status  string     `json:"status"`
+	Phase   string     `json:"phase"`
+	CallID  string     `json:"call_id"`
+	Content textPieces `json:"content"`
+	Summary textPieces `json:"summary"`
+	Output  textPieces `json:"output"`
+	Error   textPieces `json:"error"`
+}
+
+// parseItem keeps what fits, since kinds of item that are not known here may use the same field names otherwise.
+func parseItem(raw string) (parsed item) {
+	_ = json.Unmarshal([]byte(raw), &parsed)
+	return parsed
+}
+
+// textPieces is a string, or the texts of a list of parts.
+type textPieces []string
+
+func (t *textPieces) UnmarshalJSON(data []byte) error {
+	var text string
+	var parts []struct{ Text string }
+	if json.Unmarshal(data, &text) == nil {
+		*t = textPieces{text}
+	} else if json.Unmarshal(data, &parts) == nil {
+		for _, part := range parts {
+			*t = append(*t, part.Text)
+		}
+	}
+	return nil
+}
+
+// said returns the item as a message or a reasoning summary, or nil.
+func (i item) said() session.Payload {
+	summary := strings.Join(i.Summary, "\n\n")
+	switch {
+	case i.Status == "in_progress":
+		return nil
+	case i.Type == "message" && i.Role == "assistant":
+		return session.Message{MessageID: i.ID, Role: i.Role, Text: strings.Join(i.Content, ""), Phase: i.Phase}
+	case i.Type == "reasoning" && summary != "":
+		return session.Reasoning{ReasoningID: i.ID, Text: summary}
+	default:
+		return nil
+	}
+}
+
+// arguments returns a call's arguments as JSON text, whether they came as an object or in a string.
+// It reads the raw field because the decoded one has lost the digits of large numbers.
+func arguments(action openai.AgentSessionRequiredActionUnion) string {
+	raw := action.JSON.Arguments.Raw()
+	var text string
+	if json.Unmarshal([]byte(raw), &text) == nil {
+		return text
+	}
+	return raw
+}
+
+// tokens is nil for null usage. OpenAI counts cached tokens inside input, and does not report cache writes.
+func tokens(usage openai.TokenUsage) *session.Tokens {
+	if !usage.JSON.InputTokens.Valid() || !usage.JSON.OutputTokens.Valid() {
+		return nil
+	}
+	cached := usage.InputTokensDetails.CachedTokens
+	counted := &session.Tokens{Input: new(max(0, usage.InputTokens-cached)), Output: new(usage.OutputTokens)}
+	if usage.InputTokensDetails.JSON.CachedTokens.Valid() {
+		counted.CacheRead = &cached
+	}
+	if usage.OutputTokensDetails.JSON.ReasoningTokens.Valid() {
+		counted.Reasoning = new(usage.OutputTokensDetails.ReasoningTokens)
+	}
+	return counted
+}
+
+func agentParams(agent config.Agent) openai.BetaAgentSessionNewParamsAgent {
+	params := openai.BetaAgentSessionNewParamsAgent{Model: openai.String(agent.Model), Instructions: optional(agent.Instructions)}
+	for _, tool := range agent.Tools {
+		function := &openai.AgentToolParamFunction{Name: tool.Name, Description: tool.Description}
+		// The schema goes out as it was written, not through a map of floats.
+		function.SetExtraFields(map[string]any{"parameters": tool.Parameters})
+		params.Tools = append(params.Tools, openai.AgentToolParamUnion{OfParamFunction: function})
+	}
+	return params
+}
+
+func userMessage(parts ...session.Part) openai.AgentSessionInputMessageParam {
+	var message openai.AgentSessionInputMessageParam
+	for _, part := range parts {
+		var content openai.InputContentParamUnion
+		if part.Type == session.ImagePart {
+			content.OfParamInputImage = &openai.InputContentParamInputImage{ImageURL: "data:" + part.MediaType + ";base64," + part.Data}
+		} else {
+			content.OfParamInputText = &openai.InputContentParamInputText{Text: part.Text}
+		}
+		message.Content = append(message.Content, content)
+	}
+	return message
+}
+
+// resultText is what the model is told of a result. It is the same on every send, so that a repeat is not a conflict.
+func resultText(result session.Result) string {
+	text, notice := result.Output, ""
+	for {
+		encoded, _ := json.Marshal(text)
+		if len(encoded) <= maxResultBytes {
+			return text + notice
+		}
+		text = strings.ToValidUTF8(text[:len(text)*3/4], "")
+		notice = "\n[Cut: the result is larger than the provider takes.]"
+	}
+}
+
+func toolResult(turnID, callID string, result session.Result) openai.AgentSessionInputParamUnion {
+	event := &openai.AgentSessionInputParamAgentSessionInputToolResult{TurnID: turnID, CallID: callID, Success: result.Outcome == session.OutcomeOK}
+	if event.Success {
+		event.Output.OfString = openai.String(resultText(result))
+	} else {
+		event.Error = openai.String(resultText(result))
+	}
+	return openai.AgentSessionInputParamUnion{OfParamAgentSessionInputToolResult: event}
+}

@@ -1,0 +1,69 @@
+// Package schema checks JSON against an operator's JSON Schema.
+package schema
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"strings"
+
+	"github.com/santhosh-tekuri/jsonschema/v6"
+)
+
+const (
+	location = "urn:turnbook:schema"
+	// maxComplaints keeps an error short enough to read, however much is wrong.
+	maxComplaints = 10
+)
+
+// Schema is a compiled JSON Schema.
+type Schema struct{ compiled *jsonschema.Schema }
+
+// Compile compiles a schema that stands alone: a $ref to a file or a URL is an error.
+func Compile(document json.RawMessage) (*Schema, error) {
+	value, err := jsonschema.UnmarshalJSON(bytes.NewReader(document))
+	if err != nil {
+		return nil, err
+	}
+	compiler := jsonschema.NewCompiler()
+	compiler.UseLoader(jsonschema.SchemeURLLoader{})
+	if err := compiler.AddResource(location, value); err != nil {
+		return nil, err
+	}
+	compiled, err := compiler.Compile(location)
+	if invalid, ok := errors.AsType[*jsonschema.SchemaValidationError](err); ok {
+		err = invalid.Err
+	}
+	if err != nil {
+		return nil, explain(err)
+	}
+	return &Schema{compiled}, nil
+}
+
+// Check names each place where a document departs from the schema.
+func (s *Schema) Check(document json.RawMessage) error {
+	value, err := jsonschema.UnmarshalJSON(bytes.NewReader(document))
+	if err != nil {
+		return err
+	}
+	return explain(s.compiled.Validate(value))
+}
+
+func explain(err error) error {
+	mismatch, ok := errors.AsType[*jsonschema.ValidationError](err)
+	if !ok {
+		return err
+	}
+	var complaints []string
+	var collect func(*jsonschema.ValidationError)
+	collect = func(e *jsonschema.ValidationError) {
+		if len(e.Causes) == 0 && len(complaints) < maxComplaints {
+			complaints = append(complaints, strings.TrimPrefix(e.Error(), "at '': "))
+		}
+		for _, cause := range e.Causes {
+			collect(cause)
+		}
+	}
+	collect(mismatch)
+	return errors.New(strings.Join(complaints, "; "))
+}

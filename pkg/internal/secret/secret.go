@@ -1,0 +1,82 @@
+// Package secret resolves the config's references to secrets. Only references are ever stored or logged.
+package secret
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"sync"
+	"time"
+)
+
+// cacheFor is how long a rotated secret may go unnoticed.
+const cacheFor = 5 * time.Minute
+
+// ErrMissing means that a secret does not exist or may not be read, so that trying again will not help.
+var ErrMissing = errors.New("missing secret")
+
+// Value is env:NAME, secret:NAME, or plain text.
+type Value string
+
+// EnvName returns the variable that an env: reference names.
+func (v Value) EnvName() (string, bool) { return strings.CutPrefix(string(v), "env:") }
+
+// SecretName returns the Secrets Manager name or ARN that a secret: reference names.
+func (v Value) SecretName() (string, bool) { return strings.CutPrefix(string(v), "secret:") }
+
+// IsReference reports whether the value stands for a secret.
+func (v Value) IsReference() bool {
+	_, inEnv := v.EnvName()
+	_, inManager := v.SecretName()
+	return inEnv || inManager
+}
+
+// Resolver looks secrets up.
+type Resolver struct {
+	// Getenv reads an env: reference. It defaults to the process's environment.
+	Getenv func(name string) string
+	// Fetch reads a secret: reference.
+	Fetch func(ctx context.Context, name string) (string, error)
+
+	cache sync.Map
+}
+
+type cached struct {
+	text  string
+	until time.Time
+}
+
+// Resolve returns the text that a value stands for, without the white space that pasting leaves around a secret.
+func (r *Resolver) Resolve(ctx context.Context, value Value) (text string, err error) {
+	if name, ok := value.EnvName(); ok {
+		getenv := r.Getenv
+		if getenv == nil {
+			getenv = os.Getenv
+		}
+		text = getenv(name)
+	} else if name, ok := value.SecretName(); ok {
+		text, err = r.fetch(ctx, name)
+	} else {
+		return string(value), nil
+	}
+	if text = strings.TrimSpace(text); err == nil && text == "" {
+		err = fmt.Errorf("%w: %s is empty or not set", ErrMissing, value)
+	}
+	return text, err
+}
+
+func (r *Resolver) fetch(ctx context.Context, name string) (string, error) {
+	// Round(0) compares by the wall clock, which unlike the monotonic one keeps running while Lambda is frozen.
+	now := time.Now().Round(0)
+	if entry, ok := r.cache.Load(name); ok && now.Before(entry.(cached).until) {
+		return entry.(cached).text, nil
+	}
+	text, err := r.Fetch(ctx, name)
+	if err != nil {
+		return "", fmt.Errorf("read secret:%s: %w", name, err)
+	}
+	r.cache.Store(name, cached{text, now.Add(cacheFor)})
+	return text, nil
+}

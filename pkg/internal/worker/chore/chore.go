@@ -1,0 +1,86 @@
+// Package chore is the worker behind the usage queue: it reads late usage and deletes abandoned provider sessions.
+package chore
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"time"
+
+	"github.com/turnbook/turnbook/pkg/internal/provider"
+	"github.com/turnbook/turnbook/pkg/internal/session"
+	"github.com/turnbook/turnbook/pkg/internal/worker"
+)
+
+// tryTimeout bounds the provider's part of one try.
+const tryTimeout = 20 * time.Second
+
+// Worker does chores. It takes no lease: reads and deletes can be repeated, and a try is counted once.
+type Worker struct {
+	worker.Runtime
+	Connect provider.Connect
+}
+
+// Handle tries the chore that a wake-up names, if it is due.
+func (w Worker) Handle(ctx context.Context, wake session.Wake) error {
+	snapshot, err := w.Engine.Ledger.Load(ctx, wake.Ref)
+	if err != nil {
+		return err
+	}
+	chore, err := w.Engine.Ledger.Chore(ctx, snapshot.Head, wake.Item)
+	if err != nil || chore == nil || time.Now().Before(chore.NextAt) {
+		return err
+	}
+	tried := session.ChoreTried{ChoreID: chore.ID, Try: chore.Tries}
+	// Whatever goes wrong counts as a try, so that a chore which can never succeed still ends.
+	if err := w.try(ctx, snapshot.Head, chore, &tried); err != nil {
+		slog.WarnContext(ctx, "a chore failed and will be tried again", "session", wake.Ref, "chore", chore.ID, "error", err)
+	}
+	_, err = w.Engine.Apply(ctx, wake.Ref, tried)
+	return err
+}
+
+func (w Worker) try(ctx context.Context, head session.Head, chore *session.Chore, tried *session.ChoreTried) error {
+	ctx, cancel := context.WithTimeout(ctx, tryTimeout)
+	defer cancel()
+	// The pinned provider, not the present config's: only its credentials can see the provider session.
+	agent, err := w.Agents.Get(ctx, chore.Pin)
+	if err != nil {
+		return err
+	}
+	driver, err := w.Connect(ctx, agent.Provider)
+	if err != nil {
+		return err
+	}
+	if chore.Kind == session.Retire {
+		tried.Retired, err = w.retire(ctx, driver, head, chore)
+		return err
+	}
+	turn, err := w.Engine.Ledger.Turn(ctx, head, chore.TurnID)
+	if err != nil {
+		return err
+	}
+	reading, err := driver.Usage(ctx, chore.Checkpoint)
+	if err != nil {
+		return err
+	}
+	reading.Model = cmp.Or(turn.Origin.Model, agent.Model)
+	reading.Price = w.Config.Price(reading.Model, agent.Model)
+	tried.Reading = reading
+	return nil
+}
+
+// retire halts first, because usage cannot settle while the provider turn runs.
+func (w Worker) retire(ctx context.Context, driver provider.Driver, head session.Head, chore *session.Chore) (bool, error) {
+	_, err := driver.Halt(ctx, chore.Checkpoint)
+	if _, lost := errors.AsType[*provider.Lost](err); err != nil && !lost {
+		return false, err
+	}
+	unsettled, err := w.Engine.Ledger.HasChore(ctx, head, session.UsageChorePrefix(chore.Generation))
+	if err != nil || unsettled {
+		return false, err
+	}
+	err = driver.Delete(ctx, chore.Checkpoint)
+	return err == nil, err
+}

@@ -1,0 +1,99 @@
+package stream
+
+import (
+	"context"
+	"log/slog"
+	"time"
+	"unicode/utf8"
+
+	"github.com/turnbook/turnbook/pkg/internal/engine"
+	"github.com/turnbook/turnbook/pkg/internal/ledger"
+	"github.com/turnbook/turnbook/pkg/internal/session"
+)
+
+// deltaInterval is how long text gathers before it costs a write.
+const deltaInterval = 100 * time.Millisecond
+
+// deltaWriter coalesces text deltas on a goroutine that owns its fields. It is nil for a turn that asked for none.
+type deltaWriter struct {
+	tasks chan func()
+	done  chan struct{}
+
+	publish func(ledger.DeltaPlace, []ledger.Delta)
+	place   ledger.DeltaPlace
+	offsets map[string]int
+	pending []ledger.Delta
+	due     <-chan time.Time
+}
+
+func startDeltaWriter(ctx context.Context, e *engine.Engine, head session.Head) *deltaWriter {
+	if head.Active.DeltaFloor == 0 {
+		return nil
+	}
+	w := &deltaWriter{
+		tasks: make(chan func()), done: make(chan struct{}), offsets: map[string]int{},
+		place: ledger.DeltaPlace{Floor: head.Active.DeltaFloor, Attempt: head.Stream.Claims},
+		publish: func(place ledger.DeltaPlace, deltas []ledger.Delta) {
+			if err := e.PublishDeltas(ctx, head, place, deltas); err != nil {
+				slog.WarnContext(ctx, "text deltas were dropped; the whole message will follow", "session", head.Ref, "error", err)
+			}
+		},
+	}
+	go w.loop()
+	return w
+}
+
+func (w *deltaWriter) loop() {
+	for {
+		select {
+		case task := <-w.tasks:
+			task()
+		case <-w.due:
+			w.write()
+		case <-w.done:
+			return
+		}
+	}
+}
+
+func (w *deltaWriter) do(task func()) {
+	if w != nil {
+		w.tasks <- task
+	}
+}
+
+func (w *deltaWriter) write() {
+	if len(w.pending) > 0 {
+		w.place.Batch++
+		w.publish(w.place, w.pending)
+	}
+	w.pending, w.due = nil, nil
+}
+
+func (w *deltaWriter) add(messageID, text string) {
+	w.do(func() {
+		if last := len(w.pending) - 1; last >= 0 && w.pending[last].MessageID == messageID {
+			w.pending[last].Text += text
+		} else {
+			w.pending = append(w.pending, ledger.Delta{MessageID: messageID, Attempt: w.place.Attempt, Offset: w.offsets[messageID], Text: text})
+		}
+		w.offsets[messageID] += utf8.RuneCountInString(text)
+		if w.due == nil {
+			w.due = time.After(deltaInterval)
+		}
+	})
+}
+
+// flush returns once what was added is stored, so that a message's deltas come before its event.
+func (w *deltaWriter) flush() {
+	w.do(func() { w.write() })
+	w.do(func() {})
+}
+
+func (w *deltaWriter) follow(floor int64) { w.do(func() { w.place.Floor = floor }) }
+
+func (w *deltaWriter) stop() {
+	if w != nil {
+		w.done <- struct{}{}
+	}
+}
