@@ -1,0 +1,77 @@
+package agentsim
+
+import (
+	"cmp"
+	"net/http"
+	"slices"
+)
+
+// Op is a kind of request.
+type Op string
+
+// The kinds of request.
+const (
+	Create       Op = "create"
+	ListSessions Op = "list sessions"
+	GetSession   Op = "get session"
+	Delete       Op = "delete"
+	Attach       Op = "attach"
+	SendMessage  Op = "send message"
+	SendResult   Op = "send result"
+	SendCancel   Op = "send cancel"
+	ListTurns    Op = "list turns"
+	GetTurn      Op = "get turn"
+	ListItems    Op = "list items"
+)
+
+// Fault spoils requests of one kind.
+type Fault struct {
+	Op Op
+	// Times is how many requests it spoils. 0 means one, and a negative number all.
+	Times int
+	// Applied lets the request take effect first, so that only its reply is spoilt.
+	Applied bool
+	// Status is the error to answer with. Without one, the connection is broken instead.
+	Status                    int
+	Code, Message, RetryAfter string
+	// Before runs when the fault strikes.
+	Before func()
+}
+
+// Inject adds faults. Those for one kind of request strike in order.
+func (s *Server) Inject(faults ...Fault) {
+	s.locked(func() {
+		for _, fault := range faults {
+			fault.Times = cmp.Or(fault.Times, 1)
+			s.faults = append(s.faults, &fault)
+		}
+	})
+}
+
+// Heal removes every fault.
+func (s *Server) Heal() { s.locked(func() { s.faults = nil }) }
+
+// nextFault counts a request, and returns the fault that strikes it, or nil.
+func (s *Server) nextFault(op Op) (fault *Fault) {
+	s.locked(func() {
+		s.requests[op]++
+		if i := slices.IndexFunc(s.faults, func(f *Fault) bool { return f.Op == op && f.Times != 0 }); i >= 0 {
+			fault = s.faults[i]
+			fault.Times--
+		}
+	})
+	if fault != nil && fault.Before != nil {
+		fault.Before()
+	}
+	return fault
+}
+
+func (f *Fault) strike(w http.ResponseWriter) {
+	if f.Status == 0 {
+		panic(http.ErrAbortHandler)
+	}
+	if f.RetryAfter != "" {
+		w.Header().Set("Retry-After", f.RetryAfter)
+	}
+	(&refusal{status: f.Status, kind: "server_error", code: f.Code, message: cmp.Or(f.Message, "The request failed.")}).write(w)
+}

@@ -1,0 +1,62 @@
+package agentsim
+
+import "time"
+
+// Model decides a turn's next step. The turn ends with the first step that calls no tool.
+type Model func(Prompt) Step
+
+// Prompt is what a model sees.
+type Prompt struct {
+	Tools []string
+	// Input is the last text of the user's message, and Earlier the texts before it, such as a seeded transcript.
+	Input   string
+	Earlier []string
+	Images  []string
+	// Round counts the steps so far, and Results holds their calls' results in the order of the calls.
+	Round   int
+	Results []Result
+}
+
+// Result is a tool's result as the service received it.
+type Result struct {
+	Name    string
+	Success bool
+	Text    string
+}
+
+// Step is one model call's output.
+type Step struct {
+	// Think passes before anything is said.
+	Think     time.Duration
+	Reasoning string
+	Say       []string
+	Calls     []Call
+	// FailWith fails the turn with this code and FailMessage.
+	FailWith, FailMessage string
+}
+
+// Call is a function call. Arguments is JSON, or else it is given as a string.
+type Call struct{ Name, Arguments string }
+
+// Usage is a turn's token counts. As on the wire, Cached is part of Input and Reasoning is part of Output.
+type Usage struct{ Input, Cached, Output, Reasoning int64 }
+
+// StepUsage is what each step adds to its turn's usage.
+var StepUsage = Usage{Input: 1000, Cached: 400, Output: 50, Reasoning: 10}
+
+func (u *Usage) add(step Usage) {
+	*u = Usage{u.Input + step.Input, u.Cached + step.Cached, u.Output + step.Output, u.Reasoning + step.Reasoning}
+}
+
+func (u Usage) wire() object {
+	return object{
+		"input_tokens": u.Input, "input_tokens_details": object{"cached_tokens": u.Cached},
+		"output_tokens": u.Output, "output_tokens_details": object{"reasoning_tokens": u.Reasoning},
+		"total_tokens": u.Input + u.Output,
+	}
+}
+
+// Script is a model that takes the same steps in every turn, and repeats the last.
+func Script(steps ...Step) Model {
+	return func(prompt Prompt) Step { return steps[min(prompt.Round, len(steps)-1)] }
+}

@@ -1,0 +1,116 @@
+package agentsim
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"slices"
+)
+
+// subscriber is one open event stream. It gets what happens from now on: there is no replay.
+type subscriber struct {
+	session *agentSession
+	// untilIdle marks a create's stream, which closes after its first idle.
+	untilIdle bool
+	frames    []string
+	ended     bool
+	changed   chan struct{}
+}
+
+func (s *agentSession) attach() *subscriber {
+	joined := &subscriber{session: s, changed: make(chan struct{}, 1)}
+	if t := s.running(); t != nil && s.server.quirks.RestateItems {
+		for _, item := range t.items {
+			kind := "agent.session.turn.item.done"
+			if item["status"] == "in_progress" {
+				kind = "agent.session.turn.item.added"
+			}
+			joined.push(frame(object{"type": kind, "session_id": s.id, "turn_id": t.id, "item": item}))
+		}
+	}
+	s.subscribers = append(s.subscribers, joined)
+	return joined
+}
+
+func (s *subscriber) leave() {
+	s.session.subscribers = slices.DeleteFunc(s.session.subscribers, func(other *subscriber) bool { return other == s })
+}
+
+func (s *subscriber) push(frames ...string) {
+	if !s.ended {
+		s.frames = append(s.frames, frames...)
+	}
+	select {
+	case s.changed <- struct{}{}:
+	default:
+	}
+}
+
+func (s *subscriber) end() {
+	s.ended = true
+	s.push()
+}
+
+func frame(event object) string {
+	event["event_id"] = newID("evt_")
+	encoded, _ := json.Marshal(event)
+	return fmt.Sprintf("event: %s\ndata: %s\n\n", event["type"], encoded)
+}
+
+func (s *agentSession) emitTurn(t *turn, kind string, fields object) {
+	fields["session_id"], fields["turn_id"] = s.id, t.id
+	s.emit("turn."+kind, fields)
+}
+
+func (s *agentSession) emit(kind string, fields object) {
+	fields["type"] = "agent.session." + kind
+	s.broadcast(fields)
+}
+
+func (s *agentSession) broadcast(event object) {
+	quirks, kind := s.server.quirks, event["type"].(string)
+	frames := []string{frame(event)}
+	if quirks.RepeatEvents {
+		frames = append(frames, frames[0])
+	}
+	for _, subscriber := range s.subscribers {
+		if quirks.Skip == nil || !quirks.Skip(kind) {
+			subscriber.push(frames...)
+		}
+		if subscriber.untilIdle && kind == "agent.session.idle" {
+			subscriber.end()
+		}
+	}
+}
+
+func (s *Server) stream(w http.ResponseWriter, r *http.Request, answer reply) {
+	w.Header().Set("Content-Type", "text/event-stream")
+	w.WriteHeader(answer.status)
+	connection := http.NewResponseController(w)
+	for sent := 0; ; {
+		var frames []string
+		var ended bool
+		var dropAfter int
+		s.locked(func() {
+			frames, ended, dropAfter = answer.stream.frames, answer.stream.ended, s.quirks.DropStreamsAfter
+			answer.stream.frames = nil
+		})
+		for _, text := range frames {
+			_, _ = fmt.Fprint(w, text)
+			if sent++; dropAfter > 0 && sent >= dropAfter {
+				_ = connection.Flush()
+				panic(http.ErrAbortHandler)
+			}
+		}
+		if connection.Flush() != nil || ended {
+			return
+		}
+		select {
+		case <-answer.stream.changed:
+		case <-r.Context().Done():
+			return
+		case <-s.ctx.Done():
+			return
+		}
+	}
+}

@@ -1,0 +1,76 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/turnbook/turnbook/pkg/internal/api"
+	"github.com/turnbook/turnbook/pkg/internal/embedded"
+)
+
+const (
+	defaultAddress = "127.0.0.1:8787"
+	keyVariable    = "TURNBOOK_API_KEY"
+)
+
+func serveCommand() *cobra.Command {
+	var configFile, dataDir, address string
+	command := &cobra.Command{
+		Use: "serve", Short: "Run the API and the workers in one process, on SQLite", Args: cobra.NoArgs,
+		Long: "Run the API and the workers in one process, on SQLite.\n\n" +
+			"The operator key is " + keyVariable + ". Without it, one is made and printed on the first start.",
+		RunE: func(command *cobra.Command, _ []string) error {
+			return serve(command.Context(), configFile, dataDir, address)
+		},
+	}
+	command.Flags().StringVar(&configFile, "config", "", configHelp)
+	command.Flags().StringVar(&dataDir, "data", ".turnbook", "the directory that holds the sessions")
+	command.Flags().StringVar(&address, "listen", defaultAddress, "the HOST:PORT to listen on")
+	return command
+}
+
+func serve(ctx context.Context, configFile, dataDir, address string) (err error) {
+	options, stop, err := loadOptions(ctx, configFile)
+	if err != nil {
+		return err
+	}
+	defer stop()
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
+	if err != nil {
+		return fmt.Errorf("%w; choose another address with --listen HOST:PORT", err)
+	}
+	server, err := embedded.Open(ctx, dataDir, options)
+	if err != nil {
+		return errors.Join(err, listener.Close())
+	}
+	defer func() { err = errors.Join(err, server.Close()) }()
+	key, err := operatorKey(dataDir)
+	if err != nil {
+		return errors.Join(err, listener.Close())
+	}
+	fmt.Printf("Listening on http://%s, with agents: %s\n", listener.Addr(), strings.Join(options.Config.AgentNames(), ", "))
+	return server.Serve(ctx, listener, key)
+}
+
+func keyFromEnv() string { return strings.TrimSpace(os.Getenv(keyVariable)) }
+
+func operatorKey(dataDir string) (api.KeyHash, error) {
+	if key := keyFromEnv(); key != "" {
+		return api.HashKey(key), nil
+	}
+	hash, made, err := embedded.OperatorKey(dataDir)
+	switch {
+	case err != nil:
+	case made != "":
+		fmt.Printf("Your operator key is shown only this once:\n\n  export %s=%s\n\n", keyVariable, made)
+	default:
+		fmt.Printf("The operator key is the one from the first start. Delete %s to get a new one.\n", embedded.KeyFile(dataDir))
+	}
+	return hash, err
+}

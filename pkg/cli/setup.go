@@ -1,0 +1,87 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"sync"
+
+	awsconfig "github.com/aws/aws-sdk-go-v2/config"
+
+	"github.com/turnbook/turnbook/internal/memnet"
+	"github.com/turnbook/turnbook/pkg/internal/api"
+	"github.com/turnbook/turnbook/pkg/internal/client"
+	"github.com/turnbook/turnbook/pkg/internal/config"
+	"github.com/turnbook/turnbook/pkg/internal/demo"
+	"github.com/turnbook/turnbook/pkg/internal/embedded"
+	"github.com/turnbook/turnbook/pkg/internal/provider"
+	"github.com/turnbook/turnbook/pkg/internal/secret"
+	"github.com/turnbook/turnbook/pkg/internal/secret/secretsmanager"
+	"github.com/turnbook/turnbook/pkg/internal/tool/httptool"
+)
+
+const (
+	defaultConfig = "turnbook.yaml"
+	configHelp    = "the config file (default " + defaultConfig + " if it exists, else the demo agent)"
+)
+
+// loadOptions prepares a server for a config file, or for the demo agent if there is none.
+func loadOptions(ctx context.Context, configFile string) (options embedded.Options, stop func(), err error) {
+	if configFile == "" {
+		if _, err := os.Stat(defaultConfig); errors.Is(err, fs.ErrNotExist) {
+			fmt.Fprintln(os.Stderr, "There is no config, so the only agent is "+demo.Agent+". "+demo.Notice)
+			return demo.Start()
+		}
+		configFile = defaultConfig
+	}
+	options = embedded.Options{Secrets: newResolver(), Providers: provider.NewTransport(), Tools: httptool.NewTransport()}
+	if options.Config, err = config.Load(configFile); err == nil {
+		err = options.Config.CheckEnv(ctx, options.Secrets)
+	}
+	return options, func() {}, err
+}
+
+// newResolver looks for AWS credentials only if a secret: reference is ever used.
+func newResolver() *secret.Resolver {
+	type fetcher = func(context.Context, string) (string, error)
+	connect := sync.OnceValues(func() (fetcher, error) {
+		account, err := awsconfig.LoadDefaultConfig(context.Background())
+		if err != nil || account.Region == "" {
+			return nil, fmt.Errorf("%w: set AWS_REGION and credentials to read from Secrets Manager", secret.ErrMissing)
+		}
+		return secretsmanager.Fetcher(account), nil
+	})
+	return &secret.Resolver{Fetch: func(ctx context.Context, name string) (string, error) {
+		fetch, err := connect()
+		if err != nil {
+			return "", err
+		}
+		return fetch(ctx, name)
+	}}
+}
+
+// withLocalServer runs a server that only this process can reach, for as long as use takes.
+// Without a data directory, it keeps nothing.
+func withLocalServer(ctx context.Context, options embedded.Options, dataDir string, use func(*client.Client) error) (err error) {
+	if dataDir == "" {
+		if dataDir, err = os.MkdirTemp("", "turnbook-"); err != nil {
+			return err
+		}
+		defer func() { err = errors.Join(err, os.RemoveAll(dataDir)) }()
+	}
+	server, err := embedded.Open(ctx, dataDir, options)
+	if err != nil {
+		return err
+	}
+	const host = "turnbook.invalid"
+	var network memnet.Network
+	key, listener := embedded.NewKey(), network.Listen(host)
+	serving, stop := context.WithCancel(ctx)
+	served := make(chan error)
+	go func() { served <- server.Serve(serving, listener, api.HashKey(key)) }()
+	err = use(&client.Client{BaseURL: "http://" + host, Key: key, Transport: network.Transport()})
+	stop()
+	return errors.Join(err, <-served, server.Close())
+}

@@ -1,0 +1,132 @@
+package cli
+
+import (
+	"bufio"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"net/http"
+	"os"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/term"
+
+	"github.com/turnbook/turnbook/pkg/internal/api"
+	"github.com/turnbook/turnbook/pkg/internal/client"
+	"github.com/turnbook/turnbook/pkg/internal/session"
+)
+
+// turnRun sends one turn, shows it, and answers its approvals.
+type turnRun struct {
+	client    *client.Client
+	sessionID string
+	view      *view
+
+	allowAll, interactive bool
+	// usagePatience is how long to stay, after the turn has ended, for usage that is pending.
+	usagePatience time.Duration
+}
+
+// run returns the turn once it has ended, or once it needs an approval that cannot be asked for.
+func (r turnRun) run(ctx context.Context, agent, prompt string) (api.Turn, error) {
+	turn, err := r.client.SendTurn(ctx, r.sessionID, rand.Text(), map[string]any{"agent": agent, "input": prompt, "stream": true})
+	if err != nil {
+		return turn, err
+	}
+	r.view.note("session", "%s, %s", r.sessionID, turn.ID)
+	if err = r.follow(ctx, turn); ctx.Err() != nil {
+		r.view.endLine()
+		return turn, fmt.Errorf("interrupted; that does not cancel turn %s of session %s", turn.ID, r.sessionID)
+	}
+	if err != nil {
+		return turn, err
+	}
+	return r.client.Turn(ctx, r.sessionID, turn.ID)
+}
+
+func (r turnRun) follow(ctx context.Context, turn api.Turn) error {
+	following, stop := context.WithCancel(ctx)
+	defer stop()
+	started, ended := false, false
+	for frame, err := range r.client.Follow(following, r.sessionID, turn.FirstSeq) {
+		switch {
+		case err != nil && ended:
+			return nil
+		case err != nil:
+			return err
+		case frame.Delta != nil && started && !ended:
+			r.view.delta(*frame.Delta)
+		}
+		if frame.Event == nil || frame.Event.TurnID != turn.ID {
+			continue
+		}
+		data, err := frame.Event.Payload()
+		if err != nil {
+			return err
+		}
+		started = started || session.Is[session.TurnStarted](*frame.Event)
+		usage := r.view.event(data)
+		if request, asks := data.(session.ApprovalRequested); asks {
+			if !r.allowAll && !r.interactive {
+				return nil
+			}
+			if err := r.answer(ctx, request); err != nil {
+				return err
+			}
+		}
+		if frame.Event.EndsTurn() {
+			ended = true
+			time.AfterFunc(r.usagePatience, stop)
+		}
+		if ended && usage != nil && usage.Status != session.UsagePending {
+			return nil
+		}
+	}
+	return nil
+}
+
+func (r turnRun) answer(ctx context.Context, request session.ApprovalRequested) error {
+	answer := api.ApprovalRequest{Decision: session.Allow, Actor: "the command line, unasked"}
+	if !r.allowAll {
+		r.view.ask("Allow " + request.Name + "? [y/N] ")
+		line, err := readLine(ctx)
+		if err != nil {
+			return err
+		}
+		if answer.Actor = "the command line"; line != "y" && line != "yes" {
+			answer.Decision = session.Deny
+		}
+	}
+	err := r.client.Answer(ctx, r.sessionID, request.CallID, answer)
+	// Somebody else was quicker, and the stream will show what they decided.
+	if problem, ok := errors.AsType[*api.Problem](err); ok && problem.Status == http.StatusConflict {
+		return nil
+	}
+	return err
+}
+
+func atTerminal() bool { return term.IsTerminal(int(os.Stdin.Fd())) }
+
+// typedLines is read on a goroutine of its own, so that an interrupt is noticed at a prompt.
+var typedLines = sync.OnceValue(func() <-chan string {
+	lines := make(chan string)
+	go func() {
+		defer close(lines)
+		for scanner := bufio.NewScanner(os.Stdin); scanner.Scan(); {
+			lines <- strings.ToLower(strings.TrimSpace(scanner.Text()))
+		}
+	}()
+	return lines
+})
+
+func readLine(ctx context.Context) (string, error) {
+	select {
+	case line := <-typedLines():
+		return line, nil
+	case <-ctx.Done():
+		return "", ctx.Err()
+	}
+}

@@ -1,0 +1,114 @@
+// Package api is the way in: the HTTP API, and the producers' messages that share its rules.
+package api
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"net/http"
+	"time"
+
+	"github.com/danielgtaylor/huma/v2"
+	"github.com/danielgtaylor/huma/v2/adapters/humago"
+
+	"github.com/turnbook/turnbook/pkg/internal/config"
+	"github.com/turnbook/turnbook/pkg/internal/engine"
+	"github.com/turnbook/turnbook/pkg/internal/session"
+)
+
+// KeyHash is what is kept of a key.
+type KeyHash [sha256.Size]byte
+
+// HashKey hashes a key.
+func HashKey(key string) KeyHash { return sha256.Sum256([]byte(key)) }
+
+// Server answers requests.
+type Server struct {
+	Engine      *engine.Engine
+	Config      *config.Config
+	OperatorKey func(context.Context) (KeyHash, error)
+	// Poll is how often a wait or a stream looks for what other processes have written.
+	Poll time.Duration
+}
+
+// Handler returns the HTTP API.
+func (s *Server) Handler() http.Handler {
+	mux := http.NewServeMux()
+	api := humago.New(mux, openAPIConfig())
+	s.routeSessions(api)
+	s.routeTurns(api)
+	s.routeEvents(api)
+	s.routeApprovals(api)
+	routeMeta(api)
+	finishOpenAPI(api.OpenAPI())
+	mux.HandleFunc("/", unrouted(mux))
+	return s.guard(mux)
+}
+
+// route registers an operation whose handler may return a session.Refusal.
+func route[I, O any](api huma.API, op huma.Operation, handle func(context.Context, *I) (*O, error)) {
+	// The guard has already read the body and enforced the limit.
+	op.MaxBodyBytes, op.BodyReadTimeout = -1, -1
+	huma.Register(api, op, func(ctx context.Context, in *I) (*O, error) {
+		out, err := handle(ctx, in)
+		if err != nil {
+			return nil, problemFor(ctx, err)
+		}
+		return out, nil
+	})
+}
+
+// answer is a JSON response. Status is 200 unless the operation has two outcomes.
+type answer[T any] struct {
+	Status int
+	Body   T
+}
+
+func ok[T any](body T, err error) (*answer[T], error) {
+	return &answer[T]{Status: http.StatusOK, Body: body}, err
+}
+
+// InTenant is the part of a request that names the tenant.
+type InTenant struct {
+	Tenant string `header:"Turnbook-Tenant" default:"default" doc:"The tenant that the operator acts for."`
+}
+
+func (in InTenant) check() error { return session.CheckID("Turnbook-Tenant", in.Tenant) }
+
+// InSession is the part of a request that names a session.
+type InSession struct {
+	InTenant
+	SessionID string `path:"id"`
+}
+
+func (in InSession) ref() (session.Ref, error) {
+	return session.Ref{Tenant: in.Tenant, ID: in.SessionID}, cmp.Or(in.check(), session.CheckID("id", in.SessionID))
+}
+
+func (s *Server) head(ctx context.Context, in InSession) (session.Head, error) {
+	ref, err := in.ref()
+	if err != nil {
+		return session.Head{}, err
+	}
+	return s.Engine.Ledger.Head(ctx, ref)
+}
+
+// follow calls look now and after each change to a session, until it is done, the time is up, or the caller has left.
+func (s *Server) follow(ctx context.Context, ref session.Ref, limit time.Duration, look func() (done bool, err error)) error {
+	changed, stop := s.Engine.Watch(ref)
+	defer stop()
+	timeUp := time.After(limit)
+	for {
+		if done, err := look(); done || err != nil || limit == 0 {
+			return err
+		}
+		select {
+		case <-changed:
+		case <-time.After(min(s.Poll, heartbeatEvery)):
+		case <-timeUp:
+			return nil
+		case <-ctx.Done():
+			return nil
+		}
+	}
+}

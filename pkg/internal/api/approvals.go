@@ -1,0 +1,85 @@
+package api
+
+import (
+	"context"
+	"net/http"
+
+	"github.com/danielgtaylor/huma/v2"
+
+	"github.com/turnbook/turnbook/pkg/internal/session"
+)
+
+// ApprovalRequest is a person's answer.
+type ApprovalRequest struct {
+	Decision session.Verdict `json:"decision" enum:"allow,deny"`
+	Reason   string          `json:"reason,omitempty" maxLength:"4096" doc:"The model is told the reason for a denial."`
+	Actor    string          `json:"actor,omitempty" maxLength:"256" doc:"Who decided, for the ledger."`
+}
+
+// Approval is a call that waits for a person.
+type Approval struct {
+	SessionID string  `json:"session_id"`
+	TurnID    string  `json:"turn_id"`
+	Agent     string  `json:"agent"`
+	User      *string `json:"user"`
+	Pending
+}
+
+func (s *Server) routeApprovals(api huma.API) {
+	route(api, huma.Operation{
+		OperationID: "answer-approval", Method: http.MethodPost, Path: "/v1/sessions/{id}/calls/{call}/approval", Summary: "Allow or deny a call",
+		Description: "Repeating an answer is harmless. Any other late answer gets a 409 whose code says why.",
+	}, s.answerApproval)
+	route(api, huma.Operation{
+		OperationID: "list-approvals", Method: http.MethodGet, Path: "/v1/approvals", Summary: "List what waits for a person, longest wait first",
+		Description: "The limit counts sessions, and a page holds all the approvals of each.",
+	}, s.listApprovals)
+}
+
+func (s *Server) answerApproval(ctx context.Context, in *struct {
+	InSession
+	CallID string `path:"call" maxLength:"128"`
+	Body   ApprovalRequest
+},
+) (*answer[session.ApprovalResolved], error) {
+	ref, err := in.ref()
+	if err != nil {
+		return nil, err
+	}
+	return ok(s.Engine.Decide(ctx, ref, session.Decide{CallID: in.CallID, Decision: in.Body.Decision, Reason: in.Body.Reason, Actor: in.Body.Actor}))
+}
+
+func (s *Server) listApprovals(ctx context.Context, in *struct {
+	InTenant
+	InList
+},
+) (*answer[List[Approval]], error) {
+	if err := in.check(); err != nil {
+		return nil, err
+	}
+	refs, next, err := s.Engine.Ledger.Asking(ctx, in.Tenant, in.page())
+	if err != nil {
+		return nil, err
+	}
+	return ok(gather(refs, next, func(ref session.Ref) (approvals []Approval, _ error) {
+		head, err := s.Engine.Ledger.Head(ctx, ref)
+		if err != nil {
+			return nil, err
+		}
+		calls, err := s.pending(ctx, head)
+		for _, call := range calls {
+			approvals = append(approvals, Approval{SessionID: ref.ID, TurnID: head.Active.ID, Agent: head.Agent, User: orNull(head.User), Pending: call})
+		}
+		return approvals, err
+	}))
+}
+
+func (s *Server) pending(ctx context.Context, head session.Head) ([]Pending, error) {
+	held := head.Calls(session.Held)
+	requests, err := s.Engine.Ledger.Requests(ctx, head, held)
+	pending := make([]Pending, len(requests))
+	for i, request := range requests {
+		pending[i] = Pending{CallID: request.CallID, Kind: "approval", Name: request.Name, Arguments: request.Arguments, ExpiresAt: held[i].ExpiresAt}
+	}
+	return pending, err
+}

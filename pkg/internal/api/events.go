@@ -1,0 +1,123 @@
+package api
+
+import (
+	"context"
+	"net/http"
+	"reflect"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/danielgtaylor/huma/v2"
+
+	"github.com/turnbook/turnbook/pkg/internal/ledger"
+	"github.com/turnbook/turnbook/pkg/internal/session"
+)
+
+const (
+	eventStreamType = "text/event-stream"
+	// maxPageBytes ends a page early, so that a page of large events cannot exhaust memory.
+	maxPageBytes = 4 << 20
+)
+
+// EventPage is a stretch of the ledger, oldest first.
+type EventPage struct {
+	Data          []Event `json:"data" nullable:"false"`
+	NextCursor    *string `json:"next_cursor" doc:"Pass it as after, for the next page. Null if there is nothing after this page."`
+	HasMoreBefore bool    `json:"has_more_before"`
+	HasMoreAfter  bool    `json:"has_more_after"`
+}
+
+type eventsRequest struct {
+	InSession
+	After       bound  `query:"after" doc:"Only events with a higher seq."`
+	Before      bound  `query:"before" doc:"Only events with a lower seq. Without after, the page is the newest of them."`
+	Limit       int64  `query:"limit" minimum:"1" maximum:"1000" default:"100" doc:"A page also ends once it holds 4 MiB."`
+	Accept      string `header:"Accept" hidden:"true"`
+	LastEventID string `header:"Last-Event-ID" doc:"For a stream: takes the place of after."`
+}
+
+// bound is a sequence number that tells 0 from absent.
+type bound struct {
+	Seq   int64
+	Given bool
+}
+
+// Schema makes a bound a huma.SchemaProvider.
+func (bound) Schema(huma.Registry) *huma.Schema {
+	return &huma.Schema{Type: huma.TypeInteger, Minimum: new(0.0), Maximum: new(float64(1 << 40))}
+}
+
+// Receiver makes a bound a huma.ParamWrapper.
+func (b *bound) Receiver() reflect.Value { return reflect.ValueOf(&b.Seq).Elem() }
+
+// OnParamSet makes a bound a huma.ParamReactor.
+func (b *bound) OnParamSet(isSet bool, _ any) { b.Given = isSet }
+
+func (s *Server) routeEvents(api huma.API) {
+	registry := api.OpenAPI().Components.Schemas
+	documented := responses[EventPage](api, map[int]string{200: "A page, or with Accept: text/event-stream a live stream of at most 60 seconds."})
+	documented["200"].Content[eventStreamType] = &huma.MediaType{Schema: &huma.Schema{
+		Description: "The data of a frame. An event's frame has its seq as id and its type as name. A delta frame has no id.",
+		OneOf:       []*huma.Schema{schemaOf[Event](registry), schemaOf[ledger.Delta](registry)},
+	}}
+	route(api, huma.Operation{
+		OperationID: "read-events", Method: http.MethodGet, Path: "/v1/sessions/{id}/events", Summary: "Read or follow the ledger", Responses: documented,
+	}, s.readEvents)
+}
+
+func (s *Server) readEvents(ctx context.Context, in *eventsRequest) (*huma.StreamResponse, error) {
+	head, err := s.head(ctx, in.InSession)
+	if err != nil {
+		return nil, err
+	}
+	if !strings.Contains(in.Accept, eventStreamType) {
+		page, err := s.eventPage(ctx, head, in)
+		return &huma.StreamResponse{Body: func(response huma.Context) {
+			response.SetHeader("Content-Type", jsonType)
+			_ = huma.DefaultJSONFormat.Marshal(response.BodyWriter(), page)
+		}}, err
+	}
+	after := in.After.Seq
+	if in.LastEventID != "" {
+		seq, err := strconv.ParseUint(in.LastEventID, 10, 40)
+		if err != nil {
+			return nil, session.Invalid("Last-Event-ID", "send the id of the last frame received, which is a whole number")
+		}
+		after = int64(seq)
+	}
+	return &huma.StreamResponse{Body: func(response huma.Context) { s.streamEvents(response, head.Ref, after) }}, nil
+}
+
+func (s *Server) eventPage(ctx context.Context, head session.Head, in *eventsRequest) (EventPage, error) {
+	first, last := in.After.Seq+1, head.Seq
+	if in.Before.Given {
+		last = min(last, in.Before.Seq-1)
+	}
+	backward := in.Before.Given && !in.After.Given
+	events := s.Engine.Ledger.Events(ctx, head, first, min(last, first+in.Limit-1))
+	if backward {
+		events = s.Engine.Ledger.EventsBackward(ctx, head, last-in.Limit+1, last)
+	}
+	page, size := EventPage{Data: []Event{}}, 0
+	for event, err := range events {
+		if err != nil {
+			return page, err
+		}
+		page.Data = append(page.Data, Event(event))
+		if size += len(event.Data); size >= maxPageBytes {
+			break
+		}
+	}
+	if count := int64(len(page.Data)); backward {
+		slices.Reverse(page.Data)
+		first = last - count + 1
+	} else {
+		last = first + count - 1
+	}
+	page.HasMoreBefore, page.HasMoreAfter = first > 1, last < head.Seq
+	if page.HasMoreAfter {
+		page.NextCursor = new(strconv.FormatInt(max(last, 0), 10))
+	}
+	return page, nil
+}

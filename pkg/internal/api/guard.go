@@ -1,0 +1,91 @@
+package api
+
+import (
+	"bytes"
+	"crypto/subtle"
+	"errors"
+	"io"
+	"net/http"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/turnbook/turnbook/pkg/internal/plainjson"
+)
+
+const (
+	maxBodyBytes    = 4 << 20
+	bodyReadTimeout = time.Minute
+)
+
+// guard checks the key and the body's limits before any route sees a request. Only the paths named here need no key.
+func (s *Server) guard(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("X-Content-Type-Options", "nosniff")
+		w.Header().Set("Cache-Control", "no-store")
+		if r.URL.Path != healthPath && r.URL.Path != openAPIPath {
+			if err := s.authenticate(w, r); err != nil {
+				writeProblem(w, problemFor(r.Context(), err))
+				return
+			}
+			if err := readBody(w, r); err != nil {
+				writeProblem(w, problemFor(r.Context(), err))
+				return
+			}
+		}
+		next.ServeHTTP(w, r)
+	})
+}
+
+func (s *Server) authenticate(w http.ResponseWriter, r *http.Request) error {
+	operator, err := s.OperatorKey(r.Context())
+	if err != nil {
+		return err
+	}
+	scheme, key, _ := strings.Cut(r.Header.Get("Authorization"), " ")
+	given := HashKey(strings.TrimSpace(key))
+	if strings.EqualFold(scheme, "Bearer") && subtle.ConstantTimeCompare(given[:], operator[:]) == 1 {
+		return nil
+	}
+	w.Header().Set("WWW-Authenticate", "Bearer")
+	return newProblem(http.StatusUnauthorized, "unauthorized", "the key is missing or wrong; send the header Authorization: Bearer KEY")
+}
+
+func readBody(w http.ResponseWriter, r *http.Request) error {
+	if r.ContentLength == 0 {
+		return nil
+	}
+	tooLarge := newProblem(http.StatusRequestEntityTooLarge, "body_too_large", "the body is over the limit of 4 MiB; send less")
+	if r.ContentLength > maxBodyBytes {
+		return tooLarge
+	}
+	// Lambda's writer has no deadlines, and needs none.
+	connection := http.NewResponseController(w)
+	_ = connection.SetReadDeadline(time.Now().Add(bodyReadTimeout))
+	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxBodyBytes))
+	if _, over := errors.AsType[*http.MaxBytesError](err); over {
+		return tooLarge
+	}
+	if err != nil {
+		return newProblem(http.StatusBadRequest, "incomplete_body", "the body did not arrive whole; send it again")
+	}
+	_ = connection.SetReadDeadline(time.Time{})
+	if body, err = checkText(body); err != nil {
+		return err
+	}
+	r.Body = io.NopCloser(bytes.NewReader(body))
+	// JSON is the only format, so a client that mislabels it, as curl -d does, is understood.
+	r.Header.Set("Content-Type", "application/json")
+	return nil
+}
+
+// checkText refuses what a JSON parser would quietly alter or choke on.
+func checkText(body []byte) ([]byte, error) {
+	if !utf8.Valid(body) {
+		return nil, newProblem(http.StatusBadRequest, "invalid_json", "the body is not UTF-8; encode it as UTF-8")
+	}
+	if err := plainjson.CheckDepth(body); err != nil {
+		return nil, newProblem(http.StatusBadRequest, "too_deep", err.Error()+"; flatten it")
+	}
+	return bytes.TrimPrefix(body, []byte("\uFEFF")), nil
+}

@@ -1,0 +1,118 @@
+package api
+
+import (
+	"context"
+	"encoding/json"
+	"net/http"
+	"reflect"
+	"strconv"
+	"strings"
+	"sync"
+
+	"github.com/danielgtaylor/huma/v2"
+
+	"github.com/turnbook/turnbook/pkg/internal/session"
+)
+
+const (
+	healthPath  = "/healthz"
+	openAPIPath = "/openapi.json"
+	jsonType    = "application/json"
+)
+
+func newRegistry() huma.Registry {
+	return huma.NewMapRegistry("#/components/schemas/", huma.DefaultSchemaNamer)
+}
+
+func openAPIConfig() huma.Config {
+	return huma.Config{
+		OpenAPI: &huma.OpenAPI{
+			OpenAPI: "3.1.0",
+			Info:    &huma.Info{Title: "Turnbook", Version: "1", Description: "Durable AI-agent turns."},
+			// Relative, so that it keeps an API Gateway stage's prefix.
+			Servers:  []*huma.Server{{URL: "."}},
+			Security: []map[string][]string{{"key": {}}},
+			Components: &huma.Components{
+				Schemas:         newRegistry(),
+				SecuritySchemes: map[string]*huma.SecurityScheme{"key": {Type: "http", Scheme: "bearer"}},
+			},
+		},
+		Formats:                      huma.DefaultFormats,
+		DefaultFormat:                jsonType,
+		RejectUnknownQueryParameters: true,
+	}
+}
+
+// Health is the answer of a server that is up.
+type Health struct {
+	Status string `json:"status" enum:"ok"`
+}
+
+func routeMeta(api huma.API) {
+	public := []map[string][]string{{}}
+	route(api, huma.Operation{OperationID: "health", Method: http.MethodGet, Path: healthPath, Summary: "Check that the server is up", Security: public},
+		func(context.Context, *struct{}) (*answer[Health], error) { return ok(Health{"ok"}, nil) })
+
+	document := sync.OnceValues(func() (json.RawMessage, error) { return json.Marshal(api.OpenAPI()) })
+	route(api, huma.Operation{OperationID: "openapi", Method: http.MethodGet, Path: openAPIPath, Summary: "Read this document", Security: public},
+		func(context.Context, *struct{}) (*answer[json.RawMessage], error) { return ok(document()) })
+}
+
+// finishOpenAPI lets responses gain fields later. Requests stay closed, so that a misspelt field is refused.
+func finishOpenAPI(document *huma.OpenAPI) {
+	for name, schema := range document.Components.Schemas.Map() {
+		if !strings.HasSuffix(name, "Request") && schema.AdditionalProperties == false {
+			schema.AdditionalProperties = nil
+		}
+	}
+}
+
+func schemaOf[T any](registry huma.Registry) *huma.Schema {
+	return registry.Schema(reflect.TypeFor[T](), true, "")
+}
+
+// responses documents an operation that has two outcomes with one body.
+func responses[T any](api huma.API, descriptions map[int]string) map[string]*huma.Response {
+	registry := api.OpenAPI().Components.Schemas
+	all := map[string]*huma.Response{
+		"default": {Description: "Error", Content: map[string]*huma.MediaType{problemType: {Schema: schemaOf[Problem](registry)}}},
+	}
+	for status, description := range descriptions {
+		all[strconv.Itoa(status)] = &huma.Response{
+			Description: description, Content: map[string]*huma.MediaType{jsonType: {Schema: schemaOf[T](registry)}},
+		}
+	}
+	return all
+}
+
+// allowNull documents object fields that may be null, which huma's tags cannot say.
+func allowNull(schema *huma.Schema, fields ...string) *huma.Schema {
+	for _, name := range fields {
+		if object := schema.Properties[name]; object.Ref != "" {
+			schema.Properties[name] = &huma.Schema{Description: object.Description, AnyOf: []*huma.Schema{{Ref: object.Ref}, {Type: "null"}}}
+		}
+	}
+	return schema
+}
+
+// Event is a ledger event, documented as one shape for each type.
+type Event session.Event
+
+// Schema makes an Event a huma.SchemaProvider.
+func (Event) Schema(registry huma.Registry) *huma.Schema {
+	event := &huma.Schema{Description: "Later versions may add types, which readers should skip."}
+	for _, data := range session.Payloads {
+		event.OneOf = append(event.OneOf, &huma.Schema{
+			Title: data.EventType(), Type: huma.TypeObject, Required: []string{"seq", "type", "time", "data"},
+			Properties: map[string]*huma.Schema{
+				"seq":     {Type: huma.TypeInteger, Format: "int64", Description: "Counts from 1 in each session, without a gap."},
+				"type":    {Type: huma.TypeString, Enum: []any{data.EventType()}},
+				"time":    {Type: huma.TypeString, Format: "date-time"},
+				"turn_id": {Type: huma.TypeString},
+				"data":    registry.Schema(reflect.TypeOf(data), true, ""),
+			},
+		})
+	}
+	registry.Map()["Event"] = event
+	return &huma.Schema{Ref: "#/components/schemas/Event"}
+}

@@ -1,0 +1,137 @@
+package api
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"strings"
+
+	"github.com/danielgtaylor/huma/v2"
+
+	"github.com/turnbook/turnbook/pkg/internal/session"
+)
+
+const (
+	problemType = "application/problem+json"
+	// A refusal stays short, however much is wrong and however long the offending names are.
+	maxFieldProblems = 10
+	maxProblemBytes  = 300
+)
+
+// Problem is an error response, as RFC 9457 lays out.
+type Problem struct {
+	Title  string         `json:"title"`
+	Status int            `json:"status"`
+	Code   string         `json:"code" doc:"Stable, for programs to act on."`
+	Detail string         `json:"detail" doc:"The cause and the remedy, for people."`
+	Errors []FieldProblem `json:"errors,omitempty"`
+}
+
+// FieldProblem says what is wrong with one field, parameter or header.
+type FieldProblem struct {
+	Field   string `json:"field"`
+	Message string `json:"message"`
+}
+
+func newProblem(status int, code, detail string) *Problem {
+	return &Problem{Title: http.StatusText(status), Status: status, Code: code, Detail: detail}
+}
+
+func (p *Problem) Error() string { return p.Detail }
+
+// GetStatus makes a Problem a huma.StatusError.
+func (p *Problem) GetStatus() int { return p.Status }
+
+// ContentType makes a Problem a huma.ContentTypeFilter.
+func (p *Problem) ContentType(string) string { return problemType }
+
+var refusalStatus = map[session.RefusalKind]int{
+	session.BadRequest: http.StatusUnprocessableEntity,
+	session.NotFound:   http.StatusNotFound,
+	session.Conflict:   http.StatusConflict,
+	session.OverLimit:  http.StatusTooManyRequests,
+}
+
+// problemFor shows a refusal as it is. Any other error is logged, and the caller learns only that it may try again.
+func problemFor(ctx context.Context, err error) *Problem {
+	if problem, ok := errors.AsType[*Problem](err); ok {
+		return problem
+	}
+	if refusal, ok := errors.AsType[*session.Refusal](err); ok {
+		problem := newProblem(refusalStatus[refusal.Kind], refusal.Code, refusal.Error())
+		if refusal.Field != "" {
+			problem.Errors = []FieldProblem{{refusal.Field, refusal.Message}}
+		}
+		return problem
+	}
+	if ctx.Err() == nil {
+		slog.ErrorContext(ctx, "a request failed", "error", err)
+	}
+	return newProblem(http.StatusServiceUnavailable, "unavailable",
+		"the request could not be completed, and the server's log says why; send it again, with the same Idempotency-Key")
+}
+
+func init() {
+	// huma offers no other way to shape its own errors.
+	huma.NewError = func(status int, message string, errs ...error) huma.StatusError {
+		return invalid(status, message, errs)
+	}
+}
+
+// invalid words what huma found wrong. It leaves out the values, which may be large or private.
+func invalid(status int, message string, errs []error) *Problem {
+	problem := newProblem(status, "invalid_request", message)
+	var sentences []string
+	for _, err := range errs[:min(len(errs), maxFieldProblems)] {
+		detail, ok := errors.AsType[*huma.ErrorDetail](err)
+		if !ok {
+			continue
+		}
+		_, field, _ := strings.Cut(detail.Location, ".")
+		found := FieldProblem{Field: shorten(cmp.Or(field, "body")), Message: shorten(detail.Message)}
+		if missing, ok := strings.CutPrefix(detail.Message, "expected required property "); ok {
+			found = FieldProblem{strings.TrimPrefix(field+"."+strings.TrimSuffix(missing, " to be present"), "."), "this field is required; add it"}
+		} else if detail.Message == "unexpected property" {
+			found.Message = "there is no such field; check its spelling against /openapi.json"
+		} else if status == http.StatusBadRequest && field == "" {
+			problem.Code, found.Message = "invalid_json", "this is not JSON: "+found.Message
+		}
+		problem.Errors = append(problem.Errors, found)
+		sentences = append(sentences, found.Field+": "+found.Message)
+	}
+	if len(sentences) > 0 {
+		problem.Detail = strings.Join(sentences, "; ")
+	}
+	return problem
+}
+
+func shorten(text string) string {
+	return strings.ToValidUTF8(text[:min(len(text), maxProblemBytes)], "")
+}
+
+func writeProblem(w http.ResponseWriter, problem *Problem) {
+	w.Header().Set("Content-Type", problemType)
+	w.WriteHeader(problem.Status)
+	_ = huma.DefaultJSONFormat.Marshal(w, problem)
+}
+
+// unrouted answers what no route takes, telling a wrong method from a wrong path.
+func unrouted(mux *http.ServeMux) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		var allowed []string
+		for _, method := range []string{http.MethodGet, http.MethodPost} {
+			if _, pattern := mux.Handler(&http.Request{Method: method, URL: r.URL, Host: r.Host}); pattern != "/" {
+				allowed = append(allowed, method)
+			}
+		}
+		if len(allowed) == 0 {
+			writeProblem(w, newProblem(http.StatusNotFound, "route_not_found", "there is no such route; /openapi.json lists them all"))
+			return
+		}
+		w.Header().Set("Allow", strings.Join(allowed, ", "))
+		writeProblem(w, newProblem(http.StatusMethodNotAllowed, "method_not_allowed", fmt.Sprintf("use %s here", strings.Join(allowed, " or "))))
+	}
+}

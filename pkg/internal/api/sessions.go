@@ -1,0 +1,117 @@
+package api
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/danielgtaylor/huma/v2"
+
+	"github.com/turnbook/turnbook/pkg/internal/session"
+)
+
+// SessionRequest opens a session.
+type SessionRequest struct {
+	ID    *string `json:"id,omitempty" doc:"Made up if absent."`
+	Agent string  `json:"agent" minLength:"1" maxLength:"128"`
+	User  string  `json:"user,omitempty" doc:"The app's end user. It never changes."`
+	session.Details
+}
+
+// Session is a conversation with one agent.
+type Session struct {
+	ID           string           `json:"id"`
+	Agent        string           `json:"agent"`
+	User         *string          `json:"user"`
+	Title        *string          `json:"title"`
+	Instructions *string          `json:"instructions"`
+	Metadata     session.Metadata `json:"metadata"`
+	Status       session.Status   `json:"status" enum:"idle,running,waiting"`
+	LastSeq      int64            `json:"last_seq"`
+	Usage        session.Usage    `json:"usage"`
+	CreatedAt    time.Time        `json:"created_at"`
+	UpdatedAt    time.Time        `json:"updated_at"`
+}
+
+func (s *Server) routeSessions(api huma.API) {
+	route(api, huma.Operation{
+		OperationID: "open-session", Method: http.MethodPost, Path: "/v1/sessions", Summary: "Open a session",
+		Responses: responses[Session](api, map[int]string{201: "Opened.", 200: "Already open, with the same options."}),
+	}, s.openSession)
+	route(api, huma.Operation{OperationID: "list-sessions", Method: http.MethodGet, Path: "/v1/sessions", Summary: "List sessions, newest first"},
+		s.listSessions)
+	route(api, huma.Operation{OperationID: "get-session", Method: http.MethodGet, Path: "/v1/sessions/{id}", Summary: "Read a session"},
+		func(ctx context.Context, in *InSession) (*answer[Session], error) {
+			ref, err := in.ref()
+			if err != nil {
+				return nil, err
+			}
+			return ok(s.readSession(ctx, ref))
+		})
+}
+
+func (s *Server) openSession(ctx context.Context, in *struct {
+	InTenant
+	Body SessionRequest
+},
+) (*answer[Session], error) {
+	id := cmp.Or(in.Body.ID, new("sess_"+strings.ToLower(rand.Text())))
+	ref, err := InSession{in.InTenant, *id}.ref()
+	if err := cmp.Or(err, checkUser(in.Body.User), normalizeMetadata(in.Body.Metadata)); err != nil {
+		return nil, err
+	}
+	before, err := s.Engine.Ledger.Load(ctx, ref)
+	if err != nil {
+		return nil, err
+	}
+	head, err := s.Engine.Apply(ctx, ref, session.Open{
+		Agent: in.Body.Agent, User: in.Body.User, Details: in.Body.Details, Agents: s.Config.AgentNames(),
+	})
+	if before.Exists() {
+		return ok(sessionOf(head, in.Body.Details), err)
+	}
+	return &answer[Session]{http.StatusCreated, sessionOf(head, in.Body.Details)}, err
+}
+
+func (s *Server) listSessions(ctx context.Context, in *struct {
+	InTenant
+	InList
+	User string `query:"user" doc:"Only this end user's sessions."`
+},
+) (*answer[List[Session]], error) {
+	if err := cmp.Or(in.check(), checkUser(in.User)); err != nil {
+		return nil, err
+	}
+	refs, next, err := s.Engine.Ledger.Sessions(ctx, in.Tenant, in.User, in.page())
+	if err != nil {
+		return nil, err
+	}
+	return ok(gather(refs, next, func(ref session.Ref) ([]Session, error) { return one(s.readSession(ctx, ref)) }))
+}
+
+func (s *Server) readSession(ctx context.Context, ref session.Ref) (Session, error) {
+	head, err := s.Engine.Ledger.Head(ctx, ref)
+	if err != nil {
+		return Session{}, err
+	}
+	details, err := s.Engine.Ledger.Details(ctx, head)
+	return sessionOf(head, details), err
+}
+
+func sessionOf(head session.Head, details session.Details) Session {
+	return Session{
+		ID: head.Ref.ID, Agent: head.Agent, User: orNull(head.User),
+		Title: orNull(details.Title), Instructions: orNull(details.Instructions), Metadata: orEmpty(details.Metadata),
+		Status: head.Status(), LastSeq: head.Seq, Usage: head.Usage(), CreatedAt: head.CreatedAt, UpdatedAt: head.UpdatedAt,
+	}
+}
+
+func orEmpty(metadata session.Metadata) session.Metadata {
+	if metadata == nil {
+		return session.Metadata{}
+	}
+	return metadata
+}

@@ -1,0 +1,190 @@
+package api
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/danielgtaylor/huma/v2"
+
+	"github.com/turnbook/turnbook/pkg/internal/session"
+)
+
+// Turn is one input and everything that the agent does about it.
+type Turn struct {
+	ID         string           `json:"id"`
+	SessionID  string           `json:"session_id"`
+	Status     session.Status   `json:"status" enum:"queued,running,waiting,completed,failed,cancelled"`
+	Output     *string          `json:"output" doc:"The last message that is not empty. Null until the turn has completed."`
+	StopReason *string          `json:"stop_reason" doc:"end_turn, error, cancelled or interrupted."`
+	Model      *string          `json:"model" doc:"The model that served the turn."`
+	Pending    []Pending        `json:"pending" nullable:"false"`
+	Usage      session.Usage    `json:"usage"`
+	Error      *session.Failure `json:"error"`
+	Metadata   session.Metadata `json:"metadata"`
+	Trace      *session.Trace   `json:"trace"`
+	FirstSeq   int64            `json:"first_seq" doc:"The turn's turn.accepted event."`
+
+	CreatedAt time.Time  `json:"created_at"`
+	StartedAt *time.Time `json:"started_at"`
+	EndedAt   *time.Time `json:"ended_at"`
+
+	Attempts      int              `json:"attempts" doc:"How many workers have taken the turn since it last made progress."`
+	LastError     *session.Failure `json:"last_error" doc:"Why the turn is being retried."`
+	NextAttemptAt *time.Time       `json:"next_attempt_at"`
+}
+
+// TransformSchema makes a Turn a huma.SchemaTransformer.
+func (Turn) TransformSchema(_ huma.Registry, schema *huma.Schema) *huma.Schema {
+	return allowNull(schema, "error", "trace", "last_error")
+}
+
+// settled reports whether waiting longer would bring nothing without the caller's help.
+func (t Turn) settled() bool { return t.Status.Terminal() || t.Status == session.Waiting }
+
+// Pending is a call that waits for someone.
+type Pending struct {
+	CallID    string          `json:"call_id"`
+	Kind      string          `json:"kind" enum:"approval"`
+	Name      string          `json:"name"`
+	Arguments json.RawMessage `json:"arguments" doc:"Exactly what the tool gets if it is allowed."`
+	ExpiresAt time.Time       `json:"expires_at"`
+}
+
+// InTurn is the part of a request that names a turn.
+type InTurn struct {
+	InSession
+	TurnID string `path:"turn"`
+}
+
+func (in InTurn) ref() (session.Ref, error) {
+	ref, err := in.InSession.ref()
+	return ref, cmp.Or(err, session.CheckID("turn", in.TurnID))
+}
+
+// InWait is the part of a request that waits for a turn.
+type InWait struct {
+	Wait int `query:"wait" minimum:"0" maximum:"60" doc:"Seconds to wait for the turn to end, or to wait for a person."`
+}
+
+func (s *Server) routeTurns(api huma.API) {
+	const turns = "/v1/sessions/{id}/turns"
+	route(api, huma.Operation{
+		OperationID: "send-turn", Method: http.MethodPost, Path: turns, Summary: "Send a turn",
+		Responses: responses[Turn](api, map[int]string{202: "Accepted: it will reach a terminal event.", 200: "It has ended, or is waiting."}),
+	}, s.sendTurn)
+	route(api, huma.Operation{OperationID: "list-turns", Method: http.MethodGet, Path: turns, Summary: "List turns, oldest first"}, s.listTurns)
+	route(api, huma.Operation{OperationID: "get-turn", Method: http.MethodGet, Path: turns + "/{turn}", Summary: "Read a turn"}, s.getTurn)
+	route(api, huma.Operation{
+		OperationID: "cancel-turn", Method: http.MethodPost, Path: turns + "/{turn}/cancel", Summary: "Cancel a turn",
+		Description: "Repeating it is harmless, and a turn that has ended stays as it is.",
+	}, s.cancelTurn)
+}
+
+func (s *Server) sendTurn(ctx context.Context, in *struct {
+	InSession
+	InWait
+	IdempotencyKey string `header:"Idempotency-Key" doc:"Within a session, one key makes one turn."`
+	Body           TurnRequest
+},
+) (*answer[Turn], error) {
+	ref, err := in.ref()
+	if err != nil {
+		return nil, err
+	}
+	id, err := s.accept(ctx, ref, "Idempotency-Key", in.IdempotencyKey, in.Body)
+	if err != nil {
+		return nil, err
+	}
+	turn, err := s.awaitTurn(ctx, ref, id, in.InWait)
+	if turn.settled() {
+		return ok(turn, err)
+	}
+	return &answer[Turn]{http.StatusAccepted, turn}, err
+}
+
+func (s *Server) getTurn(ctx context.Context, in *struct {
+	InTurn
+	InWait
+},
+) (*answer[Turn], error) {
+	ref, err := in.ref()
+	if err != nil {
+		return nil, err
+	}
+	return ok(s.awaitTurn(ctx, ref, in.TurnID, in.InWait))
+}
+
+func (s *Server) listTurns(ctx context.Context, in *struct {
+	InSession
+	InList
+},
+) (*answer[List[Turn]], error) {
+	head, err := s.head(ctx, in.InSession)
+	if err != nil {
+		return nil, err
+	}
+	ids, next, err := s.Engine.Ledger.Turns(ctx, head, in.page())
+	if err != nil {
+		return nil, err
+	}
+	return ok(gather(ids, next, func(id string) ([]Turn, error) { return one(s.readTurn(ctx, head, id)) }))
+}
+
+func (s *Server) cancelTurn(ctx context.Context, in *InTurn) (*answer[Turn], error) {
+	ref, err := in.ref()
+	if err != nil {
+		return nil, err
+	}
+	head, err := s.Engine.Apply(ctx, ref, session.Cancel{TurnID: in.TurnID})
+	if err != nil {
+		return nil, err
+	}
+	return ok(s.readTurn(ctx, head, in.TurnID))
+}
+
+func (s *Server) awaitTurn(ctx context.Context, ref session.Ref, id string, wait InWait) (turn Turn, _ error) {
+	// At shutdown the wait ends early, and the caller still gets the turn as it stands.
+	reading := context.WithoutCancel(ctx)
+	err := s.follow(ctx, ref, time.Duration(wait.Wait)*time.Second, func() (bool, error) {
+		head, err := s.Engine.Ledger.Head(reading, ref)
+		if err == nil {
+			turn, err = s.readTurn(reading, head, id)
+		}
+		return turn.settled(), err
+	})
+	return turn, err
+}
+
+// readTurn joins a turn's record with its progress in the head.
+func (s *Server) readTurn(ctx context.Context, head session.Head, id string) (Turn, error) {
+	record, err := s.Engine.Ledger.Turn(ctx, head, id)
+	if err != nil {
+		return Turn{}, err
+	}
+	if record == nil {
+		return Turn{}, session.NoTurn(head.Ref, id)
+	}
+	turn := Turn{
+		ID: id, SessionID: head.Ref.ID, Status: record.Status, StopReason: orNull(record.StopReason), Model: orNull(record.Origin.Model),
+		Pending: []Pending{}, Usage: record.Usage(), Error: record.Error, Metadata: orEmpty(record.Metadata), Trace: record.Origin.Trace,
+		FirstSeq: record.AcceptedSeq, CreatedAt: record.CreatedAt, StartedAt: orNull(record.StartedAt), EndedAt: orNull(record.EndedAt),
+	}
+	switch {
+	case record.Status == session.Completed:
+		turn.Output = &record.Output
+	case record.Status.Terminal():
+	case head.IsActive(id):
+		turn.Status, turn.StartedAt = head.Status(), &head.Active.StartedAt
+		turn.Attempts, turn.LastError = head.Stream.Attempts+head.Stream.Retries, head.Stream.LastError
+		turn.NextAttemptAt = orNull(head.Stream.NotBefore)
+		turn.Pending, err = s.pending(ctx, head)
+	case record.AcceptedSeq <= head.Seq && !slices.Contains(head.Queue, id):
+		// The commit that ends the turn is still landing.
+		turn.Status = session.Running
+	}
+	return turn, err
+}

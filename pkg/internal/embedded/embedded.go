@@ -1,0 +1,133 @@
+// Package embedded runs the API and every worker in one process, on SQLite, files and in-memory wake-ups.
+package embedded
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"os"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"github.com/turnbook/turnbook/pkg/internal/api"
+	"github.com/turnbook/turnbook/pkg/internal/blob/files"
+	"github.com/turnbook/turnbook/pkg/internal/config"
+	"github.com/turnbook/turnbook/pkg/internal/engine"
+	"github.com/turnbook/turnbook/pkg/internal/ledger"
+	"github.com/turnbook/turnbook/pkg/internal/provider/drivers"
+	"github.com/turnbook/turnbook/pkg/internal/queue/memory"
+	"github.com/turnbook/turnbook/pkg/internal/secret"
+	"github.com/turnbook/turnbook/pkg/internal/session"
+	"github.com/turnbook/turnbook/pkg/internal/store/sqlite"
+	"github.com/turnbook/turnbook/pkg/internal/worker"
+	"github.com/turnbook/turnbook/pkg/internal/worker/chore"
+	"github.com/turnbook/turnbook/pkg/internal/worker/reconcile"
+	"github.com/turnbook/turnbook/pkg/internal/worker/stream"
+	"github.com/turnbook/turnbook/pkg/internal/worker/toolrun"
+)
+
+// How many of each worker run at once. Further wake-ups wait their turn.
+const (
+	maxStreams = 2048
+	maxTools   = 512
+	maxChores  = 32
+)
+
+// shutdownGrace is how long running tools and requests get to finish. A tool cut off then is unknown.
+const shutdownGrace = 20 * time.Second
+
+// Options is what a server needs besides its data.
+type Options struct {
+	Config  *config.Config
+	Secrets *secret.Resolver
+	// Providers and Tools carry the requests to each.
+	Providers, Tools http.RoundTripper
+}
+
+// Server is an open data directory with its workers.
+type Server struct {
+	options Options
+	store   *sqlite.Store
+	queue   *memory.Queue
+	runtime worker.Runtime
+}
+
+// Open opens a data directory, creating it if need be.
+func Open(ctx context.Context, dataDir string, options Options) (*Server, error) {
+	if err := os.MkdirAll(dataDir, 0o700); err != nil {
+		return nil, fmt.Errorf("make the data directory: %w", err)
+	}
+	items, err := sqlite.Open(ctx, filepath.Join(dataDir, "turnbook.db"))
+	if err != nil {
+		return nil, err
+	}
+	wakes := memory.New()
+	records := ledger.New(items, files.Dir(filepath.Join(dataDir, "blobs")))
+	return &Server{options, items, wakes, worker.NewRuntime(options.Config, records, wakes, options.Secrets)}, nil
+}
+
+// Close closes the data directory.
+func (s *Server) Close() error { return s.store.Close() }
+
+// Serve works until ctx ends. It then hands its turns back, for the next start to resume, and lets running tools finish.
+func (s *Server) Serve(ctx context.Context, listener net.Listener, operatorKey api.KeyHash) error {
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	grace, endGrace := context.WithCancel(context.WithoutCancel(ctx))
+	defer endGrace()
+
+	var workers sync.WaitGroup
+	s.startWorkers(ctx, grace, &workers)
+	front := &api.Server{
+		Engine: s.runtime.Engine, Config: s.options.Config, Poll: time.Minute,
+		OperatorKey: func(context.Context) (api.KeyHash, error) { return operatorKey, nil },
+	}
+	server := &http.Server{
+		Handler: front.Handler(), ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute,
+		BaseContext: func(net.Listener) context.Context { return ctx },
+	}
+	workers.Go(func() {
+		<-ctx.Done()
+		time.AfterFunc(shutdownGrace, endGrace)
+		if server.Shutdown(grace) != nil {
+			_ = server.Close()
+		}
+	})
+	err := server.Serve(listener)
+	stop()
+	workers.Wait()
+	if errors.Is(err, http.ErrServerClosed) {
+		return nil
+	}
+	return err
+}
+
+func (s *Server) startWorkers(ctx, grace context.Context, workers *sync.WaitGroup) {
+	connect := drivers.Connector(s.options.Secrets, s.options.Providers)
+	tools := toolrun.Worker{Runtime: s.runtime, Transport: s.options.Tools}
+	workers.Go(func() {
+		s.queue.Consume(ctx, session.StreamWorker, maxStreams, stream.Worker{Runtime: s.runtime, Connect: connect}.Handle)
+	})
+	workers.Go(func() {
+		s.queue.Consume(ctx, session.UsageWorker, maxChores, chore.Worker{Runtime: s.runtime, Connect: connect}.Handle)
+	})
+	workers.Go(func() {
+		s.queue.Consume(ctx, session.ToolWorker, maxTools, func(_ context.Context, wake session.Wake) error { return tools.Handle(grace, wake) })
+	})
+	workers.Go(func() { s.reconcile(ctx) })
+}
+
+func (s *Server) reconcile(ctx context.Context) {
+	_, restoreErr := reconcile.Restore(ctx, s.runtime.Engine)
+	for ; ctx.Err() == nil; _ = engine.Sleep(ctx, s.options.Config.Runtime.ReconcileEvery) {
+		_, err := reconcile.Sweep(ctx, s.runtime.Engine)
+		if err = errors.Join(restoreErr, err, s.store.DropExpired(ctx, time.Now())); err != nil && ctx.Err() == nil {
+			slog.ErrorContext(ctx, "a sweep failed; the next will make up for it", "error", err)
+		}
+		restoreErr = nil
+	}
+}
