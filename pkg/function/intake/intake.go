@@ -1,0 +1,51 @@
+// Package intake is the function behind API Gateway and the producers' queue.
+package intake
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/aws/aws-lambda-go/events"
+
+	"github.com/turnbook/turnbook/internal/stackspec"
+	"github.com/turnbook/turnbook/pkg/internal/api"
+	"github.com/turnbook/turnbook/pkg/internal/gateway"
+	"github.com/turnbook/turnbook/pkg/internal/onaws"
+	"github.com/turnbook/turnbook/pkg/internal/secret"
+)
+
+// pollEvery is how often a wait or a stream reads the head, since the writers are other functions.
+const pollEvery = 250 * time.Millisecond
+
+// event is either trigger's.
+type event struct {
+	events.APIGatewayProxyRequest
+	events.SQSEvent
+}
+
+// Start serves Lambda invocations. It never returns.
+func Start() {
+	onaws.Start(func(f *onaws.Function) func(context.Context, event) (any, error) {
+		operatorKey := secret.Value("secret:" + f.Env(stackspec.EnvOperatorKeySecret))
+		server := &api.Server{
+			Engine: f.Engine, Config: f.Config, Poll: pollEvery,
+			OperatorKey: func(ctx context.Context) (api.KeyHash, error) {
+				key, err := f.Secrets.Resolve(ctx, operatorKey)
+				return api.HashKey(key), err
+			},
+		}
+		handler := server.Handler()
+		queue := producers{server: server, sqs: f.SQS, deadLetterURL: f.Env(stackspec.EnvIntakeDeadLetters)}
+		return func(ctx context.Context, in event) (any, error) {
+			switch {
+			case len(in.Records) > 0:
+				return queue.handle(ctx, in.SQSEvent), nil
+			case in.HTTPMethod != "":
+				return gateway.Serve(ctx, handler, in.APIGatewayProxyRequest)
+			default:
+				return nil, errors.New("the event is neither an SQS batch nor a REST API request; events/ has a sample of each")
+			}
+		}
+	})
+}

@@ -1,0 +1,16 @@
+// Package stream is the function that drives turns at their providers.
+package stream
+
+import (
+	"github.com/turnbook/turnbook/pkg/internal/onaws"
+	"github.com/turnbook/turnbook/pkg/internal/provider"
+	"github.com/turnbook/turnbook/pkg/internal/provider/drivers"
+	"github.com/turnbook/turnbook/pkg/internal/worker/stream"
+)
+
+// Start serves Lambda invocations. It never returns.
+func Start() {
+	onaws.Start(func(f *onaws.Function) onaws.QueueHandler {
+		return onaws.Consume(stream.Worker{Runtime: f.Runtime, Connect: drivers.Connector(f.Secrets, provider.NewTransport())}.Handle)
+	})
+}

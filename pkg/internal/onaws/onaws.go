@@ -1,0 +1,101 @@
+// Package onaws wires a function to the stack's table, bucket, queues and secrets.
+package onaws
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/aws/aws-lambda-go/events"
+	"github.com/aws/aws-lambda-go/lambda"
+	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
+	awsconfig "github.com/aws/aws-sdk-go-v2/config"
+	"github.com/aws/aws-sdk-go-v2/service/sqs"
+
+	"github.com/turnbook/turnbook/internal/stackspec"
+	"github.com/turnbook/turnbook/pkg/internal/blob/s3blob"
+	"github.com/turnbook/turnbook/pkg/internal/config"
+	"github.com/turnbook/turnbook/pkg/internal/ledger"
+	"github.com/turnbook/turnbook/pkg/internal/queue"
+	"github.com/turnbook/turnbook/pkg/internal/queue/sqsqueue"
+	"github.com/turnbook/turnbook/pkg/internal/secret"
+	"github.com/turnbook/turnbook/pkg/internal/secret/secretsmanager"
+	"github.com/turnbook/turnbook/pkg/internal/session"
+	"github.com/turnbook/turnbook/pkg/internal/store/dynamo"
+	"github.com/turnbook/turnbook/pkg/internal/worker"
+)
+
+// callTimeout turns an AWS call that hangs into one that is retried, well within a lease.
+const callTimeout = 10 * time.Second
+
+// Function is what every function starts from.
+type Function struct {
+	worker.Runtime
+	SQS *sqs.Client
+
+	missing []string
+}
+
+// Env reads a variable that the stack sets. If it is not set, the function does not start.
+func (f *Function) Env(name string) string {
+	value := os.Getenv(name)
+	if value == "" {
+		f.missing = append(f.missing, name)
+	}
+	return value
+}
+
+// Start serves Lambda invocations with the handler that build returns. It never returns.
+func Start[In, Out any](build func(*Function) func(context.Context, In) (Out, error)) {
+	slog.SetDefault(slog.New(slog.NewJSONHandler(os.Stdout, nil)))
+	f := &Function{}
+	var handler func(context.Context, In) (Out, error)
+	err := f.wire(context.Background())
+	if err == nil {
+		handler = build(f)
+	}
+	if len(f.missing) > 0 {
+		err = fmt.Errorf("%s not set; deploy the function with the Turnbook stack", strings.Join(f.missing, ", "))
+	}
+	if err != nil {
+		slog.Error("the function cannot start", "error", err)
+		os.Exit(1)
+	}
+	lambda.StartHandlerFunc(handler)
+}
+
+func (f *Function) wire(ctx context.Context) error {
+	current, err := config.Load(f.Env(stackspec.EnvConfig))
+	if err != nil {
+		return err
+	}
+	account, err := awsconfig.LoadDefaultConfig(ctx, awsconfig.WithHTTPClient(awshttp.NewBuildableClient().WithTimeout(callTimeout)))
+	if err != nil {
+		return err
+	}
+	f.SQS = sqs.NewFromConfig(account)
+	f.Runtime = worker.NewRuntime(
+		current,
+		ledger.New(dynamo.New(account, f.Env(stackspec.EnvTable)), s3blob.New(account, f.Env(stackspec.EnvBucket))),
+		sqsqueue.Sender{Client: f.SQS, URLs: map[session.Worker]string{
+			session.StreamWorker: f.Env(stackspec.EnvStreamQueue),
+			session.ToolWorker:   f.Env(stackspec.EnvToolQueue),
+			session.UsageWorker:  f.Env(stackspec.EnvUsageQueue),
+		}},
+		&secret.Resolver{Fetch: secretsmanager.Fetcher(account)},
+	)
+	return nil
+}
+
+// QueueHandler is the handler of a function that only a work queue triggers.
+type QueueHandler = func(context.Context, events.SQSEvent) (events.SQSEventResponse, error)
+
+// Consume handles each batch's wake-ups.
+func Consume(handle queue.Handler) QueueHandler {
+	return func(ctx context.Context, batch events.SQSEvent) (events.SQSEventResponse, error) {
+		return sqsqueue.HandleBatch(ctx, batch, handle), nil
+	}
+}
