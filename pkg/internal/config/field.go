@@ -107,14 +107,16 @@ func (f field) visitEntries(seen map[string]bool, visited map[*yaml.Node]bool, v
 // keys maps each key that a mapping may have to its reader.
 type keys map[string]func(field)
 
-// object reads a mapping with known keys. A key without a value counts as absent.
+// object reads a mapping with known keys. A key without a value is a mistake: a blank approval must not mean allow.
 func (f field) object(known keys, required ...string) {
 	f.entries(func(key string, value field) {
+		required = slices.DeleteFunc(required, func(name string) bool { return name == key })
 		switch read, ok := known[key]; {
 		case !ok:
 			value.fail("unknown key; use one of: %s", strings.Join(slices.Sorted(maps.Keys(known)), ", "))
-		case !value.isEmpty():
-			required = slices.DeleteFunc(required, func(name string) bool { return name == key })
+		case value.isEmpty():
+			value.fail("this key has no value; give it one, or remove it")
+		default:
 			read(value)
 		}
 	})

@@ -13,8 +13,12 @@ const (
 	maxBodyBytes  = 32 << 20
 )
 
-// ErrTooLarge ends the read of a response that is over the limit.
-var ErrTooLarge = errors.New("the response is over the limit of 32 MiB")
+var (
+	// ErrTooLarge ends the read of a response that is over the limit.
+	ErrTooLarge = errors.New("the response is over the limit of 32 MiB")
+	// ErrRedirected refuses a redirect, which would take the credentials and the conversation elsewhere.
+	ErrRedirected = errors.New("the provider answered with a redirect, which is not followed; check its base_url")
+)
 
 // NewTransport returns the transport for providers. It keeps a connection only briefly, since one that died while Lambda
 // was frozen would leave a send's fate unknown.
@@ -28,7 +32,7 @@ func NewTransport() http.RoundTripper {
 func NewHTTPClient(transport http.RoundTripper) *http.Client {
 	return &http.Client{
 		Transport:     bounded{transport},
-		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+		CheckRedirect: func(*http.Request, []*http.Request) error { return ErrRedirected },
 	}
 }
 

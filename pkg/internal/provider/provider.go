@@ -88,6 +88,11 @@ func Passing(message string) *Error {
 	return &Error{Failure: session.Failure{Code: session.CodeProvider, Message: message}, Passing: true}
 }
 
+// Final returns an error that fails the turn.
+func Final(message string) *Error {
+	return &Error{Failure: session.Failure{Code: session.CodeProvider, Message: message}}
+}
+
 // Lost means that the provider session cannot be used any more.
 type Lost struct {
 	Reason string

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/turnbook/turnbook/pkg/internal/provider"
-	"github.com/turnbook/turnbook/pkg/internal/session"
 )
 
 const (
@@ -58,9 +57,7 @@ var plainID = regexp.MustCompile(`^[A-Za-z0-9_-]{1,256}$`)
 // adoptID keeps an id of OpenAI's. Ids go into request paths, so only plain ones are taken.
 func adoptID(into *string, id string) error {
 	if !plainID.MatchString(id) {
-		return &provider.Error{Failure: session.Failure{
-			Code: session.CodeProvider, Message: "the provider sent an id that is not plain text; check the provider's base_url",
-		}}
+		return provider.Final("the provider sent an id that is not plain text; check the provider's base_url")
 	}
 	*into = id
 	return nil

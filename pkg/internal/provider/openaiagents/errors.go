@@ -80,6 +80,9 @@ func (d *Driver) explain(err error) error {
 	if err == nil {
 		return nil
 	}
+	if errors.Is(err, provider.ErrRedirected) {
+		return &requestError{cause: provider.Final(provider.ErrRedirected.Error()), notSent: true}
+	}
 	refusal, answered := errors.AsType[*openai.Error](err)
 	if !answered {
 		if request, ok := errors.AsType[*url.Error](err); ok {

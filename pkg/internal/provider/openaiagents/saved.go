@@ -10,7 +10,6 @@ import (
 	"github.com/openai/openai-go/v3/packages/param"
 
 	"github.com/turnbook/turnbook/pkg/internal/provider"
-	"github.com/turnbook/turnbook/pkg/internal/session"
 )
 
 // This file reads what OpenAI has saved.
@@ -130,9 +129,7 @@ func (d *Driver) eachItem(ctx context.Context, at *checkpoint, visit func(item))
 }
 
 func endless(what string, pages int) error {
-	return &provider.Error{Failure: session.Failure{
-		Code: session.CodeProvider, Message: fmt.Sprintf("OpenAI's list of %s does not end within %d pages", what, pages),
-	}}
+	return provider.Final(fmt.Sprintf("OpenAI's list of %s does not end within %d pages", what, pages))
 }
 
 func optional(value string) param.Opt[string] {
