@@ -1,0 +1,242 @@
+package main
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"log"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/turnbook/turnbook/internal/agentsim"
+	"github.com/turnbook/turnbook/internal/testproc"
+)
+
+var binary string
+
+func TestMain(m *testing.M) {
+	dir, err := os.MkdirTemp("", "turnbook-test-")
+	if err == nil {
+		err = testproc.Build(context.Background(), ".", dir, "./cmd/turnbook")
+	}
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer func() { _ = os.RemoveAll(dir) }()
+	binary = filepath.Join(dir, "turnbook")
+	m.Run()
+}
+
+// shell is a folder and an environment to run the binary in.
+type shell struct {
+	*testing.T
+	dir string
+	env []string
+}
+
+func newShell(t *testing.T, env ...string) *shell {
+	t.Parallel()
+	return &shell{t, t.TempDir(), append(env, "AWS_EC2_METADATA_DISABLED=true", "TMPDIR="+t.TempDir())}
+}
+
+func (s *shell) command(args ...string) *exec.Cmd {
+	command := exec.CommandContext(s.Context(), binary, args...)
+	command.Dir, command.Env = s.dir, s.env
+	return command
+}
+
+func (s *shell) run(wantCode int, args ...string) (stdout, stderr string) {
+	s.Helper()
+	var out, errs bytes.Buffer
+	command := s.command(args...)
+	command.Stdout, command.Stderr = &out, &errs
+	_ = command.Run()
+	require.Equal(s, wantCode, command.ProcessState.ExitCode(), "%s%s", &out, &errs)
+	return out.String(), errs.String()
+}
+
+// serve starts a server and points the shell at it. It returns what the server printed on the way up.
+func (s *shell) serve() (*exec.Cmd, string) {
+	server := s.command("serve", "--listen", "127.0.0.1:0")
+	output, err := server.StdoutPipe()
+	require.NoError(s, err)
+	require.NoError(s, server.Start())
+	s.Cleanup(func() { _ = server.Wait() })
+	printed := ""
+	for lines := bufio.NewScanner(output); lines.Scan(); {
+		printed += lines.Text() + "\n"
+		if match := regexp.MustCompile(`^Listening on (\S+),`).FindStringSubmatch(lines.Text()); match != nil {
+			s.env = append(s.env, "TURNBOOK_URL="+match[1])
+			return server, printed
+		}
+	}
+	require.FailNow(s, "the server did not start", printed)
+	return nil, ""
+}
+
+// configure writes a config for a simulator and a tool that listen on loopback.
+func (s *shell) configure(model agentsim.Model, tool http.HandlerFunc) *agentsim.Server {
+	sim := agentsim.New("sk-test", model, agentsim.Quirks{UsageDelay: -1})
+	provider, shop := httptest.NewServer(sim), httptest.NewServer(tool)
+	s.Cleanup(func() {
+		sim.Close()
+		provider.Close()
+		shop.Close()
+	})
+	s.env = append(s.env, "OPENAI_API_KEY=sk-test\n")
+	require.NoError(s, os.WriteFile(filepath.Join(s.dir, "turnbook.yaml"), fmt.Appendf(nil, `
+providers: {main: {kind: openai-agents, base_url: "%s/v1", api_key: "env:OPENAI_API_KEY"}}
+tools: {refund: {http: {url: %q}}}
+agents: {support: {provider: main, model: m, tools: [refund]}}
+runtime: {lease: 3s, reconcile_every: 1s}`, provider.URL, shop.URL), 0o600))
+	return sim
+}
+
+var refundThenReport = func(prompt agentsim.Prompt) agentsim.Step {
+	if prompt.Round == 0 {
+		return agentsim.Step{Calls: []agentsim.Call{{Name: "refund", Arguments: "{}"}}}
+	}
+	return agentsim.Step{Say: []string{prompt.Results[0].Text}}
+}
+
+func TestTheDemoShowsAWholeTurnAndLeavesNothing(t *testing.T) {
+	s := newShell(t)
+	output, _ := s.run(0, "demo")
+	assert.Regexp(t, `(?s)simulator.*I am sorry about order 1042.*approval +allow.*tool result +ok.*Done:.*usage +pending.*usage +final.*\$0.0026\n$`, output)
+	left, err := os.ReadDir(s.dir)
+	require.NoError(t, err)
+	assert.Empty(t, left)
+}
+
+func TestServeMakesAKeyOnceAndKeepsSessionsAcrossRestarts(t *testing.T) {
+	s := newShell(t)
+	server, printed := s.serve()
+	_, complaint := s.run(2, "run", "demo", "hi")
+	assert.Contains(t, complaint, "TURNBOOK_API_KEY is not set")
+	s.env = append(s.env, "TURNBOOK_API_KEY=wrong")
+	_, complaint = s.run(1, "run", "demo", "hi")
+	assert.Contains(t, complaint, "the key is missing or wrong")
+
+	withKey := regexp.MustCompile(`TURNBOOK_API_KEY=\S+`).FindString(printed)
+	s.env = append(s.env, withKey)
+	answer, _ := s.run(0, "run", "demo", "Refund order 7", "--session", "kept", "--yes")
+	assert.Equal(t, "I am sorry about order 7. I will refund it in full, once a person approves.\n"+
+		"Done: $59.90 for order 7 is on its way back to your card.\n", answer)
+	require.NoError(t, server.Process.Signal(syscall.SIGTERM))
+	require.NoError(t, server.Wait())
+
+	s.env = append(s.env, "TURNBOOK_API_KEY=")
+	_, printed = s.serve()
+	assert.NotContains(t, printed, "tbk_")
+	s.env = append(s.env, withKey)
+	encoded, _ := s.run(3, "run", "demo", "And order 8", "--session", "kept", "--json")
+	var turn struct {
+		Status   string
+		FirstSeq int `json:"first_seq"`
+	}
+	require.NoError(t, json.Unmarshal([]byte(encoded), &turn))
+	assert.Equal(t, "waiting", turn.Status)
+	assert.Greater(t, turn.FirstSeq, 10)
+}
+
+// interruptAtTheTool signals a server while its tool runs, starts another, and returns what the model was told.
+func interruptAtTheTool(t *testing.T, signal syscall.Signal) string {
+	s := newShell(t, "TURNBOOK_API_KEY=key")
+	var refunds atomic.Int64
+	running, signalled := make(chan struct{}), make(chan struct{})
+	sim := s.configure(refundThenReport, func(w http.ResponseWriter, _ *http.Request) {
+		if refunds.Add(1) == 1 {
+			close(running)
+		}
+		<-signalled
+		_, _ = io.WriteString(w, "refunded")
+	})
+	server, _ := s.serve()
+	caller := s.command("run", "support", "Refund it")
+	require.NoError(t, caller.Start())
+	<-running
+	require.NoError(t, server.Process.Signal(signal))
+	if signal == syscall.SIGKILL {
+		_ = server.Wait()
+	}
+	close(signalled)
+	_, _ = server.Wait(), caller.Wait()
+
+	s.serve()
+	require.Eventually(t, func() bool { return sim.Turns()[0].Status == "completed" }, time.Minute, 20*time.Millisecond)
+	assert.EqualValues(t, 1, refunds.Load())
+	require.Len(t, sim.Turns(), 1)
+	return sim.Turns()[0].Prompt.Results[0].Text
+}
+
+func TestAServerKilledDuringAToolDoesNotRunItAgain(t *testing.T) {
+	assert.Contains(t, interruptAtTheTool(t, syscall.SIGKILL), "The outcome is unknown")
+}
+
+func TestAServerToldToStopLetsItsToolFinish(t *testing.T) {
+	assert.Equal(t, "refunded", interruptAtTheTool(t, syscall.SIGTERM))
+}
+
+func TestRunLocalKeepsHostileTextOffTheTerminal(t *testing.T) {
+	s := newShell(t)
+	s.configure(refundThenReport, func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "a\x1b[2Jb\r\u202e\nc") })
+	answer, progress := s.run(0, "run", "--local", "support", "Refund it")
+	assert.Equal(t, `a\x1b[2Jb\r\u202e`+"\nc\n", answer)
+	assert.Contains(t, progress, `ok: a\x1b[2Jb\r\u202e\nc`)
+}
+
+func TestAFailedTurnExitsWithItsCause(t *testing.T) {
+	s := newShell(t)
+	s.configure(refundThenReport, nil)
+	_, complaint := s.run(1, "run", "--local", "suport", "hi")
+	assert.Contains(t, complaint, "use one of: support")
+	s.env = append(s.env, "OPENAI_API_KEY=sk-canary")
+	_, complaint = s.run(1, "run", "--local", "support", "hi")
+	assert.Contains(t, complaint, "the turn failed (auth)")
+	assert.NotContains(t, complaint, "canary")
+	s.env = append(s.env, "OPENAI_API_KEY=")
+	_, complaint = s.run(1, "serve")
+	assert.Contains(t, complaint, "turnbook.yaml:2: providers.main.api_key: the variable OPENAI_API_KEY is not set")
+}
+
+func TestValidate(t *testing.T) {
+	s := newShell(t)
+	example := func(name string) string { return filepath.Join(testproc.Root(), "examples", name) }
+	_, warning := s.run(0, "validate", "--config", example("turnbook.yaml"))
+	assert.Contains(t, warning, "OPENAI_API_KEY is not set")
+	s.run(1, "validate", "--config", example("turnbook.yaml"), "--aws")
+	s.run(0, "validate", "--config", example("turnbook.aws.yaml"), "--aws")
+	s.run(2, "validate", "stray")
+
+	require.NoError(t, os.WriteFile(filepath.Join(s.dir, "turnbook.yaml"), []byte("providers: {}\n\nagent: {}\n"), 0o600))
+	_, complaint := s.run(1, "validate")
+	assert.Contains(t, complaint, "turnbook.yaml:3: agent: unknown key; use one of: agents,")
+}
+
+func TestTheConfigsInTheDocsAreValid(t *testing.T) {
+	s := newShell(t)
+	for _, page := range []string{"README.md", "docs/config.md"} {
+		text, err := os.ReadFile(filepath.Join(testproc.Root(), page))
+		require.NoError(t, err)
+		_, block, found := strings.Cut(string(text), "```yaml\n")
+		require.True(t, found, page)
+		block, _, _ = strings.Cut(block, "```")
+		require.NoError(t, os.WriteFile(filepath.Join(s.dir, "turnbook.yaml"), []byte(block), 0o600))
+		s.run(0, "validate")
+	}
+}

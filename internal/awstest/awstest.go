@@ -1,0 +1,111 @@
+// Package awstest gives tests an AWS emulator: the one at TURNBOOK_AWS_ENDPOINT, or else a moto of their own.
+package awstest
+
+import (
+	"context"
+	"crypto/rand"
+	_ "embed"
+	"log"
+	"net"
+	"net/http"
+	"os"
+	"os/exec"
+	"strings"
+	"testing"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/credentials"
+	"github.com/aws/aws-sdk-go-v2/service/dynamodb"
+	"github.com/aws/aws-sdk-go-v2/service/dynamodb/types"
+	"github.com/aws/aws-sdk-go-v2/service/s3"
+	"github.com/stretchr/testify/require"
+
+	"github.com/turnbook/turnbook/internal/stackspec"
+	"github.com/turnbook/turnbook/internal/testproc"
+)
+
+// Region and the dummy Credential are all that an emulator needs.
+const (
+	Region     = "us-east-1"
+	Credential = "test"
+)
+
+//go:embed serial_moto.py
+var serialMoto string
+
+var endpoint string
+
+// Start makes the emulator ready, for a TestMain. It ends the process if it cannot.
+func Start() (stop func()) {
+	if endpoint = os.Getenv("TURNBOOK_AWS_ENDPOINT"); endpoint != "" {
+		return func() {}
+	}
+	stop, err := startMoto(context.Background())
+	if err != nil {
+		log.Fatalf("start moto: %v; run this suite with make test-aws, or set TURNBOOK_AWS_ENDPOINT", err)
+	}
+	return stop
+}
+
+func startMoto(ctx context.Context) (stop func(), _ error) {
+	addresses, err := testproc.FreeAddresses(ctx, 1)
+	if err != nil {
+		return nil, err
+	}
+	_, port, _ := net.SplitHostPort(addresses[0])
+	// It reads its input until that closes, and so cannot outlive a test that dies.
+	const exitWithParent = "import os, sys, threading\nthreading.Thread(target=lambda: (sys.stdin.read(), os._exit(0))).start()\n"
+	moto := exec.CommandContext(ctx, "python", "-c", exitWithParent+serialMoto, port)
+	moto.Env, moto.Stderr = []string{"AWS_EC2_METADATA_DISABLED=true"}, os.Stderr
+	input, err := moto.StdinPipe()
+	if err == nil {
+		err = moto.Start()
+	}
+	if err != nil {
+		return nil, err
+	}
+	endpoint = "http://" + addresses[0]
+	return func() { _, _ = input.Close(), moto.Wait() }, testproc.AwaitListener(ctx, addresses[0])
+}
+
+// Config reaches the emulator and nothing else. It keeps no connection open, since one would stop synctest's clock.
+func Config() aws.Config {
+	return aws.Config{
+		Region: Region, BaseEndpoint: new(endpoint),
+		Credentials: credentials.NewStaticCredentialsProvider(Credential, Credential, ""),
+		HTTPClient:  &http.Client{Transport: &http.Transport{DisableKeepAlives: true}},
+	}
+}
+
+// UniqueName is fit for a table, a bucket, a queue or a stack.
+func UniqueName() string { return "test-" + strings.ToLower(rand.Text()[:12]) }
+
+// NewTable makes an empty table. Each test takes its own, because moto copies the whole table for every transaction.
+func NewTable(t *testing.T) string {
+	name, client := UniqueName(), dynamodb.NewFromConfig(Config())
+	input := &dynamodb.CreateTableInput{TableName: &name, BillingMode: types.BillingModePayPerRequest}
+	keys := func(partition, sort string, sortType types.ScalarAttributeType) []types.KeySchemaElement {
+		input.AttributeDefinitions = append(input.AttributeDefinitions,
+			types.AttributeDefinition{AttributeName: &partition, AttributeType: types.ScalarAttributeTypeS},
+			types.AttributeDefinition{AttributeName: &sort, AttributeType: sortType})
+		return []types.KeySchemaElement{{AttributeName: &partition, KeyType: types.KeyTypeHash}, {AttributeName: &sort, KeyType: types.KeyTypeRange}}
+	}
+	keysOnly := &types.Projection{ProjectionType: types.ProjectionTypeKeysOnly}
+	input.KeySchema = keys(stackspec.PartitionKey, stackspec.SortKey, types.ScalarAttributeTypeS)
+	input.GlobalSecondaryIndexes = []types.GlobalSecondaryIndex{
+		{IndexName: new(stackspec.DueIndex), Projection: keysOnly, KeySchema: keys(stackspec.DueShard, stackspec.DueAt, types.ScalarAttributeTypeN)},
+		{IndexName: new(stackspec.ListIndex), Projection: keysOnly, KeySchema: keys(stackspec.ListKey, stackspec.ListOrder, types.ScalarAttributeTypeS)},
+	}
+	_, err := client.CreateTable(t.Context(), input)
+	require.NoError(t, err)
+	t.Cleanup(func() { _, _ = client.DeleteTable(context.Background(), &dynamodb.DeleteTableInput{TableName: &name}) })
+	return name
+}
+
+// NewBucket makes an empty bucket.
+func NewBucket(t *testing.T) string {
+	name := UniqueName()
+	_, err := s3.NewFromConfig(Config()).CreateBucket(t.Context(), &s3.CreateBucketInput{Bucket: &name})
+	require.NoError(t, err)
+	return name
+}

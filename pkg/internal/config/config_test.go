@@ -1,0 +1,118 @@
+package config
+
+import (
+	"strings"
+	"testing"
+	"time"
+	"unicode/utf16"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/turnbook/turnbook/pkg/internal/secret"
+	"github.com/turnbook/turnbook/pkg/internal/session"
+)
+
+const good = `providers:
+  main:
+    kind: openai-agents
+    api_key: env:KEY
+tools:
+  refund:
+    parameters: {type: object, properties: {id: {type: string}}}
+    http: {url: "https://shop.example.com/refund", headers: {authorization: "secret:shop", X-Shop: north}}
+    approval: ask
+agents:
+  support:
+    provider: main
+    model: m
+    tools: [refund]
+prices:
+  m: {input: 0.1, output: 10}
+`
+
+func parse(t *testing.T, text string) *Config {
+	c, err := Parse("turnbook.yaml", []byte(text))
+	require.NoError(t, err)
+	return c
+}
+
+func TestAnAgentIsWrittenOutWithItsDefaults(t *testing.T) {
+	c := parse(t, good)
+	assert.Equal(t, Agent{
+		Name: "support", Provider: Provider{Kind: OpenAIAgents, APIKey: "env:KEY"}, Model: "m",
+		MaxSteps: 200, TurnTimeout: time.Hour, ApprovalTimeout: 24 * time.Hour,
+		Tools: []Tool{{
+			Offer:    Offer{Name: "refund", Parameters: []byte(`{"properties":{"id":{"type":"string"}},"type":"object"}`)},
+			HTTP:     HTTPTarget{"https://shop.example.com/refund", map[string]secret.Value{"Authorization": "secret:shop", "X-Shop": "north"}},
+			Approval: session.Ask, Timeout: time.Minute,
+		}},
+	}, c.Agents["support"])
+	assert.Equal(t, "0.1", c.Price("unknown", "m").CacheRead.String())
+}
+
+func TestEachMistakeNamesItsFileLineAndRemedy(t *testing.T) {
+	for _, test := range []struct{ old, new, want string }{
+		{"model: m", "modle: m", "11: agents.support: model is missing; add it\nturnbook.yaml:13: agents.support.modle: unknown key; use one of: approval_timeout,"},
+		{"prices:", "price:", "15: price: unknown key; use one of: agents, prices, providers, runtime, tools"},
+		{"openai-agents", "openai", `3: providers.main.kind: there is no provider kind "openai"; use one of: openai-agents`},
+		{"provider: main", "provider: mian", `12: agents.support.provider: there is no provider "mian"; use one of: main`},
+		{"[refund]", "[refund, track]", `14: agents.support.tools[1]: there is no tool "track"; use one of: refund`},
+		{"[refund]", "[refund, refund]", "14: agents.support.tools[1]: tool \"refund\" is listed twice"},
+		{"[refund]", "refund", "14: agents.support.tools: expected a list"},
+		{"approval: ask", "approval: yes", `9: tools.refund.approval: there is no approval "yes"; use one of: allow, ask, deny`},
+		{"approval: ask", "approval:", "9: tools.refund.approval: this key has no value; give it one, or remove it"},
+		{"approval: ask", "approval: ask\n    approval: allow", "10: tools.refund.approval: already set on line 9"},
+		{"approval: ask", "timeout: 60", `9: tools.refund.timeout: "60" is not a duration; write a number with a unit`},
+		{"approval: ask", "timeout: 1h", "9: tools.refund.timeout: 1h is out of range; use 1ms to 14m0s"},
+		{"model: m", "model: m\n    max_steps: 0", "14: agents.support.max_steps: \"0\" will not do; use a whole number from 1"},
+		{"  refund:", "  re fund:", "6: tools.re fund: models cannot call a tool of this name"},
+		{"type: string", "type: text", "7: tools.refund.parameters: this is not a valid JSON Schema; correct it: at '/properties/id/type'"},
+		{"{type: string}", `{$ref: "file:///etc/hostname"}`, "7: tools.refund.parameters: this is not a valid JSON Schema"},
+		{"type: object", "type: array", "7: tools.refund.parameters: a tool's arguments are an object; set type: object"},
+		{"https://shop", "shop", "8: tools.refund.http.url: this is not a URL"},
+		{"X-Shop", "Turnbook-User", "8: tools.refund.http.headers.Turnbook-User: Turnbook sets this header itself"},
+		{"input: 0.1", `input: "0,1"`, `16: prices.m.input: "0,1" is not a price`},
+		{"input: 0.1", "input: -1", `16: prices.m.input: "-1" is not a price`},
+		{"    kind", "\tkind", "3: this is not valid YAML"},
+		{"agents:\n", "---\nagents:\n", "10: a second YAML document starts here"},
+		{good, "# nothing\n", "1: the file is empty"},
+		{good, strings.Repeat("#", maxFileBytes+1), "1: the file is over the limit of 1 MiB"},
+	} {
+		require.Contains(t, good, test.old)
+		_, err := Parse("turnbook.yaml", []byte(strings.Replace(good, test.old, test.new, 1)))
+		assert.ErrorContains(t, err, "turnbook.yaml:"+test.want)
+	}
+}
+
+func TestASecretWrittenByMistakeIsRefusedAndNotRepeated(t *testing.T) {
+	for old, mistake := range map[string]string{
+		"env:KEY": "sk-canary", "secret:shop": "Bearer canary", "X-Shop: north": "X-Api-Key: canary", "https://": "https://user:canary@",
+	} {
+		_, err := Parse("turnbook.yaml", []byte(strings.Replace(good, old, mistake, 1)))
+		require.ErrorContains(t, err, "env:VARIABLE or secret:NAME")
+		assert.NotContains(t, err.Error(), "canary")
+	}
+}
+
+func TestAFileAsPeopleSaveItIsTheSameConfig(t *testing.T) {
+	littleEndian := []byte{0xff, 0xfe}
+	for _, unit := range utf16.Encode([]rune(good)) {
+		littleEndian = append(littleEndian, byte(unit), byte(unit>>8))
+	}
+	for name, text := range map[string]string{
+		"byte order mark":  "\uFEFF" + good,
+		"CRLF":             strings.ReplaceAll(good, "\n", "\r\n"),
+		"UTF-16":           string(littleEndian),
+		"document markers": "---\n" + good + "---\n",
+		"anchors": strings.Replace(good, "  support:\n    provider: main\n    model: m\n",
+			"  base: &base {provider: main, model: other}\n  support:\n    model: m\n    <<: *base\n", 1),
+	} {
+		assert.Equal(t, parse(t, good).Agents["support"], parse(t, text).Agents["support"], name)
+	}
+}
+
+func TestAnUnsetVariableIsNamedWithItsLine(t *testing.T) {
+	err := parse(t, good).CheckEnv(t.Context(), &secret.Resolver{Getenv: func(string) string { return "" }})
+	assert.EqualError(t, err, "turnbook.yaml:4: providers.main.api_key: the variable KEY is not set; export it before starting Turnbook")
+}

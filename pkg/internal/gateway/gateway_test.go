@@ -1,0 +1,49 @@
+package gateway
+
+import (
+	"fmt"
+	"io"
+	"net/http"
+	"testing"
+
+	"github.com/aws/aws-lambda-go/events"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+func TestARequestArrivesAsItWasSent(t *testing.T) {
+	mux := http.NewServeMux()
+	mux.HandleFunc("POST /v1/sessions/{id}", func(w http.ResponseWriter, r *http.Request) {
+		body, _ := io.ReadAll(r.Body)
+		w.WriteHeader(http.StatusAccepted)
+		_, _ = fmt.Fprintln(w, r.PathValue("id"), r.URL.Query().Get("user"), r.Header.Get("Idempotency-Key"), string(body))
+	})
+	response, err := Serve(t.Context(), mux, events.APIGatewayProxyRequest{
+		HTTPMethod: "POST", Path: "/base-path/v1/sessions/a%40b%2Fc", PathParameters: map[string]string{"proxy": "v1/sessions/a%40b%2Fc"},
+		MultiValueQueryStringParameters: map[string][]string{"user": {"x&y=z"}}, Headers: map[string]string{"idempotency-key": "k"},
+		Body: "aGk=", IsBase64Encoded: true,
+	})
+	require.NoError(t, err)
+	body, err := io.ReadAll(response.Body)
+	require.NoError(t, err)
+	assert.Equal(t, http.StatusAccepted, response.StatusCode)
+	assert.Equal(t, "a@b/c x&y=z k hi\n", string(body))
+}
+
+// The Runtime Interface Emulator buffers responses, so only this test sees bytes leave while the handler runs.
+func TestTheBodyIsStreamed(t *testing.T) {
+	firstRead := make(chan struct{})
+	response, err := Serve(t.Context(), http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		_, _ = io.WriteString(w, "first")
+		<-firstRead
+		panic("a handler's panic only ends the body")
+	}), events.APIGatewayProxyRequest{HTTPMethod: "GET", Path: "/"})
+	require.NoError(t, err)
+	first := make([]byte, 5)
+	_, err = io.ReadFull(response.Body, first)
+	require.NoError(t, err)
+	close(firstRead)
+	rest, err := io.ReadAll(response.Body)
+	require.NoError(t, err)
+	assert.Equal(t, "first", string(first)+string(rest))
+}

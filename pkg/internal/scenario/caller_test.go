@@ -1,0 +1,275 @@
+package scenario
+
+import (
+	"crypto/rand"
+	"encoding/json"
+	"fmt"
+	"io"
+	"maps"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/shopspring/decimal"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/turnbook/turnbook/internal/agentsim"
+	"github.com/turnbook/turnbook/pkg/internal/api"
+	"github.com/turnbook/turnbook/pkg/internal/client"
+	"github.com/turnbook/turnbook/pkg/internal/session"
+)
+
+// This file is the tests' side of the HTTP API. Unless a test says otherwise, it works in one session.
+
+const sessionID = "s1"
+
+var allow = api.ApprovalRequest{Decision: session.Allow}
+
+type object = map[string]any
+
+type response struct {
+	*http.Response
+	body []byte
+}
+
+func (w *world) client() *client.Client {
+	return &client.Client{BaseURL: "http://turnbook.invalid", Key: operatorKey, Transport: w.http}
+}
+
+// open sends a request. A string body goes as it is, and headers are pairs of name and value.
+func (w *world) open(method, path string, body any, headers ...string) *http.Response {
+	w.Helper()
+	text, isText := body.(string)
+	if body != nil && !isText {
+		encoded, err := json.Marshal(body)
+		require.NoError(w, err)
+		text = string(encoded)
+	}
+	request, err := http.NewRequestWithContext(w.ctx, method, "http://turnbook.invalid"+path, strings.NewReader(text))
+	require.NoError(w, err)
+	request.Header.Set("Authorization", "Bearer "+operatorKey)
+	for i := 0; i < len(headers); i += 2 {
+		request.Header.Set(headers[i], headers[i+1])
+	}
+	answer, err := w.http.RoundTrip(request)
+	require.NoError(w, err)
+	return answer
+}
+
+func (w *world) do(method, path string, body any, headers ...string) response {
+	w.Helper()
+	answer := w.open(method, path, body, headers...)
+	defer func() { _ = answer.Body.Close() }()
+	content, err := io.ReadAll(answer.Body)
+	require.NoError(w, err)
+	for _, canary := range []string{providerKey, shopKey} {
+		require.NotContains(w, string(content), canary, "a secret reached a response")
+	}
+	checkAgainstOpenAPI(w, method, path, response{answer, content})
+	return response{answer, content}
+}
+
+func decode[T any](w *world, status int, r response) (value T) {
+	w.Helper()
+	require.Equal(w, status, r.StatusCode, "%.500s", r.body)
+	require.NoError(w, json.Unmarshal(r.body, &value))
+	return value
+}
+
+func get[T any](w *world, path string, headers ...string) T {
+	w.Helper()
+	return decode[T](w, http.StatusOK, w.do("GET", path, nil, headers...))
+}
+
+func (w *world) refused(status int, code string, r response) api.Problem {
+	w.Helper()
+	problem := decode[api.Problem](w, status, r)
+	assert.Equal(w, code, problem.Code, problem.Detail)
+	return problem
+}
+
+// send sends a turn with the client that retries, as an app would. options are pairs of field and value.
+func (w *world) send(input any, options ...any) api.Turn {
+	w.Helper()
+	return w.sendTo(sessionID, input, options...)
+}
+
+func (w *world) sendTo(id string, input any, options ...any) api.Turn {
+	w.Helper()
+	request := object{"agent": "support", "input": input}
+	for i := 0; i < len(options); i += 2 {
+		request[options[i].(string)] = options[i+1]
+	}
+	w.locked(func() { w.sessions[session.Ref{Tenant: session.DefaultTenant, ID: id}] = true })
+	turn, err := w.client().SendTurn(w.ctx, id, rand.Text(), request)
+	require.NoError(w, err)
+	return turn
+}
+
+func turnPath(turn api.Turn) string { return client.SessionPath(turn.SessionID, "turns", turn.ID) }
+
+func (w *world) read(turn api.Turn) api.Turn {
+	w.Helper()
+	return get[api.Turn](w, turnPath(turn))
+}
+
+// settle waits for a turn to end or to wait for a person.
+func (w *world) settle(turn api.Turn) api.Turn {
+	w.Helper()
+	for start := time.Now(); time.Since(start) < 2*time.Hour; {
+		if turn = get[api.Turn](w, turnPath(turn)+"?wait=60"); turn.Status.Terminal() || turn.Status == session.Waiting {
+			return turn
+		}
+	}
+	require.FailNow(w, "the turn is stuck", "%+v", turn)
+	return turn
+}
+
+func (w *world) await(turn api.Turn, status session.Status) api.Turn {
+	w.Helper()
+	turn = w.settle(turn)
+	require.Equal(w, status, turn.Status, "error: %+v", turn.Error)
+	return turn
+}
+
+// finish waits for a turn to complete, and allows whatever asks on the way.
+func (w *world) finish(turn api.Turn) api.Turn {
+	w.Helper()
+	for turn = w.settle(turn); turn.Status == session.Waiting; turn = w.settle(turn) {
+		for _, pending := range turn.Pending {
+			require.NoError(w, w.client().Answer(w.ctx, turn.SessionID, pending.CallID, allow))
+		}
+	}
+	return w.await(turn, session.Completed)
+}
+
+func (w *world) fails(turn api.Turn, code string) session.Failure {
+	w.Helper()
+	turn = w.await(turn, session.Failed)
+	require.Equal(w, code, turn.Error.Code, turn.Error.Message)
+	return *turn.Error
+}
+
+func (w *world) answer(callID string, answer object) response {
+	w.Helper()
+	return w.do("POST", client.SessionPath(sessionID, "calls", callID, "approval"), answer)
+}
+
+func (w *world) cancel(turn api.Turn) api.Turn {
+	w.Helper()
+	return decode[api.Turn](w, http.StatusOK, w.do("POST", turnPath(turn)+"/cancel", nil))
+}
+
+func (w *world) ledgerOf(id string) (events []session.Event) {
+	w.Helper()
+	for more := true; more; {
+		page := get[api.EventPage](w, fmt.Sprintf("%s?limit=1000&after=%d", client.SessionPath(id, "events"), len(events)))
+		for _, event := range page.Data {
+			events = append(events, session.Event(event))
+		}
+		more = page.HasMoreAfter
+	}
+	return events
+}
+
+func (w *world) eventTypes() (types []string) {
+	for _, event := range w.ledgerOf(sessionID) {
+		types = append(types, event.Type)
+	}
+	return types
+}
+
+func payloads[P session.Payload](w *world) (all []P) {
+	w.Helper()
+	for _, event := range w.ledgerOf(sessionID) {
+		data, err := event.Payload()
+		require.NoError(w, err)
+		if wanted, ok := data.(P); ok {
+			all = append(all, wanted)
+		}
+	}
+	return all
+}
+
+func only[T any](w *world, all []T) T {
+	w.Helper()
+	require.Len(w, all, 1)
+	return all[0]
+}
+
+func (w *world) texts() (texts []string) {
+	for _, message := range payloads[session.Message](w) {
+		texts = append(texts, message.Text)
+	}
+	return texts
+}
+
+// usageOf is the final usage that the base config's price gives for the simulator's figure.
+func usageOf(truth agentsim.Usage) session.Usage {
+	cost := decimal.NewFromInt((truth.Input-truth.Cached)*1250 + truth.Cached*125 + truth.Output*10_000).Shift(-9)
+	return session.Usage{Status: session.UsageFinal, Figures: session.Figures{
+		Tokens:  session.Tokens{Input: new(truth.Input - truth.Cached), CacheRead: &truth.Cached, Output: &truth.Output, Reasoning: &truth.Reasoning},
+		CostUSD: new(cost.String()),
+	}}
+}
+
+// billedExactly checks that the session's usage is final, and is all that the simulator has charged.
+func (w *world) billedExactly() {
+	w.Helper()
+	var truth agentsim.Usage
+	for _, turn := range w.sim.Turns() {
+		truth.Input, truth.Cached = truth.Input+turn.Usage.Input, truth.Cached+turn.Usage.Cached
+		truth.Output, truth.Reasoning = truth.Output+turn.Usage.Output, truth.Reasoning+turn.Usage.Reasoning
+	}
+	expected := usageOf(truth)
+	if len(w.sim.Turns()) == 0 {
+		expected.CacheWrite = new(int64(0))
+	}
+	assert.Equal(w, expected, get[api.Session](w, client.SessionPath(sessionID)).Usage)
+}
+
+// audit checks what must hold of every ledger, whatever happened.
+func (w *world) audit(ref session.Ref) {
+	w.Helper()
+	pass(0)
+	ended, open, started := map[string]bool{}, map[string]string{}, map[string]bool{}
+	var outputTokens int64
+	for i, event := range w.ledgerOf(ref.ID) {
+		require.EqualValues(w, i+1, event.Seq, "the ledger has a gap or a repeat")
+		data, err := event.Payload()
+		require.NoError(w, err)
+		if !session.Is[session.UsageRecorded](event) {
+			require.False(w, ended[event.TurnID], "%s follows its turn's end", event.Type)
+		}
+		switch data := data.(type) {
+		case session.ToolRequested:
+			open[data.CallID] = event.TurnID
+		case session.ToolStarted:
+			require.False(w, started[data.CallID], "a call started twice")
+			started[data.CallID] = true
+		case session.ToolFinished:
+			require.Contains(w, open, data.CallID, "a call finished twice")
+			delete(open, data.CallID)
+		case session.UsageRecorded:
+			if data.Change.Output != nil {
+				outputTokens += *data.Change.Output
+			}
+		}
+		if event.EndsTurn() {
+			require.Empty(w, slices.DeleteFunc(slices.Collect(maps.Values(open)), func(id string) bool { return id != event.TurnID }),
+				"a turn ended with a call open")
+			ended[event.TurnID] = true
+		}
+	}
+	for _, effect := range w.shopEffects() {
+		if call := effect.header.Get("Turnbook-Call"); effect.header.Get("Turnbook-Session") == ref.ID {
+			require.True(w, started[call], "a tool ran twice, or without its start in the ledger")
+			delete(started, call)
+		}
+	}
+	if total := get[api.Session](w, client.SessionPath(ref.ID)).Usage.Output; total != nil {
+		require.Equal(w, *total, outputTokens, "the ledger's usage does not add up to the session's")
+	}
+}

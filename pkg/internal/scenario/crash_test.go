@@ -1,0 +1,249 @@
+package scenario
+
+import (
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/turnbook/turnbook/internal/agentsim"
+	"github.com/turnbook/turnbook/pkg/internal/api"
+	"github.com/turnbook/turnbook/pkg/internal/session"
+)
+
+// paced keeps the simulator's steps apart in time, so that a turn takes the same steps in every run.
+var paced = agentsim.Quirks{DeltaPause: 10 * time.Millisecond, TurnDelay: 10 * time.Millisecond, UsageDelay: time.Second}
+
+// atEveryStep runs the refund turn once for each step that its workers take, and strikes at that step.
+// Each worker counts its own steps, because those of different workers interleave.
+func atEveryStep(t *testing.T, strike func(*world, *life), check func(w *world)) {
+	type point struct {
+		role  string
+		index int
+	}
+	for _, start := range []string{"new session", "existing session"} {
+		play := func(t *testing.T, see func(*world, *life, point, step), then func(*world)) {
+			run(t, func(prompt agentsim.Prompt) agentsim.Step {
+				if prompt.Input == "Hello" {
+					return sayDone
+				}
+				return calling(refundCall)(prompt)
+			}, paced, func(w *world) {
+				if start == "existing session" {
+					w.finish(w.send("Hello"))
+					pass(7 * time.Hour)
+				}
+				var mu sync.Mutex
+				counts := map[string]int{}
+				w.tune(func(k *knobs) {
+					k.atStep = func(l *life, s step) {
+						mu.Lock()
+						counts[l.role]++
+						here := point{l.role, counts[l.role]}
+						mu.Unlock()
+						see(w, l, here, s)
+					}
+				})
+				turn := w.settle(w.send("Refund A1"))
+				pass(time.Second)
+				if turn = w.read(turn); turn.Status == session.Waiting {
+					_ = w.client().Answer(w.ctx, sessionID, turn.Pending[0].CallID, allow)
+				}
+				w.settle(turn)
+				pass(50 * time.Second)
+				then(w)
+			})
+		}
+
+		var steps sync.Map
+		play(t, func(_ *world, _ *life, here point, s step) { steps.Store(here, s) }, func(*world) {})
+		kinds := map[string]bool{}
+		for key, value := range steps.Range {
+			target, s := key.(point), value.(step)
+			kinds[s.kind] = true
+			t.Run(fmt.Sprintf("%s/%s %d %s after=%t", start, target.role, target.index, s.kind, s.after), func(t *testing.T) {
+				t.Parallel()
+				var struck atomic.Bool
+				play(t, func(w *world, l *life, here point, _ step) {
+					if here == target {
+						struck.Store(true)
+						strike(w, l)
+					}
+				}, func(w *world) {
+					require.True(w, struck.Load(), "the step was never reached")
+					pass(5 * time.Minute)
+					check(w)
+					w.billedExactly()
+					w.finish(w.send("Hello"))
+				})
+			})
+		}
+		require.Len(t, kinds, 4, "commits, provider calls, tool calls and wake-ups must all be among the steps")
+	}
+}
+
+func (w *world) refundTurns() []agentsim.TurnRecord {
+	return slices.DeleteFunc(w.sim.Turns(), func(turn agentsim.TurnRecord) bool { return turn.Prompt.Input == "Hello" })
+}
+
+// ranOnce is what must hold after any one fault.
+func ranOnce(w *world) {
+	turns := get[api.List[api.Turn]](w, turnsPath).Data
+	turn := w.finish(turns[len(turns)-1])
+	assert.Equal(w, "All done now.", *turn.Output)
+	assert.Len(w, w.sim.Sessions(), 1)
+	assert.Equal(w, usageOf(only(w, w.refundTurns()).Usage), turn.Usage)
+	assert.Len(w, payloads[session.ToolStarted](w), 1)
+	assert.Len(w, w.texts(), len(turns)+1)
+
+	result := only(w, payloads[session.ToolFinished](w))
+	if result.Outcome != session.OutcomeUnknown {
+		assert.Equal(w, session.OutcomeOK, result.Outcome)
+		assert.Len(w, w.shopEffects(), 1)
+	}
+	assert.Equal(w, result.Output, only(w, w.refundTurns()[0].Prompt.Results).Text)
+}
+
+func TestAWorkerKilledAtAnyStepChangesNothing(t *testing.T) {
+	atEveryStep(t, func(_ *world, l *life) { l.kill() }, ranOnce)
+}
+
+func TestAWorkerPausedPastItsLeaseAtAnyStepChangesNothing(t *testing.T) {
+	atEveryStep(t, func(_ *world, l *life) { l.pause(lease + 2*reconcileEvery) }, ranOnce)
+}
+
+func TestARequestOrReplyLostAtAnyStepChangesNothing(t *testing.T) {
+	atEveryStep(t, func(_ *world, l *life) { l.loseReply.Store(true) }, func(w *world) {
+		// A tool request that is lost here fails before it has a connection, which is an error and not an unknown.
+		if result := only(w, payloads[session.ToolFinished](w)); result.Outcome == session.OutcomeError {
+			assert.Empty(w, w.shopEffects())
+			return
+		}
+		ranOnce(w)
+	})
+}
+
+func TestACancelAtAnyStepLeavesTheSessionUsable(t *testing.T) {
+	atEveryStep(t, func(w *world, _ *life) {
+		_, deployed := w.tuned()
+		ref := session.Ref{Tenant: session.DefaultTenant, ID: sessionID}
+		snapshot, err := deployed.runtime.Engine.Ledger.Load(w.ctx, ref)
+		assert.NoError(w, err)
+		if snapshot.Active != nil {
+			_, err = deployed.runtime.Engine.Apply(w.ctx, ref, session.Cancel{TurnID: snapshot.Active.ID})
+			assert.NoError(w, err)
+		}
+	}, func(w *world) {
+		assert.LessOrEqual(w, len(w.refundTurns()), 1)
+		for _, turn := range w.refundTurns() {
+			assert.Contains(w, []string{"completed", "cancelled"}, turn.Status)
+		}
+	})
+}
+
+func TestWakeUpsRepeatedOrLostChangeNothing(t *testing.T) {
+	t.Run("thrice", func(t *testing.T) {
+		run(t, calling(refundCall), paced, func(w *world) {
+			w.tune(func(k *knobs) { k.copies = func(session.Wake) int { return 3 } })
+			w.finish(w.send("Refund A1"))
+			pass(7 * time.Hour)
+			ranOnce(w)
+			assert.Len(w, payloads[session.UsageRecorded](w), 1)
+		})
+	})
+	t.Run("every other one lost", func(t *testing.T) {
+		run(t, calling(refundCall), paced, func(w *world) {
+			var sent atomic.Int64
+			w.tune(func(k *knobs) { k.copies = func(session.Wake) int { return int(sent.Add(1)+1) % 2 } })
+			w.finish(w.send("Refund A1"))
+			pass(5 * time.Minute)
+			ranOnce(w)
+		})
+	})
+}
+
+func TestTheReconcilerBacksOffUnderABacklog(t *testing.T) {
+	run(t, chat, agentsim.Quirks{}, func(w *world) {
+		var sent atomic.Int64
+		w.tune(func(k *knobs) { k.copies = func(session.Wake) int { sent.Add(1); return 0 } })
+		turn := w.send("hi")
+		pass(time.Hour)
+		assert.InDelta(w, 9, sent.Load(), 2)
+		w.tune(func(k *knobs) { k.copies = func(session.Wake) int { return 1 } })
+		w.finish(turn)
+	})
+}
+
+func TestAKillBetweenAnEffectAndItsResultIsUnknown(t *testing.T) {
+	run(t, calling(refundCall), agentsim.Quirks{}, func(w *world) {
+		w.once(at("tool", "tool", after), (*life).kill)
+		w.finish(w.send("Refund A1"))
+		assert.Len(w, w.shopEffects(), 1)
+		assert.Equal(w, session.OutcomeUnknown, only(w, payloads[session.ToolFinished](w)).Outcome)
+		told := only(w, w.sim.Turns()[0].Prompt.Results)
+		assert.False(w, told.Success)
+		assert.Contains(w, told.Text, "may have taken effect")
+	})
+}
+
+func TestAWorkerThatClaimsAndDiesIsReplacedWithinALeaseAndAPeriod(t *testing.T) {
+	for _, offset := range []time.Duration{0, 29 * time.Second, 31 * time.Second, 59 * time.Second} {
+		run(t, chat, agentsim.Quirks{}, func(w *world) {
+			pass(offset)
+			w.finish(w.send("The first turn's first commit only stores the agent."))
+			w.once(at("stream", "commit", after), (*life).kill)
+			start := time.Now()
+			w.finish(w.send("hi"))
+			assert.Greater(w, time.Since(start), lease-time.Second)
+			assert.LessOrEqual(w, time.Since(start), lease+reconcileEvery)
+		})
+	}
+}
+
+func TestFiveFruitlessAttemptsFailTheTurnAndSpareItsNeighbours(t *testing.T) {
+	run(t, chat, agentsim.Quirks{}, func(w *world) {
+		var panics atomic.Int64
+		w.tune(func(k *knobs) {
+			k.atStep = func(l *life, s step) {
+				if l.session == sessionID && s.kind == "provider" && l.role == "stream" && panics.Add(1) <= session.MaxAttempts {
+					panic("poison")
+				}
+			}
+		})
+		poisoned := w.send("hi")
+		w.finish(w.sendTo("healthy", "hi"))
+		w.fails(poisoned, "too_many_attempts")
+		w.finish(w.send("and now?"))
+	})
+}
+
+func TestACancelReachesAPoisonSession(t *testing.T) {
+	run(t, chat, agentsim.Quirks{}, func(w *world) {
+		w.tune(func(k *knobs) {
+			k.atStep = func(l *life, s step) {
+				if l.session == sessionID && s.kind == "provider" {
+					panic("poison")
+				}
+			}
+		})
+		poisoned := w.send("hi")
+		w.finish(w.sendTo("healthy", "hi"))
+		assert.Equal(w, session.Cancelled, w.cancel(poisoned).Status)
+	})
+}
+
+func TestAWorkerNearItsDeadlineHandsOff(t *testing.T) {
+	run(t, agentsim.Script(agentsim.Step{Think: 100 * time.Second, Say: []string{"At last."}}), agentsim.Quirks{}, func(w *world) {
+		w.tune(func(k *knobs) { k.timeLimit = 20 * time.Second })
+		start := time.Now()
+		assert.Equal(w, "At last.", *w.finish(w.send("think")).Output)
+		assert.Less(w, time.Since(start), 101*time.Second, "a hand-off must not wait for a lease")
+		assert.Greater(w, w.invoked(session.StreamWorker), session.MaxAttempts, "and is not a fruitless attempt")
+		assert.Len(w, w.sim.Turns(), 1)
+	})
+}

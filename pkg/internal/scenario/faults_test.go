@@ -1,0 +1,199 @@
+package scenario
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/turnbook/turnbook/pkg/internal/engine"
+	"github.com/turnbook/turnbook/pkg/internal/store"
+)
+
+var (
+	errKilled    = errors.New("the worker was killed")
+	errReplyLost = errors.New("the reply was lost")
+)
+
+// step is a moment just before or after a worker touches the world outside it.
+type step struct {
+	// kind is commit, provider, tool or wake.
+	kind, detail string
+	after        bool
+}
+
+// life is one invocation. Once it is killed, nothing that it does reaches anything.
+type life struct {
+	world         *world
+	role, session string
+	cancel        context.CancelFunc
+
+	dead, loseReply atomic.Bool
+	pausedUntil     atomic.Int64
+}
+
+type lifeKey struct{}
+
+func (w *world) newLife(ctx context.Context, role, sessionID string) (context.Context, *life) {
+	l := &life{world: w, role: role, session: sessionID}
+	ctx, l.cancel = context.WithCancel(ctx)
+	return context.WithValue(ctx, lifeKey{}, l), l
+}
+
+func (l *life) kill() {
+	l.dead.Store(true)
+	l.cancel()
+}
+
+// pause freezes every goroutine of the life at its next step or read, the heartbeat included.
+func (l *life) pause(duration time.Duration) {
+	l.pausedUntil.Store(time.Now().Add(duration).UnixNano())
+}
+
+func alive(ctx context.Context) error {
+	l, mortal := ctx.Value(lifeKey{}).(*life)
+	if !mortal {
+		return nil
+	}
+	if frozen := time.Until(time.Unix(0, l.pausedUntil.Load())); frozen > 0 {
+		_ = engine.Sleep(l.world.ctx, frozen)
+	}
+	if l.dead.Load() {
+		return errKilled
+	}
+	return nil
+}
+
+// around does something between its two steps.
+func around(ctx context.Context, kind, detail string, do func() error) error {
+	l, mortal := ctx.Value(lifeKey{}).(*life)
+	if !mortal {
+		return do()
+	}
+	take := func(after bool) error {
+		if knobs, _ := l.world.tuned(); !l.dead.Load() {
+			knobs.atStep(l, step{kind, detail, after})
+		}
+		if l.loseReply.Swap(false) {
+			return errReplyLost
+		}
+		return alive(ctx)
+	}
+	if err := take(false); err != nil {
+		return err
+	}
+	if err := do(); err != nil {
+		return err
+	}
+	return take(true)
+}
+
+// once acts at the first step that matches.
+func (w *world) once(matches func(*life, step) bool, act func(*life)) {
+	var done atomic.Bool
+	w.tune(func(k *knobs) {
+		k.atStep = func(l *life, s step) {
+			if matches(l, s) && !done.Swap(true) {
+				act(l)
+			}
+		}
+	})
+}
+
+func at(role, kind string, after bool) func(*life, step) bool {
+	return func(l *life, s step) bool { return l.role == role && s.kind == kind && s.after == after }
+}
+
+const before, after = false, true
+
+type watchedStore struct {
+	store.Store
+	reads, commits atomic.Int64
+	mu             sync.Mutex
+	due            map[store.Key]store.Item
+}
+
+func newWatchedStore(items store.Store) *watchedStore {
+	return &watchedStore{Store: items, due: map[store.Key]store.Item{}}
+}
+
+func (s *watchedStore) Get(ctx context.Context, key store.Key) (store.Record, error) {
+	if err := alive(ctx); err != nil {
+		return store.Record{}, err
+	}
+	s.reads.Add(1)
+	return s.Store.Get(ctx, key)
+}
+
+func (s *watchedStore) Query(ctx context.Context, r store.Range) ([]store.Record, error) {
+	if err := alive(ctx); err != nil {
+		return nil, err
+	}
+	s.reads.Add(1)
+	return s.Store.Query(ctx, r)
+}
+
+func (s *watchedStore) Commit(ctx context.Context, writes ...store.Write) error {
+	return around(ctx, "commit", "", func() error {
+		s.commits.Add(1)
+		// Whether a commit lands is for the steps around it to decide, not for a race with a cancel.
+		if err := s.Store.Commit(context.WithoutCancel(ctx), writes...); err != nil {
+			return err
+		}
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		for _, write := range writes {
+			if write.Delete || write.Version >= s.due[write.Key].Version {
+				s.due[write.Key] = store.Item{Version: write.Version, Due: write.Due}
+			}
+		}
+		return nil
+	})
+}
+
+func (s *watchedStore) anythingDue() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, item := range s.due {
+		if !item.Due.IsZero() && time.Now().Unix() >= item.Due.Unix() {
+			return true
+		}
+	}
+	return false
+}
+
+type watchedTransport struct {
+	kind string
+	next http.RoundTripper
+}
+
+func (t watchedTransport) RoundTrip(request *http.Request) (response *http.Response, _ error) {
+	err := around(request.Context(), t.kind, request.Method+" "+request.URL.Path, func() (err error) {
+		response, err = t.next.RoundTrip(request)
+		return err
+	})
+	if err == nil {
+		return response, nil
+	}
+	if response != nil {
+		_ = response.Body.Close()
+	}
+	return nil, err
+}
+
+// mortalWriter breaks the connection in place of a dead worker's answer.
+type mortalWriter struct {
+	http.ResponseWriter
+	life *life
+}
+
+func (w mortalWriter) WriteHeader(status int) {
+	if w.life.dead.Load() {
+		panic(http.ErrAbortHandler)
+	}
+	w.ResponseWriter.WriteHeader(status)
+}
+
+func (w mortalWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }

@@ -1,0 +1,239 @@
+package scenario
+
+import (
+	"fmt"
+	"io"
+	"net/http"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/turnbook/turnbook/internal/agentsim"
+	"github.com/turnbook/turnbook/pkg/internal/session"
+)
+
+func TestAToolThatRunsForThreeLeasesStartsOnce(t *testing.T) {
+	run(t, calling(trackCall), agentsim.Quirks{}, func(w *world) {
+		w.slowShop(3*lease + 5*time.Second)
+		w.tune(func(k *knobs) { k.copies = func(session.Wake) int { return 2 } })
+		w.finish(w.send("track"))
+		assert.Len(w, w.shopEffects(), 1)
+		assert.Equal(w, "it worked", only(w, w.sim.Turns()[0].Prompt.Results).Text)
+	})
+}
+
+func TestParallelCallsRunEightAtATime(t *testing.T) {
+	run(t, calling(slices.Repeat([]agentsim.Call{trackCall}, 20)...), agentsim.Quirks{}, func(w *world) {
+		w.slowShop(2 * time.Second)
+		turn := w.send("track all")
+		pass(1500 * time.Millisecond)
+		assert.Len(w, w.shopEffects(), session.MaxRunningCalls)
+		turn = w.finish(turn)
+		assert.Less(w, turn.EndedAt.Sub(turn.CreatedAt), 10*time.Second, "no call waited for the reconciler")
+		assert.Len(w, w.shopEffects(), 20)
+		assert.Len(w, w.sim.Turns()[0].Prompt.Results, 20)
+	})
+}
+
+func TestEachCallOfARoundMeetsTheGateOnItsOwn(t *testing.T) {
+	deep := strings.Repeat("[", 200) + strings.Repeat("]", 200)
+	calls := []struct {
+		agentsim.Call
+		outcome session.Outcome
+		output  string
+	}{
+		{trackCall, session.OutcomeOK, "it worked"},
+		{agentsim.Call{Name: "track"}, session.OutcomeOK, "it worked"},
+		{refundCall, session.OutcomeOK, "it worked"},
+		{agentsim.Call{Name: "wipe", Arguments: `{}`}, session.OutcomeDenied, "does not allow"},
+		{agentsim.Call{Name: "invented", Arguments: `{}`}, session.OutcomeError, `no tool "invented"`},
+		{agentsim.Call{Name: "refund", Arguments: `{"amount":"all"}`}, session.OutcomeError, "order_id"},
+		{agentsim.Call{Name: "refund", Arguments: `{"order_id":"A1","amount":"all"}`}, session.OutcomeError, "/amount"},
+		{agentsim.Call{Name: "track", Arguments: `{"cut":`}, session.OutcomeError, "not usable JSON"},
+		{agentsim.Call{Name: "track", Arguments: `[]`}, session.OutcomeError, "want object"},
+		{agentsim.Call{Name: "track", Arguments: `{"a":` + deep + `}`}, session.OutcomeError, "limit of 100"},
+	}
+	var round []agentsim.Call
+	for _, call := range calls {
+		round = append(round, call.Call)
+	}
+	run(t, calling(round...), agentsim.Quirks{}, func(w *world) {
+		turn := w.await(w.send("do it all"), session.Waiting)
+		assert.Len(w, turn.Pending, 1)
+		assert.Len(w, w.shopEffects(), 2, "allowed calls do not wait for the one that asks")
+		w.finish(turn)
+
+		finished := payloads[session.ToolFinished](w)
+		for i, request := range payloads[session.ToolRequested](w) {
+			result := finished[slices.IndexFunc(finished, func(f session.ToolFinished) bool { return f.CallID == request.CallID })]
+			assert.Equal(w, calls[i].outcome, result.Outcome, calls[i].Arguments)
+			assert.Contains(w, result.Output, calls[i].output)
+			assert.Equal(w, agentsim.Result{Name: request.Name, Success: result.Outcome == session.OutcomeOK, Text: result.Output},
+				w.sim.Turns()[0].Prompt.Results[i])
+		}
+		assert.Len(w, w.shopEffects(), 3)
+	})
+}
+
+func TestArgumentsReachTheToolAsTheyWereShown(t *testing.T) {
+	const sent = `{"order_id": "<A&1>", "amount": 1, "amount": 12345678901234567890.10}`
+	for _, asString := range []bool{false, true} {
+		run(t, calling(agentsim.Call{Name: "refund", Arguments: sent}), agentsim.Quirks{StringArguments: asString}, func(w *world) {
+			turn := w.await(w.send("refund"), session.Waiting)
+			w.finish(turn)
+			assert.Equal(w, `{"amount":12345678901234567890.10,"order_id":"<A&1>"}`, only(w, w.shopEffects()).body)
+			assert.Equal(w, w.shopEffects()[0].body, string(turn.Pending[0].Arguments))
+		})
+	}
+}
+
+func TestAToolsAnswerDecidesItsOutcome(t *testing.T) {
+	status := func(code int) http.HandlerFunc {
+		return func(out http.ResponseWriter, _ *http.Request) {
+			out.Header().Set("Location", "/elsewhere")
+			out.WriteHeader(code)
+			_, _ = io.WriteString(out, "the body")
+		}
+	}
+	for name, test := range map[string]struct {
+		shop    http.HandlerFunc
+		outcome session.Outcome
+		output  string
+	}{
+		"201":           {status(201), session.OutcomeOK, "the body"},
+		"204":           {status(204), session.OutcomeOK, ""},
+		"redirect":      {status(307), session.OutcomeError, "HTTP 307"},
+		"400":           {status(400), session.OutcomeError, "HTTP 400: the body"},
+		"500":           {status(500), session.OutcomeError, "HTTP 500"},
+		"503":           {status(503), session.OutcomeError, "HTTP 503"},
+		"502":           {status(502), session.OutcomeUnknown, "502"},
+		"504":           {status(504), session.OutcomeUnknown, "504"},
+		"hangs up":      {func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }, session.OutcomeUnknown, "may have taken effect"},
+		"never answers": {func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() }, session.OutcomeUnknown, "within 5m"},
+		"breaks off": {func(out http.ResponseWriter, _ *http.Request) {
+			out.Header().Set("Content-Length", "100")
+			_, _ = io.WriteString(out, "half")
+		}, session.OutcomeUnknown, "broke off"},
+		"is not text": {func(out http.ResponseWriter, _ *http.Request) { _, _ = out.Write([]byte("a\xffb")) }, session.OutcomeOK, "a\uFFFDb"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			run(t, calling(trackCall), agentsim.Quirks{}, func(w *world) {
+				w.tune(func(k *knobs) { k.shop = test.shop })
+				w.finish(w.send("track"))
+				result := only(w, payloads[session.ToolFinished](w))
+				assert.Equal(w, test.outcome, result.Outcome)
+				assert.Contains(w, result.Output, test.output)
+				assert.Len(w, w.shopEffects(), 1)
+			})
+		})
+	}
+}
+
+func TestAToolThatWasNeverReachedIsAnErrorAndNotUnknown(t *testing.T) {
+	run(t, calling(trackCall, refundCall), agentsim.Quirks{}, func(w *world) {
+		w.deploy("shop.invalid/track", "closed.invalid/track")
+		w.setEnv("SHOP_AUTH", "")
+		w.finish(w.send("go"))
+		results := payloads[session.ToolFinished](w)
+		require.Len(w, results, 2)
+		assert.Contains(w, results[0].Output, "could not be reached")
+		assert.Contains(w, results[1].Output, "env:SHOP_AUTH is empty or not set")
+		assert.Equal(w, []session.Outcome{session.OutcomeError, session.OutcomeError}, []session.Outcome{results[0].Outcome, results[1].Outcome})
+	})
+}
+
+func TestACredentialThatAToolEchoesStaysOutOfTheLedger(t *testing.T) {
+	run(t, calling(refundCall), agentsim.Quirks{}, func(w *world) {
+		w.tune(func(k *knobs) {
+			k.shop = func(out http.ResponseWriter, r *http.Request) {
+				http.Error(out, "bad key: "+r.Header.Get("Authorization"), http.StatusUnauthorized)
+			}
+		})
+		w.finish(w.send("refund"))
+		assert.Equal(w, "HTTP 401: bad key: Bearer [redacted]\n", only(w, payloads[session.ToolFinished](w)).Output)
+	})
+}
+
+func TestLargeResultsAreKeptWholeUpToTheLimit(t *testing.T) {
+	const limit = 4 << 20
+	for _, size := range []int{399_000, 401_000, limit, limit + 1} {
+		t.Run(fmt.Sprint(size), func(t *testing.T) {
+			body := strings.Repeat("0123456789abcdef", size/16+1)[:size]
+			run(t, calling(trackCall), agentsim.Quirks{}, func(w *world) {
+				w.tune(func(k *knobs) {
+					k.shop = func(out http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(out, body) }
+				})
+				w.finish(w.send("track"))
+				kept, told := only(w, payloads[session.ToolFinished](w)).Output, w.sim.Turns()[0].Prompt.Results[0].Text
+				assert.Equal(w, size <= limit, kept == body)
+				assert.Equal(w, size > limit, strings.HasSuffix(kept, "over the limit of 4 MiB.]"))
+				assert.Equal(w, size >= limit, strings.HasSuffix(told, "larger than the provider takes.]"))
+			})
+		})
+	}
+}
+
+func TestAFailureToDeliverAResultNeverRunsTheToolAgain(t *testing.T) {
+	for name, fault := range map[string]agentsim.Fault{
+		"500":                {Status: 500},
+		"429":                {Status: 429, Times: 3},
+		"broken connection":  {},
+		"lost reply":         {Applied: true},
+		"409 after applying": {Applied: true, Status: 409},
+		"409 for no reason":  {Status: 409},
+		"not yet registered": {Status: 400, Message: "Unknown pending tool call: exec_1"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			run(t, calling(refundCall), agentsim.Quirks{}, func(w *world) {
+				fault.Op = agentsim.SendResult
+				w.sim.Inject(fault)
+				w.finish(w.send("refund"))
+				assert.Len(w, w.shopEffects(), 1)
+				assert.Equal(w, "it worked", only(w, w.sim.Turns()[0].Prompt.Results).Text)
+			})
+		})
+	}
+}
+
+func TestAResultIsSentAgainAfterAFailureAndARestart(t *testing.T) {
+	run(t, calling(refundCall), agentsim.Quirks{}, func(w *world) {
+		turn := w.await(w.send("refund"), session.Waiting)
+		var failed atomic.Bool
+		w.sim.Inject(agentsim.Fault{Op: agentsim.SendResult, Status: 500, Before: func() { failed.Store(true) }})
+		w.once(func(_ *life, s step) bool { return failed.Load() && s.kind == "provider" }, (*life).kill)
+		w.finish(turn)
+		assert.Equal(w, 2, w.sim.Requests(agentsim.SendResult))
+		assert.Len(w, w.shopEffects(), 1)
+	})
+}
+
+func TestAConflictOverAnotherResultFailsTheTurn(t *testing.T) {
+	run(t, calling(trackCall), agentsim.Quirks{DeltaPause: time.Second}, func(w *world) {
+		w.sim.Inject(agentsim.Fault{Op: agentsim.SendResult, Status: 409, Before: func() { w.sim.AnswerCalls("something else") }})
+		assert.Contains(w, w.fails(w.send("track"), "provider").Message, "another result")
+		w.finish(w.send("again"))
+		assert.Len(w, w.sim.Sessions(), 2)
+	})
+}
+
+func TestACancelWhileAToolRunsIsUnknownAndTheNextTurnIsToldSo(t *testing.T) {
+	run(t, calling(trackCall), agentsim.Quirks{}, func(w *world) {
+		w.slowShop(time.Minute)
+		turn := w.send("track")
+		pass(5 * time.Second)
+		w.cancel(turn)
+		assert.Equal(w, session.OutcomeUnknown, only(w, payloads[session.ToolFinished](w)).Outcome)
+
+		w.slowShop(0)
+		w.finish(w.send("what happened?"))
+		assert.Contains(w, only(w, w.sim.Turns()[1].Prompt.Earlier), `"tool":"track","arguments":"{}","outcome":"unknown"`)
+		pass(time.Minute)
+		assert.Equal(w, "cancelled", w.sim.Turns()[0].Status)
+		w.billedExactly()
+	})
+}

@@ -1,0 +1,300 @@
+package scenario
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"io"
+	"log/slog"
+	"net/http"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/turnbook/turnbook/internal/agentsim"
+	"github.com/turnbook/turnbook/internal/memnet"
+	"github.com/turnbook/turnbook/pkg/internal/api"
+	"github.com/turnbook/turnbook/pkg/internal/blob"
+	"github.com/turnbook/turnbook/pkg/internal/config"
+	"github.com/turnbook/turnbook/pkg/internal/engine"
+	"github.com/turnbook/turnbook/pkg/internal/ledger"
+	"github.com/turnbook/turnbook/pkg/internal/provider/drivers"
+	"github.com/turnbook/turnbook/pkg/internal/queue"
+	"github.com/turnbook/turnbook/pkg/internal/secret"
+	"github.com/turnbook/turnbook/pkg/internal/session"
+	"github.com/turnbook/turnbook/pkg/internal/worker"
+	"github.com/turnbook/turnbook/pkg/internal/worker/chore"
+	"github.com/turnbook/turnbook/pkg/internal/worker/reconcile"
+	"github.com/turnbook/turnbook/pkg/internal/worker/stream"
+	"github.com/turnbook/turnbook/pkg/internal/worker/toolrun"
+)
+
+const (
+	lease          = 30 * time.Second
+	reconcileEvery = time.Minute
+
+	operatorKey = "operator-key"
+	providerKey = "sk-canary-provider-key"
+	shopKey     = "canary-shop-key"
+)
+
+const baseConfig = `
+providers:
+  main: {kind: openai-agents, base_url: "http://openai.invalid/v1", api_key: "env:PROVIDER_KEY"}
+tools:
+  refund:
+    description: Refund an order
+    parameters: {type: object, properties: {order_id: {type: string}, amount: {type: number}}, required: [order_id]}
+    http: {url: "http://shop.invalid/refund", headers: {Authorization: "env:SHOP_AUTH", X-Shop: north}}
+    approval: ask
+  track: {http: {url: "http://shop.invalid/track"}, timeout: 5m}
+  wipe: {http: {url: "http://shop.invalid/wipe"}, approval: deny}
+agents:
+  support:
+    provider: main
+    model: test-model
+    instructions: You help with orders.
+    tools: [refund, track, wipe]
+    max_steps: 200
+    turn_timeout: 1h
+prices:
+  test-model: {input: 1.25, cache_read: 0.125, output: 10}
+`
+
+var showLogs = flag.Bool("logs", false, "show the workers' logs")
+
+func runQuietly(m *testing.M) {
+	if flag.Parse(); !*showLogs {
+		slog.SetDefault(slog.New(slog.DiscardHandler))
+	}
+	m.Run()
+}
+
+var (
+	refundCall = agentsim.Call{Name: "refund", Arguments: `{"order_id":"A1","amount":59.90}`}
+	trackCall  = agentsim.Call{Name: "track", Arguments: `{}`}
+	sayDone    = agentsim.Step{Say: []string{"All done now."}}
+	chat       = agentsim.Script(sayDone)
+)
+
+func calling(calls ...agentsim.Call) agentsim.Model {
+	return agentsim.Script(agentsim.Step{Say: []string{"Let me see."}, Calls: calls}, sayDone)
+}
+
+// slowIf thinks for an hour about one input, and answers any other at once.
+func slowIf(input string) agentsim.Model {
+	return func(prompt agentsim.Prompt) agentsim.Step {
+		if prompt.Input == input {
+			return agentsim.Step{Think: 2 * time.Hour}
+		}
+		return agentsim.Step{Say: []string{"You said: " + prompt.Input}}
+	}
+}
+
+// world is a deployment whose every worker can be killed, paused or starved.
+type world struct {
+	*testing.T
+	ctx     context.Context
+	network memnet.Network
+	sim     *agentsim.Server
+	store   *watchedStore
+	blobs   blob.Store
+	http    *http.Transport
+	running sync.WaitGroup
+
+	mu       sync.Mutex
+	deployed *deployment
+	env      map[string]string
+	knobs
+	invocations map[session.Worker]int
+	effects     []effect
+	sessions    map[session.Ref]bool
+}
+
+// knobs are what a test may change through tune.
+type knobs struct {
+	// atStep sees each step that a worker takes.
+	atStep func(*life, step)
+	// copies says how often a wake-up is delivered.
+	copies func(session.Wake) int
+	// timeLimit is a function's time limit.
+	timeLimit time.Duration
+	shop      http.HandlerFunc
+}
+
+type deployment struct {
+	runtime  worker.Runtime
+	api      http.Handler
+	server   *api.Server
+	handlers map[session.Worker]queue.Handler
+}
+
+// effect is one request that reached the shop.
+type effect struct {
+	path, body string
+	header     http.Header
+}
+
+// run runs a test in a world of its own, and then audits every ledger in it.
+func run(t *testing.T, model agentsim.Model, quirks agentsim.Quirks, test func(*world)) {
+	t.Helper()
+	synctest.Test(t, func(t *testing.T) {
+		// net/http lingers on a connection whose request it did not read, and the clock stops when this function returns.
+		defer time.Sleep(time.Second)
+		items, blobs := openStorage(t)
+		ctx, stop := context.WithCancel(t.Context())
+		w := &world{
+			T: t, ctx: ctx, blobs: blobs, sim: agentsim.New(providerKey, model, quirks),
+			env:         map[string]string{"PROVIDER_KEY": providerKey, "SHOP_AUTH": "Bearer " + shopKey},
+			invocations: map[session.Worker]int{}, sessions: map[session.Ref]bool{},
+			knobs: knobs{
+				atStep: func(*life, step) {}, copies: func(session.Wake) int { return 1 }, timeLimit: 15 * time.Minute,
+				shop: func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "it worked") },
+			},
+		}
+		w.store, w.http = newWatchedStore(items), w.network.Transport()
+		w.deploy()
+		defer w.network.Serve("turnbook.invalid", http.HandlerFunc(w.serveAPI))()
+		defer w.network.Serve("openai.invalid", w.sim)()
+		defer w.network.Serve("shop.invalid", http.HandlerFunc(w.serveShop))()
+		defer w.sim.Close()
+		defer w.running.Wait()
+		defer stop()
+		w.running.Go(w.reconcile)
+
+		test(w)
+		w.tune(func(k *knobs) { k.atStep = func(*life, step) {} })
+		for ref := range w.sessions {
+			w.audit(ref)
+		}
+	})
+}
+
+func (w *world) locked(do func()) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	do()
+}
+
+func (w *world) tune(change func(*knobs)) { w.locked(func() { change(&w.knobs) }) }
+
+func (w *world) tuned() (k knobs, d *deployment) {
+	w.locked(func() { k, d = w.knobs, w.deployed })
+	return k, d
+}
+
+func (w *world) setEnv(name, value string) { w.locked(func() { w.env[name] = value }) }
+
+// deploy replaces every worker. Its arguments are pairs of old and new text in the base config.
+func (w *world) deploy(edits ...string) {
+	w.Helper()
+	for pair := 0; pair < len(edits); pair += 2 {
+		require.Contains(w, baseConfig, edits[pair])
+	}
+	current, err := config.Parse("test.yaml", []byte(strings.NewReplacer(edits...).Replace(baseConfig)))
+	require.NoError(w, err)
+	secrets := &secret.Resolver{Getenv: func(name string) (value string) {
+		w.locked(func() { value = w.env[name] })
+		return value
+	}}
+	runtime := worker.NewRuntime(current, ledger.New(w.store, w.blobs), w, secrets)
+	connect := drivers.Connector(secrets, watchedTransport{"provider", w.http})
+	server := &api.Server{
+		Engine: runtime.Engine, Config: current, Poll: 5 * time.Second,
+		OperatorKey: func(context.Context) (api.KeyHash, error) { return api.HashKey(operatorKey), nil },
+	}
+	w.locked(func() {
+		w.deployed = &deployment{runtime: runtime, server: server, api: server.Handler(), handlers: map[session.Worker]queue.Handler{
+			session.StreamWorker: stream.Worker{Runtime: runtime, Connect: connect}.Handle,
+			session.ToolWorker:   toolrun.Worker{Runtime: runtime, Transport: watchedTransport{"tool", w.http}}.Handle,
+			session.UsageWorker:  chore.Worker{Runtime: runtime, Connect: connect}.Handle,
+		}}
+	})
+}
+
+// Send is the world's queue. A wake-up whose handler fails is not delivered again, which is the harder case.
+func (w *world) Send(ctx context.Context, wakes ...session.Wake) error {
+	return around(ctx, "wake", "", func() error {
+		knobs, _ := w.tuned()
+		for _, wake := range wakes {
+			for range knobs.copies(wake) {
+				w.running.Go(func() { w.deliver(wake) })
+			}
+		}
+		return nil
+	})
+}
+
+func (w *world) deliver(wake session.Wake) {
+	if engine.Sleep(w.ctx, time.Until(wake.NotBefore)) != nil {
+		return
+	}
+	w.locked(func() { w.invocations[wake.Worker]++ })
+	knobs, deployed := w.tuned()
+	ctx, cancel := context.WithTimeout(w.ctx, knobs.timeLimit)
+	defer cancel()
+	ctx, l := w.newLife(ctx, string(wake.Worker), wake.ID)
+	defer time.AfterFunc(knobs.timeLimit, l.kill).Stop()
+	if err := deployed.handlers[wake.Worker].Guarded(ctx, wake); err != nil {
+		slog.Error("a worker failed", "wake", wake, "error", err)
+	}
+}
+
+func (w *world) invoked(workers ...session.Worker) (count int) {
+	w.locked(func() {
+		for _, kind := range workers {
+			count += w.invocations[kind]
+		}
+	})
+	return count
+}
+
+// reconcile skips the sweeps that could find nothing, or a day's wait would take thousands of queries.
+func (w *world) reconcile() {
+	for engine.Sleep(w.ctx, reconcileEvery) == nil {
+		if _, deployed := w.tuned(); w.store.anythingDue() {
+			_, _ = reconcile.Sweep(w.ctx, deployed.runtime.Engine)
+		}
+	}
+}
+
+func (w *world) serveAPI(out http.ResponseWriter, r *http.Request) {
+	_, deployed := w.tuned()
+	ctx, l := w.newLife(r.Context(), "intake", "")
+	deployed.api.ServeHTTP(mortalWriter{out, l}, r.WithContext(ctx))
+}
+
+func (w *world) serveShop(out http.ResponseWriter, r *http.Request) {
+	body, err := io.ReadAll(r.Body)
+	if err != nil {
+		return
+	}
+	w.locked(func() { w.effects = append(w.effects, effect{r.URL.Path, string(body), r.Header}) })
+	knobs, _ := w.tuned()
+	knobs.shop(out, r)
+}
+
+func (w *world) shopEffects() (effects []effect) {
+	w.locked(func() { effects = w.effects })
+	return effects
+}
+
+// slowShop makes every tool take a while.
+func (w *world) slowShop(duration time.Duration) {
+	w.tune(func(k *knobs) {
+		k.shop = func(out http.ResponseWriter, r *http.Request) {
+			_ = engine.Sleep(r.Context(), duration)
+			_, _ = fmt.Fprint(out, "it worked")
+		}
+	})
+}
+
+// pass lets time go by, and everything that is due then happen.
+func pass(duration time.Duration) {
+	time.Sleep(duration)
+	synctest.Wait()
+}

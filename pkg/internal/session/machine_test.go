@@ -1,0 +1,223 @@
+package session
+
+import (
+	"encoding/json"
+	"flag"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"pgregory.net/rapid"
+)
+
+func TestMain(m *testing.M) {
+	// Defaults, which -rapid.seed and -rapid.checks override.
+	for name, value := range map[string]string{"rapid.seed": "1", "rapid.checks": "100", "rapid.steps": "80", "rapid.nofailfile": "true"} {
+		_ = flag.Set(name, value)
+	}
+	m.Run()
+}
+
+// machine is a session in memory. Everything goes through JSON, as it would through a store.
+type machine struct {
+	head    Head
+	now     time.Time
+	records map[string][]byte
+	events  []Event
+	// awake holds the wake-ups that have been sent and not acted on.
+	awake map[Wake]bool
+	// unique numbers owners, turns and calls.
+	unique int
+}
+
+func load[T any](m *machine, id string) (*T, error) {
+	var record *T
+	if m.records[id] == nil {
+		return nil, nil
+	}
+	err := json.Unmarshal(m.records[id], &record)
+	return record, err
+}
+
+func (m *machine) Turn(id string) (*Turn, error)   { return load[Turn](m, id) }
+func (m *machine) Chore(id string) (*Chore, error) { return load[Chore](m, id) }
+
+func (m *machine) next(prefix string) string {
+	m.unique++
+	return fmt.Sprint(prefix, m.unique)
+}
+
+func (m *machine) decide(input Input) (Decision, error) {
+	return Apply(m.head, input, Env{Now: m.now, Lease: 30 * time.Second, Records: m})
+}
+
+// apply commits an input, and checks that applying it again, as after a lost reply, would change nothing.
+func (m *machine) apply(t *rapid.T, input Input) {
+	decision, err := m.decide(input)
+	if err != nil {
+		return
+	}
+	save := func(id string, record any) {
+		m.records[id], err = json.Marshal(record)
+		require.NoError(t, err)
+	}
+	save("head", decision.Head)
+	head, err := load[Head](m, "head")
+	require.NoError(t, err)
+	m.head, m.events = *head, append(m.events, decision.Events...)
+	for _, turn := range decision.Turns {
+		save(turn.ID, turn)
+	}
+	for _, chore := range decision.Chores {
+		if save(chore.ID, chore); chore.Done {
+			delete(m.records, chore.ID)
+		}
+	}
+	for _, wake := range decision.Wakes {
+		m.awake[wake] = true
+	}
+	// A claim that only cleared the way is followed by one that gets the next job.
+	if _, claims := input.(Claim); !claims || m.head.Stream.Lease.held() {
+		again, _ := m.decide(input)
+		require.False(t, again.Changed, "%T is not idempotent", input)
+	}
+}
+
+func pick[T any](t *rapid.T, choices ...T) T {
+	if len(choices) == 0 {
+		t.Skip("nothing to choose from")
+	}
+	return rapid.SampledFrom(choices).Draw(t, "choice")
+}
+
+func (m *machine) ids(prefix string) []string {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(m.records)), func(id string) bool { return !strings.HasPrefix(id, prefix) })
+}
+
+func reading(t *rapid.T) Reading {
+	return pick(t, Reading{}, Reading{Gone: true}, Reading{Tokens: &Tokens{Output: new(rapid.Int64Range(0, 99).Draw(t, "tokens"))}})
+}
+
+func (m *machine) report(t *rapid.T) {
+	stream := m.head.Stream
+	if !stream.Lease.held() {
+		t.Skip("no stream worker")
+	}
+	report := Report{Owner: stream.Lease.Owner, Step: stream.Step + 1, Checkpoint: []byte(`{}`)}
+	failure := Failure{CodeProvider, "failed"}
+	switch {
+	case m.head.Active == nil:
+		report.Exit = pick[Exit](t, Yield{}, Halted{}, StillRunning{}, Abandon{}, Fail{failure}, End{Reading: reading(t)})
+	case m.head.Binding.Turn == "":
+		report.Intent = Sending
+	default:
+		for range pick(t, 0, 1, 2, 2*MaxRunningCalls) {
+			report.Calls = append(report.Calls, CallRequest{ProviderCallID: m.next("p"), Arguments: []byte(`{}`), Verdict: pick(t, Allow, Allow, Ask, Deny, "")})
+		}
+		report.Exit = pick[Exit](t, nil, Yield{}, Yield{}, Yield{}, Retry{}, Fail{failure}, Abandon{}, Abandon{&failure}, End{Reading: reading(t)})
+	}
+	m.apply(t, report)
+}
+
+func (m *machine) actions() map[string]func(*rapid.T) {
+	return map[string]func(*rapid.T){
+		"accept": func(t *rapid.T) {
+			m.apply(t, Accept{m.next("turn"), TurnRequest{Agent: "a", IfBusy: pick(t, Enqueue, Enqueue, Reject, Interrupt)}, []string{"a"}})
+		},
+		"cancel": func(t *rapid.T) { m.apply(t, Cancel{pick(t, m.ids("turn")...)}) },
+		"claim": func(t *rapid.T) {
+			start := &Start{Pin: Pin{MaxSteps: 3, ApprovalTimeout: time.Minute}, TurnTimeout: 5 * time.Minute, Fingerprint: pick(t, "a", "b")}
+			maps.DeleteFunc(m.awake, func(wake Wake, _ bool) bool { return wake.Worker == StreamWorker && !wake.NotBefore.After(m.now) })
+			m.apply(t, Claim{m.next("owner"), pick(t, start, start, start, nil)})
+		},
+		"report":       m.report,
+		"report again": m.report,
+		"decide": func(t *rapid.T) {
+			m.apply(t, Decide{CallID: pick(t, m.head.Calls(Held)...).ID, Decision: pick(t, Allow, Deny)})
+		},
+		"start": func(t *rapid.T) {
+			for _, call := range m.head.Calls(Ready)[:rapid.IntRange(0, len(m.head.Calls(Ready))).Draw(t, "starts")] {
+				m.apply(t, StartCall{CallID: call.ID, Owner: m.next("owner")})
+			}
+		},
+		"finish": func(t *rapid.T) {
+			call := pick(t, m.head.Calls(Started)...)
+			m.apply(t, FinishCall{call.ID, call.Lease.Owner, Result{Outcome: OutcomeOK}})
+		},
+		"read usage": func(t *rapid.T) {
+			chore, err := m.Chore(pick(t, m.ids("usage")...))
+			require.NoError(t, err)
+			m.apply(t, ChoreTried{ChoreID: chore.ID, Try: chore.Tries, Reading: reading(t)})
+		},
+		"tick": func(t *rapid.T) {
+			m.now = m.now.Add(pick(t, time.Second, time.Second, 31*time.Second, 25*time.Hour))
+			m.apply(t, Tick{})
+		},
+		"": m.check,
+	}
+}
+
+func (m *machine) check(t *rapid.T) {
+	head := m.head
+	require.Equal(t, head.busy() || head.Halting() || head.Stream.Lease.held(), !head.DueAt().IsZero(), "unfinished work, and only that, must fall due")
+	require.LessOrEqual(t, len(head.Calls(Started)), MaxRunningCalls)
+	for _, wake := range head.Wants() {
+		require.True(t, m.awake[wake], "nobody was woken for %+v", wake)
+	}
+
+	ends, open, allowed := map[string]int{}, map[string]bool{}, map[string]bool{}
+	var recorded int64
+	for i, event := range m.events {
+		require.EqualValues(t, i+1, event.Seq)
+		data, err := event.Payload()
+		require.NoError(t, err)
+		require.True(t, ends[event.TurnID] == 0 || Is[UsageRecorded](event), "%s follows its turn's end", event.Type)
+		switch data := data.(type) {
+		case ToolRequested:
+			open[data.CallID], allowed[data.CallID] = true, true
+		case ApprovalRequested:
+			allowed[data.CallID] = false
+		case ApprovalResolved:
+			allowed[data.CallID] = data.Decision == Allow
+		case ToolStarted:
+			require.True(t, allowed[data.CallID] && open[data.CallID], "a call started twice, or unapproved")
+			allowed[data.CallID] = false
+		case ToolFinished:
+			require.True(t, open[data.CallID])
+			delete(open, data.CallID)
+		case UsageRecorded:
+			recorded += orZero(data.Change.Output)
+		}
+		if event.EndsTurn() {
+			ends[event.TurnID]++
+		}
+	}
+	require.Len(t, open, len(head.Calls(Held))+len(head.Calls(Ready))+len(head.Calls(Started)))
+
+	var metered int64
+	statuses := map[UsageStatus]int{}
+	for _, id := range m.ids("turn") {
+		turn, err := m.Turn(id)
+		require.NoError(t, err)
+		require.Equal(t, ends[id] == 0, head.IsActive(id) || slices.Contains(head.Queue, id), "a turn is live until its one end")
+		statuses[turn.countedAs()]++
+		for _, meter := range turn.Meters {
+			metered += orZero(meter.Tokens.Output)
+			followed := m.records[UsageChorePrefix(meter.Generation)+id] != nil || head.Binding.Turn == id
+			require.True(t, meter.Status != UsagePending || followed, "nothing will settle %s", id)
+		}
+	}
+	require.Equal(t, []int64{metered, metered}, []int64{recorded, orZero(head.Spent.Tokens.Output)})
+	require.Equal(t, []int{statuses[UsagePending], statuses[UsageUnknown]}, []int{head.Unsettled.Pending, head.Unsettled.Unknown})
+}
+
+func TestAnyOrderOfInputsKeepsThePromises(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		m := &machine{now: time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC), records: map[string][]byte{}, awake: map[Wake]bool{}}
+		t.Repeat(m.actions())
+	})
+}
