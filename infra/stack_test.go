@@ -1,0 +1,194 @@
+package main
+
+import (
+	"encoding/json"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/aws/aws-cdk-go/awscdk/v2"
+	"github.com/aws/aws-cdk-go/awscdk/v2/assertions"
+	"github.com/aws/jsii-runtime-go"
+	"github.com/cdklabs/cdk-nag-go/cdknag/v2"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/turnbook/turnbook/infra/turnbook"
+)
+
+const exampleConfig = "../examples/turnbook.aws.yaml"
+
+type object = map[string]any
+
+func TestMain(m *testing.M) {
+	defer jsii.Close()
+	m.Run()
+}
+
+func build(t *testing.T, configFile string) (awscdk.App, awscdk.Stack, error) {
+	functions := t.TempDir()
+	for _, name := range []string{"intake", "stream", "tool", "reconcile"} {
+		require.NoError(t, os.WriteFile(filepath.Join(functions, name), []byte(name), 0o600))
+	}
+	app := awscdk.NewApp(&awscdk.AppProps{Outdir: new(t.TempDir())})
+	stack, err := newStack(app, options{
+		Props:     turnbook.Props{ConfigFile: configFile, FunctionsDir: functions},
+		stackName: "Test", alarmTopicArn: "arn:aws:sns:us-east-1:111111111111:on-call",
+	})
+	return app, stack, err
+}
+
+// resources finds a type's resources by the name that the construct gives them.
+type resources map[string]object
+
+func find(template assertions.Template, resourceType string) resources {
+	found := resources{}
+	for id, resource := range *template.FindResources(&resourceType, nil) {
+		found[id] = (*resource)["Properties"].(object)
+	}
+	return found
+}
+
+func (r resources) named(t *testing.T, name string) (string, object) {
+	for id, properties := range r {
+		if strings.HasPrefix(id, "Turnbook"+name) {
+			return id, properties
+		}
+	}
+	require.FailNow(t, "no such resource", name)
+	return "", nil
+}
+
+func text(value any) string {
+	encoded, _ := json.Marshal(value)
+	return string(encoded)
+}
+
+func TestTheStack(t *testing.T) {
+	app, stack, err := build(t, exampleConfig)
+	require.NoError(t, err)
+	template := assertions.Template_FromStack(stack, nil)
+	functions, queues := find(template, "AWS::Lambda::Function"), find(template, "AWS::SQS::Queue")
+	alarms, policies := find(template, "AWS::CloudWatch::Alarm"), find(template, "AWS::IAM::Policy")
+
+	t.Run("has exactly the three outputs", func(t *testing.T) {
+		assert.ElementsMatch(t, []string{"ApiUrl", "IntakeQueueUrl", "OperatorKeySecretArn"}, slices.Collect(maps.Keys(*template.FindOutputs(new("*"), nil))))
+	})
+
+	t.Run("keeps its data", func(*testing.T) {
+		retained := func(properties object) object {
+			return object{"DeletionPolicy": "Retain", "UpdateReplacePolicy": "Retain", "Properties": properties}
+		}
+		template.HasResource(new("AWS::DynamoDB::Table"), retained(object{
+			"PointInTimeRecoverySpecification": object{"PointInTimeRecoveryEnabled": true},
+			"TimeToLiveSpecification":          object{"AttributeName": "expires", "Enabled": true},
+			"BillingMode":                      "PAY_PER_REQUEST",
+		}))
+		template.HasResource(new("AWS::S3::Bucket"), retained(object{}))
+		template.HasResource(new("AWS::SQS::Queue"), retained(object{"FifoQueue": true, "ContentBasedDeduplication": assertions.Match_Absent()}))
+	})
+
+	t.Run("wires each queue to its function, a dead-letter queue and alarms", func(t *testing.T) {
+		require.Len(t, functions, 4)
+		mappings := find(template, "AWS::Lambda::EventSourceMapping")
+		for queueName, want := range map[string]struct {
+			function, recursion string
+			batchSize           float64
+		}{
+			"Intake": {"Intake", "Terminate", 10}, "Stream": {"Stream", "Allow", 10}, "Tool": {"Tool", "Allow", 1}, "Usage": {"Reconcile", "Allow", 10},
+		} {
+			queueID, queue := queues.named(t, queueName+"Queue")
+			deadLetterID, _ := queues.named(t, queueName+"DeadLetters")
+			_, function := functions.named(t, want.function+"Function")
+			_, mapping := mappings.named(t, want.function+"Function")
+			_, alarm := alarms.named(t, queueName+"DeadLettersAlarm")
+
+			assert.Contains(t, text(mapping["EventSourceArn"]), queueID)
+			assert.Equal(t, want.batchSize, mapping["BatchSize"])
+			assert.Equal(t, []any{"ReportBatchItemFailures"}, mapping["FunctionResponseTypes"])
+			assert.Greater(t, queue["VisibilityTimeout"], function["Timeout"])
+			assert.Equal(t, queueName == "Intake", queue["FifoQueue"] == true)
+			assert.Contains(t, text(queue["RedrivePolicy"]), deadLetterID)
+			assert.Contains(t, text(alarm["Dimensions"]), deadLetterID)
+			assert.Equal(t, want.recursion, function["RecursiveLoop"])
+			assert.Equal(t, []any{[]any{"arm64"}, "provided.al2023"}, []any{function["Architectures"], function["Runtime"]})
+		}
+		for id, alarm := range alarms {
+			assert.Contains(t, text(alarm["AlarmActions"]), "on-call", id)
+		}
+	})
+
+	t.Run("streams from a regional API and sweeps each minute", func(*testing.T) {
+		template.HasResourceProperties(new("AWS::ApiGateway::RestApi"), object{"EndpointConfiguration": object{"Types": []any{"REGIONAL"}}})
+		template.AllResourcesProperties(new("AWS::ApiGateway::Method"), object{
+			"Integration": object{"Type": "AWS_PROXY", "ResponseTransferMode": "STREAM", "TimeoutInMillis": 75_000},
+		})
+		template.HasResourceProperties(new("AWS::Events::Rule"), object{"ScheduleExpression": "rate(1 minute)", "State": "ENABLED"})
+	})
+
+	t.Run("lets each function read only its own secrets", func(t *testing.T) {
+		secrets := []string{"OperatorKey", "secret:turnbook/openai-key-??????", "secret:turnbook/shop-auth-??????"}
+		for name, own := range map[string]string{"Intake": secrets[0], "Stream": secrets[1], "Reconcile": secrets[1], "Tool": secrets[2]} {
+			_, policy := policies.named(t, name+"Role")
+			for _, secret := range secrets {
+				assert.Equal(t, secret == own, strings.Contains(text(policy), secret), "%s and %s", name, secret)
+			}
+			assert.NotRegexp(t, `"\*"|:\*"|Scan`, text(policy["PolicyDocument"]), name)
+		}
+		template.AllResourcesProperties(new("AWS::IAM::Role"), object{"ManagedPolicyArns": assertions.Match_Absent()})
+	})
+
+	t.Run("ships the config with each function", func(t *testing.T) {
+		want, err := os.ReadFile(exampleConfig)
+		require.NoError(t, err)
+		shipped, err := filepath.Glob(filepath.Join(*app.Outdir(), "asset.*", "turnbook.yaml"))
+		require.NoError(t, err)
+		require.Len(t, shipped, 4)
+		for _, path := range shipped {
+			got, err := os.ReadFile(path)
+			require.NoError(t, err)
+			assert.Equal(t, want, got)
+		}
+	})
+}
+
+func TestCdkNagFindsOnlyWhatIsAccepted(t *testing.T) {
+	app, stack, err := build(t, exampleConfig)
+	require.NoError(t, err)
+	awscdk.Aspects_Of(app).Add(cdknag.NewAwsSolutionsChecks(nil), nil)
+
+	// Each finding must start with one of these, and each of these must be found.
+	accepted := map[string]string{
+		"AwsSolutions-APIG1:":                         "access logs need the account's one API Gateway role, which is not ours to set",
+		"AwsSolutions-APIG6:":                         "so do execution logs",
+		"AwsSolutions-APIG2:":                         "the intake function validates requests",
+		"AwsSolutions-APIG3:":                         "a web ACL is the operator's choice, and has a monthly cost",
+		"AwsSolutions-APIG4:":                         "the intake function checks keys",
+		"AwsSolutions-COG4:":                          "callers have keys, not Cognito users",
+		"AwsSolutions-S1:":                            "only the four functions use the bucket",
+		"AwsSolutions-SMG4:":                          "rotating the operator key by schedule would lock its holders out",
+		"AwsSolutions-IAM5[Resource::<TurnbookBucket": "a blob's key is a hash, so the grant covers the bucket's objects",
+	}
+	annotations := assertions.Annotations_FromStack(stack)
+	fromNag := assertions.Match_StringLikeRegexp(new("AwsSolutions"))
+	found := map[string]bool{}
+	for _, finding := range slices.Concat(*annotations.FindError(new("*"), fromNag), *annotations.FindWarning(new("*"), fromNag)) {
+		message, known := finding.Entry.Data.(string), false //nolint:staticcheck // Annotations still returns this type.
+		for prefix := range accepted {
+			if strings.HasPrefix(message, prefix) {
+				found[prefix], known = true, true
+			}
+		}
+		assert.True(t, known, message)
+	}
+	assert.ElementsMatch(t, slices.Collect(maps.Keys(accepted)), slices.Collect(maps.Keys(found)))
+}
+
+func TestAConfigThatCannotDeployFailsTheSynth(t *testing.T) {
+	_, _, err := build(t, "../examples/turnbook.yaml")
+	assert.EqualError(t, err, "../examples/turnbook.yaml:5: providers.openai.api_key: "+
+		"a function has no such variable; put the value in Secrets Manager and write secret:NAME")
+}

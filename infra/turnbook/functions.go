@@ -1,0 +1,144 @@
+package turnbook
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/aws/aws-cdk-go/awscdk/v2"
+	"github.com/aws/aws-cdk-go/awscdk/v2/awsiam"
+	"github.com/aws/aws-cdk-go/awscdk/v2/awslambda"
+	"github.com/aws/aws-cdk-go/awscdk/v2/awslambdaeventsources"
+	"github.com/aws/aws-cdk-go/awscdk/v2/awslogs"
+	"github.com/aws/aws-cdk-go/awscdk/v2/awssecretsmanager"
+	"github.com/aws/jsii-runtime-go"
+
+	"github.com/turnbook/turnbook/internal/stackspec"
+	"github.com/turnbook/turnbook/pkg/deploy"
+)
+
+const (
+	configName = "turnbook.yaml"
+	// reconcileTimeout keeps one sweep from overlapping the next.
+	reconcileTimeout = stackspec.ReconcileEvery
+)
+
+// stageFunctions lays out each function's asset: its binary and the config.
+func stageFunctions(props Props) (string, error) {
+	staging, err := os.MkdirTemp("", "turnbook-functions-")
+	if err != nil {
+		return "", err
+	}
+	for _, name := range []string{"intake", "stream", "tool", "reconcile"} {
+		dir := filepath.Join(staging, name)
+		err := errors.Join(os.Mkdir(dir, 0o755), //nolint:gosec // Lambda runs the function as another user.
+			copyFile(filepath.Join(props.FunctionsDir, name), filepath.Join(dir, "bootstrap"), 0o755),
+			copyFile(props.ConfigFile, filepath.Join(dir, configName), 0o644))
+		if err != nil {
+			return "", errors.Join(fmt.Errorf("package the %s function: %w; make functions builds it", name, err), os.RemoveAll(staging))
+		}
+	}
+	return staging, nil
+}
+
+// copyFile sets the mode whatever the umask is, since Lambda must be able to read the file.
+func copyFile(from, to string, mode os.FileMode) error {
+	content, err := os.ReadFile(from)
+	if err != nil {
+		return err
+	}
+	return errors.Join(os.WriteFile(to, content, mode), os.Chmod(to, mode))
+}
+
+type functionSpec struct {
+	name      string
+	timeout   time.Duration
+	memoryMB  float64
+	consumes  queue
+	batchSize float64
+	// recursion lifts Lambda's limit of about 16 hops from queue to function. A turn's own limits bound the chain.
+	recursion awslambda.RecursiveLoop
+}
+
+func (b *builder) addFunctions(needs deploy.Needs, operatorKey awssecretsmanager.ISecret) (intake, reconcile function) {
+	q := b.queues
+	intake = b.addFunction(functionSpec{"Intake", stackspec.IntakeTimeout, 512, q.intake, 10, awslambda.RecursiveLoop_TERMINATE})
+	// Stream mostly waits on the network, so one invocation drives several sessions.
+	stream := b.addFunction(functionSpec{"Stream", stackspec.WorkerTimeout, 1024, q.stream, 10, awslambda.RecursiveLoop_ALLOW})
+	// Tool takes one call, so that a crash cannot make a neighbour's outcome unknown.
+	tool := b.addFunction(functionSpec{"Tool", stackspec.WorkerTimeout, 256, q.tool, 1, awslambda.RecursiveLoop_ALLOW})
+	reconcile = b.addFunction(functionSpec{"Reconcile", reconcileTimeout, 512, q.usage, 10, awslambda.RecursiveLoop_ALLOW})
+
+	// A tool worker neither ends a turn nor settles an approval, so it deletes nothing and leaves no chore.
+	for _, f := range []function{intake, stream, reconcile} {
+		f.allow([]string{"dynamodb:DeleteItem"}, b.table.TableArn())
+		f.allow([]string{"sqs:SendMessage"}, q.usage.QueueArn())
+	}
+	intake.allow([]string{"dynamodb:Query"}, new(*b.table.TableArn()+"/index/"+stackspec.ListIndex))
+	reconcile.allow([]string{"dynamodb:Query"}, new(*b.table.TableArn()+"/index/"+stackspec.DueIndex))
+
+	intake.AddEnvironment(new(stackspec.EnvIntakeDeadLetters), q.intake.deadLetters.QueueUrl(), nil)
+	intake.allow([]string{"sqs:SendMessage"}, q.intake.deadLetters.QueueArn())
+	intake.AddEnvironment(new(stackspec.EnvOperatorKeySecret), operatorKey.SecretArn(), nil)
+
+	readSecret := []string{"secretsmanager:GetSecretValue"}
+	intake.allow(readSecret, operatorKey.SecretArn())
+	stream.allow(readSecret, b.secretArns(needs.ProviderSecrets)...)
+	reconcile.allow(readSecret, b.secretArns(needs.ProviderSecrets)...)
+	tool.allow(readSecret, b.secretArns(needs.ToolSecrets)...)
+	return intake, reconcile
+}
+
+type function struct{ awslambda.Function }
+
+func (f function) allow(actions []string, resources ...*string) {
+	if len(resources) > 0 {
+		f.AddToRolePolicy(awsiam.NewPolicyStatement(&awsiam.PolicyStatementProps{Actions: jsii.Strings(actions...), Resources: &resources}))
+	}
+}
+
+// addFunction adds a function with a role of its own, and what every function may do.
+func (b *builder) addFunction(spec functionSpec) function {
+	logs := awslogs.NewLogGroup(b.scope, new(spec.name+"Logs"), &awslogs.LogGroupProps{Retention: awslogs.RetentionDays_THREE_MONTHS})
+	role := awsiam.NewRole(b.scope, new(spec.name+"Role"), &awsiam.RoleProps{AssumedBy: awsiam.NewServicePrincipal(new("lambda.amazonaws.com"), nil)})
+	logs.GrantWrite(role)
+	f := function{awslambda.NewFunction(b.scope, new(spec.name+"Function"), &awslambda.FunctionProps{
+		Code:    awslambda.Code_FromAsset(new(filepath.Join(b.staging, strings.ToLower(spec.name))), nil),
+		Handler: new("bootstrap"), Runtime: awslambda.Runtime_PROVIDED_AL2023(), Architecture: awslambda.Architecture_ARM_64(),
+		Timeout: duration(spec.timeout), MemorySize: &spec.memoryMB, RecursiveLoop: spec.recursion, Role: role, LogGroup: logs,
+		Environment: &map[string]*string{
+			stackspec.EnvConfig:      new(configName),
+			stackspec.EnvTable:       b.table.TableName(),
+			stackspec.EnvBucket:      b.bucket.BucketName(),
+			stackspec.EnvStreamQueue: b.queues.stream.QueueUrl(),
+			stackspec.EnvToolQueue:   b.queues.tool.QueueUrl(),
+			stackspec.EnvUsageQueue:  b.queues.usage.QueueUrl(),
+		},
+	})}
+	f.AddEventSource(awslambdaeventsources.NewSqsEventSource(spec.consumes.Queue, &awslambdaeventsources.SqsEventSourceProps{
+		BatchSize: &spec.batchSize, ReportBatchItemFailures: new(true),
+	}))
+	f.allow([]string{"dynamodb:GetItem", "dynamodb:Query", "dynamodb:PutItem"}, b.table.TableArn())
+	f.allow([]string{"s3:GetObject", "s3:PutObject"}, b.bucket.ArnForObjects(new("*")))
+	f.allow([]string{"sqs:SendMessage"}, b.queues.stream.QueueArn(), b.queues.tool.QueueArn())
+	b.alarmOnErrors(spec.name, f.Function)
+	return f
+}
+
+// secretArns matches the six random characters that end a secret's ARN, and that a name or a partial ARN lacks.
+func (b *builder) secretArns(names []string) (arns []*string) {
+	const suffix = "-??????"
+	for _, name := range names {
+		if strings.HasPrefix(name, "arn:") {
+			arns = append(arns, &name, new(name+suffix))
+			continue
+		}
+		arns = append(arns, awscdk.Stack_Of(b.scope).FormatArn(&awscdk.ArnComponents{
+			Service: new("secretsmanager"), Resource: new("secret"), ResourceName: new(name + suffix), ArnFormat: awscdk.ArnFormat_COLON_RESOURCE_NAME,
+		}))
+	}
+	return arns
+}

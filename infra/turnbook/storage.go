@@ -1,0 +1,37 @@
+package turnbook
+
+import (
+	"github.com/aws/aws-cdk-go/awscdk/v2"
+	"github.com/aws/aws-cdk-go/awscdk/v2/awsdynamodb"
+	"github.com/aws/aws-cdk-go/awscdk/v2/awss3"
+
+	"github.com/turnbook/turnbook/internal/stackspec"
+)
+
+func (b *builder) addStorage() {
+	text := func(name string) *awsdynamodb.Attribute {
+		return &awsdynamodb.Attribute{Name: &name, Type: awsdynamodb.AttributeType_STRING}
+	}
+	b.table = awsdynamodb.NewTable(b.scope, new("Table"), &awsdynamodb.TableProps{
+		PartitionKey: text(stackspec.PartitionKey), SortKey: text(stackspec.SortKey),
+		BillingMode:                      awsdynamodb.BillingMode_PAY_PER_REQUEST,
+		TimeToLiveAttribute:              new(stackspec.ExpiresAt),
+		PointInTimeRecoverySpecification: &awsdynamodb.PointInTimeRecoverySpecification{PointInTimeRecoveryEnabled: new(true)},
+		RemovalPolicy:                    awscdk.RemovalPolicy_RETAIN,
+	})
+	b.table.AddGlobalSecondaryIndex(&awsdynamodb.GlobalSecondaryIndexProps{
+		IndexName: new(stackspec.DueIndex), ProjectionType: awsdynamodb.ProjectionType_KEYS_ONLY,
+		PartitionKey: text(stackspec.DueShard), SortKey: &awsdynamodb.Attribute{Name: new(stackspec.DueAt), Type: awsdynamodb.AttributeType_NUMBER},
+	})
+	b.table.AddGlobalSecondaryIndex(&awsdynamodb.GlobalSecondaryIndexProps{
+		IndexName: new(stackspec.ListIndex), ProjectionType: awsdynamodb.ProjectionType_KEYS_ONLY,
+		PartitionKey: text(stackspec.ListKey), SortKey: text(stackspec.ListOrder),
+	})
+
+	b.bucket = awss3.NewBucket(b.scope, new("Bucket"), &awss3.BucketProps{
+		BlockPublicAccess: awss3.BlockPublicAccess_BLOCK_ALL(),
+		Encryption:        awss3.BucketEncryption_S3_MANAGED,
+		EnforceSSL:        new(true),
+		RemovalPolicy:     awscdk.RemovalPolicy_RETAIN,
+	})
+}

@@ -1,0 +1,106 @@
+// Package turnbook is the CDK construct for a whole Turnbook deployment.
+package turnbook
+
+import (
+	"os"
+	"time"
+
+	"github.com/aws/aws-cdk-go/awscdk/v2"
+	"github.com/aws/aws-cdk-go/awscdk/v2/awsapigateway"
+	"github.com/aws/aws-cdk-go/awscdk/v2/awsdynamodb"
+	"github.com/aws/aws-cdk-go/awscdk/v2/awsevents"
+	"github.com/aws/aws-cdk-go/awscdk/v2/awseventstargets"
+	"github.com/aws/aws-cdk-go/awscdk/v2/awslambda"
+	"github.com/aws/aws-cdk-go/awscdk/v2/awss3"
+	"github.com/aws/aws-cdk-go/awscdk/v2/awssecretsmanager"
+	"github.com/aws/aws-cdk-go/awscdk/v2/awssns"
+	"github.com/aws/aws-cdk-go/awscdk/v2/awssqs"
+	"github.com/aws/constructs-go/constructs/v10"
+
+	"github.com/turnbook/turnbook/internal/stackspec"
+	"github.com/turnbook/turnbook/pkg/deploy"
+)
+
+// Props configures a deployment.
+type Props struct {
+	// ConfigFile is the path of turnbook.yaml. It is checked now, and shipped beside each function's binary.
+	ConfigFile string
+	// FunctionsDir holds the binaries intake, stream, tool and reconcile, compiled for linux/arm64.
+	FunctionsDir string
+	// AlarmTopic, if set, is told of every alarm.
+	AlarmTopic awssns.ITopic
+}
+
+// Turnbook is the part of a deployment that other constructs refer to.
+type Turnbook struct {
+	API awsapigateway.RestApi
+	// IntakeQueue is for producers: grant them sqs:SendMessage on it.
+	IntakeQueue awssqs.Queue
+	OperatorKey awssecretsmanager.Secret
+}
+
+// builder holds what the parts of a deployment share.
+type builder struct {
+	Props
+	scope constructs.Construct
+	// staging holds the functions' files until CDK has copied them.
+	staging string
+
+	table  awsdynamodb.Table
+	bucket awss3.Bucket
+	queues struct{ intake, stream, tool, usage queue }
+}
+
+// New adds a deployment to a stack. A mistake in the config is an error that names its file, line and remedy.
+func New(scope constructs.Construct, id string, props Props) (*Turnbook, error) {
+	needs, err := deploy.Check(props.ConfigFile)
+	if err != nil {
+		return nil, err
+	}
+	staging, err := stageFunctions(props)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = os.RemoveAll(staging) }()
+
+	b := &builder{Props: props, scope: constructs.NewConstruct(scope, &id), staging: staging}
+	b.addStorage()
+	b.addQueues()
+	operatorKey := awssecretsmanager.NewSecret(b.scope, new("OperatorKey"), &awssecretsmanager.SecretProps{
+		Description:          new("Turnbook's operator key"),
+		GenerateSecretString: &awssecretsmanager.SecretStringGenerator{PasswordLength: new(40.0), ExcludePunctuation: new(true)},
+	})
+	intake, reconcile := b.addFunctions(needs, operatorKey)
+	b.addSchedule(reconcile.Function)
+	return &Turnbook{API: b.addAPI(intake.Function), IntakeQueue: b.queues.intake.Queue, OperatorKey: operatorKey}, nil
+}
+
+func (b *builder) addAPI(intake awslambda.IFunction) awsapigateway.RestApi {
+	api := awsapigateway.NewLambdaRestApi(b.scope, new("Api"), &awsapigateway.LambdaRestApiProps{
+		Handler:       intake,
+		RestApiName:   awscdk.Stack_Of(b.scope).StackName(),
+		EndpointTypes: &[]awsapigateway.EndpointType{awsapigateway.EndpointType_REGIONAL},
+		// The logging role is one for the whole account, so it is not ours to set.
+		CloudWatchRole: new(false),
+		DeployOptions:  &awsapigateway.StageOptions{StageName: new("live")},
+		IntegrationOptions: &awsapigateway.LambdaIntegrationOptions{
+			ResponseTransferMode: awsapigateway.ResponseTransferMode_STREAM,
+			Timeout:              duration(stackspec.IntakeTimeout),
+			AllowTestInvoke:      new(false),
+		},
+	})
+	// Outputs are the app's to choose.
+	api.Node().TryRemoveChild(new("Endpoint"))
+	return api
+}
+
+func (b *builder) addSchedule(reconcile awslambda.IFunction) {
+	rule := awsevents.NewRule(b.scope, new("Schedule"), &awsevents.RuleProps{
+		Schedule: awsevents.Schedule_Rate(duration(stackspec.ReconcileEvery)),
+		// The next sweep is the retry.
+		Targets: &[]awsevents.IRuleTarget{awseventstargets.NewLambdaFunction(reconcile, &awseventstargets.LambdaFunctionProps{RetryAttempts: new(0.0)})},
+	})
+	b.alarmOnSilence(rule)
+}
+
+func duration(d time.Duration) awscdk.Duration { return awscdk.Duration_Seconds(new(d.Seconds())) }

@@ -1,0 +1,116 @@
+//go:build aws
+
+package localstack
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"io"
+	"maps"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/service/sqs"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+// This file is what an app and a producer do.
+
+type turn struct {
+	ID, Status, Output string
+	Usage              object
+	Pending            []struct {
+		CallID string `json:"call_id"`
+	}
+}
+
+type event struct {
+	Seq  int
+	Type string
+	Data object
+}
+
+func (c *cloud) request(method, path string, body any, headers ...string) (int, []byte, error) {
+	text := ""
+	if body != nil {
+		text = jsonText(body)
+	}
+	request, err := http.NewRequestWithContext(context.Background(), method, c.apiURL+path, strings.NewReader(text))
+	if err != nil {
+		return 0, nil, err
+	}
+	request.Header.Set("Authorization", "Bearer "+c.operatorKey)
+	for pair := range slices.Chunk(headers, 2) {
+		request.Header.Set(pair[0], pair[1])
+	}
+	response, err := http.DefaultClient.Do(request)
+	if err != nil {
+		return 0, nil, err
+	}
+	defer func() { _ = response.Body.Close() }()
+	content, err := io.ReadAll(response.Body)
+	return response.StatusCode, content, err
+}
+
+func (c *cloud) call(t require.TestingT, method, path string, body, into any, headers ...string) {
+	status, content, err := c.request(method, path, body, headers...)
+	require.NoError(t, err)
+	require.Equal(t, 2, status/100, "%s", content)
+	require.NoError(t, json.Unmarshal(content, into))
+}
+
+func sessionPath(id string) string { return "/v1/sessions/" + url.QueryEscape(id) }
+
+func (c *cloud) post(t *testing.T, sessionID string, request object) (accepted turn) {
+	c.call(t, "POST", sessionPath(sessionID)+"/turns", request, &accepted, "Idempotency-Key", "the key")
+	return accepted
+}
+
+func (c *cloud) enqueue(t *testing.T, sessionID string, request object) {
+	message := maps.Clone(request)
+	message["session_id"] = sessionID
+	_, err := c.sqs.SendMessage(t.Context(), &sqs.SendMessageInput{
+		QueueUrl: new(c.queues["intake"]), MessageBody: new(jsonText(message)), MessageGroupId: &sessionID, MessageDeduplicationId: new(rand.Text()),
+	})
+	require.NoError(t, err)
+}
+
+func (c *cloud) turns(t require.TestingT, sessionID string) []turn {
+	var list struct{ Data []turn }
+	c.call(t, "GET", sessionPath(sessionID)+"/turns", nil, &list)
+	require.NotEmpty(t, list.Data)
+	return list.Data
+}
+
+func (c *cloud) awaitTurn(t *testing.T, sessionID, status string) (first turn) {
+	require.EventuallyWithT(t, func(try *assert.CollectT) {
+		c.call(try, "GET", sessionPath(sessionID)+"/turns/"+c.turns(try, sessionID)[0].ID+"?wait=5", nil, &first)
+		assert.Equal(try, status, first.Status)
+	}, patience, 100*time.Millisecond)
+	return first
+}
+
+func (c *cloud) awaitUsage(t *testing.T, sessionID string) {
+	require.EventuallyWithT(t, func(try *assert.CollectT) {
+		assert.Equal(try, "final", c.turns(try, sessionID)[0].Usage["status"])
+	}, patience, 250*time.Millisecond)
+}
+
+// eventsOf returns a session's events of one type, or all of them.
+func (c *cloud) eventsOf(t *testing.T, sessionID, eventType string) (all []event) {
+	for cursor := new("0"); cursor != nil; {
+		var page struct {
+			Data       []event
+			NextCursor *string `json:"next_cursor"`
+		}
+		c.call(t, "GET", sessionPath(sessionID)+"/events?after="+*cursor, nil, &page)
+		all, cursor = append(all, page.Data...), page.NextCursor
+	}
+	return slices.DeleteFunc(all, func(e event) bool { return eventType != "" && e.Type != eventType })
+}

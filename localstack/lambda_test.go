@@ -1,0 +1,118 @@
+//go:build aws
+
+package localstack
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/turnbook/turnbook/internal/awstest"
+	"github.com/turnbook/turnbook/internal/testproc"
+)
+
+// slotsPerFunction is each function's concurrency. The Runtime Interface Emulator takes one invocation at a time.
+const slotsPerFunction = 3
+
+type function struct {
+	role  *role
+	slots []*slot
+	idle  chan *slot
+}
+
+// slot is one emulator with one process of the function.
+type slot struct{ url, pidFile, logFile string }
+
+func startFunction(t *testing.T, tmpl *template, name string, properties functionProperties) *function {
+	f := &function{role: newRole(t, tmpl, properties.Role.GetAtt[0]), idle: make(chan *slot, slotsPerFunction)}
+	env := []string{
+		"AWS_ENDPOINT_URL=" + f.role.endpoint, "AWS_REGION=" + awstest.Region, "AWS_EC2_METADATA_DISABLED=true",
+		"AWS_ACCESS_KEY_ID=" + awstest.Credential, "AWS_SECRET_ACCESS_KEY=" + awstest.Credential,
+		fmt.Sprint("AWS_LAMBDA_FUNCTION_TIMEOUT=", properties.Timeout), fmt.Sprint("AWS_LAMBDA_FUNCTION_MEMORY_SIZE=", properties.MemorySize),
+	}
+	for variable, expression := range properties.Environment.Variables {
+		env = append(env, variable+"="+tmpl.value(t, expression))
+	}
+	for range slotsPerFunction {
+		addresses, err := testproc.FreeAddresses(t.Context(), 2)
+		require.NoError(t, err)
+		dir := t.TempDir()
+		s := &slot{"http://" + addresses[0] + "/2015-03-31/functions/function/invocations", filepath.Join(dir, "pid"), filepath.Join(dir, "log")}
+		// The shell notes the process id, so that a test can kill the function and not its emulator.
+		emulator := exec.CommandContext(context.Background(), "aws-lambda-rie",
+			"--runtime-interface-emulator-address", addresses[0], "--runtime-api-address", addresses[1],
+			"/bin/sh", "-c", `echo $$ > "$0" && exec "./$1"`, s.pidFile, properties.Handler)
+		logFile, err := os.Create(s.logFile)
+		require.NoError(t, err)
+		emulator.Dir = filepath.Join(tmpl.assembly, "asset."+strings.TrimSuffix(properties.Code.S3Key, ".zip"))
+		emulator.Env, emulator.Stdout, emulator.Stderr = env, logFile, logFile
+		require.NoError(t, emulator.Start())
+		t.Cleanup(func() {
+			_, _, _ = emulator.Process.Kill(), emulator.Wait(), logFile.Close()
+			s.kill()
+			if t.Failed() {
+				t.Logf("%s logged:\n%s", name, strings.Join(s.ownLog(), "\n"))
+			}
+		})
+		require.NoError(t, testproc.AwaitListener(t.Context(), addresses[0]))
+		f.slots = append(f.slots, s)
+		f.idle <- s
+	}
+	return f
+}
+
+func (s *slot) kill() {
+	noted, _ := os.ReadFile(s.pidFile)
+	if pid, err := strconv.Atoi(strings.TrimSpace(string(noted))); err == nil && os.Remove(s.pidFile) == nil {
+		_ = syscall.Kill(pid, syscall.SIGKILL)
+	}
+}
+
+// ownLog leaves out the emulator's lines.
+func (s *slot) ownLog() (lines []string) {
+	content, _ := os.ReadFile(s.logFile)
+	for line := range strings.Lines(string(content)) {
+		if strings.HasPrefix(line, "{") {
+			lines = append(lines, strings.TrimSpace(line))
+		}
+	}
+	return lines
+}
+
+// invoke runs the function. started, if set, is told which slot has the invocation.
+func (f *function) invoke(ctx context.Context, payload []byte, started func(*slot)) ([]byte, error) {
+	s := <-f.idle
+	defer func() { f.idle <- s }()
+	if started != nil {
+		started(s)
+	}
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, s.url, bytes.NewReader(payload))
+	if err != nil {
+		return nil, err
+	}
+	response, err := http.DefaultClient.Do(request)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = response.Body.Close() }()
+	body, err := io.ReadAll(response.Body)
+	// The emulator answers 200 to a handler's error and to a time-out too.
+	var failure struct{ ErrorType, ErrorMessage string }
+	_ = json.Unmarshal(body, &failure)
+	if err == nil && (response.StatusCode != http.StatusOK || failure.ErrorType != "" || bytes.HasPrefix(body, []byte("Task timed out"))) {
+		err = fmt.Errorf("the invocation failed with %d: %s", response.StatusCode, body)
+	}
+	return body, err
+}

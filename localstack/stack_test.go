@@ -1,0 +1,293 @@
+//go:build aws
+
+package localstack
+
+import (
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/service/secretsmanager"
+	"github.com/aws/aws-sdk-go-v2/service/sqs"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/turnbook/turnbook/internal/agentsim"
+	"github.com/turnbook/turnbook/internal/awstest"
+	"github.com/turnbook/turnbook/internal/testproc"
+)
+
+const (
+	providerKey = "sk-canary-provider-key"
+	shopKey     = "Bearer canary-shop-key"
+	patience    = 90 * time.Second
+)
+
+const configTemplate = `
+providers:
+  main: {kind: openai-agents, base_url: "%[1]s/v1", api_key: "secret:%[3]s/provider"}
+tools:
+  refund:
+    parameters: {type: object, properties: {order_id: {type: string}}, required: [order_id]}
+    http: {url: "%[2]s", headers: {Authorization: "secret:%[3]s/shop"}}
+    approval: ask
+agents:
+  support: {provider: main, model: test-model, tools: [refund]}
+prices:
+  test-model: {input: 1.25, cache_read: 0.125, output: 10}
+runtime: {lease: 10s}
+`
+
+// suite is one deployment, with the provider and the shop that it talks to.
+type suite struct {
+	*cloud
+	sim *agentsim.Server
+	// hooks maps a moment in a session to a func() that runs then, once.
+	hooks   sync.Map
+	refunds struct {
+		sync.Mutex
+		bySession map[string]int
+	}
+}
+
+func (s *suite) reach(moment, sessionID string) {
+	if hook, ok := s.hooks.LoadAndDelete(moment + sessionID); ok {
+		hook.(func())()
+	}
+}
+
+// model refunds the order that the input ends with. Tests name each order after its session.
+func (s *suite) model(prompt agentsim.Prompt) agentsim.Step {
+	words := strings.Fields(prompt.Input)
+	order := words[len(words)-1]
+	s.reach(fmt.Sprint("model call ", prompt.Round+1), order)
+	switch {
+	case words[0] == "Say":
+		return agentsim.Step{Say: words[1:]}
+	case prompt.Round > 0:
+		return agentsim.Step{Say: []string{"Refunded."}}
+	case words[0] == "Large":
+		order = strings.Repeat("x", 500_000)
+	}
+	return agentsim.Step{Say: []string{"One moment."}, Calls: []agentsim.Call{{Name: "refund", Arguments: jsonText(object{"order_id": order})}}}
+}
+
+func (s *suite) serveShop(w http.ResponseWriter, r *http.Request) {
+	if r.Header.Get("Authorization") != shopKey {
+		http.Error(w, "wrong key", http.StatusUnauthorized)
+		return
+	}
+	sessionID := r.Header.Get("Turnbook-Session")
+	s.refunds.Lock()
+	s.refunds.bySession[sessionID]++
+	s.refunds.Unlock()
+	s.reach("refund", sessionID)
+	arguments, _ := io.ReadAll(r.Body)
+	_, _ = w.Write(arguments)
+}
+
+func newSuite(t *testing.T) *suite {
+	s := &suite{}
+	s.refunds.bySession = map[string]int{}
+	s.sim = agentsim.New(providerKey, s.model, agentsim.Quirks{DeltaPause: 20 * time.Millisecond})
+	provider, shop := httptest.NewServer(s.sim), httptest.NewServer(http.HandlerFunc(s.serveShop))
+	t.Cleanup(func() {
+		s.sim.Close()
+		provider.Close()
+		shop.Close()
+	})
+	folder := awstest.UniqueName()
+	for name, value := range map[string]string{"/provider": providerKey, "/shop": shopKey + "\n"} {
+		_, err := secretsmanager.NewFromConfig(awstest.Config()).CreateSecret(t.Context(),
+			&secretsmanager.CreateSecretInput{Name: new(folder + name), SecretString: &value})
+		require.NoError(t, err)
+	}
+	s.cloud = deploy(t, fmt.Sprintf(configTemplate, provider.URL, shop.URL, folder))
+	return s
+}
+
+func TestTheCompiledFunctions(t *testing.T) {
+	t.Cleanup(awstest.Start())
+	s := newSuite(t)
+	t.Run("the sample events make a whole turn", s.sampleEventsMakeAWholeTurn)
+	s.startTriggers(t)
+
+	// The emulator holds a stream back until it ends, after a minute, so this one runs beside the other tests.
+	watched := s.post(t, "watched", object{"agent": "support", "input": "Say hello", "stream": true})
+	stream := make(chan string, 1)
+	go func() {
+		_, body, err := s.request("GET", "/v1/sessions/watched/events", nil, "Accept", "text/event-stream")
+		stream <- fmt.Sprint(string(body), err)
+	}()
+
+	for _, entry := range []struct {
+		name string
+		send func(*testing.T, string, object)
+	}{{"api", func(t *testing.T, id string, request object) { s.post(t, id, request) }}, {"queue", s.enqueue}} {
+		refund := func(t *testing.T, id string) { entry.send(t, id, object{"agent": "support", "input": "Refund " + id}) }
+		t.Run(entry.name+"/three hops, and none while waiting", func(t *testing.T) {
+			id := entry.name + "@plain"
+			refund(t, id)
+			s.awaitTurn(t, id, "waiting")
+			sweeps := s.sweeps.Load()
+			require.Eventually(t, func() bool { return s.sweeps.Load() > sweeps+2 }, patience, 50*time.Millisecond)
+			assert.Len(t, s.delivered(id, "stream", "tool", "usage"), 1)
+			s.finish(t, id, "ok")
+			assert.Len(t, s.delivered(id, "stream", "tool"), 3)
+		})
+		t.Run(entry.name+"/every message twice", func(t *testing.T) {
+			id := entry.name + "-twice"
+			s.deliverTwice.Store(true)
+			defer s.deliverTwice.Store(false)
+			refund(t, id)
+			if entry.name == "api" {
+				refund(t, id)
+			}
+			s.finish(t, id, "ok")
+			assert.GreaterOrEqual(t, len(s.delivered(id, "stream", "tool")), 6)
+		})
+		for _, crash := range []struct{ moment, queue, outcome string }{
+			{"model call 1", "stream", "ok"}, {"refund", "tool", "unknown"}, {"model call 2", "stream", "ok"},
+		} {
+			t.Run(fmt.Sprintf("%s/%s killed at %s", entry.name, crash.queue, crash.moment), func(t *testing.T) {
+				id := entry.name + "-" + strings.ReplaceAll(crash.moment, " ", "-")
+				s.hooks.Store(crash.moment+id, func() { s.kill(crash.queue, id) })
+				refund(t, id)
+				s.finish(t, id, crash.outcome)
+				if crash.queue == "stream" {
+					assert.Greater(t, len(s.delivered(id, "stream")), 2, "the kill cost no attempt")
+				}
+			})
+		}
+	}
+	t.Run("a refused message holds nothing up", s.refusedMessageHoldsNothingUp)
+	t.Run("large values go through the bucket", s.largeValuesGoThroughTheBucket)
+	t.Run("a cancel reaches the provider", s.cancelReachesTheProvider)
+
+	t.Run("events and deltas are streamed", func(t *testing.T) {
+		assert.Regexp(t, `(?s)id: 3\nevent: turn.started\n.*event: delta\n.*"text":"hello".*id: 5\nevent: turn.completed\n.*`+watched.ID, <-stream)
+	})
+	t.Run("each role allows what its function did, and little else", func(t *testing.T) {
+		// CDK grants these to whatever reads a queue.
+		forLambda := []string{"sqs:ChangeMessageVisibility", "sqs:GetQueueAttributes", "sqs:GetQueueUrl"}
+		// These runs never have the reconciler end a turn whose records are large, or end a wait or a chore.
+		rarelyNeeded := map[string][]string{"reconcile": {"dynamodb:DeleteItem", "s3:GetObject", "s3:PutObject"}, "stream": {"dynamodb:DeleteItem"}}
+		for name, f := range s.functions {
+			denied, unused := f.role.record()
+			assert.Empty(t, denied, name)
+			assert.Subset(t, append(rarelyNeeded[name], forLambda...), unused, name)
+			for _, slot := range f.slots {
+				assert.NotRegexp(t, "canary|"+s.operatorKey, strings.Join(slot.ownLog(), "\n"), "%s logged a secret", name)
+			}
+		}
+		assert.NotContains(t, jsonText(s.template.Resources), "canary")
+	})
+}
+
+func (s *suite) sampleEventsMakeAWholeTurn(t *testing.T) {
+	steps := []string{
+		"intake-api-turn", "stream", "intake-api-approval", "tool", "stream", "reconcile-usage", "reconcile-schedule", "intake-queue",
+	}
+	samples, err := filepath.Glob(filepath.Join(testproc.Root(), "events", "*.json"))
+	require.NoError(t, err)
+	for _, sample := range samples {
+		require.Contains(t, steps, strings.TrimSuffix(filepath.Base(sample), ".json"))
+	}
+	for _, step := range steps {
+		if step == "reconcile-usage" {
+			time.Sleep(2 * time.Second) // The first read of late usage is due then.
+		}
+		name, _, _ := strings.Cut(step, "-")
+		payload := strings.ReplaceAll(string(readSample(t, step+".json")), "OPERATOR_KEY", s.operatorKey)
+		answer, err := s.functions[name].invoke(t.Context(), []byte(payload), nil)
+		require.NoError(t, err, step)
+		require.Regexp(t, `^\{"(statusCode":20[02]|batchItemFailures":\[\]|due":\d+,"failed":0)`, string(answer), step)
+	}
+	assert.Equal(t, "final", s.turns(t, "order-1042")[0].Usage["status"])
+	s.checkTurn(t, "order-1042", "ok")
+	assert.Equal(t, "queued", s.turns(t, "order-1043")[0].Status)
+}
+
+func (s *suite) refusedMessageHoldsNothingUp(t *testing.T) {
+	s.enqueue(t, "ordered", object{"agent": "support", "input": "Say one", "idempotency_key": "1"})
+	s.enqueue(t, "ordered", object{"inptu": "Say what"})
+	s.enqueue(t, "ordered", object{"agent": "support", "input": "Say one", "idempotency_key": "1"})
+	s.enqueue(t, "ordered", object{"input": "Say two"})
+	require.EventuallyWithT(t, func(c *assert.CollectT) {
+		var outputs []string
+		for _, turn := range s.turns(c, "ordered") {
+			outputs = append(outputs, turn.Output)
+		}
+		assert.Equal(c, []string{"one", "two"}, outputs)
+	}, patience, 200*time.Millisecond)
+
+	letters, err := s.sqs.ReceiveMessage(t.Context(), &sqs.ReceiveMessageInput{
+		QueueUrl: new(s.queues["intakedeadletters"]), MaxNumberOfMessages: 10, MessageAttributeNames: []string{"All"},
+	})
+	require.NoError(t, err)
+	require.Len(t, letters.Messages, 1)
+	assert.Contains(t, *letters.Messages[0].Body, "Say what")
+	assert.Contains(t, *letters.Messages[0].MessageAttributes["turnbook_refusal"].StringValue, "inptu: there is no such field")
+}
+
+func (s *suite) largeValuesGoThroughTheBucket(t *testing.T) {
+	s.post(t, "large", object{"agent": "support", "input": "Large " + strings.Repeat("y", 3<<20) + " large"})
+	s.finish(t, "large", "ok")
+	results := s.eventsOf(t, "large", "tool.finished")
+	assert.True(t, results[0].Data["output"] == jsonText(object{"order_id": strings.Repeat("x", 500_000)}))
+}
+
+func (s *suite) cancelReachesTheProvider(t *testing.T) {
+	s.post(t, "cancelled", object{"agent": "support", "input": "Refund cancelled"})
+	waiting := s.awaitTurn(t, "cancelled", "waiting")
+	s.call(t, "POST", "/v1/sessions/cancelled/turns/"+waiting.ID+"/cancel", nil, &waiting)
+	assert.Equal(t, "cancelled", waiting.Status)
+	s.awaitUsage(t, "cancelled")
+	assert.Equal(t, "cancelled", s.providerTurns("cancelled")[0].Status)
+}
+
+// finish approves the refund, and waits for the answer and then for its usage.
+func (s *suite) finish(t *testing.T, sessionID, outcome string) {
+	waiting := s.awaitTurn(t, sessionID, "waiting")
+	s.call(t, "POST", "/v1/sessions/"+sessionID+"/calls/"+waiting.Pending[0].CallID+"/approval", object{"decision": "allow"}, &object{})
+	s.awaitTurn(t, sessionID, "completed")
+	s.awaitUsage(t, sessionID)
+	s.checkTurn(t, sessionID, outcome)
+}
+
+func (s *suite) checkTurn(t *testing.T, sessionID, outcome string) {
+	turns := s.turns(t, sessionID)
+	require.Len(t, turns, 1)
+	assert.Equal(t, "Refunded.", turns[0].Output)
+	assert.JSONEq(t, `{"status": "final", "input_tokens": 1200, "cache_read_tokens": 800, "cache_write_tokens": null,
+		"output_tokens": 100, "reasoning_tokens": 20, "cost_usd": "0.0026"}`, jsonText(turns[0].Usage))
+	var types []string
+	for i, event := range s.eventsOf(t, sessionID, "") {
+		assert.Equal(t, i+1, event.Seq)
+		types = append(types, event.Type)
+	}
+	// A worker that recovers a turn late finds its usage already there, and records it ahead of the end.
+	if last := len(types) - 1; types[last] == "turn.completed" {
+		types[last-1], types[last] = types[last], types[last-1]
+	}
+	assert.Equal(t, []string{
+		"session.opened", "turn.accepted", "turn.started", "message", "tool.requested", "approval.requested", "approval.resolved",
+		"tool.started", "tool.finished", "message", "turn.completed", "usage.recorded",
+	}, types)
+	assert.Equal(t, outcome, s.eventsOf(t, sessionID, "tool.finished")[0].Data["outcome"])
+	assert.Len(t, s.providerTurns(sessionID), 1)
+	s.refunds.Lock()
+	defer s.refunds.Unlock()
+	assert.Equal(t, 1, s.refunds.bySession[sessionID])
+}
+
+func (s *suite) providerTurns(sessionID string) []agentsim.TurnRecord {
+	return slices.DeleteFunc(s.sim.Turns(), func(turn agentsim.TurnRecord) bool { return !strings.HasSuffix(turn.Prompt.Input, " "+sessionID) })
+}
