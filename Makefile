@@ -1,0 +1,74 @@
+# CONFIG is the config to deploy. Without one of your own, make synth takes the example.
+CONFIG ?= turnbook.yaml
+STACK ?= Turnbook
+ALARM_TOPIC ?=
+
+CDK := aws-cdk@2.1149.0
+LAMBDA_EMULATOR := github.com/aws/aws-lambda-runtime-interface-emulator/cmd/aws-lambda-rie@v0.0.0-20261030222936-bef5c4ba774d
+
+# The tools live outside the checkout, under a name that changes with the list of them.
+TOOLS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/turnbook/tools-$(firstword $(shell cksum tools.yml))
+WITH_TOOLS := PATH="$(TOOLS)/bin:$$PATH"
+OFFLINE := AWS_EC2_METADATA_DISABLED=true AWS_ACCESS_KEY_ID=test AWS_SECRET_ACCESS_KEY=test AWS_REGION=us-east-1 CDK_DISABLE_CLI_TELEMETRY=true
+COMPOSE := docker compose -f localstack/compose.yaml
+
+.PHONY: run build test test-all test-infra test-aws localstack bench lint functions synth deploy tools
+
+run: build
+	@bin/turnbook demo
+
+build:
+	go build -o bin/turnbook ./cmd/turnbook
+
+test:
+	$(OFFLINE) go test ./...
+
+test-all: test test-infra test-aws
+
+# W3005 objects to the DependsOn that CDK adds from each function to its role.
+test-infra: tools
+	cd infra && $(WITH_TOOLS) $(OFFLINE) go test ./...
+	$(WITH_TOOLS) $(OFFLINE) $(MAKE) synth CONFIG=examples/turnbook.aws.yaml
+	$(WITH_TOOLS) $(OFFLINE) python -c 'from cfnlint.runner import main; main()' infra/cdk.out/$(STACK).template.json --ignore-checks W3005
+
+# One package at a time, because the compiled functions run against a real clock.
+test-aws: tools
+	$(WITH_TOOLS) $(OFFLINE) go test -tags aws -count=1 -p 1 -timeout 30m ./pkg/internal/store/dynamo ./pkg/internal/scenario ./localstack
+
+localstack:
+	$(COMPOSE) up --detach --wait
+	TURNBOOK_AWS_ENDPOINT=http://127.0.0.1:4566 $(MAKE) test-aws; status=$$?; $(COMPOSE) down; exit $$status
+
+bench:
+	go test -run '^$$' -bench . -benchtime 500x ./pkg/internal/embedded
+
+lint: tools
+	$(WITH_TOOLS) golangci-lint run ./...
+	$(WITH_TOOLS) golangci-lint run --build-tags aws ./pkg/internal/store/dynamo ./pkg/internal/scenario ./localstack
+	cd infra && $(WITH_TOOLS) golangci-lint run ./...
+	$(WITH_TOOLS) mypy --strict --cache-dir "$(TOOLS)/mypy-cache" internal/awstest/serial_moto.py
+	$(WITH_TOOLS) actionlint
+	$(WITH_TOOLS) docker-compose -f localstack/compose.yaml config --quiet
+
+functions:
+	GOOS=linux GOARCH=arm64 CGO_ENABLED=0 go build -tags lambda.norpc -ldflags '-s -w' -o build/functions/ ./functions/...
+
+ifeq ($(origin CONFIG)$(wildcard $(CONFIG))$(filter deploy,$(MAKECMDGOALS)),file)
+CONFIG := examples/turnbook.aws.yaml
+endif
+
+synth: functions
+	rm -rf infra/cdk.out
+	cd infra && go run . -config "$(abspath $(CONFIG))" -stack "$(STACK)" -alarm-topic "$(ALARM_TOPIC)"
+
+deploy: synth
+	npx --yes $(CDK) deploy --app infra/cdk.out
+
+tools: $(TOOLS)/ready
+
+$(TOOLS)/ready:
+	@command -v micromamba >/dev/null || { echo "This target installs its tools with micromamba; install that first." >&2; exit 1; }
+	rm -rf "$(TOOLS)"
+	micromamba create --yes --quiet --prefix "$(TOOLS)" --override-channels --channel conda-forge --file tools.yml
+	GOBIN="$(TOOLS)/bin" go install $(LAMBDA_EMULATOR)
+	touch "$@"
