@@ -3,16 +3,17 @@ CONFIG ?= turnbook.yaml
 STACK ?= Turnbook
 ALARM_TOPIC ?=
 
+AIMOCK := @copilotkit/aimock@1.44.0
 CDK := aws-cdk@2.1149.0
 LAMBDA_EMULATOR := github.com/aws/aws-lambda-runtime-interface-emulator/cmd/aws-lambda-rie@v0.0.0-20261030222936-bef5c4ba774d
 
 # The tools live outside the checkout, under a name that changes with the list of them.
-TOOLS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/turnbook/tools-$(firstword $(shell cksum tools.yml))
+TOOLS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/turnbook/tools-$(firstword $(shell echo $(AIMOCK) $(LAMBDA_EMULATOR) | cat - tools.yml | cksum))
 WITH_TOOLS := PATH="$(TOOLS)/bin:$$PATH"
 OFFLINE := AWS_EC2_METADATA_DISABLED=true AWS_ACCESS_KEY_ID=test AWS_SECRET_ACCESS_KEY=test AWS_REGION=us-east-1 CDK_DISABLE_CLI_TELEMETRY=true
 COMPOSE := docker compose -f localstack/compose.yaml
 
-.PHONY: run build test test-all test-infra test-aws localstack bench lint functions synth deploy tools
+.PHONY: run build test test-all test-peers test-infra test-aws localstack bench lint functions synth deploy tools
 
 run: build
 	@bin/turnbook demo
@@ -23,7 +24,10 @@ build:
 test:
 	$(OFFLINE) go test ./...
 
-test-all: test test-infra test-aws
+test-all: test test-peers test-infra test-aws
+
+test-peers: tools
+	$(WITH_TOOLS) $(OFFLINE) go test -tags peers -count=1 -run Aimock ./cmd/turnbook
 
 # W3005 objects to the DependsOn that CDK adds from each function to its role.
 test-infra: tools
@@ -44,7 +48,7 @@ bench:
 
 lint: tools
 	$(WITH_TOOLS) golangci-lint run ./...
-	$(WITH_TOOLS) golangci-lint run --build-tags aws ./pkg/internal/store/dynamo ./pkg/internal/scenario ./localstack
+	$(WITH_TOOLS) golangci-lint run --build-tags aws,peers ./cmd/turnbook ./pkg/internal/store/dynamo ./pkg/internal/scenario ./localstack
 	cd infra && $(WITH_TOOLS) golangci-lint run ./...
 	$(WITH_TOOLS) mypy --strict --cache-dir "$(TOOLS)/mypy-cache" internal/awstest/serial_moto.py
 	$(WITH_TOOLS) actionlint
@@ -71,4 +75,5 @@ $(TOOLS)/ready:
 	rm -rf "$(TOOLS)"
 	micromamba create --yes --quiet --prefix "$(TOOLS)" --override-channels --channel conda-forge --file tools.yml
 	GOBIN="$(TOOLS)/bin" go install $(LAMBDA_EMULATOR)
+	$(WITH_TOOLS) npm install --global --prefix "$(TOOLS)" --ignore-scripts --no-audit --no-fund $(AIMOCK)
 	touch "$@"

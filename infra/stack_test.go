@@ -187,6 +187,20 @@ func TestCdkNagFindsOnlyWhatIsAccepted(t *testing.T) {
 	assert.ElementsMatch(t, slices.Collect(maps.Keys(accepted)), slices.Collect(maps.Keys(found)))
 }
 
+func TestARetiredSecretStaysReadable(t *testing.T) {
+	example, err := os.ReadFile(exampleConfig)
+	require.NoError(t, err)
+	configFile := filepath.Join(t.TempDir(), "turnbook.yaml")
+	require.NoError(t, os.WriteFile(configFile, append(example, "retired_secrets: {providers: [secret:old-key]}\n"...), 0o600))
+	_, stack, err := build(t, configFile)
+	require.NoError(t, err)
+	policies := find(assertions.Template_FromStack(stack, nil), "AWS::IAM::Policy")
+	for name, reads := range map[string]bool{"Stream": true, "Reconcile": true, "Tool": false, "Intake": false} {
+		_, policy := policies.named(t, name+"Role")
+		assert.Equal(t, reads, strings.Contains(text(policy), "old-key"), name)
+	}
+}
+
 func TestAConfigThatCannotDeployFailsTheSynth(t *testing.T) {
 	_, _, err := build(t, "../examples/turnbook.yaml")
 	assert.EqualError(t, err, "../examples/turnbook.yaml:5: providers.openai.api_key: "+

@@ -32,7 +32,11 @@ const (
 
 const configTemplate = `
 providers:
-  main: {kind: openai-agents, base_url: "%[1]s/v1", api_key: "secret:%[3]s/provider"}
+  main: &openai {kind: openai-agents, base_url: "%[1]s/v1", api_key: "secret:%[3]s/provider"}
+  openai-responses: {<<: *openai, kind: openai-responses}
+  openai-chat: {<<: *openai, kind: openai-chat}
+  anthropic-sessions: {<<: *openai, kind: anthropic-sessions, base_url: "%[1]s"}
+  anthropic-messages: {<<: *openai, kind: anthropic-messages, base_url: "%[1]s"}
 tools:
   refund:
     parameters: {type: object, properties: {order_id: {type: string}}, required: [order_id]}
@@ -167,6 +171,9 @@ func TestTheCompiledFunctions(t *testing.T) {
 			})
 		}
 	}
+	for _, kind := range []string{"anthropic-sessions", "openai-responses", "openai-chat", "anthropic-messages"} {
+		t.Run("the same agent on "+kind, func(t *testing.T) { s.sameAgentOn(t, kind) })
+	}
 	t.Run("a refused message holds nothing up", s.refusedMessageHoldsNothingUp)
 	t.Run("large values go through the bucket", s.largeValuesGoThroughTheBucket)
 	t.Run("a cancel reaches the provider", s.cancelReachesTheProvider)
@@ -213,6 +220,23 @@ func (s *suite) sampleEventsMakeAWholeTurn(t *testing.T) {
 	assert.Equal(t, "final", s.turns(t, "order-1042")[0].Usage["status"])
 	s.checkTurn(t, "order-1042", "ok")
 	assert.Equal(t, "queued", s.turns(t, "order-1043")[0].Status)
+}
+
+func (s *suite) sameAgentOn(t *testing.T, provider string) {
+	var agent object
+	s.call(t, "GET", "/v1/agents/support", nil, &agent)
+	agent["name"], agent["provider"] = provider, provider
+	delete(agent, "source")
+	delete(agent, "revision")
+	s.call(t, "POST", "/v1/agents", agent, &agent)
+
+	s.post(t, provider, object{"agent": provider, "input": "Refund " + provider})
+	waiting := s.awaitTurn(t, provider, "waiting")
+	s.call(t, "POST", sessionPath(provider)+"/calls/"+waiting.Pending[0].CallID+"/approval", object{"decision": "allow"}, &object{})
+	done := s.awaitTurn(t, provider, "completed")
+	assert.Equal(t, []any{"Refunded.", "final", "0.0026"}, []any{done.Output, done.Usage["status"], done.Usage["cost_usd"]})
+	assert.Equal(t, "ok", s.eventsOf(t, provider, "tool.finished")[0].Data["outcome"])
+	assert.Len(t, s.delivered(provider, "stream", "tool", "usage"), 3)
 }
 
 func (s *suite) refusedMessageHoldsNothingUp(t *testing.T) {

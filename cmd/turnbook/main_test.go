@@ -109,7 +109,7 @@ runtime: {lease: 3s, reconcile_every: 1s}`, provider.URL, shop.URL), 0o600))
 
 var refundThenReport = func(prompt agentsim.Prompt) agentsim.Step {
 	if prompt.Round == 0 {
-		return agentsim.Step{Calls: []agentsim.Call{{Name: "refund", Arguments: "{}"}}}
+		return agentsim.Step{Calls: []agentsim.Call{{Name: "refund", Arguments: `{"order_id":"7"}`}}}
 	}
 	return agentsim.Step{Say: []string{prompt.Results[0].Text}}
 }
@@ -214,6 +214,90 @@ func TestAFailedTurnExitsWithItsCause(t *testing.T) {
 	assert.Contains(t, complaint, "turnbook.yaml:2: providers.main.api_key: the variable OPENAI_API_KEY is not set")
 }
 
+func TestRunLocalCancelsATurnThatNobodyCouldAnswer(t *testing.T) {
+	s := newShell(t)
+	_, complaint := s.run(3, "run", "--local", "demo", "Refund order 7")
+	assert.Contains(t, complaint, "so it was cancelled")
+}
+
+var kinds = []string{"openai-agents", "anthropic-sessions", "openai-responses", "openai-chat", "anthropic-messages"}
+
+// useExample saves the example config, with another kind of provider and loopback addresses.
+func (s *shell) useExample(kind, providerURL string) *atomic.Int64 {
+	var refunds atomic.Int64
+	shop := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		refunds.Add(1)
+		_, _ = io.WriteString(w, "refunded")
+	}))
+	s.Cleanup(shop.Close)
+	example, err := os.ReadFile(filepath.Join(testproc.Root(), "examples", "turnbook.yaml"))
+	require.NoError(s, err)
+	if strings.HasPrefix(kind, "openai") {
+		providerURL += "/v1"
+	}
+	edited := strings.NewReplacer("openai-agents", kind+"\n    base_url: "+providerURL, "http://127.0.0.1:9001", shop.URL).Replace(string(example))
+	require.NoError(s, os.WriteFile(filepath.Join(s.dir, "turnbook.yaml"), []byte(edited), 0o600))
+	s.env = append(s.env, "OPENAI_API_KEY=sk-test")
+	return &refunds
+}
+
+func TestTheExampleAgentRunsOnEveryDriver(t *testing.T) {
+	for _, kind := range kinds {
+		t.Run(kind, func(t *testing.T) {
+			s := newShell(t, "TURNBOOK_API_KEY=key")
+			sim := agentsim.New("sk-test", refundThenReport, agentsim.Quirks{})
+			provider := httptest.NewServer(sim)
+			t.Cleanup(provider.Close)
+			t.Cleanup(sim.Close)
+			refunds := s.useExample(kind, provider.URL)
+			s.serve()
+			answer, progress := s.run(0, "run", "support", "Refund order 7", "--yes")
+			assert.Equal(t, "refunded\n", answer)
+			assert.Regexp(t, `approval +allow`, progress)
+			assert.EqualValues(t, 1, refunds.Load())
+		})
+	}
+}
+
+func TestProviderCallsGoThroughTheProxy(t *testing.T) {
+	for _, kind := range kinds {
+		t.Run(kind, func(t *testing.T) {
+			tunnels := make(chan string, 100)
+			proxy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+				tunnels <- r.Method + " " + r.Host
+				w.WriteHeader(http.StatusForbidden)
+			}))
+			s := newShell(t, "HTTPS_PROXY="+proxy.URL)
+			t.Cleanup(proxy.Close)
+			s.useExample(kind, "https://provider.invalid")
+			caller := s.command("run", "--local", "support", "hi")
+			require.NoError(t, caller.Start())
+			assert.Equal(t, "CONNECT provider.invalid:443", <-tunnels)
+			_, _ = caller.Process.Kill(), caller.Wait()
+		})
+	}
+}
+
+func TestASessionConfigIsImportedAsConfigAndExportedAgain(t *testing.T) {
+	s := newShell(t)
+	const function = `{"type": "function", "name": "refund", "description": "Refund: yes", "parameters": {"type": "object", "required": ["id"]}}`
+	require.NoError(t, os.WriteFile(filepath.Join(s.dir, "session.json"), []byte(`{
+		"environment": {"type": "openai_hosted"},
+		"agent": {"model": "m", "instructions": "Be kind.\n# Always.", "multi_agent": {"enabled": true}, "tools": [`+function+`, {"type": "web_search"},
+			{"type": "mcp", "server_label": "docs", "allowed_tools": ["search"],
+			 "transport": {"type": "http", "server_url": "https://docs.example.com/mcp?key=canary", "authorization": "canary"}},
+			{"type": "mcp", "server_label": "local", "transport": {"type": "stdio"}}]}}`), 0o600))
+	written, warnings := s.run(0, "agents", "import", "support", "session.json")
+	assert.NotContains(t, written+warnings, "canary")
+	assert.Contains(t, written, "url: https://docs.example.com/mcp\n")
+	for _, subject := range []string{"web_search", "credentials", "allowlist", `"local"`, "subagents", "openai_hosted"} {
+		assert.Contains(t, warnings, subject)
+	}
+	require.NoError(t, os.WriteFile(filepath.Join(s.dir, "turnbook.yaml"), []byte(written), 0o600))
+	exported, _ := s.run(0, "agents", "export", "support")
+	assert.JSONEq(t, `{"environment": {"type": "none"}, "agent": {"model": "m", "instructions": "Be kind.\n# Always.", "tools": [`+function+`]}}`, exported)
+}
+
 func TestValidate(t *testing.T) {
 	s := newShell(t)
 	example := func(name string) string { return filepath.Join(testproc.Root(), "examples", name) }
@@ -230,7 +314,7 @@ func TestValidate(t *testing.T) {
 
 func TestTheConfigsInTheDocsAreValid(t *testing.T) {
 	s := newShell(t)
-	for _, page := range []string{"README.md", "docs/config.md"} {
+	for _, page := range []string{"README.md", "docs/config.md", "docs/agents.md"} {
 		text, err := os.ReadFile(filepath.Join(testproc.Root(), page))
 		require.NoError(t, err)
 		_, block, found := strings.Cut(string(text), "```yaml\n")

@@ -1,12 +1,12 @@
-// Package agentsim simulates OpenAI's Agents API, for the demo and the tests. It keeps state, refuses what the real
-// service is known to refuse, and can be told to misbehave. A script stands in for the model.
-//
-// It covers sessions with environment none and function tools. Anything else is refused, not ignored.
+// Package agentsim simulates the providers, for the demo and the tests: OpenAI's Agents, Responses and Chat Completions
+// APIs, and Anthropic's sessions and Messages APIs. It keeps state, refuses what each real service is known to refuse,
+// and can be told to misbehave. One script stands in for the model behind them all.
 package agentsim
 
 import (
 	"context"
 	"crypto/rand"
+	"encoding/json"
 	"net/http"
 	"slices"
 	"strings"
@@ -47,6 +47,24 @@ type Quirks struct {
 	IDPrefix string
 	// ServedModel, if set, is the model that sessions report.
 	ServedModel string
+
+	// ContextBytes, if set, is the most text that a model takes.
+	ContextBytes int
+	// NoUsage leaves the usage out of a model call, and NoStreamOptions refuses a request for it.
+	NoUsage, NoStreamOptions bool
+	// ChatCalls is how a Chat Completions server numbers calls: "", "no index", "index 0", "index from 1", "no ids" or "one id".
+	ChatCalls string
+	// NoItemIDs refuses ids on the items sent to the Responses API, and BareReasoning leaves out encrypted content.
+	NoItemIDs, BareReasoning bool
+	// SigningKey is part of each signature, so changing it spoils them all.
+	SigningKey string
+
+	// HideQueued leaves queued input out of an Anthropic session's history.
+	HideQueued bool
+	// EndTurnEarly has an Anthropic session say end_turn while it waits for calls.
+	EndTurnEarly bool
+	// VerdictFirst, if set, is a verdict that someone gives each call that asks, ahead of the call's own event.
+	VerdictFirst string
 }
 
 // Server is the simulated service, for one project.
@@ -64,11 +82,18 @@ type Server struct {
 	faults   []*Fault
 	sessions []*agentSession
 	requests map[Op]int
+
+	managed []*managedSession
+	// provisions holds Anthropic's agents and environments.
+	provisions []object
+	// exchanges holds the turns that the stateless APIs have seen, and issued what they have signed or need back.
+	exchanges []*turn
+	issued    map[string]string
 }
 
 // New returns a service that takes one API key.
 func New(apiKey string, model Model, quirks Quirks) *Server {
-	s := &Server{apiKey: apiKey, model: model, quirks: quirks, requests: map[Op]int{}}
+	s := &Server{apiKey: apiKey, model: model, quirks: quirks, requests: map[Op]int{}, issued: map[string]string{}}
 	s.ctx, s.stop = context.WithCancel(context.Background())
 	s.routes = s.newRoutes()
 	return s
@@ -101,7 +126,9 @@ func (s *Server) Requests(op Op) (count int) {
 type SessionRecord struct {
 	ID, Instructions string
 	Deleted          bool
-	Turns            []TurnRecord
+	// Setup is the body that created it.
+	Setup string
+	Turns []TurnRecord
 }
 
 // TurnRecord is what the service knows of a turn.
@@ -112,27 +139,34 @@ type TurnRecord struct {
 	Usage Usage
 }
 
-// Sessions returns every session ever created, oldest first.
+func recordTurns(turns []*turn) (records []TurnRecord) {
+	for _, turn := range turns {
+		prompt := turn.prompt
+		prompt.Results = slices.Clone(prompt.Results)
+		records = append(records, TurnRecord{turn.id, turn.status, prompt, turn.usage})
+	}
+	return records
+}
+
+// Sessions returns every hosted session ever created, oldest first for each vendor.
 func (s *Server) Sessions() (records []SessionRecord) {
 	s.locked(func() {
 		for _, session := range s.sessions {
-			record := SessionRecord{ID: session.id, Instructions: session.agent.Instructions, Deleted: session.deleted}
-			for _, turn := range session.turns {
-				prompt := turn.prompt
-				prompt.Results = slices.Clone(prompt.Results)
-				record.Turns = append(record.Turns, TurnRecord{turn.id, turn.status, prompt, turn.usage})
-			}
-			records = append(records, record)
+			records = append(records, SessionRecord{session.id, session.agent.Instructions, session.deleted, session.setup, recordTurns(session.turns)})
+		}
+		for _, session := range s.managed {
+			records = append(records, SessionRecord{session.id, session.system, session.deleted, session.setup, recordTurns(session.turns)})
 		}
 	})
 	return records
 }
 
-// Turns returns the turns of every session.
+// Turns returns the turns of every session, and then those of the stateless APIs.
 func (s *Server) Turns() (turns []TurnRecord) {
 	for _, session := range s.Sessions() {
 		turns = append(turns, session.Turns...)
 	}
+	s.locked(func() { turns = append(turns, recordTurns(s.exchanges)...) })
 	return turns
 }
 
@@ -158,6 +192,7 @@ func (s *Server) ChangeArguments(arguments string) {
 			call.Arguments = arguments
 		}
 	})
+	s.eachManagedCall(func(_ *managedSession, c *managedCall) { c.event["input"] = json.RawMessage(arguments) })
 }
 
 // AnswerCalls gives every open call a result, as another client might.
@@ -167,6 +202,9 @@ func (s *Server) AnswerCalls(output string) {
 			session.answer(t, call, Result{Name: call.Name, Success: true, Text: output})
 		}
 	})
+	s.eachManagedCall(func(session *managedSession, c *managedCall) {
+		_, _ = session.receive(object{"type": "user.custom_tool_result", "custom_tool_use_id": c.id, "content": []any{object{"type": "text", "text": output}}})
+	})
 }
 
 // LoseSessions forgets every session, as if each had been deleted elsewhere.
@@ -175,15 +213,21 @@ func (s *Server) LoseSessions() {
 		for _, session := range s.sessions {
 			session.remove()
 		}
+		for _, session := range s.managed {
+			session.remove()
+		}
 	})
 }
 
-// FailSessions puts every session in the failed state, for good.
+// FailSessions puts every session in the failed or terminated state, for good.
 func (s *Server) FailSessions(reason string) {
 	s.locked(func() {
 		for _, session := range s.sessions {
 			session.failure = reason
 			session.setStatus("failed")
+		}
+		for _, session := range s.managed {
+			session.terminate()
 		}
 	})
 }
@@ -198,4 +242,11 @@ func orNull(text string) any {
 		return nil
 	}
 	return text
+}
+
+func pick(condition bool, yes, no string) string {
+	if condition {
+		return yes
+	}
+	return no
 }

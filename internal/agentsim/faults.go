@@ -22,6 +22,9 @@ const (
 	ListTurns    Op = "list turns"
 	GetTurn      Op = "get turn"
 	ListItems    Op = "list items"
+	SendVerdict  Op = "send verdict"
+	Provision    Op = "provision"
+	CallModel    Op = "call model"
 )
 
 // Fault spoils requests of one kind.

@@ -7,14 +7,18 @@ type Model func(Prompt) Step
 
 // Prompt is what a model sees.
 type Prompt struct {
-	Tools []string
+	Instructions string
+	Tools        []string
 	// Input is the last text of the user's message, and Earlier the texts before it, such as a seeded transcript.
 	Input   string
 	Earlier []string
-	Images  []string
+	// Images holds data: URLs, and Documents the same or plain text.
+	Images, Documents []string
 	// Round counts the steps so far, and Results holds their calls' results in the order of the calls.
-	Round   int
-	Results []Result
+	Round int
+	// Reasoned counts the pieces of reasoning that a stateless API was given back.
+	Reasoned int
+	Results  []Result
 }
 
 // Result is a tool's result as the service received it.
@@ -33,10 +37,16 @@ type Step struct {
 	Calls     []Call
 	// FailWith fails the turn with this code and FailMessage.
 	FailWith, FailMessage string
+	// Truncated ends a model call at its token limit.
+	Truncated bool
 }
 
 // Call is a function call. Arguments is JSON, or else it is given as a string.
-type Call struct{ Name, Arguments string }
+type Call struct {
+	Name, Arguments string
+	// In an Anthropic session, Event may be agent.tool_use or agent.mcp_tool_use, which come with a Permission.
+	Event, Permission string
+}
 
 // Usage is a turn's token counts. As on the wire, Cached is part of Input and Reasoning is part of Output.
 type Usage struct{ Input, Cached, Output, Reasoning int64 }
@@ -56,7 +66,28 @@ func (u Usage) wire() object {
 	}
 }
 
+func (p Prompt) size() int {
+	size := len(p.Input)
+	for _, text := range p.Earlier {
+		size += len(text)
+	}
+	for _, result := range p.Results {
+		size += len(result.Text)
+	}
+	return size
+}
+
 // Script is a model that takes the same steps in every turn, and repeats the last.
 func Script(steps ...Step) Model {
 	return func(prompt Prompt) Step { return steps[min(prompt.Round, len(steps)-1)] }
+}
+
+// decide asks the model, unless the prompt is too long for it.
+func (s *Server) decide(prompt Prompt, overflowCode string) Step {
+	var limit int
+	s.locked(func() { limit = s.quirks.ContextBytes })
+	if limit > 0 && prompt.size() > limit {
+		return Step{FailWith: overflowCode, FailMessage: "prompt is too long"}
+	}
+	return s.model(prompt)
 }

@@ -9,7 +9,7 @@ import (
 
 // subscriber is one open event stream. It gets what happens from now on: there is no replay.
 type subscriber struct {
-	session *agentSession
+	hub *hub
 	// untilIdle marks a create's stream, which closes after its first idle.
 	untilIdle bool
 	frames    []string
@@ -17,8 +17,36 @@ type subscriber struct {
 	changed   chan struct{}
 }
 
+// hub is the open streams of one session.
+type hub struct{ subscribers []*subscriber }
+
+func (h *hub) join() *subscriber {
+	joined := &subscriber{hub: h, changed: make(chan struct{}, 1)}
+	h.subscribers = append(h.subscribers, joined)
+	return joined
+}
+
+func (h *hub) endAll() {
+	for _, subscriber := range h.subscribers {
+		subscriber.end()
+	}
+}
+
+func (h *hub) send(quirks Quirks, kind, frame string) {
+	for _, subscriber := range h.subscribers {
+		if quirks.Skip == nil || !quirks.Skip(kind) {
+			if subscriber.push(frame); quirks.RepeatEvents {
+				subscriber.push(frame)
+			}
+		}
+		if subscriber.untilIdle && kind == "agent.session.idle" {
+			subscriber.end()
+		}
+	}
+}
+
 func (s *agentSession) attach() *subscriber {
-	joined := &subscriber{session: s, changed: make(chan struct{}, 1)}
+	joined := s.join()
 	if t := s.running(); t != nil && s.server.quirks.RestateItems {
 		for _, item := range t.items {
 			kind := "agent.session.turn.item.done"
@@ -28,12 +56,12 @@ func (s *agentSession) attach() *subscriber {
 			joined.push(frame(object{"type": kind, "session_id": s.id, "turn_id": t.id, "item": item}))
 		}
 	}
-	s.subscribers = append(s.subscribers, joined)
 	return joined
 }
 
 func (s *subscriber) leave() {
-	s.session.subscribers = slices.DeleteFunc(s.session.subscribers, func(other *subscriber) bool { return other == s })
+	s.ended = true
+	s.hub.subscribers = slices.DeleteFunc(s.hub.subscribers, func(other *subscriber) bool { return other == s })
 }
 
 func (s *subscriber) push(frames ...string) {
@@ -68,19 +96,7 @@ func (s *agentSession) emit(kind string, fields object) {
 }
 
 func (s *agentSession) broadcast(event object) {
-	quirks, kind := s.server.quirks, event["type"].(string)
-	frames := []string{frame(event)}
-	if quirks.RepeatEvents {
-		frames = append(frames, frames[0])
-	}
-	for _, subscriber := range s.subscribers {
-		if quirks.Skip == nil || !quirks.Skip(kind) {
-			subscriber.push(frames...)
-		}
-		if subscriber.untilIdle && kind == "agent.session.idle" {
-			subscriber.end()
-		}
-	}
+	s.send(s.server.quirks, event["type"].(string), frame(event))
 }
 
 func (s *Server) stream(w http.ResponseWriter, r *http.Request, answer reply) {

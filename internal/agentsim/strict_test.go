@@ -32,7 +32,7 @@ func ask(t *testing.T, s *Server, method, path, body string, headers ...string) 
 
 func TestItRefusesWhatTheServiceRefuses(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		s := New("key", Script(Step{Calls: []Call{{"f", "{}"}}}, Step{}), Quirks{TurnDelay: time.Second})
+		s := New("key", Script(Step{Calls: []Call{{Name: "f", Arguments: "{}"}}}, Step{}), Quirks{TurnDelay: time.Second})
 		defer s.Close()
 		expect := func(status int, method, path, body string, headers ...string) object {
 			t.Helper()

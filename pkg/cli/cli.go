@@ -38,7 +38,7 @@ func Main() int {
 		Use: "turnbook", Short: "Run AI-agent turns durably", SilenceUsage: true, SilenceErrors: true,
 		PersistentPreRun: func(*cobra.Command, []string) { parsed = true },
 	}
-	root.AddCommand(serveCommand(), demoCommand(), runCommand(), validateCommand())
+	root.AddCommand(serveCommand(), demoCommand(), runCommand(), validateCommand(), agentsCommand())
 	command, err := root.ExecuteContextC(ctx)
 	if err == nil {
 		return 0

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -81,16 +80,14 @@ func (f runFlags) runOn(ctx context.Context, server *client.Client, agent, promp
 		view: newView(os.Stdout, os.Stderr), allowAll: f.yes, interactive: atTerminal(),
 	}
 	if f.local {
-		run.usagePatience = localUsagePatience
+		run.usagePatience, run.disposable = localUsagePatience, f.dataDir == ""
 	}
 	if f.json {
 		run.view.text = io.Discard
 	}
 	turn, err := run.run(ctx, agent, prompt)
 	if f.json && err == nil {
-		encoder := json.NewEncoder(os.Stdout)
-		encoder.SetIndent("", "  ")
-		err = encoder.Encode(turn)
+		err = printJSON(turn)
 	}
 	return outcome(turn, err)
 }
@@ -104,8 +101,11 @@ func outcome(turn api.Turn, err error) error {
 		return fmt.Errorf("the turn failed (%s): %s", turn.Error.Code, turn.Error.Message)
 	case turn.Status == session.Cancelled:
 		return errors.New("the turn was cancelled")
+	case len(turn.Pending) == 0:
+		return exitError{errors.New("the turn was answered elsewhere, and goes on"), exitWaiting}
 	default:
-		return exitError{fmt.Errorf("the turn waits for an approval, and there is no terminal to ask at; run with --yes, or answer it with POST %s",
-			client.SessionPath(turn.SessionID, "calls", "CALL_ID", "approval")), exitWaiting}
+		call := turn.Pending[0]
+		return exitError{fmt.Errorf("the turn waits for the %s of %s, which cannot be given here; send it with POST %s",
+			call.Kind, call.Name, client.SessionPath(turn.SessionID, "calls", call.CallID, call.Kind)), exitWaiting}
 	}
 }

@@ -31,7 +31,8 @@ const (
 func loadOptions(ctx context.Context, configFile string) (options embedded.Options, stop func(), err error) {
 	if configFile == "" {
 		if _, err := os.Stat(defaultConfig); errors.Is(err, fs.ErrNotExist) {
-			fmt.Fprintln(os.Stderr, "There is no config, so the only agent is "+demo.Agent+". "+demo.Notice)
+			fmt.Fprintln(os.Stderr, "There is no config, so the only agent is "+demo.Agent+". "+demo.Notice+
+				" The simulator forgets on a restart, so a demo turn in flight then fails.")
 			return demo.Start()
 		}
 		configFile = defaultConfig

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -26,6 +27,8 @@ type turnRun struct {
 	view      *view
 
 	allowAll, interactive bool
+	// disposable means that the session is thrown away afterwards.
+	disposable bool
 	// usagePatience is how long to stay, after the turn has ended, for usage that is pending.
 	usagePatience time.Duration
 }
@@ -44,7 +47,21 @@ func (r turnRun) run(ctx context.Context, agent, prompt string) (api.Turn, error
 	if err != nil {
 		return turn, err
 	}
-	return r.client.Turn(ctx, r.sessionID, turn.ID)
+	if turn, err = r.client.Turn(ctx, r.sessionID, turn.ID); err == nil && r.disposable && !turn.Status.Terminal() {
+		return turn, r.giveUp(ctx, turn)
+	}
+	return turn, err
+}
+
+// giveUp cancels a turn that nobody could ever answer, and stays for the provider to hear of it.
+func (r turnRun) giveUp(ctx context.Context, turn api.Turn) error {
+	turn, err := r.client.Cancel(ctx, r.sessionID, turn.ID)
+	for patience := time.Now().Add(r.usagePatience); err == nil && turn.Usage.Status == session.UsagePending && time.Now().Before(patience); {
+		time.Sleep(100 * time.Millisecond)
+		turn, err = r.client.Turn(ctx, r.sessionID, turn.ID)
+	}
+	return cmp.Or(err, error(exitError{errors.New("the turn needed an answer that cannot be given here, so it was cancelled; " +
+		"use a terminal or --yes for an approval, and turnbook serve for a client's result"), exitWaiting}))
 }
 
 func (r turnRun) follow(ctx context.Context, turn api.Turn) error {
@@ -77,6 +94,9 @@ func (r turnRun) follow(ctx context.Context, turn api.Turn) error {
 				return err
 			}
 		}
+		if request, asks := data.(session.ToolRequested); asks && request.Runner == session.ByClient {
+			return nil
+		}
 		if frame.Event.EndsTurn() {
 			ended = true
 			time.AfterFunc(r.usagePatience, stop)
@@ -91,6 +111,7 @@ func (r turnRun) follow(ctx context.Context, turn api.Turn) error {
 func (r turnRun) answer(ctx context.Context, request session.ApprovalRequested) error {
 	answer := api.ApprovalRequest{Decision: session.Allow, Actor: "the command line, unasked"}
 	if !r.allowAll {
+		discardTypedLines()
 		r.view.ask("Allow " + request.Name + "? [y/N] ")
 		line, err := readLine(ctx)
 		if err != nil {
@@ -121,6 +142,17 @@ var typedLines = sync.OnceValue(func() <-chan string {
 	}()
 	return lines
 })
+
+// discardTypedLines keeps what was typed before a question from answering it.
+func discardTypedLines() {
+	for open := true; open; {
+		select {
+		case _, open = <-typedLines():
+		case <-time.After(50 * time.Millisecond):
+			return
+		}
+	}
+}
 
 func readLine(ctx context.Context) (string, error) {
 	select {

@@ -29,7 +29,7 @@ func Start() {
 	onaws.Start(func(f *onaws.Function) func(context.Context, event) (any, error) {
 		operatorKey := secret.Value("secret:" + f.Env(stackspec.EnvOperatorKeySecret))
 		server := &api.Server{
-			Engine: f.Engine, Config: f.Config, Poll: pollEvery,
+			Runtime: f.Runtime, Poll: pollEvery,
 			OperatorKey: func(ctx context.Context) (api.KeyHash, error) {
 				key, err := f.Secrets.Resolve(ctx, operatorKey)
 				return api.HashKey(key), err

@@ -11,9 +11,8 @@ import (
 	"github.com/danielgtaylor/huma/v2"
 	"github.com/danielgtaylor/huma/v2/adapters/humago"
 
-	"github.com/turnbook/turnbook/pkg/internal/config"
-	"github.com/turnbook/turnbook/pkg/internal/engine"
 	"github.com/turnbook/turnbook/pkg/internal/session"
+	"github.com/turnbook/turnbook/pkg/internal/worker"
 )
 
 // KeyHash is what is kept of a key.
@@ -24,8 +23,7 @@ func HashKey(key string) KeyHash { return sha256.Sum256([]byte(key)) }
 
 // Server answers requests.
 type Server struct {
-	Engine      *engine.Engine
-	Config      *config.Config
+	worker.Runtime
 	OperatorKey func(context.Context) (KeyHash, error)
 	// Poll is how often a wait or a stream looks for what other processes have written.
 	Poll time.Duration
@@ -39,6 +37,10 @@ func (s *Server) Handler() http.Handler {
 	s.routeTurns(api)
 	s.routeEvents(api)
 	s.routeApprovals(api)
+	s.routeResults(api)
+	s.routeHistory(api)
+	s.routeAgents(api)
+	s.routeProviders(api)
 	routeMeta(api)
 	finishOpenAPI(api.OpenAPI())
 	mux.HandleFunc("/", unrouted(mux))

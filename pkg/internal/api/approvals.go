@@ -25,6 +25,12 @@ type Approval struct {
 	Pending
 }
 
+// InCall is the part of a request that names a call.
+type InCall struct {
+	InSession
+	CallID string `path:"call" maxLength:"128"`
+}
+
 func (s *Server) routeApprovals(api huma.API) {
 	route(api, huma.Operation{
 		OperationID: "answer-approval", Method: http.MethodPost, Path: "/v1/sessions/{id}/calls/{call}/approval", Summary: "Allow or deny a call",
@@ -37,9 +43,8 @@ func (s *Server) routeApprovals(api huma.API) {
 }
 
 func (s *Server) answerApproval(ctx context.Context, in *struct {
-	InSession
-	CallID string `path:"call" maxLength:"128"`
-	Body   ApprovalRequest
+	InCall
+	Body ApprovalRequest
 },
 ) (*answer[session.ApprovalResolved], error) {
 	ref, err := in.ref()
@@ -66,7 +71,7 @@ func (s *Server) listApprovals(ctx context.Context, in *struct {
 		if err != nil {
 			return nil, err
 		}
-		calls, err := s.pending(ctx, head)
+		calls, err := s.pending(ctx, head, session.Held)
 		for _, call := range calls {
 			approvals = append(approvals, Approval{SessionID: ref.ID, TurnID: head.Active.ID, Agent: head.Agent, User: orNull(head.User), Pending: call})
 		}
@@ -74,12 +79,14 @@ func (s *Server) listApprovals(ctx context.Context, in *struct {
 	}))
 }
 
-func (s *Server) pending(ctx context.Context, head session.Head) ([]Pending, error) {
-	held := head.Calls(session.Held)
+var pendingKinds = map[session.CallState]string{session.Held: "approval", session.Awaited: "result"}
+
+func (s *Server) pending(ctx context.Context, head session.Head, states ...session.CallState) ([]Pending, error) {
+	held := head.Calls(states...)
 	requests, err := s.Engine.Ledger.Requests(ctx, head, held)
 	pending := make([]Pending, len(requests))
 	for i, request := range requests {
-		pending[i] = Pending{CallID: request.CallID, Kind: "approval", Name: request.Name, Arguments: request.Arguments, ExpiresAt: held[i].ExpiresAt}
+		pending[i] = Pending{CallID: request.CallID, Kind: pendingKinds[held[i].State], Name: request.Name, Arguments: request.Arguments, ExpiresAt: held[i].ExpiresAt}
 	}
 	return pending, err
 }

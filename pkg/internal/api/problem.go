@@ -75,6 +75,8 @@ func problemFor(ctx context.Context, err error) *Problem {
 }
 
 func init() {
+	// Otherwise "Decision" would pass unchecked beside "decision", and encoding/json would take it.
+	huma.ValidateStrictCasing = true
 	// huma offers no other way to shape its own errors.
 	huma.NewError = func(status int, message string, errs ...error) huma.StatusError {
 		return invalid(status, message, errs)
@@ -122,7 +124,7 @@ func writeProblem(w http.ResponseWriter, problem *Problem) {
 func unrouted(mux *http.ServeMux) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		var allowed []string
-		for _, method := range []string{http.MethodGet, http.MethodPost} {
+		for _, method := range []string{http.MethodGet, http.MethodPost, http.MethodPut, http.MethodDelete} {
 			if _, pattern := mux.Handler(&http.Request{Method: method, URL: r.URL, Host: r.Host}); pattern != "/" {
 				allowed = append(allowed, method)
 			}

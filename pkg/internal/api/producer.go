@@ -54,9 +54,11 @@ func (s *Server) submit(ctx context.Context, messageID string, body []byte) erro
 	}
 
 	ref := session.Ref{Tenant: cmp.Or(message.Tenant, session.DefaultTenant), ID: message.SessionID}
-	if err := cmp.Or(session.CheckID("tenant", ref.Tenant), session.CheckID("session_id", ref.ID)); err != nil {
+	key, keyErr := keyOrNew("idempotency_key", cmp.Or(message.IdempotencyKey, messageID))
+	request, err := message.read()
+	if err := cmp.Or(session.CheckID("tenant", ref.Tenant), session.CheckID("session_id", ref.ID), keyErr, err); err != nil {
 		return err
 	}
-	_, err = s.accept(ctx, ref, "idempotency_key", cmp.Or(message.IdempotencyKey, messageID), message.TurnRequest)
+	_, err = s.accept(ctx, ref, key, request)
 	return err
 }

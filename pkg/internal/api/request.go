@@ -10,10 +10,12 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/danielgtaylor/huma/v2"
 
 	"github.com/turnbook/turnbook/pkg/internal/plainjson"
+	"github.com/turnbook/turnbook/pkg/internal/schema"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 )
 
@@ -21,18 +23,23 @@ const (
 	maxMetadataBytes = 16 << 10
 	maxKeyBytes      = 256
 	maxParts         = 100
+	maxSchemaBytes   = 64 << 10
 )
 
-var imageTypes = []string{"image/png", "image/jpeg", "image/gif", "image/webp"}
+var mediaTypes = map[string][]string{
+	session.ImagePart:    {"image/png", "image/jpeg", "image/gif", "image/webp"},
+	session.DocumentPart: {"application/pdf", session.PlainText},
+}
 
 // TurnRequest asks for a turn, over HTTP or from a producer.
 type TurnRequest struct {
-	Input    Input            `json:"input"`
-	Agent    string           `json:"agent,omitempty" maxLength:"128" doc:"Opens the session if it is new."`
-	User     string           `json:"user,omitempty" doc:"The app's end user. It never changes."`
-	IfBusy   session.IfBusy   `json:"if_busy,omitempty" enum:"queue,reject,interrupt" doc:"What to do if another turn has not ended. The default is queue."`
-	Stream   bool             `json:"stream,omitempty" doc:"Asks for text deltas on the event stream."`
-	Metadata session.Metadata `json:"metadata,omitempty"`
+	Input        Input            `json:"input"`
+	Agent        string           `json:"agent,omitempty" maxLength:"128" doc:"Opens the session if it is new."`
+	User         string           `json:"user,omitempty" doc:"The app's end user. It never changes."`
+	IfBusy       session.IfBusy   `json:"if_busy,omitempty" enum:"queue,reject,interrupt" doc:"What to do if another turn has not ended. The default is queue."`
+	Stream       bool             `json:"stream,omitempty" doc:"Asks for text deltas on the event stream."`
+	Metadata     session.Metadata `json:"metadata,omitempty"`
+	OutputSchema json.RawMessage  `json:"output_schema,omitempty" doc:"A JSON Schema that the answer must match. The turn then has output_json, or fails with invalid_output."`
 }
 
 // Input is a string or a list of parts, still as JSON.
@@ -46,22 +53,22 @@ func (Input) Schema(registry huma.Registry) *huma.Schema {
 	}}}
 }
 
-func (in Input) parts() ([]session.Part, error) {
+func (in Input) parts(field string) ([]session.Part, error) {
 	var text string
 	if json.Unmarshal(in.RawMessage, &text) == nil {
 		if strings.TrimSpace(text) == "" {
-			return nil, session.Invalid("input", "it is empty; send some text")
+			return nil, session.Invalid(field, "it is empty; send some text")
 		}
 		return []session.Part{{Type: session.TextPart, Text: text}}, nil
 	}
 	var list []json.RawMessage
 	if json.Unmarshal(in.RawMessage, &list) != nil || len(list) == 0 || len(list) > maxParts {
-		return nil, session.Invalid("input", "send a string, or a list of 1 to %d parts", maxParts)
+		return nil, session.Invalid(field, "send a string, or a list of 1 to %d parts", maxParts)
 	}
 	parts := make([]session.Part, len(list))
 	for i, encoded := range list {
 		var err error
-		if parts[i], err = readPart(fmt.Sprintf("input[%d]", i), encoded); err != nil {
+		if parts[i], err = readPart(fmt.Sprintf("%s[%d]", field, i), encoded); err != nil {
 			return nil, err
 		}
 	}
@@ -72,27 +79,29 @@ func readPart(field string, encoded json.RawMessage) (part session.Part, _ error
 	decoder := json.NewDecoder(bytes.NewReader(encoded))
 	decoder.DisallowUnknownFields()
 	if err := decoder.Decode(&part); err != nil {
-		return part, session.Invalid(field, "send {type: text, text} or {type: image, media_type, data}, all strings (%s)", shorten(err.Error()))
+		return part, session.Invalid(field, "send {type: text, text} or {type: image or document, media_type, data}, all strings (%s)", shorten(err.Error()))
 	}
 	switch part.Type {
 	case session.TextPart:
 		if strings.TrimSpace(part.Text) == "" || part.MediaType+part.Data != "" {
 			return part, session.Invalid(field+".text", "a text part needs text, and nothing else")
 		}
-	case session.ImagePart:
-		image, err := base64.StdEncoding.DecodeString(part.Data)
+	case session.ImagePart, session.DocumentPart:
+		content, err := base64.StdEncoding.DecodeString(part.Data)
 		switch {
 		case part.Text != "":
-			return part, session.Invalid(field+".text", "an image has no text; send it as a part of its own")
-		case !slices.Contains(imageTypes, part.MediaType):
-			return part, session.Invalid(field+".media_type", "use one of: %s", strings.Join(imageTypes, ", "))
-		case err != nil || len(image) == 0:
-			return part, session.Invalid(field+".data", "send the image's bytes in standard base64, without a data: prefix")
+			return part, session.Invalid(field+".text", "this part has no text; send that as a part of its own")
+		case !slices.Contains(mediaTypes[part.Type], part.MediaType):
+			return part, session.Invalid(field+".media_type", "use one of: %s", strings.Join(mediaTypes[part.Type], ", "))
+		case err != nil || len(content) == 0:
+			return part, session.Invalid(field+".data", "send the bytes in standard base64, without a data: prefix")
+		case part.MediaType == session.PlainText && (!utf8.Valid(content) || len(bytes.TrimSpace(content)) == 0):
+			return part, session.Invalid(field+".data", "a text document must be UTF-8, and not blank")
 		}
 		// Encoding it again drops the line breaks that base64 tools add.
-		part.Data = base64.StdEncoding.EncodeToString(image)
+		part.Data = base64.StdEncoding.EncodeToString(content)
 	default:
-		return part, session.Invalid(field+".type", "use text or image")
+		return part, session.Invalid(field+".type", "use text, image or document")
 	}
 	return part, nil
 }
@@ -118,22 +127,55 @@ func normalizeMetadata(metadata session.Metadata) (err error) {
 	return nil
 }
 
-// accept stores a turn. Without an idempotency key, every request is a new turn.
-func (s *Server) accept(ctx context.Context, ref session.Ref, keyField, key string, request TurnRequest) (turnID string, _ error) {
+func readOutputSchema(document json.RawMessage) (json.RawMessage, error) {
+	if document == nil || string(document) == "null" {
+		return nil, nil
+	}
+	if len(document) > maxSchemaBytes {
+		return nil, session.Invalid("output_schema", "it is over the limit of 64 KiB; shorten it")
+	}
+	if _, err := schema.Compile(document); err != nil {
+		return nil, session.Invalid("output_schema", "this is not a valid JSON Schema; correct it: %s", shorten(err.Error()))
+	}
+	return plainjson.Canonical(document)
+}
+
+func (r TurnRequest) read() (session.TurnRequest, error) {
+	input, inputErr := r.Input.parts("input")
+	outputSchema, schemaErr := readOutputSchema(r.OutputSchema)
+	err := cmp.Or(inputErr, schemaErr, checkUser(r.User), normalizeMetadata(r.Metadata))
+	if len(r.Metadata) == 0 {
+		r.Metadata = nil
+	}
+	return session.TurnRequest{
+		Kind: session.MessageTurn, Input: input, OutputSchema: outputSchema, Agent: r.Agent, User: r.User,
+		IfBusy: cmp.Or(r.IfBusy, session.Enqueue), Stream: r.Stream, Metadata: r.Metadata,
+	}, err
+}
+
+// keyOrNew checks an idempotency key. Without one, every request is a new one.
+func keyOrNew(field, key string) (string, error) {
 	if len(key) > maxKeyBytes {
-		return "", session.Invalid(keyField, "it is over the limit of %d bytes; use a hash of it", maxKeyBytes)
+		return "", session.Invalid(field, "it is over the limit of %d bytes; use a hash of it", maxKeyBytes)
 	}
-	input, err := request.Input.parts()
-	if err := cmp.Or(err, checkUser(request.User), normalizeMetadata(request.Metadata)); err != nil {
-		return "", err
+	return cmp.Or(key, rand.Text()), nil
+}
+
+// accept stores a turn.
+func (s *Server) accept(ctx context.Context, ref session.Ref, key string, request session.TurnRequest) (turnID string, _ error) {
+	name := request.Agent
+	if name == "" {
+		snapshot, err := s.Engine.Ledger.Load(ctx, ref)
+		if name = snapshot.Agent; err != nil || name == "" {
+			return "", cmp.Or(err, error(session.NoSession(ref).About("agent")))
+		}
 	}
-	if len(request.Metadata) == 0 {
-		request.Metadata = nil
+	agent, unfit := s.Agents.Find(ctx, ref.Tenant, name)
+	document := slices.IndexFunc(request.Input, func(part session.Part) bool { return part.Type == session.DocumentPart })
+	if unfit == nil && document >= 0 && !agent.Provider.Can().Documents {
+		unfit = session.Invalid(fmt.Sprintf("input[%d].type", document), "a provider of kind %s takes no documents; send text", agent.Provider.Kind)
 	}
-	turnID = session.TurnID(ref, cmp.Or(key, rand.Text()))
-	_, err = s.Engine.Apply(ctx, ref, session.Accept{TurnID: turnID, Agents: s.Config.AgentNames(), Request: session.TurnRequest{
-		Input: input, Agent: request.Agent, User: request.User, IfBusy: cmp.Or(request.IfBusy, session.Enqueue),
-		Stream: request.Stream, Metadata: request.Metadata,
-	}})
+	turnID = session.TurnID(ref, key)
+	_, err := s.Engine.Apply(ctx, ref, session.Accept{TurnID: turnID, Request: request, Unfit: unfit})
 	return turnID, err
 }

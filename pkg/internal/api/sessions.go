@@ -58,22 +58,25 @@ func (s *Server) openSession(ctx context.Context, in *struct {
 	Body SessionRequest
 },
 ) (*answer[Session], error) {
-	id := cmp.Or(in.Body.ID, new("sess_"+strings.ToLower(rand.Text())))
-	ref, err := InSession{in.InTenant, *id}.ref()
-	if err := cmp.Or(err, checkUser(in.Body.User), normalizeMetadata(in.Body.Metadata)); err != nil {
+	return s.open(ctx, in.InTenant, in.Body.ID, session.Open{Agent: in.Body.Agent, User: in.Body.User, Details: in.Body.Details})
+}
+
+func (s *Server) open(ctx context.Context, tenant InTenant, id *string, options session.Open) (*answer[Session], error) {
+	id = cmp.Or(id, new("sess_"+strings.ToLower(rand.Text())))
+	ref, err := InSession{tenant, *id}.ref()
+	if err := cmp.Or(err, checkUser(options.User), normalizeMetadata(options.Details.Metadata)); err != nil {
 		return nil, err
 	}
 	before, err := s.Engine.Ledger.Load(ctx, ref)
 	if err != nil {
 		return nil, err
 	}
-	head, err := s.Engine.Apply(ctx, ref, session.Open{
-		Agent: in.Body.Agent, User: in.Body.User, Details: in.Body.Details, Agents: s.Config.AgentNames(),
-	})
+	_, options.Unfit = s.Agents.Find(ctx, ref.Tenant, options.Agent)
+	head, err := s.Engine.Apply(ctx, ref, options)
 	if before.Exists() {
-		return ok(sessionOf(head, in.Body.Details), err)
+		return ok(sessionOf(head, options.Details), err)
 	}
-	return &answer[Session]{http.StatusCreated, sessionOf(head, in.Body.Details)}, err
+	return &answer[Session]{http.StatusCreated, sessionOf(head, options.Details)}, err
 }
 
 func (s *Server) listSessions(ctx context.Context, in *struct {

@@ -17,9 +17,11 @@ import (
 type Turn struct {
 	ID         string           `json:"id"`
 	SessionID  string           `json:"session_id"`
+	Kind       session.TurnKind `json:"kind" enum:"message,compaction"`
 	Status     session.Status   `json:"status" enum:"queued,running,waiting,completed,failed,cancelled"`
-	Output     *string          `json:"output" doc:"The last message that is not empty. Null until the turn has completed."`
-	StopReason *string          `json:"stop_reason" doc:"end_turn, error, cancelled or interrupted."`
+	Output     *string          `json:"output" doc:"The last message that is not empty. Null until the turn has ended, and if it failed without one."`
+	OutputJSON json.RawMessage  `json:"output_json" doc:"The answer as JSON, for a turn with an output_schema."`
+	StopReason *string          `json:"stop_reason" doc:"end_turn, max_tokens, refusal, error, cancelled or interrupted."`
 	Model      *string          `json:"model" doc:"The model that served the turn."`
 	Pending    []Pending        `json:"pending" nullable:"false"`
 	Usage      session.Usage    `json:"usage"`
@@ -48,7 +50,7 @@ func (t Turn) settled() bool { return t.Status.Terminal() || t.Status == session
 // Pending is a call that waits for someone.
 type Pending struct {
 	CallID    string          `json:"call_id"`
-	Kind      string          `json:"kind" enum:"approval"`
+	Kind      string          `json:"kind" enum:"approval,result"`
 	Name      string          `json:"name"`
 	Arguments json.RawMessage `json:"arguments" doc:"Exactly what the tool gets if it is allowed."`
 	ExpiresAt time.Time       `json:"expires_at"`
@@ -67,14 +69,14 @@ func (in InTurn) ref() (session.Ref, error) {
 
 // InWait is the part of a request that waits for a turn.
 type InWait struct {
-	Wait int `query:"wait" minimum:"0" maximum:"60" doc:"Seconds to wait for the turn to end, or to wait for a person."`
+	Wait int `query:"wait" minimum:"0" maximum:"60" doc:"Seconds to wait for the turn to end, or to wait for a person or a client."`
 }
 
 func (s *Server) routeTurns(api huma.API) {
 	const turns = "/v1/sessions/{id}/turns"
 	route(api, huma.Operation{
 		OperationID: "send-turn", Method: http.MethodPost, Path: turns, Summary: "Send a turn",
-		Responses: responses[Turn](api, map[int]string{202: "Accepted: it will reach a terminal event.", 200: "It has ended, or is waiting."}),
+		Responses: turnResponses(api),
 	}, s.sendTurn)
 	route(api, huma.Operation{OperationID: "list-turns", Method: http.MethodGet, Path: turns, Summary: "List turns, oldest first"}, s.listTurns)
 	route(api, huma.Operation{OperationID: "get-turn", Method: http.MethodGet, Path: turns + "/{turn}", Summary: "Read a turn"}, s.getTurn)
@@ -84,22 +86,45 @@ func (s *Server) routeTurns(api huma.API) {
 	}, s.cancelTurn)
 }
 
-func (s *Server) sendTurn(ctx context.Context, in *struct {
+// InKeyed is the part of a request that is safe to repeat.
+type InKeyed struct {
 	InSession
+	IdempotencyKey string `header:"Idempotency-Key" doc:"Makes the request safe to repeat."`
+}
+
+func (in InKeyed) key() (session.Ref, string, error) {
+	ref, refErr := in.ref()
+	key, err := keyOrNew("Idempotency-Key", in.IdempotencyKey)
+	return ref, key, cmp.Or(refErr, err)
+}
+
+func turnResponses(api huma.API) map[string]*huma.Response {
+	return responses[Turn](api, map[int]string{202: "Accepted: it will reach a terminal event.", 200: "It has ended, or is waiting."})
+}
+
+func (s *Server) sendTurn(ctx context.Context, in *struct {
+	InKeyed
 	InWait
-	IdempotencyKey string `header:"Idempotency-Key" doc:"Within a session, one key makes one turn."`
-	Body           TurnRequest
+	Body TurnRequest
 },
 ) (*answer[Turn], error) {
-	ref, err := in.ref()
+	request, err := in.Body.read()
 	if err != nil {
 		return nil, err
 	}
-	id, err := s.accept(ctx, ref, "Idempotency-Key", in.IdempotencyKey, in.Body)
+	return s.acceptAndWait(ctx, in.InKeyed, in.InWait, request)
+}
+
+func (s *Server) acceptAndWait(ctx context.Context, in InKeyed, wait InWait, request session.TurnRequest) (*answer[Turn], error) {
+	ref, key, err := in.key()
 	if err != nil {
 		return nil, err
 	}
-	turn, err := s.awaitTurn(ctx, ref, id, in.InWait)
+	id, err := s.accept(ctx, ref, key, request)
+	if err != nil {
+		return nil, err
+	}
+	turn, err := s.awaitTurn(ctx, ref, id, wait)
 	if turn.settled() {
 		return ok(turn, err)
 	}
@@ -169,7 +194,7 @@ func (s *Server) readTurn(ctx context.Context, head session.Head, id string) (Tu
 		return Turn{}, session.NoTurn(head.Ref, id)
 	}
 	turn := Turn{
-		ID: id, SessionID: head.Ref.ID, Status: record.Status, StopReason: orNull(record.StopReason), Model: orNull(record.Origin.Model),
+		ID: id, SessionID: head.Ref.ID, Kind: record.Kind, Status: record.Status, OutputJSON: record.OutputJSON, StopReason: orNull(record.StopReason), Model: orNull(record.Origin.Model),
 		Pending: []Pending{}, Usage: record.Usage(), Error: record.Error, Metadata: orEmpty(record.Metadata), Trace: record.Origin.Trace,
 		FirstSeq: record.AcceptedSeq, CreatedAt: record.CreatedAt, StartedAt: orNull(record.StartedAt), EndedAt: orNull(record.EndedAt),
 	}
@@ -177,11 +202,12 @@ func (s *Server) readTurn(ctx context.Context, head session.Head, id string) (Tu
 	case record.Status == session.Completed:
 		turn.Output = &record.Output
 	case record.Status.Terminal():
+		turn.Output = orNull(record.Output)
 	case head.IsActive(id):
 		turn.Status, turn.StartedAt = head.Status(), &head.Active.StartedAt
 		turn.Attempts, turn.LastError = head.Stream.Attempts+head.Stream.Retries, head.Stream.LastError
 		turn.NextAttemptAt = orNull(head.Stream.NotBefore)
-		turn.Pending, err = s.pending(ctx, head)
+		turn.Pending, err = s.pending(ctx, head, session.Held, session.Awaited)
 	case record.AcceptedSeq <= head.Seq && !slices.Contains(head.Queue, id):
 		// The commit that ends the turn is still landing.
 		turn.Status = session.Running

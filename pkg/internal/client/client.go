@@ -58,6 +58,12 @@ func (c *Client) Turn(ctx context.Context, sessionID, turnID string) (turn api.T
 	return turn, err
 }
 
+// Cancel cancels a turn.
+func (c *Client) Cancel(ctx context.Context, sessionID, turnID string) (turn api.Turn, err error) {
+	err = c.call(ctx, http.MethodPost, SessionPath(sessionID, "turns", turnID, "cancel"), nil, nil, &turn)
+	return turn, err
+}
+
 // Answer allows or denies a call.
 func (c *Client) Answer(ctx context.Context, sessionID, callID string, answer api.ApprovalRequest) error {
 	return c.call(ctx, http.MethodPost, SessionPath(sessionID, "calls", callID, "approval"), nil, answer, &session.ApprovalResolved{})

@@ -3,7 +3,6 @@ package config
 
 import (
 	"encoding/json"
-	"maps"
 	"slices"
 	"time"
 
@@ -13,11 +12,12 @@ import (
 
 // Config is a checked config file.
 type Config struct {
-	Providers map[string]Provider
-	Tools     map[string]Tool
-	Agents    map[string]Agent
-	Prices    map[string]session.Price
-	Runtime   Runtime
+	Providers  map[string]Provider
+	Tools      map[string]Tool
+	MCPServers map[string]MCPServer
+	Agents     map[string]Agent
+	Prices     map[string]session.Price
+	Runtime    Runtime
 	// Secrets lists every reference to a secret.
 	Secrets []SecretUse
 }
@@ -39,6 +39,32 @@ type Agent struct {
 	MaxSteps        int           `json:"max_steps"`
 	TurnTimeout     time.Duration `json:"turn_timeout"`
 	ApprovalTimeout time.Duration `json:"approval_timeout"`
+	MaxOutputTokens int           `json:"max_output_tokens,omitzero"`
+	Bypass          Bypass        `json:"bypass,omitzero"`
+}
+
+// Bypass is what an agent has the provider do by itself, where the gate cannot stop it.
+type Bypass struct {
+	BuiltinTools []string    `json:"builtin_tools,omitempty"`
+	Subagents    bool        `json:"subagents,omitzero"`
+	Environment  string      `json:"environment,omitzero"`
+	DirectMCP    []MCPServer `json:"direct_mcp,omitempty"`
+}
+
+// MCPServer is a remote MCP server. It has no credentials, since a provider would be given them.
+type MCPServer struct {
+	Name  string   `json:"name"`
+	URL   string   `json:"url"`
+	Allow []string `json:"allow"`
+}
+
+// Fingerprint covers what the provider is told about the agent.
+func (a Agent) Fingerprint() (string, error) {
+	told := []any{a.Provider, a.Model, a.Instructions, a.Bypass}
+	for _, tool := range a.Tools {
+		told = append(told, tool.Offer)
+	}
+	return session.ContentHash(told)
 }
 
 // Tool returns one of the agent's tools.
@@ -49,14 +75,16 @@ func (a Agent) Tool(name string) (Tool, bool) {
 	return Tool{}, false
 }
 
-// OpenAIAgents is the provider kind for OpenAI's Agents API.
-const OpenAIAgents = "openai-agents"
-
 // Provider is an account with a service that runs agents.
 type Provider struct {
 	Kind    string       `json:"kind"`
 	BaseURL string       `json:"base_url,omitzero"`
 	APIKey  secret.Value `json:"api_key"`
+	// OmitItemIDs is for Responses hosts that refuse the ids of replayed items.
+	OmitItemIDs bool `json:"omit_item_ids,omitzero"`
+	// Name and MayBypass are not part of what a turn pins.
+	Name      string   `json:"-"`
+	MayBypass []string `json:"-"`
 }
 
 // Offer is what a model is told about a tool.
@@ -69,7 +97,9 @@ type Offer struct {
 // Tool is something that an agent may call.
 type Tool struct {
 	Offer
-	HTTP     HTTPTarget      `json:"http"`
+	HTTP HTTPTarget `json:"http,omitzero"`
+	// Client means that an app posts the result, and there is no target.
+	Client   bool            `json:"client,omitzero"`
 	Approval session.Verdict `json:"approval"`
 	Timeout  time.Duration   `json:"timeout"`
 }
@@ -89,7 +119,7 @@ type SecretUse struct {
 }
 
 // AgentNames lists the agents in order.
-func (c *Config) AgentNames() []string { return slices.Sorted(maps.Keys(c.Agents)) }
+func (c *Config) AgentNames() []string { return names(c.Agents) }
 
 // Price returns the price of the model that served, else of the one requested, else nil.
 func (c *Config) Price(served, requested string) *session.Price {

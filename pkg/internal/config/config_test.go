@@ -40,7 +40,7 @@ func parse(t *testing.T, text string) *Config {
 func TestAnAgentIsWrittenOutWithItsDefaults(t *testing.T) {
 	c := parse(t, good)
 	assert.Equal(t, Agent{
-		Name: "support", Provider: Provider{Kind: OpenAIAgents, APIKey: "env:KEY"}, Model: "m",
+		Name: "support", Provider: Provider{Name: "main", Kind: OpenAIAgents, APIKey: "env:KEY"}, Model: "m",
 		MaxSteps: 200, TurnTimeout: time.Hour, ApprovalTimeout: 24 * time.Hour,
 		Tools: []Tool{{
 			Offer:    Offer{Name: "refund", Parameters: []byte(`{"properties":{"id":{"type":"string"}},"type":"object"}`)},
@@ -54,8 +54,8 @@ func TestAnAgentIsWrittenOutWithItsDefaults(t *testing.T) {
 func TestEachMistakeNamesItsFileLineAndRemedy(t *testing.T) {
 	for _, test := range []struct{ old, new, want string }{
 		{"model: m", "modle: m", "11: agents.support: model is missing; add it\nturnbook.yaml:13: agents.support.modle: unknown key; use one of: approval_timeout,"},
-		{"prices:", "price:", "15: price: unknown key; use one of: agents, prices, providers, runtime, tools"},
-		{"openai-agents", "openai", `3: providers.main.kind: there is no provider kind "openai"; use one of: openai-agents`},
+		{"prices:", "price:", "15: price: unknown key; use one of: agents, mcp_servers, prices,"},
+		{"openai-agents", "openai", `3: providers.main.kind: there is no provider kind "openai"; use one of: anthropic-messages,`},
 		{"provider: main", "provider: mian", `12: agents.support.provider: there is no provider "mian"; use one of: main`},
 		{"[refund]", "[refund, track]", `14: agents.support.tools[1]: there is no tool "track"; use one of: refund`},
 		{"[refund]", "[refund, refund]", "14: agents.support.tools[1]: tool \"refund\" is listed twice"},
@@ -63,6 +63,8 @@ func TestEachMistakeNamesItsFileLineAndRemedy(t *testing.T) {
 		{"approval: ask", "approval: yes", `9: tools.refund.approval: there is no approval "yes"; use one of: allow, ask, deny`},
 		{"approval: ask", "approval:", "9: tools.refund.approval: this key has no value; give it one, or remove it"},
 		{"approval: ask", "approval: ask\n    approval: allow", "10: tools.refund.approval: already set on line 9"},
+		{"approval: ask", "client: true", "6: tools.refund: a tool needs one way to run"},
+		{"model: m", "model: m\n    subagents: true", "14: agents.support.subagents: the provider runs this by itself, which bypasses Turnbook's gate"},
 		{"approval: ask", "timeout: 60", `9: tools.refund.timeout: "60" is not a duration; write a number with a unit`},
 		{"approval: ask", "timeout: 1h", "9: tools.refund.timeout: 1h is out of range; use 1ms to 14m0s"},
 		{"model: m", "model: m\n    max_steps: 0", "14: agents.support.max_steps: \"0\" will not do; use a whole number from 1"},
@@ -110,6 +112,11 @@ func TestAFileAsPeopleSaveItIsTheSameConfig(t *testing.T) {
 	} {
 		assert.Equal(t, parse(t, good).Agents["support"], parse(t, text).Agents["support"], name)
 	}
+}
+
+func TestADateInASchemaStaysAsItWasWritten(t *testing.T) {
+	c := parse(t, strings.Replace(good, "{type: string}", "{enum: [2024-01-01]}", 1))
+	assert.Contains(t, string(c.Tools["refund"].Parameters), `["2024-01-01"]`)
 }
 
 func TestAnUnsetVariableIsNamedWithItsLine(t *testing.T) {

@@ -149,9 +149,16 @@ func (f field) oneOf(what string, choices ...string) string {
 	switch {
 	case slices.Contains(choices, value):
 	case len(choices) == 0:
-		f.fail("there is no %s %q; declare it under %ss", what, value, what)
+		f.fail("there is no %s %q; declare it under %ss", what, value, strings.ReplaceAll(what, " ", "_"))
 	default:
 		f.fail("there is no %s %q; use one of: %s", what, value, strings.Join(choices, ", "))
+	}
+	return value
+}
+
+func (f field) boolean() (value bool) {
+	if f.node.Decode(&value) != nil {
+		f.fail("%q will not do; use true or false", f.node.Value)
 	}
 	return value
 }

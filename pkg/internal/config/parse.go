@@ -5,10 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"maps"
 	"os"
 	"regexp"
-	"slices"
 	"strconv"
 	"time"
 
@@ -46,21 +44,24 @@ func Parse(file string, content []byte) (*Config, error) {
 		return nil, Problems{problem}
 	}
 	c := &Config{
-		Providers: map[string]Provider{}, Tools: map[string]Tool{}, Agents: map[string]Agent{}, Prices: map[string]session.Price{},
+		Providers: map[string]Provider{}, Tools: map[string]Tool{}, MCPServers: map[string]MCPServer{},
+		Agents: map[string]Agent{}, Prices: map[string]session.Price{},
 		Runtime: Runtime{Lease: 30 * time.Second, ReconcileEvery: stackspec.ReconcileEvery},
 	}
 	var problems Problems
 	var agents *field
 	field{top, root, &problems}.object(keys{
-		"providers": func(f field) { f.entries(c.readProvider) },
-		"tools":     func(f field) { f.entries(c.readTool) },
-		"prices":    func(f field) { f.entries(c.readPrice) },
-		"runtime":   c.readRuntime,
-		"agents":    func(f field) { agents = &f },
+		"providers":       func(f field) { f.entries(c.readProvider) },
+		"tools":           func(f field) { f.entries(c.readTool) },
+		"mcp_servers":     func(f field) { f.entries(c.readMCPServer) },
+		"retired_secrets": c.readRetiredSecrets,
+		"prices":          func(f field) { f.entries(c.readPrice) },
+		"runtime":         c.readRuntime,
+		"agents":          func(f field) { agents = &f },
 	}, "providers", "agents")
 	// Agents come last, wherever they stand, because they refer to the rest.
 	if agents != nil {
-		if agents.entries(c.readAgent); len(c.Agents) == 0 && agents.node.Kind == yaml.MappingNode {
+		if agents.entries(func(name string, f field) { c.Agents[name] = c.readAgent(name, f) }); len(c.Agents) == 0 && agents.node.Kind == yaml.MappingNode {
 			agents.fail("there is no agent; declare one")
 		}
 	}
@@ -101,48 +102,6 @@ func parseYAML(at Place, content []byte) (*yaml.Node, Problem) {
 			root = document.Content[0]
 		}
 	}
-}
-
-func (c *Config) readProvider(name string, f field) {
-	var provider Provider
-	f.object(keys{
-		"kind":     func(f field) { provider.Kind = f.oneOf("provider kind", OpenAIAgents) },
-		"base_url": func(f field) { provider.BaseURL = f.url() },
-		"api_key":  func(f field) { provider.APIKey = c.readSecret(f, false) },
-	}, "kind", "api_key")
-	c.Providers[name] = provider
-}
-
-func (c *Config) readAgent(name string, f field) {
-	if err := session.CheckID("the name", name); err != nil {
-		f.fail("%s", err)
-	}
-	agent := Agent{Name: name, MaxSteps: 200, TurnTimeout: time.Hour, ApprovalTimeout: day}
-	f.object(keys{
-		"provider": func(f field) {
-			agent.Provider = c.Providers[f.oneOf("provider", slices.Sorted(maps.Keys(c.Providers))...)]
-		},
-		"model": func(f field) {
-			if agent.Model = f.text(); f.node.Kind == yaml.ScalarNode && agent.Model == "" {
-				f.fail("the model is empty; name one")
-			}
-		},
-		"instructions": func(f field) { agent.Instructions = f.text() },
-		"tools": func(f field) {
-			declared := slices.Sorted(maps.Keys(c.Tools))
-			f.items(func(f field) {
-				name := f.oneOf("tool", declared...)
-				if _, twice := agent.Tool(name); twice {
-					f.fail("tool %q is listed twice; remove one", name)
-				}
-				agent.Tools = append(agent.Tools, c.Tools[name])
-			})
-		},
-		"max_steps":        func(f field) { agent.MaxSteps = f.count(1, 10_000) },
-		"turn_timeout":     func(f field) { agent.TurnTimeout = f.duration(time.Second, 30*day) },
-		"approval_timeout": func(f field) { agent.ApprovalTimeout = f.duration(time.Second, 365*day) },
-	}, "provider", "model")
-	c.Agents[name] = agent
 }
 
 var plainDecimal = regexp.MustCompile(`^(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,2})?$`)

@@ -21,6 +21,14 @@ func (c *Config) readSecret(f field, forTool bool) secret.Value {
 	return value
 }
 
+// readRetiredSecrets notes secrets that only pinned definitions still name, so that the stack goes on granting them.
+func (c *Config) readRetiredSecrets(f field) {
+	f.object(keys{
+		"providers": func(f field) { f.items(func(f field) { c.readSecret(f, false) }) },
+		"tools":     func(f field) { f.items(func(f field) { c.readSecret(f, true) }) },
+	})
+}
+
 func (f field) url() string {
 	address, err := url.Parse(f.node.Value)
 	switch {

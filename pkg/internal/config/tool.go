@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"encoding/json"
 	"net/http"
 	"regexp"
@@ -34,11 +35,15 @@ func (c *Config) readTool(name string, f field) {
 		"description": func(f field) { tool.Description = f.text() },
 		"parameters":  func(f field) { tool.Parameters = f.parameters() },
 		"http":        func(f field) { tool.HTTP = c.readHTTPTarget(f) },
+		"client":      func(f field) { tool.Client = f.boolean() },
 		"approval": func(f field) {
 			tool.Approval = session.Verdict(f.oneOf("approval", string(session.Allow), string(session.Ask), string(session.Deny)))
 		},
 		"timeout": func(f field) { tool.Timeout = f.duration(time.Millisecond, stackspec.MaxToolTimeout) },
-	}, "http")
+	})
+	if tool.Client == (tool.HTTP.Headers != nil) {
+		f.fail("a tool needs one way to run; give it either http: {url: ...} or client: true")
+	}
 	c.Tools[name] = tool
 }
 
@@ -49,6 +54,7 @@ func (f field) parameters() json.RawMessage {
 	}
 	var document map[string]any
 	var encoded json.RawMessage
+	keepDatesAsText(f.node)
 	err := f.node.Decode(&document)
 	if err == nil {
 		encoded, err = plainjson.Marshal(document)
@@ -63,6 +69,16 @@ func (f field) parameters() json.RawMessage {
 		f.fail("a tool's arguments are an object; set type: object")
 	}
 	return encoded
+}
+
+// keepDatesAsText stops YAML from turning 2024-01-01 into a time, which JSON would spell differently.
+func keepDatesAsText(node *yaml.Node) {
+	if node.ShortTag() == "!!timestamp" {
+		cmp.Or(node.Alias, node).Tag = "!!str"
+	}
+	for _, child := range node.Content {
+		keepDatesAsText(child)
+	}
 }
 
 func (c *Config) readHTTPTarget(f field) HTTPTarget {
@@ -85,4 +101,16 @@ func (c *Config) readHTTPTarget(f field) HTTPTarget {
 		"headers": func(f field) { f.entries(readHeader) },
 	}, "url")
 	return target
+}
+
+func (c *Config) readMCPServer(name string, f field) {
+	server := MCPServer{Name: name}
+	if !toolName.MatchString(name) {
+		f.fail("a provider cannot take a server of this name; use 1 to 64 letters, digits, _ or -")
+	}
+	f.object(keys{
+		"url":   func(f field) { server.URL = f.url() },
+		"allow": func(f field) { f.items(func(f field) { server.Allow = append(server.Allow, f.text()) }) },
+	}, "url")
+	c.MCPServers[name] = server
 }

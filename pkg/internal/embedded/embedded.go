@@ -83,7 +83,7 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener, operatorKey a
 	var workers sync.WaitGroup
 	s.startWorkers(ctx, grace, &workers)
 	front := &api.Server{
-		Engine: s.runtime.Engine, Config: s.options.Config, Poll: time.Minute,
+		Runtime: s.runtime, Poll: time.Minute,
 		OperatorKey: func(context.Context) (api.KeyHash, error) { return operatorKey, nil },
 	}
 	server := &http.Server{

@@ -29,11 +29,7 @@ type DeltaPlace struct {
 // AppendDeltas stores a batch without touching the head.
 func (l *Ledger) AppendDeltas(ctx context.Context, head session.Head, place DeltaPlace, deltas []Delta) error {
 	key := keyOf(head, deltaKind, join(ordinal(place.Floor), ordinal(place.Attempt), ordinal(place.Batch)))
-	data, err := l.encode(ctx, key.Partition, deltas)
-	if err != nil {
-		return err
-	}
-	return l.store.Commit(ctx, store.Write{Item: store.Item{Key: key, Data: data, Expires: time.Now().Add(DeltaLifetime)}})
+	return l.put(ctx, store.Write{Item: store.Item{Key: key, Expires: time.Now().Add(DeltaLifetime)}}, deltas)
 }
 
 // DeltaCursor is a reader's place among the deltas that follow one event.

@@ -56,7 +56,7 @@ func span(head session.Head, kind, from, to string, limit int) store.Range {
 	}
 }
 
-func agentKey(hash string) store.Key {
+func pinKey(hash string) store.Key {
 	return store.Key{Partition: join("agent", hash), Sort: "definition"}
 }
 

@@ -121,22 +121,3 @@ func (l *Ledger) HasChore(ctx context.Context, head session.Head, prefix string)
 	found, err := l.store.Query(ctx, span(head, choreKind, prefix, prefix+afterAll, 1))
 	return len(found) > 0, err
 }
-
-// SaveAgent stores an agent definition under the hash of its content, for turns to pin.
-func (l *Ledger) SaveAgent(ctx context.Context, hash string, definition any) error {
-	key := agentKey(hash)
-	data, err := l.encode(ctx, key.Partition, definition)
-	if err != nil {
-		return err
-	}
-	return l.store.Commit(ctx, store.Write{Item: store.Item{Key: key, Data: data}})
-}
-
-// LoadAgent reads what SaveAgent stored.
-func (l *Ledger) LoadAgent(ctx context.Context, hash string, into any) error {
-	record, err := l.store.Get(ctx, agentKey(hash))
-	if err != nil {
-		return fmt.Errorf("read agent version %s: %w", hash, err)
-	}
-	return l.decode(ctx, record, into)
-}

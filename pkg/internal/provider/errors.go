@@ -1,24 +1,214 @@
 package provider
 
 import (
+	"cmp"
+	"encoding/json"
 	"errors"
+	"fmt"
 	"net"
 	"net/http"
+	"net/url"
+	"regexp"
+	"slices"
 	"strconv"
+	"strings"
 	"time"
+
+	"github.com/turnbook/turnbook/pkg/internal/session"
 )
 
-// maxRetryAfter keeps a wild header from parking a turn for longer than any turn may last.
-const maxRetryAfter = 24 * time.Hour
+const (
+	maxMessageBytes = 1 << 10
+	// maxRetryAfter keeps a wild header from parking a turn for days.
+	maxRetryAfter = 24 * time.Hour
+)
 
-// IsPassing reports whether an HTTP status is worth another try.
-func IsPassing(status int) bool {
-	return status == http.StatusRequestTimeout || status == http.StatusConflict ||
-		status == http.StatusTooManyRequests || status >= http.StatusInternalServerError
+// Error is a provider's refusal, or a failure to reach it. Its Failure is stored, so that must hold no secret.
+type Error struct {
+	session.Failure
+	// Passing means that a later try may work, though not sooner than After.
+	Passing bool
+	After   time.Duration
+
+	// Status is 0 if no response came.
+	Status int
+	// NotSent means that the provider is known not to have acted on the request.
+	NotSent  bool
+	TooLarge bool
+	// said is the provider's own message, which may echo part of a key.
+	said string
 }
 
-// RetryAfter reads the delay that a response asks for.
-func RetryAfter(header http.Header) time.Duration {
+func (e *Error) Error() string { return e.Message }
+
+// Mentions reports whether the provider's own message has any of some lower-case phrases.
+func (e Error) Mentions(phrases ...string) bool { return mentions(e.said, phrases...) }
+
+func mentions(text string, phrases ...string) bool {
+	return slices.ContainsFunc(phrases, func(phrase string) bool { return strings.Contains(strings.ToLower(text), phrase) })
+}
+
+// Details returns the *Error in err, or a zero one.
+func Details(err error) Error {
+	if failed, ok := errors.AsType[*Error](err); ok {
+		return *failed
+	}
+	return Error{}
+}
+
+// Passing returns an error that is worth another try.
+func Passing(message string) *Error {
+	return &Error{Failure: session.Failure{Code: session.CodeProvider, Message: message}, Passing: true}
+}
+
+// Final returns an error that fails the turn.
+func Final(message string) *Error {
+	return &Error{Failure: session.Failure{Code: session.CodeProvider, Message: message}}
+}
+
+// Lost means that the provider session cannot be used any more.
+type Lost struct {
+	Reason string
+	// Begun means that the provider had begun the turn. The turn then fails, since running it anew could repeat a tool.
+	Begun bool
+}
+
+func (l *Lost) Error() string { return l.Reason }
+
+// vendorCodes maps the vendors' codes and error types to ours.
+var vendorCodes = map[string][]string{
+	session.CodeAuth:             {"authentication_error", "invalid_api_key", "permission_error"},
+	session.CodeRateLimit:        {"rate_limit_exceeded", "rate_limit_error", "model_rate_limited_error"},
+	session.CodeContextLength:    {"context_length_exceeded", "exceed_context_size_error", "compaction_limit_reached_error"},
+	session.CodeModelUnavailable: {"model_not_found"},
+	session.CodeTimeout:          {"request_timeout"},
+	session.CodeQuota: {
+		"insufficient_quota", "usage_limit_exceeded", "credit_balance_exhausted", "billing_not_active", "billing_error", "budget_reached",
+		"project_spend_limit_exceeded", "organization_spend_limit_exceeded", "organization_usage_limit_exceeded",
+	},
+}
+
+// ourCode falls back on the message, since that is the only way in which many servers name an overflow.
+func ourCode(vendorCode, message string) string {
+	for ours, theirs := range vendorCodes {
+		if slices.Contains(theirs, vendorCode) {
+			return ours
+		}
+	}
+	switch {
+	case mentions(message, "prompt is too long", "maximum context length", "context window", "context size"):
+		return session.CodeContextLength
+	case mentions(message, "credit balance is too low"):
+		return session.CodeQuota
+	default:
+		return ""
+	}
+}
+
+var statusCodes = map[int]string{
+	http.StatusUnauthorized:    session.CodeAuth,
+	http.StatusForbidden:       session.CodeAuth,
+	http.StatusTooManyRequests: session.CodeRateLimit,
+}
+
+var remedies = map[string]string{
+	session.CodeAuth:             "; check the provider's api_key",
+	session.CodeQuota:            "; check the account's billing and limits",
+	session.CodeModelUnavailable: "; check the agent's model",
+	session.CodeContextLength:    "; the conversation does not fit the model's context, so send less, or clear it",
+}
+
+var (
+	plainToken = regexp.MustCompile(`^[A-Za-z0-9_.\[\]]{1,100}$`)
+	keyLike    = regexp.MustCompile(`\bsk-[\w*.-]+`)
+)
+
+// VendorError is the error object of either vendor, in a response or in a stream.
+type VendorError struct{ Type, Code, Param, Message string }
+
+// UnmarshalJSON also takes the bare string, and the numeric code, that some compatible servers send.
+func (e *VendorError) UnmarshalJSON(data []byte) error {
+	type fields VendorError
+	if json.Unmarshal(data, &e.Message) != nil {
+		_ = json.Unmarshal(data, (*fields)(e))
+	}
+	return nil
+}
+
+// Explain turns the error of a request made through HTTPClient into an *Error that can be stored.
+func (a Account) Explain(err error) error {
+	if err == nil {
+		return nil
+	}
+	if refused, ok := errors.AsType[*refusal](err); ok {
+		return a.explainRefusal(refused)
+	}
+	if request, ok := errors.AsType[*url.Error](err); ok {
+		err = request.Err
+	}
+	failed := Passing("the request to " + a.Vendor + " failed: " + a.Scrub(err.Error()))
+	network, isNetwork := errors.AsType[*net.OpError](err)
+	failed.NotSent, failed.TooLarge = isNetwork && (network.Op == "dial" || network.Op == "proxyconnect"), errors.Is(err, errTooLarge)
+	return failed
+}
+
+func (a Account) explainRefusal(refused *refusal) *Error {
+	var body struct {
+		Error   VendorError
+		Message string
+	}
+	_ = json.Unmarshal(refused.body, &body)
+	status, vendor, said := refused.status, body.Error, cmp.Or(body.Error.Message, body.Message)
+	code := cmp.Or(ourCode(vendor.Code, ""), ourCode(vendor.Type, ""), statusCodes[status], ourCode("", said), session.CodeProvider)
+	message := fmt.Sprintf("%s answered HTTP %d", a.Vendor, status)
+	for _, part := range []struct{ label, value string }{{" ", cmp.Or(vendor.Code, vendor.Type)}, {" about ", vendor.Param}} {
+		if plainToken.MatchString(part.value) {
+			message += part.label + a.Scrub(part.value)
+		}
+	}
+	if status < http.StatusBadRequest {
+		message += ", a redirect, which is not followed; check the provider's base_url"
+	}
+	unsure := status == http.StatusRequestTimeout || status >= http.StatusInternalServerError
+	return &Error{
+		Failure: session.Failure{Code: code, Message: message + remedies[code]},
+		Passing: (unsure || status == http.StatusConflict || status == http.StatusTooManyRequests) &&
+			code != session.CodeQuota && code != session.CodeContextLength,
+		After: retryAfter(refused.header), Status: status, NotSent: !unsure, said: said,
+	}
+}
+
+// Failure describes an error that came inside a successful response.
+func (a Account) Failure(vendor VendorError) *session.Failure {
+	code := cmp.Or(vendor.Code, vendor.Type)
+	return &session.Failure{
+		Code:    cmp.Or(ourCode(code, vendor.Message), session.CodeProvider),
+		Message: a.Scrub(fmt.Sprintf("%s failed the turn with %s: %s", a.Vendor, code, vendor.Message)),
+	}
+}
+
+// Scrub makes a provider's text fit to store.
+func (a Account) Scrub(text string) string {
+	if a.Key != "" {
+		text = strings.ReplaceAll(text, a.Key, "[redacted]")
+	}
+	text = keyLike.ReplaceAllString(text, "[redacted]")
+	return strings.ToValidUTF8(text[:min(len(text), maxMessageBytes)], "")
+}
+
+// NoSuchModel rewords a 404 from a request whose only subject is a model.
+func NoSuchModel(err error, model string) error {
+	failed := Details(err)
+	if failed.Status != http.StatusNotFound {
+		return err
+	}
+	answered, _, _ := strings.Cut(failed.Message, ";")
+	failed.Code = session.CodeModelUnavailable
+	failed.Message = fmt.Sprintf("%s for the model %q; check the agent's model and the provider's base_url", answered, model)
+	return &failed
+}
+
+func retryAfter(header http.Header) time.Duration {
 	value := header.Get("Retry-After")
 	if seconds, err := strconv.ParseFloat(value, 64); err == nil && seconds > 0 {
 		return time.Duration(min(seconds, maxRetryAfter.Seconds()) * float64(time.Second))
@@ -27,10 +217,4 @@ func RetryAfter(header http.Header) time.Duration {
 		return min(max(0, time.Until(at)), maxRetryAfter)
 	}
 	return 0
-}
-
-// NeverConnected reports whether a request failed before any of it could have been sent.
-func NeverConnected(err error) bool {
-	failure, ok := errors.AsType[*net.OpError](err)
-	return ok && (failure.Op == "dial" || failure.Op == "proxyconnect")
 }

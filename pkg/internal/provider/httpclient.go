@@ -2,6 +2,7 @@ package provider
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"net/http"
 	"strings"
@@ -13,12 +14,7 @@ const (
 	maxBodyBytes  = 32 << 20
 )
 
-var (
-	// ErrTooLarge ends the read of a response that is over the limit.
-	ErrTooLarge = errors.New("the response is over the limit of 32 MiB")
-	// ErrRedirected refuses a redirect, which would take the credentials and the conversation elsewhere.
-	ErrRedirected = errors.New("the provider answered with a redirect, which is not followed; check its base_url")
-)
+var errTooLarge = errors.New("the response is over the limit of 32 MiB")
 
 // NewTransport returns the transport for providers. It keeps a connection only briefly, since one that died while Lambda
 // was frozen would leave a send's fate unknown.
@@ -28,13 +24,25 @@ func NewTransport() http.RoundTripper {
 	return transport
 }
 
-// NewHTTPClient returns the client for a vendor's SDK. It follows no redirect, and bounds the bodies that an SDK reads whole.
-func NewHTTPClient(transport http.RoundTripper) *http.Client {
-	return &http.Client{
-		Transport:     bounded{transport},
-		CheckRedirect: func(*http.Request, []*http.Request) error { return ErrRedirected },
-	}
+// Account is one provider's address and key.
+type Account struct {
+	// Vendor names the provider in messages.
+	Vendor, BaseURL, Key string
+	Transport            http.RoundTripper
 }
+
+// HTTPClient returns the client for a vendor's SDK. It bounds the bodies that an SDK reads whole, and turns every answer
+// but a 2xx into an error for Explain. So no redirect is followed, and refusals are read once for all drivers.
+func (a Account) HTTPClient() *http.Client { return &http.Client{Transport: bounded{a.Transport}} }
+
+// refusal is an answer other than a 2xx.
+type refusal struct {
+	status int
+	header http.Header
+	body   []byte
+}
+
+func (r *refusal) Error() string { return fmt.Sprint("HTTP ", r.status) }
 
 type bounded struct{ next http.RoundTripper }
 
@@ -46,7 +54,9 @@ func (b bounded) RoundTrip(request *http.Request) (*http.Response, error) {
 	body := response.Body
 	switch {
 	case response.StatusCode >= http.StatusMultipleChoices:
-		response.Body = readCloser{io.LimitReader(body, maxErrorBytes), body}
+		defer func() { _ = body.Close() }()
+		content, _ := io.ReadAll(io.LimitReader(body, maxErrorBytes))
+		return nil, &refusal{status: response.StatusCode, header: response.Header, body: content}
 	case !strings.HasPrefix(response.Header.Get("Content-Type"), "text/event-stream"):
 		response.Body = readCloser{tooLarge{http.MaxBytesReader(nil, body, maxBodyBytes)}, body}
 	}
@@ -63,7 +73,7 @@ type tooLarge struct{ io.Reader }
 func (r tooLarge) Read(p []byte) (int, error) {
 	n, err := r.Reader.Read(p)
 	if _, over := errors.AsType[*http.MaxBytesError](err); over {
-		err = ErrTooLarge
+		err = errTooLarge
 	}
 	return n, err
 }

@@ -5,6 +5,7 @@ package provider
 import (
 	"context"
 	"encoding/json"
+	"fmt"
 	"time"
 
 	"github.com/turnbook/turnbook/pkg/internal/config"
@@ -14,10 +15,25 @@ import (
 // Connect returns the driver for a provider, with its credentials.
 type Connect func(context.Context, config.Provider) (Driver, error)
 
+// Hosted returns the driver for a provider that keeps sessions.
+func (connect Connect) Hosted(ctx context.Context, account config.Provider) (Hosted, error) {
+	driver, err := connect(ctx, account)
+	hosted, ok := driver.(Hosted)
+	if err == nil && !ok {
+		err = fmt.Errorf("a provider of kind %s keeps no sessions", account.Kind)
+	}
+	return hosted, err
+}
+
 // Driver speaks one provider's protocol. Its errors are *Error or *Lost, or come from the Host.
 type Driver interface {
 	// Run starts or resumes a turn. It returns the provider's end of it, or nil once it must wait for tool results.
 	Run(ctx context.Context, turn Turn, host Host) (*End, error)
+}
+
+// Hosted is a driver whose provider runs the loop, in a session that outlives our workers.
+type Hosted interface {
+	Driver
 	// Halt returns, with a newer checkpoint, once the provider no longer runs the checkpoint's turn.
 	// It sends nothing after ctx has ended.
 	Halt(ctx context.Context, checkpoint json.RawMessage) (json.RawMessage, error)
@@ -35,31 +51,52 @@ type Turn struct {
 	Agent config.Agent
 	// Checkpoint is the driver's last, perhaps from an earlier turn. It is nil if there is no provider session yet.
 	Checkpoint json.RawMessage
+	// Step counts the turn's finished model calls, in our own loop.
+	Step int
 }
 
-// Host is a driver's way to the ledger. Checkpoint, Identify, Say and Call stage their arguments; what is staged is
+// Call is a tool call as a provider shows it.
+type Call struct {
+	ID, Name, Arguments string
+	// Mark is the provider's own verdict, if it has one. Any but allow and deny holds the call for a person.
+	Mark session.Verdict
+	// Remote means that the provider runs the tool.
+	Remote bool
+	// Shared means that other clients may have tools in the session. A call for a tool that we lack then waits for them.
+	Shared bool
+	// Result is the result that the provider already has.
+	Result *session.Result
+}
+
+// Host is a driver's way to the ledger. Checkpoint, Identify, Spend, Say and Call stage their arguments; what is staged is
 // committed atomically by the next Commit, Intend or Retract, or when Run returns, with or without an error.
 type Host interface {
 	Input() ([]session.Part, error)
-	// Transcript is the latest part of the conversation before this turn.
-	Transcript() (Transcript, error)
+	// Seed is the latest part of the conversation before this turn, as text. It is empty if there is none.
+	Seed() (string, error)
+	// History is the whole conversation, this turn included. Every call in it has a result.
+	History() ([]session.Entry, error)
+	// Approved reports whether a person has allowed a call.
+	Approved(providerCallID string) bool
 	// Result returns how a call ended, if it has.
 	Result(providerCallID string) (session.Result, bool)
 
 	Checkpoint(state any)
 	Identify(session.Origin)
-	// Say stages a session.Message or a session.Reasoning, unless one with its id is known.
+	// Spend stages the usage of a model call in our own loop, or of a hosted turn so far. Nil means that it is not known.
+	Spend(*session.Tokens)
+	// Say stages a session.ModelResponded, or a session.Message or session.Reasoning unless one with its id is known.
 	// The last message said that is not empty, known or not, is the turn's answer.
 	Say(session.Payload)
-	// Call stages a tool call, unless one with its id is known.
-	Call(providerCallID, name, arguments string)
+	// Call stages a tool call. Of one whose id is known, it takes only a verdict or a result that is new.
+	Call(Call)
 	// Delta previews the next piece of a message. A message's deltas must start at its beginning.
 	Delta(messageID, text string)
 
 	Commit() error
 	// SendBy returns the time by which a request that changes anything must end, so that no successor can overlap it.
 	SendBy() (time.Time, error)
-	// Intend commits ahead of a request that may start a provider turn.
+	// Intend commits ahead of a request that may start a provider turn or a model call.
 	Intend() error
 	// Retract commits that the provider has clearly refused that request.
 	Retract() error
@@ -69,35 +106,10 @@ type Host interface {
 type End struct {
 	// Failure is nil if the turn completed.
 	Failure *session.Failure
-	// Tokens is nil if the usage is not known yet.
-	Tokens *session.Tokens
+	// StopReason is empty for an ordinary end.
+	StopReason string
+	// Usage is a hosted turn's, without its model and price.
+	Usage session.Reading
+	// Lost means that the provider session has ended too.
+	Lost bool
 }
-
-// Error is a provider's refusal, or a failure to reach it. Its message is stored, so it must hold no secret.
-type Error struct {
-	session.Failure
-	// Passing means that a later try may work, though not sooner than After.
-	Passing bool
-	After   time.Duration
-}
-
-func (e *Error) Error() string { return e.Message }
-
-// Passing returns an error that is worth another try.
-func Passing(message string) *Error {
-	return &Error{Failure: session.Failure{Code: session.CodeProvider, Message: message}, Passing: true}
-}
-
-// Final returns an error that fails the turn.
-func Final(message string) *Error {
-	return &Error{Failure: session.Failure{Code: session.CodeProvider, Message: message}}
-}
-
-// Lost means that the provider session cannot be used any more.
-type Lost struct {
-	Reason string
-	// Begun means that the provider had begun the turn. The turn then fails, since running it anew could repeat a tool.
-	Begun bool
-}
-
-func (l *Lost) Error() string { return l.Reason }

@@ -85,7 +85,7 @@ func TestACancelClosesAnApproval(t *testing.T) {
 		assert.Equal(w, session.OutcomeCancelled, only(w, payloads[session.ToolFinished](w)).Outcome)
 		w.finish(w.send("Try again"))
 		assert.Len(w, w.shopEffects(), 1)
-		assert.Len(w, w.sim.Sessions(), 1)
+		w.onOneSession()
 	})
 }
 

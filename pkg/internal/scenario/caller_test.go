@@ -1,6 +1,7 @@
 package scenario
 
 import (
+	"cmp"
 	"crypto/rand"
 	"encoding/json"
 	"fmt"
@@ -218,16 +219,33 @@ func usageOf(truth agentsim.Usage) session.Usage {
 // billedExactly checks that the session's usage is final, and is all that the simulator has charged.
 func (w *world) billedExactly() {
 	w.Helper()
+	w.billed(session.UsageFinal)
+}
+
+// billed checks the session's usage against the simulator's. Usage that is unknown may fall short of it, and only that.
+func (w *world) billed(allowed ...session.UsageStatus) {
+	w.Helper()
 	var truth agentsim.Usage
 	for _, turn := range w.sim.Turns() {
-		truth.Input, truth.Cached = truth.Input+turn.Usage.Input, truth.Cached+turn.Usage.Cached
-		truth.Output, truth.Reasoning = truth.Output+turn.Usage.Output, truth.Reasoning+turn.Usage.Reasoning
+		truth.Input, truth.Cached, truth.Output = truth.Input+turn.Usage.Input, truth.Cached+turn.Usage.Cached, truth.Output+turn.Usage.Output
 	}
-	expected := usageOf(truth)
-	if len(w.sim.Turns()) == 0 {
-		expected.CacheWrite = new(int64(0))
+	want, got := usageOf(truth), get[api.Session](w, client.SessionPath(sessionID)).Usage
+	require.Contains(w, allowed, got.Status)
+	if got.Status == session.UsageUnknown {
+		assert.LessOrEqual(w, *cmp.Or(got.Output, new(int64(0))), truth.Output)
+		return
 	}
-	assert.Equal(w, expected, get[api.Session](w, client.SessionPath(sessionID)).Usage)
+	assert.Equal(w, []any{want.Input, want.CacheRead, want.Output, want.CostUSD}, []any{got.Input, got.CacheRead, got.Output, got.CostUSD})
+}
+
+// billedAfterALoss is for a test that may have cut off a model call of our own loop.
+func (w *world) billedAfterALoss() {
+	w.Helper()
+	if w.hosted() {
+		w.billedExactly()
+	} else {
+		w.billed(session.UsageFinal, session.UsageUnknown)
+	}
 }
 
 // audit checks what must hold of every ledger, whatever happened.

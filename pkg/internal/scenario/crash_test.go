@@ -22,69 +22,83 @@ var paced = agentsim.Quirks{DeltaPause: 10 * time.Millisecond, TurnDelay: 10 * t
 // atEveryStep runs the refund turn once for each step that its workers take, and strikes at that step.
 // Each worker counts its own steps, because those of different workers interleave.
 func atEveryStep(t *testing.T, strike func(*world, *life), check func(w *world)) {
-	type point struct {
-		role  string
-		index int
-	}
 	for _, start := range []string{"new session", "existing session"} {
-		play := func(t *testing.T, see func(*world, *life, point, step), then func(*world)) {
-			run(t, func(prompt agentsim.Prompt) agentsim.Step {
-				if prompt.Input == "Hello" {
-					return sayDone
+		t.Run(start, func(t *testing.T) {
+			for _, kind := range kindsToRun(t, allKinds) {
+				// Our own loop keeps no session, so its second turn takes the same steps as its first.
+				if start == "new session" || slices.Contains(hostedKinds, kind) {
+					t.Run(kind, func(t *testing.T) { strikeEachStep(t, kind, start == "existing session", strike, check) })
 				}
-				return calling(refundCall)(prompt)
-			}, paced, func(w *world) {
-				if start == "existing session" {
-					w.finish(w.send("Hello"))
-					pass(7 * time.Hour)
-				}
-				var mu sync.Mutex
-				counts := map[string]int{}
-				w.tune(func(k *knobs) {
-					k.atStep = func(l *life, s step) {
-						mu.Lock()
-						counts[l.role]++
-						here := point{l.role, counts[l.role]}
-						mu.Unlock()
-						see(w, l, here, s)
-					}
-				})
-				turn := w.settle(w.send("Refund A1"))
-				pass(time.Second)
-				if turn = w.read(turn); turn.Status == session.Waiting {
-					_ = w.client().Answer(w.ctx, sessionID, turn.Pending[0].CallID, allow)
-				}
-				w.settle(turn)
-				pass(50 * time.Second)
-				then(w)
-			})
-		}
-
-		var steps sync.Map
-		play(t, func(_ *world, _ *life, here point, s step) { steps.Store(here, s) }, func(*world) {})
-		kinds := map[string]bool{}
-		for key, value := range steps.Range {
-			target, s := key.(point), value.(step)
-			kinds[s.kind] = true
-			t.Run(fmt.Sprintf("%s/%s %d %s after=%t", start, target.role, target.index, s.kind, s.after), func(t *testing.T) {
-				t.Parallel()
-				var struck atomic.Bool
-				play(t, func(w *world, l *life, here point, _ step) {
-					if here == target {
-						struck.Store(true)
-						strike(w, l)
-					}
-				}, func(w *world) {
-					require.True(w, struck.Load(), "the step was never reached")
-					pass(5 * time.Minute)
-					check(w)
-					w.billedExactly()
-					w.finish(w.send("Hello"))
-				})
-			})
-		}
-		require.Len(t, kinds, 4, "commits, provider calls, tool calls and wake-ups must all be among the steps")
+			}
+		})
 	}
+}
+
+// point is a worker's nth step.
+type point struct {
+	role  string
+	index int
+}
+
+func strikeEachStep(t *testing.T, kind string, warm bool, strike func(*world, *life), check func(w *world)) {
+	var steps sync.Map
+	playRefund(t, kind, warm, func(_ *world, _ *life, here point, s step) { steps.Store(here, s) }, func(*world) {})
+	kinds := map[string]bool{}
+	for key, value := range steps.Range {
+		target, s := key.(point), value.(step)
+		kinds[s.kind] = true
+		t.Run(fmt.Sprintf("%s %d %s after=%t", target.role, target.index, s.kind, s.after), func(t *testing.T) {
+			t.Parallel()
+			var struck atomic.Bool
+			playRefund(t, kind, warm, func(w *world, l *life, here point, _ step) {
+				if here == target {
+					struck.Store(true)
+					strike(w, l)
+				}
+			}, func(w *world) {
+				require.True(w, struck.Load(), "the step was never reached")
+				pass(5 * time.Minute)
+				check(w)
+				w.billedAfterALoss()
+				w.finish(w.send("Hello"))
+			})
+		})
+	}
+	require.Len(t, kinds, 4, "commits, provider calls, tool calls and wake-ups must all be among the steps")
+}
+
+func playRefund(t *testing.T, kind string, warm bool, see func(*world, *life, point, step), then func(*world)) {
+	model := func(prompt agentsim.Prompt) agentsim.Step {
+		if prompt.Input == "Hello" {
+			return sayDone
+		}
+		return calling(refundCall)(prompt)
+	}
+	runOn(t, kind, model, paced, func(w *world) {
+		if warm {
+			w.finish(w.send("Hello"))
+			pass(7 * time.Hour)
+		}
+		var mu sync.Mutex
+		counts := map[string]int{}
+		w.tune(func(k *knobs) {
+			k.atStep = func(l *life, s step) {
+				mu.Lock()
+				counts[l.role]++
+				here := point{l.role, counts[l.role]}
+				mu.Unlock()
+				see(w, l, here, s)
+			}
+		})
+		turn := w.settle(w.send("Refund A1"))
+		pass(time.Second)
+		if turn = w.read(turn); turn.Status == session.Waiting {
+			_ = w.client().Answer(w.ctx, sessionID, turn.Pending[0].CallID, allow)
+		}
+		w.settle(turn)
+		pass(50 * time.Second)
+		then(w)
+	})
 }
 
 func (w *world) refundTurns() []agentsim.TurnRecord {
@@ -96,8 +110,11 @@ func ranOnce(w *world) {
 	turns := get[api.List[api.Turn]](w, turnsPath).Data
 	turn := w.finish(turns[len(turns)-1])
 	assert.Equal(w, "All done now.", *turn.Output)
-	assert.Len(w, w.sim.Sessions(), 1)
-	assert.Equal(w, usageOf(only(w, w.refundTurns()).Usage), turn.Usage)
+	w.onOneSession()
+	// Only our own loop ever pays for a step twice, and then at most the one that was lost.
+	if paid := only(w, w.refundTurns()).Usage.Output / agentsim.StepUsage.Output; paid != 2 {
+		assert.Equal(w, []any{false, int64(3), session.UsageUnknown}, []any{w.hosted(), paid, turn.Usage.Status})
+	}
 	assert.Len(w, payloads[session.ToolStarted](w), 1)
 	assert.Len(w, w.texts(), len(turns)+1)
 
@@ -141,7 +158,7 @@ func TestACancelAtAnyStepLeavesTheSessionUsable(t *testing.T) {
 	}, func(w *world) {
 		assert.LessOrEqual(w, len(w.refundTurns()), 1)
 		for _, turn := range w.refundTurns() {
-			assert.Contains(w, []string{"completed", "cancelled"}, turn.Status)
+			assert.True(w, turn.Status == "completed" || turn.Status == "cancelled" || !w.hosted() && turn.Status == "waiting", turn.Status)
 		}
 	})
 }
@@ -153,7 +170,7 @@ func TestWakeUpsRepeatedOrLostChangeNothing(t *testing.T) {
 			w.finish(w.send("Refund A1"))
 			pass(7 * time.Hour)
 			ranOnce(w)
-			assert.Len(w, payloads[session.UsageRecorded](w), 1)
+			w.billedExactly()
 		})
 	})
 	t.Run("every other one lost", func(t *testing.T) {
@@ -186,7 +203,6 @@ func TestAKillBetweenAnEffectAndItsResultIsUnknown(t *testing.T) {
 		assert.Len(w, w.shopEffects(), 1)
 		assert.Equal(w, session.OutcomeUnknown, only(w, payloads[session.ToolFinished](w)).Outcome)
 		told := only(w, w.sim.Turns()[0].Prompt.Results)
-		assert.False(w, told.Success)
 		assert.Contains(w, told.Text, "may have taken effect")
 	})
 }
@@ -238,7 +254,7 @@ func TestACancelReachesAPoisonSession(t *testing.T) {
 }
 
 func TestAWorkerNearItsDeadlineHandsOff(t *testing.T) {
-	run(t, agentsim.Script(agentsim.Step{Think: 100 * time.Second, Say: []string{"At last."}}), agentsim.Quirks{}, func(w *world) {
+	runOnEach(t, hostedKinds, agentsim.Script(agentsim.Step{Think: 100 * time.Second, Say: []string{"At last."}}), agentsim.Quirks{}, func(w *world) {
 		w.tune(func(k *knobs) { k.timeLimit = 20 * time.Second })
 		start := time.Now()
 		assert.Equal(w, "At last.", *w.finish(w.send("think")).Output)

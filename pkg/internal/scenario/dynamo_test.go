@@ -3,6 +3,7 @@
 package scenario
 
 import (
+	"hash/crc32"
 	"testing"
 
 	"github.com/turnbook/turnbook/internal/awstest"
@@ -19,4 +20,9 @@ func TestMain(m *testing.M) {
 
 func openStorage(t *testing.T) (store.Store, blob.Store) {
 	return dynamo.New(awstest.Config(), awstest.NewTable(t)), s3blob.New(awstest.Config(), awstest.NewBucket(t))
+}
+
+// kindsToRun gives each test one driver, by its name, because moto is slow and no driver knows which store it is on.
+func kindsToRun(t *testing.T, kinds []string) []string {
+	return []string{kinds[crc32.ChecksumIEEE([]byte(t.Name()))%uint32(len(kinds))]}
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/turnbook/turnbook/internal/agentsim"
 	"github.com/turnbook/turnbook/pkg/internal/api"
 	"github.com/turnbook/turnbook/pkg/internal/client"
+	"github.com/turnbook/turnbook/pkg/internal/config"
 	"github.com/turnbook/turnbook/pkg/internal/ledger"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 )
@@ -87,7 +88,7 @@ func (p preview) add(delta ledger.Delta) {
 const longText = "Héllo 🌍 one two three four five six seven eight nine ten."
 
 func TestDeltasBuildEachMessageEvenAcrossReconnects(t *testing.T) {
-	model := agentsim.Script(agentsim.Step{Say: []string{longText}, Calls: []agentsim.Call{trackCall}}, agentsim.Step{Say: []string{longText, "Bye."}})
+	model := agentsim.Script(agentsim.Step{Say: []string{longText}, Calls: []agentsim.Call{trackCall}}, agentsim.Step{Say: []string{longText}})
 	for _, framesPerConnection := range []int{1000, 7} {
 		run(t, model, agentsim.Quirks{DeltaPause: 40 * time.Millisecond, RepeatEvents: true, Noise: true}, func(w *world) {
 			w.send("track", "stream", true)
@@ -111,18 +112,18 @@ func TestDeltasBuildEachMessageEvenAcrossReconnects(t *testing.T) {
 					return !ended && frames < framesPerConnection
 				})
 			}
-			assert.Equal(w, 3, messages)
-			assert.Len(w, previews, 3, "a subagent's text is not previewed")
+			assert.Equal(w, 2, messages)
+			assert.Len(w, previews, 2, "a subagent's text is not previewed")
 			if framesPerConnection == 1000 {
-				assert.InDelta(w, 9, deltas, 2, "25 words, coalesced")
+				assert.InDelta(w, 8, deltas, 2, "24 words, coalesced")
 			}
 		})
 	}
 }
 
 func TestDeltasAreNeverWrongAfterTheProvidersStreamBreaks(t *testing.T) {
-	quirks := agentsim.Quirks{DeltaPause: time.Second, DropStreamsAfter: 10, RestateItems: true}
-	run(t, agentsim.Script(agentsim.Step{Say: []string{longText}}), quirks, func(w *world) {
+	quirks := agentsim.Quirks{DeltaPause: time.Second, DropStreamsAfter: 11, RestateItems: true}
+	runOnEach(t, hostedKinds, agentsim.Script(agentsim.Step{Say: []string{longText}}), quirks, func(w *world) {
 		w.send("hi", "stream", true)
 		deltas := 0
 		w.listen("", "", func(frame client.Frame) bool {
@@ -139,7 +140,7 @@ func TestDeltasAreNeverWrongAfterTheProvidersStreamBreaks(t *testing.T) {
 
 func TestATurnThatDoesNotAskPaysNothingForDeltas(t *testing.T) {
 	commitsFor := func(text string) (commits int64) {
-		run(t, agentsim.Script(agentsim.Step{Say: []string{text}}), agentsim.Quirks{DeltaPause: 200 * time.Millisecond}, func(w *world) {
+		runOn(t, config.OpenAIAgents, agentsim.Script(agentsim.Step{Say: []string{text}}), agentsim.Quirks{DeltaPause: 200 * time.Millisecond}, func(w *world) {
 			w.send("hi")
 			w.listen("", "", func(frame client.Frame) bool {
 				require.Nil(w, frame.Delta)
@@ -153,7 +154,7 @@ func TestATurnThatDoesNotAskPaysNothingForDeltas(t *testing.T) {
 }
 
 func TestEventPages(t *testing.T) {
-	run(t, calling(refundCall), agentsim.Quirks{}, func(w *world) {
+	runOn(t, config.OpenAIAgents, calling(refundCall), agentsim.Quirks{}, func(w *world) {
 		w.finish(w.send("Refund A1"))
 		pass(time.Minute)
 		require.Len(w, w.ledgerOf(sessionID), 12)

@@ -110,9 +110,9 @@ const before, after = false, true
 
 type watchedStore struct {
 	store.Store
-	reads, commits atomic.Int64
-	mu             sync.Mutex
-	due            map[store.Key]store.Item
+	reads, commits, bytes atomic.Int64
+	mu                    sync.Mutex
+	due                   map[store.Key]store.Item
 }
 
 func newWatchedStore(items store.Store) *watchedStore {
@@ -145,6 +145,7 @@ func (s *watchedStore) Commit(ctx context.Context, writes ...store.Write) error 
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		for _, write := range writes {
+			s.bytes.Add(int64(len(write.Data)))
 			if write.Delete || write.Version >= s.due[write.Key].Version {
 				s.due[write.Key] = store.Item{Version: write.Version, Due: write.Due}
 			}

@@ -19,6 +19,7 @@ import (
 
 	"github.com/turnbook/turnbook/internal/agentsim"
 	"github.com/turnbook/turnbook/pkg/internal/api"
+	"github.com/turnbook/turnbook/pkg/internal/config"
 )
 
 // documented is the OpenAPI document, with every response's schema compiled.
@@ -81,7 +82,7 @@ func checkAgainstOpenAPI(w *world, method, path string, r response) {
 }
 
 func TestEveryRouteButTwoNeedsTheKey(t *testing.T) {
-	run(t, chat, agentsim.Quirks{}, func(w *world) {
+	runOn(t, config.OpenAIAgents, chat, agentsim.Quirks{}, func(w *world) {
 		d, err := openAPI()
 		require.NoError(w, err)
 		require.Greater(w, len(d.Paths), 8)

@@ -17,6 +17,7 @@ import (
 
 	"github.com/turnbook/turnbook/internal/agentsim"
 	"github.com/turnbook/turnbook/pkg/internal/client"
+	"github.com/turnbook/turnbook/pkg/internal/config"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 )
 
@@ -97,7 +98,7 @@ func (r *replay) serve(w *world) {
 		return object{"object": "list", "data": items, "has_more": false}
 	})
 	w.Cleanup(w.network.Serve("recording.invalid", mux))
-	w.deploy("openai.invalid", "recording.invalid", "  track: {", "  lookup_customer: {", "[refund, track, wipe]", "[lookup_customer]")
+	w.deploy("KIND_URL", "http://recording.invalid/v1", "  track: {", "  lookup_customer: {", "[refund, track, wipe]", "[lookup_customer]")
 }
 
 func (r *replay) play(out http.ResponseWriter, after <-chan struct{}) {
@@ -127,7 +128,7 @@ func TestTheRecordedRoundTripCompletes(t *testing.T) {
 		}
 	}
 	require.Len(t, said, 2)
-	run(t, chat, agentsim.Quirks{}, func(w *world) {
+	runOn(t, config.OpenAIAgents, chat, agentsim.Quirks{}, func(w *world) {
 		recording.serve(w)
 		turn := w.finish(w.send("Look customer 123 up.", "stream", true))
 		assert.Equal(w, said, w.texts())
@@ -151,7 +152,7 @@ func TestTheRecordedRoundTripCompletes(t *testing.T) {
 
 func TestTheRecordedFailureIsAQuotaError(t *testing.T) {
 	recording := loadRecording(t, "agents_api_live_failed_turn.json")
-	run(t, chat, agentsim.Quirks{}, func(w *world) {
+	runOn(t, config.OpenAIAgents, chat, agentsim.Quirks{}, func(w *world) {
 		recording.serve(w)
 		turn := w.send("Say hi in three words.")
 		assert.Contains(w, w.fails(turn, "quota").Message, "usage_limit_exceeded")

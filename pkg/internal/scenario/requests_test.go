@@ -13,6 +13,7 @@ import (
 
 	"github.com/turnbook/turnbook/internal/agentsim"
 	"github.com/turnbook/turnbook/pkg/internal/api"
+	"github.com/turnbook/turnbook/pkg/internal/config"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 )
 
@@ -30,6 +31,9 @@ var badTurns = []struct{ fields, code, names string }{
 	{`"input": [{"type": "image", "media_type": "image/png", "data": "data:image/png;base64,aGk="}]`, "invalid_request", "input[0].data"},
 	{`"input": "hi", "if_busy": "later"`, "invalid_request", "if_busy"},
 	{`"input": "hi", "stream": "yes"`, "invalid_request", "stream"},
+	{`"input": "hi", "Stream": true`, "invalid_request", "Stream"},
+	{`"input": "hi", "output_schema": {"type": "thing"}`, "invalid_request", "output_schema"},
+	{`"input": [{"type": "document", "media_type": "text/plain", "data": "aGk="}]`, "invalid_request", "takes no documents"},
 	{`"input": "hi", "straem": true`, "invalid_request", "straem"},
 	{`"input": "hi", "user": "a b\r\nX-Evil: 1"`, "invalid_request", "user"},
 	{`"input": "hi", "metadata": [1]`, "invalid_request", "metadata"},
@@ -40,7 +44,7 @@ var badTurns = []struct{ fields, code, names string }{
 }
 
 func TestABadTurnIsRefusedByNameAndStoresNothing(t *testing.T) {
-	run(t, chat, agentsim.Quirks{}, func(w *world) {
+	runOn(t, config.OpenAIAgents, chat, agentsim.Quirks{}, func(w *world) {
 		_, deployed := w.tuned()
 		for _, bad := range badTurns {
 			body := strings.TrimSuffix(`"agent": "support", `+bad.fields, ", ") + "}"
@@ -56,7 +60,7 @@ func TestABadTurnIsRefusedByNameAndStoresNothing(t *testing.T) {
 
 func TestOtherBadRequestsAreRefusedByNameAndStoreNothing(t *testing.T) {
 	good := object{"agent": "support", "input": "hi"}
-	run(t, chat, agentsim.Quirks{}, func(w *world) {
+	runOn(t, config.OpenAIAgents, chat, agentsim.Quirks{}, func(w *world) {
 		for _, test := range []struct {
 			answer      response
 			status      int
@@ -76,6 +80,7 @@ func TestOtherBadRequestsAreRefusedByNameAndStoreNothing(t *testing.T) {
 			{w.do("POST", "/v1/sessions", object{"id": "", "agent": "support"}), 422, "invalid_request", "id"},
 			{w.do("POST", "/v1/sessions", object{"id": "s"}), 422, "invalid_request", "agent"},
 			{w.answer("call_1_x", object{"decision": "ask"}), 422, "invalid_request", "decision"},
+			{w.answer("call_1_x", object{"decision": "deny", "Decision": "allow"}), 422, "invalid_request", "Decision"},
 			{w.do("GET", eventsPath+"?limit=1001", nil), 422, "invalid_request", "limit"},
 			{w.do("GET", eventsPath+"?after=-1", nil), 422, "invalid_request", "after"},
 			{w.do("GET", "/v1/sessions?cursor=!", nil), 422, "invalid_request", "cursor"},
@@ -90,7 +95,7 @@ func TestOtherBadRequestsAreRefusedByNameAndStoreNothing(t *testing.T) {
 }
 
 func TestARequestAsPeopleSendItIsTheSameRequest(t *testing.T) {
-	run(t, chat, agentsim.Quirks{}, func(w *world) {
+	runOn(t, config.OpenAIAgents, chat, agentsim.Quirks{}, func(w *world) {
 		for _, body := range []string{
 			`{"agent":"support","input":"hi"}`,
 			"\uFEFF{\r\n\t\"input\": \"hi\",\r\n\t\"agent\": \"support\"\r\n}\r\n",
@@ -104,7 +109,7 @@ func TestARequestAsPeopleSendItIsTheSameRequest(t *testing.T) {
 }
 
 func TestOpeningASessionAgainNeedsTheSameOptions(t *testing.T) {
-	run(t, chat, agentsim.Quirks{}, func(w *world) {
+	runOn(t, config.OpenAIAgents, chat, agentsim.Quirks{}, func(w *world) {
 		w.deploy("agents:", "agents:\n  sales: {provider: main, model: m}")
 		options := object{"id": sessionID, "agent": "support", "user": "u@example.com", "title": "Order A1", "metadata": object{"n": 1}}
 		opened := decode[api.Session](w, http.StatusCreated, w.do("POST", "/v1/sessions", options))
@@ -123,7 +128,7 @@ func TestOpeningASessionAgainNeedsTheSameOptions(t *testing.T) {
 }
 
 func TestAWaitThatRunsOutAnswers202(t *testing.T) {
-	run(t, slowIf("slow"), agentsim.Quirks{}, func(w *world) {
+	runOn(t, config.OpenAIAgents, slowIf("slow"), agentsim.Quirks{}, func(w *world) {
 		start := time.Now()
 		turn := decode[api.Turn](w, http.StatusAccepted, w.do("POST", turnsPath+"?wait=7", object{"agent": "support", "input": "slow"}))
 		assert.Equal(w, 7*time.Second, time.Since(start).Round(time.Second))
@@ -133,7 +138,7 @@ func TestAWaitThatRunsOutAnswers202(t *testing.T) {
 }
 
 func TestListsArePagedInOrder(t *testing.T) {
-	run(t, slowIf(""), agentsim.Quirks{}, func(w *world) {
+	runOn(t, config.OpenAIAgents, slowIf(""), agentsim.Quirks{}, func(w *world) {
 		for i := range 5 {
 			w.finish(w.sendTo(fmt.Sprint("u", i), "hi", "user", fmt.Sprint("user", i%2)))
 			pass(time.Second)
@@ -176,7 +181,7 @@ func TestTenantsSeeNothingOfEachOther(t *testing.T) {
 }
 
 func TestAProducersMessageIsATurnKeyedByItsMessageID(t *testing.T) {
-	run(t, chat, agentsim.Quirks{}, func(w *world) {
+	runOn(t, config.OpenAIAgents, chat, agentsim.Quirks{}, func(w *world) {
 		_, deployed := w.tuned()
 		submit := func(messageID, extra string) *api.Problem {
 			return deployed.server.Submit(w.ctx, messageID, []byte(`{"agent": "support", "input": "hi"`+extra+`}`))

@@ -23,3 +23,5 @@ func openStorage(t *testing.T) (store.Store, blob.Store) {
 	t.Cleanup(func() { require.NoError(t, items.Close()) })
 	return items, files.Dir(filepath.Join(dir, "blobs"))
 }
+
+func kindsToRun(_ *testing.T, kinds []string) []string { return kinds }

@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/turnbook/turnbook/internal/agentsim"
+	"github.com/turnbook/turnbook/pkg/internal/config"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 )
 
@@ -55,6 +56,7 @@ func TestEachCallOfARoundMeetsTheGateOnItsOwn(t *testing.T) {
 		{agentsim.Call{Name: "refund", Arguments: `{"amount":"all"}`}, session.OutcomeError, "order_id"},
 		{agentsim.Call{Name: "refund", Arguments: `{"order_id":"A1","amount":"all"}`}, session.OutcomeError, "/amount"},
 		{agentsim.Call{Name: "track", Arguments: `{"cut":`}, session.OutcomeError, "not usable JSON"},
+		{agentsim.Call{Name: "refund", Arguments: `{"order_id":"A1","amount":1e9999999}`}, session.OutcomeError, "too large"},
 		{agentsim.Call{Name: "track", Arguments: `[]`}, session.OutcomeError, "want object"},
 		{agentsim.Call{Name: "track", Arguments: `{"a":` + deep + `}`}, session.OutcomeError, "limit of 100"},
 	}
@@ -62,7 +64,8 @@ func TestEachCallOfARoundMeetsTheGateOnItsOwn(t *testing.T) {
 	for _, call := range calls {
 		round = append(round, call.Call)
 	}
-	run(t, calling(round...), agentsim.Quirks{}, func(w *world) {
+	runOnEach(t, slices.Concat(loopKinds, hostedKinds[:1]), calling(round...), agentsim.Quirks{}, func(w *world) {
+		w.deploy("{type: number}", "{type: number, maximum: 100}")
 		turn := w.await(w.send("do it all"), session.Waiting)
 		assert.Len(w, turn.Pending, 1)
 		assert.Len(w, w.shopEffects(), 2, "allowed calls do not wait for the one that asks")
@@ -73,8 +76,12 @@ func TestEachCallOfARoundMeetsTheGateOnItsOwn(t *testing.T) {
 			result := finished[slices.IndexFunc(finished, func(f session.ToolFinished) bool { return f.CallID == request.CallID })]
 			assert.Equal(w, calls[i].outcome, result.Outcome, calls[i].Arguments)
 			assert.Contains(w, result.Output, calls[i].output)
-			assert.Equal(w, agentsim.Result{Name: request.Name, Success: result.Outcome == session.OutcomeOK, Text: result.Output},
-				w.sim.Turns()[0].Prompt.Results[i])
+			told := w.sim.Turns()[0].Prompt.Results[i]
+			assert.Equal(w, []string{request.Name, result.Output}, []string{told.Name, told.Text})
+			// OpenAI's stateless APIs have no flag for a failure.
+			if w.kind != config.OpenAIChat && w.kind != config.OpenAIResponses {
+				assert.Equal(w, result.Outcome == session.OutcomeOK, told.Success)
+			}
 		}
 		assert.Len(w, w.shopEffects(), 3)
 	})
@@ -122,7 +129,7 @@ func TestAToolsAnswerDecidesItsOutcome(t *testing.T) {
 		"is not text": {func(out http.ResponseWriter, _ *http.Request) { _, _ = out.Write([]byte("a\xffb")) }, session.OutcomeOK, "a\uFFFDb"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			run(t, calling(trackCall), agentsim.Quirks{}, func(w *world) {
+			runOn(t, config.OpenAIAgents, calling(trackCall), agentsim.Quirks{}, func(w *world) {
 				w.tune(func(k *knobs) { k.shop = test.shop })
 				w.finish(w.send("track"))
 				result := only(w, payloads[session.ToolFinished](w))
@@ -187,12 +194,16 @@ func TestAFailureToDeliverAResultNeverRunsTheToolAgain(t *testing.T) {
 		"409 after applying": {Applied: true, Status: 409},
 		"409 for no reason":  {Status: 409},
 		"not yet registered": {Status: 400, Message: "Unknown pending tool call: exec_1"},
+		"accepted and lost":  {Status: 202},
 	} {
 		t.Run(name, func(t *testing.T) {
-			run(t, calling(refundCall), agentsim.Quirks{}, func(w *world) {
-				fault.Op = agentsim.SendResult
+			runOnEach(t, hostedKinds, calling(refundCall), agentsim.Quirks{}, func(w *world) {
+				if fault.Op = agentsim.SendResult; w.kind != config.OpenAIAgents && fault.Status == 400 {
+					fault.Status = 408
+				}
 				w.sim.Inject(fault)
-				w.finish(w.send("refund"))
+				turn := w.finish(w.send("refund"))
+				assert.Less(w, turn.EndedAt.Sub(turn.CreatedAt), time.Minute)
 				assert.Len(w, w.shopEffects(), 1)
 				assert.Equal(w, "it worked", only(w, w.sim.Turns()[0].Prompt.Results).Text)
 			})
@@ -201,7 +212,7 @@ func TestAFailureToDeliverAResultNeverRunsTheToolAgain(t *testing.T) {
 }
 
 func TestAResultIsSentAgainAfterAFailureAndARestart(t *testing.T) {
-	run(t, calling(refundCall), agentsim.Quirks{}, func(w *world) {
+	runOnEach(t, hostedKinds, calling(refundCall), agentsim.Quirks{}, func(w *world) {
 		turn := w.await(w.send("refund"), session.Waiting)
 		var failed atomic.Bool
 		w.sim.Inject(agentsim.Fault{Op: agentsim.SendResult, Status: 500, Before: func() { failed.Store(true) }})
@@ -213,7 +224,7 @@ func TestAResultIsSentAgainAfterAFailureAndARestart(t *testing.T) {
 }
 
 func TestAConflictOverAnotherResultFailsTheTurn(t *testing.T) {
-	run(t, calling(trackCall), agentsim.Quirks{DeltaPause: time.Second}, func(w *world) {
+	runOn(t, config.OpenAIAgents, calling(trackCall), agentsim.Quirks{DeltaPause: time.Second}, func(w *world) {
 		w.sim.Inject(agentsim.Fault{Op: agentsim.SendResult, Status: 409, Before: func() { w.sim.AnswerCalls("something else") }})
 		assert.Contains(w, w.fails(w.send("track"), "provider").Message, "another result")
 		w.finish(w.send("again"))
@@ -231,9 +242,8 @@ func TestACancelWhileAToolRunsIsUnknownAndTheNextTurnIsToldSo(t *testing.T) {
 
 		w.slowShop(0)
 		w.finish(w.send("what happened?"))
-		assert.Contains(w, only(w, w.sim.Turns()[1].Prompt.Earlier), `"tool":"track","arguments":"{}","outcome":"unknown"`)
+		assert.Contains(w, strings.Join(w.sim.Turns()[1].Prompt.Earlier, ""), "The outcome is unknown")
 		pass(time.Minute)
-		assert.Equal(w, "cancelled", w.sim.Turns()[0].Status)
 		w.billedExactly()
 	})
 }

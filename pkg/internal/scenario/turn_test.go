@@ -12,13 +12,14 @@ import (
 
 	"github.com/turnbook/turnbook/internal/agentsim"
 	"github.com/turnbook/turnbook/pkg/internal/api"
+	"github.com/turnbook/turnbook/pkg/internal/config"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 )
 
 const turnsPath = "/v1/sessions/s1/turns"
 
 func TestATurnRunsItsToolAfterApprovalAndItsUsageSettles(t *testing.T) {
-	run(t, calling(refundCall), agentsim.Quirks{UsageDelay: time.Second, ServedModel: "test-model-0101"}, func(w *world) {
+	runOn(t, config.OpenAIAgents, calling(refundCall), agentsim.Quirks{UsageDelay: time.Second, ServedModel: "test-model-0101"}, func(w *world) {
 		turn := w.await(w.send("Refund A1", "user", "u-7", "metadata", object{"ticket": 12}), session.Waiting)
 		pending := only(w, turn.Pending)
 		assert.Equal(w, "refund", pending.Name)
@@ -123,7 +124,8 @@ func TestQueuedTurnsRunInOrderOnOneProviderSession(t *testing.T) {
 		assert.Equal(w, session.Queued, third.Status)
 		w.finish(third)
 		assert.Equal(w, []string{"You said: one", "You said: two", "You said: three"}, w.texts())
-		assert.Len(w, only(w, w.sim.Sessions()).Turns, 3)
+		assert.Len(w, w.sim.Turns(), 3)
+		w.onOneSession()
 	})
 }
 
@@ -155,7 +157,7 @@ func TestTheQueueHasALimit(t *testing.T) {
 }
 
 func TestCancelStopsTheProviderAndKeepsItsSession(t *testing.T) {
-	run(t, slowIf("slow"), agentsim.Quirks{CancelDelay: 4 * time.Second}, func(w *world) {
+	runOnEach(t, hostedKinds, slowIf("slow"), agentsim.Quirks{CancelDelay: 4 * time.Second}, func(w *world) {
 		turn := w.send("slow")
 		pass(2 * time.Second)
 		cancelled := w.cancel(turn)
@@ -183,7 +185,7 @@ func TestCancellingAQueuedTurnCostsNothing(t *testing.T) {
 }
 
 func TestAProviderThatWillNotStopIsAbandoned(t *testing.T) {
-	run(t, slowIf("slow"), agentsim.Quirks{}, func(w *world) {
+	runOnEach(t, hostedKinds, slowIf("slow"), agentsim.Quirks{}, func(w *world) {
 		turn := w.send("slow")
 		pass(time.Second)
 		w.sim.Inject(agentsim.Fault{Op: agentsim.SendCancel, Status: 500, Times: -1})
@@ -224,7 +226,10 @@ func TestMaxStepsEndsALoopingAgent(t *testing.T) {
 		w.fails(w.send("loop"), "max_steps")
 		pass(time.Minute)
 		assert.Len(w, w.shopEffects(), 3)
-		assert.Equal(w, "cancelled", only(w, w.sim.Turns()).Status)
+		if w.hosted() {
+			assert.Equal(w, "cancelled", only(w, w.sim.Turns()).Status)
+		}
+		w.fails(w.send("the call that was dropped does not spoil the next turn"), "max_steps")
 	})
 }
 
@@ -238,7 +243,9 @@ func TestATurnOfFortyHopsFinishes(t *testing.T) {
 	run(t, model, agentsim.Quirks{}, func(w *world) {
 		w.finish(w.send("go"))
 		assert.Equal(w, 41, w.invoked(session.StreamWorker, session.ToolWorker))
-		assert.Equal(w, 1, w.sim.Requests(agentsim.ListItems), "each round must not read the whole turn again")
+		if w.kind == config.OpenAIAgents {
+			assert.Equal(w, 1, w.sim.Requests(agentsim.ListItems), "each round must not read the whole turn again")
+		}
 	})
 }
 
@@ -250,7 +257,7 @@ func TestATurnKeepsItsAgentThroughADeploy(t *testing.T) {
 		w.finish(w.send("Again"))
 		effects := w.shopEffects()
 		assert.Equal(w, []string{"/refund", "/refund-v2"}, []string{effects[0].path, effects[1].path})
-		assert.Len(w, w.sim.Sessions(), 1, "the provider was told nothing new")
+		w.onOneSession()
 	})
 }
 
@@ -262,6 +269,7 @@ func TestATurnWhoseAgentIsGoneFails(t *testing.T) {
 		w.cancel(slow)
 		w.fails(queued, "unknown_agent")
 		w.refused(http.StatusUnprocessableEntity, "unknown_agent", w.do("POST", turnsPath, object{"input": "more"}))
+		pass(5 * time.Second)
 		assert.Equal(w, "cancelled", only(w, w.sim.Turns()).Status)
 	})
 }

@@ -9,11 +9,12 @@ import (
 
 	"github.com/turnbook/turnbook/internal/agentsim"
 	"github.com/turnbook/turnbook/pkg/internal/api"
+	"github.com/turnbook/turnbook/pkg/internal/config"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 )
 
 func TestUsageInTheLastEventIsCountedOnceHoweverOftenItIsRepeated(t *testing.T) {
-	run(t, chat, agentsim.Quirks{UsageDelay: -1, RepeatEvents: true}, func(w *world) {
+	runOn(t, config.OpenAIAgents, chat, agentsim.Quirks{UsageDelay: -1, RepeatEvents: true}, func(w *world) {
 		assert.Equal(w, usageOf(agentsim.StepUsage), w.finish(w.send("hi")).Usage)
 		pass(48 * time.Hour)
 		assert.Len(w, payloads[session.UsageRecorded](w), 1)
@@ -22,7 +23,7 @@ func TestUsageInTheLastEventIsCountedOnceHoweverOftenItIsRepeated(t *testing.T) 
 }
 
 func TestLateUsageIsReadAtGrowingIntervals(t *testing.T) {
-	run(t, chat, agentsim.Quirks{UsageDelay: 5 * time.Hour}, func(w *world) {
+	runOn(t, config.OpenAIAgents, chat, agentsim.Quirks{UsageDelay: 5 * time.Hour}, func(w *world) {
 		turn := w.finish(w.send("hi"))
 		pass(3 * time.Second)
 		assert.Equal(w, 1, w.sim.Requests(agentsim.GetTurn))
@@ -36,7 +37,7 @@ func TestLateUsageIsReadAtGrowingIntervals(t *testing.T) {
 }
 
 func TestARevisionIsRecordedAsADifferenceAtThePriceOfItsTime(t *testing.T) {
-	run(t, chat, agentsim.Quirks{}, func(w *world) {
+	runOn(t, config.OpenAIAgents, chat, agentsim.Quirks{}, func(w *world) {
 		turn := w.finish(w.send("hi"))
 		pass(10 * time.Second)
 		w.sim.ReviseUsage(func(u *agentsim.Usage) { u.Input, u.Output = u.Input+100, u.Output-20 })
@@ -53,7 +54,7 @@ func TestARevisionIsRecordedAsADifferenceAtThePriceOfItsTime(t *testing.T) {
 }
 
 func TestAFigureThatGoesBackToNullIsKept(t *testing.T) {
-	run(t, chat, agentsim.Quirks{}, func(w *world) {
+	runOn(t, config.OpenAIAgents, chat, agentsim.Quirks{}, func(w *world) {
 		w.finish(w.send("hi"))
 		pass(10 * time.Second)
 		w.sim.Adjust(func(q *agentsim.Quirks) { q.UsageDelay = 1000 * time.Hour })
@@ -70,7 +71,7 @@ func TestUsageIsUnknownAndNotZeroAfterADayWithoutAnAnswer(t *testing.T) {
 		"key is gone":     func(w *world) { w.setEnv("PROVIDER_KEY", "") },
 	} {
 		t.Run(name, func(t *testing.T) {
-			run(t, chat, agentsim.Quirks{}, func(w *world) {
+			runOn(t, config.OpenAIAgents, chat, agentsim.Quirks{}, func(w *world) {
 				turn := w.finish(w.send("hi"))
 				arrange(w)
 				pass(23 * time.Hour)
@@ -87,7 +88,7 @@ func TestUsageIsUnknownAndNotZeroAfterADayWithoutAnAnswer(t *testing.T) {
 }
 
 func TestUsageThatArrivesTwiceAfterACancelIsOneCorrection(t *testing.T) {
-	run(t, slowIf("slow"), agentsim.Quirks{UsageDelay: time.Minute}, func(w *world) {
+	runOn(t, config.OpenAIAgents, slowIf("slow"), agentsim.Quirks{UsageDelay: time.Minute}, func(w *world) {
 		w.tune(func(k *knobs) { k.copies = func(session.Wake) int { return 2 } })
 		turn := w.send("slow")
 		pass(time.Second)
@@ -98,7 +99,7 @@ func TestUsageThatArrivesTwiceAfterACancelIsOneCorrection(t *testing.T) {
 }
 
 func TestLateUsageIsReadWithTheCredentialsThatRanTheTurn(t *testing.T) {
-	run(t, chat, agentsim.Quirks{UsageDelay: time.Minute}, func(w *world) {
+	runOn(t, config.OpenAIAgents, chat, agentsim.Quirks{UsageDelay: time.Minute}, func(w *world) {
 		w.finish(w.send("hi"))
 		w.setEnv("OTHER_KEY", "sk-of-another-project")
 		w.deploy("env:PROVIDER_KEY", "env:OTHER_KEY")
@@ -108,7 +109,7 @@ func TestLateUsageIsReadWithTheCredentialsThatRanTheTurn(t *testing.T) {
 }
 
 func TestCostUsesTheServedModelsPriceAndIsNullWithoutOne(t *testing.T) {
-	run(t, chat, agentsim.Quirks{UsageDelay: -1, ServedModel: "served"}, func(w *world) {
+	runOn(t, config.OpenAIAgents, chat, agentsim.Quirks{UsageDelay: -1, ServedModel: "served"}, func(w *world) {
 		w.deploy("prices:", "prices:\n  served: {input: 1, output: 2}")
 		assert.Equal(w, "0.0011", *w.finish(w.send("priced")).Usage.CostUSD, "cached tokens cost as input unless priced")
 		w.deploy("  test-model: {", "  another-model: {")

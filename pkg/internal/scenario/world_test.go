@@ -7,12 +7,14 @@ import (
 	"io"
 	"log/slog"
 	"net/http"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/turnbook/turnbook/internal/agentsim"
@@ -44,7 +46,7 @@ const (
 
 const baseConfig = `
 providers:
-  main: {kind: openai-agents, base_url: "http://openai.invalid/v1", api_key: "env:PROVIDER_KEY"}
+  main: {kind: KIND, base_url: "KIND_URL", api_key: "env:PROVIDER_KEY"}
 tools:
   refund:
     description: Refund an order
@@ -98,6 +100,7 @@ func slowIf(input string) agentsim.Model {
 // world is a deployment whose every worker can be killed, paused or starved.
 type world struct {
 	*testing.T
+	kind    string
 	ctx     context.Context
 	network memnet.Network
 	sim     *agentsim.Server
@@ -139,8 +142,27 @@ type effect struct {
 	header     http.Header
 }
 
-// run runs a test in a world of its own, and then audits every ledger in it.
+var (
+	hostedKinds = []string{config.OpenAIAgents, config.AnthropicSessions}
+	loopKinds   = []string{config.OpenAIResponses, config.OpenAIChat, config.AnthropicMessages}
+	allKinds    = slices.Concat(hostedKinds, loopKinds)
+)
+
+// run runs a test on every driver. It is the conformance suite.
 func run(t *testing.T, model agentsim.Model, quirks agentsim.Quirks, test func(*world)) {
+	t.Helper()
+	runOnEach(t, allKinds, model, quirks, test)
+}
+
+func runOnEach(t *testing.T, kinds []string, model agentsim.Model, quirks agentsim.Quirks, test func(*world)) {
+	t.Helper()
+	for _, kind := range kindsToRun(t, kinds) {
+		t.Run(kind, func(t *testing.T) { runOn(t, kind, model, quirks, test) })
+	}
+}
+
+// runOn runs a test in a world of its own, and then audits every ledger in it.
+func runOn(t *testing.T, kind string, model agentsim.Model, quirks agentsim.Quirks, test func(*world)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
 		// net/http lingers on a connection whose request it did not read, and the clock stops when this function returns.
@@ -148,7 +170,7 @@ func run(t *testing.T, model agentsim.Model, quirks agentsim.Quirks, test func(*
 		items, blobs := openStorage(t)
 		ctx, stop := context.WithCancel(t.Context())
 		w := &world{
-			T: t, ctx: ctx, blobs: blobs, sim: agentsim.New(providerKey, model, quirks),
+			T: t, kind: kind, ctx: ctx, blobs: blobs, sim: agentsim.New(providerKey, model, quirks),
 			env:         map[string]string{"PROVIDER_KEY": providerKey, "SHOP_AUTH": "Bearer " + shopKey},
 			invocations: map[session.Worker]int{}, sessions: map[session.Ref]bool{},
 			knobs: knobs{
@@ -159,7 +181,7 @@ func run(t *testing.T, model agentsim.Model, quirks agentsim.Quirks, test func(*
 		w.store, w.http = newWatchedStore(items), w.network.Transport()
 		w.deploy()
 		defer w.network.Serve("turnbook.invalid", http.HandlerFunc(w.serveAPI))()
-		defer w.network.Serve("openai.invalid", w.sim)()
+		defer w.network.Serve("provider.invalid", w.sim)()
 		defer w.network.Serve("shop.invalid", http.HandlerFunc(w.serveShop))()
 		defer w.sim.Close()
 		defer w.running.Wait()
@@ -172,6 +194,31 @@ func run(t *testing.T, model agentsim.Model, quirks agentsim.Quirks, test func(*
 			w.audit(ref)
 		}
 	})
+}
+
+func baseURL(kind string) string {
+	if strings.HasPrefix(kind, "anthropic") {
+		return "http://provider.invalid"
+	}
+	return "http://provider.invalid/v1"
+}
+
+func (w *world) hosted() bool { return slices.Contains(hostedKinds, w.kind) }
+
+// firstRequest is the kind of request with which a first turn begins to cost something, or makes its session.
+func (w *world) firstRequest() agentsim.Op {
+	if w.hosted() {
+		return agentsim.Create
+	}
+	return agentsim.CallModel
+}
+
+// onOneSession checks that a hosted driver has kept its provider session.
+func (w *world) onOneSession() {
+	w.Helper()
+	if w.hosted() {
+		assert.Len(w, w.sim.Sessions(), 1)
+	}
 }
 
 func (w *world) locked(do func()) {
@@ -195,7 +242,8 @@ func (w *world) deploy(edits ...string) {
 	for pair := 0; pair < len(edits); pair += 2 {
 		require.Contains(w, baseConfig, edits[pair])
 	}
-	current, err := config.Parse("test.yaml", []byte(strings.NewReplacer(edits...).Replace(baseConfig)))
+	text := strings.NewReplacer(edits...).Replace(baseConfig)
+	current, err := config.Parse("test.yaml", []byte(strings.NewReplacer("KIND_URL", baseURL(w.kind), "KIND", w.kind).Replace(text)))
 	require.NoError(w, err)
 	secrets := &secret.Resolver{Getenv: func(name string) (value string) {
 		w.locked(func() { value = w.env[name] })
@@ -204,7 +252,7 @@ func (w *world) deploy(edits ...string) {
 	runtime := worker.NewRuntime(current, ledger.New(w.store, w.blobs), w, secrets)
 	connect := drivers.Connector(secrets, watchedTransport{"provider", w.http})
 	server := &api.Server{
-		Engine: runtime.Engine, Config: current, Poll: 5 * time.Second,
+		Runtime: runtime, Poll: 5 * time.Second,
 		OperatorKey: func(context.Context) (api.KeyHash, error) { return api.HashKey(operatorKey), nil },
 	}
 	w.locked(func() {

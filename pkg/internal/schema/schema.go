@@ -41,7 +41,13 @@ func Compile(document json.RawMessage) (*Schema, error) {
 }
 
 // Check names each place where a document departs from the schema.
-func (s *Schema) Check(document json.RawMessage) error {
+func (s *Schema) Check(document json.RawMessage) (err error) {
+	// The library panics on a number too large to compare, such as 1e9999999.
+	defer func() {
+		if recover() != nil {
+			err = errors.New("a number in it is too large to check")
+		}
+	}()
 	value, err := jsonschema.UnmarshalJSON(bytes.NewReader(document))
 	if err != nil {
 		return err

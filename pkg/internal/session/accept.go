@@ -2,8 +2,8 @@ package session
 
 import (
 	"cmp"
+	"encoding/json"
 	"slices"
-	"strings"
 )
 
 // MaxQueuedTurns is how many turns may wait behind the active one.
@@ -23,56 +23,56 @@ type Details struct {
 }
 
 // hash is empty for empty details, which are then not stored.
-func (d Details) hash() (string, error) {
-	if d.Title == "" && d.Instructions == "" && len(d.Metadata) == 0 {
+func (in Open) hash() (string, error) {
+	if in.Context != nil {
+		return ContentHash([]any{in.Details, in.Context.ForkedFrom.SessionID})
+	}
+	if d := in.Details; d.Title == "" && d.Instructions == "" && len(d.Metadata) == 0 {
 		return "", nil
 	}
-	return ContentHash(d)
+	return ContentHash(in.Details)
 }
 
 // Open opens a session, or confirms that it is open with the same options.
 type Open struct {
 	Agent, User string
 	Details     Details
-	// Agents names the agents that exist.
-	Agents []string
+	// Context, for a fork, is the conversation that the session begins with.
+	Context *ContextAdded
+	// Unfit, if set, refuses a session that is new: its agent does not exist.
+	Unfit error
 }
 
 func (in Open) apply(c *change) error {
-	hash, err := in.Details.hash()
+	hash, err := in.hash()
 	if err != nil {
 		return err
 	}
 	if c.Exists() {
 		if hash != c.DetailsHash {
 			return Refuse(Conflict, "session_conflict",
-				"session %q is already open with another title, metadata or instructions; repeat them or choose another id", c.Ref.ID)
+				"session %q is already open with other options; repeat them or choose another id", c.Ref.ID)
 		}
 		return c.checkIdentity(in.Agent, in.User)
 	}
-	if err := checkAgent(in.Agent, in.Agents); err != nil {
-		return err
+	if in.Unfit != nil {
+		return in.Unfit
 	}
 	c.Incarnation, c.CreatedAt = 1, c.now
 	c.Agent, c.User, c.DetailsHash = in.Agent, in.User, hash
 	c.details = &in.Details
 	c.emit("", SessionOpened{Agent: in.Agent, User: in.User, Details: in.Details})
-	return nil
-}
-
-func checkAgent(name string, agents []string) error {
-	if slices.Contains(agents, name) {
-		return nil
+	if in.Context != nil {
+		c.emit("", *in.Context)
 	}
-	return Refuse(BadRequest, CodeUnknownAgent,
-		"there is no agent %q; use one of: %s", name, strings.Join(agents, ", ")).about("agent")
+	return nil
 }
 
 func (c *change) checkIdentity(agent, user string) error {
 	for _, fixed := range []struct{ field, given, held string }{{"agent", agent, c.Agent}, {"user", user, c.User}} {
 		if fixed.given != fixed.held {
 			return Refuse(Conflict, "session_conflict", "session %q was opened with %s %q, which cannot change; use another session",
-				c.Ref.ID, fixed.field, fixed.held).about(fixed.field)
+				c.Ref.ID, fixed.field, fixed.held).About(fixed.field)
 		}
 	}
 	return nil
@@ -90,19 +90,21 @@ const (
 
 // TurnRequest is what a caller asks for.
 type TurnRequest struct {
-	Input       []Part
-	Agent, User string
-	IfBusy      IfBusy
-	Stream      bool
-	Metadata    Metadata
+	Kind         TurnKind
+	Input        []Part
+	OutputSchema json.RawMessage
+	Agent, User  string
+	IfBusy       IfBusy
+	Stream       bool
+	Metadata     Metadata
 }
 
 // Accept adds a turn, opening the session if the request names an agent.
 type Accept struct {
 	TurnID  string
 	Request TurnRequest
-	// Agents names the agents that exist.
-	Agents []string
+	// Unfit, if set, refuses a turn that is new: its agent does not exist, or cannot take this input.
+	Unfit error
 }
 
 func (in Accept) apply(c *change) error {
@@ -131,9 +133,11 @@ func (in Accept) apply(c *change) error {
 	}
 	c.Queue = slices.Insert(c.Queue, position, in.TurnID)
 	c.turns = append(c.turns, editedTurn{Turn: &Turn{
-		ID: in.TurnID, Status: Queued, RequestHash: hash, Stream: in.Request.Stream, Metadata: in.Request.Metadata,
-		CreatedAt:   c.now,
-		AcceptedSeq: c.emit(in.TurnID, TurnAccepted{Input: in.Request.Input, Metadata: in.Request.Metadata}),
+		ID: in.TurnID, Kind: in.Request.Kind, Status: Queued, RequestHash: hash, Stream: in.Request.Stream, Metadata: in.Request.Metadata,
+		WantsJSON: in.Request.OutputSchema != nil, CreatedAt: c.now,
+		AcceptedSeq: c.emit(in.TurnID, TurnAccepted{
+			Kind: in.Request.Kind, Input: in.Request.Input, OutputSchema: in.Request.OutputSchema, Metadata: in.Request.Metadata,
+		}),
 	}})
 	return nil
 }
@@ -142,14 +146,14 @@ func (in Accept) openOrCheck(c *change) error {
 	agent, user := in.Request.Agent, in.Request.User
 	if !c.Exists() {
 		if agent == "" {
-			return NoSession(c.Ref).about("agent")
+			return NoSession(c.Ref).About("agent")
 		}
-		return Open{Agent: agent, User: user, Agents: in.Agents}.apply(c)
+		return Open{Agent: agent, User: user, Unfit: in.Unfit}.apply(c)
 	}
 	if err := c.checkIdentity(cmp.Or(agent, c.Agent), cmp.Or(user, c.User)); err != nil {
 		return err
 	}
-	return checkAgent(c.Agent, in.Agents)
+	return in.Unfit
 }
 
 // makeRoom applies if_busy and returns the new turn's place in the queue.

@@ -4,7 +4,7 @@ import "encoding/json"
 
 // Binding ties the session to its present provider session.
 type Binding struct {
-	// Generation counts the provider sessions given up so far.
+	// Generation tells this provider session from the session's others.
 	Generation  int    `json:"generation,omitzero"`
 	Fingerprint string `json:"fingerprint,omitzero"`
 	// Pin is the agent definition whose provider and credentials own the provider session.
@@ -46,12 +46,24 @@ func (c *change) abandonBinding() error {
 		return err
 	}
 	c.schedule(c.newChore(Retire, retireChoreID(c.Binding.Generation)), c.now)
-	c.Binding.Generation++
-	c.Binding.Checkpoint = nil
+	c.Generations++
+	c.Binding.Generation, c.Binding.Checkpoint = c.Generations, nil
 	return nil
 }
 
 func (c *change) giveUpHalting() error {
 	c.Stream.forgetTrouble()
 	return c.abandonBinding()
+}
+
+// parkBinding keeps the provider session safe from a compaction, which must leave everything intact if it fails.
+func (c *change) parkBinding() {
+	c.Generations++
+	c.Parked, c.Binding = new(c.Binding), Binding{Generation: c.Generations}
+}
+
+func (c *change) unparkBinding() error {
+	err := c.abandonBinding()
+	c.Binding, c.Parked = *c.Parked, nil
+	return err
 }

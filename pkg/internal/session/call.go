@@ -30,13 +30,30 @@ const (
 	Held    CallState = "held"
 	Ready   CallState = "ready"
 	Started CallState = "started"
+	// Awaited is for a call whose result a client is to post.
+	Awaited CallState = "awaited"
+	// Remote is for a call that the provider is running.
+	Remote CallState = "remote"
+)
+
+// Runner is who runs a call once the gate lets it through.
+type Runner string
+
+// The runners.
+const (
+	ByTurnbook Runner = "turnbook"
+	ByClient   Runner = "client"
+	ByProvider Runner = "provider"
 )
 
 // Call is an open tool call. Its arguments are in the ledger, at CallSeq(ID).
 type Call struct {
-	ID        string    `json:"id"`
-	Name      string    `json:"name"`
-	State     CallState `json:"state"`
+	ID     string    `json:"id"`
+	Name   string    `json:"name"`
+	State  CallState `json:"state"`
+	Runner Runner    `json:"runner"`
+	// Confirm means that the provider holds the call too, and waits for our verdict.
+	Confirm   bool      `json:"confirm,omitzero"`
 	ExpiresAt time.Time `json:"expires_at,omitzero"`
 	Lease     Lease     `json:"lease,omitzero"`
 }
@@ -48,26 +65,31 @@ type CallRequest struct {
 	Arguments      json.RawMessage
 	Verdict        Verdict
 	// Reason tells the model why the call does not run.
-	Reason string
+	Reason  string
+	Runner  Runner
+	Confirm bool
+	// Result is set if the call had ended at the provider before we saw it.
+	Result *Result
 }
 
 // Result is how a call ended.
 type Result struct {
 	Outcome Outcome
 	Output  string
+	Blocks  []json.RawMessage
 }
 
 // Unknown is the result of a call that may have taken effect.
 func Unknown(cause string) Result {
-	return Result{OutcomeUnknown, "The outcome is unknown: " + cause + ". The action may have taken effect; check before repeating it."}
+	return Result{Outcome: OutcomeUnknown, Output: "The outcome is unknown: " + cause + ". The action may have taken effect; check before repeating it."}
 }
 
-// Calls returns the open calls in one state, oldest first.
-func (h Head) Calls(state CallState) []Call {
+// Calls returns the open calls in any of the states, oldest first.
+func (h Head) Calls(states ...CallState) []Call {
 	if h.Active == nil {
 		return nil
 	}
-	return slices.DeleteFunc(slices.Clone(h.Active.Calls), func(call Call) bool { return call.State != state })
+	return slices.DeleteFunc(slices.Clone(h.Active.Calls), func(call Call) bool { return !slices.Contains(states, call.State) })
 }
 
 // Call returns an open call, or nil.
@@ -91,39 +113,61 @@ func (c *change) requestCalls(requests []CallRequest) error {
 			fmt.Sprintf("the agent asked for more than %d rounds of tool calls; raise its max_steps if that is expected", active.Pin.MaxSteps)}))
 	}
 	for _, request := range requests {
-		call := Call{ID: callID(active.ID, c.Seq+1), Name: request.Name, State: Ready}
-		c.emit(active.ID, ToolRequested{CallID: call.ID, Name: call.Name, Arguments: request.Arguments, ProviderCallID: request.ProviderCallID})
-		switch request.Verdict {
-		case Allow:
+		call := Call{ID: callID(active.ID, c.Seq+1), Name: request.Name, Runner: request.Runner, Confirm: request.Confirm}
+		c.emit(active.ID, ToolRequested{
+			CallID: call.ID, Name: call.Name, Arguments: request.Arguments, ProviderCallID: request.ProviderCallID, Runner: call.Runner,
+		})
+		switch {
+		case request.Result != nil:
+			c.finishCall(call, *request.Result)
+		case request.Verdict == Allow:
+			c.admit(&call)
 			active.Calls = append(active.Calls, call)
-		case Ask:
+		case request.Verdict == Ask:
 			call.State, call.ExpiresAt = Held, c.now.Add(active.Pin.ApprovalTimeout)
 			c.emit(active.ID, ApprovalRequested{CallID: call.ID, Name: call.Name, Arguments: request.Arguments, ExpiresAt: call.ExpiresAt})
 			active.Calls = append(active.Calls, call)
-		case Malformed:
-			c.finishCall(call, Result{OutcomeError, request.Reason})
+		case request.Verdict == Malformed:
+			c.finishCall(call, Result{Outcome: OutcomeError, Output: request.Reason})
 		default:
-			c.finishCall(call, Result{OutcomeDenied, request.Reason})
+			c.finishCall(call, Result{Outcome: OutcomeDenied, Output: request.Reason})
 		}
 	}
 	return nil
 }
 
+// admit hands a call that has passed the gate to its runner.
+func (c *change) admit(call *Call) {
+	call.State, call.ExpiresAt = Ready, time.Time{}
+	switch call.Runner {
+	case ByClient:
+		call.State, call.ExpiresAt = Awaited, c.now.Add(c.Active.Pin.ApprovalTimeout)
+		c.Active.Unreported = true
+	case ByProvider:
+		call.State = Remote
+	}
+}
+
 func (c *change) finishCall(call Call, result Result) {
-	c.emit(c.Active.ID, ToolFinished{CallID: call.ID, Name: call.Name, Outcome: result.Outcome, Output: result.Output})
+	c.emit(c.Active.ID, ToolFinished{CallID: call.ID, Name: call.Name, Outcome: result.Outcome, Output: result.Output, Blocks: result.Blocks})
 	c.Active.Calls = slices.DeleteFunc(c.Active.Calls, func(open Call) bool { return open.ID == call.ID })
+}
+
+// closeCall finishes a call in whatever state it is.
+func (c *change) closeCall(call Call, result Result) {
+	if call.State == Held {
+		c.emit(c.Active.ID, ApprovalResolved{CallID: call.ID, Decision: Deny, Cause: CauseCancelled})
+	}
+	c.finishCall(call, result)
 }
 
 func (c *change) closeOpenCalls() {
 	for _, call := range slices.Clone(c.Active.Calls) {
-		if call.State == Started {
-			c.finishCall(call, Unknown("the turn ended while the tool was running"))
-			continue
+		if call.State == Held || call.State == Ready {
+			c.closeCall(call, Result{Outcome: OutcomeCancelled, Output: "The turn ended before the tool ran."})
+		} else {
+			c.closeCall(call, Unknown("the turn ended before the tool's result came"))
 		}
-		if call.State == Held {
-			c.emit(c.Active.ID, ApprovalResolved{CallID: call.ID, Decision: Deny, Cause: CauseCancelled})
-		}
-		c.finishCall(call, Result{OutcomeCancelled, "The turn ended before the tool ran."})
 	}
 }
 
@@ -131,7 +175,12 @@ func (c *change) expireCalls() {
 	for _, call := range c.Calls(Held) {
 		if !c.now.Before(call.ExpiresAt) {
 			c.emit(c.Active.ID, ApprovalResolved{CallID: call.ID, Decision: Deny, Cause: CauseExpired})
-			c.finishCall(call, Result{OutcomeDenied, "Nobody approved this call in time, so it did not run."})
+			c.finishCall(call, Result{Outcome: OutcomeDenied, Output: "Nobody approved this call in time, so it did not run."})
+		}
+	}
+	for _, call := range c.Calls(Awaited) {
+		if !c.now.Before(call.ExpiresAt) {
+			c.finishCall(call, Unknown("no result was posted in time"))
 		}
 	}
 	for _, call := range c.Calls(Started) {
@@ -139,80 +188,4 @@ func (c *change) expireCalls() {
 			c.finishCall(call, Unknown("the worker that ran the tool was lost"))
 		}
 	}
-}
-
-// Decide is a person's answer on a held call. An answer past the approval's time expires it instead.
-type Decide struct {
-	CallID        string
-	Decision      Verdict
-	Reason, Actor string
-}
-
-func (in Decide) apply(c *change) error {
-	call := c.Call(in.CallID)
-	if call == nil || call.State != Held {
-		return ErrNotHeld
-	}
-	if !c.now.Before(call.ExpiresAt) {
-		c.expireCalls()
-		return nil
-	}
-	c.emit(c.Active.ID, ApprovalResolved{CallID: call.ID, Decision: in.Decision, Cause: CauseAnswered, Reason: in.Reason, Actor: in.Actor})
-	if in.Decision == Allow {
-		call.State, call.ExpiresAt = Ready, time.Time{}
-		return nil
-	}
-	denial := "A person denied this call, so it did not run."
-	if in.Reason != "" {
-		denial += " Their reason: " + in.Reason
-	}
-	c.finishCall(*call, Result{OutcomeDenied, denial})
-	return nil
-}
-
-// StartCall is written ahead of running a tool. The worker may run it only if the call's lease is then its own.
-type StartCall struct {
-	CallID, Owner string
-	// Instead, if set, ends the call with this result and does not start it.
-	Instead *Result
-}
-
-func (in StartCall) apply(c *change) error {
-	call := c.Call(in.CallID)
-	switch {
-	case call == nil || call.State != Ready || c.Active.timedOut(c.now):
-	case in.Instead != nil:
-		c.finishCall(*call, *in.Instead)
-	case len(c.Calls(Started)) < MaxRunningCalls:
-		call.State, call.Lease = Started, c.newLease(in.Owner)
-		c.Active.Unreported = true
-		c.emit(c.Active.ID, ToolStarted{CallID: call.ID, Name: call.Name})
-	}
-	return nil
-}
-
-// KeepCall is a tool worker's heartbeat.
-type KeepCall struct{ CallID, Owner string }
-
-func (in KeepCall) apply(c *change) error {
-	call := c.Call(in.CallID)
-	if call == nil {
-		return ErrFenced
-	}
-	return c.keep(&call.Lease, in.Owner)
-}
-
-// FinishCall records a tool's result.
-type FinishCall struct {
-	CallID, Owner string
-	Result        Result
-}
-
-func (in FinishCall) apply(c *change) error {
-	call := c.Call(in.CallID)
-	if call == nil || call.Lease.Owner != in.Owner {
-		return ErrFenced
-	}
-	c.finishCall(*call, in.Result)
-	return nil
 }

@@ -94,6 +94,8 @@ type Reading struct {
 	Tokens *Tokens
 	Model  string
 	Price  *Price
+	// Settled means that the figure will not be revised, and Incomplete that it lacks a model call.
+	Settled, Incomplete bool
 	// NeverRan means that the input is known not to have started a provider turn.
 	NeverRan bool
 	// Gone means that the provider can no longer say.
@@ -134,7 +136,9 @@ func (c *change) followUsage(chore *Chore, reading Reading) error {
 	}
 	meter := turn.meter(chore.Generation)
 	switch {
-	case reading.Tokens != nil:
+	case reading.Incomplete:
+		c.recordUsage(turn, meter, UsageUnknown, reading)
+	case reading.Tokens != nil && !reading.Settled:
 		chore.Confirmations++
 		if c.recordUsage(turn, meter, UsageFinal, reading) {
 			chore.Confirmations = 0
@@ -143,7 +147,7 @@ func (c *change) followUsage(chore *Chore, reading Reading) error {
 			c.schedule(chore, c.now.Add(usageRechecks[chore.Confirmations]))
 			return nil
 		}
-	case reading.NeverRan:
+	case reading.Settled, reading.NeverRan:
 		c.recordUsage(turn, meter, UsageFinal, reading)
 	case meter.Status == UsagePending:
 		c.recordUsage(turn, meter, UsageUnknown, reading)

@@ -10,8 +10,8 @@ var (
 	ErrFenced = errors.New("the lease has passed to another worker")
 	// ErrTurnOver tells a stream worker that its turn was ended under it.
 	ErrTurnOver = errors.New("the turn has ended")
-	// ErrNotHeld answers a decision on a call that is not waiting for one. The ledger says why.
-	ErrNotHeld = errors.New("the call is not waiting for approval")
+	// ErrNotPending refuses a decision or a result for a call that is not waiting for it. The ledger says why.
+	ErrNotPending = errors.New("the call is not waiting for that")
 )
 
 // RefusalKind groups refusals by what the caller should do about them.
@@ -47,10 +47,11 @@ func Refuse(kind RefusalKind, code, format string, args ...any) *Refusal {
 
 // Invalid refuses one field of a request.
 func Invalid(field, format string, args ...any) *Refusal {
-	return Refuse(BadRequest, "invalid_request", format, args...).about(field)
+	return Refuse(BadRequest, "invalid_request", format, args...).About(field)
 }
 
-func (r *Refusal) about(field string) *Refusal {
+// About names the field that is refused.
+func (r *Refusal) About(field string) *Refusal {
 	r.Field = field
 	return r
 }
@@ -82,6 +83,7 @@ const (
 	CodeTimeout          = "timeout"
 	CodeProvider         = "provider"
 	CodeMaxSteps         = "max_steps"
+	CodeInvalidOutput    = "invalid_output"
 	CodeUnknownAgent     = "unknown_agent"
 	CodeTooManyAttempts  = "too_many_attempts"
 )

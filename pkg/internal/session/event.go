@@ -25,9 +25,10 @@ type Payload interface {
 
 // Payloads has one value of each type of event.
 var Payloads = []Payload{
-	SessionOpened{}, TurnAccepted{}, TurnStarted{}, Message{}, Reasoning{},
+	SessionOpened{}, TurnAccepted{}, TurnStarted{}, Message{}, Reasoning{}, ModelResponded{},
 	ToolRequested{}, ApprovalRequested{}, ApprovalResolved{}, ToolStarted{}, ToolFinished{},
 	UsageRecorded{}, TurnCompleted{}, TurnFailed{}, TurnCancelled{},
+	ContextAdded{}, HistoryCleared{}, CompactionAdvanced{}, HistoryCompacted{},
 }
 
 // Payload decodes the event's data. It is nil for a type that this version does not know.

@@ -1,12 +1,17 @@
 package session
 
-import "time"
+import (
+	"cmp"
+	"encoding/json"
+	"time"
+)
 
 const (
 	firstRetryDelay = time.Second
 	maxRetryDelay   = time.Minute
 	// maxHaltTries bounds how long the next turn waits for a provider that will not stop.
 	maxHaltTries = 3
+	endOfTurn    = "end_turn"
 )
 
 // Exit is why a stream worker gives up its lease. Its turn may have been ended under it.
@@ -15,10 +20,16 @@ type Exit interface {
 }
 
 // Yield leaves the turn to its tools, or to a successor.
-type Yield struct{}
+type Yield struct {
+	// Told is how many of the turn's verdicts the provider now has.
+	Told int
+}
 
-func (Yield) leave(c *change) error {
+func (e Yield) leave(c *change) error {
 	c.Stream.Attempts = 0
+	if c.Active != nil {
+		c.Active.Told = max(c.Active.Told, e.Told)
+	}
 	return nil
 }
 
@@ -53,41 +64,68 @@ func (e Fail) leave(c *change) error {
 	if c.Active == nil {
 		return nil
 	}
-	return c.endTurn(c.Active.ID, failing(e.Failure))
+	return c.fail(e.Failure, "")
+}
+
+// fail ends the active turn, unless it overflowed the context and a compaction may mend that.
+func (c *change) fail(failure Failure, output string) error {
+	if failure.Code == CodeContextLength && c.shrinkContext() {
+		c.Stream.forgetTrouble()
+		return c.abandonBinding()
+	}
+	how := failing(failure)
+	how.output = output
+	return c.endTurn(c.Active.ID, how)
 }
 
 // End is the provider's own end of the turn.
 type End struct {
 	// Failure is nil if the turn completed.
-	Failure *Failure
-	Output  string
-	Reading Reading
+	Failure    *Failure
+	Output     string
+	OutputJSON json.RawMessage
+	StopReason string
+	Reading    Reading
+	// Lost means that the provider session has ended with the turn.
+	Lost bool
 }
 
 func (e End) leave(c *change) error {
-	if err := c.releaseBinding(e.Reading); err != nil || c.Active == nil {
+	lost := e.Lost && c.Binding.Turn != ""
+	err := c.releaseBinding(e.Reading)
+	if err == nil && lost {
+		err = c.abandonBinding()
+	}
+	switch {
+	case err != nil || c.Active == nil:
 		return err
+	case e.Failure != nil:
+		return c.fail(*e.Failure, e.Output)
+	default:
+		return c.endTurn(c.Active.ID, ending{status: Completed, stopReason: cmp.Or(e.StopReason, endOfTurn), output: e.Output, outputJSON: e.OutputJSON})
 	}
-	if e.Failure != nil {
-		return c.endTurn(c.Active.ID, failing(*e.Failure))
-	}
-	return c.endTurn(c.Active.ID, ending{status: Completed, stopReason: "end_turn", output: e.Output})
 }
 
 // Abandon gives up the provider session.
 type Abandon struct {
-	// Failure ends the turn too. Without it the turn goes on in a new provider session.
-	Failure *Failure
+	Failure Failure
+	// Begun ends the turn too. Otherwise it goes on in a new provider session.
+	Begun  bool
+	Output string
 }
 
 func (e Abandon) leave(c *change) error {
-	if c.Active == nil {
+	if c.Halting() {
 		return c.giveUpHalting()
 	}
-	if err := c.abandonBinding(); err != nil || e.Failure == nil {
+	if c.Active == nil {
+		return nil
+	}
+	c.Stream.LastError = &e.Failure
+	if err := c.abandonBinding(); err != nil || !e.Begun {
 		return err
 	}
-	return c.endTurn(c.Active.ID, failing(*e.Failure))
+	return c.fail(e.Failure, e.Output)
 }
 
 // Halted says that the provider is idle again.

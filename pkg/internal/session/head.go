@@ -28,6 +28,14 @@ type Head struct {
 	Stream  Stream   `json:"stream,omitzero"`
 	Binding Binding  `json:"binding,omitzero"`
 	Nudge   Nudge    `json:"nudge,omitzero"`
+	// Parked is the session's own binding, while a compaction uses provider sessions of its own.
+	Parked *Binding `json:"parked,omitzero"`
+	// Generations numbers the bindings.
+	Generations int `json:"generations,omitzero"`
+	// HistoryFrom is the last event that cleared or compacted the conversation.
+	HistoryFrom int64 `json:"history_from,omitzero"`
+	// LastEdit is the key of the latest EditHistory.
+	LastEdit string `json:"last_edit,omitzero"`
 
 	Spent Tally `json:"spent,omitzero"`
 	// Unsettled counts the ended turns whose usage is not final.
@@ -49,6 +57,14 @@ type Active struct {
 	Calls      []Call `json:"calls,omitempty"`
 	// Unreported is set from a tool's start until the provider shows that it has moved past the result.
 	Unreported bool `json:"unreported,omitzero"`
+	// Verdicts counts the decisions that the provider waits for, and Told those that it has been sent.
+	Verdicts int `json:"verdicts,omitzero"`
+	Told     int `json:"told,omitzero"`
+	// InFlight is set during a model call of our own loop.
+	InFlight   bool       `json:"in_flight,omitzero"`
+	Compaction Compaction `json:"compaction,omitzero"`
+	// Compacted is set from a compaction until the model next answers.
+	Compacted bool `json:"compacted,omitzero"`
 	// Deadline is zero while the turn waits, and TimeLeft then holds the rest of its time.
 	Deadline time.Time     `json:"deadline,omitzero"`
 	TimeLeft time.Duration `json:"time_left,omitzero"`
@@ -57,7 +73,9 @@ type Active struct {
 // Pin is what the state machine needs of the agent definition that a turn runs under.
 type Pin struct {
 	// Hash addresses the stored definition.
-	Hash            string        `json:"hash"`
+	Hash string `json:"hash"`
+	// Hosted means that the provider runs the loop, and keeps a session.
+	Hosted          bool          `json:"hosted,omitzero"`
 	MaxSteps        int           `json:"max_steps"`
 	ApprovalTimeout time.Duration `json:"approval_timeout"`
 }
@@ -88,10 +106,9 @@ func (h Head) Status() Status {
 
 func (h Head) busy() bool { return h.Active != nil || len(h.Queue) > 0 }
 
-// waiting reports whether only a person can move the active turn on.
+// waiting reports whether only a person or a client can move the active turn on.
 func (h Head) waiting() bool {
-	held := len(h.Calls(Held))
-	return held > 0 && held == len(h.Active.Calls) && !h.Stream.Lease.held()
+	return len(h.Calls(Held, Awaited)) > 0 && len(h.Calls(Ready, Started)) == 0 && !h.Stream.Lease.held() && h.streamJob() == ""
 }
 
 // IsActive reports whether a turn has started and not ended.

@@ -98,6 +98,11 @@ func (m *machine) ids(prefix string) []string {
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(m.records)), func(id string) bool { return !strings.HasPrefix(id, prefix) })
 }
 
+func (in Claim) by(owner string) Claim {
+	in.Owner = owner
+	return in
+}
+
 func reading(t *rapid.T) Reading {
 	return pick(t, Reading{}, Reading{Gone: true}, Reading{Tokens: &Tokens{Output: new(rapid.Int64Range(0, 99).Draw(t, "tokens"))}})
 }
@@ -108,17 +113,22 @@ func (m *machine) report(t *rapid.T) {
 		t.Skip("no stream worker")
 	}
 	report := Report{Owner: stream.Lease.Owner, Step: stream.Step + 1, Checkpoint: []byte(`{}`)}
-	failure := Failure{CodeProvider, "failed"}
+	failure, overflow := Failure{CodeProvider, "failed"}, Failure{Code: CodeContextLength}
 	switch {
 	case m.head.Active == nil:
 		report.Exit = pick[Exit](t, Yield{}, Halted{}, StillRunning{}, Abandon{}, Fail{failure}, End{Reading: reading(t)})
-	case m.head.Binding.Turn == "":
+	case m.head.Binding.Turn == "" && !m.head.Active.InFlight:
 		report.Intent = Sending
+	case m.head.Active.Compaction.Running():
+		report.Exit = pick[Exit](t, Summarized{Done: true}, Summarized{Reading: reading(t)}, Fail{overflow}, Fail{failure}, Yield{})
 	default:
 		for range pick(t, 0, 1, 2, 2*MaxRunningCalls) {
-			report.Calls = append(report.Calls, CallRequest{ProviderCallID: m.next("p"), Arguments: []byte(`{}`), Verdict: pick(t, Allow, Allow, Ask, Deny, "")})
+			report.Calls = append(report.Calls, CallRequest{
+				ProviderCallID: m.next("p"), Arguments: []byte(`{}`), Verdict: pick(t, Allow, Allow, Ask, Deny, ""),
+				Runner: pick(t, ByTurnbook, ByTurnbook, ByClient, ByProvider), Confirm: pick(t, false, true),
+			})
 		}
-		report.Exit = pick[Exit](t, nil, Yield{}, Yield{}, Yield{}, Retry{}, Fail{failure}, Abandon{}, Abandon{&failure}, End{Reading: reading(t)})
+		report.Exit = pick[Exit](t, nil, Yield{}, Yield{}, Yield{}, Retry{}, Fail{failure}, Fail{overflow}, Abandon{}, Abandon{Begun: true}, End{Reading: reading(t)})
 	}
 	m.apply(t, report)
 }
@@ -126,19 +136,23 @@ func (m *machine) report(t *rapid.T) {
 func (m *machine) actions() map[string]func(*rapid.T) {
 	return map[string]func(*rapid.T){
 		"accept": func(t *rapid.T) {
-			m.apply(t, Accept{m.next("turn"), TurnRequest{Agent: "a", IfBusy: pick(t, Enqueue, Enqueue, Reject, Interrupt)}, []string{"a"}})
+			m.apply(t, Accept{TurnID: m.next("turn"), Request: TurnRequest{
+				Kind: pick(t, MessageTurn, MessageTurn, CompactionTurn), Agent: "a", IfBusy: pick(t, Enqueue, Enqueue, Reject, Interrupt),
+			}})
 		},
 		"cancel": func(t *rapid.T) { m.apply(t, Cancel{pick(t, m.ids("turn")...)}) },
 		"claim": func(t *rapid.T) {
-			start := &Start{Pin: Pin{MaxSteps: 3, ApprovalTimeout: time.Minute}, TurnTimeout: 5 * time.Minute, Fingerprint: pick(t, "a", "b")}
+			start := &Start{Pin: Pin{Hosted: pick(t, true, false), MaxSteps: 3, ApprovalTimeout: time.Minute}, TurnTimeout: 5 * time.Minute, Fingerprint: pick(t, "a", "b")}
 			maps.DeleteFunc(m.awake, func(wake Wake, _ bool) bool { return wake.Worker == StreamWorker && !wake.NotBefore.After(m.now) })
-			m.apply(t, Claim{m.next("owner"), pick(t, start, start, start, nil)})
+			m.apply(t, pick(t, Claim{Start: start}, Claim{Start: start}, Claim{Start: start}, Claim{Unfit: "gone"}).by(m.next("owner")))
 		},
 		"report":       m.report,
 		"report again": m.report,
 		"decide": func(t *rapid.T) {
 			m.apply(t, Decide{CallID: pick(t, m.head.Calls(Held)...).ID, Decision: pick(t, Allow, Deny)})
 		},
+		"post":  func(t *rapid.T) { m.apply(t, PostResult{CallID: pick(t, m.head.Calls(Awaited)...).ID}) },
+		"clear": func(t *rapid.T) { m.apply(t, EditHistory{Key: m.next("key")}) },
 		"start": func(t *rapid.T) {
 			for _, call := range m.head.Calls(Ready)[:rapid.IntRange(0, len(m.head.Calls(Ready))).Draw(t, "starts")] {
 				m.apply(t, StartCall{CallID: call.ID, Owner: m.next("owner")})
@@ -196,7 +210,8 @@ func (m *machine) check(t *rapid.T) {
 			ends[event.TurnID]++
 		}
 	}
-	require.Len(t, open, len(head.Calls(Held))+len(head.Calls(Ready))+len(head.Calls(Started)))
+	require.Len(t, open, len(head.Calls(Held, Ready, Started, Awaited, Remote)))
+	require.True(t, head.Parked == nil || head.Active != nil, "a binding stays parked")
 
 	var metered int64
 	statuses := map[UsageStatus]int{}

@@ -1,23 +1,37 @@
 package session
 
 import (
+	"encoding/base64"
 	"encoding/json"
 	"time"
 )
 
 // Part is a piece of a turn's input.
 type Part struct {
-	Type      string `json:"type" enum:"text,image"`
+	Type      string `json:"type" enum:"text,image,document"`
 	Text      string `json:"text,omitempty" doc:"For text."`
-	MediaType string `json:"media_type,omitempty" doc:"For an image: image/png, image/jpeg, image/gif or image/webp."`
-	Data      string `json:"data,omitempty" doc:"For an image: its bytes in base64."`
+	MediaType string `json:"media_type,omitempty" doc:"For an image: image/png, image/jpeg, image/gif or image/webp. For a document: application/pdf or text/plain."`
+	Data      string `json:"data,omitempty" doc:"For an image or a document: its bytes in base64."`
 }
 
 // The types of part.
 const (
-	TextPart  = "text"
-	ImagePart = "image"
+	TextPart     = "text"
+	ImagePart    = "image"
+	DocumentPart = "document"
 )
+
+// PlainText is the media type of a document that is text.
+const PlainText = "text/plain"
+
+// DataURL is an image or a document as a data: URL.
+func (p Part) DataURL() string { return "data:" + p.MediaType + ";base64," + p.Data }
+
+// Decoded is a document's content.
+func (p Part) Decoded() string {
+	content, _ := base64.StdEncoding.DecodeString(p.Data)
+	return string(content)
+}
 
 // Metadata is the caller's own data, which Turnbook stores and never reads.
 type Metadata map[string]json.RawMessage
@@ -43,8 +57,10 @@ type SessionOpened struct {
 
 // TurnAccepted holds a turn's input.
 type TurnAccepted struct {
-	Input    []Part   `json:"input"`
-	Metadata Metadata `json:"metadata,omitempty"`
+	Kind         TurnKind        `json:"kind" enum:"message,compaction"`
+	Input        []Part          `json:"input,omitempty"`
+	OutputSchema json.RawMessage `json:"output_schema,omitempty"`
+	Metadata     Metadata        `json:"metadata,omitempty"`
 }
 
 // TurnStarted marks a turn leaving the queue.
@@ -68,12 +84,21 @@ type Reasoning struct {
 	Text        string `json:"text"`
 }
 
+// ModelResponded comes ahead of the messages and calls of one model call in our own loop.
+type ModelResponded struct {
+	Raw       json.RawMessage `json:"raw,omitempty" doc:"The output in the provider's own form, with its reasoning and signatures."`
+	ReplayKey string          `json:"replay_key" doc:"The raw form is replayed only under the provider, model, instructions and tools that this stands for."`
+	Calls     int             `json:"calls" doc:"How many tool calls the raw form holds."`
+	Fresh     bool            `json:"fresh,omitempty" doc:"The provider refused the earlier raw forms, which are not replayed from here on."`
+}
+
 // ToolRequested holds the only arguments that the call can run with.
 type ToolRequested struct {
 	CallID         string          `json:"call_id"`
 	Name           string          `json:"name"`
 	Arguments      json.RawMessage `json:"arguments" doc:"The exact JSON that the tool gets. A string if the model sent something else than JSON."`
 	ProviderCallID string          `json:"provider_call_id"`
+	Runner         Runner          `json:"runner" enum:"turnbook,client,provider" doc:"Who runs the tool. A client posts its result."`
 }
 
 // ApprovalRequested asks a person about a call.
@@ -111,11 +136,15 @@ type ToolStarted struct {
 
 // ToolFinished closes a call.
 type ToolFinished struct {
-	CallID  string  `json:"call_id"`
-	Name    string  `json:"name"`
-	Outcome Outcome `json:"outcome" enum:"ok,error,denied,cancelled,unknown"`
-	Output  string  `json:"output"`
+	CallID  string            `json:"call_id"`
+	Name    string            `json:"name"`
+	Outcome Outcome           `json:"outcome" enum:"ok,error,denied,cancelled,unknown"`
+	Output  string            `json:"output"`
+	Blocks  []json.RawMessage `json:"blocks,omitempty" doc:"The result's content blocks, if it was posted as such. Output is then their text."`
 }
+
+// Result is how the call ended.
+func (f ToolFinished) Result() Result { return Result{f.Outcome, f.Output, f.Blocks} }
 
 // UsageRecorded changes a turn's usage.
 type UsageRecorded struct {
@@ -126,8 +155,10 @@ type UsageRecorded struct {
 
 // TurnCompleted ends a turn with its answer.
 type TurnCompleted struct {
-	Output string `json:"output"`
-	Usage  Usage  `json:"usage"`
+	Output     string          `json:"output"`
+	OutputJSON json.RawMessage `json:"output_json,omitempty"`
+	StopReason string          `json:"stop_reason"`
+	Usage      Usage           `json:"usage"`
 }
 
 // TurnFailed ends a turn with an error.
@@ -156,3 +187,4 @@ func (UsageRecorded) EventType() string     { return "usage.recorded" }
 func (TurnCompleted) EventType() string     { return "turn.completed" }
 func (TurnFailed) EventType() string        { return "turn.failed" }
 func (TurnCancelled) EventType() string     { return "turn.cancelled" }
+func (ModelResponded) EventType() string    { return "model.responded" }

@@ -113,9 +113,5 @@ func (c *change) expire() error {
 	if !c.Active.timedOut(c.now) {
 		return nil
 	}
-	message := "the turn ran past its agent's turn_timeout"
-	if last := c.Stream.LastError; last != nil {
-		message += "; the last error was: " + last.Message
-	}
-	return c.endTurn(c.Active.ID, failing(Failure{CodeTimeout, message}))
+	return c.endTurn(c.Active.ID, c.givingUp(CodeTimeout, "the turn ran past its agent's turn_timeout"))
 }

@@ -1,7 +1,6 @@
 package session
 
 import (
-	"encoding/json"
 	"fmt"
 	"time"
 )
@@ -35,7 +34,7 @@ func (h Head) Halting() bool { return h.Active == nil && h.Binding.Turn != "" }
 // streamJob names the work that waits for a stream worker, if there is any.
 func (h Head) streamJob() string {
 	switch {
-	case h.Stream.Lease.held(), h.Active != nil && len(h.Active.Calls) > 0:
+	case h.Stream.Lease.held(), len(h.Calls(Held, Awaited, Ready, Started)) > 0 && h.Active.Told == h.Active.Verdicts:
 		return ""
 	case h.Halting():
 		return "halt"
@@ -50,8 +49,10 @@ func (h Head) streamJob() string {
 // The worker has won if the new head's lease is its own.
 type Claim struct {
 	Owner string
-	// Start is nil if the session's agent has left the config.
+	// Start is for the next turn. Without it, Unfit says why the session's agent cannot run.
+	// With neither, the worker did not expect a turn to start, and a wake-up of that turn's own will.
 	Start *Start
+	Unfit string
 }
 
 func (in Claim) apply(c *change) error {
@@ -68,12 +69,13 @@ func (in Claim) apply(c *change) error {
 	case c.Stream.Attempts >= MaxAttempts && c.Halting():
 		return c.giveUpHalting()
 	case c.Stream.Attempts >= MaxAttempts:
-		return c.endTurn(c.currentTurn(), failing(Failure{CodeTooManyAttempts,
-			fmt.Sprintf("%d workers in a row took this turn and made no progress; see the stream worker's logs", MaxAttempts)}))
+		return c.endTurn(c.currentTurn(), c.givingUp(CodeTooManyAttempts,
+			fmt.Sprintf("%d workers in a row took this turn and made no progress; see the stream worker's logs", MaxAttempts)))
 	case c.Active != nil || c.Halting():
+	case in.Unfit != "":
+		return c.endTurn(c.currentTurn(), failing(Failure{CodeUnknownAgent, in.Unfit}))
 	case in.Start == nil:
-		return c.endTurn(c.currentTurn(), failing(Failure{CodeUnknownAgent,
-			fmt.Sprintf("agent %q is no longer in the config; put it back, or use a session with another agent", c.Agent)}))
+		return nil
 	default:
 		if err := c.startTurn(*in.Start); err != nil {
 			return err
@@ -103,94 +105,20 @@ func (c *change) keep(lease *Lease, owner string) error {
 type KeepStream struct{ Owner string }
 
 func (in KeepStream) apply(c *change) error {
+	before := c.Stream.Lease
 	if err := c.keep(&c.Stream.Lease, in.Owner); err != nil {
 		return err
+	}
+	// A worker that has lasted long enough to renew is past the errors of the ones before it.
+	if c.Stream.Lease != before && !c.Active.timedOut(c.now) && c.Stream.Retries > 0 {
+		c.Stream.Retries, c.Stream.LastError = 0, nil
 	}
 	return c.expire()
 }
 
-// Intent is what a report says about the turn's input.
-type Intent int
-
-const (
-	// Sending is written ahead of a request that may start a provider turn. It is refused once the turn has ended.
-	Sending Intent = iota + 1
-	// NotSent withdraws Sending after the provider has clearly refused.
-	NotSent
-)
-
-// Report is what a stream worker has learnt from the provider since its last report.
-type Report struct {
-	Owner string
-	// Step counts the worker's reports from 1.
-	Step       int
-	Intent     Intent
-	Checkpoint json.RawMessage
-	Origin     *Origin
-	// Said holds Message and Reasoning payloads that the ledger lacks.
-	Said  []Payload
-	Calls []CallRequest
-	// Exit, if set, also releases the lease.
-	Exit Exit
-}
-
-func (in Report) apply(c *change) error {
-	if c.Stream.Lease.Owner != in.Owner {
-		return ErrFenced
+func (c *change) givingUp(code, message string) ending {
+	if last := c.Stream.LastError; last != nil {
+		message += "; the last error was: " + last.Message
 	}
-	if in.Step <= c.Stream.Step {
-		return nil
-	}
-	if in.Intent == Sending && c.Active == nil {
-		return ErrTurnOver
-	}
-	c.Stream.Lease, c.Stream.Step = c.newLease(in.Owner), in.Step
-
-	// After a cancel the checkpoint still matters, for halting the provider and for reading the usage.
-	if in.Checkpoint != nil && (c.Active != nil || c.Halting()) {
-		c.Binding.Checkpoint = in.Checkpoint
-	}
-	in.noteIntent(c)
-	if c.Active != nil {
-		if err := in.record(c); err != nil {
-			return err
-		}
-	}
-	if in.Exit == nil {
-		return nil
-	}
-	c.Stream.Lease, c.Stream.Step = Lease{}, 0
-	return in.Exit.leave(c)
-}
-
-func (in Report) noteIntent(c *change) {
-	switch {
-	case in.Intent == Sending:
-		c.Binding.Turn = c.Active.ID
-	// If the turn ended meanwhile its meter is already open, and the usage chore will find that nothing ran.
-	case in.Intent == NotSent && c.Active != nil:
-		c.Binding.Turn = ""
-	}
-}
-
-func (in Report) record(c *change) error {
-	if in.Origin != nil {
-		turn, err := c.editTurn(c.Active.ID)
-		if err != nil {
-			return err
-		}
-		turn.Origin = *in.Origin
-	}
-	if len(in.Said) == 0 && len(in.Calls) == 0 {
-		return nil
-	}
-	c.Stream.forgetTrouble()
-	c.Active.Unreported = false
-	for _, said := range in.Said {
-		seq := c.emit(c.Active.ID, said)
-		if _, isMessage := said.(Message); isMessage && c.Active.DeltaFloor > 0 {
-			c.Active.DeltaFloor = seq
-		}
-	}
-	return c.requestCalls(in.Calls)
+	return failing(Failure{code, message})
 }

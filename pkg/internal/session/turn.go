@@ -1,6 +1,7 @@
 package session
 
 import (
+	"encoding/json"
 	"slices"
 	"time"
 )
@@ -22,24 +23,38 @@ const (
 // Terminal reports whether a turn has ended.
 func (s Status) Terminal() bool { return s == Completed || s == Failed || s == Cancelled }
 
+// TurnKind is what a turn is for.
+type TurnKind string
+
+// The kinds of turn. A compaction is a turn so that it is queued, cancelled, recovered and billed like any other.
+const (
+	MessageTurn    TurnKind = "message"
+	CompactionTurn TurnKind = "compaction"
+)
+
 // Turn is a turn's record. It says Queued until the turn ends; while the turn is active, its progress is in the head.
 type Turn struct {
 	ID          string    `json:"id"`
+	Kind        TurnKind  `json:"kind"`
 	Status      Status    `json:"status"`
 	RequestHash string    `json:"request_hash"`
 	AcceptedSeq int64     `json:"accepted_seq"`
 	Stream      bool      `json:"stream,omitzero"`
+	WantsJSON   bool      `json:"wants_json,omitzero"`
 	Metadata    Metadata  `json:"metadata,omitempty"`
 	CreatedAt   time.Time `json:"created_at"`
 	StartedAt   time.Time `json:"started_at,omitzero"`
 	EndedAt     time.Time `json:"ended_at,omitzero"`
 
-	Origin     Origin   `json:"origin,omitzero"`
-	Output     string   `json:"output,omitzero"`
-	StopReason string   `json:"stop_reason,omitzero"`
-	Error      *Failure `json:"error,omitzero"`
-	Meters     []Meter  `json:"meters,omitempty"`
-	Spent      Tally    `json:"spent,omitzero"`
+	Origin     Origin          `json:"origin,omitzero"`
+	Output     string          `json:"output,omitzero"`
+	OutputJSON json.RawMessage `json:"output_json,omitempty"`
+	StopReason string          `json:"stop_reason,omitzero"`
+	Error      *Failure        `json:"error,omitzero"`
+	Meters     []Meter         `json:"meters,omitempty"`
+	// Unmetered means that a model call of our own loop ended without a figure.
+	Unmetered bool  `json:"unmetered,omitzero"`
+	Spent     Tally `json:"spent,omitzero"`
 }
 
 // Origin says where at the provider a turn ran.
@@ -85,12 +100,18 @@ func (c *change) startTurn(start Start) error {
 	if turn == nil {
 		return NoTurn(c.Ref, c.Queue[0])
 	}
+	if turn.Kind == CompactionTurn {
+		c.parkBinding()
+	}
 	if err := c.bind(start); err != nil {
 		return err
 	}
 	c.Queue = c.Queue[1:]
 	seq := c.emit(turn.ID, TurnStarted{AgentVersion: start.Pin.Hash, InputSeq: turn.AcceptedSeq, Stream: turn.Stream})
 	c.Active = &Active{ID: turn.ID, Pin: start.Pin, StartedSeq: seq, StartedAt: c.now, Deadline: c.now.Add(start.TurnTimeout)}
+	if turn.Kind == CompactionTurn {
+		c.beginCompaction()
+	}
 	if turn.Stream {
 		c.Active.DeltaFloor = seq
 	}
@@ -101,6 +122,7 @@ type ending struct {
 	status     Status
 	stopReason string
 	output     string
+	outputJSON json.RawMessage
 	failure    *Failure
 }
 
@@ -121,11 +143,11 @@ func (c *change) endTurn(id string, how ending) error {
 	}
 	c.Queue = slices.DeleteFunc(c.Queue, func(queued string) bool { return queued == id })
 	turn.Status, turn.StopReason, turn.Output, turn.Error = how.status, how.stopReason, how.output, how.failure
-	turn.EndedAt = c.now
+	turn.OutputJSON, turn.EndedAt = how.outputJSON, c.now
 
 	switch how.status {
 	case Completed:
-		c.emit(id, TurnCompleted{Output: turn.Output, Usage: turn.Usage()})
+		c.emit(id, TurnCompleted{Output: turn.Output, OutputJSON: turn.OutputJSON, StopReason: turn.StopReason, Usage: turn.Usage()})
 	case Cancelled:
 		c.emit(id, TurnCancelled{Reason: turn.StopReason, Usage: turn.Usage()})
 	default:
@@ -139,6 +161,14 @@ func (c *change) deactivate(turn *Turn, status Status) error {
 	turn.StartedAt = c.Active.StartedAt
 	if c.Binding.Turn == turn.ID {
 		turn.meter(c.Binding.Generation)
+	}
+	if c.Active.InFlight {
+		c.charge(turn, Reading{})
+	}
+	if c.Parked != nil {
+		if err := c.unparkBinding(); err != nil {
+			return err
+		}
 	}
 	// A model that never heard how its tool ended might call it again. A new provider session is told, in its seed.
 	if c.Active.Unreported && status != Completed {

@@ -1,6 +1,7 @@
 package session
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/shopspring/decimal"
@@ -36,7 +37,8 @@ func orZero(count *int64) int64 {
 	return *count
 }
 
-func (t Tokens) plus(change Tokens) Tokens {
+// Plus adds counts. One that neither side knows stays unknown.
+func (t Tokens) Plus(change Tokens) Tokens {
 	for i, added := range change.counts() {
 		if count := t.counts()[i]; *added != nil {
 			*count = new(orZero(*count) + **added)
@@ -78,7 +80,7 @@ type Tally struct {
 }
 
 func (t Tally) plus(change Tally) Tally {
-	sum := Tally{Tokens: t.Tokens.plus(change.Tokens), Cost: t.Cost, Unpriced: t.Unpriced || change.Unpriced}
+	sum := Tally{Tokens: t.Tokens.Plus(change.Tokens), Cost: t.Cost, Unpriced: t.Unpriced || change.Unpriced}
 	if change.Cost != nil {
 		sum.Cost = change.Cost
 		if t.Cost != nil {
@@ -144,7 +146,7 @@ func (t *Turn) Usage() Usage {
 	has := func(status UsageStatus) bool {
 		return slices.ContainsFunc(t.Meters, func(m Meter) bool { return m.Status == status })
 	}
-	return t.Spent.usage(!t.Status.Terminal() || has(UsagePending), has(UsageUnknown))
+	return t.Spent.usage(!t.Status.Terminal() || has(UsagePending), t.Unmetered || has(UsageUnknown))
 }
 
 // Usage is the sum over the session's turns.
@@ -177,20 +179,38 @@ func (c *change) countUnsettledTurns() {
 
 // recordUsage moves a meter to a status and a figure, and puts the difference in the ledger.
 func (c *change) recordUsage(turn *Turn, meter *Meter, status UsageStatus, reading Reading) (changed bool) {
-	var change Tally
+	var change Tokens
 	var differs bool
 	if reading.Tokens != nil {
-		change.Tokens, differs = reading.Tokens.since(meter.Tokens)
+		change, differs = reading.Tokens.since(meter.Tokens)
 	}
 	if !differs && meter.Status == status {
 		return false
 	}
-	if differs && reading.Price != nil {
-		change.Cost = new(reading.Price.of(change.Tokens))
+	if !differs {
+		change = Tokens{}
 	}
-	change.Unpriced = differs && reading.Price == nil
-	meter.Status, meter.Tokens = status, meter.Tokens.plus(change.Tokens)
+	meter.Status, meter.Tokens = status, meter.Tokens.Plus(change)
+	c.spend(turn, change, reading)
+	return true
+}
+
+// charge adds one model call of our own loop. Without a figure, the turn's usage can never be final.
+func (c *change) charge(turn *Turn, reading Reading) {
+	c.Active.InFlight = false
+	turn.Unmetered = turn.Unmetered || reading.Tokens == nil || reading.Incomplete
+	c.spend(turn, *cmp.Or(reading.Tokens, &Tokens{}), reading)
+}
+
+func (c *change) spend(turn *Turn, tokens Tokens, reading Reading) {
+	change := Tally{Tokens: tokens}
+	switch {
+	case tokens == Tokens{}:
+	case reading.Price == nil:
+		change.Unpriced = true
+	default:
+		change.Cost = new(reading.Price.of(tokens))
+	}
 	turn.Spent, c.Spent = turn.Spent.plus(change), c.Spent.plus(change)
 	c.emit(turn.ID, UsageRecorded{Model: reading.Model, Change: change.figures(), Usage: turn.Usage()})
-	return true
 }

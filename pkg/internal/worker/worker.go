@@ -5,10 +5,10 @@ import (
 	"context"
 	"time"
 
+	"github.com/turnbook/turnbook/pkg/internal/agents"
 	"github.com/turnbook/turnbook/pkg/internal/config"
 	"github.com/turnbook/turnbook/pkg/internal/engine"
 	"github.com/turnbook/turnbook/pkg/internal/ledger"
-	"github.com/turnbook/turnbook/pkg/internal/pin"
 	"github.com/turnbook/turnbook/pkg/internal/queue"
 	"github.com/turnbook/turnbook/pkg/internal/secret"
 )
@@ -17,14 +17,14 @@ import (
 type Runtime struct {
 	Config  *config.Config
 	Engine  *engine.Engine
-	Agents  *pin.Agents
+	Agents  *agents.Directory
 	Secrets *secret.Resolver
 }
 
 // NewRuntime wires a runtime.
 func NewRuntime(current *config.Config, records *ledger.Ledger, wakes queue.Sender, secrets *secret.Resolver) Runtime {
 	timing := engine.Timing{Lease: current.Runtime.Lease, ReconcileEvery: current.Runtime.ReconcileEvery}
-	return Runtime{Config: current, Engine: engine.New(records, wakes, timing), Agents: pin.New(records, current), Secrets: secrets}
+	return Runtime{Config: current, Engine: engine.New(records, wakes, timing), Agents: agents.New(records, current), Secrets: secrets}
 }
 
 // WindDown returns a context that ends, with a cause, while there is still time before ctx's deadline to commit and leave.

@@ -9,24 +9,42 @@ import (
 
 	"github.com/turnbook/turnbook/pkg/internal/config"
 	"github.com/turnbook/turnbook/pkg/internal/provider"
+	"github.com/turnbook/turnbook/pkg/internal/provider/anthropicmessages"
+	"github.com/turnbook/turnbook/pkg/internal/provider/anthropicsessions"
+	"github.com/turnbook/turnbook/pkg/internal/provider/loop"
 	"github.com/turnbook/turnbook/pkg/internal/provider/openaiagents"
+	"github.com/turnbook/turnbook/pkg/internal/provider/openaimodels"
 	"github.com/turnbook/turnbook/pkg/internal/secret"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 )
 
 // Connector picks drivers by the provider's kind.
 func Connector(secrets *secret.Resolver, transport http.RoundTripper) provider.Connect {
-	return func(ctx context.Context, account config.Provider) (provider.Driver, error) {
-		key, err := secrets.Resolve(ctx, account.APIKey)
-		switch {
-		case errors.Is(err, secret.ErrMissing):
+	provisions := &anthropicsessions.Provisions{}
+	return func(ctx context.Context, declared config.Provider) (provider.Driver, error) {
+		key, err := secrets.Resolve(ctx, declared.APIKey)
+		if errors.Is(err, secret.ErrMissing) {
 			return nil, &provider.Error{Failure: session.Failure{Code: session.CodeAuth, Message: "the provider's api_key: " + err.Error()}}
-		case err != nil:
-			return nil, provider.Passing(fmt.Sprintf("the provider's api_key, %s, could not be read just now", account.APIKey))
-		case account.Kind == config.OpenAIAgents:
-			return openaiagents.New(account.BaseURL, key, transport), nil
+		}
+		if err != nil {
+			return nil, provider.Passing(fmt.Sprintf("the provider's api_key, %s, could not be read just now", declared.APIKey))
+		}
+		account := func(vendor string) provider.Account {
+			return provider.Account{Vendor: vendor, BaseURL: declared.BaseURL, Key: key, Transport: transport}
+		}
+		switch declared.Kind {
+		case config.OpenAIAgents:
+			return openaiagents.New(account("OpenAI")), nil
+		case config.AnthropicSessions:
+			return anthropicsessions.New(account("Anthropic"), provisions), nil
+		case config.OpenAIResponses:
+			return loop.Driver{Model: openaimodels.Responses{Account: account("OpenAI")}}, nil
+		case config.OpenAIChat:
+			return loop.Driver{Model: openaimodels.Chat{Account: account("the model server")}}, nil
+		case config.AnthropicMessages:
+			return loop.Driver{Model: anthropicmessages.Model{Account: account("Anthropic")}}, nil
 		default:
-			return nil, fmt.Errorf("this version has no driver for the provider kind %q", account.Kind)
+			return nil, fmt.Errorf("this version has no driver for the provider kind %q", declared.Kind)
 		}
 	}
 }

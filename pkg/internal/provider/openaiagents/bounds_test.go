@@ -11,6 +11,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/turnbook/turnbook/pkg/internal/provider"
 )
 
 // The scenario suite tests the driver against the simulator. These are the answers that no sane service would give.
@@ -21,7 +23,7 @@ func driverFor(t *testing.T, handle http.HandlerFunc) *Driver {
 		handle(w, r)
 	}))
 	t.Cleanup(server.Close)
-	return New(server.URL, "key", server.Client().Transport)
+	return New(provider.Account{Vendor: "OpenAI", BaseURL: server.URL, Key: "key", Transport: server.Client().Transport})
 }
 
 var somewhere = &checkpoint{Session: "sess", Turn: "turn"}
@@ -73,5 +75,5 @@ func TestARedirectIsNotFollowed(t *testing.T) {
 		http.Redirect(w, r, "/elsewhere", http.StatusTemporaryRedirect)
 	})
 	_, err := d.getSession(t.Context(), somewhere)
-	assert.ErrorContains(t, err, "check its base_url")
+	assert.ErrorContains(t, err, "is not followed")
 }

@@ -5,44 +5,37 @@
 package openaiagents
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"net/http"
-	"time"
 
 	"github.com/openai/openai-go/v3"
-	"github.com/openai/openai-go/v3/option"
 
 	"github.com/turnbook/turnbook/pkg/internal/provider"
+	"github.com/turnbook/turnbook/pkg/internal/provider/openaimodels"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 )
 
 const (
-	defaultBaseURL = "https://api.openai.com/v1"
 	// traceViewer has no documented link to one session, so a trace also carries the ids to search it for.
-	traceViewer  = "https://platform.openai.com/logs?api=agents"
-	pollInterval = 500 * time.Millisecond
+	traceViewer = "https://platform.openai.com/logs?api=agents"
 )
 
 // Driver is a provider.Driver for one OpenAI project.
 type Driver struct {
+	provider.Account
 	sessions openai.BetaAgentSessionService
-	apiKey   string
 }
 
-// New takes nothing from the environment, and never retries: a repeated create would start a second paid turn.
-func New(baseURL, apiKey string, transport http.RoundTripper) *Driver {
-	return &Driver{apiKey: apiKey, sessions: openai.NewBetaAgentSessionService(
-		option.WithBaseURL(cmp.Or(baseURL, defaultBaseURL)), option.WithAPIKey(apiKey), option.WithMaxRetries(0),
-		option.WithHTTPClient(provider.NewHTTPClient(transport)),
-	)}
+// New returns the driver for an account.
+func New(account provider.Account) *Driver {
+	return &Driver{account, openai.NewBetaAgentSessionService(openaimodels.Options(account)...)}
 }
 
 // Halt cancels the checkpoint's turn and waits for it to end.
 func (d *Driver) Halt(ctx context.Context, saved json.RawMessage) (json.RawMessage, error) {
-	at, err := parseCheckpoint(saved)
+	at, err := provider.ParseCheckpoint[checkpoint](saved)
 	if err != nil {
 		return nil, err
 	}
@@ -52,7 +45,7 @@ func (d *Driver) Halt(ctx context.Context, saved json.RawMessage) (json.RawMessa
 }
 
 func (d *Driver) halt(ctx context.Context, at *checkpoint) error {
-	for cancelled := false; at.sent(); {
+	for cancelled := false; at.Tried(); {
 		turn, err := d.findTurn(ctx, at)
 		switch {
 		case err != nil:
@@ -71,7 +64,7 @@ func (d *Driver) halt(ctx context.Context, at *checkpoint) error {
 			cancelled = true
 			continue
 		}
-		if pause(ctx) != nil {
+		if provider.Pause(ctx) != nil {
 			return provider.Passing("OpenAI has not stopped the turn yet")
 		}
 	}
@@ -80,11 +73,11 @@ func (d *Driver) halt(ctx context.Context, at *checkpoint) error {
 
 // Usage reads the figure on the checkpoint's turn.
 func (d *Driver) Usage(ctx context.Context, saved json.RawMessage) (session.Reading, error) {
-	at, err := parseCheckpoint(saved)
+	at, err := provider.ParseCheckpoint[checkpoint](saved)
 	if err != nil {
 		return session.Reading{}, err
 	}
-	if !at.sent() {
+	if !at.Tried() {
 		return session.Reading{NeverRan: true}, nil
 	}
 	turn, err := d.findTurn(ctx, &at)
@@ -95,7 +88,7 @@ func (d *Driver) Usage(ctx context.Context, saved json.RawMessage) (session.Read
 	case err != nil:
 		return session.Reading{}, err
 	case turn == nil:
-		return session.Reading{NeverRan: at.overdue()}, nil
+		return session.Reading{NeverRan: !at.Accepted && at.overdue()}, nil
 	case !ended(turn):
 		return session.Reading{}, nil
 	default:
@@ -105,7 +98,7 @@ func (d *Driver) Usage(ctx context.Context, saved json.RawMessage) (session.Read
 
 // Delete removes the checkpoint's session, if there is one.
 func (d *Driver) Delete(ctx context.Context, saved json.RawMessage) error {
-	at, err := parseCheckpoint(saved)
+	at, err := provider.ParseCheckpoint[checkpoint](saved)
 	if err == nil {
 		err = d.findSession(ctx, &at)
 	}
@@ -113,7 +106,7 @@ func (d *Driver) Delete(ctx context.Context, saved json.RawMessage) error {
 		return err
 	}
 	_, err = d.sessions.Delete(ctx, at.Session)
-	if err = d.explain(err); statusOf(err) == http.StatusNotFound {
+	if err = d.Explain(err); provider.Details(err).Status == http.StatusNotFound {
 		return nil
 	}
 	return err
@@ -124,14 +117,15 @@ func (d *Driver) send(ctx context.Context, sessionID, idempotencyKey string, eve
 	if idempotencyKey != "" {
 		params.IdempotencyKey = openai.String(idempotencyKey)
 	}
-	return d.explain(d.sessions.Events.New(ctx, sessionID, params))
+	return d.Explain(d.sessions.Events.New(ctx, sessionID, params))
 }
 
-func pause(ctx context.Context) error {
-	select {
-	case <-time.After(pollInterval):
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
+func (d *Driver) confirmLoss(ctx context.Context, at *checkpoint, err error) error {
+	if at.Session == "" {
+		return err
 	}
+	return d.ConfirmLoss(err, at.Turn != "", func() error {
+		_, err := d.getSession(ctx, at)
+		return err
+	})
 }

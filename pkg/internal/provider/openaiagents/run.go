@@ -22,6 +22,8 @@ type run struct {
 
 	model     string
 	delivered map[string]bool
+	// previewable holds the messages whose first part began on this connection, so that no delta of theirs was missed.
+	previewable map[string]bool
 	// streamed is what the connection has said, in case the saved items lag behind it.
 	streamed []item
 
@@ -32,14 +34,14 @@ type run struct {
 
 // Run starts or resumes a turn.
 func (d *Driver) Run(ctx context.Context, turn provider.Turn, host provider.Host) (*provider.End, error) {
-	at, err := parseCheckpoint(turn.Checkpoint)
+	at, err := provider.ParseCheckpoint[checkpoint](turn.Checkpoint)
 	if err != nil {
 		return nil, err
 	}
 	if at.For != turn.ID {
 		at = checkpoint{Session: at.Session, For: turn.ID}
 	}
-	r := &run{Driver: d, turn: turn, host: host, at: at, delivered: map[string]bool{}}
+	r := &run{Driver: d, turn: turn, host: host, at: at, delivered: map[string]bool{}, previewable: map[string]bool{}}
 	err = r.drive(ctx)
 	return r.end, d.confirmLoss(ctx, &r.at, err)
 }
@@ -59,7 +61,7 @@ func (r *run) drive(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	defer events.close()
+	defer events.Close()
 	// The stream is open first, so nothing can fall between what is read now and what it says later.
 	if !created {
 		if err := r.catchUp(ctx); err != nil {
@@ -86,7 +88,7 @@ func (r *run) catchUp(ctx context.Context) error {
 		return err
 	}
 	r.model = saved.Agent.Model
-	if !r.at.sent() {
+	if !r.at.Tried() {
 		return r.sendInput(ctx, saved)
 	}
 	// After a round of tools the results are all that is missing, and reading every item again would be quadratic.
@@ -119,7 +121,7 @@ func (r *run) catchUp(ctx context.Context) error {
 }
 
 func (r *run) sessionFailed(saved *openai.AgentSession) error {
-	return &provider.Lost{Reason: r.scrub("OpenAI's session has failed: " + saved.Error), Begun: r.at.Turn != ""}
+	return &provider.Lost{Reason: r.Scrub("OpenAI's session has failed: " + saved.Error), Begun: r.at.Turn != ""}
 }
 
 func (r *run) readItems(ctx context.Context) error {
@@ -143,7 +145,9 @@ func (r *run) finish(ctx context.Context, turn *openai.Turn) error {
 	if err := r.readItems(ctx); err != nil {
 		return err
 	}
-	r.end = &provider.End{Failure: r.failure(turn), Tokens: tokens(turn.Usage)}
+	r.end = &provider.End{Failure: r.failure(turn), Usage: session.Reading{Tokens: tokens(turn.Usage)}}
+	// These come of what the session holds, so every later turn in it would fail too.
+	r.end.Lost = turn.Error.Code == "context_length_exceeded" || turn.Error.Code == "invalid_request"
 	return nil
 }
 
@@ -160,7 +164,7 @@ func (r *run) functionCalls(saved *openai.AgentSession) (calls []openai.AgentSes
 func (r *run) requestCalls(saved *openai.AgentSession) {
 	for _, call := range r.functionCalls(saved) {
 		if _, finished := r.host.Result(call.CallID); !finished {
-			r.host.Call(call.CallID, call.Name, arguments(call))
+			r.host.Call(provider.Call{ID: call.CallID, Name: call.Name, Arguments: arguments(call)})
 			r.waiting = true
 		}
 	}
@@ -185,17 +189,13 @@ func (r *run) deliverResults(ctx context.Context, saved *openai.AgentSession) (a
 }
 
 func (r *run) deliver(ctx context.Context, callID string, result session.Result) error {
-	deadline, err := r.host.SendBy()
-	if err != nil {
-		return err
-	}
-	sending, cancel := context.WithDeadline(ctx, deadline)
-	defer cancel()
-	err = r.send(sending, r.at.Session, "", toolResult(r.at.Turn, callID, result))
-	switch failed := details(err); {
-	case failed.unknownCall:
+	err := provider.Within(ctx, r.host, func(ctx context.Context) error {
+		return r.send(ctx, r.at.Session, "", toolResult(r.at.Turn, callID, result))
+	})
+	switch failed := provider.Details(err); {
+	case failed.Status == http.StatusBadRequest && failed.Mentions("unknown pending tool call"):
 		return provider.Passing("OpenAI has not registered the tool call yet")
-	case failed.status == http.StatusConflict:
+	case failed.Status == http.StatusConflict:
 		return r.checkConflict(ctx, callID, result, err)
 	default:
 		return err
@@ -216,7 +216,7 @@ func (r *run) checkConflict(ctx context.Context, callID string, ours session.Res
 	case held == nil:
 		// The next try sends it again, or finds that the turn has ended.
 		return conflict
-	case *held != resultText(ours):
+	case *held != provider.ResultText(ours.Output):
 		return &provider.Lost{Reason: fmt.Sprintf("OpenAI's session holds another result for call %q than the tool gave", callID), Begun: true}
 	default:
 		return nil

@@ -2,7 +2,6 @@ package openaiagents
 
 import (
 	"context"
-	"fmt"
 	"time"
 
 	"github.com/openai/openai-go/v3"
@@ -26,7 +25,7 @@ const (
 	clockSlack = 2 * time.Minute
 )
 
-var readTimeout = option.WithRequestTimeout(time.Minute)
+var readTimeout = option.WithRequestTimeout(provider.ReadTimeout)
 
 func ended(turn *openai.Turn) bool {
 	return turn.Status == openai.TurnStatusCompleted || turn.Status == openai.TurnStatusFailed || turn.Status == openai.TurnStatusCancelled
@@ -34,12 +33,12 @@ func ended(turn *openai.Turn) bool {
 
 func (d *Driver) getSession(ctx context.Context, at *checkpoint) (*openai.AgentSession, error) {
 	saved, err := d.sessions.Get(ctx, at.Session, readTimeout)
-	return saved, d.explain(err)
+	return saved, d.Explain(err)
 }
 
 // findSession adopts the session of a create whose answer was never seen, if there is one.
 func (d *Driver) findSession(ctx context.Context, at *checkpoint) error {
-	if at.Session != "" || !at.sent() {
+	if at.Session != "" || !at.Tried() {
 		return nil
 	}
 	// The filter finds it in a project of any size but may lag; the plain listing is prompt but may be crowded.
@@ -48,12 +47,12 @@ func (d *Driver) findSession(ctx context.Context, at *checkpoint) error {
 		for range maxSearchPages {
 			page, err := d.sessions.List(ctx, params, readTimeout)
 			if err != nil {
-				return d.explain(err)
+				return d.Explain(err)
 			}
 			for _, candidate := range page.Data {
 				if candidate.Metadata[createKeyName] == at.CreateKey {
 					at.Accepted = true
-					return adoptID(&at.Session, candidate.ID)
+					return provider.AdoptID(&at.Session, candidate.ID)
 				}
 			}
 			last := len(page.Data) - 1
@@ -74,20 +73,20 @@ func (d *Driver) findTurn(ctx context.Context, at *checkpoint) (*openai.Turn, er
 	}
 	if at.Turn != "" {
 		turn, err := d.sessions.Turns.Get(ctx, at.Session, at.Turn, readTimeout)
-		return turn, d.explain(err)
+		return turn, d.Explain(err)
 	}
 	turn, err := d.firstRootTurn(ctx, at.Session, openai.BetaAgentSessionTurnListParamsOrderAsc, at.Prior)
 	if turn == nil {
 		return nil, err
 	}
-	return turn, adoptID(&at.Turn, turn.ID)
+	return turn, provider.AdoptID(&at.Turn, turn.ID)
 }
 
 func (d *Driver) firstRootTurn(ctx context.Context, sessionID string, order openai.BetaAgentSessionTurnListParamsOrder, after string) (*openai.Turn, error) {
 	for range maxSearchPages {
 		page, err := d.sessions.Turns.List(ctx, sessionID, openai.BetaAgentSessionTurnListParams{Order: order, After: optional(after)}, readTimeout)
 		if err != nil {
-			return nil, d.explain(err)
+			return nil, d.Explain(err)
 		}
 		for _, turn := range page.Data {
 			if after = turn.ID; turn.SubagentID == "" {
@@ -98,7 +97,7 @@ func (d *Driver) firstRootTurn(ctx context.Context, sessionID string, order open
 			return nil, nil
 		}
 	}
-	return nil, endless("turns", maxSearchPages)
+	return nil, d.Endless("turns", maxSearchPages)
 }
 
 // eachItem visits the turn's saved items in order. Unfinished ones are not listed.
@@ -106,7 +105,7 @@ func (d *Driver) eachItem(ctx context.Context, at *checkpoint, visit func(item))
 	params := openai.BetaAgentSessionTurnItemListParams{Order: openai.BetaAgentSessionTurnItemListParamsOrderAsc, Limit: openai.Int(pageSize)}
 	for range maxItemPages {
 		page, err := d.sessions.Turns.Items.List(ctx, at.Session, at.Turn, params, readTimeout)
-		if err = d.explain(err); details(err).tooLarge && params.Limit.Value > smallPageSize {
+		if err = d.Explain(err); provider.Details(err).TooLarge && params.Limit.Value > smallPageSize {
 			params.Limit = openai.Int(smallPageSize)
 			continue
 		}
@@ -125,11 +124,7 @@ func (d *Driver) eachItem(ctx context.Context, at *checkpoint, visit func(item))
 		}
 		params.After = openai.String(page.LastID)
 	}
-	return endless("items", maxItemPages)
-}
-
-func endless(what string, pages int) error {
-	return provider.Final(fmt.Sprintf("OpenAI's list of %s does not end within %d pages", what, pages))
+	return d.Endless("items", maxItemPages)
 }
 
 func optional(value string) param.Opt[string] {

@@ -6,14 +6,11 @@ import (
 
 	"github.com/openai/openai-go/v3"
 
-	"github.com/turnbook/turnbook/pkg/internal/config"
+	"github.com/turnbook/turnbook/pkg/internal/provider"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 )
 
 // This file translates values.
-
-// maxResultBytes keeps a tool result, once encoded, under OpenAI's limit of about 4 MiB for a request.
-const maxResultBytes = 3 << 20
 
 // item is the part of a saved or streamed item that matters here. The SDK has a different type for each of the two.
 type item struct {
@@ -93,15 +90,16 @@ func tokens(usage openai.TokenUsage) *session.Tokens {
 	return counted
 }
 
-func agentParams(agent config.Agent) openai.BetaAgentSessionNewParamsAgent {
-	params := openai.BetaAgentSessionNewParamsAgent{Model: openai.String(agent.Model), Instructions: optional(agent.Instructions)}
-	for _, tool := range agent.Tools {
-		function := &openai.AgentToolParamFunction{Name: tool.Name, Description: tool.Description}
-		// The schema goes out as it was written, not through a map of floats.
-		function.SetExtraFields(map[string]any{"parameters": tool.Parameters})
-		params.Tools = append(params.Tools, openai.AgentToolParamUnion{OfParamFunction: function})
+// failure says why an ended turn did not complete, or is nil if it did.
+func (d *Driver) failure(turn *openai.Turn) *session.Failure {
+	switch turn.Status {
+	case openai.TurnStatusCompleted:
+		return nil
+	case openai.TurnStatusCancelled:
+		return &session.Failure{Code: session.CodeProvider, Message: "the turn was cancelled at OpenAI, and not by Turnbook"}
+	default:
+		return d.Failure(provider.VendorError{Code: string(turn.Error.Code), Message: turn.Error.Message})
 	}
-	return params
 }
 
 func userMessage(parts ...session.Part) openai.AgentSessionInputMessageParam {
@@ -109,7 +107,7 @@ func userMessage(parts ...session.Part) openai.AgentSessionInputMessageParam {
 	for _, part := range parts {
 		var content openai.InputContentParamUnion
 		if part.Type == session.ImagePart {
-			content.OfParamInputImage = &openai.InputContentParamInputImage{ImageURL: "data:" + part.MediaType + ";base64," + part.Data}
+			content.OfParamInputImage = &openai.InputContentParamInputImage{ImageURL: part.DataURL()}
 		} else {
 			content.OfParamInputText = &openai.InputContentParamInputText{Text: part.Text}
 		}
@@ -118,25 +116,12 @@ func userMessage(parts ...session.Part) openai.AgentSessionInputMessageParam {
 	return message
 }
 
-// resultText is what the model is told of a result. It is the same on every send, so that a repeat is not a conflict.
-func resultText(result session.Result) string {
-	text, notice := result.Output, ""
-	for {
-		encoded, _ := json.Marshal(text)
-		if len(encoded) <= maxResultBytes {
-			return text + notice
-		}
-		text = strings.ToValidUTF8(text[:len(text)*3/4], "")
-		notice = "\n[Cut: the result is larger than the provider takes.]"
-	}
-}
-
 func toolResult(turnID, callID string, result session.Result) openai.AgentSessionInputParamUnion {
 	event := &openai.AgentSessionInputParamAgentSessionInputToolResult{TurnID: turnID, CallID: callID, Success: result.Outcome == session.OutcomeOK}
 	if event.Success {
-		event.Output.OfString = openai.String(resultText(result))
+		event.Output.OfString = openai.String(provider.ResultText(result.Output))
 	} else {
-		event.Error = openai.String(resultText(result))
+		event.Error = openai.String(provider.ResultText(result.Output))
 	}
 	return openai.AgentSessionInputParamUnion{OfParamAgentSessionInputToolResult: event}
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/turnbook/turnbook/pkg/internal/config"
 	"github.com/turnbook/turnbook/pkg/internal/plainjson"
+	"github.com/turnbook/turnbook/pkg/internal/provider"
 	"github.com/turnbook/turnbook/pkg/internal/schema"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 )
@@ -33,8 +34,23 @@ func New(agent config.Agent) (*Gate, error) {
 }
 
 // Judge gives a verdict on a call. The arguments that it returns are the only bytes that are shown, approved and run.
-func (g *Gate) Judge(providerCallID, name, arguments string) session.CallRequest {
-	request := session.CallRequest{ProviderCallID: providerCallID, Name: name, Verdict: session.Malformed}
+func (g *Gate) Judge(call provider.Call) session.CallRequest {
+	request := g.ownVerdict(call)
+	request.Result = call.Result
+	// The provider's mark can only tighten our verdict.
+	switch {
+	case call.Mark == "" || call.Mark == session.Allow:
+	case call.Mark == session.Deny:
+		request.Verdict, request.Reason = session.Deny, "This call was denied at the provider, so it did not run."
+	case request.Verdict == session.Allow || request.Verdict == session.Ask:
+		request.Verdict, request.Confirm = session.Ask, true
+	}
+	return request
+}
+
+func (g *Gate) ownVerdict(call provider.Call) session.CallRequest {
+	name, arguments := call.Name, call.Arguments
+	request := session.CallRequest{ProviderCallID: call.ID, Name: name, Verdict: session.Malformed, Runner: session.ByTurnbook}
 	if strings.TrimSpace(arguments) == "" {
 		arguments = "{}"
 	}
@@ -44,7 +60,14 @@ func (g *Gate) Judge(providerCallID, name, arguments string) session.CallRequest
 	}
 
 	tool, offered := g.agent.Tool(name)
-	if !offered {
+	if tool.Client {
+		request.Runner = session.ByClient
+	}
+	if call.Remote {
+		request.Verdict, request.Runner = session.Allow, session.ByProvider
+	} else if !offered && call.Shared {
+		request.Verdict, request.Runner = session.Allow, session.ByClient
+	} else if !offered {
 		request.Reason = fmt.Sprintf("There is no tool %q. Call only the tools that you were given.", name)
 	} else if notJSON != nil {
 		request.Reason = fmt.Sprintf("The tool did not run, because its arguments are not usable JSON: %s.", notJSON)
@@ -56,11 +79,13 @@ func (g *Gate) Judge(providerCallID, name, arguments string) session.CallRequest
 	return request
 }
 
-// Recheck asks the present config about a call that a pinned definition allowed. It returns the denial, if there is one.
+// Recheck asks the present definition about a call that a pinned definition allowed. It returns the denial, if there is one.
 // Taking a tool away from the agent denies it too.
-func Recheck(current *config.Config, agentName, toolName string) *session.Result {
-	if tool, offered := current.Agents[agentName].Tool(toolName); offered && tool.Approval != session.Deny {
-		return nil
+func Recheck(current *config.Agent, toolName string) *session.Result {
+	if current != nil {
+		if tool, offered := current.Tool(toolName); offered && tool.Approval != session.Deny {
+			return nil
+		}
 	}
 	return &session.Result{Outcome: session.OutcomeDenied, Output: deniedByPolicy}
 }

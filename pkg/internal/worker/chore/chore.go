@@ -45,11 +45,11 @@ func (w Worker) try(ctx context.Context, head session.Head, chore *session.Chore
 	ctx, cancel := context.WithTimeout(ctx, tryTimeout)
 	defer cancel()
 	// The pinned provider, not the present config's: only its credentials can see the provider session.
-	agent, err := w.Agents.Get(ctx, chore.Pin)
+	agent, err := w.Agents.Pinned(ctx, chore.Pin)
 	if err != nil {
 		return err
 	}
-	driver, err := w.Connect(ctx, agent.Provider)
+	driver, err := w.Connect.Hosted(ctx, agent.Provider)
 	if err != nil {
 		return err
 	}
@@ -72,7 +72,7 @@ func (w Worker) try(ctx context.Context, head session.Head, chore *session.Chore
 }
 
 // retire halts first, because usage cannot settle while the provider turn runs.
-func (w Worker) retire(ctx context.Context, driver provider.Driver, head session.Head, chore *session.Chore) (bool, error) {
+func (w Worker) retire(ctx context.Context, driver provider.Hosted, head session.Head, chore *session.Chore) (bool, error) {
 	_, err := driver.Halt(ctx, chore.Checkpoint)
 	if _, lost := errors.AsType[*provider.Lost](err); err != nil && !lost {
 		return false, err

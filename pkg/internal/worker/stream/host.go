@@ -1,15 +1,18 @@
 package stream
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"reflect"
 	"strings"
 	"time"
 
+	"github.com/turnbook/turnbook/pkg/internal/agents"
+	"github.com/turnbook/turnbook/pkg/internal/config"
 	"github.com/turnbook/turnbook/pkg/internal/engine"
+	"github.com/turnbook/turnbook/pkg/internal/history"
 	"github.com/turnbook/turnbook/pkg/internal/ledger"
-	"github.com/turnbook/turnbook/pkg/internal/pin"
 	"github.com/turnbook/turnbook/pkg/internal/plainjson"
 	"github.com/turnbook/turnbook/pkg/internal/provider"
 	"github.com/turnbook/turnbook/pkg/internal/session"
@@ -25,22 +28,36 @@ type host struct {
 	// ctx is never cancelled: what the driver has learnt is committed even when it is told to stop.
 	ctx    context.Context
 	engine *engine.Engine
-	agent  *pin.Agent
+	config *config.Config
+	agent  *agents.Pinned
 	gate   *gate.Gate
 	head   session.Head
 	active session.Active
 	deltas *deltaWriter
 
 	// What the ledger already has of this turn.
-	inputSeq int64
-	known    map[observed]bool
-	results  map[string]session.Result
-	answer   string
-	origin   session.Origin
+	recalled, inputSeq int64
+	known              map[observed]bool
+	// calls goes by the provider's id, and byOurID by ours.
+	calls, byOurID map[string]*knownCall
+	steps          int
+	answer         string
+	origin         session.Origin
+	wantsJSON      bool
+
+	// chunk is set while the driver is made to write a summary, and not to run the turn.
+	chunk *chunk
 
 	staged session.Report
 	// broken is set once a commit's fate is unknown. Nothing may be reported after it.
 	broken error
+}
+
+// knownCall is a call that the ledger has.
+type knownCall struct {
+	id       string
+	approved bool
+	result   *session.Result
 }
 
 // observed identifies an observation by its event type and the provider's id.
@@ -53,20 +70,18 @@ func identify(data session.Payload) observed {
 		key.id = data.MessageID
 	case session.Reasoning:
 		key.id = data.ReasoningID
-	case session.ToolRequested:
-		key.id = data.ProviderCallID
 	}
 	return key
 }
 
 func newHost(ctx context.Context, runtime worker.Runtime, head session.Head) (*host, error) {
 	h := &host{
-		ctx: ctx, engine: runtime.Engine, head: head, active: *head.Active,
-		known: map[observed]bool{}, results: map[string]session.Result{},
+		ctx: ctx, engine: runtime.Engine, config: runtime.Config, head: head, active: *head.Active,
+		known: map[observed]bool{}, calls: map[string]*knownCall{}, byOurID: map[string]*knownCall{},
 		staged: session.Report{Owner: head.Stream.Lease.Owner},
 	}
 	var err error
-	if h.agent, err = runtime.Agents.Get(ctx, h.active.Pin.Hash); err != nil {
+	if h.agent, err = runtime.Agents.Pinned(ctx, h.active.Pin.Hash); err != nil {
 		return nil, err
 	}
 	if h.gate, err = h.agent.Gate(); err != nil {
@@ -75,14 +90,19 @@ func newHost(ctx context.Context, runtime worker.Runtime, head session.Head) (*h
 	if err := h.recall(); err != nil {
 		return nil, err
 	}
+	turn, err := h.engine.Ledger.Turn(ctx, head, h.active.ID)
+	if err != nil {
+		return nil, err
+	}
+	h.origin, h.wantsJSON = turn.Origin, turn.WantsJSON
 	h.deltas = startDeltaWriter(ctx, h.engine, head)
 	return h, nil
 }
 
-// recall reads the turn so far.
+// recall reads what it has not yet read of the turn.
 func (h *host) recall() error {
-	providerCallIDs := map[string]string{}
-	for data, err := range ledger.Payloads(h.engine.Ledger.Events(h.ctx, h.head, h.active.StartedSeq, h.head.Seq)) {
+	defer func() { h.recalled = h.head.Seq }()
+	for data, err := range ledger.Payloads(h.engine.Ledger.Events(h.ctx, h.head, max(h.active.StartedSeq, h.recalled+1), h.head.Seq)) {
 		if err != nil {
 			return err
 		}
@@ -90,19 +110,21 @@ func (h *host) recall() error {
 		case session.TurnStarted:
 			h.inputSeq = data.InputSeq
 		case session.Message, session.Reasoning:
-			h.learn(data)
+			if !h.known[identify(data)] {
+				h.learn(data)
+			}
+		case session.ModelResponded:
+			h.steps++
 		case session.ToolRequested:
-			h.learn(data)
-			providerCallIDs[data.CallID] = data.ProviderCallID
+			h.byOurID[data.CallID] = &knownCall{id: data.CallID}
+			h.calls[data.ProviderCallID] = h.byOurID[data.CallID]
+		case session.ApprovalResolved:
+			h.byOurID[data.CallID].approved = data.Decision == session.Allow
 		case session.ToolFinished:
-			h.results[providerCallIDs[data.CallID]] = session.Result{Outcome: data.Outcome, Output: data.Output}
+			h.byOurID[data.CallID].result = new(data.Result())
 		}
 	}
-	turn, err := h.engine.Ledger.Turn(h.ctx, h.head, h.active.ID)
-	if turn != nil {
-		h.origin = turn.Origin
-	}
-	return err
+	return nil
 }
 
 // learn notes an observation and reports whether it is new.
@@ -111,23 +133,59 @@ func (h *host) learn(data session.Payload) bool {
 		h.answer = message.Text
 	}
 	key := identify(data)
-	isNew := !h.known[key]
+	isNew := !h.known[key] || key.id == ""
 	h.known[key] = true
 	return isNew
 }
 
-func (h *host) Input() ([]session.Part, error) {
-	accepted, err := ledger.PayloadAt[session.TurnAccepted](h.ctx, h.engine.Ledger, h.head, h.inputSeq)
-	return accepted.Input, err
+func (h *host) accepted() (session.TurnAccepted, error) {
+	return ledger.PayloadAt[session.TurnAccepted](h.ctx, h.engine.Ledger, h.head, h.inputSeq)
 }
 
-func (h *host) Transcript() (provider.Transcript, error) {
-	return readTranscript(h.ctx, h.engine.Ledger, h.head, h.active.StartedSeq-1)
+func (h *host) Input() ([]session.Part, error) {
+	if h.chunk != nil {
+		return h.chunk.prompt, nil
+	}
+	accepted, err := h.accepted()
+	return history.Prompt(session.Entry{Content: accepted.Input, OutputSchema: accepted.OutputSchema}), err
+}
+
+func (h *host) Seed() (string, error) {
+	if h.chunk != nil {
+		return "", nil
+	}
+	return history.Seed(h.ctx, h.engine.Ledger, h.head, h.active.StartedSeq-1)
+}
+
+func (h *host) History() ([]session.Entry, error) {
+	if h.chunk != nil {
+		return []session.Entry{{Role: session.UserRole, Content: h.chunk.prompt}}, nil
+	}
+	entries, _, err := history.Read(h.ctx, h.engine.Ledger, h.head, history.Current(h.head, h.head.Seq))
+	history.CloseCalls(entries)
+	return entries, err
 }
 
 func (h *host) Result(providerCallID string) (session.Result, bool) {
-	result, finished := h.results[providerCallID]
-	return result, finished
+	if call := h.calls[providerCallID]; call != nil && call.result != nil {
+		return *call.result, true
+	}
+	return session.Result{}, false
+}
+
+func (h *host) Approved(providerCallID string) bool {
+	call := h.calls[providerCallID]
+	return call != nil && call.approved
+}
+
+func (h *host) Spend(tokens *session.Tokens) {
+	h.staged.Reading = new(h.priced(session.Reading{Tokens: tokens}))
+}
+
+func (h *host) priced(reading session.Reading) session.Reading {
+	reading.Model = cmp.Or(h.origin.Model, h.agent.Model)
+	reading.Price = h.config.Price(reading.Model, h.agent.Model)
+	return reading
 }
 
 func (h *host) Checkpoint(state any) {
@@ -143,19 +201,31 @@ func (h *host) Identify(origin session.Origin) {
 }
 
 func (h *host) Say(data session.Payload) {
-	if h.learn(data) {
+	if isNew := h.learn(data); isNew && h.chunk == nil {
 		h.staged.Said = append(h.staged.Said, data)
 	}
 }
 
-func (h *host) Call(providerCallID, name, arguments string) {
-	if h.learn(session.ToolRequested{ProviderCallID: providerCallID}) {
-		h.staged.Calls = append(h.staged.Calls, h.gate.Judge(providerCallID, name, arguments))
+func (h *host) Call(call provider.Call) {
+	known := h.calls[call.ID]
+	if known == nil {
+		h.calls[call.ID] = &knownCall{}
+		h.staged.Calls = append(h.staged.Calls, h.gate.Judge(call))
+		return
+	}
+	switch open := h.head.Call(known.id); {
+	case open == nil || open.State == session.Started:
+	case call.Result != nil:
+		h.staged.Answered = append(h.staged.Answered, session.PostResult{CallID: known.id, Result: *call.Result})
+	case open.State == session.Held && open.Confirm:
+		if verdict := h.gate.Judge(call).Verdict; verdict == session.Allow || verdict == session.Deny {
+			h.staged.Decided = append(h.staged.Decided, session.Decide{CallID: known.id, Decision: verdict, Actor: "the provider"})
+		}
 	}
 }
 
 func (h *host) Delta(messageID, text string) {
-	if !h.known[identify(session.Message{MessageID: messageID})] {
+	if h.chunk == nil && !h.known[identify(session.Message{MessageID: messageID})] {
 		h.deltas.add(messageID, text)
 	}
 }
@@ -173,7 +243,7 @@ func (h *host) SendBy() (time.Time, error) {
 }
 
 func (h *host) Commit() error {
-	if staged := h.staged; staged.Checkpoint == nil && staged.Origin == nil && len(staged.Said)+len(staged.Calls) == 0 {
+	if reflect.DeepEqual(h.staged, session.Report{Owner: h.staged.Owner, Step: h.staged.Step}) {
 		return h.broken
 	}
 	return h.report(0, nil)
@@ -202,6 +272,12 @@ func (h *host) report(intent session.Intent, exit session.Exit) error {
 	h.head = head
 	if exit != nil {
 		return nil
+	}
+	if len(report.Calls)+len(report.Decided)+len(report.Answered) > 0 && head.Active != nil {
+		// The calls now have ids of ours, and perhaps an end.
+		if err := h.recall(); err != nil {
+			return err
+		}
 	}
 	if head.Active == nil {
 		return session.ErrTurnOver

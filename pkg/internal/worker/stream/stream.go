@@ -2,7 +2,6 @@
 package stream
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -38,7 +37,7 @@ func (w Worker) Handle(ctx context.Context, wake session.Wake) error {
 		return err
 	}
 	claim := session.Claim{Owner: session.NewOwner()}
-	if claim.Start, err = w.Agents.Start(ctx, snapshot.Agent); err != nil {
+	if claim.Start, claim.Unfit, err = w.nextStart(ctx, snapshot.Head); err != nil {
 		return err
 	}
 	head, err := w.Engine.Apply(ctx, wake.Ref, claim)
@@ -60,6 +59,22 @@ func (w Worker) Handle(ctx context.Context, wake session.Wake) error {
 	return err
 }
 
+// nextStart pins the agent as it is now, in case the claim starts a turn. Otherwise it says why none can start.
+func (w Worker) nextStart(ctx context.Context, head session.Head) (_ *session.Start, unfit string, _ error) {
+	if len(head.Queue) == 0 {
+		return nil, "", nil
+	}
+	agent, err := w.Agents.Find(ctx, head.Ref.Tenant, head.Agent)
+	if refusal, ok := errors.AsType[*session.Refusal](err); ok {
+		return nil, refusal.Message, nil
+	}
+	if err != nil {
+		return nil, "", err
+	}
+	start, err := w.Agents.Pin(ctx, *agent)
+	return start, "", err
+}
+
 func (w Worker) run(ctx context.Context, head session.Head) error {
 	ctx, stopHeartbeat := w.Engine.KeepAlive(ctx, head.Ref, session.KeepStream{Owner: head.Stream.Lease.Owner}, func(now session.Head) error {
 		if now.Active == nil {
@@ -79,13 +94,17 @@ func (w Worker) run(ctx context.Context, head session.Head) error {
 	case h.broken != nil:
 		return h.broken
 	case end != nil:
-		reading := session.Reading{Tokens: end.Tokens, Model: cmp.Or(h.origin.Model, h.agent.Model)}
-		reading.Price = w.Config.Price(reading.Model, h.agent.Model)
-		return h.leave(session.End{Failure: end.Failure, Output: h.answer, Reading: reading})
-	case err == nil || ctx.Err() != nil || errors.Is(err, session.ErrTurnOver):
+		exit, err := h.conclude(*end)
+		if err != nil {
+			return err
+		}
+		return h.leave(exit)
+	case err == nil:
+		return h.leave(session.Yield{Told: h.active.Verdicts})
+	case ctx.Err() != nil || errors.Is(err, session.ErrTurnOver):
 		return h.leave(session.Yield{})
 	}
-	exit, ok := exitFor(err)
+	exit, ok := exitFor(err, h.answer)
 	if !ok {
 		return err
 	}
@@ -94,26 +113,26 @@ func (w Worker) run(ctx context.Context, head session.Head) error {
 }
 
 func (w Worker) drive(ctx context.Context, h *host) (*provider.End, error) {
-	details, err := w.Engine.Ledger.Details(ctx, h.head)
-	if err != nil {
-		return nil, err
-	}
+	turn := provider.Turn{Session: h.head.Ref, ID: h.active.ID, Agent: h.agent.Agent, Checkpoint: h.head.Binding.Checkpoint, Step: h.steps}
 	driver, err := w.Connect(ctx, h.agent.Provider)
 	if err != nil {
 		return nil, err
 	}
-	turn := provider.Turn{Session: h.head.Ref, ID: h.active.ID, Agent: h.agent.Agent, Checkpoint: h.head.Binding.Checkpoint}
+	if h.active.Compaction.Running() {
+		return summarize(ctx, driver, turn, h)
+	}
+	details, err := w.Engine.Ledger.Details(ctx, h.head)
+	if err != nil {
+		return nil, err
+	}
 	turn.Agent.Instructions = strings.TrimSpace(turn.Agent.Instructions + "\n\n" + details.Instructions)
 	return driver.Run(ctx, turn, h)
 }
 
-func exitFor(err error) (session.Exit, bool) {
+func exitFor(err error, answer string) (session.Exit, bool) {
 	if lost, ok := errors.AsType[*provider.Lost](err); ok {
-		if !lost.Begun {
-			return session.Abandon{}, true
-		}
-		return session.Abandon{Failure: &session.Failure{
-			Code: session.CodeProvider, Message: lost.Reason + "; the next turn starts a new one from the ledger",
+		return session.Abandon{Begun: lost.Begun, Output: answer, Failure: session.Failure{
+			Code: session.CodeProvider, Message: lost.Reason + "; a new one will be started from the ledger",
 		}}, true
 	}
 	refusal, ok := errors.AsType[*provider.Error](err)
@@ -132,17 +151,17 @@ func (w Worker) halt(ctx context.Context, head session.Head) error {
 	ctx, cancel := context.WithTimeout(ctx, min(haltPatience, time.Until(head.Stream.Lease.Until)*3/4))
 	defer cancel()
 	report := session.Report{Owner: head.Stream.Lease.Owner, Step: 1, Exit: session.Halted{}}
-	agent, err := w.Agents.Get(ctx, head.Binding.Pin)
+	agent, err := w.Agents.Pinned(ctx, head.Binding.Pin)
 	if err != nil {
 		return err
 	}
-	driver, err := w.Connect(ctx, agent.Provider)
+	driver, err := w.Connect.Hosted(ctx, agent.Provider)
 	if err == nil {
 		report.Checkpoint, err = driver.Halt(ctx, head.Binding.Checkpoint)
 	}
 	if err != nil {
 		slog.WarnContext(ctx, "the provider was not halted", "session", head.Ref, "turn", head.Binding.Turn, "error", err)
-		exit, _ := exitFor(err)
+		exit, _ := exitFor(err, "")
 		if retry, passing := exit.(session.Retry); passing {
 			report.Exit = session.StillRunning(retry)
 		} else {

@@ -35,7 +35,11 @@ func (w Worker) Handle(ctx context.Context, wake session.Wake) error {
 	if err != nil || call == nil || call.State != session.Ready {
 		return err
 	}
-	start := session.StartCall{CallID: call.ID, Owner: session.NewOwner(), Instead: gate.Recheck(w.Config, snapshot.Agent, call.Name)}
+	current, err := w.Agents.Find(ctx, wake.Tenant, snapshot.Agent)
+	if _, gone := errors.AsType[*session.Refusal](err); err != nil && !gone {
+		return err
+	}
+	start := session.StartCall{CallID: call.ID, Owner: session.NewOwner(), Instead: gate.Recheck(current, call.Name)}
 	var prepared *httptool.Prepared
 	if start.Instead == nil {
 		prepared, err = w.prepare(ctx, snapshot.Head, call.ID)
@@ -58,7 +62,7 @@ func (w Worker) prepare(ctx context.Context, head session.Head, callID string) (
 	if err != nil {
 		return nil, err
 	}
-	agent, err := w.Agents.Get(ctx, head.Active.Pin.Hash)
+	agent, err := w.Agents.Pinned(ctx, head.Active.Pin.Hash)
 	if err != nil {
 		return nil, err
 	}

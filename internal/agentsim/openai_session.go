@@ -24,7 +24,8 @@ type agentSession struct {
 	keys         map[string]bool
 	turns        []*turn
 	cancelTurn   context.CancelFunc
-	subscribers  []*subscriber
+	setup        string
+	hub
 }
 
 type turn struct {
@@ -75,9 +76,7 @@ func (s *agentSession) busy() bool { return s.inputPending || s.running() != nil
 func (s *agentSession) remove() {
 	s.deleted = true
 	s.cancelTurn()
-	for _, subscriber := range s.subscribers {
-		subscriber.end()
-	}
+	s.endAll()
 }
 
 func (s *agentSession) setStatus(status string) {

@@ -25,9 +25,11 @@ func inputOp(body []byte) Op {
 	var batch struct{ Events []json.RawMessage }
 	if json.Unmarshal(body, &batch) == nil && len(batch.Events) > 0 {
 		switch eventType(batch.Events[0]) {
-		case resultEvent:
+		case resultEvent, "user.custom_tool_result", "user.tool_result":
 			return SendResult
-		case cancelEvent:
+		case "user.tool_confirmation":
+			return SendVerdict
+		case cancelEvent, "user.interrupt":
 			return SendCancel
 		}
 	}

@@ -14,6 +14,7 @@ const MissingModel = "no-such-model"
 func decodeStrictly(body []byte, into any) *refusal {
 	decoder := json.NewDecoder(bytes.NewReader(body))
 	decoder.DisallowUnknownFields()
+	decoder.UseNumber()
 	if err := decoder.Decode(into); err != nil {
 		return badRequest("", "Invalid body: %s.", err)
 	}
@@ -34,19 +35,28 @@ type agentBody struct {
 	Model        string `json:"model"`
 	Instructions string `json:"instructions"`
 	Tools        []struct {
-		Type        string         `json:"type"`
-		Name        string         `json:"name"`
-		Description *string        `json:"description"`
-		Parameters  map[string]any `json:"parameters"`
+		Type         string         `json:"type"`
+		Name         string         `json:"name"`
+		Description  *string        `json:"description"`
+		Parameters   map[string]any `json:"parameters"`
+		ServerLabel  string         `json:"server_label"`
+		AllowedTools []string       `json:"allowed_tools"`
+		Transport    struct {
+			Type      string `json:"type"`
+			ServerURL string `json:"server_url"`
+		} `json:"transport"`
 	} `json:"tools"`
+	MultiAgent struct {
+		Enabled bool `json:"enabled"`
+	} `json:"multi_agent"`
 }
 
 var functionName = regexp.MustCompile(`^[A-Za-z0-9_-]{1,64}$`)
 
 func (b *createBody) check() *refusal {
 	switch {
-	case b.Environment.Type != "none":
-		return badRequest("environment", "environment is required, and only none is simulated.")
+	case b.Environment.Type != "none" && b.Environment.Type != "openai_hosted":
+		return badRequest("environment", "environment is required.")
 	case b.Agent.Model == "":
 		return badRequest("agent.model", "A model is required.")
 	case b.Agent.Model == MissingModel:
@@ -61,6 +71,9 @@ func (b *createBody) check() *refusal {
 	}
 	names := map[string]bool{}
 	for _, tool := range b.Agent.Tools {
+		if tool.Type == "web_search" || tool.Type == "mcp" && tool.ServerLabel != "" && tool.Transport.ServerURL != "" {
+			continue
+		}
 		if tool.Type != "function" || !functionName.MatchString(tool.Name) || names[tool.Name] || tool.Description == nil || tool.Parameters == nil {
 			return badRequest("agent.tools", "A tool must be a function with a unique name, a description and parameters.")
 		}

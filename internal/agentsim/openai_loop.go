@@ -1,6 +1,7 @@
 package agentsim
 
 import (
+	"cmp"
 	"context"
 	"strings"
 	"time"
@@ -9,8 +10,9 @@ import (
 // This file is the agent loop. Each turn runs on a goroutine of its own, which takes the lock only between pauses.
 
 func (s *agentSession) startTurn(prompt Prompt) {
+	prompt.Instructions = s.agent.Instructions
 	for _, tool := range s.agent.Tools {
-		prompt.Tools = append(prompt.Tools, tool.Name)
+		prompt.Tools = append(prompt.Tools, cmp.Or(tool.Name, tool.ServerLabel, tool.Type))
 	}
 	ctx, cancel := context.WithCancel(s.server.ctx)
 	s.inputPending, s.cancelTurn = true, cancel
@@ -55,7 +57,7 @@ func (s *agentSession) runSteps(ctx context.Context, t *turn) string {
 			t.usage.add(StepUsage)
 			prompt = t.prompt
 		})
-		step := s.server.model(prompt)
+		step := s.server.decide(prompt, "context_length_exceeded")
 		if !pause(ctx, step.Think) || !s.speak(ctx, t, step) {
 			return "cancelled"
 		}

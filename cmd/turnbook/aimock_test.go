@@ -1,0 +1,57 @@
+//go:build peers
+
+package main
+
+import (
+	"encoding/json"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/turnbook/turnbook/internal/testproc"
+)
+
+const fixtures = `{"fixtures": [
+	{"match": {"userMessage": "Refund both", "hasToolResult": true},
+	 "response": {"content": "Both orders are refunded.", "reasoning": "They worked.",
+	              "usage": {"prompt_tokens": 30, "completion_tokens": 7, "input_tokens": 30, "output_tokens": 7}}},
+	{"match": {"userMessage": "Refund both", "hasToolResult": false},
+	 "response": {"toolCalls": [{"name": "refund", "arguments": "{\"order_id\":\"first order\"}"}, {"name": "refund", "arguments": "{\"order_id\":\"second order\"}"}],
+	              "usage": {"prompt_tokens": 20, "completion_tokens": 5, "input_tokens": 20, "output_tokens": 5}}}
+]}`
+
+// aimock is someone else's reading of the three model APIs, so it checks our parsers where our own simulator cannot.
+func TestAimockStreamsAreParsed(t *testing.T) {
+	file := filepath.Join(t.TempDir(), "fixtures.json")
+	require.NoError(t, os.WriteFile(file, []byte(fixtures), 0o600))
+	addresses, err := testproc.FreeAddresses(t.Context(), 1)
+	require.NoError(t, err)
+	host, port, _ := net.SplitHostPort(addresses[0])
+	aimock := exec.CommandContext(t.Context(), "llmock", "-p", port, "-h", host, "-f", file, "-c", "8", "--strict")
+	aimock.Env = []string{"PATH=" + os.Getenv("PATH")}
+	require.NoError(t, aimock.Start(), "run this suite with make test-peers")
+	t.Cleanup(func() { _ = aimock.Wait() })
+	require.NoError(t, testproc.AwaitListener(t.Context(), addresses[0]))
+
+	for _, kind := range kinds[2:] {
+		t.Run(kind, func(t *testing.T) {
+			s := newShell(t)
+			refunds := s.useExample(kind, "http://"+addresses[0])
+			encoded, progress := s.run(0, "run", "--local", "support", "Refund both", "--yes", "--json")
+			var turn struct {
+				Output string
+				Usage  map[string]any
+			}
+			require.NoError(t, json.Unmarshal([]byte(encoded), &turn))
+			assert.Equal(t, "Both orders are refunded.", turn.Output)
+			assert.Equal(t, []any{"final", 50.0, 12.0}, []any{turn.Usage["status"], turn.Usage["input_tokens"], turn.Usage["output_tokens"]})
+			assert.Regexp(t, `(?s)\{"order_id":"first order"\}.*\{"order_id":"second order"\}`, progress)
+			assert.EqualValues(t, 2, refunds.Load())
+		})
+	}
+}

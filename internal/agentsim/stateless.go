@@ -1,0 +1,163 @@
+package agentsim
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+)
+
+// modelAPI is one of the APIs that answer a single model call. Its methods run under the server's lock.
+type modelAPI interface {
+	// read checks a request, and fills in its conversation.
+	read(s *Server, body []byte, c *conversation) *refusal
+	// overflow is the refusal of a prompt that is too long.
+	overflow() *refusal
+	// write returns the frames of an answer. An empty one is a pause between words.
+	write(s *Server, c *conversation, step Step) []string
+}
+
+// conversation is a request, whatever its form.
+type conversation struct {
+	model  string
+	prompt Prompt
+	// inputs counts the user's messages, and open holds the calls that still need a result.
+	inputs int
+	open   map[string]string
+	ids    map[string]bool
+	// prefix stands for all that a signature covers, and signed is the last signature in it.
+	prefix, signed string
+	wantsUsage     bool
+	usage          Usage
+}
+
+func (c *conversation) requireResults() *refusal {
+	if len(c.open) > 0 {
+		return badRequest("messages", "Each tool call needs a result, straight after it.")
+	}
+	return nil
+}
+
+func (c *conversation) user(texts []string, images, documents []string) *refusal {
+	if len(texts)+len(images)+len(documents) == 0 {
+		return badRequest("messages", "A message must not be empty.")
+	}
+	p := &c.prompt
+	if p.Input != "" {
+		p.Earlier = append(p.Earlier, p.Input)
+	}
+	for _, result := range p.Results {
+		p.Earlier = append(p.Earlier, result.Text)
+	}
+	c.inputs++
+	p.Input, p.Images, p.Documents, p.Round, p.Results = strings.Join(texts, "\n\n"), images, documents, 0, nil
+	return c.requireResults()
+}
+
+func (c *conversation) assistant(text string) *refusal {
+	if text != "" {
+		c.prompt.Earlier = append(c.prompt.Earlier, text)
+	}
+	return c.requireResults()
+}
+
+func (c *conversation) call(id, name, arguments string) *refusal {
+	if id == "" || c.ids[id] || !json.Valid([]byte(arguments)) {
+		return badRequest("messages", "A tool call needs an id of its own, and arguments that are JSON.")
+	}
+	if len(c.open) == 0 {
+		c.prompt.Round++
+	}
+	c.ids[id], c.open[id] = true, name
+	return nil
+}
+
+func (c *conversation) result(id, text string, failed bool) *refusal {
+	name, open := c.open[id]
+	if !open {
+		return badRequest("messages", "A tool result answers no open call.")
+	}
+	delete(c.open, id)
+	c.prompt.Results = append(c.prompt.Results, Result{Name: name, Success: !failed, Text: text})
+	return nil
+}
+
+func (s *Server) callModel(r request, api modelAPI) reply {
+	c := &conversation{open: map[string]string{}, ids: map[string]bool{}, usage: StepUsage}
+	if why := cmp.Or(api.read(s, r.body, c), c.requireResults()); why != nil {
+		return refuse(why)
+	}
+	switch {
+	case c.model == "" || c.inputs == 0:
+		return refuse(badRequest("", "A model and a user's message are required."))
+	case c.model == MissingModel:
+		return refuse(notFound("model"))
+	case s.quirks.ContextBytes > 0 && c.prompt.size() > s.quirks.ContextBytes:
+		return refuse(api.overflow())
+	}
+	c.model = cmp.Or(s.quirks.ServedModel, c.model)
+
+	id := fmt.Sprint(c.inputs, c.prompt.Input)
+	i := slices.IndexFunc(s.exchanges, func(t *turn) bool { return t.id == id })
+	if i < 0 {
+		i, s.exchanges = len(s.exchanges), append(s.exchanges, &turn{id: id})
+	}
+	t := s.exchanges[i]
+	// A worker that was paused may send an earlier step late.
+	if t.status = "in_progress"; c.prompt.Round >= t.prompt.Round {
+		t.prompt = c.prompt
+	}
+	t.usage.add(c.usage)
+
+	out, deltaPause := new(hub).join(), s.quirks.DeltaPause
+	s.running.Go(func() {
+		ctx, cancel := context.WithCancel(r.Context())
+		defer cancel()
+		defer context.AfterFunc(s.ctx, cancel)()
+		step, status := s.model(c.prompt), "cancelled"
+		var frames []string
+		s.locked(func() { frames = api.write(s, c, step) })
+		for alive := pause(ctx, step.Think); alive && len(frames) > 0; frames = frames[1:] {
+			if frames[0] == "" {
+				alive = pause(ctx, deltaPause)
+				continue
+			}
+			s.locked(func() {
+				if out.push(frames[0]); len(frames) == 1 {
+					status, t.status = "", pick(len(step.Calls) > 0, "waiting", "completed")
+				}
+			})
+		}
+		s.locked(func() {
+			t.status = cmp.Or(status, t.status)
+			out.end()
+		})
+	})
+	return reply{status: http.StatusOK, stream: out}
+}
+
+func dataFrame(event object) string {
+	encoded, _ := json.Marshal(event)
+	if kind, named := event["type"].(string); named {
+		return fmt.Sprintf("event: %s\ndata: %s\n\n", kind, encoded)
+	}
+	return fmt.Sprintf("data: %s\n\n", encoded)
+}
+
+// words returns a frame for each word of a text, with pauses between them.
+func words(text string, frame func(word string) string) (frames []string) {
+	for word := range strings.SplitAfterSeq(text, " ") {
+		frames = append(frames, "", frame(word))
+	}
+	return frames
+}
+
+func halves(text string) []string { return []string{text[:len(text)/2], text[len(text)/2:]} }
+
+func (s *Server) sign(parts ...any) string {
+	return fmt.Sprintf("%x", sha256.Sum256(fmt.Append(nil, s.quirks.SigningKey, parts)))[:32]
+}

@@ -1,0 +1,163 @@
+package agentsim
+
+import (
+	"cmp"
+	"encoding/json"
+	"net/http"
+	"strings"
+)
+
+// chatAPI is Chat Completions, as strict as the strictest compatible servers.
+type chatAPI struct{}
+
+type chatBody struct {
+	Model         string `json:"model"`
+	Stream        bool   `json:"stream"`
+	StreamOptions *struct {
+		IncludeUsage bool `json:"include_usage"`
+	} `json:"stream_options"`
+	MaxTokens int `json:"max_tokens"`
+	Tools     []struct {
+		Type     string `json:"type"`
+		Function struct {
+			Name        string `json:"name"`
+			Description string `json:"description"`
+			Parameters  object `json:"parameters"`
+		} `json:"function"`
+	} `json:"tools"`
+	Messages []struct {
+		Role       string          `json:"role"`
+		Content    json.RawMessage `json:"content"`
+		Reasoning  string          `json:"reasoning_content"`
+		ToolCallID string          `json:"tool_call_id"`
+		ToolCalls  []struct {
+			ID       string `json:"id"`
+			Type     string `json:"type"`
+			Function struct {
+				Name      string `json:"name"`
+				Arguments string `json:"arguments"`
+			} `json:"function"`
+			Extra struct {
+				Signature string `json:"thought_signature"`
+			} `json:"extra_content"`
+		} `json:"tool_calls"`
+	} `json:"messages"`
+}
+
+func (chatAPI) overflow() *refusal {
+	return &refusal{status: http.StatusBadRequest, kind: "BadRequestError", message: "This model's maximum context length is exceeded."}
+}
+
+func (chatAPI) read(s *Server, encoded []byte, c *conversation) *refusal {
+	var body chatBody
+	switch why := decodeStrictly(encoded, &body); {
+	case why != nil:
+		return why
+	case !body.Stream || body.Tools != nil && len(body.Tools) == 0:
+		return badRequest("", "Only streams are simulated, and tools must not be an empty list.")
+	case body.StreamOptions != nil && s.quirks.NoStreamOptions:
+		return badRequest("", "Unrecognized argument: stream_options")
+	}
+	c.model, c.wantsUsage = body.Model, body.StreamOptions != nil && body.StreamOptions.IncludeUsage
+	for _, tool := range body.Tools {
+		c.prompt.Tools = append(c.prompt.Tools, tool.Function.Name)
+	}
+	for _, message := range body.Messages {
+		var text string
+		isText := json.Unmarshal(message.Content, &text) == nil
+		var why *refusal
+		switch {
+		case message.Role == "system" && c.inputs == 0:
+			c.prompt.Instructions = text
+		case message.Role == "user" && isText:
+			why = c.user([]string{text}, nil, nil)
+		case message.Role == "user":
+			why = readChatParts(message.Content, c)
+		case message.Role == "tool" && isText:
+			why = c.result(message.ToolCallID, text, false)
+		case message.Role == "assistant" && (text != "" || len(message.ToolCalls) > 0):
+			why = c.assistant(text)
+			for _, call := range message.ToolCalls {
+				if reasoning, ours := s.issued[call.ID]; ours && (message.Reasoning != reasoning || call.Extra.Signature != s.sign(reasoning)) {
+					return badRequest("messages", "reasoning_content and thought_signature must be passed back with a tool call.")
+				}
+				why = cmp.Or(why, c.call(call.ID, call.Function.Name, call.Function.Arguments))
+			}
+		default:
+			why = badRequest("messages", "A message has a wrong role, or no content.")
+		}
+		if why != nil {
+			return why
+		}
+	}
+	return nil
+}
+
+func readChatParts(content json.RawMessage, c *conversation) *refusal {
+	var parts []struct {
+		Type  string `json:"type"`
+		Text  string `json:"text"`
+		Image struct {
+			URL string `json:"url"`
+		} `json:"image_url"`
+		File struct {
+			Name string `json:"filename"`
+			Data string `json:"file_data"`
+		} `json:"file"`
+	}
+	if why := decodeStrictly(content, &parts); why != nil {
+		return why
+	}
+	found := map[string][]string{}
+	for _, part := range parts {
+		found[part.Type] = append(found[part.Type], part.Text+part.Image.URL+part.File.Data)
+	}
+	return c.user(found["text"], found["image_url"], found["file"])
+}
+
+func (chatAPI) write(s *Server, c *conversation, step Step) (frames []string) {
+	chunk := func(delta object, finish any) string {
+		event := object{"id": "chatcmpl-1", "model": c.model, "choices": []object{{"index": 0, "delta": delta, "finish_reason": finish}}, "usage": nil}
+		if s.quirks.RepeatEvents {
+			event["usage"] = object{"prompt_tokens": c.usage.Input, "completion_tokens": len(frames)}
+		}
+		return dataFrame(event)
+	}
+	frames = append(frames, chunk(object{"role": "assistant", "content": nil, "refusal": nil}, nil))
+	for _, half := range halves(step.Reasoning) {
+		frames = append(frames, chunk(object{"reasoning_content": half}, nil))
+	}
+	if len(step.Say) > 0 {
+		frames = append(frames, words(strings.Join(step.Say, " "), func(word string) string { return chunk(object{"content": word}, nil) })...)
+	}
+	if step.FailWith != "" {
+		return append(frames, dataFrame(object{"error": object{"code": step.FailWith, "message": step.FailMessage}}))
+	}
+	for i, call := range step.Calls {
+		id := newID("call_")
+		s.issued[id] = step.Reasoning
+		piece := func(fields object) string {
+			fields["index"] = map[string]int{"": i, "index from 1": i + 1, "no ids": i, "one id": i}[s.quirks.ChatCalls]
+			if s.quirks.ChatCalls == "no index" {
+				delete(fields, "index")
+			}
+			return chunk(object{"tool_calls": []object{fields}}, nil)
+		}
+		frames = append(frames, piece(object{
+			"id": map[string]any{"no ids": nil, "one id": "call_0", "": id, "no index": id, "index 0": id, "index from 1": id}[s.quirks.ChatCalls], "type": "function",
+			"function": object{"name": call.Name, "arguments": ""}, "extra_content": object{"thought_signature": s.sign(step.Reasoning)},
+		}))
+		for _, half := range halves(call.Arguments) {
+			frames = append(frames, piece(object{"function": object{"arguments": half}}))
+		}
+	}
+	// Some servers say stop even after tool calls.
+	frames = append(frames, chunk(object{}, pick(step.Truncated, "length", "stop")))
+	if u := c.usage; c.wantsUsage && !s.quirks.NoUsage {
+		frames = append(frames, dataFrame(object{"model": c.model, "choices": []object{}, "usage": object{
+			"prompt_tokens": u.Input, "prompt_tokens_details": object{"cached_tokens": u.Cached},
+			"completion_tokens": u.Output, "completion_tokens_details": object{"reasoning_tokens": u.Reasoning},
+		}}))
+	}
+	return append(frames, "data: [DONE]\n\n")
+}

@@ -1,0 +1,99 @@
+// Package agents finds agent definitions, in the config or in a tenant's store, and pins the one that a turn runs under
+// so that no deploy or update can change a turn in flight.
+package agents
+
+import (
+	"context"
+	"strings"
+	"sync"
+
+	lru "github.com/hashicorp/golang-lru/v2"
+
+	"github.com/turnbook/turnbook/pkg/internal/config"
+	"github.com/turnbook/turnbook/pkg/internal/ledger"
+	"github.com/turnbook/turnbook/pkg/internal/session"
+	"github.com/turnbook/turnbook/pkg/internal/tool/gate"
+)
+
+// cachedPins bounds the cache, since tenants can make any number of definitions.
+const cachedPins = 512
+
+// Pinned is a definition that is stored under the hash of its content, and so never changes.
+type Pinned struct {
+	config.Agent
+	Gate func() (*gate.Gate, error)
+}
+
+// Directory finds and pins agents.
+type Directory struct {
+	ledger *ledger.Ledger
+	config *config.Config
+	pins   *lru.Cache[string, *Pinned]
+}
+
+// New returns the directory for a config.
+func New(records *ledger.Ledger, current *config.Config) *Directory {
+	pins, _ := lru.New[string, *Pinned](cachedPins)
+	return &Directory{ledger: records, config: current, pins: pins}
+}
+
+// Find returns an agent's present definition. The error is a *session.Refusal if there is none that can run.
+func (d *Directory) Find(ctx context.Context, tenant, name string) (*config.Agent, error) {
+	if agent, ok := d.config.Agents[name]; ok {
+		return &agent, nil
+	}
+	if err := session.CheckID("agent", name); err != nil {
+		return nil, err
+	}
+	stored, err := d.ledger.Agent(ctx, tenant, name)
+	if err != nil {
+		return nil, err
+	}
+	if stored.Definition == nil {
+		return nil, session.Refuse(session.BadRequest, session.CodeUnknownAgent,
+			"there is no agent %q; create it, or use one of: %s", name, strings.Join(d.config.AgentNames(), ", ")).About("agent")
+	}
+	agent, problems := d.config.ReadAgent(name, *stored.Definition)
+	if len(problems) > 0 {
+		return nil, session.Refuse(session.BadRequest, session.CodeUnknownAgent,
+			"agent %q no longer fits the config, so update it: %s: %s", name, problems[0].Path, problems[0].Message).About("agent")
+	}
+	return &agent, nil
+}
+
+// Pin stores a definition, and returns what a turn needs to start under it.
+func (d *Directory) Pin(ctx context.Context, agent config.Agent) (*session.Start, error) {
+	hash, err := session.ContentHash(agent)
+	if err != nil {
+		return nil, err
+	}
+	if !d.pins.Contains(hash) {
+		if err := d.ledger.SavePin(ctx, hash, agent); err != nil {
+			return nil, err
+		}
+		d.remember(hash, agent)
+	}
+	fingerprint, err := agent.Fingerprint()
+	return &session.Start{
+		Pin:         session.Pin{Hash: hash, Hosted: agent.Provider.Can().HostedLoop, MaxSteps: agent.MaxSteps, ApprovalTimeout: agent.ApprovalTimeout},
+		TurnTimeout: agent.TurnTimeout, Fingerprint: fingerprint,
+	}, err
+}
+
+// Pinned returns the definition that a hash pins.
+func (d *Directory) Pinned(ctx context.Context, hash string) (*Pinned, error) {
+	if pinned, ok := d.pins.Get(hash); ok {
+		return pinned, nil
+	}
+	var agent config.Agent
+	if err := d.ledger.LoadPin(ctx, hash, &agent); err != nil {
+		return nil, err
+	}
+	return d.remember(hash, agent), nil
+}
+
+func (d *Directory) remember(hash string, agent config.Agent) *Pinned {
+	pinned := &Pinned{Agent: agent, Gate: sync.OnceValues(func() (*gate.Gate, error) { return gate.New(agent) })}
+	d.pins.Add(hash, pinned)
+	return pinned
+}

@@ -1,0 +1,138 @@
+// Package openaiconfig converts between our agents and the body that creates a session in OpenAI's Agents API.
+package openaiconfig
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"net/url"
+	"slices"
+	"strings"
+
+	"github.com/turnbook/turnbook/pkg/internal/config"
+	"github.com/turnbook/turnbook/pkg/internal/session"
+)
+
+// Imported is what carries over from a session config. It holds no credential.
+type Imported struct {
+	Model, Instructions string
+	Tools               []config.Offer
+	MCPServers          []config.MCPServer
+	Warnings            []string
+}
+
+type tool struct {
+	config.Offer
+	Type         string   `json:"type"`
+	ServerLabel  string   `json:"server_label"`
+	AllowedTools []string `json:"allowed_tools"`
+	CredentialID string   `json:"credential_id"`
+	Transport    struct {
+		Type, Authorization string
+		ServerURL           string `json:"server_url"`
+		Headers             map[string]string
+	} `json:"transport"`
+}
+
+const bypassing = "bypass the gate, so it is left out"
+
+// Import reads a session config.
+func Import(document json.RawMessage) (Imported, error) {
+	var body struct {
+		Agent struct {
+			Model, Instructions string
+			Tools               []tool
+			MultiAgent          struct{ Enabled bool } `json:"multi_agent"`
+		}
+		Environment struct{ Type string }
+		VaultIDs    []string `json:"vault_ids"`
+	}
+	var fields struct{ Agent map[string]json.RawMessage }
+	if err := cmp.Or(json.Unmarshal(document, &body), json.Unmarshal(document, &fields)); err != nil {
+		return Imported{}, session.Invalid("config", "this is not the JSON body that creates an Agents API session: %s", err)
+	}
+	agent := body.Agent
+	for _, required := range [][2]string{{"model", agent.Model}, {"instructions", agent.Instructions}} {
+		if strings.TrimSpace(required[1]) == "" {
+			return Imported{}, session.Invalid("agent."+required[0], "it is missing; add it, since a saved agent's settings cannot be read from here")
+		}
+	}
+	out := Imported{Model: agent.Model, Instructions: agent.Instructions}
+	for _, listed := range agent.Tools {
+		switch listed.Type {
+		case "function":
+			out.Tools = append(out.Tools, listed.Offer)
+		case "mcp":
+			out.addServer(listed)
+		default:
+			out.warn("built-in tool %q would %s", listed.Type, bypassing)
+		}
+	}
+	if agent.MultiAgent.Enabled {
+		out.warn("running subagents would %s", bypassing)
+	}
+	if kind := body.Environment.Type; kind != "" && kind != "none" {
+		out.warn("environment %q would %s", kind, bypassing)
+	}
+	if len(body.VaultIDs) > 0 {
+		out.warn("the vaults' credentials are dropped")
+	}
+	for _, name := range slices.Sorted(maps.Keys(fields.Agent)) {
+		if !slices.Contains([]string{"model", "instructions", "tools", "multi_agent"}, name) {
+			out.warn("setting %q has no counterpart, so it is left out", name)
+		}
+	}
+	return out, nil
+}
+
+func (out *Imported) warn(format string, args ...any) {
+	out.Warnings = append(out.Warnings, fmt.Sprintf(format, args...))
+}
+
+func (out *Imported) addServer(listed tool) {
+	name, transport := listed.ServerLabel, listed.Transport
+	address, err := url.Parse(transport.ServerURL)
+	if transport.Type != "http" || err != nil {
+		out.warn("MCP server %q is not reached over HTTP, so it is left out", name)
+		return
+	}
+	// A query is a common place for a key.
+	if listed.CredentialID+transport.Authorization+address.RawQuery != "" || len(transport.Headers) > 0 || address.User != nil {
+		out.warn("the credentials, headers and query of MCP server %q are dropped", name)
+	}
+	address.User, address.RawQuery = nil, ""
+	if len(listed.AllowedTools) > 0 {
+		out.warn("the allowlist of MCP server %q is kept as its allow; check that it lists all that the agent may call", name)
+	}
+	out.warn("MCP server %q is not given to the agent; to let the provider call it outside the gate, list it under direct_mcp", name)
+	out.MCPServers = append(out.MCPServers, config.MCPServer{Name: name, URL: address.String(), Allow: listed.AllowedTools})
+}
+
+// Export writes an agent as a session config. Targets, approvals and credentials stay behind.
+func Export(agent config.Agent) map[string]any {
+	type object = map[string]any
+	tools := []object{}
+	for _, offered := range agent.Tools {
+		tools = append(tools, object{"type": "function", "name": offered.Name, "description": offered.Description, "parameters": offered.Parameters})
+	}
+	if slices.Contains(agent.Bypass.BuiltinTools, "web_search") {
+		tools = append(tools, object{"type": "web_search"})
+	}
+	for _, server := range agent.Bypass.DirectMCP {
+		tools = append(tools, object{
+			"type": "mcp", "server_label": server.Name, "allowed_tools": server.Allow, "transport": object{"type": "http", "server_url": server.URL},
+		})
+	}
+	settings, environment := object{"model": agent.Model, "tools": tools}, object{"type": "none"}
+	if agent.Instructions != "" {
+		settings["instructions"] = agent.Instructions
+	}
+	if agent.Bypass.Subagents {
+		settings["multi_agent"] = object{"enabled": true}
+	}
+	if agent.Bypass.Environment == "openai_hosted" {
+		environment["type"] = agent.Bypass.Environment
+	}
+	return object{"agent": settings, "environment": environment}
+}

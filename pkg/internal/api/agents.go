@@ -1,0 +1,254 @@
+package api
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"net/http"
+	"reflect"
+	"slices"
+
+	"github.com/danielgtaylor/huma/v2"
+
+	"github.com/turnbook/turnbook/pkg/internal/agents/openaiconfig"
+	"github.com/turnbook/turnbook/pkg/internal/config"
+	"github.com/turnbook/turnbook/pkg/internal/ledger"
+	"github.com/turnbook/turnbook/pkg/internal/session"
+	"github.com/turnbook/turnbook/pkg/internal/store"
+)
+
+// Agent is an agent's definition.
+type Agent struct {
+	Name     string `json:"name"`
+	Source   string `json:"source" enum:"config,api" doc:"Agents from the config are shared by all tenants, and read-only."`
+	Revision int64  `json:"revision" doc:"0 for an agent from the config."`
+	config.Definition
+}
+
+// AgentRequest creates an agent.
+type AgentRequest struct {
+	Name string `json:"name"`
+	config.Definition
+}
+
+// UpdateRequest replaces an agent's definition. What reading the agent gave can be sent back, edited.
+type UpdateRequest struct {
+	Name     string `json:"name,omitempty" doc:"It cannot change."`
+	Source   string `json:"source,omitempty" doc:"Ignored."`
+	Revision int64  `json:"revision" minimum:"0" doc:"The revision that is replaced."`
+	config.Definition
+}
+
+// ImportRequest creates an agent from the body that creates a session in OpenAI's Agents API.
+type ImportRequest struct {
+	Name     string          `json:"name"`
+	Provider string          `json:"provider"`
+	Config   json.RawMessage `json:"config"`
+}
+
+// Import is an imported agent, with what did not carry over.
+type Import struct {
+	Agent    Agent    `json:"agent"`
+	Warnings []string `json:"warnings" nullable:"false"`
+}
+
+// InAgent is the part of a request that names an agent.
+type InAgent struct {
+	InTenant
+	Name string `path:"name"`
+}
+
+func (s *Server) routeAgents(api huma.API) {
+	operation := func(id, method, below, summary string, status int) huma.Operation {
+		return huma.Operation{OperationID: id, Method: method, Path: "/v1/agents" + below, Summary: summary, DefaultStatus: status}
+	}
+	route(api, operation("list-agents", http.MethodGet, "", "List agents by name", http.StatusOK), s.listAgents)
+	route(api, operation("create-agent", http.MethodPost, "", "Create an agent", http.StatusCreated), s.createAgent)
+	route(api, operation("import-agent", http.MethodPost, "/import", "Create an agent from an OpenAI session config", http.StatusCreated), s.importAgent)
+	route(api, operation("get-agent", http.MethodGet, "/{name}", "Read an agent", http.StatusOK),
+		func(ctx context.Context, in *InAgent) (*answer[Agent], error) { return ok(s.readAgent(ctx, *in)) })
+	route(api, operation("update-agent", http.MethodPut, "/{name}", "Replace an agent, from its sessions' next turns on", http.StatusOK), s.updateAgent)
+	route(api, operation("delete-agent", http.MethodDelete, "/{name}", "Delete an agent; turns that have started go on", http.StatusOK), s.deleteAgent)
+	route(api, operation("export-agent", http.MethodGet, "/{name}/export", "Write an agent as an OpenAI session config", http.StatusOK), s.exportAgent)
+}
+
+func agentOf(stored ledger.StoredAgent) Agent {
+	return Agent{Name: stored.Name, Source: "api", Revision: stored.Revision, Definition: *stored.Definition}
+}
+
+func (s *Server) configured(name string) Agent {
+	return Agent{Name: name, Source: "config", Definition: s.Config.Agents[name].Definition()}
+}
+
+func (s *Server) readAgent(ctx context.Context, in InAgent) (Agent, error) {
+	if _, shared := s.Config.Agents[in.Name]; shared {
+		return s.configured(in.Name), nil
+	}
+	stored, err := s.existing(ctx, in)
+	if err != nil {
+		return Agent{}, err
+	}
+	return agentOf(stored), nil
+}
+
+// own reads the record that a tenant's agent of a name has or would have.
+func (s *Server) own(ctx context.Context, in InAgent) (ledger.StoredAgent, error) {
+	if err := cmp.Or(in.check(), session.CheckID("name", in.Name)); err != nil {
+		return ledger.StoredAgent{}, err
+	}
+	if _, shared := s.Config.Agents[in.Name]; shared {
+		return ledger.StoredAgent{}, session.Refuse(session.Conflict, "agent_read_only", "agent %q is in the config; change it there, or use another name", in.Name)
+	}
+	return s.Engine.Ledger.Agent(ctx, in.Tenant, in.Name)
+}
+
+func (s *Server) existing(ctx context.Context, in InAgent) (ledger.StoredAgent, error) {
+	stored, err := s.own(ctx, in)
+	if err == nil && stored.Definition == nil {
+		err = session.Refuse(session.NotFound, "agent_not_found", "there is no agent %q; GET /v1/agents lists them", in.Name)
+	}
+	return stored, err
+}
+
+// revise stores the revision after one that was read. A nil definition deletes.
+func (s *Server) revise(ctx context.Context, tenant string, stored ledger.StoredAgent, definition *config.Definition) (ledger.StoredAgent, error) {
+	if definition != nil {
+		if _, problems := s.Config.ReadAgent(stored.Name, *definition); len(problems) > 0 {
+			return stored, session.Invalid(problems[0].Path, "%s", shorten(problems[0].Message))
+		}
+	}
+	stored.Revision, stored.Definition = stored.Revision+1, definition
+	err := s.Engine.Ledger.PutAgent(ctx, tenant, stored)
+	if errors.Is(err, store.ErrConflict) {
+		err = staleRevision(stored.Name)
+	}
+	return stored, err
+}
+
+func staleRevision(name string) error {
+	return session.Refuse(session.Conflict, "revision_conflict", "agent %q has changed; read it again, and send its present revision", name)
+}
+
+func (s *Server) createAgent(ctx context.Context, in *struct {
+	InTenant
+	Body AgentRequest
+},
+) (*answer[Agent], error) {
+	agent, err := s.create(ctx, InAgent{in.InTenant, in.Body.Name}, in.Body.Definition)
+	return &answer[Agent]{http.StatusCreated, agent}, err
+}
+
+func (s *Server) create(ctx context.Context, in InAgent, definition config.Definition) (Agent, error) {
+	stored, err := s.own(ctx, in)
+	switch {
+	case err != nil:
+	case stored.Definition == nil:
+		stored, err = s.revise(ctx, in.Tenant, stored, &definition)
+	case !reflect.DeepEqual(*stored.Definition, definition):
+		err = session.Refuse(session.Conflict, "agent_exists", "agent %q exists; update it with PUT, or use another name", in.Name)
+	}
+	if err != nil {
+		return Agent{}, err
+	}
+	return agentOf(stored), nil
+}
+
+func (s *Server) updateAgent(ctx context.Context, in *struct {
+	InAgent
+	Body UpdateRequest
+},
+) (*answer[Agent], error) {
+	stored, err := s.existing(ctx, in.InAgent)
+	switch {
+	case err != nil:
+	case cmp.Or(in.Body.Name, in.Name) != in.Name:
+		err = session.Invalid("name", "an agent cannot be renamed; create another")
+	case stored.Revision != in.Body.Revision:
+		err = staleRevision(in.Name)
+	default:
+		stored, err = s.revise(ctx, in.Tenant, stored, &in.Body.Definition)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return ok(agentOf(stored), nil)
+}
+
+func (s *Server) deleteAgent(ctx context.Context, in *InAgent) (*answer[Agent], error) {
+	stored, err := s.existing(ctx, *in)
+	if err != nil {
+		return nil, err
+	}
+	_, err = s.revise(ctx, in.Tenant, stored, nil)
+	return ok(agentOf(stored), err)
+}
+
+func (s *Server) listAgents(ctx context.Context, in *struct {
+	InTenant
+	InList
+},
+) (*answer[List[Agent]], error) {
+	if err := cmp.Or(in.check(), session.CheckID("cursor", cmp.Or(in.Cursor, "first"))); err != nil {
+		return nil, err
+	}
+	stored, err := s.Engine.Ledger.Agents(ctx, in.Tenant, in.Cursor, in.Limit+1)
+	// A deleted agent has a name and nothing to show, so a page may be short.
+	byName := map[string]*Agent{}
+	for _, record := range stored {
+		if byName[record.Name] = nil; record.Definition != nil {
+			byName[record.Name] = new(agentOf(record))
+		}
+	}
+	for name := range s.Config.Agents {
+		if name > in.Cursor {
+			byName[name] = new(s.configured(name))
+		}
+	}
+	list, names := List[Agent]{Data: []Agent{}}, slices.Sorted(maps.Keys(byName))
+	if len(names) > in.Limit {
+		names, list.NextCursor = names[:in.Limit], &names[in.Limit-1]
+	}
+	for _, name := range names {
+		if agent := byName[name]; agent != nil {
+			list.Data = append(list.Data, *agent)
+		}
+	}
+	return ok(list, err)
+}
+
+// importAgent takes each function tool from the config, by name, because only the operator says where a call goes.
+func (s *Server) importAgent(ctx context.Context, in *struct {
+	InTenant
+	Body ImportRequest
+},
+) (*answer[Import], error) {
+	imported, err := openaiconfig.Import(in.Body.Config)
+	if err != nil {
+		return nil, err
+	}
+	definition := config.Definition{Provider: in.Body.Provider, Model: imported.Model, Instructions: imported.Instructions}
+	warnings := append([]string{}, imported.Warnings...)
+	for _, tool := range imported.Tools {
+		if _, declared := s.Config.Tools[tool.Name]; declared {
+			definition.Tools = append(definition.Tools, tool.Name)
+		} else {
+			warnings = append(warnings, fmt.Sprintf("function %q is not in the config, so it is left out; turnbook agents import writes it as config", tool.Name))
+		}
+	}
+	agent, err := s.create(ctx, InAgent{in.InTenant, in.Body.Name}, definition)
+	return &answer[Import]{http.StatusCreated, Import{agent, warnings}}, err
+}
+
+func (s *Server) exportAgent(ctx context.Context, in *InAgent) (*answer[map[string]any], error) {
+	if _, err := s.readAgent(ctx, *in); err != nil {
+		return nil, err
+	}
+	agent, err := s.Agents.Find(ctx, in.Tenant, in.Name)
+	if err != nil {
+		return nil, err
+	}
+	return ok(openaiconfig.Export(*agent), nil)
+}

@@ -1,0 +1,144 @@
+package api
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net/http"
+	"slices"
+	"strconv"
+
+	"github.com/danielgtaylor/huma/v2"
+
+	"github.com/turnbook/turnbook/pkg/internal/history"
+	"github.com/turnbook/turnbook/pkg/internal/session"
+)
+
+// ForkRequest copies a conversation into a new session.
+type ForkRequest struct {
+	ID    *string `json:"id,omitempty" doc:"The new session's id. Made up if absent."`
+	Seq   *int64  `json:"seq,omitempty" minimum:"1" doc:"Copy the conversation as it stood at this event. The default is now."`
+	Agent string  `json:"agent,omitempty" maxLength:"128" doc:"The new session's agent. The default is this session's."`
+}
+
+// ContextRequest adds messages to a conversation.
+type ContextRequest struct {
+	Messages []MessageRequest `json:"messages" minItems:"1" maxItems:"1000" nullable:"false"`
+}
+
+// MessageRequest is one message to add.
+type MessageRequest struct {
+	Role    string `json:"role" enum:"user,assistant"`
+	Content Input  `json:"content"`
+}
+
+func (s *Server) routeHistory(api huma.API) {
+	operation := func(id, method, below, summary string) huma.Operation {
+		return huma.Operation{OperationID: id, Method: method, Path: "/v1/sessions/{id}/" + below, Summary: summary}
+	}
+	route(api, operation("list-messages", http.MethodGet, "messages", "Read the conversation as a model is shown it"), s.listMessages)
+	route(api, operation("add-context", http.MethodPost, "context", "Add messages without starting a turn"), s.addContext)
+	route(api, operation("clear", http.MethodPost, "clear", "Start the conversation afresh"),
+		func(ctx context.Context, in *InKeyed) (*answer[Session], error) { return s.editHistory(ctx, *in, nil) })
+
+	fork := operation("fork", http.MethodPost, "fork", "Copy the conversation into a new session")
+	fork.Responses = responses[Session](api, map[int]string{201: "The new session.", 200: "This fork was made before."})
+	route(api, fork, s.fork)
+
+	compact := operation("compact", http.MethodPost, "compact", "Replace the conversation with a summary, in a turn of its own")
+	compact.Responses = turnResponses(api)
+	route(api, compact, func(ctx context.Context, in *struct {
+		InKeyed
+		InWait
+	},
+	) (*answer[Turn], error) {
+		return s.acceptAndWait(ctx, in.InKeyed, in.InWait, session.TurnRequest{Kind: session.CompactionTurn, IfBusy: session.Enqueue})
+	})
+}
+
+func (s *Server) listMessages(ctx context.Context, in *struct {
+	InSession
+	InList
+},
+) (*answer[List[session.Entry]], error) {
+	head, err := s.head(ctx, in.InSession)
+	if err != nil {
+		return nil, err
+	}
+	from, err := strconv.ParseUint(cmp.Or(in.Cursor, "0"), 10, 40)
+	if err != nil {
+		return nil, session.Invalid("cursor", "pass the next_cursor of the page before, unchanged")
+	}
+	page := history.Current(head, head.Seq)
+	page.From, page.Limit = max(page.From, int64(from)), in.Limit
+	entries, next, err := history.Read(ctx, s.Engine.Ledger, head, page)
+	list := List[session.Entry]{Data: append([]session.Entry{}, entries...)}
+	if next > 0 {
+		list.NextCursor = new(fmt.Sprint(next))
+	}
+	return ok(list, err)
+}
+
+func (s *Server) addContext(ctx context.Context, in *struct {
+	InKeyed
+	Body ContextRequest
+},
+) (*answer[Session], error) {
+	entries := make([]session.Entry, len(in.Body.Messages))
+	for i, message := range in.Body.Messages {
+		field := fmt.Sprintf("messages[%d].content", i)
+		parts, err := message.Content.parts(field)
+		if err != nil {
+			return nil, err
+		}
+		if message.Role == session.AssistantRole && slices.ContainsFunc(parts, func(part session.Part) bool { return part.Type != session.TextPart }) {
+			return nil, session.Invalid(field, "an assistant's message holds only text")
+		}
+		entries[i] = session.Entry{Role: message.Role, Content: parts}
+	}
+	return s.editHistory(ctx, in.InKeyed, entries)
+}
+
+func (s *Server) editHistory(ctx context.Context, in InKeyed, add []session.Entry) (*answer[Session], error) {
+	ref, key, err := in.key()
+	if err != nil {
+		return nil, err
+	}
+	if key, err = session.ContentHash([]any{key, add}); err != nil {
+		return nil, err
+	}
+	if _, err := s.Engine.Apply(ctx, ref, session.EditHistory{Key: key, Add: add}); err != nil {
+		return nil, err
+	}
+	return ok(s.readSession(ctx, ref))
+}
+
+// fork copies, so that a fork depends on nothing of its source.
+func (s *Server) fork(ctx context.Context, in *struct {
+	InSession
+	Body *ForkRequest
+},
+) (*answer[Session], error) {
+	head, err := s.head(ctx, in.InSession)
+	if err != nil {
+		return nil, err
+	}
+	request := cmp.Or(in.Body, &ForkRequest{})
+	seq := *cmp.Or(request.Seq, &head.Seq)
+	if seq > head.Seq {
+		return nil, session.Invalid("seq", "the session's last event is %d; use that or less", head.Seq)
+	}
+	details, err := s.Engine.Ledger.Details(ctx, head)
+	if err != nil {
+		return nil, err
+	}
+	entries, _, err := history.Read(ctx, s.Engine.Ledger, head, history.Current(head, seq))
+	if err != nil {
+		return nil, err
+	}
+	history.CloseCalls(entries)
+	return s.open(ctx, in.InTenant, request.ID, session.Open{
+		Agent: cmp.Or(request.Agent, head.Agent), User: head.User, Details: details,
+		Context: &session.ContextAdded{Messages: append([]session.Entry{}, entries...), ForkedFrom: session.ForkSource{SessionID: head.Ref.ID, Seq: seq}},
+	})
+}

@@ -1,0 +1,116 @@
+package config
+
+import (
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/turnbook/turnbook/pkg/internal/session"
+)
+
+// The agent keys that bypass the gate. A provider's bypass_gate lists those that its agents may use.
+const (
+	builtinTools = "builtin_tools"
+	subagents    = "subagents"
+	environment  = "environment"
+	directMCP    = "direct_mcp"
+)
+
+func names[V any](declared map[string]V) []string { return slices.Sorted(maps.Keys(declared)) }
+
+func (c *Config) readProvider(name string, f field) {
+	provider := Provider{Name: name}
+	f.object(keys{
+		"kind":          func(f field) { provider.Kind = f.oneOf("provider kind", names(kinds)...) },
+		"base_url":      func(f field) { provider.BaseURL = f.url() },
+		"api_key":       func(f field) { provider.APIKey = c.readSecret(f, false) },
+		"omit_item_ids": func(f field) { provider.OmitItemIDs = f.boolean() },
+		"bypass_gate": func(f field) {
+			f.items(func(f field) {
+				provider.MayBypass = append(provider.MayBypass, f.oneOf("bypass", builtinTools, directMCP, environment, subagents))
+			})
+		},
+	}, "kind")
+	// A server of one's own, such as Ollama, may need no key.
+	if provider.APIKey == "" && provider.BaseURL == "" {
+		f.fail("api_key is missing; add it")
+	}
+	c.Providers[name] = provider
+}
+
+func (c *Config) readAgent(name string, f field) Agent {
+	if err := session.CheckID("the name", name); err != nil {
+		f.fail("%s", err)
+	}
+	agent := Agent{Name: name, MaxSteps: 200, TurnTimeout: time.Hour, ApprovalTimeout: day}
+	known := keys{
+		"provider": func(f field) { agent.Provider = c.Providers[f.oneOf("provider", names(c.Providers)...)] },
+		"model": func(f field) {
+			if agent.Model = f.text(); f.node.Kind == yaml.ScalarNode && agent.Model == "" {
+				f.fail("the model is empty; name one")
+			}
+		},
+		"instructions":      func(f field) { agent.Instructions = f.text() },
+		"tools":             func(f field) { f.items(func(f field) { c.addTool(&agent, f) }) },
+		"max_steps":         func(f field) { agent.MaxSteps = f.count(1, 10_000) },
+		"max_output_tokens": func(f field) { agent.MaxOutputTokens = f.count(1, 10_000_000) },
+		"turn_timeout":      func(f field) { agent.TurnTimeout = f.duration(time.Second, 30*day) },
+		"approval_timeout":  func(f field) { agent.ApprovalTimeout = f.duration(time.Second, 365*day) },
+	}
+	// These depend on the provider, which may be named after them.
+	bypasses := map[string]field{}
+	for _, key := range []string{builtinTools, subagents, environment, directMCP} {
+		known[key] = func(f field) { bypasses[key] = f }
+	}
+	f.object(known, "provider", "model")
+	for _, key := range names(bypasses) {
+		c.readBypass(&agent, key, bypasses[key])
+	}
+	return agent
+}
+
+func (c *Config) addTool(agent *Agent, f field) {
+	if _, isServer := c.MCPServers[f.node.Value]; isServer {
+		f.fail("this is an MCP server, which only a provider can call; list it under direct_mcp")
+		return
+	}
+	name := f.oneOf("tool", names(c.Tools)...)
+	if _, twice := agent.Tool(name); twice {
+		f.fail("tool %q is listed twice; remove one", name)
+	}
+	agent.Tools = append(agent.Tools, c.Tools[name])
+}
+
+func (c *Config) readBypass(agent *Agent, key string, f field) {
+	provider, can := agent.Provider, agent.Provider.Can()
+	supported := map[string]bool{
+		builtinTools: len(can.BuiltinTools) > 0, subagents: can.Subagents, environment: len(can.Environments) > 0, directMCP: can.DirectMCP,
+	}
+	switch {
+	case provider.Kind == "", key == subagents && !f.boolean(), f.node.Kind == yaml.SequenceNode && len(f.node.Content) == 0:
+	case !supported[key]:
+		f.fail("a provider of kind %s has no %s; remove this key", provider.Kind, key)
+	case !slices.Contains(provider.MayBypass, key):
+		f.fail("the provider runs this by itself, which bypasses Turnbook's gate; remove it, or have the operator add %s to providers.%s.bypass_gate",
+			key, provider.Name)
+	case key == builtinTools:
+		f.items(func(f field) {
+			agent.Bypass.BuiltinTools = append(agent.Bypass.BuiltinTools, f.oneOf("built-in tool", can.BuiltinTools...))
+		})
+	case key == subagents:
+		agent.Bypass.Subagents = true
+	case key == environment:
+		agent.Bypass.Environment = f.oneOf(environment, can.Environments...)
+	default:
+		f.items(func(f field) {
+			server, declared := c.MCPServers[f.oneOf("mcp server", names(c.MCPServers)...)]
+			if declared && (!strings.HasPrefix(server.URL, "https://") || len(server.Allow) == 0) {
+				f.fail("a server that the provider calls directly needs an https URL and a list of allowed tools; set its url and allow")
+			}
+			agent.Bypass.DirectMCP = append(agent.Bypass.DirectMCP, server)
+		})
+	}
+}

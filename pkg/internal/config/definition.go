@@ -1,0 +1,52 @@
+package config
+
+import (
+	"go.yaml.in/yaml/v3"
+)
+
+// Definition is an agent as it is written: under agents in the file, or through the API.
+type Definition struct {
+	Provider        string   `json:"provider" yaml:"provider"`
+	Model           string   `json:"model" yaml:"model"`
+	Instructions    string   `json:"instructions,omitempty" yaml:"instructions,omitempty" maxLength:"100000"`
+	Tools           []string `json:"tools,omitempty" yaml:"tools,omitempty,flow" maxItems:"256" doc:"Names of tools in the config."`
+	MaxSteps        int      `json:"max_steps,omitempty" yaml:"max_steps,omitempty"`
+	MaxOutputTokens int      `json:"max_output_tokens,omitempty" yaml:"max_output_tokens,omitempty"`
+	TurnTimeout     string   `json:"turn_timeout,omitempty" yaml:"turn_timeout,omitempty"`
+	ApprovalTimeout string   `json:"approval_timeout,omitempty" yaml:"approval_timeout,omitempty"`
+	BuiltinTools    []string `json:"builtin_tools,omitempty" yaml:"builtin_tools,omitempty,flow" maxItems:"256"`
+	Subagents       bool     `json:"subagents,omitempty" yaml:"subagents,omitempty"`
+	Environment     string   `json:"environment,omitempty" yaml:"environment,omitempty"`
+	DirectMCP       []string `json:"direct_mcp,omitempty" yaml:"direct_mcp,omitempty,flow" maxItems:"20" doc:"Names of MCP servers in the config."`
+}
+
+// ReadAgent checks a definition that came through the API, by the rules of the file.
+func (c *Config) ReadAgent(name string, definition Definition) (Agent, Problems) {
+	var node yaml.Node
+	// Instructions are any text, so they go round YAML.
+	instructions := definition.Instructions
+	definition.Instructions = ""
+	if err := node.Encode(definition); err != nil {
+		return Agent{}, Problems{{Message: err.Error()}}
+	}
+	var problems Problems
+	agent := c.readAgent(name, field{node: &node, problems: &problems})
+	agent.Instructions = instructions
+	return agent, problems
+}
+
+// Definition writes an agent out, with its defaults.
+func (a Agent) Definition() Definition {
+	definition := Definition{
+		Provider: a.Provider.Name, Model: a.Model, Instructions: a.Instructions, MaxSteps: a.MaxSteps, MaxOutputTokens: a.MaxOutputTokens,
+		TurnTimeout: a.TurnTimeout.String(), ApprovalTimeout: a.ApprovalTimeout.String(),
+		BuiltinTools: a.Bypass.BuiltinTools, Subagents: a.Bypass.Subagents, Environment: a.Bypass.Environment,
+	}
+	for _, tool := range a.Tools {
+		definition.Tools = append(definition.Tools, tool.Name)
+	}
+	for _, server := range a.Bypass.DirectMCP {
+		definition.DirectMCP = append(definition.DirectMCP, server.Name)
+	}
+	return definition
+}

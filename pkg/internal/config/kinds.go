@@ -1,0 +1,39 @@
+package config
+
+// The kinds of provider.
+const (
+	OpenAIAgents      = "openai-agents"
+	AnthropicSessions = "anthropic-sessions"
+	OpenAIResponses   = "openai-responses"
+	OpenAIChat        = "openai-chat"
+	AnthropicMessages = "anthropic-messages"
+)
+
+// Capabilities is what a kind of provider can do, besides text, images, tools, deltas and output_schema, which all can.
+type Capabilities struct {
+	HostedLoop   bool     `json:"hosted_loop" doc:"The provider runs the loop. Otherwise Turnbook does."`
+	Documents    bool     `json:"documents" doc:"Input may hold documents."`
+	LateUsage    bool     `json:"late_usage" doc:"Usage arrives after a turn has ended."`
+	BuiltinTools []string `json:"builtin_tools,omitempty"`
+	Subagents    bool     `json:"subagents"`
+	Environments []string `json:"environments,omitempty"`
+	DirectMCP    bool     `json:"direct_mcp"`
+}
+
+var kinds = map[string]Capabilities{
+	OpenAIAgents: {
+		HostedLoop: true, LateUsage: true,
+		BuiltinTools: []string{"web_search"}, Subagents: true, Environments: []string{"openai_hosted"}, DirectMCP: true,
+	},
+	AnthropicSessions: {
+		HostedLoop: true, Documents: true,
+		BuiltinTools: []string{"bash", "edit", "glob", "grep", "read", "web_fetch", "web_search", "write"},
+		Environments: []string{"cloud", "self_hosted"}, DirectMCP: true,
+	},
+	OpenAIResponses:   {Documents: true},
+	OpenAIChat:        {Documents: true},
+	AnthropicMessages: {Documents: true},
+}
+
+// Can returns what the provider's kind can do.
+func (p Provider) Can() Capabilities { return kinds[p.Kind] }

@@ -1,0 +1,178 @@
+// Package anthropicmessages makes model calls for our own loop, over Anthropic's Messages API.
+//
+// Bodies are plain JSON and not the SDK's types, because blocks must be replayed exactly as they came.
+package anthropicmessages
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"net/http"
+	"strings"
+
+	"github.com/anthropics/anthropic-sdk-go/v2"
+	"github.com/anthropics/anthropic-sdk-go/v2/packages/ssestream"
+
+	"github.com/turnbook/turnbook/pkg/internal/plainjson"
+	"github.com/turnbook/turnbook/pkg/internal/provider"
+	"github.com/turnbook/turnbook/pkg/internal/provider/loop"
+	"github.com/turnbook/turnbook/pkg/internal/session"
+)
+
+// defaultMaxTokens stands in for max_output_tokens, which this API requires.
+const defaultMaxTokens = 16_000
+
+// Model calls the Messages API.
+type Model struct{ provider.Account }
+
+type event struct {
+	Type    string
+	Index   int
+	Block   map[string]json.RawMessage `json:"content_block"`
+	Message struct {
+		Model string
+		Usage Usage
+	}
+	Delta struct {
+		Text, Thinking, Signature string
+		PartialJSON               string `json:"partial_json"`
+		StopReason                string `json:"stop_reason"`
+	}
+	Usage Usage
+	Error provider.VendorError
+}
+
+// block is a content block with what its deltas have added to each field.
+type block struct {
+	fields                           map[string]json.RawMessage
+	text, thinking, signature, input strings.Builder
+}
+
+var stopReasons = map[string]string{"max_tokens": loop.MaxTokens, "model_context_window_exceeded": loop.MaxTokens, "refusal": loop.Refusal}
+
+// Call makes one model call.
+func (m Model) Call(ctx context.Context, request loop.Request) (reply loop.Reply, _ error) {
+	encoded, err := body(request)
+	if err != nil {
+		return reply, err
+	}
+	var response *http.Response
+	client := anthropic.Client{Options: Options(m.Account)}
+	if err := client.Post(ctx, "v1/messages", json.RawMessage(encoded), &response); err != nil {
+		return reply, m.Explain(err)
+	}
+	events := ssestream.NewDecoder(response)
+	defer func() { _ = events.Close() }()
+
+	var usage Usage
+	var blocks []*block
+	for events.Next() {
+		var e event
+		// An event of a type that is not known here may use these field names otherwise.
+		_ = json.Unmarshal(events.Event().Data, &e)
+		switch e.Type {
+		case "message_start":
+			reply.Model, usage = e.Message.Model, e.Message.Usage
+		case "content_block_start":
+			blocks = append(blocks, &block{fields: e.Block})
+		case "content_block_delta":
+			if e.Index < 0 || e.Index >= len(blocks) {
+				continue
+			}
+			b := blocks[e.Index]
+			b.text.WriteString(e.Delta.Text)
+			b.thinking.WriteString(e.Delta.Thinking)
+			b.signature.WriteString(e.Delta.Signature)
+			if b.input.WriteString(e.Delta.PartialJSON); e.Delta.Text != "" {
+				request.Delta(0, e.Delta.Text)
+			}
+		case "message_delta":
+			usage.overwrite(e.Usage)
+			reply.Tokens, reply.StopReason = new(usage.Tokens()), stopReasons[e.Delta.StopReason]
+		case "error":
+			return reply, loop.StreamError(m.Account, e.Error)
+		case "message_stop":
+			err := readBlocks(blocks, &reply, request.CallID)
+			return reply, err
+		}
+	}
+	return reply, cmp.Or(m.Explain(events.Err()), error(provider.Passing(m.Vendor+"'s answer ended early")))
+}
+
+// extend appends what was streamed to a field of text, and returns the whole.
+func (b *block) extend(field, streamed string) (whole string) {
+	_ = json.Unmarshal(b.fields[field], &whole)
+	if whole += streamed; streamed != "" {
+		b.fields[field], _ = plainjson.Marshal(whole)
+	}
+	return whole
+}
+
+func readBlocks(blocks []*block, reply *loop.Reply, callID func(string) string) (err error) {
+	var replayed []map[string]json.RawMessage
+	var said strings.Builder
+	for _, b := range blocks {
+		switch b.extend("type", "") {
+		case "":
+			continue
+		case "text":
+			text := b.extend("text", b.text.String())
+			// The API refuses its own empty text blocks when they come back.
+			if said.WriteString(text); strings.TrimSpace(text) == "" {
+				continue
+			}
+		case "thinking":
+			if thinking := b.extend("thinking", b.thinking.String()); thinking != "" {
+				reply.Reasoning = append(reply.Reasoning, thinking)
+			}
+			b.extend("signature", b.signature.String())
+		case "tool_use":
+			call := loop.Call{ID: callID(b.extend("id", "")), Name: b.extend("name", ""), Arguments: cmp.Or(b.input.String(), string(b.fields["input"]))}
+			reply.Calls = append(reply.Calls, call)
+			b.fields["id"], _ = json.Marshal(call.ID)
+			if json.Valid([]byte(call.Arguments)) && strings.HasPrefix(strings.TrimSpace(call.Arguments), "{") {
+				b.fields["input"] = json.RawMessage(call.Arguments)
+			}
+		}
+		replayed = append(replayed, b.fields)
+	}
+	if said.Len() > 0 {
+		reply.Messages = []session.Message{{Text: said.String()}}
+	}
+	reply.Raw, err = plainjson.Marshal(replayed)
+	return err
+}
+
+func body(request loop.Request) ([]byte, error) {
+	agent, cached := request.Agent, object{"type": "ephemeral"}
+	// The marker at the top follows the conversation's end. The one on the system prompt serves all the agent's sessions.
+	body := object{"model": agent.Model, "max_tokens": cmp.Or(agent.MaxOutputTokens, defaultMaxTokens), "stream": true, "cache_control": cached}
+	if agent.Instructions != "" {
+		body["system"] = []object{{"type": "text", "text": agent.Instructions, "cache_control": cached}}
+	}
+	var tools, messages []object
+	for _, tool := range agent.Tools {
+		tools = append(tools, object{"name": tool.Name, "description": tool.Description, "input_schema": tool.Parameters})
+		body["tools"] = tools
+	}
+	// Neighbours of one role stay apart, since merging them would change what an earlier signature covers.
+	for _, message := range request.Messages {
+		var content, results []object
+		for _, part := range message.Content {
+			content = append(content, Block(part))
+		}
+		for _, call := range message.Calls {
+			content = append(content, object{"type": "tool_use", "id": call.ID, "name": call.Name, "input": json.RawMessage(call.Arguments)})
+			results = append(results, object{"type": "tool_result", "tool_use_id": call.ID, "content": call.Output, "is_error": call.Failed})
+		}
+		sent := object{"role": message.Role, "content": content}
+		if message.Raw != nil {
+			sent["content"] = message.Raw
+		}
+		if messages = append(messages, sent); len(results) > 0 {
+			messages = append(messages, object{"role": session.UserRole, "content": results})
+		}
+	}
+	body["messages"] = messages
+	return plainjson.Marshal(body)
+}

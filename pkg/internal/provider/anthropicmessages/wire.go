@@ -1,0 +1,57 @@
+package anthropicmessages
+
+import (
+	"cmp"
+
+	"github.com/anthropics/anthropic-sdk-go/v2/option"
+
+	"github.com/turnbook/turnbook/pkg/internal/provider"
+	"github.com/turnbook/turnbook/pkg/internal/session"
+)
+
+// This file holds what the Messages and the sessions APIs have in common.
+
+type object = map[string]any
+
+// Options take nothing from the environment, and never retry: a repeated request could start a second turn.
+func Options(account provider.Account) []option.RequestOption {
+	return []option.RequestOption{
+		option.WithBaseURL(cmp.Or(account.BaseURL, "https://api.anthropic.com")), option.WithAPIKey(account.Key),
+		option.WithMaxRetries(0), option.WithHTTPClient(account.HTTPClient()),
+	}
+}
+
+// Block is a part as a content block.
+func Block(part session.Part) map[string]any {
+	switch {
+	case part.Type == session.TextPart:
+		return object{"type": "text", "text": part.Text}
+	case part.MediaType == session.PlainText:
+		return object{"type": part.Type, "source": object{"type": "text", "media_type": part.MediaType, "data": part.Decoded()}}
+	default:
+		return object{"type": part.Type, "source": object{"type": "base64", "media_type": part.MediaType, "data": part.Data}}
+	}
+}
+
+// Usage is one model request's. Its input already excludes both cache figures.
+type Usage struct {
+	Input         *int64 `json:"input_tokens"`
+	Output        *int64 `json:"output_tokens"`
+	CacheRead     *int64 `json:"cache_read_input_tokens"`
+	CacheWrite    *int64 `json:"cache_creation_input_tokens"`
+	OutputDetails struct {
+		Thinking *int64 `json:"thinking_tokens"`
+	} `json:"output_tokens_details"`
+}
+
+// Tokens is the usage in our terms.
+func (u Usage) Tokens() session.Tokens {
+	return session.Tokens{Input: u.Input, Output: u.Output, CacheRead: u.CacheRead, CacheWrite: u.CacheWrite, Reasoning: u.OutputDetails.Thinking}
+}
+
+// overwrite takes the figures that a later, cumulative report has.
+func (u *Usage) overwrite(later Usage) {
+	u.Input, u.Output = cmp.Or(later.Input, u.Input), cmp.Or(later.Output, u.Output)
+	u.CacheRead, u.CacheWrite = cmp.Or(later.CacheRead, u.CacheRead), cmp.Or(later.CacheWrite, u.CacheWrite)
+	u.OutputDetails.Thinking = cmp.Or(later.OutputDetails.Thinking, u.OutputDetails.Thinking)
+}

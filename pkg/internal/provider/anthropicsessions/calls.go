@@ -1,0 +1,111 @@
+package anthropicsessions
+
+import (
+	"context"
+	"encoding/json"
+	"net/http"
+
+	"github.com/turnbook/turnbook/pkg/internal/provider"
+	"github.com/turnbook/turnbook/pkg/internal/provider/anthropicmessages"
+	"github.com/turnbook/turnbook/pkg/internal/session"
+)
+
+// callOf is a call with what the history says of it.
+func (r *run) callOf(e event, told story) provider.Call {
+	call := provider.Call{
+		ID: e.ID, Name: e.Name, Arguments: string(e.Input), Mark: session.Verdict(e.Permission), Shared: true, Result: told.results[e.ID],
+		// In a self-hosted environment, the built-in tools are for the client to run.
+		Remote: e.Type == mcpCall || e.Type == builtinCall && r.turn.Agent.Bypass.Environment != "self_hosted",
+	}
+	if e.Server != "" {
+		call.Name = e.Server + "__" + e.Name
+	}
+	if verdict := told.verdicts[e.ID]; verdict != "" && call.Mark != session.Deny {
+		call.Mark = verdict
+	}
+	// The error that Anthropic gives the model in place of a denied call is not the tool's result.
+	if call.Mark == session.Deny {
+		call.Result = nil
+	}
+	return call
+}
+
+// answer sends what Anthropic is owed for a call. It reports whether the call still waits for a person, a client or a tool.
+func (r *run) answer(ctx context.Context, e event, call provider.Call) (waiting bool, _ error) {
+	if call.Result != nil || call.Mark == session.Deny {
+		return false, nil
+	}
+	result, finished := r.host.Result(call.ID)
+	if call.Mark != "" && call.Mark != session.Allow {
+		confirmation := object{"type": "user.tool_confirmation", "tool_use_id": call.ID, "result": session.Allow}
+		approved := r.host.Approved(call.ID)
+		if !approved && !finished {
+			return true, nil
+		}
+		if !approved {
+			confirmation["result"], confirmation["deny_message"] = session.Deny, provider.ResultText(result.Output)
+		}
+		if err := r.sendOnce(ctx, "verdict "+call.ID, confirmation); err != nil || !approved {
+			return false, err
+		}
+	}
+	if call.Remote || !finished {
+		return !call.Remote, nil
+	}
+	return false, r.deliver(ctx, e, result)
+}
+
+func (r *run) deliver(ctx context.Context, call event, result session.Result) error {
+	answer := object{"type": "user.tool_result", "tool_use_id": call.ID}
+	if call.Type == customCall {
+		answer = object{"type": "user.custom_tool_result", "custom_tool_use_id": call.ID}
+	}
+	answer["content"], answer["is_error"] = blocksOf(result), result.Outcome != session.OutcomeOK
+	err := r.sendOnce(ctx, "result "+call.ID, answer)
+	if status := provider.Details(err).Status; status != http.StatusBadRequest && status != http.StatusRequestEntityTooLarge {
+		return err
+	}
+	// The refusal is final. Without some result, the session would wait for ever.
+	answer["content"], answer["is_error"] = []any{textBlock("The tool ran and ended as " + string(result.Outcome) + ", but its result was refused. Do not run it again.")}, true
+	return r.sendOnce(ctx, "result "+call.ID, answer)
+}
+
+// sendOnce sends an answer unless this connection lately has. Sending one again is harmless.
+func (r *run) sendOnce(ctx context.Context, key string, answer object) error {
+	if r.sent[key] {
+		return nil
+	}
+	return provider.Within(ctx, r.host, func(ctx context.Context) error {
+		saved, err := r.send(ctx, &r.at, answer)
+		r.sent[key], r.events = err == nil, append(r.events, saved...)
+		r.resumed = r.resumed || len(saved) > 0
+		return err
+	})
+}
+
+// textBlock never is empty, since the API refuses that.
+func textBlock(text string) object { return object{"type": "text", "text": provider.ResultText(text)} }
+
+func blocksOf(result session.Result) (blocks []any) {
+	for _, encoded := range result.Blocks {
+		var block struct {
+			session.Part
+			Source json.RawMessage
+		}
+		_ = json.Unmarshal(encoded, &block)
+		switch isMedia := block.Type == session.ImagePart || block.Type == session.DocumentPart; {
+		case block.Type == session.TextPart:
+			blocks = append(blocks, textBlock(block.Text))
+		case isMedia && block.Source == nil:
+			blocks = append(blocks, anthropicmessages.Block(block.Part))
+		case isMedia, block.Type == "search_result":
+			blocks = append(blocks, encoded)
+		default:
+			blocks = append(blocks, textBlock(string(encoded)))
+		}
+	}
+	if blocks == nil {
+		return []any{textBlock(result.Output)}
+	}
+	return blocks
+}

@@ -1,0 +1,251 @@
+package anthropicsessions
+
+import (
+	"context"
+	"encoding/json"
+	"log/slog"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/anthropics/anthropic-sdk-go/v2"
+
+	"github.com/turnbook/turnbook/pkg/internal/provider"
+	"github.com/turnbook/turnbook/pkg/internal/provider/anthropicmessages"
+	"github.com/turnbook/turnbook/pkg/internal/session"
+)
+
+type streamed = anthropic.BetaManagedAgentsStreamSessionEventsUnion
+
+// run is one worker's stretch of one turn, over one connection.
+type run struct {
+	*Driver
+	turn provider.Turn
+	host provider.Host
+	at   checkpoint
+
+	// events is the turn so far, from our message on.
+	events []event
+	// sent holds the answers lately sent, and resumed is set if one of them was news to Anthropic.
+	sent    map[string]bool
+	resumed bool
+	// previewable holds the messages that began on this connection, so that no delta of theirs was missed.
+	previewable map[string]bool
+	spent       string
+
+	// A run stops with an end, or to wait for tools.
+	end     *provider.End
+	waiting bool
+}
+
+// Run starts or resumes a turn.
+func (d *Driver) Run(ctx context.Context, turn provider.Turn, host provider.Host) (*provider.End, error) {
+	at, err := provider.ParseCheckpoint[checkpoint](turn.Checkpoint)
+	if err != nil {
+		return nil, err
+	}
+	if at.For != turn.ID {
+		at = checkpoint{Session: at.Session, Creating: at.Creating, Unseeded: at.Unseeded && !at.Tried(), For: turn.ID}
+	}
+	r := &run{Driver: d, turn: turn, host: host, at: at, sent: map[string]bool{}, previewable: map[string]bool{}}
+	err = r.drive(ctx)
+	return r.end, d.confirmLoss(ctx, &r.at, err)
+}
+
+func (r *run) note() { r.host.Checkpoint(r.at) }
+
+func (r *run) drive(ctx context.Context) error {
+	if r.at.Session == "" {
+		if err := r.ensureSession(ctx); err != nil {
+			return err
+		}
+	}
+	opening, cancel := context.WithTimeout(ctx, provider.ReadTimeout)
+	defer cancel()
+	connection, err := provider.Open(opening, r.Account, func(ctx context.Context) provider.EventStream[streamed] {
+		return r.sessions.Events.StreamEvents(ctx, r.at.Session,
+			anthropic.BetaSessionEventStreamParams{EventDeltas: []anthropic.BetaManagedAgentsDeltaType{"agent.message"}})
+	})
+	if err != nil {
+		return err
+	}
+	defer connection.Close()
+
+	// The stream is open first, so nothing can fall between what is read now and what it says later.
+	quiet := time.NewTimer(provider.QuietPeriod)
+	defer quiet.Stop()
+	for err = r.catchUp(ctx); err == nil && r.end == nil && !r.waiting; {
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-quiet.C:
+			clear(r.sent)
+			err = r.catchUp(ctx)
+		case e, open := <-connection.Events:
+			if !open {
+				return connection.Broken()
+			}
+			err = r.handle(ctx, parseEvent(e.RawJSON()))
+		}
+		quiet.Reset(provider.QuietPeriod)
+	}
+	return err
+}
+
+func (r *run) handle(ctx context.Context, e event) error {
+	switch {
+	case e.Type == "event_start":
+		r.previewable[e.Event.ID] = e.Event.Type == "agent.message"
+	case e.Type == "event_delta" && r.previewable[e.EventID]:
+		r.host.Delta(e.EventID, e.Delta.Content.Text)
+	case e.ID == "" || slices.ContainsFunc(r.events, func(known event) bool { return known.ID == e.ID }):
+	// A deleted session has no history left to read.
+	case e.Type == "session.deleted" && len(r.events) > 0:
+		r.events = append(r.events, e)
+		return r.act(ctx, tell(r.events), true)
+	// What stops a run is confirmed from the history, in case the stream has left something out.
+	case e.Type == "session.status_idle", e.Type == "session.status_terminated", e.Type == "session.deleted":
+		return r.catchUp(ctx)
+	case len(r.events) > 0 || e.ID == r.at.Message && e.ProcessedAt != nil:
+		r.events = append(r.events, e)
+		return r.act(ctx, tell(r.events), false)
+	}
+	return nil
+}
+
+// catchUp brings the run level with what Anthropic has saved, sending whatever Anthropic is waiting for.
+func (r *run) catchUp(ctx context.Context) error {
+	saved, err := r.getSession(ctx, &r.at)
+	if err != nil {
+		return err
+	}
+	r.host.Identify(session.Origin{Model: saved.model})
+	if !r.at.Tried() {
+		return r.sendFirst(ctx, saved)
+	}
+	known := r.at
+	if r.events, err = r.readEvents(ctx, &r.at); r.at != known {
+		r.note()
+	}
+	if err != nil {
+		return err
+	}
+	if len(r.events) == 0 {
+		return r.chaseMessage(ctx, saved)
+	}
+	told := tell(r.events)
+	told.terminated = told.terminated || saved.terminated
+	return r.act(ctx, told, true)
+}
+
+// act stages what has happened. Only if the story is whole, as the history has it, does it also answer, wait or end.
+// Until then it leaves out the calls that are ours to run, so that a round is recorded together.
+func (r *run) act(ctx context.Context, told story, whole bool) error {
+	waiting := false
+	r.resumed = false
+	for _, e := range told.happened {
+		if e.Type == "agent.message" {
+			r.host.Say(session.Message{MessageID: e.ID, Role: session.AssistantRole, Text: textOf(e.Content)})
+			continue
+		}
+		call := r.callOf(e, told)
+		if call.Result == nil && (told.terminated || told.interrupted) || !whole && !call.Remote {
+			continue
+		}
+		if r.host.Call(call); whole && !told.terminated {
+			waits, err := r.answer(ctx, e, call)
+			if err != nil {
+				return err
+			}
+			waiting = waiting || waits
+		}
+	}
+	if figures, _ := json.Marshal(told.tokens); told.tokens != (session.Tokens{}) && string(figures) != r.spent {
+		r.spent = string(figures)
+		r.host.Spend(&told.tokens)
+	}
+	switch {
+	// Even an end_turn does not end our turn while a call is open.
+	case waiting:
+		r.waiting = true
+	case whole && (told.terminated || told.over() && !r.resumed):
+		if r.end = told.end(r.Account); told.duplicate {
+			slog.WarnContext(ctx, "Anthropic's session got a second message during the turn, so it will not be used again", "session", r.turn.Session)
+		}
+	default:
+		return r.host.Commit()
+	}
+	return nil
+}
+
+// sendFirst waits for idle, since a message is refused while the session waits for something, and queued while it runs.
+func (r *run) sendFirst(ctx context.Context, saved savedSession) (err error) {
+	for patience := time.Now().Add(provider.IdlePatience); !saved.idle || saved.terminated; {
+		if saved.terminated || time.Now().After(patience) {
+			return &provider.Lost{Reason: "Anthropic's session has ended, or does not become idle"}
+		}
+		if err := provider.Pause(ctx); err != nil {
+			return err
+		}
+		if saved, err = r.getSession(ctx, &r.at); err != nil {
+			return err
+		}
+	}
+	if !r.at.Unseeded {
+		if err := r.findPrior(ctx, &r.at); err != nil {
+			return err
+		}
+	}
+	err = r.sendMessage(ctx)
+	// An old session may be waiting for someone else, or be at its budget. A new one will take the message.
+	if provider.Details(err).Status == http.StatusBadRequest && !r.at.Unseeded {
+		return &provider.Lost{Reason: err.Error()}
+	}
+	return err
+}
+
+// chaseMessage acts on a message that was sent and has not been processed. One read that lacks it proves nothing.
+func (r *run) chaseMessage(ctx context.Context, saved savedSession) error {
+	switch {
+	case saved.terminated:
+		return &provider.Lost{Reason: "Anthropic's session has ended"}
+	case !saved.idle || !r.at.Overdue(messageLag):
+		return nil
+	case r.at.Absent == 0:
+		r.at.Absent++
+		r.note()
+		return nil
+	case r.at.Accepted:
+		return &provider.Lost{Reason: "Anthropic accepted the message and started no turn"}
+	default:
+		r.at.Absent = 0
+		return r.sendMessage(ctx)
+	}
+}
+
+func (r *run) sendMessage(ctx context.Context) error {
+	parts, err := r.host.Input()
+	if err != nil {
+		return err
+	}
+	var content []object
+	if r.at.Unseeded {
+		seed, err := r.host.Seed()
+		if err != nil {
+			return err
+		}
+		if seed != "" {
+			content = append(content, object{"type": "text", "text": seed})
+		}
+	}
+	for _, part := range parts {
+		content = append(content, anthropicmessages.Block(part))
+	}
+	return r.at.WriteAhead(ctx, r.host, r.note, func(ctx context.Context) error {
+		saved, err := r.send(ctx, &r.at, object{"type": userMessage, "content": content})
+		if len(saved) > 0 {
+			r.at.Message = saved[0].ID
+		}
+		return err
+	})
+}

@@ -1,0 +1,149 @@
+package anthropicsessions
+
+import (
+	"context"
+	"encoding/json"
+	"slices"
+
+	"github.com/anthropics/anthropic-sdk-go/v2"
+
+	"github.com/turnbook/turnbook/pkg/internal/provider"
+	"github.com/turnbook/turnbook/pkg/internal/provider/anthropicmessages"
+)
+
+// This file reads what Anthropic has saved.
+
+const (
+	pageSize = 200
+	// smallPageSize fits the response limit even if every event is as large as one can be.
+	smallPageSize   = 4
+	maxHistoryPages = 500
+	userMessage     = "user.message"
+)
+
+// event is the part of a saved or streamed event that matters here.
+type event struct {
+	ID, Type, Name string
+	// ProcessedAt is nil while an event of ours is queued.
+	ProcessedAt *string `json:"processed_at"`
+	Content     []json.RawMessage
+	Input       json.RawMessage
+	Server      string `json:"mcp_server_name"`
+	Permission  string `json:"evaluated_permission"`
+
+	ToolUseID       string `json:"tool_use_id"`
+	CustomToolUseID string `json:"custom_tool_use_id"`
+	MCPToolUseID    string `json:"mcp_tool_use_id"`
+	IsError         bool   `json:"is_error"`
+	Result          string
+
+	StopReason struct{ Type string } `json:"stop_reason"`
+	Error      provider.VendorError
+	RequestID  string                   `json:"model_request_start_id"`
+	Usage      *anthropicmessages.Usage `json:"model_usage"`
+
+	// These are for previews.
+	Event   struct{ ID, Type string }
+	EventID string `json:"event_id"`
+	Delta   struct{ Content struct{ Text string } }
+}
+
+// parseEvent keeps what fits, since types of event that are not known here may use the same field names otherwise.
+func parseEvent(raw string) (parsed event) {
+	_ = json.Unmarshal([]byte(raw), &parsed)
+	return parsed
+}
+
+type savedSession struct {
+	model            string
+	idle, terminated bool
+}
+
+func (d *Driver) getSession(ctx context.Context, at *checkpoint) (savedSession, error) {
+	saved, err := d.sessions.Get(ctx, at.Session, anthropic.BetaSessionGetParams{}, readTimeout)
+	if err != nil {
+		return savedSession{}, d.Explain(err)
+	}
+	// Archiving adds no event, so only the session shows it.
+	return savedSession{string(saved.Agent.Model.ID), saved.Status == "idle", saved.Status == "terminated" || !saved.ArchivedAt.IsZero()}, nil
+}
+
+// eachEvent visits saved events until visit returns false.
+func (d *Driver) eachEvent(ctx context.Context, at *checkpoint, params anthropic.BetaSessionEventListParams, visit func(event) bool) error {
+	params.Limit = anthropic.Int(params.Limit.Or(pageSize))
+	for range maxHistoryPages {
+		page, err := d.sessions.Events.List(ctx, at.Session, params, readTimeout)
+		if err = d.Explain(err); provider.Details(err).TooLarge && params.Limit.Value > smallPageSize {
+			params.Limit = anthropic.Int(smallPageSize)
+			continue
+		}
+		if err != nil {
+			return err
+		}
+		for _, saved := range page.Data {
+			if !visit(parseEvent(saved.RawJSON())) {
+				return nil
+			}
+		}
+		if params.Page = optional(page.NextPage); page.NextPage == "" {
+			return nil
+		}
+	}
+	return d.Endless("events", maxHistoryPages)
+}
+
+var userMessages = []anthropic.BetaManagedAgentsSessionEventType{userMessage}
+
+// findPrior notes the session's last user message.
+func (d *Driver) findPrior(ctx context.Context, at *checkpoint) error {
+	newest := anthropic.BetaSessionEventListParams{Types: userMessages, Order: anthropic.BetaSessionEventListParamsOrderDesc, Limit: anthropic.Int(1)}
+	return d.eachEvent(ctx, at, newest, func(e event) bool {
+		at.Prior = e.ID
+		return false
+	})
+}
+
+// findMessage looks for a message of ours whose answer was never seen. Having a single writer makes it the first after
+// Prior. Queued messages are listed only at the end of the last page, so this reads forward, with no time filter.
+func (d *Driver) findMessage(ctx context.Context, at *checkpoint) error {
+	if at.Message != "" {
+		return nil
+	}
+	pastPrior := at.Prior == ""
+	return d.eachEvent(ctx, at, anthropic.BetaSessionEventListParams{Types: userMessages}, func(e event) bool {
+		if pastPrior {
+			at.Message, at.Accepted = e.ID, true
+		}
+		pastPrior = e.ID == at.Prior
+		return at.Message == ""
+	})
+}
+
+// readEvents returns the history from our message on, or nothing if that has not been processed.
+// It reads backward, so that it costs the same in a session of any age.
+func (d *Driver) readEvents(ctx context.Context, at *checkpoint) (events []event, _ error) {
+	if err := d.findMessage(ctx, at); err != nil || at.Message == "" {
+		return nil, err
+	}
+	found := false
+	err := d.eachEvent(ctx, at, anthropic.BetaSessionEventListParams{Order: anthropic.BetaSessionEventListParamsOrderDesc}, func(e event) bool {
+		events, found = append(events, e), e.ID == at.Message && e.ProcessedAt != nil
+		return e.ID != at.Message && e.ID != at.Prior
+	})
+	if !found {
+		return nil, err
+	}
+	slices.Reverse(events)
+	return events, err
+}
+
+func (d *Driver) readTurn(ctx context.Context, at *checkpoint) (story, error) {
+	saved, err := d.getSession(ctx, at)
+	if err != nil {
+		return story{}, err
+	}
+	events, err := d.readEvents(ctx, at)
+	told := tell(events)
+	told.terminated = told.terminated || saved.terminated
+	return told, err
+}

@@ -1,0 +1,147 @@
+package anthropicsessions
+
+import (
+	"cmp"
+	"encoding/json"
+	"strings"
+
+	"github.com/turnbook/turnbook/pkg/internal/provider"
+	"github.com/turnbook/turnbook/pkg/internal/session"
+)
+
+const (
+	customCall     = "agent.custom_tool_use"
+	builtinCall    = "agent.tool_use"
+	mcpCall        = "agent.mcp_tool_use"
+	requiresAction = "requires_action"
+)
+
+// story is what a turn's events add up to. It is told anew from the start each time, so neither a repeated event nor the
+// order of a call and its verdict can matter.
+type story struct {
+	begun bool
+	// happened holds the messages and the calls, in order.
+	happened []event
+	verdicts map[string]session.Verdict
+	results  map[string]*session.Result
+
+	// stop is why the session is idle, and empty while it runs or has input to act on.
+	stop                               string
+	lastError                          provider.VendorError
+	interrupted, terminated, duplicate bool
+
+	tokens session.Tokens
+	// unmetered holds the model requests that have begun and have no usage.
+	unmetered map[string]bool
+}
+
+// tell reads events that start with our message.
+func tell(events []event) story {
+	s := story{begun: len(events) > 0, verdicts: map[string]session.Verdict{}, results: map[string]*session.Result{}, unmetered: map[string]bool{}}
+	seen := map[string]bool{}
+	// ended outlasts the status_running that comes just ahead of the next turn's message.
+	ended := ""
+	for i, e := range events {
+		if seen[e.ID] {
+			continue
+		}
+		seen[e.ID] = true
+		if i > 0 && e.Type == userMessage {
+			if s.duplicate = true; ended != "" {
+				s.stop = ended
+				break
+			}
+		}
+		if s.add(e); s.over() {
+			ended = s.stop
+		} else if e.Type != "session.status_running" && !strings.HasPrefix(e.Type, "session.thread_") {
+			ended = ""
+		}
+	}
+	return s
+}
+
+func (s *story) add(e event) {
+	answers := cmp.Or(e.ToolUseID, e.CustomToolUseID, e.MCPToolUseID)
+	switch e.Type {
+	case "agent.message", customCall, builtinCall, mcpCall:
+		s.happened = append(s.happened, e)
+	case "user.tool_confirmation":
+		if s.verdicts[answers], s.stop = session.Deny, ""; e.Result == string(session.Allow) {
+			s.verdicts[answers] = session.Allow
+		}
+	case "user.custom_tool_result", "user.tool_result":
+		s.results[answers], s.stop = resultOf(e), ""
+	case "agent.tool_result", "agent.mcp_tool_result":
+		s.results[answers] = resultOf(e)
+	case "span.model_request_start":
+		s.unmetered[e.ID] = true
+	case "span.model_request_end":
+		if e.Usage != nil {
+			s.tokens = s.tokens.Plus(e.Usage.Tokens())
+		}
+		// A request that failed was not charged for.
+		if e.Usage != nil || e.IsError {
+			delete(s.unmetered, e.RequestID)
+		}
+	case "user.interrupt":
+		s.interrupted = s.interrupted || !s.over()
+	case "session.error":
+		s.lastError = e.Error
+	case "session.status_running", "session.status_rescheduled":
+		s.stop = ""
+	case "session.status_idle":
+		s.stop = cmp.Or(e.StopReason.Type, "end_turn")
+	case "session.status_terminated", "session.deleted":
+		s.terminated = true
+	}
+}
+
+// over reports whether Anthropic has stopped, and waits for nothing.
+func (s story) over() bool { return s.stop != "" && s.stop != requiresAction }
+
+func (s story) usage() session.Reading {
+	return session.Reading{Tokens: &s.tokens, Settled: true, Incomplete: len(s.unmetered) > 0}
+}
+
+// end is for a story that is over or terminated.
+func (s story) end(account provider.Account) *provider.End {
+	end := &provider.End{Usage: s.usage(), Lost: s.terminated || s.duplicate}
+	// Whatever a second message cost is not in this story.
+	end.Usage.Incomplete = end.Usage.Incomplete || s.duplicate
+	fail := func(message string) { end.Failure = &session.Failure{Code: session.CodeProvider, Message: message} }
+	switch {
+	// An interrupt ends a turn with the same reason as success.
+	case s.interrupted:
+		fail("the turn was interrupted at Anthropic, and not by Turnbook")
+	case s.stop == "end_turn":
+	case s.stop == "refusal":
+		end.StopReason = s.stop
+	case s.stop != "budget_reached" && s.lastError != provider.VendorError{}:
+		end.Failure = account.Failure(s.lastError)
+	case s.over():
+		// A session at its budget refuses every later message.
+		end.Failure, end.Lost = account.Failure(provider.VendorError{Type: s.stop, Message: "the session stopped"}), true
+	default:
+		fail("Anthropic's session was terminated or deleted; the next turn starts a new one from the ledger")
+	}
+	return end
+}
+
+func textOf(blocks []json.RawMessage) string {
+	var text strings.Builder
+	for _, encoded := range blocks {
+		var block struct{ Text string }
+		_ = json.Unmarshal(encoded, &block)
+		text.WriteString(block.Text)
+	}
+	return text.String()
+}
+
+func resultOf(e event) *session.Result {
+	result := &session.Result{Outcome: session.OutcomeOK, Output: textOf(e.Content)}
+	if e.IsError {
+		result.Outcome = session.OutcomeError
+	}
+	return result
+}

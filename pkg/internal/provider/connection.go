@@ -1,0 +1,60 @@
+package provider
+
+import "context"
+
+// EventStream is either SDK's stream of events.
+type EventStream[T any] interface {
+	Next() bool
+	Current() T
+	Err() error
+	Close() error
+}
+
+// Connection is an open event stream, as a channel.
+type Connection[T any] struct {
+	// Events is closed when the stream ends or breaks.
+	Events  chan T
+	account Account
+	err     error
+	cancel  context.CancelFunc
+}
+
+// Open opens a stream. ctx bounds only the opening: the stream then lasts until it is closed.
+func Open[T any](ctx context.Context, account Account, open func(context.Context) EventStream[T]) (*Connection[T], error) {
+	if err := ctx.Err(); err != nil {
+		return nil, account.Explain(err)
+	}
+	streaming, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	opened := context.AfterFunc(ctx, cancel)
+	stream := open(streaming)
+	opened()
+	if err := stream.Err(); err != nil {
+		cancel()
+		return nil, account.Explain(err)
+	}
+	c := &Connection[T]{Events: make(chan T), account: account, cancel: cancel}
+	go func() {
+		defer close(c.Events)
+		for stream.Next() {
+			c.Events <- stream.Current()
+		}
+		c.err, _ = stream.Err(), stream.Close()
+	}()
+	return c, nil
+}
+
+// Close ends the stream, and waits for its reader.
+func (c *Connection[T]) Close() {
+	c.cancel()
+	for open := true; open; {
+		_, open = <-c.Events
+	}
+}
+
+// Broken is the error to return once Events is closed.
+func (c *Connection[T]) Broken() error {
+	if c.err != nil {
+		return Passing(c.account.Vendor + "'s event stream broke: " + c.account.Scrub(c.err.Error()))
+	}
+	return Passing(c.account.Vendor + "'s event stream ended early")
+}

@@ -1,0 +1,152 @@
+package provider
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"regexp"
+	"strings"
+	"time"
+
+	"github.com/turnbook/turnbook/pkg/internal/session"
+)
+
+// This file holds what the drivers of hosted loops have in common.
+
+const (
+	// QuietPeriod is how long a stream may say nothing of our turn before the saved state is read instead.
+	QuietPeriod = 15 * time.Second
+	// IdlePatience is how long a new turn waits for the session to be idle, before it takes a new one instead.
+	IdlePatience = 30 * time.Second
+	// ListLag is how long something new may take to show in a listing.
+	ListLag = 10 * time.Second
+	// ReadTimeout bounds a request that changes nothing.
+	ReadTimeout = time.Minute
+
+	pollInterval = 500 * time.Millisecond
+	// maxResultBytes keeps a tool result, once encoded, under the limit of about 4 MiB for a request.
+	maxResultBytes = 3 << 20
+)
+
+// ParseCheckpoint reads a driver's checkpoint, which is zero if there is none.
+func ParseCheckpoint[T any](saved json.RawMessage) (at T, err error) {
+	if saved != nil {
+		if err = json.Unmarshal(saved, &at); err != nil {
+			err = fmt.Errorf("read the checkpoint: %w", err)
+		}
+	}
+	return at, err
+}
+
+// Sent is what a checkpoint knows of the request that carried the turn's input.
+type Sent struct {
+	// SendBy is set ahead of the request, which is over by then, one way or the other.
+	SendBy time.Time `json:"send_by,omitzero"`
+	// Accepted means that the provider acknowledged it.
+	Accepted bool `json:"accepted,omitzero"`
+}
+
+// Tried reports whether the input may have been sent.
+func (s Sent) Tried() bool { return !s.SendBy.IsZero() }
+
+// Overdue reports whether what the request made would show by now, if that can take as long as lag.
+func (s Sent) Overdue(lag time.Duration) bool { return time.Now().After(s.SendBy.Add(lag)) }
+
+// WriteAhead commits the intent to send the input, sends it, and notes what became of it. note stages the checkpoint
+// that holds s. A cancel or a hand-off does not interrupt the request, since that would only leave its fate unknown.
+func (s *Sent) WriteAhead(ctx context.Context, host Host, note func(), send func(context.Context) error) (err error) {
+	first := !s.Tried()
+	if s.SendBy, err = host.SendBy(); err != nil {
+		return err
+	}
+	note()
+	if err := host.Intend(); err != nil {
+		return err
+	}
+	sending, cancel := context.WithDeadline(context.WithoutCancel(ctx), s.SendBy)
+	defer cancel()
+	err = send(sending)
+
+	failed := Details(err)
+	if failed.NotSent && first {
+		*s = Sent{}
+		note()
+		return cmp.Or(host.Retract(), err)
+	}
+	if err == nil || failed.Status != 0 && failed.Status != http.StatusGatewayTimeout {
+		*s = Sent{SendBy: time.Now().UTC().Truncate(time.Millisecond), Accepted: err == nil}
+		note()
+	}
+	return err
+}
+
+// Within runs a request that changes something, so that it ends inside the lease.
+func Within(ctx context.Context, host Host, send func(context.Context) error) error {
+	deadline, err := host.SendBy()
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithDeadline(ctx, deadline)
+	defer cancel()
+	return send(ctx)
+}
+
+var plainID = regexp.MustCompile(`^[A-Za-z0-9_-]{1,256}$`)
+
+// AdoptID keeps an id of the provider's. Ids go into request paths, so only plain ones are taken.
+func AdoptID(into *string, id string) error {
+	if !plainID.MatchString(id) {
+		return Final("the provider sent an id that is not plain text; check the provider's base_url")
+	}
+	*into = id
+	return nil
+}
+
+// ConfirmLoss turns a 404 into a lost session, if reading the session itself gives one too.
+func (a Account) ConfirmLoss(err error, begun bool, readSession func() error) error {
+	if failed := Details(err); failed.Status != http.StatusNotFound || failed.Code == session.CodeModelUnavailable {
+		return err
+	}
+	switch err := readSession(); {
+	case err == nil:
+		return Passing(a.Vendor + " answered HTTP 404 about a session that exists")
+	case Details(err).Status == http.StatusNotFound:
+		return &Lost{Reason: a.Vendor + " no longer has the session", Begun: begun}
+	default:
+		return err
+	}
+}
+
+// Endless is the error for a list that does not end.
+func (a Account) Endless(what string, pages int) error {
+	return Final(fmt.Sprintf("%s's list of %s does not end within %d pages", a.Vendor, what, pages))
+}
+
+// Pause waits between two polls.
+func Pause(ctx context.Context) error {
+	select {
+	case <-time.After(pollInterval):
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// ResultText is what a model is told of a result. It is the same on every send, so that a repeat is not a conflict.
+func ResultText(output string) string {
+	if strings.TrimSpace(output) == "" {
+		return "(no output)"
+	}
+	for notice := ""; ; notice = "\n[Cut: the result is larger than the provider takes.]" {
+		// No byte grows more than sixfold in JSON.
+		if len(output) <= maxResultBytes/6 {
+			return output + notice
+		}
+		if encoded, _ := json.Marshal(output); len(encoded) <= maxResultBytes {
+			return output + notice
+		}
+		output = strings.ToValidUTF8(output[:len(output)*3/4], "")
+	}
+}

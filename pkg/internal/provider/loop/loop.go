@@ -1,0 +1,198 @@
+// Package loop is Turnbook's own agent loop, over any API that answers one model call at a time. It keeps no state:
+// each step sends the conversation in the ledger, and commits the whole reply before any tool runs.
+package loop
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"slices"
+
+	"github.com/turnbook/turnbook/pkg/internal/config"
+	"github.com/turnbook/turnbook/pkg/internal/history"
+	"github.com/turnbook/turnbook/pkg/internal/provider"
+	"github.com/turnbook/turnbook/pkg/internal/session"
+)
+
+// Model makes one streamed model call. Even with an error, its reply holds the usage if that is known.
+type Model interface {
+	Call(context.Context, Request) (Reply, error)
+}
+
+// Request is one model call.
+type Request struct {
+	Agent    config.Agent
+	Messages []Message
+	// CacheKey is the same for the calls that share a prefix.
+	CacheKey string
+	// Delta previews the next piece of the reply's nth message.
+	Delta func(n int, text string)
+	// CallID returns the id to use for a call of the reply: the provider's, unless that is missing or taken.
+	CallID func(given string) string
+}
+
+// Message is a user's or the assistant's. Each of its calls has a result.
+type Message struct {
+	Role    string
+	Content []session.Part
+	Calls   []Call
+	// Raw, if set, is an earlier Reply.Raw of this provider's, to send in place of Content and the calls' requests.
+	Raw json.RawMessage
+}
+
+// Call is a tool call. Arguments is JSON text, and in a request always an object.
+type Call struct {
+	ID, Name, Arguments string
+	Output              string
+	Failed              bool
+}
+
+// Reply is a model call's whole output.
+type Reply struct {
+	// Messages need only their text and phase.
+	Messages  []session.Message
+	Reasoning []string
+	Calls     []Call
+	Raw       json.RawMessage
+	Model     string
+	Tokens    *session.Tokens
+	// StopReason is empty for an ordinary end. Otherwise the output may be cut short, and no call in it is run.
+	StopReason string
+}
+
+// The stop reasons.
+const (
+	MaxTokens = "max_tokens"
+	Refusal   = "refusal"
+)
+
+// Driver runs the loop over a model API.
+type Driver struct{ Model Model }
+
+// Run takes one step. The turn then ends, or waits for the step's tools.
+func (d Driver) Run(ctx context.Context, turn provider.Turn, host provider.Host) (*provider.End, error) {
+	entries, err := host.History()
+	if err != nil {
+		return nil, err
+	}
+	responded := session.ModelResponded{}
+	if responded.ReplayKey, err = turn.Agent.Fingerprint(); err != nil {
+		return nil, err
+	}
+	// The ids are the same on every try at a step, so that a client replaces a lost try's text.
+	itemID := func(kind string, n int) string {
+		return fmt.Sprintf("%s_%s_%d", kind, session.Digest(turn.ID, fmt.Sprint(turn.Step)), n)
+	}
+	request := Request{
+		Agent: turn.Agent, Messages: messages(entries, responded.ReplayKey), CacheKey: session.Digest(turn.Session.Tenant, turn.Session.ID),
+		Delta:  func(n int, text string) { host.Delta(itemID("msg", n), text) },
+		CallID: callIDs(entries, host, func(n int) string { return itemID("call", n) }),
+	}
+	reply, err := d.call(ctx, host, request)
+	if failed := provider.Details(err); (failed.Status == http.StatusBadRequest || failed.Status == http.StatusNotFound) &&
+		failed.Mentions("signature", "thinking", "encrypted", "reasoning", "item with id") && replays(request.Messages) {
+		request.Messages, responded.Fresh = messages(entries, ""), true
+		reply, err = d.call(ctx, host, request)
+	}
+	if err != nil {
+		return nil, provider.NoSuchModel(err, turn.Agent.Model)
+	}
+
+	if reply.StopReason != "" {
+		reply.Calls, reply.Raw = nil, nil
+	}
+	responded.Raw, responded.Calls = reply.Raw, len(reply.Calls)
+	host.Say(responded)
+	for n, text := range reply.Reasoning {
+		host.Say(session.Reasoning{ReasoningID: itemID("rs", n), Text: text})
+	}
+	for n, message := range reply.Messages {
+		message.MessageID, message.Role = itemID("msg", n), session.AssistantRole
+		host.Say(message)
+	}
+	for _, call := range reply.Calls {
+		host.Call(provider.Call{ID: call.ID, Name: call.Name, Arguments: call.Arguments})
+	}
+	if len(reply.Calls) > 0 {
+		return nil, nil
+	}
+	return &provider.End{StopReason: reply.StopReason}, nil
+}
+
+// call writes the intent ahead, because a call that is lost was still paid for.
+func (d Driver) call(ctx context.Context, host provider.Host, request Request) (Reply, error) {
+	if err := ctx.Err(); err != nil {
+		return Reply{}, err
+	}
+	if err := host.Intend(); err != nil {
+		return Reply{}, err
+	}
+	reply, err := d.Model.Call(ctx, request)
+	if failed := provider.Details(err); failed.NotSent || failed.Status != 0 && failed.Status != http.StatusGatewayTimeout {
+		return reply, cmp.Or(host.Retract(), err)
+	}
+	host.Identify(session.Origin{Model: cmp.Or(reply.Model, request.Agent.Model)})
+	host.Spend(reply.Tokens)
+	return reply, err
+}
+
+// messages replays raw outputs only for the latest unbroken run of them, since a signature may cover all that came
+// before it, and reasoning may be left out at the start but not in the middle.
+func messages(entries []session.Entry, replayKey string) []Message {
+	all, replaying := make([]Message, len(entries)), true
+	for i, entry := range slices.Backward(entries) {
+		all[i] = Message{Role: entry.Role, Content: history.Prompt(entry)}
+		if entry.Role != session.AssistantRole {
+			continue
+		}
+		response := entry.Response
+		replaying = replaying && response != nil && response.Raw != nil && response.ReplayKey == replayKey && response.Calls == len(entry.Calls)
+		for _, call := range entry.Calls {
+			sent := Call{ID: call.CallID, Name: call.Name, Arguments: "{}", Output: provider.ResultText(call.Output), Failed: call.Outcome != session.OutcomeOK}
+			if call.Arguments[0] == '{' {
+				sent.Arguments = string(call.Arguments)
+			}
+			if replaying {
+				sent.ID = call.ProviderCallID
+			}
+			all[i].Calls = append(all[i].Calls, sent)
+		}
+		if replaying {
+			all[i].Raw, replaying = response.Raw, !response.Fresh
+		}
+	}
+	return all
+}
+
+func replays(messages []Message) bool {
+	return slices.ContainsFunc(messages, func(m Message) bool { return m.Raw != nil })
+}
+
+func callIDs(entries []session.Entry, host provider.Host, mint func(n int) string) func(string) string {
+	taken := map[string]bool{"": true}
+	for _, entry := range entries {
+		for _, call := range entry.Calls {
+			taken[call.ProviderCallID] = true
+		}
+	}
+	return func(id string) string {
+		// A compaction may have taken an earlier call of this turn out of the conversation.
+		if _, finished := host.Result(id); finished || taken[id] {
+			id = mint(len(taken))
+		}
+		taken[id] = true
+		return id
+	}
+}
+
+// StreamError is an error that came inside a stream. Overloads, rate limits and the server's own faults pass.
+func StreamError(account provider.Account, vendor provider.VendorError) error {
+	failure := account.Failure(vendor)
+	passing := []string{"server_error", "server_overloaded", "overloaded_error", "api_error", "timeout_error"}
+	return &provider.Error{
+		Failure: *failure,
+		Passing: failure.Code == session.CodeRateLimit || slices.Contains(passing, vendor.Code) || slices.Contains(passing, vendor.Type),
+	}
+}

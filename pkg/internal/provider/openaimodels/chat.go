@@ -1,0 +1,240 @@
+package openaimodels
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/turnbook/turnbook/pkg/internal/plainjson"
+	"github.com/turnbook/turnbook/pkg/internal/provider"
+	"github.com/turnbook/turnbook/pkg/internal/provider/loop"
+	"github.com/turnbook/turnbook/pkg/internal/session"
+)
+
+// Chat calls Chat Completions, on OpenAI or any compatible server.
+type Chat struct{ provider.Account }
+
+// Call makes one model call.
+func (c Chat) Call(ctx context.Context, request loop.Request) (loop.Reply, error) {
+	body := c.body(request)
+	reply, err := c.call(ctx, request, body)
+	if failed := provider.Details(err); failed.NotSent && failed.Mentions("stream_options") {
+		delete(body, "stream_options")
+		return c.call(ctx, request, body)
+	}
+	return reply, err
+}
+
+func (c Chat) body(request loop.Request) object {
+	agent := request.Agent
+	body := object{"model": agent.Model, "stream": true, "stream_options": object{"include_usage": true}}
+	// OpenAI's newer models refuse the older name, and many compatible servers know no other.
+	if limit := agent.MaxOutputTokens; limit > 0 && c.BaseURL == "" {
+		body["max_completion_tokens"] = limit
+	} else if limit > 0 {
+		body["max_tokens"] = limit
+	}
+	var tools, messages []any
+	for _, tool := range agent.Tools {
+		tools = append(tools, object{"type": "function", "function": tool.Offer})
+		body["tools"] = tools
+	}
+	if agent.Instructions != "" {
+		messages = append(messages, object{"role": "system", "content": agent.Instructions})
+	}
+	for _, message := range request.Messages {
+		messages = append(messages, chatMessage(message))
+		for _, call := range message.Calls {
+			messages = append(messages, object{"role": "tool", "tool_call_id": call.ID, "content": call.Output})
+		}
+	}
+	body["messages"] = messages
+	return body
+}
+
+func chatMessage(message loop.Message) any {
+	if message.Raw != nil {
+		return message.Raw
+	}
+	var parts []object
+	var texts []string
+	for _, part := range message.Content {
+		switch part = asText(part); part.Type {
+		case session.ImagePart:
+			parts = append(parts, object{"type": "image_url", "image_url": object{"url": part.DataURL()}})
+		case session.DocumentPart:
+			parts = append(parts, object{"type": "file", "file": object{"filename": "document.pdf", "file_data": part.DataURL()}})
+		default:
+			parts, texts = append(parts, object{"type": "text", "text": part.Text}), append(texts, part.Text)
+		}
+	}
+	sent := object{"role": message.Role, "content": parts}
+	// A plain string is the one form that every server takes.
+	if len(texts) == len(parts) {
+		sent["content"] = strings.Join(texts, "\n\n")
+	}
+	var calls []object
+	for _, call := range message.Calls {
+		calls = append(calls, object{"id": call.ID, "type": "function", "function": object{"name": call.Name, "arguments": call.Arguments}})
+		sent["tool_calls"] = calls
+	}
+	return sent
+}
+
+type chatChunk struct {
+	Model   string
+	Usage   *usage
+	Error   *provider.VendorError
+	Choices []struct {
+		Delta        map[string]json.RawMessage
+		FinishReason string `json:"finish_reason"`
+	}
+}
+
+// chatOutput gathers a message. It keeps the fields that it does not know, since servers need them back.
+type chatOutput struct {
+	texts map[string]*strings.Builder
+	lists map[string][]json.RawMessage
+	whole map[string]json.RawMessage
+	calls []*chatCall
+}
+
+type chatCall struct {
+	id, name  string
+	index     *int
+	arguments strings.Builder
+	others    map[string]json.RawMessage
+}
+
+func (c Chat) call(ctx context.Context, request loop.Request, body object) (reply loop.Reply, _ error) {
+	output := chatOutput{texts: map[string]*strings.Builder{"content": {}}, lists: map[string][]json.RawMessage{}, whole: map[string]json.RawMessage{}}
+	finished := false
+	err := stream(ctx, c.Account, "chat/completions", body, func(data []byte) (bool, error) {
+		if bytes.HasPrefix(data, []byte("[DONE]")) {
+			finished = true
+			return true, nil
+		}
+		var chunk chatChunk
+		if err := json.Unmarshal(data, &chunk); err != nil {
+			return false, provider.Final(c.Vendor + " sent something else than a Chat Completions chunk; check the provider's kind and base_url")
+		}
+		if chunk.Error != nil {
+			return false, loop.StreamError(c.Account, *chunk.Error)
+		}
+		// Some servers repeat running totals, so the last figure stands and none is added up.
+		reply.Model, reply.Tokens = cmp.Or(chunk.Model, reply.Model), cmp.Or(chunk.Usage.tokens(), reply.Tokens)
+		for _, choice := range chunk.Choices {
+			output.add(choice.Delta, request.Delta)
+			finished = finished || choice.FinishReason != ""
+			reply.StopReason = cmp.Or(map[string]string{"length": loop.MaxTokens, "content_filter": loop.Refusal}[choice.FinishReason], reply.StopReason)
+		}
+		return false, nil
+	})
+	// A stream that breaks after the finish reason has lost only its usage.
+	if !finished {
+		return reply, cmp.Or(err, error(provider.Passing(c.Vendor+"'s answer ended early")))
+	}
+	err = output.finish(&reply, request.CallID)
+	return reply, err
+}
+
+func (o *chatOutput) add(delta map[string]json.RawMessage, preview func(int, string)) {
+	for name, value := range delta {
+		var text string
+		var list []json.RawMessage
+		switch isText := json.Unmarshal(value, &text) == nil; {
+		case name == "role" || isText && text == "":
+		case isText:
+			o.texts[name] = cmp.Or(o.texts[name], &strings.Builder{})
+			if o.texts[name].WriteString(text); name == "content" {
+				preview(0, text)
+			}
+		case json.Unmarshal(value, &list) != nil:
+			o.whole[name] = value
+		case name == "tool_calls":
+			for _, piece := range list {
+				o.addCall(piece)
+			}
+		default:
+			o.lists[name] = append(o.lists[name], list...)
+		}
+	}
+}
+
+// addCall starts a call on a new id, and otherwise goes by the index, which some servers leave out or never change.
+func (o *chatOutput) addCall(encoded json.RawMessage) {
+	var piece struct {
+		ID       string
+		Index    *int
+		Function struct {
+			Name      string
+			Arguments json.RawMessage
+		}
+	}
+	var others map[string]json.RawMessage
+	_, _ = json.Unmarshal(encoded, &piece), json.Unmarshal(encoded, &others)
+	var call *chatCall
+	for _, earlier := range o.calls {
+		sameIndex := piece.Index == nil || earlier.index == nil || *piece.Index == *earlier.index
+		if sameIndex && (piece.ID == "" || piece.ID == earlier.id) {
+			call = earlier
+		}
+	}
+	// A name after whole arguments is another call, from a server that repeats or omits ids as well.
+	if call == nil || piece.Function.Name != "" && piece.Function.Arguments != nil && json.Valid([]byte(call.arguments.String())) {
+		call = &chatCall{id: piece.ID, index: piece.Index, others: map[string]json.RawMessage{}}
+		o.calls = append(o.calls, call)
+	}
+	call.name = cmp.Or(call.name, piece.Function.Name)
+	var text string
+	if json.Unmarshal(piece.Function.Arguments, &text) != nil {
+		text = string(piece.Function.Arguments)
+	}
+	call.arguments.WriteString(text)
+	maps.Copy(call.others, others)
+}
+
+func (o *chatOutput) finish(reply *loop.Reply, callID func(string) string) (err error) {
+	raw := object{"role": "assistant"}
+	for name, value := range o.whole {
+		raw[name] = value
+	}
+	for name, list := range o.lists {
+		if len(list) > 0 {
+			raw[name] = list
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(o.texts)) {
+		text := o.texts[name].String()
+		switch raw[name] = text; {
+		case text == "":
+		case name == "content" || name == "refusal":
+			reply.Messages = append(reply.Messages, session.Message{Text: text})
+		case name == "reasoning_content" || name == "reasoning":
+			reply.Reasoning = []string{text}
+		}
+	}
+	var calls []object
+	for _, gathered := range o.calls {
+		call := loop.Call{ID: callID(gathered.id), Name: gathered.name, Arguments: gathered.arguments.String()}
+		reply.Calls = append(reply.Calls, call)
+		sent := object{}
+		for name, value := range gathered.others {
+			sent[name] = value
+		}
+		delete(sent, "index")
+		// Servers refuse their own broken arguments when they come back.
+		if !json.Valid([]byte(call.Arguments)) {
+			call.Arguments = "{}"
+		}
+		sent["id"], sent["type"], sent["function"] = call.ID, "function", object{"name": call.Name, "arguments": call.Arguments}
+		calls = append(calls, sent)
+		raw["tool_calls"] = calls
+	}
+	reply.Raw, err = plainjson.Marshal(raw)
+	return err
+}
