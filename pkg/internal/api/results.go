@@ -47,9 +47,10 @@ func (r ResultRequest) read() (session.Result, error) {
 	if err != nil || json.Unmarshal(output, &result.Output) == nil {
 		return result, err
 	}
-	var blocks []struct{ Type, Text string }
-	if json.Unmarshal(output, &blocks) != nil || len(blocks) == 0 ||
-		slices.ContainsFunc(blocks, func(block struct{ Type, Text string }) bool { return block.Type == "" }) {
+	type block struct{ Type, Text string }
+	var blocks []block
+	isList := json.Unmarshal(output, &blocks) == nil && len(blocks) > 0
+	if !isList || slices.ContainsFunc(blocks, func(b block) bool { return b.Type == "" }) {
 		result.Output = string(output)
 		return result, nil
 	}

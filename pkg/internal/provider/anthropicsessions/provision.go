@@ -92,10 +92,10 @@ func (d *Driver) provisionAgent(ctx context.Context, model string) (string, erro
 // provisionEnvironment gives a sandbox with no network, unless the agent has opted in to more.
 func (d *Driver) provisionEnvironment(ctx context.Context, bypass config.Bypass) (string, error) {
 	variant, setup := cmp.Or(bypass.Environment, "sealed"), object{"type": cmp.Or(bypass.Environment, "cloud")}
-	switch {
-	case bypass.Environment == "cloud":
+	switch bypass.Environment {
+	case "cloud":
 		setup["networking"] = object{"type": "unrestricted"}
-	case bypass.Environment == "":
+	case "":
 		if setup["networking"] = (object{"type": "limited", "allow_mcp_servers": len(bypass.DirectMCP) > 0}); len(bypass.DirectMCP) > 0 {
 			variant = "mcp-only"
 		}

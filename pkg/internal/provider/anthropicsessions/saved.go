@@ -65,7 +65,7 @@ func (d *Driver) getSession(ctx context.Context, at *checkpoint) (savedSession, 
 		return savedSession{}, d.Explain(err)
 	}
 	// Archiving adds no event, so only the session shows it.
-	return savedSession{string(saved.Agent.Model.ID), saved.Status == "idle", saved.Status == "terminated" || !saved.ArchivedAt.IsZero()}, nil
+	return savedSession{saved.Agent.Model.ID, saved.Status == "idle", saved.Status == "terminated" || !saved.ArchivedAt.IsZero()}, nil
 }
 
 // eachEvent visits saved events until visit returns false.
