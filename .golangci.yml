@@ -11,5 +11,8 @@ linters:
     rules:
       - path: _test\.go
         linters: [bodyclose, usestdlibvars]
+      # CDK's assertions still return the type that it has deprecated.
+      - path: stack_test\.go
+        text: "SA1019: finding"
 formatters:
   enable: [gofmt]

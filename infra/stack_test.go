@@ -176,7 +176,7 @@ func TestCdkNagFindsOnlyWhatIsAccepted(t *testing.T) {
 	fromNag := assertions.Match_StringLikeRegexp(new("AwsSolutions"))
 	found := map[string]bool{}
 	for _, finding := range slices.Concat(*annotations.FindError(new("*"), fromNag), *annotations.FindWarning(new("*"), fromNag)) {
-		message, known := finding.Entry.Data.(string), false //nolint:staticcheck // Annotations still returns this type.
+		message, known := finding.Entry.Data.(string), false
 		for prefix := range accepted {
 			if strings.HasPrefix(message, prefix) {
 				found[prefix], known = true, true

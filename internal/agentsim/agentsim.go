@@ -52,7 +52,8 @@ type Quirks struct {
 	ContextBytes int
 	// NoUsage leaves the usage out of a model call, and NoStreamOptions refuses a request for it.
 	NoUsage, NoStreamOptions bool
-	// ChatCalls is how a Chat Completions server numbers calls: "", "no index", "index 0", "index from 1", "no ids" or "one id".
+	// ChatCalls is how a Chat Completions server numbers calls: "", "no index", "index 0", "index from 1", "no ids", "one id"
+	// or "repeated names".
 	ChatCalls string
 	// NoItemIDs refuses ids on the items sent to the Responses API, and BareReasoning leaves out encrypted content.
 	NoItemIDs, BareReasoning bool

@@ -137,7 +137,10 @@ func (chatAPI) write(s *Server, c *conversation, step Step) (frames []string) {
 		id := newID("call_")
 		s.issued[id] = step.Reasoning
 		piece := func(fields object) string {
-			fields["index"] = map[string]int{"": i, "index from 1": i + 1, "no ids": i, "one id": i}[s.quirks.ChatCalls]
+			fields["index"] = map[string]int{"": i, "index from 1": i + 1, "no ids": i, "one id": i, "repeated names": i}[s.quirks.ChatCalls]
+			if s.quirks.ChatCalls == "repeated names" {
+				fields["id"], fields["function"].(object)["name"] = id, call.Name
+			}
 			if s.quirks.ChatCalls == "no index" {
 				delete(fields, "index")
 			}
@@ -147,7 +150,7 @@ func (chatAPI) write(s *Server, c *conversation, step Step) (frames []string) {
 			"id": map[string]any{"no ids": nil, "one id": "call_0", "": id, "no index": id, "index 0": id, "index from 1": id}[s.quirks.ChatCalls], "type": "function",
 			"function": object{"name": call.Name, "arguments": ""}, "extra_content": object{"thought_signature": s.sign(step.Reasoning)},
 		}))
-		for _, half := range halves(call.Arguments) {
+		for _, half := range append(halves(call.Arguments), "") {
 			frames = append(frames, piece(object{"function": object{"arguments": half}}))
 		}
 	}

@@ -138,7 +138,7 @@ func (s *Server) fork(ctx context.Context, in *struct {
 	}
 	history.CloseCalls(entries)
 	return s.open(ctx, in.InTenant, request.ID, session.Open{
-		Agent: cmp.Or(request.Agent, head.Agent), User: head.User, Details: details,
+		Agent: cmp.Or(request.Agent, head.Agent), User: head.User, Details: details, AskedSeq: *cmp.Or(request.Seq, new(int64(0))),
 		Context: &session.ContextAdded{Messages: append([]session.Entry{}, entries...), ForkedFrom: session.ForkSource{SessionID: head.Ref.ID, Seq: seq}},
 	})
 }

@@ -69,6 +69,8 @@ type fold struct {
 	speaking *growingEntry
 	open     map[string]*session.EntryCall
 
+	// started is the latest turn.started.
+	started      session.Event
 	accepted     map[int64]session.TurnAccepted
 	readAccepted func(seq int64) (session.TurnAccepted, error)
 }
@@ -85,6 +87,7 @@ func (f *fold) add(event session.Event) error {
 		// Only the latest is kept, since a turn usually starts before the next is accepted.
 		f.accepted = map[int64]session.TurnAccepted{event.Seq: data}
 	case session.TurnStarted:
+		f.started = event
 		return f.addInput(event.Seq, data.InputSeq)
 	case session.ModelResponded:
 		f.speaking = f.push(session.Entry{Seq: event.Seq, Role: session.AssistantRole, Response: &data})
@@ -109,6 +112,8 @@ func (f *fold) add(event session.Event) error {
 		if f.speaking != nil && f.speaking.Response == nil && len(f.open) == 0 {
 			f.speaking = nil
 		}
+	case session.TurnFailed:
+		f.dropRefusedAttachments(event.TurnID, data.Error)
 	case session.ContextAdded:
 		for _, entry := range data.Messages {
 			entry.Seq = event.Seq
@@ -154,6 +159,20 @@ func (f *fold) addInput(seq, acceptedSeq int64) (err error) {
 		f.push(session.Entry{Seq: seq, Role: session.UserRole, Content: accepted.Input, OutputSchema: accepted.OutputSchema})
 	}
 	return err
+}
+
+// dropRefusedAttachments keeps an image or a document that a provider would not take from failing every later turn too.
+func (f *fold) dropRefusedAttachments(turnID string, failure session.Failure) {
+	last := len(f.entries) - 1
+	if turnID != f.started.TurnID || last < 0 || f.entries[last].Seq != f.started.Seq ||
+		failure.Code != session.CodeProvider && failure.Code != session.CodeContextLength {
+		return
+	}
+	for i, part := range f.entries[last].Content {
+		if part.Type != session.TextPart {
+			f.entries[last].Content[i] = text("[" + part.Type + " that the model could not take]")[0]
+		}
+	}
 }
 
 func (f *fold) replaceWith(seq int64, compacted session.HistoryCompacted) error {

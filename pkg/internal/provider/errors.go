@@ -96,7 +96,7 @@ func ourCode(vendorCode, message string) string {
 		}
 	}
 	switch {
-	case mentions(message, "prompt is too long", "maximum context length", "context window", "context size"):
+	case mentions(message, "prompt is too long", "maximum context length", "context window", "context size", "context limit"):
 		return session.CodeContextLength
 	case mentions(message, "credit balance is too low"):
 		return session.CodeQuota

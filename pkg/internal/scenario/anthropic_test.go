@@ -146,6 +146,30 @@ func TestAVerdictFromElsewhereCountsWhereverItStands(t *testing.T) {
 	})
 }
 
+func TestWhatWasSettledAtTheProviderFirstBeatsOurLaterAnswer(t *testing.T) {
+	for name, test := range map[string]struct {
+		call         agentsim.Call
+		theirs, ours string
+		outcome      session.Outcome
+	}{
+		"denied there": {builtin("track", "ask"), "deny", "allow", session.OutcomeDenied},
+		"denied here":  {builtin("track", "ask"), "allow", "deny", session.OutcomeDenied},
+		"already run":  {agentsim.Call{Name: "search", Event: "agent.mcp_tool_use", Permission: "ask"}, "allow", "deny", session.OutcomeOK},
+	} {
+		t.Run(name, func(t *testing.T) {
+			onAnthropic(t, calling(test.call), agentsim.Quirks{}, func(w *world) {
+				w.selfHosted()
+				turn := w.await(w.send("go"), session.Waiting)
+				w.sim.ConfirmCalls(test.theirs)
+				w.answer(turn.Pending[0].CallID, object{"decision": test.ours})
+				w.await(turn, session.Completed)
+				assert.Equal(w, test.outcome, only(w, payloads[session.ToolFinished](w)).Outcome)
+				assert.Empty(w, w.shopEffects())
+			})
+		})
+	}
+}
+
 func TestCallsThatTheProviderRunsAreInTheLedger(t *testing.T) {
 	search := agentsim.Call{Name: "search", Event: "agent.mcp_tool_use", Permission: "ask"}
 	onAnthropic(t, calling(builtin("bash", "allow"), builtin("write", "deny"), search), agentsim.Quirks{}, func(w *world) {
@@ -215,8 +239,10 @@ func TestARefusedResultIsFinalAndTheSessionMovesOn(t *testing.T) {
 
 		w.sim.Inject(agentsim.Fault{Op: agentsim.SendResult, Status: 403})
 		w.fails(w.send("track"), "auth")
-		assert.Equal(w, 3, w.sim.Requests(agentsim.SendResult))
-		assert.Len(w, w.shopEffects(), 2)
+		w.sim.Inject(agentsim.Fault{Op: agentsim.SendResult, Status: 404})
+		w.fails(w.send("track"), "provider")
+		assert.Equal(w, 4, w.sim.Requests(agentsim.SendResult))
+		assert.Len(w, w.shopEffects(), 3)
 	})
 }
 

@@ -90,6 +90,7 @@ func TestAForkGoesItsOwnWay(t *testing.T) {
 
 		w.refused(http.StatusUnprocessableEntity, "invalid_request", w.post("fork", object{"seq": 9999}))
 		w.refused(http.StatusConflict, "session_conflict", w.post("fork", object{"id": sessionID}))
+		w.refused(http.StatusConflict, "session_conflict", w.post("fork", object{"id": "f", "seq": midCall}))
 		assert.Empty(w, w.conversation(decode[api.Session](w, http.StatusCreated, w.post("fork", nil)).ID))
 	})
 }
@@ -269,6 +270,34 @@ func TestAnAnswerMustMatchItsOutputSchema(t *testing.T) {
 				assert.Contains(w, w.fails(turn, "invalid_output").Message, want)
 			}
 			assert.Equal(w, "null", string(w.finish(w.send("plain")).OutputJSON))
+		})
+	}
+}
+
+func TestWhatWasSaidBeforeAToolIsNotStructuredOutput(t *testing.T) {
+	model := agentsim.Script(agentsim.Step{Say: []string{`{"total":0}`}, Calls: []agentsim.Call{trackCall}}, agentsim.Step{})
+	run(t, model, agentsim.Quirks{}, func(w *world) {
+		w.fails(w.send("total?", "output_schema", object{"type": "object"}), "invalid_output")
+	})
+}
+
+func TestAnAttachmentThatWasRefusedIsNotSentAgain(t *testing.T) {
+	runOnEach(t, loopKinds, chat, agentsim.Quirks{}, func(w *world) {
+		w.sim.Inject(agentsim.Fault{Op: agentsim.CallModel, Status: 400})
+		w.fails(w.send([]object{{"type": "image", "media_type": "image/png", "data": "aGk="}}), "provider")
+		w.finish(w.send("next"))
+		assert.Equal(w, "[image that the model could not take]", w.shown("next"))
+	})
+}
+
+func TestOtherFormsOfOverflowAreCompactedToo(t *testing.T) {
+	for _, fault := range []agentsim.Fault{{Status: 413}, {Status: 400, Message: "input length and max_tokens exceed context limit"}} {
+		runOnEach(t, loopKinds, summarizer(chat), agentsim.Quirks{}, func(w *world) {
+			w.finish(w.send("fact-1"))
+			fault.Op = agentsim.CallModel
+			w.sim.Inject(fault)
+			w.finish(w.send("next"))
+			assert.Len(w, payloads[session.HistoryCompacted](w), 1)
 		})
 	}
 }

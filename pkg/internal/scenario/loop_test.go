@@ -94,7 +94,7 @@ func TestResponsesHostsThatRefuseIDsOrSendBareReasoning(t *testing.T) {
 func TestChatServersOfEveryHabit(t *testing.T) {
 	for name, quirks := range map[string]agentsim.Quirks{
 		"no index": {ChatCalls: "no index"}, "index 0": {ChatCalls: "index 0"}, "index from 1": {ChatCalls: "index from 1"},
-		"no ids": {ChatCalls: "no ids"}, "one id": {ChatCalls: "one id"},
+		"no ids": {ChatCalls: "no ids"}, "one id": {ChatCalls: "one id"}, "repeated names": {ChatCalls: "repeated names"},
 		"running totals": {RepeatEvents: true}, "no usage": {NoUsage: true}, "no stream_options": {NoStreamOptions: true},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -114,6 +114,15 @@ func TestChatServersOfEveryHabit(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestARunningTotalIsNotTheCostOfACallThatBrokeOff(t *testing.T) {
+	runOn(t, config.OpenAIChat, chat, agentsim.Quirks{RepeatEvents: true, DropStreamsAfter: 4}, func(w *world) {
+		turn := w.send("hi")
+		pass(time.Millisecond)
+		w.sim.Adjust(func(q *agentsim.Quirks) { q.DropStreamsAfter = 0 })
+		assert.Equal(w, session.UsageUnknown, w.finish(turn).Usage.Status)
+	})
 }
 
 func TestALostModelCallLeavesUsageUnknown(t *testing.T) {

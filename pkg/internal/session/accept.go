@@ -25,7 +25,7 @@ type Details struct {
 // hash is empty for empty details, which are then not stored.
 func (in Open) hash() (string, error) {
 	if in.Context != nil {
-		return ContentHash([]any{in.Details, in.Context.ForkedFrom.SessionID})
+		return ContentHash([]any{in.Details, in.Context.ForkedFrom.SessionID, in.AskedSeq})
 	}
 	if d := in.Details; d.Title == "" && d.Instructions == "" && len(d.Metadata) == 0 {
 		return "", nil
@@ -39,6 +39,8 @@ type Open struct {
 	Details     Details
 	// Context, for a fork, is the conversation that the session begins with.
 	Context *ContextAdded
+	// AskedSeq is the event that a fork was asked for at, or 0 for the latest.
+	AskedSeq int64
 	// Unfit, if set, refuses a session that is new: its agent does not exist.
 	Unfit error
 }

@@ -30,6 +30,9 @@ const (
 	Held    CallState = "held"
 	Ready   CallState = "ready"
 	Started CallState = "started"
+	// Decided is for a call that the provider holds too. Our verdict takes effect once a stream worker has seen that
+	// nobody settled the call there first.
+	Decided CallState = "decided"
 	// Awaited is for a call whose result a client is to post.
 	Awaited CallState = "awaited"
 	// Remote is for a call that the provider is running.
@@ -53,7 +56,10 @@ type Call struct {
 	State  CallState `json:"state"`
 	Runner Runner    `json:"runner"`
 	// Confirm means that the provider holds the call too, and waits for our verdict.
-	Confirm   bool      `json:"confirm,omitzero"`
+	Confirm bool `json:"confirm,omitzero"`
+	// Verdict numbers the decision on a Decided call, and Denial is what the model is told if that was no.
+	Verdict   int       `json:"verdict,omitzero"`
+	Denial    string    `json:"denial,omitzero"`
 	ExpiresAt time.Time `json:"expires_at,omitzero"`
 	Lease     Lease     `json:"lease,omitzero"`
 }
@@ -163,7 +169,7 @@ func (c *change) closeCall(call Call, result Result) {
 
 func (c *change) closeOpenCalls() {
 	for _, call := range slices.Clone(c.Active.Calls) {
-		if call.State == Held || call.State == Ready {
+		if call.State == Held || call.State == Ready || call.State == Decided && call.Runner == ByTurnbook {
 			c.closeCall(call, Result{Outcome: OutcomeCancelled, Output: "The turn ended before the tool ran."})
 		} else {
 			c.closeCall(call, Unknown("the turn ended before the tool's result came"))

@@ -1,5 +1,7 @@
 package session
 
+import "time"
+
 // Decide is a person's answer on a held call. An answer past the approval's time expires it instead.
 type Decide struct {
 	CallID        string
@@ -17,19 +19,28 @@ func (in Decide) apply(c *change) error {
 		return nil
 	}
 	c.emit(c.Active.ID, ApprovalResolved{CallID: call.ID, Decision: in.Decision, Cause: CauseAnswered, Reason: in.Reason, Actor: in.Actor})
-	if in.Decision == Allow {
-		// Whoever is to answer may be waiting at the provider, so this verdict cannot wait for the round's end.
-		if c.admit(call); call.Confirm && call.State == Awaited {
-			c.Active.Verdicts++
+	if in.Decision != Allow {
+		call.Denial = "A person denied this call, so it did not run."
+		if in.Reason != "" {
+			call.Denial += " Their reason: " + in.Reason
 		}
+	}
+	if !call.Confirm {
+		c.enforce(call)
 		return nil
 	}
-	denial := "A person denied this call, so it did not run."
-	if in.Reason != "" {
-		denial += " Their reason: " + in.Reason
-	}
-	c.finishCall(*call, Result{Outcome: OutcomeDenied, Output: denial})
+	c.Active.Verdicts++
+	call.State, call.Verdict, call.ExpiresAt = Decided, c.Active.Verdicts, time.Time{}
 	return nil
+}
+
+// enforce acts on the decision about a call.
+func (c *change) enforce(call *Call) {
+	if call.Denial == "" {
+		c.admit(call)
+	} else {
+		c.finishCall(*call, Result{Outcome: OutcomeDenied, Output: call.Denial})
+	}
 }
 
 // PostResult is a client's result for a call that awaits one.

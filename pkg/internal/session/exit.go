@@ -21,7 +21,7 @@ type Exit interface {
 
 // Yield leaves the turn to its tools, or to a successor.
 type Yield struct {
-	// Told is how many of the turn's verdicts the provider now has.
+	// Told is how many of the turn's verdicts the worker has held up against the provider's history.
 	Told int
 }
 
@@ -29,6 +29,11 @@ func (e Yield) leave(c *change) error {
 	c.Stream.Attempts = 0
 	if c.Active != nil {
 		c.Active.Told = max(c.Active.Told, e.Told)
+		for _, call := range c.Calls(Decided) {
+			if call.Verdict <= c.Active.Told {
+				c.enforce(c.Call(call.ID))
+			}
+		}
 	}
 	return nil
 }

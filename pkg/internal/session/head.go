@@ -57,7 +57,7 @@ type Active struct {
 	Calls      []Call `json:"calls,omitempty"`
 	// Unreported is set from a tool's start until the provider shows that it has moved past the result.
 	Unreported bool `json:"unreported,omitzero"`
-	// Verdicts counts the decisions that the provider waits for, and Told those that it has been sent.
+	// Verdicts counts the decisions on calls that the provider holds too, and Told those that a stream worker has dealt with.
 	Verdicts int `json:"verdicts,omitzero"`
 	Told     int `json:"told,omitzero"`
 	// InFlight is set during a model call of our own loop.

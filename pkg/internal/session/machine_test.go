@@ -128,7 +128,7 @@ func (m *machine) report(t *rapid.T) {
 				Runner: pick(t, ByTurnbook, ByTurnbook, ByClient, ByProvider), Confirm: pick(t, false, true),
 			})
 		}
-		report.Exit = pick[Exit](t, nil, Yield{}, Yield{}, Yield{}, Retry{}, Fail{failure}, Fail{overflow}, Abandon{}, Abandon{Begun: true}, End{Reading: reading(t)})
+		report.Exit = pick[Exit](t, nil, Yield{Told: m.head.Active.Verdicts}, Yield{}, Yield{}, Retry{}, Fail{failure}, Fail{overflow}, Abandon{}, Abandon{Begun: true}, End{Reading: reading(t)})
 	}
 	m.apply(t, report)
 }
@@ -210,7 +210,7 @@ func (m *machine) check(t *rapid.T) {
 			ends[event.TurnID]++
 		}
 	}
-	require.Len(t, open, len(head.Calls(Held, Ready, Started, Awaited, Remote)))
+	require.Len(t, open, len(head.Calls(Held, Ready, Started, Awaited, Remote, Decided)))
 	require.True(t, head.Parked == nil || head.Active != nil, "a binding stays parked")
 
 	var metered int64

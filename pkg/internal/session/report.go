@@ -103,7 +103,10 @@ func (in Report) record(c *change) error {
 	}
 	// A person or a client may have been quicker, and then their answer stands.
 	for _, decision := range in.Decided {
-		_ = decision.apply(c)
+		if call := c.Call(decision.CallID); call != nil && call.State == Held {
+			call.Confirm = false
+			_ = decision.apply(c)
+		}
 	}
 	for _, answer := range in.Answered {
 		if call := c.Call(answer.CallID); call != nil && call.State != Started {

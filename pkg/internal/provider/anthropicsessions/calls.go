@@ -77,6 +77,11 @@ func (r *run) sendOnce(ctx context.Context, key string, answer object) error {
 	}
 	return provider.Within(ctx, r.host, func(ctx context.Context) error {
 		saved, err := r.send(ctx, &r.at, answer)
+		if provider.Details(err).Status == http.StatusNotFound {
+			if _, gone := r.getSession(ctx, &r.at); gone == nil {
+				return provider.Final(err.Error())
+			}
+		}
 		r.sent[key], r.events = err == nil, append(r.events, saved...)
 		r.resumed = r.resumed || len(saved) > 0
 		return err

@@ -96,6 +96,11 @@ func (d Driver) Run(ctx context.Context, turn provider.Turn, host provider.Host)
 		request.Messages, responded.Fresh = messages(entries, ""), true
 		reply, err = d.call(ctx, host, request)
 	}
+	// A request that is too large is mended in the same way as a prompt that is too long.
+	if failed := provider.Details(err); failed.Status == http.StatusRequestEntityTooLarge {
+		failed.Code = session.CodeContextLength
+		return nil, &failed
+	}
 	if err != nil {
 		return nil, provider.NoSuchModel(err, turn.Agent.Model)
 	}

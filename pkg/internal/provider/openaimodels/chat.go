@@ -136,7 +136,8 @@ func (c Chat) call(ctx context.Context, request loop.Request, body object) (repl
 	})
 	// A stream that breaks after the finish reason has lost only its usage.
 	if !finished {
-		return reply, cmp.Or(err, error(provider.Passing(c.Vendor+"'s answer ended early")))
+		// A running total is not what the call cost.
+		return loop.Reply{Model: reply.Model}, cmp.Or(err, error(provider.Passing(c.Vendor+"'s answer ended early")))
 	}
 	err = output.finish(&reply, request.CallID)
 	return reply, err
@@ -184,16 +185,20 @@ func (o *chatOutput) addCall(encoded json.RawMessage) {
 			call = earlier
 		}
 	}
-	// A name after whole arguments is another call, from a server that repeats or omits ids as well.
-	if call == nil || piece.Function.Name != "" && piece.Function.Arguments != nil && json.Valid([]byte(call.arguments.String())) {
-		call = &chatCall{id: piece.ID, index: piece.Index, others: map[string]json.RawMessage{}}
-		o.calls = append(o.calls, call)
-	}
-	call.name = cmp.Or(call.name, piece.Function.Name)
 	var text string
 	if json.Unmarshal(piece.Function.Arguments, &text) != nil {
 		text = string(piece.Function.Arguments)
 	}
+	// A name after whole arguments is another call, unless the server only repeats what names and holds this one.
+	named := call != nil && piece.Function.Name != "" && json.Valid([]byte(call.arguments.String()))
+	if named && (piece.ID != "" || piece.Index != nil) && (strings.TrimSpace(text) == "" || text == call.arguments.String()) {
+		return
+	}
+	if call == nil || named {
+		call = &chatCall{id: piece.ID, index: piece.Index, others: map[string]json.RawMessage{}}
+		o.calls = append(o.calls, call)
+	}
+	call.name = cmp.Or(call.name, piece.Function.Name)
 	call.arguments.WriteString(text)
 	maps.Copy(call.others, others)
 }

@@ -33,6 +33,8 @@ func summarize(ctx context.Context, driver provider.Driver, turn provider.Turn, 
 		return &provider.End{}, nil
 	}
 	turn.Agent.Instructions, turn.Agent.Tools, turn.Agent.Bypass = summaryInstructions, nil, config.Bypass{}
+	// A limit that suits the agent's answers may be too small for a summary.
+	turn.Agent.MaxOutputTokens = 0
 	turn.ID = fmt.Sprintf("%s-%d", turn.ID, h.head.Binding.Generation)
 	end, err := driver.Run(ctx, turn, h)
 	if end == nil && err == nil {

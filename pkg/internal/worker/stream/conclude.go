@@ -24,6 +24,10 @@ func (h *host) conclude(end provider.End) (session.Exit, error) {
 	if !h.wantsJSON {
 		return exit, nil
 	}
+	if !h.concluded || end.StopReason != "" {
+		exit.Failure = &session.Failure{Code: session.CodeInvalidOutput, Message: "the model stopped without a whole final answer"}
+		return exit, nil
+	}
 	accepted, err := h.accepted()
 	if err != nil {
 		return nil, err

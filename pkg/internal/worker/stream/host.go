@@ -43,7 +43,9 @@ type host struct {
 	steps          int
 	answer         string
 	origin         session.Origin
-	wantsJSON      bool
+	// concluded means that the answer came after the last tool call.
+	concluded bool
+	wantsJSON bool
 
 	// chunk is set while the driver is made to write a summary, and not to run the turn.
 	chunk *chunk
@@ -118,6 +120,7 @@ func (h *host) recall() error {
 		case session.ToolRequested:
 			h.byOurID[data.CallID] = &knownCall{id: data.CallID}
 			h.calls[data.ProviderCallID] = h.byOurID[data.CallID]
+			h.concluded = h.concluded && data.Runner == session.ByProvider
 		case session.ApprovalResolved:
 			h.byOurID[data.CallID].approved = data.Decision == session.Allow
 		case session.ToolFinished:
@@ -131,6 +134,7 @@ func (h *host) recall() error {
 func (h *host) learn(data session.Payload) bool {
 	if message, ok := data.(session.Message); ok && strings.TrimSpace(message.Text) != "" {
 		h.answer = message.Text
+		h.concluded = h.concluded || !h.known[identify(data)]
 	}
 	key := identify(data)
 	isNew := !h.known[key] || key.id == ""
@@ -221,6 +225,9 @@ func (h *host) Call(call provider.Call) {
 		if verdict := h.gate.Judge(call).Verdict; verdict == session.Allow || verdict == session.Deny {
 			h.staged.Decided = append(h.staged.Decided, session.Decide{CallID: known.id, Decision: verdict, Actor: "the provider"})
 		}
+	case call.Mark == session.Deny:
+		denial := session.Result{Outcome: session.OutcomeDenied, Output: cmp.Or(open.Denial, h.gate.Judge(call).Reason)}
+		h.staged.Answered = append(h.staged.Answered, session.PostResult{CallID: known.id, Result: denial})
 	}
 }
 
