@@ -5,14 +5,11 @@ import (
 	"context"
 	"errors"
 	"reflect"
-	"strings"
 	"time"
 
 	"github.com/turnbook/turnbook/pkg/internal/agents"
 	"github.com/turnbook/turnbook/pkg/internal/config"
 	"github.com/turnbook/turnbook/pkg/internal/engine"
-	"github.com/turnbook/turnbook/pkg/internal/history"
-	"github.com/turnbook/turnbook/pkg/internal/ledger"
 	"github.com/turnbook/turnbook/pkg/internal/plainjson"
 	"github.com/turnbook/turnbook/pkg/internal/provider"
 	"github.com/turnbook/turnbook/pkg/internal/session"
@@ -55,27 +52,6 @@ type host struct {
 	broken error
 }
 
-// knownCall is a call that the ledger has.
-type knownCall struct {
-	id       string
-	approved bool
-	result   *session.Result
-}
-
-// observed identifies an observation by its event type and the provider's id.
-type observed struct{ eventType, id string }
-
-func identify(data session.Payload) observed {
-	key := observed{eventType: data.EventType()}
-	switch data := data.(type) {
-	case session.Message:
-		key.id = data.MessageID
-	case session.Reasoning:
-		key.id = data.ReasoningID
-	}
-	return key
-}
-
 func newHost(ctx context.Context, runtime worker.Runtime, head session.Head) (*host, error) {
 	h := &host{
 		ctx: ctx, engine: runtime.Engine, config: runtime.Config, head: head, active: *head.Active,
@@ -99,87 +75,6 @@ func newHost(ctx context.Context, runtime worker.Runtime, head session.Head) (*h
 	h.origin, h.wantsJSON = turn.Origin, turn.WantsJSON
 	h.deltas = startDeltaWriter(ctx, h.engine, head)
 	return h, nil
-}
-
-// recall reads what it has not yet read of the turn.
-func (h *host) recall() error {
-	defer func() { h.recalled = h.head.Seq }()
-	for data, err := range ledger.Payloads(h.engine.Ledger.Events(h.ctx, h.head, max(h.active.StartedSeq, h.recalled+1), h.head.Seq)) {
-		if err != nil {
-			return err
-		}
-		switch data := data.(type) {
-		case session.TurnStarted:
-			h.inputSeq = data.InputSeq
-		case session.Message, session.Reasoning:
-			if !h.known[identify(data)] {
-				h.learn(data)
-			}
-		case session.ModelResponded:
-			h.steps++
-		case session.ToolRequested:
-			h.byOurID[data.CallID] = &knownCall{id: data.CallID}
-			h.calls[data.ProviderCallID] = h.byOurID[data.CallID]
-			h.concluded = h.concluded && data.Runner == session.ByProvider
-		case session.ApprovalResolved:
-			h.byOurID[data.CallID].approved = data.Decision == session.Allow
-		case session.ToolFinished:
-			h.byOurID[data.CallID].result = new(data.Result())
-		}
-	}
-	return nil
-}
-
-// learn notes an observation and reports whether it is new.
-func (h *host) learn(data session.Payload) bool {
-	if message, ok := data.(session.Message); ok && strings.TrimSpace(message.Text) != "" {
-		h.answer = message.Text
-		h.concluded = h.concluded || !h.known[identify(data)]
-	}
-	key := identify(data)
-	isNew := !h.known[key] || key.id == ""
-	h.known[key] = true
-	return isNew
-}
-
-func (h *host) accepted() (session.TurnAccepted, error) {
-	return ledger.PayloadAt[session.TurnAccepted](h.ctx, h.engine.Ledger, h.head, h.inputSeq)
-}
-
-func (h *host) Input() ([]session.Part, error) {
-	if h.chunk != nil {
-		return h.chunk.prompt, nil
-	}
-	accepted, err := h.accepted()
-	return history.Prompt(session.Entry{Content: accepted.Input, OutputSchema: accepted.OutputSchema}), err
-}
-
-func (h *host) Seed() (string, error) {
-	if h.chunk != nil {
-		return "", nil
-	}
-	return history.Seed(h.ctx, h.engine.Ledger, h.head, h.active.StartedSeq-1)
-}
-
-func (h *host) History() ([]session.Entry, error) {
-	if h.chunk != nil {
-		return []session.Entry{{Role: session.UserRole, Content: h.chunk.prompt}}, nil
-	}
-	entries, _, err := history.Read(h.ctx, h.engine.Ledger, h.head, history.Current(h.head, h.head.Seq))
-	history.CloseCalls(entries)
-	return entries, err
-}
-
-func (h *host) Result(providerCallID string) (session.Result, bool) {
-	if call := h.calls[providerCallID]; call != nil && call.result != nil {
-		return *call.result, true
-	}
-	return session.Result{}, false
-}
-
-func (h *host) Approved(providerCallID string) bool {
-	call := h.calls[providerCallID]
-	return call != nil && call.approved
 }
 
 func (h *host) Spend(tokens *session.Tokens) {
