@@ -134,6 +134,22 @@ func TestAWorkerPausedPastItsLeaseAtAnyStepChangesNothing(t *testing.T) {
 	atEveryStep(t, func(_ *world, l *life) { l.pause(lease + 2*reconcileEvery) }, ranOnce)
 }
 
+func TestAWorkerThatResumesInsideItsSuccessorsTurnIsFenced(t *testing.T) {
+	run(t, calling(refundCall), paced, func(w *world) {
+		w.once(func(l *life, s step) bool {
+			turns := w.sim.Turns()
+			return l.role == "stream" && s.kind == "commit" && !s.after && len(turns) > 0 && turns[0].Status == "waiting"
+		}, func(l *life) { l.pause(10 * time.Minute) })
+		turn := w.await(w.send("Refund A1"), session.Waiting)
+		commits := w.store.commits.Load()
+		pass(15 * time.Minute)
+		assert.Equal(w, commits+1, w.store.commits.Load(), "it tries once, loses to the new head, and gives up")
+		assert.Len(w, w.read(turn).Pending, 1)
+		w.finish(turn)
+		assert.Len(w, w.shopEffects(), 1)
+	})
+}
+
 func TestARequestOrReplyLostAtAnyStepChangesNothing(t *testing.T) {
 	atEveryStep(t, func(_ *world, l *life) { l.loseReply.Store(true) }, func(w *world) {
 		// A tool request that is lost here fails before it has a connection, which is an error and not an unknown.
