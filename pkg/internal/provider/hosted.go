@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/http"
 	"regexp"
@@ -38,6 +39,17 @@ func ParseCheckpoint[T any](saved json.RawMessage) (at T, err error) {
 		}
 	}
 	return at, err
+}
+
+// Advance runs work on a checkpoint and returns the newer one, also with an error, so that what was learnt is kept.
+func Advance[T any](saved json.RawMessage, work func(at *T) error) (json.RawMessage, error) {
+	at, err := ParseCheckpoint[T](saved)
+	if err != nil {
+		return nil, err
+	}
+	err = work(&at)
+	newer, encodeErr := json.Marshal(at)
+	return newer, errors.Join(err, encodeErr)
 }
 
 // Sent is what a checkpoint knows of the request that carried the turn's input.

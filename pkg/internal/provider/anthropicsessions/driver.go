@@ -65,13 +65,7 @@ func New(account provider.Account, provisions *Provisions) *Driver {
 
 // Halt interrupts the checkpoint's turn and waits for it to end.
 func (d *Driver) Halt(ctx context.Context, saved json.RawMessage) (json.RawMessage, error) {
-	at, err := provider.ParseCheckpoint[checkpoint](saved)
-	if err != nil {
-		return nil, err
-	}
-	err = d.confirmLoss(ctx, &at, d.halt(ctx, &at))
-	newer, encodeErr := json.Marshal(at)
-	return newer, errors.Join(err, encodeErr)
+	return provider.Advance(saved, func(at *checkpoint) error { return d.confirmLoss(ctx, at, d.halt(ctx, at)) })
 }
 
 func (d *Driver) halt(ctx context.Context, at *checkpoint) error {
