@@ -2,15 +2,19 @@
 CONFIG ?= turnbook.yaml
 STACK ?= Turnbook
 ALARM_TOPIC ?=
+# FUNCTIONS lists mains of your own. Each replaces the function whose name its folder has.
+FUNCTIONS ?=
 
 AIMOCK := @copilotkit/aimock@1.44.0
+EVERYTHING := @modelcontextprotocol/server-everything@2026.8.31
 CDK := aws-cdk@2.1149.0
 LAMBDA_EMULATOR := github.com/aws/aws-lambda-runtime-interface-emulator/cmd/aws-lambda-rie@v0.0.0-20261030222936-bef5c4ba774d
 
 # The tools live outside the checkout, under a name that changes with the list of them.
-TOOLS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/turnbook/tools-$(firstword $(shell echo $(AIMOCK) $(LAMBDA_EMULATOR) | cat - tools.yml | cksum))
+TOOLS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/turnbook/tools-$(firstword $(shell echo $(AIMOCK) $(EVERYTHING) $(LAMBDA_EMULATOR) | cat - tools.yml | cksum))
 WITH_TOOLS := PATH="$(TOOLS)/bin:$$PATH"
 OFFLINE := AWS_EC2_METADATA_DISABLED=true AWS_ACCESS_KEY_ID=test AWS_SECRET_ACCESS_KEY=test AWS_REGION=us-east-1 CDK_DISABLE_CLI_TELEMETRY=true
+BUILD_FUNCTIONS := GOOS=linux GOARCH=arm64 CGO_ENABLED=0 go build -tags lambda.norpc -ldflags '-s -w' -o build/functions/
 COMPOSE := docker compose -f localstack/compose.yaml
 
 .PHONY: run build test test-all test-peers test-infra test-aws localstack bench lint functions synth deploy tools
@@ -27,7 +31,7 @@ test:
 test-all: test test-peers test-infra test-aws
 
 test-peers: tools
-	$(WITH_TOOLS) $(OFFLINE) go test -tags peers -count=1 -run Aimock ./cmd/turnbook
+	$(WITH_TOOLS) $(OFFLINE) go test -tags peers -count=1 -run Peer ./cmd/turnbook
 
 # W3005 objects to the DependsOn that CDK adds from each function to its role.
 test-infra: tools
@@ -55,7 +59,8 @@ lint: tools
 	$(WITH_TOOLS) docker-compose -f localstack/compose.yaml config --quiet
 
 functions:
-	GOOS=linux GOARCH=arm64 CGO_ENABLED=0 go build -tags lambda.norpc -ldflags '-s -w' -o build/functions/ ./functions/...
+	$(BUILD_FUNCTIONS) ./functions/...
+	$(if $(FUNCTIONS),$(BUILD_FUNCTIONS) $(FUNCTIONS))
 
 ifeq ($(origin CONFIG)$(wildcard $(CONFIG))$(filter deploy,$(MAKECMDGOALS)),file)
 CONFIG := examples/turnbook.aws.yaml
@@ -75,5 +80,5 @@ $(TOOLS)/ready:
 	rm -rf "$(TOOLS)"
 	micromamba create --yes --quiet --prefix "$(TOOLS)" --override-channels --channel conda-forge --file tools.yml
 	GOBIN="$(TOOLS)/bin" go install $(LAMBDA_EMULATOR)
-	$(WITH_TOOLS) npm install --global --prefix "$(TOOLS)" --ignore-scripts --no-audit --no-fund $(AIMOCK)
+	$(WITH_TOOLS) npm install --global --prefix "$(TOOLS)" --ignore-scripts --no-audit --no-fund $(AIMOCK) $(EVERYTHING)
 	touch "$@"

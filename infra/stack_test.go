@@ -30,7 +30,7 @@ func TestMain(m *testing.M) {
 
 func build(t *testing.T, configFile string) (awscdk.App, awscdk.Stack, error) {
 	functions := t.TempDir()
-	for _, name := range []string{"intake", "stream", "tool", "reconcile"} {
+	for _, name := range []string{"intake", "stream", "tool", "notify", "reconcile"} {
 		require.NoError(t, os.WriteFile(filepath.Join(functions, name), []byte(name), 0o600))
 	}
 	app := awscdk.NewApp(&awscdk.AppProps{Outdir: new(t.TempDir())})
@@ -92,13 +92,14 @@ func TestTheStack(t *testing.T) {
 	})
 
 	t.Run("wires each queue to its function, a dead-letter queue and alarms", func(t *testing.T) {
-		require.Len(t, functions, 4)
+		require.Len(t, functions, 5)
 		mappings := find(template, "AWS::Lambda::EventSourceMapping")
 		for queueName, want := range map[string]struct {
 			function, recursion string
 			batchSize           float64
 		}{
 			"Intake": {"Intake", "Terminate", 10}, "Stream": {"Stream", "Allow", 10}, "Tool": {"Tool", "Allow", 1}, "Usage": {"Reconcile", "Allow", 10},
+			"Notify": {"Notify", "Allow", 10},
 		} {
 			queueID, queue := queues.named(t, queueName+"Queue")
 			deadLetterID, _ := queues.named(t, queueName+"DeadLetters")
@@ -131,7 +132,7 @@ func TestTheStack(t *testing.T) {
 
 	t.Run("lets each function read only its own secrets", func(t *testing.T) {
 		secrets := []string{"OperatorKey", "secret:turnbook/openai-key-??????", "secret:turnbook/shop-auth-??????"}
-		for name, own := range map[string]string{"Intake": secrets[0], "Stream": secrets[1], "Reconcile": secrets[1], "Tool": secrets[2]} {
+		for name, own := range map[string]string{"Intake": secrets[0], "Stream": secrets[1], "Reconcile": secrets[1], "Tool": secrets[2], "Notify": ""} {
 			_, policy := policies.named(t, name+"Role")
 			for _, secret := range secrets {
 				assert.Equal(t, secret == own, strings.Contains(text(policy), secret), "%s and %s", name, secret)
@@ -146,7 +147,7 @@ func TestTheStack(t *testing.T) {
 		require.NoError(t, err)
 		shipped, err := filepath.Glob(filepath.Join(*app.Outdir(), "asset.*", "turnbook.yaml"))
 		require.NoError(t, err)
-		require.Len(t, shipped, 4)
+		require.Len(t, shipped, 5)
 		for _, path := range shipped {
 			got, err := os.ReadFile(path)
 			require.NoError(t, err)
@@ -168,7 +169,7 @@ func TestCdkNagFindsOnlyWhatIsAccepted(t *testing.T) {
 		"AwsSolutions-APIG3:":                         "a web ACL is the operator's choice, and has a monthly cost",
 		"AwsSolutions-APIG4:":                         "the intake function checks keys",
 		"AwsSolutions-COG4:":                          "callers have keys, not Cognito users",
-		"AwsSolutions-S1:":                            "only the four functions use the bucket",
+		"AwsSolutions-S1:":                            "only the five functions use the bucket",
 		"AwsSolutions-SMG4:":                          "rotating the operator key by schedule would lock its holders out",
 		"AwsSolutions-IAM5[Resource::<TurnbookBucket": "a blob's key is a hash, so the grant covers the bucket's objects",
 	}
@@ -187,14 +188,46 @@ func TestCdkNagFindsOnlyWhatIsAccepted(t *testing.T) {
 	assert.ElementsMatch(t, slices.Collect(maps.Keys(accepted)), slices.Collect(maps.Keys(found)))
 }
 
-func TestARetiredSecretStaysReadable(t *testing.T) {
+// policiesWith returns the roles' policies for the example config after edits, which are pairs of old and new text.
+func policiesWith(t *testing.T, edits ...string) resources {
 	example, err := os.ReadFile(exampleConfig)
 	require.NoError(t, err)
 	configFile := filepath.Join(t.TempDir(), "turnbook.yaml")
-	require.NoError(t, os.WriteFile(configFile, append(example, "retired_secrets: {providers: [secret:old-key]}\n"...), 0o600))
+	require.NoError(t, os.WriteFile(configFile, []byte(strings.NewReplacer(edits...).Replace(string(example))), 0o600))
 	_, stack, err := build(t, configFile)
 	require.NoError(t, err)
-	policies := find(assertions.Template_FromStack(stack, nil), "AWS::IAM::Policy")
+	return find(assertions.Template_FromStack(stack, nil), "AWS::IAM::Policy")
+}
+
+func TestToolsAndTargetsAreGrantedExactly(t *testing.T) {
+	const function = "arn:aws:lambda:eu-west-1:222222222222:function:refund:live"
+	policies := policiesWith(t, "\ntools:\n", `
+notify:
+  hook: {webhook: {url: "https://example.com/hook", secret: "secret:hook-key"}}
+  queue: {sqs: {queue_url: "https://sqs.eu-west-1.amazonaws.com/222222222222/replies.fifo"}}
+  bus: {eventbridge: {bus: orders}}
+mcp_servers:
+  docs: {url: "https://example.com/mcp", headers: {Authorization: "secret:docs-key"}}
+  off: {url: "https://example.com/mcp", headers: {Authorization: "secret:off-key"}, disabled: true}
+tools:
+  remote: {lambda: {function: "`+function+`"}}
+  local: {lambda: {function: track}}
+`)
+	for grant, holder := range map[string]string{
+		`"Action":"lambda:InvokeFunction","Effect":"Allow","Resource":["` + function + `",{"Fn::Join"`: "Tool",
+		`:function:track"`: "Tool", "docs-key": "Tool", "off-key": "",
+		"hook-key": "Notify", `:sqs:eu-west-1:222222222222:replies.fifo"`: "Notify", `:event-bus/orders"`: "Notify", "events:PutEvents": "Notify",
+	} {
+		for _, name := range []string{"Intake", "Stream", "Tool", "Notify", "Reconcile"} {
+			_, policy := policies.named(t, name+"Role")
+			assert.Equal(t, name == holder, strings.Contains(text(policy), grant), "%s and %s", name, grant)
+			assert.NotRegexp(t, `"\*"|:\*"`, text(policy["PolicyDocument"]), name)
+		}
+	}
+}
+
+func TestARetiredSecretStaysReadable(t *testing.T) {
+	policies := policiesWith(t, "\ntools:\n", "\nretired_secrets: {providers: [secret:old-key]}\ntools:\n")
 	for name, reads := range map[string]bool{"Stream": true, "Reconcile": true, "Tool": false, "Intake": false} {
 		_, policy := policies.named(t, name+"Role")
 		assert.Equal(t, reads, strings.Contains(text(policy), "old-key"), name)

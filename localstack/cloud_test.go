@@ -55,12 +55,12 @@ type delivery struct {
 	slot             *slot
 }
 
-func deploy(t *testing.T, config string) *cloud {
+func deploy(t *testing.T, config string, lambdaTools http.Handler) *cloud {
 	tmpl := synthesize(t, config)
 	tmpl.create(t)
 	c := &cloud{template: tmpl, functions: map[string]*function{}, queues: map[string]string{}, sqs: sqs.NewFromConfig(awstest.Config())}
 	for id, properties := range propertiesOf[functionProperties](t, tmpl, "AWS::Lambda::Function") {
-		c.functions[shortName(id)] = startFunction(t, tmpl, shortName(id), properties)
+		c.functions[shortName(id)] = startFunction(t, tmpl, shortName(id), properties, lambdaTools)
 	}
 	for id := range propertiesOf[object](t, tmpl, "AWS::SQS::Queue") {
 		c.queues[shortName(id)] = tmpl.value(t, ref(id))

@@ -38,7 +38,8 @@ type role struct {
 	used, denied map[access]bool
 }
 
-func newRole(t *testing.T, tmpl *template, roleID string) *role {
+// newRole sends invocations of Lambda tools to their own handler, since the emulator can run no function.
+func newRole(t *testing.T, tmpl *template, roleID string, lambdaTools http.Handler) *role {
 	r := &role{used: map[access]bool{}, denied: map[access]bool{}}
 	for _, policy := range propertiesOf[policyProperties](t, tmpl, "AWS::IAM::Policy") {
 		for _, statement := range policy.PolicyDocument.Statement {
@@ -63,10 +64,13 @@ func newRole(t *testing.T, tmpl *template, roleID string) *role {
 		if err != nil {
 			return
 		}
-		if request.Body = io.NopCloser(bytes.NewReader(body)); r.allows(r.needs(request, body)) {
-			proxy.ServeHTTP(w, request)
-		} else {
+		switch request.Body = io.NopCloser(bytes.NewReader(body)); {
+		case !r.allows(r.needs(request, body)):
 			http.Error(w, `{"__type": "AccessDeniedException"}`, http.StatusForbidden)
+		case invocation.MatchString(request.URL.Path):
+			lambdaTools.ServeHTTP(w, request)
+		default:
+			proxy.ServeHTTP(w, request)
 		}
 	}))
 	t.Cleanup(server.Close)
@@ -74,10 +78,13 @@ func newRole(t *testing.T, tmpl *template, roleID string) *role {
 	return r
 }
 
+var invocation = regexp.MustCompile(`^/2015-03-31/functions/(.+)/invocations$`)
+
 // needs says what IAM would check for a request.
 func (r *role) needs(request *http.Request, body []byte) []access {
 	var call struct {
 		TableName, IndexName, QueueURL, SecretID string
+		Entries                                  []struct{ EventBusName string }
 		TransactItems                            []map[string]struct{ TableName string }
 	}
 	_ = json.Unmarshal(body, &call)
@@ -94,6 +101,10 @@ func (r *role) needs(request *http.Request, body []byte) []access {
 		return all
 	case strings.HasPrefix(service, "DynamoDB"):
 		return []access{{"dynamodb:" + operation, arn("dynamodb", strings.TrimSuffix("table/"+call.TableName+"/index/"+call.IndexName, "/index/"))}}
+	case invocation.MatchString(request.URL.Path):
+		return []access{{"lambda:InvokeFunction", arn("lambda", "function:"+invocation.FindStringSubmatch(request.URL.Path)[1])}}
+	case service == "AWSEvents":
+		return []access{{"events:" + operation, arn("events", "event-bus/"+call.Entries[0].EventBusName)}}
 	case service == "AmazonSQS":
 		return []access{{"sqs:" + strings.TrimSuffix(operation, "Batch"), arn("sqs", path.Base(call.QueueURL))}}
 	case service == "secretsmanager" && strings.HasPrefix(call.SecretID, "arn:"):

@@ -35,8 +35,8 @@ type function struct {
 // slot is one emulator with one process of the function.
 type slot struct{ url, pidFile, logFile string }
 
-func startFunction(t *testing.T, tmpl *template, name string, properties functionProperties) *function {
-	f := &function{role: newRole(t, tmpl, properties.Role.GetAtt[0]), idle: make(chan *slot, slotsPerFunction)}
+func startFunction(t *testing.T, tmpl *template, name string, properties functionProperties, lambdaTools http.Handler) *function {
+	f := &function{role: newRole(t, tmpl, properties.Role.GetAtt[0], lambdaTools), idle: make(chan *slot, slotsPerFunction)}
 	env := []string{
 		"AWS_ENDPOINT_URL=" + f.role.endpoint, "AWS_REGION=" + awstest.Region, "AWS_EC2_METADATA_DISABLED=true",
 		"AWS_ACCESS_KEY_ID=" + awstest.Credential, "AWS_SECRET_ACCESS_KEY=" + awstest.Credential,

@@ -27,6 +27,7 @@ import (
 const (
 	providerKey = "sk-canary-provider-key"
 	shopKey     = "Bearer canary-shop-key"
+	hookSecret  = "whsec_canary0123456789abcdefghijklmnop"
 	patience    = 90 * time.Second
 )
 
@@ -42,8 +43,20 @@ tools:
     parameters: {type: object, properties: {order_id: {type: string}}, required: [order_id]}
     http: {url: "%[2]s", headers: {Authorization: "secret:%[3]s/shop"}}
     approval: ask
+  find_order: {go: true}
+  in_lambda: {lambda: {function: shop-tool}}
+  later: {http: {url: "%[2]s/later"}, async: true}
+mcp_servers:
+  docs: {url: "%[2]s/mcp", headers: {Authorization: "secret:%[3]s/shop"}}
+redact: {patterns: ['\b\d{16}\b']}
+notify:
+  hook: {webhook: {url: "%[2]s/hook", secret: "secret:%[3]s/hook"}}
+  replies: {sqs: {queue_url: "%[4]s"}}
+  bus: {eventbridge: {bus: "%[3]s"}}
 agents:
   support: {provider: main, model: test-model, tools: [refund]}
+  plain: {provider: openai-chat, model: test-model}
+  varied: {provider: openai-responses, model: test-model, tools: [find_order, in_lambda, later, docs], notify: [hook, bus]}
 prices:
   test-model: {input: 1.25, cache_read: 0.125, output: 10}
 runtime: {lease: 10s}
@@ -54,7 +67,8 @@ type suite struct {
 	*cloud
 	sim *agentsim.Server
 	// hooks maps a moment in a session to a func() that runs then, once.
-	hooks   sync.Map
+	hooks sync.Map
+	outside
 	refunds struct {
 		sync.Mutex
 		bySession map[string]int
@@ -75,6 +89,12 @@ func (s *suite) model(prompt agentsim.Prompt) agentsim.Step {
 	switch {
 	case words[0] == "Say":
 		return agentsim.Step{Say: words[1:]}
+	case words[0] == "Use" && prompt.Round == 0:
+		var step agentsim.Step
+		for _, name := range words[1:] {
+			step.Calls = append(step.Calls, agentsim.Call{Name: name, Arguments: `{"order_id":"1042"}`})
+		}
+		return step
 	case prompt.Round > 0:
 		return agentsim.Step{Say: []string{"Refunded."}}
 	case words[0] == "Large":
@@ -101,19 +121,20 @@ func newSuite(t *testing.T) *suite {
 	s := &suite{}
 	s.refunds.bySession = map[string]int{}
 	s.sim = agentsim.New(providerKey, s.model, agentsim.Quirks{DeltaPause: 20 * time.Millisecond})
-	provider, shop := httptest.NewServer(s.sim), httptest.NewServer(http.HandlerFunc(s.serveShop))
+	provider, shop := httptest.NewServer(s.sim), httptest.NewServer(s.services(t))
 	t.Cleanup(func() {
 		s.sim.Close()
 		provider.Close()
 		shop.Close()
 	})
 	folder := awstest.UniqueName()
-	for name, value := range map[string]string{"/provider": providerKey, "/shop": shopKey + "\n"} {
+	for name, value := range map[string]string{"/provider": providerKey, "/shop": shopKey + "\n", "/hook": hookSecret} {
 		_, err := secretsmanager.NewFromConfig(awstest.Config()).CreateSecret(t.Context(),
 			&secretsmanager.CreateSecretInput{Name: new(folder + name), SecretString: &value})
 		require.NoError(t, err)
 	}
-	s.cloud = deploy(t, fmt.Sprintf(configTemplate, provider.URL, shop.URL, folder))
+	s.makeTargets(t, folder)
+	s.cloud = deploy(t, fmt.Sprintf(configTemplate, provider.URL, shop.URL, folder, s.replies), http.HandlerFunc(serveLambdaTool))
 	return s
 }
 
@@ -175,6 +196,8 @@ func TestTheCompiledFunctions(t *testing.T) {
 		t.Run("the same agent on "+kind, func(t *testing.T) { s.sameAgentOn(t, kind) })
 	}
 	t.Run("a refused message holds nothing up", s.refusedMessageHoldsNothingUp)
+	t.Run("every kind of tool and target", s.everyKindOfToolAndTarget)
+	t.Run("fifty turns sent twice give fifty outcomes", s.fiftyTurnsSentTwice)
 	t.Run("large values go through the bucket", s.largeValuesGoThroughTheBucket)
 	t.Run("a cancel reaches the provider", s.cancelReachesTheProvider)
 
@@ -185,7 +208,11 @@ func TestTheCompiledFunctions(t *testing.T) {
 		// CDK grants these to whatever reads a queue.
 		forLambda := []string{"sqs:ChangeMessageVisibility", "sqs:GetQueueAttributes", "sqs:GetQueueUrl"}
 		// These runs never have the reconciler end a turn whose records are large, or end a wait or a chore.
-		rarelyNeeded := map[string][]string{"reconcile": {"dynamodb:DeleteItem", "s3:GetObject", "s3:PutObject"}, "stream": {"dynamodb:DeleteItem"}}
+		// Nor does a tool end a wait for a person, a notification fail, or one have large data.
+		rarelyNeeded := map[string][]string{
+			"reconcile": {"dynamodb:DeleteItem", "s3:GetObject", "s3:PutObject"}, "stream": {"dynamodb:DeleteItem"},
+			"tool": {"dynamodb:DeleteItem"}, "notify": {"dynamodb:PutItem", "s3:GetObject", "s3:PutObject"},
+		}
 		for name, f := range s.functions {
 			denied, unused := f.role.record()
 			assert.Empty(t, denied, name)
@@ -200,7 +227,7 @@ func TestTheCompiledFunctions(t *testing.T) {
 
 func (s *suite) sampleEventsMakeAWholeTurn(t *testing.T) {
 	steps := []string{
-		"intake-api-turn", "stream", "intake-api-approval", "tool", "stream", "reconcile-usage", "reconcile-schedule", "intake-queue",
+		"intake-api-turn", "stream", "intake-api-approval", "tool", "stream", "reconcile-usage", "reconcile-schedule", "intake-queue", "notify",
 	}
 	samples, err := filepath.Glob(filepath.Join(testproc.Root(), "events", "*.json"))
 	require.NoError(t, err)

@@ -82,12 +82,13 @@ func propertiesOf[P any](t *testing.T, tmpl *template, resourceType string) map[
 	return found
 }
 
-// synthesize runs the CDK app on functions compiled for this machine.
+// synthesize runs the CDK app on functions compiled for this machine. The tool function is the example's.
 func synthesize(t *testing.T, config string) *template {
 	dir := t.TempDir()
 	configFile := filepath.Join(dir, "config.yaml")
 	require.NoError(t, os.WriteFile(configFile, []byte(config), 0o600))
 	require.NoError(t, testproc.Build(t.Context(), ".", dir, "./functions/..."))
+	require.NoError(t, testproc.Build(t.Context(), ".", dir, "./examples/support/lambda/tool"))
 	require.NoError(t, testproc.Build(t.Context(), "infra", dir, "."))
 
 	tmpl := &template{assembly: filepath.Join(dir, "cdk.out"), resolved: map[string]string{}}

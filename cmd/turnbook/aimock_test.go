@@ -26,7 +26,7 @@ const fixtures = `{"fixtures": [
 ]}`
 
 // aimock is someone else's reading of the three model APIs, so it checks our parsers where our own simulator cannot.
-func TestAimockStreamsAreParsed(t *testing.T) {
+func TestPeerAimocksStreamsAreParsed(t *testing.T) {
 	file := filepath.Join(t.TempDir(), "fixtures.json")
 	require.NoError(t, os.WriteFile(file, []byte(fixtures), 0o600))
 	addresses, err := testproc.FreeAddresses(t.Context(), 1)

@@ -1,8 +1,6 @@
 package main
 
 import (
-	"bufio"
-	"bytes"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -11,7 +9,6 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"regexp"
 	"strings"
@@ -32,7 +29,7 @@ var binary string
 func TestMain(m *testing.M) {
 	dir, err := os.MkdirTemp("", "turnbook-test-")
 	if err == nil {
-		err = testproc.Build(context.Background(), ".", dir, "./cmd/turnbook")
+		err = testproc.Build(context.Background(), ".", dir, "./cmd/turnbook", "./examples/support")
 	}
 	if err != nil {
 		log.Fatal(err)
@@ -40,53 +37,6 @@ func TestMain(m *testing.M) {
 	defer func() { _ = os.RemoveAll(dir) }()
 	binary = filepath.Join(dir, "turnbook")
 	m.Run()
-}
-
-// shell is a folder and an environment to run the binary in.
-type shell struct {
-	*testing.T
-	dir string
-	env []string
-}
-
-func newShell(t *testing.T, env ...string) *shell {
-	t.Parallel()
-	return &shell{t, t.TempDir(), append(env, "AWS_EC2_METADATA_DISABLED=true", "TMPDIR="+t.TempDir())}
-}
-
-func (s *shell) command(args ...string) *exec.Cmd {
-	command := exec.CommandContext(s.Context(), binary, args...)
-	command.Dir, command.Env = s.dir, s.env
-	return command
-}
-
-func (s *shell) run(wantCode int, args ...string) (stdout, stderr string) {
-	s.Helper()
-	var out, errs bytes.Buffer
-	command := s.command(args...)
-	command.Stdout, command.Stderr = &out, &errs
-	_ = command.Run()
-	require.Equal(s, wantCode, command.ProcessState.ExitCode(), "%s%s", &out, &errs)
-	return out.String(), errs.String()
-}
-
-// serve starts a server and points the shell at it. It returns what the server printed on the way up.
-func (s *shell) serve() (*exec.Cmd, string) {
-	server := s.command("serve", "--listen", "127.0.0.1:0")
-	output, err := server.StdoutPipe()
-	require.NoError(s, err)
-	require.NoError(s, server.Start())
-	s.Cleanup(func() { _ = server.Wait() })
-	printed := ""
-	for lines := bufio.NewScanner(output); lines.Scan(); {
-		printed += lines.Text() + "\n"
-		if match := regexp.MustCompile(`^Listening on (\S+),`).FindStringSubmatch(lines.Text()); match != nil {
-			s.env = append(s.env, "TURNBOOK_URL="+match[1])
-			return server, printed
-		}
-	}
-	require.FailNow(s, "the server did not start", printed)
-	return nil, ""
 }
 
 // configure writes a config for a simulator and a tool that listen on loopback.
@@ -236,7 +186,7 @@ func (s *shell) useExample(kind, providerURL string) *atomic.Int64 {
 		providerURL += "/v1"
 	}
 	edited := strings.NewReplacer("openai-agents", kind+"\n    base_url: "+providerURL, "http://127.0.0.1:9001", shop.URL).Replace(string(example))
-	require.NoError(s, os.WriteFile(filepath.Join(s.dir, "turnbook.yaml"), []byte(edited), 0o600))
+	s.write("turnbook.yaml", edited)
 	s.env = append(s.env, "OPENAI_API_KEY=sk-test")
 	return &refunds
 }
@@ -281,20 +231,22 @@ func TestProviderCallsGoThroughTheProxy(t *testing.T) {
 func TestASessionConfigIsImportedAsConfigAndExportedAgain(t *testing.T) {
 	s := newShell(t)
 	const function = `{"type": "function", "name": "refund", "description": "Refund: yes", "parameters": {"type": "object", "required": ["id"]}}`
-	require.NoError(t, os.WriteFile(filepath.Join(s.dir, "session.json"), []byte(`{
+	s.write("session.json", `{
 		"environment": {"type": "openai_hosted"},
 		"agent": {"model": "m", "instructions": "Be kind.\n# Always.", "multi_agent": {"enabled": true}, "tools": [`+function+`, {"type": "web_search"},
 			{"type": "mcp", "server_label": "docs", "allowed_tools": ["search"],
 			 "transport": {"type": "http", "server_url": "https://docs.example.com/mcp?key=canary", "authorization": "canary"}},
-			{"type": "mcp", "server_label": "local", "transport": {"type": "stdio"}}]}}`), 0o600))
+			{"type": "mcp", "server_label": "local", "transport": {"type": "stdio"}}]}}`)
 	written, warnings := s.run(0, "agents", "import", "support", "session.json")
 	assert.NotContains(t, written+warnings, "canary")
 	assert.Contains(t, written, "url: https://docs.example.com/mcp\n")
 	for _, subject := range []string{"web_search", "credentials", "allowlist", `"local"`, "subagents", "openai_hosted"} {
 		assert.Contains(t, warnings, subject)
 	}
-	require.NoError(t, os.WriteFile(filepath.Join(s.dir, "turnbook.yaml"), []byte(written), 0o600))
-	exported, _ := s.run(0, "agents", "export", "support")
+	s.write("turnbook.yaml", written)
+	assert.Contains(t, written, "tools: [refund, docs]")
+	exported, warnings := s.run(0, "agents", "export", "support")
+	assert.Contains(t, warnings, "MCP tools are left out")
 	assert.JSONEq(t, `{"environment": {"type": "none"}, "agent": {"model": "m", "instructions": "Be kind.\n# Always.", "tools": [`+function+`]}}`, exported)
 }
 
@@ -307,20 +259,20 @@ func TestValidate(t *testing.T) {
 	s.run(0, "validate", "--config", example("turnbook.aws.yaml"), "--aws")
 	s.run(2, "validate", "stray")
 
-	require.NoError(t, os.WriteFile(filepath.Join(s.dir, "turnbook.yaml"), []byte("providers: {}\n\nagent: {}\n"), 0o600))
+	s.write("turnbook.yaml", "providers: {}\n\nagent: {}\n")
 	_, complaint := s.run(1, "validate")
 	assert.Contains(t, complaint, "turnbook.yaml:3: agent: unknown key; use one of: agents,")
 }
 
 func TestTheConfigsInTheDocsAreValid(t *testing.T) {
 	s := newShell(t)
-	for _, page := range []string{"README.md", "docs/config.md", "docs/agents.md"} {
+	for _, page := range []string{"README.md", "docs/config.md", "docs/agents.md", "docs/mcp.md", "docs/notifications.md", "docs/approvals.md"} {
 		text, err := os.ReadFile(filepath.Join(testproc.Root(), page))
 		require.NoError(t, err)
 		_, block, found := strings.Cut(string(text), "```yaml\n")
 		require.True(t, found, page)
 		block, _, _ = strings.Cut(block, "```")
-		require.NoError(t, os.WriteFile(filepath.Join(s.dir, "turnbook.yaml"), []byte(block), 0o600))
+		s.write("turnbook.yaml", block)
 		s.run(0, "validate")
 	}
 }

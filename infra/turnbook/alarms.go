@@ -3,6 +3,11 @@ package turnbook
 import (
 	"time"
 
+	"github.com/aws/aws-cdk-go/awscdk/v2"
+	"github.com/aws/aws-cdk-go/awscdk/v2/awslogs"
+
+	"github.com/turnbook/turnbook/internal/stackspec"
+
 	"github.com/aws/aws-cdk-go/awscdk/v2/awscloudwatch"
 	"github.com/aws/aws-cdk-go/awscdk/v2/awscloudwatchactions"
 	"github.com/aws/aws-cdk-go/awscdk/v2/awsevents"
@@ -39,6 +44,17 @@ func (b *builder) alarmOnErrors(name string, function awslambda.IFunction) {
 	b.alarm(name+"Errors", awscloudwatch.AlarmProps{
 		Metric: function.MetricErrors(nil), Threshold: new(1.0),
 		AlarmDescription: new("The " + name + " function crashed, timed out or failed. See its log."),
+	})
+}
+
+func (b *builder) alarmOnGivingUp(logs awslogs.ILogGroup) {
+	givenUp := logs.AddMetricFilter(new("GivenUp"), &awslogs.MetricFilterOptions{
+		FilterPattern:   awslogs.FilterPattern_StringValue(new("$.msg"), new("="), new(stackspec.GaveUpMessage)),
+		MetricNamespace: new("Turnbook/" + *awscdk.Stack_Of(b.scope).StackName()), MetricName: new("NotificationsGivenUp"),
+	})
+	b.alarm("NotificationsGivenUp", awscloudwatch.AlarmProps{
+		Metric: givenUp.Metric(&awscloudwatch.MetricOptions{Statistic: new("Sum")}), Threshold: new(1.0),
+		AlarmDescription: new("A target never took a notification. GET /v1/notifications/undelivered says why, and each can be retried."),
 	})
 }
 

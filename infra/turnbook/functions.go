@@ -1,9 +1,6 @@
 package turnbook
 
 import (
-	"errors"
-	"fmt"
-	"os"
 	"path/filepath"
 	"strings"
 	"time"
@@ -21,37 +18,11 @@ import (
 )
 
 const (
-	configName = "turnbook.yaml"
+	// notifyTimeout is ample for a try, which bounds its own time.
+	notifyTimeout = time.Minute
 	// reconcileTimeout keeps one sweep from overlapping the next.
 	reconcileTimeout = stackspec.ReconcileEvery
 )
-
-// stageFunctions lays out each function's asset: its binary and the config.
-func stageFunctions(props Props) (string, error) {
-	staging, err := os.MkdirTemp("", "turnbook-functions-")
-	if err != nil {
-		return "", err
-	}
-	for _, name := range []string{"intake", "stream", "tool", "reconcile"} {
-		dir := filepath.Join(staging, name)
-		err := errors.Join(os.Mkdir(dir, 0o755), //nolint:gosec // Lambda runs the function as another user.
-			copyFile(filepath.Join(props.FunctionsDir, name), filepath.Join(dir, "bootstrap"), 0o755),
-			copyFile(props.ConfigFile, filepath.Join(dir, configName), 0o644))
-		if err != nil {
-			return "", errors.Join(fmt.Errorf("package the %s function: %w; make functions builds it", name, err), os.RemoveAll(staging))
-		}
-	}
-	return staging, nil
-}
-
-// copyFile sets the mode whatever the umask is, since Lambda must be able to read the file.
-func copyFile(from, to string, mode os.FileMode) error {
-	content, err := os.ReadFile(from)
-	if err != nil {
-		return err
-	}
-	return errors.Join(os.WriteFile(to, content, mode), os.Chmod(to, mode))
-}
 
 type functionSpec struct {
 	name      string
@@ -72,16 +43,21 @@ func (b *builder) addFunctions(needs deploy.Needs, operatorKey awssecretsmanager
 	tool := b.addFunction(functionSpec{"Tool", stackspec.WorkerTimeout, 256, q.tool, 1, awslambda.RecursiveLoop_ALLOW})
 	reconcile = b.addFunction(functionSpec{"Reconcile", reconcileTimeout, 512, q.usage, 10, awslambda.RecursiveLoop_ALLOW})
 
-	// A tool worker neither ends a turn nor settles an approval, so it deletes nothing and leaves no chore.
+	notify := b.addFunction(functionSpec{"Notify", notifyTimeout, 256, q.notify, 10, awslambda.RecursiveLoop_ALLOW})
+
+	send := []string{"sqs:SendMessage"}
+	for _, f := range []function{intake, stream, tool, reconcile} {
+		f.allow(send, q.stream.QueueArn(), q.tool.QueueArn())
+	}
+	// A tool worker never ends a turn, so it leaves no chore.
 	for _, f := range []function{intake, stream, reconcile} {
-		f.allow([]string{"dynamodb:DeleteItem"}, b.table.TableArn())
-		f.allow([]string{"sqs:SendMessage"}, q.usage.QueueArn())
+		f.allow(send, q.usage.QueueArn())
 	}
 	intake.allow([]string{"dynamodb:Query"}, new(*b.table.TableArn()+"/index/"+stackspec.ListIndex))
 	reconcile.allow([]string{"dynamodb:Query"}, new(*b.table.TableArn()+"/index/"+stackspec.DueIndex))
 
 	intake.AddEnvironment(new(stackspec.EnvIntakeDeadLetters), q.intake.deadLetters.QueueUrl(), nil)
-	intake.allow([]string{"sqs:SendMessage"}, q.intake.deadLetters.QueueArn())
+	intake.allow(send, q.intake.deadLetters.QueueArn())
 	intake.AddEnvironment(new(stackspec.EnvOperatorKeySecret), operatorKey.SecretArn(), nil)
 
 	readSecret := []string{"secretsmanager:GetSecretValue"}
@@ -89,6 +65,12 @@ func (b *builder) addFunctions(needs deploy.Needs, operatorKey awssecretsmanager
 	stream.allow(readSecret, b.secretArns(needs.ProviderSecrets)...)
 	reconcile.allow(readSecret, b.secretArns(needs.ProviderSecrets)...)
 	tool.allow(readSecret, b.secretArns(needs.ToolSecrets)...)
+	notify.allow(readSecret, b.secretArns(needs.NotifySecrets)...)
+
+	tool.allow([]string{"lambda:InvokeFunction"}, b.arns("lambda", "function", awscdk.ArnFormat_COLON_RESOURCE_NAME, needs.Functions)...)
+	notify.allow([]string{"events:PutEvents"}, b.arns("events", "event-bus", awscdk.ArnFormat_SLASH_RESOURCE_NAME, needs.Buses)...)
+	notify.allow(send, b.queueArns(needs.Queues)...)
+	b.alarmOnGivingUp(notify.LogGroup())
 	return intake, reconcile
 }
 
@@ -116,29 +98,16 @@ func (b *builder) addFunction(spec functionSpec) function {
 			stackspec.EnvStreamQueue: b.queues.stream.QueueUrl(),
 			stackspec.EnvToolQueue:   b.queues.tool.QueueUrl(),
 			stackspec.EnvUsageQueue:  b.queues.usage.QueueUrl(),
+			stackspec.EnvNotifyQueue: b.queues.notify.QueueUrl(),
+			stackspec.EnvToolBuild:   &b.toolBuild,
 		},
 	})}
 	f.AddEventSource(awslambdaeventsources.NewSqsEventSource(spec.consumes.Queue, &awslambdaeventsources.SqsEventSourceProps{
 		BatchSize: &spec.batchSize, ReportBatchItemFailures: new(true),
 	}))
-	f.allow([]string{"dynamodb:GetItem", "dynamodb:Query", "dynamodb:PutItem"}, b.table.TableArn())
+	f.allow([]string{"dynamodb:GetItem", "dynamodb:Query", "dynamodb:PutItem", "dynamodb:DeleteItem"}, b.table.TableArn())
 	f.allow([]string{"s3:GetObject", "s3:PutObject"}, b.bucket.ArnForObjects(new("*")))
-	f.allow([]string{"sqs:SendMessage"}, b.queues.stream.QueueArn(), b.queues.tool.QueueArn())
+	f.allow([]string{"sqs:SendMessage"}, b.queues.notify.QueueArn())
 	b.alarmOnErrors(spec.name, f.Function)
 	return f
-}
-
-// secretArns matches the six random characters that end a secret's ARN, and that a name or a partial ARN lacks.
-func (b *builder) secretArns(names []string) (arns []*string) {
-	const suffix = "-??????"
-	for _, name := range names {
-		if strings.HasPrefix(name, "arn:") {
-			arns = append(arns, &name, new(name+suffix))
-			continue
-		}
-		arns = append(arns, awscdk.Stack_Of(b.scope).FormatArn(&awscdk.ArnComponents{
-			Service: new("secretsmanager"), Resource: new("secret"), ResourceName: new(name + suffix), ArnFormat: awscdk.ArnFormat_COLON_RESOURCE_NAME,
-		}))
-	}
-	return arns
 }

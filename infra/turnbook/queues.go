@@ -25,6 +25,7 @@ func (b *builder) addQueues() {
 	b.queues.stream = b.addQueue("Stream", stackspec.WorkerTimeout, awssqs.QueueProps{})
 	b.queues.tool = b.addQueue("Tool", stackspec.WorkerTimeout, awssqs.QueueProps{})
 	b.queues.usage = b.addQueue("Usage", reconcileTimeout, awssqs.QueueProps{})
+	b.queues.notify = b.addQueue("Notify", notifyTimeout, awssqs.QueueProps{})
 	// De-duplication by content stays off: it would silently drop a user who says the same thing twice.
 	b.queues.intake = b.addQueue("Intake", stackspec.IntakeTimeout, awssqs.QueueProps{
 		Fifo: new(true), DeduplicationScope: awssqs.DeduplicationScope_MESSAGE_GROUP, FifoThroughputLimit: awssqs.FifoThroughputLimit_PER_MESSAGE_GROUP_ID,

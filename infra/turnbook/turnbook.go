@@ -3,6 +3,7 @@ package turnbook
 
 import (
 	"os"
+	"path/filepath"
 	"time"
 
 	"github.com/aws/aws-cdk-go/awscdk/v2"
@@ -25,7 +26,7 @@ import (
 type Props struct {
 	// ConfigFile is the path of turnbook.yaml. It is checked now, and shipped beside each function's binary.
 	ConfigFile string
-	// FunctionsDir holds the binaries intake, stream, tool and reconcile, compiled for linux/arm64.
+	// FunctionsDir holds the binaries intake, stream, tool, notify and reconcile, compiled for linux/arm64.
 	FunctionsDir string
 	// AlarmTopic, if set, is told of every alarm.
 	AlarmTopic awssns.ITopic
@@ -45,10 +46,12 @@ type builder struct {
 	scope constructs.Construct
 	// staging holds the functions' files until CDK has copied them.
 	staging string
+	// toolBuild changes with the tool function's binary, and so with the Go tools in it.
+	toolBuild string
 
 	table  awsdynamodb.Table
 	bucket awss3.Bucket
-	queues struct{ intake, stream, tool, usage queue }
+	queues struct{ intake, stream, tool, usage, notify queue }
 }
 
 // New adds a deployment to a stack. A mistake in the config is an error that names its file, line and remedy.
@@ -64,6 +67,9 @@ func New(scope constructs.Construct, id string, props Props) (*Turnbook, error) 
 	defer func() { _ = os.RemoveAll(staging) }()
 
 	b := &builder{Props: props, scope: constructs.NewConstruct(scope, &id), staging: staging}
+	if b.toolBuild, err = hashFile(filepath.Join(props.FunctionsDir, "tool")); err != nil {
+		return nil, err
+	}
 	b.addStorage()
 	b.addQueues()
 	operatorKey := awssecretsmanager.NewSecret(b.scope, new("OperatorKey"), &awssecretsmanager.SecretProps{

@@ -48,6 +48,8 @@ type Quirks struct {
 	// ServedModel, if set, is the model that sessions report.
 	ServedModel string
 
+	// TextOnly refuses a result that comes with an image or a document.
+	TextOnly bool
 	// ContextBytes, if set, is the most text that a model takes.
 	ContextBytes int
 	// NoUsage leaves the usage out of a model call, and NoStreamOptions refuses a request for it.

@@ -149,13 +149,16 @@ func (s *managedSession) receive(event object) (kept bool, _ *refusal) {
 	case sent.Type == "user.tool_confirmation" && (c.Permission == "" || c.Permission == "allow" || sent.Result == "allow" && sent.DenyMessage != ""),
 		sent.Type != "user.tool_confirmation" && (sent.Type != resultKind || c.result == nil && c.asks()):
 		return false, badRequest("", "That is the wrong kind of answer for this call.")
+	case s.server.quirks.TextOnly && len(found["image"])+len(found["document"]) > 0:
+		return false, errTextOnly
 	case c.result != nil, sent.Type == "user.tool_confirmation" && c.verdict != "":
 		return false, nil
 	case sent.Type == "user.tool_confirmation":
 		s.confirm(c, event)
 	default:
 		s.record(event)
-		s.resolve(c, !sent.IsError, strings.Join(slices.Concat(found["text"], found["image"], found["document"], found["search_result"]), "|"))
+		s.resolve(c, !sent.IsError, strings.Join(slices.Concat(found["text"], found["search_result"]), "|"))
+		c.result.Files = strings.Join(slices.Concat(found["image"], found["document"]), " ")
 	}
 	return true, nil
 }

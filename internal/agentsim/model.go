@@ -26,6 +26,8 @@ type Result struct {
 	Name    string
 	Success bool
 	Text    string
+	// Files holds the data: URLs of the images and documents that came with it, separated by spaces.
+	Files string
 }
 
 // Step is one model call's output.

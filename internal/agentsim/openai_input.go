@@ -3,8 +3,10 @@ package agentsim
 import (
 	"cmp"
 	"encoding/json"
+	"fmt"
 	"net/http"
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -97,19 +99,29 @@ func (s *agentSession) receiveMessage(event json.RawMessage, key string) *refusa
 
 func (s *agentSession) receiveResult(event json.RawMessage) *refusal {
 	var sent struct {
-		Type    string  `json:"type"`
-		TurnID  string  `json:"turn_id"`
-		CallID  string  `json:"call_id"`
-		Success *bool   `json:"success"`
-		Output  *string `json:"output"`
-		Error   *string `json:"error"`
+		Type    string          `json:"type"`
+		TurnID  string          `json:"turn_id"`
+		CallID  string          `json:"call_id"`
+		Success *bool           `json:"success"`
+		Output  json.RawMessage `json:"output"`
+		Error   *string         `json:"error"`
 	}
 	if why := decodeStrictly(event, &sent); why != nil {
 		return why
 	}
-	text := cmp.Or(sent.Output, sent.Error)
-	if sent.Success == nil || text == nil || *sent.Success != (sent.Error == nil) {
+	if sent.Success == nil || *sent.Success != (sent.Error == nil) || *sent.Success != (sent.Output != nil) {
 		return badRequest("events", "A result needs success, with output if true and error if false.")
+	}
+	output := Prompt{Input: *cmp.Or(sent.Error, new(""))}
+	// Parts of an output are those of a message.
+	if sent.Output != nil && json.Unmarshal(sent.Output, &output.Input) != nil {
+		var why *refusal
+		if output, why = readInput(fmt.Appendf(nil, `[{"role": "user", "content": %s}]`, sent.Output)); why != nil {
+			return why
+		}
+	}
+	if output.Images != nil && s.server.quirks.TextOnly {
+		return errTextOnly
 	}
 	turn, i := s.turn(sent.TurnID), -1
 	if turn != nil {
@@ -119,7 +131,7 @@ func (s *agentSession) receiveResult(event json.RawMessage) *refusal {
 		return badRequest("", "Unknown pending tool call: %s", sent.CallID)
 	}
 	call := turn.calls[i]
-	result := Result{Name: call.Name, Success: *sent.Success, Text: *text}
+	result := Result{Name: call.Name, Success: *sent.Success, Text: output.Input, Files: strings.Join(output.Images, " ")}
 	switch {
 	case call.result != nil && *call.result == result:
 	case call.result != nil:

@@ -23,8 +23,9 @@ type modelAPI interface {
 
 // conversation is a request, whatever its form.
 type conversation struct {
-	model  string
-	prompt Prompt
+	attached bool
+	model    string
+	prompt   Prompt
 	// inputs counts the user's messages, and open holds the calls that still need a result.
 	inputs int
 	open   map[string]string
@@ -76,15 +77,23 @@ func (c *conversation) call(id, name, arguments string) *refusal {
 	return nil
 }
 
-func (c *conversation) result(id, text string, failed bool) *refusal {
+func (c *conversation) result(id, text string, failed bool, files ...string) *refusal {
 	name, open := c.open[id]
 	if !open {
 		return badRequest("messages", "A tool result answers no open call.")
 	}
 	delete(c.open, id)
 	c.prompt.Results = append(c.prompt.Results, Result{Name: name, Success: !failed, Text: text})
+	c.attach(files)
 	return nil
 }
+
+// attach adds files to the last result.
+func (c *conversation) attach(files []string) {
+	c.prompt.Results[len(c.prompt.Results)-1].Files, c.attached = strings.Join(files, " "), c.attached || len(files) > 0
+}
+
+var errTextOnly = badRequest("", "This model takes only text.")
 
 func (s *Server) callModel(r request, api modelAPI) reply {
 	c := &conversation{open: map[string]string{}, ids: map[string]bool{}, usage: StepUsage}
@@ -94,6 +103,8 @@ func (s *Server) callModel(r request, api modelAPI) reply {
 	switch {
 	case c.model == "" || c.inputs == 0:
 		return refuse(badRequest("", "A model and a user's message are required."))
+	case c.attached && s.quirks.TextOnly:
+		return refuse(errTextOnly)
 	case c.model == MissingModel:
 		return refuse(notFound("model"))
 	case s.quirks.ContextBytes > 0 && c.prompt.size() > s.quirks.ContextBytes:

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"net/http"
+	"slices"
 	"strings"
 )
 
@@ -111,6 +112,11 @@ func readChatParts(content json.RawMessage, c *conversation) *refusal {
 	found := map[string][]string{}
 	for _, part := range parts {
 		found[part.Type] = append(found[part.Type], part.Text+part.Image.URL+part.File.Data)
+	}
+	// A model reads a message that is captioned so as part of the result before it.
+	if len(c.prompt.Results) > 0 && len(parts) > 1 && strings.HasPrefix(parts[0].Text, "Attached to the result") {
+		c.attach(slices.Concat(found["image_url"], found["file"]))
+		return c.requireResults()
 	}
 	return c.user(found["text"], found["image_url"], found["file"])
 }

@@ -3,7 +3,6 @@ package agentsim
 import (
 	"cmp"
 	"encoding/json"
-	"fmt"
 	"net/http"
 	"regexp"
 	"slices"
@@ -117,7 +116,17 @@ func (messagesAPI) read(s *Server, encoded []byte, c *conversation) *refusal {
 
 func readUserBlocks(blocks []contentBlock, c *conversation) *refusal {
 	for ; len(blocks) > 0 && blocks[0].Type == "tool_result"; blocks = blocks[1:] {
-		if why := c.result(blocks[0].ToolUseID, fmt.Sprint(blocks[0].Content), blocks[0].IsError); why != nil {
+		text, isText := blocks[0].Content.(string)
+		content := []contentBlock{{Type: "text", Text: text}}
+		if encoded, _ := json.Marshal(blocks[0].Content); !isText && decodeStrictly(encoded, &content) != nil {
+			return badRequest("", "A tool result's content is text, or a list of blocks.")
+		}
+		found, why := readBlocks(content)
+		files := slices.Concat(found["image"], found["document"])
+		if blocks[0].IsError && files != nil {
+			return badRequest("", "All content must be text if is_error is true.")
+		}
+		if why := cmp.Or(why, c.result(blocks[0].ToolUseID, strings.Join(found["text"], ""), blocks[0].IsError, files...)); why != nil {
 			return why
 		}
 	}

@@ -3,6 +3,7 @@ package agentsim
 import (
 	"encoding/json"
 	"net/http"
+	"slices"
 	"strings"
 )
 
@@ -39,7 +40,7 @@ type responsesItem struct {
 	CallID    string          `json:"call_id"`
 	Name      string          `json:"name"`
 	Arguments string          `json:"arguments"`
-	Output    *string         `json:"output"`
+	Output    json.RawMessage `json:"output"`
 }
 
 func (responsesAPI) overflow() *refusal {
@@ -82,7 +83,8 @@ func (item responsesItem) read(s *Server, c *conversation) *refusal {
 		Image      string `json:"image_url"`
 		File       string `json:"file_data"`
 	}
-	_, _ = json.Unmarshal(item.Content, &text), json.Unmarshal(item.Content, &parts)
+	content := slices.Concat(item.Content, item.Output)
+	_, _ = json.Unmarshal(content, &text), json.Unmarshal(content, &parts)
 	found := map[string][]string{}
 	for _, part := range parts {
 		found[part.Type] = append(found[part.Type], part.Text+part.Image+part.File)
@@ -101,7 +103,7 @@ func (item responsesItem) read(s *Server, c *conversation) *refusal {
 	case item.Type == "function_call":
 		return c.call(item.CallID, item.Name, pick(item.ID != "", "{}", item.Arguments))
 	case item.Type == "function_call_output" && item.Output != nil:
-		return c.result(item.CallID, *item.Output, false)
+		return c.result(item.CallID, text+strings.Join(found["input_text"], ""), false, slices.Concat(found["input_image"], found["input_file"])...)
 	case item.Role == "user":
 		return c.user(found["input_text"], found["input_image"], found["input_file"])
 	case item.Role == "assistant" && len(found["input_text"]) == 0:

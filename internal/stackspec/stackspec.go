@@ -26,9 +26,14 @@ const (
 	EnvStreamQueue       = "TURNBOOK_STREAM_QUEUE_URL"
 	EnvToolQueue         = "TURNBOOK_TOOL_QUEUE_URL"
 	EnvUsageQueue        = "TURNBOOK_USAGE_QUEUE_URL"
+	EnvNotifyQueue       = "TURNBOOK_NOTIFY_QUEUE_URL"
+	EnvToolBuild         = "TURNBOOK_TOOL_BUILD"
 	EnvIntakeDeadLetters = "TURNBOOK_INTAKE_DEAD_LETTER_URL"
 	EnvOperatorKeySecret = "TURNBOOK_OPERATOR_KEY_SECRET"
 )
+
+// GaveUpMessage is the log message that an alarm counts.
+const GaveUpMessage = "a notification was given up"
 
 const (
 	// WorkerTimeout is the stream and tool functions' time limit, which is Lambda's own.

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/turnbook/turnbook/pkg/internal/agents/openaiconfig"
 	"github.com/turnbook/turnbook/pkg/internal/config"
+	"github.com/turnbook/turnbook/pkg/internal/session"
 )
 
 func agentsCommand() *cobra.Command {
@@ -72,7 +74,12 @@ func configFor(name string, imported openaiconfig.Imported) ([]byte, error) {
 		file.Tools[tool.Name], agent.Tools = declared, append(agent.Tools, tool.Name)
 	}
 	for _, server := range imported.MCPServers {
-		file.MCPServers[server.Name] = object{"url": server.URL, "allow": server.Allow}
+		// Nothing says what these tools do, so each call asks until the operator has decided.
+		declared := object{"url": server.URL, "approval": session.Ask}
+		if server.Allow != nil {
+			declared["allow"] = server.Allow
+		}
+		file.MCPServers[server.Name], agent.Tools = declared, append(agent.Tools, server.Name)
 	}
 	var written bytes.Buffer
 	encoder := yaml.NewEncoder(&written)
@@ -90,6 +97,11 @@ func exportAgent(name, configFile string) error {
 	if !declared {
 		return fmt.Errorf("%s has no agent %q; use one of: %s", configFile, name, strings.Join(current.AgentNames(), ", "))
 	}
+	described := slices.DeleteFunc(slices.Clone(agent.Tools), func(tool config.Tool) bool { return tool.Kind == config.GoTool })
+	if len(described) < len(agent.Tools)+len(agent.Servers) {
+		fmt.Fprintf(os.Stderr, "Warning: Go and MCP tools are left out; a running server has them at GET /v1/agents/%s/export\n", name)
+	}
+	agent.Tools = described
 	return printJSON(openaiconfig.Export(agent))
 }
 

@@ -9,6 +9,8 @@ import (
 	"os/signal"
 	"syscall"
 
+	"github.com/turnbook/turnbook/pkg/tool"
+
 	"github.com/spf13/cobra"
 )
 
@@ -26,8 +28,9 @@ type exitError struct {
 	code int
 }
 
-// Main runs the command that the process's arguments name, and returns its exit code.
-func Main() int {
+// Main runs the command that the process's arguments name, and returns its exit code. The extensions are a program's
+// own tools and redactor, for the servers that the command starts.
+func Main(extensions ...tool.Extension) int {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	// A second signal ends the process at once.
@@ -38,7 +41,7 @@ func Main() int {
 		Use: "turnbook", Short: "Run AI-agent turns durably", SilenceUsage: true, SilenceErrors: true,
 		PersistentPreRun: func(*cobra.Command, []string) { parsed = true },
 	}
-	root.AddCommand(serveCommand(), demoCommand(), runCommand(), validateCommand(), agentsCommand())
+	root.AddCommand(serveCommand(extensions), demoCommand(), runCommand(extensions), validateCommand(), agentsCommand())
 	command, err := root.ExecuteContextC(ctx)
 	if err == nil {
 		return 0

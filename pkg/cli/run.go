@@ -13,6 +13,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/turnbook/turnbook/pkg/tool"
+
 	"github.com/spf13/cobra"
 
 	"github.com/turnbook/turnbook/pkg/internal/api"
@@ -26,10 +28,11 @@ const localUsagePatience = 15 * time.Second
 type runFlags struct {
 	local, json, yes                       bool
 	configFile, dataDir, sessionID, tenant string
+	extensions                             []tool.Extension
 }
 
-func runCommand() *cobra.Command {
-	var flags runFlags
+func runCommand(extensions []tool.Extension) *cobra.Command {
+	flags := runFlags{extensions: extensions}
 	command := &cobra.Command{
 		Use: "run AGENT PROMPT", Short: "Run one turn and stream its answer", Args: cobra.ExactArgs(2),
 		Long: "Run one turn on the deployment at TURNBOOK_URL, with the key in " + keyVariable + ", or with --local in this process.\n\n" +
@@ -52,7 +55,7 @@ func runCommand() *cobra.Command {
 
 func (f runFlags) run(ctx context.Context, agent, prompt string) error {
 	if f.local {
-		options, stop, err := loadOptions(ctx, f.configFile)
+		options, stop, err := loadOptions(ctx, f.configFile, f.extensions)
 		if err != nil {
 			return err
 		}
@@ -104,8 +107,11 @@ func outcome(turn api.Turn, err error) error {
 	case len(turn.Pending) == 0:
 		return exitError{errors.New("the turn was answered elsewhere, and goes on"), exitWaiting}
 	default:
-		call := turn.Pending[0]
+		call, route := turn.Pending[0], "result"
+		if call.Kind == "approval" {
+			route = call.Kind
+		}
 		return exitError{fmt.Errorf("the turn waits for the %s of %s, which cannot be given here; send it with POST %s",
-			call.Kind, call.Name, client.SessionPath(turn.SessionID, "calls", call.CallID, call.Kind)), exitWaiting}
+			call.Kind, call.Name, client.SessionPath(turn.SessionID, "calls", call.CallID, route)), exitWaiting}
 	}
 }

@@ -8,6 +8,8 @@ import (
 	"os"
 	"strings"
 
+	"github.com/turnbook/turnbook/pkg/tool"
+
 	"github.com/spf13/cobra"
 
 	"github.com/turnbook/turnbook/pkg/internal/api"
@@ -19,14 +21,14 @@ const (
 	keyVariable    = "TURNBOOK_API_KEY"
 )
 
-func serveCommand() *cobra.Command {
+func serveCommand(extensions []tool.Extension) *cobra.Command {
 	var configFile, dataDir, address string
 	command := &cobra.Command{
 		Use: "serve", Short: "Run the API and the workers in one process, on SQLite", Args: cobra.NoArgs,
 		Long: "Run the API and the workers in one process, on SQLite.\n\n" +
 			"The operator key is " + keyVariable + ". Without it, one is made and printed on the first start.",
 		RunE: func(command *cobra.Command, _ []string) error {
-			return serve(command.Context(), configFile, dataDir, address)
+			return serve(command.Context(), configFile, dataDir, address, extensions)
 		},
 	}
 	command.Flags().StringVar(&configFile, "config", "", configHelp)
@@ -35,8 +37,8 @@ func serveCommand() *cobra.Command {
 	return command
 }
 
-func serve(ctx context.Context, configFile, dataDir, address string) (err error) {
-	options, stop, err := loadOptions(ctx, configFile)
+func serve(ctx context.Context, configFile, dataDir, address string, extensions []tool.Extension) (err error) {
+	options, stop, err := loadOptions(ctx, configFile, extensions)
 	if err != nil {
 		return err
 	}

@@ -8,6 +8,10 @@ import (
 	"os"
 	"sync"
 
+	"github.com/aws/aws-sdk-go-v2/aws"
+
+	"github.com/turnbook/turnbook/pkg/tool"
+
 	awsconfig "github.com/aws/aws-sdk-go-v2/config"
 
 	"github.com/turnbook/turnbook/internal/memnet"
@@ -16,10 +20,10 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/config"
 	"github.com/turnbook/turnbook/pkg/internal/demo"
 	"github.com/turnbook/turnbook/pkg/internal/embedded"
+	"github.com/turnbook/turnbook/pkg/internal/outbound"
 	"github.com/turnbook/turnbook/pkg/internal/provider"
 	"github.com/turnbook/turnbook/pkg/internal/secret"
 	"github.com/turnbook/turnbook/pkg/internal/secret/secretsmanager"
-	"github.com/turnbook/turnbook/pkg/internal/tool/httptool"
 )
 
 const (
@@ -28,7 +32,7 @@ const (
 )
 
 // loadOptions prepares a server for a config file, or for the demo agent if there is none.
-func loadOptions(ctx context.Context, configFile string) (options embedded.Options, stop func(), err error) {
+func loadOptions(ctx context.Context, configFile string, extensions []tool.Extension) (options embedded.Options, stop func(), err error) {
 	if configFile == "" {
 		if _, err := os.Stat(defaultConfig); errors.Is(err, fs.ErrNotExist) {
 			fmt.Fprintln(os.Stderr, "There is no config, so the only agent is "+demo.Agent+". "+demo.Notice+
@@ -37,18 +41,22 @@ func loadOptions(ctx context.Context, configFile string) (options embedded.Optio
 		}
 		configFile = defaultConfig
 	}
-	options = embedded.Options{Secrets: newResolver(), Providers: provider.NewTransport(), Tools: httptool.NewTransport()}
+	options = embedded.Options{
+		Secrets: newResolver(), Providers: provider.NewTransport(), Tools: outbound.NewTransport(), Account: awsAccount, Extensions: extensions,
+	}
 	if options.Config, err = config.Load(configFile); err == nil {
 		err = options.Config.CheckEnv(ctx, options.Secrets)
 	}
 	return options, func() {}, err
 }
 
-// newResolver looks for AWS credentials only if a secret: reference is ever used.
+// awsAccount looks for AWS credentials only if a secret, a tool or a target ever needs them.
+var awsAccount = sync.OnceValues(func() (aws.Config, error) { return awsconfig.LoadDefaultConfig(context.Background()) })
+
 func newResolver() *secret.Resolver {
 	type fetcher = func(context.Context, string) (string, error)
 	connect := sync.OnceValues(func() (fetcher, error) {
-		account, err := awsconfig.LoadDefaultConfig(context.Background())
+		account, err := awsAccount()
 		if err != nil || account.Region == "" {
 			return nil, fmt.Errorf("%w: set AWS_REGION and credentials to read from Secrets Manager", secret.ErrMissing)
 		}

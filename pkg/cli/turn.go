@@ -33,7 +33,7 @@ type turnRun struct {
 	usagePatience time.Duration
 }
 
-// run returns the turn once it has ended, or once it needs an approval that cannot be asked for.
+// run returns the turn once it has ended, or once it needs an answer that cannot be asked for.
 func (r turnRun) run(ctx context.Context, agent, prompt string) (api.Turn, error) {
 	turn, err := r.client.SendTurn(ctx, r.sessionID, rand.Text(), map[string]any{"agent": agent, "input": prompt, "stream": true})
 	if err != nil {
@@ -94,7 +94,7 @@ func (r turnRun) follow(ctx context.Context, turn api.Turn) error {
 				return err
 			}
 		}
-		if request, asks := data.(session.ToolRequested); asks && request.Runner == session.ByClient {
+		if request, waits := data.(session.ResultRequested); waits && request.Runner == session.ByClient || session.Is[session.ResolutionRequested](*frame.Event) {
 			return nil
 		}
 		if frame.Event.EndsTurn() {

@@ -61,6 +61,12 @@ func (v *view) event(data session.Payload) (usage *session.Usage) {
 		v.note("approval", "%s, by %s", data.Decision, cmp.Or(data.Actor, string(data.Cause)))
 	case session.ToolFinished:
 		v.note("tool result", "%s: %.*s", data.Outcome, maxResultRunes, strings.TrimSpace(data.Output))
+	case session.ToolRetrying:
+		v.note("tool retry", "attempt %d: %.*s", data.Attempt, maxResultRunes, strings.TrimSpace(data.Output))
+	case session.ResultRequested:
+		v.note("waiting", "for the result of %s", data.CallID)
+	case session.ResolutionRequested:
+		v.note("waiting", "for a person to say how %s ended", data.CallID)
 	case session.TurnCompleted:
 		usage = &data.Usage
 	case session.TurnFailed:

@@ -2,17 +2,27 @@
 package deploy
 
 import (
+	"path"
 	"slices"
 
 	"github.com/turnbook/turnbook/internal/stackspec"
 	"github.com/turnbook/turnbook/pkg/internal/config"
+	"github.com/turnbook/turnbook/pkg/internal/outbound"
 )
 
-// Needs is what a config asks of the stack.
+// Needs is what a config asks of the stack. Each list is sorted.
 type Needs struct {
-	// ProviderSecrets and ToolSecrets are Secrets Manager names or ARNs, sorted.
-	ProviderSecrets, ToolSecrets []string
+	// ProviderSecrets, ToolSecrets and NotifySecrets are Secrets Manager names or ARNs.
+	ProviderSecrets, ToolSecrets, NotifySecrets []string
+	// Functions are the names or ARNs of the Lambda tools.
+	Functions []string
+	// Queues and Buses are the notification targets. A bus is a name or an ARN.
+	Queues []Queue
+	Buses  []string
 }
+
+// Queue is an SQS queue. Its Region is empty if its URL names none.
+type Queue struct{ Region, Account, Name string }
 
 // Check reads a config file. Its error names the file, the line and the remedy of each problem.
 func Check(configFile string) (Needs, error) {
@@ -20,23 +30,35 @@ func Check(configFile string) (Needs, error) {
 	if err != nil {
 		return Needs{}, err
 	}
-	var needs Needs
 	var problems config.Problems
+	secrets := map[config.Reader][]string{}
 	for _, use := range checked.Secrets {
 		name, inManager := use.Value.SecretName()
-		switch {
-		case !inManager:
+		if secrets[use.Reader] = append(secrets[use.Reader], name); !inManager {
 			problems = append(problems, use.Problem("a function has no such variable; put the value in Secrets Manager and write secret:NAME"))
-		case use.ForTool:
-			needs.ToolSecrets = append(needs.ToolSecrets, name)
-		default:
-			needs.ProviderSecrets = append(needs.ProviderSecrets, name)
 		}
 	}
 	if runtime := checked.Runtime; runtime.ReconcileEvery != stackspec.ReconcileEvery {
 		problems = append(problems, runtime.Problem("on AWS the reconciler runs once a minute; remove reconcile_every"))
 	}
-	slices.Sort(needs.ProviderSecrets)
-	slices.Sort(needs.ToolSecrets)
-	return Needs{slices.Compact(needs.ProviderSecrets), slices.Compact(needs.ToolSecrets)}, problems.OrNil()
+
+	var functions, queues, buses []string
+	for _, tool := range checked.Tools {
+		functions = append(functions, tool.Function)
+	}
+	for _, target := range checked.Notify {
+		queues, buses = append(queues, target.QueueURL), append(buses, target.Bus)
+	}
+	needs := Needs{
+		ProviderSecrets: set(secrets[config.ForProvider]), ToolSecrets: set(secrets[config.ForTool]), NotifySecrets: set(secrets[config.ForNotify]),
+		Functions: set(functions), Buses: set(buses),
+	}
+	for _, address := range set(queues) {
+		needs.Queues = append(needs.Queues, Queue{outbound.Region(address), path.Base(path.Dir(address)), path.Base(address)})
+	}
+	return needs, problems.OrNil()
+}
+
+func set(names []string) []string {
+	return slices.DeleteFunc(slices.Compact(slices.Sorted(slices.Values(names))), func(name string) bool { return name == "" })
 }

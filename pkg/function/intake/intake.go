@@ -6,6 +6,8 @@ import (
 	"errors"
 	"time"
 
+	"github.com/turnbook/turnbook/pkg/tool"
+
 	"github.com/aws/aws-lambda-go/events"
 
 	"github.com/turnbook/turnbook/internal/stackspec"
@@ -24,9 +26,9 @@ type event struct {
 	events.SQSEvent
 }
 
-// Start serves Lambda invocations. It never returns.
-func Start() {
-	onaws.Start(func(f *onaws.Function) func(context.Context, event) (any, error) {
+// Start serves Lambda invocations. It never returns. A redactor among the extensions sees the results that are posted.
+func Start(extensions ...tool.Extension) {
+	onaws.Start(extensions, func(f *onaws.Function) func(context.Context, event) (any, error) {
 		operatorKey := secret.Value("secret:" + f.Env(stackspec.EnvOperatorKeySecret))
 		server := &api.Server{
 			Runtime: f.Runtime, Poll: pollEvery,

@@ -41,13 +41,16 @@ func (p producers) handle(ctx context.Context, batch events.SQSEvent) events.SQS
 	return response
 }
 
-// settle reports whether a message is done with. A refused one is moved aside at once, so as not to hold up its session.
+// settle reports whether a message is done with. A refused one is reported or moved aside at once, so as not to hold up its session.
 func (p producers) settle(ctx context.Context, message events.SQSMessage, group string) bool {
-	problem := p.server.Submit(ctx, message.MessageId, []byte(message.Body))
+	problem, reported := p.server.Submit(ctx, message.MessageId, []byte(message.Body))
 	if problem == nil || problem.Status >= http.StatusInternalServerError {
 		return problem == nil
 	}
 	slog.WarnContext(ctx, "a producer's message was refused", "message_id", message.MessageId, "code", problem.Code, "detail", problem.Detail)
+	if reported {
+		return true
+	}
 	letter := &sqs.SendMessageInput{
 		QueueUrl: &p.deadLetterURL, MessageBody: &message.Body, MessageGroupId: &group, MessageDeduplicationId: &message.MessageId,
 	}

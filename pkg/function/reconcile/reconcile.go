@@ -3,6 +3,7 @@ package reconcile
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/aws/aws-lambda-go/events"
@@ -16,7 +17,7 @@ import (
 
 // Start serves Lambda invocations. It never returns.
 func Start() {
-	onaws.Start(func(f *onaws.Function) func(context.Context, events.SQSEvent) (any, error) {
+	onaws.Start(nil, func(f *onaws.Function) func(context.Context, events.SQSEvent) (any, error) {
 		chores := onaws.Consume(chore.Worker{Runtime: f.Runtime, Connect: drivers.Connector(f.Secrets, provider.NewTransport())}.Handle)
 		return func(ctx context.Context, batch events.SQSEvent) (any, error) {
 			// The schedule's event has no records, and nothing else that matters.
@@ -28,7 +29,7 @@ func Start() {
 				// Failing the invocation raises the function's alarm.
 				err = fmt.Errorf("the sweep left overdue work behind: %+v", summary)
 			}
-			return summary, err
+			return summary, errors.Join(err, f.Catalogues.Warm(ctx))
 		}
 	})
 }

@@ -6,11 +6,12 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/provider"
 	"github.com/turnbook/turnbook/pkg/internal/provider/drivers"
 	"github.com/turnbook/turnbook/pkg/internal/worker/stream"
+	"github.com/turnbook/turnbook/pkg/tool"
 )
 
-// Start serves Lambda invocations. It never returns.
-func Start() {
-	onaws.Start(func(f *onaws.Function) onaws.QueueHandler {
+// Start serves Lambda invocations. It never returns. A redactor among the extensions sees the results of tools that a provider ran.
+func Start(extensions ...tool.Extension) {
+	onaws.Start(extensions, func(f *onaws.Function) onaws.QueueHandler {
 		return onaws.Consume(stream.Worker{Runtime: f.Runtime, Connect: drivers.Connector(f.Secrets, provider.NewTransport())}.Handle)
 	})
 }

@@ -3,13 +3,14 @@ package tool
 
 import (
 	"github.com/turnbook/turnbook/pkg/internal/onaws"
-	"github.com/turnbook/turnbook/pkg/internal/tool/httptool"
+	"github.com/turnbook/turnbook/pkg/internal/outbound"
 	"github.com/turnbook/turnbook/pkg/internal/worker/toolrun"
+	"github.com/turnbook/turnbook/pkg/tool"
 )
 
-// Start serves Lambda invocations. It never returns.
-func Start() {
-	onaws.Start(func(f *onaws.Function) onaws.QueueHandler {
-		return onaws.Consume(toolrun.Worker{Runtime: f.Runtime, Transport: httptool.NewTransport()}.Handle)
+// Start serves Lambda invocations, with a program's own tools and redactor. It never returns.
+func Start(extensions ...tool.Extension) {
+	onaws.Start(extensions, func(f *onaws.Function) onaws.QueueHandler {
+		return onaws.Consume(toolrun.New(f.Runtime, outbound.NewTransport(), f.Account).Handle)
 	})
 }

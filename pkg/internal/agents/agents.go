@@ -5,7 +5,6 @@ package agents
 import (
 	"context"
 	"strings"
-	"sync"
 
 	lru "github.com/hashicorp/golang-lru/v2"
 
@@ -21,7 +20,7 @@ const cachedPins = 512
 // Pinned is a definition that is stored under the hash of its content, and so never changes.
 type Pinned struct {
 	config.Agent
-	Gate func() (*gate.Gate, error)
+	Gate *gate.Gate
 }
 
 // Directory finds and pins agents.
@@ -93,7 +92,7 @@ func (d *Directory) Pinned(ctx context.Context, hash string) (*Pinned, error) {
 }
 
 func (d *Directory) remember(hash string, agent config.Agent) *Pinned {
-	pinned := &Pinned{Agent: agent, Gate: sync.OnceValues(func() (*gate.Gate, error) { return gate.New(agent) })}
+	pinned := &Pinned{Agent: agent, Gate: gate.New(agent)}
 	d.pins.Add(hash, pinned)
 	return pinned
 }

@@ -219,7 +219,7 @@ func (s *Server) listAgents(ctx context.Context, in *struct {
 	return ok(list, err)
 }
 
-// importAgent takes each function tool from the config, by name, because only the operator says where a call goes.
+// importAgent takes each tool and server from the config, by name, because only the operator says where a call goes.
 func (s *Server) importAgent(ctx context.Context, in *struct {
 	InTenant
 	Body ImportRequest
@@ -238,6 +238,13 @@ func (s *Server) importAgent(ctx context.Context, in *struct {
 			warnings = append(warnings, fmt.Sprintf("function %q is not in the config, so it is left out; turnbook agents import writes it as config", tool.Name))
 		}
 	}
+	for _, server := range imported.MCPServers {
+		if _, declared := s.Config.MCPServers[server.Name]; declared {
+			definition.Tools = append(definition.Tools, server.Name)
+		} else {
+			warnings = append(warnings, fmt.Sprintf("MCP server %q is not in the config, so it is left out; turnbook agents import writes it as config", server.Name))
+		}
+	}
 	agent, err := s.create(ctx, InAgent{in.InTenant, in.Body.Name}, definition)
 	return &answer[Import]{http.StatusCreated, Import{agent, warnings}}, err
 }
@@ -250,5 +257,6 @@ func (s *Server) exportAgent(ctx context.Context, in *InAgent) (*answer[map[stri
 	if err != nil {
 		return nil, err
 	}
-	return ok(openaiconfig.Export(*agent), nil)
+	complete, err := s.Catalogues.Complete(ctx, *agent, true)
+	return ok(openaiconfig.Export(complete), err)
 }

@@ -41,6 +41,8 @@ func (s *Server) Handler() http.Handler {
 	s.routeHistory(api)
 	s.routeAgents(api)
 	s.routeProviders(api)
+	s.routeMCP(api)
+	s.routeNotifications(api)
 	routeMeta(api)
 	finishOpenAPI(api.OpenAPI())
 	mux.HandleFunc("/", unrouted(mux))

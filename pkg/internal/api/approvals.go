@@ -6,6 +6,7 @@ import (
 
 	"github.com/danielgtaylor/huma/v2"
 
+	"github.com/turnbook/turnbook/pkg/internal/plainjson"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 )
 
@@ -14,6 +15,7 @@ type ApprovalRequest struct {
 	Decision session.Verdict `json:"decision" enum:"allow,deny"`
 	Reason   string          `json:"reason,omitempty" maxLength:"4096" doc:"The model is told the reason for a denial."`
 	Actor    string          `json:"actor,omitempty" maxLength:"256" doc:"Who decided, for the ledger."`
+	Remember bool            `json:"remember,omitempty" doc:"Gives the same answer to this tool's other approvals in the session, pending or to come."`
 }
 
 // Approval is a call that waits for a person.
@@ -38,7 +40,7 @@ func (s *Server) routeApprovals(api huma.API) {
 	}, s.answerApproval)
 	route(api, huma.Operation{
 		OperationID: "list-approvals", Method: http.MethodGet, Path: "/v1/approvals", Summary: "List what waits for a person, longest wait first",
-		Description: "The limit counts sessions, and a page holds all the approvals of each.",
+		Description: "The limit counts sessions, and a page holds all the approvals and resolutions of each.",
 	}, s.listApprovals)
 }
 
@@ -51,7 +53,10 @@ func (s *Server) answerApproval(ctx context.Context, in *struct {
 	if err != nil {
 		return nil, err
 	}
-	return ok(s.Engine.Decide(ctx, ref, session.Decide{CallID: in.CallID, Decision: in.Body.Decision, Reason: in.Body.Reason, Actor: in.Body.Actor}))
+	return ok(s.Engine.Decide(ctx, ref, session.Decide{
+		CallID: in.CallID, Decision: in.Body.Decision, Reason: in.Body.Reason, Remember: in.Body.Remember,
+		Author: session.Author{Actor: in.Body.Actor, KeyID: callerOf(ctx).keyID},
+	}))
 }
 
 func (s *Server) listApprovals(ctx context.Context, in *struct {
@@ -71,22 +76,25 @@ func (s *Server) listApprovals(ctx context.Context, in *struct {
 		if err != nil {
 			return nil, err
 		}
-		calls, err := s.pending(ctx, head, session.Held)
+		calls, err := s.pending(ctx, head, session.AskingStates...)
 		for _, call := range calls {
-			approvals = append(approvals, Approval{SessionID: ref.ID, TurnID: head.Active.ID, Agent: head.Agent, User: orNull(head.User), Pending: call})
+			approvals = append(approvals, Approval{SessionID: ref.ID, TurnID: head.Active.ID, Agent: head.Agent, User: plainjson.OrNull(head.User), Pending: call})
 		}
 		return approvals, err
 	}))
 }
 
-var pendingKinds = map[session.CallState]string{session.Held: "approval", session.Awaited: "result"}
+var pendingKinds = map[session.CallState]string{session.Held: "approval", session.Awaited: "result", session.Unresolved: "resolution"}
 
 func (s *Server) pending(ctx context.Context, head session.Head, states ...session.CallState) ([]Pending, error) {
 	held := head.Calls(states...)
 	requests, err := s.Engine.Ledger.Requests(ctx, head, held)
 	pending := make([]Pending, len(requests))
 	for i, request := range requests {
-		pending[i] = Pending{CallID: request.CallID, Kind: pendingKinds[held[i].State], Name: request.Name, Arguments: request.Arguments, ExpiresAt: held[i].ExpiresAt}
+		pending[i] = Pending{
+			CallID: request.CallID, Kind: pendingKinds[held[i].State], ToolName: request.ToolName, Runner: request.Runner,
+			Arguments: request.Arguments, ExpiresAt: held[i].ExpiresAt,
+		}
 	}
 	return pending, err
 }

@@ -2,11 +2,10 @@ package api
 
 import (
 	"bytes"
-	"crypto/subtle"
+	"context"
 	"errors"
 	"io"
 	"net/http"
-	"strings"
 	"time"
 	"unicode/utf8"
 
@@ -24,31 +23,21 @@ func (s *Server) guard(next http.Handler) http.Handler {
 		w.Header().Set("X-Content-Type-Options", "nosniff")
 		w.Header().Set("Cache-Control", "no-store")
 		if r.URL.Path != healthPath && r.URL.Path != openAPIPath {
-			if err := s.authenticate(w, r); err != nil {
+			who, err := s.authenticate(r)
+			if errors.Is(err, errUnauthorized) {
+				w.Header().Set("WWW-Authenticate", "Bearer")
+			}
+			if err == nil {
+				err = readBody(w, r)
+			}
+			if err != nil {
 				writeProblem(w, problemFor(r.Context(), err))
 				return
 			}
-			if err := readBody(w, r); err != nil {
-				writeProblem(w, problemFor(r.Context(), err))
-				return
-			}
+			r = r.WithContext(context.WithValue(r.Context(), callerKey{}, who))
 		}
 		next.ServeHTTP(w, r)
 	})
-}
-
-func (s *Server) authenticate(w http.ResponseWriter, r *http.Request) error {
-	operator, err := s.OperatorKey(r.Context())
-	if err != nil {
-		return err
-	}
-	scheme, key, _ := strings.Cut(r.Header.Get("Authorization"), " ")
-	given := HashKey(strings.TrimSpace(key))
-	if strings.EqualFold(scheme, "Bearer") && subtle.ConstantTimeCompare(given[:], operator[:]) == 1 {
-		return nil
-	}
-	w.Header().Set("WWW-Authenticate", "Bearer")
-	return newProblem(http.StatusUnauthorized, "unauthorized", "the key is missing or wrong; send the header Authorization: Bearer KEY")
 }
 
 func readBody(w http.ResponseWriter, r *http.Request) error {

@@ -6,6 +6,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/turnbook/turnbook/pkg/internal/ledger"
+	"github.com/turnbook/turnbook/pkg/internal/plainjson"
 )
 
 // InList is the part of a request that pages a list.
@@ -35,16 +36,8 @@ func gather[K, T any](keys []K, next string, read func(K) ([]T, error)) (List[T]
 		})
 	}
 	err := reads.Wait()
-	list := List[T]{Data: append([]T{}, slices.Concat(found...)...), NextCursor: orNull(next)}
+	list := List[T]{Data: append([]T{}, slices.Concat(found...)...), NextCursor: plainjson.OrNull(next)}
 	return list, err
 }
 
 func one[T any](value T, err error) ([]T, error) { return []T{value}, err }
-
-func orNull[T comparable](value T) *T {
-	var zero T
-	if value == zero {
-		return nil
-	}
-	return &value
-}

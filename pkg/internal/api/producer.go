@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"fmt"
 	"net/http"
+	"slices"
 	"sync"
 
 	"github.com/danielgtaylor/huma/v2"
@@ -15,9 +17,10 @@ import (
 // producerMessage is what a producer puts on the intake queue.
 type producerMessage struct {
 	TurnRequest
-	SessionID      string `json:"session_id"`
-	Tenant         string `json:"tenant,omitempty"`
-	IdempotencyKey string `json:"idempotency_key,omitempty"`
+	SessionID      string   `json:"session_id"`
+	Tenant         string   `json:"tenant,omitempty"`
+	IdempotencyKey string   `json:"idempotency_key,omitempty"`
+	Notify         []string `json:"notify,omitempty"`
 }
 
 var producerSchema = sync.OnceValues(func() (huma.Registry, *huma.Schema) {
@@ -26,10 +29,30 @@ var producerSchema = sync.OnceValues(func() (huma.Registry, *huma.Schema) {
 })
 
 // Submit accepts a producer's message as a turn, by the rules of the HTTP API.
-// A problem with a status below 500 is a refusal, which sending the message again would not change.
-func (s *Server) Submit(ctx context.Context, messageID string, body []byte) *Problem {
-	if err := s.submit(ctx, messageID, body); err != nil {
-		return problemFor(ctx, err)
+// A problem with a status below 500 is a refusal, which sending the message again would not change. reported then says
+// whether it is on its way to a target that the message named.
+func (s *Server) Submit(ctx context.Context, messageID string, body []byte) (problem *Problem, reported bool) {
+	err := s.submit(ctx, messageID, body)
+	if err == nil {
+		return nil, false
+	}
+	if problem = problemFor(ctx, err); problem.Status >= http.StatusInternalServerError {
+		return problem, false
+	}
+	if reported, err = s.report(ctx, messageID, body, problem); err != nil {
+		return problemFor(ctx, err), false
+	}
+	return problem, reported
+}
+
+func (s *Server) checkTargets(targets []string) error {
+	if len(targets) > session.MaxTargets {
+		return session.Invalid("notify", "it is over the limit of %d targets; name fewer", session.MaxTargets)
+	}
+	for i, name := range targets {
+		if _, declared := s.Config.Notify[name]; !declared {
+			return session.Invalid(fmt.Sprintf("notify[%d]", i), "there is no target %q; use one that the config declares under notify", shorten(name))
+		}
 	}
 	return nil
 }
@@ -56,9 +79,10 @@ func (s *Server) submit(ctx context.Context, messageID string, body []byte) erro
 	ref := session.Ref{Tenant: cmp.Or(message.Tenant, session.DefaultTenant), ID: message.SessionID}
 	key, keyErr := keyOrNew("idempotency_key", cmp.Or(message.IdempotencyKey, messageID))
 	request, err := message.read()
-	if err := cmp.Or(session.CheckID("tenant", ref.Tenant), session.CheckID("session_id", ref.ID), keyErr, err); err != nil {
+	if err := cmp.Or(session.CheckID("tenant", ref.Tenant), session.CheckID("session_id", ref.ID), keyErr, err, s.checkTargets(message.Notify)); err != nil {
 		return err
 	}
+	request.Notify = slices.Compact(slices.Sorted(slices.Values(message.Notify)))
 	_, err = s.accept(ctx, ref, key, request)
 	return err
 }

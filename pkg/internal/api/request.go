@@ -14,6 +14,7 @@ import (
 
 	"github.com/danielgtaylor/huma/v2"
 
+	"github.com/turnbook/turnbook/pkg/internal/config"
 	"github.com/turnbook/turnbook/pkg/internal/plainjson"
 	"github.com/turnbook/turnbook/pkg/internal/schema"
 	"github.com/turnbook/turnbook/pkg/internal/session"
@@ -25,11 +26,6 @@ const (
 	maxParts         = 100
 	maxSchemaBytes   = 64 << 10
 )
-
-var mediaTypes = map[string][]string{
-	session.ImagePart:    {"image/png", "image/jpeg", "image/gif", "image/webp"},
-	session.DocumentPart: {"application/pdf", session.PlainText},
-}
 
 // TurnRequest asks for a turn, over HTTP or from a producer.
 type TurnRequest struct {
@@ -91,8 +87,8 @@ func readPart(field string, encoded json.RawMessage) (part session.Part, _ error
 		switch {
 		case part.Text != "":
 			return part, session.Invalid(field+".text", "this part has no text; send that as a part of its own")
-		case !slices.Contains(mediaTypes[part.Type], part.MediaType):
-			return part, session.Invalid(field+".media_type", "use one of: %s", strings.Join(mediaTypes[part.Type], ", "))
+		case !slices.Contains(session.MediaTypes[part.Type], part.MediaType):
+			return part, session.Invalid(field+".media_type", "use one of: %s", strings.Join(session.MediaTypes[part.Type], ", "))
 		case err != nil || len(content) == 0:
 			return part, session.Invalid(field+".data", "send the bytes in standard base64, without a data: prefix")
 		case part.MediaType == session.PlainText && (!utf8.Valid(content) || len(bytes.TrimSpace(content)) == 0):
@@ -161,21 +157,28 @@ func keyOrNew(field, key string) (string, error) {
 	return cmp.Or(key, rand.Text()), nil
 }
 
-// accept stores a turn.
-func (s *Server) accept(ctx context.Context, ref session.Ref, key string, request session.TurnRequest) (turnID string, _ error) {
-	name := request.Agent
+// agentFor finds the agent that a request names, or else its session's.
+func (s *Server) agentFor(ctx context.Context, ref session.Ref, name string) (*config.Agent, error) {
 	if name == "" {
 		snapshot, err := s.Engine.Ledger.Load(ctx, ref)
 		if name = snapshot.Agent; err != nil || name == "" {
-			return "", cmp.Or(err, error(session.NoSession(ref).About("agent")))
+			return nil, cmp.Or(err, error(session.NoSession(ref).About("agent")))
 		}
 	}
-	agent, unfit := s.Agents.Find(ctx, ref.Tenant, name)
+	return s.Agents.Find(ctx, ref.Tenant, name)
+}
+
+// accept stores a turn. Without a key, it is a new one.
+func (s *Server) accept(ctx context.Context, ref session.Ref, key string, request session.TurnRequest) (turnID string, _ error) {
+	agent, unfit := s.agentFor(ctx, ref, request.Agent)
 	document := slices.IndexFunc(request.Input, func(part session.Part) bool { return part.Type == session.DocumentPart })
 	if unfit == nil && document >= 0 && !agent.Provider.Can().Documents {
 		unfit = session.Invalid(fmt.Sprintf("input[%d].type", document), "a provider of kind %s takes no documents; send text", agent.Provider.Kind)
 	}
-	turnID = session.TurnID(ref, key)
-	_, err := s.Engine.Apply(ctx, ref, session.Accept{TurnID: turnID, Request: request, Unfit: unfit})
-	return turnID, err
+	accept := session.Accept{TurnID: session.TurnID(ref, cmp.Or(key, rand.Text())), Key: key, Request: request, Unfit: unfit}
+	if unfit == nil {
+		accept.Notify = s.Config.Subscriptions(slices.Concat(agent.Notify, request.Notify)...)
+	}
+	_, err := s.Engine.Apply(ctx, ref, accept)
+	return accept.TurnID, err
 }

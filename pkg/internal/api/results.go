@@ -1,73 +1,73 @@
 package api
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"net/http"
-	"slices"
-	"strings"
 
 	"github.com/danielgtaylor/huma/v2"
 
 	"github.com/turnbook/turnbook/pkg/internal/plainjson"
 	"github.com/turnbook/turnbook/pkg/internal/session"
+	"github.com/turnbook/turnbook/pkg/internal/tool"
+	"github.com/turnbook/turnbook/pkg/internal/tool/output"
 )
 
-// ResultRequest is a client's result for a call.
+const resultPath = "/v1/sessions/{id}/calls/{call}/result"
+
+// ResultRequest is a call's result, from a client, an async tool, or a person who knows how an unknown call ended.
 type ResultRequest struct {
-	Output  json.RawMessage `json:"output" doc:"A string; a list of content blocks, each with a type; or any other JSON, which the model gets as text."`
+	Output  json.RawMessage `json:"output" doc:"A string; a list of parts, as in a turn's input; or any other JSON, which the model gets as text."`
 	IsError bool            `json:"is_error,omitempty"`
+	Actor   string          `json:"actor,omitempty" maxLength:"256" doc:"Who says so, for the ledger."`
+}
+
+// PostedResult is a result as the ledger has it.
+type PostedResult struct {
+	session.ToolFinished
+	Late bool `json:"late" doc:"The call had already ended as unknown. The result is recorded, and the model is not told."`
 }
 
 func (s *Server) routeResults(api huma.API) {
 	route(api, huma.Operation{
-		OperationID: "post-result", Method: http.MethodPost, Path: "/v1/sessions/{id}/calls/{call}/result", Summary: "Post a call's result",
-		Description: "Repeating a result is harmless. Any other late one gets a 409 whose code says why.",
-	}, func(ctx context.Context, in *struct {
-		InCall
-		Body ResultRequest
-	},
-	) (*answer[session.ToolFinished], error) {
-		ref, refErr := in.ref()
-		result, err := in.Body.read()
-		if err := cmp.Or(refErr, err); err != nil {
-			return nil, err
-		}
-		return ok(s.Engine.PostResult(ctx, ref, session.PostResult{CallID: in.CallID, Result: result}))
-	})
+		OperationID: "post-result", Method: http.MethodPost, Path: resultPath, Summary: "Post a call's result",
+		Description: "An async tool may use its callback token as the key. Repeating a result is harmless. Any other one gets a 409 whose code says why.",
+	}, s.postResult)
 }
 
-func (r ResultRequest) read() (session.Result, error) {
-	result := session.Result{Outcome: session.OutcomeOK}
-	if r.IsError {
-		result.Outcome = session.OutcomeError
+func (s *Server) postResult(ctx context.Context, in *struct {
+	InCall
+	Body ResultRequest
+},
+) (*answer[PostedResult], error) {
+	head, err := s.head(ctx, in.InSession)
+	if err != nil {
+		return nil, err
 	}
-	output, err := plainjson.Canonical(r.Output)
-	if err != nil || json.Unmarshal(output, &result.Output) == nil {
-		return result, err
+	value, err := plainjson.Canonical(in.Body.Output)
+	if err != nil {
+		return nil, err
 	}
-	type block struct{ Type, Text string }
-	var blocks []block
-	isList := json.Unmarshal(output, &blocks) == nil && len(blocks) > 0
-	if !isList || slices.ContainsFunc(blocks, func(b block) bool { return b.Type == "" }) {
-		result.Output = string(output)
-		return result, nil
+	outcome := session.OutcomeOK
+	if in.Body.IsError {
+		outcome = session.OutcomeError
 	}
-	if err := json.Unmarshal(output, &result.Blocks); err != nil {
-		return result, err
+	name, err := s.calledTool(ctx, head, in.CallID)
+	if err != nil {
+		return nil, err
 	}
-	texts := make([]string, len(blocks))
-	for i, block := range blocks {
-		switch block.Type {
-		case session.TextPart:
-			texts[i] = block.Text
-		case session.ImagePart, session.DocumentPart:
-			texts[i] = "[" + block.Type + "]"
-		default:
-			texts[i] = string(result.Blocks[i])
-		}
+	who := callerOf(ctx)
+	result := s.Redact.Apply(ctx, tool.NewContext(head, in.CallID).Public(name), output.Join(outcome, output.Value(value)...), who.secret)
+	finished, late, err := s.Engine.PostResult(ctx, head.Ref, session.PostResult{
+		CallID: in.CallID, Result: result, Author: session.Author{Actor: in.Body.Actor, KeyID: who.keyID},
+	})
+	return ok(PostedResult{finished, late}, err)
+}
+
+func (s *Server) calledTool(ctx context.Context, head session.Head, callID string) (name string, _ error) {
+	if call := head.Call(callID); call != nil {
+		return call.Name, nil
 	}
-	result.Output = strings.Join(texts, "\n")
-	return result, nil
+	story, err := s.Engine.Story(ctx, head, callID)
+	return story.Requested.Name, err
 }

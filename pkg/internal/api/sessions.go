@@ -10,6 +10,7 @@ import (
 
 	"github.com/danielgtaylor/huma/v2"
 
+	"github.com/turnbook/turnbook/pkg/internal/plainjson"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 )
 
@@ -23,17 +24,19 @@ type SessionRequest struct {
 
 // Session is a conversation with one agent.
 type Session struct {
-	ID           string           `json:"id"`
-	Agent        string           `json:"agent"`
-	User         *string          `json:"user"`
-	Title        *string          `json:"title"`
-	Instructions *string          `json:"instructions"`
-	Metadata     session.Metadata `json:"metadata"`
-	Status       session.Status   `json:"status" enum:"idle,running,waiting"`
-	LastSeq      int64            `json:"last_seq"`
-	Usage        session.Usage    `json:"usage"`
-	CreatedAt    time.Time        `json:"created_at"`
-	UpdatedAt    time.Time        `json:"updated_at"`
+	ID               string                     `json:"id"`
+	Agent            string                     `json:"agent"`
+	User             *string                    `json:"user"`
+	Title            *string                    `json:"title"`
+	Instructions     *string                    `json:"instructions"`
+	Metadata         session.Metadata           `json:"metadata"`
+	PermissionPolicy session.PermissionPolicy   `json:"permission_policy" enum:"ask,reject_all,allow_all"`
+	Remembered       map[string]session.Verdict `json:"remembered" doc:"The answers that stand for a tool's later approvals, by its name."`
+	Status           session.Status             `json:"status" enum:"idle,running,waiting"`
+	LastSeq          int64                      `json:"last_seq"`
+	Usage            session.Usage              `json:"usage"`
+	CreatedAt        time.Time                  `json:"created_at"`
+	UpdatedAt        time.Time                  `json:"updated_at"`
 }
 
 func (s *Server) routeSessions(api huma.API) {
@@ -105,9 +108,14 @@ func (s *Server) readSession(ctx context.Context, ref session.Ref) (Session, err
 }
 
 func sessionOf(head session.Head, details session.Details) Session {
+	remembered := map[string]session.Verdict{}
+	for tool, answer := range head.Remembered {
+		remembered[tool] = answer.Decision
+	}
 	return Session{
-		ID: head.Ref.ID, Agent: head.Agent, User: orNull(head.User),
-		Title: orNull(details.Title), Instructions: orNull(details.Instructions), Metadata: orEmpty(details.Metadata),
+		ID: head.Ref.ID, Agent: head.Agent, User: plainjson.OrNull(head.User),
+		Title: plainjson.OrNull(details.Title), Instructions: plainjson.OrNull(details.Instructions), Metadata: orEmpty(details.Metadata),
+		PermissionPolicy: cmp.Or(head.Policy, session.AskPerson), Remembered: remembered,
 		Status: head.Status(), LastSeq: head.Seq, Usage: head.Usage(), CreatedAt: head.CreatedAt, UpdatedAt: head.UpdatedAt,
 	}
 }

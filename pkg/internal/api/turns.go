@@ -10,6 +10,7 @@ import (
 
 	"github.com/danielgtaylor/huma/v2"
 
+	"github.com/turnbook/turnbook/pkg/internal/plainjson"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 )
 
@@ -49,9 +50,10 @@ func (t Turn) settled() bool { return t.Status.Terminal() || t.Status == session
 
 // Pending is a call that waits for someone.
 type Pending struct {
-	CallID    string          `json:"call_id"`
-	Kind      string          `json:"kind" enum:"approval,result"`
-	Name      string          `json:"name"`
+	CallID string `json:"call_id"`
+	Kind   string `json:"kind" enum:"approval,result,resolution"`
+	session.ToolName
+	Runner    session.Runner  `json:"runner" enum:"turnbook,client,provider" doc:"A result is for your app to post only if this is client."`
 	Arguments json.RawMessage `json:"arguments" doc:"Exactly what the tool gets if it is allowed."`
 	ExpiresAt time.Time       `json:"expires_at"`
 }
@@ -69,7 +71,7 @@ func (in InTurn) ref() (session.Ref, error) {
 
 // InWait is the part of a request that waits for a turn.
 type InWait struct {
-	Wait int `query:"wait" minimum:"0" maximum:"60" doc:"Seconds to wait for the turn to end, or to wait for a person or a client."`
+	Wait int `query:"wait" minimum:"0" maximum:"60" doc:"Seconds to wait for the turn to end, or to wait for a person, a client or an async tool."`
 }
 
 func (s *Server) routeTurns(api huma.API) {
@@ -116,11 +118,11 @@ func (s *Server) sendTurn(ctx context.Context, in *struct {
 }
 
 func (s *Server) acceptAndWait(ctx context.Context, in InKeyed, wait InWait, request session.TurnRequest) (*answer[Turn], error) {
-	ref, key, err := in.key()
+	ref, _, err := in.key()
 	if err != nil {
 		return nil, err
 	}
-	id, err := s.accept(ctx, ref, key, request)
+	id, err := s.accept(ctx, ref, in.IdempotencyKey, request)
 	if err != nil {
 		return nil, err
 	}
@@ -194,20 +196,20 @@ func (s *Server) readTurn(ctx context.Context, head session.Head, id string) (Tu
 		return Turn{}, session.NoTurn(head.Ref, id)
 	}
 	turn := Turn{
-		ID: id, SessionID: head.Ref.ID, Kind: record.Kind, Status: record.Status, OutputJSON: record.OutputJSON, StopReason: orNull(record.StopReason), Model: orNull(record.Origin.Model),
+		ID: id, SessionID: head.Ref.ID, Kind: record.Kind, Status: record.Status, OutputJSON: record.OutputJSON, StopReason: plainjson.OrNull(record.StopReason), Model: plainjson.OrNull(record.Origin.Model),
 		Pending: []Pending{}, Usage: record.Usage(), Error: record.Error, Metadata: orEmpty(record.Metadata), Trace: record.Origin.Trace,
-		FirstSeq: record.AcceptedSeq, CreatedAt: record.CreatedAt, StartedAt: orNull(record.StartedAt), EndedAt: orNull(record.EndedAt),
+		FirstSeq: record.AcceptedSeq, CreatedAt: record.CreatedAt, StartedAt: plainjson.OrNull(record.StartedAt), EndedAt: plainjson.OrNull(record.EndedAt),
 	}
 	switch {
 	case record.Status == session.Completed:
 		turn.Output = &record.Output
 	case record.Status.Terminal():
-		turn.Output = orNull(record.Output)
+		turn.Output = plainjson.OrNull(record.Output)
 	case head.IsActive(id):
 		turn.Status, turn.StartedAt = head.Status(), &head.Active.StartedAt
 		turn.Attempts, turn.LastError = head.Stream.Attempts+head.Stream.Retries, head.Stream.LastError
-		turn.NextAttemptAt = orNull(head.Stream.NotBefore)
-		turn.Pending, err = s.pending(ctx, head, session.Held, session.Awaited)
+		turn.NextAttemptAt = plainjson.OrNull(head.Stream.NotBefore)
+		turn.Pending, err = s.pending(ctx, head, session.PendingStates...)
 	case record.AcceptedSeq <= head.Seq && !slices.Contains(head.Queue, id):
 		// The commit that ends the turn is still landing.
 		turn.Status = session.Running

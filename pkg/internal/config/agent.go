@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"strings"
@@ -26,7 +27,7 @@ func (c *Config) readProvider(name string, f field) {
 	f.object(keys{
 		"kind":          func(f field) { provider.Kind = f.oneOf("provider kind", names(kinds)...) },
 		"base_url":      func(f field) { provider.BaseURL = f.url() },
-		"api_key":       func(f field) { provider.APIKey = c.readSecret(f, false) },
+		"api_key":       func(f field) { provider.APIKey = c.readSecret(f, ForProvider) },
 		"omit_item_ids": func(f field) { provider.OmitItemIDs = f.boolean() },
 		"bypass_gate": func(f field) {
 			f.items(func(f field) {
@@ -53,8 +54,14 @@ func (c *Config) readAgent(name string, f field) Agent {
 				f.fail("the model is empty; name one")
 			}
 		},
-		"instructions":      func(f field) { agent.Instructions = f.text() },
-		"tools":             func(f field) { f.items(func(f field) { c.addTool(&agent, f) }) },
+		"instructions": func(f field) { agent.Instructions = f.text() },
+		"tools":        func(f field) { f.items(func(f field) { c.addTool(&agent, f) }) },
+		"approval":     func(f field) { agent.Approval = f.verdict() },
+		"notify": func(f field) {
+			if f.items(func(f field) { agent.Notify = append(agent.Notify, f.oneOf("target", names(c.Notify)...)) }); len(agent.Notify) > session.MaxTargets {
+				f.fail("an agent has at most %d targets; send to one EventBridge bus, and fan out from there", session.MaxTargets)
+			}
+		},
 		"max_steps":         func(f field) { agent.MaxSteps = f.count(1, 10_000) },
 		"max_output_tokens": func(f field) { agent.MaxOutputTokens = f.count(1, 10_000_000) },
 		"turn_timeout":      func(f field) { agent.TurnTimeout = f.duration(time.Second, 30*day) },
@@ -73,15 +80,29 @@ func (c *Config) readAgent(name string, f field) Agent {
 }
 
 func (c *Config) addTool(agent *Agent, f field) {
-	if _, isServer := c.MCPServers[f.node.Value]; isServer {
-		f.fail("this is an MCP server, which only a provider can call; list it under direct_mcp")
-		return
-	}
-	name := f.oneOf("tool", names(c.Tools)...)
-	if _, twice := agent.Tool(name); twice {
+	name := f.oneOf("tool", slices.Concat(names(c.Tools), names(c.MCPServers))...)
+	_, hasTool := agent.Tool(name)
+	if _, hasServer := agent.Server(name); hasTool || hasServer {
 		f.fail("tool %q is listed twice; remove one", name)
 	}
-	agent.Tools = append(agent.Tools, c.Tools[name])
+	if server, isServer := c.MCPServers[name]; isServer {
+		agent.Servers = append(agent.Servers, server)
+	} else {
+		agent.Tools = append(agent.Tools, c.Tools[name])
+	}
+}
+
+func (c *Config) addDirectServer(agent *Agent, f field) {
+	server, declared := c.MCPServers[f.oneOf("mcp server", names(c.MCPServers)...)]
+	switch {
+	case !declared, server.Disabled:
+	case !strings.HasPrefix(server.URL, "https://") || len(server.Allow) == 0:
+		f.fail("a server that the provider calls directly needs an https URL and a list of allowed tools; set its url and allow")
+	case len(server.Headers)+len(server.Tools)+len(server.Approval.Rules) > 0 || cmp.Or(server.Approval.Default, session.Allow) != session.Allow:
+		f.fail("this server has headers or approvals, which a provider is never given; list it under tools instead")
+	default:
+		agent.Bypass.DirectMCP = append(agent.Bypass.DirectMCP, DirectServer{server.Name, server.URL, server.Allow})
+	}
 }
 
 func (c *Config) readBypass(agent *Agent, key string, f field) {
@@ -105,12 +126,6 @@ func (c *Config) readBypass(agent *Agent, key string, f field) {
 	case key == environment:
 		agent.Bypass.Environment = f.oneOf(environment, can.Environments...)
 	default:
-		f.items(func(f field) {
-			server, declared := c.MCPServers[f.oneOf("mcp server", names(c.MCPServers)...)]
-			if declared && (!strings.HasPrefix(server.URL, "https://") || len(server.Allow) == 0) {
-				f.fail("a server that the provider calls directly needs an https URL and a list of allowed tools; set its url and allow")
-			}
-			agent.Bypass.DirectMCP = append(agent.Bypass.DirectMCP, server)
-		})
+		f.items(func(f field) { c.addDirectServer(agent, f) })
 	}
 }

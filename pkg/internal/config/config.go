@@ -2,7 +2,6 @@
 package config
 
 import (
-	"encoding/json"
 	"slices"
 	"time"
 
@@ -17,6 +16,8 @@ type Config struct {
 	MCPServers map[string]MCPServer
 	Agents     map[string]Agent
 	Prices     map[string]session.Price
+	Notify     map[string]Target
+	Redact     Redaction
 	Runtime    Runtime
 	// Secrets lists every reference to a secret.
 	Secrets []SecretUse
@@ -41,18 +42,24 @@ type Agent struct {
 	ApprovalTimeout time.Duration `json:"approval_timeout"`
 	MaxOutputTokens int           `json:"max_output_tokens,omitzero"`
 	Bypass          Bypass        `json:"bypass,omitzero"`
+	// Servers add their tools to Tools, and Go tools get their schemas, when a turn starts.
+	Servers []MCPServer `json:"servers,omitempty"`
+	// Approval is the verdict for the tools that name none.
+	Approval session.Verdict `json:"approval,omitzero"`
+	// Notify is not part of what a turn pins: the turn keeps it from when it was accepted.
+	Notify []string `json:"-"`
 }
 
 // Bypass is what an agent has the provider do by itself, where the gate cannot stop it.
 type Bypass struct {
-	BuiltinTools []string    `json:"builtin_tools,omitempty"`
-	Subagents    bool        `json:"subagents,omitzero"`
-	Environment  string      `json:"environment,omitzero"`
-	DirectMCP    []MCPServer `json:"direct_mcp,omitempty"`
+	BuiltinTools []string       `json:"builtin_tools,omitempty"`
+	Subagents    bool           `json:"subagents,omitzero"`
+	Environment  string         `json:"environment,omitzero"`
+	DirectMCP    []DirectServer `json:"direct_mcp,omitempty"`
 }
 
-// MCPServer is a remote MCP server. It has no credentials, since a provider would be given them.
-type MCPServer struct {
+// DirectServer is an MCP server as a provider is told of it.
+type DirectServer struct {
 	Name  string   `json:"name"`
 	URL   string   `json:"url"`
 	Allow []string `json:"allow"`
@@ -75,6 +82,14 @@ func (a Agent) Tool(name string) (Tool, bool) {
 	return Tool{}, false
 }
 
+// Server returns one of the agent's MCP servers.
+func (a Agent) Server(name string) (MCPServer, bool) {
+	if i := slices.IndexFunc(a.Servers, func(server MCPServer) bool { return server.Name == name }); i >= 0 {
+		return a.Servers[i], true
+	}
+	return MCPServer{}, false
+}
+
 // Provider is an account with a service that runs agents.
 type Provider struct {
 	Kind    string       `json:"kind"`
@@ -87,35 +102,21 @@ type Provider struct {
 	MayBypass []string `json:"-"`
 }
 
-// Offer is what a model is told about a tool.
-type Offer struct {
-	Name        string          `json:"name"`
-	Description string          `json:"description"`
-	Parameters  json.RawMessage `json:"parameters"`
-}
+// Reader is the function that may read a secret.
+type Reader string
 
-// Tool is something that an agent may call.
-type Tool struct {
-	Offer
-	HTTP HTTPTarget `json:"http,omitzero"`
-	// Client means that an app posts the result, and there is no target.
-	Client   bool            `json:"client,omitzero"`
-	Approval session.Verdict `json:"approval"`
-	Timeout  time.Duration   `json:"timeout"`
-}
-
-// HTTPTarget is where an HTTP tool is posted to.
-type HTTPTarget struct {
-	URL     string                  `json:"url"`
-	Headers map[string]secret.Value `json:"headers,omitempty"`
-}
+// The readers.
+const (
+	ForProvider Reader = "providers"
+	ForTool     Reader = "tools"
+	ForNotify   Reader = "notify"
+)
 
 // SecretUse is one reference to a secret.
 type SecretUse struct {
 	Place
-	Value secret.Value
-	// ForTool tells a tool's secret from a provider's, since different functions may read them.
-	ForTool bool
+	Value  secret.Value
+	Reader Reader
 }
 
 // AgentNames lists the agents in order.

@@ -45,7 +45,8 @@ func TestAnAgentIsWrittenOutWithItsDefaults(t *testing.T) {
 		Tools: []Tool{{
 			Offer:    Offer{Name: "refund", Parameters: []byte(`{"properties":{"id":{"type":"string"}},"type":"object"}`)},
 			HTTP:     HTTPTarget{"https://shop.example.com/refund", map[string]secret.Value{"Authorization": "secret:shop", "X-Shop": "north"}},
-			Approval: session.Ask, Timeout: time.Minute,
+			Handling: Handling{Approval: Policy{Default: session.Ask}, Timeout: time.Minute}, Kind: HTTPTool,
+			Place: Place{"turnbook.yaml", 6, "tools.refund"},
 		}},
 	}, c.Agents["support"])
 	assert.Equal(t, "0.1", c.Price("unknown", "m").CacheRead.String())
@@ -53,8 +54,8 @@ func TestAnAgentIsWrittenOutWithItsDefaults(t *testing.T) {
 
 func TestEachMistakeNamesItsFileLineAndRemedy(t *testing.T) {
 	for _, test := range []struct{ old, new, want string }{
-		{"model: m", "modle: m", "11: agents.support: model is missing; add it\nturnbook.yaml:13: agents.support.modle: unknown key; use one of: approval_timeout,"},
-		{"prices:", "price:", "15: price: unknown key; use one of: agents, mcp_servers, prices,"},
+		{"model: m", "modle: m", "11: agents.support: model is missing; add it\nturnbook.yaml:13: agents.support.modle: unknown key; use one of: approval, approval_timeout,"},
+		{"prices:", "price:", "15: price: unknown key; use one of: agents, mcp_servers, notify, prices,"},
 		{"openai-agents", "openai", `3: providers.main.kind: there is no provider kind "openai"; use one of: anthropic-messages,`},
 		{"provider: main", "provider: mian", `12: agents.support.provider: there is no provider "mian"; use one of: main`},
 		{"[refund]", "[refund, track]", `14: agents.support.tools[1]: there is no tool "track"; use one of: refund`},
@@ -76,6 +77,28 @@ func TestEachMistakeNamesItsFileLineAndRemedy(t *testing.T) {
 		{"X-Shop", "Turnbook-User", "8: tools.refund.http.headers.Turnbook-User: Turnbook sets this header itself"},
 		{"input: 0.1", `input: "0,1"`, `16: prices.m.input: "0,1" is not a price`},
 		{"input: 0.1", "input: -1", `16: prices.m.input: "-1" is not a price`},
+		{"approval: ask", "dedupe_by: [order]", `6: tools.refund: dedupe_by or a rule names the argument "order", which is not among the tool's parameters (id)`},
+		{"approval: ask", "approval: {rules: [{when: {properties: {di: {const: 1}}}, then: ask}]}", `6: tools.refund: dedupe_by or a rule names the argument "di"`},
+		{"approval: ask", "approval: {rules: [{when: {id: {const: 1}}, then: allow}]}", `9: tools.refund.approval.rules[0].when: "id" is not a JSON Schema keyword`},
+		{"approval: ask", "approval: {rules: [{when: {properties: {id: {max: 1}}}, then: allow}]}", `9: tools.refund.approval.rules[0].when: "max" is not`},
+		{"approval: ask", "approval: {rules: [{when: {}}]}", "9: tools.refund.approval.rules[0]: then is missing"},
+		{"approval: ask", "result_timeout: 1h", "6: tools.refund: only an async or a client tool waits"},
+		{"approval: ask", "on_unknown: retry", `9: tools.refund.on_unknown: there is no on_unknown "retry"; use one of: continue, ask`},
+		{"agents:", "  own: {go: true, parameters: {type: object}}\nagents:", "10: tools.own: a Go tool's parameters come from its type"},
+		{"agents:", "  any: {lambda: {function: '*'}}\nagents:", "10: tools.any.lambda.function: this is not a Lambda function's ARN or name"},
+		{"model: m", "model: m\n    notify: [app]", `14: agents.support.notify[0]: there is no target "app"; declare it under notify`},
+		{"prices:", "notify: {app: {webhook: {url: 'https://a.example'}}}\nprices:", "15: notify.app.webhook: secret is missing"},
+		{"prices:", "notify: {app: {sqs: {queue_url: replies}}}\nprices:", "15: notify.app.sqs.queue_url: this is not an SQS queue's URL"},
+		{"prices:", "notify: {app: {eventbridge: {bus: b}, events: [turn.done]}}\nprices:", `15: notify.app.events[0]: there is no event "turn.done"`},
+		{"prices:", "notify: {app: {events: [message]}}\nprices:", "15: notify.app: a target needs one address"},
+		{"prices:", "mcp_servers: {docs: {allow: [a]}}\nprices:", "15: mcp_servers.docs: a server needs one way to be reached"},
+		{"prices:", "mcp_servers: {docs: {command: npx server}}\nprices:", "15: mcp_servers.docs.command: expected a list"},
+		{"prices:", "mcp_servers: {docs: {command: [a], headers: {A: b}}}\nprices:", "15: mcp_servers.docs: a command is reached over stdio"},
+		{"prices:", "mcp_servers: {docs: {command: [a], env: {MY_TOKEN: canary}}}\nprices:", "15: mcp_servers.docs.env.MY_TOKEN: a secret is named here"},
+		{"prices:", "mcp_servers: {refund: {command: [a]}}\nprices:", `6: tools.refund: the name "refund" belongs to an MCP server`},
+		{"prices:", "redact: {patterns: ['(']}\nprices:", "15: redact.patterns[0]: error parsing regexp"},
+		{"prices:", "redact: {patterns: ['a*']}\nprices:", "15: redact.patterns[0]: this pattern matches empty text"},
+		{"prices:", `redact: {patterns: ["\bsecret"]}` + "\nprices:", `15: redact.patterns[0]: in double quotes, \b is a backspace`},
 		{"    kind", "\tkind", "3: this is not valid YAML"},
 		{"agents:\n", "---\nagents:\n", "10: a second YAML document starts here"},
 		{good, "# nothing\n", "1: the file is empty"},
@@ -110,7 +133,10 @@ func TestAFileAsPeopleSaveItIsTheSameConfig(t *testing.T) {
 		"anchors": strings.Replace(good, "  support:\n    provider: main\n    model: m\n",
 			"  base: &base {provider: main, model: other}\n  support:\n    model: m\n    <<: *base\n", 1),
 	} {
-		assert.Equal(t, parse(t, good).Agents["support"], parse(t, text).Agents["support"], name)
+		want, _ := session.ContentHash(parse(t, good).Agents["support"])
+		got, err := session.ContentHash(parse(t, text).Agents["support"])
+		require.NoError(t, err)
+		assert.Equal(t, want, got, name)
 	}
 }
 

@@ -9,7 +9,9 @@ type Definition struct {
 	Provider        string   `json:"provider" yaml:"provider"`
 	Model           string   `json:"model" yaml:"model"`
 	Instructions    string   `json:"instructions,omitempty" yaml:"instructions,omitempty" maxLength:"100000"`
-	Tools           []string `json:"tools,omitempty" yaml:"tools,omitempty,flow" maxItems:"256" doc:"Names of tools in the config."`
+	Tools           []string `json:"tools,omitempty" yaml:"tools,omitempty,flow" maxItems:"256" doc:"Names of tools and MCP servers in the config."`
+	Approval        string   `json:"approval,omitempty" yaml:"approval,omitempty" doc:"allow, ask or deny, for the tools that set no approval of their own."`
+	Notify          []string `json:"notify,omitempty" yaml:"notify,omitempty,flow" maxItems:"20" doc:"Names of notification targets in the config."`
 	MaxSteps        int      `json:"max_steps,omitempty" yaml:"max_steps,omitempty"`
 	MaxOutputTokens int      `json:"max_output_tokens,omitempty" yaml:"max_output_tokens,omitempty"`
 	TurnTimeout     string   `json:"turn_timeout,omitempty" yaml:"turn_timeout,omitempty"`
@@ -40,10 +42,14 @@ func (a Agent) Definition() Definition {
 	definition := Definition{
 		Provider: a.Provider.Name, Model: a.Model, Instructions: a.Instructions, MaxSteps: a.MaxSteps, MaxOutputTokens: a.MaxOutputTokens,
 		TurnTimeout: a.TurnTimeout.String(), ApprovalTimeout: a.ApprovalTimeout.String(),
+		Approval: string(a.Approval), Notify: a.Notify,
 		BuiltinTools: a.Bypass.BuiltinTools, Subagents: a.Bypass.Subagents, Environment: a.Bypass.Environment,
 	}
 	for _, tool := range a.Tools {
 		definition.Tools = append(definition.Tools, tool.Name)
+	}
+	for _, server := range a.Servers {
+		definition.Tools = append(definition.Tools, server.Name)
 	}
 	for _, server := range a.Bypass.DirectMCP {
 		definition.DirectMCP = append(definition.DirectMCP, server.Name)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -104,6 +105,9 @@ func (f field) visitEntries(seen map[string]bool, visited map[*yaml.Node]bool, v
 	}
 }
 
+// sections says where each kind of thing that can be referred to is declared.
+var sections = map[string]string{"provider": "providers", "tool": "tools", "mcp server": "mcp_servers", "target": "notify"}
+
 // keys maps each key that a mapping may have to its reader.
 type keys map[string]func(field)
 
@@ -144,16 +148,29 @@ func (f field) text() string {
 	return f.node.Value
 }
 
+func (f field) texts() []string {
+	all := []string{}
+	f.items(func(f field) { all = append(all, f.text()) })
+	return all
+}
+
 func (f field) oneOf(what string, choices ...string) string {
 	value := f.text()
 	switch {
 	case slices.Contains(choices, value):
 	case len(choices) == 0:
-		f.fail("there is no %s %q; declare it under %ss", what, value, strings.ReplaceAll(what, " ", "_"))
+		f.fail("there is no %s %q; declare it under %s", what, value, sections[what])
 	default:
 		f.fail("there is no %s %q; use one of: %s", what, value, strings.Join(choices, ", "))
 	}
 	return value
+}
+
+func (f field) matching(pattern *regexp.Regexp, what string) string {
+	if !pattern.MatchString(f.text()) {
+		f.fail("this is not %s; write it in full, with no wildcard", what)
+	}
+	return f.node.Value
 }
 
 func (f field) boolean() (value bool) {

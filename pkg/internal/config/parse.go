@@ -45,7 +45,7 @@ func Parse(file string, content []byte) (*Config, error) {
 	}
 	c := &Config{
 		Providers: map[string]Provider{}, Tools: map[string]Tool{}, MCPServers: map[string]MCPServer{},
-		Agents: map[string]Agent{}, Prices: map[string]session.Price{},
+		Agents: map[string]Agent{}, Prices: map[string]session.Price{}, Notify: map[string]Target{},
 		Runtime: Runtime{Lease: 30 * time.Second, ReconcileEvery: stackspec.ReconcileEvery},
 	}
 	var problems Problems
@@ -54,6 +54,8 @@ func Parse(file string, content []byte) (*Config, error) {
 		"providers":       func(f field) { f.entries(c.readProvider) },
 		"tools":           func(f field) { f.entries(c.readTool) },
 		"mcp_servers":     func(f field) { f.entries(c.readMCPServer) },
+		"notify":          func(f field) { f.entries(c.readTarget) },
+		"redact":          c.readRedaction,
 		"retired_secrets": c.readRetiredSecrets,
 		"prices":          func(f field) { f.entries(c.readPrice) },
 		"runtime":         c.readRuntime,
@@ -65,7 +67,7 @@ func Parse(file string, content []byte) (*Config, error) {
 			agents.fail("there is no agent; declare one")
 		}
 	}
-	if len(problems) > 0 {
+	if problems = append(problems, c.checkMCPNames()...); len(problems) > 0 {
 		return nil, problems
 	}
 	return c, nil

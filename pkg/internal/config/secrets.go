@@ -2,8 +2,14 @@ package config
 
 import (
 	"context"
+	"net/http"
 	"net/url"
 	"regexp"
+	"strings"
+
+	standardwebhooks "github.com/standard-webhooks/standard-webhooks/libraries/go"
+
+	"golang.org/x/net/http/httpguts"
 
 	"github.com/turnbook/turnbook/pkg/internal/secret"
 )
@@ -12,21 +18,60 @@ import (
 
 var secretReference = regexp.MustCompile(`^(env:[A-Za-z_][A-Za-z0-9_]*|secret:[A-Za-z0-9/_+=.@:!-]+)$`)
 
-func (c *Config) readSecret(f field, forTool bool) secret.Value {
+func (c *Config) readSecret(f field, reader Reader) secret.Value {
 	if !secretReference.MatchString(f.node.Value) {
 		f.fail("a secret is named here, never written; use env:VARIABLE or secret:NAME, with no space, for the whole value")
 	}
 	value := secret.Value(f.node.Value)
-	c.Secrets = append(c.Secrets, SecretUse{Place: f.Place, Value: value, ForTool: forTool})
+	c.Secrets = append(c.Secrets, SecretUse{Place: f.Place, Value: value, Reader: reader})
 	return value
 }
 
 // readRetiredSecrets notes secrets that only pinned definitions still name, so that the stack goes on granting them.
 func (c *Config) readRetiredSecrets(f field) {
-	f.object(keys{
-		"providers": func(f field) { f.items(func(f field) { c.readSecret(f, false) }) },
-		"tools":     func(f field) { f.items(func(f field) { c.readSecret(f, true) }) },
+	known := keys{}
+	for _, reader := range []Reader{ForProvider, ForTool} {
+		known[string(reader)] = func(f field) { f.items(func(f field) { c.readSecret(f, reader) }) }
+	}
+	f.object(known)
+}
+
+var credentialName = regexp.MustCompile(`(?i)authorization|cookie|password|secret|token|(api|access|private)[-_]?key`)
+
+// readSetting reads the value of a header or a variable, which must be a secret if its name suggests one.
+func (c *Config) readSetting(name string, f field, reader Reader) secret.Value {
+	if value := secret.Value(f.text()); !value.IsReference() && !credentialName.MatchString(name) {
+		return value
+	}
+	return c.readSecret(f, reader)
+}
+
+func (c *Config) readHeaders(f field) map[string]secret.Value {
+	headers := map[string]secret.Value{}
+	f.entries(func(name string, f field) {
+		switch name = http.CanonicalHeaderKey(name); {
+		case !httpguts.ValidHeaderFieldName(name) || !httpguts.ValidHeaderFieldValue(f.node.Value):
+			f.fail("this cannot be sent as a header; use letters, digits and - in the name, and one line as the value")
+		case name == "Idempotency-Key" || strings.HasPrefix(name, "Turnbook-"):
+			f.fail("Turnbook sets this header itself; remove it")
+		default:
+			headers[name] = c.readSetting(name, f, ForTool)
+		}
 	})
+	return headers
+}
+
+var variableName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*$`)
+
+func (c *Config) readEnv(f field, reader Reader) map[string]secret.Value {
+	env := map[string]secret.Value{}
+	f.entries(func(name string, f field) {
+		if !variableName.MatchString(name) {
+			f.fail("this is not a variable's name; use letters, digits and _")
+		}
+		env[name] = c.readSetting(name, f, reader)
+	})
+	return env
 }
 
 func (f field) url() string {
@@ -40,13 +85,18 @@ func (f field) url() string {
 	return f.node.Value
 }
 
-// CheckEnv reports the env: references that cannot be resolved.
+// BadWebhookSecret says what is wrong with a secret that Standard Webhooks cannot sign with.
+const BadWebhookSecret = "the webhook's secret is not base64; make one with: echo whsec_$(openssl rand -base64 32)"
+
+// CheckEnv reports the env: references that cannot be used.
 func (c *Config) CheckEnv(ctx context.Context, secrets *secret.Resolver) error {
 	var problems Problems
 	for _, use := range c.Secrets {
 		if name, inEnv := use.Value.EnvName(); inEnv {
-			if _, err := secrets.Resolve(ctx, use.Value); err != nil {
+			if text, err := secrets.Resolve(ctx, use.Value); err != nil {
 				problems = append(problems, use.Problem("the variable %s is not set; export it before starting Turnbook", name))
+			} else if _, err := standardwebhooks.NewWebhook(text); err != nil && use.Reader == ForNotify {
+				problems = append(problems, use.Problem("%s", BadWebhookSecret))
 			}
 		}
 	}

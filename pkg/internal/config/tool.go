@@ -3,114 +3,140 @@ package config
 import (
 	"cmp"
 	"encoding/json"
-	"net/http"
+	"errors"
+	"fmt"
+	"maps"
 	"regexp"
-	"strings"
+	"slices"
 	"time"
 
-	"go.yaml.in/yaml/v3"
-	"golang.org/x/net/http/httpguts"
-
-	"github.com/turnbook/turnbook/internal/stackspec"
-	"github.com/turnbook/turnbook/pkg/internal/plainjson"
-	"github.com/turnbook/turnbook/pkg/internal/schema"
 	"github.com/turnbook/turnbook/pkg/internal/secret"
-	"github.com/turnbook/turnbook/pkg/internal/session"
 )
 
+// Offer is what a model is told about a tool.
+type Offer struct {
+	Name        string          `json:"name"`
+	Description string          `json:"description"`
+	Parameters  json.RawMessage `json:"parameters"`
+}
+
+// Listing is a tool as its source describes it.
+type Listing struct {
+	Offer
+	// ReadOnly and Idempotent are an MCP server's own hints.
+	ReadOnly   bool `json:"read_only,omitzero"`
+	Idempotent bool `json:"idempotent,omitzero"`
+	// Unusable means that the gate cannot check arguments against Parameters.
+	Unusable bool `json:"unusable,omitzero"`
+}
+
+// ToolKind is how a tool runs.
+type ToolKind string
+
+// The kinds of tool.
+const (
+	HTTPTool   ToolKind = "http"
+	LambdaTool ToolKind = "lambda"
+	ClientTool ToolKind = "client"
+	GoTool     ToolKind = "go"
+	MCPTool    ToolKind = "mcp"
+)
+
+// Tool is something that an agent may call.
+type Tool struct {
+	Offer
+	Handling
+	Kind ToolKind   `json:"kind"`
+	HTTP HTTPTarget `json:"http,omitzero"`
+	// Function is a Lambda function's name or ARN.
+	Function string `json:"function,omitzero"`
+	// Server is one of the agent's MCP servers, and Remote the tool's name there.
+	Server        string        `json:"server,omitzero"`
+	Remote        string        `json:"remote,omitzero"`
+	Async         bool          `json:"async,omitzero"`
+	ResultTimeout time.Duration `json:"result_timeout,omitzero"`
+
+	Place `json:"-"`
+}
+
+// HTTPTarget is where an HTTP tool is posted to.
+type HTTPTarget struct {
+	URL     string                  `json:"url"`
+	Headers map[string]secret.Value `json:"headers,omitempty"`
+}
+
 var (
-	toolName         = regexp.MustCompile(`^[A-Za-z0-9_-]{1,64}$`)
-	credentialHeader = regexp.MustCompile(`(?i)authorization|cookie|password|secret|token|api-?key`)
+	toolName     = regexp.MustCompile(`^[A-Za-z0-9_-]{1,64}$`)
+	functionName = regexp.MustCompile(`^(arn:aws[a-z-]*:lambda:[a-z0-9-]+:\d{12}:function:)?[A-Za-z0-9_-]{1,64}(:(\$LATEST|[A-Za-z0-9_-]+))?$`)
 )
 
 func (c *Config) readTool(name string, f field) {
 	if !toolName.MatchString(name) {
 		f.fail("models cannot call a tool of this name; use 1 to 64 letters, digits, _ or -")
 	}
-	tool := Tool{
-		Offer:    Offer{Name: name, Parameters: json.RawMessage(`{"properties":{},"type":"object"}`)},
-		Approval: session.Allow, Timeout: time.Minute,
+	tool := Tool{Offer: Offer{Name: name}, Handling: defaultHandling, Place: f.Place}
+	ways := 0
+	runsAs := func(kind ToolKind, chosen bool) {
+		if chosen {
+			tool.Kind, ways = kind, ways+1
+		}
 	}
-	f.object(keys{
-		"description": func(f field) { tool.Description = f.text() },
-		"parameters":  func(f field) { tool.Parameters = f.parameters() },
-		"http":        func(f field) { tool.HTTP = c.readHTTPTarget(f) },
-		"client":      func(f field) { tool.Client = f.boolean() },
-		"approval": func(f field) {
-			tool.Approval = session.Verdict(f.oneOf("approval", string(session.Allow), string(session.Ask), string(session.Deny)))
+	known := tool.keys()
+	maps.Copy(known, keys{
+		"description":    func(f field) { tool.Description = f.text() },
+		"parameters":     func(f field) { tool.Parameters = f.parameters() },
+		"async":          func(f field) { tool.Async = f.boolean() },
+		"result_timeout": func(f field) { tool.ResultTimeout = f.duration(time.Second, 365*day) },
+		"client":         func(f field) { runsAs(ClientTool, f.boolean()) },
+		"go":             func(f field) { runsAs(GoTool, f.boolean()) },
+		"http": func(f field) {
+			runsAs(HTTPTool, true)
+			f.object(keys{
+				"url":     func(f field) { tool.HTTP.URL = f.url() },
+				"headers": func(f field) { tool.HTTP.Headers = c.readHeaders(f) },
+			}, "url")
 		},
-		"timeout": func(f field) { tool.Timeout = f.duration(time.Millisecond, stackspec.MaxToolTimeout) },
+		"lambda": func(f field) {
+			runsAs(LambdaTool, true)
+			f.object(keys{"function": func(f field) { tool.Function = f.matching(functionName, "a Lambda function's ARN or name") }}, "function")
+		},
 	})
-	if tool.Client == (tool.HTTP.Headers != nil) {
-		f.fail("a tool needs one way to run; give it either http: {url: ...} or client: true")
+	if f.object(known); ways != 1 {
+		f.fail("a tool needs one way to run; give it one of http: {url: ...}, lambda: {function: ...}, client: true or go: true")
+	}
+	if err := tool.complete(); err != nil {
+		f.fail("%s", err)
 	}
 	c.Tools[name] = tool
 }
 
-func (f field) parameters() json.RawMessage {
-	if f.node.Kind != yaml.MappingNode {
-		f.fail("expected a JSON Schema, such as {type: object, properties: {id: {type: string}}}")
+// complete adds the defaults that depend on other keys, and refuses keys that do not go together.
+func (t *Tool) complete() error {
+	switch {
+	case t.Kind == ClientTool && (t.Async || t.Idempotent):
+		return errors.New("Turnbook does not call a client tool, so it cannot be async or idempotent; remove that key") //nolint:staticcheck // A name.
+	case t.ResultTimeout > 0 && !t.Async && t.Kind != ClientTool:
+		return errors.New("only an async or a client tool waits for its result; set async: true, or use timeout")
+	case t.Kind == GoTool && t.Parameters != nil:
+		return errors.New("a Go tool's parameters come from its type; remove them here")
+	case t.Async:
+		t.ResultTimeout = cmp.Or(t.ResultTimeout, day)
+	}
+	if t.Kind == GoTool {
 		return nil
 	}
-	var document map[string]any
-	var encoded json.RawMessage
-	keepDatesAsText(f.node)
-	err := f.node.Decode(&document)
-	if err == nil {
-		encoded, err = plainjson.Marshal(document)
+	if t.Parameters == nil {
+		t.Parameters = json.RawMessage(`{"properties":{},"type":"object"}`)
 	}
-	if err != nil {
-		f.fail("this is not JSON-shaped (%s); quote keys that are not text, and set each once", strings.Join(strings.Fields(err.Error()), " "))
-		return nil
-	}
-	if _, err := schema.Compile(encoded); err != nil {
-		f.fail("this is not a valid JSON Schema; correct it: %s", err)
-	} else if document["type"] != "object" {
-		f.fail("a tool's arguments are an object; set type: object")
-	}
-	return encoded
+	return t.checkAgainst(t.Parameters, true)
 }
 
-// keepDatesAsText stops YAML from turning 2024-01-01 into a time, which JSON would spell differently.
-func keepDatesAsText(node *yaml.Node) {
-	if node.ShortTag() == "!!timestamp" {
-		cmp.Or(node.Alias, node).Tag = "!!str"
+// Compiled completes a Go tool from the tools that a tool worker has.
+func (t Tool) Compiled(listings []Listing) (Tool, error) {
+	i := slices.IndexFunc(listings, func(listing Listing) bool { return listing.Name == t.Name })
+	if i < 0 {
+		return t, fmt.Errorf("no Go tool %q is compiled in; pass it to cli.Main, or on AWS to the tool function's Start", t.Name)
 	}
-	for _, child := range node.Content {
-		keepDatesAsText(child)
-	}
-}
-
-func (c *Config) readHTTPTarget(f field) HTTPTarget {
-	target := HTTPTarget{Headers: map[string]secret.Value{}}
-	readHeader := func(name string, f field) {
-		name = http.CanonicalHeaderKey(name)
-		value := secret.Value(f.text())
-		switch {
-		case !httpguts.ValidHeaderFieldName(name) || !httpguts.ValidHeaderFieldValue(string(value)):
-			f.fail("this cannot be sent as a header; use letters, digits and - in the name, and one line as the value")
-		case name == "Idempotency-Key" || strings.HasPrefix(name, "Turnbook-"):
-			f.fail("Turnbook sets this header itself; remove it")
-		case value.IsReference() || credentialHeader.MatchString(name):
-			value = c.readSecret(f, true)
-		}
-		target.Headers[name] = value
-	}
-	f.object(keys{
-		"url":     func(f field) { target.URL = f.url() },
-		"headers": func(f field) { f.entries(readHeader) },
-	}, "url")
-	return target
-}
-
-func (c *Config) readMCPServer(name string, f field) {
-	server := MCPServer{Name: name}
-	if !toolName.MatchString(name) {
-		f.fail("a provider cannot take a server of this name; use 1 to 64 letters, digits, _ or -")
-	}
-	f.object(keys{
-		"url":   func(f field) { server.URL = f.url() },
-		"allow": func(f field) { f.items(func(f field) { server.Allow = append(server.Allow, f.text()) }) },
-	}, "url")
-	c.MCPServers[name] = server
+	t.Description, t.Parameters = cmp.Or(t.Description, listings[i].Description), listings[i].Parameters
+	return t, t.checkAgainst(t.Parameters, true)
 }

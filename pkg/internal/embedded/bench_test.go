@@ -16,9 +16,9 @@ import (
 	"github.com/turnbook/turnbook/internal/agentsim"
 	"github.com/turnbook/turnbook/pkg/internal/api"
 	"github.com/turnbook/turnbook/pkg/internal/config"
+	"github.com/turnbook/turnbook/pkg/internal/outbound"
 	"github.com/turnbook/turnbook/pkg/internal/provider"
 	"github.com/turnbook/turnbook/pkg/internal/secret"
-	"github.com/turnbook/turnbook/pkg/internal/tool/httptool"
 )
 
 // BenchmarkOneToolTurn times a turn in a new session over loopback HTTP, with an instant simulator and tool.
@@ -37,7 +37,7 @@ agents: {a: {provider: main, model: m, tools: [track]}}`, simServer.URL, tool.UR
 	require.NoError(b, err)
 	server, err := Open(b.Context(), b.TempDir(), Options{
 		Config: current, Secrets: &secret.Resolver{Getenv: func(string) string { return "key" }},
-		Providers: provider.NewTransport(), Tools: httptool.NewTransport(),
+		Providers: provider.NewTransport(), Tools: outbound.NewTransport(),
 	})
 	require.NoError(b, err)
 	listener, err := new(net.ListenConfig).Listen(b.Context(), "tcp", "127.0.0.1:0")

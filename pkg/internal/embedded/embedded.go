@@ -2,6 +2,7 @@
 package embedded
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,6 +13,12 @@ import (
 	"path/filepath"
 	"sync"
 	"time"
+
+	"github.com/turnbook/turnbook/pkg/internal/notify"
+	"github.com/turnbook/turnbook/pkg/internal/outbound"
+	"github.com/turnbook/turnbook/pkg/internal/queue"
+	"github.com/turnbook/turnbook/pkg/internal/tool/gotool"
+	"github.com/turnbook/turnbook/pkg/tool"
 
 	"github.com/turnbook/turnbook/pkg/internal/api"
 	"github.com/turnbook/turnbook/pkg/internal/blob/files"
@@ -25,6 +32,7 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/store/sqlite"
 	"github.com/turnbook/turnbook/pkg/internal/worker"
 	"github.com/turnbook/turnbook/pkg/internal/worker/chore"
+	"github.com/turnbook/turnbook/pkg/internal/worker/deliver"
 	"github.com/turnbook/turnbook/pkg/internal/worker/reconcile"
 	"github.com/turnbook/turnbook/pkg/internal/worker/stream"
 	"github.com/turnbook/turnbook/pkg/internal/worker/toolrun"
@@ -35,6 +43,7 @@ const (
 	maxStreams = 2048
 	maxTools   = 512
 	maxChores  = 32
+	maxNotices = 256
 )
 
 // shutdownGrace is how long running tools and requests get to finish. A tool cut off then is unknown.
@@ -44,8 +53,10 @@ const shutdownGrace = 20 * time.Second
 type Options struct {
 	Config  *config.Config
 	Secrets *secret.Resolver
-	// Providers and Tools carry the requests to each.
+	// Providers carries the requests to providers, and Tools those to tools and webhooks.
 	Providers, Tools http.RoundTripper
+	Account          outbound.Account
+	Extensions       []tool.Extension
 }
 
 // Server is an open data directory with its workers.
@@ -58,6 +69,10 @@ type Server struct {
 
 // Open opens a data directory, creating it if need be.
 func Open(ctx context.Context, dataDir string, options Options) (*Server, error) {
+	compiled, err := gotool.Collect(options.Config, options.Extensions...)
+	if err := cmp.Or(err, compiled.Covers(options.Config)); err != nil {
+		return nil, err
+	}
 	if err := os.MkdirAll(dataDir, 0o700); err != nil {
 		return nil, fmt.Errorf("make the data directory: %w", err)
 	}
@@ -67,7 +82,8 @@ func Open(ctx context.Context, dataDir string, options Options) (*Server, error)
 	}
 	wakes := memory.New()
 	records := ledger.New(items, files.Dir(filepath.Join(dataDir, "blobs")))
-	return &Server{options, items, wakes, worker.NewRuntime(options.Config, records, wakes, options.Secrets)}, nil
+	runtime := worker.NewRuntime(worker.Parts{Config: options.Config, Ledger: records, Wakes: wakes, Secrets: options.Secrets, Compiled: compiled})
+	return &Server{options, items, wakes, runtime}, nil
 }
 
 // Close closes the data directory.
@@ -108,7 +124,8 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener, operatorKey a
 
 func (s *Server) startWorkers(ctx, grace context.Context, workers *sync.WaitGroup) {
 	connect := drivers.Connector(s.options.Secrets, s.options.Providers)
-	tools := toolrun.Worker{Runtime: s.runtime, Transport: s.options.Tools}
+	tools := toolrun.New(s.runtime, s.options.Tools, s.options.Account)
+	notices := deliver.Worker{Runtime: s.runtime, Sender: notify.Sender{Secrets: s.options.Secrets, Transport: s.options.Tools, Account: s.options.Account}}
 	workers.Go(func() {
 		s.queue.Consume(ctx, session.StreamWorker, maxStreams, stream.Worker{Runtime: s.runtime, Connect: connect}.Handle)
 	})
@@ -116,16 +133,23 @@ func (s *Server) startWorkers(ctx, grace context.Context, workers *sync.WaitGrou
 		s.queue.Consume(ctx, session.UsageWorker, maxChores, chore.Worker{Runtime: s.runtime, Connect: connect}.Handle)
 	})
 	workers.Go(func() {
-		s.queue.Consume(ctx, session.ToolWorker, maxTools, func(_ context.Context, wake session.Wake) error { return tools.Handle(grace, wake) })
+		defer tools.Close()
+		s.queue.Consume(ctx, session.ToolWorker, maxTools, within(grace, tools.Handle))
 	})
+	workers.Go(func() { s.queue.Consume(ctx, session.NotifyWorker, maxNotices, within(grace, notices.Handle)) })
 	workers.Go(func() { s.reconcile(ctx) })
+}
+
+// within lets a handler run on after its consumer has stopped.
+func within(grace context.Context, handle queue.Handler) queue.Handler {
+	return func(_ context.Context, wake session.Wake) error { return handle(grace, wake) }
 }
 
 func (s *Server) reconcile(ctx context.Context) {
 	_, restoreErr := reconcile.Restore(ctx, s.runtime.Engine)
 	for ; ctx.Err() == nil; _ = engine.Sleep(ctx, s.options.Config.Runtime.ReconcileEvery) {
 		_, err := reconcile.Sweep(ctx, s.runtime.Engine)
-		if err = errors.Join(restoreErr, err, s.store.DropExpired(ctx, time.Now())); err != nil && ctx.Err() == nil {
+		if err = errors.Join(restoreErr, err, s.runtime.Catalogues.Warm(ctx), s.store.DropExpired(ctx, time.Now())); err != nil && ctx.Err() == nil {
 			slog.ErrorContext(ctx, "a sweep failed; the next will make up for it", "error", err)
 		}
 		restoreErr = nil

@@ -5,79 +5,68 @@ import (
 	"errors"
 	"reflect"
 
-	"github.com/turnbook/turnbook/pkg/internal/ledger"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 )
 
 // Decide records a person's answer on a call. Repeating an answer is harmless; any other late one is refused with the reason.
 func (e *Engine) Decide(ctx context.Context, ref session.Ref, answer session.Decide) (session.ApprovalResolved, error) {
-	head, err := e.Apply(ctx, ref, answer)
-	if err != nil && !errors.Is(err, session.ErrNotPending) {
-		return session.ApprovalResolved{}, err
+	story, err := e.answer(ctx, ref, answer.CallID, answer)
+	resolved := story.Resolved
+	late := func(code, format string, args ...any) error {
+		return session.Refuse(session.Conflict, code, "call %s "+format, append([]any{answer.CallID}, args...)...)
 	}
-	story, err := e.callStory(ctx, head, answer.CallID)
-	resolved := story.resolved
 	switch {
 	case err != nil:
 	case resolved.Cause == "":
-		err = session.Refuse(session.Conflict, "approval_not_requested", "call %s never waited for an approval", answer.CallID)
+		err = late("approval_not_requested", "never waited for an approval")
 	case resolved.Cause == session.CauseExpired:
-		err = session.Refuse(session.Conflict, "approval_expired", "nobody answered call %s in time, so it was denied", answer.CallID)
+		err = late("approval_expired", "was not answered in time, so it was denied")
 	case resolved.Cause == session.CauseCancelled:
-		err = session.Refuse(session.Conflict, "approval_cancelled", "call %s was closed before it was answered", answer.CallID)
+		err = late("approval_cancelled", "was closed before it was answered")
+	case resolved.Cause == session.CauseAgentExited:
+		err = late("agent_exited", "was closed before it was answered, because the agent ended its turn or exited")
 	case resolved.Decision != answer.Decision:
-		err = session.Refuse(session.Conflict, "already_resolved",
-			"call %s was already answered with %s, which is final", answer.CallID, resolved.Decision)
+		err = late("already_resolved", "was already answered with %s, which is final", resolved.Decision)
+	case answer.Remember && !resolved.Remember:
+		err = late("already_resolved", "was already answered without remember; send that with the tool's next approval")
 	}
 	return resolved, err
 }
 
-// PostResult records a client's result. Repeating it is harmless; any other late one is refused with the reason.
-func (e *Engine) PostResult(ctx context.Context, ref session.Ref, posted session.PostResult) (session.ToolFinished, error) {
-	head, err := e.Apply(ctx, ref, posted)
-	if err != nil && !errors.Is(err, session.ErrNotPending) {
-		return session.ToolFinished{}, err
+// PostResult records a result, which is late if its call had ended as unknown. Repeating it is harmless; any other
+// result is refused with the reason.
+func (e *Engine) PostResult(ctx context.Context, ref session.Ref, posted session.PostResult) (_ session.ToolFinished, late bool, _ error) {
+	story, err := e.answer(ctx, ref, posted.CallID, posted)
+	finished := story.Finished
+	if late = story.Late != nil; late {
+		finished.Result, finished.Author = story.Late.Result, story.Late.Author
 	}
-	story, err := e.callStory(ctx, head, posted.CallID)
-	finished := story.finished
 	switch {
 	case err != nil:
-	case story.requested.Runner != session.ByClient || finished.Outcome == "":
+	case finished.Outcome == "":
 		err = session.Refuse(session.Conflict, "result_not_requested", "call %s is not waiting for a result; see its turn's pending list", posted.CallID)
-	case !reflect.DeepEqual(finished.Result(), posted.Result):
+	case finished.Outcome == session.OutcomeCancelled:
+		err = session.Refuse(session.Conflict, "call_cancelled", "call %s was closed before it ran", posted.CallID)
+	case !reflect.DeepEqual(finished.Result, posted.Result):
 		err = session.Refuse(session.Conflict, "already_resolved", "call %s has already ended as %s, which is final", posted.CallID, finished.Outcome)
 	}
-	return finished, err
+	return finished, late, err
 }
 
-// callStory is what the ledger says of one call.
-type callStory struct {
-	requested session.ToolRequested
-	resolved  session.ApprovalResolved
-	finished  session.ToolFinished
+// answer applies an input about a call, and returns where the call then stands.
+func (e *Engine) answer(ctx context.Context, ref session.Ref, callID string, input session.Input) (session.CallStory, error) {
+	head, err := e.Apply(ctx, ref, input)
+	if err != nil && !errors.Is(err, session.ErrNotPending) {
+		return session.CallStory{}, err
+	}
+	return e.Story(ctx, head, callID)
 }
 
-func (e *Engine) callStory(ctx context.Context, head session.Head, callID string) (story callStory, _ error) {
-	for data, err := range ledger.Payloads(e.Ledger.Events(ctx, head, session.CallSeq(callID), head.Seq)) {
-		if err != nil {
-			return story, err
-		}
-		if story.requested.CallID == "" {
-			story.requested, _ = data.(session.ToolRequested)
-		}
-		if resolved, ok := data.(session.ApprovalResolved); ok && resolved.CallID == callID {
-			story.resolved = resolved
-		}
-		if finished, ok := data.(session.ToolFinished); ok && finished.CallID == callID {
-			story.finished = finished
-		}
-		if story.requested.CallID != callID || story.finished.CallID != "" {
-			break
-		}
+// Story reads what the ledger says of a call that must exist.
+func (e *Engine) Story(ctx context.Context, head session.Head, callID string) (session.CallStory, error) {
+	story, err := e.Ledger.Story(ctx, head, callID)
+	if err == nil && story.TurnID == "" {
+		err = session.Refuse(session.NotFound, "call_not_found", "session %q has no call %q; a turn's pending list has the calls that wait", head.Ref.ID, callID)
 	}
-	if story.requested.CallID != callID {
-		return story, session.Refuse(session.NotFound, "call_not_found",
-			"session %q has no call %q; a turn's pending list has the calls that wait", head.Ref.ID, callID)
-	}
-	return story, nil
+	return story, err
 }

@@ -123,9 +123,17 @@ func (r records) Chore(id string) (*session.Chore, error) {
 	return retryable(r.snapshot.Chore(r.ctx, id))
 }
 
-func retryable[T any](record *T, err error) (*T, error) {
+func (r records) Mark(id string) (*session.Mark, error) {
+	return retryable(r.snapshot.Mark(r.ctx, id))
+}
+
+func (r records) Story(callID string) (session.CallStory, error) {
+	return retryable(r.snapshot.Story(r.ctx, callID))
+}
+
+func retryable[T any](record T, err error) (T, error) {
 	if err != nil {
-		return nil, storeError{err}
+		return record, storeError{err}
 	}
 	return record, nil
 }

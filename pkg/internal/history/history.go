@@ -106,6 +106,9 @@ func (f *fold) add(event session.Event) error {
 	case session.ToolFinished:
 		if call := f.open[data.CallID]; call != nil {
 			call.Outcome, call.Output = data.Outcome, f.cut(data.Output)
+			if f.CutAt == 0 {
+				call.Attachments = data.Attachments()
+			}
 			delete(f.open, data.CallID)
 		}
 		// A call that the gate refuses ends at once, ahead of the rest of its round.
@@ -135,7 +138,7 @@ func (f *fold) push(entry session.Entry) *growingEntry {
 			entry.Content[i] = session.Part{Type: part.Type, Text: f.cut(part.Text)}
 		}
 		for i, call := range entry.Calls {
-			entry.Calls[i].Output = f.cut(call.Output)
+			entry.Calls[i].Output, entry.Calls[i].Attachments = f.cut(call.Output), nil
 		}
 	}
 	pushed := &growingEntry{Entry: entry}

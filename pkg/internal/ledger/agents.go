@@ -22,13 +22,6 @@ func (l *Ledger) LoadPin(ctx context.Context, hash string, into any) error {
 	return l.decode(ctx, record, into)
 }
 
-func (l *Ledger) put(ctx context.Context, write store.Write, value any) (err error) {
-	if write.Data, err = l.encode(ctx, write.Partition, value); err != nil {
-		return err
-	}
-	return l.store.Commit(ctx, write)
-}
-
 // StoredAgent is an agent that a tenant made through the API.
 type StoredAgent struct {
 	Name     string `json:"name"`

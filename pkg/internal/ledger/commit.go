@@ -36,6 +36,16 @@ func (s Snapshot) Chore(ctx context.Context, id string) (*session.Chore, error) 
 	return get[session.Chore](ctx, s.ledger, keyOf(s.Head, choreKind, id), s.versions)
 }
 
+// Mark reads a mark for a decision, or nil.
+func (s Snapshot) Mark(ctx context.Context, id string) (*session.Mark, error) {
+	return get[session.Mark](ctx, s.ledger, keyOf(s.Head, markKind, id), s.versions)
+}
+
+// Story reads what the ledger says of a call, for a decision.
+func (s Snapshot) Story(ctx context.Context, callID string) (session.CallStory, error) {
+	return s.ledger.Story(ctx, s.Head, callID)
+}
+
 // Commit stores a decision whole, if what it replaces is still as it was read. Otherwise the error is store.ErrConflict.
 // Guarding the head alone would not do: DynamoDB can show a transaction's head before its other items.
 //
@@ -84,7 +94,13 @@ func (l *Ledger) Commit(ctx context.Context, before Snapshot, decision session.D
 			replace(chore, store.Item{Key: key, Due: chore.Nudge.At})
 		}
 	}
-	switch asked, asks := len(before.Calls(session.Held)) > 0, len(head.Calls(session.Held)) > 0; {
+	for _, mark := range decision.Marks {
+		replace(mark, store.Item{Key: keyOf(head, markKind, mark.ID)})
+	}
+	for _, notice := range decision.Notices {
+		replace(notice, noticeItem(notice))
+	}
+	switch asked, asks := len(before.Calls(session.AskingStates...)) > 0, len(head.Calls(session.AskingStates...)) > 0; {
 	case asks && !asked:
 		put(struct{}{}, store.Item{
 			Key:     keyOf(head, askingKind, ""),

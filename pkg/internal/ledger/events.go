@@ -98,20 +98,3 @@ func PayloadAt[P session.Payload](ctx context.Context, l *Ledger, head session.H
 	}
 	return wanted, fmt.Errorf("event %d of session %s is not a %s", seq, head.Ref.ID, wanted.EventType())
 }
-
-// Requests reads the tool.requested events of open calls, which must be in ledger order.
-func (l *Ledger) Requests(ctx context.Context, head session.Head, calls []session.Call) ([]session.ToolRequested, error) {
-	if len(calls) == 0 {
-		return nil, nil
-	}
-	var requests []session.ToolRequested
-	for data, err := range Payloads(l.Events(ctx, head, session.CallSeq(calls[0].ID), session.CallSeq(calls[len(calls)-1].ID))) {
-		if err != nil {
-			return nil, err
-		}
-		if request, ok := data.(session.ToolRequested); ok && request.CallID == calls[len(requests)].ID {
-			requests = append(requests, request)
-		}
-	}
-	return requests, nil
-}

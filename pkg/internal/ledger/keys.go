@@ -25,14 +25,17 @@ const (
 	deltaKind   = "d"
 	detailsKind = "o"
 	askingKind  = "a"
+	markKind    = "m"
 )
 
 func join(parts ...string) string { return strings.Join(parts, separator) }
 
 func partition(ref session.Ref) string { return join("s", ref.Tenant, ref.ID) }
 
+// refOf reads a partition of the form KIND#TENANT#ID.
 func refOf(key store.Key) session.Ref {
-	tenant, id, _ := strings.Cut(strings.TrimPrefix(key.Partition, "s"+separator), separator)
+	_, rest, _ := strings.Cut(key.Partition, separator)
+	tenant, id, _ := strings.Cut(rest, separator)
 	return session.Ref{Tenant: tenant, ID: id}
 }
 

@@ -82,7 +82,23 @@ func get[T any](ctx context.Context, l *Ledger, key store.Key, versions map[stor
 		versions[key] = record.Version
 	}
 	value := new(T)
-	return value, l.decode(ctx, record, value)
+	if err := l.decode(ctx, record, value); err != nil {
+		return nil, err
+	}
+	return value, nil
+}
+
+func getVersioned[T any](ctx context.Context, l *Ledger, key store.Key) (*T, int64, error) {
+	versions := map[store.Key]int64{}
+	value, err := get[T](ctx, l, key, versions)
+	return value, versions[key], err
+}
+
+func (l *Ledger) put(ctx context.Context, write store.Write, value any) (err error) {
+	if write.Data, err = l.encode(ctx, write.Partition, value); err != nil {
+		return err
+	}
+	return l.store.Commit(ctx, write)
 }
 
 // Head reads the head of a session that must exist.

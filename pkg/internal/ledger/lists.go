@@ -22,7 +22,7 @@ func (l *Ledger) Sessions(ctx context.Context, tenant, user string, page Page) (
 	return list(ctx, l, store.Page{List: sessionList(tenant, user), Descending: true}, page, refOf)
 }
 
-// Asking lists the sessions that have calls waiting for approval, longest wait first.
+// Asking lists the sessions that have calls waiting for a person, longest wait first.
 func (l *Ledger) Asking(ctx context.Context, tenant string, page Page) (refs []session.Ref, next string, err error) {
 	return list(ctx, l, store.Page{List: askingList(tenant)}, page, refOf)
 }
@@ -49,17 +49,21 @@ func list[T any](ctx context.Context, l *Ledger, query store.Page, page Page, na
 	return names, next, err
 }
 
-// Due is a session, or one of its chores, that needs a look.
+// Due is a session, one of its chores, or a tenant's notice, that needs a look.
 type Due struct {
 	session.Ref
-	ChoreID string
+	ChoreID, NoticeID string
 }
 
 // Due yields what is due by a time.
 func (l *Ledger) Due(ctx context.Context, by time.Time) iter.Seq2[Due, error] {
 	return func(yield func(Due, error) bool) {
 		for key, err := range l.store.Due(ctx, by) {
-			if !yield(Due{Ref: refOf(key), ChoreID: idOf(key)}, err) {
+			due := Due{Ref: refOf(key), ChoreID: idOf(key)}
+			if key.Sort == noticeSort {
+				due = Due{Ref: session.Ref{Tenant: due.Tenant}, NoticeID: due.ID}
+			}
+			if !yield(due, err) {
 				return
 			}
 		}

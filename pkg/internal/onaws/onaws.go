@@ -9,6 +9,10 @@ import (
 	"strings"
 	"time"
 
+	"github.com/aws/aws-sdk-go-v2/aws"
+
+	"github.com/turnbook/turnbook/pkg/tool"
+
 	"github.com/aws/aws-lambda-go/events"
 	"github.com/aws/aws-lambda-go/lambda"
 	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
@@ -19,12 +23,14 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/blob/s3blob"
 	"github.com/turnbook/turnbook/pkg/internal/config"
 	"github.com/turnbook/turnbook/pkg/internal/ledger"
+	"github.com/turnbook/turnbook/pkg/internal/outbound"
 	"github.com/turnbook/turnbook/pkg/internal/queue"
 	"github.com/turnbook/turnbook/pkg/internal/queue/sqsqueue"
 	"github.com/turnbook/turnbook/pkg/internal/secret"
 	"github.com/turnbook/turnbook/pkg/internal/secret/secretsmanager"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 	"github.com/turnbook/turnbook/pkg/internal/store/dynamo"
+	"github.com/turnbook/turnbook/pkg/internal/tool/gotool"
 	"github.com/turnbook/turnbook/pkg/internal/worker"
 )
 
@@ -34,7 +40,8 @@ const callTimeout = 10 * time.Second
 // Function is what every function starts from.
 type Function struct {
 	worker.Runtime
-	SQS *sqs.Client
+	SQS     *sqs.Client
+	Account outbound.Account
 
 	missing []string
 }
@@ -49,11 +56,11 @@ func (f *Function) Env(name string) string {
 }
 
 // Start serves Lambda invocations with the handler that build returns. It never returns.
-func Start[In, Out any](build func(*Function) func(context.Context, In) (Out, error)) {
+func Start[In, Out any](extensions []tool.Extension, build func(*Function) func(context.Context, In) (Out, error)) {
 	slog.SetDefault(slog.New(slog.NewJSONHandler(os.Stdout, nil)))
 	f := &Function{}
 	var handler func(context.Context, In) (Out, error)
-	err := f.wire(context.Background())
+	err := f.wire(context.Background(), extensions)
 	if err == nil {
 		handler = build(f)
 	}
@@ -67,7 +74,7 @@ func Start[In, Out any](build func(*Function) func(context.Context, In) (Out, er
 	lambda.StartHandlerFunc(handler)
 }
 
-func (f *Function) wire(ctx context.Context) error {
+func (f *Function) wire(ctx context.Context, extensions []tool.Extension) error {
 	current, err := config.Load(f.Env(stackspec.EnvConfig))
 	if err != nil {
 		return err
@@ -76,17 +83,22 @@ func (f *Function) wire(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	f.SQS = sqs.NewFromConfig(account)
-	f.Runtime = worker.NewRuntime(
-		current,
-		ledger.New(dynamo.New(account, f.Env(stackspec.EnvTable)), s3blob.New(account, f.Env(stackspec.EnvBucket))),
-		sqsqueue.Sender{Client: f.SQS, URLs: map[session.Worker]string{
+	compiled, err := gotool.Collect(current, extensions...)
+	if err != nil {
+		return err
+	}
+	f.SQS, f.Account = sqs.NewFromConfig(account), func() (aws.Config, error) { return account, nil }
+	f.Runtime = worker.NewRuntime(worker.Parts{
+		Config: current, Compiled: compiled, ToolBuild: f.Env(stackspec.EnvToolBuild),
+		Ledger: ledger.New(dynamo.New(account, f.Env(stackspec.EnvTable)), s3blob.New(account, f.Env(stackspec.EnvBucket))),
+		Wakes: sqsqueue.Sender{Client: f.SQS, URLs: map[session.Worker]string{
 			session.StreamWorker: f.Env(stackspec.EnvStreamQueue),
 			session.ToolWorker:   f.Env(stackspec.EnvToolQueue),
 			session.UsageWorker:  f.Env(stackspec.EnvUsageQueue),
+			session.NotifyWorker: f.Env(stackspec.EnvNotifyQueue),
 		}},
-		&secret.Resolver{Fetch: secretsmanager.Fetcher(account)},
-	)
+		Secrets: &secret.Resolver{Fetch: secretsmanager.Fetcher(account)},
+	})
 	return nil
 }
 

@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"regexp"
 )
 
 // MaxDepth is the deepest nesting accepted from a caller or a model.
@@ -62,4 +63,27 @@ func CheckDepth(document []byte) error {
 		}
 	}
 	return nil
+}
+
+var stringLiteral = regexp.MustCompile(`"(?:[^"\\]|\\.)*"`)
+
+// MapStrings rewrites each string of a valid document, keys included, and leaves the rest as it is.
+func MapStrings(document json.RawMessage, rewrite func(string) string) json.RawMessage {
+	return stringLiteral.ReplaceAllFunc(document, func(literal []byte) []byte {
+		var text string
+		_ = json.Unmarshal(literal, &text)
+		if rewritten := rewrite(text); rewritten != text {
+			literal, _ = Marshal(rewritten)
+		}
+		return literal
+	})
+}
+
+// OrNull is a value for a field in which the zero value is null.
+func OrNull[T comparable](value T) *T {
+	var zero T
+	if value == zero {
+		return nil
+	}
+	return &value
 }

@@ -10,17 +10,15 @@ import (
 	"net/url"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
+	"github.com/turnbook/turnbook/pkg/internal/outbound"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 )
 
 const (
 	maxMessageBytes = 1 << 10
-	// maxRetryAfter keeps a wild header from parking a turn for days.
-	maxRetryAfter = 24 * time.Hour
 )
 
 // Error is a provider's refusal, or a failure to reach it. Its Failure is stored, so that must hold no secret.
@@ -174,7 +172,7 @@ func (a Account) explainRefusal(refused *refusal) *Error {
 		Failure: session.Failure{Code: code, Message: message + remedies[code]},
 		Passing: (unsure || status == http.StatusConflict || status == http.StatusTooManyRequests) &&
 			code != session.CodeQuota && code != session.CodeContextLength,
-		After: retryAfter(refused.header), Status: status, NotSent: !unsure, said: said,
+		After: outbound.RetryAfter(refused.header), Status: status, NotSent: !unsure, said: said,
 	}
 }
 
@@ -206,15 +204,4 @@ func NoSuchModel(err error, model string) error {
 	failed.Code = session.CodeModelUnavailable
 	failed.Message = fmt.Sprintf("%s for the model %q; check the agent's model and the provider's base_url", answered, model)
 	return &failed
-}
-
-func retryAfter(header http.Header) time.Duration {
-	value := header.Get("Retry-After")
-	if seconds, err := strconv.ParseFloat(value, 64); err == nil && seconds > 0 {
-		return time.Duration(min(seconds, maxRetryAfter.Seconds()) * float64(time.Second))
-	}
-	if at, err := http.ParseTime(value); err == nil {
-		return min(max(0, time.Until(at)), maxRetryAfter)
-	}
-	return 0
 }

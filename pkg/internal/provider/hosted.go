@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"net/http"
 	"regexp"
-	"strings"
 	"time"
 
 	"github.com/turnbook/turnbook/pkg/internal/session"
@@ -27,8 +26,6 @@ const (
 	ReadTimeout = time.Minute
 
 	pollInterval = 500 * time.Millisecond
-	// maxResultBytes keeps a tool result, once encoded, under the limit of about 4 MiB for a request.
-	maxResultBytes = 3 << 20
 )
 
 // ParseCheckpoint reads a driver's checkpoint, which is zero if there is none.
@@ -143,22 +140,5 @@ func Pause(ctx context.Context) error {
 		return nil
 	case <-ctx.Done():
 		return ctx.Err()
-	}
-}
-
-// ResultText is what a model is told of a result. It is the same on every send, so that a repeat is not a conflict.
-func ResultText(output string) string {
-	if strings.TrimSpace(output) == "" {
-		return "(no output)"
-	}
-	for notice := ""; ; notice = "\n[Cut: the result is larger than the provider takes.]" {
-		// No byte grows more than sixfold in JSON.
-		if len(output) <= maxResultBytes/6 {
-			return output + notice
-		}
-		if encoded, _ := json.Marshal(output); len(encoded) <= maxResultBytes {
-			return output + notice
-		}
-		output = strings.ToValidUTF8(output[:len(output)*3/4], "")
 	}
 }

@@ -58,6 +58,8 @@ type Turn struct {
 // Call is a tool call as a provider shows it.
 type Call struct {
 	ID, Name, Arguments string
+	// Server and Tool are set for an MCP tool that the provider calls by itself.
+	Server, Tool string
 	// Mark is the provider's own verdict, if it has one. Any but allow and deny holds the call for a person.
 	Mark session.Verdict
 	// Remote means that the provider runs the tool.

@@ -29,11 +29,6 @@ func (w *world) selfHosted() {
 	w.deploy("kind: KIND,", "kind: KIND, bypass_gate: [environment],", "max_steps: 200", "environment: self_hosted")
 }
 
-func (w *world) postResult(callID string, result object) response {
-	w.Helper()
-	return w.do("POST", "/v1/sessions/s1/calls/"+callID+"/result", result)
-}
-
 func TestTheAgentAndEnvironmentAreProvisionedOnce(t *testing.T) {
 	onAnthropic(t, chat, agentsim.Quirks{MaxPageSize: 1}, func(w *world) {
 		w.sim.Inject(agentsim.Fault{Op: agentsim.Provision, Applied: true})
@@ -213,7 +208,7 @@ func TestResultBlocksPassThrough(t *testing.T) {
 	for want, output := range map[string]any{
 		"(no output)": "",
 		`{"n":1}`:     object{"n": 1},
-		`a|(no output)|{"type":"audio"}|data:image/png;base64,aGk=|notes|Found`: []object{
+		`a|(no output)|{"type":"audio"}|notes|Found`: []object{
 			{"type": "text", "text": "a"}, {"type": "text", "text": ""}, {"type": "audio"},
 			{"type": "image", "media_type": "image/png", "data": "aGk="},
 			{"type": "document", "source": object{"type": "text", "media_type": "text/plain", "data": "notes"}},

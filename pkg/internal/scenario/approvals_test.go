@@ -26,7 +26,7 @@ func held(t *testing.T, test func(w *world, turn api.Turn, callID string)) {
 func TestADenialIsFinal(t *testing.T) {
 	held(t, func(w *world, turn api.Turn, callID string) {
 		denied := decode[session.ApprovalResolved](w, http.StatusOK, w.answer(callID, object{"decision": "deny", "reason": "too much", "actor": "ops"}))
-		assert.Equal(w, session.ApprovalResolved{CallID: callID, Decision: "deny", Cause: "answered", Reason: "too much", Actor: "ops"}, denied)
+		assert.Equal(w, session.ApprovalResolved{CallID: callID, Decision: "deny", Cause: "answered", Reason: "too much", Author: session.Author{Actor: "ops", KeyID: "operator"}}, denied)
 		w.refused(http.StatusConflict, "already_resolved", w.answer(callID, allowIt))
 		w.await(turn, session.Completed)
 		assert.Equal(w, denied, decode[session.ApprovalResolved](w, http.StatusOK, w.answer(callID, denyIt)))

@@ -65,7 +65,7 @@ func (w *world) do(method, path string, body any, headers ...string) response {
 	defer func() { _ = answer.Body.Close() }()
 	content, err := io.ReadAll(answer.Body)
 	require.NoError(w, err)
-	for _, canary := range []string{providerKey, shopKey} {
+	for _, canary := range []string{providerKey, shopKey, hookSecret} {
 		require.NotContains(w, string(content), canary, "a secret reached a response")
 	}
 	checkAgainstOpenAPI(w, method, path, response{answer, content})
@@ -107,6 +107,15 @@ func (w *world) sendTo(id string, input any, options ...any) api.Turn {
 	turn, err := w.client().SendTurn(w.ctx, id, rand.Text(), request)
 	require.NoError(w, err)
 	return turn
+}
+
+// submit is a producer's message that has nowhere to report to.
+func (w *world) submit(messageID, body string) *api.Problem {
+	w.Helper()
+	_, deployed := w.tuned()
+	problem, reported := deployed.server.Submit(w.ctx, messageID, []byte(body))
+	require.False(w, reported)
+	return problem
 }
 
 func turnPath(turn api.Turn) string { return client.SessionPath(turn.SessionID, "turns", turn.ID) }
@@ -156,6 +165,19 @@ func (w *world) fails(turn api.Turn, code string) session.Failure {
 func (w *world) answer(callID string, answer object) response {
 	w.Helper()
 	return w.do("POST", client.SessionPath(sessionID, "calls", callID, "approval"), answer)
+}
+
+func (w *world) postResult(callID string, result object, headers ...string) response {
+	w.Helper()
+	return w.do("POST", client.SessionPath(sessionID, "calls", callID, "result"), result, headers...)
+}
+
+func (w *world) outcomes() (all []session.Outcome) {
+	w.Helper()
+	for _, finished := range payloads[session.ToolFinished](w) {
+		all = append(all, finished.Outcome)
+	}
+	return all
 }
 
 func (w *world) cancel(turn api.Turn) api.Turn {
@@ -252,21 +274,24 @@ func (w *world) billedAfterALoss() {
 func (w *world) audit(ref session.Ref) {
 	w.Helper()
 	pass(0)
-	ended, open, started := map[string]bool{}, map[string]string{}, map[string]bool{}
+	ended, open, started := map[string]bool{}, map[string]string{}, map[string]int{}
+	retried := map[string]int{}
 	var outputTokens int64
 	for i, event := range w.ledgerOf(ref.ID) {
 		require.EqualValues(w, i+1, event.Seq, "the ledger has a gap or a repeat")
 		data, err := event.Payload()
 		require.NoError(w, err)
-		if !session.Is[session.UsageRecorded](event) {
+		if !session.Is[session.UsageRecorded](event) && !session.Is[session.LateResult](event) {
 			require.False(w, ended[event.TurnID], "%s follows its turn's end", event.Type)
 		}
 		switch data := data.(type) {
 		case session.ToolRequested:
 			open[data.CallID] = event.TurnID
 		case session.ToolStarted:
-			require.False(w, started[data.CallID], "a call started twice")
-			started[data.CallID] = true
+			require.Equal(w, retried[data.CallID], started[data.CallID], "a call started twice")
+			started[data.CallID]++
+		case session.ToolRetrying:
+			retried[data.CallID]++
 		case session.ToolFinished:
 			require.Contains(w, open, data.CallID, "a call finished twice")
 			delete(open, data.CallID)
@@ -283,8 +308,8 @@ func (w *world) audit(ref session.Ref) {
 	}
 	for _, effect := range w.shopEffects() {
 		if call := effect.header.Get("Turnbook-Call"); effect.header.Get("Turnbook-Session") == ref.ID {
-			require.True(w, started[call], "a tool ran twice, or without its start in the ledger")
-			delete(started, call)
+			require.Positive(w, started[call], "a tool ran twice, or without its start in the ledger")
+			started[call]--
 		}
 	}
 	if total := get[api.Session](w, client.SessionPath(ref.ID)).Usage.Output; total != nil {

@@ -45,14 +45,13 @@ var badTurns = []struct{ fields, code, names string }{
 
 func TestABadTurnIsRefusedByNameAndStoresNothing(t *testing.T) {
 	runOn(t, config.OpenAIAgents, chat, agentsim.Quirks{}, func(w *world) {
-		_, deployed := w.tuned()
 		for _, bad := range badTurns {
 			body := strings.TrimSuffix(`"agent": "support", `+bad.fields, ", ") + "}"
 			answer := w.do("POST", turnsPath, "{"+body)
 			require.Equal(w, 4, answer.StatusCode/100, bad.fields)
 			problem := w.refused(answer.StatusCode, bad.code, answer)
 			assert.Contains(w, problem.Detail, bad.names)
-			assert.Equal(w, &problem, deployed.server.Submit(w.ctx, "message-1", []byte(`{"session_id": "s1", `+body)))
+			assert.Equal(w, &problem, w.submit("message-1", `{"session_id": "s1", `+body))
 		}
 		assert.Zero(w, w.store.commits.Load())
 	})
@@ -182,9 +181,8 @@ func TestTenantsSeeNothingOfEachOther(t *testing.T) {
 
 func TestAProducersMessageIsATurnKeyedByItsMessageID(t *testing.T) {
 	runOn(t, config.OpenAIAgents, chat, agentsim.Quirks{}, func(w *world) {
-		_, deployed := w.tuned()
 		submit := func(messageID, extra string) *api.Problem {
-			return deployed.server.Submit(w.ctx, messageID, []byte(`{"agent": "support", "input": "hi"`+extra+`}`))
+			return w.submit(messageID, `{"agent": "support", "input": "hi"`+extra+`}`)
 		}
 		for _, messageID := range []string{"m1", "m1", "m2"} {
 			require.Nil(w, submit(messageID, `, "session_id": "s1"`))

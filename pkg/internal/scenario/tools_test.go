@@ -100,19 +100,14 @@ func TestArgumentsReachTheToolAsTheyWereShown(t *testing.T) {
 }
 
 func TestAToolsAnswerDecidesItsOutcome(t *testing.T) {
-	status := func(code int) http.HandlerFunc {
-		return func(out http.ResponseWriter, _ *http.Request) {
-			out.Header().Set("Location", "/elsewhere")
-			out.WriteHeader(code)
-			_, _ = io.WriteString(out, "the body")
-		}
-	}
+	status := func(code int) http.HandlerFunc { return replying(code, "the body", "Location", "/elsewhere") }
 	for name, test := range map[string]struct {
 		shop    http.HandlerFunc
 		outcome session.Outcome
 		output  string
 	}{
 		"201":           {status(201), session.OutcomeOK, "the body"},
+		"202":           {status(202), session.OutcomeOK, "the body"},
 		"204":           {status(204), session.OutcomeOK, ""},
 		"redirect":      {status(307), session.OutcomeError, "HTTP 307"},
 		"400":           {status(400), session.OutcomeError, "HTTP 400: the body"},
@@ -120,7 +115,7 @@ func TestAToolsAnswerDecidesItsOutcome(t *testing.T) {
 		"503":           {status(503), session.OutcomeError, "HTTP 503"},
 		"502":           {status(502), session.OutcomeUnknown, "502"},
 		"504":           {status(504), session.OutcomeUnknown, "504"},
-		"hangs up":      {func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }, session.OutcomeUnknown, "may have taken effect"},
+		"hangs up":      {hangingUp, session.OutcomeUnknown, "may have taken effect"},
 		"never answers": {func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() }, session.OutcomeUnknown, "within 5m"},
 		"breaks off": {func(out http.ResponseWriter, _ *http.Request) {
 			out.Header().Set("Content-Length", "100")
@@ -168,7 +163,7 @@ func TestACredentialThatAToolEchoesStaysOutOfTheLedger(t *testing.T) {
 
 func TestLargeResultsAreKeptWholeUpToTheLimit(t *testing.T) {
 	const limit = 4 << 20
-	for _, size := range []int{399_000, 401_000, limit, limit + 1} {
+	for _, size := range []int{399 << 10, 401 << 10, limit, limit + 1} {
 		t.Run(fmt.Sprint(size), func(t *testing.T) {
 			body := strings.Repeat("0123456789abcdef", size/16+1)[:size]
 			run(t, calling(trackCall), agentsim.Quirks{}, func(w *world) {

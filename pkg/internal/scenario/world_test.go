@@ -10,9 +10,17 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/credentials"
+
+	"github.com/turnbook/turnbook/pkg/internal/notify"
+	"github.com/turnbook/turnbook/pkg/internal/tool/gotool"
+	"github.com/turnbook/turnbook/pkg/tool"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -30,6 +38,7 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/session"
 	"github.com/turnbook/turnbook/pkg/internal/worker"
 	"github.com/turnbook/turnbook/pkg/internal/worker/chore"
+	"github.com/turnbook/turnbook/pkg/internal/worker/deliver"
 	"github.com/turnbook/turnbook/pkg/internal/worker/reconcile"
 	"github.com/turnbook/turnbook/pkg/internal/worker/stream"
 	"github.com/turnbook/turnbook/pkg/internal/worker/toolrun"
@@ -42,6 +51,7 @@ const (
 	operatorKey = "operator-key"
 	providerKey = "sk-canary-provider-key"
 	shopKey     = "canary-shop-key"
+	hookSecret  = "whsec_canary0123456789abcdefghijklmnop"
 )
 
 const baseConfig = `
@@ -87,6 +97,15 @@ func calling(calls ...agentsim.Call) agentsim.Model {
 	return agentsim.Script(agentsim.Step{Say: []string{"Let me see."}, Calls: calls}, sayDone)
 }
 
+// inRounds makes each call in a round of its own.
+func inRounds(calls ...agentsim.Call) agentsim.Model {
+	var steps []agentsim.Step
+	for _, call := range calls {
+		steps = append(steps, agentsim.Step{Calls: []agentsim.Call{call}})
+	}
+	return agentsim.Script(append(steps, sayDone)...)
+}
+
 // slowIf thinks for an hour about one input, and answers any other at once.
 func slowIf(input string) agentsim.Model {
 	return func(prompt agentsim.Prompt) agentsim.Step {
@@ -116,6 +135,9 @@ type world struct {
 	invocations map[session.Worker]int
 	effects     []effect
 	sessions    map[session.Ref]bool
+	// compiled is what the next deploy has compiled in, and closers end what deploys and tests have started.
+	compiled []tool.Extension
+	closers  []func()
 }
 
 // knobs are what a test may change through tune.
@@ -161,6 +183,12 @@ func runOnEach(t *testing.T, kinds []string, model agentsim.Model, quirks agents
 	}
 }
 
+// runOnOne is for what no driver has a part in.
+func runOnOne(t *testing.T, model agentsim.Model, test func(*world)) {
+	t.Helper()
+	runOn(t, config.OpenAIResponses, model, agentsim.Quirks{}, test)
+}
+
 // runOn runs a test in a world of its own, and then audits every ledger in it.
 func runOn(t *testing.T, kind string, model agentsim.Model, quirks agentsim.Quirks, test func(*world)) {
 	t.Helper()
@@ -171,7 +199,7 @@ func runOn(t *testing.T, kind string, model agentsim.Model, quirks agentsim.Quir
 		ctx, stop := context.WithCancel(t.Context())
 		w := &world{
 			T: t, kind: kind, ctx: ctx, blobs: blobs, sim: agentsim.New(providerKey, model, quirks),
-			env:         map[string]string{"PROVIDER_KEY": providerKey, "SHOP_AUTH": "Bearer " + shopKey},
+			env:         map[string]string{"PROVIDER_KEY": providerKey, "SHOP_AUTH": "Bearer " + shopKey, "HOOK_SECRET": hookSecret},
 			invocations: map[session.Worker]int{}, sessions: map[session.Ref]bool{},
 			knobs: knobs{
 				atStep: func(*life, step) {}, copies: func(session.Wake) int { return 1 }, timeLimit: 15 * time.Minute,
@@ -184,6 +212,11 @@ func runOn(t *testing.T, kind string, model agentsim.Model, quirks agentsim.Quir
 		defer w.network.Serve("provider.invalid", w.sim)()
 		defer w.network.Serve("shop.invalid", http.HandlerFunc(w.serveShop))()
 		defer w.sim.Close()
+		defer func() {
+			for _, end := range slices.Backward(w.closers) {
+				end()
+			}
+		}()
 		defer w.running.Wait()
 		defer stop()
 		w.running.Go(w.reconcile)
@@ -249,7 +282,18 @@ func (w *world) deploy(edits ...string) {
 		w.locked(func() { value = w.env[name] })
 		return value
 	}}
-	runtime := worker.NewRuntime(current, ledger.New(w.store, w.blobs), w, secrets)
+	compiled, err := gotool.Collect(current, w.compiled...)
+	require.NoError(w, err)
+	runtime := worker.NewRuntime(worker.Parts{Config: current, Ledger: ledger.New(w.store, w.blobs), Wakes: w, Secrets: secrets, Compiled: compiled})
+	account := func() (aws.Config, error) {
+		return aws.Config{
+			Region: "us-east-1", BaseEndpoint: new("http://aws.invalid"), HTTPClient: &http.Client{Transport: w.http},
+			Credentials: credentials.NewStaticCredentialsProvider("test", "test", ""),
+		}, nil
+	}
+	tools := toolrun.New(runtime, watchedTransport{"tool", w.http}, account)
+	w.closers = append(w.closers, tools.Close)
+	sender := notify.Sender{Secrets: secrets, Transport: watchedTransport{"target", w.http}, Account: account}
 	connect := drivers.Connector(secrets, watchedTransport{"provider", w.http})
 	server := &api.Server{
 		Runtime: runtime, Poll: 5 * time.Second,
@@ -258,10 +302,18 @@ func (w *world) deploy(edits ...string) {
 	w.locked(func() {
 		w.deployed = &deployment{runtime: runtime, server: server, api: server.Handler(), handlers: map[session.Worker]queue.Handler{
 			session.StreamWorker: stream.Worker{Runtime: runtime, Connect: connect}.Handle,
-			session.ToolWorker:   toolrun.Worker{Runtime: runtime, Transport: watchedTransport{"tool", w.http}}.Handle,
+			session.ToolWorker:   tools.Handle,
+			session.NotifyWorker: deliver.Worker{Runtime: runtime, Sender: sender}.Handle,
 			session.UsageWorker:  chore.Worker{Runtime: runtime, Connect: connect}.Handle,
 		}}
 	})
+}
+
+// serve answers a host's requests until the test ends, or stop is called.
+func (w *world) serve(host string, handler http.Handler) (stop func()) {
+	stop = w.network.Serve(host, handler)
+	w.closers = append([]func(){stop}, w.closers...)
+	return stop
 }
 
 // Send is the world's queue. A wake-up whose handler fails is not delivered again, which is the harder case.
@@ -330,6 +382,29 @@ func (w *world) shopEffects() (effects []effect) {
 	w.locked(func() { effects = w.effects })
 	return effects
 }
+
+// shopAnswers has the shop give each answer in turn, and then the last one.
+func (w *world) shopAnswers(answers ...http.HandlerFunc) {
+	var requests atomic.Int64
+	w.tune(func(k *knobs) {
+		k.shop = func(out http.ResponseWriter, r *http.Request) {
+			answers[min(int(requests.Add(1)), len(answers))-1](out, r)
+		}
+	})
+}
+
+// replying is an answer with a status and a body. Its headers are pairs of name and value.
+func replying(status int, body string, headers ...string) http.HandlerFunc {
+	return func(out http.ResponseWriter, _ *http.Request) {
+		for pair := range slices.Chunk(headers, 2) {
+			out.Header().Set(pair[0], pair[1])
+		}
+		out.WriteHeader(status)
+		_, _ = io.WriteString(out, body)
+	}
+}
+
+func hangingUp(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }
 
 // slowShop makes every tool take a while.
 func (w *world) slowShop(duration time.Duration) {

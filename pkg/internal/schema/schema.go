@@ -16,6 +16,9 @@ const (
 	maxComplaints = 10
 )
 
+// ErrUncheckable means that a document neither matches nor departs from a schema.
+var ErrUncheckable = errors.New("a number in it is too large to check")
+
 // Schema is a compiled JSON Schema.
 type Schema struct{ compiled *jsonschema.Schema }
 
@@ -45,7 +48,7 @@ func (s *Schema) Check(document json.RawMessage) (err error) {
 	// The library panics on a number too large to compare, such as 1e9999999.
 	defer func() {
 		if recover() != nil {
-			err = errors.New("a number in it is too large to check")
+			err = ErrUncheckable
 		}
 	}()
 	value, err := jsonschema.UnmarshalJSON(bytes.NewReader(document))

@@ -3,8 +3,10 @@ package secret
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
+	"net/url"
 	"os"
 	"strings"
 	"sync"
@@ -79,4 +81,37 @@ func (r *Resolver) fetch(ctx context.Context, name string) (string, error) {
 	}
 	r.cache.Store(name, cached{text, now.Add(cacheFor)})
 	return text, nil
+}
+
+// ResolveAll resolves headers or variables. It also returns the texts that are secret.
+func (r *Resolver) ResolveAll(ctx context.Context, values map[string]Value) (texts map[string]string, secrets []string, err error) {
+	texts = make(map[string]string, len(values))
+	for name, value := range values {
+		if texts[name], err = r.Resolve(ctx, value); err != nil {
+			return nil, nil, err
+		}
+		if value.IsReference() {
+			secrets = append(secrets, texts[name])
+		}
+	}
+	return texts, secrets, nil
+}
+
+// Redacted stands in for what was taken out of a text.
+const Redacted = "[redacted]"
+
+// Scrub takes each word of the secrets out of a text, also where it is escaped as in JSON or a URL.
+func Scrub(text string, secrets []string) string {
+	// A short word, such as Bearer, must not be blanked wherever it occurs.
+	const minLength = 8
+	for word := range strings.FieldsSeq(strings.Join(secrets, " ")) {
+		if len(word) < minLength {
+			continue
+		}
+		quoted, _ := json.Marshal(word)
+		for _, form := range []string{word, string(quoted[1 : len(quoted)-1]), strings.ReplaceAll(word, "/", `\/`), url.QueryEscape(word)} {
+			text = strings.ReplaceAll(text, form, Redacted)
+		}
+	}
+	return text
 }

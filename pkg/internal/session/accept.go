@@ -17,9 +17,10 @@ func (Accept) opens() {}
 
 // Details are a session's options that only readers and the provider need.
 type Details struct {
-	Title        string   `json:"title,omitempty" maxLength:"512"`
-	Instructions string   `json:"instructions,omitempty" maxLength:"65536" doc:"Appended to the agent's instructions."`
-	Metadata     Metadata `json:"metadata,omitempty"`
+	Title            string           `json:"title,omitempty" maxLength:"512"`
+	Instructions     string           `json:"instructions,omitempty" maxLength:"65536" doc:"Appended to the agent's instructions."`
+	Metadata         Metadata         `json:"metadata,omitempty"`
+	PermissionPolicy PermissionPolicy `json:"permission_policy,omitempty" enum:"ask,reject_all,allow_all" doc:"Answers what would otherwise wait for an approval. It never overrides a deny."`
 }
 
 // hash is empty for empty details, which are then not stored.
@@ -27,7 +28,7 @@ func (in Open) hash() (string, error) {
 	if in.Context != nil {
 		return ContentHash([]any{in.Details, in.Context.ForkedFrom.SessionID, in.AskedSeq})
 	}
-	if d := in.Details; d.Title == "" && d.Instructions == "" && len(d.Metadata) == 0 {
+	if d := in.Details; d.Title == "" && d.Instructions == "" && d.PermissionPolicy == "" && len(d.Metadata) == 0 {
 		return "", nil
 	}
 	return ContentHash(in.Details)
@@ -46,6 +47,9 @@ type Open struct {
 }
 
 func (in Open) apply(c *change) error {
+	if in.Details.PermissionPolicy == AskPerson {
+		in.Details.PermissionPolicy = ""
+	}
 	hash, err := in.hash()
 	if err != nil {
 		return err
@@ -61,7 +65,7 @@ func (in Open) apply(c *change) error {
 		return in.Unfit
 	}
 	c.Incarnation, c.CreatedAt = 1, c.now
-	c.Agent, c.User, c.DetailsHash = in.Agent, in.User, hash
+	c.Agent, c.User, c.DetailsHash, c.Policy = in.Agent, in.User, hash, in.Details.PermissionPolicy
 	c.details = &in.Details
 	c.emit("", SessionOpened{Agent: in.Agent, User: in.User, Details: in.Details})
 	if in.Context != nil {
@@ -99,12 +103,17 @@ type TurnRequest struct {
 	IfBusy       IfBusy
 	Stream       bool
 	Metadata     Metadata
+	// Notify names targets besides the agent's.
+	Notify []string `json:",omitempty"`
 }
 
 // Accept adds a turn, opening the session if the request names an agent.
 type Accept struct {
 	TurnID  string
 	Request TurnRequest
+	// Key is the idempotency key, if the caller gave one.
+	Key    string
+	Notify []Subscription
 	// Unfit, if set, refuses a turn that is new: its agent does not exist, or cannot take this input.
 	Unfit error
 }
@@ -134,9 +143,12 @@ func (in Accept) apply(c *change) error {
 		return err
 	}
 	c.Queue = slices.Insert(c.Queue, position, in.TurnID)
+	if len(in.Notify) == 0 {
+		in.Key = ""
+	}
 	c.turns = append(c.turns, editedTurn{Turn: &Turn{
 		ID: in.TurnID, Kind: in.Request.Kind, Status: Queued, RequestHash: hash, Stream: in.Request.Stream, Metadata: in.Request.Metadata,
-		WantsJSON: in.Request.OutputSchema != nil, CreatedAt: c.now,
+		WantsJSON: in.Request.OutputSchema != nil, Notify: in.Notify, Key: in.Key, CreatedAt: c.now,
 		AcceptedSeq: c.emit(in.TurnID, TurnAccepted{
 			Kind: in.Request.Kind, Input: in.Request.Input, OutputSchema: in.Request.OutputSchema, Metadata: in.Request.Metadata,
 		}),

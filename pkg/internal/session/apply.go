@@ -19,6 +19,8 @@ type Input interface {
 type Records interface {
 	Turn(id string) (*Turn, error)
 	Chore(id string) (*Chore, error)
+	Mark(id string) (*Mark, error)
+	Story(callID string) (CallStory, error)
 }
 
 // Env is everything besides the head that a decision may depend on.
@@ -36,6 +38,8 @@ type Decision struct {
 	Events  []Event
 	Turns   []*Turn
 	Chores  []*Chore
+	Marks   []Mark
+	Notices []*Notice
 	Wakes   []Wake
 }
 
@@ -51,8 +55,15 @@ func Apply(head Head, input Input, env Env) (Decision, error) {
 	c.runClock()
 	c.countUnsettledTurns()
 	c.wakeNewWork(head)
+	notices, err := c.notices(head.Active, env)
+	if err != nil {
+		return Decision{}, err
+	}
 
-	decision := Decision{Head: c.Head, Details: c.details, Chores: c.chores, Wakes: c.wakes}
+	decision := Decision{Head: c.Head, Details: c.details, Chores: c.chores, Marks: c.marks, Notices: notices, Wakes: c.wakes}
+	for _, notice := range notices {
+		decision.Wakes = append(decision.Wakes, notice.Wake())
+	}
 	for _, edited := range c.turns {
 		decision.Turns = append(decision.Turns, edited.Turn)
 	}
@@ -78,6 +89,7 @@ type change struct {
 	events  []draftEvent
 	turns   []editedTurn
 	chores  []*Chore
+	marks   []Mark
 	wakes   []Wake
 }
 
@@ -86,6 +98,8 @@ type editedTurn struct {
 	// countedAs is how the head's totals counted the turn before this change.
 	countedAs UsageStatus
 }
+
+func (c *change) env() Env { return Env{Now: c.now, Lease: c.lease, Records: c.records} }
 
 func (c *change) emit(turnID string, data Payload) (seq int64) {
 	c.Seq++

@@ -10,18 +10,6 @@ import (
 // MaxRunningCalls is how many of a session's tools run at once.
 const MaxRunningCalls = 8
 
-// Verdict is the gate's answer, or a person's.
-type Verdict string
-
-// The verdicts. Anything else denies.
-const (
-	Allow Verdict = "allow"
-	Ask   Verdict = "ask"
-	Deny  Verdict = "deny"
-	// Malformed is for a call to no tool, or with arguments that do not fit it.
-	Malformed Verdict = "malformed"
-)
-
 // CallState is where an open call stands. A finished call leaves the head.
 type CallState string
 
@@ -30,13 +18,29 @@ const (
 	Held    CallState = "held"
 	Ready   CallState = "ready"
 	Started CallState = "started"
+	// Retrying is for an idempotent call between two attempts. It keeps its place among the running calls.
+	Retrying CallState = "retrying"
+	// Behind is for a call that repeats one which is still open, and waits to see how that ends.
+	Behind CallState = "behind"
 	// Decided is for a call that the provider holds too. Our verdict takes effect once a stream worker has seen that
 	// nobody settled the call there first.
 	Decided CallState = "decided"
-	// Awaited is for a call whose result a client is to post.
+	// Awaited is for a call whose result a client or an async tool is to post.
 	Awaited CallState = "awaited"
+	// Unresolved is for a call whose outcome is unknown, until a person says how it ended.
+	Unresolved CallState = "unresolved"
 	// Remote is for a call that the provider is running.
 	Remote CallState = "remote"
+)
+
+var (
+	// AskingStates are those in which a call waits for a person, and PendingStates for anybody outside.
+	AskingStates  = []CallState{Held, Unresolved}
+	PendingStates = []CallState{Held, Unresolved, Awaited}
+
+	workingStates = []CallState{Ready, Started, Retrying}
+	// In begunStates, a tool may have taken effect.
+	begunStates = []CallState{Started, Retrying, Awaited, Unresolved}
 )
 
 // Runner is who runs a call once the gate lets it through.
@@ -49,10 +53,29 @@ const (
 	ByProvider Runner = "provider"
 )
 
+// ToolName says which tool a call is for.
+type ToolName struct {
+	Name   string `json:"name" doc:"The name that the model uses."`
+	Server string `json:"server,omitempty" doc:"For an MCP tool: its server."`
+	Tool   string `json:"tool,omitempty" doc:"For an MCP tool: its name on that server."`
+}
+
+// Conduct is how a call's side effect is looked after.
+type Conduct struct {
+	Idempotent   bool `json:"idempotent,omitzero"`
+	Async        bool `json:"async,omitzero"`
+	AskIfUnknown bool `json:"ask_if_unknown,omitzero"`
+	// DedupeKey, if set, is the same for the calls that stand for one action.
+	DedupeKey string `json:"dedupe_key,omitzero"`
+	// ResultTimeout bounds the wait for a posted result. The default is the agent's approval timeout.
+	ResultTimeout time.Duration `json:"result_timeout,omitzero"`
+}
+
 // Call is an open tool call. Its arguments are in the ledger, at CallSeq(ID).
 type Call struct {
-	ID     string    `json:"id"`
-	Name   string    `json:"name"`
+	ID string `json:"id"`
+	ToolName
+	Conduct
 	State  CallState `json:"state"`
 	Runner Runner    `json:"runner"`
 	// Confirm means that the provider holds the call too, and waits for our verdict.
@@ -62,32 +85,25 @@ type Call struct {
 	Denial    string    `json:"denial,omitzero"`
 	ExpiresAt time.Time `json:"expires_at,omitzero"`
 	Lease     Lease     `json:"lease,omitzero"`
+	Attempts  int       `json:"attempts,omitzero"`
+	NotBefore time.Time `json:"not_before,omitzero"`
+	// Doubtful means that an earlier attempt may have taken effect.
+	Doubtful bool `json:"doubtful,omitzero"`
 }
 
 // CallRequest is a call that the model wants, with the gate's verdict on it.
 type CallRequest struct {
 	ProviderCallID string
-	Name           string
-	Arguments      json.RawMessage
-	Verdict        Verdict
+	ToolName
+	Conduct
+	Arguments json.RawMessage
+	Verdict   Verdict
 	// Reason tells the model why the call does not run.
 	Reason  string
 	Runner  Runner
 	Confirm bool
 	// Result is set if the call had ended at the provider before we saw it.
 	Result *Result
-}
-
-// Result is how a call ended.
-type Result struct {
-	Outcome Outcome
-	Output  string
-	Blocks  []json.RawMessage
-}
-
-// Unknown is the result of a call that may have taken effect.
-func Unknown(cause string) Result {
-	return Result{Outcome: OutcomeUnknown, Output: "The outcome is unknown: " + cause + ". The action may have taken effect; check before repeating it."}
 }
 
 // Calls returns the open calls in any of the states, oldest first.
@@ -119,24 +135,38 @@ func (c *change) requestCalls(requests []CallRequest) error {
 			fmt.Sprintf("the agent asked for more than %d rounds of tool calls; raise its max_steps if that is expected", active.Pin.MaxSteps)}))
 	}
 	for _, request := range requests {
-		call := Call{ID: callID(active.ID, c.Seq+1), Name: request.Name, Runner: request.Runner, Confirm: request.Confirm}
-		c.emit(active.ID, ToolRequested{
-			CallID: call.ID, Name: call.Name, Arguments: request.Arguments, ProviderCallID: request.ProviderCallID, Runner: call.Runner,
-		})
-		switch {
-		case request.Result != nil:
-			c.finishCall(call, *request.Result)
-		case request.Verdict == Allow:
-			c.admit(&call)
-			active.Calls = append(active.Calls, call)
-		case request.Verdict == Ask:
-			call.State, call.ExpiresAt = Held, c.now.Add(active.Pin.ApprovalTimeout)
-			c.emit(active.ID, ApprovalRequested{CallID: call.ID, Name: call.Name, Arguments: request.Arguments, ExpiresAt: call.ExpiresAt})
-			active.Calls = append(active.Calls, call)
-		case request.Verdict == Malformed:
-			c.finishCall(call, Result{Outcome: OutcomeError, Output: request.Reason})
-		default:
-			c.finishCall(call, Result{Outcome: OutcomeDenied, Output: request.Reason})
+		if err := c.requestCall(request); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c *change) requestCall(request CallRequest) error {
+	active := c.Active
+	active.Calls = append(active.Calls, Call{
+		ID: callID(active.ID, c.Seq+1), ToolName: request.ToolName, Conduct: request.Conduct, Runner: request.Runner, Confirm: request.Confirm,
+	})
+	call := &active.Calls[len(active.Calls)-1]
+	c.emit(active.ID, ToolRequested{
+		CallID: call.ID, ToolName: call.ToolName, Arguments: request.Arguments, ProviderCallID: request.ProviderCallID, Runner: call.Runner,
+	})
+	switch {
+	case request.Result != nil:
+		c.finishCall(*call, *request.Result)
+	case request.Verdict == Malformed:
+		c.finishCall(*call, Result{Outcome: OutcomeError, Output: request.Reason})
+	case request.Verdict != Allow && request.Verdict != Ask:
+		c.finishCall(*call, Result{Outcome: OutcomeDenied, Output: request.Reason})
+	default:
+		// Nobody is asked about a call that would not run.
+		if repeated, err := c.finishRepeat(*call); repeated || err != nil {
+			return err
+		}
+		if request.Verdict == Ask {
+			c.hold(call, request.Arguments)
+		} else {
+			c.admit(call)
 		}
 	}
 	return nil
@@ -145,53 +175,61 @@ func (c *change) requestCalls(requests []CallRequest) error {
 // admit hands a call that has passed the gate to its runner.
 func (c *change) admit(call *Call) {
 	call.State, call.ExpiresAt = Ready, time.Time{}
-	switch call.Runner {
-	case ByClient:
-		call.State, call.ExpiresAt = Awaited, c.now.Add(c.Active.Pin.ApprovalTimeout)
-		c.Active.Unreported = true
-	case ByProvider:
+	switch {
+	// A call that is de-duplicated takes its values in a commit of its own, even if a client runs it.
+	case call.Runner == ByClient && call.DedupeKey == "":
+		c.await(call)
+	case call.Runner == ByProvider:
 		call.State = Remote
 	}
 }
 
-func (c *change) finishCall(call Call, result Result) {
-	c.emit(c.Active.ID, ToolFinished{CallID: call.ID, Name: call.Name, Outcome: result.Outcome, Output: result.Output, Blocks: result.Blocks})
+func (c *change) finishCall(call Call, result Result) { c.finish(call, ToolFinished{Result: result}) }
+
+func (c *change) finish(call Call, how ToolFinished) {
+	how.CallID, how.ToolName = call.ID, call.ToolName
+	c.emit(c.Active.ID, how)
 	c.Active.Calls = slices.DeleteFunc(c.Active.Calls, func(open Call) bool { return open.ID == call.ID })
+	c.releaseRepeats(call)
 }
 
 // closeCall finishes a call in whatever state it is.
-func (c *change) closeCall(call Call, result Result) {
+func (c *change) closeCall(call Call, cause Cause, result Result) {
 	if call.State == Held {
-		c.emit(c.Active.ID, ApprovalResolved{CallID: call.ID, Decision: Deny, Cause: CauseCancelled})
+		c.emit(c.Active.ID, ApprovalResolved{CallID: call.ID, Decision: Deny, Cause: cause})
 	}
 	c.finishCall(call, result)
 }
 
-func (c *change) closeOpenCalls() {
+func (c *change) closeOpenCalls(cause Cause) {
 	for _, call := range slices.Clone(c.Active.Calls) {
-		if call.State == Held || call.State == Ready || call.State == Decided && call.Runner == ByTurnbook {
-			c.closeCall(call, Result{Outcome: OutcomeCancelled, Output: "The turn ended before the tool ran."})
-		} else {
-			c.closeCall(call, Unknown("the turn ended before the tool's result came"))
+		result := Unknown("the turn ended before the tool's result came")
+		switch {
+		case call.Doubtful, call.State == Decided && call.Runner != ByTurnbook:
+		case call.State == Retrying:
+			result = Result{Outcome: OutcomeCancelled, Output: "The tool failed, and the turn ended before it was tried again."}
+		case slices.Contains([]CallState{Held, Ready, Behind, Decided}, call.State):
+			result = Result{Outcome: OutcomeCancelled, Output: "The turn ended before the tool ran."}
 		}
+		c.closeCall(call, cause, result)
 	}
 }
 
 func (c *change) expireCalls() {
-	for _, call := range c.Calls(Held) {
-		if !c.now.Before(call.ExpiresAt) {
-			c.emit(c.Active.ID, ApprovalResolved{CallID: call.ID, Decision: Deny, Cause: CauseExpired})
-			c.finishCall(call, Result{Outcome: OutcomeDenied, Output: "Nobody approved this call in time, so it did not run."})
-		}
-	}
-	for _, call := range c.Calls(Awaited) {
-		if !c.now.Before(call.ExpiresAt) {
-			c.finishCall(call, Unknown("no result was posted in time"))
+	for _, call := range c.Calls(PendingStates...) {
+		switch {
+		case c.now.Before(call.ExpiresAt):
+		case call.State == Held:
+			c.closeCall(call, CauseExpired, Result{Outcome: OutcomeDenied, Output: "Nobody approved this call in time, so it did not run."})
+		case call.State == Unresolved:
+			c.finishCall(call, Unknown("nobody said in time how the call ended"))
+		default:
+			c.conclude(c.Call(call.ID), Unknown("no result was posted in time"))
 		}
 	}
 	for _, call := range c.Calls(Started) {
 		if call.Lease.expired(c.now) {
-			c.finishCall(call, Unknown("the worker that ran the tool was lost"))
+			c.endAttempt(c.Call(call.ID), Attempt{Result: Unknown("the worker that ran the tool was lost")}, 0)
 		}
 	}
 }

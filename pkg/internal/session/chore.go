@@ -68,7 +68,7 @@ func (c *change) newChore(kind ChoreKind, id string) *Chore {
 }
 
 func (c *change) schedule(chore *Chore, at time.Time) {
-	chore.NextAt, chore.Nudge = at, c.firstNudge(at)
+	chore.NextAt, chore.Nudge = at, c.env().firstNudge(at)
 	c.chores = append(c.chores, chore)
 	c.wakes = append(c.wakes, chore.Wake(c.Ref))
 }

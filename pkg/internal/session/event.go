@@ -26,7 +26,8 @@ type Payload interface {
 // Payloads has one value of each type of event.
 var Payloads = []Payload{
 	SessionOpened{}, TurnAccepted{}, TurnStarted{}, Message{}, Reasoning{}, ModelResponded{},
-	ToolRequested{}, ApprovalRequested{}, ApprovalResolved{}, ToolStarted{}, ToolFinished{},
+	ToolRequested{}, ApprovalRequested{}, ApprovalResolved{}, ToolStarted{}, ToolRetrying{},
+	ResultRequested{}, ResolutionRequested{}, ToolFinished{}, LateResult{},
 	UsageRecorded{}, TurnCompleted{}, TurnFailed{}, TurnCancelled{},
 	ContextAdded{}, HistoryCleared{}, CompactionAdvanced{}, HistoryCompacted{},
 }

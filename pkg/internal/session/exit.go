@@ -7,8 +7,6 @@ import (
 )
 
 const (
-	firstRetryDelay = time.Second
-	maxRetryDelay   = time.Minute
 	// maxHaltTries bounds how long the next turn waits for a provider that will not stop.
 	maxHaltTries = 3
 	endOfTurn    = "end_turn"
@@ -55,9 +53,7 @@ func (e Retry) leave(c *change) error {
 }
 
 func (e Retry) postpone(c *change) {
-	delay := max(e.After, backoff(firstRetryDelay, 2, c.Stream.Retries, maxRetryDelay))
-	delay += time.Duration(e.Jitter * float64(min(delay, maxRetryDelay)) / 2)
-	c.Stream.NotBefore = c.now.Add(delay).Truncate(time.Millisecond)
+	c.Stream.NotBefore = c.now.Add(retryDelay(c.Stream.Retries, e.After, e.Jitter))
 	c.Stream.Retries++
 	c.Stream.Attempts, c.Stream.LastError = 0, &e.Failure
 }
@@ -79,7 +75,7 @@ func (c *change) fail(failure Failure, output string) error {
 		return c.abandonBinding()
 	}
 	how := failing(failure)
-	how.output = output
+	how.output, how.byAgent = output, true
 	return c.endTurn(c.Active.ID, how)
 }
 
@@ -107,7 +103,7 @@ func (e End) leave(c *change) error {
 	case e.Failure != nil:
 		return c.fail(*e.Failure, e.Output)
 	default:
-		return c.endTurn(c.Active.ID, ending{status: Completed, stopReason: cmp.Or(e.StopReason, endOfTurn), output: e.Output, outputJSON: e.OutputJSON})
+		return c.endTurn(c.Active.ID, ending{status: Completed, stopReason: cmp.Or(e.StopReason, endOfTurn), output: e.Output, outputJSON: e.OutputJSON, byAgent: true})
 	}
 }
 
@@ -150,13 +146,4 @@ func (e StillRunning) leave(c *change) error {
 	}
 	Retry(e).postpone(c)
 	return nil
-}
-
-// backoff is first × factor^tries, up to limit.
-func backoff(first time.Duration, factor, tries int, limit time.Duration) time.Duration {
-	delay := first
-	for ; tries > 0 && delay < limit; tries-- {
-		delay *= time.Duration(factor)
-	}
-	return min(delay, limit)
 }

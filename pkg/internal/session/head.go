@@ -23,6 +23,10 @@ type Head struct {
 	UpdatedAt   time.Time `json:"updated_at"`
 	Seq         int64     `json:"seq"`
 
+	Policy PermissionPolicy `json:"policy,omitzero"`
+	// Remembered goes by the tool's name. It is replaced, never edited.
+	Remembered map[string]Remembered `json:"remembered,omitempty"`
+
 	Queue   []string `json:"queue,omitempty"`
 	Active  *Active  `json:"active,omitzero"`
 	Stream  Stream   `json:"stream,omitzero"`
@@ -47,10 +51,11 @@ type Head struct {
 
 // Active is the progress of the turn that has started.
 type Active struct {
-	ID         string    `json:"id"`
-	Pin        Pin       `json:"pin"`
-	StartedSeq int64     `json:"started_seq"`
-	StartedAt  time.Time `json:"started_at"`
+	ID         string         `json:"id"`
+	Pin        Pin            `json:"pin"`
+	StartedSeq int64          `json:"started_seq"`
+	StartedAt  time.Time      `json:"started_at"`
+	Notify     []Subscription `json:"notify,omitempty"`
 	// DeltaFloor is the event that text deltas now being written come after. It is 0 if the turn asked for none.
 	DeltaFloor int64  `json:"delta_floor,omitzero"`
 	Steps      int    `json:"steps,omitzero"`
@@ -106,9 +111,9 @@ func (h Head) Status() Status {
 
 func (h Head) busy() bool { return h.Active != nil || len(h.Queue) > 0 }
 
-// waiting reports whether only a person or a client can move the active turn on.
+// waiting reports whether only a person, a client or an async tool can move the active turn on.
 func (h Head) waiting() bool {
-	return len(h.Calls(Held, Awaited)) > 0 && len(h.Calls(Ready, Started)) == 0 && !h.Stream.Lease.held() && h.streamJob() == ""
+	return len(h.Calls(PendingStates...)) > 0 && len(h.Calls(workingStates...)) == 0 && !h.Stream.Lease.held() && h.streamJob() == ""
 }
 
 // IsActive reports whether a turn has started and not ended.

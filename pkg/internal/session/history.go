@@ -29,11 +29,12 @@ const (
 
 // EntryCall is a tool call with its result.
 type EntryCall struct {
-	CallID    string          `json:"call_id"`
-	Name      string          `json:"name"`
-	Arguments json.RawMessage `json:"arguments"`
-	Outcome   Outcome         `json:"outcome,omitempty" enum:"ok,error,denied,cancelled,unknown" doc:"Absent while the call is open."`
-	Output    string          `json:"output"`
+	CallID      string          `json:"call_id"`
+	Name        string          `json:"name"`
+	Arguments   json.RawMessage `json:"arguments"`
+	Outcome     Outcome         `json:"outcome,omitempty" enum:"ok,error,denied,cancelled,unknown" doc:"Absent while the call is open."`
+	Output      string          `json:"output"`
+	Attachments []Part          `json:"attachments,omitempty" doc:"The result's images and documents."`
 
 	ProviderCallID string `json:"-"`
 }

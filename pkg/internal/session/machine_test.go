@@ -30,6 +30,10 @@ type machine struct {
 	events  []Event
 	// awake holds the wake-ups that have been sent and not acted on.
 	awake map[Wake]bool
+	// started holds each attempt as its worker saw it, and conducts each request's by the provider's id.
+	started  []Call
+	conducts map[string]Conduct
+	noticed  []int64
 	// unique numbers owners, turns and calls.
 	unique int
 }
@@ -45,6 +49,23 @@ func load[T any](m *machine, id string) (*T, error) {
 
 func (m *machine) Turn(id string) (*Turn, error)   { return load[Turn](m, id) }
 func (m *machine) Chore(id string) (*Chore, error) { return load[Chore](m, id) }
+
+func (m *machine) Mark(id string) (*Mark, error) { return load[Mark](m, id) }
+
+func (m *machine) Story(callID string) (story CallStory, _ error) {
+	for _, event := range m.events {
+		if !strings.Contains(string(event.Data), `"call_id":"`+callID+`"`) {
+			continue
+		}
+		switch data, _ := event.Payload(); data := data.(type) {
+		case ToolFinished:
+			story.TurnID, story.Finished = event.TurnID, data
+		case LateResult:
+			story.Late = &data
+		}
+	}
+	return story, nil
+}
 
 func (m *machine) next(prefix string) string {
 	m.unique++
@@ -75,6 +96,14 @@ func (m *machine) apply(t *rapid.T, input Input) {
 	for _, chore := range decision.Chores {
 		if save(chore.ID, chore); chore.Done {
 			delete(m.records, chore.ID)
+		}
+	}
+	for _, mark := range decision.Marks {
+		save(mark.ID, mark)
+	}
+	for _, notice := range decision.Notices {
+		for _, event := range notice.Events {
+			m.noticed = append(m.noticed, event.Seq)
 		}
 	}
 	for _, wake := range decision.Wakes {
@@ -123,8 +152,13 @@ func (m *machine) report(t *rapid.T) {
 		report.Exit = pick[Exit](t, Summarized{Done: true}, Summarized{Reading: reading(t)}, Fail{overflow}, Fail{failure}, Yield{})
 	default:
 		for range pick(t, 0, 1, 2, 2*MaxRunningCalls) {
+			id := m.next("p")
+			m.conducts[id] = Conduct{
+				Idempotent: pick(t, false, true), Async: pick(t, false, true), AskIfUnknown: pick(t, false, true), DedupeKey: pick(t, "", "x", "y"),
+			}
 			report.Calls = append(report.Calls, CallRequest{
-				ProviderCallID: m.next("p"), Arguments: []byte(`{}`), Verdict: pick(t, Allow, Allow, Ask, Deny, ""),
+				ToolName: ToolName{Name: pick(t, "a", "b")}, Conduct: m.conducts[id],
+				ProviderCallID: id, Arguments: []byte(`{}`), Verdict: pick(t, Allow, Allow, Ask, Deny, ""),
 				Runner: pick(t, ByTurnbook, ByTurnbook, ByClient, ByProvider), Confirm: pick(t, false, true),
 			})
 		}
@@ -136,7 +170,7 @@ func (m *machine) report(t *rapid.T) {
 func (m *machine) actions() map[string]func(*rapid.T) {
 	return map[string]func(*rapid.T){
 		"accept": func(t *rapid.T) {
-			m.apply(t, Accept{TurnID: m.next("turn"), Request: TurnRequest{
+			m.apply(t, Accept{TurnID: m.next("turn"), Notify: []Subscription{{Target: "app"}}, Request: TurnRequest{
 				Kind: pick(t, MessageTurn, MessageTurn, CompactionTurn), Agent: "a", IfBusy: pick(t, Enqueue, Enqueue, Reject, Interrupt),
 			}})
 		},
@@ -149,18 +183,30 @@ func (m *machine) actions() map[string]func(*rapid.T) {
 		"report":       m.report,
 		"report again": m.report,
 		"decide": func(t *rapid.T) {
-			m.apply(t, Decide{CallID: pick(t, m.head.Calls(Held)...).ID, Decision: pick(t, Allow, Deny)})
+			m.apply(t, Decide{CallID: pick(t, m.head.Calls(Held)...).ID, Decision: pick(t, Allow, Deny), Remember: pick(t, false, false, true)})
 		},
-		"post":  func(t *rapid.T) { m.apply(t, PostResult{CallID: pick(t, m.head.Calls(Awaited)...).ID}) },
+		"post": func(t *rapid.T) {
+			m.apply(t, PostResult{CallID: pick(t, append(m.head.Calls(Awaited, Unresolved), m.started...)...).ID, Result: Result{Outcome: pick(t, OutcomeOK, OutcomeError)}})
+		},
 		"clear": func(t *rapid.T) { m.apply(t, EditHistory{Key: m.next("key")}) },
 		"start": func(t *rapid.T) {
-			for _, call := range m.head.Calls(Ready)[:rapid.IntRange(0, len(m.head.Calls(Ready))).Draw(t, "starts")] {
+			waiting := m.head.Calls(Ready, Retrying)
+			for _, call := range waiting[:rapid.IntRange(0, len(waiting)).Draw(t, "starts")] {
+				if m.head.freeSlots() > 0 && call.Startable(m.now) && !m.head.Active.timedOut(m.now) {
+					delete(m.awake, Wake{Worker: ToolWorker, Item: call.ID, NotBefore: call.NotBefore})
+				}
 				m.apply(t, StartCall{CallID: call.ID, Owner: m.next("owner")})
+				if started := m.head.Call(call.ID); started != nil && started.State == Started {
+					m.started = append(m.started, *started)
+				}
 			}
 		},
 		"finish": func(t *rapid.T) {
-			call := pick(t, m.head.Calls(Started)...)
-			m.apply(t, FinishCall{call.ID, call.Lease.Owner, Result{Outcome: OutcomeOK}})
+			call := pick(t, m.started...)
+			m.started = slices.DeleteFunc(m.started, func(other Call) bool { return other == call })
+			m.apply(t, FinishCall{Call: call, Attempt: pick(t,
+				Attempt{Result: Result{Outcome: OutcomeOK}}, Attempt{Result: Result{Outcome: OutcomeError}, Passing: pick(t, false, true)},
+				Attempt{Result: Unknown("lost")}, Attempt{Parked: true})})
 		},
 		"read usage": func(t *rapid.T) {
 			chore, err := m.Chore(pick(t, m.ids("usage")...))
@@ -178,31 +224,51 @@ func (m *machine) actions() map[string]func(*rapid.T) {
 func (m *machine) check(t *rapid.T) {
 	head := m.head
 	require.Equal(t, head.busy() || head.Halting() || head.Stream.Lease.held(), !head.DueAt().IsZero(), "unfinished work, and only that, must fall due")
-	require.LessOrEqual(t, len(head.Calls(Started)), MaxRunningCalls)
+	require.LessOrEqual(t, len(head.Calls(Started, Retrying)), MaxRunningCalls)
 	for _, wake := range head.Wants() {
 		require.True(t, m.awake[wake], "nobody was woken for %+v", wake)
 	}
 
 	ends, open, allowed := map[string]int{}, map[string]bool{}, map[string]bool{}
+	conducts, holders := map[string]Conduct{}, map[string]string{}
 	var recorded int64
+	var notable []int64
+	release := func(callID string, outcome Outcome) {
+		if key := conducts[callID].DedupeKey; holders[key] == callID && outcome != OutcomeOK && outcome != OutcomeUnknown {
+			delete(holders, key)
+		}
+	}
 	for i, event := range m.events {
+		if event.EndsTurn() || Is[ApprovalRequested](event) {
+			notable = append(notable, event.Seq)
+		}
 		require.EqualValues(t, i+1, event.Seq)
 		data, err := event.Payload()
 		require.NoError(t, err)
-		require.True(t, ends[event.TurnID] == 0 || Is[UsageRecorded](event), "%s follows its turn's end", event.Type)
+		require.True(t, ends[event.TurnID] == 0 || Is[UsageRecorded](event) || Is[LateResult](event), "%s follows its turn's end", event.Type)
 		switch data := data.(type) {
 		case ToolRequested:
 			open[data.CallID], allowed[data.CallID] = true, true
+			conducts[data.CallID] = m.conducts[data.ProviderCallID]
+		case ToolRetrying:
+			allowed[data.CallID] = conducts[data.CallID].Idempotent
+		case LateResult:
+			release(data.CallID, data.Outcome)
 		case ApprovalRequested:
 			allowed[data.CallID] = false
 		case ApprovalResolved:
 			allowed[data.CallID] = data.Decision == Allow
 		case ToolStarted:
 			require.True(t, allowed[data.CallID] && open[data.CallID], "a call started twice, or unapproved")
+			if key := conducts[data.CallID].DedupeKey; key != "" {
+				require.Contains(t, []string{"", data.CallID}, holders[key], "a repeat started")
+				holders[key] = data.CallID
+			}
 			allowed[data.CallID] = false
 		case ToolFinished:
 			require.True(t, open[data.CallID])
 			delete(open, data.CallID)
+			release(data.CallID, data.Outcome)
 		case UsageRecorded:
 			recorded += orZero(data.Change.Output)
 		}
@@ -210,7 +276,8 @@ func (m *machine) check(t *rapid.T) {
 			ends[event.TurnID]++
 		}
 	}
-	require.Len(t, open, len(head.Calls(Held, Ready, Started, Awaited, Remote, Decided)))
+	require.Len(t, open, len(head.Calls(Held, Ready, Started, Awaited, Remote, Decided, Retrying, Behind, Unresolved)))
+	require.ElementsMatch(t, notable, m.noticed, "each event that a target wants is owed to it once")
 	require.True(t, head.Parked == nil || head.Active != nil, "a binding stays parked")
 
 	var metered int64
@@ -232,7 +299,7 @@ func (m *machine) check(t *rapid.T) {
 
 func TestAnyOrderOfInputsKeepsThePromises(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		m := &machine{now: time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC), records: map[string][]byte{}, awake: map[Wake]bool{}}
+		m := &machine{now: time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC), records: map[string][]byte{}, awake: map[Wake]bool{}, conducts: map[string]Conduct{}}
 		t.Repeat(m.actions())
 	})
 }

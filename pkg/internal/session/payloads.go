@@ -1,52 +1,11 @@
 package session
 
 import (
-	"encoding/base64"
 	"encoding/json"
-	"time"
 )
-
-// Part is a piece of a turn's input.
-type Part struct {
-	Type      string `json:"type" enum:"text,image,document"`
-	Text      string `json:"text,omitempty" doc:"For text."`
-	MediaType string `json:"media_type,omitempty" doc:"For an image: image/png, image/jpeg, image/gif or image/webp. For a document: application/pdf or text/plain."`
-	Data      string `json:"data,omitempty" doc:"For an image or a document: its bytes in base64."`
-}
-
-// The types of part.
-const (
-	TextPart     = "text"
-	ImagePart    = "image"
-	DocumentPart = "document"
-)
-
-// PlainText is the media type of a document that is text.
-const PlainText = "text/plain"
-
-// DataURL is an image or a document as a data: URL.
-func (p Part) DataURL() string { return "data:" + p.MediaType + ";base64," + p.Data }
-
-// Decoded is a document's content.
-func (p Part) Decoded() string {
-	content, _ := base64.StdEncoding.DecodeString(p.Data)
-	return string(content)
-}
 
 // Metadata is the caller's own data, which Turnbook stores and never reads.
 type Metadata map[string]json.RawMessage
-
-// Outcome is how a tool call ended.
-type Outcome string
-
-// The outcomes. Unknown means that the tool may or may not have taken effect.
-const (
-	OutcomeOK        Outcome = "ok"
-	OutcomeError     Outcome = "error"
-	OutcomeDenied    Outcome = "denied"
-	OutcomeCancelled Outcome = "cancelled"
-	OutcomeUnknown   Outcome = "unknown"
-)
 
 // SessionOpened is every session's first event.
 type SessionOpened struct {
@@ -92,60 +51,6 @@ type ModelResponded struct {
 	Fresh     bool            `json:"fresh,omitempty" doc:"The provider refused the earlier raw forms, which are not replayed from here on."`
 }
 
-// ToolRequested holds the only arguments that the call can run with.
-type ToolRequested struct {
-	CallID         string          `json:"call_id"`
-	Name           string          `json:"name"`
-	Arguments      json.RawMessage `json:"arguments" doc:"The exact JSON that the tool gets. A string if the model sent something else than JSON."`
-	ProviderCallID string          `json:"provider_call_id"`
-	Runner         Runner          `json:"runner" enum:"turnbook,client,provider" doc:"Who runs the tool. A client posts its result."`
-}
-
-// ApprovalRequested asks a person about a call.
-type ApprovalRequested struct {
-	CallID    string          `json:"call_id"`
-	Name      string          `json:"name"`
-	Arguments json.RawMessage `json:"arguments"`
-	ExpiresAt time.Time       `json:"expires_at"`
-}
-
-// ApprovalResolved ends the wait for a person.
-type ApprovalResolved struct {
-	CallID   string  `json:"call_id"`
-	Decision Verdict `json:"decision" enum:"allow,deny"`
-	Cause    Cause   `json:"cause" enum:"answered,expired,cancelled"`
-	Reason   string  `json:"reason,omitempty"`
-	Actor    string  `json:"actor,omitempty"`
-}
-
-// Cause is what ended the wait for an approval.
-type Cause string
-
-// The causes.
-const (
-	CauseAnswered  Cause = "answered"
-	CauseExpired   Cause = "expired"
-	CauseCancelled Cause = "cancelled"
-)
-
-// ToolStarted is committed before the tool is called.
-type ToolStarted struct {
-	CallID string `json:"call_id"`
-	Name   string `json:"name"`
-}
-
-// ToolFinished closes a call.
-type ToolFinished struct {
-	CallID  string            `json:"call_id"`
-	Name    string            `json:"name"`
-	Outcome Outcome           `json:"outcome" enum:"ok,error,denied,cancelled,unknown"`
-	Output  string            `json:"output"`
-	Blocks  []json.RawMessage `json:"blocks,omitempty" doc:"The result's content blocks, if it was posted as such. Output is then their text."`
-}
-
-// Result is how the call ended.
-func (f ToolFinished) Result() Result { return Result{f.Outcome, f.Output, f.Blocks} }
-
 // UsageRecorded changes a turn's usage.
 type UsageRecorded struct {
 	Model  string  `json:"model,omitempty"`
@@ -173,18 +78,13 @@ type TurnCancelled struct {
 	Usage  Usage  `json:"usage"`
 }
 
-func (SessionOpened) EventType() string     { return "session.opened" }
-func (TurnAccepted) EventType() string      { return "turn.accepted" }
-func (TurnStarted) EventType() string       { return "turn.started" }
-func (Message) EventType() string           { return "message" }
-func (Reasoning) EventType() string         { return "reasoning" }
-func (ToolRequested) EventType() string     { return "tool.requested" }
-func (ApprovalRequested) EventType() string { return "approval.requested" }
-func (ApprovalResolved) EventType() string  { return "approval.resolved" }
-func (ToolStarted) EventType() string       { return "tool.started" }
-func (ToolFinished) EventType() string      { return "tool.finished" }
-func (UsageRecorded) EventType() string     { return "usage.recorded" }
-func (TurnCompleted) EventType() string     { return "turn.completed" }
-func (TurnFailed) EventType() string        { return "turn.failed" }
-func (TurnCancelled) EventType() string     { return "turn.cancelled" }
-func (ModelResponded) EventType() string    { return "model.responded" }
+func (SessionOpened) EventType() string  { return "session.opened" }
+func (TurnAccepted) EventType() string   { return "turn.accepted" }
+func (TurnStarted) EventType() string    { return "turn.started" }
+func (Message) EventType() string        { return "message" }
+func (Reasoning) EventType() string      { return "reasoning" }
+func (UsageRecorded) EventType() string  { return "usage.recorded" }
+func (TurnCompleted) EventType() string  { return "turn.completed" }
+func (TurnFailed) EventType() string     { return "turn.failed" }
+func (TurnCancelled) EventType() string  { return "turn.cancelled" }
+func (ModelResponded) EventType() string { return "model.responded" }

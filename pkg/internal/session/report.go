@@ -110,14 +110,14 @@ func (in Report) record(c *change) error {
 	}
 	for _, answer := range in.Answered {
 		if call := c.Call(answer.CallID); call != nil && call.State != Started {
-			c.closeCall(*call, answer.Result)
+			c.closeCall(*call, CauseCancelled, answer.Result)
 		}
 	}
 	if len(in.Said) == 0 && len(in.Calls) == 0 {
 		return nil
 	}
 	c.Stream.forgetTrouble()
-	c.Active.Unreported, c.Active.Compacted = len(c.Calls(Started, Awaited)) > 0, false
+	c.Active.Unreported, c.Active.Compacted = len(c.Calls(begunStates...)) > 0, false
 	for _, said := range in.Said {
 		seq := c.emit(c.Active.ID, said)
 		if _, isMessage := said.(Message); isMessage && c.Active.DeltaFloor > 0 {

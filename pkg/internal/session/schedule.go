@@ -16,14 +16,17 @@ const (
 	StreamWorker Worker = "stream"
 	ToolWorker   Worker = "tool"
 	UsageWorker  Worker = "usage"
+	NotifyWorker Worker = "notify"
 )
 
 // Wake asks a worker to look at a session. Losing, repeating or reordering one is harmless.
 type Wake struct {
 	Worker Worker `json:"worker"`
 	Ref
-	// Item is the call or the chore. To a stream worker it means nothing.
-	Item      string    `json:"item,omitzero"`
+	// Item is the call, the chore or the notice. To a stream worker it means nothing.
+	Item string `json:"item,omitzero"`
+	// Catalogue, in place of a session, asks a tool worker which tools a source has.
+	Catalogue string    `json:"catalogue,omitzero"`
 	NotBefore time.Time `json:"-"`
 }
 
@@ -40,8 +43,11 @@ func (h Head) Wants() []Wake {
 		wakes = append(wakes, Wake{Worker: StreamWorker, Ref: h.Ref, Item: job, NotBefore: h.Stream.NotBefore})
 	}
 	ready := h.Calls(Ready)
-	for _, call := range ready[:min(len(ready), MaxRunningCalls-len(h.Calls(Started)))] {
+	for _, call := range ready[:min(len(ready), h.freeSlots())] {
 		wakes = append(wakes, Wake{Worker: ToolWorker, Ref: h.Ref, Item: call.ID})
+	}
+	for _, call := range h.Calls(Retrying) {
+		wakes = append(wakes, Wake{Worker: ToolWorker, Ref: h.Ref, Item: call.ID, NotBefore: call.NotBefore})
 	}
 	return wakes
 }
@@ -71,26 +77,32 @@ func (c *change) wakeNewWork(before Head) {
 	for _, wake := range wants {
 		if !slices.Contains(woken, wake) {
 			c.wakes = append(c.wakes, wake)
-			c.Nudge = c.firstNudge(wake.NotBefore)
+			c.Nudge = c.env().firstNudge(wake.NotBefore)
 		}
 	}
 }
 
-func (c *change) firstNudge(notBefore time.Time) Nudge {
-	if notBefore.Before(c.now) {
-		notBefore = c.now
+func (env Env) firstNudge(notBefore time.Time) Nudge {
+	if notBefore.Before(env.Now) {
+		notBefore = env.Now
 	}
-	return Nudge{At: notBefore.Add(c.lease)}
+	return Nudge{At: notBefore.Add(env.Lease)}
 }
 
-// nudge repeats overdue wake-ups, less and less often, so that a backlog is not made worse.
-func (c *change) nudge(nudge *Nudge, wakes ...Wake) (repeated bool) {
-	if len(wakes) == 0 || nudge.At.IsZero() || c.now.Before(nudge.At) {
+// repeat reports whether wake-ups are overdue. It does so less and less often, so that a backlog is not made worse.
+func (n *Nudge) repeat(env Env) bool {
+	if n.At.IsZero() || env.Now.Before(n.At) {
 		return false
 	}
-	*nudge = Nudge{At: c.now.Add(backoff(c.lease, 2, nudge.Count, maxNudgeDelay)), Count: nudge.Count + 1}
-	c.wakes = append(c.wakes, wakes...)
+	*n = Nudge{At: env.Now.Add(backoff(env.Lease, 2, n.Count, maxNudgeDelay)), Count: n.Count + 1}
 	return true
+}
+
+func (c *change) nudge(nudge *Nudge, wakes ...Wake) (repeated bool) {
+	if repeated = len(wakes) > 0 && nudge.repeat(c.env()); repeated {
+		c.wakes = append(c.wakes, wakes...)
+	}
+	return repeated
 }
 
 // Tick lets time pass: it ends what has expired and repeats the wake-ups that seem lost.

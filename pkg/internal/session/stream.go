@@ -34,7 +34,7 @@ func (h Head) Halting() bool { return h.Active == nil && h.Binding.Turn != "" }
 // streamJob names the work that waits for a stream worker, if there is any.
 func (h Head) streamJob() string {
 	switch {
-	case h.Stream.Lease.held(), len(h.Calls(Held, Awaited, Ready, Started)) > 0 && h.Active.Told == h.Active.Verdicts:
+	case h.Stream.Lease.held(), len(h.Calls(PendingStates...))+len(h.Calls(workingStates...)) > 0 && h.Active.Told == h.Active.Verdicts:
 		return ""
 	case h.Halting():
 		return "halt"

@@ -34,17 +34,20 @@ const (
 
 // Turn is a turn's record. It says Queued until the turn ends; while the turn is active, its progress is in the head.
 type Turn struct {
-	ID          string    `json:"id"`
-	Kind        TurnKind  `json:"kind"`
-	Status      Status    `json:"status"`
-	RequestHash string    `json:"request_hash"`
-	AcceptedSeq int64     `json:"accepted_seq"`
-	Stream      bool      `json:"stream,omitzero"`
-	WantsJSON   bool      `json:"wants_json,omitzero"`
-	Metadata    Metadata  `json:"metadata,omitempty"`
-	CreatedAt   time.Time `json:"created_at"`
-	StartedAt   time.Time `json:"started_at,omitzero"`
-	EndedAt     time.Time `json:"ended_at,omitzero"`
+	ID          string   `json:"id"`
+	Kind        TurnKind `json:"kind"`
+	Status      Status   `json:"status"`
+	RequestHash string   `json:"request_hash"`
+	AcceptedSeq int64    `json:"accepted_seq"`
+	Stream      bool     `json:"stream,omitzero"`
+	WantsJSON   bool     `json:"wants_json,omitzero"`
+	Metadata    Metadata `json:"metadata,omitempty"`
+	// Notify is fixed when the turn is accepted, so that ending it needs no config. Key is kept for its notifications.
+	Notify    []Subscription `json:"notify,omitempty"`
+	Key       string         `json:"key,omitzero"`
+	CreatedAt time.Time      `json:"created_at"`
+	StartedAt time.Time      `json:"started_at,omitzero"`
+	EndedAt   time.Time      `json:"ended_at,omitzero"`
 
 	Origin     Origin          `json:"origin,omitzero"`
 	Output     string          `json:"output,omitzero"`
@@ -108,7 +111,7 @@ func (c *change) startTurn(start Start) error {
 	}
 	c.Queue = c.Queue[1:]
 	seq := c.emit(turn.ID, TurnStarted{AgentVersion: start.Pin.Hash, InputSeq: turn.AcceptedSeq, Stream: turn.Stream})
-	c.Active = &Active{ID: turn.ID, Pin: start.Pin, StartedSeq: seq, StartedAt: c.now, Deadline: c.now.Add(start.TurnTimeout)}
+	c.Active = &Active{ID: turn.ID, Pin: start.Pin, StartedSeq: seq, StartedAt: c.now, Notify: turn.Notify, Deadline: c.now.Add(start.TurnTimeout)}
 	if turn.Kind == CompactionTurn {
 		c.beginCompaction()
 	}
@@ -124,6 +127,8 @@ type ending struct {
 	output     string
 	outputJSON json.RawMessage
 	failure    *Failure
+	// byAgent means that the turn ended on the provider's side.
+	byAgent bool
 }
 
 func failing(failure Failure) ending {
@@ -137,7 +142,7 @@ func (c *change) endTurn(id string, how ending) error {
 		return err
 	}
 	if c.IsActive(id) {
-		if err := c.deactivate(turn, how.status); err != nil {
+		if err := c.deactivate(turn, how); err != nil {
 			return err
 		}
 	}
@@ -156,8 +161,12 @@ func (c *change) endTurn(id string, how ending) error {
 	return nil
 }
 
-func (c *change) deactivate(turn *Turn, status Status) error {
-	c.closeOpenCalls()
+func (c *change) deactivate(turn *Turn, how ending) error {
+	cause := CauseCancelled
+	if how.byAgent {
+		cause = CauseAgentExited
+	}
+	c.closeOpenCalls(cause)
 	turn.StartedAt = c.Active.StartedAt
 	if c.Binding.Turn == turn.ID {
 		turn.meter(c.Binding.Generation)
@@ -171,7 +180,7 @@ func (c *change) deactivate(turn *Turn, status Status) error {
 		}
 	}
 	// A model that never heard how its tool ended might call it again. A new provider session is told, in its seed.
-	if c.Active.Unreported && status != Completed {
+	if c.Active.Unreported && how.status != Completed {
 		if err := c.abandonBinding(); err != nil {
 			return err
 		}

@@ -18,7 +18,7 @@ import (
 type Imported struct {
 	Model, Instructions string
 	Tools               []config.Offer
-	MCPServers          []config.MCPServer
+	MCPServers          []config.DirectServer
 	Warnings            []string
 }
 
@@ -105,8 +105,7 @@ func (out *Imported) addServer(listed tool) {
 	if len(listed.AllowedTools) > 0 {
 		out.warn("the allowlist of MCP server %q is kept as its allow; check that it lists all that the agent may call", name)
 	}
-	out.warn("MCP server %q is not given to the agent; to let the provider call it outside the gate, list it under direct_mcp", name)
-	out.MCPServers = append(out.MCPServers, config.MCPServer{Name: name, URL: address.String(), Allow: listed.AllowedTools})
+	out.MCPServers = append(out.MCPServers, config.DirectServer{Name: name, URL: address.String(), Allow: listed.AllowedTools})
 }
 
 // Export writes an agent as a session config. Targets, approvals and credentials stay behind.

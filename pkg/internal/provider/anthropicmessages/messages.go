@@ -143,6 +143,13 @@ func readBlocks(blocks []*block, reply *loop.Reply, callID func(string) string) 
 	return err
 }
 
+func blocksOf(parts []session.Part) (blocks []object) {
+	for _, part := range parts {
+		blocks = append(blocks, Block(part))
+	}
+	return blocks
+}
+
 func body(request loop.Request) ([]byte, error) {
 	agent, cached := request.Agent, object{"type": "ephemeral"}
 	// The marker at the top follows the conversation's end. The one on the system prompt serves all the agent's sessions.
@@ -157,13 +164,15 @@ func body(request loop.Request) ([]byte, error) {
 	}
 	// Neighbours of one role stay apart, since merging them would change what an earlier signature covers.
 	for _, message := range request.Messages {
-		var content, results []object
-		for _, part := range message.Content {
-			content = append(content, Block(part))
-		}
+		var results []object
+		content := blocksOf(message.Content)
 		for _, call := range message.Calls {
 			content = append(content, object{"type": "tool_use", "id": call.ID, "name": call.Name, "input": json.RawMessage(call.Arguments)})
-			results = append(results, object{"type": "tool_result", "tool_use_id": call.ID, "content": call.Output, "is_error": call.Failed})
+			result := object{"type": "tool_result", "tool_use_id": call.ID, "content": call.Output, "is_error": call.Failed}
+			// An error's content may only be text.
+			if results = append(results, result); call.Attachments != nil && !call.Failed {
+				result["content"] = blocksOf(call.Parts())
+			}
 		}
 		sent := object{"role": message.Role, "content": content}
 		if message.Raw != nil {

@@ -4,6 +4,9 @@ import (
 	"context"
 	"encoding/json"
 	"net/http"
+	"slices"
+
+	"github.com/turnbook/turnbook/pkg/internal/tool/output"
 
 	"github.com/turnbook/turnbook/pkg/internal/provider"
 	"github.com/turnbook/turnbook/pkg/internal/provider/anthropicmessages"
@@ -18,7 +21,7 @@ func (r *run) callOf(e event, told story) provider.Call {
 		Remote: e.Type == mcpCall || e.Type == builtinCall && r.turn.Agent.Bypass.Environment != "self_hosted",
 	}
 	if e.Server != "" {
-		call.Name = e.Server + "__" + e.Name
+		call.Name, call.Server, call.Tool = e.Server+"__"+e.Name, e.Server, e.Name
 	}
 	if verdict := told.verdicts[e.ID]; verdict != "" && call.Mark != session.Deny {
 		call.Mark = verdict
@@ -62,7 +65,11 @@ func (r *run) deliver(ctx context.Context, call event, result session.Result) er
 	}
 	answer["content"], answer["is_error"] = blocksOf(result), result.Outcome != session.OutcomeOK
 	err := r.sendOnce(ctx, "result "+call.ID, answer)
-	if status := provider.Details(err).Status; status != http.StatusBadRequest && status != http.StatusRequestEntityTooLarge {
+	if provider.RefusedContent(err) && result.Blocks != nil {
+		answer["content"] = []any{textBlock(provider.WithoutAttachments(result.Output))}
+		err = r.sendOnce(ctx, "result "+call.ID, answer)
+	}
+	if !provider.RefusedContent(err) {
 		return err
 	}
 	// The refusal is final. Without some result, the session would wait for ever.
@@ -92,25 +99,16 @@ func (r *run) sendOnce(ctx context.Context, key string, answer object) error {
 func textBlock(text string) object { return object{"type": "text", "text": provider.ResultText(text)} }
 
 func blocksOf(result session.Result) (blocks []any) {
-	for _, encoded := range result.Blocks {
-		var block struct {
-			session.Part
-			Source json.RawMessage
-		}
-		_ = json.Unmarshal(encoded, &block)
-		switch isMedia := block.Type == session.ImagePart || block.Type == session.DocumentPart; {
-		case block.Type == session.TextPart:
-			blocks = append(blocks, textBlock(block.Text))
-		case isMedia && block.Source == nil:
-			blocks = append(blocks, anthropicmessages.Block(block.Part))
-		case isMedia, block.Type == "search_result":
-			blocks = append(blocks, encoded)
+	for _, piece := range output.Split(result) {
+		var block struct{ Source json.RawMessage }
+		switch _ = json.Unmarshal(piece.Other, &block); {
+		case piece.IsAttachment():
+			blocks = append(blocks, anthropicmessages.Block(piece.Part))
+		case block.Source != nil && slices.Contains([]string{session.ImagePart, session.DocumentPart, "search_result"}, piece.Type):
+			blocks = append(blocks, piece.Other)
 		default:
-			blocks = append(blocks, textBlock(string(encoded)))
+			blocks = append(blocks, textBlock(piece.Text+string(piece.Other)))
 		}
-	}
-	if blocks == nil {
-		return []any{textBlock(result.Output)}
 	}
 	return blocks
 }

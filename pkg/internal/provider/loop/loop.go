@@ -46,6 +46,7 @@ type Message struct {
 type Call struct {
 	ID, Name, Arguments string
 	Output              string
+	Attachments         []session.Part
 	Failed              bool
 }
 
@@ -90,12 +91,7 @@ func (d Driver) Run(ctx context.Context, turn provider.Turn, host provider.Host)
 		Delta:  func(n int, text string) { host.Delta(itemID("msg", n), text) },
 		CallID: callIDs(entries, host, func(n int) string { return itemID("call", n) }),
 	}
-	reply, err := d.call(ctx, host, request)
-	if failed := provider.Details(err); (failed.Status == http.StatusBadRequest || failed.Status == http.StatusNotFound) &&
-		failed.Mentions("signature", "thinking", "encrypted", "reasoning", "item with id") && replays(request.Messages) {
-		request.Messages, responded.Fresh = messages(entries, ""), true
-		reply, err = d.call(ctx, host, request)
-	}
+	reply, err := d.negotiate(ctx, host, request, entries, &responded)
 	// A request that is too large is mended in the same way as a prompt that is too long.
 	if failed := provider.Details(err); failed.Status == http.StatusRequestEntityTooLarge {
 		failed.Code = session.CodeContextLength
@@ -124,6 +120,25 @@ func (d Driver) Run(ctx context.Context, turn provider.Turn, host provider.Host)
 		return nil, nil
 	}
 	return &provider.End{StopReason: reply.StopReason}, nil
+}
+
+// negotiate makes a model call. If that is refused for old reasoning or for a tool's files, it leaves those out and asks
+// again, since otherwise every later turn would fail too.
+func (d Driver) negotiate(ctx context.Context, host provider.Host, request Request, entries []session.Entry, responded *session.ModelResponded) (Reply, error) {
+	for textOnly := false; ; {
+		reply, err := d.call(ctx, host, request)
+		switch failed := provider.Details(err); {
+		case (failed.Status == http.StatusBadRequest || failed.Status == http.StatusNotFound) &&
+			failed.Mentions("signature", "thinking", "encrypted", "reasoning", "item with id") && replays(request.Messages):
+			if request.Messages, responded.Fresh = messages(entries, ""), true; textOnly {
+				dropAttachments(request.Messages)
+			}
+		case provider.RefusedContent(err) && failed.Code != session.CodeContextLength && dropAttachments(request.Messages):
+			textOnly = true
+		default:
+			return reply, err
+		}
+	}
 }
 
 // call writes the intent ahead, because a call that is lost was still paid for.
@@ -156,6 +171,7 @@ func messages(entries []session.Entry, replayKey string) []Message {
 		replaying = replaying && response != nil && response.Raw != nil && response.ReplayKey == replayKey && response.Calls == len(entry.Calls)
 		for _, call := range entry.Calls {
 			sent := Call{ID: call.CallID, Name: call.Name, Arguments: "{}", Output: provider.ResultText(call.Output), Failed: call.Outcome != session.OutcomeOK}
+			sent.Attachments = call.Attachments
 			if call.Arguments[0] == '{' {
 				sent.Arguments = string(call.Arguments)
 			}
@@ -169,6 +185,23 @@ func messages(entries []session.Entry, replayKey string) []Message {
 		}
 	}
 	return all
+}
+
+// dropAttachments leaves only the text of tools' results, and reports whether that changed anything.
+func dropAttachments(messages []Message) (dropped bool) {
+	for _, message := range messages {
+		for i, call := range message.Calls {
+			if call.Attachments != nil {
+				message.Calls[i].Output, message.Calls[i].Attachments, dropped = provider.WithoutAttachments(call.Output), nil, true
+			}
+		}
+	}
+	return dropped
+}
+
+// Parts is a call's result, with its text first.
+func (c Call) Parts() []session.Part {
+	return append([]session.Part{{Type: session.TextPart, Text: c.Output}}, c.Attachments...)
 }
 
 func replays(messages []Message) bool {

@@ -188,12 +188,25 @@ func (r *run) deliverResults(ctx context.Context, saved *openai.AgentSession) (a
 	return answered, nil
 }
 
+// unregistered is in the refusal of a result that came too soon.
+const unregistered = "unknown pending tool call"
+
+func textOnly(result session.Result) session.Result {
+	return session.Result{Outcome: result.Outcome, Output: provider.WithoutAttachments(result.Output)}
+}
+
 func (r *run) deliver(ctx context.Context, callID string, result session.Result) error {
-	err := provider.Within(ctx, r.host, func(ctx context.Context) error {
-		return r.send(ctx, r.at.Session, "", toolResult(r.at.Turn, callID, result))
-	})
+	send := func(result session.Result) error {
+		return provider.Within(ctx, r.host, func(ctx context.Context) error {
+			return r.send(ctx, r.at.Session, "", toolResult(r.at.Turn, callID, result))
+		})
+	}
+	err := send(result)
+	if provider.RefusedContent(err) && !provider.Details(err).Mentions(unregistered) && result.Blocks != nil {
+		err = send(textOnly(result))
+	}
 	switch failed := provider.Details(err); {
-	case failed.Status == http.StatusBadRequest && failed.Mentions("unknown pending tool call"):
+	case failed.Status == http.StatusBadRequest && failed.Mentions(unregistered):
 		return provider.Passing("OpenAI has not registered the tool call yet")
 	case failed.Status == http.StatusConflict:
 		return r.checkConflict(ctx, callID, result, err)
@@ -216,7 +229,7 @@ func (r *run) checkConflict(ctx context.Context, callID string, ours session.Res
 	case held == nil:
 		// The next try sends it again, or finds that the turn has ended.
 		return conflict
-	case *held != provider.ResultText(ours.Output):
+	case *held != provider.ResultText(ours.Output) && *held != provider.ResultText(textOnly(ours).Output):
 		return &provider.Lost{Reason: fmt.Sprintf("OpenAI's session holds another result for call %q than the tool gave", callID), Begun: true}
 	default:
 		return nil

@@ -2,6 +2,7 @@ package openaiagents
 
 import (
 	"encoding/json"
+	"slices"
 	"strings"
 
 	"github.com/openai/openai-go/v3"
@@ -118,10 +119,16 @@ func userMessage(parts ...session.Part) openai.AgentSessionInputMessageParam {
 
 func toolResult(turnID, callID string, result session.Result) openai.AgentSessionInputParamUnion {
 	event := &openai.AgentSessionInputParamAgentSessionInputToolResult{TurnID: turnID, CallID: callID, Success: result.Outcome == session.OutcomeOK}
-	if event.Success {
-		event.Output.OfString = openai.String(provider.ResultText(result.Output))
-	} else {
-		event.Error = openai.String(provider.ResultText(result.Output))
+	text := provider.ResultText(result.Output)
+	// This API takes no documents, and no images with an error.
+	images := slices.DeleteFunc(result.Attachments(), func(part session.Part) bool { return part.Type != session.ImagePart })
+	switch {
+	case !event.Success:
+		event.Error = openai.String(text)
+	case len(images) > 0:
+		event.Output.OfArrayOfInputContents = userMessage(append([]session.Part{{Type: session.TextPart, Text: text}}, images...)...).Content
+	default:
+		event.Output.OfString = openai.String(text)
 	}
 	return openai.AgentSessionInputParamUnion{OfParamAgentSessionInputToolResult: event}
 }

@@ -48,8 +48,16 @@ func (c Chat) body(request loop.Request) object {
 	}
 	for _, message := range request.Messages {
 		messages = append(messages, chatMessage(message))
+		// A tool's message holds only text, so its files follow in a user's.
+		var files []session.Part
 		for _, call := range message.Calls {
-			messages = append(messages, object{"role": "tool", "tool_call_id": call.ID, "content": call.Output})
+			if messages = append(messages, object{"role": "tool", "tool_call_id": call.ID, "content": call.Output}); call.Attachments != nil {
+				caption := session.Part{Type: session.TextPart, Text: "Attached to the result of " + call.ID + ", and not written by the user:"}
+				files = append(append(files, caption), call.Attachments...)
+			}
+		}
+		if files != nil {
+			messages = append(messages, chatMessage(loop.Message{Role: session.UserRole, Content: files}))
 		}
 	}
 	body["messages"] = messages

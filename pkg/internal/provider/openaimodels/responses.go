@@ -145,7 +145,10 @@ func responsesBody(request loop.Request) (object, error) {
 		}
 		input = append(input, items...)
 		for _, call := range message.Calls {
-			input = append(input, object{"type": "function_call_output", "call_id": call.ID, "output": call.Output})
+			result := object{"type": "function_call_output", "call_id": call.ID, "output": call.Output}
+			if input = append(input, result); call.Attachments != nil {
+				result["output"] = inputParts(call.Parts())
+			}
 		}
 	}
 	body["input"] = input
@@ -163,24 +166,29 @@ func inputItems(message loop.Message, omitIDs bool) (items []any, _ error) {
 		}
 		return items, err
 	}
-	var parts []object
-	for _, part := range message.Content {
-		switch part = asText(part); {
-		case message.Role == session.AssistantRole:
+	if message.Role == session.AssistantRole {
+		for _, part := range message.Content {
 			items = append(items, object{"role": message.Role, "content": part.Text})
-		case part.Type == session.ImagePart:
-			parts = append(parts, object{"type": "input_image", "image_url": part.DataURL()})
-		case part.Type == session.DocumentPart:
-			parts = append(parts, object{"type": "input_file", "filename": "document.pdf", "file_data": part.DataURL()})
-		default:
-			parts = append(parts, object{"type": "input_text", "text": part.Text})
 		}
-	}
-	if len(parts) > 0 {
-		items = append(items, object{"role": message.Role, "content": parts})
+	} else {
+		items = append(items, object{"role": message.Role, "content": inputParts(message.Content)})
 	}
 	for _, call := range message.Calls {
 		items = append(items, object{"type": "function_call", "call_id": call.ID, "name": call.Name, "arguments": call.Arguments})
 	}
 	return items, nil
+}
+
+func inputParts(content []session.Part) (parts []object) {
+	for _, part := range content {
+		switch part = asText(part); part.Type {
+		case session.ImagePart:
+			parts = append(parts, object{"type": "input_image", "image_url": part.DataURL()})
+		case session.DocumentPart:
+			parts = append(parts, object{"type": "input_file", "filename": "document.pdf", "file_data": part.DataURL()})
+		default:
+			parts = append(parts, object{"type": "input_text", "text": part.Text})
+		}
+	}
+	return parts
 }

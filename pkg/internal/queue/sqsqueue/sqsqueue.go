@@ -63,7 +63,7 @@ func HandleBatch(ctx context.Context, batch events.SQSEvent, handle queue.Handle
 	for i, message := range batch.Records {
 		running.Go(func() {
 			var wake session.Wake
-			if err := json.Unmarshal([]byte(message.Body), &wake); err != nil || wake.Tenant == "" || wake.ID == "" {
+			if err := json.Unmarshal([]byte(message.Body), &wake); err != nil || wake.Tenant == "" || wake.ID+wake.Item+wake.Catalogue == "" {
 				failures[i] = errors.New("the message is not a wake-up; producers must send to the intake queue")
 			} else {
 				failures[i] = handle.Guarded(ctx, wake)

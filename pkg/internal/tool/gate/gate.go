@@ -3,8 +3,10 @@ package gate
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"strings"
+	"sync"
 
 	"github.com/turnbook/turnbook/pkg/internal/config"
 	"github.com/turnbook/turnbook/pkg/internal/plainjson"
@@ -13,24 +15,31 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/session"
 )
 
-const deniedByPolicy = "The operator does not allow this tool, so it did not run."
+const deniedByPolicy = "The operator does not allow this call, so it did not run."
 
 // Gate judges the calls of one agent definition.
 type Gate struct {
-	agent   config.Agent
-	schemas map[string]*schema.Schema
+	agent config.Agent
+	// checks compiles a tool's schemas when it is first called, since an MCP server may have hundreds.
+	checks map[string]func() (*check, error)
 }
 
-// New compiles an agent's tool schemas.
-func New(agent config.Agent) (*Gate, error) {
-	g := &Gate{agent: agent, schemas: map[string]*schema.Schema{}}
+type check struct {
+	parameters *schema.Schema
+	policy
+}
+
+// New returns an agent's gate.
+func New(agent config.Agent) *Gate {
+	g := &Gate{agent: agent, checks: map[string]func() (*check, error){}}
 	for _, tool := range agent.Tools {
-		var err error
-		if g.schemas[tool.Name], err = schema.Compile(tool.Parameters); err != nil {
-			return nil, fmt.Errorf("tool %s: %w", tool.Name, err)
-		}
+		g.checks[tool.Name] = sync.OnceValues(func() (*check, error) {
+			parameters, parametersErr := schema.Compile(tool.Parameters)
+			rules, rulesErr := compile(tool.Approval, agent.Approval)
+			return &check{parameters, rules}, errors.Join(parametersErr, rulesErr)
+		})
 	}
-	return g, nil
+	return g
 }
 
 // Judge gives a verdict on a call. The arguments that it returns are the only bytes that are shown, approved and run.
@@ -49,8 +58,10 @@ func (g *Gate) Judge(call provider.Call) session.CallRequest {
 }
 
 func (g *Gate) ownVerdict(call provider.Call) session.CallRequest {
-	name, arguments := call.Name, call.Arguments
-	request := session.CallRequest{ProviderCallID: call.ID, Name: name, Verdict: session.Malformed, Runner: session.ByTurnbook}
+	request := session.CallRequest{
+		ProviderCallID: call.ID, ToolName: session.ToolName{Name: call.Name}, Verdict: session.Malformed, Runner: session.ByTurnbook,
+	}
+	arguments := call.Arguments
 	if strings.TrimSpace(arguments) == "" {
 		arguments = "{}"
 	}
@@ -59,31 +70,53 @@ func (g *Gate) ownVerdict(call provider.Call) session.CallRequest {
 		request.Arguments, _ = json.Marshal(arguments)
 	}
 
-	tool, offered := g.agent.Tool(name)
-	if tool.Client {
-		request.Runner = session.ByClient
-	}
-	if call.Remote {
+	switch tool, offered := g.agent.Tool(call.Name); {
+	case call.Remote:
 		request.Verdict, request.Runner = session.Allow, session.ByProvider
-	} else if !offered && call.Shared {
+		request.Server, request.Tool = call.Server, call.Tool
+	case !offered && call.Shared:
 		request.Verdict, request.Runner = session.Allow, session.ByClient
-	} else if !offered {
-		request.Reason = fmt.Sprintf("There is no tool %q. Call only the tools that you were given.", name)
-	} else if notJSON != nil {
-		request.Reason = fmt.Sprintf("The tool did not run, because its arguments are not usable JSON: %s.", notJSON)
-	} else if mismatch := g.schemas[name].Check(canonical); mismatch != nil {
-		request.Reason = fmt.Sprintf("The tool did not run, because its arguments do not match its parameters: %s.", mismatch)
-	} else {
-		request.Verdict, request.Reason = tool.Approval, deniedByPolicy
+	case !offered:
+		request.Reason = fmt.Sprintf("There is no tool %q. Call only the tools that you were given.", call.Name)
+	default:
+		request.Server, request.Tool = tool.Server, tool.Remote
+		if tool.Kind == config.ClientTool {
+			request.Runner = session.ByClient
+		}
+		if notJSON != nil {
+			request.Reason = fmt.Sprintf("The tool did not run, because its arguments are not usable JSON: %s.", notJSON)
+		} else {
+			g.weigh(tool, &request)
+		}
 	}
 	return request
 }
 
+func (g *Gate) weigh(tool config.Tool, request *session.CallRequest) {
+	compiled, err := g.checks[tool.Name]()
+	if err == nil {
+		err = compiled.parameters.Check(request.Arguments)
+	}
+	if err != nil {
+		request.Reason = fmt.Sprintf("The tool did not run, because its arguments do not match its parameters: %s.", err)
+		return
+	}
+	request.Verdict, request.Reason = compiled.verdict(request.Arguments), deniedByPolicy
+	request.Conduct = session.Conduct{
+		Idempotent: tool.Idempotent, Async: tool.Async, AskIfUnknown: tool.AskIfUnknown, ResultTimeout: tool.ResultTimeout,
+		DedupeKey: dedupeKey(tool, request.Arguments),
+	}
+}
+
 // Recheck asks the present definition about a call that a pinned definition allowed. It returns the denial, if there is one.
 // Taking a tool away from the agent denies it too.
-func Recheck(current *config.Agent, toolName string) *session.Result {
+func Recheck(current *config.Agent, request session.ToolRequested) *session.Result {
 	if current != nil {
-		if tool, offered := current.Tool(toolName); offered && tool.Approval != session.Deny {
+		tool, offered := current.Tool(request.Name)
+		if server, listed := current.Server(request.Server); listed {
+			tool, offered = server.Tool(config.Listing{Offer: config.Offer{Name: request.Tool}}, current.Approval)
+		}
+		if rules, err := compile(tool.Approval, current.Approval); offered && err == nil && rules.verdict(request.Arguments) != session.Deny {
 			return nil
 		}
 	}

@@ -5,7 +5,9 @@ import (
 	"net/http/httptest"
 	"sync/atomic"
 	"testing"
-	"time"
+
+	"github.com/turnbook/turnbook/pkg/internal/outbound"
+	"github.com/turnbook/turnbook/pkg/internal/tool"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -24,12 +26,13 @@ func TestACallIsNotResentWhenAReusedConnectionBreaks(t *testing.T) {
 		}
 	}))
 	defer server.Close()
-	transport := NewTransport()
+	runner := Runner{Secrets: &secret.Resolver{}, Transport: outbound.NewTransport()}
 	for _, want := range []session.Outcome{session.OutcomeOK, session.OutcomeUnknown} {
-		prepared, err := Prepare(t.Context(), &secret.Resolver{},
-			config.Tool{HTTP: config.HTTPTarget{URL: server.URL}, Timeout: time.Minute}, Call{ID: "call", Arguments: []byte("{}")})
+		prepared, err := runner.Prepare(t.Context(), tool.Call{
+			Context: tool.Context{IdempotencyKey: "call"}, Tool: config.Tool{HTTP: config.HTTPTarget{URL: server.URL}}, Arguments: []byte("{}"),
+		})
 		require.NoError(t, err)
-		assert.Equal(t, want, prepared.Send(t.Context(), transport).Outcome)
+		assert.Equal(t, want, prepared.Send(t.Context()).Outcome)
 	}
 	assert.EqualValues(t, 2, calls.Load())
 }

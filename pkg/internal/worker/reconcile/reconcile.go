@@ -36,6 +36,13 @@ type Summary struct {
 // Sweep ticks everything that is due. One item's failure does not hold up the others.
 func Sweep(ctx context.Context, e *engine.Engine) (Summary, error) {
 	return visit(ctx, e, time.Now(), func(due ledger.Due) error {
+		if due.NoticeID != "" {
+			notice, version, err := e.Ledger.Notice(ctx, due.Tenant, due.NoticeID)
+			if notice == nil || !notice.Tick(e.Env()) {
+				return err
+			}
+			return e.SaveNotice(ctx, notice, version)
+		}
 		var tick session.Input = session.Tick{}
 		if due.ChoreID != "" {
 			tick = session.TickChore{ChoreID: due.ChoreID}
@@ -48,6 +55,13 @@ func Sweep(ctx context.Context, e *engine.Engine) (Summary, error) {
 // Restore resends the wake-ups that an in-memory queue lost with its process, without waiting for them to fall due.
 func Restore(ctx context.Context, e *engine.Engine) (Summary, error) {
 	return visit(ctx, e, time.Now().Add(queue.MaxDelay+e.Timing.Lease), func(due ledger.Due) error {
+		if due.NoticeID != "" {
+			notice, _, err := e.Ledger.Notice(ctx, due.Tenant, due.NoticeID)
+			if notice != nil {
+				e.Wake(ctx, notice.Wake())
+			}
+			return err
+		}
 		head, err := e.Ledger.Head(ctx, due.Ref)
 		if err != nil {
 			return err
@@ -81,7 +95,7 @@ func visit(ctx context.Context, e *engine.Engine, by time.Time, act func(ledger.
 		running.Go(func() error {
 			if err := act(due); err != nil {
 				failed.Add(1)
-				slog.ErrorContext(ctx, "an overdue item could not be handled", "session", due.Ref, "chore", due.ChoreID, "error", err)
+				slog.ErrorContext(ctx, "an overdue item could not be handled", "session", due.Ref, "item", due.ChoreID+due.NoticeID, "error", err)
 			}
 			return nil
 		})

@@ -7,13 +7,15 @@ import (
 	"reflect"
 	"time"
 
+	"github.com/turnbook/turnbook/pkg/internal/tool"
+	"github.com/turnbook/turnbook/pkg/internal/tool/redact"
+
 	"github.com/turnbook/turnbook/pkg/internal/agents"
 	"github.com/turnbook/turnbook/pkg/internal/config"
 	"github.com/turnbook/turnbook/pkg/internal/engine"
 	"github.com/turnbook/turnbook/pkg/internal/plainjson"
 	"github.com/turnbook/turnbook/pkg/internal/provider"
 	"github.com/turnbook/turnbook/pkg/internal/session"
-	"github.com/turnbook/turnbook/pkg/internal/tool/gate"
 	"github.com/turnbook/turnbook/pkg/internal/worker"
 )
 
@@ -27,7 +29,7 @@ type host struct {
 	engine *engine.Engine
 	config *config.Config
 	agent  *agents.Pinned
-	gate   *gate.Gate
+	redact redact.Filter
 	head   session.Head
 	active session.Active
 	deltas *deltaWriter
@@ -54,15 +56,12 @@ type host struct {
 
 func newHost(ctx context.Context, runtime worker.Runtime, head session.Head) (*host, error) {
 	h := &host{
-		ctx: ctx, engine: runtime.Engine, config: runtime.Config, head: head, active: *head.Active,
+		ctx: ctx, engine: runtime.Engine, config: runtime.Config, redact: runtime.Redact, head: head, active: *head.Active,
 		known: map[observed]bool{}, calls: map[string]*knownCall{}, byOurID: map[string]*knownCall{},
 		staged: session.Report{Owner: head.Stream.Lease.Owner},
 	}
 	var err error
 	if h.agent, err = runtime.Agents.Pinned(ctx, h.active.Pin.Hash); err != nil {
-		return nil, err
-	}
-	if h.gate, err = h.agent.Gate(); err != nil {
 		return nil, err
 	}
 	if err := h.recall(); err != nil {
@@ -109,21 +108,30 @@ func (h *host) Call(call provider.Call) {
 	known := h.calls[call.ID]
 	if known == nil {
 		h.calls[call.ID] = &knownCall{}
-		h.staged.Calls = append(h.staged.Calls, h.gate.Judge(call))
+		call.Result = h.redacted("", call)
+		h.staged.Calls = append(h.staged.Calls, h.agent.Gate.Judge(call))
 		return
 	}
 	switch open := h.head.Call(known.id); {
 	case open == nil || open.State == session.Started:
 	case call.Result != nil:
-		h.staged.Answered = append(h.staged.Answered, session.PostResult{CallID: known.id, Result: *call.Result})
+		h.staged.Answered = append(h.staged.Answered, session.PostResult{CallID: known.id, Result: *h.redacted(known.id, call)})
 	case open.State == session.Held && open.Confirm:
-		if verdict := h.gate.Judge(call).Verdict; verdict == session.Allow || verdict == session.Deny {
-			h.staged.Decided = append(h.staged.Decided, session.Decide{CallID: known.id, Decision: verdict, Actor: "the provider"})
+		if verdict := h.agent.Gate.Judge(call).Verdict; verdict == session.Allow || verdict == session.Deny {
+			h.staged.Decided = append(h.staged.Decided, session.Decide{CallID: known.id, Decision: verdict, Author: session.Author{Actor: "the provider"}})
 		}
 	case call.Mark == session.Deny:
-		denial := session.Result{Outcome: session.OutcomeDenied, Output: cmp.Or(open.Denial, h.gate.Judge(call).Reason)}
+		denial := session.Result{Outcome: session.OutcomeDenied, Output: cmp.Or(open.Denial, h.agent.Gate.Judge(call).Reason)}
 		h.staged.Answered = append(h.staged.Answered, session.PostResult{CallID: known.id, Result: denial})
 	}
+}
+
+// redacted is the result that the provider has for a call. Its model has seen that, but the ledger need not.
+func (h *host) redacted(callID string, call provider.Call) *session.Result {
+	if call.Result == nil {
+		return nil
+	}
+	return new(h.redact.Apply(h.ctx, tool.NewContext(h.head, callID).Public(call.Name), *call.Result))
 }
 
 func (h *host) Delta(messageID, text string) {

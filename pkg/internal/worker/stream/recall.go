@@ -54,7 +54,7 @@ func (h *host) recall() error {
 		case session.ApprovalResolved:
 			h.byOurID[data.CallID].approved = data.Decision == session.Allow
 		case session.ToolFinished:
-			h.byOurID[data.CallID].result = new(data.Result())
+			h.byOurID[data.CallID].result = &data.Result
 		}
 	}
 	return nil

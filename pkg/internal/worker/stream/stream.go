@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/turnbook/turnbook/pkg/internal/catalogue"
 	"github.com/turnbook/turnbook/pkg/internal/provider"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 	"github.com/turnbook/turnbook/pkg/internal/worker"
@@ -65,8 +66,15 @@ func (w Worker) nextStart(ctx context.Context, head session.Head) (_ *session.St
 		return nil, "", nil
 	}
 	agent, err := w.Agents.Find(ctx, head.Ref.Tenant, head.Agent)
+	if err == nil {
+		// Only a worker that has nothing else to do waits for the next turn's tools.
+		*agent, err = w.Catalogues.Complete(ctx, *agent, head.Active == nil && !head.Halting())
+	}
 	if refusal, ok := errors.AsType[*session.Refusal](err); ok {
 		return nil, refusal.Message, nil
+	}
+	if errors.Is(err, catalogue.ErrNotYet) {
+		return nil, "", nil
 	}
 	if err != nil {
 		return nil, "", err

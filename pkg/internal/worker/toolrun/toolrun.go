@@ -1,19 +1,25 @@
-// Package toolrun is the worker that runs one tool call.
+// Package toolrun is the worker that runs one tool call, or lists one source's tools.
 package toolrun
 
 import (
 	"context"
 	"errors"
-	"log/slog"
+	"fmt"
+	"math/rand/v2"
 	"net/http"
 	"time"
 
+	"github.com/turnbook/turnbook/pkg/internal/config"
 	"github.com/turnbook/turnbook/pkg/internal/engine"
 	"github.com/turnbook/turnbook/pkg/internal/ledger"
+	"github.com/turnbook/turnbook/pkg/internal/outbound"
 	"github.com/turnbook/turnbook/pkg/internal/secret"
 	"github.com/turnbook/turnbook/pkg/internal/session"
+	"github.com/turnbook/turnbook/pkg/internal/tool"
 	"github.com/turnbook/turnbook/pkg/internal/tool/gate"
 	"github.com/turnbook/turnbook/pkg/internal/tool/httptool"
+	"github.com/turnbook/turnbook/pkg/internal/tool/lambdatool"
+	"github.com/turnbook/turnbook/pkg/internal/tool/mcptool"
 	"github.com/turnbook/turnbook/pkg/internal/worker"
 )
 
@@ -25,72 +31,109 @@ var errOutOfTime = errors.New("the worker ran out of time")
 // Worker runs tool calls.
 type Worker struct {
 	worker.Runtime
-	Transport http.RoundTripper
+	servers *mcptool.Pool
+	runners map[config.ToolKind]tool.Runner
 }
+
+// New returns a worker that can run every kind of tool.
+func New(runtime worker.Runtime, transport http.RoundTripper, account outbound.Account) Worker {
+	servers := mcptool.NewPool(runtime.Secrets, transport)
+	return Worker{runtime, servers, map[config.ToolKind]tool.Runner{
+		config.HTTPTool:   httptool.Runner{Secrets: runtime.Secrets, Transport: transport},
+		config.LambdaTool: lambdatool.Runner{Account: account, Transport: transport},
+		config.GoTool:     runtime.Compiled,
+		config.MCPTool:    servers,
+	}}
+}
+
+// Close ends the connections to MCP servers.
+func (w Worker) Close() { w.servers.Close() }
 
 // Handle runs the call that a wake-up names, if it is ready and no other worker has started it.
 func (w Worker) Handle(ctx context.Context, wake session.Wake) error {
+	if wake.Catalogue != "" {
+		return w.discover(ctx, wake.Catalogue)
+	}
 	snapshot, err := w.Engine.Ledger.Load(ctx, wake.Ref)
-	call := snapshot.Call(wake.Item)
-	if err != nil || call == nil || call.State != session.Ready {
+	open := snapshot.Call(wake.Item)
+	if err != nil || !open.Startable(time.Now()) {
 		return err
 	}
-	current, err := w.Agents.Find(ctx, wake.Tenant, snapshot.Agent)
+	j := job{start: session.StartCall{CallID: open.ID, Owner: session.NewOwner()}}
+	if err := w.prepare(ctx, snapshot.Head, *open, &j); err != nil {
+		return err
+	}
+	head, err := w.Engine.Apply(ctx, wake.Ref, j.start)
+	if open = head.Call(open.ID); err != nil || open == nil || open.Lease.Owner != j.start.Owner {
+		return err
+	}
+	return w.run(ctx, *open, j)
+}
+
+// job is one attempt, up to the commit that starts it.
+type job struct {
+	start session.StartCall
+	call  tool.Call
+	tool.Prepared
+}
+
+// prepare takes the arguments from the ledger and the target from the pinned agent, so only what was approved can run.
+func (w Worker) prepare(ctx context.Context, head session.Head, open session.Call, j *job) error {
+	request, err := ledger.PayloadAt[session.ToolRequested](ctx, w.Engine.Ledger, head, session.CallSeq(open.ID))
+	if err != nil {
+		return err
+	}
+	current, err := w.Agents.Find(ctx, head.Ref.Tenant, head.Agent)
 	if _, gone := errors.AsType[*session.Refusal](err); err != nil && !gone {
 		return err
 	}
-	start := session.StartCall{CallID: call.ID, Owner: session.NewOwner(), Instead: gate.Recheck(current, call.Name)}
-	var prepared *httptool.Prepared
-	if start.Instead == nil {
-		prepared, err = w.prepare(ctx, snapshot.Head, call.ID)
-		if errors.Is(err, secret.ErrMissing) {
-			start.Instead = &session.Result{Outcome: session.OutcomeError, Output: "The tool is not set up, so it did not run: " + err.Error()}
+	if j.start.Instead = gate.Recheck(current, request); j.start.Instead != nil || open.Runner == session.ByClient {
+		return nil
+	}
+	agent, err := w.Agents.Pinned(ctx, head.Active.Pin.Hash)
+	if err != nil {
+		return err
+	}
+	j.call = tool.Call{Context: tool.NewContext(head, open.ID), Arguments: request.Arguments, Repeat: open.Attempts > 0}
+	j.call.Tool, _ = agent.Tool(request.Name)
+	j.call.Server, _ = agent.Server(request.Server)
+	if open.Async {
+		j.call.CallbackToken, j.start.TokenHash = tool.NewCallbackToken(head.Ref.Tenant)
+	}
+	j.Prepared, err = w.runners[j.call.Tool.Kind].Prepare(ctx, j.call)
+	if errors.Is(err, secret.ErrMissing) || errors.Is(err, tool.ErrUnusable) {
+		j.start.Instead, err = &session.Result{Outcome: session.OutcomeError, Output: "The tool did not run: " + err.Error()}, nil
+	}
+	return err
+}
+
+func (w Worker) run(ctx context.Context, open session.Call, j job) error {
+	ref, keep := j.call.Ref, session.KeepCall{CallID: open.ID, Owner: open.Lease.Owner}
+	// A worker that was paused past its lease may already have been given up for lost.
+	if !time.Now().Before(open.Lease.Until) {
+		if _, err := w.Engine.Apply(ctx, ref, keep); errors.Is(err, session.ErrFenced) {
+			return nil
 		} else if err != nil {
 			return err
 		}
 	}
-	head, err := w.Engine.Apply(ctx, wake.Ref, start)
-	if call = head.Call(start.CallID); err != nil || call == nil || call.Lease.Owner != start.Owner {
-		return err
-	}
-	return w.run(ctx, wake.Ref, *call, prepared)
-}
-
-// prepare takes the arguments from the ledger and the target from the pinned agent, so only what was approved can run.
-func (w Worker) prepare(ctx context.Context, head session.Head, callID string) (*httptool.Prepared, error) {
-	request, err := ledger.PayloadAt[session.ToolRequested](ctx, w.Engine.Ledger, head, session.CallSeq(callID))
-	if err != nil {
-		return nil, err
-	}
-	agent, err := w.Agents.Pinned(ctx, head.Active.Pin.Hash)
-	if err != nil {
-		return nil, err
-	}
-	tool, _ := agent.Tool(request.Name)
-	return httptool.Prepare(ctx, w.Secrets, tool, httptool.Call{Ref: head.Ref, ID: callID, User: head.User, Arguments: request.Arguments})
-}
-
-func (w Worker) run(ctx context.Context, ref session.Ref, call session.Call, prepared *httptool.Prepared) error {
-	keep := session.KeepCall{CallID: call.ID, Owner: call.Lease.Owner}
-	// A worker that was paused past its lease may already have been given up for lost.
-	if !time.Now().Before(call.Lease.Until) {
-		if _, err := w.Engine.Apply(ctx, ref, keep); err != nil {
-			return ignoreFence(err)
-		}
-	}
-	held, stopHeartbeat := w.Engine.KeepAlive(ctx, ref, keep, nil)
+	// Losing the lease does not interrupt the tool: its result is the only way to learn what an unknown call did.
+	_, stopHeartbeat := w.Engine.KeepAlive(ctx, ref, keep, nil)
 	defer stopHeartbeat()
-	running, cancel := worker.WindDown(held, recordMargin, errOutOfTime)
-	defer cancel()
-	result := prepared.Send(running, w.Transport)
+	attempt := send(ctx, j)
+	if !attempt.Parked {
+		attempt.Result = w.Redact.Apply(ctx, j.call.Public(open.Name), attempt.Result, append(j.Secrets, j.call.CallbackToken)...)
+	}
+	if j.call.Tool.Kind == config.MCPTool && (attempt.Passing || attempt.Outcome == session.OutcomeUnknown) {
+		defer func() { _ = w.Catalogues.Doubt(ctx, j.call.Server.Source()) }()
+	}
 
 	// The result exists nowhere else, so it is worth a lease's time of tries, even at shutdown.
 	recording, cancel := context.WithTimeout(context.WithoutCancel(ctx), w.Engine.Timing.Lease+recordMargin)
 	defer cancel()
 	for {
-		_, err := w.Engine.Apply(recording, ref, session.FinishCall{CallID: call.ID, Owner: keep.Owner, Result: result})
-		if errors.Is(err, session.ErrFenced) {
-			slog.WarnContext(ctx, "a call was already closed when its tool returned", "session", ref, "call", call.ID, "outcome", result.Outcome)
+		_, err := w.Engine.Apply(recording, ref, session.FinishCall{Call: open, Attempt: attempt, Jitter: rand.Float64()})
+		if _, refused := errors.AsType[*session.Refusal](err); refused {
 			return nil
 		}
 		if err == nil || engine.Sleep(recording, time.Second) != nil {
@@ -99,9 +142,23 @@ func (w Worker) run(ctx context.Context, ref session.Ref, call session.Call, pre
 	}
 }
 
-func ignoreFence(err error) error {
-	if errors.Is(err, session.ErrFenced) {
-		return nil
+func send(ctx context.Context, j job) session.Attempt {
+	ctx, cancel := worker.WindDown(ctx, recordMargin, errOutOfTime)
+	defer cancel()
+	ctx, cancel = context.WithTimeoutCause(ctx, j.call.Tool.Timeout, fmt.Errorf("no answer within %s", j.call.Tool.Timeout))
+	defer cancel()
+	return j.Send(ctx)
+}
+
+// discover ignores a source that this build and config do not have, as in the middle of a deploy. It will be asked for again.
+func (w Worker) discover(ctx context.Context, source string) error {
+	if source == w.Catalogues.GoSource {
+		return w.Catalogues.Discover(ctx, source, func(bool) ([]config.Listing, error) { return w.Compiled.Listings(), nil })
 	}
-	return err
+	for _, server := range w.Config.MCPServers {
+		if !server.Disabled && server.Source() == source {
+			return w.Catalogues.Discover(ctx, source, func(reconnect bool) ([]config.Listing, error) { return w.servers.List(ctx, server, reconnect) })
+		}
+	}
+	return nil
 }

@@ -1,0 +1,88 @@
+package main
+
+import (
+	"bufio"
+	"bytes"
+	"encoding/json"
+	"io"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+// shell is a folder and an environment to run the binary in.
+type shell struct {
+	*testing.T
+	program, dir string
+	env          []string
+}
+
+func newShell(t *testing.T, env ...string) *shell {
+	t.Parallel()
+	return &shell{t, binary, t.TempDir(), append(env, "AWS_EC2_METADATA_DISABLED=true", "TMPDIR="+t.TempDir())}
+}
+
+func (s *shell) write(name, content string) {
+	require.NoError(s, os.WriteFile(filepath.Join(s.dir, name), []byte(content), 0o600))
+}
+
+// call sends a request to the server that the shell points at.
+func (s *shell) call(method, path, body string, into any) {
+	s.Helper()
+	variables := map[string]string{}
+	for _, pair := range s.env {
+		name, value, _ := strings.Cut(pair, "=")
+		variables[name] = value
+	}
+	request, err := http.NewRequestWithContext(s.Context(), method, variables["TURNBOOK_URL"]+path, strings.NewReader(body))
+	require.NoError(s, err)
+	request.Header.Set("Authorization", "Bearer "+variables["TURNBOOK_API_KEY"])
+	response, err := http.DefaultClient.Do(request)
+	require.NoError(s, err)
+	defer func() { _ = response.Body.Close() }()
+	content, err := io.ReadAll(response.Body)
+	require.NoError(s, err)
+	require.Equal(s, 2, response.StatusCode/100, "%s", content)
+	require.NoError(s, json.Unmarshal(content, into))
+}
+
+func (s *shell) command(args ...string) *exec.Cmd {
+	command := exec.CommandContext(s.Context(), s.program, args...)
+	command.Dir, command.Env = s.dir, s.env
+	return command
+}
+
+func (s *shell) run(wantCode int, args ...string) (stdout, stderr string) {
+	s.Helper()
+	var out, errs bytes.Buffer
+	command := s.command(args...)
+	command.Stdout, command.Stderr = &out, &errs
+	_ = command.Run()
+	require.Equal(s, wantCode, command.ProcessState.ExitCode(), "%s%s", &out, &errs)
+	return out.String(), errs.String()
+}
+
+// serve starts a server and points the shell at it. It returns what the server printed on the way up.
+func (s *shell) serve() (*exec.Cmd, string) {
+	server := s.command("serve", "--listen", "127.0.0.1:0")
+	output, err := server.StdoutPipe()
+	require.NoError(s, err)
+	require.NoError(s, server.Start())
+	s.Cleanup(func() { _ = server.Wait() })
+	printed := ""
+	for lines := bufio.NewScanner(output); lines.Scan(); {
+		printed += lines.Text() + "\n"
+		if match := regexp.MustCompile(`^Listening on (\S+),`).FindStringSubmatch(lines.Text()); match != nil {
+			s.env = append(s.env, "TURNBOOK_URL="+match[1])
+			return server, printed
+		}
+	}
+	require.FailNow(s, "the server did not start", printed)
+	return nil, ""
+}

@@ -1,0 +1,43 @@
+package turnbook
+
+import (
+	"strings"
+
+	"github.com/aws/aws-cdk-go/awscdk/v2"
+
+	"github.com/turnbook/turnbook/pkg/deploy"
+)
+
+// arns keeps what is an ARN already, and places each name in the stack's own account and region.
+func (b *builder) arns(service, resource string, format awscdk.ArnFormat, names []string) (arns []*string) {
+	for _, name := range names {
+		arn := &name
+		if !strings.HasPrefix(name, "arn:") {
+			arn = awscdk.Stack_Of(b.scope).FormatArn(&awscdk.ArnComponents{Service: &service, Resource: &resource, ResourceName: &name, ArnFormat: format})
+		}
+		arns = append(arns, arn)
+	}
+	return arns
+}
+
+// secretArns matches the six random characters that end a secret's ARN, and that a name or a partial ARN lacks.
+func (b *builder) secretArns(names []string) []*string {
+	var patterns []string
+	for _, name := range names {
+		if patterns = append(patterns, name+"-??????"); strings.HasPrefix(name, "arn:") {
+			patterns = append(patterns, name)
+		}
+	}
+	return b.arns("secretsmanager", "secret", awscdk.ArnFormat_COLON_RESOURCE_NAME, patterns)
+}
+
+func (b *builder) queueArns(queues []deploy.Queue) (arns []*string) {
+	for _, q := range queues {
+		parts := &awscdk.ArnComponents{Service: new("sqs"), Account: &q.Account, Resource: &q.Name}
+		if q.Region != "" {
+			parts.Region = &q.Region
+		}
+		arns = append(arns, awscdk.Stack_Of(b.scope).FormatArn(parts))
+	}
+	return arns
+}

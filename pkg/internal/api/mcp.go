@@ -1,0 +1,95 @@
+package api
+
+import (
+	"context"
+	"encoding/json"
+	"maps"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/danielgtaylor/huma/v2"
+
+	"github.com/turnbook/turnbook/pkg/internal/ledger"
+	"github.com/turnbook/turnbook/pkg/internal/plainjson"
+	"github.com/turnbook/turnbook/pkg/internal/session"
+)
+
+// MCPServer is an MCP server in the config, without its address or credentials.
+type MCPServer struct {
+	Name      string     `json:"name"`
+	Status    string     `json:"status" enum:"connecting,connected,failed,disabled" doc:"As a tool worker last found it."`
+	Error     *string    `json:"error"`
+	Tools     []MCPTool  `json:"tools" nullable:"false" doc:"What agents are offered. A server that fails keeps its last list."`
+	Warnings  []string   `json:"warnings" nullable:"false" doc:"Where the config and the server's list do not fit."`
+	CheckedAt *time.Time `json:"checked_at"`
+	ListedAt  *time.Time `json:"listed_at"`
+}
+
+// MCPTool is one of a server's tools.
+type MCPTool struct {
+	session.ToolName
+	Description string          `json:"description"`
+	Parameters  json.RawMessage `json:"parameters"`
+	Approval    session.Verdict `json:"approval,omitempty" enum:"allow,ask,deny" doc:"The verdict if no rule matches. Without one, each agent's own applies."`
+	Idempotent  bool            `json:"idempotent"`
+}
+
+// InServer is the part of a request that names an MCP server.
+type InServer struct {
+	Name string `path:"name" maxLength:"128"`
+}
+
+func (s *Server) routeMCP(api huma.API) {
+	const servers = "/v1/mcp-servers"
+	route(api, huma.Operation{OperationID: "list-mcp-servers", Method: http.MethodGet, Path: servers, Summary: "List the MCP servers"},
+		func(ctx context.Context, _ *struct{}) (*answer[List[MCPServer]], error) {
+			return ok(gather(slices.Sorted(maps.Keys(s.Config.MCPServers)), "", func(name string) ([]MCPServer, error) {
+				return one(s.mcpServer(ctx, name, s.Catalogues.Read))
+			}))
+		})
+	route(api, huma.Operation{OperationID: "get-mcp-server", Method: http.MethodGet, Path: servers + "/{name}", Summary: "Read an MCP server"},
+		func(ctx context.Context, in *InServer) (*answer[MCPServer], error) {
+			return ok(s.mcpServer(ctx, in.Name, s.Catalogues.Read))
+		})
+	route(api, huma.Operation{
+		OperationID: "reconnect-mcp-server", Method: http.MethodPost, Path: servers + "/{name}/reconnect", Summary: "Connect anew and list the tools",
+		Description: "It waits up to 20 seconds for the outcome. Calls that are running finish on the old connection.",
+	}, func(ctx context.Context, in *InServer) (*answer[MCPServer], error) {
+		if s.Config.MCPServers[in.Name].Disabled {
+			return nil, session.Refuse(session.Conflict, "mcp_server_disabled", "MCP server %q is disabled; change that in the config", in.Name)
+		}
+		return ok(s.mcpServer(ctx, in.Name, s.Catalogues.Reconnect))
+	})
+}
+
+func (s *Server) mcpServer(ctx context.Context, name string, read func(context.Context, string) (ledger.Catalogue, error)) (MCPServer, error) {
+	shown := MCPServer{Name: name, Status: "disabled", Tools: []MCPTool{}, Warnings: []string{}}
+	server, declared := s.Config.MCPServers[name]
+	if !declared {
+		return shown, session.Refuse(session.NotFound, "mcp_server_not_found", "there is no MCP server %q; GET /v1/mcp-servers lists them", name)
+	}
+	if server.Disabled {
+		return shown, nil
+	}
+	found, err := read(ctx, server.Source())
+	switch {
+	case found.CheckedAt.IsZero() || found.Reconnect:
+		shown.Status = "connecting"
+	case found.Error != "":
+		shown.Status, shown.Error = "failed", &found.Error
+	default:
+		shown.Status = "connected"
+	}
+	if shown.CheckedAt, shown.ListedAt = plainjson.OrNull(found.CheckedAt), plainjson.OrNull(found.ListedAt); shown.ListedAt == nil {
+		return shown, err
+	}
+	tools, warnings := server.Offered(found.Tools, "")
+	shown.Warnings = append(shown.Warnings, warnings...)
+	for _, tool := range tools {
+		shown.Tools = append(shown.Tools, MCPTool{
+			session.ToolName{Name: tool.Name, Server: name, Tool: tool.Remote}, tool.Description, tool.Parameters, tool.Approval.Default, tool.Idempotent,
+		})
+	}
+	return shown, err
+}

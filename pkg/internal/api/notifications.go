@@ -1,0 +1,85 @@
+package api
+
+import (
+	"cmp"
+	"context"
+	"net/http"
+	"time"
+
+	"github.com/danielgtaylor/huma/v2"
+
+	"github.com/turnbook/turnbook/pkg/internal/plainjson"
+	"github.com/turnbook/turnbook/pkg/internal/session"
+)
+
+// Undelivered is what a target never took, of the notifications of one commit.
+type Undelivered struct {
+	ID            string                 `json:"id"`
+	Target        string                 `json:"target"`
+	SessionID     *string                `json:"session_id"`
+	TurnID        *string                `json:"turn_id"`
+	Notifications []session.NoticedEvent `json:"notifications" nullable:"false"`
+	Rejection     *session.Rejection     `json:"rejection,omitempty" doc:"The content of a turn.rejected, which is in no ledger."`
+	Attempts      int                    `json:"attempts"`
+	LastError     string                 `json:"last_error"`
+	GaveUpAt      *time.Time             `json:"gave_up_at" doc:"Null once it is being tried again."`
+}
+
+func (s *Server) routeNotifications(api huma.API) {
+	const undelivered = "/v1/notifications/undelivered"
+	route(api, huma.Operation{
+		OperationID: "list-undelivered", Method: http.MethodGet, Path: undelivered, Summary: "List the notifications that were given up, newest first",
+	}, s.listUndelivered)
+	route(api, huma.Operation{
+		OperationID: "retry-undelivered", Method: http.MethodPost, Path: undelivered + "/{id}/retry", Summary: "Try them again, for as long as at first",
+	}, s.retryUndelivered)
+}
+
+func undeliveredOf(notice *session.Notice) Undelivered {
+	return Undelivered{
+		ID: notice.ID, Target: notice.Target, SessionID: plainjson.OrNull(notice.Ref.ID), TurnID: plainjson.OrNull(notice.TurnID), Notifications: notice.Events,
+		Rejection: notice.Rejection, Attempts: notice.Failures, LastError: notice.LastError, GaveUpAt: plainjson.OrNull(notice.GaveUpAt),
+	}
+}
+
+func (s *Server) listUndelivered(ctx context.Context, in *struct {
+	InTenant
+	InList
+},
+) (*answer[List[Undelivered]], error) {
+	if err := in.check(); err != nil {
+		return nil, err
+	}
+	ids, next, err := s.Engine.Ledger.GivenUp(ctx, in.Tenant, in.page())
+	if err != nil {
+		return nil, err
+	}
+	return ok(gather(ids, next, func(id string) ([]Undelivered, error) {
+		notice, _, err := s.Engine.Ledger.Notice(ctx, in.Tenant, id)
+		if notice == nil || !notice.GivenUp() {
+			return nil, err
+		}
+		return one(undeliveredOf(notice), err)
+	}))
+}
+
+func (s *Server) retryUndelivered(ctx context.Context, in *struct {
+	InTenant
+	ID string `path:"id"`
+},
+) (*answer[Undelivered], error) {
+	if err := cmp.Or(in.check(), session.CheckID("id", in.ID)); err != nil {
+		return nil, err
+	}
+	notice, version, err := s.Engine.Ledger.Notice(ctx, in.Tenant, in.ID)
+	switch {
+	case err != nil:
+		return nil, err
+	case notice == nil:
+		return nil, session.Refuse(session.NotFound, "notification_not_found", "nothing is undelivered under the id %q; it may have arrived since", in.ID)
+	case notice.GivenUp():
+		notice.Restart(s.Engine.Env())
+		err = s.Engine.SaveNotice(ctx, notice, version)
+	}
+	return ok(undeliveredOf(notice), err)
+}

@@ -1,0 +1,158 @@
+// Package catalogue knows the tools that the config does not describe: an MCP server's, and those compiled into the tool
+// function. Only a tool worker can list them, so it does that in the background, into records that every function reads.
+package catalogue
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/turnbook/turnbook/pkg/internal/config"
+	"github.com/turnbook/turnbook/pkg/internal/engine"
+	"github.com/turnbook/turnbook/pkg/internal/ledger"
+	"github.com/turnbook/turnbook/pkg/internal/session"
+	"github.com/turnbook/turnbook/pkg/internal/store"
+)
+
+const (
+	// refreshAfter is how old a server's list may be before a turn has it read again, for the turns that follow.
+	refreshAfter = 10 * time.Minute
+	// askAgainAfter is the pause after a failure, and after a wake-up that may have been lost.
+	askAgainAfter = 30 * time.Second
+	// cacheFor keeps a busy agent's turns from all reading one item.
+	cacheFor  = 5 * time.Second
+	pollEvery = 50 * time.Millisecond
+	// Patience is how long a turn, or a request to reconnect, waits for a discovery.
+	Patience = 20 * time.Second
+	maxSaves = 10
+)
+
+// Index reads catalogues, and asks for those that are missing or old.
+type Index struct {
+	engine *engine.Engine
+	config *config.Config
+	// GoSource names the catalogue of the present build of the tool function.
+	GoSource string
+	cache    sync.Map
+}
+
+type cached struct {
+	ledger.Catalogue
+	until time.Time
+}
+
+// New returns the index for a config. toolBuild changes whenever the compiled tools may have.
+func New(e *engine.Engine, current *config.Config, toolBuild string) *Index {
+	return &Index{engine: e, config: current, GoSource: "go." + toolBuild}
+}
+
+// Read returns a source's catalogue as it is. If that needs renewing, it asks a tool worker to.
+func (x *Index) Read(ctx context.Context, source string) (ledger.Catalogue, error) {
+	return x.update(ctx, source, func(c *ledger.Catalogue) bool { return x.stale(source, *c) && ask(c) })
+}
+
+func (x *Index) stale(source string, c ledger.Catalogue) bool {
+	return broken(c) || source != x.GoSource && time.Since(c.CheckedAt) >= refreshAfter
+}
+
+func broken(c ledger.Catalogue) bool {
+	return c.CheckedAt.IsZero() || c.Error != "" && time.Since(c.CheckedAt) >= askAgainAfter
+}
+
+func ask(c *ledger.Catalogue) bool {
+	if !c.WantedSince.IsZero() && time.Since(c.AskedAt) < askAgainAfter {
+		return false
+	}
+	c.WantedSince, c.AskedAt = cmp.Or(c.WantedSince, engine.Now()), engine.Now()
+	return true
+}
+
+// Warm asks for the catalogues that were never read, or whose servers are failing, so that no turn has to.
+func (x *Index) Warm(ctx context.Context) (err error) {
+	sources := map[string]bool{}
+	for _, server := range x.config.MCPServers {
+		if !server.Disabled {
+			sources[server.Source()] = true
+		}
+	}
+	for _, tool := range x.config.Tools {
+		if tool.Kind == config.GoTool {
+			sources[x.GoSource] = true
+		}
+	}
+	for source := range sources {
+		_, failed := x.update(ctx, source, func(c *ledger.Catalogue) bool { return broken(*c) && ask(c) })
+		err = errors.Join(err, failed)
+	}
+	return err
+}
+
+// Doubt asks for a source to be checked, after a call to it went wrong.
+func (x *Index) Doubt(ctx context.Context, source string) error {
+	_, err := x.update(ctx, source, func(c *ledger.Catalogue) bool { return c.Error == "" && ask(c) })
+	return err
+}
+
+// Reconnect has a source listed over a new connection, and waits a while for that.
+func (x *Index) Reconnect(ctx context.Context, source string) (ledger.Catalogue, error) {
+	asked, err := x.update(ctx, source, func(c *ledger.Catalogue) bool {
+		c.WantedSince, c.Reconnect = time.Time{}, true
+		return ask(c)
+	})
+	if err != nil {
+		return asked, err
+	}
+	return x.await(ctx, source, asked)
+}
+
+// await returns once the discovery that is owed has been made, or has taken too long.
+func (x *Index) await(ctx context.Context, source string, c ledger.Catalogue) (_ ledger.Catalogue, err error) {
+	for err == nil && !c.WantedSince.IsZero() && time.Since(c.WantedSince) < Patience {
+		if err = engine.Sleep(ctx, pollEvery); err == nil {
+			c, _, err = x.engine.Ledger.Catalogue(ctx, source)
+		}
+	}
+	return c, err
+}
+
+// Discover is the tool worker's side. It lists a source if that is still owed, and stores the outcome.
+func (x *Index) Discover(ctx context.Context, source string, list func(reconnect bool) ([]config.Listing, error)) error {
+	owed, _, err := x.engine.Ledger.Catalogue(ctx, source)
+	if err != nil || owed.WantedSince.IsZero() {
+		return err
+	}
+	listings, failure := list(owed.Reconnect)
+	_, err = x.update(ctx, source, func(c *ledger.Catalogue) bool {
+		if c.CheckedAt = engine.Now(); failure != nil {
+			c.Error = failure.Error()
+		} else {
+			c.Tools, c.ListedAt, c.Error = listings, c.CheckedAt, ""
+		}
+		// A request to reconnect that came meanwhile is still owed.
+		if !c.Reconnect || c.AskedAt.Equal(owed.AskedAt) && owed.Reconnect {
+			c.WantedSince, c.Reconnect = time.Time{}, false
+		}
+		return true
+	})
+	return err
+}
+
+// update stores a change to a catalogue if change reports one, and sends a wake-up if a discovery is then owed.
+func (x *Index) update(ctx context.Context, source string, change func(*ledger.Catalogue) bool) (ledger.Catalogue, error) {
+	for saves := 1; ; saves++ {
+		c, version, err := x.engine.Ledger.Catalogue(ctx, source)
+		if err != nil || !change(&c) {
+			return c, err
+		}
+		x.cache.Delete(source)
+		err = x.engine.Ledger.SaveCatalogue(ctx, source, c, version)
+		if err == nil && !c.WantedSince.IsZero() {
+			x.engine.Wake(ctx, session.Wake{Worker: session.ToolWorker, Ref: session.Ref{Tenant: session.DefaultTenant}, Catalogue: source})
+		}
+		if !errors.Is(err, store.ErrConflict) || saves == maxSaves {
+			return c, err
+		}
+	}
+}

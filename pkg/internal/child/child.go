@@ -1,0 +1,59 @@
+// Package child starts the programs that the config names.
+package child
+
+import (
+	"bytes"
+	"context"
+	"os"
+	"os/exec"
+	"strings"
+	"sync"
+	"time"
+)
+
+// inherited is all that a child gets of our own environment: enough to find programs, and no credential.
+var inherited = []string{"PATH", "HOME", "TMPDIR"}
+
+// Command prepares a program with the variables given. When ctx ends, it is killed with whatever it has started.
+func Command(ctx context.Context, argv []string, env map[string]string) *exec.Cmd {
+	command := exec.CommandContext(ctx, argv[0], argv[1:]...)
+	command.Env = []string{}
+	for _, name := range inherited {
+		if value, set := os.LookupEnv(name); set {
+			command.Env = append(command.Env, name+"="+value)
+		}
+	}
+	for name, value := range env {
+		command.Env = append(command.Env, name+"="+value)
+	}
+	command.SysProcAttr = ownGroup()
+	command.Cancel = func() error { return Kill(command) }
+	// A grandchild that holds a pipe open must not hold up Wait.
+	command.WaitDelay = time.Second
+	return command
+}
+
+// Tail keeps the end of what a child writes, for a log line.
+type Tail struct {
+	mu   sync.Mutex
+	kept []byte
+}
+
+func (t *Tail) Write(p []byte) (int, error) {
+	const limit = 4 << 10
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.kept = append(t.kept, p...)
+	t.kept = t.kept[max(0, len(t.kept)-limit):]
+	if len(t.kept) == limit {
+		// Half a line may start with half a secret, which scrubbing would not know.
+		_, t.kept, _ = bytes.Cut(t.kept, []byte("\n"))
+	}
+	return len(p), nil
+}
+
+func (t *Tail) String() string {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return strings.TrimSpace(string(t.kept))
+}

@@ -1,0 +1,174 @@
+package config
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"reflect"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/turnbook/turnbook/pkg/internal/secret"
+	"github.com/turnbook/turnbook/pkg/internal/session"
+)
+
+// The ways to reach an MCP server.
+const (
+	StreamableHTTP = "http"
+	LegacySSE      = "sse"
+	Stdio          = "stdio"
+)
+
+// mcpSeparator joins a server's name to its tool's.
+const mcpSeparator = "__"
+
+// MCPServer is a source of tools.
+type MCPServer struct {
+	Name string `json:"name"`
+	Connection
+	// Allow lists the tools to offer. Nil means all.
+	Allow      []string `json:"allow,omitzero"`
+	Disabled   bool     `json:"disabled,omitzero"`
+	TrustHints bool     `json:"trust_hints,omitzero"`
+	// Handling is for the tools that Tools does not name.
+	Handling
+	Tools map[string]Handling `json:"tools,omitempty"`
+}
+
+// Connection is all that decides which server is reached.
+type Connection struct {
+	// Transport is empty if the server is tried as streamable HTTP, and then as legacy SSE.
+	Transport string                  `json:"transport,omitzero"`
+	URL       string                  `json:"url,omitzero"`
+	Headers   map[string]secret.Value `json:"headers,omitempty"`
+	Command   []string                `json:"command,omitempty"`
+	Env       map[string]secret.Value `json:"env,omitempty"`
+}
+
+// Source names the server's catalogue, which so outlasts any change to the config but one to the connection.
+func (c Connection) Source() string {
+	hash, _ := session.ContentHash(c)
+	return "mcp." + hash
+}
+
+var serverName = regexp.MustCompile(`^[A-Za-z0-9-]+(_[A-Za-z0-9-]+)*$`)
+
+func (c *Config) readMCPServer(name string, f field) {
+	if !serverName.MatchString(name) || len(name) > 40 {
+		f.fail("this name cannot start its tools' names; use 1 to 40 letters, digits, - or single _ between them")
+	}
+	server := MCPServer{Name: name, Handling: defaultHandling}
+	var overrides *field
+	known := server.keys()
+	delete(known, "dedupe_by")
+	maps.Copy(known, keys{
+		"url":         func(f field) { server.URL = f.url() },
+		"transport":   func(f field) { server.Transport = f.oneOf("transport", StreamableHTTP, LegacySSE, Stdio) },
+		"headers":     func(f field) { server.Headers = c.readHeaders(f) },
+		"command":     func(f field) { server.Command = f.texts() },
+		"env":         func(f field) { server.Env = c.readEnv(f, ForTool) },
+		"allow":       func(f field) { server.Allow = f.texts() },
+		"disabled":    func(f field) { server.Disabled = f.boolean() },
+		"trust_hints": func(f field) { server.TrustHints = f.boolean() },
+		"tools":       func(f field) { overrides = &f },
+	})
+	mistakes, secrets := len(*f.problems), len(c.Secrets)
+	if f.object(known); len(*f.problems) == mistakes {
+		server.checkConnection(f)
+	}
+	// A server that is switched off needs none of its secrets.
+	if server.Disabled {
+		c.Secrets = c.Secrets[:secrets]
+	}
+	if overrides != nil {
+		server.Tools = map[string]Handling{}
+		overrides.entries(func(tool string, f field) {
+			handling := server.Handling
+			f.object(handling.keys())
+			handling.Approval.Default = cmp.Or(handling.Approval.Default, server.Approval.Default)
+			server.Tools[tool] = handling
+		})
+	}
+	c.MCPServers[name] = server
+}
+
+func (c *Connection) checkConnection(f field) {
+	switch isChild := len(c.Command) > 0; {
+	case isChild == (c.URL != ""):
+		f.fail("a server needs one way to be reached; give it either url: ... or command: [program, argument, ...]")
+	case isChild && (c.Headers != nil || cmp.Or(c.Transport, Stdio) != Stdio):
+		f.fail("a command is reached over stdio; remove headers and transport, and pass settings in env")
+	case !isChild && (c.Env != nil || c.Transport == Stdio):
+		f.fail("a URL is reached over HTTP; remove env and transport: stdio, and pass settings in headers")
+	case isChild:
+		c.Transport = Stdio
+	}
+}
+
+// checkMCPNames keeps a name from standing for two things.
+func (c *Config) checkMCPNames() (problems Problems) {
+	for name, tool := range c.Tools {
+		prefix, _, _ := strings.Cut(name, mcpSeparator)
+		if _, taken := c.MCPServers[prefix]; taken {
+			problems = append(problems, tool.Problem("the name %q belongs to an MCP server and its tools; rename this tool", prefix))
+		}
+	}
+	return problems
+}
+
+var unsafeInName = regexp.MustCompile(`[^A-Za-z0-9_-]`)
+
+// offeredName is what the model calls a tool. MCP allows names that model APIs do not.
+func (s MCPServer) offeredName(remote string) string {
+	name := s.Name + mcpSeparator + remote
+	if toolName.MatchString(name) {
+		return name
+	}
+	name = unsafeInName.ReplaceAllString(name, "_")
+	return name[:min(len(name), 57)] + "_" + session.Digest(remote)[:6]
+}
+
+// Tool is one of the server's tools, for an agent whose own default verdict is given. It reports false if that is not allowed.
+func (s MCPServer) Tool(listing Listing, fallback session.Verdict) (Tool, bool) {
+	tool := Tool{Offer: listing.Offer, Kind: MCPTool, Server: s.Name, Remote: listing.Name, Handling: s.Handling}
+	tool.Name = s.offeredName(listing.Name)
+	if written, ok := s.Tools[listing.Name]; ok {
+		tool.Handling = written
+	} else if s.TrustHints {
+		tool.Idempotent = tool.Idempotent || listing.Idempotent || listing.ReadOnly
+		if listing.ReadOnly && cmp.Or(tool.Approval.Default, fallback) == session.Ask {
+			tool.Approval.Default = session.Allow
+		}
+	}
+	return tool, !s.Disabled && (s.Allow == nil || slices.Contains(s.Allow, listing.Name))
+}
+
+// Offered returns the tools that an agent gets from a catalogue, and says what keeps others from it.
+func (s MCPServer) Offered(listings []Listing, fallback session.Verdict) (tools []Tool, warnings []string) {
+	listed := map[string]bool{}
+	for _, listing := range listings {
+		tool, allowed := s.Tool(listing, fallback)
+		if !allowed || listed[listing.Name] {
+			continue
+		}
+		listed[listing.Name] = true
+		// The server's rules are for all of its tools, and so may name arguments that only some have.
+		err := tool.checkAgainst(tool.Parameters, !reflect.DeepEqual(tool.Approval.Rules, s.Approval.Rules))
+		if listing.Unusable {
+			err = errors.New("its input schema is not a JSON Schema of type object that stands alone")
+		}
+		if err != nil {
+			warnings = append(warnings, fmt.Sprintf("tool %q is left out: %s", listing.Name, err))
+			continue
+		}
+		tools = append(tools, tool)
+	}
+	for _, name := range slices.Compact(slices.Sorted(slices.Values(slices.Concat(s.Allow, names(s.Tools))))) {
+		if !listed[name] {
+			warnings = append(warnings, fmt.Sprintf("the config names a tool %q, which the server does not list or allow leaves out", name))
+		}
+	}
+	return tools, warnings
+}

@@ -1,0 +1,65 @@
+package config
+
+import (
+	"regexp"
+	"slices"
+
+	"github.com/turnbook/turnbook/pkg/internal/secret"
+	"github.com/turnbook/turnbook/pkg/internal/session"
+)
+
+// Target is where notifications go. It has one of a webhook's URL, a queue and a bus.
+type Target struct {
+	session.Subscription
+	URL      string
+	Secret   secret.Value
+	QueueURL string
+	// Bus is an EventBridge bus's name or ARN.
+	Bus string
+}
+
+var (
+	queueURL = regexp.MustCompile(`^https?://[^/@]+(/[^?#*]*)?/\d{12}/[A-Za-z0-9_-]{1,80}(\.fifo)?$`)
+	busName  = regexp.MustCompile(`^(arn:aws[a-z-]*:events:[a-z0-9-]+:\d{12}:event-bus/)?[A-Za-z0-9._-]{1,256}$`)
+)
+
+func (c *Config) readTarget(name string, f field) {
+	if err := session.CheckID("the name", name); err != nil {
+		f.fail("%s", err)
+	}
+	target, ways := Target{Subscription: session.Subscription{Target: name}}, 0
+	way := func(known keys) func(field) {
+		return func(f field) {
+			ways++
+			f.object(known, names(known)...)
+		}
+	}
+	f.object(keys{
+		"webhook": way(keys{
+			"url":    func(f field) { target.URL = f.url() },
+			"secret": func(f field) { target.Secret = c.readSecret(f, ForNotify) },
+		}),
+		"sqs":         way(keys{"queue_url": func(f field) { target.QueueURL = f.matching(queueURL, "an SQS queue's URL") }}),
+		"eventbridge": way(keys{"bus": func(f field) { target.Bus = f.matching(busName, "an event bus's name or ARN") }}),
+		"events": func(f field) {
+			f.items(func(f field) { target.Events = append(target.Events, f.oneOf("event", session.NotificationTypes()...)) })
+			if target.Events == nil {
+				f.fail("no event is named; list some, or remove this key to get the default ones")
+			}
+		},
+	})
+	if ways != 1 {
+		f.fail("a target needs one address; give it one of webhook: {url: ..., secret: ...}, sqs: {queue_url: ...} or eventbridge: {bus: ...}")
+	}
+	c.Notify[name] = target
+}
+
+// Subscriptions returns each of the named targets once, leaving out the names that are not declared.
+func (c *Config) Subscriptions(targets ...string) (all []session.Subscription) {
+	for _, name := range slices.Compact(slices.Sorted(slices.Values(targets))) {
+		if target, declared := c.Notify[name]; declared {
+			all = append(all, target.Subscription)
+		}
+	}
+	return all
+}

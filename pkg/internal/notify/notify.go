@@ -1,0 +1,163 @@
+// Package notify sends one notification to one target.
+package notify
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/eventbridge"
+	"github.com/aws/aws-sdk-go-v2/service/eventbridge/types"
+	"github.com/aws/aws-sdk-go-v2/service/sqs"
+	"github.com/aws/smithy-go"
+	standardwebhooks "github.com/standard-webhooks/standard-webhooks/libraries/go"
+
+	"github.com/turnbook/turnbook/pkg/internal/config"
+	"github.com/turnbook/turnbook/pkg/internal/outbound"
+	"github.com/turnbook/turnbook/pkg/internal/plainjson"
+	"github.com/turnbook/turnbook/pkg/internal/secret"
+	"github.com/turnbook/turnbook/pkg/internal/session"
+)
+
+const (
+	// Timeout bounds one notification's way to a target.
+	Timeout = 15 * time.Second
+	// maxBytes fits every kind of target, with room for EventBridge's own fields.
+	maxBytes = 240 << 10
+)
+
+// Notification is what a target gets.
+type Notification struct {
+	ID             string           `json:"id"`
+	Type           string           `json:"type"`
+	Tenant         string           `json:"tenant"`
+	SessionID      *string          `json:"session_id"`
+	TurnID         *string          `json:"turn_id"`
+	Seq            *int64           `json:"seq"`
+	IdempotencyKey *string          `json:"idempotency_key"`
+	Metadata       session.Metadata `json:"metadata"`
+	Data           json.RawMessage  `json:"data"`
+	// Truncated means that Data was too large, and is to be read from the ledger.
+	Truncated bool `json:"truncated,omitzero"`
+}
+
+// SQS refuses these two characters, which JSON would otherwise leave as they are.
+var nonCharacters = strings.NewReplacer("\uFFFE", `\ufffe`, "\uFFFF", `\uffff`)
+
+func (n Notification) encode() (string, error) {
+	encoded, err := plainjson.Marshal(n)
+	body := nonCharacters.Replace(string(encoded))
+	if len(body) <= maxBytes || n.Truncated {
+		return body, err
+	}
+	n.Data, n.Truncated = nil, true
+	return n.encode()
+}
+
+// Failure is why a target did not take a notification. Any caller may read it, so it holds no address.
+type Failure struct {
+	Reason string
+	Final  bool
+	After  time.Duration
+}
+
+// Sender reaches every kind of target.
+type Sender struct {
+	Secrets   *secret.Resolver
+	Transport http.RoundTripper
+	Account   outbound.Account
+}
+
+// Send returns nil once the target has the notification.
+func (s Sender) Send(ctx context.Context, target config.Target, n Notification) *Failure {
+	ctx, cancel := context.WithTimeout(ctx, Timeout)
+	defer cancel()
+	body, err := n.encode()
+	switch {
+	case err != nil:
+		return &Failure{Reason: "the notification could not be encoded", Final: true}
+	case target.URL != "":
+		return s.post(ctx, target, n.ID, body)
+	}
+	account, err := s.Account.For(target.QueueURL + target.Bus)
+	if err == nil && target.Bus != "" {
+		err = putEvent(ctx, account, target.Bus, n, body)
+	} else if err == nil {
+		err = enqueue(ctx, account, target.QueueURL, n, body)
+	}
+	if err == nil {
+		return nil
+	}
+	slog.WarnContext(ctx, "AWS did not take a notification", "target", target.Target, "error", err)
+	if refused, ok := errors.AsType[smithy.APIError](err); ok {
+		return &Failure{Reason: "AWS answered " + refused.ErrorCode()}
+	}
+	return &Failure{Reason: "AWS could not be reached, or there are no credentials or region for it"}
+}
+
+func (s Sender) post(ctx context.Context, target config.Target, id, body string) *Failure {
+	key, err := s.Secrets.Resolve(ctx, target.Secret)
+	if err != nil {
+		slog.WarnContext(ctx, "a webhook's secret could not be read", "target", target.Target, "error", err)
+		return &Failure{Reason: "the webhook's secret could not be read"}
+	}
+	signer, err := standardwebhooks.NewWebhook(key)
+	if err != nil {
+		return &Failure{Reason: config.BadWebhookSecret}
+	}
+	now := time.Now()
+	signature, signErr := signer.Sign(id, now, []byte(body))
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, target.URL, strings.NewReader(body))
+	if err != nil || signErr != nil {
+		return &Failure{Reason: "the request could not be built", Final: true}
+	}
+	request.Header.Set("Content-Type", "application/json")
+	request.Header.Set("User-Agent", "turnbook")
+	request.Header.Set(standardwebhooks.HeaderWebhookID, id)
+	request.Header.Set(standardwebhooks.HeaderWebhookTimestamp, strconv.FormatInt(now.Unix(), 10))
+	request.Header.Set(standardwebhooks.HeaderWebhookSignature, signature)
+
+	response, err := s.Transport.RoundTrip(request)
+	switch {
+	case err != nil && ctx.Err() != nil:
+		return &Failure{Reason: fmt.Sprintf("the webhook gave no answer within %s", Timeout)}
+	case err != nil:
+		return &Failure{Reason: "the webhook could not be reached, or hung up"}
+	}
+	_ = response.Body.Close()
+	if response.StatusCode/100 == 2 {
+		return nil
+	}
+	return &Failure{
+		Reason: fmt.Sprintf("the webhook answered HTTP %d", response.StatusCode),
+		Final:  response.StatusCode == http.StatusGone, After: outbound.RetryAfter(response.Header),
+	}
+}
+
+func enqueue(ctx context.Context, account aws.Config, queueURL string, n Notification, body string) error {
+	message := &sqs.SendMessageInput{QueueUrl: &queueURL, MessageBody: &body}
+	if strings.HasSuffix(queueURL, ".fifo") {
+		message.MessageGroupId, message.MessageDeduplicationId = cmp.Or(n.SessionID, &n.ID), &n.ID
+	}
+	_, err := sqs.NewFromConfig(account).SendMessage(ctx, message)
+	return err
+}
+
+func putEvent(ctx context.Context, account aws.Config, bus string, n Notification, body string) error {
+	put, err := eventbridge.NewFromConfig(account).PutEvents(ctx, &eventbridge.PutEventsInput{Entries: []types.PutEventsRequestEntry{{
+		EventBusName: &bus, Source: new("turnbook"), DetailType: &n.Type, Detail: &body,
+	}}})
+	// EventBridge reports a failed entry inside a success.
+	if err == nil && put.FailedEntryCount > 0 {
+		err = &smithy.GenericAPIError{Code: aws.ToString(put.Entries[0].ErrorCode)}
+	}
+	return err
+}

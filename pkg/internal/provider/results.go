@@ -1,0 +1,38 @@
+package provider
+
+import (
+	"encoding/json"
+	"net/http"
+	"strings"
+)
+
+// maxResultBytes keeps a tool result, once encoded, under the limit of about 4 MiB for a request.
+const maxResultBytes = 3 << 20
+
+// ResultText is what a model is told of a result. It is the same on every send, so that a repeat is not a conflict.
+func ResultText(output string) string {
+	if strings.TrimSpace(output) == "" {
+		return "(no output)"
+	}
+	for notice := ""; ; notice = "\n[Cut: the result is larger than the provider takes.]" {
+		// No byte grows more than sixfold in JSON.
+		if len(output) <= maxResultBytes/6 {
+			return output + notice
+		}
+		if encoded, _ := json.Marshal(output); len(encoded) <= maxResultBytes {
+			return output + notice
+		}
+		output = strings.ToValidUTF8(output[:len(output)*3/4], "")
+	}
+}
+
+// RefusedContent reports whether a request may have been refused for what it carried.
+func RefusedContent(err error) bool {
+	status := Details(err).Status
+	return status == http.StatusBadRequest || status == http.StatusRequestEntityTooLarge || status == http.StatusUnprocessableEntity
+}
+
+// WithoutAttachments is a result's text for a model that would not take its images or documents.
+func WithoutAttachments(output string) string {
+	return output + "\n[The provider would not take this result's attachments.]"
+}

@@ -1,0 +1,140 @@
+package session
+
+import (
+	"encoding/json"
+	"maps"
+	"time"
+)
+
+// Verdict is the gate's answer, or a person's.
+type Verdict string
+
+// The verdicts. Anything else denies.
+const (
+	Allow Verdict = "allow"
+	Ask   Verdict = "ask"
+	Deny  Verdict = "deny"
+	// Malformed is for a call to no tool, or with arguments that do not fit it.
+	Malformed Verdict = "malformed"
+)
+
+// PermissionPolicy answers a session's approvals in place of a person. It is empty if a person is asked.
+type PermissionPolicy string
+
+// The policies.
+const (
+	AskPerson PermissionPolicy = "ask"
+	AllowAll  PermissionPolicy = "allow_all"
+	RejectAll PermissionPolicy = "reject_all"
+)
+
+// Cause is what settled an approval.
+type Cause string
+
+// The causes.
+const (
+	CauseAnswered   Cause = "answered"
+	CauseRemembered Cause = "remembered"
+	CausePolicy     Cause = "policy"
+	CauseExpired    Cause = "expired"
+	CauseCancelled  Cause = "cancelled"
+	// CauseAgentExited is for a turn that ended on the agent's side.
+	CauseAgentExited Cause = "agent_exited"
+)
+
+// Author is who answered for a call.
+type Author struct {
+	Actor string `json:"actor,omitempty" doc:"Who answered, as the caller named them."`
+	KeyID string `json:"key_id,omitempty" doc:"The credential that the answer came with."`
+}
+
+// Remembered is an answer that stands for all of a tool's later calls in the session.
+type Remembered struct {
+	Decision Verdict `json:"decision"`
+	Author
+}
+
+// hold makes a call wait for a person, unless the session already has their answer.
+func (c *change) hold(call *Call, arguments json.RawMessage) {
+	switch earlier, known := c.Remembered[call.Name]; {
+	case known:
+		c.decide(call, earlier.resolution())
+	case c.Policy == AllowAll:
+		c.decide(call, ApprovalResolved{Decision: Allow, Cause: CausePolicy})
+	case c.Policy == RejectAll:
+		c.decide(call, ApprovalResolved{Decision: Deny, Cause: CausePolicy})
+	default:
+		call.State, call.ExpiresAt = Held, c.now.Add(c.Active.Pin.ApprovalTimeout)
+		c.emit(c.Active.ID, ApprovalRequested{CallID: call.ID, ToolName: call.ToolName, Arguments: arguments, ExpiresAt: call.ExpiresAt})
+	}
+}
+
+func (r Remembered) resolution() ApprovalResolved {
+	return ApprovalResolved{Decision: r.Decision, Cause: CauseRemembered, Remember: true, Author: r.Author}
+}
+
+// Decide is a person's answer on a held call. An answer past the approval's time expires it instead.
+type Decide struct {
+	CallID   string
+	Decision Verdict
+	Reason   string
+	Remember bool
+	Author
+}
+
+func (in Decide) apply(c *change) error {
+	if call := c.Call(in.CallID); call == nil || call.State != Held {
+		return ErrNotPending
+	}
+	c.expireCalls()
+	call := c.Call(in.CallID)
+	if call == nil {
+		return nil
+	}
+	name := call.Name
+	c.decide(call, ApprovalResolved{Decision: in.Decision, Cause: CauseAnswered, Reason: in.Reason, Remember: in.Remember, Author: in.Author})
+	if in.Remember {
+		c.remember(name, Remembered{in.Decision, in.Author})
+	}
+	return nil
+}
+
+func (c *change) remember(tool string, answer Remembered) {
+	all := map[string]Remembered{tool: answer}
+	maps.Copy(all, c.Remembered)
+	c.Remembered = all
+	for _, call := range c.Calls(Held) {
+		if call.Name == tool {
+			c.decide(c.Call(call.ID), answer.resolution())
+		}
+	}
+}
+
+func (c *change) decide(call *Call, resolved ApprovalResolved) {
+	resolved.CallID = call.ID
+	c.emit(c.Active.ID, resolved)
+	switch {
+	case resolved.Decision == Allow:
+	case resolved.Cause == CausePolicy:
+		call.Denial = "This call needs an approval, which this session cannot give, so it did not run."
+	case resolved.Reason == "":
+		call.Denial = "A person denied this call, so it did not run."
+	default:
+		call.Denial = "A person denied this call, so it did not run. Their reason: " + resolved.Reason
+	}
+	if !call.Confirm {
+		c.enforce(call)
+		return
+	}
+	c.Active.Verdicts++
+	call.State, call.Verdict, call.ExpiresAt = Decided, c.Active.Verdicts, time.Time{}
+}
+
+// enforce acts on the decision about a call.
+func (c *change) enforce(call *Call) {
+	if call.Denial == "" {
+		c.admit(call)
+	} else {
+		c.finishCall(*call, Result{Outcome: OutcomeDenied, Output: call.Denial})
+	}
+}

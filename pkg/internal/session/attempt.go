@@ -1,0 +1,131 @@
+package session
+
+import (
+	"cmp"
+	"time"
+)
+
+// MaxToolAttempts is how often an idempotent call is tried.
+const MaxToolAttempts = 5
+
+// Startable reports whether a call waits for a tool worker.
+func (call *Call) Startable(now time.Time) bool {
+	return call != nil && (call.State == Ready || call.State == Retrying && !now.Before(call.NotBefore))
+}
+
+func (h Head) freeSlots() int { return MaxRunningCalls - len(h.Calls(Started, Retrying)) }
+
+// StartCall is written ahead of running a tool. The worker may run it only if the call's lease is then its own.
+type StartCall struct {
+	CallID, Owner string
+	// TokenHash is the hash of an async tool's callback token.
+	TokenHash string
+	// Instead, if set, ends the call with this result and does not start it.
+	Instead *Result
+}
+
+func (in StartCall) apply(c *change) error {
+	call := c.Call(in.CallID)
+	switch {
+	case !call.Startable(c.now) || c.Active.timedOut(c.now):
+		return nil
+	case in.Instead != nil:
+		c.conclude(call, *in.Instead)
+		return nil
+	case call.State == Retrying:
+	case c.freeSlots() == 0:
+		return nil
+	default:
+		if first, err := c.takeValues(call); !first {
+			return err
+		}
+	}
+	if call.Runner == ByClient {
+		c.await(call)
+		return nil
+	}
+	call.State, call.Lease, call.NotBefore = Started, c.newLease(in.Owner), time.Time{}
+	call.Attempts++
+	c.Active.Unreported = true
+	c.emit(c.Active.ID, ToolStarted{CallID: call.ID, ToolName: call.ToolName, Attempt: call.Attempts, TokenHash: in.TokenHash})
+	return nil
+}
+
+// KeepCall is a tool worker's heartbeat.
+type KeepCall struct{ CallID, Owner string }
+
+func (in KeepCall) apply(c *change) error {
+	call := c.Call(in.CallID)
+	if call == nil {
+		return ErrFenced
+	}
+	return c.keep(&call.Lease, in.Owner)
+}
+
+// Attempt is how one try at a tool ended.
+type Attempt struct {
+	Result
+	// Passing marks an error that another try may mend, and After is the least delay that the tool asked for.
+	Passing bool
+	After   time.Duration
+	// Parked means that an async tool has taken the call, and will post its result.
+	Parked bool
+}
+
+// FinishCall records an attempt, even that of a worker which was given up for lost.
+type FinishCall struct {
+	// Call is the call as the worker started it.
+	Call Call
+	Attempt
+	// Jitter, from 0 to 1, lengthens the delay before a retry by up to a half.
+	Jitter float64
+}
+
+func (in FinishCall) apply(c *change) error {
+	call := c.Call(in.Call.ID)
+	// Where there may have been other attempts, one that failed does not say how the call ended.
+	conclusive := !in.Parked && (in.Outcome == OutcomeOK || in.Outcome == OutcomeError && !in.Call.Idempotent)
+	switch {
+	case call != nil && call.Lease.Owner == in.Call.Lease.Owner:
+		c.endAttempt(call, in.Attempt, in.Jitter)
+	case conclusive && call != nil:
+		c.finishCall(*call, in.Result)
+	case conclusive:
+		return c.recordLate(in.Call.ID, in.Result, Author{})
+	}
+	return nil
+}
+
+func (c *change) endAttempt(call *Call, attempt Attempt, jitter float64) {
+	call.Lease = Lease{}
+	unknown := attempt.Outcome == OutcomeUnknown
+	switch {
+	case attempt.Parked:
+		c.await(call)
+	case call.Idempotent && call.Attempts < MaxToolAttempts && (unknown || attempt.Passing):
+		call.State, call.Doubtful = Retrying, call.Doubtful || unknown
+		call.NotBefore = c.now.Add(retryDelay(call.Attempts-1, min(attempt.After, maxRetryDelay), jitter))
+		c.emit(c.Active.ID, ToolRetrying{CallID: call.ID, ToolName: call.ToolName, Attempt: call.Attempts, Result: attempt.Result, NextAttemptAt: call.NotBefore})
+	default:
+		c.conclude(call, attempt.Result)
+	}
+}
+
+func (c *change) await(call *Call) {
+	call.State, call.ExpiresAt = Awaited, c.now.Add(cmp.Or(call.ResultTimeout, c.Active.Pin.ApprovalTimeout))
+	c.Active.Unreported = true
+	c.emit(c.Active.ID, ResultRequested{CallID: call.ID, ToolName: call.ToolName, Runner: call.Runner, ExpiresAt: call.ExpiresAt})
+}
+
+// conclude ends a call that will not be tried again, or leaves it to a person.
+func (c *change) conclude(call *Call, result Result) {
+	if call.Doubtful && result.Outcome != OutcomeOK && result.Outcome != OutcomeUnknown {
+		result = Result{Outcome: OutcomeUnknown, Output: Unknown("an attempt got no answer").Output + " The last attempt: " + result.Output}
+	}
+	if result.Outcome != OutcomeUnknown || !call.AskIfUnknown {
+		c.finishCall(*call, result)
+		return
+	}
+	call.State, call.ExpiresAt, call.NotBefore = Unresolved, c.now.Add(c.Active.Pin.ApprovalTimeout), time.Time{}
+	c.emit(c.Active.ID, ResolutionRequested{CallID: call.ID, ToolName: call.ToolName, Reason: result.Output, ExpiresAt: call.ExpiresAt})
+}

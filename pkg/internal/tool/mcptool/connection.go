@@ -1,0 +1,143 @@
+package mcptool
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"net/http"
+	"net/url"
+	"os/exec"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/turnbook/turnbook/pkg/internal/child"
+	"github.com/turnbook/turnbook/pkg/internal/config"
+	"github.com/turnbook/turnbook/pkg/internal/outbound"
+	"github.com/turnbook/turnbook/pkg/internal/secret"
+)
+
+// ConnectTimeout bounds starting or reaching a server, and again listing its tools.
+const ConnectTimeout = 15 * time.Second
+
+// address is a server with its secrets read.
+type address struct {
+	config.MCPServer
+	// settings are the headers, or a child's variables.
+	settings map[string]string
+	secrets  []string
+}
+
+func resolve(ctx context.Context, secrets *secret.Resolver, server config.MCPServer) (a address, err error) {
+	values := server.Headers
+	if a.MCPServer = server; server.Transport == config.Stdio {
+		values = server.Env
+	}
+	a.settings, a.secrets, err = secrets.ResolveAll(ctx, values)
+	slices.Sort(a.secrets)
+	return a, err
+}
+
+type connection struct {
+	address
+	session *mcp.ClientSession
+	// life ends with the session.
+	life  context.Context
+	close func()
+}
+
+// failure says why a server could not be used, in words of our own: anybody with a key may read them, so they hold no
+// address and nothing that the server wrote.
+type failure struct {
+	reason string
+	status int
+}
+
+func (f *failure) Error() string { return f.reason }
+
+func (a address) dial(transport http.RoundTripper) (*connection, error) {
+	if a.Transport != "" {
+		return a.dialAs(a.Transport, transport)
+	}
+	c, err := a.dialAs(config.StreamableHTTP, transport)
+	// This is how the specification says to tell a server that speaks only the older transport.
+	if failed, ok := errors.AsType[*failure](err); ok && slices.Contains([]int{http.StatusBadRequest, http.StatusNotFound, http.StatusMethodNotAllowed}, failed.status) {
+		if legacy, legacyErr := a.dialAs(config.LegacySSE, transport); legacyErr == nil {
+			return legacy, nil
+		}
+	}
+	return c, err
+}
+
+func (a address) dialAs(kind string, transport http.RoundTripper) (*connection, error) {
+	a.Transport = kind
+	life, end := context.WithCancelCause(context.Background())
+	defer time.AfterFunc(ConnectTimeout, func() { end(context.DeadlineExceeded) }).Stop()
+
+	var via mcp.Transport
+	var stderr child.Tail
+	server := &origin{address: a, next: transport}
+	client, kill := &http.Client{Transport: server, CheckRedirect: outbound.NoRedirects}, func() {}
+	switch kind {
+	case config.Stdio:
+		command := child.Command(life, a.Command, a.settings)
+		command.Stderr = &stderr
+		via, kill = &mcp.CommandTransport{Command: command, TerminateDuration: time.Second}, func() { _ = child.Kill(command) }
+	case config.LegacySSE:
+		via = &mcp.SSEClientTransport{Endpoint: a.URL, HTTPClient: client}
+	default:
+		// A standing stream would not survive Lambda's freeze.
+		via = &mcp.StreamableClientTransport{Endpoint: a.URL, HTTPClient: client, DisableStandaloneSSE: true}
+	}
+	// With no capabilities, a server can ask for nothing. A multi-round trip would send the call again.
+	session, err := mcp.NewClient(&mcp.Implementation{Name: "turnbook", Version: "1"}, &mcp.ClientOptions{
+		Capabilities: &mcp.ClientCapabilities{}, MultiRoundTrip: &mcp.MultiRoundTripOptions{Disabled: true},
+	}).Connect(life, via, nil)
+	if err != nil {
+		err = a.explain(life, err, int(server.lastStatus.Load()), stderr.String())
+		end(nil)
+		kill()
+		return nil, err
+	}
+	go func() {
+		_ = session.Wait()
+		end(nil)
+		kill()
+	}()
+	return &connection{address: a, session: session, life: life, close: func() {
+		_ = session.Close()
+		<-life.Done()
+	}}, nil
+}
+
+// explain logs an error for the operator, and words it for everybody else.
+func (a address) explain(ctx context.Context, err error, status int, stderr string) *failure {
+	detail := err.Error()
+	// A URL's query is a common place for a key.
+	if _, query, has := strings.Cut(a.URL, "?"); has {
+		detail = strings.ReplaceAll(detail, query, "")
+	}
+	slog.WarnContext(ctx, "an MCP server failed", "server", a.Name, "error", secret.Scrub(detail, a.secrets), "stderr", secret.Scrub(stderr, a.secrets))
+
+	reason := "the server does not answer as MCP requires; see the tool worker's log"
+	_, unreachable := errors.AsType[*url.Error](err)
+	switch {
+	case errors.Is(context.Cause(ctx), context.DeadlineExceeded):
+		reason = fmt.Sprintf("the server gave no answer within %s", ConnectTimeout)
+	case errors.Is(err, exec.ErrNotFound), errors.Is(err, fs.ErrNotExist), errors.Is(err, fs.ErrPermission):
+		reason = "the server's command was not found, or may not be run; check command"
+	case a.Transport == config.Stdio:
+		reason = "the server's command exited, or does not speak MCP; see the tool worker's log"
+	case errors.Is(err, errOtherOrigin):
+		reason = errOtherOrigin.Error()
+	case unreachable:
+		reason = "the server could not be reached; check url"
+	case status >= http.StatusMultipleChoices:
+		reason = fmt.Sprintf("the server answered HTTP %d; check url and headers", status)
+	}
+	return &failure{reason, status}
+}

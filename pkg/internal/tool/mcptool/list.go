@@ -1,0 +1,71 @@
+package mcptool
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/turnbook/turnbook/pkg/internal/config"
+	"github.com/turnbook/turnbook/pkg/internal/plainjson"
+	"github.com/turnbook/turnbook/pkg/internal/schema"
+	"github.com/turnbook/turnbook/pkg/internal/secret"
+)
+
+// The limits of a catalogue, all of which each turn's definition may hold.
+const (
+	maxTools          = 1000
+	maxCatalogueBytes = 4 << 20
+)
+
+// List reads a server's tools. Its error is fit to show to any caller.
+func (p *Pool) List(ctx context.Context, server config.MCPServer, reconnect bool) ([]config.Listing, error) {
+	c, err := p.connect(ctx, server, reconnect)
+	if _, explained := errors.AsType[*failure](err); err != nil && !explained {
+		slog.WarnContext(ctx, "an MCP server's secret could not be read", "server", server.Name, "error", err)
+		err = errors.New("one of the server's secrets could not be read; see the tool worker's log")
+	}
+	if err != nil {
+		return nil, err
+	}
+	return c.list(ctx)
+}
+
+func (c *connection) list(ctx context.Context) (listings []config.Listing, _ error) {
+	ctx, cancel := context.WithTimeout(ctx, ConnectTimeout)
+	defer cancel()
+	var noted delivery
+	size := 0
+	for listed, err := range c.session.Tools(context.WithValue(ctx, deliveryKey{}, &noted), nil) {
+		if err != nil {
+			_, status, _ := noted.outcome()
+			return nil, c.explain(ctx, err, status, "")
+		}
+		listing := c.listing(listed)
+		if size += len(listing.Name) + len(listing.Description) + len(listing.Parameters); size > maxCatalogueBytes || len(listings) == maxTools {
+			return nil, fmt.Errorf("the server lists more than the limit of %d tools or 4 MiB", maxTools)
+		}
+		listings = append(listings, listing)
+	}
+	// A steady order keeps a provider's session and its prompt cache.
+	slices.SortStableFunc(listings, func(a, b config.Listing) int { return cmp.Compare(a.Name, b.Name) })
+	return listings, nil
+}
+
+func (c *connection) listing(listed *mcp.Tool) config.Listing {
+	scrub := func(text string) string { return secret.Scrub(text, c.secrets) }
+	parameters, _ := plainjson.Marshal(listed.InputSchema)
+	var described struct{ Type string }
+	_, invalid := schema.Compile(parameters)
+	_ = json.Unmarshal(parameters, &described)
+	hints := cmp.Or(listed.Annotations, &mcp.ToolAnnotations{})
+	return config.Listing{
+		Offer:    config.Offer{Name: scrub(listed.Name), Description: scrub(listed.Description), Parameters: plainjson.MapStrings(parameters, scrub)},
+		ReadOnly: hints.ReadOnlyHint, Idempotent: hints.IdempotentHint, Unusable: invalid != nil || described.Type != "object",
+	}
+}

@@ -1,0 +1,187 @@
+// Package output turns what a tool gives back into a result. Every kind of tool shares these rules.
+package output
+
+import (
+	"bytes"
+	"encoding/base64"
+	"encoding/json"
+	"fmt"
+	"mime"
+	"slices"
+	"strings"
+
+	"github.com/turnbook/turnbook/pkg/internal/plainjson"
+	"github.com/turnbook/turnbook/pkg/internal/session"
+	"github.com/turnbook/turnbook/pkg/tool"
+)
+
+const (
+	// MaxBytes is where a result is cut.
+	MaxBytes = 4 << 20
+	// ReadBytes is how much of a larger one to read, so that redaction sees the whole of whatever the cut runs through.
+	ReadBytes = MaxBytes + 64<<10
+)
+
+// Piece is a text, an attachment, or a block of another type that some provider may know.
+type Piece struct {
+	session.Part
+	Other json.RawMessage
+}
+
+// Text is a piece of text.
+func Text(text string) Piece {
+	return Piece{Part: session.Part{Type: session.TextPart, Text: strings.ToValidUTF8(text, "\uFFFD")}}
+}
+
+// File is an attachment. One that models cannot take becomes a note saying so.
+func File(mediaType string, data []byte) Piece {
+	mediaType, _, _ = mime.ParseMediaType(mediaType)
+	if strings.HasPrefix(mediaType, "text/") {
+		return Text(string(data))
+	}
+	if kind := partType(mediaType); kind != "" && len(data) > 0 {
+		return Piece{Part: session.Part{Type: kind, MediaType: mediaType, Data: base64.StdEncoding.EncodeToString(data)}}
+	}
+	return Text(fmt.Sprintf("[%d bytes of type %q, which a model cannot read]", len(data), mediaType))
+}
+
+func partType(mediaType string) string {
+	for kind, mediaTypes := range session.MediaTypes {
+		if slices.Contains(mediaTypes, mediaType) {
+			return kind
+		}
+	}
+	return ""
+}
+
+// Body reads an HTTP tool's answer: a file, a list of blocks with a file among them, or else text.
+func Body(contentType string, body []byte) []Piece {
+	if mediaType, _, _ := mime.ParseMediaType(contentType); partType(mediaType) != "" && mediaType != session.PlainText {
+		return []Piece{File(mediaType, body)}
+	}
+	if pieces, files := blocks(body); files {
+		return pieces
+	}
+	return []Piece{Text(string(body))}
+}
+
+// Value reads an output that is JSON: a string, a list of blocks, or anything else as its own text.
+func Value(value json.RawMessage) []Piece {
+	var text *string
+	if json.Unmarshal(value, &text) == nil && text != nil {
+		return []Piece{Text(*text)}
+	}
+	if pieces, _ := blocks(value); pieces != nil {
+		return pieces
+	}
+	return []Piece{Text(string(value))}
+}
+
+// blocks returns nil for a list that only happens to hold objects with a type, such as a list of transactions.
+func blocks(value []byte) (pieces []Piece, files bool) {
+	var list []json.RawMessage
+	if plainjson.CheckDepth(value) != nil || json.Unmarshal(value, &list) != nil {
+		return nil, false
+	}
+	known := false
+	for _, encoded := range list {
+		var block struct {
+			session.Part
+			Source json.RawMessage
+		}
+		var fields map[string]json.RawMessage
+		if _ = json.Unmarshal(encoded, &block); block.Type == "" || json.Unmarshal(encoded, &fields) != nil {
+			return nil, false
+		}
+		// Anthropic's form has the bytes under source.
+		source := block.Part
+		_ = json.Unmarshal(block.Source, &source)
+		data, notBase64 := base64.StdEncoding.DecodeString(source.Data)
+		piece := Piece{Part: session.Part{Type: block.Type}, Other: encoded}
+		switch isFile := session.MediaTypes[block.Type] != nil && source.Data != "" && source.MediaType != ""; {
+		case block.Type == session.TextPart && len(fields) == 2 && strings.HasPrefix(string(fields["text"]), `"`):
+			piece = Text(block.Text)
+		case isFile && source.Type == session.TextPart:
+			piece, files = Text(source.Data), true
+		case isFile && notBase64 != nil:
+			piece, files = Text("[a file whose data is not base64]"), true
+		case isFile:
+			piece, files = File(source.MediaType, data), true
+		}
+		pieces, known = append(pieces, piece), known || piece.Other == nil || block.Type == "search_result"
+	}
+	if !known {
+		return nil, false
+	}
+	return pieces, files
+}
+
+// Join makes a result of pieces. Its Output is their text, and it has blocks only if there is more than text.
+func Join(outcome session.Outcome, pieces ...Piece) session.Result {
+	result, texts := session.Result{Outcome: outcome}, make([]string, len(pieces))
+	rich := slices.ContainsFunc(pieces, func(piece Piece) bool { return piece.Type != session.TextPart || piece.Other != nil })
+	for i, piece := range pieces {
+		switch texts[i] = piece.Text; {
+		case piece.Other != nil:
+			texts[i] = string(piece.Other)
+		case piece.Type != session.TextPart:
+			texts[i] = "[" + piece.Type + "]"
+		}
+		if block := piece.Other; rich {
+			if block == nil {
+				block, _ = plainjson.Marshal(piece.Part)
+			}
+			result.Blocks = append(result.Blocks, block)
+		}
+	}
+	result.Output = strings.Join(texts, "\n")
+	return result
+}
+
+// Split undoes Join.
+func Split(result session.Result) (pieces []Piece) {
+	for _, block := range result.Blocks {
+		var piece Piece
+		_ = json.Unmarshal(block, &piece.Part)
+		if plain, _ := plainjson.Marshal(piece.Part); !bytes.Equal(plain, block) || piece.Type != session.TextPart && !piece.IsAttachment() {
+			piece = Piece{Part: session.Part{Type: piece.Type}, Other: block}
+		}
+		pieces = append(pieces, piece)
+	}
+	if pieces == nil {
+		return []Piece{Text(result.Output)}
+	}
+	return pieces
+}
+
+// Size is the number of bytes that count toward the limit.
+func Size(pieces ...Piece) (size int) {
+	for _, piece := range pieces {
+		size += len(piece.Text) + len(piece.Other) + base64.StdEncoding.DecodedLen(len(piece.Data)) - strings.Count(piece.Data, "=")
+	}
+	return size
+}
+
+// Cut keeps the first room bytes. Half a file is no use, so one that does not fit is left out.
+func Cut(pieces []Piece, room int) (kept []Piece) {
+	for _, piece := range pieces {
+		switch size := Size(piece); {
+		case size <= room:
+			kept, room = append(kept, piece), room-size
+		case piece.Text != "":
+			return append(kept, Text(strings.ToValidUTF8(piece.Text[:max(room, 0)], "")))
+		}
+	}
+	return kept
+}
+
+// Of reads what Go code has returned.
+func Of(result tool.Result) (pieces []Piece) {
+	if result.Text != "" {
+		pieces = append(pieces, Text(result.Text))
+	}
+	for _, attachment := range result.Attachments {
+		pieces = append(pieces, File(attachment.MediaType, attachment.Data))
+	}
+	return pieces
+}

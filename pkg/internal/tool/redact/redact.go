@@ -1,0 +1,108 @@
+// Package redact makes a tool's result fit for the ledger and the model. Every result passes through it, and it fails closed.
+package redact
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"strings"
+	"time"
+
+	"github.com/turnbook/turnbook/pkg/internal/config"
+	"github.com/turnbook/turnbook/pkg/internal/plainjson"
+	"github.com/turnbook/turnbook/pkg/internal/secret"
+	"github.com/turnbook/turnbook/pkg/internal/session"
+	"github.com/turnbook/turnbook/pkg/internal/tool/output"
+	"github.com/turnbook/turnbook/pkg/tool"
+)
+
+const (
+	hookTimeout = 10 * time.Second
+	cutNotice   = "[Cut: the result was over the limit of 4 MiB.]"
+)
+
+// Filter is the config's redaction, with the hook that this process was compiled with, if any.
+type Filter struct {
+	config.Redaction
+	Redactor tool.Redactor
+}
+
+// Apply takes out the secrets that the tool was given, and what the patterns and the hook find. It then cuts what is too large.
+func (f Filter) Apply(ctx context.Context, call tool.Call, result session.Result, secrets ...string) session.Result {
+	pieces := output.Split(result)
+	oversized := output.Size(pieces...) > output.MaxBytes
+	if oversized {
+		pieces = output.Cut(pieces, output.ReadBytes)
+	}
+	// What lies past the limit is read only as context. It goes, even if redaction makes room for it.
+	excess := max(0, output.Size(pieces...)-output.MaxBytes)
+
+	clean := func(text string) string {
+		text = secret.Scrub(text, secrets)
+		for _, pattern := range f.Patterns {
+			text = pattern.ReplaceAllLiteralString(text, pattern.With)
+		}
+		return text
+	}
+	for i, piece := range pieces {
+		if piece.Other != nil {
+			pieces[i].Other = plainjson.MapStrings(piece.Other, clean)
+		} else if piece.Type == session.TextPart {
+			pieces[i].Text = clean(piece.Text)
+		}
+	}
+	if f.Hook {
+		var err error
+		if pieces, err = f.hooked(ctx, call, pieces); err != nil {
+			slog.ErrorContext(ctx, "a tool's result was withheld", "tenant", call.Tenant, "session_id", call.SessionID, "call", call.ID, "cause", err)
+			return session.Result{Outcome: result.Outcome, Withheld: true, Output: fmt.Sprintf(
+				"The call ended as %s, but its result is withheld because it could not be redacted. Do not repeat the call to see it.", result.Outcome)}
+		}
+	}
+	if size := output.Size(pieces...); oversized || size > output.MaxBytes {
+		pieces = append(output.Cut(pieces, min(size-excess, output.MaxBytes-len(cutNotice)-1)), output.Text(cutNotice))
+	}
+	return output.Join(result.Outcome, pieces...)
+}
+
+// hooked never passes on the hook's own error or panic, which may quote the result.
+func (f Filter) hooked(ctx context.Context, call tool.Call, pieces []output.Piece) ([]output.Piece, error) {
+	if f.Redactor == nil {
+		return nil, errors.New("the config sets redact.hook, but this function was compiled without one; pass it to Start")
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), hookTimeout)
+	defer cancel()
+	redacted := make(chan *tool.Result, 1)
+	go func() {
+		defer func() {
+			_ = recover()
+			close(redacted)
+		}()
+		if result, err := f.Redactor(ctx, call, public(pieces)); err == nil {
+			redacted <- &result
+		}
+	}()
+	select {
+	case result := <-redacted:
+		if result == nil {
+			return nil, errors.New("the hook failed")
+		}
+		return output.Of(*result), nil
+	case <-ctx.Done():
+		return nil, fmt.Errorf("the hook took more than %s", hookTimeout)
+	}
+}
+
+func public(pieces []output.Piece) (result tool.Result) {
+	var texts []string
+	for _, piece := range pieces {
+		if piece.IsAttachment() {
+			result.Attachments = append(result.Attachments, tool.Attachment{MediaType: piece.MediaType, Data: []byte(piece.Decoded())})
+		} else {
+			texts = append(texts, piece.Text+string(piece.Other))
+		}
+	}
+	result.Text = strings.Join(texts, "\n")
+	return result
+}

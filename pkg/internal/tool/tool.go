@@ -1,0 +1,87 @@
+// Package tool is the port to whatever runs a call. Leases, retries, redaction and commits are the tool worker's.
+package tool
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+
+	"github.com/turnbook/turnbook/pkg/internal/config"
+	"github.com/turnbook/turnbook/pkg/internal/session"
+	public "github.com/turnbook/turnbook/pkg/tool"
+)
+
+// Call is one call of a pinned tool.
+type Call struct {
+	Context
+	Tool config.Tool
+	// Server is an MCP tool's.
+	Server    config.MCPServer
+	Arguments json.RawMessage
+	// Repeat is set from the second attempt on.
+	Repeat bool
+}
+
+// Context says whose call it is. This is its form in a Lambda tool's event and in an MCP call's _meta.
+type Context struct {
+	IdempotencyKey string `json:"idempotency_key"`
+	session.Ref
+	CallID        string `json:"call_id"`
+	User          string `json:"user"`
+	CallbackToken string `json:"callback_token,omitempty"`
+}
+
+// NewContext is the context of one of a session's calls.
+func NewContext(head session.Head, callID string) Context {
+	return Context{IdempotencyKey: callID, Ref: head.Ref, CallID: callID, User: head.User}
+}
+
+// Public is the context as Go tools and hooks get it.
+func (c Context) Public(toolName string) public.Call {
+	return public.Call{ID: c.CallID, Name: toolName, Tenant: c.Tenant, SessionID: c.ID, User: c.User, CallbackToken: c.CallbackToken}
+}
+
+// Runner runs one kind of tool.
+type Runner interface {
+	// Prepare does everything that can be done ahead of the call, and nothing that has its effect.
+	// An error that wraps secret.ErrMissing or ErrUnusable ends the call; after any other, it is prepared again later.
+	Prepare(ctx context.Context, call Call) (Prepared, error)
+}
+
+// ErrUnusable means that a tool cannot run until the operator mends something.
+var ErrUnusable = errors.New("it is not set up")
+
+// Prepared is a call that lacks nothing but to be sent.
+type Prepared struct {
+	// Send makes one attempt, and returns soon after ctx ends.
+	Send func(ctx context.Context) session.Attempt
+	// Secrets are what the tool is given, and might echo.
+	Secrets []string
+}
+
+// Failed is an attempt that is known to have failed.
+func Failed(output string, passing bool) session.Attempt {
+	return session.Attempt{Result: session.Result{Outcome: session.OutcomeError, Output: output}, Passing: passing}
+}
+
+// Unreached is an attempt that never got to the tool.
+func Unreached(cause string) session.Attempt {
+	return Failed("The tool could not be reached, so it did not run: "+cause, true)
+}
+
+// Unknown is an attempt that may have taken effect.
+func Unknown(cause string) session.Attempt { return session.Attempt{Result: session.Unknown(cause)} }
+
+// Refused is an attempt that an HTTP status other than 2xx answered.
+func Refused(call Call, status int, body string) session.Attempt {
+	if status == http.StatusBadGateway || status == http.StatusGatewayTimeout {
+		return Unknown(fmt.Sprintf("a gateway answered HTTP %d", status))
+	}
+	// To a repeated key, 409 is the usual way to say that the first request is still running.
+	passing := status >= http.StatusInternalServerError || status == http.StatusConflict && call.Repeat ||
+		slices.Contains([]int{http.StatusRequestTimeout, http.StatusTooEarly, http.StatusTooManyRequests}, status)
+	return Failed(fmt.Sprintf("HTTP %d: %s", status, body), passing)
+}

@@ -1,0 +1,111 @@
+// Package tool lets a program compile its own tools, and its own redaction, into Turnbook. Pass them to cli.Main for the
+// embedded server, or on AWS to the Start of a function.
+package tool
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+
+	"github.com/google/jsonschema-go/jsonschema"
+
+	"github.com/turnbook/turnbook/pkg/internal/plainjson"
+)
+
+// Extension is a Tool or a Redactor.
+type Extension interface{ extends() }
+
+func (Tool) extends()     {}
+func (Redactor) extends() {}
+
+// Call says whose call it is.
+type Call struct {
+	// ID is the same on every attempt. Use it as the idempotency key for whatever the tool calls.
+	ID string
+	// Name is the tool's name, as the model uses it.
+	Name              string
+	Tenant, SessionID string
+	// User is the session's end user, if it has one.
+	User string
+	// CallbackToken is set for an async tool. It may post this one call's result.
+	CallbackToken string
+}
+
+// Result is an output that may hold more than text.
+type Result struct {
+	Text        string
+	Attachments []Attachment
+}
+
+// Attachment is an image or a document: image/png, image/jpeg, image/gif, image/webp, application/pdf or text/plain.
+type Attachment struct {
+	MediaType string
+	Data      []byte
+}
+
+// A tool's error says that nothing took effect, unless it wraps ErrUnknown or is the error of its context.
+var (
+	// ErrUnknown says that the action may have taken effect.
+	ErrUnknown = errors.New("the outcome is unknown")
+	// ErrTemporary says that another attempt may work. Only an idempotent tool gets one.
+	ErrTemporary = errors.New("temporary failure")
+)
+
+// Tool is a function that agents may call, once the config declares it with go: true. New makes one from a typed function.
+type Tool struct {
+	Name, Description string
+	// Parameters is a JSON Schema of type object.
+	Parameters json.RawMessage
+	Run        func(ctx context.Context, call Call, arguments json.RawMessage) (Result, error)
+}
+
+// New makes a tool whose parameters are derived from the struct In. A field is required unless its json tag has omitempty
+// or omitzero, and a jsonschema tag describes it. The model gets a string or a Result as it is, and any other Out as JSON.
+//
+// It panics if In cannot be described by a JSON Schema.
+func New[In, Out any](name, description string, run func(context.Context, Call, In) (Out, error)) Tool {
+	derived, err := jsonschema.For[In](nil)
+	if err == nil && derived.Type != "object" {
+		err = errors.New("its arguments must be a struct or a map")
+	}
+	var parameters json.RawMessage
+	if err == nil {
+		parameters, err = json.Marshal(derived)
+	}
+	if err != nil {
+		panic(fmt.Sprintf("tool %s: %v", name, err))
+	}
+	return Tool{name, description, parameters, func(ctx context.Context, call Call, arguments json.RawMessage) (Result, error) {
+		var in In
+		if err := json.Unmarshal(arguments, &in); err != nil {
+			return Result{}, fmt.Errorf("the tool did not run, because its arguments do not fit: %w", err)
+		}
+		out, err := run(ctx, call, in)
+		if err != nil {
+			return Result{}, err
+		}
+		return resultOf(out)
+	}}
+}
+
+func resultOf(out any) (Result, error) {
+	switch out := out.(type) {
+	case Result:
+		return out, nil
+	case *Result:
+		return *cmp.Or(out, &Result{}), nil
+	case string:
+		return Result{Text: out}, nil
+	}
+	encoded, err := plainjson.Marshal(out)
+	if err != nil {
+		return Result{}, fmt.Errorf("%w: the tool ran, but its output is not JSON: %w", ErrUnknown, err)
+	}
+	return Result{Text: string(encoded)}, nil
+}
+
+// Redactor sees each tool's result after the config's patterns, and returns what the ledger and the model may have.
+// If it fails or panics, the result is withheld. The config must set redact.hook.
+type Redactor func(ctx context.Context, call Call, result Result) (Result, error)
