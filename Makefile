@@ -5,13 +5,13 @@ ALARM_TOPIC ?=
 # FUNCTIONS lists mains of your own. Each replaces the function whose name its folder has.
 FUNCTIONS ?=
 
-AIMOCK := @copilotkit/aimock@1.44.0
-EVERYTHING := @modelcontextprotocol/server-everything@2026.8.31
+PEERS := @copilotkit/aimock@1.44.0 @modelcontextprotocol/server-everything@2026.8.31 @agentclientprotocol/sdk@2.4.0 typescript@5.9.3 @types/node@24
+COPILOT_VERSION := 1.0.102
 CDK := aws-cdk@2.1149.0
 LAMBDA_EMULATOR := github.com/aws/aws-lambda-runtime-interface-emulator/cmd/aws-lambda-rie@v0.0.0-20261030222936-bef5c4ba774d
 
 # The tools live outside the checkout, under a name that changes with the list of them.
-TOOLS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/turnbook/tools-$(firstword $(shell echo $(AIMOCK) $(EVERYTHING) $(LAMBDA_EMULATOR) | cat - tools.yml | cksum))
+TOOLS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/turnbook/tools-$(firstword $(shell echo $(PEERS) $(COPILOT_VERSION) $(LAMBDA_EMULATOR) | cat - tools.yml | cksum))
 WITH_TOOLS := PATH="$(TOOLS)/bin:$$PATH"
 OFFLINE := AWS_EC2_METADATA_DISABLED=true AWS_ACCESS_KEY_ID=test AWS_SECRET_ACCESS_KEY=test AWS_REGION=us-east-1 CDK_DISABLE_CLI_TELEMETRY=true
 BUILD_FUNCTIONS := GOOS=linux GOARCH=arm64 CGO_ENABLED=0 go build -tags lambda.norpc -ldflags '-s -w' -o build/functions/
@@ -80,5 +80,9 @@ $(TOOLS)/ready:
 	rm -rf "$(TOOLS)"
 	micromamba create --yes --quiet --prefix "$(TOOLS)" --override-channels --channel conda-forge --file tools.yml
 	GOBIN="$(TOOLS)/bin" go install $(LAMBDA_EMULATOR)
-	$(WITH_TOOLS) npm install --global --prefix "$(TOOLS)" --ignore-scripts --no-audit --no-fund $(AIMOCK) $(EVERYTHING)
+	$(WITH_TOOLS) npm install --global --prefix "$(TOOLS)" --ignore-scripts --no-audit --no-fund $(PEERS) \
+		@github/copilot-$$("$(TOOLS)/bin/node" -p 'process.platform + "-" + process.arch')@$(COPILOT_VERSION)
+	ln -s "$(TOOLS)"/lib/node_modules/@github/copilot-*/copilot "$(TOOLS)/bin/copilot"
+	env -i HOME="$(TOOLS)/copilot" COPILOT_CACHE_HOME="$(TOOLS)/copilot" COPILOT_OFFLINE=true COPILOT_AUTO_UPDATE=false "$(TOOLS)/bin/copilot" --version
+	ln -s "$(TOOLS)"/copilot/pkg/*/$(COPILOT_VERSION)/prebuilds/*/copilot-runtime "$(TOOLS)/bin/copilot-runtime"
 	touch "$@"

@@ -5,6 +5,7 @@ dependencies:
   - moto=5.1.22
   - flask
   - flask-cors
+  - jsonpath-ng
   - nodejs=24
   - cfn-lint=1.47.1
   - actionlint=1.7.12
