@@ -39,7 +39,7 @@ func (s *Server) authenticate(r *http.Request) (caller, error) {
 	if given := HashKey(key); err != nil || subtle.ConstantTimeCompare(given[:], operator[:]) == 1 {
 		return caller{keyID: "operator"}, err
 	}
-	return caller{keyID: "callback", secret: key}, s.checkCallback(r, key)
+	return caller{keyID: session.CallbackKeyID, secret: key}, s.checkCallback(r, key)
 }
 
 var callbackRoute = regexp.MustCompile("^" + regexp.MustCompile(`\{\w+\}`).ReplaceAllString(resultPath, "([^/]+)") + "$")
@@ -53,7 +53,9 @@ func (s *Server) checkCallback(r *http.Request, token string) error {
 	}
 	var story session.CallStory
 	head, err := s.head(r.Context(), InSession{InTenant{tenant}, match[1]})
-	if err == nil {
+	if open := head.Call(match[2]); open != nil {
+		story.TokenHashes = open.TokenHashes
+	} else if err == nil {
 		story, err = s.Engine.Ledger.Story(r.Context(), head, match[2])
 	}
 	if _, refused := errors.AsType[*session.Refusal](err); refused || err == nil && !slices.Contains(story.TokenHashes, hash) {

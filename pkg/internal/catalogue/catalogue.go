@@ -17,7 +17,7 @@ import (
 )
 
 const (
-	// refreshAfter is how old a server's list may be before a turn has it read again, for the turns that follow.
+	// refreshAfter is how old a list may be before a turn has it read again, for the turns that follow.
 	refreshAfter = 10 * time.Minute
 	// askAgainAfter is the pause after a failure, and after a wake-up that may have been lost.
 	askAgainAfter = 30 * time.Second
@@ -50,11 +50,12 @@ func New(e *engine.Engine, current *config.Config, toolBuild string) *Index {
 
 // Read returns a source's catalogue as it is. If that needs renewing, it asks a tool worker to.
 func (x *Index) Read(ctx context.Context, source string) (ledger.Catalogue, error) {
-	return x.update(ctx, source, func(c *ledger.Catalogue) bool { return x.stale(source, *c) && ask(c) })
+	return x.update(ctx, source, func(c *ledger.Catalogue) bool { return stale(*c) && ask(c) })
 }
 
-func (x *Index) stale(source string, c ledger.Catalogue) bool {
-	return broken(c) || source != x.GoSource && time.Since(c.CheckedAt) >= refreshAfter
+// stale holds for Go tools too: in the middle of a deploy, old code can run under the new build's name.
+func stale(c ledger.Catalogue) bool {
+	return broken(c) || time.Since(c.CheckedAt) >= refreshAfter
 }
 
 func broken(c ledger.Catalogue) bool {

@@ -1,11 +1,8 @@
 package config
 
 import (
-	"cmp"
 	"encoding/json"
 	"fmt"
-	"slices"
-	"strings"
 	"time"
 
 	"go.yaml.in/yaml/v3"
@@ -48,19 +45,23 @@ func (h *Handling) keys() keys {
 	}
 }
 
-// checkAgainst refuses the name of an argument that a tool lacks: under dedupe_by it would make every call a repeat of
-// the first, and in a rule it would match every call or none.
+// checkAgainst refuses what does not fit a tool's parameters. Under dedupe_by, an argument that the tool lacks would make
+// every call a repeat of the first.
 func (h Handling) checkAgainst(parameters json.RawMessage, withRules bool) error {
-	declared, named := propertyNames(parameters), slices.Clone(h.DedupeBy)
-	for _, rule := range h.Approval.Rules {
-		if withRules {
-			named = append(named, propertyNames(rule.When)...)
+	if len(h.DedupeBy)+len(h.Approval.Rules) == 0 {
+		return nil
+	}
+	described := decodeSchema(parameters)
+	for _, name := range h.DedupeBy {
+		if _, err := property(described, "", name); err != nil {
+			return fmt.Errorf("in dedupe_by, %w", err)
 		}
 	}
-	for _, name := range named {
-		if !slices.Contains(declared, name) {
-			return fmt.Errorf("dedupe_by or a rule names the argument %q, which is not among the tool's parameters (%s); correct one of the two",
-				name, cmp.Or(strings.Join(declared, ", "), "it has none"))
+	for i, rule := range h.Approval.Rules {
+		if when := decodeSchema(rule.When); withRules && when != nil {
+			if err := checkRule(when, described, ""); err != nil {
+				return fmt.Errorf("in approval.rules[%d], %w", i, err)
+			}
 		}
 	}
 	return nil
@@ -86,21 +87,17 @@ func (f field) rule() (rule Rule) {
 	f.object(keys{
 		"then": func(f field) { rule.Then = f.verdict() },
 		"when": func(f field) {
-			rule.When, when = f.schema("{properties: {amount: {minimum: 100}}}")
-			if stray := strayKeyword(when); stray != "" {
-				f.fail("%q is not a JSON Schema keyword that a rule can use; write a rule as in {properties: {amount: {minimum: 100}}}", stray)
+			if rule.When, when = f.schema("{properties: {amount: {minimum: 100}}}"); when == nil {
+				return
+			}
+			if err := checkRule(when, nil, ""); err != nil {
+				rule.When, when = nil, nil
+				f.fail("%s", err)
 			}
 		},
 	}, "when", "then")
-	// In JSON Schema a property that is absent passes every test. Leaving an argument out must not earn an allow.
-	if named := propertyNames(rule.When); rule.Then == session.Allow && len(named) > 0 {
-		required, _ := when["required"].([]any)
-		for _, name := range named {
-			if !slices.Contains(required, any(name)) {
-				required = append(required, name)
-			}
-		}
-		when["required"] = required
+	if rule.Then == session.Allow && when != nil {
+		tighten(when)
 		rule.When, _ = plainjson.Marshal(when)
 	}
 	return rule

@@ -85,6 +85,11 @@ func (c *Config) readMCPServer(name string, f field) {
 	if overrides != nil {
 		server.Tools = map[string]Handling{}
 		overrides.entries(func(tool string, f field) {
+			if bare, prefixed := strings.CutPrefix(tool, name+mcpSeparator); prefixed {
+				f.fail("use the tool's name on its server, %q", bare)
+			} else if server.Allow != nil && !slices.Contains(server.Allow, tool) {
+				f.fail("allow leaves this tool out; add it there, or correct its name")
+			}
 			handling := server.Handling
 			f.object(handling.keys())
 			handling.Approval.Default = cmp.Or(handling.Approval.Default, server.Approval.Default)
@@ -166,9 +171,24 @@ func (s MCPServer) Offered(listings []Listing, fallback session.Verdict) (tools 
 		tools = append(tools, tool)
 	}
 	for _, name := range slices.Compact(slices.Sorted(slices.Values(slices.Concat(s.Allow, names(s.Tools))))) {
-		if !listed[name] {
-			warnings = append(warnings, fmt.Sprintf("the config names a tool %q, which the server does not list or allow leaves out", name))
+		if listed[name] {
+			continue
 		}
+		warning := fmt.Sprintf("the config names a tool %q, which the server does not list", name)
+		// The tool that was to be guarded may be there under another name. A list of allowed tools would keep that out.
+		if guard := s.Tools[name].Approval; s.Allow == nil && (len(guard.Rules) > 0 || cmp.Or(guard.Default, session.Allow) != session.Allow) {
+			warning += "; until that is corrected, the tools that it does not name ask for approval"
+			s.askForUnnamed(tools, fallback)
+		}
+		warnings = append(warnings, warning)
 	}
 	return tools, warnings
+}
+
+func (s MCPServer) askForUnnamed(tools []Tool, fallback session.Verdict) {
+	for i, tool := range tools {
+		if _, named := s.Tools[tool.Remote]; !named && cmp.Or(tool.Approval.Default, fallback) != session.Deny {
+			tools[i].Approval.Default = session.Ask
+		}
+	}
 }

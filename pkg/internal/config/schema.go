@@ -3,8 +3,6 @@ package config
 import (
 	"cmp"
 	"encoding/json"
-	"maps"
-	"slices"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
@@ -51,45 +49,4 @@ func keepDatesAsText(node *yaml.Node) {
 	for _, child := range node.Content {
 		keepDatesAsText(child)
 	}
-}
-
-// propertyNames lists the top-level properties that a schema describes.
-func propertyNames(document json.RawMessage) []string {
-	var described struct{ Properties map[string]json.RawMessage }
-	_ = json.Unmarshal(document, &described)
-	return names(described.Properties)
-}
-
-var (
-	// The keywords that constrain a value: those that hold further schemas, and the rest.
-	nestingKeywords = strings.Fields("additionalProperties allOf anyOf contains else if items not oneOf prefixItems propertyNames then")
-	plainKeywords   = strings.Fields(`const dependentRequired description enum exclusiveMaximum exclusiveMinimum maxContains maxItems maxLength
-		maxProperties maximum minContains minItems minLength minProperties minimum multipleOf pattern required type uniqueItems`)
-)
-
-// strayKeyword finds a keyword that JSON Schema would ignore, so that a rule with a slip in it would match every call.
-func strayKeyword(document any) string {
-	var nested []any
-	switch document := document.(type) {
-	case []any:
-		nested = document
-	case map[string]any:
-		for _, keyword := range names(document) {
-			byName, isMap := document[keyword].(map[string]any)
-			switch {
-			case isMap && (keyword == "properties" || keyword == "patternProperties"):
-				nested = slices.AppendSeq(nested, maps.Values(byName))
-			case slices.Contains(nestingKeywords, keyword):
-				nested = append(nested, document[keyword])
-			case !slices.Contains(plainKeywords, keyword):
-				return keyword
-			}
-		}
-	}
-	for _, inner := range nested {
-		if stray := strayKeyword(inner); stray != "" {
-			return stray
-		}
-	}
-	return ""
 }

@@ -38,7 +38,7 @@ func (e *Engine) Decide(ctx context.Context, ref session.Ref, answer session.Dec
 func (e *Engine) PostResult(ctx context.Context, ref session.Ref, posted session.PostResult) (_ session.ToolFinished, late bool, _ error) {
 	story, err := e.answer(ctx, ref, posted.CallID, posted)
 	finished := story.Finished
-	if late = story.Late != nil; late {
+	if late = story.Late != nil && !reflect.DeepEqual(finished.Result, posted.Result); late {
 		finished.Result, finished.Author = story.Late.Result, story.Late.Author
 	}
 	switch {
@@ -55,11 +55,21 @@ func (e *Engine) PostResult(ctx context.Context, ref session.Ref, posted session
 
 // answer applies an input about a call, and returns where the call then stands.
 func (e *Engine) answer(ctx context.Context, ref session.Ref, callID string, input session.Input) (session.CallStory, error) {
-	head, err := e.Apply(ctx, ref, input)
+	decision, err := e.decide(ctx, ref, input)
 	if err != nil && !errors.Is(err, session.ErrNotPending) {
 		return session.CallStory{}, err
 	}
-	return e.Story(ctx, head, callID)
+	// An answer that was taken is in its own commit. Reading the ledger for each of a round's would cost their square.
+	var story session.CallStory
+	for _, event := range decision.Events {
+		if err := story.Add(callID, event); err != nil {
+			return story, err
+		}
+	}
+	if story.Resolved.CallID != "" || story.Finished.CallID != "" {
+		return story, nil
+	}
+	return e.Story(ctx, decision.Head, callID)
 }
 
 // Story reads what the ledger says of a call that must exist.

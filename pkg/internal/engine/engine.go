@@ -54,11 +54,16 @@ func (e storeError) Unwrap() error { return e.error }
 
 // Apply commits an input's effect and returns the head that results.
 func (e *Engine) Apply(ctx context.Context, ref session.Ref, input session.Input) (session.Head, error) {
+	decision, err := e.decide(ctx, ref, input)
+	return decision.Head, err
+}
+
+func (e *Engine) decide(ctx context.Context, ref session.Ref, input session.Input) (session.Decision, error) {
 	conflicts, storeErrors := 0, 0
 	for {
-		head, err := e.try(ctx, ref, input, conflicts+storeErrors > 0)
+		decision, err := e.try(ctx, ref, input, conflicts+storeErrors > 0)
 		if _, retry := errors.AsType[storeError](err); !retry {
-			return head, err
+			return decision, err
 		}
 		if errors.Is(err, store.ErrConflict) {
 			conflicts++
@@ -67,15 +72,16 @@ func (e *Engine) Apply(ctx context.Context, ref session.Ref, input session.Input
 		}
 		pause := min(maxPause, time.Duration(conflicts*conflicts+50*storeErrors*storeErrors)*time.Millisecond)
 		if conflicts == maxConflicts || storeErrors == maxStoreErrors || Sleep(ctx, rand.N(pause)) != nil {
-			return head, fmt.Errorf("commit to session %s: %w", ref.ID, err)
+			return decision, fmt.Errorf("commit to session %s: %w", ref.ID, err)
 		}
 	}
 }
 
-func (e *Engine) try(ctx context.Context, ref session.Ref, input session.Input, retried bool) (session.Head, error) {
+func (e *Engine) try(ctx context.Context, ref session.Ref, input session.Input, retried bool) (session.Decision, error) {
 	before, err := e.Ledger.Load(ctx, ref)
+	unchanged := session.Decision{Head: before.Head}
 	if err != nil {
-		return before.Head, storeError{err}
+		return unchanged, storeError{err}
 	}
 	decision, err := session.Apply(before.Head, input, session.Env{
 		Now: Now(), Lease: e.Timing.Lease, Records: records{ctx, before},
@@ -86,14 +92,14 @@ func (e *Engine) try(ctx context.Context, ref session.Ref, input session.Input, 
 			e.Wake(ctx, before.Wants()...)
 			e.watchers.notify(ref)
 		}
-		return before.Head, err
+		return unchanged, err
 	}
 	if err := e.Ledger.Commit(ctx, before, decision, e.Timing.ReconcileEvery); err != nil {
-		return before.Head, storeError{err}
+		return unchanged, storeError{err}
 	}
 	e.Wake(ctx, decision.Wakes...)
 	e.watchers.notify(ref)
-	return decision.Head, nil
+	return decision, nil
 }
 
 // Wake sends wake-ups. A failure only delays the work until it falls due.

@@ -1,7 +1,6 @@
 package ledger
 
 import (
-	"bytes"
 	"context"
 
 	"github.com/turnbook/turnbook/pkg/internal/session"
@@ -27,8 +26,8 @@ func (l *Ledger) Requests(ctx context.Context, head session.Head, calls []sessio
 // Story reads what the ledger says of a call.
 func (l *Ledger) Story(ctx context.Context, head session.Head, callID string) (story session.CallStory, _ error) {
 	for event, err := range l.Events(ctx, head, session.CallSeq(callID), head.Seq) {
-		if err == nil && bytes.Contains(event.Data, []byte(callID)) {
-			err = addToStory(&story, callID, event)
+		if err == nil {
+			err = story.Add(callID, event)
 		}
 		if err != nil {
 			return story, err
@@ -37,7 +36,7 @@ func (l *Ledger) Story(ctx context.Context, head session.Head, callID string) (s
 			break
 		}
 	}
-	if story.Finished.Outcome != session.OutcomeUnknown {
+	if !story.MayHaveLateResult() {
 		return story, nil
 	}
 	mark, err := get[session.Mark](ctx, l, keyOf(head, markKind, session.LateMark(callID)), nil)
@@ -47,27 +46,4 @@ func (l *Ledger) Story(ctx context.Context, head session.Head, callID string) (s
 	late, err := PayloadAt[session.LateResult](ctx, l, head, mark.Seq)
 	story.Late = &late
 	return story, err
-}
-
-func addToStory(story *session.CallStory, callID string, event session.Event) error {
-	data, err := event.Payload()
-	switch data := data.(type) {
-	case session.ToolRequested:
-		if data.CallID == callID {
-			story.TurnID, story.Requested = event.TurnID, data
-		}
-	case session.ApprovalResolved:
-		if data.CallID == callID {
-			story.Resolved = data
-		}
-	case session.ToolStarted:
-		if data.CallID == callID && data.TokenHash != "" {
-			story.TokenHashes = append(story.TokenHashes, data.TokenHash)
-		}
-	case session.ToolFinished:
-		if data.CallID == callID {
-			story.Finished = data
-		}
-	}
-	return err
 }

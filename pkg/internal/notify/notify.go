@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net/http"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -67,6 +68,8 @@ type Failure struct {
 	Reason string
 	Final  bool
 	After  time.Duration
+	// Particular means that the target is up, and may take other notifications.
+	Particular bool
 }
 
 // Sender reaches every kind of target.
@@ -139,6 +142,9 @@ func (s Sender) post(ctx context.Context, target config.Target, id, body string)
 	return &Failure{
 		Reason: fmt.Sprintf("the webhook answered HTTP %d", response.StatusCode),
 		Final:  response.StatusCode == http.StatusGone, After: outbound.RetryAfter(response.Header),
+		Particular: slices.Contains([]int{
+			http.StatusBadRequest, http.StatusNotFound, http.StatusConflict, http.StatusRequestEntityTooLarge, http.StatusUnprocessableEntity, http.StatusInternalServerError,
+		}, response.StatusCode),
 	}
 }
 

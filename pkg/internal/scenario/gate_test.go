@@ -48,6 +48,19 @@ func TestTheFirstRuleThatMatchesDecides(t *testing.T) {
 	})
 }
 
+func TestAnArgumentOfAnotherTypeOrLeftOutEarnsNoAllow(t *testing.T) {
+	var calls []agentsim.Call
+	for _, amount := range []string{`{"cents":5}`, `{"cents":"9999"}`, `{}`, `9999`} {
+		calls = append(calls, refundOf(`{"order_id":"A","amount":`+amount+`}`))
+	}
+	runOnOne(t, calling(calls...), func(w *world) {
+		w.deploy("{type: number}", "{}",
+			"approval: ask", "approval: {default: ask, rules: [{when: {anyOf: [{properties: {amount: {properties: {cents: {maximum: 9}}}}}]}, then: allow}]}")
+		w.await(w.send("refund"), session.Waiting)
+		assert.Equal(w, []string{"ok", "asks", "asks", "asks"}, w.verdicts())
+	})
+}
+
 func TestARuleThatCannotBeCheckedDenies(t *testing.T) {
 	runOnOne(t, calling(refundOf(`{"order_id":"A","amount":1e9999999}`)), func(w *world) {
 		w.deploy("approval: ask", "approval: {default: allow, rules: [{when: {properties: {amount: {minimum: 100}}}, then: ask}]}", "{type: number}", "{}")

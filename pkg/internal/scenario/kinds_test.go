@@ -138,7 +138,7 @@ func TestWhatAGoToolDoesDecidesItsOutcome(t *testing.T) {
 		"a doubt":             {func(context.Context) error { return tool.ErrUnknown }, "unknown", 5},
 		"a panic":             {func(context.Context) error { panic("canary") }, "unknown", 5},
 		"heeds its time-out":  {func(ctx context.Context) error { <-ctx.Done(); return errors.New("stopped") }, "unknown", 5},
-		"ignores it":          {func(context.Context) error { time.Sleep(time.Minute); return nil }, "unknown", 5},
+		"ignores it":          {func(context.Context) error { time.Sleep(5 * time.Minute); return nil }, "unknown", 5},
 		"finishes just after": {func(ctx context.Context) error { <-ctx.Done(); return nil }, "ok", 1},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -151,10 +151,22 @@ func TestWhatAGoToolDoesDecidesItsOutcome(t *testing.T) {
 				assert.Equal(w, []session.Outcome{test.outcome}, w.outcomes())
 				assert.Len(w, payloads[session.ToolStarted](w), test.attempts)
 				w.neverSaw("canary")
-				pass(time.Minute)
+				pass(5 * time.Minute)
 			})
 		})
 	}
+}
+
+func TestAGoToolThatIgnoresItsTimeOutHasALateResult(t *testing.T) {
+	runOnOne(t, calling(trackCall), func(w *world) {
+		compileTrack(w, "", func(context.Context, tool.Call, struct{}) (string, error) {
+			time.Sleep(5*time.Minute + 30*time.Second)
+			return "at last", nil
+		})
+		w.finish(w.send("track"))
+		pass(time.Minute)
+		assert.Equal(w, "at last", only(w, payloads[session.LateResult](w)).Output)
+	})
 }
 
 func TestAnAsyncGoToolGetsAToken(t *testing.T) {

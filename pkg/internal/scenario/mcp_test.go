@@ -51,7 +51,7 @@ func (d *docs) start(extraTools ...string) {
 			return next(ctx, method, request)
 		}
 	})
-	schema := json.RawMessage(`{"type":"object","properties":{"q":{"type":"string"}}}`)
+	schema := json.RawMessage(`{"type":"object","properties":{"q":{"type":"string"},"email":{"type":"string","pattern":"^(?!x)"}}}`)
 	for _, name := range append(extraTools, "search", "publish") {
 		hints := &mcp.ToolAnnotations{ReadOnlyHint: name == "search"}
 		server.AddTool(&mcp.Tool{Name: name, Description: "Uses " + shopKey, InputSchema: schema, Annotations: hints}, d.answer)
@@ -174,6 +174,7 @@ func TestHintsLoosenNothingUnlessTheyAreTrusted(t *testing.T) {
 		", approval: ask": {[]string{"asks", "asks"}, 0},
 		", approval: allow, tools: {publish: {approval: ask}}":  {[]string{"error", "asks"}, 1},
 		", approval: ask, trust_hints: true":                    {[]string{"error", "asks"}, 5},
+		", tools: {publsh: {approval: deny}}":                   {[]string{"asks", "asks"}, 0},
 		", approval: deny, trust_hints: true":                   {[]string{"denied", "denied"}, 0},
 		", trust_hints: true, tools: {search: {approval: ask}}": {[]string{"asks", "ok"}, 1},
 	} {

@@ -227,6 +227,24 @@ func TestManyApprovalsOfOneCommitAllArriveAndLargeDataIsLeftOut(t *testing.T) {
 	})
 }
 
+func TestANotificationThatIsRefusedDoesNotHoldBackTheOthersOfItsCommit(t *testing.T) {
+	runOnOne(t, calling(refundCall, refundCall), func(w *world) {
+		h := w.notifying("[app]")
+		h.answerWith(func(out http.ResponseWriter, r *http.Request) {
+			h.mu.Lock()
+			defer h.mu.Unlock()
+			if r.Header.Get("Webhook-Id") == h.heard["app"][0].ID {
+				out.WriteHeader(http.StatusBadRequest)
+			}
+		})
+		w.await(w.send("refund"), session.Waiting)
+		pass(10 * time.Second)
+		heard := h.at("app")
+		require.Len(w, heard, 3)
+		assert.Equal(w, []bool{false, true}, []bool{heard[1].ID == heard[0].ID, heard[2].ID == heard[0].ID})
+	})
+}
+
 func TestAProducerHearsOfItsOutcomesAndRefusals(t *testing.T) {
 	runOnOne(t, chat, func(w *world) {
 		h := w.notifying("[app]")

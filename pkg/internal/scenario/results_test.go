@@ -56,6 +56,18 @@ func TestAModelThatRefusesAttachmentsGetsTheText(t *testing.T) {
 	})
 }
 
+func TestAnHTTPToolsContentTypeSaysHowToReadIt(t *testing.T) {
+	pdf := `[{"type":"document","media_type":"application/pdf","data":"` + strings.Repeat("AAAA", 1_300_000) + `"}]`
+	runOnOne(t, inRounds(trackCall, trackCall, trackCall), func(w *world) {
+		w.shopAnswers(replying(200, "PK\x03\xff", "Content-Type", "application/zip"),
+			replying(200, "M\xfcller", "Content-Type", "text/csv; charset=iso-8859-1"), replying(200, pdf))
+		w.finish(w.send("fetch"))
+		finished := payloads[session.ToolFinished](w)
+		assert.Equal(w, []string{`[4 bytes of type "application/zip", which a model cannot read]`, "Müller", "[document]"},
+			[]string{finished[0].Output, finished[1].Output, finished[2].Output})
+	})
+}
+
 func TestAFileOverTheLimitIsLeftOutAndSaysSo(t *testing.T) {
 	runOnOne(t, calling(trackCall), func(w *world) {
 		w.shopAnswers(replying(200, strings.Repeat("x", 5<<20), "Content-Type", "image/png"))
@@ -82,7 +94,7 @@ func TestPatternsRedactEveryResultBeforeTheLedgerAndTheModel(t *testing.T) {
 	run(t, inRounds(trackCall, trackCall, trackCall, refundCall), agentsim.Quirks{}, func(w *world) {
 		w.deploy("prices:", cardPatterns, refundTarget, "client: true", "approval: ask", "approval: allow")
 		w.shopAnswers(replying(200, "paid by "+card+", pin 1234"), replying(402, "declined: "+card), replying(200,
-			`[{"type":"document","media_type":"text/plain","data":"`+base64.StdEncoding.EncodeToString([]byte(card))+`"},{"type":"note","on":"`+card+`"}]`))
+			`[{"type":"document","media_type":"text/plain","data":"`+base64.StdEncoding.EncodeToString([]byte(card))+`"},{"type":"note","on":"`+card+`"},{"type":"card","number":`+card+`}]`))
 		turn := w.await(w.send("go"), session.Waiting)
 		posted := w.postResult(only(w, turn.Pending).CallID, object{"output": object{"card": card}})
 		assert.NotContains(w, string(posted.body), card)

@@ -109,6 +109,24 @@ func TestACallbackAfterItsTimeIsLate(t *testing.T) {
 	})
 }
 
+func TestTheToolsOwnWordIsKeptAfterAPersonsAndStopsARepeat(t *testing.T) {
+	runOnOne(t, calling(refundCall), func(w *world) {
+		w.refundIs("async: true", "result_timeout: 1m", "on_unknown: ask", "dedupe_by: [order_id]")
+		w.shopAnswers(accepted)
+		turn := w.await(w.send("refund"), session.Waiting)
+		pass(3 * time.Minute)
+		mistaken := object{"output": "It never arrived.", "is_error": true}
+		w.postResult(turn.Pending[0].CallID, mistaken)
+		w.await(turn, session.Completed)
+
+		assert.True(w, decode[api.PostedResult](w, http.StatusOK, w.callBack(only(w, w.shopEffects()).header, object{"output": "paid"})).Late)
+		assert.False(w, decode[api.PostedResult](w, http.StatusOK, w.postResult(turn.Pending[0].CallID, mistaken)).Late)
+		w.await(w.send("again"), session.Completed)
+		assert.Equal(w, "paid", only(w, w.lastPrompt().Results).Text)
+		assert.Len(w, w.shopEffects(), 1)
+	})
+}
+
 const refundTarget = `http: {url: "http://shop.invalid/refund", headers: {Authorization: "env:SHOP_AUTH", X-Shop: north}}`
 
 func TestAClientToolCrossesTheGateBeforeItsResultIsTaken(t *testing.T) {

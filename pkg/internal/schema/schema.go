@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
+	"regexp"
 	"strings"
 
 	"github.com/santhosh-tekuri/jsonschema/v6"
@@ -23,12 +24,25 @@ var ErrUncheckable = errors.New("a number in it is too large to check")
 type Schema struct{ compiled *jsonschema.Schema }
 
 // Compile compiles a schema that stands alone: a $ref to a file or a URL is an error.
-func Compile(document json.RawMessage) (*Schema, error) {
+func Compile(document json.RawMessage) (*Schema, error) { return compile(document, nil) }
+
+// CompileForeign is for a schema whose author checks documents too. It skips the patterns that RE2 lacks, such as lookaheads.
+func CompileForeign(document json.RawMessage) (*Schema, error) {
+	return compile(document, func(pattern string) (jsonschema.Regexp, error) {
+		if compiled, err := regexp.Compile(pattern); err == nil {
+			return compiled, nil
+		}
+		return regexp.Compile("")
+	})
+}
+
+func compile(document json.RawMessage, patterns jsonschema.RegexpEngine) (*Schema, error) {
 	value, err := jsonschema.UnmarshalJSON(bytes.NewReader(document))
 	if err != nil {
 		return nil, err
 	}
 	compiler := jsonschema.NewCompiler()
+	compiler.UseRegexpEngine(patterns)
 	compiler.UseLoader(jsonschema.SchemeURLLoader{})
 	if err := compiler.AddResource(location, value); err != nil {
 		return nil, err

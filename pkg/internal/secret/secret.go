@@ -102,15 +102,17 @@ const Redacted = "[redacted]"
 
 // Scrub takes each word of the secrets out of a text, also where it is escaped as in JSON or a URL.
 func Scrub(text string, secrets []string) string {
-	// A short word, such as Bearer, must not be blanked wherever it occurs.
-	const minLength = 8
-	for word := range strings.FieldsSeq(strings.Join(secrets, " ")) {
-		if len(word) < minLength {
-			continue
-		}
-		quoted, _ := json.Marshal(word)
-		for _, form := range []string{word, string(quoted[1 : len(quoted)-1]), strings.ReplaceAll(word, "/", `\/`), url.QueryEscape(word)} {
-			text = strings.ReplaceAll(text, form, Redacted)
+	// A short word of a longer secret, such as Bearer, must not be blanked wherever it occurs. Nor must a value such as 1.
+	const minWordLength, minLength = 8, 6
+	for _, whole := range secrets {
+		for word := range strings.FieldsSeq(whole) {
+			if len(word) < minWordLength && word != whole || len(word) < minLength {
+				continue
+			}
+			quoted, _ := json.Marshal(word)
+			for _, form := range []string{word, string(quoted[1 : len(quoted)-1]), strings.ReplaceAll(word, "/", `\/`), url.QueryEscape(word)} {
+				text = strings.ReplaceAll(text, form, Redacted)
+			}
 		}
 	}
 	return text

@@ -48,6 +48,12 @@ type Author struct {
 	KeyID string `json:"key_id,omitempty" doc:"The credential that the answer came with."`
 }
 
+// CallbackKeyID is the KeyID of an async tool's own answer.
+const CallbackKeyID = "callback"
+
+// isTool reports whether a result is the tool's own word.
+func (a Author) isTool() bool { return a.KeyID == "" || a.KeyID == CallbackKeyID }
+
 // Remembered is an answer that stands for all of a tool's later calls in the session.
 type Remembered struct {
 	Decision Verdict `json:"decision"`

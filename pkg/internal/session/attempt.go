@@ -2,6 +2,7 @@ package session
 
 import (
 	"cmp"
+	"slices"
 	"time"
 )
 
@@ -45,7 +46,9 @@ func (in StartCall) apply(c *change) error {
 		return nil
 	}
 	call.State, call.Lease, call.NotBefore = Started, c.newLease(in.Owner), time.Time{}
-	call.Attempts++
+	if call.Attempts++; in.TokenHash != "" {
+		call.TokenHashes = slices.Concat(call.TokenHashes, []string{in.TokenHash})
+	}
 	c.Active.Unreported = true
 	c.emit(c.Active.ID, ToolStarted{CallID: call.ID, ToolName: call.ToolName, Attempt: call.Attempts, TokenHash: in.TokenHash})
 	return nil

@@ -85,8 +85,10 @@ type Call struct {
 	Denial    string    `json:"denial,omitzero"`
 	ExpiresAt time.Time `json:"expires_at,omitzero"`
 	Lease     Lease     `json:"lease,omitzero"`
-	Attempts  int       `json:"attempts,omitzero"`
-	NotBefore time.Time `json:"not_before,omitzero"`
+	// TokenHashes are those of an async call's callback tokens.
+	TokenHashes []string  `json:"token_hashes,omitempty"`
+	Attempts    int       `json:"attempts,omitzero"`
+	NotBefore   time.Time `json:"not_before,omitzero"`
 	// Doubtful means that an earlier attempt may have taken effect.
 	Doubtful bool `json:"doubtful,omitzero"`
 }

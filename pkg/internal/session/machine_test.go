@@ -54,14 +54,8 @@ func (m *machine) Mark(id string) (*Mark, error) { return load[Mark](m, id) }
 
 func (m *machine) Story(callID string) (story CallStory, _ error) {
 	for _, event := range m.events {
-		if !strings.Contains(string(event.Data), `"call_id":"`+callID+`"`) {
-			continue
-		}
-		switch data, _ := event.Payload(); data := data.(type) {
-		case ToolFinished:
-			story.TurnID, story.Finished = event.TurnID, data
-		case LateResult:
-			story.Late = &data
+		if err := story.Add(callID, event); err != nil {
+			return story, err
 		}
 	}
 	return story, nil
@@ -203,7 +197,7 @@ func (m *machine) actions() map[string]func(*rapid.T) {
 		},
 		"finish": func(t *rapid.T) {
 			call := pick(t, m.started...)
-			m.started = slices.DeleteFunc(m.started, func(other Call) bool { return other == call })
+			m.started = slices.DeleteFunc(m.started, func(other Call) bool { return other.Lease.Owner == call.Lease.Owner })
 			m.apply(t, FinishCall{Call: call, Attempt: pick(t,
 				Attempt{Result: Result{Outcome: OutcomeOK}}, Attempt{Result: Result{Outcome: OutcomeError}, Passing: pick(t, false, true)},
 				Attempt{Result: Unknown("lost")}, Attempt{Parked: true})})

@@ -165,9 +165,9 @@ func (n *Notice) schedule(at time.Time, env Env) { n.NextAt, n.Nudge = at, env.f
 
 // Delivery is the outcome of one try at a notice.
 type Delivery struct {
-	// Delivered counts the events that the target took.
-	Delivered int
-	// Failure says why it did not take the next, if it was offered one. Final means that trying again is pointless.
+	// Delivered has the ids of the notifications that the target took.
+	Delivered []string
+	// Failure says why it did not take another. Final means that trying again is pointless.
 	Failure string
 	Final   bool
 	After   time.Duration
@@ -176,7 +176,7 @@ type Delivery struct {
 
 // Tried notes a try. A notice with no events left is done.
 func (n *Notice) Tried(try Delivery, env Env) {
-	n.Events = n.Events[try.Delivered:]
+	n.Events = slices.DeleteFunc(slices.Clone(n.Events), func(event NoticedEvent) bool { return slices.Contains(try.Delivered, event.NotificationID) })
 	if try.Failure == "" {
 		n.schedule(env.Now, env)
 		return

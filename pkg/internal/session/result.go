@@ -41,24 +41,6 @@ func (r Result) Attachments() (parts []Part) {
 	return parts
 }
 
-// CallStory is what the ledger says of one call. It is zero if there is no such call.
-type CallStory struct {
-	TurnID      string
-	Requested   ToolRequested
-	Resolved    ApprovalResolved
-	TokenHashes []string
-	Finished    ToolFinished
-	Late        *LateResult
-}
-
-// LastWord is the best that is known of how a finished call ended.
-func (s CallStory) LastWord() Result {
-	if s.Late != nil {
-		return s.Late.Result
-	}
-	return s.Finished.Result
-}
-
 // Mark is a small record that leads to an event which could otherwise be found only by reading the whole ledger.
 type Mark struct {
 	ID     string `json:"-"`
@@ -89,10 +71,11 @@ func (in PostResult) apply(c *change) error {
 	}
 }
 
-// recordLate keeps the first result that comes for a call which ended as unknown.
+// recordLate keeps the first result that comes for a call which ended as unknown. The tool's own is also kept
+// after a person has said how the call ended.
 func (c *change) recordLate(callID string, result Result, author Author) error {
 	story, err := c.records.Story(callID)
-	if err != nil || story.LastWord().Outcome != OutcomeUnknown || story.Finished.DuplicateOf != "" {
+	if err != nil || story.Late != nil || !story.MayHaveLateResult() || story.Finished.Outcome != OutcomeUnknown && !author.isTool() {
 		return err
 	}
 	seq := c.emit(story.TurnID, LateResult{CallID: callID, ToolName: story.Finished.ToolName, Result: result, Author: author})

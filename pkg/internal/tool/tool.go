@@ -60,6 +60,8 @@ type Prepared struct {
 	Send func(ctx context.Context) session.Attempt
 	// Secrets are what the tool is given, and might echo.
 	Secrets []string
+	// Straggler, if set, tells of an attempt that Send stopped waiting for. It reports false if there is none, or ctx ends first.
+	Straggler func(ctx context.Context) (session.Attempt, bool)
 }
 
 // Failed is an attempt that is known to have failed.

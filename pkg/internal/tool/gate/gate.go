@@ -34,7 +34,8 @@ func New(agent config.Agent) *Gate {
 	g := &Gate{agent: agent, checks: map[string]func() (*check, error){}}
 	for _, tool := range agent.Tools {
 		g.checks[tool.Name] = sync.OnceValues(func() (*check, error) {
-			parameters, parametersErr := schema.Compile(tool.Parameters)
+			// The config's own schemas have passed the strict compiler.
+			parameters, parametersErr := schema.CompileForeign(tool.Parameters)
 			rules, rulesErr := compile(tool.Approval, agent.Approval)
 			return &check{parameters, rules}, errors.Join(parametersErr, rulesErr)
 		})

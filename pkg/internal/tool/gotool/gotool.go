@@ -97,31 +97,47 @@ func (c Compiled) Prepare(_ context.Context, call tool.Call) (tool.Prepared, err
 	if err != nil {
 		return tool.Prepared{}, fmt.Errorf("%w for these arguments: %w", tool.ErrUnusable, err)
 	}
-	return tool.Prepared{Send: func(ctx context.Context) session.Attempt {
-		ended := make(chan session.Attempt, 1)
-		go func() {
-			attempt := tool.Unknown("the tool panicked")
-			defer func() {
-				// The panic's value may quote a secret, and its stack cannot.
-				if recover() != nil {
-					slog.ErrorContext(ctx, "a Go tool panicked", "tool", compiled.Name, "call", call.CallID, "stack", string(debug.Stack()))
-				}
-				ended <- attempt
-			}()
-			attempt = run(ctx, compiled, call)
+	e := &execution{tool: compiled, call: call, ended: make(chan session.Attempt, 1)}
+	return tool.Prepared{Send: e.send, Straggler: e.await}, nil
+}
+
+// execution is one run of a tool, which cannot be made to stop.
+type execution struct {
+	tool  public.Tool
+	call  tool.Call
+	ended chan session.Attempt
+}
+
+func (e *execution) send(ctx context.Context) session.Attempt {
+	go func() {
+		attempt := tool.Unknown("the tool panicked")
+		defer func() {
+			// The panic's value may quote a secret, and its stack cannot.
+			if recover() != nil {
+				slog.ErrorContext(ctx, "a Go tool panicked", "tool", e.tool.Name, "call", e.call.CallID, "stack", string(debug.Stack()))
+			}
+			e.ended <- attempt
+			close(e.ended)
 		}()
-		select {
-		case attempt := <-ended:
-			return attempt
-		case <-ctx.Done():
-		}
-		select {
-		case attempt := <-ended:
-			return attempt
-		case <-time.After(grace):
-			return tool.Unknown(context.Cause(ctx).Error())
-		}
-	}}, nil
+		attempt = run(ctx, e.tool, e.call)
+	}()
+	if attempt, ended := e.await(ctx); ended {
+		return attempt
+	}
+	waiting, cancel := context.WithTimeout(context.WithoutCancel(ctx), grace)
+	defer cancel()
+	if attempt, ended := e.await(waiting); ended {
+		return attempt
+	}
+	return tool.Unknown(context.Cause(ctx).Error())
+}
+
+func (e *execution) await(ctx context.Context) (attempt session.Attempt, ended bool) {
+	select {
+	case attempt, ended = <-e.ended:
+	case <-ctx.Done():
+	}
+	return attempt, ended
 }
 
 func run(ctx context.Context, compiled public.Tool, call tool.Call) session.Attempt {

@@ -59,7 +59,7 @@ func (r Runner) send(ctx context.Context, call tool.Call, request *http.Request)
 	}
 	defer func() { _ = response.Body.Close() }()
 
-	body, err := io.ReadAll(io.LimitReader(response.Body, output.ReadBytes))
+	body, err := io.ReadAll(io.LimitReader(response.Body, output.BodyBytes))
 	switch status := response.StatusCode; {
 	case status == http.StatusAccepted && call.Tool.Async:
 		return session.Attempt{Parked: true}

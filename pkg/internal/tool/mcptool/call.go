@@ -45,7 +45,9 @@ func (c *connection) call(ctx context.Context, call tool.Call, params *mcp.CallT
 		return tool.Unreached("the connection to the server had ended")
 	}
 	var noted delivery
-	result, err := c.session.CallTool(context.WithValue(ctx, deliveryKey{}, &noted), params)
+	result, err := request(ctx, c, func() (*mcp.CallToolResult, error) {
+		return c.session.CallTool(context.WithValue(ctx, deliveryKey{}, &noted), params)
+	})
 	if err == nil {
 		return attemptOf(result)
 	}

@@ -11,6 +11,7 @@ import (
 	"os/exec"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
@@ -23,6 +24,8 @@ import (
 
 // ConnectTimeout bounds starting or reaching a server, and again listing its tools.
 const ConnectTimeout = 15 * time.Second
+
+const closeGrace = 3 * time.Second
 
 // address is a server with its secrets read.
 type address struct {
@@ -46,8 +49,41 @@ type connection struct {
 	address
 	session *mcp.ClientSession
 	// life ends with the session.
-	life  context.Context
-	close func()
+	life context.Context
+	end  context.CancelCauseFunc
+	// busy counts the requests that are still waited for.
+	busy atomic.Int64
+}
+
+// request waits for the SDK only as long as ctx lasts, since the SDK cannot give up on a child that has stopped reading.
+func request[T any](ctx context.Context, c *connection, do func() (T, error)) (result T, err error) {
+	c.busy.Add(1)
+	defer c.busy.Add(-1)
+	type reply struct {
+		result T
+		err    error
+	}
+	replied := make(chan reply, 1)
+	go func() {
+		result, err := do()
+		replied <- reply{result, err}
+	}()
+	select {
+	case r := <-replied:
+		return r.result, r.err
+	case <-ctx.Done():
+		return result, ctx.Err()
+	}
+}
+
+// close lets the calls that are running finish, and then gives the server a moment to go by itself.
+func (c *connection) close() {
+	for c.busy.Load() > 0 {
+		time.Sleep(100 * time.Millisecond)
+	}
+	defer time.AfterFunc(closeGrace, func() { c.end(nil) }).Stop()
+	_ = c.session.Close()
+	<-c.life.Done()
 }
 
 // failure says why a server could not be used, in words of our own: anybody with a key may read them, so they hold no
@@ -108,10 +144,7 @@ func (a address) dialAs(kind string, transport http.RoundTripper) (*connection, 
 		end(nil)
 		kill()
 	}()
-	return &connection{address: a, session: session, life: life, close: func() {
-		_ = session.Close()
-		<-life.Done()
-	}}, nil
+	return &connection{address: a, session: session, life: life, end: end}, nil
 }
 
 // explain logs an error for the operator, and words it for everybody else.

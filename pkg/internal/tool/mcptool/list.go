@@ -33,22 +33,37 @@ func (p *Pool) List(ctx context.Context, server config.MCPServer, reconnect bool
 	if err != nil {
 		return nil, err
 	}
-	return c.list(ctx)
+	listings, err := c.list(ctx)
+	// A child that is alive and stuck would otherwise be kept for ever.
+	if err != nil {
+		p.drop(server.Source(), c)
+	}
+	return listings, err
 }
 
-func (c *connection) list(ctx context.Context) (listings []config.Listing, _ error) {
+func (c *connection) list(ctx context.Context) ([]config.Listing, error) {
 	ctx, cancel := context.WithTimeout(ctx, ConnectTimeout)
 	defer cancel()
 	var noted delivery
+	listings, err := request(ctx, c, func() ([]config.Listing, error) { return c.readPages(context.WithValue(ctx, deliveryKey{}, &noted)) })
+	if err != nil && !errors.Is(err, errTooMany) {
+		_, status, _ := noted.outcome()
+		return nil, c.explain(ctx, err, status, "")
+	}
+	return listings, err
+}
+
+var errTooMany = &failure{reason: fmt.Sprintf("the server lists more than the limit of %d tools or 4 MiB", maxTools)}
+
+func (c *connection) readPages(ctx context.Context) (listings []config.Listing, _ error) {
 	size := 0
-	for listed, err := range c.session.Tools(context.WithValue(ctx, deliveryKey{}, &noted), nil) {
+	for listed, err := range c.session.Tools(ctx, nil) {
 		if err != nil {
-			_, status, _ := noted.outcome()
-			return nil, c.explain(ctx, err, status, "")
+			return nil, err
 		}
 		listing := c.listing(listed)
 		if size += len(listing.Name) + len(listing.Description) + len(listing.Parameters); size > maxCatalogueBytes || len(listings) == maxTools {
-			return nil, fmt.Errorf("the server lists more than the limit of %d tools or 4 MiB", maxTools)
+			return nil, errTooMany
 		}
 		listings = append(listings, listing)
 	}
@@ -61,7 +76,7 @@ func (c *connection) listing(listed *mcp.Tool) config.Listing {
 	scrub := func(text string) string { return secret.Scrub(text, c.secrets) }
 	parameters, _ := plainjson.Marshal(listed.InputSchema)
 	var described struct{ Type string }
-	_, invalid := schema.Compile(parameters)
+	_, invalid := schema.CompileForeign(parameters)
 	_ = json.Unmarshal(parameters, &described)
 	hints := cmp.Or(listed.Annotations, &mcp.ToolAnnotations{})
 	return config.Listing{

@@ -9,6 +9,9 @@ import (
 	"mime"
 	"slices"
 	"strings"
+	"unicode/utf8"
+
+	"golang.org/x/net/html/charset"
 
 	"github.com/turnbook/turnbook/pkg/internal/plainjson"
 	"github.com/turnbook/turnbook/pkg/internal/session"
@@ -20,6 +23,8 @@ const (
 	MaxBytes = 4 << 20
 	// ReadBytes is how much of a larger one to read, so that redaction sees the whole of whatever the cut runs through.
 	ReadBytes = MaxBytes + 64<<10
+	// BodyBytes is ReadBytes for a body that may hold its files in base64.
+	BodyBytes = ReadBytes * 4 / 3
 )
 
 // Piece is a text, an attachment, or a block of another type that some provider may know.
@@ -56,7 +61,10 @@ func partType(mediaType string) string {
 
 // Body reads an HTTP tool's answer: a file, a list of blocks with a file among them, or else text.
 func Body(contentType string, body []byte) []Piece {
-	if mediaType, _, _ := mime.ParseMediaType(contentType); partType(mediaType) != "" && mediaType != session.PlainText {
+	mediaType, parameters, _ := mime.ParseMediaType(contentType)
+	if encoding, _ := charset.Lookup(parameters["charset"]); encoding != nil && partType(mediaType) != session.ImagePart && mediaType != "application/pdf" {
+		body, _ = encoding.NewDecoder().Bytes(body)
+	} else if isText := strings.HasPrefix(mediaType, "text/") || strings.HasSuffix(mediaType, "json"); !isText && (partType(mediaType) != "" || !utf8.Valid(body)) {
 		return []Piece{File(mediaType, body)}
 	}
 	if pieces, files := blocks(body); files {

@@ -47,7 +47,11 @@ func (f Filter) Apply(ctx context.Context, call tool.Call, result session.Result
 	}
 	for i, piece := range pieces {
 		if piece.Other != nil {
+			// A pattern may be for a string's content, or for the JSON around it.
 			pieces[i].Other = plainjson.MapStrings(piece.Other, clean)
+			if whole := clean(string(pieces[i].Other)); whole != string(pieces[i].Other) {
+				pieces[i] = output.Text(whole)
+			}
 		} else if piece.Type == session.TextPart {
 			pieces[i].Text = clean(piece.Text)
 		}

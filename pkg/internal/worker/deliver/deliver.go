@@ -57,11 +57,13 @@ func (w Worker) try(ctx context.Context, notice *session.Notice) (try session.De
 		if err != nil {
 			return try, err
 		}
-		if failure := w.Sender.Send(ctx, target, notification); failure != nil {
+		failure := w.Sender.Send(ctx, target, notification)
+		if failure == nil {
+			try.Delivered = append(try.Delivered, notification.ID)
+		} else {
 			try.Failure, try.Final, try.After = failure.Reason, failure.Final, failure.After
-			break
 		}
-		if try.Delivered++; time.Since(began) > startFor {
+		if failure != nil && !failure.Particular || time.Since(began) > startFor {
 			break
 		}
 	}

@@ -26,6 +26,9 @@ import (
 // recordMargin is the time kept back from a function's deadline for recording the result.
 const recordMargin = 30 * time.Second
 
+// stragglerPatience is how long a worker stays for the result of a Go tool that ignored its time-out.
+const stragglerPatience = time.Minute
+
 var errOutOfTime = errors.New("the worker ran out of time")
 
 // Worker runs tool calls.
@@ -121,18 +124,33 @@ func (w Worker) run(ctx context.Context, open session.Call, j job) error {
 	_, stopHeartbeat := w.Engine.KeepAlive(ctx, ref, keep, nil)
 	defer stopHeartbeat()
 	attempt := send(ctx, j)
+	if err := w.record(ctx, open, j, attempt); err != nil {
+		return err
+	}
+	if j.call.Tool.Kind == config.MCPTool && (attempt.Passing || attempt.Outcome == session.OutcomeUnknown) {
+		return w.Catalogues.Doubt(ctx, j.call.Server.Source())
+	}
+	if j.Straggler == nil {
+		return nil
+	}
+	waiting, cancel := worker.WindDown(ctx, recordMargin, errOutOfTime)
+	defer cancel()
+	defer time.AfterFunc(stragglerPatience, cancel).Stop()
+	if attempt, came := j.Straggler(waiting); came {
+		return w.record(ctx, open, j, attempt)
+	}
+	return nil
+}
+
+func (w Worker) record(ctx context.Context, open session.Call, j job, attempt session.Attempt) error {
 	if !attempt.Parked {
 		attempt.Result = w.Redact.Apply(ctx, j.call.Public(open.Name), attempt.Result, append(j.Secrets, j.call.CallbackToken)...)
 	}
-	if j.call.Tool.Kind == config.MCPTool && (attempt.Passing || attempt.Outcome == session.OutcomeUnknown) {
-		defer func() { _ = w.Catalogues.Doubt(ctx, j.call.Server.Source()) }()
-	}
-
 	// The result exists nowhere else, so it is worth a lease's time of tries, even at shutdown.
 	recording, cancel := context.WithTimeout(context.WithoutCancel(ctx), w.Engine.Timing.Lease+recordMargin)
 	defer cancel()
 	for {
-		_, err := w.Engine.Apply(recording, ref, session.FinishCall{Call: open, Attempt: attempt, Jitter: rand.Float64()})
+		_, err := w.Engine.Apply(recording, j.call.Ref, session.FinishCall{Call: open, Attempt: attempt, Jitter: rand.Float64()})
 		if _, refused := errors.AsType[*session.Refusal](err); refused {
 			return nil
 		}
