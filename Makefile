@@ -4,6 +4,8 @@ STACK ?= Turnbook
 ALARM_TOPIC ?=
 # FUNCTIONS lists mains of your own. Each replaces the function whose name its folder has.
 FUNCTIONS ?=
+# CHILD_FILES is a folder with the programs of the providers that are child processes.
+CHILD_FILES ?=
 
 PEERS := @copilotkit/aimock@1.44.0 @modelcontextprotocol/server-everything@2026.8.31 @agentclientprotocol/sdk@2.4.0 typescript@5.9.3 @types/node@24
 COPILOT_VERSION := 1.0.102
@@ -32,6 +34,7 @@ test-all: test test-peers test-infra test-aws
 
 test-peers: tools
 	$(WITH_TOOLS) $(OFFLINE) go test -tags peers -count=1 -run Peer ./cmd/turnbook
+	$(WITH_TOOLS) $(OFFLINE) go test -tags peers -count=1 -parallel 4 ./pkg/internal/scenario
 
 # W3005 objects to the DependsOn that CDK adds from each function to its role.
 test-infra: tools
@@ -52,9 +55,11 @@ bench:
 
 lint: tools
 	$(WITH_TOOLS) golangci-lint run ./...
-	$(WITH_TOOLS) golangci-lint run --build-tags aws,peers ./cmd/turnbook ./pkg/internal/store/dynamo ./pkg/internal/scenario ./localstack
+	$(WITH_TOOLS) golangci-lint run --build-tags aws ./pkg/internal/store/dynamo ./pkg/internal/scenario ./localstack
+	$(WITH_TOOLS) golangci-lint run --build-tags peers ./cmd/turnbook ./pkg/internal/scenario
 	cd infra && $(WITH_TOOLS) golangci-lint run ./...
 	$(WITH_TOOLS) mypy --strict --cache-dir "$(TOOLS)/mypy-cache" internal/awstest/serial_moto.py
+	cp internal/peers/agent.mts "$(TOOLS)/lib" && cd "$(TOOLS)/lib" && $(WITH_TOOLS) tsc --noEmit --strict --skipLibCheck --module nodenext --target esnext agent.mts
 	$(WITH_TOOLS) actionlint
 	$(WITH_TOOLS) docker-compose -f localstack/compose.yaml config --quiet
 
@@ -68,7 +73,7 @@ endif
 
 synth: functions
 	rm -rf infra/cdk.out
-	cd infra && go run . -config "$(abspath $(CONFIG))" -stack "$(STACK)" -alarm-topic "$(ALARM_TOPIC)"
+	cd infra && go run . -config "$(abspath $(CONFIG))" -stack "$(STACK)" -alarm-topic "$(ALARM_TOPIC)" -child-files "$(abspath $(CHILD_FILES))"
 
 deploy: synth
 	npx --yes $(CDK) deploy --app infra/cdk.out

@@ -23,6 +23,7 @@ func main() {
 	var o options
 	flag.StringVar(&o.ConfigFile, "config", "../turnbook.yaml", "the config file")
 	flag.StringVar(&o.FunctionsDir, "functions", "../build/functions", "the compiled functions, as make functions leaves them")
+	flag.StringVar(&o.ChildFiles, "child-files", "", "a folder to ship with the function that runs child processes")
 	flag.StringVar(&o.stackName, "stack", "Turnbook", "the stack's name")
 	flag.StringVar(&o.alarmTopicArn, "alarm-topic", "", "the ARN of an SNS topic for the alarms")
 	flag.Parse()

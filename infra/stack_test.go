@@ -28,14 +28,14 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-func build(t *testing.T, configFile string) (awscdk.App, awscdk.Stack, error) {
+func build(t *testing.T, configFile string, childFiles ...string) (awscdk.App, awscdk.Stack, error) {
 	functions := t.TempDir()
-	for _, name := range []string{"intake", "stream", "tool", "notify", "reconcile"} {
+	for _, name := range []string{"intake", "stream", "tool", "notify", "reconcile", "child"} {
 		require.NoError(t, os.WriteFile(filepath.Join(functions, name), []byte(name), 0o600))
 	}
 	app := awscdk.NewApp(&awscdk.AppProps{Outdir: new(t.TempDir())})
 	stack, err := newStack(app, options{
-		Props:     turnbook.Props{ConfigFile: configFile, FunctionsDir: functions},
+		Props:     turnbook.Props{ConfigFile: configFile, FunctionsDir: functions, ChildFiles: filepath.Join(childFiles...)},
 		stackName: "Test", alarmTopicArn: "arn:aws:sns:us-east-1:111111111111:on-call",
 	})
 	return app, stack, err
@@ -169,7 +169,7 @@ func TestCdkNagFindsOnlyWhatIsAccepted(t *testing.T) {
 		"AwsSolutions-APIG3:":                         "a web ACL is the operator's choice, and has a monthly cost",
 		"AwsSolutions-APIG4:":                         "the intake function checks keys",
 		"AwsSolutions-COG4:":                          "callers have keys, not Cognito users",
-		"AwsSolutions-S1:":                            "only the five functions use the bucket",
+		"AwsSolutions-S1:":                            "only the functions use the bucket",
 		"AwsSolutions-SMG4:":                          "rotating the operator key by schedule would lock its holders out",
 		"AwsSolutions-IAM5[Resource::<TurnbookBucket": "a blob's key is a hash, so the grant covers the bucket's objects",
 	}
@@ -190,13 +190,40 @@ func TestCdkNagFindsOnlyWhatIsAccepted(t *testing.T) {
 
 // policiesWith returns the roles' policies for the example config after edits, which are pairs of old and new text.
 func policiesWith(t *testing.T, edits ...string) resources {
+	_, stack, err := build(t, exampleWith(t, edits...))
+	require.NoError(t, err)
+	return find(assertions.Template_FromStack(stack, nil), "AWS::IAM::Policy")
+}
+
+func exampleWith(t *testing.T, edits ...string) string {
 	example, err := os.ReadFile(exampleConfig)
 	require.NoError(t, err)
 	configFile := filepath.Join(t.TempDir(), "turnbook.yaml")
 	require.NoError(t, os.WriteFile(configFile, []byte(strings.NewReplacer(edits...).Replace(string(example))), 0o600))
-	_, stack, err := build(t, configFile)
-	require.NoError(t, err)
-	return find(assertions.Template_FromStack(stack, nil), "AWS::IAM::Policy")
+	return configFile
+}
+
+func TestChildProcessesGetAFunctionOfTheirOwn(t *testing.T) {
+	configFile := exampleWith(t, "providers:\n", "providers:\n  copilot: {kind: copilot, command: [./copilot-runtime], github_token: \"secret:github\"}\n")
+	for file, packageType := range map[string]any{"copilot-runtime": nil, "Dockerfile": "Image"} {
+		files := t.TempDir()
+		require.NoError(t, os.WriteFile(filepath.Join(files, file), []byte("FROM scratch"), 0o600))
+		app, stack, err := build(t, configFile, files)
+		require.NoError(t, err)
+		template := assertions.Template_FromStack(stack, nil)
+		_, function := find(template, "AWS::Lambda::Function").named(t, "ChildFunction")
+		assert.Equal(t, packageType, function["PackageType"])
+		shipped, err := filepath.Glob(filepath.Join(*app.Outdir(), "asset.*", file))
+		require.NoError(t, err)
+		require.Len(t, shipped, 1)
+		assert.FileExists(t, filepath.Join(filepath.Dir(shipped[0]), "bootstrap"))
+
+		for id, policy := range find(template, "AWS::IAM::Policy") {
+			isChild := strings.HasPrefix(id, "TurnbookChild")
+			assert.Equal(t, isChild, strings.Contains(text(policy), "secret:github"), id)
+			assert.False(t, isChild && strings.Contains(text(policy), "secret:turnbook/"), "the child function may read others' secrets")
+		}
+	}
 }
 
 func TestToolsAndTargetsAreGrantedExactly(t *testing.T) {

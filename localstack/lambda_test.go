@@ -12,6 +12,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -57,7 +58,7 @@ func startFunction(t *testing.T, tmpl *template, name string, properties functio
 		logFile, err := os.Create(s.logFile)
 		require.NoError(t, err)
 		emulator.Dir = filepath.Join(tmpl.assembly, "asset."+strings.TrimSuffix(properties.Code.S3Key, ".zip"))
-		emulator.Env, emulator.Stdout, emulator.Stderr = env, logFile, logFile
+		emulator.Env, emulator.Stdout, emulator.Stderr = append(slices.Clip(env), "TMPDIR="+dir), logFile, logFile
 		require.NoError(t, emulator.Start())
 		t.Cleanup(func() {
 			_, _, _ = emulator.Process.Kill(), emulator.Wait(), logFile.Close()

@@ -21,6 +21,7 @@ import (
 
 	"github.com/turnbook/turnbook/internal/agentsim"
 	"github.com/turnbook/turnbook/internal/awstest"
+	"github.com/turnbook/turnbook/internal/peers"
 	"github.com/turnbook/turnbook/internal/testproc"
 )
 
@@ -38,6 +39,8 @@ providers:
   openai-chat: {<<: *openai, kind: openai-chat}
   anthropic-sessions: {<<: *openai, kind: anthropic-sessions, base_url: "%[1]s"}
   anthropic-messages: {<<: *openai, kind: anthropic-messages, base_url: "%[1]s"}
+  copilot: %[5]s
+  acp: %[6]s
 tools:
   refund:
     parameters: {type: object, properties: {order_id: {type: string}}, required: [order_id]}
@@ -122,8 +125,10 @@ func newSuite(t *testing.T) *suite {
 	s.refunds.bySession = map[string]int{}
 	s.sim = agentsim.New(providerKey, s.model, agentsim.Quirks{DeltaPause: 20 * time.Millisecond})
 	provider, shop := httptest.NewServer(s.sim), httptest.NewServer(s.services(t))
+	forPeers := httptest.NewServer(peers.Model(s.sim))
 	t.Cleanup(func() {
 		s.sim.Close()
+		forPeers.Close()
 		provider.Close()
 		shop.Close()
 	})
@@ -134,7 +139,10 @@ func newSuite(t *testing.T) *suite {
 		require.NoError(t, err)
 	}
 	s.makeTargets(t, folder)
-	s.cloud = deploy(t, fmt.Sprintf(configTemplate, provider.URL, shop.URL, folder, s.replies), http.HandlerFunc(serveLambdaTool))
+	child := func(peer string) string {
+		return peers.Provider(t, peer, forPeers.URL, "secret:"+folder+"/provider", "")
+	}
+	s.cloud = deploy(t, fmt.Sprintf(configTemplate, provider.URL, shop.URL, folder, s.replies, child(peers.Copilot), child(peers.NodeACP)), http.HandlerFunc(serveLambdaTool))
 	return s
 }
 
@@ -192,7 +200,7 @@ func TestTheCompiledFunctions(t *testing.T) {
 			})
 		}
 	}
-	for _, kind := range []string{"anthropic-sessions", "openai-responses", "openai-chat", "anthropic-messages"} {
+	for _, kind := range []string{"anthropic-sessions", "openai-responses", "openai-chat", "anthropic-messages", peers.Copilot, peers.NodeACP} {
 		t.Run("the same agent on "+kind, func(t *testing.T) { s.sameAgentOn(t, kind) })
 	}
 	t.Run("a refused message holds nothing up", s.refusedMessageHoldsNothingUp)
@@ -210,7 +218,7 @@ func TestTheCompiledFunctions(t *testing.T) {
 		// These runs never have the reconciler end a turn whose records are large, or end a wait or a chore.
 		// Nor does a tool end a wait for a person, a notification fail, or one have large data.
 		rarelyNeeded := map[string][]string{
-			"reconcile": {"dynamodb:DeleteItem", "s3:GetObject", "s3:PutObject"}, "stream": {"dynamodb:DeleteItem"},
+			"reconcile": {"dynamodb:DeleteItem", "s3:GetObject", "s3:PutObject", "s3:DeleteObject"}, "child": {"dynamodb:DeleteItem"}, "stream": {"dynamodb:DeleteItem"},
 			"tool": {"dynamodb:DeleteItem"}, "notify": {"dynamodb:PutItem", "s3:GetObject", "s3:PutObject"},
 		}
 		for name, f := range s.functions {
@@ -257,13 +265,18 @@ func (s *suite) sameAgentOn(t *testing.T, provider string) {
 	delete(agent, "revision")
 	s.call(t, "POST", "/v1/agents", agent, &agent)
 
+	s.sim.Adjust(func(quirks *agentsim.Quirks) {
+		quirks.NoSignatures = provider == peers.Copilot || provider == peers.NodeACP
+	})
+	defer s.sim.Adjust(func(quirks *agentsim.Quirks) { quirks.NoSignatures = false })
 	s.post(t, provider, object{"agent": provider, "input": "Refund " + provider})
 	waiting := s.awaitTurn(t, provider, "waiting")
 	s.call(t, "POST", sessionPath(provider)+"/calls/"+waiting.Pending[0].CallID+"/approval", object{"decision": "allow"}, &object{})
 	done := s.awaitTurn(t, provider, "completed")
 	assert.Equal(t, []any{"Refunded.", "final", "0.0026"}, []any{done.Output, done.Usage["status"], done.Usage["cost_usd"]})
 	assert.Equal(t, "ok", s.eventsOf(t, provider, "tool.finished")[0].Data["outcome"])
-	assert.Len(t, s.delivered(provider, "stream", "tool", "usage"), 3)
+	// An ACP agent's worker stays for the whole turn.
+	assert.Len(t, s.delivered(provider, "stream", "child", "tool", "usage"), map[bool]int{false: 3, true: 2}[provider == peers.NodeACP])
 }
 
 func (s *suite) refusedMessageHoldsNothingUp(t *testing.T) {

@@ -4,19 +4,26 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
+
+	"github.com/turnbook/turnbook/pkg/deploy"
 )
 
 const configName = "turnbook.yaml"
 
 // stageFunctions lays out each function's asset: its binary and the config.
-func stageFunctions(props Props) (string, error) {
+func stageFunctions(props Props, needs deploy.Needs) (string, error) {
 	staging, err := os.MkdirTemp("", "turnbook-functions-")
 	if err != nil {
 		return "", err
 	}
-	for _, name := range []string{"intake", "stream", "tool", "notify", "reconcile"} {
+	names := []string{"intake", "stream", "tool", "notify", "reconcile"}
+	if needs.Children {
+		names = append(names, "child")
+	}
+	for _, name := range names {
 		dir := filepath.Join(staging, name)
 		err := errors.Join(os.Mkdir(dir, 0o755), //nolint:gosec // Lambda runs the function as another user.
 			copyFile(filepath.Join(props.FunctionsDir, name), filepath.Join(dir, "bootstrap"), 0o755),
@@ -25,7 +32,28 @@ func stageFunctions(props Props) (string, error) {
 			return "", errors.Join(fmt.Errorf("package the %s function: %w; make functions builds it", name, err), os.RemoveAll(staging))
 		}
 	}
+	if needs.Children && props.ChildFiles != "" {
+		if err := copyFolder(props.ChildFiles, filepath.Join(staging, "child")); err != nil {
+			return "", errors.Join(fmt.Errorf("package the child function's files: %w", err), os.RemoveAll(staging))
+		}
+	}
 	return staging, nil
+}
+
+// copyFolder leaves everything readable by others, whatever the umask is.
+func copyFolder(from, to string) error {
+	if err := os.CopyFS(to, os.DirFS(from)); err != nil {
+		return err
+	}
+	return filepath.Walk(to, func(path string, info fs.FileInfo, err error) error {
+		if err != nil || info.Mode()&fs.ModeSymlink != 0 {
+			return err
+		}
+		if info.Mode()&0o100 != 0 {
+			return os.Chmod(path, 0o755)
+		}
+		return os.Chmod(path, 0o644)
+	})
 }
 
 // copyFile sets the mode whatever the umask is, since Lambda must be able to read the file.

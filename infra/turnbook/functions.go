@@ -1,9 +1,12 @@
 package turnbook
 
 import (
+	"os"
 	"path/filepath"
 	"strings"
 	"time"
+
+	"github.com/aws/aws-cdk-go/awscdk/v2/awsecrassets"
 
 	"github.com/aws/aws-cdk-go/awscdk/v2"
 	"github.com/aws/aws-cdk-go/awscdk/v2/awsiam"
@@ -46,11 +49,25 @@ func (b *builder) addFunctions(needs deploy.Needs, operatorKey awssecretsmanager
 	notify := b.addFunction(functionSpec{"Notify", notifyTimeout, 256, q.notify, 10, awslambda.RecursiveLoop_ALLOW})
 
 	send := []string{"sqs:SendMessage"}
-	for _, f := range []function{intake, stream, tool, reconcile} {
-		f.allow(send, q.stream.QueueArn(), q.tool.QueueArn())
+	readSecret := []string{"secretsmanager:GetSecretValue"}
+	endingTurns := []function{intake, stream, reconcile}
+	if needs.Children {
+		// A child holds its invocation for as long as it runs, so each gets one of its own.
+		child := b.addFunction(functionSpec{"Child", stackspec.WorkerTimeout, 2048, q.child, 1, awslambda.RecursiveLoop_ALLOW})
+		child.allow(readSecret, b.secretArns(needs.ChildSecrets)...)
+		for _, f := range []function{child, reconcile} {
+			f.allow([]string{"s3:DeleteObject"}, b.bucket.ArnForObjects(new("*/files*")))
+		}
+		endingTurns = append(endingTurns, child)
+	}
+	for _, f := range append([]function{tool}, endingTurns...) {
+		if f.allow(send, q.stream.QueueArn(), q.tool.QueueArn()); needs.Children {
+			f.AddEnvironment(new(stackspec.EnvChildQueue), q.child.QueueUrl(), nil)
+			f.allow(send, q.child.QueueArn())
+		}
 	}
 	// A tool worker never ends a turn, so it leaves no chore.
-	for _, f := range []function{intake, stream, reconcile} {
+	for _, f := range endingTurns {
 		f.allow(send, q.usage.QueueArn())
 	}
 	intake.allow([]string{"dynamodb:Query"}, new(*b.table.TableArn()+"/index/"+stackspec.ListIndex))
@@ -60,7 +77,6 @@ func (b *builder) addFunctions(needs deploy.Needs, operatorKey awssecretsmanager
 	intake.allow(send, q.intake.deadLetters.QueueArn())
 	intake.AddEnvironment(new(stackspec.EnvOperatorKeySecret), operatorKey.SecretArn(), nil)
 
-	readSecret := []string{"secretsmanager:GetSecretValue"}
 	intake.allow(readSecret, operatorKey.SecretArn())
 	stream.allow(readSecret, b.secretArns(needs.ProviderSecrets)...)
 	reconcile.allow(readSecret, b.secretArns(needs.ProviderSecrets)...)
@@ -87,8 +103,9 @@ func (b *builder) addFunction(spec functionSpec) function {
 	logs := awslogs.NewLogGroup(b.scope, new(spec.name+"Logs"), &awslogs.LogGroupProps{Retention: awslogs.RetentionDays_THREE_MONTHS})
 	role := awsiam.NewRole(b.scope, new(spec.name+"Role"), &awsiam.RoleProps{AssumedBy: awsiam.NewServicePrincipal(new("lambda.amazonaws.com"), nil)})
 	logs.GrantWrite(role)
-	f := function{awslambda.NewFunction(b.scope, new(spec.name+"Function"), &awslambda.FunctionProps{
-		Code:    awslambda.Code_FromAsset(new(filepath.Join(b.staging, strings.ToLower(spec.name))), nil),
+	asset := filepath.Join(b.staging, strings.ToLower(spec.name))
+	props := &awslambda.FunctionProps{
+		Code:    awslambda.Code_FromAsset(&asset, nil),
 		Handler: new("bootstrap"), Runtime: awslambda.Runtime_PROVIDED_AL2023(), Architecture: awslambda.Architecture_ARM_64(),
 		Timeout: duration(spec.timeout), MemorySize: &spec.memoryMB, RecursiveLoop: spec.recursion, Role: role, LogGroup: logs,
 		Environment: &map[string]*string{
@@ -101,7 +118,15 @@ func (b *builder) addFunction(spec functionSpec) function {
 			stackspec.EnvNotifyQueue: b.queues.notify.QueueUrl(),
 			stackspec.EnvToolBuild:   &b.toolBuild,
 		},
-	})}
+	}
+	if spec.consumes == b.queues.child {
+		props.EphemeralStorageSize = awscdk.Size_Gibibytes(new(2.0))
+	}
+	if _, err := os.Stat(filepath.Join(asset, "Dockerfile")); err == nil {
+		props.Code = awslambda.Code_FromAssetImage(&asset, &awslambda.AssetImageCodeProps{Platform: awsecrassets.Platform_LINUX_ARM64()})
+		props.Handler, props.Runtime = awslambda.Handler_FROM_IMAGE(), awslambda.Runtime_FROM_IMAGE()
+	}
+	f := function{awslambda.NewFunction(b.scope, new(spec.name+"Function"), props)}
 	f.AddEventSource(awslambdaeventsources.NewSqsEventSource(spec.consumes.Queue, &awslambdaeventsources.SqsEventSourceProps{
 		BatchSize: &spec.batchSize, ReportBatchItemFailures: new(true),
 	}))

@@ -3,6 +3,8 @@ package turnbook
 import (
 	"time"
 
+	"github.com/turnbook/turnbook/pkg/deploy"
+
 	"github.com/aws/aws-cdk-go/awscdk/v2"
 	"github.com/aws/aws-cdk-go/awscdk/v2/awssqs"
 
@@ -21,7 +23,10 @@ type queue struct {
 	deadLetters awssqs.Queue
 }
 
-func (b *builder) addQueues() {
+func (b *builder) addQueues(needs deploy.Needs) {
+	if needs.Children {
+		b.queues.child = b.addQueue("Child", stackspec.WorkerTimeout, awssqs.QueueProps{})
+	}
 	b.queues.stream = b.addQueue("Stream", stackspec.WorkerTimeout, awssqs.QueueProps{})
 	b.queues.tool = b.addQueue("Tool", stackspec.WorkerTimeout, awssqs.QueueProps{})
 	b.queues.usage = b.addQueue("Usage", reconcileTimeout, awssqs.QueueProps{})

@@ -26,8 +26,11 @@ import (
 type Props struct {
 	// ConfigFile is the path of turnbook.yaml. It is checked now, and shipped beside each function's binary.
 	ConfigFile string
-	// FunctionsDir holds the binaries intake, stream, tool, notify and reconcile, compiled for linux/arm64.
+	// FunctionsDir holds the binaries intake, stream, tool, notify, reconcile and child, compiled for linux/arm64.
 	FunctionsDir string
+	// ChildFiles, if set, is a folder whose files are shipped beside the child function's binary: the programs that the
+	// config's commands name. If it has a Dockerfile, that function is a container image, built from those files.
+	ChildFiles string
 	// AlarmTopic, if set, is told of every alarm.
 	AlarmTopic awssns.ITopic
 }
@@ -51,7 +54,7 @@ type builder struct {
 
 	table  awsdynamodb.Table
 	bucket awss3.Bucket
-	queues struct{ intake, stream, tool, usage, notify queue }
+	queues struct{ intake, stream, tool, usage, notify, child queue }
 }
 
 // New adds a deployment to a stack. A mistake in the config is an error that names its file, line and remedy.
@@ -60,7 +63,7 @@ func New(scope constructs.Construct, id string, props Props) (*Turnbook, error) 
 	if err != nil {
 		return nil, err
 	}
-	staging, err := stageFunctions(props)
+	staging, err := stageFunctions(props, needs)
 	if err != nil {
 		return nil, err
 	}
@@ -71,7 +74,7 @@ func New(scope constructs.Construct, id string, props Props) (*Turnbook, error) 
 		return nil, err
 	}
 	b.addStorage()
-	b.addQueues()
+	b.addQueues(needs)
 	operatorKey := awssecretsmanager.NewSecret(b.scope, new("OperatorKey"), &awssecretsmanager.SecretProps{
 		Description:          new("Turnbook's operator key"),
 		GenerateSecretString: &awssecretsmanager.SecretStringGenerator{PasswordLength: new(40.0), ExcludePunctuation: new(true)},

@@ -48,6 +48,8 @@ type Quirks struct {
 	// ServedModel, if set, is the model that sessions report.
 	ServedModel string
 
+	// NoSignatures takes a tool call back without the reasoning that came with it.
+	NoSignatures bool
 	// TextOnly refuses a result that comes with an image or a document.
 	TextOnly bool
 	// ContextBytes, if set, is the most text that a model takes.

@@ -79,7 +79,7 @@ func (chatAPI) read(s *Server, encoded []byte, c *conversation) *refusal {
 		case message.Role == "assistant" && (text != "" || len(message.ToolCalls) > 0):
 			why = c.assistant(text)
 			for _, call := range message.ToolCalls {
-				if reasoning, ours := s.issued[call.ID]; ours && (message.Reasoning != reasoning || call.Extra.Signature != s.sign(reasoning)) {
+				if reasoning, ours := s.issued[call.ID]; ours && !s.quirks.NoSignatures && (message.Reasoning != reasoning || call.Extra.Signature != s.sign(reasoning)) {
 					return badRequest("messages", "reasoning_content and thought_signature must be passed back with a tool call.")
 				}
 				why = cmp.Or(why, c.call(call.ID, call.Function.Name, call.Function.Arguments))

@@ -20,13 +20,15 @@ const (
 
 // The functions' environment variables.
 const (
-	EnvConfig            = "TURNBOOK_CONFIG"
-	EnvTable             = "TURNBOOK_TABLE"
-	EnvBucket            = "TURNBOOK_BUCKET"
-	EnvStreamQueue       = "TURNBOOK_STREAM_QUEUE_URL"
-	EnvToolQueue         = "TURNBOOK_TOOL_QUEUE_URL"
-	EnvUsageQueue        = "TURNBOOK_USAGE_QUEUE_URL"
-	EnvNotifyQueue       = "TURNBOOK_NOTIFY_QUEUE_URL"
+	EnvConfig      = "TURNBOOK_CONFIG"
+	EnvTable       = "TURNBOOK_TABLE"
+	EnvBucket      = "TURNBOOK_BUCKET"
+	EnvStreamQueue = "TURNBOOK_STREAM_QUEUE_URL"
+	EnvToolQueue   = "TURNBOOK_TOOL_QUEUE_URL"
+	EnvUsageQueue  = "TURNBOOK_USAGE_QUEUE_URL"
+	EnvNotifyQueue = "TURNBOOK_NOTIFY_QUEUE_URL"
+	// EnvChildQueue is set only if the config has a provider that is a child process.
+	EnvChildQueue        = "TURNBOOK_CHILD_QUEUE_URL"
 	EnvToolBuild         = "TURNBOOK_TOOL_BUILD"
 	EnvIntakeDeadLetters = "TURNBOOK_INTAKE_DEAD_LETTER_URL"
 	EnvOperatorKeySecret = "TURNBOOK_OPERATOR_KEY_SECRET"

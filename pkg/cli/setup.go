@@ -45,7 +45,7 @@ func loadOptions(ctx context.Context, configFile string, extensions []tool.Exten
 		Secrets: newResolver(), Providers: provider.NewTransport(), Tools: outbound.NewTransport(), Account: awsAccount, Extensions: extensions,
 	}
 	if options.Config, err = config.Load(configFile); err == nil {
-		err = options.Config.CheckEnv(ctx, options.Secrets)
+		err = errors.Join(options.Config.CheckEnv(ctx, options.Secrets), options.Config.CheckCommands())
 	}
 	return options, func() {}, err
 }

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"strings"
@@ -24,8 +25,8 @@ func validateCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			// A config may be checked where it will not run, so a variable that is not set here is no error.
-			if unset := checked.CheckEnv(command.Context(), newResolver()); unset != nil {
+			// A config may be checked where it will not run, so a variable or a program that is missing here is no error.
+			if unset := errors.Join(checked.CheckEnv(command.Context(), newResolver()), checked.CheckCommands()); unset != nil {
 				fmt.Fprintf(os.Stderr, "Warning:\n%s\n", printable(unset.Error()))
 			}
 			fmt.Printf("%s is valid, with agents: %s\n", configFile, strings.Join(checked.AgentNames(), ", "))

@@ -56,11 +56,13 @@ func (v *view) event(data session.Payload) (usage *session.Usage) {
 	case session.ToolRequested:
 		v.note("tool call", "%s %s", data.Name, data.Arguments)
 	case session.ApprovalRequested:
-		v.note("approval", "needed for %s", data.CallID)
+		v.note("approval", "needed for %s", strings.TrimSpace(data.CallID+" "+data.Title))
 	case session.ApprovalResolved:
 		v.note("approval", "%s, by %s", data.Decision, cmp.Or(data.Actor, string(data.Cause)))
 	case session.ToolFinished:
 		v.note("tool result", "%s: %.*s", data.Outcome, maxResultRunes, strings.TrimSpace(data.Output))
+	case session.AgentExited:
+		v.note("agent", "exited: %s", data.Reason)
 	case session.ToolRetrying:
 		v.note("tool retry", "attempt %d: %.*s", data.Attempt, maxResultRunes, strings.TrimSpace(data.Output))
 	case session.ResultRequested:

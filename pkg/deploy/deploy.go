@@ -12,8 +12,10 @@ import (
 
 // Needs is what a config asks of the stack. Each list is sorted.
 type Needs struct {
-	// ProviderSecrets, ToolSecrets and NotifySecrets are Secrets Manager names or ARNs.
-	ProviderSecrets, ToolSecrets, NotifySecrets []string
+	// Children means that some provider is a child process.
+	Children bool
+	// The secrets are Secrets Manager names or ARNs.
+	ProviderSecrets, ChildSecrets, ToolSecrets, NotifySecrets []string
 	// Functions are the names or ARNs of the Lambda tools.
 	Functions []string
 	// Queues and Buses are the notification targets. A bus is a name or an ARN.
@@ -51,7 +53,7 @@ func Check(configFile string) (Needs, error) {
 	}
 	needs := Needs{
 		ProviderSecrets: set(secrets[config.ForProvider]), ToolSecrets: set(secrets[config.ForTool]), NotifySecrets: set(secrets[config.ForNotify]),
-		Functions: set(functions), Buses: set(buses),
+		Children: checked.UsesChildren(), ChildSecrets: set(secrets[config.ForChild]), Functions: set(functions), Buses: set(buses),
 	}
 	for _, address := range set(queues) {
 		needs.Queues = append(needs.Queues, Queue{outbound.Region(address), path.Base(path.Dir(address)), path.Base(address)})

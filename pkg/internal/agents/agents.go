@@ -60,6 +60,23 @@ func (d *Directory) Find(ctx context.Context, tenant, name string) (*config.Agen
 	return &agent, nil
 }
 
+// InWorkspace is Find, with what a session adds to the agent.
+func (d *Directory) InWorkspace(ctx context.Context, tenant, name string, asked session.Workspace) (*config.Agent, error) {
+	agent, err := d.Find(ctx, tenant, name)
+	if err != nil {
+		return nil, err
+	}
+	if *agent, err = d.config.InWorkspace(*agent, tenant, asked); err != nil {
+		return nil, err
+	}
+	return agent, nil
+}
+
+// Of returns the present definition of a session's agent.
+func (d *Directory) Of(ctx context.Context, head session.Head) (*config.Agent, error) {
+	return d.InWorkspace(ctx, head.Ref.Tenant, head.Agent, session.Workspace{MCPServers: head.Servers})
+}
+
 // Pin stores a definition, and returns what a turn needs to start under it.
 func (d *Directory) Pin(ctx context.Context, agent config.Agent) (*session.Start, error) {
 	hash, err := session.ContentHash(agent)
@@ -74,7 +91,10 @@ func (d *Directory) Pin(ctx context.Context, agent config.Agent) (*session.Start
 	}
 	fingerprint, err := agent.Fingerprint()
 	return &session.Start{
-		Pin:         session.Pin{Hash: hash, Hosted: agent.Provider.Can().HostedLoop, MaxSteps: agent.MaxSteps, ApprovalTimeout: agent.ApprovalTimeout},
+		Pin: session.Pin{
+			Hash: hash, Hosted: agent.Provider.Can().HostedLoop, Child: agent.Provider.Can().Child, Resident: agent.Provider.Kind == config.ACP,
+			MaxSteps: agent.MaxSteps, ApprovalTimeout: agent.ApprovalTimeout,
+		},
 		TurnTimeout: agent.TurnTimeout, Fingerprint: fingerprint,
 	}, err
 }

@@ -41,6 +41,7 @@ func (s *Server) Handler() http.Handler {
 	s.routeHistory(api)
 	s.routeAgents(api)
 	s.routeProviders(api)
+	s.routeChild(api)
 	s.routeMCP(api)
 	s.routeNotifications(api)
 	routeMeta(api)

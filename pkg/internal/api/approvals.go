@@ -12,7 +12,8 @@ import (
 
 // ApprovalRequest is a person's answer.
 type ApprovalRequest struct {
-	Decision session.Verdict `json:"decision" enum:"allow,deny"`
+	Decision session.Verdict `json:"decision,omitempty" enum:"allow,deny" doc:"Required, unless option_id is given."`
+	OptionID string          `json:"option_id,omitempty" maxLength:"256" doc:"One of the options that an ACP agent offered."`
 	Reason   string          `json:"reason,omitempty" maxLength:"4096" doc:"The model is told the reason for a denial."`
 	Actor    string          `json:"actor,omitempty" maxLength:"256" doc:"Who decided, for the ledger."`
 	Remember bool            `json:"remember,omitempty" doc:"Gives the same answer to this tool's other approvals in the session, pending or to come."`
@@ -50,11 +51,14 @@ func (s *Server) answerApproval(ctx context.Context, in *struct {
 },
 ) (*answer[session.ApprovalResolved], error) {
 	ref, err := in.ref()
+	if in.Body.Decision == "" && in.Body.OptionID == "" {
+		err = session.Invalid("decision", "this field is required; add it")
+	}
 	if err != nil {
 		return nil, err
 	}
 	return ok(s.Engine.Decide(ctx, ref, session.Decide{
-		CallID: in.CallID, Decision: in.Body.Decision, Reason: in.Body.Reason, Remember: in.Body.Remember,
+		CallID: in.CallID, Decision: in.Body.Decision, Reason: in.Body.Reason, Remember: in.Body.Remember, OptionID: in.Body.OptionID,
 		Author: session.Author{Actor: in.Body.Actor, KeyID: callerOf(ctx).keyID},
 	}))
 }
@@ -93,7 +97,7 @@ func (s *Server) pending(ctx context.Context, head session.Head, states ...sessi
 	for i, request := range requests {
 		pending[i] = Pending{
 			CallID: request.CallID, Kind: pendingKinds[held[i].State], ToolName: request.ToolName, Runner: request.Runner,
-			Arguments: request.Arguments, ExpiresAt: held[i].ExpiresAt,
+			Arguments: request.Arguments, Question: request.Question, ExpiresAt: held[i].ExpiresAt,
 		}
 	}
 	return pending, err

@@ -178,6 +178,7 @@ func (s *Server) accept(ctx context.Context, ref session.Ref, key string, reques
 	accept := session.Accept{TurnID: session.TurnID(ref, cmp.Or(key, rand.Text())), Key: key, Request: request, Unfit: unfit}
 	if unfit == nil {
 		accept.Notify = s.Config.Subscriptions(slices.Concat(agent.Notify, request.Notify)...)
+		accept.ForChild = agent.Provider.Can().Child
 	}
 	_, err := s.Engine.Apply(ctx, ref, accept)
 	return accept.TurnID, err

@@ -32,11 +32,12 @@ type Session struct {
 	Metadata         session.Metadata           `json:"metadata"`
 	PermissionPolicy session.PermissionPolicy   `json:"permission_policy" enum:"ask,reject_all,allow_all"`
 	Remembered       map[string]session.Verdict `json:"remembered" doc:"The answers that stand for a tool's later approvals, by its name."`
-	Status           session.Status             `json:"status" enum:"idle,running,waiting"`
-	LastSeq          int64                      `json:"last_seq"`
-	Usage            session.Usage              `json:"usage"`
-	CreatedAt        time.Time                  `json:"created_at"`
-	UpdatedAt        time.Time                  `json:"updated_at"`
+	session.Workspace
+	Status    session.Status `json:"status" enum:"idle,running,waiting"`
+	LastSeq   int64          `json:"last_seq"`
+	Usage     session.Usage  `json:"usage"`
+	CreatedAt time.Time      `json:"created_at"`
+	UpdatedAt time.Time      `json:"updated_at"`
 }
 
 func (s *Server) routeSessions(api huma.API) {
@@ -74,7 +75,7 @@ func (s *Server) open(ctx context.Context, tenant InTenant, id *string, options 
 	if err != nil {
 		return nil, err
 	}
-	_, options.Unfit = s.Agents.Find(ctx, ref.Tenant, options.Agent)
+	_, options.Unfit = s.Agents.InWorkspace(ctx, ref.Tenant, options.Agent, options.Details.Workspace)
 	head, err := s.Engine.Apply(ctx, ref, options)
 	if before.Exists() {
 		return ok(sessionOf(head, options.Details), err)
@@ -115,7 +116,7 @@ func sessionOf(head session.Head, details session.Details) Session {
 	return Session{
 		ID: head.Ref.ID, Agent: head.Agent, User: plainjson.OrNull(head.User),
 		Title: plainjson.OrNull(details.Title), Instructions: plainjson.OrNull(details.Instructions), Metadata: orEmpty(details.Metadata),
-		PermissionPolicy: cmp.Or(head.Policy, session.AskPerson), Remembered: remembered,
+		PermissionPolicy: cmp.Or(head.Policy, session.AskPerson), Remembered: remembered, Workspace: details.Workspace,
 		Status: head.Status(), LastSeq: head.Seq, Usage: head.Usage(), CreatedAt: head.CreatedAt, UpdatedAt: head.UpdatedAt,
 	}
 }

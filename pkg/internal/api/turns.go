@@ -22,7 +22,7 @@ type Turn struct {
 	Status     session.Status   `json:"status" enum:"queued,running,waiting,completed,failed,cancelled"`
 	Output     *string          `json:"output" doc:"The last message that is not empty. Null until the turn has ended, and if it failed without one."`
 	OutputJSON json.RawMessage  `json:"output_json" doc:"The answer as JSON, for a turn with an output_schema."`
-	StopReason *string          `json:"stop_reason" doc:"end_turn, max_tokens, refusal, error, cancelled or interrupted."`
+	StopReason *string          `json:"stop_reason" doc:"end_turn, max_tokens, refusal, error, cancelled or interrupted; or an ACP agent's own, such as max_turn_requests."`
 	Model      *string          `json:"model" doc:"The model that served the turn."`
 	Pending    []Pending        `json:"pending" nullable:"false"`
 	Usage      session.Usage    `json:"usage"`
@@ -55,7 +55,8 @@ type Pending struct {
 	session.ToolName
 	Runner    session.Runner  `json:"runner" enum:"turnbook,client,provider" doc:"A result is for your app to post only if this is client."`
 	Arguments json.RawMessage `json:"arguments" doc:"Exactly what the tool gets if it is allowed."`
-	ExpiresAt time.Time       `json:"expires_at"`
+	session.Question
+	ExpiresAt time.Time `json:"expires_at"`
 }
 
 // InTurn is the part of a request that names a turn.

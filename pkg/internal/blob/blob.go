@@ -14,4 +14,6 @@ type Store interface {
 	// Put is durable when it returns. Putting the same blob again is harmless.
 	Put(ctx context.Context, key string, data []byte) error
 	Get(ctx context.Context, key string) ([]byte, error)
+	// Delete removes a blob, if it exists.
+	Delete(ctx context.Context, key string) error
 }

@@ -1,11 +1,13 @@
 // Package catalogue knows the tools that the config does not describe: an MCP server's, and those compiled into the tool
 // function. Only a tool worker can list them, so it does that in the background, into records that every function reads.
+// The health of a provider that is a child process is kept in the same way.
 package catalogue
 
 import (
 	"cmp"
 	"context"
 	"errors"
+	"strings"
 	"sync"
 	"time"
 
@@ -48,7 +50,7 @@ func New(e *engine.Engine, current *config.Config, toolBuild string) *Index {
 	return &Index{engine: e, config: current, GoSource: "go." + toolBuild}
 }
 
-// Read returns a source's catalogue as it is. If that needs renewing, it asks a tool worker to.
+// Read returns a source's catalogue as it is. If that needs renewing, it asks a worker to.
 func (x *Index) Read(ctx context.Context, source string) (ledger.Catalogue, error) {
 	return x.update(ctx, source, func(c *ledger.Catalogue) bool { return stale(*c) && ask(c) })
 }
@@ -68,6 +70,22 @@ func ask(c *ledger.Catalogue) bool {
 	}
 	c.WantedSince, c.AskedAt = cmp.Or(c.WantedSince, engine.Now()), engine.Now()
 	return true
+}
+
+func discoverer(source string) session.Worker {
+	if strings.HasPrefix(source, config.ProviderSource) {
+		return session.ChildWorker
+	}
+	return session.ToolWorker
+}
+
+// Checked is Read, but waits a while for a source that was never checked.
+func (x *Index) Checked(ctx context.Context, source string) (ledger.Catalogue, error) {
+	c, err := x.Read(ctx, source)
+	if err != nil || !c.CheckedAt.IsZero() {
+		return c, err
+	}
+	return x.await(ctx, source, c)
 }
 
 // Warm asks for the catalogues that were never read, or whose servers are failing, so that no turn has to.
@@ -118,18 +136,18 @@ func (x *Index) await(ctx context.Context, source string, c ledger.Catalogue) (_
 	return c, err
 }
 
-// Discover is the tool worker's side. It lists a source if that is still owed, and stores the outcome.
-func (x *Index) Discover(ctx context.Context, source string, list func(reconnect bool) ([]config.Listing, error)) error {
+// Discover is the worker's side. It lists a source if that is still owed, and stores the outcome.
+func (x *Index) Discover(ctx context.Context, source string, list func(reconnect bool) (ledger.Found, error)) error {
 	owed, _, err := x.engine.Ledger.Catalogue(ctx, source)
 	if err != nil || owed.WantedSince.IsZero() {
 		return err
 	}
-	listings, failure := list(owed.Reconnect)
+	found, failure := list(owed.Reconnect)
 	_, err = x.update(ctx, source, func(c *ledger.Catalogue) bool {
 		if c.CheckedAt = engine.Now(); failure != nil {
 			c.Error = failure.Error()
 		} else {
-			c.Tools, c.ListedAt, c.Error = listings, c.CheckedAt, ""
+			c.Found, c.ListedAt, c.Error = found, c.CheckedAt, ""
 		}
 		// A request to reconnect that came meanwhile is still owed.
 		if !c.Reconnect || c.AskedAt.Equal(owed.AskedAt) && owed.Reconnect {
@@ -150,7 +168,7 @@ func (x *Index) update(ctx context.Context, source string, change func(*ledger.C
 		x.cache.Delete(source)
 		err = x.engine.Ledger.SaveCatalogue(ctx, source, c, version)
 		if err == nil && !c.WantedSince.IsZero() {
-			x.engine.Wake(ctx, session.Wake{Worker: session.ToolWorker, Ref: session.Ref{Tenant: session.DefaultTenant}, Catalogue: source})
+			x.engine.Wake(ctx, session.Wake{Worker: discoverer(source), Ref: session.Ref{Tenant: session.DefaultTenant}, Catalogue: source})
 		}
 		if !errors.Is(err, store.ErrConflict) || saves == maxSaves {
 			return c, err

@@ -4,6 +4,7 @@ package child
 import (
 	"bytes"
 	"context"
+	"maps"
 	"os"
 	"os/exec"
 	"strings"
@@ -14,19 +15,28 @@ import (
 // inherited is all that a child gets of our own environment: enough to find programs, and no credential.
 var inherited = []string{"PATH", "HOME", "TMPDIR"}
 
+// Environ is a child's whole environment, given the variables that the config lists.
+func Environ(listed map[string]string) []string {
+	hideEnvironment()
+	all := map[string]string{}
+	for _, name := range inherited {
+		if value, set := os.LookupEnv(name); set {
+			all[name] = value
+		}
+	}
+	maps.Copy(all, listed)
+	environ := []string{}
+	for name, value := range all {
+		environ = append(environ, name+"="+value)
+	}
+	return environ
+}
+
 // Command prepares a program with the variables given. When ctx ends, it is killed with whatever it has started.
 func Command(ctx context.Context, argv []string, env map[string]string) *exec.Cmd {
 	command := exec.CommandContext(ctx, argv[0], argv[1:]...)
-	command.Env = []string{}
-	for _, name := range inherited {
-		if value, set := os.LookupEnv(name); set {
-			command.Env = append(command.Env, name+"="+value)
-		}
-	}
-	for name, value := range env {
-		command.Env = append(command.Env, name+"="+value)
-	}
-	command.SysProcAttr = ownGroup()
+	command.Env, command.SysProcAttr = Environ(env), ownGroup()
+	dieWithParent(command.SysProcAttr)
 	command.Cancel = func() error { return Kill(command) }
 	// A grandchild that holds a pipe open must not hold up Wait.
 	command.WaitDelay = time.Second

@@ -22,35 +22,16 @@ const (
 
 func names[V any](declared map[string]V) []string { return slices.Sorted(maps.Keys(declared)) }
 
-func (c *Config) readProvider(name string, f field) {
-	provider := Provider{Name: name}
-	f.object(keys{
-		"kind":          func(f field) { provider.Kind = f.oneOf("provider kind", names(kinds)...) },
-		"base_url":      func(f field) { provider.BaseURL = f.url() },
-		"api_key":       func(f field) { provider.APIKey = c.readSecret(f, ForProvider) },
-		"omit_item_ids": func(f field) { provider.OmitItemIDs = f.boolean() },
-		"bypass_gate": func(f field) {
-			f.items(func(f field) {
-				provider.MayBypass = append(provider.MayBypass, f.oneOf("bypass", builtinTools, directMCP, environment, subagents))
-			})
-		},
-	}, "kind")
-	// A server of one's own, such as Ollama, may need no key.
-	if provider.APIKey == "" && provider.BaseURL == "" {
-		f.fail("api_key is missing; add it")
-	}
-	c.Providers[name] = provider
-}
-
 func (c *Config) readAgent(name string, f field) Agent {
 	if err := session.CheckID("the name", name); err != nil {
 		f.fail("%s", err)
 	}
 	agent := Agent{Name: name, MaxSteps: 200, TurnTimeout: time.Hour, ApprovalTimeout: day}
+	modelGiven := false
 	known := keys{
 		"provider": func(f field) { agent.Provider = c.Providers[f.oneOf("provider", names(c.Providers)...)] },
 		"model": func(f field) {
-			if agent.Model = f.text(); f.node.Kind == yaml.ScalarNode && agent.Model == "" {
+			if agent.Model, modelGiven = f.text(), true; f.node.Kind == yaml.ScalarNode && agent.Model == "" {
 				f.fail("the model is empty; name one")
 			}
 		},
@@ -72,7 +53,10 @@ func (c *Config) readAgent(name string, f field) Agent {
 	for _, key := range []string{builtinTools, subagents, environment, directMCP} {
 		known[key] = func(f field) { bypasses[key] = f }
 	}
-	f.object(known, "provider", "model")
+	// An ACP agent has a model of its own.
+	if f.object(known, "provider"); agent.Provider.Kind != ACP && f.node.Kind == yaml.MappingNode && !modelGiven {
+		f.fail("model is missing; add it")
+	}
 	for _, key := range names(bypasses) {
 		c.readBypass(&agent, key, bypasses[key])
 	}

@@ -90,24 +90,13 @@ func (a Agent) Server(name string) (MCPServer, bool) {
 	return MCPServer{}, false
 }
 
-// Provider is an account with a service that runs agents.
-type Provider struct {
-	Kind    string       `json:"kind"`
-	BaseURL string       `json:"base_url,omitzero"`
-	APIKey  secret.Value `json:"api_key"`
-	// OmitItemIDs is for Responses hosts that refuse the ids of replayed items.
-	OmitItemIDs bool `json:"omit_item_ids,omitzero"`
-	// Name and MayBypass are not part of what a turn pins.
-	Name      string   `json:"-"`
-	MayBypass []string `json:"-"`
-}
-
 // Reader is the function that may read a secret.
 type Reader string
 
 // The readers.
 const (
 	ForProvider Reader = "providers"
+	ForChild    Reader = "children"
 	ForTool     Reader = "tools"
 	ForNotify   Reader = "notify"
 )

@@ -40,7 +40,7 @@ func parse(t *testing.T, text string) *Config {
 func TestAnAgentIsWrittenOutWithItsDefaults(t *testing.T) {
 	c := parse(t, good)
 	assert.Equal(t, Agent{
-		Name: "support", Provider: Provider{Name: "main", Kind: OpenAIAgents, APIKey: "env:KEY"}, Model: "m",
+		Name: "support", Provider: Provider{Name: "main", Kind: OpenAIAgents, APIKey: "env:KEY", Place: Place{"turnbook.yaml", 2, "providers.main"}}, Model: "m",
 		MaxSteps: 200, TurnTimeout: time.Hour, ApprovalTimeout: 24 * time.Hour,
 		Tools: []Tool{{
 			Offer:    Offer{Name: "refund", Parameters: []byte(`{"properties":{"id":{"type":"string"}},"type":"object"}`)},
@@ -56,7 +56,7 @@ func TestEachMistakeNamesItsFileLineAndRemedy(t *testing.T) {
 	for _, test := range []struct{ old, new, want string }{
 		{"model: m", "modle: m", "11: agents.support: model is missing; add it\nturnbook.yaml:13: agents.support.modle: unknown key; use one of: approval, approval_timeout,"},
 		{"prices:", "price:", "15: price: unknown key; use one of: agents, mcp_servers, notify, prices,"},
-		{"openai-agents", "openai", `3: providers.main.kind: there is no provider kind "openai"; use one of: anthropic-messages,`},
+		{"openai-agents", "openai", `3: providers.main.kind: there is no provider kind "openai"; use one of: acp, anthropic-messages,`},
 		{"provider: main", "provider: mian", `12: agents.support.provider: there is no provider "mian"; use one of: main`},
 		{"[refund]", "[refund, track]", `14: agents.support.tools[1]: there is no tool "track"; use one of: refund`},
 		{"[refund]", "[refund, refund]", "14: agents.support.tools[1]: tool \"refund\" is listed twice"},
@@ -105,6 +105,12 @@ func TestEachMistakeNamesItsFileLineAndRemedy(t *testing.T) {
 		{"prices:", "redact: {patterns: ['(']}\nprices:", "15: redact.patterns[0]: error parsing regexp"},
 		{"prices:", "redact: {patterns: ['a*']}\nprices:", "15: redact.patterns[0]: this pattern matches empty text"},
 		{"prices:", `redact: {patterns: ["\bsecret"]}` + "\nprices:", `15: redact.patterns[0]: in double quotes, \b is a backspace`},
+		{"tools:\n", "  a: {kind: acp}\ntools:\n", "5: providers.a: command is missing"},
+		{"tools:\n", "  a: {kind: acp, command: [a], api_key: 'env:K'}\ntools:\n", "5: providers.a.api_key: unknown key; use one of: command, directories,"},
+		{"tools:\n", "  a: {kind: acp, command: [a], directories: [~/src]}\ntools:\n", "5: providers.a.directories[0]: this is not an absolute path"},
+		{"tools:\n", "  a: {kind: acp, command: [a], mcp_servers: [docs]}\ntools:\n", `5: providers.a: there is no MCP server "docs"`},
+		{"tools:\n", "  a: {kind: copilot}\ntools:\n", "5: providers.a: give it either a github_token"},
+		{"tools:\n", "  a: {kind: copilot, github_token: 'env:T', max_prompt_tokens: 9000}\ntools:\n", "5: providers.a: api, api_key and max_prompt_tokens are for"},
 		{"    kind", "\tkind", "3: this is not valid YAML"},
 		{"agents:\n", "---\nagents:\n", "10: a second YAML document starts here"},
 		{good, "# nothing\n", "1: the file is empty"},

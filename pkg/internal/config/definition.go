@@ -7,7 +7,7 @@ import (
 // Definition is an agent as it is written: under agents in the file, or through the API.
 type Definition struct {
 	Provider        string   `json:"provider" yaml:"provider"`
-	Model           string   `json:"model" yaml:"model"`
+	Model           string   `json:"model,omitempty" yaml:"model,omitempty" doc:"Optional only for an ACP agent."`
 	Instructions    string   `json:"instructions,omitempty" yaml:"instructions,omitempty" maxLength:"100000"`
 	Tools           []string `json:"tools,omitempty" yaml:"tools,omitempty,flow" maxItems:"256" doc:"Names of tools and MCP servers in the config."`
 	Approval        string   `json:"approval,omitempty" yaml:"approval,omitempty" doc:"allow, ask or deny, for the tools that set no approval of their own."`

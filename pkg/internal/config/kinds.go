@@ -7,11 +7,14 @@ const (
 	OpenAIResponses   = "openai-responses"
 	OpenAIChat        = "openai-chat"
 	AnthropicMessages = "anthropic-messages"
+	Copilot           = "copilot"
+	ACP               = "acp"
 )
 
 // Capabilities is what a kind of provider can do, besides text, images, tools, deltas and output_schema, which all can.
 type Capabilities struct {
-	HostedLoop   bool     `json:"hosted_loop" doc:"The provider runs the loop. Otherwise Turnbook does."`
+	HostedLoop   bool     `json:"hosted_loop" doc:"The provider runs the loop, on its own machines."`
+	Child        bool     `json:"child_process" doc:"A child process runs the loop. With neither, Turnbook does."`
 	Documents    bool     `json:"documents" doc:"Input may hold documents."`
 	LateUsage    bool     `json:"late_usage" doc:"Usage arrives after a turn has ended."`
 	BuiltinTools []string `json:"builtin_tools,omitempty"`
@@ -33,6 +36,8 @@ var kinds = map[string]Capabilities{
 	OpenAIResponses:   {Documents: true},
 	OpenAIChat:        {Documents: true},
 	AnthropicMessages: {Documents: true},
+	Copilot:           {Child: true, Subagents: true, BuiltinTools: []string{"bash", "create", "edit", "glob", "grep", "view", "web_fetch"}},
+	ACP:               {Child: true, Documents: true},
 }
 
 // Can returns what the provider's kind can do.

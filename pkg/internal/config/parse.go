@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"regexp"
+	"slices"
 	"strconv"
 	"time"
 
@@ -67,7 +68,7 @@ func Parse(file string, content []byte) (*Config, error) {
 			agents.fail("there is no agent; declare one")
 		}
 	}
-	if problems = append(problems, c.checkMCPNames()...); len(problems) > 0 {
+	if problems = slices.Concat(problems, c.checkMCPNames(), c.checkSessionServers()); len(problems) > 0 {
 		return nil, problems
 	}
 	return c, nil

@@ -30,7 +30,7 @@ func (c *Config) readSecret(f field, reader Reader) secret.Value {
 // readRetiredSecrets notes secrets that only pinned definitions still name, so that the stack goes on granting them.
 func (c *Config) readRetiredSecrets(f field) {
 	known := keys{}
-	for _, reader := range []Reader{ForProvider, ForTool} {
+	for _, reader := range []Reader{ForProvider, ForChild, ForTool} {
 		known[string(reader)] = func(f field) { f.items(func(f field) { c.readSecret(f, reader) }) }
 	}
 	f.object(known)

@@ -25,6 +25,7 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/config"
 	"github.com/turnbook/turnbook/pkg/internal/engine"
 	"github.com/turnbook/turnbook/pkg/internal/ledger"
+	"github.com/turnbook/turnbook/pkg/internal/provider/children"
 	"github.com/turnbook/turnbook/pkg/internal/provider/drivers"
 	"github.com/turnbook/turnbook/pkg/internal/queue/memory"
 	"github.com/turnbook/turnbook/pkg/internal/secret"
@@ -40,10 +41,11 @@ import (
 
 // How many of each worker run at once. Further wake-ups wait their turn.
 const (
-	maxStreams = 2048
-	maxTools   = 512
-	maxChores  = 32
-	maxNotices = 256
+	maxStreams  = 2048
+	maxChildren = 32
+	maxTools    = 512
+	maxChores   = 32
+	maxNotices  = 256
 )
 
 // shutdownGrace is how long running tools and requests get to finish. A tool cut off then is unknown.
@@ -65,12 +67,16 @@ type Server struct {
 	store   *sqlite.Store
 	queue   *memory.Queue
 	runtime worker.Runtime
+	dataDir string
 }
 
 // Open opens a data directory, creating it if need be.
 func Open(ctx context.Context, dataDir string, options Options) (*Server, error) {
 	compiled, err := gotool.Collect(options.Config, options.Extensions...)
 	if err := cmp.Or(err, compiled.Covers(options.Config)); err != nil {
+		return nil, err
+	}
+	if dataDir, err = filepath.Abs(dataDir); err != nil {
 		return nil, err
 	}
 	if err := os.MkdirAll(dataDir, 0o700); err != nil {
@@ -83,7 +89,7 @@ func Open(ctx context.Context, dataDir string, options Options) (*Server, error)
 	wakes := memory.New()
 	records := ledger.New(items, files.Dir(filepath.Join(dataDir, "blobs")))
 	runtime := worker.NewRuntime(worker.Parts{Config: options.Config, Ledger: records, Wakes: wakes, Secrets: options.Secrets, Compiled: compiled})
-	return &Server{options, items, wakes, runtime}, nil
+	return &Server{options, items, wakes, runtime, dataDir}, nil
 }
 
 // Close closes the data directory.
@@ -126,8 +132,14 @@ func (s *Server) startWorkers(ctx, grace context.Context, workers *sync.WaitGrou
 	connect := drivers.Connector(s.options.Secrets, s.options.Providers)
 	tools := toolrun.New(s.runtime, s.options.Tools, s.options.Account)
 	notices := deliver.Worker{Runtime: s.runtime, Sender: notify.Sender{Secrets: s.options.Secrets, Transport: s.options.Tools, Account: s.options.Account}}
+	running := children.New(children.Options{Secrets: s.options.Secrets, Owner: s.dataDir, KeepIdle: true})
 	workers.Go(func() {
-		s.queue.Consume(ctx, session.StreamWorker, maxStreams, stream.Worker{Runtime: s.runtime, Connect: connect}.Handle)
+		s.queue.Consume(ctx, session.StreamWorker, maxStreams, stream.Worker{Runtime: s.runtime, Connect: connect, As: session.StreamWorker}.Handle)
+	})
+	workers.Go(func() {
+		defer running.Close()
+		s.queue.Consume(ctx, session.ChildWorker, maxChildren,
+			stream.Worker{Runtime: s.runtime, Connect: running.Connect, As: session.ChildWorker, Unload: running.Unload}.Handle)
 	})
 	workers.Go(func() {
 		s.queue.Consume(ctx, session.UsageWorker, maxChores, chore.Worker{Runtime: s.runtime, Connect: connect}.Handle)

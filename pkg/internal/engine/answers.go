@@ -1,15 +1,22 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"reflect"
+	"strings"
 
 	"github.com/turnbook/turnbook/pkg/internal/session"
 )
 
 // Decide records a person's answer on a call. Repeating an answer is harmless; any other late one is refused with the reason.
 func (e *Engine) Decide(ctx context.Context, ref session.Ref, answer session.Decide) (session.ApprovalResolved, error) {
+	if answer.OptionID != "" {
+		if err := e.readOption(ctx, ref, &answer); err != nil {
+			return session.ApprovalResolved{}, err
+		}
+	}
 	story, err := e.answer(ctx, ref, answer.CallID, answer)
 	resolved := story.Resolved
 	late := func(code, format string, args ...any) error {
@@ -27,10 +34,35 @@ func (e *Engine) Decide(ctx context.Context, ref session.Ref, answer session.Dec
 		err = late("agent_exited", "was closed before it was answered, because the agent ended its turn or exited")
 	case resolved.Decision != answer.Decision:
 		err = late("already_resolved", "was already answered with %s, which is final", resolved.Decision)
+	case answer.OptionID != "" && answer.OptionID != resolved.OptionID:
+		err = late("already_resolved", "was already answered without that option, which is final")
 	case answer.Remember && !resolved.Remember:
 		err = late("already_resolved", "was already answered without remember; send that with the tool's next approval")
 	}
 	return resolved, err
+}
+
+// readOption fills in the decision that one of an agent's own options stands for.
+func (e *Engine) readOption(ctx context.Context, ref session.Ref, answer *session.Decide) error {
+	head, err := e.Ledger.Head(ctx, ref)
+	if err != nil {
+		return err
+	}
+	story, err := e.Story(ctx, head, answer.CallID)
+	if err != nil {
+		return err
+	}
+	var offered []string
+	for _, option := range story.Requested.Options {
+		if offered = append(offered, option.ID); option.ID != answer.OptionID {
+			continue
+		}
+		if answer.Decision = cmp.Or(answer.Decision, option.Verdict()); answer.Decision != option.Verdict() {
+			return session.Invalid("decision", "that option means %s; send only one of the two", option.Verdict())
+		}
+		return nil
+	}
+	return session.Invalid("option_id", "this call has no such option; send a decision, or one of: %s", cmp.Or(strings.Join(offered, ", "), "(none)"))
 }
 
 // PostResult records a result, which is late if its call had ended as unknown. Repeating it is harmless; any other

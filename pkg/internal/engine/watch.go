@@ -15,7 +15,7 @@ type watchers struct {
 }
 
 // Watch signals after each write that this engine makes to a session, until stop is called.
-func (e *Engine) Watch(ref session.Ref) (changed <-chan struct{}, stop func()) {
+func (e *Engine) Watch(ref session.Ref) (changed chan struct{}, stop func()) {
 	w, signal := &e.watchers, make(chan struct{}, 1)
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -39,10 +39,15 @@ func (w *watchers) notify(ref session.Ref) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for signal := range w.bySession[ref] {
-		select {
-		case signal <- struct{}{}:
-		default:
-		}
+		Signal(signal)
+	}
+}
+
+// Signal signals a watch, unless it has a signal waiting.
+func Signal(changed chan<- struct{}) {
+	select {
+	case changed <- struct{}{}:
+	default:
 	}
 }
 

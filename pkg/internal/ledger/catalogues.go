@@ -6,14 +6,21 @@ import (
 	"time"
 
 	"github.com/turnbook/turnbook/pkg/internal/config"
+	"github.com/turnbook/turnbook/pkg/internal/session"
 	"github.com/turnbook/turnbook/pkg/internal/store"
 )
 
-// Catalogue is what a tool worker last found at a source of tools: an MCP server, or its own compiled code.
+// Found is the tools of an MCP server or of the tool function, or the health of a provider.
+type Found struct {
+	Tools  []config.Listing `json:"tools,omitempty"`
+	Health session.Health   `json:"health,omitzero"`
+}
+
+// Catalogue is what a worker last found at a source.
 type Catalogue struct {
-	// Tools is the last list that was read. A failure leaves it as it was.
-	Tools    []config.Listing `json:"tools,omitempty"`
-	ListedAt time.Time        `json:"listed_at,omitzero"`
+	// Found is from the last try that worked, at ListedAt.
+	Found
+	ListedAt time.Time `json:"listed_at,omitzero"`
 	// CheckedAt is the time of the last try, and Error says why that failed.
 	CheckedAt time.Time `json:"checked_at,omitzero"`
 	Error     string    `json:"error,omitzero"`

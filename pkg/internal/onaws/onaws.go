@@ -2,6 +2,7 @@
 package onaws
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
@@ -93,6 +94,7 @@ func (f *Function) wire(ctx context.Context, extensions []tool.Extension) error 
 		Ledger: ledger.New(dynamo.New(account, f.Env(stackspec.EnvTable)), s3blob.New(account, f.Env(stackspec.EnvBucket))),
 		Wakes: sqsqueue.Sender{Client: f.SQS, URLs: map[session.Worker]string{
 			session.StreamWorker: f.Env(stackspec.EnvStreamQueue),
+			session.ChildWorker:  cmp.Or(os.Getenv(stackspec.EnvChildQueue), f.Env(stackspec.EnvStreamQueue)),
 			session.ToolWorker:   f.Env(stackspec.EnvToolQueue),
 			session.UsageWorker:  f.Env(stackspec.EnvUsageQueue),
 			session.NotifyWorker: f.Env(stackspec.EnvNotifyQueue),

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/turnbook/turnbook/pkg/internal/outbound"
+	"github.com/turnbook/turnbook/pkg/internal/secret"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 )
 
@@ -75,13 +76,13 @@ func (l *Lost) Error() string { return l.Reason }
 
 // vendorCodes maps the vendors' codes and error types to ours.
 var vendorCodes = map[string][]string{
-	session.CodeAuth:             {"authentication_error", "invalid_api_key", "permission_error"},
-	session.CodeRateLimit:        {"rate_limit_exceeded", "rate_limit_error", "model_rate_limited_error"},
-	session.CodeContextLength:    {"context_length_exceeded", "exceed_context_size_error", "compaction_limit_reached_error"},
+	session.CodeAuth:             {"authentication", "authentication_error", "invalid_api_key", "permission_error"},
+	session.CodeRateLimit:        {"rate_limit", "rate_limit_exceeded", "rate_limit_error", "model_rate_limited_error"},
+	session.CodeContextLength:    {"context_limit", "context_length_exceeded", "exceed_context_size_error", "compaction_limit_reached_error"},
 	session.CodeModelUnavailable: {"model_not_found"},
 	session.CodeTimeout:          {"request_timeout"},
 	session.CodeQuota: {
-		"insufficient_quota", "usage_limit_exceeded", "credit_balance_exhausted", "billing_not_active", "billing_error", "budget_reached",
+		"quota", "insufficient_quota", "usage_limit_exceeded", "credit_balance_exhausted", "billing_not_active", "billing_error", "budget_reached",
 		"project_spend_limit_exceeded", "organization_spend_limit_exceeded", "organization_usage_limit_exceeded",
 	},
 }
@@ -105,6 +106,7 @@ func ourCode(vendorCode, message string) string {
 
 var statusCodes = map[int]string{
 	http.StatusUnauthorized:    session.CodeAuth,
+	http.StatusPaymentRequired: session.CodeQuota,
 	http.StatusForbidden:       session.CodeAuth,
 	http.StatusTooManyRequests: session.CodeRateLimit,
 }
@@ -156,7 +158,15 @@ func (a Account) explainRefusal(refused *refusal) *Error {
 		Message string
 	}
 	_ = json.Unmarshal(refused.body, &body)
-	status, vendor, said := refused.status, body.Error, cmp.Or(body.Error.Message, body.Message)
+	body.Error.Message = cmp.Or(body.Error.Message, body.Message)
+	failed := a.Refused(refused.status, body.Error)
+	failed.After = outbound.RetryAfter(refused.header)
+	return failed
+}
+
+// Refused describes an answer other than a 2xx. It leaves out the vendor's message.
+func (a Account) Refused(status int, vendor VendorError) *Error {
+	said := vendor.Message
 	code := cmp.Or(ourCode(vendor.Code, ""), ourCode(vendor.Type, ""), statusCodes[status], ourCode("", said), session.CodeProvider)
 	message := fmt.Sprintf("%s answered HTTP %d", a.Vendor, status)
 	for _, part := range []struct{ label, value string }{{" ", cmp.Or(vendor.Code, vendor.Type)}, {" about ", vendor.Param}} {
@@ -172,7 +182,7 @@ func (a Account) explainRefusal(refused *refusal) *Error {
 		Failure: session.Failure{Code: code, Message: message + remedies[code]},
 		Passing: (unsure || status == http.StatusConflict || status == http.StatusTooManyRequests) &&
 			code != session.CodeQuota && code != session.CodeContextLength,
-		After: outbound.RetryAfter(refused.header), Status: status, NotSent: !unsure, said: said,
+		Status: status, NotSent: !unsure, said: said,
 	}
 }
 
@@ -204,4 +214,16 @@ func NoSuchModel(err error, model string) error {
 	failed.Code = session.CodeModelUnavailable
 	failed.Message = fmt.Sprintf("%s for the model %q; check the agent's model and the provider's base_url", answered, model)
 	return &failed
+}
+
+// Unreadable words the failure to read one of a provider's secrets.
+func Unreadable(key string, err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, secret.ErrMissing):
+		return &Error{Failure: session.Failure{Code: session.CodeAuth, Message: "the provider's " + key + ": " + err.Error()}}
+	default:
+		return Passing("the provider's " + key + " could not be read just now")
+	}
 }

@@ -53,6 +53,9 @@ type Turn struct {
 	Checkpoint json.RawMessage
 	// Step counts the turn's finished model calls, in our own loop.
 	Step int
+	// Workspace and Child are for an ACP agent.
+	Workspace session.Workspace
+	Child     session.ChildState
 }
 
 // Call is a tool call as a provider shows it.
@@ -64,6 +67,8 @@ type Call struct {
 	Mark session.Verdict
 	// Remote means that the provider runs the tool.
 	Remote bool
+	// Permission is set if a child asks whether it may run the tool.
+	Permission *Permission
 	// Shared means that other clients may have tools in the session. A call for a tool that we lack then waits for them.
 	Shared bool
 	// Result is the result that the provider already has.
@@ -73,6 +78,8 @@ type Call struct {
 // Host is a driver's way to the ledger. Checkpoint, Identify, Spend, Say and Call stage their arguments; what is staged is
 // committed atomically by the next Commit, Intend or Retract, or when Run returns, with or without an error.
 type Host interface {
+	ChildHost
+
 	Input() ([]session.Part, error)
 	// Seed is the latest part of the conversation before this turn, as text. It is empty if there is none.
 	Seed() (string, error)
@@ -87,7 +94,7 @@ type Host interface {
 	Identify(session.Origin)
 	// Spend stages the usage of a model call in our own loop, or of a hosted turn so far. Nil means that it is not known.
 	Spend(*session.Tokens)
-	// Say stages a session.ModelResponded, or a session.Message or session.Reasoning unless one with its id is known.
+	// Say stages an event, unless it is a session.Message or a session.Reasoning whose id is known.
 	// The last message said that is not empty, known or not, is the turn's answer.
 	Say(session.Payload)
 	// Call stages a tool call. Of one whose id is known, it takes only a verdict or a result that is new.

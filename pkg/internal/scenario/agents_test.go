@@ -145,7 +145,7 @@ func TestProvidersAreListedWithTheirCapabilities(t *testing.T) {
 }
 
 func TestAClientToolWaitsForItsResult(t *testing.T) {
-	run(t, calling(trackCall), agentsim.Quirks{}, func(w *world) {
+	runTimed(t, calling(trackCall), agentsim.Quirks{}, func(w *world) {
 		w.deploy(`{http: {url: "http://shop.invalid/track"}, timeout: 5m}`, "{client: true}")
 		turn := w.await(w.send("track"), session.Waiting)
 		callID := only(w, turn.Pending).CallID

@@ -17,7 +17,11 @@ var allowIt, denyIt = object{"decision": "allow"}, object{"decision": "deny"}
 
 // held runs a test with the refund waiting for approval.
 func held(t *testing.T, test func(w *world, turn api.Turn, callID string)) {
-	run(t, calling(refundCall), agentsim.Quirks{}, func(w *world) {
+	heldOn(t, allKinds, test)
+}
+
+func heldOn(t *testing.T, kinds []string, test func(w *world, turn api.Turn, callID string)) {
+	runOnEach(t, kinds, calling(refundCall), agentsim.Quirks{}, func(w *world) {
 		turn := w.await(w.send("Refund A1"), session.Waiting)
 		test(w, turn, only(w, turn.Pending).CallID)
 	})
@@ -36,10 +40,10 @@ func TestADenialIsFinal(t *testing.T) {
 }
 
 func TestARepeatedApprovalRunsTheToolOnce(t *testing.T) {
-	held(t, func(w *world, _ api.Turn, callID string) {
+	held(t, func(w *world, turn api.Turn, callID string) {
 		for range 3 {
 			assert.Equal(w, http.StatusOK, w.answer(callID, allowIt).StatusCode)
-			pass(time.Second)
+			w.await(turn, session.Completed)
 		}
 		w.refused(http.StatusConflict, "already_resolved", w.answer(callID, denyIt))
 		assert.Len(w, w.shopEffects(), 1)
@@ -58,7 +62,7 @@ func TestOnlyTheApprovedBytesRunWhateverAReplayOffers(t *testing.T) {
 
 func TestAnApprovalThatExpiresDenies(t *testing.T) {
 	t.Run("found by the reconciler", func(t *testing.T) {
-		held(t, func(w *world, turn api.Turn, callID string) {
+		heldOn(t, timedKinds, func(w *world, turn api.Turn, callID string) {
 			pass(24*time.Hour + reconcileEvery)
 			w.await(turn, session.Completed)
 			w.refused(http.StatusConflict, "approval_expired", w.answer(callID, allowIt))
@@ -66,7 +70,7 @@ func TestAnApprovalThatExpiresDenies(t *testing.T) {
 		})
 	})
 	t.Run("found by the answer", func(t *testing.T) {
-		run(t, calling(refundCall), agentsim.Quirks{}, func(w *world) {
+		runTimed(t, calling(refundCall), agentsim.Quirks{}, func(w *world) {
 			w.deploy("max_steps: 200", "approval_timeout: 5s")
 			turn := w.await(w.send("Refund A1"), session.Waiting)
 			pass(6 * time.Second)
@@ -90,7 +94,7 @@ func TestACancelClosesAnApproval(t *testing.T) {
 }
 
 func TestACancelBetweenApprovalAndStartWins(t *testing.T) {
-	held(t, func(w *world, turn api.Turn, callID string) {
+	heldOn(t, timedKinds, func(w *world, turn api.Turn, callID string) {
 		w.once(at("tool", "commit", before), func(l *life) { l.pause(2 * time.Second) })
 		w.answer(callID, allowIt)
 		pass(time.Second)
@@ -128,7 +132,7 @@ func TestAnAnswerNeedsACallThatAsked(t *testing.T) {
 }
 
 func TestApprovalsAreListedAcrossSessionsLongestWaitFirst(t *testing.T) {
-	run(t, calling(refundCall, refundCall), agentsim.Quirks{}, func(w *world) {
+	runTimed(t, calling(refundCall, refundCall), agentsim.Quirks{}, func(w *world) {
 		for _, id := range []string{"c", "a", "b"} {
 			w.await(w.sendTo(id, "refund"), session.Waiting)
 			pass(time.Second)

@@ -17,6 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/turnbook/turnbook/internal/agentsim"
+	"github.com/turnbook/turnbook/internal/peers"
 	"github.com/turnbook/turnbook/pkg/internal/api"
 	"github.com/turnbook/turnbook/pkg/internal/client"
 	"github.com/turnbook/turnbook/pkg/internal/session"
@@ -128,13 +129,24 @@ func (w *world) read(turn api.Turn) api.Turn {
 // settle waits for a turn to end or to wait for a person.
 func (w *world) settle(turn api.Turn) api.Turn {
 	w.Helper()
-	for start := time.Now(); time.Since(start) < 2*time.Hour; {
-		if turn = get[api.Turn](w, turnPath(turn)+"?wait=60"); turn.Status.Terminal() || turn.Status == session.Waiting {
+	patience := 2 * time.Hour
+	if isChild(w.kind) {
+		patience = time.Minute
+	}
+	for start := time.Now(); time.Since(start) < patience; {
+		arrived := w.store.requests.Load()
+		turn = get[api.Turn](w, turnPath(turn)+"?wait=60")
+		if turn.Status.Terminal() || turn.Status == session.Waiting && w.isWholeRound(arrived) {
 			return turn
 		}
 	}
 	require.FailNow(w, "the turn is stuck", "%+v", turn)
 	return turn
+}
+
+// isWholeRound is about an ACP agent, which makes a round's calls one by one.
+func (w *world) isWholeRound(arrived int64) bool {
+	return w.kind != peers.NodeACP || arrived >= w.toolCalls.Load()
 }
 
 func (w *world) await(turn api.Turn, status session.Status) api.Turn {
@@ -270,10 +282,20 @@ func (w *world) billedAfterALoss() {
 	}
 }
 
+// billedAfterACancel allows for an ACP agent, which may have been in a model call for all that is known.
+func (w *world) billedAfterACancel() {
+	w.Helper()
+	if w.kind == peers.NodeACP {
+		w.billed(session.UsageUnknown)
+	} else {
+		w.billedExactly()
+	}
+}
+
 // audit checks what must hold of every ledger, whatever happened.
 func (w *world) audit(ref session.Ref) {
 	w.Helper()
-	pass(0)
+	w.quieten()
 	ended, open, started := map[string]bool{}, map[string]string{}, map[string]int{}
 	retried := map[string]int{}
 	var outputTokens int64

@@ -24,7 +24,7 @@ var paced = agentsim.Quirks{DeltaPause: 10 * time.Millisecond, TurnDelay: 10 * t
 func atEveryStep(t *testing.T, strike func(*world, *life), check func(w *world)) {
 	for _, start := range []string{"new session", "existing session"} {
 		t.Run(start, func(t *testing.T) {
-			for _, kind := range kindsToRun(t, allKinds) {
+			for _, kind := range kindsToRun(t, timedKinds) {
 				// Our own loop keeps no session, so its second turn takes the same steps as its first.
 				if start == "new session" || slices.Contains(hostedKinds, kind) {
 					t.Run(kind, func(t *testing.T) { strikeEachStep(t, kind, start == "existing session", strike, check) })
@@ -135,7 +135,7 @@ func TestAWorkerPausedPastItsLeaseAtAnyStepChangesNothing(t *testing.T) {
 }
 
 func TestAWorkerThatResumesInsideItsSuccessorsTurnIsFenced(t *testing.T) {
-	run(t, calling(refundCall), paced, func(w *world) {
+	runTimed(t, calling(refundCall), paced, func(w *world) {
 		w.once(func(l *life, s step) bool {
 			turns := w.sim.Turns()
 			return l.role == "stream" && s.kind == "commit" && !s.after && len(turns) > 0 && turns[0].Status == "waiting"
@@ -181,7 +181,7 @@ func TestACancelAtAnyStepLeavesTheSessionUsable(t *testing.T) {
 
 func TestWakeUpsRepeatedOrLostChangeNothing(t *testing.T) {
 	t.Run("thrice", func(t *testing.T) {
-		run(t, calling(refundCall), paced, func(w *world) {
+		runTimed(t, calling(refundCall), paced, func(w *world) {
 			w.tune(func(k *knobs) { k.copies = func(session.Wake) int { return 3 } })
 			w.finish(w.send("Refund A1"))
 			pass(7 * time.Hour)
@@ -190,7 +190,7 @@ func TestWakeUpsRepeatedOrLostChangeNothing(t *testing.T) {
 		})
 	})
 	t.Run("every other one lost", func(t *testing.T) {
-		run(t, calling(refundCall), paced, func(w *world) {
+		runTimed(t, calling(refundCall), paced, func(w *world) {
 			var sent atomic.Int64
 			w.tune(func(k *knobs) { k.copies = func(session.Wake) int { return int(sent.Add(1)+1) % 2 } })
 			w.finish(w.send("Refund A1"))
@@ -201,7 +201,7 @@ func TestWakeUpsRepeatedOrLostChangeNothing(t *testing.T) {
 }
 
 func TestTheReconcilerBacksOffUnderABacklog(t *testing.T) {
-	run(t, chat, agentsim.Quirks{}, func(w *world) {
+	runTimed(t, chat, agentsim.Quirks{}, func(w *world) {
 		var sent atomic.Int64
 		w.tune(func(k *knobs) { k.copies = func(session.Wake) int { sent.Add(1); return 0 } })
 		turn := w.send("hi")
@@ -225,7 +225,7 @@ func TestAKillBetweenAnEffectAndItsResultIsUnknown(t *testing.T) {
 
 func TestAWorkerThatClaimsAndDiesIsReplacedWithinALeaseAndAPeriod(t *testing.T) {
 	for _, offset := range []time.Duration{0, 29 * time.Second, 31 * time.Second, 59 * time.Second} {
-		run(t, chat, agentsim.Quirks{}, func(w *world) {
+		runTimed(t, chat, agentsim.Quirks{}, func(w *world) {
 			pass(offset)
 			w.finish(w.send("The first turn's first commit only stores the agent."))
 			w.once(at("stream", "commit", after), (*life).kill)
@@ -238,7 +238,7 @@ func TestAWorkerThatClaimsAndDiesIsReplacedWithinALeaseAndAPeriod(t *testing.T) 
 }
 
 func TestFiveFruitlessAttemptsFailTheTurnAndSpareItsNeighbours(t *testing.T) {
-	run(t, chat, agentsim.Quirks{}, func(w *world) {
+	runTimed(t, chat, agentsim.Quirks{}, func(w *world) {
 		var panics atomic.Int64
 		w.tune(func(k *knobs) {
 			k.atStep = func(l *life, s step) {
@@ -255,7 +255,7 @@ func TestFiveFruitlessAttemptsFailTheTurnAndSpareItsNeighbours(t *testing.T) {
 }
 
 func TestACancelReachesAPoisonSession(t *testing.T) {
-	run(t, chat, agentsim.Quirks{}, func(w *world) {
+	runTimed(t, chat, agentsim.Quirks{}, func(w *world) {
 		w.tune(func(k *knobs) {
 			k.atStep = func(l *life, s step) {
 				if l.session == sessionID && s.kind == "provider" {

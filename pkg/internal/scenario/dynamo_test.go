@@ -22,7 +22,7 @@ func openStorage(t *testing.T) (store.Store, blob.Store) {
 	return dynamo.New(awstest.Config(), awstest.NewTable(t)), s3blob.New(awstest.Config(), awstest.NewBucket(t))
 }
 
-// kindsToRun gives each test one driver, by its name, because moto is slow and no driver knows which store it is on.
-func kindsToRun(t *testing.T, kinds []string) []string {
+// sample gives each test one driver, by its name, because moto is slow and no driver knows which store it is on.
+func sample(t *testing.T, kinds []string) []string {
 	return []string{kinds[crc32.ChecksumIEEE([]byte(t.Name()))%uint32(len(kinds))]}
 }

@@ -25,7 +25,7 @@ func (w *world) refundIs(keys ...string) {
 var worked = replying(http.StatusOK, "it worked")
 
 func TestAnIdempotentToolIsRetriedWithBackoffUnderOneKey(t *testing.T) {
-	run(t, calling(refundCall), agentsim.Quirks{}, func(w *world) {
+	runTimed(t, calling(refundCall), agentsim.Quirks{}, func(w *world) {
 		w.refundIs("idempotent: true")
 		w.shopAnswers(replying(503, "busy"), hangingUp, replying(429, "", "Retry-After", "20"), replying(409, "still running"), worked)
 		w.finish(w.send("refund"))
@@ -146,7 +146,7 @@ func TestOnlyACallThatFailedGivesUpItsValues(t *testing.T) {
 }
 
 func TestAPersonResolvesAnUnknownOutcome(t *testing.T) {
-	run(t, calling(refundCall), agentsim.Quirks{}, func(w *world) {
+	runTimed(t, calling(refundCall), agentsim.Quirks{}, func(w *world) {
 		w.refundIs("on_unknown: ask")
 		w.once(at("tool", "tool", after), (*life).kill)
 		turn := w.await(w.send("refund"), session.Waiting)

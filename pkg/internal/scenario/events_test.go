@@ -35,7 +35,7 @@ func (w *world) listen(query, lastEventID string, see func(client.Frame) bool) {
 }
 
 func TestAReaderThatDropsTwiceAtAnyOffsetSeesNoGapAndNoRepeat(t *testing.T) {
-	run(t, calling(refundCall), agentsim.Quirks{}, func(w *world) {
+	runTimed(t, calling(refundCall), agentsim.Quirks{}, func(w *world) {
 		w.finish(w.send("Refund A1"))
 		pass(time.Minute)
 		whole := w.ledgerOf(sessionID)
@@ -58,7 +58,7 @@ func TestAReaderThatDropsTwiceAtAnyOffsetSeesNoGapAndNoRepeat(t *testing.T) {
 }
 
 func TestAStreamHasHeartbeatsAndEndsAfterAMinute(t *testing.T) {
-	run(t, chat, agentsim.Quirks{}, func(w *world) {
+	runTimed(t, chat, agentsim.Quirks{}, func(w *world) {
 		w.do("POST", "/v1/sessions", object{"id": sessionID, "agent": "support"})
 		start := time.Now()
 		stream := w.open("GET", eventsPath, nil, "Accept", "text/event-stream")

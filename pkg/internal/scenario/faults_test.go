@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -111,8 +112,10 @@ const before, after = false, true
 type watchedStore struct {
 	store.Store
 	reads, commits, bytes atomic.Int64
-	mu                    sync.Mutex
-	due                   map[store.Key]store.Item
+	// requests counts the tool.requested events.
+	requests atomic.Int64
+	mu       sync.Mutex
+	due      map[store.Key]store.Item
 }
 
 func newWatchedStore(items store.Store) *watchedStore {
@@ -146,6 +149,7 @@ func (s *watchedStore) Commit(ctx context.Context, writes ...store.Write) error 
 		defer s.mu.Unlock()
 		for _, write := range writes {
 			s.bytes.Add(int64(len(write.Data)))
+			s.requests.Add(int64(strings.Count(string(write.Data), `"type":"tool.requested"`)))
 			if write.Delete || write.Version >= s.due[write.Key].Version {
 				s.due[write.Key] = store.Item{Version: write.Version, Due: write.Due}
 			}

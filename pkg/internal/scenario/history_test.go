@@ -58,8 +58,16 @@ var oneToolTurn = []string{"user: first", "assistant: Let me see. [track ok] [wi
 
 var trackAndWipe = calling(trackCall, agentsim.Call{Name: "wipe", Arguments: "{}"})
 
+func (w *world) shopAwaitsTheRound() {
+	w.shopAnswers(func(out http.ResponseWriter, r *http.Request) {
+		w.until("the round is whole", func() bool { return w.isWholeRound(w.store.requests.Load()) })
+		replying(http.StatusOK, "it worked")(out, r)
+	})
+}
+
 func TestTheMessagesViewIsTheSameOnEveryDriver(t *testing.T) {
 	run(t, trackAndWipe, paced, func(w *world) {
+		w.shopAwaitsTheRound()
 		w.send("first")
 		w.cancel(w.send("never started"))
 		w.finish(w.send("first"))
@@ -69,6 +77,7 @@ func TestTheMessagesViewIsTheSameOnEveryDriver(t *testing.T) {
 
 func TestAForkGoesItsOwnWay(t *testing.T) {
 	run(t, trackAndWipe, agentsim.Quirks{}, func(w *world) {
+		w.shopAwaitsTheRound()
 		w.finish(w.send("first", "user", "u1"))
 		afterFirst := get[api.Session](w, "/v1/sessions/s1").LastSeq
 		w.finish(w.send("second"))
@@ -98,7 +107,7 @@ func TestAForkGoesItsOwnWay(t *testing.T) {
 func TestClearAndContextChangeWhatTheModelSeesAndNotTheLedger(t *testing.T) {
 	run(t, slowIf("slow"), agentsim.Quirks{}, func(w *world) {
 		w.finish(w.send("a secret"))
-		pass(time.Minute)
+		w.lateUsageArrives()
 		earlier := w.ledgerOf(sessionID)
 		w.post("clear", nil)
 		for range 2 {
@@ -106,7 +115,7 @@ func TestClearAndContextChangeWhatTheModelSeesAndNotTheLedger(t *testing.T) {
 				{"role": "user", "content": "I am in Oslo."}, {"role": "assistant", "content": "Noted."},
 			}}, "Idempotency-Key", "k"))
 		}
-		pass(time.Minute)
+		w.lateUsageArrives()
 		assert.Len(w, w.sim.Turns(), 1, "no turn was started")
 		assert.Equal(w, []string{"user: I am in Oslo.", "assistant: Noted."}, w.conversation(sessionID))
 
@@ -148,7 +157,7 @@ func (w *world) compact() api.Turn {
 func padded(fact int) string { return fmt.Sprint("fact-", fact, " ", strings.Repeat("x", 2000)) }
 
 func TestCompactWorksInChunksThatFitTheModel(t *testing.T) {
-	run(t, summarizer(chat), agentsim.Quirks{}, func(w *world) {
+	runTimed(t, summarizer(chat), agentsim.Quirks{}, func(w *world) {
 		for fact := range 8 {
 			w.finish(w.send(padded(fact)))
 		}
@@ -167,6 +176,18 @@ func TestCompactWorksInChunksThatFitTheModel(t *testing.T) {
 	})
 }
 
+func TestCompactReplacesTheConversationAndIsBilled(t *testing.T) {
+	run(t, summarizer(chat), agentsim.Quirks{}, func(w *world) {
+		w.finish(w.send(padded(1)))
+		assert.Equal(w, "Facts: [fact-1]", *w.finish(w.compact()).Output)
+		w.finish(w.send("next"))
+		assert.Contains(w, w.shown("next"), "Facts: [fact-1]")
+		assert.NotContains(w, w.shown("next"), "xxx")
+		w.lateUsageArrives()
+		w.billedExactly()
+	})
+}
+
 func TestCompactAcceptsAnEmptyHistory(t *testing.T) {
 	run(t, summarizer(chat), agentsim.Quirks{}, func(w *world) {
 		w.do("POST", "/v1/sessions", object{"id": sessionID, "agent": "support"})
@@ -177,7 +198,7 @@ func TestCompactAcceptsAnEmptyHistory(t *testing.T) {
 }
 
 func TestACompactionThatFailsOrIsCancelledLeavesEverythingIntact(t *testing.T) {
-	run(t, summarizer(chat), agentsim.Quirks{}, func(w *world) {
+	runTimed(t, summarizer(chat), agentsim.Quirks{}, func(w *world) {
 		w.finish(w.send("fact-1"))
 		cancelled := w.compact()
 		pass(500 * time.Millisecond)
@@ -238,8 +259,8 @@ func TestAHostedSessionThatOverflowsIsNotUsedAgain(t *testing.T) {
 }
 
 func TestASessionMovesThroughEveryProvider(t *testing.T) {
-	runOn(t, allKinds[0], thinker, agentsim.Quirks{}, func(w *world) {
-		route := slices.Concat(allKinds, loopKinds[:2], hostedKinds)
+	runOn(t, timedKinds[0], thinker, agentsim.Quirks{}, func(w *world) {
+		route := slices.Concat(timedKinds, loopKinds[:2], hostedKinds)
 		for i, kind := range route {
 			w.kind = kind
 			w.deploy()

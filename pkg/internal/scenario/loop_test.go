@@ -216,7 +216,7 @@ func TestAnAnswerCutAtItsTokenLimitRunsNoCall(t *testing.T) {
 }
 
 func TestDocumentsReachTheModel(t *testing.T) {
-	runOnEach(t, allKinds[1:], chat, agentsim.Quirks{}, func(w *world) {
+	runOnEach(t, timedKinds[1:], chat, agentsim.Quirks{}, func(w *world) {
 		w.finish(w.send([]object{
 			{"type": "document", "media_type": "application/pdf", "data": "JVBERg=="},
 			{"type": "document", "media_type": "text/plain", "data": "bm90ZXM="}, {"type": "text", "text": "Read these."},
@@ -234,7 +234,7 @@ func TestStoredBytesGrowLinearlyOverATurnOfAHundredCalls(t *testing.T) {
 		}
 		return sayDone
 	}
-	run(t, model, agentsim.Quirks{}, func(w *world) {
+	runTimed(t, model, agentsim.Quirks{}, func(w *world) {
 		var written []int64
 		w.tune(func(k *knobs) {
 			k.shop = func(http.ResponseWriter, *http.Request) {

@@ -73,7 +73,7 @@ func (d *docs) start(extraTools ...string) {
 		for connected := range server.Sessions() {
 			go func() { _ = connected.Close() }()
 		}
-		pass(0)
+		d.w.quieten()
 	}
 	d.w.closers = append([]func(){d.stop}, d.w.closers...)
 }
@@ -130,7 +130,7 @@ func onEachTransport(t *testing.T, model agentsim.Model, test func(*world, *docs
 }
 
 func TestAnMCPToolCrossesTheGateAndItsCredentialsStayBehind(t *testing.T) {
-	run(t, calling(searchFor("picture")), agentsim.Quirks{}, func(w *world) {
+	runTimed(t, calling(searchFor("picture")), agentsim.Quirks{}, func(w *world) {
 		server := w.startDocs("streamable")
 		w.withDocs(", allow: [search], approval: ask")
 		turn := w.await(w.send("search", "user", "u7"), session.Waiting)

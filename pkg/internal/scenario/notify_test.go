@@ -87,7 +87,7 @@ func (w *world) undelivered(headers ...string) []api.Undelivered {
 }
 
 func TestTargetsHearOfApprovalsAndOutcomes(t *testing.T) {
-	run(t, calling(refundCall), agentsim.Quirks{}, func(w *world) {
+	runTimed(t, calling(refundCall), agentsim.Quirks{}, func(w *world) {
 		h := w.notifying("[app, audit]")
 		turn := decode[api.Turn](w, http.StatusOK, w.do("POST", turnsPath+"?wait=9",
 			object{"agent": "support", "input": "refund", "metadata": object{"ticket": 7}}, "Idempotency-Key", "k1"))

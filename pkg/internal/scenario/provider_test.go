@@ -102,7 +102,7 @@ func TestAnUncertainCreateIsAdoptedAndNotRepeated(t *testing.T) {
 
 func TestACreateThatDidNotHappenIsRepeated(t *testing.T) {
 	for _, status := range []int{0, 408, 429, 503} {
-		run(t, chat, agentsim.Quirks{}, func(w *world) {
+		runTimed(t, chat, agentsim.Quirks{}, func(w *world) {
 			w.sim.Inject(agentsim.Fault{Op: w.firstRequest(), Status: status, Times: 2})
 			w.finish(w.send("hi"))
 			assert.Len(w, w.sim.Turns(), 1)
@@ -129,7 +129,7 @@ func TestInputIsSentOnce(t *testing.T) {
 }
 
 func TestRetriesHonourRetryAfterAndShowOnTheTurn(t *testing.T) {
-	run(t, chat, agentsim.Quirks{}, func(w *world) {
+	runTimed(t, chat, agentsim.Quirks{}, func(w *world) {
 		w.sim.Inject(agentsim.Fault{Op: w.firstRequest(), Status: 429, Code: "rate_limit_exceeded", RetryAfter: "20", Times: 8})
 		w.tune(func(k *knobs) { k.copies = func(session.Wake) int { return 2 } })
 		turn := w.send("hi")
@@ -146,7 +146,7 @@ func TestRetriesHonourRetryAfterAndShowOnTheTurn(t *testing.T) {
 }
 
 func TestPassingErrorsRepeatUntilTheTurnTimesOut(t *testing.T) {
-	run(t, chat, agentsim.Quirks{}, func(w *world) {
+	runTimed(t, chat, agentsim.Quirks{}, func(w *world) {
 		w.deploy("turn_timeout: 1h", "turn_timeout: 10m")
 		w.sim.Inject(agentsim.Fault{Op: w.firstRequest(), Status: 429, Times: -1})
 		assert.Contains(w, w.fails(w.send("hi"), "timeout").Message, "429")
@@ -172,7 +172,7 @@ func TestARefusalFailsTheTurnWithItsCode(t *testing.T) {
 		}, "provider", "HTTP 400"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			run(t, chat, agentsim.Quirks{}, func(w *world) {
+			runTimed(t, chat, agentsim.Quirks{}, func(w *world) {
 				test.arrange(w)
 				failure := w.await(w.send("hi"), session.Failed).Error
 				message := failure.Message
@@ -194,7 +194,7 @@ func TestATurnThatTheProviderFailsKeepsTheVendorsCode(t *testing.T) {
 		"context_length_exceeded": "context_length", "credit_balance_exhausted": "quota", "brand_new": "provider",
 	} {
 		model := agentsim.Script(agentsim.Step{FailWith: vendor, FailMessage: "With key " + providerKey + "."})
-		run(t, model, agentsim.Quirks{}, func(w *world) {
+		runTimed(t, model, agentsim.Quirks{}, func(w *world) {
 			assert.Contains(w, w.fails(w.send("hi"), ours).Message, " failed the turn with "+vendor+": With key [redacted].")
 			pass(time.Minute)
 			w.billedAfterALoss()
@@ -314,7 +314,7 @@ func TestAProvidersIDCannotAlterARequestPath(t *testing.T) {
 }
 
 func TestImagesAndSessionInstructionsReachTheProvider(t *testing.T) {
-	run(t, chat, agentsim.Quirks{}, func(w *world) {
+	runTimed(t, chat, agentsim.Quirks{}, func(w *world) {
 		w.do("POST", "/v1/sessions", object{"id": sessionID, "agent": "support", "instructions": "Answer in French."})
 		large := strings.Repeat("QUJD", 500_000)
 		for _, data := range []string{"aGVs\r\nbG8=\n", large} {
@@ -342,7 +342,7 @@ func TestInputThatIsSlowToBecomeATurnIsNeverBilledAsZero(t *testing.T) {
 }
 
 func TestATurnThatHasRecoveredShowsNoError(t *testing.T) {
-	run(t, slowIf("slow"), agentsim.Quirks{}, func(w *world) {
+	runTimed(t, slowIf("slow"), agentsim.Quirks{}, func(w *world) {
 		w.sim.Inject(agentsim.Fault{Op: w.firstRequest(), Status: 429})
 		turn := w.send("slow")
 		pass(time.Minute)

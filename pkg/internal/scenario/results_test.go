@@ -27,7 +27,7 @@ const (
 )
 
 func TestAResultsImagesAndDocumentsReachTheModel(t *testing.T) {
-	run(t, calling(trackCall), agentsim.Quirks{}, func(w *world) {
+	runTimed(t, calling(trackCall), agentsim.Quirks{}, func(w *world) {
 		w.shopAnswers(replying(200, receipt), replying(200, "hi", "Content-Type", "image/png"))
 		w.finish(w.send("receipt"))
 		told := only(w, w.lastPrompt().Results)
@@ -45,13 +45,13 @@ func TestAResultsImagesAndDocumentsReachTheModel(t *testing.T) {
 }
 
 func TestAModelThatRefusesAttachmentsGetsTheText(t *testing.T) {
-	run(t, calling(trackCall), agentsim.Quirks{TextOnly: true}, func(w *world) {
+	runTimed(t, calling(trackCall), agentsim.Quirks{TextOnly: true}, func(w *world) {
 		w.shopAnswers(replying(200, receipt), worked)
 		w.finish(w.send("receipt"))
 		assert.Regexp(w, `(?s)^Your receipt.*would not take this result's attachments`, only(w, w.lastPrompt().Results).Text)
 		w.finish(w.send("and now?"))
 		assert.Len(w, w.shopEffects(), 2)
-		pass(time.Minute)
+		w.lateUsageArrives()
 		w.billedExactly()
 	})
 }

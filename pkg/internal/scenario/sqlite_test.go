@@ -24,4 +24,4 @@ func openStorage(t *testing.T) (store.Store, blob.Store) {
 	return items, files.Dir(filepath.Join(dir, "blobs"))
 }
 
-func kindsToRun(_ *testing.T, kinds []string) []string { return kinds }
+func sample(_ *testing.T, kinds []string) []string { return kinds }

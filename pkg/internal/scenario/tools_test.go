@@ -14,12 +14,13 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/turnbook/turnbook/internal/agentsim"
+	"github.com/turnbook/turnbook/internal/peers"
 	"github.com/turnbook/turnbook/pkg/internal/config"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 )
 
 func TestAToolThatRunsForThreeLeasesStartsOnce(t *testing.T) {
-	run(t, calling(trackCall), agentsim.Quirks{}, func(w *world) {
+	runTimed(t, calling(trackCall), agentsim.Quirks{}, func(w *world) {
 		w.slowShop(3*lease + 5*time.Second)
 		w.tune(func(k *knobs) { k.copies = func(session.Wake) int { return 2 } })
 		w.finish(w.send("track"))
@@ -29,7 +30,7 @@ func TestAToolThatRunsForThreeLeasesStartsOnce(t *testing.T) {
 }
 
 func TestParallelCallsRunEightAtATime(t *testing.T) {
-	run(t, calling(slices.Repeat([]agentsim.Call{trackCall}, 20)...), agentsim.Quirks{}, func(w *world) {
+	runTimed(t, calling(slices.Repeat([]agentsim.Call{trackCall}, 20)...), agentsim.Quirks{}, func(w *world) {
 		w.slowShop(2 * time.Second)
 		turn := w.send("track all")
 		pass(1500 * time.Millisecond)
@@ -167,6 +168,10 @@ func TestLargeResultsAreKeptWholeUpToTheLimit(t *testing.T) {
 		t.Run(fmt.Sprint(size), func(t *testing.T) {
 			body := strings.Repeat("0123456789abcdef", size/16+1)[:size]
 			run(t, calling(trackCall), agentsim.Quirks{}, func(w *world) {
+				if w.kind == peers.Copilot {
+					w.provider = strings.Replace(w.provider, "{", "{max_prompt_tokens: 10000000, ", 1)
+					w.deploy()
+				}
 				w.tune(func(k *knobs) {
 					k.shop = func(out http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(out, body) }
 				})
@@ -231,14 +236,14 @@ func TestACancelWhileAToolRunsIsUnknownAndTheNextTurnIsToldSo(t *testing.T) {
 	run(t, calling(trackCall), agentsim.Quirks{}, func(w *world) {
 		w.slowShop(time.Minute)
 		turn := w.send("track")
-		pass(5 * time.Second)
+		w.until("the tool runs", func() bool { return len(w.shopEffects()) == 1 })
 		w.cancel(turn)
 		assert.Equal(w, session.OutcomeUnknown, only(w, payloads[session.ToolFinished](w)).Outcome)
 
 		w.slowShop(0)
 		w.finish(w.send("what happened?"))
 		assert.Contains(w, strings.Join(w.sim.Turns()[1].Prompt.Earlier, ""), "The outcome is unknown")
-		pass(time.Minute)
-		w.billedExactly()
+		w.lateUsageArrives()
+		w.billedAfterACancel()
 	})
 }

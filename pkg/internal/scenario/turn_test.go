@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/turnbook/turnbook/internal/agentsim"
+	"github.com/turnbook/turnbook/internal/peers"
 	"github.com/turnbook/turnbook/pkg/internal/api"
 	"github.com/turnbook/turnbook/pkg/internal/config"
 	"github.com/turnbook/turnbook/pkg/internal/session"
@@ -60,7 +61,7 @@ func TestATurnRunsItsToolAfterApprovalAndItsUsageSettles(t *testing.T) {
 }
 
 func TestATurnWithOneToolTakesThreeHopsAndWaitingCostsNothing(t *testing.T) {
-	run(t, calling(refundCall), agentsim.Quirks{}, func(w *world) {
+	runTimed(t, calling(refundCall), agentsim.Quirks{}, func(w *world) {
 		turn := w.await(w.send("Refund A1"), session.Waiting)
 		pass(0)
 		reads, commits := w.store.reads.Load(), w.store.commits.Load()
@@ -75,7 +76,7 @@ func TestATurnWithOneToolTakesThreeHopsAndWaitingCostsNothing(t *testing.T) {
 }
 
 func TestASettledSessionLeavesNothingDue(t *testing.T) {
-	run(t, calling(refundCall), agentsim.Quirks{}, func(w *world) {
+	runTimed(t, calling(refundCall), agentsim.Quirks{}, func(w *world) {
 		w.finish(w.send("Refund A1"))
 		pass(7 * time.Hour)
 		for key, err := range w.store.Due(w.ctx, time.Now().AddDate(10, 0, 0)) {
@@ -96,7 +97,9 @@ func TestOneKeyPostedTwiceBesideAnotherGivesTwoTurns(t *testing.T) {
 			})
 		}
 		posts.Wait()
-		pass(time.Minute)
+		for _, id := range ids {
+			w.finish(api.Turn{SessionID: sessionID, ID: id})
+		}
 		assert.Equal(w, ids[0], ids[1])
 		assert.NotEqual(w, ids[0], ids[2])
 		assert.Len(w, payloads[session.TurnCompleted](w), 2)
@@ -132,7 +135,7 @@ func TestQueuedTurnsRunInOrderOnOneProviderSession(t *testing.T) {
 func TestIfBusyRejectsOrInterrupts(t *testing.T) {
 	run(t, slowIf("slow"), agentsim.Quirks{CancelDelay: 4 * time.Second}, func(w *world) {
 		slow, queued := w.send("slow"), w.send("queued")
-		pass(time.Second)
+		w.until("the model is asked", func() bool { return len(w.sim.Turns()) == 1 })
 		w.refused(http.StatusConflict, "session_busy", w.do("POST", turnsPath, object{"input": "x", "if_busy": "reject"}))
 
 		overtaken := w.send("overtaken", "if_busy", "interrupt")
@@ -146,7 +149,7 @@ func TestIfBusyRejectsOrInterrupts(t *testing.T) {
 }
 
 func TestTheQueueHasALimit(t *testing.T) {
-	run(t, calling(refundCall), agentsim.Quirks{}, func(w *world) {
+	runTimed(t, calling(refundCall), agentsim.Quirks{}, func(w *world) {
 		w.await(w.send("first"), session.Waiting)
 		for range session.MaxQueuedTurns {
 			w.send("more")
@@ -174,7 +177,7 @@ func TestCancelStopsTheProviderAndKeepsItsSession(t *testing.T) {
 }
 
 func TestCancellingAQueuedTurnCostsNothing(t *testing.T) {
-	run(t, slowIf("slow"), agentsim.Quirks{}, func(w *world) {
+	runTimed(t, slowIf("slow"), agentsim.Quirks{}, func(w *world) {
 		slow := w.send("slow")
 		cancelled := w.cancel(w.send("never"))
 		assert.Equal(w, session.UsageFinal, cancelled.Usage.Status)
@@ -208,7 +211,7 @@ func TestATurnTimesOutButNotWhileItWaits(t *testing.T) {
 		}
 		return agentsim.Script(agentsim.Step{Think: 10 * time.Second, Calls: []agentsim.Call{refundCall}}, agentsim.Step{Think: time.Hour})(prompt)
 	}
-	run(t, model, agentsim.Quirks{}, func(w *world) {
+	runTimed(t, model, agentsim.Quirks{}, func(w *world) {
 		w.deploy("turn_timeout: 1h", "turn_timeout: 30s")
 		turn := w.await(w.send("slow"), session.Waiting)
 		pass(5 * time.Hour)
@@ -220,11 +223,27 @@ func TestATurnTimesOutButNotWhileItWaits(t *testing.T) {
 	})
 }
 
+func TestALaterTurnRemembersTheEarlierOnesAndAllAreBilled(t *testing.T) {
+	run(t, calling(trackCall), agentsim.Quirks{}, func(w *world) {
+		for _, input := range []string{"first", "second", "third"} {
+			turn := w.finish(w.send(input))
+			assert.Equal(w, []string{"All done now.", "end_turn", "test-model"}, []string{*turn.Output, *turn.StopReason, *turn.Model})
+		}
+		// A hosted provider keeps the conversation out of the simulated model's sight.
+		if w.onOneSession(); !w.hosted() {
+			assert.Subset(w, w.lastPrompt().Earlier, []string{"first", "second", "it worked", "All done now."})
+		}
+		assert.Len(w, w.texts(), 6)
+		w.lateUsageArrives()
+		w.billedExactly()
+	})
+}
+
 func TestMaxStepsEndsALoopingAgent(t *testing.T) {
 	run(t, agentsim.Script(agentsim.Step{Calls: []agentsim.Call{trackCall}}), agentsim.Quirks{}, func(w *world) {
 		w.deploy("max_steps: 200", "max_steps: 3")
 		w.fails(w.send("loop"), "max_steps")
-		pass(time.Minute)
+		w.lateUsageArrives()
 		assert.Len(w, w.shopEffects(), 3)
 		if w.hosted() {
 			assert.Equal(w, "cancelled", only(w, w.sim.Turns()).Status)
@@ -242,7 +261,10 @@ func TestATurnOfFortyHopsFinishes(t *testing.T) {
 	}
 	run(t, model, agentsim.Quirks{}, func(w *world) {
 		w.finish(w.send("go"))
-		assert.Equal(w, 41, w.invoked(session.StreamWorker, session.ToolWorker))
+		assert.Len(w, w.shopEffects(), 20)
+		if w.kind != peers.NodeACP {
+			assert.Equal(w, 41, w.invoked(session.StreamWorker, session.ChildWorker, session.ToolWorker))
+		}
 		if w.kind == config.OpenAIAgents {
 			assert.Equal(w, 1, w.sim.Requests(agentsim.ListItems), "each round must not read the whole turn again")
 		}
@@ -262,7 +284,7 @@ func TestATurnKeepsItsAgentThroughADeploy(t *testing.T) {
 }
 
 func TestATurnWhoseAgentIsGoneFails(t *testing.T) {
-	run(t, slowIf("slow"), agentsim.Quirks{}, func(w *world) {
+	runTimed(t, slowIf("slow"), agentsim.Quirks{}, func(w *world) {
 		slow, queued := w.send("slow"), w.send("queued")
 		pass(time.Second)
 		w.deploy("  support:", "  sales:")
@@ -275,7 +297,7 @@ func TestATurnWhoseAgentIsGoneFails(t *testing.T) {
 }
 
 func TestATurnCostsTheSameAfterManyTurns(t *testing.T) {
-	run(t, chat, agentsim.Quirks{}, func(w *world) {
+	runTimed(t, chat, agentsim.Quirks{}, func(w *world) {
 		cost := func() int64 {
 			pass(7 * time.Hour)
 			operations := w.store.reads.Load() + w.store.commits.Load()

@@ -27,7 +27,7 @@ func (w *world) callBack(request http.Header, result object) response {
 }
 
 func TestAnAsyncToolCallsBackHoursLaterAndWaitingCostsNothing(t *testing.T) {
-	run(t, calling(refundCall), agentsim.Quirks{}, func(w *world) {
+	runTimed(t, calling(refundCall), agentsim.Quirks{}, func(w *world) {
 		w.refundIs("async: true")
 		w.shopAnswers(accepted)
 		turn := w.await(w.send("refund"), session.Waiting)

@@ -32,6 +32,7 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/config"
 	"github.com/turnbook/turnbook/pkg/internal/engine"
 	"github.com/turnbook/turnbook/pkg/internal/ledger"
+	"github.com/turnbook/turnbook/pkg/internal/provider/children"
 	"github.com/turnbook/turnbook/pkg/internal/provider/drivers"
 	"github.com/turnbook/turnbook/pkg/internal/queue"
 	"github.com/turnbook/turnbook/pkg/internal/secret"
@@ -54,9 +55,11 @@ const (
 	hookSecret  = "whsec_canary0123456789abcdefghijklmnop"
 )
 
+const baseProvider = `{kind: KIND, base_url: "KIND_URL", api_key: "env:PROVIDER_KEY"}`
+
 const baseConfig = `
 providers:
-  main: {kind: KIND, base_url: "KIND_URL", api_key: "env:PROVIDER_KEY"}
+  main: ` + baseProvider + `
 tools:
   refund:
     description: Refund an order
@@ -119,14 +122,19 @@ func slowIf(input string) agentsim.Model {
 // world is a deployment whose every worker can be killed, paused or starved.
 type world struct {
 	*testing.T
-	kind    string
-	ctx     context.Context
-	network memnet.Network
-	sim     *agentsim.Server
-	store   *watchedStore
-	blobs   blob.Store
-	http    *http.Transport
-	running sync.WaitGroup
+	kind string
+	// provider is a child's config, and modelURL where it finds the simulator.
+	provider, modelURL string
+	sweepEvery         time.Duration
+	// toolCalls counts the calls that the model has made.
+	toolCalls atomic.Int64
+	ctx       context.Context
+	network   memnet.Network
+	sim       *agentsim.Server
+	store     *watchedStore
+	blobs     blob.Store
+	http      *http.Transport
+	running   sync.WaitGroup
 
 	mu       sync.Mutex
 	deployed *deployment
@@ -162,71 +170,6 @@ type deployment struct {
 type effect struct {
 	path, body string
 	header     http.Header
-}
-
-var (
-	hostedKinds = []string{config.OpenAIAgents, config.AnthropicSessions}
-	loopKinds   = []string{config.OpenAIResponses, config.OpenAIChat, config.AnthropicMessages}
-	allKinds    = slices.Concat(hostedKinds, loopKinds)
-)
-
-// run runs a test on every driver. It is the conformance suite.
-func run(t *testing.T, model agentsim.Model, quirks agentsim.Quirks, test func(*world)) {
-	t.Helper()
-	runOnEach(t, allKinds, model, quirks, test)
-}
-
-func runOnEach(t *testing.T, kinds []string, model agentsim.Model, quirks agentsim.Quirks, test func(*world)) {
-	t.Helper()
-	for _, kind := range kindsToRun(t, kinds) {
-		t.Run(kind, func(t *testing.T) { runOn(t, kind, model, quirks, test) })
-	}
-}
-
-// runOnOne is for what no driver has a part in.
-func runOnOne(t *testing.T, model agentsim.Model, test func(*world)) {
-	t.Helper()
-	runOn(t, config.OpenAIResponses, model, agentsim.Quirks{}, test)
-}
-
-// runOn runs a test in a world of its own, and then audits every ledger in it.
-func runOn(t *testing.T, kind string, model agentsim.Model, quirks agentsim.Quirks, test func(*world)) {
-	t.Helper()
-	synctest.Test(t, func(t *testing.T) {
-		// net/http lingers on a connection whose request it did not read, and the clock stops when this function returns.
-		defer time.Sleep(time.Second)
-		items, blobs := openStorage(t)
-		ctx, stop := context.WithCancel(t.Context())
-		w := &world{
-			T: t, kind: kind, ctx: ctx, blobs: blobs, sim: agentsim.New(providerKey, model, quirks),
-			env:         map[string]string{"PROVIDER_KEY": providerKey, "SHOP_AUTH": "Bearer " + shopKey, "HOOK_SECRET": hookSecret},
-			invocations: map[session.Worker]int{}, sessions: map[session.Ref]bool{},
-			knobs: knobs{
-				atStep: func(*life, step) {}, copies: func(session.Wake) int { return 1 }, timeLimit: 15 * time.Minute,
-				shop: func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "it worked") },
-			},
-		}
-		w.store, w.http = newWatchedStore(items), w.network.Transport()
-		w.deploy()
-		defer w.network.Serve("turnbook.invalid", http.HandlerFunc(w.serveAPI))()
-		defer w.network.Serve("provider.invalid", w.sim)()
-		defer w.network.Serve("shop.invalid", http.HandlerFunc(w.serveShop))()
-		defer w.sim.Close()
-		defer func() {
-			for _, end := range slices.Backward(w.closers) {
-				end()
-			}
-		}()
-		defer w.running.Wait()
-		defer stop()
-		w.running.Go(w.reconcile)
-
-		test(w)
-		w.tune(func(k *knobs) { k.atStep = func(*life, step) {} })
-		for ref := range w.sessions {
-			w.audit(ref)
-		}
-	})
 }
 
 func baseURL(kind string) string {
@@ -276,6 +219,9 @@ func (w *world) deploy(edits ...string) {
 		require.Contains(w, baseConfig, edits[pair])
 	}
 	text := strings.NewReplacer(edits...).Replace(baseConfig)
+	if isChild(w.kind) {
+		text = strings.Replace(text, baseProvider, w.provider, 1) + "runtime: {lease: 4s, reconcile_every: 1s}\n"
+	}
 	current, err := config.Parse("test.yaml", []byte(strings.NewReplacer("KIND_URL", baseURL(w.kind), "KIND", w.kind).Replace(text)))
 	require.NoError(w, err)
 	secrets := &secret.Resolver{Getenv: func(name string) (value string) {
@@ -292,7 +238,8 @@ func (w *world) deploy(edits ...string) {
 		}, nil
 	}
 	tools := toolrun.New(runtime, watchedTransport{"tool", w.http}, account)
-	w.closers = append(w.closers, tools.Close)
+	running := children.New(children.Options{Secrets: secrets, Owner: w.TempDir(), KeepIdle: true})
+	w.closers = append(w.closers, tools.Close, running.Close)
 	sender := notify.Sender{Secrets: secrets, Transport: watchedTransport{"target", w.http}, Account: account}
 	connect := drivers.Connector(secrets, watchedTransport{"provider", w.http})
 	server := &api.Server{
@@ -301,7 +248,8 @@ func (w *world) deploy(edits ...string) {
 	}
 	w.locked(func() {
 		w.deployed = &deployment{runtime: runtime, server: server, api: server.Handler(), handlers: map[session.Worker]queue.Handler{
-			session.StreamWorker: stream.Worker{Runtime: runtime, Connect: connect}.Handle,
+			session.StreamWorker: stream.Worker{Runtime: runtime, Connect: connect, As: session.StreamWorker}.Handle,
+			session.ChildWorker:  stream.Worker{Runtime: runtime, Connect: running.Connect, As: session.ChildWorker, Unload: running.Unload}.Handle,
 			session.ToolWorker:   tools.Handle,
 			session.NotifyWorker: deliver.Worker{Runtime: runtime, Sender: sender}.Handle,
 			session.UsageWorker:  chore.Worker{Runtime: runtime, Connect: connect}.Handle,
@@ -355,7 +303,7 @@ func (w *world) invoked(workers ...session.Worker) (count int) {
 
 // reconcile skips the sweeps that could find nothing, or a day's wait would take thousands of queries.
 func (w *world) reconcile() {
-	for engine.Sleep(w.ctx, reconcileEvery) == nil {
+	for engine.Sleep(w.ctx, w.sweepEvery) == nil {
 		if _, deployed := w.tuned(); w.store.anythingDue() {
 			_, _ = reconcile.Sweep(w.ctx, deployed.runtime.Engine)
 		}
@@ -414,6 +362,28 @@ func (w *world) slowShop(duration time.Duration) {
 			_, _ = fmt.Fprint(out, "it worked")
 		}
 	})
+}
+
+// until waits for something to come true.
+func (w *world) until(what string, holds func() bool) {
+	w.Helper()
+	for start := time.Now(); !holds(); time.Sleep(10 * time.Millisecond) {
+		require.Less(w, time.Since(start), time.Minute, "never: %s", what)
+	}
+}
+
+// lateUsageArrives gives a hosted provider the time that it takes.
+func (w *world) lateUsageArrives() {
+	if w.hosted() {
+		pass(time.Minute)
+	}
+}
+
+// quieten lets everything that can go on do so, where the clock allows.
+func (w *world) quieten() {
+	if !isChild(w.kind) {
+		pass(0)
+	}
 }
 
 // pass lets time go by, and everything that is due then happen.

@@ -21,6 +21,7 @@ type Details struct {
 	Instructions     string           `json:"instructions,omitempty" maxLength:"65536" doc:"Appended to the agent's instructions."`
 	Metadata         Metadata         `json:"metadata,omitempty"`
 	PermissionPolicy PermissionPolicy `json:"permission_policy,omitempty" enum:"ask,reject_all,allow_all" doc:"Answers what would otherwise wait for an approval. It never overrides a deny."`
+	Workspace
 }
 
 // hash is empty for empty details, which are then not stored.
@@ -28,7 +29,7 @@ func (in Open) hash() (string, error) {
 	if in.Context != nil {
 		return ContentHash([]any{in.Details, in.Context.ForkedFrom.SessionID, in.AskedSeq})
 	}
-	if d := in.Details; d.Title == "" && d.Instructions == "" && d.PermissionPolicy == "" && len(d.Metadata) == 0 {
+	if d := in.Details; d.Title == "" && d.Instructions == "" && d.PermissionPolicy == "" && d.Empty() && len(d.Metadata) == 0 {
 		return "", nil
 	}
 	return ContentHash(in.Details)
@@ -66,7 +67,7 @@ func (in Open) apply(c *change) error {
 	}
 	c.Incarnation, c.CreatedAt = 1, c.now
 	c.Agent, c.User, c.DetailsHash, c.Policy = in.Agent, in.User, hash, in.Details.PermissionPolicy
-	c.details = &in.Details
+	c.Servers, c.details = in.Details.MCPServers, &in.Details
 	c.emit("", SessionOpened{Agent: in.Agent, User: in.User, Details: in.Details})
 	if in.Context != nil {
 		c.emit("", *in.Context)
@@ -114,6 +115,8 @@ type Accept struct {
 	// Key is the idempotency key, if the caller gave one.
 	Key    string
 	Notify []Subscription
+	// ForChild says that the agent runs as a child process.
+	ForChild bool
 	// Unfit, if set, refuses a turn that is new: its agent does not exist, or cannot take this input.
 	Unfit error
 }
@@ -142,6 +145,7 @@ func (in Accept) apply(c *change) error {
 	if err != nil {
 		return err
 	}
+	c.ForChild = in.ForChild
 	c.Queue = slices.Insert(c.Queue, position, in.TurnID)
 	if len(in.Notify) == 0 {
 		in.Key = ""

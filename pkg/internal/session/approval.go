@@ -1,7 +1,6 @@
 package session
 
 import (
-	"encoding/json"
 	"maps"
 	"time"
 )
@@ -27,6 +26,39 @@ const (
 	AllowAll  PermissionPolicy = "allow_all"
 	RejectAll PermissionPolicy = "reject_all"
 )
+
+// Asking says who may answer an approval.
+type Asking int
+
+const (
+	// AskAnyone takes a policy's answer, a remembered one, or a person's.
+	AskAnyone Asking = iota
+	// AskPolicy denies unless the session's policy allows.
+	AskPolicy
+	// AskPersonOnly is for what an organization reserves for a person.
+	AskPersonOnly
+)
+
+// Question is what an agent adds when it asks about a tool of its own.
+type Question struct {
+	Title   string   `json:"title,omitempty" doc:"The agent's own words for the call."`
+	Options []Option `json:"options,omitempty" doc:"The agent's own choices. An answer may name one."`
+}
+
+// Option is one of an agent's choices.
+type Option struct {
+	ID   string `json:"id"`
+	Name string `json:"name"`
+	Kind string `json:"kind" doc:"allow_once, allow_always, reject_once or reject_always."`
+}
+
+// Verdict is what choosing the option means. A kind that is not known denies.
+func (o Option) Verdict() Verdict {
+	if o.Kind == "allow_once" || o.Kind == "allow_always" {
+		return Allow
+	}
+	return Deny
+}
 
 // Cause is what settled an approval.
 type Cause string
@@ -61,17 +93,19 @@ type Remembered struct {
 }
 
 // hold makes a call wait for a person, unless the session already has their answer.
-func (c *change) hold(call *Call, arguments json.RawMessage) {
+func (c *change) hold(call *Call, request CallRequest) {
 	switch earlier, known := c.Remembered[call.Name]; {
-	case known:
+	case known && (request.Asking != AskPersonOnly || earlier.Decision == Deny):
 		c.decide(call, earlier.resolution())
-	case c.Policy == AllowAll:
+	case c.Policy == AllowAll && request.Asking != AskPersonOnly:
 		c.decide(call, ApprovalResolved{Decision: Allow, Cause: CausePolicy})
-	case c.Policy == RejectAll:
+	case c.Policy == RejectAll || request.Asking == AskPolicy:
 		c.decide(call, ApprovalResolved{Decision: Deny, Cause: CausePolicy})
 	default:
-		call.State, call.ExpiresAt = Held, c.now.Add(c.Active.Pin.ApprovalTimeout)
-		c.emit(c.Active.ID, ApprovalRequested{CallID: call.ID, ToolName: call.ToolName, Arguments: arguments, ExpiresAt: call.ExpiresAt})
+		call.State, call.ExpiresAt, call.PersonOnly = Held, c.now.Add(c.Active.Pin.ApprovalTimeout), request.Asking == AskPersonOnly
+		c.emit(c.Active.ID, ApprovalRequested{
+			CallID: call.ID, ToolName: call.ToolName, Arguments: request.Arguments, Question: request.Question, ExpiresAt: call.ExpiresAt,
+		})
 	}
 }
 
@@ -85,6 +119,7 @@ type Decide struct {
 	Decision Verdict
 	Reason   string
 	Remember bool
+	OptionID string
 	Author
 }
 
@@ -98,7 +133,9 @@ func (in Decide) apply(c *change) error {
 		return nil
 	}
 	name := call.Name
-	c.decide(call, ApprovalResolved{Decision: in.Decision, Cause: CauseAnswered, Reason: in.Reason, Remember: in.Remember, Author: in.Author})
+	c.decide(call, ApprovalResolved{
+		Decision: in.Decision, Cause: CauseAnswered, Reason: in.Reason, Remember: in.Remember, OptionID: in.OptionID, Author: in.Author,
+	})
 	if in.Remember {
 		c.remember(name, Remembered{in.Decision, in.Author})
 	}
@@ -110,7 +147,7 @@ func (c *change) remember(tool string, answer Remembered) {
 	maps.Copy(all, c.Remembered)
 	c.Remembered = all
 	for _, call := range c.Calls(Held) {
-		if call.Name == tool {
+		if call.Name == tool && (!call.PersonOnly || answer.Decision == Deny) {
 			c.decide(c.Call(call.ID), answer.resolution())
 		}
 	}

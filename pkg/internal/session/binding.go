@@ -11,6 +11,9 @@ type Binding struct {
 	Pin string `json:"pin,omitzero"`
 	// Checkpoint belongs to the driver.
 	Checkpoint json.RawMessage `json:"checkpoint,omitempty"`
+	// Child marks a child process's session, and Saved is the blob that it can be resumed from.
+	Child bool   `json:"child,omitzero"`
+	Saved string `json:"saved,omitzero"`
 	// Turn is the turn that the provider may be running.
 	Turn string `json:"turn,omitzero"`
 }
@@ -21,7 +24,7 @@ func (c *change) bind(start Start) error {
 			return err
 		}
 	}
-	c.Binding.Fingerprint, c.Binding.Pin = start.Fingerprint, start.Pin.Hash
+	c.Binding.Fingerprint, c.Binding.Pin, c.Binding.Child = start.Fingerprint, start.Pin.Hash, start.Pin.Child
 	return nil
 }
 
@@ -45,9 +48,11 @@ func (c *change) abandonBinding() error {
 	if err := c.releaseBinding(Reading{}); err != nil || c.Binding.Checkpoint == nil {
 		return err
 	}
-	c.schedule(c.newChore(Retire, retireChoreID(c.Binding.Generation)), c.now)
+	if !c.Binding.Child || c.Binding.Saved != "" {
+		c.schedule(c.newChore(Retire, retireChoreID(c.Binding.Generation)), c.now)
+	}
 	c.Generations++
-	c.Binding.Generation, c.Binding.Checkpoint = c.Generations, nil
+	c.Binding.Generation, c.Binding.Checkpoint, c.Binding.Saved = c.Generations, nil, ""
 	return nil
 }
 

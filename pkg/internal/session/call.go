@@ -2,7 +2,6 @@ package session
 
 import (
 	"encoding/json"
-	"fmt"
 	"slices"
 	"time"
 )
@@ -79,7 +78,8 @@ type Call struct {
 	State  CallState `json:"state"`
 	Runner Runner    `json:"runner"`
 	// Confirm means that the provider holds the call too, and waits for our verdict.
-	Confirm bool `json:"confirm,omitzero"`
+	Confirm    bool `json:"confirm,omitzero"`
+	PersonOnly bool `json:"person_only,omitzero"`
 	// Verdict numbers the decision on a Decided call, and Denial is what the model is told if that was no.
 	Verdict   int       `json:"verdict,omitzero"`
 	Denial    string    `json:"denial,omitzero"`
@@ -100,6 +100,8 @@ type CallRequest struct {
 	Conduct
 	Arguments json.RawMessage
 	Verdict   Verdict
+	Question
+	Asking Asking
 	// Reason tells the model why the call does not run.
 	Reason  string
 	Runner  Runner
@@ -133,8 +135,7 @@ func (c *change) requestCalls(requests []CallRequest) error {
 	}
 	active := c.Active
 	if active.Steps++; active.Steps > active.Pin.MaxSteps {
-		return c.endTurn(active.ID, failing(Failure{CodeMaxSteps,
-			fmt.Sprintf("the agent asked for more than %d rounds of tool calls; raise its max_steps if that is expected", active.Pin.MaxSteps)}))
+		return c.endTurn(active.ID, failing(TooManySteps(active.Pin.MaxSteps)))
 	}
 	for _, request := range requests {
 		if err := c.requestCall(request); err != nil {
@@ -152,6 +153,7 @@ func (c *change) requestCall(request CallRequest) error {
 	call := &active.Calls[len(active.Calls)-1]
 	c.emit(active.ID, ToolRequested{
 		CallID: call.ID, ToolName: call.ToolName, Arguments: request.Arguments, ProviderCallID: request.ProviderCallID, Runner: call.Runner,
+		Question: request.Question,
 	})
 	switch {
 	case request.Result != nil:
@@ -166,7 +168,7 @@ func (c *change) requestCall(request CallRequest) error {
 			return err
 		}
 		if request.Verdict == Ask {
-			c.hold(call, request.Arguments)
+			c.hold(call, request)
 		} else {
 			c.admit(call)
 		}

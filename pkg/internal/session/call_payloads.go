@@ -12,6 +12,7 @@ type ToolRequested struct {
 	Arguments      json.RawMessage `json:"arguments" doc:"The exact JSON that the tool gets. A string if the model sent something else than JSON."`
 	ProviderCallID string          `json:"provider_call_id"`
 	Runner         Runner          `json:"runner" enum:"turnbook,client,provider" doc:"Who runs the tool. A client does so after result.requested."`
+	Question
 }
 
 // ApprovalRequested asks a person about a call.
@@ -19,7 +20,8 @@ type ApprovalRequested struct {
 	CallID string `json:"call_id"`
 	ToolName
 	Arguments json.RawMessage `json:"arguments"`
-	ExpiresAt time.Time       `json:"expires_at"`
+	Question
+	ExpiresAt time.Time `json:"expires_at"`
 }
 
 // ApprovalResolved settles an approval. If the session already had the answer, no ApprovalRequested came before it.
@@ -29,6 +31,7 @@ type ApprovalResolved struct {
 	Cause    Cause   `json:"cause" enum:"answered,remembered,policy,expired,cancelled,agent_exited"`
 	Reason   string  `json:"reason,omitempty"`
 	Remember bool    `json:"remember,omitempty" doc:"The decision stands for this tool's other calls in the session."`
+	OptionID string  `json:"option_id,omitempty"`
 	Author
 }
 

@@ -25,7 +25,7 @@ type ChoreKind string
 const (
 	// ReadUsage follows one provider turn's usage until it settles.
 	ReadUsage ChoreKind = "usage"
-	// Retire halts and deletes an abandoned provider session.
+	// Retire halts and deletes an abandoned provider session, or deletes a child's saved one.
 	Retire ChoreKind = "retire"
 )
 
@@ -37,6 +37,7 @@ type Chore struct {
 	Generation int             `json:"generation,omitzero"`
 	Pin        string          `json:"pin"`
 	Checkpoint json.RawMessage `json:"checkpoint,omitempty"`
+	Saved      string          `json:"saved,omitzero"`
 	Since      time.Time       `json:"since"`
 	NextAt     time.Time       `json:"next_at"`
 	Nudge      Nudge           `json:"nudge"`
@@ -63,7 +64,7 @@ func (c *change) newChore(kind ChoreKind, id string) *Chore {
 	binding := c.Binding
 	return &Chore{
 		ID: id, Kind: kind, TurnID: binding.Turn, Generation: binding.Generation,
-		Pin: binding.Pin, Checkpoint: binding.Checkpoint, Since: c.now,
+		Pin: binding.Pin, Checkpoint: binding.Checkpoint, Saved: binding.Saved, Since: c.now,
 	}
 }
 

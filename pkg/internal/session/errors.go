@@ -85,5 +85,12 @@ const (
 	CodeMaxSteps         = "max_steps"
 	CodeInvalidOutput    = "invalid_output"
 	CodeUnknownAgent     = "unknown_agent"
+	CodeAgentExited      = "agent_exited"
+	CodeConfig           = "config"
 	CodeTooManyAttempts  = "too_many_attempts"
 )
+
+// TooManySteps is the failure of a turn that ran past max_steps.
+func TooManySteps(limit int) Failure {
+	return Failure{CodeMaxSteps, fmt.Sprintf("the agent asked for more than %d rounds of tool calls; raise its max_steps if that is expected", limit)}
+}

@@ -30,6 +30,8 @@ var Payloads = []Payload{
 	ResultRequested{}, ResolutionRequested{}, ToolFinished{}, LateResult{},
 	UsageRecorded{}, TurnCompleted{}, TurnFailed{}, TurnCancelled{},
 	ContextAdded{}, HistoryCleared{}, CompactionAdvanced{}, HistoryCompacted{},
+	AgentStarted{}, AgentExited{}, AgentToolCall{}, AgentPlan{}, AgentCommands{}, AgentMode{}, AgentConfigOptions{},
+	AgentSessionInfo{}, AgentUsage{}, AgentUpdate{}, AgentConfigured{}, AgentUnloaded{},
 }
 
 // Payload decodes the event's data. It is nil for a type that this version does not know.

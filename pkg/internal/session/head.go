@@ -27,6 +27,12 @@ type Head struct {
 	// Remembered goes by the tool's name. It is replaced, never edited.
 	Remembered map[string]Remembered `json:"remembered,omitempty"`
 
+	// Servers are the MCP servers that the session adds to its agent's.
+	Servers []string `json:"servers,omitempty"`
+	// ForChild means that the next turn is expected to need a child process.
+	ForChild bool       `json:"for_child,omitzero"`
+	Child    ChildState `json:"child,omitzero"`
+
 	Queue   []string `json:"queue,omitempty"`
 	Active  *Active  `json:"active,omitzero"`
 	Stream  Stream   `json:"stream,omitzero"`
@@ -38,7 +44,7 @@ type Head struct {
 	Generations int `json:"generations,omitzero"`
 	// HistoryFrom is the last event that cleared or compacted the conversation.
 	HistoryFrom int64 `json:"history_from,omitzero"`
-	// LastEdit is the key of the latest EditHistory.
+	// LastEdit is the key of the latest EditHistory or Configure.
 	LastEdit string `json:"last_edit,omitzero"`
 
 	Spent Tally `json:"spent,omitzero"`
@@ -65,7 +71,7 @@ type Active struct {
 	// Verdicts counts the decisions on calls that the provider holds too, and Told those that a stream worker has dealt with.
 	Verdicts int `json:"verdicts,omitzero"`
 	Told     int `json:"told,omitzero"`
-	// InFlight is set during a model call of our own loop.
+	// InFlight is set during a model call of our own loop or a child's, and for the whole of an ACP prompt.
 	InFlight   bool       `json:"in_flight,omitzero"`
 	Compaction Compaction `json:"compaction,omitzero"`
 	// Compacted is set from a compaction until the model next answers.
@@ -80,7 +86,10 @@ type Pin struct {
 	// Hash addresses the stored definition.
 	Hash string `json:"hash"`
 	// Hosted means that the provider runs the loop, and keeps a session.
-	Hosted          bool          `json:"hosted,omitzero"`
+	Hosted bool `json:"hosted,omitzero"`
+	// Child means that a child process runs it, and Resident that its worker must stay while the turn waits.
+	Child           bool          `json:"child,omitzero"`
+	Resident        bool          `json:"resident,omitzero"`
 	MaxSteps        int           `json:"max_steps"`
 	ApprovalTimeout time.Duration `json:"approval_timeout"`
 }
@@ -113,7 +122,8 @@ func (h Head) busy() bool { return h.Active != nil || len(h.Queue) > 0 }
 
 // waiting reports whether only a person, a client or an async tool can move the active turn on.
 func (h Head) waiting() bool {
-	return len(h.Calls(PendingStates...)) > 0 && len(h.Calls(workingStates...)) == 0 && !h.Stream.Lease.held() && h.streamJob() == ""
+	return len(h.Calls(PendingStates...)) > 0 && len(h.Calls(workingStates...)) == 0 &&
+		(h.Active.Pin.Resident || !h.Stream.Lease.held()) && h.streamJob() == ""
 }
 
 // IsActive reports whether a turn has started and not ended.

@@ -116,13 +116,13 @@ func (c *change) beginCompaction() {
 	c.Active.Compaction = Compaction{Through: c.Seq, ChunkBytes: firstChunkBytes}
 }
 
-// shrinkContext answers an overflow, and reports false if nothing more can be done. A hosted loop compacts for itself.
+// shrinkContext answers an overflow, and reports false if nothing more can be done. Another's loop compacts for itself.
 func (c *change) shrinkContext() bool {
 	switch active := c.Active; {
 	case active.Compaction.Running():
 		active.Compaction.ChunkBytes /= 2
 		return active.Compaction.ChunkBytes >= minChunkBytes
-	case active.Pin.Hosted || active.Compacted:
+	case active.Pin.Hosted || active.Pin.Child || active.Compacted:
 		return false
 	default:
 		c.beginCompaction()

@@ -28,7 +28,7 @@ func NotificationTypes() []string {
 	types := []string{TurnRejected}
 	for _, data := range Payloads {
 		switch data.(type) {
-		case SessionOpened, ContextAdded, HistoryCleared:
+		case SessionOpened, ContextAdded, HistoryCleared, AgentConfigured, AgentUnloaded:
 		default:
 			types = append(types, data.EventType())
 		}

@@ -3,6 +3,7 @@ package session
 import (
 	"cmp"
 	"encoding/json"
+	"slices"
 )
 
 // Intent is what a report says about the turn's input.
@@ -18,19 +19,26 @@ const (
 // Report is what a stream worker has learnt from the provider since its last report.
 type Report struct {
 	Owner string
+	// TurnID and Generation are the turn and the binding that the worker claimed.
+	TurnID     string
+	Generation int
 	// Step counts the worker's reports from 1.
 	Step       int
 	Intent     Intent
 	Checkpoint json.RawMessage
-	Origin     *Origin
+	// Saved, if set, replaces Binding.Saved.
+	Saved  *string
+	Origin *Origin
 	// Reading is a model call's usage in our own loop, and a hosted turn's usage so far.
 	Reading *Reading
-	// Said holds the ModelResponded, Message and Reasoning payloads that the ledger lacks.
+	// Said holds what the model or the agent has said that the ledger lacks.
 	Said  []Payload
 	Calls []CallRequest
 	// Decided and Answered are for open calls that someone has settled at the provider.
 	Decided  []Decide
 	Answered []PostResult
+	// Withdrawn are the calls that the agent no longer waits for.
+	Withdrawn []string
 	// Exit, if set, also releases the lease.
 	Exit Exit
 }
@@ -48,19 +56,36 @@ func (in Report) apply(c *change) error {
 	c.Stream.Lease, c.Stream.Step = c.newLease(in.Owner), in.Step
 
 	// After a cancel the checkpoint still matters, for halting the provider and for reading the usage.
-	if in.Checkpoint != nil && (c.Active != nil || c.Halting()) {
-		c.Binding.Checkpoint = in.Checkpoint
-	}
-	if c.Active != nil {
-		if err := cmp.Or(in.meter(c), in.record(c)); err != nil {
-			return err
+	// So do a child's files, unless its session was given up meanwhile.
+	if c.Active != nil || c.Halting() || c.Binding.Child && c.Binding.Generation == in.Generation && c.Binding.Checkpoint != nil {
+		if in.Checkpoint != nil {
+			c.Binding.Checkpoint = in.Checkpoint
 		}
+		c.Binding.Saved = *cmp.Or(in.Saved, &c.Binding.Saved)
+	}
+	if err := in.take(c); err != nil {
+		return err
 	}
 	if in.Exit == nil {
 		return nil
 	}
 	c.Stream.Lease, c.Stream.Step = Lease{}, 0
 	return in.Exit.leave(c)
+}
+
+func (in Report) take(c *change) error {
+	if c.Active != nil {
+		return cmp.Or(in.meter(c), in.record(c))
+	}
+	if !c.Binding.Child || in.Reading == nil || in.Reading.Tokens == nil {
+		return nil
+	}
+	// A child that was told to stop still says what it had spent.
+	turn, err := c.editTurn(in.TurnID)
+	if err == nil {
+		c.spend(turn, *in.Reading.Tokens, *in.Reading)
+	}
+	return err
 }
 
 // meter keeps track of what may be costing tokens: a provider turn, or a model call of our own.
@@ -113,6 +138,11 @@ func (in Report) record(c *change) error {
 			c.closeCall(*call, CauseCancelled, answer.Result)
 		}
 	}
+	for _, id := range in.Withdrawn {
+		if call := c.Call(id); call != nil && slices.Contains([]CallState{Held, Ready, Behind}, call.State) {
+			c.closeCall(*call, CauseCancelled, Result{Outcome: OutcomeCancelled, Output: "The agent stopped waiting before the tool ran."})
+		}
+	}
 	if len(in.Said) == 0 && len(in.Calls) == 0 {
 		return nil
 	}
@@ -120,6 +150,7 @@ func (in Report) record(c *change) error {
 	c.Active.Unreported, c.Active.Compacted = len(c.Calls(begunStates...)) > 0, false
 	for _, said := range in.Said {
 		seq := c.emit(c.Active.ID, said)
+		c.Child.note(said, seq)
 		if _, isMessage := said.(Message); isMessage && c.Active.DeltaFloor > 0 {
 			c.Active.DeltaFloor = seq
 		}

@@ -14,6 +14,8 @@ type Worker string
 // The workers.
 const (
 	StreamWorker Worker = "stream"
+	// ChildWorker is a stream worker that can run child processes.
+	ChildWorker  Worker = "child"
 	ToolWorker   Worker = "tool"
 	UsageWorker  Worker = "usage"
 	NotifyWorker Worker = "notify"
@@ -25,7 +27,7 @@ type Wake struct {
 	Ref
 	// Item is the call, the chore or the notice. To a stream worker it means nothing.
 	Item string `json:"item,omitzero"`
-	// Catalogue, in place of a session, asks a tool worker which tools a source has.
+	// Catalogue, in place of a session, asks which tools a source has, or how a provider is.
 	Catalogue string    `json:"catalogue,omitzero"`
 	NotBefore time.Time `json:"-"`
 }
@@ -40,7 +42,7 @@ type Nudge struct {
 func (h Head) Wants() []Wake {
 	var wakes []Wake
 	if job := h.streamJob(); job != "" {
-		wakes = append(wakes, Wake{Worker: StreamWorker, Ref: h.Ref, Item: job, NotBefore: h.Stream.NotBefore})
+		wakes = append(wakes, Wake{Worker: h.streamWorker(), Ref: h.Ref, Item: job, NotBefore: h.Stream.NotBefore})
 	}
 	ready := h.Calls(Ready)
 	for _, call := range ready[:min(len(ready), h.freeSlots())] {
@@ -120,6 +122,9 @@ func (Tick) apply(c *change) error {
 func (c *change) expire() error {
 	if c.Stream.Lease.expired(c.now) {
 		c.Stream.Lease, c.Stream.Step = Lease{}, 0
+		if c.Active != nil && c.Active.Pin.Resident && c.Active.InFlight {
+			return c.loseChild()
+		}
 	}
 	c.expireCalls()
 	if !c.Active.timedOut(c.now) {

@@ -45,10 +45,19 @@ func (h Head) streamJob() string {
 	}
 }
 
+func (h Head) streamWorker() Worker {
+	if h.Active != nil && h.Active.Pin.Child || h.Active == nil && h.ForChild && !h.Halting() {
+		return ChildWorker
+	}
+	return StreamWorker
+}
+
 // Claim takes the stream lease if there is work, and starts the next turn if none is active.
 // The worker has won if the new head's lease is its own.
 type Claim struct {
 	Owner string
+	// As, if set, is the only kind of job that the worker can do.
+	As Worker
 	// Start is for the next turn. Without it, Unfit says why the session's agent cannot run.
 	// With neither, the worker did not expect a turn to start, and a wake-up of that turn's own will.
 	Start *Start
@@ -65,7 +74,13 @@ func (in Claim) apply(c *change) error {
 	if c.streamJob() == "" || c.now.Before(c.Stream.NotBefore) {
 		return nil
 	}
+	// If the agent has changed since its turn was accepted, this wakes the other kind of worker.
+	if c.Active == nil && in.Start != nil {
+		c.ForChild = in.Start.Pin.Child
+	}
 	switch {
+	case in.As != "" && in.As != c.streamWorker():
+		return nil
 	case c.Stream.Attempts >= MaxAttempts && c.Halting():
 		return c.giveUpHalting()
 	case c.Stream.Attempts >= MaxAttempts:

@@ -58,6 +58,12 @@ func (t Tokens) since(earlier Tokens) (change Tokens, differs bool) {
 	return change, differs
 }
 
+// WithoutCached converts figures whose input includes both cache figures.
+func (t Tokens) WithoutCached() Tokens {
+	t.Input = new(max(0, orZero(t.Input)-orZero(t.CacheRead)-orZero(t.CacheWrite)))
+	return t
+}
+
 // Price is in USD per million tokens.
 type Price struct {
 	Input, Output, CacheRead, CacheWrite decimal.Decimal

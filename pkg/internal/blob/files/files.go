@@ -58,3 +58,11 @@ func (d Dir) Get(_ context.Context, key string) ([]byte, error) {
 	}
 	return data, err
 }
+
+// Delete removes a blob.
+func (d Dir) Delete(_ context.Context, key string) error {
+	if err := os.Remove(filepath.Join(string(d), key)); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
+}

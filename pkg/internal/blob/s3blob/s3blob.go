@@ -43,3 +43,9 @@ func (b *Bucket) Get(ctx context.Context, key string) ([]byte, error) {
 	defer func() { _ = object.Body.Close() }()
 	return io.ReadAll(object.Body)
 }
+
+// Delete removes a blob.
+func (b *Bucket) Delete(ctx context.Context, key string) error {
+	_, err := b.client.DeleteObject(ctx, &s3.DeleteObjectInput{Bucket: b.name, Key: &key})
+	return err
+}

@@ -1,9 +1,8 @@
-// Package drivers links every driver. Only programs that talk to providers import it, since the vendors' SDKs are large.
+// Package drivers links the driver of every service. Only programs that talk to providers import it, since the vendors' SDKs are large.
 package drivers
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net/http"
 
@@ -15,7 +14,6 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/provider/openaiagents"
 	"github.com/turnbook/turnbook/pkg/internal/provider/openaimodels"
 	"github.com/turnbook/turnbook/pkg/internal/secret"
-	"github.com/turnbook/turnbook/pkg/internal/session"
 )
 
 // Connector picks drivers by the provider's kind.
@@ -23,11 +21,8 @@ func Connector(secrets *secret.Resolver, transport http.RoundTripper) provider.C
 	provisions := &anthropicsessions.Provisions{}
 	return func(ctx context.Context, declared config.Provider) (provider.Driver, error) {
 		key, err := secrets.Resolve(ctx, declared.APIKey)
-		if errors.Is(err, secret.ErrMissing) {
-			return nil, &provider.Error{Failure: session.Failure{Code: session.CodeAuth, Message: "the provider's api_key: " + err.Error()}}
-		}
 		if err != nil {
-			return nil, provider.Passing(fmt.Sprintf("the provider's api_key, %s, could not be read just now", declared.APIKey))
+			return nil, provider.Unreadable("api_key", err)
 		}
 		account := func(vendor string) provider.Account {
 			return provider.Account{Vendor: vendor, BaseURL: declared.BaseURL, Key: key, Transport: transport}
@@ -43,6 +38,8 @@ func Connector(secrets *secret.Resolver, transport http.RoundTripper) provider.C
 			return loop.Driver{Model: openaimodels.Chat{Account: account("the model server")}}, nil
 		case config.AnthropicMessages:
 			return loop.Driver{Model: anthropicmessages.Model{Account: account("Anthropic")}}, nil
+		case config.Copilot, config.ACP:
+			return nil, provider.Misconfigured("the turn began on a provider of kind %s, which the config no longer has", declared.Kind)
 		default:
 			return nil, fmt.Errorf("this version has no driver for the provider kind %q", declared.Kind)
 		}

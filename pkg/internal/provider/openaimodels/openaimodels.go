@@ -74,12 +74,11 @@ func (u *usage) tokens() *session.Tokens {
 	if u == nil || cmp.Or(u.Input, u.Prompt) == nil {
 		return nil
 	}
-	cache, none := cmp.Or(u.InputDetails, u.PromptDetails, &inputDetails{}), new(int64(0))
-	return &session.Tokens{
-		Input:  new(max(0, *cmp.Or(u.Input, u.Prompt)-*cmp.Or(cache.Read, none)-*cmp.Or(cache.Write, none))),
-		Output: cmp.Or(u.Output, u.Completion), CacheRead: cache.Read, CacheWrite: cache.Write,
+	cache := cmp.Or(u.InputDetails, u.PromptDetails, &inputDetails{})
+	return new(session.Tokens{
+		Input: cmp.Or(u.Input, u.Prompt), Output: cmp.Or(u.Output, u.Completion), CacheRead: cache.Read, CacheWrite: cache.Write,
 		Reasoning: cmp.Or(u.OutputDetails, u.CompletionDetail, &outputDetails{}).Reasoning,
-	}
+	}.WithoutCached())
 }
 
 // asText turns a plain-text document into text, since both APIs take only PDFs as files.

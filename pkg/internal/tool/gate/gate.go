@@ -47,6 +47,9 @@ func New(agent config.Agent) *Gate {
 func (g *Gate) Judge(call provider.Call) session.CallRequest {
 	request := g.ownVerdict(call)
 	request.Result = call.Result
+	if asked := call.Permission; asked != nil {
+		g.answer(*asked, &request)
+	}
 	// The provider's mark can only tighten our verdict.
 	switch {
 	case call.Mark == "" || call.Mark == session.Allow:
@@ -56,6 +59,20 @@ func (g *Gate) Judge(call provider.Call) session.CallRequest {
 		request.Verdict, request.Confirm = session.Ask, true
 	}
 	return request
+}
+
+// answer gives the verdict on a child's own tool. That is the agent's default, if it names one.
+func (g *Gate) answer(asked provider.Permission, request *session.CallRequest) {
+	request.Question, request.Asking, request.Reason = asked.Question, asked.Asking, deniedByPolicy
+	switch request.Verdict = g.agent.Approval; {
+	case request.Verdict == session.Deny:
+	case asked.Asking == session.AskPersonOnly && request.Verdict == "":
+		request.Verdict = session.Deny
+	case asked.Asking == session.AskPersonOnly, request.Verdict == "":
+		request.Verdict = session.Ask
+	default:
+		request.Asking = session.AskAnyone
+	}
 }
 
 func (g *Gate) ownVerdict(call provider.Call) session.CallRequest {

@@ -44,6 +44,11 @@ func (w Worker) Handle(ctx context.Context, wake session.Wake) error {
 func (w Worker) try(ctx context.Context, head session.Head, chore *session.Chore, tried *session.ChoreTried) error {
 	ctx, cancel := context.WithTimeout(ctx, tryTimeout)
 	defer cancel()
+	if chore.Saved != "" {
+		err := w.Engine.Ledger.DropFiles(ctx, chore.Saved)
+		tried.Retired = err == nil
+		return err
+	}
 	// The pinned provider, not the present config's: only its credentials can see the provider session.
 	agent, err := w.Agents.Pinned(ctx, chore.Pin)
 	if err != nil {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"reflect"
+	"slices"
 	"time"
 
 	"github.com/turnbook/turnbook/pkg/internal/tool"
@@ -25,14 +26,15 @@ const maxSendTime = 30 * time.Second
 // host is the provider.Host for one claim of one turn.
 type host struct {
 	// ctx is never cancelled: what the driver has learnt is committed even when it is told to stop.
-	ctx    context.Context
-	engine *engine.Engine
-	config *config.Config
-	agent  *agents.Pinned
-	redact redact.Filter
-	head   session.Head
-	active session.Active
-	deltas *deltaWriter
+	ctx     context.Context
+	engine  *engine.Engine
+	config  *config.Config
+	agent   *agents.Pinned
+	redact  redact.Filter
+	head    session.Head
+	active  session.Active
+	deltas  *deltaWriter
+	changed chan struct{}
 
 	// What the ledger already has of this turn.
 	recalled, inputSeq int64
@@ -49,7 +51,8 @@ type host struct {
 	// chunk is set while the driver is made to write a summary, and not to run the turn.
 	chunk *chunk
 
-	staged session.Report
+	// claim is a report with nothing in it.
+	claim, staged session.Report
 	// broken is set once a commit's fate is unknown. Nothing may be reported after it.
 	broken error
 }
@@ -58,8 +61,9 @@ func newHost(ctx context.Context, runtime worker.Runtime, head session.Head) (*h
 	h := &host{
 		ctx: ctx, engine: runtime.Engine, config: runtime.Config, redact: runtime.Redact, head: head, active: *head.Active,
 		known: map[observed]bool{}, calls: map[string]*knownCall{}, byOurID: map[string]*knownCall{},
-		staged: session.Report{Owner: head.Stream.Lease.Owner},
+		claim: session.Report{Owner: head.Stream.Lease.Owner, TurnID: head.Active.ID, Generation: head.Binding.Generation},
 	}
+	h.staged = h.claim
 	var err error
 	if h.agent, err = runtime.Agents.Pinned(ctx, h.active.Pin.Hash); err != nil {
 		return nil, err
@@ -99,6 +103,10 @@ func (h *host) Identify(origin session.Origin) {
 }
 
 func (h *host) Say(data session.Payload) {
+	if progress, ok := data.(session.AgentToolCall); ok && progress.Output != "" {
+		progress.Output = h.redacted("", provider.Call{Name: progress.Title, Result: &session.Result{Output: progress.Output}}).Output
+		data = progress
+	}
 	if isNew := h.learn(data); isNew && h.chunk == nil {
 		h.staged.Said = append(h.staged.Said, data)
 	}
@@ -112,7 +120,10 @@ func (h *host) Call(call provider.Call) {
 		h.staged.Calls = append(h.staged.Calls, h.agent.Gate.Judge(call))
 		return
 	}
+	staged := slices.IndexFunc(h.staged.Calls, func(request session.CallRequest) bool { return request.ProviderCallID == call.ID })
 	switch open := h.head.Call(known.id); {
+	case staged >= 0:
+		h.staged.Calls[staged].Result = cmp.Or(h.staged.Calls[staged].Result, h.redacted("", call))
 	case open == nil || open.State == session.Started:
 	case call.Result != nil:
 		h.staged.Answered = append(h.staged.Answered, session.PostResult{CallID: known.id, Result: *h.redacted(known.id, call)})
@@ -153,7 +164,7 @@ func (h *host) SendBy() (time.Time, error) {
 }
 
 func (h *host) Commit() error {
-	if reflect.DeepEqual(h.staged, session.Report{Owner: h.staged.Owner, Step: h.staged.Step}) {
+	if reflect.DeepEqual(h.staged, h.claim) {
 		return h.broken
 	}
 	return h.report(0, nil)
@@ -169,7 +180,8 @@ func (h *host) report(intent session.Intent, exit session.Exit) error {
 	}
 	report := h.staged
 	report.Step, report.Intent, report.Exit = report.Step+1, intent, exit
-	h.staged = session.Report{Owner: report.Owner, Step: report.Step}
+	h.claim.Step = report.Step
+	h.staged = h.claim
 
 	h.deltas.flush()
 	head, err := h.engine.Apply(h.ctx, h.head.Ref, report)
@@ -179,12 +191,14 @@ func (h *host) report(intent session.Intent, exit session.Exit) error {
 		}
 		return err
 	}
+	saved := h.head.Binding.Saved
 	h.head = head
+	h.dropSuperseded(saved, report)
 	if exit != nil {
 		return nil
 	}
-	if len(report.Calls)+len(report.Decided)+len(report.Answered) > 0 && head.Active != nil {
-		// The calls now have ids of ours, and perhaps an end.
+	if (len(report.Calls)+len(report.Decided)+len(report.Answered) > 0 || h.active.Pin.Resident) && head.Active != nil {
+		// The calls now have ids of ours, and perhaps an end or a decision.
 		if err := h.recall(); err != nil {
 			return err
 		}

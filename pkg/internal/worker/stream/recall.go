@@ -14,6 +14,7 @@ import (
 type knownCall struct {
 	id       string
 	approved bool
+	optionID string
 	result   *session.Result
 }
 
@@ -52,7 +53,8 @@ func (h *host) recall() error {
 			h.calls[data.ProviderCallID] = h.byOurID[data.CallID]
 			h.concluded = h.concluded && data.Runner == session.ByProvider
 		case session.ApprovalResolved:
-			h.byOurID[data.CallID].approved = data.Decision == session.Allow
+			call := h.byOurID[data.CallID]
+			call.approved, call.optionID = data.Decision == session.Allow, data.OptionID
 		case session.ToolFinished:
 			h.byOurID[data.CallID].result = &data.Result
 		}

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/turnbook/turnbook/pkg/internal/catalogue"
+	"github.com/turnbook/turnbook/pkg/internal/engine"
 	"github.com/turnbook/turnbook/pkg/internal/provider"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 	"github.com/turnbook/turnbook/pkg/internal/worker"
@@ -28,16 +29,26 @@ var errHandOff = errors.New("the worker's time is nearly up")
 type Worker struct {
 	worker.Runtime
 	Connect provider.Connect
+	// As is set where another kind of worker takes the child processes, or everything else.
+	As session.Worker
+	// Unload, if set, ends a session's idle child.
+	Unload func(session.Ref)
 }
 
 // Handle acts on a wake-up. When ctx ends or nears its deadline, the turn is handed to a successor.
 // After an error the lease is left to expire, which counts as a fruitless attempt.
 func (w Worker) Handle(ctx context.Context, wake session.Wake) error {
+	if wake.Catalogue != "" {
+		return w.probe(ctx, wake.Catalogue)
+	}
+	if wake.Item == session.UnloadItem && w.Unload != nil {
+		w.Unload(wake.Ref)
+	}
 	snapshot, err := w.Engine.Ledger.Load(ctx, wake.Ref)
 	if err != nil || !snapshot.Exists() {
 		return err
 	}
-	claim := session.Claim{Owner: session.NewOwner()}
+	claim := session.Claim{Owner: session.NewOwner(), As: w.As}
 	if claim.Start, claim.Unfit, err = w.nextStart(ctx, snapshot.Head); err != nil {
 		return err
 	}
@@ -65,7 +76,7 @@ func (w Worker) nextStart(ctx context.Context, head session.Head) (_ *session.St
 	if len(head.Queue) == 0 {
 		return nil, "", nil
 	}
-	agent, err := w.Agents.Find(ctx, head.Ref.Tenant, head.Agent)
+	agent, err := w.Agents.Of(ctx, head)
 	if err == nil {
 		// Only a worker that has nothing else to do waits for the next turn's tools.
 		*agent, err = w.Catalogues.Complete(ctx, *agent, head.Active == nil && !head.Halting())
@@ -84,7 +95,11 @@ func (w Worker) nextStart(ctx context.Context, head session.Head) (_ *session.St
 }
 
 func (w Worker) run(ctx context.Context, head session.Head) error {
+	changed, stopWatching := w.Engine.Watch(head.Ref)
+	defer stopWatching()
 	ctx, stopHeartbeat := w.Engine.KeepAlive(ctx, head.Ref, session.KeepStream{Owner: head.Stream.Lease.Owner}, func(now session.Head) error {
+		// The heartbeat is how a write by another process is noticed.
+		engine.Signal(changed)
 		if now.Active == nil {
 			return session.ErrTurnOver
 		}
@@ -97,6 +112,7 @@ func (w Worker) run(ctx context.Context, head session.Head) error {
 		return err
 	}
 	defer h.deltas.stop()
+	h.changed = changed
 	end, err := w.drive(ctx, h)
 	switch {
 	case h.broken != nil:
@@ -122,6 +138,7 @@ func (w Worker) run(ctx context.Context, head session.Head) error {
 
 func (w Worker) drive(ctx context.Context, h *host) (*provider.End, error) {
 	turn := provider.Turn{Session: h.head.Ref, ID: h.active.ID, Agent: h.agent.Agent, Checkpoint: h.head.Binding.Checkpoint, Step: h.steps}
+	turn.Child = h.head.Child
 	driver, err := w.Connect(ctx, h.agent.Provider)
 	if err != nil {
 		return nil, err
@@ -133,6 +150,7 @@ func (w Worker) drive(ctx context.Context, h *host) (*provider.End, error) {
 	if err != nil {
 		return nil, err
 	}
+	turn.Workspace = details.Workspace
 	turn.Agent.Instructions = strings.TrimSpace(turn.Agent.Instructions + "\n\n" + details.Instructions)
 	return driver.Run(ctx, turn, h)
 }

@@ -86,7 +86,7 @@ func (w Worker) prepare(ctx context.Context, head session.Head, open session.Cal
 	if err != nil {
 		return err
 	}
-	current, err := w.Agents.Find(ctx, head.Ref.Tenant, head.Agent)
+	current, err := w.Agents.Of(ctx, head)
 	if _, gone := errors.AsType[*session.Refusal](err); err != nil && !gone {
 		return err
 	}
@@ -171,11 +171,14 @@ func send(ctx context.Context, j job) session.Attempt {
 // discover ignores a source that this build and config do not have, as in the middle of a deploy. It will be asked for again.
 func (w Worker) discover(ctx context.Context, source string) error {
 	if source == w.Catalogues.GoSource {
-		return w.Catalogues.Discover(ctx, source, func(bool) ([]config.Listing, error) { return w.Compiled.Listings(), nil })
+		return w.Catalogues.Discover(ctx, source, func(bool) (ledger.Found, error) { return ledger.Found{Tools: w.Compiled.Listings()}, nil })
 	}
 	for _, server := range w.Config.MCPServers {
 		if !server.Disabled && server.Source() == source {
-			return w.Catalogues.Discover(ctx, source, func(reconnect bool) ([]config.Listing, error) { return w.servers.List(ctx, server, reconnect) })
+			return w.Catalogues.Discover(ctx, source, func(reconnect bool) (found ledger.Found, err error) {
+				found.Tools, err = w.servers.List(ctx, server, reconnect)
+				return found, err
+			})
 		}
 	}
 	return nil

@@ -1,0 +1,122 @@
+// Package peers finds the third-party programs that make test-peers installs, and gives them a model to talk to.
+package peers
+
+import (
+	"bytes"
+	_ "embed"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+//go:embed agent.mts
+var agentSource []byte
+
+// Find returns the real path of one of the programs.
+func Find(t *testing.T, name string) string {
+	path, err := exec.LookPath(name)
+	require.NoError(t, err, "run this suite with make test-peers")
+	path, err = filepath.EvalSymlinks(path)
+	require.NoError(t, err)
+	return path
+}
+
+// toolsDir is where the programs are installed.
+func toolsDir(t *testing.T) string { return filepath.Dir(filepath.Dir(Find(t, "node"))) }
+
+// Provider returns the config, as one line of YAML, of a provider that runs one of the peers on a simulator's model.
+// key names the simulator's key, and more is further keys, each after a comma.
+func Provider(t *testing.T, peer, modelURL, key, more string) string {
+	switch peer {
+	case Copilot:
+		return fmt.Sprintf(`{kind: copilot, command: [%q], base_url: "%s/v1", api_key: %q%s}`, Find(t, "copilot-runtime"), modelURL, key, more)
+	case CopilotACP:
+		return fmt.Sprintf(`{kind: acp, command: [%q, --acp, --no-auto-update, --disable-builtin-mcps, --no-custom-instructions, --no-remote], `+
+			`env: {COPILOT_OFFLINE: "true", COPILOT_AUTO_UPDATE: "false", COPILOT_MODEL: test-model, COPILOT_CACHE_HOME: %q, `+
+			`COPILOT_PROVIDER_BASE_URL: "%s/v1", COPILOT_PROVIDER_API_KEY: %q}%s}`,
+			Find(t, "copilot"), filepath.Join(toolsDir(t), "copilot"), modelURL, key, more)
+	}
+	// Node looks for the SDK beside the agent.
+	dir := t.TempDir()
+	require.NoError(t, errors.Join(os.WriteFile(filepath.Join(dir, "agent.mts"), agentSource, 0o600),
+		os.Symlink(filepath.Join(toolsDir(t), "lib", "node_modules"), filepath.Join(dir, "node_modules"))))
+	return fmt.Sprintf(`{kind: acp, command: [%q, %q], env: {MODEL_URL: "%s/v1", MODEL_KEY: %q}%s}`, Find(t, "node"), filepath.Join(dir, "agent.mts"), modelURL, key, more)
+}
+
+// The peers.
+const (
+	Copilot    = "copilot"
+	CopilotACP = "copilot --acp"
+	NodeACP    = "acp"
+)
+
+var clockPrefix = regexp.MustCompile(`<current_datetime>[^<]*</current_datetime>\s*`)
+
+// Model stands in front of a simulator, whose strictness is meant for Turnbook's own requests. It takes from a peer's
+// Chat Completions request what the simulator does not know, and makes a seeded transcript a message of its own.
+func Model(simulator http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		var request struct {
+			Model         string          `json:"model"`
+			Stream        bool            `json:"stream"`
+			StreamOptions json.RawMessage `json:"stream_options,omitempty"`
+			Tools         json.RawMessage `json:"tools,omitempty"`
+			Messages      []message       `json:"messages"`
+		}
+		if err := json.NewDecoder(r.Body).Decode(&request); err != nil {
+			http.Error(w, err.Error(), http.StatusBadRequest)
+			return
+		}
+		var messages []message
+		for i, m := range request.Messages {
+			messages = append(messages, m.plain(i > 0 && request.Messages[i-1].Role == "tool")...)
+		}
+		request.Messages = messages
+		body, _ := json.Marshal(request)
+		r.Body, r.ContentLength = io.NopCloser(bytes.NewReader(body)), int64(len(body))
+		simulator.ServeHTTP(w, r)
+	})
+}
+
+type message struct {
+	Role       string          `json:"role"`
+	Content    any             `json:"content"`
+	ToolCallID string          `json:"tool_call_id,omitempty"`
+	ToolCalls  json.RawMessage `json:"tool_calls,omitempty"`
+}
+
+func (m message) plain(afterResult bool) []message {
+	text, _ := m.Content.(string)
+	parts, _ := m.Content.([]any)
+	var images []any
+	for _, part := range parts {
+		fields, _ := part.(map[string]any)
+		if image, ok := fields["image_url"].(map[string]any); ok {
+			images = append(images, map[string]any{"type": "image_url", "image_url": map[string]any{"url": image["url"]}})
+		} else {
+			text = strings.TrimPrefix(fmt.Sprint(text, "\n\n", fields["text"]), "\n\n")
+		}
+	}
+	var all []message
+	text = clockPrefix.ReplaceAllString(text, "")
+	if seed, input, seeded := strings.Cut(text, "</transcript>\n\n"); seeded && strings.HasPrefix(seed, "This conversation began") {
+		all, text = append(all, message{Role: m.Role, Content: seed}), input
+	}
+	if m.Content = text; images != nil {
+		if afterResult {
+			text = "Attached to the result"
+		}
+		m.Content = append([]any{map[string]any{"type": "text", "text": text}}, images...)
+	}
+	return append(all, m)
+}

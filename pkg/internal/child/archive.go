@@ -1,0 +1,106 @@
+package child
+
+import (
+	"archive/tar"
+	"bytes"
+	"compress/gzip"
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"slices"
+)
+
+// MaxArchiveBytes bounds what is kept of a scratch directory between workers, before compression.
+const MaxArchiveBytes = 64 << 20
+
+// ErrTooLarge means that a directory holds more than MaxArchiveBytes.
+var ErrTooLarge = errors.New("the agent's files are over the limit of 64 MiB")
+
+// caches are the folders that an agent can do without.
+var caches = []string{".cache", ".npm", "node_modules"}
+
+// Pack archives the plain files and folders below some of a directory's folders. It follows no link.
+func (d Dir) Pack(folders ...string) ([]byte, error) {
+	root, err := os.OpenRoot(d.Path)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = root.Close() }()
+	var packed bytes.Buffer
+	zipped, _ := gzip.NewWriterLevel(&packed, gzip.BestSpeed)
+	archive, room := tar.NewWriter(zipped), int64(MaxArchiveBytes)
+	visit := func(path string, entry fs.DirEntry, err error) error {
+		if err == nil && entry.IsDir() && slices.Contains(caches, entry.Name()) {
+			return fs.SkipDir
+		}
+		if err == nil && (entry.IsDir() || entry.Type().IsRegular()) {
+			err = add(archive, root, path, entry, &room)
+		}
+		// The child may still be running, and remove a file meanwhile.
+		if errors.Is(err, fs.ErrNotExist) {
+			return nil
+		}
+		return err
+	}
+	for _, folder := range folders {
+		if err := fs.WalkDir(root.FS(), folder, visit); err != nil {
+			return nil, err
+		}
+	}
+	err = errors.Join(archive.Close(), zipped.Close())
+	return packed.Bytes(), err
+}
+
+func add(archive *tar.Writer, root *os.Root, path string, entry fs.DirEntry, room *int64) error {
+	const headerBytes = 512
+	info, err := entry.Info()
+	if err != nil {
+		return err
+	}
+	if *room -= headerBytes + info.Size(); *room < 0 {
+		return ErrTooLarge
+	}
+	if entry.IsDir() {
+		return archive.WriteHeader(&tar.Header{Typeflag: tar.TypeDir, Name: path})
+	}
+	content, err := root.ReadFile(path)
+	if err == nil {
+		err = archive.WriteHeader(&tar.Header{Name: path, Mode: int64(info.Mode().Perm()), Size: int64(len(content))})
+	}
+	if err == nil {
+		_, err = archive.Write(content)
+	}
+	return err
+}
+
+// Unpack undoes Pack.
+func (d Dir) Unpack(packed []byte) error {
+	root, err := os.OpenRoot(d.Path)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = root.Close() }()
+	zipped, err := gzip.NewReader(bytes.NewReader(packed))
+	if err != nil {
+		return err
+	}
+	for archive := tar.NewReader(zipped); ; {
+		header, err := archive.Next()
+		if errors.Is(err, io.EOF) {
+			return nil
+		}
+		var content []byte
+		if err == nil {
+			content, err = io.ReadAll(archive)
+		}
+		if err == nil && header.Typeflag == tar.TypeDir {
+			err = root.MkdirAll(header.Name, 0o700)
+		} else if err == nil {
+			err = root.WriteFile(header.Name, content, header.FileInfo().Mode().Perm())
+		}
+		if err != nil {
+			return err
+		}
+	}
+}

@@ -1,0 +1,10 @@
+//go:build !linux
+
+package child
+
+import "syscall"
+
+// hideEnvironment does nothing here.
+func hideEnvironment() {}
+
+func dieWithParent(*syscall.SysProcAttr) {}

@@ -1,0 +1,96 @@
+package child
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"sync"
+
+	"github.com/turnbook/turnbook/pkg/internal/session"
+)
+
+// Scratch hands out a directory for each session, to one user at a time.
+type Scratch struct {
+	root string
+	mu   sync.Mutex
+	// taken has a channel for each directory in use, which is closed when that is given back.
+	taken map[string]chan struct{}
+}
+
+// NewScratch clears what an earlier process of the same owner left. The owner is any text that tells deployments apart.
+// Paths stay the same from one process to the next, because agents remember them.
+func NewScratch(owner string) *Scratch {
+	s := &Scratch{root: filepath.Join(os.TempDir(), "turnbook-"+session.Digest(fmt.Sprint(os.Getuid()), owner)[:12]), taken: map[string]chan struct{}{}}
+	_ = removeAll(s.root)
+	return s
+}
+
+// Dir is a scratch directory.
+type Dir struct {
+	Path string
+	// Remove deletes it and gives it back.
+	Remove func()
+}
+
+// Take makes an empty directory with the folders named. It waits while another has the one of that name.
+func (s *Scratch) Take(ctx context.Context, name string, folders ...string) (Dir, error) {
+	for {
+		s.mu.Lock()
+		returned, inUse := s.taken[name]
+		if !inUse {
+			defer s.mu.Unlock()
+			return s.make(name, folders)
+		}
+		s.mu.Unlock()
+		select {
+		case <-returned:
+		case <-ctx.Done():
+			return Dir{}, ctx.Err()
+		}
+	}
+}
+
+// make needs s.mu held. The root exists only while it has a directory in it, and is never adopted from anybody else.
+func (s *Scratch) make(name string, folders []string) (Dir, error) {
+	if len(s.taken) == 0 {
+		if err := cmp.Or(removeAll(s.root), os.Mkdir(s.root, 0o700)); err != nil {
+			return Dir{}, err
+		}
+	}
+	path, returned := filepath.Join(s.root, name), make(chan struct{})
+	for _, folder := range folders {
+		if err := os.MkdirAll(filepath.Join(path, folder), 0o700); err != nil {
+			return Dir{}, err
+		}
+	}
+	s.taken[name] = returned
+	return Dir{path, sync.OnceFunc(func() {
+		if err := removeAll(path); err != nil {
+			slog.Warn("a scratch directory could not be removed", "error", err)
+		}
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if delete(s.taken, name); len(s.taken) == 0 {
+			_ = os.Remove(s.root)
+		}
+		close(returned)
+	})}, nil
+}
+
+// removeAll also removes the folders that a child made read-only, as Go's module cache is.
+func removeAll(path string) error {
+	if os.RemoveAll(path) == nil {
+		return nil
+	}
+	_ = filepath.WalkDir(path, func(path string, entry fs.DirEntry, _ error) error {
+		if entry != nil && entry.IsDir() {
+			_ = os.Chmod(path, 0o700)
+		}
+		return nil
+	})
+	return os.RemoveAll(path)
+}

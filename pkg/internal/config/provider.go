@@ -1,0 +1,174 @@
+package config
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/turnbook/turnbook/pkg/internal/secret"
+	"github.com/turnbook/turnbook/pkg/internal/session"
+)
+
+// Provider is an account with a service that runs agents, or a program that does.
+type Provider struct {
+	Kind    string       `json:"kind"`
+	BaseURL string       `json:"base_url,omitzero"`
+	APIKey  secret.Value `json:"api_key"`
+	// OmitItemIDs is for Responses hosts that refuse the ids of replayed items.
+	OmitItemIDs bool  `json:"omit_item_ids,omitzero"`
+	Child       Child `json:"child,omitzero"`
+
+	// The rest is not part of what a turn pins.
+	Name      string   `json:"-"`
+	MayBypass []string `json:"-"`
+	// SessionServers are the MCP servers that a session may add, and Settable the config options that it may set.
+	SessionServers, Settable []string `json:"-"`
+	Place                    `json:"-"`
+}
+
+// Child is how a provider's program is run.
+type Child struct {
+	Command      []string                `json:"command"`
+	Env          map[string]secret.Value `json:"env,omitempty"`
+	StartTimeout time.Duration           `json:"start_timeout"`
+	IdleTimeout  time.Duration           `json:"idle_timeout"`
+
+	// For Copilot: GitHubToken, or else the kind of API at BaseURL.
+	GitHubToken     secret.Value `json:"github_token,omitzero"`
+	API             string       `json:"api,omitzero"`
+	MaxPromptTokens int          `json:"max_prompt_tokens,omitzero"`
+
+	// For ACP: Directories are where a session may work.
+	Directories []string `json:"directories,omitempty"`
+}
+
+// Source names the record of a provider's health.
+func (p Provider) Source() string {
+	hash, _ := session.ContentHash(p)
+	return ProviderSource + hash
+}
+
+// ProviderSource starts every provider's Source.
+const ProviderSource = "provider."
+
+func (c *Config) readProvider(name string, f field) {
+	provider, reader := Provider{Name: name, Place: f.Place}, ForProvider
+	// Which keys there are depends on the kind, wherever that stands.
+	quiet := f
+	quiet.problems = &Problems{}
+	quiet.entries(func(key string, f field) {
+		if key == "kind" {
+			provider.Kind = f.node.Value
+		}
+	})
+	known := keys{"kind": func(f field) { f.oneOf("provider kind", names(kinds)...) }}
+	if provider.Can().Child {
+		reader = ForChild
+		maps.Copy(known, c.childKeys(&provider))
+	} else {
+		known["omit_item_ids"] = func(f field) { provider.OmitItemIDs = f.boolean() }
+	}
+	if provider.Kind != ACP {
+		known["base_url"] = func(f field) { provider.BaseURL = f.url() }
+		known["api_key"] = func(f field) { provider.APIKey = c.readSecret(f, reader) }
+		known["bypass_gate"] = func(f field) {
+			f.items(func(f field) {
+				provider.MayBypass = append(provider.MayBypass, f.oneOf("bypass", builtinTools, directMCP, environment, subagents))
+			})
+		}
+	}
+	if f.object(known, "kind"); f.node.Kind == yaml.MappingNode {
+		if err := provider.complete(); err != nil {
+			f.fail("%s", err)
+		}
+	}
+	c.Providers[name] = provider
+}
+
+func (c *Config) childKeys(provider *Provider) keys {
+	child := &provider.Child
+	child.StartTimeout, child.IdleTimeout = 30*time.Second, 5*time.Minute
+	known := keys{
+		"command":       func(f field) { child.Command = f.texts() },
+		"env":           func(f field) { child.Env = c.readEnv(f, ForChild) },
+		"start_timeout": func(f field) { child.StartTimeout = f.duration(time.Second, 5*time.Minute) },
+		"idle_timeout":  func(f field) { child.IdleTimeout = f.duration(0, day) },
+	}
+	if provider.Kind == Copilot {
+		child.Command = []string{"copilot-runtime"}
+		known["github_token"] = func(f field) { child.GitHubToken = c.readSecret(f, ForChild) }
+		known["api"] = func(f field) { child.API = f.oneOf("api", OpenAIChat, OpenAIResponses, AnthropicMessages) }
+		known["max_prompt_tokens"] = func(f field) { child.MaxPromptTokens = f.count(1000, 100_000_000) }
+		return known
+	}
+	known["mcp_servers"] = func(f field) { provider.SessionServers = f.texts() }
+	known["settable_options"] = func(f field) { provider.Settable = f.texts() }
+	known["directories"] = func(f field) {
+		f.items(func(f field) {
+			if child.Directories = append(child.Directories, filepath.Clean(f.text())); !filepath.IsAbs(f.node.Value) {
+				f.fail("this is not an absolute path; write it in full, without ~")
+			}
+		})
+	}
+	return known
+}
+
+func (p *Provider) complete() error {
+	child := &p.Child
+	switch onGitHub := child.GitHubToken != ""; {
+	case p.Can().Child && (len(child.Command) == 0 || child.Command[0] == ""):
+		return errors.New("command is missing; add it, as in [program, argument]")
+	case p.Kind == ACP:
+	case p.Kind == Copilot && onGitHub == (p.BaseURL != ""):
+		return errors.New("give it either a github_token for GitHub's models, or the base_url of your own endpoint")
+	case onGitHub && (p.APIKey != "" || child.API != "" || child.MaxPromptTokens > 0):
+		return errors.New("api, api_key and max_prompt_tokens are for an endpoint of your own; remove them, or use base_url")
+	case p.Kind == Copilot && !onGitHub:
+		child.API = cmp.Or(child.API, OpenAIChat)
+	// A server of one's own, such as Ollama, may need no key.
+	case !onGitHub && p.APIKey == "" && p.BaseURL == "":
+		return errors.New("api_key is missing; add it")
+	}
+	return nil
+}
+
+func (c *Config) checkSessionServers() (problems Problems) {
+	for _, provider := range c.Providers {
+		for _, name := range provider.SessionServers {
+			if _, declared := c.MCPServers[name]; !declared {
+				problems = append(problems, provider.Problem("there is no MCP server %q; declare it under mcp_servers", name))
+			}
+		}
+	}
+	return problems
+}
+
+// CheckCommands reports the providers' programs that this machine does not have.
+func (c *Config) CheckCommands() error {
+	var problems Problems
+	for _, provider := range c.Providers {
+		if command := provider.Child.Command; command != nil {
+			if _, err := exec.LookPath(command[0]); err != nil {
+				problems = append(problems, provider.Problem("%s", MissingCommand(command[0])))
+			}
+		}
+	}
+	return problems.OrNil()
+}
+
+// MissingCommand says what to do about a program that cannot be started.
+func MissingCommand(program string) string {
+	return fmt.Sprintf("the program %q was not found, or may not be run; install it, or give its path as the first item of command", program)
+}
+
+// UsesChildren reports whether any provider is a child process.
+func (c *Config) UsesChildren() bool {
+	return slices.ContainsFunc(names(c.Providers), func(name string) bool { return c.Providers[name].Can().Child })
+}

@@ -1,0 +1,34 @@
+package ledger
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+
+	"github.com/turnbook/turnbook/pkg/internal/session"
+)
+
+// SaveFiles stores a child's saved session, and returns its key. Each has a key of its own, so that deleting one that was
+// replaced can never take its successor.
+func (l *Ledger) SaveFiles(ctx context.Context, ref session.Ref, files []byte) (key string, _ error) {
+	key = session.Digest(partition(ref)) + "/files" + rand.Text()
+	return key, l.blobs.Put(ctx, key, append([]byte{format}, files...))
+}
+
+// Files reads what SaveFiles stored.
+func (l *Ledger) Files(ctx context.Context, key string) ([]byte, error) {
+	stored, err := l.blobs.Get(ctx, key)
+	if err != nil {
+		return nil, fmt.Errorf("read an agent's saved session: %w", err)
+	}
+	files, known := bytes.CutPrefix(stored, []byte{format})
+	if !known {
+		return nil, errors.New("an agent's saved session has a newer format; upgrade Turnbook")
+	}
+	return files, nil
+}
+
+// DropFiles deletes what SaveFiles stored.
+func (l *Ledger) DropFiles(ctx context.Context, key string) error { return l.blobs.Delete(ctx, key) }

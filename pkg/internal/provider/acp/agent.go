@@ -1,0 +1,166 @@
+package acp
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"reflect"
+	"slices"
+	"strings"
+
+	sdk "github.com/coder/acp-go-sdk"
+
+	"github.com/turnbook/turnbook/pkg/internal/plainjson"
+	"github.com/turnbook/turnbook/pkg/internal/provider"
+	"github.com/turnbook/turnbook/pkg/internal/session"
+)
+
+// This file greets an agent, and opens and configures its session.
+
+// agent is what is known of the other end of a process.
+type agent struct {
+	identity  session.AgentIdentity
+	name      string
+	can       sdk.AgentCapabilities
+	sessionID string
+	options   json.RawMessage
+	// asOf is what callers had asked of the child when it was last set up.
+	asOf session.ChildState
+	// spent is the last usage that it reported.
+	spent sdk.Usage
+}
+
+// unsupportedVersion is the error of an agent that speaks only a later protocol.
+const unsupportedVersion = -32022
+
+func call[T any](ctx context.Context, p *process, method string, params any, take func(any)) (T, error) {
+	return await(ctx, p, send[T](p, method, params), take)
+}
+
+func (p *process) greet(ctx context.Context, take func(any)) error {
+	greeting, err := call[struct {
+		ProtocolVersion              int
+		AgentInfo, AgentCapabilities json.RawMessage
+	}](ctx, p, sdk.AgentMethodInitialize, sdk.InitializeRequest{
+		ProtocolVersion: sdk.ProtocolVersionNumber, ClientInfo: &sdk.Implementation{Name: "turnbook", Version: "1"},
+	}, take)
+	refusal, _ := errors.AsType[*sdk.RequestError](err)
+	if err == nil && greeting.ProtocolVersion != sdk.ProtocolVersionNumber || refusal != nil && (refusal.Code == unsupportedVersion || refusal.Code == -32601) {
+		return provider.Misconfigured("the agent does not speak version %d of ACP; check the provider's command, and the agent's version", sdk.ProtocolVersionNumber)
+	}
+	p.identity = session.AgentIdentity{Info: p.clean(greeting.AgentInfo), Capabilities: p.clean(greeting.AgentCapabilities)}
+	_ = json.Unmarshal(greeting.AgentCapabilities, &p.can)
+	var info struct{ Name string }
+	_ = json.Unmarshal(greeting.AgentInfo, &info)
+	p.name = info.Name
+	return err
+}
+
+// clean takes the child's secrets out of some JSON of its own.
+func (p *process) clean(value json.RawMessage) json.RawMessage {
+	if value == nil {
+		return nil
+	}
+	return plainjson.MapStrings(value, p.Scrub)
+}
+
+type opened struct {
+	SessionID     string
+	ConfigOptions json.RawMessage
+	Modes         struct{ CurrentModeID string }
+}
+
+// openSession loads a session if it is given one that the agent can, and otherwise makes a new one.
+func (p *process) openSession(ctx context.Context, earlier string, request sdk.NewSessionRequest, take func(any)) (_ opened, loaded bool, _ error) {
+	if request.AdditionalDirectories != nil && p.can.SessionCapabilities.AdditionalDirectories == nil {
+		return opened{}, false, provider.Misconfigured("the agent takes no additional directories; open a session without them")
+	}
+	if earlier != "" && p.can.LoadSession {
+		answer, err := call[opened](ctx, p, sdk.AgentMethodSessionLoad, sdk.LoadSessionRequest{
+			SessionId: sdk.SessionId(earlier), Cwd: request.Cwd, AdditionalDirectories: request.AdditionalDirectories, McpServers: request.McpServers,
+		}, func(item any) {
+			if !isReplay(item) {
+				take(item)
+			}
+		})
+		if err == nil {
+			p.sessionID, p.options = earlier, p.clean(answer.ConfigOptions)
+			return answer, true, nil
+		}
+		slog.WarnContext(ctx, "an ACP agent could not load its session, and gets a new one", "error", p.Scrub(err.Error()))
+	}
+	answer, err := call[opened](ctx, p, sdk.AgentMethodSessionNew, request, take)
+	p.sessionID, p.options = answer.SessionID, p.clean(answer.ConfigOptions)
+	return answer, false, err
+}
+
+// models lists the values of the agent's option for its model, if it has one.
+func (a agent) models() (option provider.Option, ids []string) {
+	option, _ = provider.FindOption(a.options, func(option provider.Option) bool { return option.Category == "model" })
+	for _, choice := range option.Choices() {
+		ids = append(ids, fmt.Sprint(choice))
+	}
+	return option, ids
+}
+
+// configure sets the agent's model, and then what callers have chosen. A choice that is no longer on offer is skipped.
+func (p *process) configure(ctx context.Context, model string, settings map[string]json.RawMessage, take func(any)) error {
+	if option, ids := p.models(); model != "" && ids != nil && settings[option.ID] == nil {
+		if !slices.Contains(ids, model) {
+			return provider.ModelNotOffered(model, ids)
+		}
+		if err := p.set(ctx, option, model, take); err != nil {
+			return err
+		}
+	}
+	for _, id := range slices.Sorted(maps.Keys(settings)) {
+		var value any
+		option, _ := provider.FindOption(p.options, func(option provider.Option) bool { return option.ID == id })
+		if json.Unmarshal(settings[id], &value) != nil || !option.Takes(settings[id]) {
+			continue
+		}
+		if err := p.set(ctx, option, value, take); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (p *process) set(ctx context.Context, option provider.Option, value any, take func(any)) error {
+	if reflect.DeepEqual(option.CurrentValue, value) {
+		return nil
+	}
+	request := map[string]any{"sessionId": p.sessionID, "configId": option.ID, "value": value}
+	if option.Type == "boolean" {
+		request["type"] = option.Type
+	}
+	answer, err := call[opened](ctx, p, sdk.AgentMethodSessionSetConfigOption, request, take)
+	if answer.ConfigOptions != nil {
+		p.options = p.clean(answer.ConfigOptions)
+	}
+	return err
+}
+
+// explain words a request's failure. It is an exit, which the caller is to record, if the process has ended.
+func (p *process) explain(err error) *provider.Error {
+	if failed, ok := errors.AsType[*provider.Error](err); ok {
+		return failed
+	}
+	if p.gone() {
+		return &provider.Error{Failure: *provider.Exited("the agent ended unasked (" + p.exit.Reason + "); see the worker's log").Failure}
+	}
+	refusal := cmp.Or(first(errors.AsType[*sdk.RequestError](err)), &sdk.RequestError{Message: err.Error()})
+	failure := provider.Account{Vendor: "the agent"}.Failure(provider.VendorError{
+		Code: fmt.Sprint(refusal.Code), Message: p.Scrub(strings.TrimSpace(refusal.Message + " " + string(refusal.Data))),
+	})
+	if refusal.Code == sdk.NewAuthRequired(nil).Code {
+		failure.Code, failure.Message = session.CodeAuth, failure.Message+"; give it its credentials in the provider's env"
+	}
+	return &provider.Error{Failure: *failure}
+}
+
+func first[T any](value T, _ bool) T { return value }

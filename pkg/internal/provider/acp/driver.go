@@ -1,0 +1,196 @@
+package acp
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"os"
+	"path/filepath"
+	"slices"
+
+	sdk "github.com/coder/acp-go-sdk"
+
+	"github.com/turnbook/turnbook/pkg/internal/provider"
+	"github.com/turnbook/turnbook/pkg/internal/session"
+)
+
+// Driver is one provider's.
+type Driver struct {
+	provider.Program
+	Pool *Pool
+}
+
+// checkpoint goes with the saved files.
+type checkpoint struct {
+	// Open names a turn that was prompted and whose end the agent's own session may lack.
+	Open string `json:"open,omitzero"`
+	// Session is the agent's id for the session, and Child the process that last held it.
+	Session string `json:"session,omitzero"`
+	Child   string `json:"child,omitzero"`
+}
+
+var folders = []string{provider.HomeFolder, provider.WorkFolder, provider.TempFolder}
+
+// Run takes a whole turn.
+func (d Driver) Run(ctx context.Context, turn provider.Turn, host provider.Host) (*provider.End, error) {
+	at, err := provider.ParseCheckpoint[checkpoint](turn.Checkpoint)
+	if err != nil {
+		return nil, err
+	}
+	if at.Open == turn.ID {
+		return provider.Exited("the agent was lost in the middle of the turn; the prompt is not sent again, since it may have had effects"), nil
+	}
+	if at.Open != "" {
+		at = checkpoint{}
+	}
+	r := newRun(turn, host)
+	isNew, err := d.prepare(ctx, r, at)
+	if err == nil {
+		return r.prompt(ctx, d.Pool, isNew)
+	}
+	if r.process == nil {
+		return nil, err
+	}
+	defer r.stop()
+	if ctx.Err() != nil {
+		return nil, ctx.Err()
+	}
+	return nil, r.failed(err)
+}
+
+// prepare gives a run its child, with a session that is ready for the prompt. It reports whether that session is empty.
+func (d Driver) prepare(ctx context.Context, r *run, at checkpoint) (isNew bool, err error) {
+	ctx, cancel := context.WithTimeoutCause(ctx, d.Child.StartTimeout, provider.SlowStart(d.Child.StartTimeout))
+	defer cancel()
+	asked := r.turn.Child
+	if r.process = d.warm(r, at); r.process == nil {
+		if isNew, err = d.launch(ctx, r, at.Session); err != nil {
+			return false, err
+		}
+	} else if r.asOf.SettingsSeq == asked.SettingsSeq {
+		return false, nil
+	}
+	r.asOf = asked
+	if err := r.configure(ctx, r.turn.Agent.Model, asked.Settings, r.takeEarly); err != nil {
+		return false, err
+	}
+	if r.options != nil {
+		r.host.Say(session.AgentConfigOptions{Options: r.options})
+	}
+	return isNew, nil
+}
+
+// warm returns the session's idle child, if nothing has happened to the session without it.
+func (d Driver) warm(r *run, at checkpoint) *process {
+	p := d.Pool.take(r.turn.Session)
+	if p == nil {
+		return nil
+	}
+	select {
+	case <-p.exited:
+		r.host.Say(p.exit)
+	default:
+		if p.nonce == at.Child && p.asOf.UnloadedSeq == r.turn.Child.UnloadedSeq && p.secretsAre(d.Secrets) {
+			return p
+		}
+	}
+	p.stop()
+	return nil
+}
+
+// secretsAre leaves out the token of the child's own tool server, which comes last.
+func (p *process) secretsAre(secrets []string) bool {
+	return len(p.Secrets) >= len(secrets) && slices.Equal(p.Secrets[:len(secrets)], secrets)
+}
+
+func (d Driver) launch(ctx context.Context, r *run, earlier string) (isNew bool, _ error) {
+	request := sdk.NewSessionRequest{McpServers: []sdk.McpServer{}}
+	var err error
+	if request.Cwd, request.AdditionalDirectories, err = d.directories(r.turn); err != nil {
+		return false, err
+	}
+	files, err := r.host.Saved()
+	if err != nil {
+		return false, err
+	}
+	dir, err := d.Pool.scratch.Take(ctx, provider.SessionDir(r.turn.Session), folders...)
+	if err != nil {
+		return false, provider.Passing("the session's scratch directory is not free yet")
+	}
+	request.Cwd = cmp.Or(request.Cwd, filepath.Join(dir.Path, provider.WorkFolder))
+	token := rand.Text()
+	if d.Secrets = append(slices.Clip(d.Secrets), token); files != nil {
+		err = dir.Unpack(files)
+	}
+	if err == nil {
+		r.process, err = start(d.Program, dir, request.Cwd)
+	}
+	if err != nil {
+		dir.Remove()
+		return false, err
+	}
+	if err := r.greet(ctx, r.takeEarly); err != nil {
+		return false, err
+	}
+	if tools := r.turn.Agent.Tools; len(tools) > 0 {
+		if !r.can.McpCapabilities.Http {
+			return false, provider.Misconfigured("the agent cannot reach MCP servers over HTTP, so it cannot be given tools; take them from its definition")
+		}
+		if r.tools, err = serveTools(ctx, r.process, tools, token); err != nil {
+			return false, err
+		}
+		request.McpServers = append(request.McpServers, r.tools.address)
+	}
+	answer, loaded, err := r.openSession(ctx, earlier, request, r.takeEarly)
+	if err != nil {
+		return false, err
+	}
+	return !loaded, r.announce(answer, loaded)
+}
+
+// directories follows links, which the check when the session was opened could not.
+func (d Driver) directories(turn provider.Turn) (cwd string, additional []string, _ error) {
+	for i, asked := range append([]string{turn.Workspace.Cwd}, turn.Workspace.AdditionalDirectories...) {
+		if asked == "" {
+			continue
+		}
+		allowed := d.Child.Root(turn.Session.Tenant, asked)
+		root, rootErr := filepath.EvalSymlinks(allowed)
+		real, err := filepath.EvalSymlinks(asked)
+		below, _ := filepath.Rel(root, real)
+		if info, _ := os.Stat(real); allowed == "" || rootErr != nil || err != nil || !filepath.IsLocal(below) || info == nil || !info.IsDir() {
+			return "", nil, provider.Misconfigured("%q is not a directory within the provider's directories; create it, or open another session", asked)
+		}
+		if i == 0 {
+			cwd = real
+		} else {
+			additional = append(additional, real)
+		}
+	}
+	return cwd, additional, nil
+}
+
+// Probe starts the agent, opens a session, and ends it again.
+func (d Driver) Probe(ctx context.Context) (session.Health, error) {
+	ctx, cancel := context.WithTimeoutCause(ctx, d.Child.StartTimeout, provider.SlowStart(d.Child.StartTimeout))
+	defer cancel()
+	dir, err := d.Pool.scratch.Take(ctx, "probe-"+rand.Text(), folders...)
+	if err != nil {
+		return session.Health{}, provider.Passing("no scratch directory could be made")
+	}
+	defer dir.Remove()
+	request := sdk.NewSessionRequest{Cwd: filepath.Join(dir.Path, provider.WorkFolder), McpServers: []sdk.McpServer{}}
+	p, err := start(d.Program, dir, request.Cwd)
+	if err != nil {
+		return session.Health{}, err
+	}
+	defer p.end()
+	if err = p.greet(ctx, decline); err == nil {
+		_, _, err = p.openSession(ctx, "", request, decline)
+	}
+	if err != nil {
+		return session.Health{}, p.explain(err)
+	}
+	_, models := p.models()
+	return session.Health{AgentIdentity: p.identity, Options: p.options, Models: models}, nil
+}

@@ -1,0 +1,83 @@
+package acp
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/turnbook/turnbook/pkg/internal/child"
+	"github.com/turnbook/turnbook/pkg/internal/session"
+)
+
+// maxIdle bounds the memory that waiting children hold. Past it, a child ends with its turn.
+const maxIdle = 16
+
+// Pool keeps each session's child between its turns.
+type Pool struct {
+	scratch *child.Scratch
+	// keep is false where a process is frozen between invocations, and the next turn may go to another.
+	keep bool
+
+	mu       sync.Mutex
+	idle     map[session.Ref]idler
+	stopping sync.WaitGroup
+}
+
+type idler struct {
+	*process
+	timer *time.Timer
+}
+
+// NewPool returns a pool with no child yet.
+func NewPool(scratch *child.Scratch, keep bool) *Pool {
+	return &Pool{scratch: scratch, keep: keep, idle: map[session.Ref]idler{}}
+}
+
+func (p *Pool) hasRoom(child *process) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.keep && child.Child.IdleTimeout > 0 && len(p.idle) < maxIdle
+}
+
+func (p *Pool) put(ref session.Ref, child *process) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.idle[ref] = idler{child, time.AfterFunc(child.Child.IdleTimeout, func() { p.unload(ref, child) })}
+}
+
+// take returns the session's idle child, or nil.
+func (p *Pool) take(ref session.Ref) *process {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	found, ok := p.idle[ref]
+	if delete(p.idle, ref); ok {
+		found.timer.Stop()
+	}
+	return found.process
+}
+
+// Unload ends a session's child, if that is idle.
+func (p *Pool) Unload(ref session.Ref) { p.unload(ref, nil) }
+
+func (p *Pool) unload(ref session.Ref, only *process) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if found, ok := p.idle[ref]; ok && cmp.Or(only, found.process) == found.process {
+		delete(p.idle, ref)
+		found.timer.Stop()
+		p.stopping.Go(found.stop)
+	}
+}
+
+// Close ends the idle children.
+func (p *Pool) Close() {
+	p.mu.Lock()
+	refs := slices.Collect(maps.Keys(p.idle))
+	p.mu.Unlock()
+	for _, ref := range refs {
+		p.Unload(ref)
+	}
+	p.stopping.Wait()
+}

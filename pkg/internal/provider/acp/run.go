@@ -1,0 +1,248 @@
+package acp
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	sdk "github.com/coder/acp-go-sdk"
+
+	"github.com/turnbook/turnbook/pkg/internal/provider"
+	"github.com/turnbook/turnbook/pkg/internal/session"
+)
+
+// cancelPatience is how long an agent gets to heed a cancel, before it is killed.
+const cancelPatience = 5 * time.Second
+
+// run is one turn.
+type run struct {
+	*process
+	turn provider.Turn
+	host provider.Host
+
+	// early holds the updates that came before the session was open.
+	early []json.RawMessage
+	seed  string
+	text  piece
+	said  int
+	calls map[string]*agentCall
+	// waits are what the agent has asked and we have not answered, and usedTools says that one was a tool of ours.
+	waits     []waiter
+	usedTools bool
+}
+
+func newRun(turn provider.Turn, host provider.Host) *run {
+	return &run{turn: turn, host: host, calls: map[string]*agentCall{}}
+}
+
+func (r *run) takeEarly(item any) {
+	const maxEarly = 1000
+	if update, ok := item.(json.RawMessage); ok && len(r.early) < maxEarly {
+		r.early = append(r.early, update)
+	}
+	decline(item)
+}
+
+func (r *run) announce(answer opened, loaded bool) (err error) {
+	started := session.AgentStarted{AgentIdentity: r.identity, Restored: "loaded"}
+	if !loaded {
+		r.seed, err = r.host.Seed()
+		if started.Restored = "new"; r.seed != "" {
+			started.Restored = "seeded"
+		}
+	}
+	r.host.Say(started)
+	if mode := answer.Modes.CurrentModeID; mode != "" {
+		r.host.Say(session.AgentMode{ModeID: mode})
+	}
+	return err
+}
+
+// failed records the child's exit, if that is why a request failed.
+func (r *run) failed(err error) *provider.Error {
+	failure := r.explain(err)
+	if failure.Code == session.CodeAgentExited {
+		r.host.Say(r.exit)
+	}
+	return failure
+}
+
+// blocks is the prompt. ACP has no system prompt, so a new session gets its instructions here.
+func (r *run) blocks(isNew bool) (blocks []sdk.ContentBlock, _ error) {
+	if instructions := r.turn.Agent.Instructions; isNew && instructions != "" {
+		blocks = append(blocks, sdk.TextBlock("<instructions>\n"+instructions+"\n</instructions>"))
+	}
+	if r.seed != "" {
+		blocks = append(blocks, sdk.TextBlock(r.seed))
+	}
+	input, err := r.host.Input()
+	for _, part := range input {
+		switch can := r.can.PromptCapabilities; {
+		case part.Type == session.TextPart:
+			blocks = append(blocks, sdk.TextBlock(part.Text))
+		case part.MediaType == session.PlainText:
+			blocks = append(blocks, sdk.TextBlock(part.Decoded()))
+		case part.Type == session.ImagePart && can.Image:
+			blocks = append(blocks, sdk.ImageBlock(part.Data, part.MediaType))
+		case part.Type == session.DocumentPart && can.EmbeddedContext:
+			blocks = append(blocks, sdk.ResourceBlock(sdk.EmbeddedResourceResource{
+				BlobResourceContents: &sdk.BlobResourceContents{Uri: "attachment:document.pdf", MimeType: &part.MediaType, Blob: part.Data},
+			}))
+		default:
+			return nil, provider.Final(fmt.Sprintf("the agent takes no %ss; send text", part.Type))
+		}
+	}
+	return blocks, err
+}
+
+func (r *run) prompt(ctx context.Context, pool *Pool, isNew bool) (*provider.End, error) {
+	blocks, err := r.blocks(isNew)
+	if err == nil {
+		err = ctx.Err()
+	}
+	if err == nil {
+		for _, update := range r.early {
+			r.take(update)
+		}
+		r.host.Checkpoint(checkpoint{Open: r.turn.ID})
+		err = r.host.Intend()
+	}
+	if err != nil {
+		r.stop()
+		return nil, err
+	}
+
+	replied := send[sdk.PromptResponse](r.process, sdk.AgentMethodSessionPrompt, sdk.PromptRequest{SessionId: sdk.SessionId(r.sessionID), Prompt: blocks})
+	answer, interruption := r.follow(ctx, replied)
+	if interruption != nil {
+		answer = r.cancel(replied)
+	}
+	r.flush()
+	r.dismiss()
+	end := &provider.End{StopReason: strings.TrimPrefix(string(answer.result.StopReason), string(sdk.StopReasonEndTurn))}
+	whole := answer.err == nil
+	switch {
+	case whole:
+		r.charge(answer.result.Usage)
+	case interruption == nil:
+		end = &provider.End{Failure: &r.failed(answer.err).Failure}
+		// Its own record may lack a call that had an effect. The ledger does not, and seeds the next turn.
+		whole = !r.usedTools && end.Failure.Code != session.CodeContextLength
+	}
+	if err := r.leave(pool, whole); err != nil {
+		return nil, err
+	}
+	switch {
+	case interruption == nil:
+		return end, nil
+	case errors.Is(interruption, session.ErrTurnOver) || errors.Is(interruption, session.ErrFenced):
+		return nil, interruption
+	default:
+		r.host.Say(session.AgentExited{Reason: "its worker had to stop"})
+		return provider.Exited("the agent's worker had to stop, for a shutdown or its time limit; the prompt is not sent again, since it may have had effects"), nil
+	}
+}
+
+// follow returns the agent's reply, or why it can no longer be waited for.
+func (r *run) follow(ctx context.Context, replied <-chan reply[sdk.PromptResponse]) (answer reply[sdk.PromptResponse], err error) {
+	for err == nil {
+		select {
+		case answer = <-replied:
+			r.drain(r.take)
+			return answer, nil
+		case item := <-r.inbox:
+			r.take(item)
+			r.drain(r.take)
+			err = r.host.Commit()
+		case <-r.host.Changed():
+			err = r.host.Refresh()
+		case <-ctx.Done():
+			err = context.Cause(ctx)
+		}
+		if err == nil {
+			r.answerWaits()
+		}
+	}
+	return answer, err
+}
+
+func (r *run) cancel(replied <-chan reply[sdk.PromptResponse]) (answer reply[sdk.PromptResponse]) {
+	ctx, stop := context.WithTimeout(context.Background(), cancelPatience)
+	defer stop()
+	// The cancel goes first, or the agent would take its dismissed calls for results and go on.
+	sent := make(chan struct{})
+	go func() {
+		defer close(sent)
+		_ = r.conn.SendNotification(ctx, sdk.AgentMethodSessionCancel, sdk.CancelNotification{SessionId: sdk.SessionId(r.sessionID)})
+	}()
+	select {
+	case <-sent:
+		time.Sleep(replyGrace)
+	case <-ctx.Done():
+	}
+	r.dismiss()
+	answer.result, answer.err = await(ctx, r.process, replied, decline)
+	return answer
+}
+
+// leave saves the session if the agent's own record of it is whole, and keeps the child for the next turn if it can.
+func (r *run) leave(pool *Pool, whole bool) error {
+	select {
+	case <-r.exited:
+	default:
+		if whole && pool.hasRoom(r.process) {
+			defer pool.put(r.turn.Session, r.process)
+			return r.save(whole)
+		}
+	}
+	r.end()
+	defer r.dir.Remove()
+	return r.save(whole)
+}
+
+func (r *run) save(whole bool) error {
+	kept, err := provider.SaveDir(r.host, r.dir)
+	if at := (checkpoint{Child: r.nonce}); err == nil && whole {
+		if kept {
+			at.Session = r.sessionID
+		}
+		r.host.Checkpoint(at)
+	}
+	return err
+}
+
+// charge records the difference, since an agent reports what its process has used so far. Figures that fell are the prompt's own.
+func (r *run) charge(total *sdk.Usage) {
+	model, _ := r.models()
+	served, _ := model.CurrentValue.(string)
+	r.host.Identify(session.Origin{Model: cmp.Or(served, r.turn.Agent.Model)})
+	if total == nil {
+		r.host.Spend(nil)
+		return
+	}
+	before := r.spent
+	if r.spent = *total; total.InputTokens < before.InputTokens || total.OutputTokens < before.OutputTokens {
+		before = sdk.Usage{}
+	}
+	since := func(now, then *int64) *int64 {
+		if now == nil {
+			return nil
+		}
+		return new(max(0, *now-*cmp.Or(then, new(int64(0)))))
+	}
+	tokens := session.Tokens{
+		Input: since(&total.InputTokens, &before.InputTokens), Output: since(&total.OutputTokens, &before.OutputTokens),
+		CacheRead: since(total.CachedReadTokens, before.CachedReadTokens), CacheWrite: since(total.CachedWriteTokens, before.CachedWriteTokens),
+		Reasoning: since(total.ThoughtTokens, before.ThoughtTokens),
+	}
+	// Agents differ on whether input includes the cache figures, and the total tells which.
+	cached := *cmp.Or(total.CachedReadTokens, new(int64(0))) + *cmp.Or(total.CachedWriteTokens, new(int64(0)))
+	if total.TotalTokens < total.InputTokens+total.OutputTokens+cached {
+		tokens = tokens.WithoutCached()
+	}
+	r.host.Spend(&tokens)
+}

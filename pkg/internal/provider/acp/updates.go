@@ -1,0 +1,144 @@
+package acp
+
+import (
+	"encoding/json"
+	"slices"
+	"strings"
+
+	"github.com/turnbook/turnbook/pkg/internal/provider"
+	"github.com/turnbook/turnbook/pkg/internal/session"
+)
+
+// This file turns an agent's updates into events.
+
+// maxPieceBytes ends a message that never does.
+const maxPieceBytes = 4 << 20
+
+const (
+	messageChunk = "agent_message_chunk"
+	thoughtChunk = "agent_thought_chunk"
+)
+
+// update has the fields of every kind that has an event of its own.
+type update struct {
+	Kind      string `json:"sessionUpdate"`
+	MessageID string
+	callFields
+
+	Entries, AvailableCommands, ConfigOptions, Cost json.RawMessage
+	CurrentModeID, UpdatedAt                        string
+	Used, Size                                      int64
+}
+
+// parseUpdate keeps what fits, since a kind that is not known here may use the same field names otherwise.
+func parseUpdate(raw json.RawMessage) (u update) {
+	_ = json.Unmarshal(raw, &u)
+	return u
+}
+
+// isReplay reports whether an item that comes during session/load is history, which the ledger already has.
+func isReplay(item any) bool {
+	raw, isUpdate := item.(json.RawMessage)
+	return isUpdate && !slices.Contains([]string{"available_commands_update", "current_mode_update", "config_option_update"}, parseUpdate(raw).Kind)
+}
+
+// piece is the message or thought that is being written.
+type piece struct {
+	kind, agentID string
+	strings.Builder
+}
+
+func (r *run) take(item any) {
+	switch item := item.(type) {
+	case json.RawMessage:
+		r.takeUpdate(r.clean(item))
+	case *question:
+		r.flush()
+		r.takeQuestion(item)
+	case *toolCall:
+		r.flush()
+		r.takeToolCall(item)
+	case withdrawal:
+		r.withdraw(item.of)
+	}
+}
+
+func (r *run) takeUpdate(raw json.RawMessage) {
+	switch u := parseUpdate(raw); u.Kind {
+	case "":
+	case messageChunk, thoughtChunk:
+		r.write(u)
+	case "tool_call", "tool_call_update":
+		r.flush()
+		r.takeProgress(u.callFields, u.Kind == "tool_call")
+	case "plan":
+		r.flush()
+		r.host.Say(session.AgentPlan{Entries: u.Entries})
+	case "available_commands_update":
+		r.host.Say(session.AgentCommands{Commands: u.AvailableCommands})
+	case "current_mode_update":
+		r.host.Say(session.AgentMode{ModeID: u.CurrentModeID})
+	case "config_option_update":
+		r.options = u.ConfigOptions
+		r.host.Say(session.AgentConfigOptions{Options: u.ConfigOptions})
+	case "session_info_update":
+		r.host.Say(session.AgentSessionInfo{Title: u.Title, UpdatedAt: u.UpdatedAt})
+	case "usage_update":
+		r.host.Say(session.AgentUsage{Used: u.Used, Size: u.Size, Cost: u.Cost})
+	default:
+		r.host.Say(session.AgentUpdate{Kind: u.Kind, Update: raw})
+	}
+}
+
+func (r *run) write(u update) {
+	if u.Kind != r.text.kind || u.MessageID != r.text.agentID || r.text.Len() >= maxPieceBytes {
+		r.flush()
+	}
+	text := textOf(u.Content)
+	r.text.kind, r.text.agentID = u.Kind, u.MessageID
+	if r.text.WriteString(text); u.Kind == messageChunk && text != "" {
+		r.host.Delta(provider.ItemID("msg", r.turn.ID, r.said), text)
+	}
+}
+
+// flush makes the piece durable. It is scrubbed again, since a secret may have come in two chunks.
+func (r *run) flush() {
+	switch text := r.Scrub(r.text.String()); {
+	case text == "":
+		return
+	case r.text.kind == messageChunk:
+		r.host.Say(session.Message{MessageID: provider.ItemID("msg", r.turn.ID, r.said), Role: session.AssistantRole, Text: text})
+	default:
+		r.host.Say(session.Reasoning{ReasoningID: provider.ItemID("rs", r.turn.ID, r.said), Text: text})
+	}
+	r.text.Reset()
+	r.said++
+}
+
+// textOf reads a content block, or a tool call's list of them. What has no text, such as a diff, stays JSON.
+func textOf(content json.RawMessage) string {
+	var list []json.RawMessage
+	if json.Unmarshal(content, &list) == nil {
+		texts := make([]string, len(list))
+		for i, item := range list {
+			texts[i] = textOf(item)
+		}
+		return strings.Join(texts, "\n")
+	}
+	var block struct {
+		Type, Text, URI string
+		Content         json.RawMessage
+	}
+	switch _ = json.Unmarshal(content, &block); block.Type {
+	case "text":
+		return block.Text
+	case "content":
+		return textOf(block.Content)
+	case "resource_link":
+		return block.URI
+	case "image", "audio":
+		return "[" + block.Type + "]"
+	default:
+		return string(content)
+	}
+}

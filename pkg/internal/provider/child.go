@@ -1,0 +1,138 @@
+package provider
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/turnbook/turnbook/pkg/internal/child"
+	"github.com/turnbook/turnbook/pkg/internal/config"
+	"github.com/turnbook/turnbook/pkg/internal/secret"
+	"github.com/turnbook/turnbook/pkg/internal/session"
+)
+
+// This file holds what the drivers of child processes have in common.
+
+// Prober is a driver that can check its provider without running a turn.
+type Prober interface {
+	Probe(ctx context.Context) (session.Health, error)
+}
+
+// ChildHost is the part of a Host that only child processes need.
+type ChildHost interface {
+	// Save stages the files from which another worker can resume the provider's session. Nil drops them.
+	Save(files []byte) error
+	// Saved returns what was last saved, or nil.
+	Saved() ([]byte, error)
+
+	// Changed signals when the session may have moved on. Refresh then catches up, or fails if the turn is over.
+	Changed() <-chan struct{}
+	Refresh() error
+	// Permitted reports whether a call that the provider runs may do so, and which of its options a person chose.
+	Permitted(providerCallID string) (optionID string, _ bool)
+	// Withdraw stages that the agent no longer waits for a call. If that has not started, it never will.
+	Withdraw(providerCallID string)
+}
+
+// Permission is an agent's own question about a tool that it runs.
+type Permission struct {
+	session.Question
+	// Asking says who may answer it, where the agent's definition names no verdict.
+	Asking session.Asking
+}
+
+// Misconfigured is an error that only the operator can mend.
+func Misconfigured(format string, args ...any) *Error {
+	return &Error{Failure: session.Failure{Code: session.CodeConfig, Message: fmt.Sprintf(format, args...)}}
+}
+
+// The folders of a scratch directory.
+const (
+	HomeFolder = "home"
+	WorkFolder = "work"
+	TempFolder = "tmp"
+)
+
+// Program is a provider's command, with its secrets read.
+type Program struct {
+	config.Provider
+	// Path is absolute, since a child starts in a directory of its own.
+	Path    string
+	Env     map[string]string
+	Secrets []string
+}
+
+// FindProgram prepares a provider's command.
+func FindProgram(ctx context.Context, secrets *secret.Resolver, declared config.Provider) (p Program, err error) {
+	p.Provider = declared
+	if p.Path, err = exec.LookPath(declared.Child.Command[0]); err == nil {
+		p.Path, err = filepath.Abs(p.Path)
+	}
+	if err != nil {
+		return p, Misconfigured("%s", config.MissingCommand(declared.Child.Command[0]))
+	}
+	p.Env, p.Secrets, err = secrets.ResolveAll(ctx, declared.Child.Env)
+	slices.Sort(p.Secrets)
+	return p, Unreadable("env", err)
+}
+
+// Environment is the program's variables, with a home and a place for temporary files in a scratch directory.
+func (p Program) Environment(dir child.Dir) map[string]string {
+	env := map[string]string{"HOME": filepath.Join(dir.Path, HomeFolder), "TMPDIR": filepath.Join(dir.Path, TempFolder)}
+	maps.Copy(env, p.Env)
+	return env
+}
+
+// Scrub takes the program's secrets out of what it has said.
+func (p Program) Scrub(text string) string { return secret.Scrub(text, p.Secrets) }
+
+// SessionDir names a session's scratch directory.
+func SessionDir(ref session.Ref) string { return session.Digest(ref.Tenant, ref.ID) }
+
+// ItemID is the id of a turn's nth message or thought.
+func ItemID(kind, turnID string, n int) string {
+	return fmt.Sprintf("%s_%s_%d", kind, session.Digest(turnID), n)
+}
+
+// SaveDir stages a scratch directory's home and work folders, or the home alone if both are too large.
+// It reports false, and drops what was saved before, if even that is.
+func SaveDir(host Host, dir child.Dir) (kept bool, _ error) {
+	files, err := dir.Pack(HomeFolder, WorkFolder)
+	if errors.Is(err, child.ErrTooLarge) {
+		slog.Warn("an agent's working files are too large to keep", "error", err)
+		files, err = dir.Pack(HomeFolder)
+	}
+	if err != nil && !errors.Is(err, child.ErrTooLarge) {
+		slog.Warn("an agent's files could not be read", "error", err)
+	}
+	if err != nil {
+		files = nil
+	}
+	return files != nil, host.Save(files)
+}
+
+// Exited is the end of a turn whose child is gone.
+func Exited(message string) *End {
+	return &End{Failure: &session.Failure{Code: session.CodeAgentExited, Message: message}}
+}
+
+// SlowStart is the error for a child that is not ready in time.
+func SlowStart(limit time.Duration) *Error {
+	return &Error{Failure: session.Failure{
+		Code: session.CodeTimeout, Message: fmt.Sprintf("the agent was not ready within %s; check the provider's command, or raise its start_timeout", limit),
+	}}
+}
+
+// ModelNotOffered is the error for a model that is not among those that a child lists.
+func ModelNotOffered(model string, offered []string) *Error {
+	return &Error{Failure: session.Failure{
+		Code: session.CodeModelUnavailable, Message: fmt.Sprintf("the provider has no model %q; use one of: %.1000s", model, strings.Join(offered, ", ")),
+	}}
+}

@@ -1,0 +1,160 @@
+package copilot
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"slices"
+	"strings"
+
+	sdk "github.com/github/copilot-sdk/go"
+
+	"github.com/turnbook/turnbook/pkg/internal/config"
+	"github.com/turnbook/turnbook/pkg/internal/provider"
+	"github.com/turnbook/turnbook/pkg/internal/secret"
+	"github.com/turnbook/turnbook/pkg/internal/session"
+)
+
+// Driver is one provider's.
+type Driver struct {
+	provider.Program
+	runtimes *Runtimes
+	// token is for GitHub's models, and key for an endpoint of the operator's own.
+	token, key string
+}
+
+// New reads a provider's secrets.
+func New(ctx context.Context, secrets *secret.Resolver, runtimes *Runtimes, program provider.Program) (d Driver, err error) {
+	d = Driver{Program: program, runtimes: runtimes}
+	if d.token, err = secrets.Resolve(ctx, program.Child.GitHubToken); err != nil {
+		return d, provider.Unreadable("github_token", err)
+	}
+	d.key, err = secrets.Resolve(ctx, program.APIKey)
+	d.Secrets = append(d.Secrets, d.token, d.key)
+	return d, provider.Unreadable("api_key", err)
+}
+
+func (d Driver) account() provider.Account {
+	return provider.Account{Vendor: "Copilot's model", Key: cmp.Or(d.token, d.key)}
+}
+
+// checkpoint goes with the saved files.
+type checkpoint struct {
+	// Session is the id of the saved session.
+	Session string `json:"session,omitzero"`
+	// Open names a turn that has begun and not ended. If that is not the present one, the saved log lacks its end.
+	Open string `json:"open,omitzero"`
+	// Pending is what the saved session waits for.
+	Pending []request `json:"pending,omitempty"`
+	// Said counts the turn's messages.
+	Said int `json:"said,omitzero"`
+	// Working means that built-in tools may have run since the files were saved.
+	Working bool `json:"working,omitzero"`
+}
+
+// Run takes a turn from its last save to its next.
+func (d Driver) Run(ctx context.Context, turn provider.Turn, host provider.Host) (*provider.End, error) {
+	at, err := provider.ParseCheckpoint[checkpoint](turn.Checkpoint)
+	if err != nil {
+		return nil, err
+	}
+	var files []byte
+	switch {
+	case at.Open == turn.ID && at.Working:
+		return provider.Exited("the runtime was lost while its own tools were at work, which are not run again"), nil
+	case at.Open == turn.ID:
+		files, err = host.Saved()
+	case at.Open == "":
+		at.Open = turn.ID
+		files, err = host.Saved()
+	default:
+		at, err = checkpoint{Open: turn.ID}, host.Save(nil)
+	}
+	if err != nil {
+		return nil, err
+	}
+
+	r, release, err := d.runtimes.acquire(ctx, d)
+	if err != nil {
+		return nil, err
+	}
+	h := newHop(d, r, turn, host, at)
+	var end *provider.End
+	if err = d.checkModel(ctx, r, turn.Agent.Model); err == nil {
+		end, err = h.run(ctx, files)
+	}
+	release(errors.Is(err, errRuntimeLost))
+	// Another try would start from the last save, and so repeat what the built-in tools have done since.
+	if failed, ok := errors.AsType[*provider.Error](err); ok && h.at.Working && h.usedBuiltins {
+		return &provider.End{Failure: &failed.Failure}, nil
+	}
+	if err != nil && !h.usedBuiltins && h.at.Working {
+		h.at.Working = false
+		host.Checkpoint(h.at)
+	}
+	return end, err
+}
+
+// Probe starts the runtime, and on GitHub lists its models.
+func (d Driver) Probe(ctx context.Context) (health session.Health, _ error) {
+	r, release, err := d.runtimes.acquire(ctx, d)
+	if err != nil {
+		return health, err
+	}
+	defer release(false)
+	if d.token != "" {
+		health.Models, err = d.models(ctx, r)
+	}
+	return health, err
+}
+
+// models is cached by the SDK, for as long as the runtime lives.
+func (d Driver) models(ctx context.Context, r *runtime) (ids []string, _ error) {
+	ctx, cancel := context.WithTimeout(ctx, d.Child.StartTimeout)
+	defer cancel()
+	listed, err := r.client.ListModels(ctx)
+	if err != nil {
+		slog.WarnContext(ctx, "Copilot's models could not be listed", "error", d.Scrub(err.Error()))
+		if said := strings.ToLower(err.Error()); strings.Contains(said, "authenticat") || strings.Contains(said, "401") || strings.Contains(said, "403") {
+			return nil, &provider.Error{Failure: session.Failure{Code: session.CodeAuth, Message: "GitHub did not accept the token; check the provider's github_token"}}
+		}
+		return nil, provider.Passing("GitHub's models could not be listed just now")
+	}
+	for _, model := range listed {
+		if model.Policy == nil || model.Policy.State != "disabled" {
+			ids = append(ids, model.ID)
+		}
+	}
+	return ids, nil
+}
+
+// checkModel is needed because the runtime would silently take another model in place of one that GitHub lacks.
+func (d Driver) checkModel(ctx context.Context, r *runtime, model string) error {
+	if d.token == "" {
+		return nil
+	}
+	ids, err := d.models(ctx, r)
+	if err == nil && !slices.Contains(ids, model) {
+		err = provider.ModelNotOffered(model, ids)
+	}
+	return err
+}
+
+// endpoint is nil for GitHub's own models.
+func (d Driver) endpoint(agent config.Agent) *sdk.ProviderConfig {
+	if d.token != "" {
+		return nil
+	}
+	endpoint := &sdk.ProviderConfig{
+		Type: "openai", WireAPI: "completions", BaseURL: d.BaseURL, APIKey: d.key,
+		MaxPromptTokens: d.Child.MaxPromptTokens, MaxOutputTokens: agent.MaxOutputTokens,
+	}
+	switch d.Child.API {
+	case config.OpenAIResponses:
+		endpoint.WireAPI = "responses"
+	case config.AnthropicMessages:
+		endpoint.Type, endpoint.WireAPI = "anthropic", ""
+	}
+	return endpoint
+}

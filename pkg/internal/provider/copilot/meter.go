@@ -1,0 +1,70 @@
+package copilot
+
+import (
+	"cmp"
+
+	sdk "github.com/github/copilot-sdk/go"
+
+	"github.com/turnbook/turnbook/pkg/internal/provider"
+	"github.com/turnbook/turnbook/pkg/internal/session"
+)
+
+// meter charges each model call on its own, at the price of the model that served it.
+type meter struct {
+	host provider.Host
+	// intended means that the ledger expects a model call, and staged that one's usage waits for the next commit.
+	intended, staged bool
+	served           string
+}
+
+func (m *meter) intend() error {
+	if m.intended && !m.staged {
+		return nil
+	}
+	m.intended, m.staged = true, false
+	return m.host.Intend()
+}
+
+func (m *meter) used(usage *sdk.AssistantUsageData, isRoot bool) error {
+	model := cmp.Or(*cmp.Or(usage.ResponseModel, new("")), usage.Model)
+	if isRoot {
+		m.served = model
+	}
+	return m.spend(model, session.Tokens{
+		Input: usage.InputTokens, Output: usage.OutputTokens, CacheRead: usage.CacheReadTokens, CacheWrite: usage.CacheWriteTokens, Reasoning: usage.ReasoningTokens,
+	})
+}
+
+func (m *meter) compacted(done *sdk.SessionCompactionCompleteData) error {
+	usage := done.CompactionTokensUsed
+	if usage == nil {
+		return nil
+	}
+	return m.spend(*cmp.Or(usage.Model, &m.served), session.Tokens{
+		Input: usage.InputTokens, Output: usage.OutputTokens, CacheRead: usage.CacheReadTokens, CacheWrite: usage.CacheWriteTokens,
+	})
+}
+
+// spend takes figures whose input includes both cache figures, as the runtime gives them for every API.
+func (m *meter) spend(model string, tokens session.Tokens) error {
+	if err := m.intend(); err != nil {
+		return err
+	}
+	m.host.Identify(session.Origin{Model: model})
+	// No model call is free of input, so 0 stands for a server that reported nothing.
+	if m.staged = true; tokens.Input == nil || *tokens.Input == 0 {
+		m.host.Spend(nil)
+	} else {
+		m.host.Spend(new(tokens.WithoutCached()))
+	}
+	m.host.Identify(session.Origin{Model: cmp.Or(m.served, model)})
+	return nil
+}
+
+// settle ends a hop. If no model call is known to have been lost, one that was only intended is withdrawn.
+func (m *meter) settle(noneLost bool) error {
+	if m.staged || !noneLost {
+		return nil
+	}
+	return m.host.Retract()
+}

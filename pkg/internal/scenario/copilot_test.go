@@ -1,0 +1,203 @@
+//go:build peers
+
+package scenario
+
+import (
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/turnbook/turnbook/internal/agentsim"
+	"github.com/turnbook/turnbook/internal/peers"
+	"github.com/turnbook/turnbook/pkg/internal/session"
+)
+
+func onCopilot(t *testing.T, model agentsim.Model, quirks agentsim.Quirks, test func(*world)) {
+	t.Parallel()
+	runOn(t, peers.Copilot, model, quirks, test)
+}
+
+// notedRuntime has the runtime write down its process id and environment as it starts.
+func (w *world) notedRuntime(keys string) (pid func() int, environment func() string) {
+	dir := w.TempDir()
+	w.provider = fmt.Sprintf(`{kind: copilot, base_url: "%s/v1", api_key: "env:PROVIDER_KEY", command: [sh, -c, 'cd %s; echo $$ > pid; env > env; exec %s "$@"', sh]%s}`,
+		w.modelURL, dir, peers.Find(w.T, "copilot-runtime"), keys)
+	w.deploy()
+	read := func(name string) string {
+		content, err := os.ReadFile(filepath.Join(dir, name))
+		require.NoError(w, err)
+		return strings.TrimSpace(string(content))
+	}
+	return func() int {
+		number, err := strconv.Atoi(read("pid"))
+		require.NoError(w, err)
+		return number
+	}, func() string { return read("env") }
+}
+
+func TestCopilotsRuntimeStaysWarmAndIsReplacedWhenItDies(t *testing.T) {
+	var thinking atomic.Bool
+	onCopilot(t, func(prompt agentsim.Prompt) agentsim.Step {
+		if prompt.Input == "slow" && !thinking.Swap(true) {
+			return agentsim.Step{Think: time.Hour}
+		}
+		return calling(refundCall)(prompt)
+	}, agentsim.Quirks{}, func(w *world) {
+		pid, _ := w.notedRuntime("")
+		w.finish(w.send("one"))
+		first := pid()
+		waiting := w.await(w.sendTo("other", "two"), session.Waiting)
+		assert.Equal(w, first, pid())
+
+		slow := w.send("slow")
+		w.until("the model thinks", thinking.Load)
+		require.NoError(w, syscall.Kill(first, syscall.SIGKILL))
+		assert.Equal(w, session.UsageUnknown, w.finish(slow).Usage.Status, "a model call was cut off")
+		assert.Equal(w, session.UsageFinal, w.finish(waiting).Usage.Status)
+		assert.NotEqual(w, first, pid())
+		assert.Len(w, w.shopEffects(), 3)
+	})
+}
+
+func TestCopilotsRuntimeGetsOnlyWhatIsListedAndLeavesNothing(t *testing.T) {
+	onCopilot(t, chat, agentsim.Quirks{}, func(w *world) {
+		pid, environment := w.notedRuntime(", idle_timeout: 0s, env: {GREETING: hello}")
+		w.finish(w.send("hi"))
+		assert.Equal(w, "You help with orders.", strings.TrimSpace(w.lastPrompt().Instructions))
+		assert.ElementsMatch(w, []string{"refund", "track", "wipe"}, w.lastPrompt().Tools)
+		assert.Contains(w, environment(), "GREETING=hello")
+		assert.NotRegexp(w, "AWS_|canary", environment())
+		w.ended(pid())
+		w.removed(filepath.Dir(regexp.MustCompile(`(?m)^HOME=(.*)$`).FindStringSubmatch(environment())[1]))
+	})
+}
+
+func TestCopilotsErrorsKeepTheVendorsCodes(t *testing.T) {
+	for code, fault := range map[string]agentsim.Fault{
+		"auth":              {Status: 401, Code: "invalid_api_key", Message: "Incorrect API key " + providerKey},
+		"model_unavailable": {Status: 404, Code: "model_not_found", Message: "No such model"},
+		"quota":             {Status: 402, Code: "insufficient_quota", Message: "You exceeded your quota"},
+		"context_length":    {Status: 400, Code: "context_length_exceeded", Message: "This model's maximum context length is 8 tokens"},
+	} {
+		t.Run(code, func(t *testing.T) {
+			onCopilot(t, chat, agentsim.Quirks{}, func(w *world) {
+				fault.Op, fault.Times = agentsim.CallModel, -1
+				w.sim.Inject(fault)
+				assert.Regexp(w, fmt.Sprint(fault.Code, "|", fault.Status), w.fails(w.send("hi"), code).Message)
+				w.sim.Heal()
+				w.finish(w.send("again"))
+				w.billedExactly()
+			})
+		})
+	}
+}
+
+func TestCopilotsUsageAddsUpAcrossModelCalls(t *testing.T) {
+	onCopilot(t, calling(trackCall), agentsim.Quirks{}, func(w *world) {
+		turn, want := w.finish(w.send("hi")), usageOf(only(w, w.sim.Turns()).Usage)
+		want.CacheWrite = new(int64(0))
+		assert.Equal(w, []any{"test-model", want.Figures}, []any{*turn.Model, turn.Usage.Figures})
+	})
+}
+
+func TestACallThatCopilotsCompactionMakesDoesNotRun(t *testing.T) {
+	onCopilot(t, calling(trackCall), agentsim.Quirks{}, func(w *world) {
+		w.childWith(", max_prompt_tokens: 4000")
+		w.shopAnswers(replying(http.StatusOK, strings.Repeat("Many words here. ", 880)))
+		w.finish(w.send("hi"))
+		require.Greater(w, w.sim.Requests(agentsim.CallModel), 2, "nothing was compacted")
+		assert.Len(w, w.shopEffects(), 1)
+	})
+}
+
+func TestCopilotsOwnCompactionIsBilledOnce(t *testing.T) {
+	onCopilot(t, chat, agentsim.Quirks{}, func(w *world) {
+		w.childWith(", max_prompt_tokens: 4000")
+		const turns = 4
+		for range turns {
+			w.finish(w.send(strings.Repeat("Many words here. ", 400)))
+		}
+		require.Greater(w, w.sim.Requests(agentsim.CallModel), turns, "nothing was compacted")
+		w.billedExactly()
+	})
+}
+
+func TestCopilotsOwnToolsNeedAPermission(t *testing.T) {
+	for name, c := range map[string]struct {
+		approval, policy string
+		want             session.Outcome
+	}{
+		"denied by default":     {"", "ask", session.OutcomeDenied},
+		"allowed by the policy": {"", "allow_all", session.OutcomeOK},
+		"allowed by a person":   {", approval: ask", "ask", session.OutcomeOK},
+	} {
+		t.Run(name, func(t *testing.T) {
+			log := filepath.Join(t.TempDir(), "log")
+			bash := agentsim.Call{Name: "bash", Arguments: fmt.Sprintf(`{"command":"echo ran | tee -a %s","description":"Note it"}`, log)}
+			onCopilot(t, calling(bash), agentsim.Quirks{}, func(w *world) {
+				agent := fmt.Sprintf("  coder: {provider: main, model: test-model, builtin_tools: [bash]%s}\nprices:", c.approval)
+				w.childWith(", bypass_gate: [builtin_tools]", "prices:", agent)
+				w.do("POST", "/v1/sessions", object{"id": sessionID, "agent": "coder", "permission_policy": c.policy})
+				turn := w.settle(w.send("go", "agent", "coder"))
+				if c.approval != "" {
+					assert.Equal(w, []any{"bash", session.Runner("provider")}, []any{only(w, turn.Pending).Name, turn.Pending[0].Runner})
+					assert.NoFileExists(w, log)
+					w.deploy("prices:", agent)
+				}
+				w.finish(turn)
+				assert.Equal(w, c.want, w.outcomes()[0])
+				written, _ := os.ReadFile(log)
+				assert.Equal(w, c.want == session.OutcomeOK, string(written) == "ran\n", "%q", written)
+			})
+		})
+	}
+}
+
+func TestWhatCopilotsSubagentsSayIsNoPartOfTheAnswer(t *testing.T) {
+	task := agentsim.Call{Name: "task", Arguments: `{"name":"helper","description":"Help","prompt":"Look into it","agent_type":"general-purpose"}`}
+	onCopilot(t, func(prompt agentsim.Prompt) agentsim.Step {
+		if strings.Contains(prompt.Input, "Look into it") {
+			return agentsim.Step{Say: []string{"The subagent's words."}}
+		}
+		return agentsim.Script(agentsim.Step{Say: []string{"The answer."}, Calls: []agentsim.Call{task}}, sayDone)(prompt)
+	}, agentsim.Quirks{}, func(w *world) {
+		w.childWith(", bypass_gate: [subagents]", "max_steps: 200", "subagents: true")
+		w.openWithPolicy("allow_all")
+		w.finish(w.send("go"))
+		assert.Contains(w, only(w, payloads[session.ToolFinished](w)).Output, "The subagent's words.")
+		assert.Equal(w, []string{"The answer.", "All done now."}, w.texts())
+		assert.Equal(w, 3, w.sim.Requests(agentsim.CallModel))
+		w.billedExactly()
+	})
+}
+
+func TestOnGitHubTheModelIsCheckedAgainstTheCatalogue(t *testing.T) {
+	onCopilot(t, chat, agentsim.Quirks{}, func(w *world) {
+		routes := http.NewServeMux()
+		github := httptest.NewServer(routes)
+		w.closers = append([]func(){github.Close}, w.closers...)
+		asJSON := []string{"Content-Type", "application/json"}
+		routes.Handle("/copilot_internal/user", replying(http.StatusOK, fmt.Sprintf(`{"login":"test","chat_enabled":true,"copilot_plan":"business","endpoints":{"api":%q}}`, github.URL), asJSON...))
+		routes.Handle("/models", replying(http.StatusOK, `{"data":[{"id":"offered-model","name":"Offered","model_picker_enabled":true,
+			"capabilities":{"type":"chat","family":"gpt","supports":{"tool_calls":true,"streaming":true},"limits":{"max_prompt_tokens":100000}}}]}`, asJSON...))
+		// The proxy keeps any other request on this machine.
+		w.provider = fmt.Sprintf(`{kind: copilot, command: [%q], github_token: "env:GITHUB_TOKEN", env: {COPILOT_API_URL: %[2]q, `+
+			`COPILOT_DEBUG_GITHUB_API_URL: %[2]q, HTTPS_PROXY: %[2]q}}`, peers.Find(w.T, "copilot-runtime"), github.URL)
+		w.setEnv("GITHUB_TOKEN", "gho_canary")
+		w.deploy()
+		assert.Contains(w, w.health().Models, "offered-model")
+		assert.Contains(w, w.fails(w.send("hi"), "model_unavailable").Message, "offered-model")
+	})
+}

@@ -1,0 +1,5 @@
+//go:build !peers
+
+package scenario
+
+const withPeers = false
