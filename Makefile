@@ -19,7 +19,7 @@ OFFLINE := AWS_EC2_METADATA_DISABLED=true AWS_ACCESS_KEY_ID=test AWS_SECRET_ACCE
 BUILD_FUNCTIONS := GOOS=linux GOARCH=arm64 CGO_ENABLED=0 go build -tags lambda.norpc -ldflags '-s -w' -o build/functions/
 COMPOSE := docker compose -f localstack/compose.yaml
 
-.PHONY: run build test test-all test-peers test-infra test-aws localstack bench lint functions synth deploy tools
+.PHONY: run build test test-all test-peers test-infra test-aws test-dynamo test-functions localstack bench lint functions synth deploy tools
 
 run: build
 	@bin/turnbook demo
@@ -30,7 +30,10 @@ build:
 test:
 	$(OFFLINE) go test ./...
 
-test-all: test test-peers test-infra test-aws
+# The emulator uses one core, so its suite shares the machine. Those that run against a real clock do not.
+test-all: tools
+	$(MAKE) --jobs 2 --output-sync test-dynamo test test-infra
+	$(MAKE) test-peers test-functions
 
 test-peers: tools
 	$(WITH_TOOLS) $(OFFLINE) go test -tags peers -count=1 -run Peer ./cmd/turnbook
@@ -42,9 +45,13 @@ test-infra: tools
 	$(WITH_TOOLS) $(OFFLINE) $(MAKE) synth CONFIG=examples/turnbook.aws.yaml
 	$(WITH_TOOLS) $(OFFLINE) python -c 'from cfnlint.runner import main; main()' infra/cdk.out/$(STACK).template.json --ignore-checks W3005
 
-# One package at a time, because the compiled functions run against a real clock.
-test-aws: tools
-	$(WITH_TOOLS) $(OFFLINE) go test -tags aws -count=1 -p 1 -timeout 30m ./pkg/internal/store/dynamo ./pkg/internal/scenario ./localstack
+test-aws: test-dynamo test-functions
+
+test-dynamo: tools
+	$(WITH_TOOLS) $(OFFLINE) go test -tags aws -count=1 -p 1 -timeout 30m ./pkg/internal/store/dynamo ./pkg/internal/scenario
+
+test-functions: tools
+	$(WITH_TOOLS) $(OFFLINE) go test -tags aws -count=1 ./localstack
 
 localstack:
 	$(COMPOSE) up --detach --wait

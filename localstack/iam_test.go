@@ -111,6 +111,8 @@ func (r *role) needs(request *http.Request, body []byte) []access {
 		return []access{{"secretsmanager:" + operation, call.SecretID}}
 	case service == "secretsmanager":
 		return []access{{"secretsmanager:" + operation, arn("secretsmanager", "secret:"+call.SecretID+"-AbCdEf")}}
+	case request.URL.Query().Has("list-type"):
+		return []access{{"s3:ListBucket", "arn:aws:s3:::" + strings.Trim(request.URL.Path, "/")}}
 	default:
 		return []access{{"s3:" + request.URL.Query().Get("x-id"), "arn:aws:s3:::" + strings.TrimPrefix(request.URL.Path, "/")}}
 	}

@@ -207,6 +207,7 @@ func TestTheCompiledFunctions(t *testing.T) {
 	t.Run("every kind of tool and target", s.everyKindOfToolAndTarget)
 	t.Run("fifty turns sent twice give fifty outcomes", s.fiftyTurnsSentTwice)
 	t.Run("large values go through the bucket", s.largeValuesGoThroughTheBucket)
+	t.Run("a deleted session is purged", s.deletedSessionIsPurged)
 	t.Run("a cancel reaches the provider", s.cancelReachesTheProvider)
 
 	t.Run("events and deltas are streamed", func(t *testing.T) {
@@ -215,10 +216,10 @@ func TestTheCompiledFunctions(t *testing.T) {
 	t.Run("each role allows what its function did, and little else", func(t *testing.T) {
 		// CDK grants these to whatever reads a queue.
 		forLambda := []string{"sqs:ChangeMessageVisibility", "sqs:GetQueueAttributes", "sqs:GetQueueUrl"}
-		// These runs never have the reconciler end a turn whose records are large, or end a wait or a chore.
-		// Nor does a tool end a wait for a person, a notification fail, or one have large data.
+		// These runs never have the reconciler end a turn whose records are large.
+		// Nor does a tool end a wait for a person, a notification fail, or one have large data. No child leaves a chore.
 		rarelyNeeded := map[string][]string{
-			"reconcile": {"dynamodb:DeleteItem", "s3:GetObject", "s3:PutObject", "s3:DeleteObject"}, "child": {"dynamodb:DeleteItem"}, "stream": {"dynamodb:DeleteItem"},
+			"reconcile": {"s3:GetObject", "s3:PutObject"}, "child": {"dynamodb:DeleteItem", "sqs:SendMessage"}, "stream": {"dynamodb:DeleteItem"},
 			"tool": {"dynamodb:DeleteItem"}, "notify": {"dynamodb:PutItem", "s3:GetObject", "s3:PutObject"},
 		}
 		for name, f := range s.functions {
@@ -306,6 +307,16 @@ func (s *suite) largeValuesGoThroughTheBucket(t *testing.T) {
 	s.finish(t, "large", "ok")
 	results := s.eventsOf(t, "large", "tool.finished")
 	assert.True(t, results[0].Data["output"] == jsonText(object{"order_id": strings.Repeat("x", 500_000)}))
+}
+
+func (s *suite) deletedSessionIsPurged(t *testing.T) {
+	s.post(t, "deleted", object{"agent": "plain", "input": "Say " + strings.Repeat("y", 100_000)})
+	s.awaitTurn(t, "deleted", "completed")
+	require.EventuallyWithT(t, func(c *assert.CollectT) {
+		var deleted struct{ Purged bool }
+		s.call(c, "DELETE", sessionPath("deleted"), nil, &deleted)
+		assert.True(c, deleted.Purged)
+	}, patience, 200*time.Millisecond)
 }
 
 func (s *suite) cancelReachesTheProvider(t *testing.T) {

@@ -3,14 +3,10 @@ package main
 import (
 	"bufio"
 	"bytes"
-	"encoding/json"
-	"io"
-	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
-	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -30,26 +26,6 @@ func newShell(t *testing.T, env ...string) *shell {
 
 func (s *shell) write(name, content string) {
 	require.NoError(s, os.WriteFile(filepath.Join(s.dir, name), []byte(content), 0o600))
-}
-
-// call sends a request to the server that the shell points at.
-func (s *shell) call(method, path, body string, into any) {
-	s.Helper()
-	variables := map[string]string{}
-	for _, pair := range s.env {
-		name, value, _ := strings.Cut(pair, "=")
-		variables[name] = value
-	}
-	request, err := http.NewRequestWithContext(s.Context(), method, variables["TURNBOOK_URL"]+path, strings.NewReader(body))
-	require.NoError(s, err)
-	request.Header.Set("Authorization", "Bearer "+variables["TURNBOOK_API_KEY"])
-	response, err := http.DefaultClient.Do(request)
-	require.NoError(s, err)
-	defer func() { _ = response.Body.Close() }()
-	content, err := io.ReadAll(response.Body)
-	require.NoError(s, err)
-	require.Equal(s, 2, response.StatusCode/100, "%s", content)
-	require.NoError(s, json.Unmarshal(content, into))
 }
 
 func (s *shell) command(args ...string) *exec.Cmd {

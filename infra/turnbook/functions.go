@@ -55,9 +55,7 @@ func (b *builder) addFunctions(needs deploy.Needs, operatorKey awssecretsmanager
 		// A child holds its invocation for as long as it runs, so each gets one of its own.
 		child := b.addFunction(functionSpec{"Child", stackspec.WorkerTimeout, 2048, q.child, 1, awslambda.RecursiveLoop_ALLOW})
 		child.allow(readSecret, b.secretArns(needs.ChildSecrets)...)
-		for _, f := range []function{child, reconcile} {
-			f.allow([]string{"s3:DeleteObject"}, b.bucket.ArnForObjects(new("*/files*")))
-		}
+		child.allow([]string{"s3:DeleteObject"}, b.bucket.ArnForObjects(new("*/files*")))
 		endingTurns = append(endingTurns, child)
 	}
 	for _, f := range append([]function{tool}, endingTurns...) {
@@ -70,6 +68,8 @@ func (b *builder) addFunctions(needs deploy.Needs, operatorKey awssecretsmanager
 	for _, f := range endingTurns {
 		f.allow(send, q.usage.QueueArn())
 	}
+	reconcile.allow([]string{"s3:ListBucket"}, b.bucket.BucketArn())
+	reconcile.allow([]string{"s3:DeleteObject"}, b.bucket.ArnForObjects(new("*")))
 	intake.allow([]string{"dynamodb:Query"}, new(*b.table.TableArn()+"/index/"+stackspec.ListIndex))
 	reconcile.allow([]string{"dynamodb:Query"}, new(*b.table.TableArn()+"/index/"+stackspec.DueIndex))
 

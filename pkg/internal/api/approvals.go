@@ -76,10 +76,11 @@ func (s *Server) listApprovals(ctx context.Context, in *struct {
 		return nil, err
 	}
 	return ok(gather(refs, next, func(ref session.Ref) (approvals []Approval, _ error) {
-		head, err := s.Engine.Ledger.Head(ctx, ref)
+		snapshot, err := s.Engine.Ledger.Load(ctx, ref)
 		if err != nil {
 			return nil, err
 		}
+		head := snapshot.Head
 		calls, err := s.pending(ctx, head, session.AskingStates...)
 		for _, call := range calls {
 			approvals = append(approvals, Approval{SessionID: ref.ID, TurnID: head.Active.ID, Agent: head.Agent, User: plainjson.OrNull(head.User), Pending: call})

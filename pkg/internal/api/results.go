@@ -40,7 +40,11 @@ func (s *Server) postResult(ctx context.Context, in *struct {
 	Body ResultRequest
 },
 ) (*answer[PostedResult], error) {
-	head, err := s.head(ctx, in.InSession)
+	ref, err := in.ref()
+	if err != nil {
+		return nil, err
+	}
+	head, err := s.Engine.Answerable(ctx, ref)
 	if err != nil {
 		return nil, err
 	}

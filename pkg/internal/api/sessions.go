@@ -40,6 +40,14 @@ type Session struct {
 	UpdatedAt time.Time      `json:"updated_at"`
 }
 
+// DeletedSession is what is left of a session until its id is used again.
+type DeletedSession struct {
+	ID        string        `json:"id"`
+	DeletedAt time.Time     `json:"deleted_at"`
+	Purged    bool          `json:"purged" doc:"Its content is gone, and its id is free."`
+	Usage     session.Usage `json:"usage"`
+}
+
 func (s *Server) routeSessions(api huma.API) {
 	route(api, huma.Operation{
 		OperationID: "open-session", Method: http.MethodPost, Path: "/v1/sessions", Summary: "Open a session",
@@ -55,6 +63,19 @@ func (s *Server) routeSessions(api huma.API) {
 			}
 			return ok(s.readSession(ctx, ref))
 		})
+	route(api, huma.Operation{
+		OperationID: "delete-session", Method: http.MethodDelete, Path: "/v1/sessions/{id}", Summary: "Delete a session",
+		Description: "Its turns are cancelled at once, and its content is purged when its usage has settled. Repeating this shows how far that is.",
+	}, s.deleteSession)
+}
+
+func (s *Server) deleteSession(ctx context.Context, in *InSession) (*answer[DeletedSession], error) {
+	ref, err := in.ref()
+	if err != nil {
+		return nil, err
+	}
+	head, err := s.Engine.Apply(ctx, ref, session.Delete{})
+	return ok(DeletedSession{ID: ref.ID, DeletedAt: head.DeletedAt, Purged: head.Purged, Usage: head.Usage()}, err)
 }
 
 func (s *Server) openSession(ctx context.Context, in *struct {
@@ -96,7 +117,14 @@ func (s *Server) listSessions(ctx context.Context, in *struct {
 	if err != nil {
 		return nil, err
 	}
-	return ok(gather(refs, next, func(ref session.Ref) ([]Session, error) { return one(s.readSession(ctx, ref)) }))
+	return ok(gather(refs, next, func(ref session.Ref) ([]Session, error) {
+		// The list may be behind a deletion, and the id may be another user's by now.
+		snapshot, err := s.Engine.Ledger.Load(ctx, ref)
+		if err != nil || !snapshot.Exists() || in.User != "" && snapshot.User != in.User {
+			return nil, err
+		}
+		return one(s.showSession(ctx, snapshot.Head))
+	}))
 }
 
 func (s *Server) readSession(ctx context.Context, ref session.Ref) (Session, error) {
@@ -104,6 +132,10 @@ func (s *Server) readSession(ctx context.Context, ref session.Ref) (Session, err
 	if err != nil {
 		return Session{}, err
 	}
+	return s.showSession(ctx, head)
+}
+
+func (s *Server) showSession(ctx context.Context, head session.Head) (Session, error) {
 	details, err := s.Engine.Ledger.Details(ctx, head)
 	return sessionOf(head, details), err
 }

@@ -16,4 +16,6 @@ type Store interface {
 	Get(ctx context.Context, key string) ([]byte, error)
 	// Delete removes a blob, if it exists.
 	Delete(ctx context.Context, key string) error
+	// DeleteFolder removes every blob whose key starts with a folder's name and a slash.
+	DeleteFolder(ctx context.Context, folder string) error
 }

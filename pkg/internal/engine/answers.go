@@ -42,9 +42,15 @@ func (e *Engine) Decide(ctx context.Context, ref session.Ref, answer session.Dec
 	return resolved, err
 }
 
+// Answerable reads the head of a session whose calls can be answered.
+func (e *Engine) Answerable(ctx context.Context, ref session.Ref) (session.Head, error) {
+	snapshot, err := e.Ledger.Load(ctx, ref)
+	return snapshot.Head, cmp.Or(err, snapshot.CheckAnswerable())
+}
+
 // readOption fills in the decision that one of an agent's own options stands for.
 func (e *Engine) readOption(ctx context.Context, ref session.Ref, answer *session.Decide) error {
-	head, err := e.Ledger.Head(ctx, ref)
+	head, err := e.Answerable(ctx, ref)
 	if err != nil {
 		return err
 	}

@@ -133,6 +133,10 @@ func (r records) Mark(id string) (*session.Mark, error) {
 	return retryable(r.snapshot.Mark(r.ctx, id))
 }
 
+func (r records) SpentKey(turnID string) (*session.SpentKey, error) {
+	return retryable(r.snapshot.SpentKey(r.ctx, turnID))
+}
+
 func (r records) Story(callID string) (session.CallStory, error) {
 	return retryable(r.snapshot.Story(r.ctx, callID))
 }

@@ -41,6 +41,11 @@ func (s Snapshot) Mark(ctx context.Context, id string) (*session.Mark, error) {
 	return get[session.Mark](ctx, s.ledger, keyOf(s.Head, markKind, id), s.versions)
 }
 
+// SpentKey reads what is left of a purged turn for a decision, or nil.
+func (s Snapshot) SpentKey(ctx context.Context, turnID string) (*session.SpentKey, error) {
+	return s.ledger.SpentKey(ctx, s.Ref, turnID)
+}
+
 // Story reads what the ledger says of a call, for a decision.
 func (s Snapshot) Story(ctx context.Context, callID string) (session.CallStory, error) {
 	return s.ledger.Story(ctx, s.Head, callID)
@@ -66,10 +71,11 @@ func (l *Ledger) Commit(ctx context.Context, before Snapshot, decision session.D
 		entries = append(entries, entry{Write: store.Write{Item: store.Item{Key: key}, Delete: true}})
 	}
 
-	replace(head, store.Item{
-		Key: headKey(head.Ref), Due: head.DueAt().Truncate(dueStep),
-		Listing: store.Listing{List: sessionList(head.Ref.Tenant, ""), Order: byTime(head.CreatedAt, head.Ref)},
-	})
+	headItem := store.Item{Key: headKey(head.Ref), Due: head.DueAt().Truncate(dueStep)}
+	if head.Exists() {
+		headItem.Listing = store.Listing{List: sessionList(head.Ref.Tenant, ""), Order: byTime(head.CreatedAt, head.Ref)}
+	}
+	replace(head, headItem)
 
 	if len(decision.Events) > 0 {
 		put(decision.Events, store.Item{Key: keyOf(head, eventsKind, ordinal(head.Seq))})
@@ -117,7 +123,7 @@ func (l *Ledger) Commit(ctx context.Context, before Snapshot, decision session.D
 			continue
 		}
 		var err error
-		if writes[i].Data, err = l.encode(ctx, entry.Partition, entry.value); err != nil {
+		if writes[i].Data, err = l.encode(ctx, blobFolder(head), entry.value); err != nil {
 			return err
 		}
 	}

@@ -12,8 +12,8 @@ import (
 
 // SaveFiles stores a child's saved session, and returns its key. Each has a key of its own, so that deleting one that was
 // replaced can never take its successor.
-func (l *Ledger) SaveFiles(ctx context.Context, ref session.Ref, files []byte) (key string, _ error) {
-	key = session.Digest(partition(ref)) + "/files" + rand.Text()
+func (l *Ledger) SaveFiles(ctx context.Context, head session.Head, files []byte) (key string, _ error) {
+	key = blobFolder(head) + "/files" + rand.Text()
 	return key, l.blobs.Put(ctx, key, append([]byte{format}, files...))
 }
 

@@ -59,6 +59,11 @@ func span(head session.Head, kind, from, to string, limit int) store.Range {
 	}
 }
 
+// blobFolder differs between incarnations, so that a purge which is repeated late cannot take the next one's blobs.
+func blobFolder(head session.Head) string {
+	return session.Digest(partition(head.Ref), fmt.Sprint(head.Incarnation))
+}
+
 func pinKey(hash string) store.Key {
 	return store.Key{Partition: join("agent", hash), Sort: "definition"}
 }

@@ -36,7 +36,7 @@ type envelope struct {
 }
 
 // encode wraps a value for an item. A blob is named by its content, so a commit that is retried or lost overwrites nothing.
-func (l *Ledger) encode(ctx context.Context, partition string, value any) ([]byte, error) {
+func (l *Ledger) encode(ctx context.Context, folder string, value any) ([]byte, error) {
 	encoded, err := plainjson.Marshal(value)
 	if err != nil {
 		return nil, err
@@ -44,7 +44,7 @@ func (l *Ledger) encode(ctx context.Context, partition string, value any) ([]byt
 	if len(encoded) <= spillBytes {
 		return plainjson.Marshal(envelope{Format: format, Value: encoded})
 	}
-	key := session.Digest(partition) + "/" + session.Digest(string(encoded))
+	key := folder + "/" + session.Digest(string(encoded))
 	if err := l.blobs.Put(ctx, key, encoded); err != nil {
 		return nil, fmt.Errorf("store a large record: %w", err)
 	}
@@ -95,7 +95,7 @@ func getVersioned[T any](ctx context.Context, l *Ledger, key store.Key) (*T, int
 }
 
 func (l *Ledger) put(ctx context.Context, write store.Write, value any) (err error) {
-	if write.Data, err = l.encode(ctx, write.Partition, value); err != nil {
+	if write.Data, err = l.encode(ctx, session.Digest(write.Partition), value); err != nil {
 		return err
 	}
 	return l.store.Commit(ctx, write)

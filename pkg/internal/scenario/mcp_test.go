@@ -32,9 +32,9 @@ type docs struct {
 	calls []*mcp.CallToolParamsRaw
 }
 
-func (w *world) startDocs(transport string, extraTools ...string) *docs {
+func (w *world) startDocs(transport string) *docs {
 	d := &docs{w: w, transport: transport, asked: map[string]int{}}
-	d.start(extraTools...)
+	d.start()
 	return d
 }
 

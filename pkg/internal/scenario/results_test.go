@@ -139,7 +139,7 @@ func TestAResultIsWithheldIfItsRedactionFails(t *testing.T) {
 	for name, hook := range map[string]func(context.Context, tool.Result) error{
 		"an error":        func(_ context.Context, result tool.Result) error { return errors.New(result.Text) },
 		"a panic":         func(_ context.Context, result tool.Result) error { panic(result.Text) },
-		"too slow":        func(ctx context.Context, _ tool.Result) error { <-ctx.Done(); time.Sleep(time.Millisecond); return nil },
+		"too slow":        func(ctx context.Context, _ tool.Result) error { <-ctx.Done(); time.Sleep(time.Millisecond); return nil }, //nolint:unparam // The hook's type asks for it.
 		"not compiled in": nil,
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -32,7 +32,7 @@ func CompileForeign(document json.RawMessage) (*Schema, error) {
 		if compiled, err := regexp.Compile(pattern); err == nil {
 			return compiled, nil
 		}
-		return regexp.Compile("")
+		return regexp.MustCompile(""), nil
 	})
 }
 

@@ -9,12 +9,6 @@ import (
 // MaxQueuedTurns is how many turns may wait behind the active one.
 const MaxQueuedTurns = 100
 
-// opener marks the inputs that can bring a session into being.
-type opener interface{ opens() }
-
-func (Open) opens()   {}
-func (Accept) opens() {}
-
 // Details are a session's options that only readers and the provider need.
 type Details struct {
 	Title            string           `json:"title,omitempty" maxLength:"512"`
@@ -65,7 +59,7 @@ func (in Open) apply(c *change) error {
 	if in.Unfit != nil {
 		return in.Unfit
 	}
-	c.Incarnation, c.CreatedAt = 1, c.now
+	c.Head = Head{Ref: c.Ref, Incarnation: c.Incarnation + 1, CreatedAt: c.now}
 	c.Agent, c.User, c.DetailsHash, c.Policy = in.Agent, in.User, hash, in.Details.PermissionPolicy
 	c.Servers, c.details = in.Details.MCPServers, &in.Details
 	c.emit("", SessionOpened{Agent: in.Agent, User: in.User, Details: in.Details})
@@ -137,6 +131,9 @@ func (in Accept) apply(c *change) error {
 			return Refuse(Conflict, "idempotency_conflict",
 				"this idempotency key made turn %s from a different request; repeat that request or use a new key", earlier.ID)
 		}
+	}
+	if err := c.checkSpent(in.TurnID); err != nil {
+		return err
 	}
 	if err := in.openOrCheck(c); err != nil {
 		return err

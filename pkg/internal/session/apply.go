@@ -20,6 +20,7 @@ type Records interface {
 	Turn(id string) (*Turn, error)
 	Chore(id string) (*Chore, error)
 	Mark(id string) (*Mark, error)
+	SpentKey(turnID string) (*SpentKey, error)
 	Story(callID string) (CallStory, error)
 }
 
@@ -45,8 +46,8 @@ type Decision struct {
 
 // Apply decides what an input does. On an error nothing is to be committed.
 func Apply(head Head, input Input, env Env) (Decision, error) {
-	if _, opens := input.(opener); !opens && !head.Exists() {
-		return Decision{}, NoSession(head.Ref)
+	if err := head.admit(input); err != nil {
+		return Decision{}, err
 	}
 	c := &change{Head: head.clone(), now: env.Now, lease: env.Lease, records: env.Records}
 	if err := input.apply(c); err != nil {

@@ -93,7 +93,7 @@ func (in FinishCall) apply(c *change) error {
 		c.endAttempt(call, in.Attempt, in.Jitter)
 	case conclusive && call != nil:
 		c.finishCall(*call, in.Result)
-	case conclusive:
+	case conclusive && !c.Deleted():
 		return c.recordLate(in.Call.ID, in.Result, Author{})
 	}
 	return nil

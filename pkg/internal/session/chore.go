@@ -27,6 +27,8 @@ const (
 	ReadUsage ChoreKind = "usage"
 	// Retire halts and deletes an abandoned provider session, or deletes a child's saved one.
 	Retire ChoreKind = "retire"
+	// Purge deletes a deleted session's content, once its other chores are done.
+	Purge ChoreKind = "purge"
 )
 
 // Chore is work that outlives a turn. It has a record and a due time of its own, so it never holds up the session.
@@ -46,6 +48,8 @@ type Chore struct {
 	Misses int `json:"misses,omitzero"`
 	// Confirmations counts the reads that agreed with the latest figure.
 	Confirmations int `json:"confirmations,omitzero"`
+	// Clear, in a purge, means that no worker has the session any more.
+	Clear bool `json:"clear,omitzero"`
 	// Done asks for the record to be deleted.
 	Done bool `json:"-"`
 }
@@ -81,7 +85,7 @@ func (c *change) finishChore(chore *Chore) {
 
 // tryAgain schedules a chore after a fruitless try. It reports false once patience has run out.
 func (c *change) tryAgain(chore *Chore, patience time.Duration) bool {
-	left := chore.Since.Add(patience).Sub(c.now)
+	left := patience - c.now.Sub(chore.Since)
 	if left <= 0 {
 		return false
 	}
@@ -109,7 +113,8 @@ type ChoreTried struct {
 	// Try is the chore's Tries when the worker read it.
 	Try     int
 	Reading Reading
-	Retired bool
+	// Retired says that a Retire or a Purge is done, and Advanced that a Purge ran out of time.
+	Retired, Advanced bool
 }
 
 func (in ChoreTried) apply(c *change) error {
@@ -118,8 +123,11 @@ func (in ChoreTried) apply(c *change) error {
 		return err
 	}
 	chore.Tries++
-	if chore.Kind == ReadUsage {
+	switch chore.Kind {
+	case ReadUsage:
 		return c.followUsage(chore, in.Reading)
+	case Purge:
+		return c.followPurge(chore, in)
 	}
 	if in.Retired || !c.tryAgain(chore, retirePatience) {
 		c.finishChore(chore)

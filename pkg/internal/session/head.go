@@ -22,6 +22,9 @@ type Head struct {
 	CreatedAt   time.Time `json:"created_at"`
 	UpdatedAt   time.Time `json:"updated_at"`
 	Seq         int64     `json:"seq"`
+	// Purged means that a deleted session's content is gone, and its id is free.
+	DeletedAt time.Time `json:"deleted_at,omitzero"`
+	Purged    bool      `json:"purged,omitzero"`
 
 	Policy PermissionPolicy `json:"policy,omitzero"`
 	// Remembered goes by the tool's name. It is replaced, never edited.
@@ -103,8 +106,8 @@ type Lease struct {
 func (l Lease) held() bool                 { return l.Owner != "" }
 func (l Lease) expired(now time.Time) bool { return l.held() && !now.Before(l.Until) }
 
-// Exists reports whether the session has been opened.
-func (h Head) Exists() bool { return h.Incarnation > 0 }
+// Exists reports whether the session has been opened, and not deleted.
+func (h Head) Exists() bool { return h.Incarnation > 0 && !h.Deleted() }
 
 // Status is idle, running or waiting.
 func (h Head) Status() Status {

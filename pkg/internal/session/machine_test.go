@@ -52,6 +52,8 @@ func (m *machine) Chore(id string) (*Chore, error) { return load[Chore](m, id) }
 
 func (m *machine) Mark(id string) (*Mark, error) { return load[Mark](m, id) }
 
+func (m *machine) SpentKey(string) (*SpentKey, error) { return nil, nil }
+
 func (m *machine) Story(callID string) (story CallStory, _ error) {
 	for _, event := range m.events {
 		if err := story.Add(callID, event); err != nil {
@@ -171,7 +173,13 @@ func (m *machine) actions() map[string]func(*rapid.T) {
 		"cancel": func(t *rapid.T) { m.apply(t, Cancel{pick(t, m.ids("turn")...)}) },
 		"claim": func(t *rapid.T) {
 			start := &Start{Pin: Pin{Hosted: pick(t, true, false), MaxSteps: 3, ApprovalTimeout: time.Minute}, TurnTimeout: 5 * time.Minute, Fingerprint: pick(t, "a", "b")}
-			maps.DeleteFunc(m.awake, func(wake Wake, _ bool) bool { return wake.Worker == StreamWorker && !wake.NotBefore.After(m.now) })
+			if !start.Pin.Hosted {
+				start.Pin.Child = pick(t, false, true)
+				start.Pin.Resident = start.Pin.Child && pick(t, false, true)
+			}
+			maps.DeleteFunc(m.awake, func(wake Wake, _ bool) bool {
+				return (wake.Worker == StreamWorker || wake.Worker == ChildWorker) && !wake.NotBefore.After(m.now)
+			})
 			m.apply(t, pick(t, Claim{Start: start}, Claim{Start: start}, Claim{Start: start}, Claim{Unfit: "gone"}).by(m.next("owner")))
 		},
 		"report":       m.report,
@@ -181,6 +189,12 @@ func (m *machine) actions() map[string]func(*rapid.T) {
 		},
 		"post": func(t *rapid.T) {
 			m.apply(t, PostResult{CallID: pick(t, append(m.head.Calls(Awaited, Unresolved), m.started...)...).ID, Result: Result{Outcome: pick(t, OutcomeOK, OutcomeError)}})
+		},
+		"delete": func(t *rapid.T) {
+			if m.unique < 30 {
+				t.Skip("too early to be of interest")
+			}
+			m.apply(t, Delete{})
 		},
 		"clear": func(t *rapid.T) { m.apply(t, EditHistory{Key: m.next("key")}) },
 		"start": func(t *rapid.T) {

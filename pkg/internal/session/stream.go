@@ -87,6 +87,8 @@ func (in Claim) apply(c *change) error {
 		return c.endTurn(c.currentTurn(), c.givingUp(CodeTooManyAttempts,
 			fmt.Sprintf("%d workers in a row took this turn and made no progress; see the stream worker's logs", MaxAttempts)))
 	case c.Active != nil || c.Halting():
+	case c.Deleted():
+		return c.endSomeTurns()
 	case in.Unfit != "":
 		return c.endTurn(c.currentTurn(), failing(Failure{CodeUnknownAgent, in.Unfit}))
 	case in.Start == nil:

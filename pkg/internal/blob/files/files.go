@@ -66,3 +66,8 @@ func (d Dir) Delete(_ context.Context, key string) error {
 	}
 	return nil
 }
+
+// DeleteFolder removes a folder's blobs.
+func (d Dir) DeleteFolder(_ context.Context, folder string) error {
+	return os.RemoveAll(filepath.Join(string(d), folder))
+}

@@ -49,3 +49,19 @@ func (b *Bucket) Delete(ctx context.Context, key string) error {
 	_, err := b.client.DeleteObject(ctx, &s3.DeleteObjectInput{Bucket: b.name, Key: &key})
 	return err
 }
+
+// DeleteFolder removes a folder's blobs.
+func (b *Bucket) DeleteFolder(ctx context.Context, folder string) error {
+	for pages := s3.NewListObjectsV2Paginator(b.client, &s3.ListObjectsV2Input{Bucket: b.name, Prefix: new(folder + "/")}); pages.HasMorePages(); {
+		page, err := pages.NextPage(ctx)
+		if err != nil {
+			return err
+		}
+		for _, object := range page.Contents {
+			if err := b.Delete(ctx, *object.Key); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}

@@ -169,6 +169,7 @@ func (r *run) answerWaits() {
 		chosen, permitted := r.host.Permitted(w.id)
 		switch q, isQuestion := w.asked.(*question); {
 		case !isQuestion && finished:
+			r.flush()
 			w.asked.(*toolCall).answer <- result
 		case isQuestion && permitted:
 			q.answer <- cmp.Or(chosen, q.choose("allow_once", "allow_always"))

@@ -201,7 +201,7 @@ func await[T any](ctx context.Context, p *process, replied <-chan reply[T], take
 
 // drain takes what is in the inbox now, and no more.
 func (p *process) drain(take func(any)) {
-	for range len(p.inbox) {
+	for left := len(p.inbox); left > 0 && len(p.inbox) > 0; left-- {
 		take(<-p.inbox)
 	}
 }

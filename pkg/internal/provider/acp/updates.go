@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/turnbook/turnbook/pkg/internal/provider"
 	"github.com/turnbook/turnbook/pkg/internal/session"
@@ -56,11 +57,29 @@ func (r *run) take(item any) {
 		r.flush()
 		r.takeQuestion(item)
 	case *toolCall:
+		next := r.awaitText()
 		r.flush()
 		r.takeToolCall(item)
+		r.take(next)
 	case withdrawal:
 		r.withdraw(item.of)
 	}
+}
+
+// awaitText lets a message end, since a call comes over HTTP and may overtake it. It returns any other item that came.
+func (r *run) awaitText() any {
+	for timeUp := time.After(replyGrace); r.text.Len() > 0; {
+		select {
+		case item := <-r.inbox:
+			if raw, isUpdate := item.(json.RawMessage); !isUpdate || parseUpdate(raw).Kind != r.text.kind {
+				return item
+			}
+			r.take(item)
+		case <-timeUp:
+			return nil
+		}
+	}
+	return nil
 }
 
 func (r *run) takeUpdate(raw json.RawMessage) {

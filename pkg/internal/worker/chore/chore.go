@@ -1,4 +1,5 @@
-// Package chore is the worker behind the usage queue: it reads late usage and deletes abandoned provider sessions.
+// Package chore is the worker behind the usage queue: it reads late usage, deletes abandoned provider sessions, and
+// purges deleted sessions.
 package chore
 
 import (
@@ -44,6 +45,9 @@ func (w Worker) Handle(ctx context.Context, wake session.Wake) error {
 func (w Worker) try(ctx context.Context, head session.Head, chore *session.Chore, tried *session.ChoreTried) error {
 	ctx, cancel := context.WithTimeout(ctx, tryTimeout)
 	defer cancel()
+	if chore.Kind == session.Purge {
+		return w.purge(ctx, head, chore, tried)
+	}
 	if chore.Saved != "" {
 		err := w.Engine.Ledger.DropFiles(ctx, chore.Saved)
 		tried.Retired = err == nil
@@ -74,6 +78,19 @@ func (w Worker) try(ctx context.Context, head session.Head, chore *session.Chore
 	reading.Price = w.Config.Price(reading.Model, agent.Model)
 	tried.Reading = reading
 	return nil
+}
+
+func (w Worker) purge(ctx context.Context, head session.Head, chore *session.Chore, tried *session.ChoreTried) error {
+	for _, kind := range []session.ChoreKind{session.ReadUsage, session.Retire} {
+		if pending, err := w.Engine.Ledger.HasChore(ctx, head, string(kind)); err != nil || pending || !chore.Clear {
+			return err
+		}
+	}
+	err := w.Engine.Ledger.Purge(ctx, head)
+	if tried.Retired, tried.Advanced = err == nil, ctx.Err() != nil; tried.Advanced {
+		return nil
+	}
+	return err
 }
 
 // retire halts first, because usage cannot settle while the provider turn runs.

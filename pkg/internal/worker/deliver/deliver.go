@@ -90,6 +90,17 @@ func (w Worker) notifications(ctx context.Context, notice *session.Notice) iter.
 		// The notice says all that the keys need, and the head may not show its commit yet.
 		head := session.Head{Ref: notice.Ref, Incarnation: notice.Incarnation, Seq: notice.Through}
 		turn, err := w.Engine.Ledger.Turn(ctx, head, notice.TurnID)
+		var spent *session.SpentKey
+		if turn == nil && err == nil {
+			spent, err = w.Engine.Ledger.SpentKey(ctx, notice.Ref, notice.TurnID)
+		}
+		// The session has been purged. The target still hears that each event happened, without its content.
+		if spent != nil {
+			for len(owed) > 0 && yield(about(spent.Key, nil, json.RawMessage("null")), nil) {
+				owed = owed[1:]
+			}
+			return
+		}
 		if turn == nil {
 			yield(notify.Notification{}, cmp.Or(err, error(session.NoTurn(notice.Ref, notice.TurnID))))
 			return

@@ -62,15 +62,15 @@ func Restore(ctx context.Context, e *engine.Engine) (Summary, error) {
 			}
 			return err
 		}
-		head, err := e.Ledger.Head(ctx, due.Ref)
+		snapshot, err := e.Ledger.Load(ctx, due.Ref)
 		if err != nil {
 			return err
 		}
 		if due.ChoreID == "" {
-			e.Wake(ctx, head.Wants()...)
+			e.Wake(ctx, snapshot.Wants()...)
 			return nil
 		}
-		chore, err := e.Ledger.Chore(ctx, head, due.ChoreID)
+		chore, err := e.Ledger.Chore(ctx, snapshot.Head, due.ChoreID)
 		if chore != nil {
 			e.Wake(ctx, chore.Wake(due.Ref))
 		}

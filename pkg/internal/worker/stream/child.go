@@ -14,7 +14,7 @@ import (
 func (h *host) Save(files []byte) (err error) {
 	key := ""
 	if files != nil {
-		key, err = h.engine.Ledger.SaveFiles(h.ctx, h.head.Ref, files)
+		key, err = h.engine.Ledger.SaveFiles(h.ctx, h.head, files)
 	}
 	if err == nil {
 		h.staged.Saved = &key
@@ -47,16 +47,16 @@ func (h *host) dropSuperseded(before string, report session.Report) {
 func (h *host) Changed() <-chan struct{} { return h.changed }
 
 func (h *host) Refresh() error {
-	head, err := h.engine.Ledger.Head(h.ctx, h.head.Ref)
+	snapshot, err := h.engine.Ledger.Load(h.ctx, h.head.Ref)
 	switch {
 	case err != nil:
 		// The next signal will try again, and a store that stays down costs the lease.
 		slog.WarnContext(h.ctx, "a session could not be read", "session", h.head.Ref, "error", err)
 		return nil
-	case !head.IsActive(h.active.ID):
+	case !snapshot.IsActive(h.active.ID):
 		return session.ErrTurnOver
 	}
-	h.head = head
+	h.head = snapshot.Head
 	return h.recall()
 }
 

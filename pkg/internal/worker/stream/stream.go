@@ -45,7 +45,7 @@ func (w Worker) Handle(ctx context.Context, wake session.Wake) error {
 		w.Unload(wake.Ref)
 	}
 	snapshot, err := w.Engine.Ledger.Load(ctx, wake.Ref)
-	if err != nil || !snapshot.Exists() {
+	if err != nil || snapshot.Incarnation == 0 {
 		return err
 	}
 	claim := session.Claim{Owner: session.NewOwner(), As: w.As}

@@ -1,0 +1,56 @@
+package ledger
+
+import (
+	"context"
+
+	"github.com/turnbook/turnbook/pkg/internal/session"
+	"github.com/turnbook/turnbook/pkg/internal/store"
+)
+
+// spentKey is outside every incarnation, since it is for the next one.
+func spentKey(ref session.Ref, turnID string) store.Key {
+	return store.Key{Partition: partition(ref), Sort: join("k", turnID)}
+}
+
+// SpentKey reads what is left of a purged turn, or nil.
+func (l *Ledger) SpentKey(ctx context.Context, ref session.Ref, turnID string) (*session.SpentKey, error) {
+	return get[session.SpentKey](ctx, l, spentKey(ref, turnID), nil)
+}
+
+// Purge deletes a deleted session's items and blobs, all but its head and its chores. It can be repeated, and goes on
+// where it stopped. The turns go first, since a turn that is gone tells a notice that its events are too.
+func (l *Ledger) Purge(ctx context.Context, head session.Head) error {
+	for _, kind := range []string{turnKind, eventsKind, deltaKind, markKind, askingKind, detailsKind} {
+		for more := true; more; {
+			var err error
+			if more, err = l.purgeSome(ctx, head, kind); err != nil {
+				return err
+			}
+		}
+	}
+	return l.blobs.DeleteFolder(ctx, blobFolder(head))
+}
+
+func (l *Ledger) purgeSome(ctx context.Context, head session.Head, kind string) (found bool, _ error) {
+	records, err := l.store.Query(ctx, span(head, kind, "", afterAll, store.MaxWrites/2))
+	if err != nil || len(records) == 0 {
+		return false, err
+	}
+	var writes []store.Write
+	for _, record := range records {
+		if writes = append(writes, store.Write{Item: store.Item{Key: record.Key}, Delete: true}); kind != turnKind {
+			continue
+		}
+		var turn session.Turn
+		if err := l.decode(ctx, record, &turn); err != nil {
+			return false, err
+		}
+		until := head.DeletedAt.Add(session.SpentKeyLifetime)
+		data, err := l.encode(ctx, blobFolder(head), session.SpentKey{Key: turn.Key, Until: until})
+		if err != nil {
+			return false, err
+		}
+		writes = append(writes, store.Write{Item: store.Item{Key: spentKey(head.Ref, turn.ID), Data: data, Expires: until}})
+	}
+	return true, l.store.Commit(ctx, writes...)
+}

@@ -1,0 +1,128 @@
+package session
+
+import (
+	"math"
+	"time"
+)
+
+const (
+	// SpentKeyLifetime outlasts the longest that SQS keeps a message.
+	SpentKeyLifetime = 14 * 24 * time.Hour
+	// turnsPerCommit leaves room in a commit for each turn's notices.
+	turnsPerCommit = 8
+	purgeChoreID   = "purge"
+)
+
+// SpentKey is what is left of a purged turn, so that its message cannot open the session again.
+type SpentKey struct {
+	// Key is the turn's own, for the notifications that are still owed.
+	Key   string    `json:"key,omitzero"`
+	Until time.Time `json:"until"`
+}
+
+// Deleted reports whether the session has been deleted, and its id not used since.
+func (h Head) Deleted() bool { return !h.DeletedAt.IsZero() }
+
+func wasDeleted(ref Ref, remedy string) *Refusal {
+	return Refuse(Conflict, "session_deleted", "session %q was deleted; %s", ref.ID, remedy)
+}
+
+// admit refuses what a session cannot take because it does not exist. A deleted one's workers still finish their part.
+func (h Head) admit(input Input) error {
+	if h.Exists() {
+		return nil
+	}
+	switch input.(type) {
+	case Open, Accept:
+		if h.Deleted() && !h.Purged {
+			return wasDeleted(h.Ref, "its id is free again once it has been purged, so wait or use another")
+		}
+		return nil
+	case Decide, PostResult:
+		return h.CheckAnswerable()
+	case Cancel, EditHistory, Configure, Unload:
+	default:
+		if h.Deleted() {
+			return nil
+		}
+	}
+	return NoSession(h.Ref)
+}
+
+// CheckAnswerable says why a call in a session that does not exist cannot be answered.
+func (h Head) CheckAnswerable() error {
+	switch {
+	case h.Deleted():
+		return wasDeleted(h.Ref, "its calls were closed")
+	case !h.Exists():
+		return NoSession(h.Ref)
+	}
+	return nil
+}
+
+// Delete ends a session's turns, hides it, and leaves its content to a chore.
+type Delete struct{}
+
+func (Delete) apply(c *change) error {
+	if c.Deleted() {
+		return nil
+	}
+	// What could make the head large goes now, since the purge takes the session's blobs.
+	c.DeletedAt, c.Remembered, c.Child.Settings = c.now, nil, nil
+	if err := c.endSomeTurns(); err != nil {
+		return err
+	}
+	purge := &Chore{ID: purgeChoreID, Kind: Purge, Since: c.now}
+	c.schedule(purge, c.now)
+	return c.clearTheWay(purge)
+}
+
+// endSomeTurns leaves the rest to the stream workers that come for them.
+func (c *change) endSomeTurns() error {
+	for range turnsPerCommit {
+		if !c.busy() {
+			break
+		}
+		if err := (Cancel{TurnID: c.currentTurn()}).apply(c); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// clearTheWay retires the provider session once no worker can use it. After that, only chores write to the ledger.
+func (c *change) clearTheWay(purge *Chore) error {
+	if purge.Clear || c.busy() || c.Halting() || c.Stream.Lease.held() {
+		return nil
+	}
+	if purge.Clear = true; c.Child.StartedSeq > 0 {
+		c.wakes = append(c.wakes, Wake{Worker: ChildWorker, Ref: c.Ref, Item: UnloadItem})
+	}
+	return c.abandonBinding()
+}
+
+// followPurge never gives up. All that the purge waits for does end.
+func (c *change) followPurge(purge *Chore, tried ChoreTried) error {
+	if tried.Retired {
+		c.Head = Head{Ref: c.Ref, Incarnation: c.Incarnation, DeletedAt: c.DeletedAt, Purged: true, Spent: c.Spent, Unsettled: c.Unsettled}
+		c.finishChore(purge)
+		return nil
+	}
+	if tried.Advanced {
+		purge.Misses = 0
+	}
+	c.tryAgain(purge, math.MaxInt64/2)
+	return c.clearTheWay(purge)
+}
+
+// checkSpent refuses a turn that an earlier session of this id accepted.
+func (c *change) checkSpent(turnID string) error {
+	if !c.Purged && c.Incarnation <= 1 {
+		return nil
+	}
+	spent, err := c.records.SpentKey(turnID)
+	if spent != nil && c.now.Before(spent.Until) {
+		return wasDeleted(c.Ref, "this idempotency key was used before that, so send a new one")
+	}
+	return err
+}
