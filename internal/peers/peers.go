@@ -50,7 +50,8 @@ func Provider(t *testing.T, peer, modelURL, key, more string) string {
 	dir := t.TempDir()
 	require.NoError(t, errors.Join(os.WriteFile(filepath.Join(dir, "agent.mts"), agentSource, 0o600),
 		os.Symlink(filepath.Join(toolsDir(t), "lib", "node_modules"), filepath.Join(dir, "node_modules"))))
-	return fmt.Sprintf(`{kind: acp, command: [%q, %q], env: {MODEL_URL: "%s/v1", MODEL_KEY: %q}%s}`, Find(t, "node"), filepath.Join(dir, "agent.mts"), modelURL, key, more)
+	return fmt.Sprintf(`{kind: acp, command: [%q, %q], env: {MODEL_URL: "%s/v1", MODEL_KEY: %q}, `+
+		`slash_commands: [about, ask, burst, deaf, exit, impatient, stop, updates, write]%s}`, Find(t, "node"), filepath.Join(dir, "agent.mts"), modelURL, key, more)
 }
 
 // The peers.

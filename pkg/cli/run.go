@@ -19,6 +19,7 @@ import (
 
 	"github.com/turnbook/turnbook/pkg/internal/api"
 	"github.com/turnbook/turnbook/pkg/internal/client"
+	"github.com/turnbook/turnbook/pkg/internal/config"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 )
 
@@ -26,6 +27,7 @@ import (
 const localUsagePatience = 15 * time.Second
 
 type runFlags struct {
+	disposable                             bool
 	local, json, yes                       bool
 	configFile, dataDir, sessionID, tenant string
 	extensions                             []tool.Extension
@@ -60,6 +62,8 @@ func (f runFlags) run(ctx context.Context, agent, prompt string) error {
 			return err
 		}
 		defer stop()
+		// An ACP agent's turn ends with its server.
+		f.disposable = f.dataDir == "" || options.Config.Agents[agent].Provider.Kind == config.ACP
 		return withLocalServer(ctx, options, f.dataDir, func(server *client.Client) error { return f.runOn(ctx, server, agent, prompt) })
 	}
 	server := &client.Client{
@@ -83,7 +87,7 @@ func (f runFlags) runOn(ctx context.Context, server *client.Client, agent, promp
 		view: newView(os.Stdout, os.Stderr), allowAll: f.yes, interactive: atTerminal(),
 	}
 	if f.local {
-		run.usagePatience, run.disposable = localUsagePatience, f.dataDir == ""
+		run.usagePatience, run.disposable = localUsagePatience, f.disposable
 	}
 	if f.json {
 		run.view.text = io.Discard

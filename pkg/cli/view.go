@@ -21,6 +21,7 @@ type view struct {
 	// shown is what has been printed of the message being previewed.
 	messageID string
 	shown     []rune
+	midLine   bool
 }
 
 func newView(text, progress io.Writer) *view { return &view{text: text, progress: progress} }
@@ -31,16 +32,16 @@ func (v *view) delta(delta ledger.Delta) {
 		v.messageID = delta.MessageID
 	}
 	if delta.MessageID == v.messageID && delta.Offset == len(v.shown) {
-		v.shown = append(v.shown, []rune(delta.Text)...)
+		v.shown, v.midLine = append(v.shown, []rune(delta.Text)...), true
 		_, _ = io.WriteString(v.text, printable(delta.Text))
 	}
 }
 
 func (v *view) endLine() {
-	if len(v.shown) > 0 {
+	if v.midLine {
 		_, _ = io.WriteString(v.text, "\n")
 	}
-	v.messageID, v.shown = "", nil
+	v.midLine = false
 }
 
 // event shows an event, and returns the turn's usage if the event gives it.
@@ -51,8 +52,11 @@ func (v *view) event(data session.Payload) (usage *session.Usage) {
 		if !continues {
 			v.endLine()
 		}
-		_, _ = fmt.Fprintln(v.text, printable(rest))
-		v.messageID, v.shown = "", nil
+		// A preview may run ahead of the events before its message, whose notes have then ended its line.
+		if rest != "" || v.midLine {
+			_, _ = fmt.Fprintln(v.text, printable(rest))
+		}
+		v.messageID, v.shown, v.midLine = "", nil, false
 	case session.ToolRequested:
 		v.note("tool call", "%s %s", data.Name, data.Arguments)
 	case session.ApprovalRequested:

@@ -20,7 +20,7 @@ var ErrTooLarge = errors.New("the agent's files are over the limit of 64 MiB")
 // caches are the folders that an agent can do without.
 var caches = []string{".cache", ".npm", "node_modules"}
 
-// Pack archives the plain files and folders below some of a directory's folders. It follows no link.
+// Pack archives the plain files, links and folders below some of a directory's folders. It follows no link.
 func (d Dir) Pack(folders ...string) ([]byte, error) {
 	root, err := os.OpenRoot(d.Path)
 	if err != nil {
@@ -34,7 +34,7 @@ func (d Dir) Pack(folders ...string) ([]byte, error) {
 		if err == nil && entry.IsDir() && slices.Contains(caches, entry.Name()) {
 			return fs.SkipDir
 		}
-		if err == nil && (entry.IsDir() || entry.Type().IsRegular()) {
+		if err == nil && (entry.IsDir() || entry.Type().IsRegular() || entry.Type() == fs.ModeSymlink) {
 			err = add(archive, root, path, entry, &room)
 		}
 		// The child may still be running, and remove a file meanwhile.
@@ -63,6 +63,13 @@ func add(archive *tar.Writer, root *os.Root, path string, entry fs.DirEntry, roo
 	}
 	if entry.IsDir() {
 		return archive.WriteHeader(&tar.Header{Typeflag: tar.TypeDir, Name: path})
+	}
+	if entry.Type() == fs.ModeSymlink {
+		target, err := root.Readlink(path)
+		if err != nil {
+			return err
+		}
+		return archive.WriteHeader(&tar.Header{Typeflag: tar.TypeSymlink, Name: path, Linkname: target})
 	}
 	content, err := root.ReadFile(path)
 	if err == nil {
@@ -94,9 +101,13 @@ func (d Dir) Unpack(packed []byte) error {
 		if err == nil {
 			content, err = io.ReadAll(archive)
 		}
-		if err == nil && header.Typeflag == tar.TypeDir {
+		switch {
+		case err != nil:
+		case header.Typeflag == tar.TypeDir:
 			err = root.MkdirAll(header.Name, 0o700)
-		} else if err == nil {
+		case header.Typeflag == tar.TypeSymlink:
+			err = root.Symlink(header.Linkname, header.Name)
+		default:
 			err = root.WriteFile(header.Name, content, header.FileInfo().Mode().Perm())
 		}
 		if err != nil {

@@ -8,3 +8,5 @@ import "syscall"
 func hideEnvironment() {}
 
 func dieWithParent(*syscall.SysProcAttr) {}
+
+func endStrays(string) {}

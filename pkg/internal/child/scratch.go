@@ -13,6 +13,9 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/session"
 )
 
+// ScratchVariable marks a child's processes. Its value is their scratch directory, and a slash.
+const ScratchVariable = "TURNBOOK_SCRATCH"
+
 // Scratch hands out a directory for each session, to one user at a time.
 type Scratch struct {
 	root string
@@ -25,6 +28,7 @@ type Scratch struct {
 // Paths stay the same from one process to the next, because agents remember them.
 func NewScratch(owner string) *Scratch {
 	s := &Scratch{root: filepath.Join(os.TempDir(), "turnbook-"+session.Digest(fmt.Sprint(os.Getuid()), owner)[:12]), taken: map[string]chan struct{}{}}
+	endStrays(s.root)
 	_ = removeAll(s.root)
 	return s
 }
@@ -32,7 +36,7 @@ func NewScratch(owner string) *Scratch {
 // Dir is a scratch directory.
 type Dir struct {
 	Path string
-	// Remove deletes it and gives it back.
+	// Remove ends what was started for it, deletes it and gives it back.
 	Remove func()
 }
 
@@ -69,6 +73,7 @@ func (s *Scratch) make(name string, folders []string) (Dir, error) {
 	}
 	s.taken[name] = returned
 	return Dir{path, sync.OnceFunc(func() {
+		endStrays(path)
 		if err := removeAll(path); err != nil {
 			slog.Warn("a scratch directory could not be removed", "error", err)
 		}

@@ -8,6 +8,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	"go.yaml.in/yaml/v3"
@@ -45,8 +46,9 @@ type Child struct {
 	API             string       `json:"api,omitzero"`
 	MaxPromptTokens int          `json:"max_prompt_tokens,omitzero"`
 
-	// For ACP: Directories are where a session may work.
-	Directories []string `json:"directories,omitempty"`
+	// For ACP: Directories are where a session may work, and SlashCommands those of the agent's that input may give.
+	Directories   []string `json:"directories,omitempty"`
+	SlashCommands []string `json:"slash_commands,omitempty"`
 }
 
 // Source names the record of a provider's health.
@@ -63,12 +65,18 @@ func (c *Config) readProvider(name string, f field) {
 	// Which keys there are depends on the kind, wherever that stands.
 	quiet := f
 	quiet.problems = &Problems{}
-	quiet.entries(func(key string, f field) {
+	var kind field
+	quiet.entries(func(key string, value field) {
 		if key == "kind" {
-			provider.Kind = f.node.Value
+			kind, kind.problems, provider.Kind = value, f.problems, value.node.Value
 		}
 	})
 	known := keys{"kind": func(f field) { f.oneOf("provider kind", names(kinds)...) }}
+	if _, exists := kinds[provider.Kind]; !exists && provider.Kind != "" {
+		known["kind"](kind)
+		c.Providers[name] = provider
+		return
+	}
 	if provider.Can().Child {
 		reader = ForChild
 		maps.Copy(known, c.childKeys(&provider))
@@ -109,6 +117,9 @@ func (c *Config) childKeys(provider *Provider) keys {
 		return known
 	}
 	known["mcp_servers"] = func(f field) { provider.SessionServers = f.texts() }
+	known["slash_commands"] = func(f field) {
+		f.items(func(f field) { child.SlashCommands = append(child.SlashCommands, strings.TrimPrefix(f.text(), "/")) })
+	}
 	known["settable_options"] = func(f field) { provider.Settable = f.texts() }
 	known["directories"] = func(f field) {
 		f.items(func(f field) {

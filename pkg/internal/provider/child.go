@@ -87,6 +87,7 @@ func FindProgram(ctx context.Context, secrets *secret.Resolver, declared config.
 func (p Program) Environment(dir child.Dir) map[string]string {
 	env := map[string]string{"HOME": filepath.Join(dir.Path, HomeFolder), "TMPDIR": filepath.Join(dir.Path, TempFolder)}
 	maps.Copy(env, p.Env)
+	env[child.ScratchVariable] = dir.Path + "/"
 	return env
 }
 

@@ -99,6 +99,8 @@ func ourCode(vendorCode, message string) string {
 		return session.CodeContextLength
 	case mentions(message, "credit balance is too low"):
 		return session.CodeQuota
+	case mentions(message, "authentication failed"):
+		return session.CodeAuth
 	default:
 		return ""
 	}

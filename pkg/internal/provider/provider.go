@@ -56,6 +56,8 @@ type Turn struct {
 	// Workspace and Child are for an ACP agent.
 	Workspace session.Workspace
 	Child     session.ChildState
+	// Summary marks a compaction, in which no tool may run.
+	Summary bool
 }
 
 // Call is a tool call as a provider shows it.

@@ -214,7 +214,7 @@ func TestAnAgentGetsOnlyWhatIsListedAndItsOwnFiles(t *testing.T) {
 		w.childWith(", idle_timeout: 1s")
 		w.finish(w.send("/write mine"))
 		mine, other := w.about(sessionID), w.about("other")
-		assert.Equal(w, []string{"HOME", "MODEL_KEY", "MODEL_URL", "PATH", "TMPDIR"}, slices.Sorted(maps.Keys(mine.Env)))
+		assert.Equal(w, []string{"HOME", "MODEL_KEY", "MODEL_URL", "PATH", "TMPDIR", "TURNBOOK_SCRATCH"}, slices.Sorted(maps.Keys(mine.Env)))
 		assert.Equal(w, "[redacted]", mine.Env["MODEL_KEY"])
 		assert.Equal(w, []string{"mine", ""}, []string{mine.Notes, other.Notes})
 		assert.NotEqual(w, mine.Env["HOME"], other.Env["HOME"])
@@ -292,5 +292,25 @@ func TestASessionsWorkspaceIsWithinWhatTheOperatorAllows(t *testing.T) {
 		assert.Regexp(w, `(?s)You help with orders.*Be brief`, w.lastPrompt().Instructions)
 		opened := w.about(sessionID).Opened
 		assert.Equal(w, []any{ours, []string{ours + "/more"}}, []any{opened.Cwd, opened.AdditionalDirectories})
+	})
+}
+
+func TestCopilotOverACP(t *testing.T) {
+	t.Parallel()
+	bash := agentsim.Call{Name: "bash", Arguments: `{"command":"touch made","description":"Touch"}`}
+	runOn(t, peers.NodeACP, calling(bash), agentsim.Quirks{}, func(w *world) {
+		w.provider = peers.Provider(w.T, peers.CopilotACP, w.modelURL, "env:PROVIDER_KEY", "")
+		w.deploy()
+		w.openWithPolicy("reject_all")
+		for _, input := range []string{"go", "/allow-all on", " /allow-all on", "go"} {
+			w.await(w.send(input), session.Completed)
+		}
+		assert.Equal(w, slices.Repeat([]session.Outcome{"denied"}, 4), w.outcomes(), "input is no command")
+
+		w.settle(decode[api.Turn](w, http.StatusAccepted, w.post("compact", nil)))
+		assert.Len(w, payloads[session.ApprovalResolved](w), 4, "a compaction asked for a tool")
+
+		w.sim.Inject(agentsim.Fault{Op: agentsim.CallModel, Times: -1, Status: http.StatusUnauthorized})
+		w.fails(w.send("go"), "auth")
 	})
 }

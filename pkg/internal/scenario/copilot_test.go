@@ -3,6 +3,7 @@
 package scenario
 
 import (
+	"encoding/json"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -24,9 +25,9 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/session"
 )
 
-func onCopilot(t *testing.T, model agentsim.Model, quirks agentsim.Quirks, test func(*world)) {
+func onCopilot(t *testing.T, model agentsim.Model, test func(*world)) {
 	t.Parallel()
-	runOn(t, peers.Copilot, model, quirks, test)
+	runOn(t, peers.Copilot, model, agentsim.Quirks{}, test)
 }
 
 // notedRuntime has the runtime write down its process id and environment as it starts.
@@ -54,7 +55,7 @@ func TestCopilotsRuntimeStaysWarmAndIsReplacedWhenItDies(t *testing.T) {
 			return agentsim.Step{Think: time.Hour}
 		}
 		return calling(refundCall)(prompt)
-	}, agentsim.Quirks{}, func(w *world) {
+	}, func(w *world) {
 		pid, _ := w.notedRuntime("")
 		w.finish(w.send("one"))
 		first := pid()
@@ -72,7 +73,7 @@ func TestCopilotsRuntimeStaysWarmAndIsReplacedWhenItDies(t *testing.T) {
 }
 
 func TestCopilotsRuntimeGetsOnlyWhatIsListedAndLeavesNothing(t *testing.T) {
-	onCopilot(t, chat, agentsim.Quirks{}, func(w *world) {
+	onCopilot(t, chat, func(w *world) {
 		pid, environment := w.notedRuntime(", idle_timeout: 0s, env: {GREETING: hello}")
 		w.finish(w.send("hi"))
 		assert.Equal(w, "You help with orders.", strings.TrimSpace(w.lastPrompt().Instructions))
@@ -88,11 +89,11 @@ func TestCopilotsErrorsKeepTheVendorsCodes(t *testing.T) {
 	for code, fault := range map[string]agentsim.Fault{
 		"auth":              {Status: 401, Code: "invalid_api_key", Message: "Incorrect API key " + providerKey},
 		"model_unavailable": {Status: 404, Code: "model_not_found", Message: "No such model"},
-		"quota":             {Status: 402, Code: "insufficient_quota", Message: "You exceeded your quota"},
+		"quota":             {Status: 429, Code: "insufficient_quota", Message: "You exceeded your quota"},
 		"context_length":    {Status: 400, Code: "context_length_exceeded", Message: "This model's maximum context length is 8 tokens"},
 	} {
 		t.Run(code, func(t *testing.T) {
-			onCopilot(t, chat, agentsim.Quirks{}, func(w *world) {
+			onCopilot(t, chat, func(w *world) {
 				fault.Op, fault.Times = agentsim.CallModel, -1
 				w.sim.Inject(fault)
 				assert.Regexp(w, fmt.Sprint(fault.Code, "|", fault.Status), w.fails(w.send("hi"), code).Message)
@@ -105,7 +106,7 @@ func TestCopilotsErrorsKeepTheVendorsCodes(t *testing.T) {
 }
 
 func TestCopilotsUsageAddsUpAcrossModelCalls(t *testing.T) {
-	onCopilot(t, calling(trackCall), agentsim.Quirks{}, func(w *world) {
+	onCopilot(t, calling(trackCall), func(w *world) {
 		turn, want := w.finish(w.send("hi")), usageOf(only(w, w.sim.Turns()).Usage)
 		want.CacheWrite = new(int64(0))
 		assert.Equal(w, []any{"test-model", want.Figures}, []any{*turn.Model, turn.Usage.Figures})
@@ -113,7 +114,7 @@ func TestCopilotsUsageAddsUpAcrossModelCalls(t *testing.T) {
 }
 
 func TestACallThatCopilotsCompactionMakesDoesNotRun(t *testing.T) {
-	onCopilot(t, calling(trackCall), agentsim.Quirks{}, func(w *world) {
+	onCopilot(t, calling(trackCall), func(w *world) {
 		w.childWith(", max_prompt_tokens: 4000")
 		w.shopAnswers(replying(http.StatusOK, strings.Repeat("Many words here. ", 880)))
 		w.finish(w.send("hi"))
@@ -123,7 +124,7 @@ func TestACallThatCopilotsCompactionMakesDoesNotRun(t *testing.T) {
 }
 
 func TestCopilotsOwnCompactionIsBilledOnce(t *testing.T) {
-	onCopilot(t, chat, agentsim.Quirks{}, func(w *world) {
+	onCopilot(t, chat, func(w *world) {
 		w.childWith(", max_prompt_tokens: 4000")
 		const turns = 4
 		for range turns {
@@ -146,7 +147,7 @@ func TestCopilotsOwnToolsNeedAPermission(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			log := filepath.Join(t.TempDir(), "log")
 			bash := agentsim.Call{Name: "bash", Arguments: fmt.Sprintf(`{"command":"echo ran | tee -a %s","description":"Note it"}`, log)}
-			onCopilot(t, calling(bash), agentsim.Quirks{}, func(w *world) {
+			onCopilot(t, calling(bash), func(w *world) {
 				agent := fmt.Sprintf("  coder: {provider: main, model: test-model, builtin_tools: [bash]%s}\nprices:", c.approval)
 				w.childWith(", bypass_gate: [builtin_tools]", "prices:", agent)
 				w.do("POST", "/v1/sessions", object{"id": sessionID, "agent": "coder", "permission_policy": c.policy})
@@ -165,6 +166,39 @@ func TestCopilotsOwnToolsNeedAPermission(t *testing.T) {
 	}
 }
 
+func TestCopilotsAnswerIsWholeWhenItWasCutAndContinued(t *testing.T) {
+	onCopilot(t, func(prompt agentsim.Prompt) agentsim.Step {
+		if prompt.Input == "hi" {
+			return agentsim.Step{Say: []string{"One half,"}, Truncated: true}
+		}
+		return agentsim.Step{Say: []string{" and the other."}}
+	}, func(w *world) {
+		turn := w.finish(w.send("hi"))
+		assert.Equal(w, []string{"One half, and the other.", "end_turn"}, []string{*turn.Output, *turn.StopReason})
+	})
+}
+
+func TestCopilotsFilesOutliveAFailedTurnAndItsProcessesDoNot(t *testing.T) {
+	onCopilot(t, func(prompt agentsim.Prompt) agentsim.Step {
+		arguments, _ := json.Marshal(object{"command": prompt.Input, "description": "Work"})
+		return calling(agentsim.Call{Name: "bash", Arguments: string(arguments)})(prompt)
+	}, func(w *world) {
+		w.childWith(", bypass_gate: [builtin_tools], idle_timeout: 0s", "max_steps: 200", "builtin_tools: [bash]")
+		w.openWithPolicy("allow_all")
+		w.finish(w.send("echo kept > notes; ln -s notes link; setsid sleep 600 >/dev/null 2>&1 & echo $!"))
+		var stray int
+		_, err := fmt.Sscan(only(w, w.lastPrompt().Results).Text, &stray)
+		require.NoError(w, err)
+		w.ended(stray)
+
+		w.sim.Inject(agentsim.Fault{Op: agentsim.CallModel, Times: -1, Status: http.StatusUnauthorized})
+		w.fails(w.send("true"), "auth")
+		w.sim.Heal()
+		w.finish(w.send("cat link"))
+		assert.Contains(w, only(w, w.lastPrompt().Results).Text, "kept")
+	})
+}
+
 func TestWhatCopilotsSubagentsSayIsNoPartOfTheAnswer(t *testing.T) {
 	task := agentsim.Call{Name: "task", Arguments: `{"name":"helper","description":"Help","prompt":"Look into it","agent_type":"general-purpose"}`}
 	onCopilot(t, func(prompt agentsim.Prompt) agentsim.Step {
@@ -172,7 +206,7 @@ func TestWhatCopilotsSubagentsSayIsNoPartOfTheAnswer(t *testing.T) {
 			return agentsim.Step{Say: []string{"The subagent's words."}}
 		}
 		return agentsim.Script(agentsim.Step{Say: []string{"The answer."}, Calls: []agentsim.Call{task}}, sayDone)(prompt)
-	}, agentsim.Quirks{}, func(w *world) {
+	}, func(w *world) {
 		w.childWith(", bypass_gate: [subagents]", "max_steps: 200", "subagents: true")
 		w.openWithPolicy("allow_all")
 		w.finish(w.send("go"))
@@ -183,21 +217,50 @@ func TestWhatCopilotsSubagentsSayIsNoPartOfTheAnswer(t *testing.T) {
 	})
 }
 
+// onGitHub has the provider use a stand-in for GitHub, which offers one model and has a managed policy.
+func (w *world) onGitHub(policy string) {
+	routes := http.NewServeMux()
+	github := httptest.NewServer(routes)
+	w.closers = append([]func(){github.Close}, w.closers...)
+	for path, body := range map[string]string{
+		"/copilot_internal/user":             fmt.Sprintf(`{"login":"test","chat_enabled":true,"copilot_plan":"business","endpoints":{"api":%q}}`, github.URL),
+		"/copilot_internal/managed_settings": policy,
+		"/models": `{"data":[{"id":"offered-model","name":"Offered","model_picker_enabled":true,
+			"capabilities":{"type":"chat","family":"gpt","supports":{"tool_calls":true,"streaming":true},"limits":{"max_prompt_tokens":100000}}}]}`,
+	} {
+		routes.Handle(path, replying(http.StatusOK, body, "Content-Type", "application/json"))
+	}
+	routes.HandleFunc("/chat/completions", func(out http.ResponseWriter, r *http.Request) {
+		r.URL.Path = "/v1" + r.URL.Path
+		r.Header.Set("Authorization", "Bearer "+providerKey)
+		peers.Model(w.sim).ServeHTTP(out, r)
+	})
+	routes.HandleFunc("/mcp/", func(http.ResponseWriter, *http.Request) { w.Error("the runtime reached for GitHub's MCP server") })
+	// The proxy keeps any other request on this machine.
+	w.provider = fmt.Sprintf(`{kind: copilot, command: [%q], github_token: "env:GITHUB_TOKEN", bypass_gate: [builtin_tools], `+
+		`env: {COPILOT_API_URL: %[2]q, COPILOT_DEBUG_GITHUB_API_URL: %[2]q, HTTPS_PROXY: %[2]q}}`, peers.Find(w.T, "copilot-runtime"), github.URL)
+	w.setEnv("GITHUB_TOKEN", "gho_canary")
+}
+
 func TestOnGitHubTheModelIsCheckedAgainstTheCatalogue(t *testing.T) {
-	onCopilot(t, chat, agentsim.Quirks{}, func(w *world) {
-		routes := http.NewServeMux()
-		github := httptest.NewServer(routes)
-		w.closers = append([]func(){github.Close}, w.closers...)
-		asJSON := []string{"Content-Type", "application/json"}
-		routes.Handle("/copilot_internal/user", replying(http.StatusOK, fmt.Sprintf(`{"login":"test","chat_enabled":true,"copilot_plan":"business","endpoints":{"api":%q}}`, github.URL), asJSON...))
-		routes.Handle("/models", replying(http.StatusOK, `{"data":[{"id":"offered-model","name":"Offered","model_picker_enabled":true,
-			"capabilities":{"type":"chat","family":"gpt","supports":{"tool_calls":true,"streaming":true},"limits":{"max_prompt_tokens":100000}}}]}`, asJSON...))
-		// The proxy keeps any other request on this machine.
-		w.provider = fmt.Sprintf(`{kind: copilot, command: [%q], github_token: "env:GITHUB_TOKEN", env: {COPILOT_API_URL: %[2]q, `+
-			`COPILOT_DEBUG_GITHUB_API_URL: %[2]q, HTTPS_PROXY: %[2]q}}`, peers.Find(w.T, "copilot-runtime"), github.URL)
-		w.setEnv("GITHUB_TOKEN", "gho_canary")
+	onCopilot(t, chat, func(w *world) {
+		w.onGitHub("{}")
 		w.deploy()
 		assert.Contains(w, w.health().Models, "offered-model")
 		assert.Contains(w, w.fails(w.send("hi"), "model_unavailable").Message, "offered-model")
+		w.deploy("model: test-model", "model: offered-model")
+		assert.Equal(w, "offered-model", *w.finish(w.send("hi")).Model)
+	})
+}
+
+func TestWhatAManagedPolicyReservesForAPersonIsAllowedByNoOneElse(t *testing.T) {
+	onCopilot(t, calling(agentsim.Call{Name: "bash", Arguments: `{"command":"touch made","description":"Touch"}`}), func(w *world) {
+		w.onGitHub(`{"permissions":{"ask":["Shell(touch *)"]}}`)
+		w.deploy("model: test-model", "model: offered-model", "max_steps: 200", "builtin_tools: [bash]")
+		w.openWithPolicy("allow_all")
+		w.await(w.send("go"), session.Completed)
+		w.deploy("model: test-model", "model: offered-model", "max_steps: 200", "builtin_tools: [bash]\n    approval: allow")
+		w.finish(w.await(w.send("go"), session.Waiting))
+		assert.Equal(w, []session.Outcome{"denied", "ok"}, w.outcomes())
 	})
 }

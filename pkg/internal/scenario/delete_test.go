@@ -92,6 +92,7 @@ func TestDeletingASessionEndsItsWorkAndPurgesIt(t *testing.T) {
 		}
 		assert.Equal(w, forked, w.conversation("f"))
 
+		w.locked(func() { w.effects = nil })
 		w.finish(w.send("a new start"))
 		assert.NotContains(w, w.shown("a new start"), "private")
 		assert.Nil(w, get[api.Session](w, "/v1/sessions/s1").User)

@@ -39,9 +39,9 @@ type hooks struct {
 }
 
 // notifying deploys the targets, and gives the agent those in a list.
-func (w *world) notifying(list string) *hooks {
+func (w *world) notifying(list string, edits ...string) *hooks {
 	h := &hooks{w: w, answer: worked, heard: map[string][]notify.Notification{}}
-	w.deploy("prices:", targets, "max_steps: 200", "notify: "+list)
+	w.deploy(append(edits, "prices:", targets, "max_steps: 200", "notify: "+list)...)
 	verifier, err := standardwebhooks.NewWebhook(hookSecret)
 	require.NoError(w, err)
 	w.serve("hooks.invalid", http.HandlerFunc(func(out http.ResponseWriter, r *http.Request) {
@@ -111,7 +111,7 @@ func TestTargetsHearOfApprovalsAndOutcomes(t *testing.T) {
 
 func TestEveryEndOfATurnIsNotified(t *testing.T) {
 	runOnOne(t, slowIf("slow"), func(w *world) {
-		h := w.notifying("[app]")
+		h := w.notifying("[app]", "turn_timeout: 1h", "turn_timeout: 1m")
 		running, queued := w.send("slow"), w.send("queued")
 		w.cancel(queued)
 		w.fails(running, session.CodeTimeout)

@@ -56,7 +56,7 @@ var toolNameForms = []string{"%s-%s", "%s/%s", "%s_%s", "%s.%s", "mcp__%s__%s", 
 // the title of a command or an edit, or give one in its arguments, so those never pass for one.
 func (r *run) isOurs(c *agentCall) bool {
 	// Copilot announces a call under the model's description of it, if there is one, and asks under the tool's bare name.
-	if r.name == "Copilot" && c.askedAs != "" {
+	if r.name == copilot && c.askedAs != "" {
 		_, ours := r.turn.Agent.Tool(c.askedAs)
 		return ours && c.ToolKind == "other"
 	}
@@ -141,6 +141,10 @@ type waiter struct {
 }
 
 func (r *run) takeQuestion(q *question) {
+	if r.turn.Summary {
+		q.answer <- q.choose("reject_once")
+		return
+	}
 	c := r.merge(q.ToolCall, false)
 	c.askedAs = q.ToolCall.Title
 	if once := q.choose("allow_once"); r.isOurs(c) && once != "" {

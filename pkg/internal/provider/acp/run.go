@@ -6,6 +6,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"regexp"
+	"slices"
 	"strings"
 	"time"
 
@@ -29,7 +31,9 @@ type run struct {
 	seed  string
 	text  piece
 	said  int
-	calls map[string]*agentCall
+	// notice is what the agent has said on its own account, if the model has said nothing since.
+	notice string
+	calls  map[string]*agentCall
 	// waits are what the agent has asked and we have not answered, and usedTools says that one was a tool of ours.
 	waits     []waiter
 	usedTools bool
@@ -83,9 +87,9 @@ func (r *run) blocks(isNew bool) (blocks []sdk.ContentBlock, _ error) {
 	for _, part := range input {
 		switch can := r.can.PromptCapabilities; {
 		case part.Type == session.TextPart:
-			blocks = append(blocks, sdk.TextBlock(part.Text))
+			blocks = append(blocks, r.textBlock(part.Text))
 		case part.MediaType == session.PlainText:
-			blocks = append(blocks, sdk.TextBlock(part.Decoded()))
+			blocks = append(blocks, r.textBlock(part.Decoded()))
 		case part.Type == session.ImagePart && can.Image:
 			blocks = append(blocks, sdk.ImageBlock(part.Data, part.MediaType))
 		case part.Type == session.DocumentPart && can.EmbeddedContext:
@@ -97,6 +101,17 @@ func (r *run) blocks(isNew bool) (blocks []sdk.ContentBlock, _ error) {
 		}
 	}
 	return blocks, err
+}
+
+var commandName = regexp.MustCompile(`^[\s\pZ\x{FEFF}]*/(\S*)`)
+
+// textBlock keeps input from being a command that the operator has not listed, such as one that switches approvals off.
+// A word joiner does that without showing, and is not trimmed as white space would be.
+func (r *run) textBlock(text string) sdk.ContentBlock {
+	if command := commandName.FindStringSubmatch(text); command != nil && !slices.Contains(r.Child.SlashCommands, command[1]) {
+		text = "\u2060" + text
+	}
+	return sdk.TextBlock(text)
 }
 
 func (r *run) prompt(ctx context.Context, pool *Pool, isNew bool) (*provider.End, error) {
@@ -128,6 +143,10 @@ func (r *run) prompt(ctx context.Context, pool *Pool, isNew bool) (*provider.End
 	switch {
 	case whole:
 		r.charge(answer.result.Usage)
+		if said, failed := strings.CutPrefix(r.notice, "Error: "); failed {
+			end = &provider.End{Failure: provider.Account{Vendor: "the agent"}.Failure(provider.VendorError{Code: "an error", Message: said})}
+			whole = !r.usedTools && end.Failure.Code != session.CodeContextLength
+		}
 	case interruption == nil:
 		end = &provider.End{Failure: &r.failed(answer.err).Failure}
 		// Its own record may lack a call that had an effect. The ledger does not, and seeds the next turn.

@@ -2,6 +2,7 @@ package acp
 
 import (
 	"encoding/json"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -19,6 +20,12 @@ const (
 	messageChunk = "agent_message_chunk"
 	thoughtChunk = "agent_thought_chunk"
 )
+
+// copilot is the name of an agent whose habits need allowing for.
+const copilot = "Copilot"
+
+// copilotNotice matches what Copilot itself says, which comes as one chunk of a message. A model's text comes in smaller ones.
+var copilotNotice = regexp.MustCompile(`^(Info|Warning|Error): (?s:.){12}`)
 
 // update has the fields of every kind that has an event of its own.
 type update struct {
@@ -110,10 +117,15 @@ func (r *run) takeUpdate(raw json.RawMessage) {
 }
 
 func (r *run) write(u update) {
-	if u.Kind != r.text.kind || u.MessageID != r.text.agentID || r.text.Len() >= maxPieceBytes {
+	text := textOf(u.Content)
+	if r.name == copilot && u.Kind == messageChunk && r.text.Len() == 0 && copilotNotice.MatchString(text) {
+		r.notice = text
+		r.host.Say(session.AgentUpdate{Kind: "notice", Update: u.Content})
+		return
+	}
+	if r.notice = ""; u.Kind != r.text.kind || u.MessageID != r.text.agentID || r.text.Len() >= maxPieceBytes {
 		r.flush()
 	}
-	text := textOf(u.Content)
 	r.text.kind, r.text.agentID = u.Kind, u.MessageID
 	if r.text.WriteString(text); u.Kind == messageChunk && text != "" {
 		r.host.Delta(provider.ItemID("msg", r.turn.ID, r.said), text)

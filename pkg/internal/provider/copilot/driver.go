@@ -41,7 +41,7 @@ func (d Driver) account() provider.Account {
 
 // checkpoint goes with the saved files.
 type checkpoint struct {
-	// Session is the id of the saved session.
+	// Session is the id of the saved session. Without it, only the working files are of use.
 	Session string `json:"session,omitzero"`
 	// Open names a turn that has begun and not ended. If that is not the present one, the saved log lacks its end.
 	Open string `json:"open,omitzero"`
@@ -59,20 +59,20 @@ func (d Driver) Run(ctx context.Context, turn provider.Turn, host provider.Host)
 	if err != nil {
 		return nil, err
 	}
-	var files []byte
 	switch {
 	case at.Open == turn.ID && at.Working:
 		return provider.Exited("the runtime was lost while its own tools were at work, which are not run again"), nil
-	case at.Open == turn.ID:
-		files, err = host.Saved()
 	case at.Open == "":
 		at.Open = turn.ID
-		files, err = host.Saved()
-	default:
-		at, err = checkpoint{Open: turn.ID}, host.Save(nil)
+	case at.Open != turn.ID:
+		at = checkpoint{Open: turn.ID}
 	}
+	files, err := host.Saved()
 	if err != nil {
 		return nil, err
+	}
+	if files == nil {
+		at.Session = ""
 	}
 
 	r, release, err := d.runtimes.acquire(ctx, d)

@@ -3,6 +3,7 @@ package copilot
 import (
 	"cmp"
 	"context"
+	"strings"
 	"time"
 
 	sdk "github.com/github/copilot-sdk/go"
@@ -41,6 +42,11 @@ type hop struct {
 
 	meter      meter
 	modelCalls int
+	// streamed is the present model call's text, and cut that of the calls before it which it continues.
+	streamed strings.Builder
+	cut      string
+	// refusal is the vendor's code for the last model call that failed.
+	refusal    string
 	stopReason string
 	failure    error
 	idle       bool
@@ -60,11 +66,14 @@ func (h *hop) run(ctx context.Context, files []byte) (*provider.End, error) {
 	if err := h.open(ctx, files); err != nil {
 		return nil, err
 	}
-	if err := h.begin(ctx, files == nil); err != nil {
+	if err := h.begin(ctx, h.at.Session == ""); err != nil {
 		return nil, err
 	}
 	if err := h.follow(ctx); err != nil {
 		return nil, err
+	}
+	if h.keepCut(); h.cut != "" {
+		h.said(&sdk.AssistantMessageData{})
 	}
 	if h.failure != nil {
 		return nil, cmp.Or(h.meter.settle(provider.Details(h.failure).Status != 0), h.failure)
@@ -143,12 +152,15 @@ func (h *hop) take(ctx context.Context, event sdk.SessionEvent) error {
 	isRoot := event.AgentID == nil
 	switch data := event.Data.(type) {
 	case *sdk.AssistantTurnStartData:
+		if isRoot {
+			h.keepCut()
+		}
 		if h.modelCalls++; h.modelCalls > h.turn.Agent.MaxSteps+1 {
 			return &provider.Error{Failure: session.TooManySteps(h.turn.Agent.MaxSteps)}
 		}
 		return h.meter.intend()
 	case *sdk.AssistantUsageData:
-		if isRoot && data.FinishReason != nil {
+		if h.refusal = ""; isRoot && data.FinishReason != nil {
 			h.stopReason = stopReasons[*data.FinishReason]
 		}
 		return h.meter.used(data, isRoot)
@@ -159,6 +171,7 @@ func (h *hop) take(ctx context.Context, event sdk.SessionEvent) error {
 		return h.meter.compacted(data)
 	case *sdk.AssistantMessageDeltaData:
 		if isRoot && data.ParentToolCallID == nil {
+			h.streamed.WriteString(data.DeltaContent)
 			h.host.Delta(h.messageID(), h.Scrub(data.DeltaContent))
 		}
 	case *sdk.AssistantToolCallDeltaData:
@@ -175,6 +188,10 @@ func (h *hop) take(ctx context.Context, event sdk.SessionEvent) error {
 		return h.asked(ctx, data, isRoot)
 	case *sdk.ToolExecutionCompleteData:
 		h.completed(data)
+	case *sdk.ModelCallFailureData:
+		if isRoot {
+			h.callFailed(data)
+		}
 	case *sdk.SessionErrorData:
 		if isRoot {
 			h.failure = h.explain(data)
@@ -183,36 +200,4 @@ func (h *hop) take(ctx context.Context, event sdk.SessionEvent) error {
 		h.idle = isRoot && h.pending == nil
 	}
 	return nil
-}
-
-var stopReasons = map[string]string{"length": "max_tokens", "content_filter": "refusal"}
-
-// messageID is the same on every try, so that a client replaces a lost try's text.
-func (h *hop) messageID() string { return provider.ItemID("msg", h.turn.ID, h.at.Said) }
-
-func (h *hop) said(message *sdk.AssistantMessageData) {
-	if text := message.ReasoningText; text != nil && *text != "" {
-		h.host.Say(session.Reasoning{ReasoningID: provider.ItemID("rs", h.turn.ID, h.at.Said), Text: h.Scrub(*text)})
-	}
-	if message.Content != "" {
-		h.host.Say(session.Message{
-			MessageID: h.messageID(), Role: session.AssistantRole, Text: h.Scrub(message.Content), Phase: *cmp.Or(message.Phase, new("")),
-		})
-	}
-	h.at.Said++
-	h.host.Checkpoint(h.at)
-	for _, requested := range message.ToolRequests {
-		h.round = append(h.round, h.call(requested.ToolCallID))
-	}
-}
-
-// explain keeps the runtime's and the vendor's codes.
-func (h *hop) explain(failed *sdk.SessionErrorData) error {
-	vendor := provider.VendorError{Type: failed.ErrorType, Code: *cmp.Or(failed.ProviderErrorCode, failed.ErrorCode, new("")), Message: h.Scrub(failed.Message)}
-	if failed.StatusCode != nil {
-		return provider.NoSuchModel(h.account().Refused(int(*failed.StatusCode), vendor), h.turn.Agent.Model)
-	}
-	// Without a status, a query that failed never got its whole answer.
-	failure := h.account().Failure(vendor)
-	return &provider.Error{Failure: *failure, Passing: failure.Code == session.CodeRateLimit || failure.Code == session.CodeProvider && failed.ErrorType == "query"}
 }

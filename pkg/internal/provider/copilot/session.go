@@ -31,22 +31,28 @@ func (h *hop) open(ctx context.Context, files []byte) (err error) {
 	if h.dir, err = h.runtimes.scratch.Take(ctx, provider.SessionDir(h.turn.Session), provider.HomeFolder, provider.WorkFolder); err != nil {
 		return provider.Passing("the session's scratch directory is not free yet")
 	}
+	if files != nil {
+		if err := h.dir.Unpack(files); err != nil {
+			return err
+		}
+	}
 	// A log names its session, and the runtime goes on writing it under that name.
-	if h.id = h.at.Session; files == nil {
+	if h.id = h.at.Session; h.id == "" {
 		h.id = strings.ToLower(rand.Text())
 	}
 	settings := h.settings()
-	if files == nil {
+	if h.at.Session == "" {
 		h.session, err = h.client.CreateSession(ctx, &sdk.SessionConfig{
 			SessionID: h.id, Model: settings.Model, Provider: settings.Provider, SystemMessage: settings.SystemMessage, Streaming: settings.Streaming,
 			Tools: settings.Tools, AvailableTools: settings.AvailableTools, WorkingDirectory: settings.WorkingDirectory,
 			InfiniteSessions: settings.InfiniteSessions, LargeOutput: settings.LargeOutput, ModelCapabilities: settings.ModelCapabilities,
+			DisabledMCPServers: settings.DisabledMCPServers, GitHubToken: settings.GitHubToken, EnableManagedSettings: settings.EnableManagedSettings,
 			OnEvent: settings.OnEvent, OnPermissionRequest: settings.OnPermissionRequest,
 		})
 		return h.refused(ctx, err)
 	}
 	log := h.logFile(h.id)
-	if err := errors.Join(h.dir.Unpack(files), os.MkdirAll(filepath.Dir(log), 0o700), os.Rename(filepath.Join(h.dir.Path, savedLog), log)); err != nil {
+	if err := errors.Join(os.MkdirAll(filepath.Dir(log), 0o700), os.Rename(filepath.Join(h.dir.Path, savedLog), log)); err != nil {
 		return err
 	}
 	h.session, err = h.client.ResumeSession(ctx, h.id, settings)
@@ -79,8 +85,11 @@ func (h *hop) settings() *sdk.ResumeSessionConfig {
 			return &rpc.PermissionDecisionNoResult{}, nil
 		},
 	}
-	// The runtime takes a model that it does not know for blind, and would drop the images in results.
-	if h.token == "" {
+	if h.token != "" {
+		settings.GitHubToken, settings.EnableManagedSettings = h.token, new(true)
+		settings.DisabledMCPServers = []string{"github-mcp-server"}
+	} else {
+		// The runtime takes a model that it does not know for blind, and would drop the images in results.
 		settings.ModelCapabilities = &sdk.ModelCapabilitiesOverride{
 			Supports: &sdk.ModelCapabilitiesOverrideSupports{Vision: new(true)},
 			Limits:   &sdk.ModelCapabilitiesOverrideLimits{Vision: &sdk.ModelCapabilitiesOverrideLimitsVision{MaxPromptImages: new(int64(20))}},

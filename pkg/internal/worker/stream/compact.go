@@ -34,7 +34,7 @@ func summarize(ctx context.Context, driver provider.Driver, turn provider.Turn, 
 	}
 	turn.Agent.Instructions, turn.Agent.Tools, turn.Agent.Bypass = summaryInstructions, nil, config.Bypass{}
 	// A limit that suits the agent's answers may be too small for a summary.
-	turn.Agent.MaxOutputTokens = 0
+	turn.Agent.MaxOutputTokens, turn.Summary = 0, true
 	turn.ID = fmt.Sprintf("%s-%d", turn.ID, h.head.Binding.Generation)
 	end, err := driver.Run(ctx, turn, h)
 	if end == nil && err == nil {
