@@ -30,10 +30,10 @@ build:
 test:
 	$(OFFLINE) go test ./...
 
-# The emulator uses one core, so its suite shares the machine. Those that run against a real clock do not.
+# The emulator uses one core, so its suite shares the machine. The peers need all of it.
 test-all: tools
-	$(MAKE) --jobs 2 --output-sync test-dynamo test test-infra
-	$(MAKE) test-peers test-functions
+	$(MAKE) --jobs 2 --output-sync test-dynamo test-functions test-infra test
+	$(MAKE) test-peers
 
 test-peers: tools
 	$(WITH_TOOLS) $(OFFLINE) go test -tags peers -count=1 -run Peer ./cmd/turnbook

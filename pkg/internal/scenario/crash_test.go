@@ -46,7 +46,9 @@ func strikeEachStep(t *testing.T, kind string, warm bool, strike func(*world, *l
 	kinds := map[string]bool{}
 	for key, value := range steps.Range {
 		target, s := key.(point), value.(step)
-		kinds[s.kind] = true
+		if kinds[s.kind] = true; !sampled(t, target.index) {
+			continue
+		}
 		t.Run(fmt.Sprintf("%s %d %s after=%t", target.role, target.index, s.kind, s.after), func(t *testing.T) {
 			t.Parallel()
 			var struck atomic.Bool

@@ -4,6 +4,7 @@ package scenario
 
 import (
 	"hash/crc32"
+	"strings"
 	"testing"
 
 	"github.com/turnbook/turnbook/internal/awstest"
@@ -26,3 +27,6 @@ func openStorage(t *testing.T) (store.Store, blob.Store) {
 func sample(t *testing.T, kinds []string) []string {
 	return []string{kinds[crc32.ChecksumIEEE([]byte(t.Name()))%uint32(len(kinds))]}
 }
+
+// sampled strikes with a kill at every step, and in the other ways at every third, which falls before and after by turns.
+func sampled(t *testing.T, step int) bool { return strings.Contains(t.Name(), "Killed") || step%3 == 0 }

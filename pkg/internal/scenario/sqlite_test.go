@@ -25,3 +25,5 @@ func openStorage(t *testing.T) (store.Store, blob.Store) {
 }
 
 func sample(_ *testing.T, kinds []string) []string { return kinds }
+
+func sampled(*testing.T, int) bool { return true }
