@@ -3,6 +3,7 @@
 package main
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
@@ -14,6 +15,7 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -135,4 +137,39 @@ func TestPeerACPAgentsAskAndAreCancelled(t *testing.T) {
 			assert.Equal(t, []any{"failed", int64(1)}, []any{turn.Status, refunds.Load()})
 		})
 	}
+}
+
+func TestPeerWhatAKilledServersAgentStartedIsEndedByTheNext(t *testing.T) {
+	s := newShell(t)
+	s.withChild(peers.NodeACP, using)
+	server, _ := s.serve()
+	var about struct{ Helper int }
+	require.NoError(t, json.Unmarshal([]byte(s.begin("/about").Output), &about))
+	running := func() bool {
+		command, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", about.Helper))
+		return len(command) > 0
+	}
+	_, _ = server.Process.Kill(), server.Wait()
+	require.True(t, running())
+	s.serve()
+	require.Eventually(t, func() bool { return !running() }, 20*time.Second, 20*time.Millisecond)
+
+	require.Eventually(t, func() bool {
+		var deleted struct{ Purged bool }
+		s.call("DELETE", "/v1/sessions/s1", "", &deleted)
+		return deleted.Purged
+	}, 20*time.Second, 100*time.Millisecond)
+	saved, err := filepath.Glob(filepath.Join(s.dir, ".turnbook", "blobs", "*", "*"))
+	require.NoError(t, err)
+	assert.Empty(t, saved)
+}
+
+func TestPeerALocalRunDoesNotLeaveAnACPTurnWaiting(t *testing.T) {
+	s := newShell(t)
+	s.withChild(peers.NodeACP, using)
+	answer, _ := s.run(0, "run", "--local", "support", "/ask", "--yes")
+	assert.Equal(t, "once\n", answer)
+	_, said := s.run(3, "run", "--local", "--data", "kept", "support", "/ask")
+	assert.Contains(t, said, "cancelled")
+	assert.NotContains(t, said, "POST")
 }
