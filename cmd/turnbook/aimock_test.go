@@ -4,15 +4,19 @@ package main
 
 import (
 	"encoding/json"
+	"fmt"
 	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/turnbook/turnbook/internal/peers"
 	"github.com/turnbook/turnbook/internal/testproc"
 )
 
@@ -38,10 +42,16 @@ func TestPeerAimocksStreamsAreParsed(t *testing.T) {
 	t.Cleanup(func() { _ = aimock.Wait() })
 	require.NoError(t, testproc.AwaitListener(t.Context(), addresses[0]))
 
-	for _, kind := range kinds[2:] {
-		t.Run(kind, func(t *testing.T) {
+	for i, kind := range slices.Repeat(kinds[2:], 2) {
+		throughCopilot := i >= len(kinds[2:])
+		t.Run(fmt.Sprintf("%s copilot=%t", kind, throughCopilot), func(t *testing.T) {
 			s := newShell(t)
 			refunds := s.useExample(kind, "http://"+addresses[0])
+			if throughCopilot {
+				config, err := os.ReadFile(filepath.Join(s.dir, "turnbook.yaml"))
+				require.NoError(t, err)
+				s.write("turnbook.yaml", strings.Replace(string(config), "kind: ", fmt.Sprintf("kind: copilot\n    command: [%q]\n    api: ", peers.Find(t, "copilot-runtime")), 1))
+			}
 			encoded, progress := s.run(0, "run", "--local", "support", "Refund both", "--yes", "--json")
 			var turn struct {
 				Output string
