@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/turnbook/turnbook/pkg/internal/ledger"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 	"github.com/turnbook/turnbook/pkg/internal/tool"
 )
@@ -52,11 +53,18 @@ func (s *Server) checkCallback(r *http.Request, token string) error {
 		return errUnauthorized
 	}
 	var story session.CallStory
-	head, err := s.head(r.Context(), InSession{InTenant{tenant}, match[1]})
-	if open := head.Call(match[2]); open != nil {
+	var snapshot ledger.Snapshot
+	ref, err := InSession{InTenant{tenant}, match[1]}.ref()
+	if err == nil {
+		snapshot, err = s.Engine.Ledger.Load(r.Context(), ref)
+	}
+	switch open := snapshot.Call(match[2]); {
+	case open != nil:
 		story.TokenHashes = open.TokenHashes
-	} else if err == nil {
-		story, err = s.Engine.Ledger.Story(r.Context(), head, match[2])
+	case snapshot.Exists():
+		story, err = s.Engine.Ledger.Story(r.Context(), snapshot.Head, match[2])
+	default:
+		story.TokenHashes = snapshot.ClosedTokens
 	}
 	if _, refused := errors.AsType[*session.Refusal](err); refused || err == nil && !slices.Contains(story.TokenHashes, hash) {
 		return errUnauthorized

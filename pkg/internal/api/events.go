@@ -86,7 +86,7 @@ func (s *Server) readEvents(ctx context.Context, in *eventsRequest) (*huma.Strea
 		}
 		after = int64(seq)
 	}
-	return &huma.StreamResponse{Body: func(response huma.Context) { s.streamEvents(response, head.Ref, after) }}, nil
+	return &huma.StreamResponse{Body: func(response huma.Context) { s.streamEvents(response, head, after) }}, nil
 }
 
 func (s *Server) eventPage(ctx context.Context, head session.Head, in *eventsRequest) (EventPage, error) {

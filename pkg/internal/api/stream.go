@@ -33,7 +33,7 @@ type eventStream struct {
 	gone error
 }
 
-func (s *Server) streamEvents(response huma.Context, ref session.Ref, after int64) {
+func (s *Server) streamEvents(response huma.Context, opened session.Head, after int64) {
 	_, out := humago.Unwrap(response)
 	out.Header().Set("Content-Type", eventStreamType)
 	out.Header().Set("X-Accel-Buffering", "no")
@@ -46,15 +46,19 @@ func (s *Server) streamEvents(response huma.Context, ref session.Ref, after int6
 	defer cancel()
 	stream := &eventStream{ledger: s.Engine.Ledger, out: out, seq: after}
 	stream.write("retry: 250\n\n")
-	err := s.follow(ctx, ref, stackspec.MaxWait, func() (bool, error) {
-		err := stream.catchUp(ctx, ref)
+	err := s.follow(ctx, opened.Ref, stackspec.MaxWait, func() (bool, error) {
+		snapshot, err := s.Engine.Ledger.Load(ctx, opened.Ref)
+		if err != nil || snapshot.Deleted() || snapshot.Incarnation != opened.Incarnation {
+			return true, err
+		}
+		err = stream.catchUp(ctx, snapshot.Head)
 		if time.Since(stream.lastWrite) >= heartbeatEvery {
 			stream.write(": heartbeat\n\n")
 		}
 		return stream.gone != nil || connection.Flush() != nil, err
 	})
 	if err != nil && ctx.Err() == nil {
-		slog.ErrorContext(ctx, "an event stream failed; its reader can resume", "session", ref, "error", err)
+		slog.ErrorContext(ctx, "an event stream failed; its reader can resume", "session", opened.Ref, "error", err)
 	}
 }
 
@@ -65,11 +69,7 @@ func (s *eventStream) write(format string, args ...any) {
 	}
 }
 
-func (s *eventStream) catchUp(ctx context.Context, ref session.Ref) error {
-	head, err := s.ledger.Head(ctx, ref)
-	if err != nil {
-		return err
-	}
+func (s *eventStream) catchUp(ctx context.Context, head session.Head) error {
 	for event, err := range s.ledger.Events(ctx, head, s.seq+1, head.Seq) {
 		if err == nil {
 			err = s.writeEvent(ctx, head, event)

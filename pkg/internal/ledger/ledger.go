@@ -94,8 +94,13 @@ func getVersioned[T any](ctx context.Context, l *Ledger, key store.Key) (*T, int
 	return value, versions[key], err
 }
 
-func (l *Ledger) put(ctx context.Context, write store.Write, value any) (err error) {
-	if write.Data, err = l.encode(ctx, session.Digest(write.Partition), value); err != nil {
+// put is for what belongs to no session.
+func (l *Ledger) put(ctx context.Context, write store.Write, value any) error {
+	return l.putIn(ctx, session.Digest(write.Partition), write, value)
+}
+
+func (l *Ledger) putIn(ctx context.Context, blobFolder string, write store.Write, value any) (err error) {
+	if write.Data, err = l.encode(ctx, blobFolder, value); err != nil {
 		return err
 	}
 	return l.store.Commit(ctx, write)

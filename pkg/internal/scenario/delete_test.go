@@ -15,6 +15,7 @@ import (
 	"github.com/turnbook/turnbook/internal/peers"
 	"github.com/turnbook/turnbook/pkg/internal/api"
 	"github.com/turnbook/turnbook/pkg/internal/blob"
+	"github.com/turnbook/turnbook/pkg/internal/client"
 	"github.com/turnbook/turnbook/pkg/internal/config"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 	"github.com/turnbook/turnbook/pkg/internal/store"
@@ -155,4 +156,75 @@ func TestAPurgeThatIsKilledAtAnyCommitGoesOn(t *testing.T) {
 			assert.Greater(w, commits.Load(), min(commit, 2))
 		})
 	}
+}
+
+func TestAnAsyncToolIsToldThatItsSessionWasDeleted(t *testing.T) {
+	runOnOne(t, calling(refundCall), func(w *world) {
+		w.refundIs("async: true")
+		w.shopAnswers(accepted)
+		w.await(w.send("private"), session.Waiting)
+		request := only(w, w.shopEffects()).header
+		w.purge()
+		w.refused(http.StatusConflict, "session_deleted", w.callBack(request, object{"output": "done"}))
+		request.Set("Turnbook-Callback-Token", request.Get("Turnbook-Callback-Token")+"x")
+		w.refused(http.StatusUnauthorized, "unauthorized", w.callBack(request, object{"output": "done"}))
+	})
+}
+
+func TestAStreamDoesNotFollowAnIDToItsNextSession(t *testing.T) {
+	runOnOne(t, chat, func(w *world) {
+		w.do("POST", "/v1/sessions", object{"id": sessionID, "agent": "support"})
+		var seen []string
+		w.listen("", "", func(frame client.Frame) bool {
+			if seen = append(seen, frame.Event.Type); len(seen) == 1 {
+				// The stream stays with the old process, which does not look again for a while.
+				w.deploy()
+				w.delete()
+				pass(time.Second)
+				w.send("another user's")
+			}
+			return true
+		})
+		assert.Equal(w, []string{"session.opened"}, seen)
+	})
+}
+
+func TestAStalledPurgeCannotSpeakForTheNextSession(t *testing.T) {
+	runOnOne(t, chat, func(w *world) {
+		w.finish(w.send("private"))
+		w.purge()
+		w.finish(w.send("private"))
+		w.tune(func(k *knobs) { k.copies = func(session.Wake) int { return 0 } })
+		w.delete()
+		_, deployed := w.tuned()
+		ref := session.Ref{Tenant: session.DefaultTenant, ID: sessionID}
+		_, err := deployed.runtime.Engine.Apply(w.ctx, ref, session.ChoreTried{ChoreID: "purge", Incarnation: 1, Retired: true})
+		require.NoError(w, err)
+		w.tune(func(k *knobs) { k.copies = func(session.Wake) int { return 1 } })
+		w.purge()
+	})
+}
+
+func TestLargeDeltasArePurgedToo(t *testing.T) {
+	runOnOne(t, agentsim.Script(agentsim.Step{Say: []string{strings.Repeat("private", 20_000)}}), func(w *world) {
+		w.finish(w.send("hi", "stream", true))
+		held, err := w.store.Query(w.ctx, store.Range{Partition: "s#default#s1", From: "1#d#", To: "1#d#~", Limit: 1})
+		require.NoError(w, err)
+		var spilled struct{ Blob string }
+		require.NoError(w, json.Unmarshal(only(w, held).Data, &spilled))
+		require.NotEmpty(w, spilled.Blob)
+		w.purge()
+		_, err = w.blobs.Get(w.ctx, spilled.Blob)
+		assert.ErrorIs(w, err, blob.ErrNotFound)
+	})
+}
+
+func TestAProviderSessionThatShowsLateIsPurgedToo(t *testing.T) {
+	runOnEach(t, hostedKinds, chat, agentsim.Quirks{ListLag: 5 * time.Second}, func(w *world) {
+		w.sim.Inject(agentsim.Fault{Op: agentsim.Create, Applied: true})
+		w.send("private")
+		pass(500 * time.Millisecond)
+		w.purge()
+		assert.True(w, only(w, w.sim.Sessions()).Deleted)
+	})
 }

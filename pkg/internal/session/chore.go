@@ -110,16 +110,16 @@ type Reading struct {
 // ChoreTried is the outcome of one try at a chore.
 type ChoreTried struct {
 	ChoreID string
-	// Try is the chore's Tries when the worker read it.
-	Try     int
-	Reading Reading
+	// Incarnation is the session's, and Try the chore's Tries, when the worker read them.
+	Incarnation, Try int
+	Reading          Reading
 	// Retired says that a Retire or a Purge is done, and Advanced that a Purge ran out of time.
 	Retired, Advanced bool
 }
 
 func (in ChoreTried) apply(c *change) error {
 	chore, err := c.records.Chore(in.ChoreID)
-	if err != nil || chore == nil || chore.Tries != in.Try {
+	if err != nil || chore == nil || chore.Tries != in.Try || c.Incarnation != in.Incarnation {
 		return err
 	}
 	chore.Tries++

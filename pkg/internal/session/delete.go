@@ -69,6 +69,11 @@ func (Delete) apply(c *change) error {
 	}
 	// What could make the head large goes now, since the purge takes the session's blobs.
 	c.DeletedAt, c.Remembered, c.Child.Settings = c.now, nil, nil
+	if c.Active != nil {
+		for _, call := range c.Active.Calls {
+			c.ClosedTokens = append(c.ClosedTokens, call.TokenHashes...)
+		}
+	}
 	if err := c.endSomeTurns(); err != nil {
 		return err
 	}
@@ -104,7 +109,9 @@ func (c *change) clearTheWay(purge *Chore) error {
 // followPurge never gives up. All that the purge waits for does end.
 func (c *change) followPurge(purge *Chore, tried ChoreTried) error {
 	if tried.Retired {
-		c.Head = Head{Ref: c.Ref, Incarnation: c.Incarnation, DeletedAt: c.DeletedAt, Purged: true, Spent: c.Spent, Unsettled: c.Unsettled}
+		c.Head = Head{
+			Ref: c.Ref, Incarnation: c.Incarnation, DeletedAt: c.DeletedAt, Purged: true, ClosedTokens: c.ClosedTokens, Spent: c.Spent, Unsettled: c.Unsettled,
+		}
 		c.finishChore(purge)
 		return nil
 	}

@@ -25,6 +25,8 @@ type Head struct {
 	// Purged means that a deleted session's content is gone, and its id is free.
 	DeletedAt time.Time `json:"deleted_at,omitzero"`
 	Purged    bool      `json:"purged,omitzero"`
+	// ClosedTokens are the hashes of the callback tokens whose calls the deletion closed, so that their tools can be told.
+	ClosedTokens []string `json:"closed_tokens,omitempty"`
 
 	Policy PermissionPolicy `json:"policy,omitzero"`
 	// Remembered goes by the tool's name. It is replaced, never edited.

@@ -219,7 +219,7 @@ func (m *machine) actions() map[string]func(*rapid.T) {
 		"read usage": func(t *rapid.T) {
 			chore, err := m.Chore(pick(t, m.ids("usage")...))
 			require.NoError(t, err)
-			m.apply(t, ChoreTried{ChoreID: chore.ID, Try: chore.Tries, Reading: reading(t)})
+			m.apply(t, ChoreTried{ChoreID: chore.ID, Incarnation: m.head.Incarnation, Try: chore.Tries, Reading: reading(t)})
 		},
 		"tick": func(t *rapid.T) {
 			m.now = m.now.Add(pick(t, time.Second, time.Second, 31*time.Second, 25*time.Hour))

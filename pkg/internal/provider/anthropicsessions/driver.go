@@ -119,6 +119,11 @@ func (d *Driver) Delete(ctx context.Context, saved json.RawMessage) error {
 	if err == nil {
 		err = d.findSession(ctx, &at)
 	}
+	// A create is sent within a lease, and none is longer than this.
+	const longestLease = 5 * time.Minute
+	if err == nil && at.Session == "" && time.Since(at.Creating.At) < longestLease+provider.ListLag {
+		return provider.Passing("a session that was not confirmed may still appear")
+	}
 	if err != nil || at.Session == "" {
 		return err
 	}

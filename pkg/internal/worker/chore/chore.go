@@ -33,7 +33,7 @@ func (w Worker) Handle(ctx context.Context, wake session.Wake) error {
 	if err != nil || chore == nil || time.Now().Before(chore.NextAt) {
 		return err
 	}
-	tried := session.ChoreTried{ChoreID: chore.ID, Try: chore.Tries}
+	tried := session.ChoreTried{ChoreID: chore.ID, Incarnation: snapshot.Incarnation, Try: chore.Tries}
 	// Whatever goes wrong counts as a try, so that a chore which can never succeed still ends.
 	if err := w.try(ctx, snapshot.Head, chore, &tried); err != nil {
 		slog.WarnContext(ctx, "a chore failed and will be tried again", "session", wake.Ref, "chore", chore.ID, "error", err)
