@@ -60,6 +60,8 @@ localstack:
 bench:
 	go test -run '^$$' -bench . -benchtime 500x ./pkg/internal/embedded
 
+# The linter's cache holds the paths of the checkout that filled it, and misreports in any other.
+lint: export GOLANGCI_LINT_CACHE = $(TOOLS)/lint-cache/$(firstword $(shell pwd -P | cksum))
 lint: tools
 	$(WITH_TOOLS) golangci-lint run ./...
 	$(WITH_TOOLS) golangci-lint run --build-tags aws ./pkg/internal/store/dynamo ./pkg/internal/scenario ./localstack
