@@ -2,6 +2,7 @@
 CONFIG ?= turnbook.yaml
 STACK ?= Turnbook
 ALARM_TOPIC ?=
+KMS_KEY ?=
 # FUNCTIONS lists mains of your own. Each replaces the function whose name its folder has.
 FUNCTIONS ?=
 # CHILD_FILES is a folder with the programs of the providers that are child processes.
@@ -17,9 +18,10 @@ TOOLS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/turnbook/tools-$(firstword $(she
 WITH_TOOLS := PATH="$(TOOLS)/bin:$$PATH"
 OFFLINE := AWS_EC2_METADATA_DISABLED=true AWS_ACCESS_KEY_ID=test AWS_SECRET_ACCESS_KEY=test AWS_REGION=us-east-1 CDK_DISABLE_CLI_TELEMETRY=true
 BUILD_FUNCTIONS := GOOS=linux GOARCH=arm64 CGO_ENABLED=0 go build -tags lambda.norpc -ldflags '-s -w' -o build/functions/
+SYNTH = cd infra && go run . -config "$(abspath $(CONFIG))" -stack "$(STACK)" -alarm-topic "$(ALARM_TOPIC)" -kms-key "$(KMS_KEY)" -child-files "$(abspath $(CHILD_FILES))"
 COMPOSE := docker compose -f localstack/compose.yaml
 
-.PHONY: run build test test-all test-peers test-infra test-aws test-dynamo test-functions localstack bench lint functions synth deploy tools
+.PHONY: run build test test-all test-peers test-infra test-aws test-dynamo test-functions localstack bench lint functions synth template deploy tools
 
 run: build
 	@bin/turnbook demo
@@ -42,8 +44,8 @@ test-peers: tools
 # W3005 objects to the DependsOn that CDK adds from each function to its role.
 test-infra: tools
 	cd infra && $(WITH_TOOLS) $(OFFLINE) go test ./...
-	$(WITH_TOOLS) $(OFFLINE) $(MAKE) synth CONFIG=examples/turnbook.aws.yaml
-	$(WITH_TOOLS) $(OFFLINE) python -c 'from cfnlint.runner import main; main()' infra/cdk.out/$(STACK).template.json --ignore-checks W3005
+	$(WITH_TOOLS) $(OFFLINE) $(MAKE) synth template CONFIG=examples/turnbook.aws.yaml
+	$(WITH_TOOLS) $(OFFLINE) python -c 'from cfnlint.runner import main; main()' infra/cdk.out/$(STACK).template.json build/template/template.json examples/schedule.yaml --ignore-checks W3005
 
 test-aws: test-dynamo test-functions
 
@@ -76,13 +78,18 @@ functions:
 	$(BUILD_FUNCTIONS) ./functions/...
 	$(if $(FUNCTIONS),$(BUILD_FUNCTIONS) $(FUNCTIONS))
 
-ifeq ($(origin CONFIG)$(wildcard $(CONFIG))$(filter deploy,$(MAKECMDGOALS)),file)
+ifeq ($(origin CONFIG)$(wildcard $(CONFIG))$(filter deploy template,$(MAKECMDGOALS)),file)
 CONFIG := examples/turnbook.aws.yaml
 endif
 
 synth: functions
 	rm -rf infra/cdk.out
-	cd infra && go run . -config "$(abspath $(CONFIG))" -stack "$(STACK)" -alarm-topic "$(ALARM_TOPIC)" -child-files "$(abspath $(CHILD_FILES))"
+	$(SYNTH)
+
+template: functions
+	rm -rf build/template
+	export CDK_OUTDIR="$(abspath build/template/cdk.out)" && $(SYNTH) -plain ../build/template
+	rm -r build/template/cdk.out
 
 deploy: synth
 	npx --yes $(CDK) deploy --app infra/cdk.out

@@ -2,6 +2,11 @@
 package main
 
 import (
+	"errors"
+	"regexp"
+
+	"github.com/aws/aws-cdk-go/awscdk/v2/awskms"
+
 	"cmp"
 	"flag"
 	"fmt"
@@ -16,8 +21,12 @@ import (
 
 type options struct {
 	turnbook.Props
-	stackName, alarmTopicArn string
+	stackName, alarmTopicArn, keyArn string
+	// plainDir, if set, gets a template and zip files that need no CDK to deploy.
+	plainDir string
 }
+
+var keyArn = regexp.MustCompile(`^arn:aws[a-z-]*:kms:[a-z0-9-]+:\d{12}:key/[A-Za-z0-9-]+$`)
 
 func main() {
 	var o options
@@ -26,6 +35,8 @@ func main() {
 	flag.StringVar(&o.ChildFiles, "child-files", "", "a folder to ship with the function that runs child processes")
 	flag.StringVar(&o.stackName, "stack", "Turnbook", "the stack's name")
 	flag.StringVar(&o.alarmTopicArn, "alarm-topic", "", "the ARN of an SNS topic for the alarms")
+	flag.StringVar(&o.keyArn, "kms-key", "", "the ARN of a KMS key for the table, the bucket and the queues")
+	flag.StringVar(&o.plainDir, "plain", "", "a folder to write a plain CloudFormation template and the functions' zip files to")
 	flag.Parse()
 	if err := synth(o); err != nil {
 		fmt.Fprintln(os.Stderr, err)
@@ -36,15 +47,31 @@ func main() {
 func synth(o options) error {
 	defer jsii.Close()
 	app := awscdk.NewApp(&awscdk.AppProps{Outdir: new(cmp.Or(os.Getenv("CDK_OUTDIR"), "cdk.out")), AnalyticsReporting: new(false)})
-	if _, err := newStack(app, o); err != nil {
+	stack, err := newStack(app, o)
+	if err != nil {
 		return err
 	}
-	app.Synth(nil)
-	return nil
+	if app.Synth(nil); o.plainDir == "" {
+		return nil
+	}
+	return writePlain(*app.Outdir(), *stack.TemplateFile(), o.plainDir)
 }
 
 func newStack(app awscdk.App, o options) (awscdk.Stack, error) {
-	stack := awscdk.NewStack(app, &o.stackName, &awscdk.StackProps{Description: new("Turnbook: durable AI-agent turns")})
+	props := &awscdk.StackProps{Description: new("Turnbook: durable AI-agent turns")}
+	if o.plainDir != "" {
+		props.Synthesizer = plainSynthesizer()
+	}
+	stack := awscdk.NewStack(app, &o.stackName, props)
+	if o.plainDir != "" {
+		awscdk.NewCfnParameter(stack, new(codeBucket), &awscdk.CfnParameterProps{Description: new("The S3 bucket, in this region, that holds the functions' zip files")})
+	}
+	if o.keyArn != "" {
+		if !keyArn.MatchString(o.keyArn) {
+			return nil, errors.New("the KMS key is not given by its ARN; write arn:aws:kms:REGION:ACCOUNT:key/ID, since IAM takes no alias")
+		}
+		o.EncryptionKey = awskms.Key_FromKeyArn(stack, new("Key"), &o.keyArn)
+	}
 	if o.alarmTopicArn != "" {
 		o.AlarmTopic = awssns.Topic_FromTopicArn(stack, new("AlarmTopic"), &o.alarmTopicArn)
 	}

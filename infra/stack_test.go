@@ -1,10 +1,13 @@
 package main
 
 import (
+	"archive/zip"
 	"encoding/json"
+	"fmt"
 	"maps"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -28,16 +31,17 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-func build(t *testing.T, configFile string, childFiles ...string) (awscdk.App, awscdk.Stack, error) {
+func build(t *testing.T, configFile string, changes ...func(*options)) (awscdk.App, awscdk.Stack, error) {
 	functions := t.TempDir()
 	for _, name := range []string{"intake", "stream", "tool", "notify", "reconcile", "child"} {
 		require.NoError(t, os.WriteFile(filepath.Join(functions, name), []byte(name), 0o600))
 	}
 	app := awscdk.NewApp(&awscdk.AppProps{Outdir: new(t.TempDir())})
-	stack, err := newStack(app, options{
-		Props:     turnbook.Props{ConfigFile: configFile, FunctionsDir: functions, ChildFiles: filepath.Join(childFiles...)},
-		stackName: "Test", alarmTopicArn: "arn:aws:sns:us-east-1:111111111111:on-call",
-	})
+	o := options{Props: turnbook.Props{ConfigFile: configFile, FunctionsDir: functions}, stackName: "Test", alarmTopicArn: "arn:aws:sns:us-east-1:111111111111:on-call"}
+	for _, change := range changes {
+		change(&o)
+	}
+	stack, err := newStack(app, o)
 	return app, stack, err
 }
 
@@ -104,7 +108,7 @@ func TestTheStack(t *testing.T) {
 			queueID, queue := queues.named(t, queueName+"Queue")
 			deadLetterID, _ := queues.named(t, queueName+"DeadLetters")
 			_, function := functions.named(t, want.function+"Function")
-			_, mapping := mappings.named(t, want.function+"Function")
+			_, mapping := mappings.named(t, want.function+"FunctionSqsEventSourceTestTurnbook"+queueName+"Queue")
 			_, alarm := alarms.named(t, queueName+"DeadLettersAlarm")
 
 			assert.Contains(t, text(mapping["EventSourceArn"]), queueID)
@@ -120,6 +124,38 @@ func TestTheStack(t *testing.T) {
 		for id, alarm := range alarms {
 			assert.Contains(t, text(alarm["AlarmActions"]), "on-call", id)
 		}
+	})
+
+	t.Run("caps only the batch lanes", func(t *testing.T) {
+		capped := 0
+		for id, mapping := range find(template, "AWS::Lambda::EventSourceMapping") {
+			scaling, isCapped := mapping["ScalingConfig"].(object)
+			if assert.Equal(t, strings.Contains(id, "BatchQueue"), isCapped, id); isCapped {
+				capped++
+				assert.Equal(t, 20.0, scaling["MaximumConcurrency"].(float64)*mapping["BatchSize"].(float64), id)
+			}
+		}
+		assert.Equal(t, 2, capped)
+	})
+
+	t.Run("has a runbook and a place on the dashboard for each alarm", func(t *testing.T) {
+		runbook, err := os.ReadFile("../docs/operating.md")
+		require.NoError(t, err)
+		_, dashboard := find(template, "AWS::CloudWatch::Dashboard").named(t, "Dashboard")
+		for id := range alarms {
+			kind := regexp.MustCompile(`^Turnbook(?:Intake|Stream|Tool|Usage|Notify|Reconcile)?(\w+)Alarm`).FindStringSubmatch(id)[1]
+			assert.Contains(t, string(runbook), "### "+kind+"\n")
+			assert.Contains(t, text(dashboard), id)
+		}
+		_, intake := functions.named(t, "IntakeFunction")
+		for _, name := range []string{"OverdueWork", "UnknownOutcomes", "UnsettledUsage", "NotificationsGivenUp"} {
+			_, alarm := alarms.named(t, name)
+			assert.Equal(t, name, alarm["MetricName"])
+			assert.Equal(t, intake["Environment"].(object)["Variables"].(object)["TURNBOOK_METRICS_NAMESPACE"], alarm["Namespace"])
+		}
+		deploying, err := os.ReadFile("../docs/deploying.md")
+		require.NoError(t, err)
+		assert.Contains(t, string(deploying), fmt.Sprintf("| %d alarms ", len(alarms)), "the idle cost is out of date")
 	})
 
 	t.Run("streams from a regional API and sweeps each minute", func(*testing.T) {
@@ -208,7 +244,7 @@ func TestChildProcessesGetAFunctionOfTheirOwn(t *testing.T) {
 	for file, packageType := range map[string]any{"copilot-runtime": nil, "Dockerfile": "Image"} {
 		files := t.TempDir()
 		require.NoError(t, os.WriteFile(filepath.Join(files, file), []byte("FROM scratch"), 0o600))
-		app, stack, err := build(t, configFile, files)
+		app, stack, err := build(t, configFile, func(o *options) { o.ChildFiles = files })
 		require.NoError(t, err)
 		template := assertions.Template_FromStack(stack, nil)
 		_, function := find(template, "AWS::Lambda::Function").named(t, "ChildFunction")
@@ -265,4 +301,45 @@ func TestAConfigThatCannotDeployFailsTheSynth(t *testing.T) {
 	_, _, err := build(t, "../examples/turnbook.yaml")
 	assert.EqualError(t, err, "../examples/turnbook.yaml:5: providers.openai.api_key: "+
 		"a function has no such variable; put the value in Secrets Manager and write secret:NAME")
+}
+
+func TestAKeyOfOnesOwnCoversTheTableTheBucketAndTheQueues(t *testing.T) {
+	const key = "arn:aws:kms:us-east-1:111111111111:key/1234abcd"
+	_, stack, err := build(t, exampleConfig, func(o *options) { o.keyArn = key })
+	require.NoError(t, err)
+	template := assertions.Template_FromStack(stack, nil)
+	for _, resourceType := range []string{"AWS::DynamoDB::Table", "AWS::S3::Bucket", "AWS::SQS::Queue"} {
+		for id, properties := range find(template, resourceType) {
+			assert.Contains(t, text(properties), key, id)
+		}
+	}
+	for id, policy := range find(template, "AWS::IAM::Policy") {
+		assert.Contains(t, text(policy), `["kms:Decrypt","kms:GenerateDataKey"],"Effect":"Allow","Resource":"`+key, id)
+	}
+
+	_, _, err = build(t, exampleConfig, func(o *options) { o.keyArn = "alias/turnbook" })
+	assert.ErrorContains(t, err, "write arn:aws:kms:")
+}
+
+func TestThePlainTemplateNeedsOnlyABucket(t *testing.T) {
+	dir := t.TempDir()
+	app, stack, err := build(t, exampleConfig, func(o *options) { o.plainDir = dir })
+	require.NoError(t, err)
+	app.Synth(nil)
+	require.NoError(t, writePlain(*app.Outdir(), *stack.TemplateFile(), dir))
+
+	content, err := os.ReadFile(filepath.Join(dir, "template.json"))
+	require.NoError(t, err)
+	assert.NotRegexp(t, `cdk-hnb659fds|BootstrapVersion|Custom::`, string(content))
+	template := assertions.Template_FromString(new(string(content)), nil)
+	assert.Equal(t, []string{"CodeBucket"}, slices.Collect(maps.Keys(*template.FindParameters(new("*"), nil))))
+	for id, function := range find(template, "AWS::Lambda::Function") {
+		code := function["Code"].(object)
+		assert.Contains(t, text(code["S3Bucket"]), "CodeBucket")
+		archive, err := zip.OpenReader(filepath.Join(dir, code["S3Key"].(string)))
+		require.NoError(t, err, id)
+		require.Len(t, archive.File, 2)
+		assert.Equal(t, []any{"bootstrap", os.FileMode(0o755), "turnbook.yaml"}, []any{archive.File[0].Name, archive.File[0].Mode(), archive.File[1].Name})
+		require.NoError(t, archive.Close())
+	}
 }

@@ -108,15 +108,19 @@ func (c *cloud) poll(t *testing.T, running *sync.WaitGroup, queue string, f *fun
 	for {
 		received, err := client.ReceiveMessage(ctx, &sqs.ReceiveMessageInput{
 			QueueUrl: &url, MaxNumberOfMessages: batchSize, WaitTimeSeconds: 1,
-			MessageSystemAttributeNames: []types.MessageSystemAttributeName{types.MessageSystemAttributeNameAll},
+			MessageAttributeNames: []string{"All"}, MessageSystemAttributeNames: []types.MessageSystemAttributeName{types.MessageSystemAttributeNameAll},
 		})
 		if ctx.Err() != nil || !assert.NoError(t, err) {
 			return
 		}
 		var batch events.SQSEvent
 		for _, m := range received.Messages {
+			attributes := map[string]events.SQSMessageAttribute{}
+			for name, value := range m.MessageAttributes {
+				attributes[name] = events.SQSMessageAttribute{DataType: *value.DataType, StringValue: value.StringValue}
+			}
 			batch.Records = append(batch.Records, events.SQSMessage{
-				MessageId: *m.MessageId, ReceiptHandle: *m.ReceiptHandle, Body: *m.Body, Attributes: m.Attributes, EventSource: "aws:sqs",
+				MessageId: *m.MessageId, ReceiptHandle: *m.ReceiptHandle, Body: *m.Body, Attributes: m.Attributes, MessageAttributes: attributes, EventSource: "aws:sqs",
 			})
 		}
 		if len(batch.Records) == 0 {

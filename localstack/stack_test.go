@@ -21,6 +21,7 @@ import (
 
 	"github.com/turnbook/turnbook/internal/agentsim"
 	"github.com/turnbook/turnbook/internal/awstest"
+	"github.com/turnbook/turnbook/internal/collector"
 	"github.com/turnbook/turnbook/internal/peers"
 	"github.com/turnbook/turnbook/internal/testproc"
 )
@@ -63,12 +64,18 @@ agents:
 prices:
   test-model: {input: 1.25, cache_read: 0.125, output: 10}
 runtime: {lease: 10s}
+retention: 1d
+cors: {origins: ["https://app.example.com"]}
+tenants: {acme: {budget: {month_usd: 0.002}}}
+log: {wire: true}
+traces: {endpoint: "%[7]s", headers: {X-Api-Key: "secret:%[3]s/traces"}}
 `
 
 // suite is one deployment, with the provider and the shop that it talks to.
 type suite struct {
 	*cloud
-	sim *agentsim.Server
+	sim    *agentsim.Server
+	traces *collector.Collector
 	// hooks maps a moment in a session to a func() that runs then, once.
 	hooks sync.Map
 	outside
@@ -133,16 +140,17 @@ func newSuite(t *testing.T) *suite {
 		shop.Close()
 	})
 	folder := awstest.UniqueName()
-	for name, value := range map[string]string{"/provider": providerKey, "/shop": shopKey + "\n", "/hook": hookSecret} {
+	for name, value := range map[string]string{"/provider": providerKey, "/shop": shopKey + "\n", "/hook": hookSecret, "/traces": "canary-traces-key"} {
 		_, err := secretsmanager.NewFromConfig(awstest.Config()).CreateSecret(t.Context(),
 			&secretsmanager.CreateSecretInput{Name: new(folder + name), SecretString: &value})
 		require.NoError(t, err)
 	}
 	s.makeTargets(t, folder)
+	s.traces = collector.Start(t, "canary-traces-key")
 	child := func(peer string) string {
 		return peers.Provider(t, peer, forPeers.URL, "secret:"+folder+"/provider", "")
 	}
-	s.cloud = deploy(t, fmt.Sprintf(configTemplate, provider.URL, shop.URL, folder, s.replies, child(peers.Copilot), child(peers.NodeACP)), http.HandlerFunc(serveLambdaTool))
+	s.cloud = deploy(t, fmt.Sprintf(configTemplate, provider.URL, shop.URL, folder, s.replies, child(peers.Copilot), child(peers.NodeACP), s.traces.URL), http.HandlerFunc(serveLambdaTool))
 	return s
 }
 
@@ -186,20 +194,34 @@ func TestTheCompiledFunctions(t *testing.T) {
 			s.finish(t, id, "ok")
 			assert.GreaterOrEqual(t, len(s.delivered(id, "stream", "tool")), 6)
 		})
-		for _, crash := range []struct{ moment, queue, outcome string }{
-			{"model call 1", "stream", "ok"}, {"refund", "tool", "unknown"}, {"model call 2", "stream", "ok"},
-		} {
+		// Each crash waits for a lease to run out, so they are staged one by one and recover together.
+		crashes := []struct{ moment, queue, outcome string }{{"model call 1", "stream", "ok"}, {"refund", "tool", "unknown"}, {"model call 2", "stream", "ok"}}
+		idOf := func(moment string) string { return entry.name + "-" + strings.ReplaceAll(moment, " ", "-") }
+		for _, crash := range crashes {
+			id, killed := idOf(crash.moment), make(chan struct{})
+			s.hooks.Store(crash.moment+id, func() {
+				s.kill(crash.queue, id)
+				close(killed)
+			})
+			if refund(t, id); crash.moment != "model call 1" {
+				s.approve(t, id)
+			}
+			<-killed
+		}
+		for _, crash := range crashes {
 			t.Run(fmt.Sprintf("%s/%s killed at %s", entry.name, crash.queue, crash.moment), func(t *testing.T) {
-				id := entry.name + "-" + strings.ReplaceAll(crash.moment, " ", "-")
-				s.hooks.Store(crash.moment+id, func() { s.kill(crash.queue, id) })
-				refund(t, id)
-				s.finish(t, id, crash.outcome)
+				id := idOf(crash.moment)
+				if crash.moment == "model call 1" {
+					s.approve(t, id)
+				}
+				s.conclude(t, id, crash.outcome)
 				if crash.queue == "stream" {
 					assert.Greater(t, len(s.delivered(id, "stream")), 2, "the kill cost no attempt")
 				}
 			})
 		}
 	}
+
 	for _, kind := range []string{"anthropic-sessions", "openai-responses", "openai-chat", "anthropic-messages", peers.Copilot, peers.NodeACP} {
 		t.Run("the same agent on "+kind, func(t *testing.T) { s.sameAgentOn(t, kind) })
 	}
@@ -208,6 +230,10 @@ func TestTheCompiledFunctions(t *testing.T) {
 	t.Run("fifty turns sent twice give fifty outcomes", s.fiftyTurnsSentTwice)
 	t.Run("large values go through the bucket", s.largeValuesGoThroughTheBucket)
 	t.Run("a deleted session is purged", s.deletedSessionIsPurged)
+	t.Run("a tenant has keys, a budget and a bill", s.tenantHasKeysABudgetAndABill)
+	t.Run("a scheduled batch turn is traced across its queues", s.scheduledTurnIsTraced)
+	t.Run("dead letters are redriven", s.deadLettersAreRedriven)
+	t.Run("metrics are in the stack's namespace", s.metricsAreInTheNamespace)
 	t.Run("a cancel reaches the provider", s.cancelReachesTheProvider)
 
 	t.Run("events and deltas are streamed", func(t *testing.T) {
@@ -231,6 +257,7 @@ func TestTheCompiledFunctions(t *testing.T) {
 			}
 		}
 		assert.NotContains(t, jsonText(s.template.Resources), "canary")
+		assert.NotContains(t, fmt.Sprint(s.traces.Spans()), "canary")
 	})
 }
 
@@ -300,6 +327,8 @@ func (s *suite) refusedMessageHoldsNothingUp(t *testing.T) {
 	require.Len(t, letters.Messages, 1)
 	assert.Contains(t, *letters.Messages[0].Body, "Say what")
 	assert.Contains(t, *letters.Messages[0].MessageAttributes["turnbook_refusal"].StringValue, "inptu: there is no such field")
+	_, err = s.sqs.DeleteMessage(t.Context(), &sqs.DeleteMessageInput{QueueUrl: new(s.queues["intakedeadletters"]), ReceiptHandle: letters.Messages[0].ReceiptHandle})
+	require.NoError(t, err)
 }
 
 func (s *suite) largeValuesGoThroughTheBucket(t *testing.T) {
@@ -328,13 +357,21 @@ func (s *suite) cancelReachesTheProvider(t *testing.T) {
 	assert.Equal(t, "cancelled", s.providerTurns("cancelled")[0].Status)
 }
 
-// finish approves the refund, and waits for the answer and then for its usage.
-func (s *suite) finish(t *testing.T, sessionID, outcome string) {
+func (s *suite) approve(t *testing.T, sessionID string) {
 	waiting := s.awaitTurn(t, sessionID, "waiting")
 	s.call(t, "POST", "/v1/sessions/"+sessionID+"/calls/"+waiting.Pending[0].CallID+"/approval", object{"decision": "allow"}, &object{})
+}
+
+// conclude waits for the answer and then for its usage.
+func (s *suite) conclude(t *testing.T, sessionID, outcome string) {
 	s.awaitTurn(t, sessionID, "completed")
 	s.awaitUsage(t, sessionID)
 	s.checkTurn(t, sessionID, outcome)
+}
+
+func (s *suite) finish(t *testing.T, sessionID, outcome string) {
+	s.approve(t, sessionID)
+	s.conclude(t, sessionID, outcome)
 }
 
 func (s *suite) checkTurn(t *testing.T, sessionID, outcome string) {

@@ -266,7 +266,7 @@ func TestValidate(t *testing.T) {
 
 func TestTheConfigsInTheDocsAreValid(t *testing.T) {
 	s := newShell(t)
-	for _, page := range []string{"README.md", "docs/config.md", "docs/agents.md", "docs/mcp.md", "docs/notifications.md", "docs/approvals.md"} {
+	for _, page := range []string{"README.md", "docs/config.md", "docs/agents.md", "docs/mcp.md", "docs/notifications.md", "docs/approvals.md", "docs/keys.md", "docs/usage.md"} {
 		text, err := os.ReadFile(filepath.Join(testproc.Root(), page))
 		require.NoError(t, err)
 		_, block, found := strings.Cut(string(text), "```yaml\n")

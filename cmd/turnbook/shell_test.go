@@ -7,6 +7,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -26,6 +27,17 @@ func newShell(t *testing.T, env ...string) *shell {
 
 func (s *shell) write(name, content string) {
 	require.NoError(s, os.WriteFile(filepath.Join(s.dir, name), []byte(content), 0o600))
+}
+
+func (s *shell) read(name string) string {
+	content, err := os.ReadFile(filepath.Join(s.dir, name))
+	require.NoError(s, err)
+	return string(content)
+}
+
+// editConfig takes pairs of old and new text.
+func (s *shell) editConfig(edits ...string) {
+	s.write("turnbook.yaml", strings.NewReplacer(edits...).Replace(s.read("turnbook.yaml")))
 }
 
 func (s *shell) command(args ...string) *exec.Cmd {
@@ -48,6 +60,8 @@ func (s *shell) run(wantCode int, args ...string) (stdout, stderr string) {
 func (s *shell) serve() (*exec.Cmd, string) {
 	server := s.command("serve", "--listen", "127.0.0.1:0")
 	output, err := server.StdoutPipe()
+	require.NoError(s, err)
+	server.Stderr, err = os.Create(filepath.Join(s.dir, "server.log"))
 	require.NoError(s, err)
 	require.NoError(s, server.Start())
 	s.Cleanup(func() { _ = server.Wait() })

@@ -4,7 +4,6 @@ import (
 	"time"
 
 	"github.com/aws/aws-cdk-go/awscdk/v2"
-	"github.com/aws/aws-cdk-go/awscdk/v2/awslogs"
 
 	"github.com/turnbook/turnbook/internal/stackspec"
 
@@ -18,20 +17,22 @@ import (
 const alarmPeriod = 5 * time.Minute
 
 func (b *builder) alarm(id string, props awscloudwatch.AlarmProps) {
-	props.EvaluationPeriods = new(1.0)
+	props.EvaluationPeriods, props.AlarmDescription = new(1.0), new(*props.AlarmDescription+" See the runbook in docs/operating.md.")
 	if props.TreatMissingData == "" {
 		props.TreatMissingData = awscloudwatch.TreatMissingData_NOT_BREACHING
 	}
 	alarm := awscloudwatch.NewAlarm(b.scope, new(id+"Alarm"), &props)
+	b.alarms = append(b.alarms, alarm)
 	if b.AlarmTopic != nil {
 		alarm.AddAlarmAction(awscloudwatchactions.NewSnsAction(b.AlarmTopic))
 	}
 }
 
-func (b *builder) alarmOnQueue(name string, q queue, consumerTimeout time.Duration) {
+func (b *builder) alarmOnQueue(q queue, consumerTimeout time.Duration) {
+	name := q.name
 	b.alarm(name+"DeadLetters", awscloudwatch.AlarmProps{
 		Metric: q.deadLetters.MetricApproximateNumberOfMessagesVisible(nil), Threshold: new(1.0),
-		AlarmDescription: new("The " + name + " queue has dead letters. The log of the function that reads it says why."),
+		AlarmDescription: new("The " + name + " queue has dead letters. The log of the function that reads it says why. Once that is mended, redrive them."),
 	})
 	// A message ages while it is being handled, too.
 	b.alarm(name+"Backlog", awscloudwatch.AlarmProps{
@@ -47,15 +48,29 @@ func (b *builder) alarmOnErrors(name string, function awslambda.IFunction) {
 	})
 }
 
-func (b *builder) alarmOnGivingUp(logs awslogs.ILogGroup) {
-	givenUp := logs.AddMetricFilter(new("GivenUp"), &awslogs.MetricFilterOptions{
-		FilterPattern:   awslogs.FilterPattern_StringValue(new("$.msg"), new("="), new(stackspec.GaveUpMessage)),
-		MetricNamespace: new("Turnbook/" + *awscdk.Stack_Of(b.scope).StackName()), MetricName: new("NotificationsGivenUp"),
-	})
-	b.alarm("NotificationsGivenUp", awscloudwatch.AlarmProps{
-		Metric: givenUp.Metric(&awscloudwatch.MetricOptions{Statistic: new("Sum")}), Threshold: new(1.0),
-		AlarmDescription: new("A target never took a notification. GET /v1/notifications/undelivered says why, and each can be retried."),
-	})
+func (b *builder) metric(metric stackspec.Metric, statistic string) awscloudwatch.Metric {
+	return awscloudwatch.NewMetric(&awscloudwatch.MetricProps{Namespace: b.namespace(), MetricName: &metric.Name, Statistic: &statistic})
+}
+
+func (b *builder) namespace() *string {
+	return new("Turnbook/" + *awscdk.Stack_Of(b.scope).StackName() + "/" + *b.scope.Node().Id())
+}
+
+func (b *builder) alarmOnMetrics() {
+	for _, alarm := range []struct {
+		metric      stackspec.Metric
+		description string
+	}{
+		{stackspec.OverdueWork, "Work has waited for a worker for minutes."},
+		{stackspec.UnknownOutcomes, "Nobody can say whether a tool took effect."},
+		{stackspec.UnsettledUsage, "A provider has given no figure for a turn that ended over an hour ago."},
+		{stackspec.NotificationsGivenUp, "A target never took a notification."},
+	} {
+		b.alarm(alarm.metric.Name, awscloudwatch.AlarmProps{
+			// Overdue wake-ups are repeated within this period, so that alarm stays on for as long as the trouble lasts.
+			Metric: b.metric(alarm.metric, "Sum").With(&awscloudwatch.MetricOptions{Period: duration(4 * alarmPeriod)}), Threshold: new(1.0), AlarmDescription: &alarm.description,
+		})
+	}
 }
 
 func (b *builder) alarmOnSilence(schedule awsevents.IRule) {

@@ -3,6 +3,7 @@ package turnbook
 import (
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -17,7 +18,6 @@ import (
 	"github.com/aws/jsii-runtime-go"
 
 	"github.com/turnbook/turnbook/internal/stackspec"
-	"github.com/turnbook/turnbook/pkg/deploy"
 )
 
 const (
@@ -37,8 +37,8 @@ type functionSpec struct {
 	recursion awslambda.RecursiveLoop
 }
 
-func (b *builder) addFunctions(needs deploy.Needs, operatorKey awssecretsmanager.ISecret) (intake, reconcile function) {
-	q := b.queues
+func (b *builder) addFunctions(operatorKey awssecretsmanager.ISecret) (intake, reconcile function) {
+	q, needs := b.queues, b.needs
 	intake = b.addFunction(functionSpec{"Intake", stackspec.IntakeTimeout, 512, q.intake, 10, awslambda.RecursiveLoop_TERMINATE})
 	// Stream mostly waits on the network, so one invocation drives several sessions.
 	stream := b.addFunction(functionSpec{"Stream", stackspec.WorkerTimeout, 1024, q.stream, 10, awslambda.RecursiveLoop_ALLOW})
@@ -59,9 +59,8 @@ func (b *builder) addFunctions(needs deploy.Needs, operatorKey awssecretsmanager
 		endingTurns = append(endingTurns, child)
 	}
 	for _, f := range append([]function{tool}, endingTurns...) {
-		if f.allow(send, q.stream.QueueArn(), q.tool.QueueArn()); needs.Children {
-			f.AddEnvironment(new(stackspec.EnvChildQueue), q.child.QueueUrl(), nil)
-			f.allow(send, q.child.QueueArn())
+		if f.allow(send, slices.Concat(q.stream.lanes(), q.tool.lanes())...); needs.Children {
+			f.allow(send, q.child.lanes()...)
 		}
 	}
 	// A tool worker never ends a turn, so it leaves no chore.
@@ -73,7 +72,13 @@ func (b *builder) addFunctions(needs deploy.Needs, operatorKey awssecretsmanager
 	intake.allow([]string{"dynamodb:Query"}, new(*b.table.TableArn()+"/index/"+stackspec.ListIndex))
 	reconcile.allow([]string{"dynamodb:Query"}, new(*b.table.TableArn()+"/index/"+stackspec.DueIndex))
 
-	intake.AddEnvironment(new(stackspec.EnvIntakeDeadLetters), q.intake.deadLetters.QueueUrl(), nil)
+	if needs.Expires {
+		reconcile.allow([]string{"dynamodb:Query"}, new(*b.table.TableArn()+"/index/"+stackspec.ListIndex))
+	}
+	for _, each := range b.allQueues {
+		intake.AddEnvironment(new(stackspec.QueueVariable(each.name+stackspec.DeadLettersSuffix)), each.deadLetters.QueueUrl(), nil)
+		intake.allow([]string{"sqs:ReceiveMessage", "sqs:DeleteMessage", "sqs:GetQueueAttributes"}, each.deadLetters.QueueArn())
+	}
 	intake.allow(send, q.intake.deadLetters.QueueArn())
 	intake.AddEnvironment(new(stackspec.EnvOperatorKeySecret), operatorKey.SecretArn(), nil)
 
@@ -86,11 +91,13 @@ func (b *builder) addFunctions(needs deploy.Needs, operatorKey awssecretsmanager
 	tool.allow([]string{"lambda:InvokeFunction"}, b.arns("lambda", "function", awscdk.ArnFormat_COLON_RESOURCE_NAME, needs.Functions)...)
 	notify.allow([]string{"events:PutEvents"}, b.arns("events", "event-bus", awscdk.ArnFormat_SLASH_RESOURCE_NAME, needs.Buses)...)
 	notify.allow(send, b.queueArns(needs.Queues)...)
-	b.alarmOnGivingUp(notify.LogGroup())
 	return intake, reconcile
 }
 
-type function struct{ awslambda.Function }
+type function struct {
+	awslambda.Function
+	name string
+}
 
 func (f function) allow(actions []string, resources ...*string) {
 	if len(resources) > 0 {
@@ -109,14 +116,11 @@ func (b *builder) addFunction(spec functionSpec) function {
 		Handler: new("bootstrap"), Runtime: awslambda.Runtime_PROVIDED_AL2023(), Architecture: awslambda.Architecture_ARM_64(),
 		Timeout: duration(spec.timeout), MemorySize: &spec.memoryMB, RecursiveLoop: spec.recursion, Role: role, LogGroup: logs,
 		Environment: &map[string]*string{
-			stackspec.EnvConfig:      new(configName),
-			stackspec.EnvTable:       b.table.TableName(),
-			stackspec.EnvBucket:      b.bucket.BucketName(),
-			stackspec.EnvStreamQueue: b.queues.stream.QueueUrl(),
-			stackspec.EnvToolQueue:   b.queues.tool.QueueUrl(),
-			stackspec.EnvUsageQueue:  b.queues.usage.QueueUrl(),
-			stackspec.EnvNotifyQueue: b.queues.notify.QueueUrl(),
-			stackspec.EnvToolBuild:   &b.toolBuild,
+			stackspec.EnvConfig:    new(configName),
+			stackspec.EnvTable:     b.table.TableName(),
+			stackspec.EnvBucket:    b.bucket.BucketName(),
+			stackspec.EnvMetrics:   b.namespace(),
+			stackspec.EnvToolBuild: &b.toolBuild,
 		},
 	}
 	if spec.consumes == b.queues.child {
@@ -126,13 +130,38 @@ func (b *builder) addFunction(spec functionSpec) function {
 		props.Code = awslambda.Code_FromAssetImage(&asset, &awslambda.AssetImageCodeProps{Platform: awsecrassets.Platform_LINUX_ARM64()})
 		props.Handler, props.Runtime = awslambda.Handler_FROM_IMAGE(), awslambda.Runtime_FROM_IMAGE()
 	}
-	f := function{awslambda.NewFunction(b.scope, new(spec.name+"Function"), props)}
-	f.AddEventSource(awslambdaeventsources.NewSqsEventSource(spec.consumes.Queue, &awslambdaeventsources.SqsEventSourceProps{
-		BatchSize: &spec.batchSize, ReportBatchItemFailures: new(true),
-	}))
+	f := function{awslambda.NewFunction(b.scope, new(spec.name+"Function"), props), spec.name}
+	b.wireQueues(f, spec)
+	f.allow([]string{"secretsmanager:GetSecretValue"}, b.secretArns(b.needs.TraceSecrets)...)
+	if b.EncryptionKey != nil {
+		f.allow([]string{"kms:Decrypt", "kms:GenerateDataKey"}, b.EncryptionKey.KeyArn())
+	}
 	f.allow([]string{"dynamodb:GetItem", "dynamodb:Query", "dynamodb:PutItem", "dynamodb:DeleteItem"}, b.table.TableArn())
 	f.allow([]string{"s3:GetObject", "s3:PutObject"}, b.bucket.ArnForObjects(new("*")))
 	f.allow([]string{"sqs:SendMessage"}, b.queues.notify.QueueArn())
 	b.alarmOnErrors(spec.name, f.Function)
+	b.functions = append(b.functions, f)
 	return f
+}
+
+func (b *builder) wireQueues(f function, spec functionSpec) {
+	for _, q := range b.allQueues {
+		if q != b.queues.intake {
+			f.AddEnvironment(new(stackspec.QueueVariable(q.name)), q.QueueUrl(), nil)
+		}
+		if q.batch != nil {
+			f.AddEnvironment(new(stackspec.QueueVariable(q.name+stackspec.BatchSuffix)), q.batch.QueueUrl(), nil)
+		}
+	}
+	f.AddEventSource(awslambdaeventsources.NewSqsEventSource(spec.consumes.Queue, &awslambdaeventsources.SqsEventSourceProps{
+		BatchSize: &spec.batchSize, ReportBatchItemFailures: new(true),
+	}))
+	if spec.consumes.batch == nil {
+		return
+	}
+	// Lambda caps invocations, and at no fewer than two.
+	size := min(int(spec.batchSize), b.needs.BatchConcurrency/2)
+	f.AddEventSource(awslambdaeventsources.NewSqsEventSource(spec.consumes.batch, &awslambdaeventsources.SqsEventSourceProps{
+		BatchSize: new(float64(size)), MaxConcurrency: new(float64(b.needs.BatchConcurrency / size)), ReportBatchItemFailures: new(true),
+	}))
 }

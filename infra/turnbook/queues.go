@@ -3,8 +3,6 @@ package turnbook
 import (
 	"time"
 
-	"github.com/turnbook/turnbook/pkg/deploy"
-
 	"github.com/aws/aws-cdk-go/awscdk/v2"
 	"github.com/aws/aws-cdk-go/awscdk/v2/awssqs"
 
@@ -20,31 +18,49 @@ const (
 
 type queue struct {
 	awssqs.Queue
+	name        string
 	deadLetters awssqs.Queue
+	// batch, if set, is the lane for batch turns. It shares the dead letters.
+	batch awssqs.Queue
 }
 
-func (b *builder) addQueues(needs deploy.Needs) {
-	if needs.Children {
-		b.queues.child = b.addQueue("Child", stackspec.WorkerTimeout, awssqs.QueueProps{})
+// lanes returns the ARNs of a worker's queues.
+func (q queue) lanes() []*string {
+	if q.batch == nil {
+		return []*string{q.QueueArn()}
 	}
-	b.queues.stream = b.addQueue("Stream", stackspec.WorkerTimeout, awssqs.QueueProps{})
-	b.queues.tool = b.addQueue("Tool", stackspec.WorkerTimeout, awssqs.QueueProps{})
-	b.queues.usage = b.addQueue("Usage", reconcileTimeout, awssqs.QueueProps{})
-	b.queues.notify = b.addQueue("Notify", notifyTimeout, awssqs.QueueProps{})
+	return []*string{q.QueueArn(), q.batch.QueueArn()}
+}
+
+func (b *builder) addQueues() {
+	if b.needs.Children {
+		b.queues.child = b.addQueue("Child", stackspec.WorkerTimeout, true, awssqs.QueueProps{})
+	}
+	b.queues.stream = b.addQueue("Stream", stackspec.WorkerTimeout, true, awssqs.QueueProps{})
+	b.queues.tool = b.addQueue("Tool", stackspec.WorkerTimeout, true, awssqs.QueueProps{})
+	b.queues.usage = b.addQueue("Usage", reconcileTimeout, false, awssqs.QueueProps{})
+	b.queues.notify = b.addQueue("Notify", notifyTimeout, false, awssqs.QueueProps{})
 	// De-duplication by content stays off: it would silently drop a user who says the same thing twice.
-	b.queues.intake = b.addQueue("Intake", stackspec.IntakeTimeout, awssqs.QueueProps{
+	b.queues.intake = b.addQueue("Intake", stackspec.IntakeTimeout, false, awssqs.QueueProps{
 		Fifo: new(true), DeduplicationScope: awssqs.DeduplicationScope_MESSAGE_GROUP, FifoThroughputLimit: awssqs.FifoThroughputLimit_PER_MESSAGE_GROUP_ID,
 		// Unlike a wake-up, a producer's message is the only copy of something.
 		RemovalPolicy: awscdk.RemovalPolicy_RETAIN,
 	})
 }
 
-func (b *builder) addQueue(name string, consumerTimeout time.Duration, props awssqs.QueueProps) queue {
+func (b *builder) addQueue(name string, consumerTimeout time.Duration, withBatch bool, props awssqs.QueueProps) queue {
 	props.Encryption, props.EnforceSSL, props.RetentionPeriod = awssqs.QueueEncryption_SQS_MANAGED, new(true), duration(retention)
-	q := queue{deadLetters: awssqs.NewQueue(b.scope, new(name+"DeadLetters"), &props)}
+	if b.EncryptionKey != nil {
+		props.Encryption, props.EncryptionMasterKey = awssqs.QueueEncryption_KMS, b.EncryptionKey
+	}
+	q := queue{name: name, deadLetters: awssqs.NewQueue(b.scope, new(name+stackspec.DeadLettersSuffix), &props)}
 	props.VisibilityTimeout = duration(consumerTimeout + visibilityMargin)
 	props.DeadLetterQueue = &awssqs.DeadLetterQueue{Queue: q.deadLetters, MaxReceiveCount: new(float64(maxReceives))}
 	q.Queue = awssqs.NewQueue(b.scope, new(name+"Queue"), &props)
-	b.alarmOnQueue(name, q, consumerTimeout)
+	if withBatch {
+		q.batch = awssqs.NewQueue(b.scope, new(name+stackspec.BatchSuffix+"Queue"), &props)
+	}
+	b.alarmOnQueue(q, consumerTimeout)
+	b.allQueues = append(b.allQueues, q)
 	return q
 }

@@ -12,8 +12,13 @@ func (b *builder) addStorage() {
 	text := func(name string) *awsdynamodb.Attribute {
 		return &awsdynamodb.Attribute{Name: &name, Type: awsdynamodb.AttributeType_STRING}
 	}
+	tableEncryption, bucketEncryption := awsdynamodb.TableEncryption(""), awss3.BucketEncryption_S3_MANAGED
+	if b.EncryptionKey != nil {
+		tableEncryption, bucketEncryption = awsdynamodb.TableEncryption_CUSTOMER_MANAGED, awss3.BucketEncryption_KMS
+	}
 	b.table = awsdynamodb.NewTable(b.scope, new("Table"), &awsdynamodb.TableProps{
 		PartitionKey: text(stackspec.PartitionKey), SortKey: text(stackspec.SortKey),
+		Encryption: tableEncryption, EncryptionKey: b.EncryptionKey,
 		BillingMode:                      awsdynamodb.BillingMode_PAY_PER_REQUEST,
 		TimeToLiveAttribute:              new(stackspec.ExpiresAt),
 		PointInTimeRecoverySpecification: &awsdynamodb.PointInTimeRecoverySpecification{PointInTimeRecoveryEnabled: new(true)},
@@ -30,8 +35,8 @@ func (b *builder) addStorage() {
 
 	b.bucket = awss3.NewBucket(b.scope, new("Bucket"), &awss3.BucketProps{
 		BlockPublicAccess: awss3.BlockPublicAccess_BLOCK_ALL(),
-		Encryption:        awss3.BucketEncryption_S3_MANAGED,
-		EnforceSSL:        new(true),
-		RemovalPolicy:     awscdk.RemovalPolicy_RETAIN,
+		Encryption:        bucketEncryption, EncryptionKey: b.EncryptionKey, BucketKeyEnabled: new(b.EncryptionKey != nil),
+		EnforceSSL:    new(true),
+		RemovalPolicy: awscdk.RemovalPolicy_RETAIN,
 	})
 }

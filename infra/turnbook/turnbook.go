@@ -2,6 +2,9 @@
 package turnbook
 
 import (
+	"github.com/aws/aws-cdk-go/awscdk/v2/awskms"
+	"github.com/aws/aws-cdk-go/awscdk/v2/interfaces/interfacesawscloudwatch"
+
 	"os"
 	"path/filepath"
 	"time"
@@ -33,6 +36,8 @@ type Props struct {
 	ChildFiles string
 	// AlarmTopic, if set, is told of every alarm.
 	AlarmTopic awssns.ITopic
+	// EncryptionKey, if set, encrypts the table, the bucket and the queues.
+	EncryptionKey awskms.IKey
 }
 
 // Turnbook is the part of a deployment that other constructs refer to.
@@ -52,9 +57,13 @@ type builder struct {
 	// toolBuild changes with the tool function's binary, and so with the Go tools in it.
 	toolBuild string
 
-	table  awsdynamodb.Table
-	bucket awss3.Bucket
-	queues struct{ intake, stream, tool, usage, notify, child queue }
+	table     awsdynamodb.Table
+	bucket    awss3.Bucket
+	queues    struct{ intake, stream, tool, usage, notify, child queue }
+	allQueues []queue
+	functions []function
+	alarms    []interfacesawscloudwatch.IAlarmRef
+	needs     deploy.Needs
 }
 
 // New adds a deployment to a stack. A mistake in the config is an error that names its file, line and remedy.
@@ -69,18 +78,20 @@ func New(scope constructs.Construct, id string, props Props) (*Turnbook, error) 
 	}
 	defer func() { _ = os.RemoveAll(staging) }()
 
-	b := &builder{Props: props, scope: constructs.NewConstruct(scope, &id), staging: staging}
+	b := &builder{Props: props, scope: constructs.NewConstruct(scope, &id), staging: staging, needs: needs}
 	if b.toolBuild, err = hashFile(filepath.Join(props.FunctionsDir, "tool")); err != nil {
 		return nil, err
 	}
 	b.addStorage()
-	b.addQueues(needs)
+	b.addQueues()
 	operatorKey := awssecretsmanager.NewSecret(b.scope, new("OperatorKey"), &awssecretsmanager.SecretProps{
 		Description:          new("Turnbook's operator key"),
 		GenerateSecretString: &awssecretsmanager.SecretStringGenerator{PasswordLength: new(40.0), ExcludePunctuation: new(true)},
 	})
-	intake, reconcile := b.addFunctions(needs, operatorKey)
+	intake, reconcile := b.addFunctions(operatorKey)
 	b.addSchedule(reconcile.Function)
+	b.alarmOnMetrics()
+	b.addDashboard()
 	return &Turnbook{API: b.addAPI(intake.Function), IntakeQueue: b.queues.intake.Queue, OperatorKey: operatorKey}, nil
 }
 

@@ -1,7 +1,10 @@
 // Package stackspec holds the names and bounds that the CDK stack and the functions must agree on.
 package stackspec
 
-import "time"
+import (
+	"strings"
+	"time"
+)
 
 // The table's attributes and indexes.
 const (
@@ -20,22 +23,13 @@ const (
 
 // The functions' environment variables.
 const (
-	EnvConfig      = "TURNBOOK_CONFIG"
-	EnvTable       = "TURNBOOK_TABLE"
-	EnvBucket      = "TURNBOOK_BUCKET"
-	EnvStreamQueue = "TURNBOOK_STREAM_QUEUE_URL"
-	EnvToolQueue   = "TURNBOOK_TOOL_QUEUE_URL"
-	EnvUsageQueue  = "TURNBOOK_USAGE_QUEUE_URL"
-	EnvNotifyQueue = "TURNBOOK_NOTIFY_QUEUE_URL"
-	// EnvChildQueue is set only if the config has a provider that is a child process.
-	EnvChildQueue        = "TURNBOOK_CHILD_QUEUE_URL"
+	EnvConfig            = "TURNBOOK_CONFIG"
+	EnvTable             = "TURNBOOK_TABLE"
+	EnvBucket            = "TURNBOOK_BUCKET"
+	EnvMetrics           = "TURNBOOK_METRICS_NAMESPACE"
 	EnvToolBuild         = "TURNBOOK_TOOL_BUILD"
-	EnvIntakeDeadLetters = "TURNBOOK_INTAKE_DEAD_LETTER_URL"
 	EnvOperatorKeySecret = "TURNBOOK_OPERATOR_KEY_SECRET"
 )
-
-// GaveUpMessage is the log message that an alarm counts.
-const GaveUpMessage = "a notification was given up"
 
 const (
 	// WorkerTimeout is the stream and tool functions' time limit, which is Lambda's own.
@@ -49,3 +43,12 @@ const (
 	// ReconcileEvery is the schedule's period.
 	ReconcileEvery = time.Minute
 )
+
+// A worker's queue has its name. These follow that in the names of its batch lane and of its dead letters.
+const (
+	BatchSuffix       = "Batch"
+	DeadLettersSuffix = "DeadLetters"
+)
+
+// QueueVariable names the environment variable with a queue's URL.
+func QueueVariable(name string) string { return "TURNBOOK_" + strings.ToUpper(name) + "_QUEUE_URL" }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net"
 	"os"
 	"strings"
@@ -22,36 +23,46 @@ const (
 )
 
 func serveCommand(extensions []tool.Extension) *cobra.Command {
-	var configFile, dataDir, address string
+	var configFile, dataDir, address, logLevel string
 	command := &cobra.Command{
 		Use: "serve", Short: "Run the API and the workers in one process, on SQLite", Args: cobra.NoArgs,
 		Long: "Run the API and the workers in one process, on SQLite.\n\n" +
 			"The operator key is " + keyVariable + ". Without it, one is made and printed on the first start.",
 		RunE: func(command *cobra.Command, _ []string) error {
-			return serve(command.Context(), configFile, dataDir, address, extensions)
+			var level slog.Level
+			if level.UnmarshalText([]byte(logLevel)) != nil {
+				return exitError{errors.New("--log-level: use info, warn or error"), exitUsage}
+			}
+			return serve(command.Context(), configFile, dataDir, address, level, extensions)
 		},
 	}
 	command.Flags().StringVar(&configFile, "config", "", configHelp)
 	command.Flags().StringVar(&dataDir, "data", ".turnbook", "the directory that holds the sessions")
 	command.Flags().StringVar(&address, "listen", defaultAddress, "the HOST:PORT to listen on")
+	command.Flags().StringVar(&logLevel, "log-level", "info", "the least that is logged, to standard error: info, warn or error")
 	return command
 }
 
-func serve(ctx context.Context, configFile, dataDir, address string, extensions []tool.Extension) (err error) {
+func serve(ctx context.Context, configFile, dataDir, address string, level slog.Level, extensions []tool.Extension) (err error) {
 	options, stop, err := loadOptions(ctx, configFile, extensions)
 	if err != nil {
 		return err
 	}
 	defer stop()
+	flush, err := observe(ctx, options, level)
+	if err != nil {
+		return err
+	}
+	defer flush()
+	server, err := embedded.Open(ctx, dataDir, options)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, server.Close()) }()
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
 	if err != nil {
 		return fmt.Errorf("%w; choose another address with --listen HOST:PORT", err)
 	}
-	server, err := embedded.Open(ctx, dataDir, options)
-	if err != nil {
-		return errors.Join(err, listener.Close())
-	}
-	defer func() { err = errors.Join(err, server.Close()) }()
 	key, err := operatorKey(dataDir)
 	if err != nil {
 		return errors.Join(err, listener.Close())

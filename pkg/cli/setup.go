@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"log/slog"
 	"os"
 	"sync"
 
@@ -24,6 +25,8 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/provider"
 	"github.com/turnbook/turnbook/pkg/internal/secret"
 	"github.com/turnbook/turnbook/pkg/internal/secret/secretsmanager"
+	"github.com/turnbook/turnbook/pkg/internal/telemetry"
+	"github.com/turnbook/turnbook/pkg/internal/telemetry/otlp"
 )
 
 const (
@@ -71,6 +74,13 @@ func newResolver() *secret.Resolver {
 	}}
 }
 
+// observe starts the process's log and its traces.
+func observe(ctx context.Context, options embedded.Options, level slog.Level) (flush func(), _ error) {
+	settings := options.Config.Telemetry
+	slog.SetDefault(telemetry.NewLogger(os.Stderr, telemetry.LogOptions{Level: level, Wire: settings.Wire, Secrets: options.Secrets.Known}))
+	return otlp.Start(ctx, settings, options.Secrets)
+}
+
 // withLocalServer runs a server that only this process can reach, for as long as use takes.
 // Without a data directory, it keeps nothing.
 func withLocalServer(ctx context.Context, options embedded.Options, dataDir string, use func(*client.Client) error) (err error) {
@@ -80,13 +90,23 @@ func withLocalServer(ctx context.Context, options embedded.Options, dataDir stri
 		}
 		defer func() { err = errors.Join(err, os.RemoveAll(dataDir)) }()
 	}
+	// The terminal is for the turn, so only trouble is logged, unless the config asks for more.
+	level := slog.LevelWarn
+	if options.Config.Telemetry.Wire {
+		level = slog.LevelInfo
+	}
+	flush, err := observe(ctx, options, level)
+	if err != nil {
+		return err
+	}
+	defer flush()
 	server, err := embedded.Open(ctx, dataDir, options)
 	if err != nil {
 		return err
 	}
 	const host = "turnbook.invalid"
 	var network memnet.Network
-	key, listener := embedded.NewKey(), network.Listen(host)
+	key, listener := api.NewKey(), network.Listen(host)
 	serving, stop := context.WithCancel(ctx)
 	served := make(chan error)
 	go func() { served <- server.Serve(serving, listener, api.HashKey(key)) }()

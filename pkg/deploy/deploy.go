@@ -14,8 +14,12 @@ import (
 type Needs struct {
 	// Children means that some provider is a child process.
 	Children bool
+	// Expires means that idle sessions are deleted.
+	Expires bool
 	// The secrets are Secrets Manager names or ARNs.
-	ProviderSecrets, ChildSecrets, ToolSecrets, NotifySecrets []string
+	ProviderSecrets, ChildSecrets, ToolSecrets, NotifySecrets, TraceSecrets []string
+	// BatchConcurrency caps the workers of each kind that batch turns have at once.
+	BatchConcurrency int
 	// Functions are the names or ARNs of the Lambda tools.
 	Functions []string
 	// Queues and Buses are the notification targets. A bus is a name or an ARN.
@@ -54,6 +58,7 @@ func Check(configFile string) (Needs, error) {
 	needs := Needs{
 		ProviderSecrets: set(secrets[config.ForProvider]), ToolSecrets: set(secrets[config.ForTool]), NotifySecrets: set(secrets[config.ForNotify]),
 		Children: checked.UsesChildren(), ChildSecrets: set(secrets[config.ForChild]), Functions: set(functions), Buses: set(buses),
+		TraceSecrets: set(secrets[config.ForTraces]), Expires: checked.Retention > 0, BatchConcurrency: checked.Runtime.BatchConcurrency,
 	}
 	for _, address := range set(queues) {
 		needs.Queues = append(needs.Queues, Queue{outbound.Region(address), path.Base(path.Dir(address)), path.Base(address)})

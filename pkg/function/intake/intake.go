@@ -4,6 +4,7 @@ package intake
 import (
 	"context"
 	"errors"
+	"net/http"
 	"time"
 
 	"github.com/turnbook/turnbook/pkg/tool"
@@ -37,8 +38,14 @@ func Start(extensions ...tool.Extension) {
 				return api.HashKey(key), err
 			},
 		}
-		handler := server.Handler()
-		queue := producers{server: server, sqs: f.SQS, deadLetterURL: f.Env(stackspec.EnvIntakeDeadLetters)}
+		queue := producers{server: server, sqs: f.SQS, deadLetterURL: f.Env(deadLetterVariable(intakeQueue))}
+		server.DeadLetters = deadLetters{f, queue}
+		routes := server.Handler()
+		// A streamed answer outlasts the function's return, and the invocation ends with it.
+		handler := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			defer f.Flush()
+			routes.ServeHTTP(w, r)
+		})
 		return func(ctx context.Context, in event) (any, error) {
 			switch {
 			case len(in.Records) > 0:

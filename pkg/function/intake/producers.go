@@ -1,6 +1,8 @@
 package intake
 
 import (
+	"github.com/aws/aws-sdk-go-v2/aws"
+
 	"cmp"
 	"context"
 	"encoding/json"
@@ -12,11 +14,14 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/sqs/types"
 
 	"github.com/turnbook/turnbook/pkg/internal/api"
+	"github.com/turnbook/turnbook/pkg/internal/telemetry"
 )
 
 const (
 	// refusalAttribute holds the problem document on a dead letter.
 	refusalAttribute = "turnbook_refusal"
+	// idAttribute holds its first message id, which may be its idempotency key.
+	idAttribute = "turnbook_message_id"
 	// maxMessageBytes is SQS's limit, which counts attributes too.
 	maxMessageBytes = 1 << 20
 )
@@ -33,35 +38,63 @@ func (p producers) handle(ctx context.Context, batch events.SQSEvent) events.SQS
 	response := events.SQSEventResponse{BatchItemFailures: []events.SQSBatchItemFailure{}}
 	stalled := map[string]bool{}
 	for _, message := range batch.Records {
-		group := cmp.Or(message.Attributes["MessageGroupId"], message.MessageId)
-		if stalled[group] = stalled[group] || !p.settle(ctx, message, group); stalled[group] {
+		group := groupOf(message)
+		if stalled[group] = stalled[group] || p.settle(ctx, message) == failed; stalled[group] {
 			response.BatchItemFailures = append(response.BatchItemFailures, events.SQSBatchItemFailure{ItemIdentifier: message.MessageId})
 		}
 	}
 	return response
 }
 
-// settle reports whether a message is done with. A refused one is reported or moved aside at once, so as not to hold up its session.
-func (p producers) settle(ctx context.Context, message events.SQSMessage, group string) bool {
-	problem, reported := p.server.Submit(ctx, message.MessageId, []byte(message.Body))
-	if problem == nil || problem.Status >= http.StatusInternalServerError {
-		return problem == nil
+func groupOf(message events.SQSMessage) string {
+	return cmp.Or(message.Attributes["MessageGroupId"], message.MessageId)
+}
+
+func attribute(message events.SQSMessage, name string) string {
+	return aws.ToString(message.MessageAttributes[name].StringValue)
+}
+
+// fate is what became of a message.
+type fate int
+
+const (
+	// failed means that it must come again.
+	failed fate = iota
+	taken
+	movedAside
+)
+
+// settle submits a message. A refused one is reported or moved aside at once, so as not to hold up its session.
+func (p producers) settle(ctx context.Context, message events.SQSMessage) fate {
+	id := cmp.Or(attribute(message, idAttribute), message.MessageId)
+	problem, reported := p.server.Submit(telemetry.Continue(ctx, attribute(message, telemetry.ParentHeader)), id, []byte(message.Body))
+	if problem == nil {
+		return taken
 	}
-	slog.WarnContext(ctx, "a producer's message was refused", "message_id", message.MessageId, "code", problem.Code, "detail", problem.Detail)
+	if problem.Status >= http.StatusInternalServerError {
+		return failed
+	}
+	slog.WarnContext(ctx, "a producer's message was refused", "message_id", id, "code", problem.Code, telemetry.Content("detail", problem.Detail))
 	if reported {
-		return true
+		return taken
 	}
 	letter := &sqs.SendMessageInput{
-		QueueUrl: &p.deadLetterURL, MessageBody: &message.Body, MessageGroupId: &group, MessageDeduplicationId: &message.MessageId,
+		QueueUrl: &p.deadLetterURL, MessageBody: &message.Body, MessageGroupId: new(groupOf(message)),
+		// SQS uses the bare id for a message that it has moved by itself.
+		MessageDeduplicationId: new("refused." + message.MessageId), MessageAttributes: map[string]types.MessageAttributeValue{},
 	}
-	// A message with no room left for its reason has it in the log only.
+	// A message with no room left for its reason has the code in the log only.
 	const dataType = "String"
-	if reason, err := json.Marshal(problem); err == nil && len(message.Body)+len(refusalAttribute+dataType)+len(reason) <= maxMessageBytes {
-		letter.MessageAttributes = map[string]types.MessageAttributeValue{refusalAttribute: {DataType: new(dataType), StringValue: new(string(reason))}}
+	reason, _ := json.Marshal(problem)
+	size := len(message.Body)
+	for _, pair := range [][2]string{{idAttribute, id}, {refusalAttribute, string(reason)}} {
+		if size += len(pair[0] + dataType + pair[1]); size <= maxMessageBytes {
+			letter.MessageAttributes[pair[0]] = types.MessageAttributeValue{DataType: new(dataType), StringValue: &pair[1]}
+		}
 	}
-	_, err := p.sqs.SendMessage(ctx, letter)
-	if err != nil {
-		slog.ErrorContext(ctx, "a refused message could not be moved to the dead-letter queue", "message_id", message.MessageId, "error", err)
+	if _, err := p.sqs.SendMessage(ctx, letter); err != nil {
+		slog.ErrorContext(ctx, "a refused message could not be moved to the dead-letter queue", "message_id", id, "error", err)
+		return failed
 	}
-	return err == nil
+	return movedAside
 }

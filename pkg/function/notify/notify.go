@@ -11,7 +11,7 @@ import (
 // Start serves Lambda invocations. It never returns.
 func Start() {
 	onaws.Start(nil, func(f *onaws.Function) onaws.QueueHandler {
-		sender := notify.Sender{Secrets: f.Secrets, Transport: outbound.NewTransport(), Account: f.Account}
+		sender := notify.Sender{Secrets: f.Secrets, Transport: f.Tap(outbound.NewTransport()), Account: f.Account}
 		return onaws.Consume(deliver.Worker{Runtime: f.Runtime, Sender: sender}.Handle)
 	})
 }

@@ -18,7 +18,7 @@ import (
 // Start serves Lambda invocations. It never returns.
 func Start() {
 	onaws.Start(nil, func(f *onaws.Function) func(context.Context, events.SQSEvent) (any, error) {
-		chores := onaws.Consume(chore.Worker{Runtime: f.Runtime, Connect: drivers.Connector(f.Secrets, provider.NewTransport())}.Handle)
+		chores := onaws.Consume(chore.Worker{Runtime: f.Runtime, Connect: drivers.Connector(f.Secrets, f.Tap(provider.NewTransport()))}.Handle)
 		return func(ctx context.Context, batch events.SQSEvent) (any, error) {
 			// The schedule's event has no records, and nothing else that matters.
 			if len(batch.Records) > 0 {
@@ -29,7 +29,7 @@ func Start() {
 				// Failing the invocation raises the function's alarm.
 				err = fmt.Errorf("the sweep left overdue work behind: %+v", summary)
 			}
-			return summary, errors.Join(err, f.Catalogues.Warm(ctx))
+			return summary, errors.Join(err, f.Catalogues.Warm(ctx), reconcile.Expire(ctx, f.Engine, f.Config.Retention))
 		}
 	})
 }

@@ -13,7 +13,7 @@ import (
 // Start serves Lambda invocations. It never returns. A redactor among the extensions sees the results of tools that a provider ran.
 func Start(extensions ...tool.Extension) {
 	onaws.Start(extensions, func(f *onaws.Function) onaws.QueueHandler {
-		worker := stream.Worker{Runtime: f.Runtime, Connect: drivers.Connector(f.Secrets, provider.NewTransport())}
+		worker := stream.Worker{Runtime: f.Runtime, Connect: drivers.Connector(f.Secrets, f.Tap(provider.NewTransport()))}
 		// Without a child function, this one ends the turns that were left on such a provider.
 		if f.Config.UsesChildren() {
 			worker.As = session.StreamWorker

@@ -11,6 +11,6 @@ import (
 // Start serves Lambda invocations, with a program's own tools and redactor. It never returns.
 func Start(extensions ...tool.Extension) {
 	onaws.Start(extensions, func(f *onaws.Function) onaws.QueueHandler {
-		return onaws.Consume(toolrun.New(f.Runtime, outbound.NewTransport(), f.Account).Handle)
+		return onaws.Consume(toolrun.New(f.Runtime, f.Tap(outbound.NewTransport()), f.Account).Handle)
 	})
 }

@@ -38,7 +38,18 @@ func New(records *ledger.Ledger, current *config.Config) *Directory {
 
 // Find returns an agent's present definition. The error is a *session.Refusal if there is none that can run.
 func (d *Directory) Find(ctx context.Context, tenant, name string) (*config.Agent, error) {
-	if agent, ok := d.config.Agents[name]; ok {
+	agent, err := d.find(ctx, d.config.For(tenant), tenant, name)
+	if err == nil {
+		err = d.config.CheckPriced(tenant, *agent)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return agent, nil
+}
+
+func (d *Directory) find(ctx context.Context, visible *config.Config, tenant, name string) (*config.Agent, error) {
+	if agent, ok := visible.Agents[name]; ok {
 		return &agent, nil
 	}
 	if err := session.CheckID("agent", name); err != nil {
@@ -50,9 +61,9 @@ func (d *Directory) Find(ctx context.Context, tenant, name string) (*config.Agen
 	}
 	if stored.Definition == nil {
 		return nil, session.Refuse(session.BadRequest, session.CodeUnknownAgent,
-			"there is no agent %q; create it, or use one of: %s", name, strings.Join(d.config.AgentNames(), ", ")).About("agent")
+			"there is no agent %q; create it, or use one of: %s", name, strings.Join(visible.AgentNames(), ", ")).About("agent")
 	}
-	agent, problems := d.config.ReadAgent(name, *stored.Definition)
+	agent, problems := visible.ReadAgent(name, *stored.Definition)
 	if len(problems) > 0 {
 		return nil, session.Refuse(session.BadRequest, session.CodeUnknownAgent,
 			"agent %q no longer fits the config, so update it: %s: %s", name, problems[0].Path, problems[0].Message).About("agent")
@@ -66,7 +77,7 @@ func (d *Directory) InWorkspace(ctx context.Context, tenant, name string, asked 
 	if err != nil {
 		return nil, err
 	}
-	if *agent, err = d.config.InWorkspace(*agent, tenant, asked); err != nil {
+	if *agent, err = d.config.For(tenant).InWorkspace(*agent, tenant, asked); err != nil {
 		return nil, err
 	}
 	return agent, nil
@@ -92,7 +103,7 @@ func (d *Directory) Pin(ctx context.Context, agent config.Agent) (*session.Start
 	fingerprint, err := agent.Fingerprint()
 	return &session.Start{
 		Pin: session.Pin{
-			Hash: hash, Hosted: agent.Provider.Can().HostedLoop, Child: agent.Provider.Can().Child, Resident: agent.Provider.Kind == config.ACP,
+			Hash: hash, Model: agent.Model, Hosted: agent.Provider.Can().HostedLoop, Child: agent.Provider.Can().Child, Resident: agent.Provider.Kind == config.ACP,
 			MaxSteps: agent.MaxSteps, ApprovalTimeout: agent.ApprovalTimeout,
 		},
 		TurnTimeout: agent.TurnTimeout, Fingerprint: fingerprint,

@@ -79,13 +79,13 @@ func agentOf(stored ledger.StoredAgent) Agent {
 	return Agent{Name: stored.Name, Source: "api", Revision: stored.Revision, Definition: *stored.Definition}
 }
 
-func (s *Server) configured(name string) Agent {
-	return Agent{Name: name, Source: "config", Definition: s.Config.Agents[name].Definition()}
+func configured(agent config.Agent) Agent {
+	return Agent{Name: agent.Name, Source: "config", Definition: agent.Definition()}
 }
 
 func (s *Server) readAgent(ctx context.Context, in InAgent) (Agent, error) {
-	if _, shared := s.Config.Agents[in.Name]; shared {
-		return s.configured(in.Name), nil
+	if agent, shared := s.Config.For(in.Tenant).Agents[in.Name]; shared {
+		return configured(agent), nil
 	}
 	stored, err := s.existing(ctx, in)
 	if err != nil {
@@ -99,7 +99,7 @@ func (s *Server) own(ctx context.Context, in InAgent) (ledger.StoredAgent, error
 	if err := cmp.Or(in.check(), session.CheckID("name", in.Name)); err != nil {
 		return ledger.StoredAgent{}, err
 	}
-	if _, shared := s.Config.Agents[in.Name]; shared {
+	if _, shared := s.Config.For(in.Tenant).Agents[in.Name]; shared {
 		return ledger.StoredAgent{}, session.Refuse(session.Conflict, "agent_read_only", "agent %q is in the config; change it there, or use another name", in.Name)
 	}
 	return s.Engine.Ledger.Agent(ctx, in.Tenant, in.Name)
@@ -116,8 +116,12 @@ func (s *Server) existing(ctx context.Context, in InAgent) (ledger.StoredAgent, 
 // revise stores the revision after one that was read. A nil definition deletes.
 func (s *Server) revise(ctx context.Context, tenant string, stored ledger.StoredAgent, definition *config.Definition) (ledger.StoredAgent, error) {
 	if definition != nil {
-		if _, problems := s.Config.ReadAgent(stored.Name, *definition); len(problems) > 0 {
+		agent, problems := s.Config.For(tenant).ReadAgent(stored.Name, *definition)
+		if len(problems) > 0 {
 			return stored, session.Invalid(problems[0].Path, "%s", shorten(problems[0].Message))
+		}
+		if err := s.Config.CheckPriced(tenant, agent); err != nil {
+			return stored, err
 		}
 	}
 	stored.Revision, stored.Definition = stored.Revision+1, definition
@@ -202,9 +206,9 @@ func (s *Server) listAgents(ctx context.Context, in *struct {
 			byName[record.Name] = new(agentOf(record))
 		}
 	}
-	for name := range s.Config.Agents {
+	for name, agent := range s.Config.For(in.Tenant).Agents {
 		if name > in.Cursor {
-			byName[name] = new(s.configured(name))
+			byName[name] = new(configured(agent))
 		}
 	}
 	list, names := List[Agent]{Data: []Agent{}}, slices.Sorted(maps.Keys(byName))
@@ -232,14 +236,14 @@ func (s *Server) importAgent(ctx context.Context, in *struct {
 	definition := config.Definition{Provider: in.Body.Provider, Model: imported.Model, Instructions: imported.Instructions}
 	warnings := append([]string{}, imported.Warnings...)
 	for _, tool := range imported.Tools {
-		if _, declared := s.Config.Tools[tool.Name]; declared {
+		if _, declared := s.Config.For(in.Tenant).Tools[tool.Name]; declared {
 			definition.Tools = append(definition.Tools, tool.Name)
 		} else {
 			warnings = append(warnings, fmt.Sprintf("function %q is not in the config, so it is left out; turnbook agents import writes it as config", tool.Name))
 		}
 	}
 	for _, server := range imported.MCPServers {
-		if _, declared := s.Config.MCPServers[server.Name]; declared {
+		if _, declared := s.Config.For(in.Tenant).MCPServers[server.Name]; declared {
 			definition.Tools = append(definition.Tools, server.Name)
 		} else {
 			warnings = append(warnings, fmt.Sprintf("MCP server %q is not in the config, so it is left out; turnbook agents import writes it as config", server.Name))

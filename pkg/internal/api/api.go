@@ -12,6 +12,7 @@ import (
 	"github.com/danielgtaylor/huma/v2/adapters/humago"
 
 	"github.com/turnbook/turnbook/pkg/internal/session"
+	"github.com/turnbook/turnbook/pkg/internal/telemetry"
 	"github.com/turnbook/turnbook/pkg/internal/worker"
 )
 
@@ -26,13 +27,15 @@ type Server struct {
 	worker.Runtime
 	OperatorKey func(context.Context) (KeyHash, error)
 	// Poll is how often a wait or a stream looks for what other processes have written.
-	Poll time.Duration
+	Poll        time.Duration
+	DeadLetters DeadLetterQueues
 }
 
 // Handler returns the HTTP API.
 func (s *Server) Handler() http.Handler {
 	mux := http.NewServeMux()
 	api := humago.New(mux, openAPIConfig())
+	api.UseMiddleware(authorize)
 	s.routeSessions(api)
 	s.routeTurns(api)
 	s.routeEvents(api)
@@ -44,17 +47,24 @@ func (s *Server) Handler() http.Handler {
 	s.routeChild(api)
 	s.routeMCP(api)
 	s.routeNotifications(api)
+	s.routeKeys(api)
+	s.routeUsage(api)
+	s.routeOnCall(api)
 	routeMeta(api)
 	finishOpenAPI(api.OpenAPI())
 	mux.HandleFunc("/", unrouted(mux))
-	return s.guard(mux)
+	return s.allowOrigins(s.guard(mux))
 }
 
 // route registers an operation whose handler may return a session.Refusal.
 func route[I, O any](api huma.API, op huma.Operation, handle func(context.Context, *I) (*O, error)) {
 	// The guard has already read the body and enforced the limit.
 	op.MaxBodyBytes, op.BodyReadTimeout = -1, -1
+	op.Security = securityOf(op.OperationID)
 	huma.Register(api, op, func(ctx context.Context, in *I) (*O, error) {
+		if about, names := any(in).(interface{ subject() telemetry.Subject }); names {
+			ctx = telemetry.About(ctx, about.subject())
+		}
 		out, err := handle(ctx, in)
 		if err != nil {
 			return nil, problemFor(ctx, err)
@@ -75,10 +85,14 @@ func ok[T any](body T, err error) (*answer[T], error) {
 
 // InTenant is the part of a request that names the tenant.
 type InTenant struct {
-	Tenant string `header:"Turnbook-Tenant" default:"default" doc:"The tenant that the operator acts for."`
+	Tenant string `header:"Turnbook-Tenant" default:"default" doc:"The tenant that the operator acts for. Any other credential has its own."`
 }
 
 func (in InTenant) check() error { return session.CheckID("Turnbook-Tenant", in.Tenant) }
+
+func (in InTenant) subject() telemetry.Subject {
+	return telemetry.Subject{Ref: session.Ref{Tenant: shorten(in.Tenant)}}
+}
 
 // InSession is the part of a request that names a session.
 type InSession struct {
@@ -88,6 +102,10 @@ type InSession struct {
 
 func (in InSession) ref() (session.Ref, error) {
 	return session.Ref{Tenant: in.Tenant, ID: in.SessionID}, cmp.Or(in.check(), session.CheckID("id", in.SessionID))
+}
+
+func (in InSession) subject() telemetry.Subject {
+	return telemetry.Subject{Ref: session.Ref{Tenant: shorten(in.Tenant), ID: shorten(in.SessionID)}}
 }
 
 func (s *Server) head(ctx context.Context, in InSession) (session.Head, error) {

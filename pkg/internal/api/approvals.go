@@ -59,7 +59,7 @@ func (s *Server) answerApproval(ctx context.Context, in *struct {
 	}
 	return ok(s.Engine.Decide(ctx, ref, session.Decide{
 		CallID: in.CallID, Decision: in.Body.Decision, Reason: in.Body.Reason, Remember: in.Body.Remember, OptionID: in.Body.OptionID,
-		Author: session.Author{Actor: in.Body.Actor, KeyID: callerOf(ctx).keyID},
+		Author: session.Author{Actor: in.Body.Actor, KeyID: callerOf(ctx).ID},
 	}))
 }
 

@@ -120,7 +120,7 @@ func (s *Server) configure(ctx context.Context, in *struct {
 	}
 	shown, err := s.sessionAgent(ctx, head)
 	for _, id := range slices.Sorted(maps.Keys(in.Body.Values)) {
-		err = cmp.Or(err, shown.check(id, in.Body.Values[id]))
+		err = cmp.Or(err, shown.check(callerOf(ctx), id, in.Body.Values[id]))
 	}
 	if err == nil {
 		head, err = s.Engine.Apply(ctx, head.Ref, session.Configure{Key: rand.Text(), Revision: in.Body.Revision, Values: in.Body.Values})
@@ -131,7 +131,7 @@ func (s *Server) configure(ctx context.Context, in *struct {
 	return ok(s.sessionAgent(ctx, head))
 }
 
-func (a SessionAgent) check(id string, value json.RawMessage) error {
+func (a SessionAgent) check(who caller, id string, value json.RawMessage) error {
 	field := "values." + shorten(id)
 	if !slices.Contains(a.Settable, id) {
 		return session.Invalid(field, "there is no such option, or the provider's settable_options does not list it; these can be set: %s",
@@ -139,6 +139,9 @@ func (a SessionAgent) check(id string, value json.RawMessage) error {
 	}
 	encoded, _ := json.Marshal(a.ConfigOptions)
 	option, _ := provider.FindOption(encoded, func(option provider.Option) bool { return option.ID == id })
+	if !slices.Contains(harmlessOptions, option.Category) && !who.has(scopeApprove) {
+		return lacking(scopeApprove, "an option that may switch permission requests off").About(field)
+	}
 	if !option.Takes(value) {
 		return session.Invalid(field, "use one of: %s", shorten(fmt.Sprint(option.Choices())))
 	}

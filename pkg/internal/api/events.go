@@ -2,6 +2,7 @@ package api
 
 import (
 	"context"
+	"io"
 	"net/http"
 	"reflect"
 	"slices"
@@ -64,6 +65,27 @@ func (s *Server) routeEvents(api huma.API) {
 	route(api, huma.Operation{
 		OperationID: "read-events", Method: http.MethodGet, Path: "/v1/sessions/{id}/events", Summary: "Read or follow the ledger", Responses: documented,
 	}, s.readEvents)
+
+	lines := alsoAs(responses[Event](api, map[int]string{200: "Every event so far, one on each line."}), linesType)
+	delete(lines["200"].Content, jsonType)
+	route(api, huma.Operation{
+		OperationID: "export-session", Method: http.MethodGet, Path: "/v1/sessions/{id}/export", Summary: "Download the ledger as JSON Lines", Responses: lines,
+	}, s.exportEvents)
+}
+
+func (s *Server) exportEvents(ctx context.Context, in *InSession) (*huma.StreamResponse, error) {
+	head, err := s.head(ctx, *in)
+	return download(linesType, head.Ref.ID+".jsonl", func(ctx context.Context, out io.Writer) error {
+		for event, err := range s.Engine.Ledger.Events(ctx, head, 1, head.Seq) {
+			if err == nil {
+				err = huma.DefaultJSONFormat.Marshal(out, event)
+			}
+			if err != nil {
+				return err
+			}
+		}
+		return nil
+	}), err
 }
 
 func (s *Server) readEvents(ctx context.Context, in *eventsRequest) (*huma.StreamResponse, error) {
@@ -73,10 +95,7 @@ func (s *Server) readEvents(ctx context.Context, in *eventsRequest) (*huma.Strea
 	}
 	if !strings.Contains(in.Accept, eventStreamType) {
 		page, err := s.eventPage(ctx, head, in)
-		return &huma.StreamResponse{Body: func(response huma.Context) {
-			response.SetHeader("Content-Type", jsonType)
-			_ = huma.DefaultJSONFormat.Marshal(response.BodyWriter(), page)
-		}}, err
+		return jsonResponse(page), err
 	}
 	after := in.After.Seq
 	if in.LastEventID != "" {

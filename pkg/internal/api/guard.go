@@ -1,6 +1,8 @@
 package api
 
 import (
+	"github.com/rs/cors"
+
 	"bytes"
 	"context"
 	"errors"
@@ -10,6 +12,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/turnbook/turnbook/pkg/internal/plainjson"
+	"github.com/turnbook/turnbook/pkg/internal/telemetry"
 )
 
 const (
@@ -24,7 +27,7 @@ func (s *Server) guard(next http.Handler) http.Handler {
 		w.Header().Set("Cache-Control", "no-store")
 		if r.URL.Path != healthPath && r.URL.Path != openAPIPath {
 			who, err := s.authenticate(r)
-			if errors.Is(err, errUnauthorized) {
+			if problem, refused := errors.AsType[*Problem](err); refused && problem.Status == http.StatusUnauthorized {
 				w.Header().Set("WWW-Authenticate", "Bearer")
 			}
 			if err == nil {
@@ -34,10 +37,21 @@ func (s *Server) guard(next http.Handler) http.Handler {
 				writeProblem(w, problemFor(r.Context(), err))
 				return
 			}
-			r = r.WithContext(context.WithValue(r.Context(), callerKey{}, who))
+			r = r.WithContext(telemetry.Continue(context.WithValue(r.Context(), callerKey{}, who), r.Header.Get(telemetry.ParentHeader)))
 		}
 		next.ServeHTTP(w, r)
 	})
+}
+
+// allowOrigins answers browsers' preflight requests, which carry no key. Any header may be sent, since there are no cookies.
+func (s *Server) allowOrigins(next http.Handler) http.Handler {
+	if s.Config == nil || len(s.Config.Origins) == 0 {
+		return next
+	}
+	return cors.New(cors.Options{
+		AllowedOrigins: s.Config.Origins, AllowedHeaders: []string{"*"}, ExposedHeaders: []string{"Content-Disposition"}, MaxAge: 7200,
+		AllowedMethods: []string{http.MethodGet, http.MethodPost, http.MethodPut, http.MethodDelete},
+	}).Handler(next)
 }
 
 func readBody(w http.ResponseWriter, r *http.Request) error {

@@ -11,6 +11,7 @@ import (
 	"github.com/danielgtaylor/huma/v2"
 
 	"github.com/turnbook/turnbook/pkg/internal/history"
+	"github.com/turnbook/turnbook/pkg/internal/ledger"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 )
 
@@ -67,7 +68,7 @@ func (s *Server) listMessages(ctx context.Context, in *struct {
 	}
 	from, err := strconv.ParseUint(cmp.Or(in.Cursor, "0"), 10, 40)
 	if err != nil {
-		return nil, session.Invalid("cursor", "pass the next_cursor of the page before, unchanged")
+		return nil, ledger.ErrBadCursor
 	}
 	page := history.Current(head, head.Seq)
 	page.From, page.Limit = max(page.From, int64(from)), in.Limit

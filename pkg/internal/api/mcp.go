@@ -37,35 +37,37 @@ type MCPTool struct {
 
 // InServer is the part of a request that names an MCP server.
 type InServer struct {
+	InTenant
 	Name string `path:"name" maxLength:"128"`
 }
 
 func (s *Server) routeMCP(api huma.API) {
 	const servers = "/v1/mcp-servers"
 	route(api, huma.Operation{OperationID: "list-mcp-servers", Method: http.MethodGet, Path: servers, Summary: "List the MCP servers"},
-		func(ctx context.Context, _ *struct{}) (*answer[List[MCPServer]], error) {
-			return ok(gather(slices.Sorted(maps.Keys(s.Config.MCPServers)), "", func(name string) ([]MCPServer, error) {
-				return one(s.mcpServer(ctx, name, s.Catalogues.Read))
+		func(ctx context.Context, in *InTenant) (*answer[List[MCPServer]], error) {
+			return ok(gather(slices.Sorted(maps.Keys(s.Config.For(in.Tenant).MCPServers)), "", func(name string) ([]MCPServer, error) {
+				return one(s.mcpServer(ctx, InServer{*in, name}, s.Catalogues.Read))
 			}))
 		})
 	route(api, huma.Operation{OperationID: "get-mcp-server", Method: http.MethodGet, Path: servers + "/{name}", Summary: "Read an MCP server"},
 		func(ctx context.Context, in *InServer) (*answer[MCPServer], error) {
-			return ok(s.mcpServer(ctx, in.Name, s.Catalogues.Read))
+			return ok(s.mcpServer(ctx, *in, s.Catalogues.Read))
 		})
 	route(api, huma.Operation{
 		OperationID: "reconnect-mcp-server", Method: http.MethodPost, Path: servers + "/{name}/reconnect", Summary: "Connect anew and list the tools",
 		Description: "It waits up to 20 seconds for the outcome. Calls that are running finish on the old connection.",
 	}, func(ctx context.Context, in *InServer) (*answer[MCPServer], error) {
-		if s.Config.MCPServers[in.Name].Disabled {
+		if s.Config.For(in.Tenant).MCPServers[in.Name].Disabled {
 			return nil, session.Refuse(session.Conflict, "mcp_server_disabled", "MCP server %q is disabled; change that in the config", in.Name)
 		}
-		return ok(s.mcpServer(ctx, in.Name, s.Catalogues.Reconnect))
+		return ok(s.mcpServer(ctx, *in, s.Catalogues.Reconnect))
 	})
 }
 
-func (s *Server) mcpServer(ctx context.Context, name string, read func(context.Context, string) (ledger.Catalogue, error)) (MCPServer, error) {
+func (s *Server) mcpServer(ctx context.Context, in InServer, read func(context.Context, string) (ledger.Catalogue, error)) (MCPServer, error) {
+	name := in.Name
 	shown := MCPServer{Name: name, Status: "disabled", Tools: []MCPTool{}, Warnings: []string{}}
-	server, declared := s.Config.MCPServers[name]
+	server, declared := s.Config.For(in.Tenant).MCPServers[name]
 	if !declared {
 		return shown, session.Refuse(session.NotFound, "mcp_server_not_found", "there is no MCP server %q; GET /v1/mcp-servers lists them", name)
 	}

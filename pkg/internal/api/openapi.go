@@ -25,16 +25,21 @@ func newRegistry() huma.Registry {
 }
 
 func openAPIConfig() huma.Config {
+	bearer := func(description string) *huma.SecurityScheme {
+		return &huma.SecurityScheme{Type: "http", Scheme: "bearer", Description: description}
+	}
 	return huma.Config{
 		OpenAPI: &huma.OpenAPI{
 			OpenAPI: "3.1.0",
 			Info:    &huma.Info{Title: "Turnbook", Version: "1", Description: "Durable AI-agent turns."},
 			// Relative, so that it keeps an API Gateway stage's prefix.
-			Servers:  []*huma.Server{{URL: "."}},
-			Security: []map[string][]string{{"key": {}}},
+			Servers: []*huma.Server{{URL: "."}},
 			Components: &huma.Components{
-				Schemas:         newRegistry(),
-				SecuritySchemes: map[string]*huma.SecurityScheme{"key": {Type: "http", Scheme: "bearer"}},
+				Schemas: newRegistry(),
+				SecuritySchemes: map[string]*huma.SecurityScheme{
+					operatorKey: bearer("May do everything, for any tenant."), tenantKey: bearer("May use its scopes, in its tenant."),
+					sessionToken: bearer("May use its scopes, in its session."), callbackToken: bearer("May post the result of its one async call."),
+				},
 			},
 		},
 		Formats:                      huma.DefaultFormats,
@@ -49,12 +54,11 @@ type Health struct {
 }
 
 func routeMeta(api huma.API) {
-	public := []map[string][]string{{}}
-	route(api, huma.Operation{OperationID: "health", Method: http.MethodGet, Path: healthPath, Summary: "Check that the server is up", Security: public},
+	route(api, huma.Operation{OperationID: "health", Method: http.MethodGet, Path: healthPath, Summary: "Check that the server is up"},
 		func(context.Context, *struct{}) (*answer[Health], error) { return ok(Health{"ok"}, nil) })
 
 	document := sync.OnceValues(func() (json.RawMessage, error) { return json.Marshal(api.OpenAPI()) })
-	route(api, huma.Operation{OperationID: "openapi", Method: http.MethodGet, Path: openAPIPath, Summary: "Read this document", Security: public},
+	route(api, huma.Operation{OperationID: "openapi", Method: http.MethodGet, Path: openAPIPath, Summary: "Read this document"},
 		func(context.Context, *struct{}) (*answer[json.RawMessage], error) { return ok(document()) })
 }
 

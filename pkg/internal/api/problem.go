@@ -50,6 +50,7 @@ func (p *Problem) ContentType(string) string { return problemType }
 
 var refusalStatus = map[session.RefusalKind]int{
 	session.BadRequest: http.StatusUnprocessableEntity,
+	session.Forbidden:  http.StatusForbidden,
 	session.NotFound:   http.StatusNotFound,
 	session.Conflict:   http.StatusConflict,
 	session.OverLimit:  http.StatusTooManyRequests,

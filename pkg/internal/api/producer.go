@@ -45,12 +45,12 @@ func (s *Server) Submit(ctx context.Context, messageID string, body []byte) (pro
 	return problem, reported
 }
 
-func (s *Server) checkTargets(targets []string) error {
+func (s *Server) checkTargets(tenant string, targets []string) error {
 	if len(targets) > session.MaxTargets {
 		return session.Invalid("notify", "it is over the limit of %d targets; name fewer", session.MaxTargets)
 	}
 	for i, name := range targets {
-		if _, declared := s.Config.Notify[name]; !declared {
+		if _, declared := s.Config.For(tenant).Notify[name]; !declared {
 			return session.Invalid(fmt.Sprintf("notify[%d]", i), "there is no target %q; use one that the config declares under notify", shorten(name))
 		}
 	}
@@ -79,7 +79,7 @@ func (s *Server) submit(ctx context.Context, messageID string, body []byte) erro
 	ref := session.Ref{Tenant: cmp.Or(message.Tenant, session.DefaultTenant), ID: message.SessionID}
 	key, keyErr := keyOrNew("idempotency_key", cmp.Or(message.IdempotencyKey, messageID))
 	request, err := message.read()
-	if err := cmp.Or(session.CheckID("tenant", ref.Tenant), session.CheckID("session_id", ref.ID), keyErr, err, s.checkTargets(message.Notify)); err != nil {
+	if err := cmp.Or(session.CheckID("tenant", ref.Tenant), session.CheckID("session_id", ref.ID), keyErr, err, s.checkTargets(ref.Tenant, message.Notify)); err != nil {
 		return err
 	}
 	request.Notify = slices.Compact(slices.Sorted(slices.Values(message.Notify)))

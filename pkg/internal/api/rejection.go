@@ -52,7 +52,7 @@ func (s *Server) report(ctx context.Context, messageID string, body []byte, prob
 		targets = slices.Concat(targets, agent.Notify)
 	}
 	event := session.NoticedEvent{Type: session.TurnRejected, NotificationID: session.NotificationID(ref, rejection.IdempotencyKey, problem.Code, string(body))}
-	for _, subscription := range s.Config.Subscriptions(targets...) {
+	for _, subscription := range s.Config.For(ref.Tenant).Subscriptions(targets...) {
 		if !subscription.Wants(session.TurnRejected) {
 			continue
 		}

@@ -18,6 +18,7 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/plainjson"
 	"github.com/turnbook/turnbook/pkg/internal/schema"
 	"github.com/turnbook/turnbook/pkg/internal/session"
+	"github.com/turnbook/turnbook/pkg/internal/telemetry"
 )
 
 const (
@@ -27,6 +28,8 @@ const (
 	maxSchemaBytes   = 64 << 10
 )
 
+const batchPriority = "batch"
+
 // TurnRequest asks for a turn, over HTTP or from a producer.
 type TurnRequest struct {
 	Input        Input            `json:"input"`
@@ -34,6 +37,7 @@ type TurnRequest struct {
 	User         string           `json:"user,omitempty" doc:"The app's end user. It never changes."`
 	IfBusy       session.IfBusy   `json:"if_busy,omitempty" enum:"queue,reject,interrupt" doc:"What to do if another turn has not ended. The default is queue."`
 	Stream       bool             `json:"stream,omitempty" doc:"Asks for text deltas on the event stream."`
+	Priority     string           `json:"priority,omitempty" enum:"interactive,batch" doc:"A batch turn uses queues of its own, with capped concurrency."`
 	Metadata     session.Metadata `json:"metadata,omitempty"`
 	OutputSchema json.RawMessage  `json:"output_schema,omitempty" doc:"A JSON Schema that the answer must match. The turn then has output_json, or fails with invalid_output."`
 }
@@ -145,7 +149,7 @@ func (r TurnRequest) read() (session.TurnRequest, error) {
 	}
 	return session.TurnRequest{
 		Kind: session.MessageTurn, Input: input, OutputSchema: outputSchema, Agent: r.Agent, User: r.User,
-		IfBusy: cmp.Or(r.IfBusy, session.Enqueue), Stream: r.Stream, Metadata: r.Metadata,
+		IfBusy: cmp.Or(r.IfBusy, session.Enqueue), Stream: r.Stream, Metadata: r.Metadata, Batch: r.Priority == batchPriority,
 	}, err
 }
 
@@ -178,7 +182,7 @@ func (s *Server) accept(ctx context.Context, ref session.Ref, key string, reques
 	accept := session.Accept{TurnID: session.TurnID(ref, cmp.Or(key, rand.Text())), Key: key, Request: request, Unfit: unfit}
 	if unfit == nil {
 		accept.Notify = s.Config.Subscriptions(slices.Concat(agent.Notify, request.Notify)...)
-		accept.ForChild = agent.Provider.Can().Child
+		accept.ForChild, accept.Span = agent.Provider.Can().Child, telemetry.PlanTurnSpan(ctx, *agent)
 	}
 	_, err := s.Engine.Apply(ctx, ref, accept)
 	return accept.TurnID, err

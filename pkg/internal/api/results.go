@@ -56,22 +56,28 @@ func (s *Server) postResult(ctx context.Context, in *struct {
 	if in.Body.IsError {
 		outcome = session.OutcomeError
 	}
-	name, err := s.calledTool(ctx, head, in.CallID)
+	who := callerOf(ctx)
+	call, err := s.calledTool(ctx, head, in.CallID)
 	if err != nil {
 		return nil, err
 	}
-	who := callerOf(ctx)
-	result := s.Redact.Apply(ctx, tool.NewContext(head, in.CallID).Public(name), output.Join(outcome, output.Value(value)...), who.secret)
+	if who.kind == sessionToken && call.State == session.Unresolved && !who.has(scopeApprove) {
+		return nil, lacking(scopeApprove, "saying how an unknown call ended")
+	}
+	if who.kind == sessionToken && call.State != session.Unresolved && call.Runner != session.ByClient {
+		return nil, forbidden("a session token answers only client tools; post this result from your server, with a key")
+	}
+	result := s.Redact.Apply(ctx, tool.NewContext(head, in.CallID).Public(call.Name), output.Join(outcome, output.Value(value)...), who.secret)
 	finished, late, err := s.Engine.PostResult(ctx, head.Ref, session.PostResult{
-		CallID: in.CallID, Result: result, Author: session.Author{Actor: in.Body.Actor, KeyID: who.keyID},
+		CallID: in.CallID, Result: result, Author: session.Author{Actor: in.Body.Actor, KeyID: who.ID},
 	})
 	return ok(PostedResult{finished, late}, err)
 }
 
-func (s *Server) calledTool(ctx context.Context, head session.Head, callID string) (name string, _ error) {
+func (s *Server) calledTool(ctx context.Context, head session.Head, callID string) (session.Call, error) {
 	if call := head.Call(callID); call != nil {
-		return call.Name, nil
+		return *call, nil
 	}
 	story, err := s.Engine.Story(ctx, head, callID)
-	return story.Requested.Name, err
+	return session.Call{ToolName: story.Requested.ToolName, Runner: story.Requested.Runner}, err
 }

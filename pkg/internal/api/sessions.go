@@ -92,6 +92,9 @@ func (s *Server) open(ctx context.Context, tenant InTenant, id *string, options 
 	if err := cmp.Or(err, checkUser(options.User), normalizeMetadata(options.Details.Metadata)); err != nil {
 		return nil, err
 	}
+	if options.Details.PermissionPolicy == session.AllowAll && !callerOf(ctx).has(scopeApprove) {
+		return nil, lacking(scopeApprove, "a session with allow_all").About("permission_policy")
+	}
 	before, err := s.Engine.Ledger.Load(ctx, ref)
 	if err != nil {
 		return nil, err

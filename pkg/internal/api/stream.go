@@ -58,7 +58,7 @@ func (s *Server) streamEvents(response huma.Context, opened session.Head, after 
 		return stream.gone != nil || connection.Flush() != nil, err
 	})
 	if err != nil && ctx.Err() == nil {
-		slog.ErrorContext(ctx, "an event stream failed; its reader can resume", "session", opened.Ref, "error", err)
+		slog.ErrorContext(ctx, "an event stream failed; its reader can resume", "error", err)
 	}
 }
 

@@ -20,6 +20,7 @@ type Turn struct {
 	SessionID  string           `json:"session_id"`
 	Kind       session.TurnKind `json:"kind" enum:"message,compaction"`
 	Status     session.Status   `json:"status" enum:"queued,running,waiting,completed,failed,cancelled"`
+	Priority   string           `json:"priority" enum:"interactive,batch"`
 	Output     *string          `json:"output" doc:"The last message that is not empty. Null until the turn has ended, and if it failed without one."`
 	OutputJSON json.RawMessage  `json:"output_json" doc:"The answer as JSON, for a turn with an output_schema."`
 	StopReason *string          `json:"stop_reason" doc:"end_turn, max_tokens, refusal, error, cancelled or interrupted; or an ACP agent's own, such as max_turn_requests."`
@@ -86,7 +87,9 @@ func (s *Server) routeTurns(api huma.API) {
 	route(api, huma.Operation{
 		OperationID: "cancel-turn", Method: http.MethodPost, Path: turns + "/{turn}/cancel", Summary: "Cancel a turn",
 		Description: "Repeating it is harmless, and a turn that has ended stays as it is.",
-	}, s.cancelTurn)
+	}, func(ctx context.Context, in *InTurn) (*answer[Turn], error) {
+		return s.applyToTurn(ctx, in, session.Cancel{TurnID: in.TurnID})
+	})
 }
 
 // InKeyed is the part of a request that is safe to repeat.
@@ -162,12 +165,12 @@ func (s *Server) listTurns(ctx context.Context, in *struct {
 	return ok(gather(ids, next, func(id string) ([]Turn, error) { return one(s.readTurn(ctx, head, id)) }))
 }
 
-func (s *Server) cancelTurn(ctx context.Context, in *InTurn) (*answer[Turn], error) {
+func (s *Server) applyToTurn(ctx context.Context, in *InTurn, input session.Input) (*answer[Turn], error) {
 	ref, err := in.ref()
 	if err != nil {
 		return nil, err
 	}
-	head, err := s.Engine.Apply(ctx, ref, session.Cancel{TurnID: in.TurnID})
+	head, err := s.Engine.Apply(ctx, ref, input)
 	if err != nil {
 		return nil, err
 	}
@@ -200,6 +203,9 @@ func (s *Server) readTurn(ctx context.Context, head session.Head, id string) (Tu
 		ID: id, SessionID: head.Ref.ID, Kind: record.Kind, Status: record.Status, OutputJSON: record.OutputJSON, StopReason: plainjson.OrNull(record.StopReason), Model: plainjson.OrNull(record.Origin.Model),
 		Pending: []Pending{}, Usage: record.Usage(), Error: record.Error, Metadata: orEmpty(record.Metadata), Trace: record.Origin.Trace,
 		FirstSeq: record.AcceptedSeq, CreatedAt: record.CreatedAt, StartedAt: plainjson.OrNull(record.StartedAt), EndedAt: plainjson.OrNull(record.EndedAt),
+	}
+	if turn.Priority = "interactive"; record.Batch {
+		turn.Priority = batchPriority
 	}
 	switch {
 	case record.Status == session.Completed:

@@ -43,6 +43,12 @@ func (c *Config) readAgent(name string, f field) Agent {
 				f.fail("an agent has at most %d targets; send to one EventBridge bus, and fan out from there", session.MaxTargets)
 			}
 		},
+		"budget": func(f field) {
+			f.object(keys{
+				"turn_usd":    func(f field) { agent.Budget.Turn = f.dollars() },
+				"session_usd": func(f field) { agent.Budget.Session = f.dollars() },
+			})
+		},
 		"max_steps":         func(f field) { agent.MaxSteps = f.count(1, 10_000) },
 		"max_output_tokens": func(f field) { agent.MaxOutputTokens = f.count(1, 10_000_000) },
 		"turn_timeout":      func(f field) { agent.TurnTimeout = f.duration(time.Second, 30*day) },
@@ -59,6 +65,9 @@ func (c *Config) readAgent(name string, f field) Agent {
 	}
 	for _, key := range names(bypasses) {
 		c.readBypass(&agent, key, bypasses[key])
+	}
+	if (agent.Budget != session.Budget{} || c.monthBudget != nil) && c.Price("", agent.Model) == nil {
+		f.fail("%s", unpriced(agent.Model))
 	}
 	return agent
 }

@@ -19,6 +19,12 @@ type Config struct {
 	Notify     map[string]Target
 	Redact     Redaction
 	Runtime    Runtime
+	// Retention is how long an idle session is kept. 0 is for ever.
+	Retention time.Duration
+	// Origins are the web pages that may call the API.
+	Origins   []string
+	Telemetry Telemetry
+	tenancy
 	// Secrets lists every reference to a secret.
 	Secrets []SecretUse
 }
@@ -28,20 +34,23 @@ type Runtime struct {
 	Place
 	Lease          time.Duration
 	ReconcileEvery time.Duration
+	// BatchConcurrency caps the workers of each kind that batch turns have at once.
+	BatchConcurrency int
 }
 
 // Agent is a whole agent definition, with its provider and tools written out. Its JSON is what a turn pins.
 type Agent struct {
-	Name            string        `json:"name"`
-	Provider        Provider      `json:"provider"`
-	Model           string        `json:"model"`
-	Instructions    string        `json:"instructions"`
-	Tools           []Tool        `json:"tools"`
-	MaxSteps        int           `json:"max_steps"`
-	TurnTimeout     time.Duration `json:"turn_timeout"`
-	ApprovalTimeout time.Duration `json:"approval_timeout"`
-	MaxOutputTokens int           `json:"max_output_tokens,omitzero"`
-	Bypass          Bypass        `json:"bypass,omitzero"`
+	Name            string         `json:"name"`
+	Provider        Provider       `json:"provider"`
+	Model           string         `json:"model"`
+	Instructions    string         `json:"instructions"`
+	Tools           []Tool         `json:"tools"`
+	MaxSteps        int            `json:"max_steps"`
+	TurnTimeout     time.Duration  `json:"turn_timeout"`
+	ApprovalTimeout time.Duration  `json:"approval_timeout"`
+	MaxOutputTokens int            `json:"max_output_tokens,omitzero"`
+	Bypass          Bypass         `json:"bypass,omitzero"`
+	Budget          session.Budget `json:"budget,omitzero"`
 	// Servers add their tools to Tools, and Go tools get their schemas, when a turn starts.
 	Servers []MCPServer `json:"servers,omitempty"`
 	// Approval is the verdict for the tools that name none.
@@ -99,6 +108,7 @@ const (
 	ForChild    Reader = "children"
 	ForTool     Reader = "tools"
 	ForNotify   Reader = "notify"
+	ForTraces   Reader = "traces"
 )
 
 // SecretUse is one reference to a secret.

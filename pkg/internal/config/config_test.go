@@ -55,7 +55,14 @@ func TestAnAgentIsWrittenOutWithItsDefaults(t *testing.T) {
 func TestEachMistakeNamesItsFileLineAndRemedy(t *testing.T) {
 	for _, test := range []struct{ old, new, want string }{
 		{"model: m", "modle: m", "11: agents.support: model is missing; add it\nturnbook.yaml:13: agents.support.modle: unknown key; use one of: approval, approval_timeout,"},
-		{"prices:", "price:", "15: price: unknown key; use one of: agents, mcp_servers, notify, prices,"},
+		{"prices:", "price:", "15: price: unknown key; use one of: agents, budget, cors,"},
+		{"model: m", "model: other\n    budget: {turn_usd: 1}", `11: agents.support: a budget needs a price, and the model "other" has none`},
+		{"model: m", "model: m\n    budget: {turn_usd: $1}", `14: agents.support.budget.turn_usd: "$1" is not an amount; write USD as a plain number`},
+		{"prices:", "tenants: {a b: {budget: {month_usd: 1}}}\nprices:", "15: tenants.a b: a tenant's name: use 1 to 128"},
+		{"prices:", "notify: {app: {eventbridge: {bus: b}, tenants: []}}\nprices:", "15: notify.app.tenants: no tenant is named"},
+		{"prices:", "cors: {origins: [app.example.com]}\nprices:", "15: cors.origins[0]: this is not an origin"},
+		{"prices:", "retention: 90\nprices:", `15: retention: "90" is not a duration`},
+		{"prices:", "traces: {endpoint: 'http://a', sample: 10}\nprices:", "15: traces.sample: 10 is out of range"},
 		{"openai-agents", "openai", `3: providers.main.kind: there is no provider kind "openai"; use one of: acp, anthropic-messages,`},
 		{"provider: main", "provider: mian", `12: agents.support.provider: there is no provider "mian"; use one of: main`},
 		{"[refund]", "[refund, track]", `14: agents.support.tools[1]: there is no tool "track"; use one of: refund`},

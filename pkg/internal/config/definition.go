@@ -16,10 +16,17 @@ type Definition struct {
 	MaxOutputTokens int      `json:"max_output_tokens,omitempty" yaml:"max_output_tokens,omitempty"`
 	TurnTimeout     string   `json:"turn_timeout,omitempty" yaml:"turn_timeout,omitempty"`
 	ApprovalTimeout string   `json:"approval_timeout,omitempty" yaml:"approval_timeout,omitempty"`
+	Budget          Budget   `json:"budget,omitzero" yaml:"budget,omitempty,flow" required:"false"`
 	BuiltinTools    []string `json:"builtin_tools,omitempty" yaml:"builtin_tools,omitempty,flow" maxItems:"256"`
 	Subagents       bool     `json:"subagents,omitempty" yaml:"subagents,omitempty"`
 	Environment     string   `json:"environment,omitempty" yaml:"environment,omitempty"`
 	DirectMCP       []string `json:"direct_mcp,omitempty" yaml:"direct_mcp,omitempty,flow" maxItems:"20" doc:"Names of MCP servers in the config."`
+}
+
+// Budget is an agent's budget as it is written.
+type Budget struct {
+	Turn    any `json:"turn_usd,omitempty" yaml:"turn_usd,omitempty" doc:"A number, or a decimal string."`
+	Session any `json:"session_usd,omitempty" yaml:"session_usd,omitempty" doc:"A number, or a decimal string."`
 }
 
 // ReadAgent checks a definition that came through the API, by the rules of the file.
@@ -44,6 +51,12 @@ func (a Agent) Definition() Definition {
 		TurnTimeout: a.TurnTimeout.String(), ApprovalTimeout: a.ApprovalTimeout.String(),
 		Approval: string(a.Approval), Notify: a.Notify,
 		BuiltinTools: a.Bypass.BuiltinTools, Subagents: a.Bypass.Subagents, Environment: a.Bypass.Environment,
+	}
+	if limit := a.Budget.Turn; limit != nil {
+		definition.Budget.Turn = limit.String()
+	}
+	if limit := a.Budget.Session; limit != nil {
+		definition.Budget.Session = limit.String()
 	}
 	for _, tool := range a.Tools {
 		definition.Tools = append(definition.Tools, tool.Name)

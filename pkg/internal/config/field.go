@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/shopspring/decimal"
 	"go.yaml.in/yaml/v3"
 )
 
@@ -189,11 +190,32 @@ func (f field) count(least, most int) int {
 }
 
 func (f field) duration(least, most time.Duration) time.Duration {
-	d, err := time.ParseDuration(f.node.Value)
+	d, err := ParseDuration(f.node.Value)
 	if err != nil {
-		f.fail("%q is not a duration; write a number with a unit, such as 30s, 15m or 24h", f.node.Value)
+		f.fail("%q is not a duration; write a number with a unit, such as 30s, 15m, 24h or 90d", f.node.Value)
 	} else if d < least || d > most {
 		f.fail("%s is out of range; use %s to %s", f.node.Value, least, most)
 	}
 	return d
 }
+
+// ParseDuration is time.ParseDuration, and also takes a whole number of days.
+func ParseDuration(text string) (time.Duration, error) {
+	if number, inDays := strings.CutSuffix(text, "d"); inDays {
+		days, err := strconv.ParseUint(number, 10, 16)
+		return time.Duration(days) * day, err
+	}
+	return time.ParseDuration(text)
+}
+
+var plainDecimal = regexp.MustCompile(`^(\d{1,30}(\.\d{0,30})?|\.\d{1,30})([eE][-+]?\d{1,2})?$`)
+
+func (f field) decimal(what string) decimal.Decimal {
+	if !plainDecimal.MatchString(f.node.Value) {
+		f.fail("%q is not %s as a plain number, such as 1.25", f.node.Value, what)
+		return decimal.Zero
+	}
+	return decimal.RequireFromString(f.node.Value)
+}
+
+func (f field) dollars() *decimal.Decimal { return new(f.decimal("an amount; write USD")) }

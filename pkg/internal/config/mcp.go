@@ -64,9 +64,10 @@ func (c *Config) readMCPServer(name string, f field) {
 	known := server.keys()
 	delete(known, "dedupe_by")
 	maps.Copy(known, keys{
+		"tenants":     c.restrict("mcp server", name),
 		"url":         func(f field) { server.URL = f.url() },
 		"transport":   func(f field) { server.Transport = f.oneOf("transport", StreamableHTTP, LegacySSE, Stdio) },
-		"headers":     func(f field) { server.Headers = c.readHeaders(f) },
+		"headers":     func(f field) { server.Headers = c.readHeaders(f, ForTool) },
 		"command":     func(f field) { server.Command = f.texts() },
 		"env":         func(f field) { server.Env = c.readEnv(f, ForTool) },
 		"allow":       func(f field) { server.Allow = f.texts() },

@@ -35,6 +35,7 @@ func (c *Config) readTarget(name string, f field) {
 		}
 	}
 	f.object(keys{
+		"tenants": c.restrict("target", name),
 		"webhook": way(keys{
 			"url":    func(f field) { target.URL = f.url() },
 			"secret": func(f field) { target.Secret = c.readSecret(f, ForNotify) },

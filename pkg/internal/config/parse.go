@@ -9,6 +9,7 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/shopspring/decimal"
@@ -47,7 +48,8 @@ func Parse(file string, content []byte) (*Config, error) {
 	c := &Config{
 		Providers: map[string]Provider{}, Tools: map[string]Tool{}, MCPServers: map[string]MCPServer{},
 		Agents: map[string]Agent{}, Prices: map[string]session.Price{}, Notify: map[string]Target{},
-		Runtime: Runtime{Lease: 30 * time.Second, ReconcileEvery: stackspec.ReconcileEvery},
+		Runtime: Runtime{Lease: 30 * time.Second, ReconcileEvery: stackspec.ReconcileEvery, BatchConcurrency: 20},
+		tenancy: tenancy{restricted: map[declaration][]string{}, monthBudgets: map[string]*decimal.Decimal{}},
 	}
 	var problems Problems
 	var agents *field
@@ -60,7 +62,15 @@ func Parse(file string, content []byte) (*Config, error) {
 		"retired_secrets": c.readRetiredSecrets,
 		"prices":          func(f field) { f.entries(c.readPrice) },
 		"runtime":         c.readRuntime,
-		"agents":          func(f field) { agents = &f },
+		"retention":       func(f field) { c.Retention = f.duration(time.Second, 3650*day) },
+		"cors":            func(f field) { f.object(keys{"origins": func(f field) { f.items(c.readOrigin) }}, "origins") },
+		"log":             c.readLog,
+		"traces":          c.readTraces,
+		"budget": func(f field) {
+			f.object(keys{"tenant_month_usd": func(f field) { c.monthBudget = f.dollars() }}, "tenant_month_usd")
+		},
+		"tenants": func(f field) { f.entries(c.readTenant) },
+		"agents":  func(f field) { agents = &f },
 	}, "providers", "agents")
 	// Agents come last, wherever they stand, because they refer to the rest.
 	if agents != nil {
@@ -71,6 +81,7 @@ func Parse(file string, content []byte) (*Config, error) {
 	if problems = slices.Concat(problems, c.checkMCPNames(), c.checkSessionServers()); len(problems) > 0 {
 		return nil, problems
 	}
+	c.makeViews()
 	return c, nil
 }
 
@@ -107,18 +118,12 @@ func parseYAML(at Place, content []byte) (*yaml.Node, Problem) {
 	}
 }
 
-var plainDecimal = regexp.MustCompile(`^(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,2})?$`)
-
 func (c *Config) readPrice(model string, f field) {
 	rates := map[string]decimal.Decimal{}
 	known := keys{}
 	for _, kind := range []string{"input", "output", "cache_read", "cache_write"} {
 		known[kind] = func(f field) {
-			if !plainDecimal.MatchString(f.node.Value) {
-				f.fail("%q is not a price; write USD per million tokens as a plain number, such as 1.25", f.node.Value)
-				return
-			}
-			rates[kind] = decimal.RequireFromString(f.node.Value)
+			rates[kind] = f.decimal("a price; write USD per million tokens")
 		}
 	}
 	f.object(known, "input", "output")
@@ -135,8 +140,25 @@ func (c *Config) readPrice(model string, f field) {
 
 func (c *Config) readRuntime(f field) {
 	f.object(keys{
-		"lease":           func(f field) { c.Runtime.Lease = f.duration(time.Second, 5*time.Minute) },
-		"reconcile_every": func(f field) { c.Runtime.ReconcileEvery = f.duration(time.Second, time.Hour) },
+		"lease":             func(f field) { c.Runtime.Lease = f.duration(time.Second, 5*time.Minute) },
+		"reconcile_every":   func(f field) { c.Runtime.ReconcileEvery = f.duration(time.Second, time.Hour) },
+		"batch_concurrency": func(f field) { c.Runtime.BatchConcurrency = f.count(2, 1000) },
 	})
 	c.Runtime.Place = f.Place
+}
+
+var webOrigin = regexp.MustCompile(`^(\*|[a-z][a-z0-9+.-]*://(\*\.)?[a-z0-9._\[\]:-]+)$`)
+
+// readOrigin writes an origin as a browser sends it.
+func (c *Config) readOrigin(f field) {
+	origin := strings.ToLower(strings.TrimSuffix(f.text(), "/"))
+	if !webOrigin.MatchString(origin) {
+		f.fail("this is not an origin; write a scheme and a host with no path, such as https://app.example.com")
+	}
+	for scheme, port := range map[string]string{"https://": ":443", "http://": ":80"} {
+		if strings.HasPrefix(origin, scheme) {
+			origin = strings.TrimSuffix(origin, port)
+		}
+	}
+	c.Origins = append(c.Origins, origin)
 }

@@ -71,7 +71,7 @@ func (c *Config) readProvider(name string, f field) {
 			kind, kind.problems, provider.Kind = value, f.problems, value.node.Value
 		}
 	})
-	known := keys{"kind": func(f field) { f.oneOf("provider kind", names(kinds)...) }}
+	known := keys{"kind": func(f field) { f.oneOf("provider kind", names(kinds)...) }, "tenants": c.restrict("provider", name)}
 	if _, exists := kinds[provider.Kind]; !exists && provider.Kind != "" {
 		known["kind"](kind)
 		c.Providers[name] = provider

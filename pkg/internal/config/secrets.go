@@ -46,7 +46,7 @@ func (c *Config) readSetting(name string, f field, reader Reader) secret.Value {
 	return c.readSecret(f, reader)
 }
 
-func (c *Config) readHeaders(f field) map[string]secret.Value {
+func (c *Config) readHeaders(f field, reader Reader) map[string]secret.Value {
 	headers := map[string]secret.Value{}
 	f.entries(func(name string, f field) {
 		switch name = http.CanonicalHeaderKey(name); {
@@ -55,7 +55,7 @@ func (c *Config) readHeaders(f field) map[string]secret.Value {
 		case name == "Idempotency-Key" || strings.HasPrefix(name, "Turnbook-"):
 			f.fail("Turnbook sets this header itself; remove it")
 		default:
-			headers[name] = c.readSetting(name, f, ForTool)
+			headers[name] = c.readSetting(name, f, reader)
 		}
 	})
 	return headers

@@ -83,6 +83,7 @@ func (c *Config) readTool(name string, f field) {
 	}
 	known := tool.keys()
 	maps.Copy(known, keys{
+		"tenants":        c.restrict("tool", name),
 		"description":    func(f field) { tool.Description = f.text() },
 		"parameters":     func(f field) { tool.Parameters = f.parameters() },
 		"async":          func(f field) { tool.Async = f.boolean() },
@@ -93,7 +94,7 @@ func (c *Config) readTool(name string, f field) {
 			runsAs(HTTPTool, true)
 			f.object(keys{
 				"url":     func(f field) { tool.HTTP.URL = f.url() },
-				"headers": func(f field) { tool.HTTP.Headers = c.readHeaders(f) },
+				"headers": func(f field) { tool.HTTP.Headers = c.readHeaders(f, ForTool) },
 			}, "url")
 		},
 		"lambda": func(f field) {

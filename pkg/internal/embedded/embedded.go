@@ -2,6 +2,8 @@
 package embedded
 
 import (
+	"github.com/gofrs/flock"
+
 	"cmp"
 	"context"
 	"errors"
@@ -17,6 +19,7 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/notify"
 	"github.com/turnbook/turnbook/pkg/internal/outbound"
 	"github.com/turnbook/turnbook/pkg/internal/queue"
+	"github.com/turnbook/turnbook/pkg/internal/telemetry"
 	"github.com/turnbook/turnbook/pkg/internal/tool/gotool"
 	"github.com/turnbook/turnbook/pkg/tool"
 
@@ -48,7 +51,7 @@ const (
 	maxNotices  = 256
 )
 
-// shutdownGrace is how long running tools and requests get to finish. A tool cut off then is unknown.
+// shutdownGrace is how long running tools, model calls and requests get to finish. A tool cut off then is unknown.
 const shutdownGrace = 20 * time.Second
 
 // Options is what a server needs besides its data.
@@ -68,6 +71,7 @@ type Server struct {
 	queue   *memory.Queue
 	runtime worker.Runtime
 	dataDir string
+	lock    *flock.Flock
 }
 
 // Open opens a data directory, creating it if need be.
@@ -82,20 +86,27 @@ func Open(ctx context.Context, dataDir string, options Options) (*Server, error)
 	if err := os.MkdirAll(dataDir, 0o700); err != nil {
 		return nil, fmt.Errorf("make the data directory: %w", err)
 	}
+	// The system drops the lock with its process, so a crash leaves none behind.
+	lock := flock.New(filepath.Join(dataDir, "lock"))
+	if held, err := lock.TryLock(); err != nil || !held {
+		return nil, cmp.Or(err, fmt.Errorf("the data directory %s is in use by another Turnbook; stop that one, or choose another with --data", dataDir))
+	}
 	items, err := sqlite.Open(ctx, filepath.Join(dataDir, "turnbook.db"))
 	if err != nil {
-		return nil, err
+		return nil, errors.Join(err, lock.Unlock())
 	}
+	wire := options.Config.Telemetry.Wire
+	options.Providers, options.Tools = telemetry.Tap(wire, options.Providers), telemetry.Tap(wire, options.Tools)
 	wakes := memory.New()
 	records := ledger.New(items, files.Dir(filepath.Join(dataDir, "blobs")))
 	runtime := worker.NewRuntime(worker.Parts{Config: options.Config, Ledger: records, Wakes: wakes, Secrets: options.Secrets, Compiled: compiled})
-	return &Server{options, items, wakes, runtime, dataDir}, nil
+	return &Server{options, items, wakes, runtime, dataDir, lock}, nil
 }
 
 // Close closes the data directory.
-func (s *Server) Close() error { return s.store.Close() }
+func (s *Server) Close() error { return errors.Join(s.store.Close(), s.lock.Unlock()) }
 
-// Serve works until ctx ends. It then hands its turns back, for the next start to resume, and lets running tools finish.
+// Serve works until ctx ends. It then lets running tools and model calls finish, and leaves the rest for the next start.
 func (s *Server) Serve(ctx context.Context, listener net.Listener, operatorKey api.KeyHash) error {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
@@ -133,35 +144,33 @@ func (s *Server) startWorkers(ctx, grace context.Context, workers *sync.WaitGrou
 	tools := toolrun.New(s.runtime, s.options.Tools, s.options.Account)
 	notices := deliver.Worker{Runtime: s.runtime, Sender: notify.Sender{Secrets: s.options.Secrets, Transport: s.options.Tools, Account: s.options.Account}}
 	running := children.New(children.Options{Secrets: s.options.Secrets, Owner: s.dataDir, KeepIdle: true})
-	workers.Go(func() {
-		s.queue.Consume(ctx, session.StreamWorker, maxStreams, stream.Worker{Runtime: s.runtime, Connect: connect, As: session.StreamWorker}.Handle)
-	})
-	workers.Go(func() {
-		defer running.Close()
-		s.queue.Consume(ctx, session.ChildWorker, maxChildren,
-			stream.Worker{Runtime: s.runtime, Connect: running.Connect, As: session.ChildWorker, Unload: running.Unload}.Handle)
-	})
-	workers.Go(func() {
-		s.queue.Consume(ctx, session.UsageWorker, maxChores, chore.Worker{Runtime: s.runtime, Connect: connect}.Handle)
-	})
-	workers.Go(func() {
-		defer tools.Close()
-		s.queue.Consume(ctx, session.ToolWorker, maxTools, within(grace, tools.Handle))
-	})
-	workers.Go(func() { s.queue.Consume(ctx, session.NotifyWorker, maxNotices, within(grace, notices.Handle)) })
+	consume := func(lasts context.Context, worker session.Worker, limit int, handle queue.Handler, closers ...func()) {
+		workers.Go(func() {
+			var lanes sync.WaitGroup
+			for batch, limit := range map[bool]int{false: limit, true: min(limit/2, s.options.Config.Runtime.BatchConcurrency)} {
+				lanes.Go(func() { s.queue.Consume(ctx, lasts, session.Lane{Worker: worker, Batch: batch}, limit, handle) })
+			}
+			lanes.Wait()
+			for _, end := range closers {
+				end()
+			}
+		})
+	}
+	consume(grace, session.StreamWorker, maxStreams, stream.Worker{Runtime: s.runtime, Connect: connect, As: session.StreamWorker, Draining: ctx}.Handle)
+	consume(grace, session.ChildWorker, maxChildren,
+		stream.Worker{Runtime: s.runtime, Connect: running.Connect, As: session.ChildWorker, Unload: running.Unload, Draining: ctx}.Handle, running.Close)
+	consume(grace, session.ToolWorker, maxTools, tools.Handle, tools.Close)
+	consume(grace, session.NotifyWorker, maxNotices, notices.Handle)
+	consume(ctx, session.UsageWorker, maxChores, chore.Worker{Runtime: s.runtime, Connect: connect}.Handle)
 	workers.Go(func() { s.reconcile(ctx) })
-}
-
-// within lets a handler run on after its consumer has stopped.
-func within(grace context.Context, handle queue.Handler) queue.Handler {
-	return func(_ context.Context, wake session.Wake) error { return handle(grace, wake) }
 }
 
 func (s *Server) reconcile(ctx context.Context) {
 	_, restoreErr := reconcile.Restore(ctx, s.runtime.Engine)
 	for ; ctx.Err() == nil; _ = engine.Sleep(ctx, s.options.Config.Runtime.ReconcileEvery) {
 		_, err := reconcile.Sweep(ctx, s.runtime.Engine)
-		if err = errors.Join(restoreErr, err, s.runtime.Catalogues.Warm(ctx), s.store.DropExpired(ctx, time.Now())); err != nil && ctx.Err() == nil {
+		err = errors.Join(restoreErr, err, reconcile.Expire(ctx, s.runtime.Engine, s.options.Config.Retention))
+		if err = errors.Join(err, s.runtime.Catalogues.Warm(ctx), s.store.DropExpired(ctx, time.Now())); err != nil && ctx.Err() == nil {
 			slog.ErrorContext(ctx, "a sweep failed; the next will make up for it", "error", err)
 		}
 		restoreErr = nil

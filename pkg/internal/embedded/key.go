@@ -1,7 +1,6 @@
 package embedded
 
 import (
-	"crypto/rand"
 	"encoding/hex"
 	"errors"
 	"fmt"
@@ -13,9 +12,6 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/api"
 )
 
-// NewKey makes an operator key.
-func NewKey() string { return "tbk_" + strings.ToLower(rand.Text()) }
-
 // KeyFile is where a data directory keeps the hash of its operator key.
 func KeyFile(dataDir string) string { return filepath.Join(dataDir, "operator-key.sha256") }
 
@@ -23,7 +19,7 @@ func KeyFile(dataDir string) string { return filepath.Join(dataDir, "operator-ke
 func OperatorKey(dataDir string) (hash api.KeyHash, made string, _ error) {
 	stored, err := os.ReadFile(KeyFile(dataDir))
 	if errors.Is(err, fs.ErrNotExist) {
-		made = NewKey()
+		made = api.NewKey()
 		hash = api.HashKey(made)
 		return hash, made, os.WriteFile(KeyFile(dataDir), fmt.Appendf(nil, "%x\n", hash), 0o600)
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/queue"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 	"github.com/turnbook/turnbook/pkg/internal/store"
+	"github.com/turnbook/turnbook/pkg/internal/telemetry"
 )
 
 const (
@@ -92,6 +93,7 @@ func (e *Engine) try(ctx context.Context, ref session.Ref, input session.Input, 
 			e.Wake(ctx, before.Wants()...)
 			e.watchers.notify(ref)
 		}
+		e.Wake(ctx, decision.Wakes...)
 		return unchanged, err
 	}
 	if err := e.Ledger.Commit(ctx, before, decision, e.Timing.ReconcileEvery); err != nil {
@@ -99,6 +101,7 @@ func (e *Engine) try(ctx context.Context, ref session.Ref, input session.Input, 
 	}
 	e.Wake(ctx, decision.Wakes...)
 	e.watchers.notify(ref)
+	telemetry.Committed(ctx, decision)
 	return decision, nil
 }
 
@@ -108,10 +111,13 @@ func (e *Engine) Wake(ctx context.Context, wakes ...session.Wake) {
 	if len(wakes) == 0 {
 		return
 	}
+	for _, wake := range wakes {
+		telemetry.Woken(ctx, wake)
+	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), wakeTimeout)
 	defer cancel()
 	if err := e.queue.Send(ctx, wakes...); err != nil {
-		slog.WarnContext(ctx, "a wake-up was not sent; the reconciler will repeat it", "wake", wakes[0], "error", err)
+		slog.WarnContext(telemetry.AboutWake(ctx, wakes[0]), "a wake-up was not sent; the reconciler will repeat it", "worker", wakes[0].Worker, "error", err)
 	}
 }
 

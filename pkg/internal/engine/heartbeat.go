@@ -27,7 +27,7 @@ func (e *Engine) KeepAlive(
 				lose(err)
 				return
 			case err != nil && beating.Err() == nil:
-				slog.WarnContext(ctx, "a lease was not renewed", "session", ref, "error", err)
+				slog.WarnContext(ctx, "a lease was not renewed", "error", err)
 			case err == nil && check != nil:
 				if objection := check(head); objection != nil {
 					lose(objection)

@@ -29,7 +29,13 @@ func Serve(ctx context.Context, handler http.Handler, event events.APIGatewayPro
 	go func() {
 		defer func() {
 			if cause := recover(); cause != nil {
-				slog.ErrorContext(ctx, "a request panicked", "error", fmt.Sprint(cause), "stack", string(debug.Stack()))
+				if cause != http.ErrAbortHandler { //nolint:errorlint // It is never wrapped.
+					slog.ErrorContext(ctx, "a request panicked", "error", fmt.Sprint(cause), "stack", string(debug.Stack()))
+				}
+				// A body that has begun must not seem whole.
+				if w.sent {
+					_ = writer.CloseWithError(http.ErrAbortHandler)
+				}
 				w.WriteHeader(http.StatusInternalServerError)
 			}
 			w.WriteHeader(http.StatusOK)

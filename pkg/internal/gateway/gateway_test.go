@@ -36,7 +36,7 @@ func TestTheBodyIsStreamed(t *testing.T) {
 	response, err := Serve(t.Context(), http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		_, _ = io.WriteString(w, "first")
 		<-firstRead
-		panic("a handler's panic only ends the body")
+		panic("a handler's panic breaks the body off")
 	}), events.APIGatewayProxyRequest{HTTPMethod: "GET", Path: "/"})
 	require.NoError(t, err)
 	first := make([]byte, 5)
@@ -44,6 +44,6 @@ func TestTheBodyIsStreamed(t *testing.T) {
 	require.NoError(t, err)
 	close(firstRead)
 	rest, err := io.ReadAll(response.Body)
-	require.NoError(t, err)
+	require.ErrorIs(t, err, http.ErrAbortHandler)
 	assert.Equal(t, "first", string(first)+string(rest))
 }

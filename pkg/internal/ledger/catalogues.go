@@ -1,7 +1,6 @@
 package ledger
 
 import (
-	"cmp"
 	"context"
 	"time"
 
@@ -37,8 +36,7 @@ func catalogueKey(source string) store.Key {
 
 // Catalogue reads a source's catalogue, which is zero if there is none, and the version to save it over.
 func (l *Ledger) Catalogue(ctx context.Context, source string) (_ Catalogue, version int64, _ error) {
-	catalogue, version, err := getVersioned[Catalogue](ctx, l, catalogueKey(source))
-	return *cmp.Or(catalogue, &Catalogue{}), version, err
+	return getOrZero[Catalogue](ctx, l, catalogueKey(source))
 }
 
 // SaveCatalogue replaces a version of a catalogue. The error is store.ErrConflict if that is no longer the latest.

@@ -1,7 +1,9 @@
 package ledger
 
 import (
+	"cmp"
 	"context"
+	"slices"
 	"time"
 
 	"github.com/turnbook/turnbook/pkg/internal/session"
@@ -73,25 +75,41 @@ func (l *Ledger) Commit(ctx context.Context, before Snapshot, decision session.D
 
 	headItem := store.Item{Key: headKey(head.Ref), Due: head.DueAt().Truncate(dueStep)}
 	if head.Exists() {
-		headItem.Listing = store.Listing{List: sessionList(head.Ref.Tenant, ""), Order: byTime(head.CreatedAt, head.Ref)}
+		headItem.Listing = store.Listing{List: sessionList(head.Ref.Tenant, ""), Order: byTime(head.CreatedAt, head.Ref.ID)}
 	}
 	replace(head, headItem)
 
 	if len(decision.Events) > 0 {
-		put(decision.Events, store.Item{Key: keyOf(head, eventsKind, ordinal(head.Seq))})
+		item := store.Item{Key: keyOf(head, eventsKind, ordinal(head.Seq))}
+		// A turn's own record is listed by its status, so the commit that accepts it stands for it in its session's list.
+		if i := slices.IndexFunc(decision.Events, session.Is[session.TurnAccepted]); i >= 0 {
+			item.Listing = store.Listing{List: turnList(head), Order: join(ordinal(decision.Events[i].Seq), decision.Events[i].TurnID)}
+		}
+		put(decision.Events, item)
+	}
+	if len(decision.Postings) > 0 || decision.Details != nil {
+		tab, err := l.openTab(ctx, head.Ref.Tenant, decision.Now)
+		if err != nil {
+			return err
+		}
+		if row, key := rowOf(decision, before.versions[headItem.Key], tab); len(row.Postings) > 0 {
+			put(row, store.Item{Key: key})
+			var cancel func()
+			ctx, cancel = context.WithDeadline(ctx, decision.Now.Add(rowDeadline))
+			defer cancel()
+		}
 	}
 	// An item can be in one list only, so the details item stands for the session in its user's list.
 	if decision.Details != nil && (head.DetailsHash != "" || head.User != "") {
 		item := store.Item{Key: keyOf(head, detailsKind, "")}
 		if head.User != "" {
-			item.Listing = store.Listing{List: sessionList(head.Ref.Tenant, head.User), Order: byTime(head.CreatedAt, head.Ref)}
+			item.Listing = store.Listing{List: sessionList(head.Ref.Tenant, head.User), Order: byTime(head.CreatedAt, head.Ref.ID)}
 		}
 		put(decision.Details, item)
 	}
 	for _, turn := range decision.Turns {
-		replace(turn, store.Item{
-			Key: keyOf(head, turnKind, turn.ID), Listing: store.Listing{List: turnList(head), Order: ordinal(turn.AcceptedSeq)},
-		})
+		listing := store.Listing{List: statusList(head.Ref.Tenant, turn.Status), Order: byTime(cmp.Or(turn.EndedAt, turn.CreatedAt), turn.ID)}
+		replace(turn, store.Item{Key: keyOf(head, turnKind, turn.ID), Listing: listing})
 	}
 	for _, chore := range decision.Chores {
 		if key := keyOf(head, choreKind, chore.ID); chore.Done {
@@ -110,7 +128,7 @@ func (l *Ledger) Commit(ctx context.Context, before Snapshot, decision session.D
 	case asks && !asked:
 		put(struct{}{}, store.Item{
 			Key:     keyOf(head, askingKind, ""),
-			Listing: store.Listing{List: askingList(head.Ref.Tenant), Order: byTime(head.UpdatedAt, head.Ref)},
+			Listing: store.Listing{List: askingList(head.Ref.Tenant), Order: byTime(head.UpdatedAt, head.Ref.ID)},
 		})
 	case asked && !asks:
 		remove(keyOf(head, askingKind, ""))

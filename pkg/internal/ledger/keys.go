@@ -84,4 +84,7 @@ func turnList(head session.Head) string {
 	return join("turns", head.Ref.Tenant, head.Ref.ID, fmt.Sprint(head.Incarnation))
 }
 
-func byTime(at time.Time, ref session.Ref) string { return join(ordinal(at.UnixMilli()), ref.ID) }
+// statusList has a tenant's turns that ended in one way, or under Queued those that have not ended.
+func statusList(tenant string, status session.Status) string { return join(string(status), tenant) }
+
+func byTime(at time.Time, id string) string { return join(ordinal(at.UnixMilli()), id) }

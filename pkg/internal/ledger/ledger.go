@@ -2,6 +2,10 @@
 package ledger
 
 import (
+	"cmp"
+
+	lru "github.com/hashicorp/golang-lru/v2"
+
 	"context"
 	"encoding/json"
 	"errors"
@@ -24,10 +28,15 @@ const (
 type Ledger struct {
 	store store.Store
 	blobs blob.Store
+	// tabs remembers which tenants' tabs are open.
+	tabs *lru.Cache[string, Tab]
 }
 
 // New joins a store and its blobs.
-func New(items store.Store, blobs blob.Store) *Ledger { return &Ledger{store: items, blobs: blobs} }
+func New(items store.Store, blobs blob.Store) *Ledger {
+	tabs, _ := lru.New[string, Tab](4096)
+	return &Ledger{store: items, blobs: blobs, tabs: tabs}
+}
 
 type envelope struct {
 	Format int             `json:"format"`
@@ -92,6 +101,11 @@ func getVersioned[T any](ctx context.Context, l *Ledger, key store.Key) (*T, int
 	versions := map[store.Key]int64{}
 	value, err := get[T](ctx, l, key, versions)
 	return value, versions[key], err
+}
+
+func getOrZero[T any](ctx context.Context, l *Ledger, key store.Key) (T, int64, error) {
+	value, version, err := getVersioned[T](ctx, l, key)
+	return *cmp.Or(value, new(T)), version, err
 }
 
 // put is for what belongs to no session.

@@ -24,7 +24,7 @@ func noticeItem(notice *session.Notice) store.Item {
 	item := store.Item{Key: noticeKey(notice.Tenant, notice.ID), Due: notice.Nudge.At}
 	if notice.GivenUp() {
 		item.Expires = notice.GaveUpAt.Add(givenUpLifetime)
-		item.Listing = store.Listing{List: givenUpList(notice.Tenant), Order: join(ordinal(notice.GaveUpAt.UnixMilli()), notice.ID)}
+		item.Listing = store.Listing{List: givenUpList(notice.Tenant), Order: byTime(notice.GaveUpAt, notice.ID)}
 	}
 	return item
 }
@@ -47,5 +47,5 @@ func (l *Ledger) SaveNotice(ctx context.Context, notice *session.Notice, over in
 
 // GivenUp lists the ids of a tenant's notices that are no longer tried, newest first.
 func (l *Ledger) GivenUp(ctx context.Context, tenant string, page Page) (ids []string, next string, err error) {
-	return list(ctx, l, store.Page{List: givenUpList(tenant), Descending: true}, page, func(key store.Key) string { return refOf(key).ID })
+	return list(ctx, l, store.Page{List: givenUpList(tenant), Descending: true}, page, lastOfOrder)
 }

@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"net/http"
 	"os"
 	"strings"
 	"time"
@@ -31,6 +32,8 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/secret/secretsmanager"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 	"github.com/turnbook/turnbook/pkg/internal/store/dynamo"
+	"github.com/turnbook/turnbook/pkg/internal/telemetry"
+	"github.com/turnbook/turnbook/pkg/internal/telemetry/otlp"
 	"github.com/turnbook/turnbook/pkg/internal/tool/gotool"
 	"github.com/turnbook/turnbook/pkg/internal/worker"
 )
@@ -42,7 +45,10 @@ const callTimeout = 10 * time.Second
 type Function struct {
 	worker.Runtime
 	SQS     *sqs.Client
+	Wakes   queue.Sender
 	Account outbound.Account
+	// Flush exports the traces. It must come before an invocation ends, since Lambda then freezes the process.
+	Flush func()
 
 	missing []string
 }
@@ -58,7 +64,7 @@ func (f *Function) Env(name string) string {
 
 // Start serves Lambda invocations with the handler that build returns. It never returns.
 func Start[In, Out any](extensions []tool.Extension, build func(*Function) func(context.Context, In) (Out, error)) {
-	slog.SetDefault(slog.New(slog.NewJSONHandler(os.Stdout, nil)))
+	slog.SetDefault(telemetry.NewLogger(os.Stdout, telemetry.LogOptions{}))
 	f := &Function{}
 	var handler func(context.Context, In) (Out, error)
 	err := f.wire(context.Background(), extensions)
@@ -72,7 +78,10 @@ func Start[In, Out any](extensions []tool.Extension, build func(*Function) func(
 		slog.Error("the function cannot start", "error", err)
 		os.Exit(1)
 	}
-	lambda.StartHandlerFunc(handler)
+	lambda.StartHandlerFunc(func(ctx context.Context, in In) (Out, error) {
+		defer f.Flush()
+		return handler(ctx, in)
+	})
 }
 
 func (f *Function) wire(ctx context.Context, extensions []tool.Extension) error {
@@ -89,19 +98,38 @@ func (f *Function) wire(ctx context.Context, extensions []tool.Extension) error 
 		return err
 	}
 	f.SQS, f.Account = sqs.NewFromConfig(account), func() (aws.Config, error) { return account, nil }
+	f.Wakes = sqsqueue.Sender{Client: f.SQS, URLs: f.laneURLs()}
 	f.Runtime = worker.NewRuntime(worker.Parts{
 		Config: current, Compiled: compiled, ToolBuild: f.Env(stackspec.EnvToolBuild),
 		Ledger: ledger.New(dynamo.New(account, f.Env(stackspec.EnvTable)), s3blob.New(account, f.Env(stackspec.EnvBucket))),
-		Wakes: sqsqueue.Sender{Client: f.SQS, URLs: map[session.Worker]string{
-			session.StreamWorker: f.Env(stackspec.EnvStreamQueue),
-			session.ChildWorker:  cmp.Or(os.Getenv(stackspec.EnvChildQueue), f.Env(stackspec.EnvStreamQueue)),
-			session.ToolWorker:   f.Env(stackspec.EnvToolQueue),
-			session.UsageWorker:  f.Env(stackspec.EnvUsageQueue),
-			session.NotifyWorker: f.Env(stackspec.EnvNotifyQueue),
-		}},
-		Secrets: &secret.Resolver{Fetch: secretsmanager.Fetcher(account)},
+		Wakes:  f.Wakes, Secrets: &secret.Resolver{Fetch: secretsmanager.Fetcher(account)},
 	})
-	return nil
+	slog.SetDefault(telemetry.NewLogger(os.Stdout, telemetry.LogOptions{
+		Wire: current.Telemetry.Wire, Secrets: f.Secrets.Known, Namespace: f.Env(stackspec.EnvMetrics),
+	}))
+	f.Flush, err = otlp.Start(ctx, current.Telemetry, f.Secrets)
+	return err
+}
+
+func (f *Function) laneURLs() map[session.Lane]string {
+	urls := map[session.Lane]string{}
+	for _, worker := range []session.Worker{session.UsageWorker, session.NotifyWorker} {
+		urls[session.Lane{Worker: worker}] = f.Env(stackspec.QueueVariable(string(worker)))
+	}
+	for batch, suffix := range map[bool]string{false: "", true: stackspec.BatchSuffix} {
+		variable := func(worker session.Worker) string { return stackspec.QueueVariable(string(worker) + suffix) }
+		stream := f.Env(variable(session.StreamWorker))
+		urls[session.Lane{Worker: session.StreamWorker, Batch: batch}] = stream
+		urls[session.Lane{Worker: session.ToolWorker, Batch: batch}] = f.Env(variable(session.ToolWorker))
+		// There is a child function only if the config has a provider that needs it.
+		urls[session.Lane{Worker: session.ChildWorker, Batch: batch}] = cmp.Or(os.Getenv(variable(session.ChildWorker)), stream)
+	}
+	return urls
+}
+
+// Tap adds wire logging to a transport, if the config asks for that.
+func (f *Function) Tap(transport http.RoundTripper) http.RoundTripper {
+	return telemetry.Tap(f.Config.Telemetry.Wire, transport)
 }
 
 // QueueHandler is the handler of a function that only a work queue triggers.

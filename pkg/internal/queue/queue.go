@@ -3,11 +3,14 @@ package queue
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"log/slog"
 	"runtime/debug"
 	"time"
 
 	"github.com/turnbook/turnbook/pkg/internal/session"
+	"github.com/turnbook/turnbook/pkg/internal/telemetry"
 )
 
 // MaxDelay is SQS's limit. A wake-up further off is left to the reconciler.
@@ -21,11 +24,15 @@ type Sender interface {
 // Handler acts on one wake-up. After an error it may get the wake-up again.
 type Handler func(ctx context.Context, wake session.Wake) error
 
-// Guarded turns a panic into an error, so that one poison session cannot take its neighbours down.
+// Guarded logs a failure, and turns a panic into one, so that a poison session cannot take its neighbours down.
 func (h Handler) Guarded(ctx context.Context, wake session.Wake) (err error) {
+	ctx = telemetry.AboutWake(ctx, wake)
 	defer func() {
 		if cause := recover(); cause != nil {
 			err = fmt.Errorf("panic: %v\n%s", cause, debug.Stack())
+		}
+		if err != nil && !errors.Is(ctx.Err(), context.Canceled) {
+			slog.ErrorContext(ctx, "a worker failed, and its work will be tried again", "worker", wake.Worker, "error", err)
 		}
 	}()
 	return h(ctx, wake)

@@ -270,6 +270,7 @@ func (w *world) billed(allowed ...session.UsageStatus) {
 		return
 	}
 	assert.Equal(w, []any{want.Input, want.CacheRead, want.Output, want.CostUSD}, []any{got.Input, got.CacheRead, got.Output, got.CostUSD})
+	assert.Equal(w, got, w.report("from=2000-01-01").Total.Usage, "the bill differs from the session")
 }
 
 // billedAfterALoss is for a test that may have cut off a model call of our own loop.

@@ -111,7 +111,10 @@ const before, after = false, true
 
 type watchedStore struct {
 	store.Store
+	// reads and commits leave out the bill, which is totalled by the clock.
 	reads, commits, bytes atomic.Int64
+	// items counts what queries return.
+	items atomic.Int64
 	// requests counts the tool.requested events.
 	requests atomic.Int64
 	mu       sync.Mutex
@@ -122,11 +125,17 @@ func newWatchedStore(items store.Store) *watchedStore {
 	return &watchedStore{Store: items, due: map[store.Key]store.Item{}}
 }
 
+func count(operations *atomic.Int64, partition string) {
+	if !strings.HasPrefix(partition, "bill#") && !strings.HasPrefix(partition, "u#") {
+		operations.Add(1)
+	}
+}
+
 func (s *watchedStore) Get(ctx context.Context, key store.Key) (store.Record, error) {
 	if err := alive(ctx); err != nil {
 		return store.Record{}, err
 	}
-	s.reads.Add(1)
+	count(&s.reads, key.Partition)
 	return s.Store.Get(ctx, key)
 }
 
@@ -134,13 +143,18 @@ func (s *watchedStore) Query(ctx context.Context, r store.Range) ([]store.Record
 	if err := alive(ctx); err != nil {
 		return nil, err
 	}
-	s.reads.Add(1)
-	return s.Store.Query(ctx, r)
+	count(&s.reads, r.Partition)
+	records, err := s.Store.Query(ctx, r)
+	s.items.Add(int64(len(records)))
+	return records, err
 }
 
 func (s *watchedStore) Commit(ctx context.Context, writes ...store.Write) error {
 	return around(ctx, "commit", "", func() error {
-		s.commits.Add(1)
+		count(&s.commits, writes[0].Partition)
+		if deadline, has := ctx.Deadline(); has && time.Now().After(deadline) {
+			return context.DeadlineExceeded
+		}
 		// Whether a commit lands is for the steps around it to decide, not for a race with a cancel.
 		if err := s.Store.Commit(context.WithoutCancel(ctx), writes...); err != nil {
 			return err

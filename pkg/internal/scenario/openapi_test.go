@@ -11,15 +11,11 @@ import (
 	"strconv"
 	"strings"
 	"sync"
-	"testing"
 
 	"github.com/santhosh-tekuri/jsonschema/v6"
-	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/turnbook/turnbook/internal/agentsim"
 	"github.com/turnbook/turnbook/pkg/internal/api"
-	"github.com/turnbook/turnbook/pkg/internal/config"
 )
 
 // documented is the OpenAPI document, with every response's schema compiled.
@@ -74,29 +70,13 @@ func checkAgainstOpenAPI(w *world, method, path string, r response) {
 	if r.StatusCode >= 400 {
 		status = "default"
 	}
-	schema := d.schemas[route+status+r.Header.Get("Content-Type")]
+	mediaType, _, _ := strings.Cut(r.Header.Get("Content-Type"), ";")
+	schema := d.schemas[route+status+mediaType]
 	require.NotNil(w, schema, "%s does not document %d %s", route, r.StatusCode, r.Header.Get("Content-Type"))
+	if mediaType != "application/json" && mediaType != "application/problem+json" {
+		return
+	}
 	body, err := jsonschema.UnmarshalJSON(bytes.NewReader(r.body))
 	require.NoError(w, err)
 	require.NoError(w, schema.Validate(body), route)
-}
-
-func TestEveryRouteButTwoNeedsTheKey(t *testing.T) {
-	runOn(t, config.OpenAIAgents, chat, agentsim.Quirks{}, func(w *world) {
-		d, err := openAPI()
-		require.NoError(w, err)
-		require.Greater(w, len(d.Paths), 8)
-		for path, operations := range d.Paths {
-			for method := range operations {
-				for _, credential := range []string{"", "Bearer ", "Bearer wrong", "Basic " + operatorKey, operatorKey} {
-					answer := w.do(strings.ToUpper(method), strings.NewReplacer("{", "", "}", "").Replace(path), nil, "Authorization", credential)
-					if path == "/healthz" || path == "/openapi.json" {
-						assert.Equal(w, http.StatusOK, answer.StatusCode)
-					} else {
-						w.refused(http.StatusUnauthorized, "unauthorized", answer)
-					}
-				}
-			}
-		}
-	})
 }

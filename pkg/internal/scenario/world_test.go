@@ -287,9 +287,7 @@ func (w *world) deliver(wake session.Wake) {
 	defer cancel()
 	ctx, l := w.newLife(ctx, string(wake.Worker), wake.ID)
 	defer time.AfterFunc(knobs.timeLimit, l.kill).Stop()
-	if err := deployed.handlers[wake.Worker].Guarded(ctx, wake); err != nil {
-		slog.Error("a worker failed", "wake", wake, "error", err)
-	}
+	_ = deployed.handlers[wake.Worker].Guarded(ctx, wake)
 }
 
 func (w *world) invoked(workers ...session.Worker) (count int) {
@@ -304,9 +302,11 @@ func (w *world) invoked(workers ...session.Worker) (count int) {
 // reconcile skips the sweeps that could find nothing, or a day's wait would take thousands of queries.
 func (w *world) reconcile() {
 	for engine.Sleep(w.ctx, w.sweepEvery) == nil {
-		if _, deployed := w.tuned(); w.store.anythingDue() {
+		_, deployed := w.tuned()
+		if w.store.anythingDue() {
 			_, _ = reconcile.Sweep(w.ctx, deployed.runtime.Engine)
 		}
+		_ = reconcile.Expire(w.ctx, deployed.runtime.Engine, deployed.runtime.Config.Retention)
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"net/url"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -42,7 +43,7 @@ type Resolver struct {
 	// Fetch reads a secret: reference.
 	Fetch func(ctx context.Context, name string) (string, error)
 
-	cache sync.Map
+	cache, known sync.Map
 }
 
 type cached struct {
@@ -66,7 +67,17 @@ func (r *Resolver) Resolve(ctx context.Context, value Value) (text string, err e
 	if text = strings.TrimSpace(text); err == nil && text == "" {
 		err = fmt.Errorf("%w: %s is empty or not set", ErrMissing, value)
 	}
+	r.known.Store(text, true)
 	return text, err
+}
+
+// Known returns every secret that has been resolved, longest first, so that one which holds another is scrubbed whole.
+func (r *Resolver) Known() (texts []string) {
+	for text := range r.known.Range {
+		texts = append(texts, text.(string))
+	}
+	slices.SortFunc(texts, func(a, b string) int { return len(b) - len(a) })
+	return texts
 }
 
 func (r *Resolver) fetch(ctx context.Context, name string) (string, error) {

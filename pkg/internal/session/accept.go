@@ -100,6 +100,7 @@ type TurnRequest struct {
 	Metadata     Metadata
 	// Notify names targets besides the agent's.
 	Notify []string `json:",omitempty"`
+	Batch  bool     `json:",omitempty"`
 }
 
 // Accept adds a turn, opening the session if the request names an agent.
@@ -109,6 +110,7 @@ type Accept struct {
 	// Key is the idempotency key, if the caller gave one.
 	Key    string
 	Notify []Subscription
+	Span   Span
 	// ForChild says that the agent runs as a child process.
 	ForChild bool
 	// Unfit, if set, refuses a turn that is new: its agent does not exist, or cannot take this input.
@@ -144,12 +146,15 @@ func (in Accept) apply(c *change) error {
 	}
 	c.ForChild = in.ForChild
 	c.Queue = slices.Insert(c.Queue, position, in.TurnID)
+	if in.Request.Batch {
+		c.BatchTurns++
+	}
 	if len(in.Notify) == 0 {
 		in.Key = ""
 	}
 	c.turns = append(c.turns, editedTurn{Turn: &Turn{
 		ID: in.TurnID, Kind: in.Request.Kind, Status: Queued, RequestHash: hash, Stream: in.Request.Stream, Metadata: in.Request.Metadata,
-		WantsJSON: in.Request.OutputSchema != nil, Notify: in.Notify, Key: in.Key, CreatedAt: c.now,
+		WantsJSON: in.Request.OutputSchema != nil, Notify: in.Notify, Key: in.Key, CreatedAt: c.now, Batch: in.Request.Batch, Span: in.Span,
 		AcceptedSeq: c.emit(in.TurnID, TurnAccepted{
 			Kind: in.Request.Kind, Input: in.Request.Input, OutputSchema: in.Request.OutputSchema, Metadata: in.Request.Metadata,
 		}),

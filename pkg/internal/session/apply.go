@@ -6,6 +6,7 @@ package session
 
 import (
 	"reflect"
+	"slices"
 	"time"
 )
 
@@ -41,7 +42,10 @@ type Decision struct {
 	Chores  []*Chore
 	Marks   []Mark
 	Notices []*Notice
-	Wakes   []Wake
+	// Postings are for the bill, at the time Now.
+	Postings []Posting
+	Now      time.Time
+	Wakes    []Wake
 }
 
 // Apply decides what an input does. On an error nothing is to be committed.
@@ -55,13 +59,16 @@ func Apply(head Head, input Input, env Env) (Decision, error) {
 	}
 	c.runClock()
 	c.countUnsettledTurns()
+	c.postCounts()
 	c.wakeNewWork(head)
 	notices, err := c.notices(head.Active, env)
 	if err != nil {
 		return Decision{}, err
 	}
 
-	decision := Decision{Head: c.Head, Details: c.details, Chores: c.chores, Marks: c.marks, Notices: notices, Wakes: c.wakes}
+	decision := Decision{
+		Head: c.Head, Details: c.details, Chores: c.chores, Marks: c.marks, Notices: notices, Postings: c.postings, Now: c.now, Wakes: c.wakes,
+	}
 	for _, notice := range notices {
 		decision.Wakes = append(decision.Wakes, notice.Wake())
 	}
@@ -86,12 +93,15 @@ type change struct {
 	lease   time.Duration
 	records Records
 
-	details *Details
-	events  []draftEvent
-	turns   []editedTurn
-	chores  []*Chore
-	marks   []Mark
-	wakes   []Wake
+	details  *Details
+	events   []draftEvent
+	turns    []editedTurn
+	chores   []*Chore
+	marks    []Mark
+	postings []Posting
+	wakes    []Wake
+	// roused has every wake-up sent, and not only the new ones.
+	roused bool
 }
 
 type editedTurn struct {
@@ -109,20 +119,30 @@ func (c *change) emit(turnID string, data Payload) (seq int64) {
 	return c.Seq
 }
 
-// editTurn returns a turn's record, which will be written back.
-func (c *change) editTurn(id string) (*Turn, error) {
-	for _, edited := range c.turns {
-		if edited.ID == id {
-			return edited.Turn, nil
-		}
+func (c *change) edited(id string) *Turn {
+	if i := slices.IndexFunc(c.turns, func(edited editedTurn) bool { return edited.ID == id }); i >= 0 {
+		return c.turns[i].Turn
+	}
+	return nil
+}
+
+// peekTurn returns a turn's record as this change has it, for reading.
+func (c *change) peekTurn(id string) (*Turn, error) {
+	if turn := c.edited(id); turn != nil {
+		return turn, nil
 	}
 	turn, err := c.records.Turn(id)
-	if err != nil {
-		return nil, err
-	}
-	if turn == nil {
+	if turn == nil && err == nil {
 		return nil, NoTurn(c.Ref, id)
 	}
-	c.turns = append(c.turns, editedTurn{Turn: turn, countedAs: turn.countedAs()})
-	return turn, nil
+	return turn, err
+}
+
+// editTurn returns a turn's record, which will be written back.
+func (c *change) editTurn(id string) (*Turn, error) {
+	turn, err := c.peekTurn(id)
+	if err == nil && c.edited(id) == nil {
+		c.turns = append(c.turns, editedTurn{Turn: turn, countedAs: turn.countedAs()})
+	}
+	return turn, err
 }

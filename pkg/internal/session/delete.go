@@ -9,7 +9,7 @@ const (
 	// SpentKeyLifetime outlasts the longest that SQS keeps a message.
 	SpentKeyLifetime = 14 * 24 * time.Hour
 	// turnsPerCommit leaves room in a commit for each turn's notices.
-	turnsPerCommit = 8
+	turnsPerCommit = 7
 	purgeChoreID   = "purge"
 )
 
@@ -38,9 +38,11 @@ func (h Head) admit(input Input) error {
 			return wasDeleted(h.Ref, "its id is free again once it has been purged, so wait or use another")
 		}
 		return nil
+	case Expire:
+		return nil
 	case Decide, PostResult:
 		return h.CheckAnswerable()
-	case Cancel, EditHistory, Configure, Unload:
+	case Cancel, Rouse, EditHistory, Configure, Unload:
 	default:
 		if h.Deleted() {
 			return nil
@@ -80,6 +82,16 @@ func (Delete) apply(c *change) error {
 	purge := &Chore{ID: purgeChoreID, Kind: Purge, Since: c.now}
 	c.schedule(purge, c.now)
 	return c.clearTheWay(purge)
+}
+
+// Expire deletes a session in which nothing has happened after a time.
+type Expire struct{ IdleSince time.Time }
+
+func (in Expire) apply(c *change) error {
+	if !c.Exists() || c.busy() || c.UpdatedAt.After(in.IdleSince) {
+		return nil
+	}
+	return Delete{}.apply(c)
 }
 
 // endSomeTurns leaves the rest to the stream workers that come for them.

@@ -20,6 +20,7 @@ type RefusalKind int
 // The kinds of refusal.
 const (
 	BadRequest RefusalKind = iota
+	Forbidden
 	NotFound
 	Conflict
 	OverLimit
@@ -69,7 +70,7 @@ func NoTurn(ref Ref, id string) *Refusal {
 
 // Failure says why a turn failed, or why it is being retried.
 type Failure struct {
-	Code    string `json:"code" doc:"A stable code, such as auth, rate_limit, quota, context_length, model_unavailable, timeout, provider or max_steps."`
+	Code    string `json:"code" doc:"A stable code, such as auth, rate_limit, quota, context_length, model_unavailable, timeout, provider, budget_exceeded or max_steps."`
 	Message string `json:"message" doc:"What happened, with the provider's own code if it gave one."`
 }
 
@@ -82,6 +83,7 @@ const (
 	CodeModelUnavailable = "model_unavailable"
 	CodeTimeout          = "timeout"
 	CodeProvider         = "provider"
+	CodeBudgetExceeded   = "budget_exceeded"
 	CodeMaxSteps         = "max_steps"
 	CodeInvalidOutput    = "invalid_output"
 	CodeUnknownAgent     = "unknown_agent"

@@ -46,8 +46,12 @@ type Retry struct {
 }
 
 func (e Retry) leave(c *change) error {
-	if c.Active != nil {
-		e.postpone(c)
+	if c.Active == nil {
+		return nil
+	}
+	// A batch turn's clock is about to stop, and this pause must count all the same.
+	if e.postpone(c); c.batch() && !c.Active.Deadline.IsZero() {
+		c.Active.Deadline = c.Active.Deadline.Add(c.now.Sub(c.Stream.NotBefore))
 	}
 	return nil
 }

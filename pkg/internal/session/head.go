@@ -38,6 +38,9 @@ type Head struct {
 	ForChild bool       `json:"for_child,omitzero"`
 	Child    ChildState `json:"child,omitzero"`
 
+	// BatchTurns counts the unfinished turns of batch priority.
+	BatchTurns int `json:"batch_turns,omitzero"`
+
 	Queue   []string `json:"queue,omitempty"`
 	Active  *Active  `json:"active,omitzero"`
 	Stream  Stream   `json:"stream,omitzero"`
@@ -67,6 +70,7 @@ type Active struct {
 	StartedSeq int64          `json:"started_seq"`
 	StartedAt  time.Time      `json:"started_at"`
 	Notify     []Subscription `json:"notify,omitempty"`
+	Span       string         `json:"span,omitzero"`
 	// DeltaFloor is the event that text deltas now being written come after. It is 0 if the turn asked for none.
 	DeltaFloor int64  `json:"delta_floor,omitzero"`
 	Steps      int    `json:"steps,omitzero"`
@@ -89,7 +93,8 @@ type Active struct {
 // Pin is what the state machine needs of the agent definition that a turn runs under.
 type Pin struct {
 	// Hash addresses the stored definition.
-	Hash string `json:"hash"`
+	Hash  string `json:"hash"`
+	Model string `json:"model,omitzero"`
 	// Hosted means that the provider runs the loop, and keeps a session.
 	Hosted bool `json:"hosted,omitzero"`
 	// Child means that a child process runs it, and Resident that its worker must stay while the turn waits.
@@ -129,6 +134,15 @@ func (h Head) busy() bool { return h.Active != nil || len(h.Queue) > 0 }
 func (h Head) waiting() bool {
 	return len(h.Calls(PendingStates...)) > 0 && len(h.Calls(workingStates...)) == 0 &&
 		(h.Active.Pin.Resident || !h.Stream.Lease.held()) && h.streamJob() == ""
+}
+
+// batch reports whether nobody is waiting for the session. A batch turn that holds up another kind is hurried along.
+func (h Head) batch() bool {
+	unfinished := len(h.Queue)
+	if h.Active != nil {
+		unfinished++
+	}
+	return unfinished > 0 && h.BatchTurns == unfinished
 }
 
 // IsActive reports whether a turn has started and not ended.

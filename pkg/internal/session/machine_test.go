@@ -167,7 +167,7 @@ func (m *machine) actions() map[string]func(*rapid.T) {
 	return map[string]func(*rapid.T){
 		"accept": func(t *rapid.T) {
 			m.apply(t, Accept{TurnID: m.next("turn"), Notify: []Subscription{{Target: "app"}}, Request: TurnRequest{
-				Kind: pick(t, MessageTurn, MessageTurn, CompactionTurn), Agent: "a", IfBusy: pick(t, Enqueue, Enqueue, Reject, Interrupt),
+				Kind: pick(t, MessageTurn, MessageTurn, CompactionTurn), Agent: "a", Batch: pick(t, false, true), IfBusy: pick(t, Enqueue, Enqueue, Reject, Interrupt),
 			}})
 		},
 		"cancel": func(t *rapid.T) { m.apply(t, Cancel{pick(t, m.ids("turn")...)}) },
@@ -196,6 +196,7 @@ func (m *machine) actions() map[string]func(*rapid.T) {
 			}
 			m.apply(t, Delete{})
 		},
+		"wake":  func(t *rapid.T) { m.apply(t, Rouse{pick(t, m.ids("turn")...)}) },
 		"clear": func(t *rapid.T) { m.apply(t, EditHistory{Key: m.next("key")}) },
 		"start": func(t *rapid.T) {
 			waiting := m.head.Calls(Ready, Retrying)

@@ -55,6 +55,7 @@ type Notice struct {
 	Ref
 	Incarnation int    `json:"incarnation,omitzero"`
 	TurnID      string `json:"turn_id,omitzero"`
+	Span        string `json:"span,omitzero"`
 	// Through is the last event of the commit.
 	Through int64 `json:"through,omitzero"`
 	// Events are those not yet delivered, in order.
@@ -98,7 +99,7 @@ func NotificationID(ref Ref, identity ...string) string {
 // notices returns what the turns' targets are owed for this change. before is the active turn as the change found it.
 func (c *change) notices(before *Active, env Env) (all []*Notice, _ error) {
 	for _, turnID := range c.turnsWithEvents() {
-		subscriptions, err := c.subscriptions(turnID, before)
+		subscriptions, span, err := c.subscriptions(turnID, before)
 		if err != nil {
 			return nil, err
 		}
@@ -111,7 +112,7 @@ func (c *change) notices(before *Active, env Env) (all []*Notice, _ error) {
 			}
 			if len(owed) > 0 {
 				notice := NewNotice(c.Ref, subscription.Target, owed, env)
-				notice.Incarnation, notice.TurnID, notice.Through = c.Incarnation, turnID, c.Seq
+				notice.Incarnation, notice.TurnID, notice.Through, notice.Span = c.Incarnation, turnID, c.Seq, span
 				all = append(all, notice)
 			}
 		}
@@ -129,27 +130,22 @@ func (c *change) turnsWithEvents() (ids []string) {
 }
 
 // subscriptions reads a turn's record only if nothing at hand has them.
-func (c *change) subscriptions(turnID string, before *Active) ([]Subscription, error) {
+func (c *change) subscriptions(turnID string, before *Active) (_ []Subscription, span string, _ error) {
 	for _, active := range []*Active{before, c.Active} {
 		if active != nil && active.ID == turnID {
-			return active.Notify, nil
+			return active.Notify, active.Span, nil
 		}
 	}
-	for _, edited := range c.turns {
-		if edited.ID == turnID {
-			return edited.Notify, nil
-		}
+	turn, err := c.peekTurn(turnID)
+	if err != nil {
+		return nil, "", err
 	}
-	turn, err := c.records.Turn(turnID)
-	if turn == nil {
-		return nil, err
-	}
-	return turn.Notify, err
+	return turn.Notify, turn.Span.Own, nil
 }
 
 // Wake is the wake-up for the notice's next try.
 func (n *Notice) Wake() Wake {
-	return Wake{Worker: NotifyWorker, Ref: n.Ref, Item: n.ID, NotBefore: n.NextAt}
+	return Wake{Worker: NotifyWorker, Ref: n.Ref, Item: n.ID, NotBefore: n.NextAt, Repeats: n.Nudge.Count}
 }
 
 // GivenUp reports whether the notice is no longer tried.

@@ -39,6 +39,8 @@ type Report struct {
 	Answered []PostResult
 	// Withdrawn are the calls that the agent no longer waits for.
 	Withdrawn []string
+	// Allowance is checked if the report leads to another model call.
+	Allowance Allowance
 	// Exit, if set, also releases the lease.
 	Exit Exit
 }
@@ -143,11 +145,10 @@ func (in Report) record(c *change) error {
 			c.closeCall(*call, CauseCancelled, Result{Outcome: OutcomeCancelled, Output: "The agent stopped waiting before the tool ran."})
 		}
 	}
-	if len(in.Said) == 0 && len(in.Calls) == 0 {
-		return nil
+	if len(in.Said)+len(in.Calls) > 0 {
+		c.Stream.forgetTrouble()
+		c.Active.Unreported, c.Active.Compacted = len(c.Calls(begunStates...)) > 0, false
 	}
-	c.Stream.forgetTrouble()
-	c.Active.Unreported, c.Active.Compacted = len(c.Calls(begunStates...)) > 0, false
 	for _, said := range in.Said {
 		seq := c.emit(c.Active.ID, said)
 		c.Child.note(said, seq)
@@ -155,5 +156,21 @@ func (in Report) record(c *change) error {
 			c.Active.DeltaFloor = seq
 		}
 	}
-	return c.requestCalls(in.Calls)
+	if !in.GoesOn() {
+		return c.requestCalls(in.Calls)
+	}
+	failure, err := c.usedUp(in.Allowance)
+	if err != nil || failure == nil {
+		return cmp.Or(err, c.requestCalls(in.Calls))
+	}
+	if err := c.requestCalls(beyondRecall(in.Calls)); err != nil || c.Active == nil {
+		return err
+	}
+	return c.endTurn(c.Active.ID, failing(*failure))
+}
+
+// GoesOn reports whether one model call has led to the next: through tools, or at once inside a child.
+func (in Report) GoesOn() bool {
+	_, ends := in.Exit.(End)
+	return len(in.Calls) > 0 && !ends || in.Intent == Sending && in.Reading != nil
 }

@@ -28,9 +28,22 @@ type Wake struct {
 	// Item is the call, the chore or the notice. To a stream worker it means nothing.
 	Item string `json:"item,omitzero"`
 	// Catalogue, in place of a session, asks which tools a source has, or how a provider is.
-	Catalogue string    `json:"catalogue,omitzero"`
+	Catalogue string `json:"catalogue,omitzero"`
+	// Batch sends it down its worker's batch lane.
+	Batch     bool      `json:"batch,omitzero"`
 	NotBefore time.Time `json:"-"`
+	// Repeats counts how often the reconciler has had to send it.
+	Repeats int `json:"-"`
 }
+
+// Lane is a queue of wake-ups.
+type Lane struct {
+	Worker Worker
+	Batch  bool
+}
+
+// Lane is the queue that the wake-up goes to.
+func (w Wake) Lane() Lane { return Lane{w.Worker, w.Batch} }
 
 // Nudge says when to repeat wake-ups that nobody has acted on.
 type Nudge struct {
@@ -50,6 +63,9 @@ func (h Head) Wants() []Wake {
 	}
 	for _, call := range h.Calls(Retrying) {
 		wakes = append(wakes, Wake{Worker: ToolWorker, Ref: h.Ref, Item: call.ID, NotBefore: call.NotBefore})
+	}
+	for i := range wakes {
+		wakes[i].Batch = h.batch()
 	}
 	return wakes
 }
@@ -77,7 +93,7 @@ func (c *change) wakeNewWork(before Head) {
 		c.Nudge = Nudge{}
 	}
 	for _, wake := range wants {
-		if !slices.Contains(woken, wake) {
+		if c.roused || !slices.Contains(woken, wake) {
 			c.wakes = append(c.wakes, wake)
 			c.Nudge = c.env().firstNudge(wake.NotBefore)
 		}
@@ -102,7 +118,10 @@ func (n *Nudge) repeat(env Env) bool {
 
 func (c *change) nudge(nudge *Nudge, wakes ...Wake) (repeated bool) {
 	if repeated = len(wakes) > 0 && nudge.repeat(c.env()); repeated {
-		c.wakes = append(c.wakes, wakes...)
+		for _, wake := range wakes {
+			wake.Repeats = nudge.Count
+			c.wakes = append(c.wakes, wake)
+		}
 	}
 	return repeated
 }
@@ -119,6 +138,25 @@ func (Tick) apply(c *change) error {
 	return nil
 }
 
+// Rouse is a person's nudge: it ends what has expired, cuts short a pause between tries, and repeats the wake-ups.
+// It takes no lease that is still good, so it can repeat no side effect.
+type Rouse struct{ TurnID string }
+
+func (in Rouse) apply(c *change) error {
+	if _, err := c.peekTurn(in.TurnID); err != nil || !c.IsActive(in.TurnID) && !slices.Contains(c.Queue, in.TurnID) {
+		return err
+	}
+	if err := c.expire(); err != nil {
+		return err
+	}
+	c.Stream.NotBefore = time.Time{}
+	for _, call := range c.Calls(Retrying) {
+		c.Call(call.ID).NotBefore = time.Time{}
+	}
+	c.roused = true
+	return nil
+}
+
 func (c *change) expire() error {
 	if c.Stream.Lease.expired(c.now) {
 		c.Stream.Lease, c.Stream.Step = Lease{}, 0
@@ -127,7 +165,7 @@ func (c *change) expire() error {
 		}
 	}
 	c.expireCalls()
-	if !c.Active.timedOut(c.now) {
+	if c.Active == nil || !c.Active.timedOut(c.now) && (c.Active.TimeLeft >= 0 || c.waiting()) {
 		return nil
 	}
 	return c.endTurn(c.Active.ID, c.givingUp(CodeTimeout, "the turn ran past its agent's turn_timeout"))

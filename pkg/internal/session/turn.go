@@ -1,6 +1,7 @@
 package session
 
 import (
+	"cmp"
 	"encoding/json"
 	"slices"
 	"time"
@@ -40,6 +41,8 @@ type Turn struct {
 	RequestHash string   `json:"request_hash"`
 	AcceptedSeq int64    `json:"accepted_seq"`
 	Stream      bool     `json:"stream,omitzero"`
+	Batch       bool     `json:"batch,omitzero"`
+	Span        Span     `json:"span,omitzero"`
 	WantsJSON   bool     `json:"wants_json,omitzero"`
 	Metadata    Metadata `json:"metadata,omitempty"`
 	// Notify is fixed when the turn is accepted, so that ending it needs no config. Key is kept for its notifications.
@@ -56,8 +59,19 @@ type Turn struct {
 	Error      *Failure        `json:"error,omitzero"`
 	Meters     []Meter         `json:"meters,omitempty"`
 	// Unmetered means that a model call of our own loop ended without a figure.
-	Unmetered bool  `json:"unmetered,omitzero"`
-	Spent     Tally `json:"spent,omitzero"`
+	Unmetered bool   `json:"unmetered,omitzero"`
+	Spent     Tally  `json:"spent,omitzero"`
+	Posted    Posted `json:"posted,omitzero"`
+}
+
+// Span is a turn's place in a distributed trace. It is zero unless the turn is traced.
+type Span struct {
+	// Own and Caller are in the form of a traceparent header.
+	Own    string `json:"own"`
+	Caller string `json:"caller,omitzero"`
+	// Provider and Model are kept for the span, since ending a turn needs no config.
+	Provider string `json:"provider"`
+	Model    string `json:"model,omitzero"`
 }
 
 // Origin says where at the provider a turn ran.
@@ -112,6 +126,7 @@ func (c *change) startTurn(start Start) error {
 	c.Queue = c.Queue[1:]
 	seq := c.emit(turn.ID, TurnStarted{AgentVersion: start.Pin.Hash, InputSeq: turn.AcceptedSeq, Stream: turn.Stream})
 	c.Active = &Active{ID: turn.ID, Pin: start.Pin, StartedSeq: seq, StartedAt: c.now, Notify: turn.Notify, Deadline: c.now.Add(start.TurnTimeout)}
+	c.Active.Span = turn.Span.Own
 	if turn.Kind == CompactionTurn {
 		c.beginCompaction()
 	}
@@ -147,6 +162,9 @@ func (c *change) endTurn(id string, how ending) error {
 		}
 	}
 	c.Queue = slices.DeleteFunc(c.Queue, func(queued string) bool { return queued == id })
+	if turn.Batch {
+		c.BatchTurns--
+	}
 	turn.Status, turn.StopReason, turn.Output, turn.Error = how.status, how.stopReason, how.output, how.failure
 	turn.OutputJSON, turn.EndedAt = how.outputJSON, c.now
 
@@ -167,12 +185,12 @@ func (c *change) deactivate(turn *Turn, how ending) error {
 		cause = CauseAgentExited
 	}
 	c.closeOpenCalls(cause)
-	turn.StartedAt = c.Active.StartedAt
+	turn.StartedAt, turn.Posted.Model = c.Active.StartedAt, cmp.Or(turn.Posted.Model, turn.Origin.Model, c.Active.Pin.Model)
 	if c.Binding.Turn == turn.ID {
 		turn.meter(c.Binding.Generation)
 	}
 	if c.Active.InFlight {
-		c.charge(turn, Reading{})
+		c.charge(turn, Reading{Model: turn.Posted.Model})
 	}
 	if c.Parked != nil {
 		if err := c.unparkBinding(); err != nil {
@@ -190,14 +208,15 @@ func (c *change) deactivate(turn *Turn, how ending) error {
 	return nil
 }
 
-// runClock stops the active turn's time while it waits for a person.
+// runClock stops the active turn's time while it waits for a person, or as a batch turn for a worker.
 func (c *change) runClock() {
 	active := c.Active
+	stopped := c.waiting() || c.batch() && !c.Stream.Lease.held() && len(c.Calls(Started)) == 0
 	switch {
 	case active == nil:
-	case c.waiting() && !active.Deadline.IsZero():
+	case stopped && !active.Deadline.IsZero():
 		active.Deadline, active.TimeLeft = time.Time{}, active.Deadline.Sub(c.now)
-	case !c.waiting() && active.Deadline.IsZero():
+	case !stopped && active.Deadline.IsZero():
 		active.Deadline, active.TimeLeft = c.now.Add(active.TimeLeft), 0
 	}
 }

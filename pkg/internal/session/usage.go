@@ -108,7 +108,8 @@ type Usage struct {
 	Figures
 }
 
-func (t Tally) figures() Figures {
+// Figures is the tally as callers see it.
+func (t Tally) Figures() Figures {
 	figures := Figures{Tokens: t.Tokens}
 	if t.Cost != nil && !t.Unpriced {
 		figures.CostUSD = new(t.Cost.String())
@@ -119,15 +120,15 @@ func (t Tally) figures() Figures {
 func (t Tally) usage(pending, unknown bool) Usage {
 	switch {
 	case pending:
-		return Usage{UsagePending, t.figures()}
+		return Usage{UsagePending, t.Figures()}
 	case unknown:
-		return Usage{UsageUnknown, t.figures()}
+		return Usage{UsageUnknown, t.Figures()}
 	case t == Tally{}:
 		// Nothing is outstanding and nothing was recorded, so nothing reached a provider.
 		zero := new(int64(0))
 		return Usage{UsageFinal, Figures{Tokens{zero, zero, zero, zero, zero}, new("0")}}
 	default:
-		return Usage{UsageFinal, t.figures()}
+		return Usage{UsageFinal, t.Figures()}
 	}
 }
 
@@ -169,17 +170,9 @@ func (t *Turn) countedAs() UsageStatus {
 }
 
 func (c *change) countUnsettledTurns() {
-	count := func(status UsageStatus, by int) {
-		switch status {
-		case UsagePending:
-			c.Unsettled.Pending += by
-		case UsageUnknown:
-			c.Unsettled.Unknown += by
-		}
-	}
 	for _, edited := range c.turns {
-		count(edited.countedAs, -1)
-		count(edited.Turn.countedAs(), +1)
+		change := counting(edited.countedAs, -1).Plus(counting(edited.Turn.countedAs(), +1))
+		c.Unsettled.Pending, c.Unsettled.Unknown = c.Unsettled.Pending+int(change.Pending), c.Unsettled.Unknown+int(change.Unknown)
 	}
 }
 
@@ -218,5 +211,5 @@ func (c *change) spend(turn *Turn, tokens Tokens, reading Reading) {
 		change.Cost = new(reading.Price.of(tokens))
 	}
 	turn.Spent, c.Spent = turn.Spent.plus(change), c.Spent.plus(change)
-	c.emit(turn.ID, UsageRecorded{Model: reading.Model, Change: change.figures(), Usage: turn.Usage()})
+	c.post(turn, reading.Model, c.emit(turn.ID, UsageRecorded{Model: reading.Model, Change: change.Figures(), Usage: turn.Usage()}), change)
 }

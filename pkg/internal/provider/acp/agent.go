@@ -17,6 +17,7 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/plainjson"
 	"github.com/turnbook/turnbook/pkg/internal/provider"
 	"github.com/turnbook/turnbook/pkg/internal/session"
+	"github.com/turnbook/turnbook/pkg/internal/telemetry"
 )
 
 // This file greets an agent, and opens and configures its session.
@@ -91,7 +92,7 @@ func (p *process) openSession(ctx context.Context, earlier string, request sdk.N
 			p.sessionID, p.options = earlier, p.clean(answer.ConfigOptions)
 			return answer, true, nil
 		}
-		slog.WarnContext(ctx, "an ACP agent could not load its session, and gets a new one", "error", p.Scrub(err.Error()))
+		slog.WarnContext(ctx, "an ACP agent could not load its session, and gets a new one", telemetry.Content("message", p.Scrub(err.Error())))
 	}
 	answer, err := call[opened](ctx, p, sdk.AgentMethodSessionNew, request, take)
 	p.sessionID, p.options = answer.SessionID, p.clean(answer.ConfigOptions)
@@ -151,7 +152,7 @@ func (p *process) explain(err error) *provider.Error {
 		return failed
 	}
 	if p.gone() {
-		return &provider.Error{Failure: *provider.Exited("the agent ended unasked (" + p.exit.Reason + "); see the worker's log").Failure}
+		return &provider.Error{Failure: *provider.Exited("the agent ended unasked (" + p.exit.Reason + "); with log.wire, the worker logs what it wrote").Failure}
 	}
 	refusal := cmp.Or(first(errors.AsType[*sdk.RequestError](err)), &sdk.RequestError{Message: err.Error()})
 	failure := provider.Account{Vendor: "the agent"}.Failure(provider.VendorError{

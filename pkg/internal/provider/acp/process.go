@@ -23,6 +23,7 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/plainjson"
 	"github.com/turnbook/turnbook/pkg/internal/provider"
 	"github.com/turnbook/turnbook/pkg/internal/session"
+	"github.com/turnbook/turnbook/pkg/internal/telemetry"
 )
 
 const (
@@ -83,7 +84,7 @@ func start(program provider.Program, dir child.Dir, cwd string) (*process, error
 			p.exit.Code = new(command.ProcessState.ExitCode())
 		}
 		if said := stderr.String(); said != "" && !command.ProcessState.Success() && p.life.Err() == nil {
-			slog.Warn("an ACP agent exited", "how", p.exit.Reason, "stderr", p.Scrub(said))
+			slog.Warn("an ACP agent exited", "how", p.exit.Reason, telemetry.Content("stderr", p.Scrub(said)))
 		}
 		close(p.exited)
 	}()

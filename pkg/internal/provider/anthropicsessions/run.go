@@ -170,7 +170,7 @@ func (r *run) act(ctx context.Context, told story, whole bool) error {
 		r.waiting = true
 	case whole && (told.terminated || told.over() && !r.resumed):
 		if r.end = told.end(r.Account); told.duplicate {
-			slog.WarnContext(ctx, "Anthropic's session got a second message during the turn, so it will not be used again", "session", r.turn.Session)
+			slog.WarnContext(ctx, "Anthropic's session got a second message during the turn, so it will not be used again")
 		}
 	default:
 		return r.host.Commit()

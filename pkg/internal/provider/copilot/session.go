@@ -17,6 +17,7 @@ import (
 
 	"github.com/turnbook/turnbook/pkg/internal/config"
 	"github.com/turnbook/turnbook/pkg/internal/provider"
+	"github.com/turnbook/turnbook/pkg/internal/telemetry"
 )
 
 // This file opens, saves and closes a session in the runtime.
@@ -57,7 +58,7 @@ func (h *hop) open(ctx context.Context, files []byte) (err error) {
 	}
 	h.session, err = h.client.ResumeSession(ctx, h.id, settings)
 	if failed, ok := errors.AsType[*provider.Error](h.refused(ctx, err)); ok && !failed.Passing {
-		slog.WarnContext(ctx, "a saved session could not be resumed", "error", failed.Message)
+		slog.WarnContext(ctx, "a saved session could not be resumed", telemetry.Content("message", failed.Message))
 		return &provider.Lost{Reason: "Copilot's runtime could not resume the saved session", Begun: h.at.Pending != nil}
 	} else if ok {
 		return failed

@@ -3,7 +3,6 @@ package memory
 
 import (
 	"context"
-	"log/slog"
 	"sync"
 	"time"
 
@@ -14,7 +13,7 @@ import (
 // Queue holds the wake-ups of every kind of worker.
 type Queue struct {
 	mu    sync.Mutex
-	lanes map[session.Worker]*lane
+	lanes map[session.Lane]*lane
 }
 
 type lane struct {
@@ -23,7 +22,7 @@ type lane struct {
 }
 
 // New returns an empty queue.
-func New() *Queue { return &Queue{lanes: map[session.Worker]*lane{}} }
+func New() *Queue { return &Queue{lanes: map[session.Lane]*lane{}} }
 
 // Send never blocks.
 func (q *Queue) Send(_ context.Context, wakes ...session.Wake) error {
@@ -38,17 +37,17 @@ func (q *Queue) Send(_ context.Context, wakes ...session.Wake) error {
 }
 
 // lane needs q.mu held.
-func (q *Queue) lane(worker session.Worker) *lane {
-	if q.lanes[worker] == nil {
-		q.lanes[worker] = &lane{arrived: make(chan struct{}, 1)}
+func (q *Queue) lane(name session.Lane) *lane {
+	if q.lanes[name] == nil {
+		q.lanes[name] = &lane{arrived: make(chan struct{}, 1)}
 	}
-	return q.lanes[worker]
+	return q.lanes[name]
 }
 
 func (q *Queue) push(wake session.Wake) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	lane := q.lane(wake.Worker)
+	lane := q.lane(wake.Lane())
 	lane.waiting = append(lane.waiting, wake)
 	select {
 	case lane.arrived <- struct{}{}:
@@ -56,23 +55,27 @@ func (q *Queue) push(wake session.Wake) {
 	}
 }
 
-func (q *Queue) take(worker session.Worker) ([]session.Wake, <-chan struct{}) {
+func (q *Queue) take(name session.Lane) ([]session.Wake, <-chan struct{}) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	lane := q.lane(worker)
+	lane := q.lane(name)
 	wakes := lane.waiting
 	lane.waiting = nil
 	return wakes, lane.arrived
 }
 
-// Consume handles one kind of worker's wake-ups, limit at a time, until ctx ends and the handlers have returned.
-func (q *Queue) Consume(ctx context.Context, worker session.Worker, limit int, handle queue.Handler) {
+// Consume handles one lane's wake-ups, limit at a time, until ctx ends and the handlers have returned.
+// They run in lasts, which may outlive ctx.
+func (q *Queue) Consume(ctx, lasts context.Context, name session.Lane, limit int, handle queue.Handler) {
 	var running sync.WaitGroup
 	defer running.Wait()
 	slots := make(chan struct{}, limit)
 	for {
-		wakes, arrived := q.take(worker)
+		wakes, arrived := q.take(name)
 		for _, wake := range wakes {
+			if ctx.Err() != nil {
+				return
+			}
 			select {
 			case slots <- struct{}{}:
 			case <-ctx.Done():
@@ -80,9 +83,7 @@ func (q *Queue) Consume(ctx context.Context, worker session.Worker, limit int, h
 			}
 			running.Go(func() {
 				defer func() { <-slots }()
-				if err := handle.Guarded(ctx, wake); err != nil && ctx.Err() == nil {
-					slog.ErrorContext(ctx, "a worker failed; the reconciler will retry", "wake", wake, "error", err)
-				}
+				_ = handle.Guarded(lasts, wake)
 			})
 		}
 		select {

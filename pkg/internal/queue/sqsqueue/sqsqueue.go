@@ -24,29 +24,29 @@ import (
 
 const maxBatch = 10
 
-// Sender sends each wake-up to its worker's queue.
+// Sender sends each wake-up to its lane's queue.
 type Sender struct {
 	Client *sqs.Client
-	URLs   map[session.Worker]string
+	URLs   map[session.Lane]string
 }
 
 // Send groups messages by tenant, which a standard queue uses for fairness and not for order.
 func (s Sender) Send(ctx context.Context, wakes ...session.Wake) error {
-	entries := map[session.Worker][]types.SendMessageBatchRequestEntry{}
+	entries := map[session.Lane][]types.SendMessageBatchRequestEntry{}
 	for i, wake := range wakes {
 		body, err := json.Marshal(wake)
 		if err != nil {
 			return err
 		}
-		entries[wake.Worker] = append(entries[wake.Worker], types.SendMessageBatchRequestEntry{
+		entries[wake.Lane()] = append(entries[wake.Lane()], types.SendMessageBatchRequestEntry{
 			Id: new(strconv.Itoa(i)), MessageBody: new(string(body)), MessageGroupId: &wake.Tenant,
 			DelaySeconds: int32(math.Ceil(max(0, time.Until(wake.NotBefore).Seconds()))),
 		})
 	}
 	var failures []error
-	for worker, all := range entries {
+	for lane, all := range entries {
 		for batch := range slices.Chunk(all, maxBatch) {
-			out, err := s.Client.SendMessageBatch(ctx, &sqs.SendMessageBatchInput{QueueUrl: new(s.URLs[worker]), Entries: batch})
+			out, err := s.Client.SendMessageBatch(ctx, &sqs.SendMessageBatchInput{QueueUrl: new(s.URLs[lane]), Entries: batch})
 			if err == nil && len(out.Failed) > 0 {
 				err = fmt.Errorf("SQS refused %d wake-ups: %s", len(out.Failed), aws.ToString(out.Failed[0].Code))
 			}
@@ -62,14 +62,11 @@ func HandleBatch(ctx context.Context, batch events.SQSEvent, handle queue.Handle
 	var running sync.WaitGroup
 	for i, message := range batch.Records {
 		running.Go(func() {
-			var wake session.Wake
-			if err := json.Unmarshal([]byte(message.Body), &wake); err != nil || wake.Tenant == "" || wake.ID+wake.Item+wake.Catalogue == "" {
-				failures[i] = errors.New("the message is not a wake-up; producers must send to the intake queue")
-			} else {
+			if wake, isWake := Decode(message.Body); isWake {
 				failures[i] = handle.Guarded(ctx, wake)
-			}
-			if failures[i] != nil {
-				slog.ErrorContext(ctx, "a worker failed", "message_id", message.MessageId, "wake", wake, "error", failures[i])
+			} else {
+				failures[i] = errors.New("a message is not a wake-up; producers must send to the intake queue")
+				slog.ErrorContext(ctx, failures[i].Error(), "message_id", message.MessageId)
 			}
 		})
 	}
@@ -81,4 +78,10 @@ func HandleBatch(ctx context.Context, batch events.SQSEvent, handle queue.Handle
 		}
 	}
 	return response
+}
+
+// Decode reads a message's body.
+func Decode(body string) (wake session.Wake, isWake bool) {
+	err := json.Unmarshal([]byte(body), &wake)
+	return wake, err == nil && wake.Tenant != "" && wake.ID+wake.Item+wake.Catalogue != ""
 }

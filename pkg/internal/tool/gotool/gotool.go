@@ -114,7 +114,7 @@ func (e *execution) send(ctx context.Context) session.Attempt {
 		defer func() {
 			// The panic's value may quote a secret, and its stack cannot.
 			if recover() != nil {
-				slog.ErrorContext(ctx, "a Go tool panicked", "tool", e.tool.Name, "call", e.call.CallID, "stack", string(debug.Stack()))
+				slog.ErrorContext(ctx, "a Go tool panicked", "tool", e.tool.Name, "stack", string(debug.Stack()))
 			}
 			e.ended <- attempt
 			close(e.ended)

@@ -11,6 +11,7 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/outbound"
 	"github.com/turnbook/turnbook/pkg/internal/secret"
 	"github.com/turnbook/turnbook/pkg/internal/session"
+	"github.com/turnbook/turnbook/pkg/internal/telemetry"
 	"github.com/turnbook/turnbook/pkg/internal/tool"
 	"github.com/turnbook/turnbook/pkg/internal/tool/output"
 )
@@ -49,6 +50,7 @@ func (r Runner) Prepare(ctx context.Context, call tool.Call) (tool.Prepared, err
 }
 
 func (r Runner) send(ctx context.Context, call tool.Call, request *http.Request) session.Attempt {
+	telemetry.Propagate(ctx, request.Header)
 	ctx, connected := outbound.Watch(ctx)
 	response, err := r.Transport.RoundTrip(request.WithContext(ctx))
 	if err != nil && !connected() {

@@ -20,6 +20,7 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/config"
 	"github.com/turnbook/turnbook/pkg/internal/outbound"
 	"github.com/turnbook/turnbook/pkg/internal/secret"
+	"github.com/turnbook/turnbook/pkg/internal/telemetry"
 )
 
 // ConnectTimeout bounds starting or reaching a server, and again listing its tools.
@@ -154,7 +155,7 @@ func (a address) explain(ctx context.Context, err error, status int, stderr stri
 	if _, query, has := strings.Cut(a.URL, "?"); has {
 		detail = strings.ReplaceAll(detail, query, "")
 	}
-	slog.WarnContext(ctx, "an MCP server failed", "server", a.Name, "error", secret.Scrub(detail, a.secrets), "stderr", secret.Scrub(stderr, a.secrets))
+	slog.WarnContext(ctx, "an MCP server failed", "server", a.Name, "error", secret.Scrub(detail, a.secrets), telemetry.Content("stderr", secret.Scrub(stderr, a.secrets)))
 
 	reason := "the server does not answer as MCP requires; see the tool worker's log"
 	_, unreachable := errors.AsType[*url.Error](err)
@@ -164,7 +165,7 @@ func (a address) explain(ctx context.Context, err error, status int, stderr stri
 	case errors.Is(err, exec.ErrNotFound), errors.Is(err, fs.ErrNotExist), errors.Is(err, fs.ErrPermission):
 		reason = "the server's command was not found, or may not be run; check command"
 	case a.Transport == config.Stdio:
-		reason = "the server's command exited, or does not speak MCP; see the tool worker's log"
+		reason = "the server's command exited, or does not speak MCP; with log.wire, the tool worker logs what it wrote"
 	case errors.Is(err, errOtherOrigin):
 		reason = errOtherOrigin.Error()
 	case unreachable:

@@ -13,6 +13,7 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/plainjson"
 	"github.com/turnbook/turnbook/pkg/internal/secret"
 	"github.com/turnbook/turnbook/pkg/internal/session"
+	"github.com/turnbook/turnbook/pkg/internal/telemetry"
 	"github.com/turnbook/turnbook/pkg/internal/tool/output"
 	"github.com/turnbook/turnbook/pkg/tool"
 )
@@ -59,7 +60,7 @@ func (f Filter) Apply(ctx context.Context, call tool.Call, result session.Result
 	if f.Hook {
 		var err error
 		if pieces, err = f.hooked(ctx, call, pieces); err != nil {
-			slog.ErrorContext(ctx, "a tool's result was withheld", "tenant", call.Tenant, "session_id", call.SessionID, "call", call.ID, "cause", err)
+			slog.ErrorContext(telemetry.About(ctx, telemetry.Subject{CallID: call.ID}), "a tool's result was withheld", "cause", err)
 			return session.Result{Outcome: result.Outcome, Withheld: true, Output: fmt.Sprintf(
 				"The call ended as %s, but its result is withheld because it could not be redacted. Do not repeat the call to see it.", result.Outcome)}
 		}

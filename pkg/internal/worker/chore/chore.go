@@ -9,13 +9,19 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/turnbook/turnbook/internal/stackspec"
+	"github.com/turnbook/turnbook/pkg/internal/agents"
 	"github.com/turnbook/turnbook/pkg/internal/provider"
 	"github.com/turnbook/turnbook/pkg/internal/session"
+	"github.com/turnbook/turnbook/pkg/internal/telemetry"
 	"github.com/turnbook/turnbook/pkg/internal/worker"
 )
 
 // tryTimeout bounds the provider's part of one try.
 const tryTimeout = 20 * time.Second
+
+// settlesWithin is how late usage may be before somebody is told.
+const settlesWithin = time.Hour
 
 // Worker does chores. It takes no lease: reads and deletes can be repeated, and a try is counted once.
 type Worker struct {
@@ -33,10 +39,11 @@ func (w Worker) Handle(ctx context.Context, wake session.Wake) error {
 	if err != nil || chore == nil || time.Now().Before(chore.NextAt) {
 		return err
 	}
+	ctx = telemetry.About(ctx, telemetry.Subject{TurnID: chore.TurnID})
 	tried := session.ChoreTried{ChoreID: chore.ID, Incarnation: snapshot.Incarnation, Try: chore.Tries}
 	// Whatever goes wrong counts as a try, so that a chore which can never succeed still ends.
 	if err := w.try(ctx, snapshot.Head, chore, &tried); err != nil {
-		slog.WarnContext(ctx, "a chore failed and will be tried again", "session", wake.Ref, "chore", chore.ID, "error", err)
+		slog.WarnContext(ctx, "a chore failed and will be tried again", "chore", chore.ID, "error", err)
 	}
 	_, err = w.Engine.Apply(ctx, wake.Ref, tried)
 	return err
@@ -53,20 +60,39 @@ func (w Worker) try(ctx context.Context, head session.Head, chore *session.Chore
 		tried.Retired = err == nil
 		return err
 	}
-	// The pinned provider, not the present config's: only its credentials can see the provider session.
+	if chore.Kind == session.ReadUsage {
+		return w.readUsage(ctx, head, chore, &tried.Reading)
+	}
+	_, driver, err := w.connect(ctx, chore)
+	if err == nil {
+		tried.Retired, err = w.retire(ctx, driver, head, chore)
+	}
+	return err
+}
+
+// connect takes the pinned provider, not the present config's: only its credentials can see the provider session.
+func (w Worker) connect(ctx context.Context, chore *session.Chore) (*agents.Pinned, provider.Hosted, error) {
 	agent, err := w.Agents.Pinned(ctx, chore.Pin)
 	if err != nil {
-		return err
+		return nil, nil, err
 	}
 	driver, err := w.Connect.Hosted(ctx, agent.Provider)
+	return agent, driver, err
+}
+
+func (w Worker) readUsage(ctx context.Context, head session.Head, chore *session.Chore, into *session.Reading) error {
+	turn, err := w.Engine.Ledger.Turn(ctx, head, chore.TurnID)
 	if err != nil {
 		return err
 	}
-	if chore.Kind == session.Retire {
-		tried.Retired, err = w.retire(ctx, driver, head, chore)
-		return err
-	}
-	turn, err := w.Engine.Ledger.Turn(ctx, head, chore.TurnID)
+	ctx, span := telemetry.StartFollowUp(ctx, turn.Span.Own, "read_usage")
+	defer func() {
+		span.End("")
+		if into.Tokens == nil && !into.NeverRan && turn.Usage().Status == session.UsagePending && (into.Gone || time.Since(chore.Since) > settlesWithin) {
+			slog.WarnContext(ctx, "a turn's usage has not settled", "since", chore.Since, telemetry.Measure(stackspec.UnsettledUsage, 1))
+		}
+	}()
+	agent, driver, err := w.connect(ctx, chore)
 	if err != nil {
 		return err
 	}
@@ -76,7 +102,7 @@ func (w Worker) try(ctx context.Context, head session.Head, chore *session.Chore
 	}
 	reading.Model = cmp.Or(turn.Origin.Model, agent.Model)
 	reading.Price = w.Config.Price(reading.Model, agent.Model)
-	tried.Reading = reading
+	*into = reading
 	return nil
 }
 

@@ -14,6 +14,7 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/notify"
 	"github.com/turnbook/turnbook/pkg/internal/plainjson"
 	"github.com/turnbook/turnbook/pkg/internal/session"
+	"github.com/turnbook/turnbook/pkg/internal/telemetry"
 	"github.com/turnbook/turnbook/pkg/internal/worker"
 )
 
@@ -32,14 +33,16 @@ func (w Worker) Handle(ctx context.Context, wake session.Wake) error {
 	if err != nil || notice == nil || notice.GivenUp() || time.Now().Before(notice.NextAt) {
 		return err
 	}
+	ctx = telemetry.About(ctx, telemetry.Subject{TurnID: notice.TurnID})
 	try, err := w.try(ctx, notice)
 	if err != nil {
-		slog.ErrorContext(ctx, "a notification could not be read", "session", notice.Ref, "notice", notice.ID, "error", err)
+		slog.ErrorContext(ctx, "a notification could not be read", "notice", notice.ID, "error", err)
 		try.Failure = "the event could not be read from the ledger"
 	}
 	notice.Tried(try, w.Engine.Env())
 	if notice.GivenUp() {
-		slog.ErrorContext(ctx, stackspec.GaveUpMessage, "session", notice.Ref, "notice", notice.ID, "target", notice.Target, "cause", notice.LastError)
+		slog.ErrorContext(ctx, "a notification was given up", "notice", notice.ID, "target", notice.Target, "cause", notice.LastError,
+			telemetry.Measure(stackspec.NotificationsGivenUp, 1))
 	}
 	return w.Engine.SaveNotice(context.WithoutCancel(ctx), notice, version)
 }
@@ -57,10 +60,13 @@ func (w Worker) try(ctx context.Context, notice *session.Notice) (try session.De
 		if err != nil {
 			return try, err
 		}
+		ctx, span := telemetry.StartFollowUp(ctx, notice.Span, "notify "+notice.Target)
 		failure := w.Sender.Send(ctx, target, notification)
 		if failure == nil {
+			span.End("")
 			try.Delivered = append(try.Delivered, notification.ID)
 		} else {
+			span.End("undelivered")
 			try.Failure, try.Final, try.After = failure.Reason, failure.Final, failure.After
 		}
 		if failure != nil && !failure.Particular || time.Since(began) > startFor {

@@ -10,16 +10,20 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/turnbook/turnbook/internal/stackspec"
+	"github.com/turnbook/turnbook/pkg/internal/bill"
 	"github.com/turnbook/turnbook/pkg/internal/engine"
 	"github.com/turnbook/turnbook/pkg/internal/ledger"
 	"github.com/turnbook/turnbook/pkg/internal/queue"
 	"github.com/turnbook/turnbook/pkg/internal/session"
+	"github.com/turnbook/turnbook/pkg/internal/telemetry"
 	"github.com/turnbook/turnbook/pkg/internal/worker"
 )
 
 const (
 	concurrency = 16
 	stopMargin  = 10 * time.Second
+	foldSlice   = 30 * time.Second
 )
 
 var errOutOfTime = errors.New("the sweep ran out of time")
@@ -36,6 +40,9 @@ type Summary struct {
 // Sweep ticks everything that is due. One item's failure does not hold up the others.
 func Sweep(ctx context.Context, e *engine.Engine) (Summary, error) {
 	return visit(ctx, e, time.Now(), func(due ledger.Due) error {
+		if due.Tab {
+			return fold(ctx, e, due.Tenant)
+		}
 		if due.NoticeID != "" {
 			notice, version, err := e.Ledger.Notice(ctx, due.Tenant, due.NoticeID)
 			if notice == nil || !notice.Tick(e.Env()) {
@@ -52,9 +59,22 @@ func Sweep(ctx context.Context, e *engine.Engine) (Summary, error) {
 	})
 }
 
+// fold leaves what it has no time for to the next sweep.
+func fold(ctx context.Context, e *engine.Engine, tenant string) error {
+	ctx, cancel := context.WithTimeoutCause(ctx, foldSlice, errOutOfTime)
+	defer cancel()
+	if err := bill.Fold(ctx, e.Ledger, tenant); !errors.Is(context.Cause(ctx), errOutOfTime) {
+		return err
+	}
+	return nil
+}
+
 // Restore resends the wake-ups that an in-memory queue lost with its process, without waiting for them to fall due.
 func Restore(ctx context.Context, e *engine.Engine) (Summary, error) {
 	return visit(ctx, e, time.Now().Add(queue.MaxDelay+e.Timing.Lease), func(due ledger.Due) error {
+		if due.Tab {
+			return nil
+		}
 		if due.NoticeID != "" {
 			notice, _, err := e.Ledger.Notice(ctx, due.Tenant, due.NoticeID)
 			if notice != nil {
@@ -95,7 +115,8 @@ func visit(ctx context.Context, e *engine.Engine, by time.Time, act func(ledger.
 		running.Go(func() error {
 			if err := act(due); err != nil {
 				failed.Add(1)
-				slog.ErrorContext(ctx, "an overdue item could not be handled", "session", due.Ref, "item", due.ChoreID+due.NoticeID, "error", err)
+				slog.ErrorContext(telemetry.About(ctx, telemetry.Subject{Ref: due.Ref}), "an overdue item could not be handled",
+					"item", due.ChoreID+due.NoticeID, "error", err, telemetry.Measure(stackspec.OverdueWork, 1))
 			}
 			return nil
 		})

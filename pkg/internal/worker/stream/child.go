@@ -39,7 +39,7 @@ func (h *host) dropSuperseded(before string, report session.Report) {
 			continue
 		}
 		if err := h.engine.Ledger.DropFiles(h.ctx, key); err != nil {
-			slog.WarnContext(h.ctx, "an agent's old files were not deleted", "session", h.head.Ref, "error", err)
+			slog.WarnContext(h.ctx, "an agent's old files were not deleted", "error", err)
 		}
 	}
 }
@@ -51,7 +51,7 @@ func (h *host) Refresh() error {
 	switch {
 	case err != nil:
 		// The next signal will try again, and a store that stays down costs the lease.
-		slog.WarnContext(h.ctx, "a session could not be read", "session", h.head.Ref, "error", err)
+		slog.WarnContext(h.ctx, "a session could not be read", "error", err)
 		return nil
 	case !snapshot.IsActive(h.active.ID):
 		return session.ErrTurnOver

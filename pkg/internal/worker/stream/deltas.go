@@ -35,7 +35,7 @@ func startDeltaWriter(ctx context.Context, e *engine.Engine, head session.Head) 
 		place: ledger.DeltaPlace{Floor: head.Active.DeltaFloor, Attempt: head.Stream.Claims},
 		publish: func(place ledger.DeltaPlace, deltas []ledger.Delta) {
 			if err := e.PublishDeltas(ctx, head, place, deltas); err != nil {
-				slog.WarnContext(ctx, "text deltas were dropped; the whole message will follow", "session", head.Ref, "error", err)
+				slog.WarnContext(ctx, "text deltas were dropped; the whole message will follow", "error", err)
 			}
 		},
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"log/slog"
 	"reflect"
 	"slices"
 	"time"
@@ -47,6 +48,10 @@ type host struct {
 	// concluded means that the answer came after the last tool call.
 	concluded bool
 	wantsJSON bool
+	// spent is the turn's cost when the hop began.
+	spent session.Tally
+	// used is this hop's tokens, unless the provider counts by the turn.
+	used session.Tokens
 
 	// chunk is set while the driver is made to write a summary, and not to run the turn.
 	chunk *chunk
@@ -75,13 +80,16 @@ func newHost(ctx context.Context, runtime worker.Runtime, head session.Head) (*h
 	if err != nil {
 		return nil, err
 	}
-	h.origin, h.wantsJSON = turn.Origin, turn.WantsJSON
+	h.origin, h.wantsJSON, h.spent = turn.Origin, turn.WantsJSON, turn.Spent
 	h.deltas = startDeltaWriter(ctx, h.engine, head)
 	return h, nil
 }
 
 func (h *host) Spend(tokens *session.Tokens) {
 	h.staged.Reading = new(h.priced(session.Reading{Tokens: tokens}))
+	if tokens != nil && !h.active.Pin.Hosted {
+		h.used = h.used.Plus(*tokens)
+	}
 }
 
 func (h *host) priced(reading session.Reading) session.Reading {
@@ -184,6 +192,13 @@ func (h *host) report(intent session.Intent, exit session.Exit) error {
 	h.staged = h.claim
 
 	h.deltas.flush()
+	if report.GoesOn() {
+		var err error
+		// What the model has said and spent must not be lost for this. The next hop checks again.
+		if report.Allowance, err = h.allowance(); err != nil {
+			slog.WarnContext(h.ctx, "the tenant's spending could not be read", "error", err)
+		}
+	}
 	head, err := h.engine.Apply(h.ctx, h.head.Ref, report)
 	if err != nil {
 		if !errors.Is(err, session.ErrTurnOver) {

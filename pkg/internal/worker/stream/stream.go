@@ -9,10 +9,12 @@ import (
 	"strings"
 	"time"
 
+	"github.com/turnbook/turnbook/internal/stackspec"
 	"github.com/turnbook/turnbook/pkg/internal/catalogue"
 	"github.com/turnbook/turnbook/pkg/internal/engine"
 	"github.com/turnbook/turnbook/pkg/internal/provider"
 	"github.com/turnbook/turnbook/pkg/internal/session"
+	"github.com/turnbook/turnbook/pkg/internal/telemetry"
 	"github.com/turnbook/turnbook/pkg/internal/worker"
 )
 
@@ -33,6 +35,8 @@ type Worker struct {
 	As session.Worker
 	// Unload, if set, ends a session's idle child.
 	Unload func(session.Ref)
+	// Draining, if set, ends when the process is to stop. A model call then still finishes, since it is paid for.
+	Draining context.Context
 }
 
 // Handle acts on a wake-up. When ctx ends or nears its deadline, the turn is handed to a successor.
@@ -65,7 +69,7 @@ func (w Worker) Handle(ctx context.Context, wake session.Wake) error {
 		err = w.run(ctx, head)
 	}
 	if errors.Is(err, session.ErrFenced) {
-		slog.InfoContext(ctx, "a stream worker lost its lease", "session", wake.Ref)
+		slog.InfoContext(ctx, "a stream worker lost its lease")
 		return nil
 	}
 	return err
@@ -95,6 +99,7 @@ func (w Worker) nextStart(ctx context.Context, head session.Head) (_ *session.St
 }
 
 func (w Worker) run(ctx context.Context, head session.Head) error {
+	ctx = telemetry.About(ctx, telemetry.Subject{TurnID: head.Active.ID})
 	changed, stopWatching := w.Engine.Watch(head.Ref)
 	defer stopWatching()
 	ctx, stopHeartbeat := w.Engine.KeepAlive(ctx, head.Ref, session.KeepStream{Owner: head.Stream.Lease.Owner}, func(now session.Head) error {
@@ -102,6 +107,9 @@ func (w Worker) run(ctx context.Context, head session.Head) error {
 		engine.Signal(changed)
 		if now.Active == nil {
 			return session.ErrTurnOver
+		}
+		if w.Draining != nil && w.Draining.Err() != nil && (now.Active.Pin.Hosted || len(now.Active.Calls) > 0) {
+			return errHandOff
 		}
 		return nil
 	})
@@ -113,7 +121,7 @@ func (w Worker) run(ctx context.Context, head session.Head) error {
 	}
 	defer h.deltas.stop()
 	h.changed = changed
-	end, err := w.drive(ctx, h)
+	end, err := w.trace(ctx, h)
 	switch {
 	case h.broken != nil:
 		return h.broken
@@ -132,8 +140,27 @@ func (w Worker) run(ctx context.Context, head session.Head) error {
 	if !ok {
 		return err
 	}
-	slog.WarnContext(ctx, "the provider failed", "session", head.Ref, "turn", head.Active.ID, "error", err)
+	if failed := provider.Details(err); failed.Code != session.CodeBudgetExceeded {
+		slog.WarnContext(ctx, "the provider failed", "code", failed.Code, "status", failed.Status, "retried", failed.Passing,
+			telemetry.Content("message", err.Error()), telemetry.Measure(stackspec.ProviderErrors, 1))
+	}
 	return h.leave(exit)
+}
+
+// trace drives a hop that the budget allows, in a span of its own.
+func (w Worker) trace(ctx context.Context, h *host) (*provider.End, error) {
+	if err := h.checkBudget(); err != nil {
+		return nil, err
+	}
+	ctx, span := telemetry.StartHop(ctx, h.head, h.agent.Agent)
+	end, err := w.drive(ctx, h)
+	failure := provider.Details(err).Failure
+	if end != nil && end.Failure != nil {
+		failure = *end.Failure
+	}
+	span.Used(h.origin.Model, h.used)
+	span.End(failure.Code)
+	return end, err
 }
 
 func (w Worker) drive(ctx context.Context, h *host) (*provider.End, error) {
@@ -176,6 +203,7 @@ func exitFor(err error, answer string) (session.Exit, bool) {
 func (w Worker) halt(ctx context.Context, head session.Head) error {
 	ctx, cancel := context.WithTimeout(ctx, min(haltPatience, time.Until(head.Stream.Lease.Until)*3/4))
 	defer cancel()
+	ctx = telemetry.About(ctx, telemetry.Subject{TurnID: head.Binding.Turn})
 	report := session.Report{Owner: head.Stream.Lease.Owner, Step: 1, Exit: session.Halted{}}
 	agent, err := w.Agents.Pinned(ctx, head.Binding.Pin)
 	if err != nil {
@@ -186,7 +214,7 @@ func (w Worker) halt(ctx context.Context, head session.Head) error {
 		report.Checkpoint, err = driver.Halt(ctx, head.Binding.Checkpoint)
 	}
 	if err != nil {
-		slog.WarnContext(ctx, "the provider was not halted", "session", head.Ref, "turn", head.Binding.Turn, "error", err)
+		slog.WarnContext(ctx, "the provider was not halted", "code", provider.Details(err).Code, telemetry.Content("message", err.Error()))
 		exit, _ := exitFor(err, "")
 		if retry, passing := exit.(session.Retry); passing {
 			report.Exit = session.StillRunning(retry)

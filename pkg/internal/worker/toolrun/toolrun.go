@@ -15,6 +15,7 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/outbound"
 	"github.com/turnbook/turnbook/pkg/internal/secret"
 	"github.com/turnbook/turnbook/pkg/internal/session"
+	"github.com/turnbook/turnbook/pkg/internal/telemetry"
 	"github.com/turnbook/turnbook/pkg/internal/tool"
 	"github.com/turnbook/turnbook/pkg/internal/tool/gate"
 	"github.com/turnbook/turnbook/pkg/internal/tool/httptool"
@@ -62,6 +63,7 @@ func (w Worker) Handle(ctx context.Context, wake session.Wake) error {
 	if err != nil || !open.Startable(time.Now()) {
 		return err
 	}
+	ctx = telemetry.About(ctx, telemetry.Subject{TurnID: snapshot.Active.ID})
 	j := job{start: session.StartCall{CallID: open.ID, Owner: session.NewOwner()}}
 	if err := w.prepare(ctx, snapshot.Head, *open, &j); err != nil {
 		return err
@@ -70,7 +72,7 @@ func (w Worker) Handle(ctx context.Context, wake session.Wake) error {
 	if open = head.Call(open.ID); err != nil || open == nil || open.Lease.Owner != j.start.Owner {
 		return err
 	}
-	return w.run(ctx, *open, j)
+	return w.run(ctx, head, *open, j)
 }
 
 // job is one attempt, up to the commit that starts it.
@@ -110,7 +112,7 @@ func (w Worker) prepare(ctx context.Context, head session.Head, open session.Cal
 	return err
 }
 
-func (w Worker) run(ctx context.Context, open session.Call, j job) error {
+func (w Worker) run(ctx context.Context, head session.Head, open session.Call, j job) error {
 	ref, keep := j.call.Ref, session.KeepCall{CallID: open.ID, Owner: open.Lease.Owner}
 	// A worker that was paused past its lease may already have been given up for lost.
 	if !time.Now().Before(open.Lease.Until) {
@@ -123,7 +125,13 @@ func (w Worker) run(ctx context.Context, open session.Call, j job) error {
 	// Losing the lease does not interrupt the tool: its result is the only way to learn what an unknown call did.
 	_, stopHeartbeat := w.Engine.KeepAlive(ctx, ref, keep, nil)
 	defer stopHeartbeat()
+	ctx, span := telemetry.StartTool(ctx, head, open)
 	attempt := send(ctx, j)
+	if attempt.Outcome == session.OutcomeOK {
+		span.End("")
+	} else {
+		span.End(string(attempt.Outcome))
+	}
 	if err := w.record(ctx, open, j, attempt); err != nil {
 		return err
 	}

@@ -1,0 +1,46 @@
+package api
+
+import (
+	"bufio"
+	"context"
+	"io"
+	"log/slog"
+	"mime"
+	"net/http"
+
+	"github.com/danielgtaylor/huma/v2"
+)
+
+const (
+	csvType   = "text/csv"
+	linesType = "application/x-ndjson"
+)
+
+func jsonResponse(body any) *huma.StreamResponse {
+	return &huma.StreamResponse{Body: func(response huma.Context) {
+		response.SetHeader("Content-Type", jsonType)
+		_ = huma.DefaultJSONFormat.Marshal(response.BodyWriter(), body)
+	}}
+}
+
+// download streams a file of any length. If that fails, the connection is broken, so that no part can pass for the whole.
+func download(mediaType, name string, write func(context.Context, io.Writer) error) *huma.StreamResponse {
+	return &huma.StreamResponse{Body: func(response huma.Context) {
+		response.SetHeader("Content-Type", mediaType+"; charset=utf-8")
+		response.SetHeader("Content-Disposition", mime.FormatMediaType("attachment", map[string]string{"filename": name}))
+		out := bufio.NewWriterSize(response.BodyWriter(), 64<<10)
+		err := write(response.Context(), out)
+		if err == nil {
+			err = out.Flush()
+		}
+		if err != nil {
+			slog.WarnContext(response.Context(), "a download was cut short", "error", err)
+			panic(http.ErrAbortHandler)
+		}
+	}}
+}
+
+func alsoAs(documented map[string]*huma.Response, mediaType string) map[string]*huma.Response {
+	documented["200"].Content[mediaType] = &huma.MediaType{Schema: &huma.Schema{Type: huma.TypeString}}
+	return documented
+}

@@ -1,0 +1,257 @@
+package api
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/danielgtaylor/huma/v2"
+
+	"github.com/turnbook/turnbook/pkg/internal/config"
+	"github.com/turnbook/turnbook/pkg/internal/engine"
+	"github.com/turnbook/turnbook/pkg/internal/ledger"
+	"github.com/turnbook/turnbook/pkg/internal/plainjson"
+	"github.com/turnbook/turnbook/pkg/internal/session"
+)
+
+const (
+	keyPrefix, tokenPrefix = "tbk_", "tbs_"
+
+	defaultTokenLifetime = time.Hour
+	maxTokenLifetime     = 24 * time.Hour
+)
+
+// NewKey makes the secret of a key.
+func NewKey() string { return newSecret(keyPrefix) }
+
+func newSecret(prefix string) string { return prefix + strings.ToLower(rand.Text()) }
+
+// credentialID is a hash, so the secret finds its record and cannot be had from it.
+func credentialID(secret string) string {
+	if strings.HasPrefix(secret, tokenPrefix) {
+		return "tok_" + session.Digest(secret)
+	}
+	return "key_" + session.Digest(secret)
+}
+
+// KeyRequest makes a tenant key.
+type KeyRequest struct {
+	Tenant    string     `json:"tenant,omitempty" doc:"Only the operator may name another than its own."`
+	Name      string     `json:"name,omitempty" maxLength:"256" doc:"What it is for."`
+	Scopes    []string   `json:"scopes" minItems:"1" maxItems:"100" nullable:"false" enum:"read,turns,approve,results,usage,admin"`
+	ExpiresAt *time.Time `json:"expires_at,omitempty" nullable:"true" doc:"The default is when the key that makes it expires."`
+}
+
+// Key is a tenant key.
+type Key struct {
+	ID        string     `json:"id"`
+	Key       string     `json:"key,omitempty" doc:"The secret. It is shown only when the key is made."`
+	Tenant    string     `json:"tenant"`
+	Name      *string    `json:"name"`
+	Scopes    []string   `json:"scopes" nullable:"false"`
+	Status    string     `json:"status" enum:"active,expired,revoked"`
+	CreatedBy string     `json:"created_by" doc:"The id of the key that made it, or operator."`
+	CreatedAt time.Time  `json:"created_at"`
+	ExpiresAt *time.Time `json:"expires_at"`
+	RevokedAt *time.Time `json:"revoked_at"`
+}
+
+// TokenRequest makes a session token.
+type TokenRequest struct {
+	TTL    json.RawMessage `json:"ttl,omitempty" doc:"Seconds, or a duration such as 15m. The default is an hour, and the most a day."`
+	Scopes []string        `json:"scopes,omitempty" minItems:"1" maxItems:"100" enum:"read,turns,approve,results" doc:"The default is read, turns and results."`
+}
+
+// Token lets a browser use one session.
+type Token struct {
+	Token     string    `json:"token"`
+	SessionID string    `json:"session_id"`
+	Scopes    []string  `json:"scopes" nullable:"false"`
+	ExpiresAt time.Time `json:"expires_at"`
+}
+
+// Caller is the credential that a request came with.
+type Caller struct {
+	ID        string     `json:"id"`
+	Kind      string     `json:"kind" enum:"operator_key,tenant_key,session_token"`
+	Tenant    string     `json:"tenant"`
+	Scopes    []string   `json:"scopes" nullable:"false"`
+	SessionID *string    `json:"session_id"`
+	ExpiresAt *time.Time `json:"expires_at"`
+}
+
+// InKey is the part of a request that names a key.
+type InKey struct {
+	InTenant
+	ID string `path:"id"`
+}
+
+func (s *Server) routeKeys(api huma.API) {
+	const keys = "/v1/keys"
+	route(api, huma.Operation{
+		OperationID: "create-key", Method: http.MethodPost, Path: keys, Summary: "Make a key", DefaultStatus: http.StatusCreated,
+		Description: "It can have no scope that its maker lacks, and cannot expire later.",
+	}, s.createKey)
+	route(api, huma.Operation{OperationID: "list-keys", Method: http.MethodGet, Path: keys, Summary: "List keys, newest first"}, s.listKeys)
+	route(api, huma.Operation{OperationID: "get-key", Method: http.MethodGet, Path: keys + "/{id}", Summary: "Read a key"},
+		func(ctx context.Context, in *InKey) (*answer[Key], error) {
+			key, err := s.key(ctx, *in)
+			return ok(keyOf(key), err)
+		})
+	route(api, huma.Operation{OperationID: "revoke-key", Method: http.MethodDelete, Path: keys + "/{id}", Summary: "Revoke a key and its session tokens"}, s.revokeKey)
+	route(api, huma.Operation{
+		OperationID: "create-token", Method: http.MethodPost, Path: "/v1/sessions/{id}/tokens", Summary: "Make a session token for a browser",
+		DefaultStatus: http.StatusCreated, Description: "The key needs every scope that it grants.",
+	}, s.createToken)
+	route(api, huma.Operation{OperationID: "get-caller", Method: http.MethodGet, Path: "/v1/caller", Summary: "Read what this credential may do"},
+		func(ctx context.Context, in *InTenant) (*answer[Caller], error) {
+			who := callerOf(ctx)
+			return ok(Caller{who.ID, who.kind, in.Tenant, who.Scopes, plainjson.OrNull(who.SessionID), plainjson.OrNull(who.ExpiresAt)}, in.check())
+		})
+}
+
+const active = "active"
+
+func statusOf(credential ledger.Credential) string {
+	switch {
+	case !credential.RevokedAt.IsZero():
+		return "revoked"
+	case !credential.ExpiresAt.IsZero() && !time.Now().Before(credential.ExpiresAt):
+		return "expired"
+	default:
+		return active
+	}
+}
+
+func keyOf(c ledger.Credential) Key {
+	return Key{
+		ID: c.ID, Tenant: c.Tenant, Name: plainjson.OrNull(c.Name), Scopes: c.Scopes, Status: statusOf(c), CreatedBy: c.CreatedBy,
+		CreatedAt: c.CreatedAt, ExpiresAt: plainjson.OrNull(c.ExpiresAt), RevokedAt: plainjson.OrNull(c.RevokedAt),
+	}
+}
+
+// grant stores a credential that has no more than its maker, and returns its secret.
+func (s *Server) grant(ctx context.Context, prefix string, credential *ledger.Credential) (secret string, _ error) {
+	maker := callerOf(ctx)
+	for _, scope := range credential.Scopes {
+		if !maker.has(scope) {
+			return "", forbidden("this key does not have the scope %s, so it cannot grant it; name only those that it has: %s", scope, strings.Join(maker.Scopes, ", ")).About("scopes")
+		}
+	}
+	if credential.ExpiresAt.IsZero() || maker.outlivedBy(credential.ExpiresAt) {
+		credential.ExpiresAt = maker.ExpiresAt
+	}
+	secret = newSecret(prefix)
+	credential.ID, credential.CreatedBy, credential.CreatedAt = credentialID(secret), maker.ID, engine.Now()
+	credential.Scopes = slices.DeleteFunc(slices.Clone(allScopes), func(scope string) bool { return !slices.Contains(credential.Scopes, scope) })
+	return secret, s.Engine.Ledger.SaveCredential(ctx, *credential)
+}
+
+func (s *Server) createKey(ctx context.Context, in *struct {
+	InTenant
+	Body KeyRequest
+},
+) (*answer[Key], error) {
+	maker := callerOf(ctx)
+	key := ledger.Credential{Tenant: cmp.Or(in.Body.Tenant, in.Tenant), Name: in.Body.Name, Scopes: in.Body.Scopes}
+	if err := cmp.Or(in.check(), session.CheckID("tenant", key.Tenant)); err != nil {
+		return nil, err
+	}
+	if key.Tenant != in.Tenant && maker.kind != operatorKey {
+		return nil, forbidden("only the operator key makes keys for another tenant").About("tenant")
+	}
+	if in.Body.ExpiresAt != nil {
+		switch key.ExpiresAt = in.Body.ExpiresAt.UTC(); {
+		case !key.ExpiresAt.After(time.Now()) || key.ExpiresAt.Year() > 9999:
+			return nil, session.Invalid("expires_at", "this time has passed, or is too far off; give one in the future, or leave it out")
+		case maker.outlivedBy(key.ExpiresAt):
+			return nil, forbidden("a key cannot outlive its maker; use %s or earlier", maker.ExpiresAt.Format(time.RFC3339)).About("expires_at")
+		}
+	}
+	secret, err := s.grant(ctx, keyPrefix, &key)
+	shown := keyOf(key)
+	shown.Key = secret
+	return &answer[Key]{http.StatusCreated, shown}, err
+}
+
+// key lets the operator find any tenant's key by its id, unless it has named a tenant.
+func (s *Server) key(ctx context.Context, in InKey) (ledger.Credential, error) {
+	if err := cmp.Or(in.check(), session.CheckID("id", in.ID)); err != nil {
+		return ledger.Credential{}, err
+	}
+	key, err := s.Engine.Ledger.Credential(ctx, in.ID)
+	if key == nil || key.SessionID != "" || key.Tenant != in.Tenant && !callerOf(ctx).anyTenant {
+		return ledger.Credential{}, cmp.Or(err, error(session.Refuse(session.NotFound, "key_not_found", "tenant %q has no key of this id; GET /v1/keys lists them", in.Tenant)))
+	}
+	return *key, nil
+}
+
+func (s *Server) revokeKey(ctx context.Context, in *InKey) (*answer[Key], error) {
+	key, err := s.key(ctx, *in)
+	if err == nil && key.RevokedAt.IsZero() {
+		key.RevokedAt = engine.Now()
+		err = s.Engine.Ledger.SaveCredential(ctx, key)
+	}
+	return ok(keyOf(key), err)
+}
+
+func (s *Server) listKeys(ctx context.Context, in *struct {
+	InTenant
+	InList
+},
+) (*answer[List[Key]], error) {
+	if err := in.check(); err != nil {
+		return nil, err
+	}
+	ids, next, err := s.Engine.Ledger.Keys(ctx, in.Tenant, in.page())
+	if err != nil {
+		return nil, err
+	}
+	return ok(gather(ids, next, func(id string) ([]Key, error) {
+		key, err := s.key(ctx, InKey{in.InTenant, id})
+		return one(keyOf(key), err)
+	}))
+}
+
+func (r TokenRequest) lifetime() (time.Duration, error) {
+	if r.TTL == nil || string(r.TTL) == "null" {
+		return defaultTokenLifetime, nil
+	}
+	text := string(r.TTL) + "s"
+	_ = json.Unmarshal(r.TTL, &text)
+	lifetime, err := config.ParseDuration(text)
+	if err != nil || lifetime < time.Second || lifetime > maxTokenLifetime {
+		return 0, session.Invalid("ttl", `send 1 to 86400 seconds as a number, or a duration such as "15m"`)
+	}
+	return lifetime, nil
+}
+
+func (s *Server) createToken(ctx context.Context, in *struct {
+	InSession
+	Body *TokenRequest
+},
+) (*answer[Token], error) {
+	request := cmp.Or(in.Body, &TokenRequest{})
+	if request.Scopes == nil {
+		request.Scopes = []string{scopeRead, scopeTurns, scopeResults}
+	}
+	lifetime, err := request.lifetime()
+	if err != nil {
+		return nil, err
+	}
+	head, err := s.head(ctx, in.InSession)
+	if err != nil {
+		return nil, err
+	}
+	token := ledger.Credential{
+		Tenant: head.Ref.Tenant, SessionID: head.Ref.ID, Incarnation: head.Incarnation, Scopes: request.Scopes,
+		ExpiresAt: engine.Now().Add(lifetime), Operator: callerOf(ctx).Operator,
+	}
+	secret, err := s.grant(ctx, tokenPrefix, &token)
+	return &answer[Token]{http.StatusCreated, Token{secret, token.SessionID, token.Scopes, token.ExpiresAt}}, err
+}

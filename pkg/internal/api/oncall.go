@@ -1,0 +1,127 @@
+package api
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"slices"
+
+	"github.com/danielgtaylor/huma/v2"
+
+	"github.com/turnbook/turnbook/pkg/internal/ledger"
+	"github.com/turnbook/turnbook/pkg/internal/session"
+)
+
+// maxTurnsSifted bounds one request's search among the turns that have not ended.
+const maxTurnsSifted = 1000
+
+// Tenant is a tenant that has had a session.
+type Tenant struct {
+	Name string `json:"name"`
+}
+
+// DeadLetters is one queue's dead letters.
+type DeadLetters struct {
+	Queue    string `json:"queue"`
+	Messages int    `json:"messages" doc:"As SQS estimates it."`
+}
+
+// Redrive is the outcome of one go at a queue's dead letters.
+type Redrive struct {
+	Queue    string `json:"queue"`
+	Redriven int    `json:"redriven"`
+	Kept     int    `json:"kept" doc:"Those that failed again, and are still dead letters."`
+	More     bool   `json:"more" doc:"Time ran out, so repeat the request."`
+}
+
+// DeadLetterQueues is the port to the stack's dead letters. The embedded server has none.
+type DeadLetterQueues interface {
+	Names() []string
+	Count(ctx context.Context, queue string) (int, error)
+	Redrive(ctx context.Context, queue string) (Redrive, error)
+}
+
+func (s *Server) routeOnCall(api huma.API) {
+	route(api, huma.Operation{
+		OperationID: "list-all-turns", Method: http.MethodGet, Path: "/v1/turns", Summary: "List turns by status, across sessions",
+		Description: "Turns that have ended come newest first, and the others oldest first. A page may be short and still have a next_cursor.",
+	}, s.listAllTurns)
+	route(api, huma.Operation{
+		OperationID: "wake-turn", Method: http.MethodPost, Path: "/v1/sessions/{id}/turns/{turn}/wake", Summary: "Try a turn now",
+		Description: "It ends what has expired, cuts short a pause between tries, and repeats the wake-ups. It is always safe.",
+	}, func(ctx context.Context, in *InTurn) (*answer[Turn], error) {
+		return s.applyToTurn(ctx, in, session.Rouse{TurnID: in.TurnID})
+	})
+	route(api, huma.Operation{OperationID: "list-tenants", Method: http.MethodGet, Path: "/v1/tenants", Summary: "List the tenants that have had a session"},
+		func(ctx context.Context, in *InList) (*answer[List[Tenant]], error) {
+			names, next, err := s.Engine.Ledger.Tenants(ctx, in.page())
+			if err != nil {
+				return nil, err
+			}
+			return ok(gather(names, next, func(name string) ([]Tenant, error) { return one(Tenant{name}, nil) }))
+		})
+	route(api, huma.Operation{OperationID: "list-dead-letters", Method: http.MethodGet, Path: "/v1/dead-letters", Summary: "Count each queue's dead letters"},
+		func(ctx context.Context, _ *struct{}) (*answer[List[DeadLetters]], error) {
+			return ok(gather(s.deadLetterQueues(), "", func(queue string) ([]DeadLetters, error) {
+				count, err := s.DeadLetters.Count(ctx, queue)
+				return one(DeadLetters{queue, count}, err)
+			}))
+		})
+	route(api, huma.Operation{
+		OperationID: "redrive", Method: http.MethodPost, Path: "/v1/dead-letters/{queue}/redrive", Summary: "Try a queue's dead letters again",
+		Description: "A producer's message keeps its idempotency key, so this starts no turn twice.",
+	}, func(ctx context.Context, in *struct {
+		Queue string `path:"queue" maxLength:"128"`
+	},
+	) (*answer[Redrive], error) {
+		if !slices.Contains(s.deadLetterQueues(), in.Queue) {
+			return nil, session.Refuse(session.NotFound, "queue_not_found", "there is no queue %q; GET /v1/dead-letters lists them", in.Queue)
+		}
+		return ok(s.DeadLetters.Redrive(ctx, in.Queue))
+	})
+}
+
+func (s *Server) deadLetterQueues() []string {
+	if s.DeadLetters == nil {
+		return nil
+	}
+	return s.DeadLetters.Names()
+}
+
+func (s *Server) listAllTurns(ctx context.Context, in *struct {
+	InTenant
+	InList
+	Status session.Status `query:"status" enum:"queued,running,waiting,completed,failed,cancelled" doc:"The default is every turn that has not ended."`
+},
+) (*answer[List[Turn]], error) {
+	if err := in.check(); err != nil {
+		return nil, err
+	}
+	all, page := List[Turn]{Data: []Turn{}}, in.page()
+	for sifted := 0; sifted < maxTurnsSifted && page.Limit > 0; page.Limit = in.Limit - len(all.Data) {
+		refs, next, err := s.Engine.Ledger.TurnsByStatus(ctx, in.Tenant, in.Status, page)
+		if err != nil {
+			return nil, err
+		}
+		found, err := gather(refs, next, func(ref ledger.TurnRef) ([]Turn, error) { return s.turnWithStatus(ctx, ref, in.Status) })
+		if all.Data, all.NextCursor = append(all.Data, found.Data...), found.NextCursor; err != nil || next == "" {
+			return ok(all, err)
+		}
+		// A short page costs as much time as a full one.
+		sifted, page.Cursor = sifted+max(len(refs), 20), next
+	}
+	return ok(all, nil)
+}
+
+// turnWithStatus checks the index, which may lag behind an end or a deletion.
+func (s *Server) turnWithStatus(ctx context.Context, ref ledger.TurnRef, status session.Status) ([]Turn, error) {
+	head, err := s.Engine.Ledger.Head(ctx, ref.Session)
+	var turn Turn
+	if err == nil {
+		turn, err = s.readTurn(ctx, head, ref.ID)
+	}
+	if _, gone := errors.AsType[*session.Refusal](err); gone || err == nil && turn.Status != status && (status != "" || turn.Status.Terminal()) {
+		return nil, nil
+	}
+	return one(turn, err)
+}

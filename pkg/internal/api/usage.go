@@ -1,0 +1,207 @@
+package api
+
+import (
+	"cmp"
+	"context"
+	"encoding/base64"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/danielgtaylor/huma/v2"
+
+	"github.com/turnbook/turnbook/pkg/internal/bill"
+	"github.com/turnbook/turnbook/pkg/internal/engine"
+	"github.com/turnbook/turnbook/pkg/internal/ledger"
+	"github.com/turnbook/turnbook/pkg/internal/plainjson"
+	"github.com/turnbook/turnbook/pkg/internal/session"
+)
+
+// UsageTotal is a sum of records, with counts of the turns that they are for.
+type UsageTotal struct {
+	session.Usage
+	Turns        int64 `json:"turns" doc:"A turn counts once, from its first figure or else from its end."`
+	TurnsPending int64 `json:"turns_pending" doc:"Those whose usage was still pending at the end of the period."`
+	TurnsUnknown int64 `json:"turns_unknown" doc:"Those whose usage will never be known in full."`
+}
+
+// UsageGroup is a total with what it is grouped by. A label that is not grouped by, or that a turn lacks, is null.
+type UsageGroup struct {
+	Day    *string `json:"day"`
+	Tenant *string `json:"tenant"`
+	Agent  *string `json:"agent"`
+	Model  *string `json:"model"`
+	User   *string `json:"user"`
+	UsageTotal
+}
+
+// UsageReport is the bill for a period.
+type UsageReport struct {
+	From time.Time `json:"from"`
+	To   time.Time `json:"to"`
+	List[UsageGroup]
+	Total UsageTotal `json:"total"`
+}
+
+// UsageRecord is one change to a turn's usage. It is never edited: a correction is another record, and may be negative.
+type UsageRecord struct {
+	ID        string           `json:"id"`
+	Time      time.Time        `json:"time"`
+	Tenant    string           `json:"tenant"`
+	SessionID string           `json:"session_id"`
+	TurnID    string           `json:"turn_id"`
+	Seq       int64            `json:"seq" doc:"Its usage.recorded event."`
+	Kind      session.TurnKind `json:"kind" enum:"message,compaction"`
+	Agent     string           `json:"agent"`
+	Model     *string          `json:"model"`
+	User      *string          `json:"user"`
+	session.Figures
+}
+
+// InPeriod is the part of a request that asks for a stretch of the bill.
+type InPeriod struct {
+	InTenant
+	From   string `query:"from" maxLength:"64" doc:"A UTC date, or a time in RFC 3339. It is included. The default is the start of the month in which the period ends."`
+	To     string `query:"to" maxLength:"64" doc:"The same, and left out. The default is now."`
+	Format string `query:"format" enum:"json,csv" doc:"Accept: text/csv also asks for CSV."`
+	Accept string `header:"Accept" hidden:"true"`
+}
+
+func (in InPeriod) wantsCSV() bool {
+	return in.Format == "csv" || in.Format == "" && strings.Contains(in.Accept, csvType)
+}
+
+func readTime(field, text string, otherwise time.Time) (time.Time, error) {
+	if text == "" {
+		return otherwise, nil
+	}
+	for _, layout := range []string{time.DateOnly, time.RFC3339} {
+		// A + that was not escaped arrives as a space.
+		if at, err := time.Parse(layout, strings.ReplaceAll(text, " ", "+")); err == nil && at.Year() < 9999 {
+			// Records have whole milliseconds.
+			return at.UTC().Add(time.Millisecond - 1).Truncate(time.Millisecond), nil
+		}
+	}
+	return otherwise, session.Invalid(field, "write a date such as 2030-01-31, or a time such as 2030-01-31T12:00:00Z")
+}
+
+func (in InPeriod) span() (bill.Span, error) {
+	to, toErr := readTime("to", in.To, engine.Now().Add(time.Millisecond))
+	from, err := readTime("from", in.From, bill.MonthStart(to.Add(-1)))
+	if err = cmp.Or(in.check(), toErr, err); err == nil && in.To != "" && !from.Before(to) {
+		err = session.Invalid("to", "the period includes from and leaves out to, so this must be later; for one day, name the next")
+	}
+	return bill.Span{From: from, To: to}, err
+}
+
+func (s *Server) routeUsage(api huma.API) {
+	route(api, huma.Operation{
+		OperationID: "report-usage", Method: http.MethodGet, Path: "/v1/usage", Summary: "Add up usage, by the UTC time of its recording",
+		Responses: alsoAs(responses[UsageReport](api, map[int]string{200: "Every group, in order."}), csvType),
+	}, s.reportUsage)
+	route(api, huma.Operation{
+		OperationID: "list-usage-records", Method: http.MethodGet, Path: "/v1/usage/records", Summary: "List usage records, oldest first",
+		Responses: alsoAs(responses[List[UsageRecord]](api, map[int]string{200: "A page, or as CSV the whole period."}), csvType),
+	}, s.listUsageRecords)
+}
+
+func readDimensions(given []string) (by []bill.Dimension, _ error) {
+	for _, name := range strings.FieldsFunc(strings.Join(given, ","), func(r rune) bool { return r == ',' || r == ' ' }) {
+		if by = append(by, bill.Dimension(name)); !slices.Contains(bill.Dimensions[:], bill.Dimension(name)) {
+			return nil, session.Invalid("group_by", "use any of day, agent, model, user and tenant, with commas between them")
+		}
+	}
+	return by, nil
+}
+
+func (s *Server) reportUsage(ctx context.Context, in *struct {
+	InPeriod
+	GroupBy []string `query:"group_by,explode" doc:"Any of day, agent, model, user and tenant, repeated or with commas. With tenant and no Turnbook-Tenant header, the operator gets every tenant."`
+},
+) (*huma.StreamResponse, error) {
+	span, spanErr := in.span()
+	by, err := readDimensions(in.GroupBy)
+	if err := cmp.Or(spanErr, err); err != nil {
+		return nil, err
+	}
+	tenants := []string{in.Tenant}
+	if who := callerOf(ctx); slices.Contains(by, bill.Tenant) && who.kind != operatorKey {
+		return nil, forbidden("only the operator key may group by tenant").About("group_by")
+	} else if slices.Contains(by, bill.Tenant) && who.anyTenant {
+		if tenants, err = s.allTenants(ctx); err != nil {
+			return nil, err
+		}
+	}
+	groups, err := bill.Report(ctx, s.Engine.Ledger, tenants, span, by)
+	report, all := UsageReport{From: span.From, To: span.To, List: List[UsageGroup]{Data: []UsageGroup{}}}, session.Sum{}
+	for _, group := range groups {
+		label := func(i int) *string { return plainjson.OrNull(group.Labels[i]) }
+		report.Data, all = append(report.Data, UsageGroup{label(0), label(1), label(2), label(3), label(4), totalOf(group.Sum)}), all.Plus(group.Sum)
+	}
+	if report.Total = totalOf(all); in.wantsCSV() {
+		return reportAsCSV(groups, by), err
+	}
+	return jsonResponse(report), err
+}
+
+func totalOf(sum session.Sum) UsageTotal {
+	return UsageTotal{sum.Usage(), sum.Turns, sum.Pending, sum.Unknown}
+}
+
+func (s *Server) allTenants(ctx context.Context) (all []string, _ error) {
+	for page := (ledger.Page{Limit: 1000}); ; {
+		names, next, err := s.Engine.Ledger.Tenants(ctx, page)
+		if all, page.Cursor = append(all, names...), next; err != nil || next == "" {
+			return all, err
+		}
+	}
+}
+
+func recordsOf(tenant string, row ledger.Row) (records []UsageRecord) {
+	for _, posting := range row.Postings {
+		if posting.Seq > 0 {
+			records = append(records, UsageRecord{
+				ID: "use_" + session.Digest(tenant, row.Place, fmt.Sprint(posting.Seq)), Time: row.Time, Tenant: tenant, SessionID: row.SessionID,
+				TurnID: posting.TurnID, Seq: posting.Seq, Kind: posting.Kind, Agent: row.Agent, Model: plainjson.OrNull(posting.Model),
+				User: plainjson.OrNull(row.User), Figures: posting.Figures(),
+			})
+		}
+	}
+	return records
+}
+
+func (s *Server) listUsageRecords(ctx context.Context, in *struct {
+	InPeriod
+	Cursor string `query:"cursor" maxLength:"512" doc:"The next_cursor of the page before."`
+	Limit  int    `query:"limit" minimum:"1" maximum:"1000" default:"100" doc:"Records that were committed together stay together, so a page may hold a few more."`
+},
+) (*huma.StreamResponse, error) {
+	span, err := in.span()
+	cursor, cursorErr := base64.RawURLEncoding.DecodeString(in.Cursor)
+	if cursorErr != nil || !utf8.Valid(cursor) {
+		err = ledger.ErrBadCursor
+	}
+	if err != nil {
+		return nil, err
+	}
+	after := max(string(cursor), ledger.PlaceAt(span.From))
+	if in.wantsCSV() {
+		return s.recordsAsCSV(in.Tenant, after, span.To), nil
+	}
+	page := List[UsageRecord]{Data: []UsageRecord{}}
+	for row, err := range bill.Rows(ctx, s.Engine.Ledger, in.Tenant, after, span.To, in.Limit/4+8) {
+		if err != nil {
+			return nil, err
+		}
+		records := recordsOf(in.Tenant, row)
+		if len(page.Data) >= in.Limit && records != nil {
+			page.NextCursor = new(base64.RawURLEncoding.EncodeToString([]byte(after)))
+			break
+		}
+		page.Data, after = append(page.Data, records...), row.Place
+	}
+	return jsonResponse(page), nil
+}

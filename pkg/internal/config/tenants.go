@@ -1,0 +1,126 @@
+package config
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/shopspring/decimal"
+
+	"github.com/turnbook/turnbook/pkg/internal/session"
+)
+
+// tenancy is what differs between tenants. None of it is part of what a turn pins.
+type tenancy struct {
+	// restricted has the only tenants that may use a declaration.
+	restricted map[declaration][]string
+	// views has the config as each tenant named in restricted sees it, and under "" as the others do.
+	views map[string]*Config
+	// monthBudget is for the tenants that monthBudgets does not name.
+	monthBudget  *decimal.Decimal
+	monthBudgets map[string]*decimal.Decimal
+}
+
+type declaration struct{ kind, name string }
+
+func (f field) tenant(name string) string {
+	if err := session.CheckID("a tenant's name", name); err != nil {
+		f.fail("%s", err)
+	}
+	return name
+}
+
+// restrict returns the reader of a declaration's tenants key.
+func (c *Config) restrict(kind, name string) func(field) {
+	return func(f field) {
+		tenants := []string{}
+		if f.items(func(f field) { tenants = append(tenants, f.tenant(f.text())) }); len(f.node.Content) == 0 && f.node.Value == "" {
+			f.fail("no tenant is named; list some, or remove this key to allow all")
+		}
+		c.restricted[declaration{kind, name}] = tenants
+	}
+}
+
+func (c *Config) readTenant(name string, f field) {
+	f.tenant(name)
+	f.object(keys{"budget": func(f field) {
+		f.object(keys{"month_usd": func(f field) { c.monthBudgets[name] = f.dollars() }}, "month_usd")
+	}}, "budget")
+}
+
+// MonthBudget is what a tenant may spend in a calendar month, or nil.
+func (c *Config) MonthBudget(tenant string) *decimal.Decimal {
+	if own, named := c.monthBudgets[tenant]; named {
+		return own
+	}
+	return c.monthBudget
+}
+
+func unpriced(model string) string {
+	if model == "" {
+		return "a budget needs a price, and this agent names no model; name one that is under prices"
+	}
+	return fmt.Sprintf("a budget needs a price, and the model %q has none; add it under prices", model)
+}
+
+// CheckPriced refuses an agent that a tenant's budget could not hold back.
+func (c *Config) CheckPriced(tenant string, agent Agent) error {
+	if c.MonthBudget(tenant) == nil || c.Price("", agent.Model) != nil {
+		return nil
+	}
+	return session.Refuse(session.BadRequest, session.CodeUnknownAgent, "agent %q cannot run for this tenant: %s", agent.Name, unpriced(agent.Model)).About("agent")
+}
+
+// For returns the config without what is restricted to other tenants, and without the agents that use any of that.
+func (c *Config) For(tenant string) *Config {
+	for _, name := range []string{tenant, ""} {
+		if view, made := c.views[name]; made {
+			return view
+		}
+	}
+	return c
+}
+
+func (c *Config) makeViews() {
+	views := map[string]*Config{}
+	for _, tenants := range c.restricted {
+		for _, tenant := range slices.Concat(tenants, []string{""}) {
+			if views[tenant] == nil {
+				views[tenant] = c.view(tenant)
+			}
+		}
+	}
+	c.views = views
+}
+
+func (c *Config) view(tenant string) *Config {
+	hidden := func(kind string, names ...string) bool {
+		return slices.ContainsFunc(names, func(name string) bool {
+			allowed, restricted := c.restricted[declaration{kind, name}]
+			return restricted && !slices.Contains(allowed, tenant)
+		})
+	}
+	view := *c
+	view.Tools, view.MCPServers = without(c.Tools, "tool", hidden), without(c.MCPServers, "mcp server", hidden)
+	view.Providers, view.Notify = without(c.Providers, "provider", hidden), without(c.Notify, "target", hidden)
+	for name, provider := range view.Providers {
+		provider.SessionServers = slices.DeleteFunc(slices.Clone(provider.SessionServers), func(server string) bool { return hidden("mcp server", server) })
+		view.Providers[name] = provider
+	}
+	view.Agents = map[string]Agent{}
+	for name, agent := range c.Agents {
+		uses := agent.Definition()
+		if !hidden("provider", uses.Provider) && !hidden("tool", uses.Tools...) && !hidden("target", uses.Notify...) &&
+			!hidden("mcp server", slices.Concat(uses.Tools, uses.DirectMCP)...) {
+			agent.Provider = view.Providers[uses.Provider]
+			view.Agents[name] = agent
+		}
+	}
+	return &view
+}
+
+func without[V any](declared map[string]V, kind string, hidden func(string, ...string) bool) map[string]V {
+	visible := maps.Clone(declared)
+	maps.DeleteFunc(visible, func(name string, _ V) bool { return hidden(kind, name) })
+	return visible
+}

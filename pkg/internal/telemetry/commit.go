@@ -1,0 +1,101 @@
+package telemetry
+
+import (
+	"context"
+	"encoding/json"
+	"log/slog"
+
+	"github.com/turnbook/turnbook/internal/stackspec"
+	"github.com/turnbook/turnbook/pkg/internal/session"
+)
+
+// overdueRepeats is about five minutes' worth, by default. One or two are usual after a lost message or a long delay.
+const overdueRepeats = 3
+
+var endMetrics = map[session.Status]stackspec.Metric{
+	session.Completed: stackspec.TurnsCompleted, session.Failed: stackspec.TurnsFailed, session.Cancelled: stackspec.TurnsCancelled,
+}
+
+// Committed tells of a decision that has been stored. Only the ledger and the bill are exact: a crash may lose these lines.
+func Committed(ctx context.Context, decision session.Decision) {
+	for _, event := range decision.Events {
+		ctx := context.WithValue(ctx, subjectKey{}, Subject{Ref: decision.Head.Ref, TurnID: event.TurnID})
+		for _, turn := range decision.Turns {
+			if turn.ID == event.TurnID && event.EndsTurn() {
+				turnEnded(ctx, decision.Head, turn)
+			}
+		}
+		if slog.Default().Enabled(ctx, slog.LevelWarn) {
+			logEvent(ctx, event)
+		}
+	}
+	for _, posting := range decision.Postings {
+		if posting.Seq == 0 {
+			continue
+		}
+		attrs := []slog.Attr{
+			slog.String("model", posting.Model),
+			Measure(stackspec.InputTokens, float64(allInput(posting.Tokens))), Measure(stackspec.OutputTokens, float64(sum(posting.Tokens.Output))),
+		}
+		if posting.Cost != nil {
+			attrs = append(attrs, Measure(stackspec.CostUSD, posting.Cost.InexactFloat64()))
+		}
+		slog.LogAttrs(About(ctx, Subject{Ref: decision.Head.Ref, TurnID: posting.TurnID}), slog.LevelInfo, session.UsageRecorded{}.EventType(), attrs...)
+	}
+}
+
+func turnEnded(ctx context.Context, head session.Head, turn *session.Turn) {
+	attrs := []slog.Attr{
+		slog.String("agent", head.Agent), slog.String("stop_reason", turn.StopReason), Measure(endMetrics[turn.Status], 1),
+		Measure(stackspec.TurnSeconds, turn.EndedAt.Sub(turn.CreatedAt).Seconds()),
+	}
+	if turn.Error != nil {
+		attrs = append(attrs, slog.String("code", turn.Error.Code), Content("message", turn.Error.Message))
+	}
+	slog.LogAttrs(endTurnSpan(ctx, head, turn), slog.LevelInfo, "turn."+string(turn.Status), attrs...)
+}
+
+func logEvent(ctx context.Context, event session.Event) {
+	if session.Is[session.TurnAccepted](event) {
+		slog.InfoContext(ctx, event.Type)
+	}
+	asks, finishes := session.Is[session.ResolutionRequested](event), session.Is[session.ToolFinished](event)
+	if !asks && !finishes && !session.Is[session.ApprovalRequested](event) {
+		return
+	}
+	var call struct {
+		ID          string `json:"call_id"`
+		Name        string
+		Outcome     session.Outcome
+		DuplicateOf string `json:"duplicate_of"`
+	}
+	_ = json.Unmarshal(event.Data, &call)
+	level, attrs := slog.LevelInfo, []slog.Attr{slog.String("tool", call.Name[:min(len(call.Name), 128)])}
+	if finishes {
+		attrs = append(attrs, slog.Any("outcome", call.Outcome), Measure(stackspec.ToolCalls, 1))
+	}
+	if asks || call.Outcome == session.OutcomeUnknown && call.DuplicateOf == "" {
+		level, attrs = slog.LevelWarn, append(attrs, Measure(stackspec.UnknownOutcomes, 1))
+	}
+	slog.LogAttrs(About(ctx, Subject{CallID: call.ID}), level, event.Type, attrs...)
+}
+
+// Woken tells of a wake-up that nobody has acted on for minutes. Batch turns are meant to wait.
+func Woken(ctx context.Context, wake session.Wake) {
+	if wake.Repeats >= overdueRepeats && !wake.Batch {
+		slog.WarnContext(AboutWake(ctx, wake), "work is overdue", "worker", wake.Worker, "repeats", wake.Repeats, Measure(stackspec.OverdueWork, 1))
+	}
+}
+
+func sum(counts ...*int64) (total int64) {
+	for _, count := range counts {
+		if count != nil {
+			total += *count
+		}
+	}
+	return total
+}
+
+func allInput(tokens session.Tokens) int64 {
+	return sum(tokens.Input, tokens.CacheRead, tokens.CacheWrite)
+}

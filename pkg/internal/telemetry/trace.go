@@ -1,0 +1,157 @@
+package telemetry
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"net/http"
+	"strings"
+
+	"go.opentelemetry.io/otel"
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/codes"
+	"go.opentelemetry.io/otel/propagation"
+	semconv "go.opentelemetry.io/otel/semconv/v1.41.0"
+	"go.opentelemetry.io/otel/trace"
+	"go.opentelemetry.io/otel/trace/noop"
+
+	"github.com/turnbook/turnbook/pkg/internal/config"
+	"github.com/turnbook/turnbook/pkg/internal/session"
+)
+
+// ParentHeader names the header, and the SQS message attribute, that carries a trace.
+const ParentHeader = "traceparent"
+
+func tracer() trace.Tracer {
+	return otel.Tracer("github.com/turnbook/turnbook", trace.WithSchemaURL(semconv.SchemaURL))
+}
+
+// Continue returns a context within the span that a traceparent names. If that is empty or malformed, there is none.
+func Continue(ctx context.Context, traceparent string) context.Context {
+	return propagation.TraceContext{}.Extract(trace.ContextWithSpan(ctx, noop.Span{}), propagation.MapCarrier{ParentHeader: traceparent})
+}
+
+// Propagate lets the receiver of a request continue ctx's trace.
+func Propagate(ctx context.Context, header http.Header) {
+	propagation.TraceContext{}.Inject(ctx, propagation.HeaderCarrier(header))
+}
+
+func traceparent(ctx context.Context) string {
+	header := http.Header{}
+	Propagate(ctx, header)
+	return header.Get(ParentHeader)
+}
+
+// PlanTurnSpan samples a new turn and chooses its span's ids. Whichever process ends the turn exports that span.
+func PlanTurnSpan(ctx context.Context, agent config.Agent) session.Span {
+	planned, span := tracer().Start(ctx, "")
+	if !span.IsRecording() {
+		return session.Span{}
+	}
+	return session.Span{Own: traceparent(planned), Caller: traceparent(ctx), Provider: providerName(agent), Model: agent.Model}
+}
+
+type plannedKey struct{}
+
+// IDs is the tracer provider's generator of ids, which gives a turn's span those that were planned.
+type IDs struct{}
+
+// NewIDs is for a span with no parent.
+func (ids IDs) NewIDs(ctx context.Context) (id trace.TraceID, _ trace.SpanID) {
+	if planned, ok := ctx.Value(plannedKey{}).(trace.SpanContext); ok {
+		return planned.TraceID(), planned.SpanID()
+	}
+	_, _ = rand.Read(id[:])
+	return id, ids.NewSpanID(ctx, id)
+}
+
+// NewSpanID is for a span with a parent.
+func (IDs) NewSpanID(ctx context.Context, _ trace.TraceID) (id trace.SpanID) {
+	if planned, ok := ctx.Value(plannedKey{}).(trace.SpanContext); ok {
+		return planned.SpanID()
+	}
+	_, _ = rand.Read(id[:])
+	return id
+}
+
+func endTurnSpan(ctx context.Context, head session.Head, turn *session.Turn) context.Context {
+	own := Continue(ctx, turn.Span.Own)
+	if turn.Span.Own == "" {
+		return own
+	}
+	planned := context.WithValue(Continue(ctx, turn.Span.Caller), plannedKey{}, trace.SpanContextFromContext(own))
+	_, span := tracer().Start(planned, "invoke_agent "+head.Agent, trace.WithTimestamp(turn.CreatedAt), trace.WithAttributes(
+		semconv.GenAIOperationNameInvokeAgent, semconv.GenAIAgentName(head.Agent), semconv.GenAIConversationID(head.Ref.ID),
+		semconv.GenAIProviderNameKey.String(turn.Span.Provider), semconv.GenAIRequestModel(turn.Span.Model),
+		semconv.GenAIResponseFinishReasons(turn.StopReason), attribute.String("turnbook.tenant", head.Ref.Tenant),
+		attribute.String("turnbook.turn.id", turn.ID), attribute.String("turnbook.usage.status", string(turn.Usage().Status)),
+	))
+	Span{span}.Used(turn.Origin.Model, turn.Spent.Tokens)
+	Span{span}.End(cmp.Or(turn.Error, &session.Failure{}).Code)
+	return own
+}
+
+// Span is one worker's part of a turn. It does nothing if the turn is not traced.
+type Span struct{ span trace.Span }
+
+func start(ctx context.Context, turnSpan, name string, kind trace.SpanKind, attributes ...attribute.KeyValue) (context.Context, Span) {
+	if turnSpan == "" {
+		return ctx, Span{noop.Span{}}
+	}
+	ctx, span := tracer().Start(Continue(ctx, turnSpan), strings.TrimSpace(name), trace.WithSpanKind(kind), trace.WithAttributes(attributes...))
+	return ctx, Span{span}
+}
+
+// StartHop begins a model call of our own loop, or a stretch of a provider's own turn.
+func StartHop(ctx context.Context, head session.Head, agent config.Agent) (context.Context, Span) {
+	operation, subject := semconv.GenAIOperationNameChat, agent.Model
+	if pin := head.Active.Pin; pin.Hosted || pin.Child {
+		operation, subject = semconv.GenAIOperationNameInvokeAgent, agent.Name
+	}
+	return start(ctx, head.Active.Span, operation.Value.AsString()+" "+subject, trace.SpanKindClient, operation,
+		semconv.GenAIProviderNameKey.String(providerName(agent)), semconv.GenAIRequestModel(agent.Model), semconv.GenAIConversationID(head.Ref.ID))
+}
+
+// StartTool begins an attempt at a call.
+func StartTool(ctx context.Context, head session.Head, call session.Call) (context.Context, Span) {
+	return start(ctx, head.Active.Span, "execute_tool "+call.Name, trace.SpanKindInternal,
+		semconv.GenAIOperationNameExecuteTool, semconv.GenAIToolName(call.Name), semconv.GenAIToolCallID(call.ID), semconv.GenAIToolType("function"))
+}
+
+// StartFollowUp begins work that a turn has left behind.
+func StartFollowUp(ctx context.Context, turnSpan, name string) (context.Context, Span) {
+	return start(ctx, turnSpan, name, trace.SpanKindClient)
+}
+
+// Used notes the model that served, and the counts that are known. By the conventions, input includes the cache figures.
+func (s Span) Used(model string, tokens session.Tokens) {
+	if model != "" {
+		s.span.SetAttributes(semconv.GenAIResponseModel(model))
+	}
+	if tokens.Input != nil {
+		tokens.Input = new(allInput(tokens))
+	}
+	for key, count := range map[attribute.Key]*int64{
+		semconv.GenAIUsageInputTokensKey: tokens.Input, semconv.GenAIUsageOutputTokensKey: tokens.Output,
+		semconv.GenAIUsageCacheReadInputTokensKey: tokens.CacheRead, semconv.GenAIUsageCacheCreationInputTokensKey: tokens.CacheWrite,
+		semconv.GenAIUsageReasoningOutputTokensKey: tokens.Reasoning,
+	} {
+		if count != nil {
+			s.span.SetAttributes(key.Int64(*count))
+		}
+	}
+}
+
+// End ends the span, as a failure if given a code.
+func (s Span) End(errorCode string) {
+	if errorCode != "" {
+		s.span.SetAttributes(semconv.ErrorTypeKey.String(errorCode))
+		s.span.SetStatus(codes.Error, errorCode)
+	}
+	s.span.End()
+}
+
+func providerName(agent config.Agent) string {
+	vendor, _, _ := strings.Cut(agent.Provider.Kind, "-")
+	return vendor
+}
