@@ -8,7 +8,11 @@ FUNCTIONS ?=
 # CHILD_FILES is a folder with the programs of the providers that are child processes.
 CHILD_FILES ?=
 
-PEERS := @copilotkit/aimock@1.44.0 @modelcontextprotocol/server-everything@2026.8.31 @agentclientprotocol/sdk@2.4.0 typescript@5.9.3 @types/node@24
+VERSION ?= $(shell git describe --tags --always --dirty)
+PLATFORMS ?= linux/amd64 linux/arm64 darwin/arm64 darwin/amd64
+
+MODULE := github.com/turnbook/turnbook
+PEERS := @copilotkit/aimock@1.44.0 @modelcontextprotocol/server-everything@2026.8.31 @agentclientprotocol/sdk@2.4.0 @ag-ui/client@1.0.0 typescript@5.9.3 @types/node@24
 COPILOT_VERSION := 1.0.102
 CDK := aws-cdk@2.1149.0
 LAMBDA_EMULATOR := github.com/aws/aws-lambda-runtime-interface-emulator/cmd/aws-lambda-rie@v0.0.0-20261030222936-bef5c4ba774d
@@ -21,7 +25,7 @@ BUILD_FUNCTIONS := GOOS=linux GOARCH=arm64 CGO_ENABLED=0 go build -tags lambda.n
 SYNTH = cd infra && go run . -config "$(abspath $(CONFIG))" -stack "$(STACK)" -alarm-topic "$(ALARM_TOPIC)" -kms-key "$(KMS_KEY)" -child-files "$(abspath $(CHILD_FILES))"
 COMPOSE := docker compose -f localstack/compose.yaml
 
-.PHONY: run build test test-all test-peers test-infra test-aws test-dynamo test-functions localstack bench lint functions synth template deploy tools
+.PHONY: run build test test-all test-peers test-infra test-aws test-dynamo test-functions localstack bench dist browser lint functions synth template deploy tools
 
 run: build
 	@bin/turnbook demo
@@ -37,7 +41,7 @@ test-all: tools
 	$(MAKE) --jobs 2 --output-sync test-dynamo test-functions test-infra test
 	$(MAKE) test-peers
 
-test-peers: tools
+test-peers: tools browser
 	$(WITH_TOOLS) $(OFFLINE) go test -tags peers -count=1 -run Peer ./cmd/turnbook
 	$(WITH_TOOLS) $(OFFLINE) go test -tags peers -count=1 -parallel 4 ./pkg/internal/scenario
 
@@ -70,7 +74,8 @@ lint: tools
 	$(WITH_TOOLS) golangci-lint run --build-tags peers ./cmd/turnbook ./pkg/internal/scenario
 	cd infra && $(WITH_TOOLS) golangci-lint run ./...
 	$(WITH_TOOLS) mypy --strict --cache-dir "$(TOOLS)/mypy-cache" internal/awstest/serial_moto.py
-	cp internal/peers/agent.mts "$(TOOLS)/lib" && cd "$(TOOLS)/lib" && $(WITH_TOOLS) tsc --noEmit --strict --skipLibCheck --module nodenext --target esnext agent.mts
+	cp internal/peers/*.mts "$(TOOLS)/lib" && cd "$(TOOLS)/lib" && $(WITH_TOOLS) tsc --noEmit --strict --skipLibCheck --module nodenext --target esnext --types node *.mts
+	$(WITH_TOOLS) tsc --project pkg/internal/console
 	$(WITH_TOOLS) actionlint
 	$(WITH_TOOLS) docker-compose -f localstack/compose.yaml config --quiet
 
@@ -93,6 +98,20 @@ template: functions
 
 deploy: synth
 	npx --yes $(CDK) deploy --app infra/cdk.out
+
+dist:
+	rm -rf dist
+	@set -e; for platform in $(PLATFORMS); do \
+		name=turnbook-$(VERSION)-$${platform%/*}-$${platform#*/}; echo dist/$$name.tar.gz; \
+		GOOS=$${platform%/*} GOARCH=$${platform#*/} CGO_ENABLED=0 go build -ldflags '-s -w -X $(MODULE)/pkg/cli.release=$(VERSION)' -o dist/$$name/turnbook ./cmd/turnbook; \
+		cp -R README.md LICENSE docs pkg/internal/config/turnbook.schema.json dist/$$name; \
+		tar -C dist -czf dist/$$name.tar.gz $$name; rm -r dist/$$name; \
+	done
+	cd dist && $(if $(shell command -v sha256sum),sha256sum,shasum -a 256) *.tar.gz >SHA256SUMS
+
+browser:
+	@command -v chromium >/dev/null || { apt-get update -qq && apt-get install -y -qq chromium >/dev/null; } || \
+		{ echo "The console's tests need chromium on the PATH; install it." >&2; exit 1; }
 
 tools: $(TOOLS)/ready
 

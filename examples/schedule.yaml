@@ -1,4 +1,5 @@
 # A CloudFormation template in which an EventBridge schedule sends a turn each night.
+# If the stack has a KMS key, also allow the role kms:GenerateDataKey and kms:Decrypt on it.
 AWSTemplateFormatVersion: "2010-09-09"
 Description: Sends Turnbook a turn each night
 Parameters:

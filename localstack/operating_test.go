@@ -3,6 +3,9 @@
 package localstack
 
 import (
+	"github.com/turnbook/turnbook/pkg/client"
+	"github.com/turnbook/turnbook/pkg/client/producer"
+
 	"crypto/rand"
 	"encoding/json"
 	"net/http"
@@ -94,8 +97,24 @@ func (s *suite) scheduledTurnIsTraced(t *testing.T) {
 	}, patience, 100*time.Millisecond)
 }
 
+func (s *suite) clientAndFrontEndsWork(t *testing.T) {
+	id, err := producer.Producer{SQS: s.sqs, QueueURL: s.queues["intake"]}.Send(t.Context(), "produced", client.TurnRequest{Agent: "plain", Input: client.Text("Say hi")})
+	require.NoError(t, err)
+	s.awaitTurn(t, "produced", "completed")
+	turn, err := (&client.Client{URL: s.apiURL, Key: s.operatorKey}).Turn(t.Context(), "produced", id)
+	require.NoError(t, err)
+	assert.Equal(t, "hi", turn.Output)
+
+	assert.Contains(t, s.text(t, http.StatusOK, "GET", "/", "Authorization", ""), "<title>Turnbook</title>")
+	_, run, err := s.request("POST", "/v1/agents/plain/ag-ui", object{
+		"threadId": "thread", "runId": "1", "messages": []object{{"id": "1", "role": "user", "content": "Use locate"}}, "tools": []object{{"name": "locate"}},
+	})
+	require.NoError(t, err)
+	assert.Regexp(t, `(?s)RUN_STARTED.*"toolCallName":"locate".*pendingToolCallIds.*RUN_FINISHED"\}\n\n$`, string(run))
+}
+
 func (s *suite) deadLettersAreRedriven(t *testing.T) {
-	for _, id := range []string{"early", "hopeless"} {
+	for _, id := range []string{"early", "earlier"} {
 		s.enqueue(t, id, object{"agent": id, "input": "Say hello"})
 	}
 	_, err := s.sqs.SendMessage(t.Context(), &sqs.SendMessageInput{
@@ -110,6 +129,8 @@ func (s *suite) deadLettersAreRedriven(t *testing.T) {
 
 	s.call(t, "POST", "/v1/agents", object{"name": "early", "provider": "openai-chat", "model": "test-model"}, &object{})
 	assert.JSONEq(t, `{"queue": "intake", "redriven": 1, "kept": 1, "more": false}`, s.text(t, http.StatusOK, "POST", "/v1/dead-letters/intake/redrive"))
+	s.call(t, "POST", "/v1/agents", object{"name": "earlier", "provider": "openai-chat", "model": "test-model"}, &object{})
+	assert.JSONEq(t, `{"queue": "intake", "redriven": 1, "kept": 0, "more": false}`, s.text(t, http.StatusOK, "POST", "/v1/dead-letters/intake/redrive"))
 	assert.JSONEq(t, `{"queue": "tool", "redriven": 1, "kept": 0, "more": false}`, s.text(t, http.StatusOK, "POST", "/v1/dead-letters/tool/redrive"))
 	done := s.awaitTurn(t, "early", "completed")
 	s.text(t, http.StatusOK, "POST", "/v1/sessions/early/turns/"+done.ID+"/wake")

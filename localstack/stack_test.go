@@ -232,6 +232,7 @@ func TestTheCompiledFunctions(t *testing.T) {
 	t.Run("a deleted session is purged", s.deletedSessionIsPurged)
 	t.Run("a tenant has keys, a budget and a bill", s.tenantHasKeysABudgetAndABill)
 	t.Run("a scheduled batch turn is traced across its queues", s.scheduledTurnIsTraced)
+	t.Run("the client, the producer and the front ends work", s.clientAndFrontEndsWork)
 	t.Run("dead letters are redriven", s.deadLettersAreRedriven)
 	t.Run("metrics are in the stack's namespace", s.metricsAreInTheNamespace)
 	t.Run("a cancel reaches the provider", s.cancelReachesTheProvider)

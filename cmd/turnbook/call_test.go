@@ -13,14 +13,9 @@ import (
 // fetch sends a request to the server that the shell points at. headers are pairs of name and value.
 func (s *shell) fetch(method, path, body string, headers ...string) (*http.Response, string) {
 	s.Helper()
-	variables := map[string]string{}
-	for _, pair := range s.env {
-		name, value, _ := strings.Cut(pair, "=")
-		variables[name] = value
-	}
-	request, err := http.NewRequestWithContext(s.Context(), method, variables["TURNBOOK_URL"]+path, strings.NewReader(body))
+	request, err := http.NewRequestWithContext(s.Context(), method, s.getenv("TURNBOOK_URL")+path, strings.NewReader(body))
 	require.NoError(s, err)
-	request.Header.Set("Authorization", "Bearer "+variables["TURNBOOK_API_KEY"])
+	request.Header.Set("Authorization", "Bearer "+s.getenv("TURNBOOK_API_KEY"))
 	for pair := range slices.Chunk(headers, 2) {
 		request.Header.Set(pair[0], pair[1])
 	}

@@ -77,7 +77,7 @@ func TestATenantHasKeysABudgetAndABillThatOutlivesItsSessions(t *testing.T) {
 func TestACanaryInEverySecretReachesNoLogEventResponseNotificationOrTrace(t *testing.T) {
 	for _, wire := range []bool{false, true} {
 		t.Run(fmt.Sprint("wire ", wire), func(t *testing.T) {
-			s := newShell(t, "TURNBOOK_API_KEY=canary-operator", "MODEL=canary-model-key", "SHOP=Bearer canary-shop-key", "DOCS=canary-docs-key",
+			s := newShell(t, "TURNBOOK_API_KEY=the-operators-key", "MODEL=canary-model-key", "SHOP=Bearer canary-shop-key", "DOCS=canary-docs-key",
 				"HOOK=whsec_canary0123456789abcdefghijklmnop", "TRACES=canary-traces-key", "CHILD=canary-child-key", "GITHUB=canary-github-key")
 			var seen sync.Map
 			sim := agentsim.New("canary-model-key", refundThenReport, agentsim.Quirks{})
@@ -87,7 +87,7 @@ func TestACanaryInEverySecretReachesNoLogEventResponseNotificationOrTrace(t *tes
 					return
 				}
 				body, _ := io.ReadAll(r.Body)
-				if seen.Store(r.URL.Path, string(body)+r.Header.Get("Traceparent")); r.URL.Path == "/mcp" {
+				if seen.LoadOrStore(r.URL.Path, string(body)+r.Header.Get("Traceparent")); r.URL.Path == "/mcp" {
 					w.WriteHeader(http.StatusUnauthorized)
 				}
 				_, _ = fmt.Fprint(w, "private words ", r.Header.Get("Authorization"), " ", r.Header.Get("X-Docs-Token"))
@@ -117,6 +117,8 @@ log: {wire: %[3]t}`, peers.URL, traces.URL, wire))
 			require.Eventually(t, func() bool { _, came := seen.Load("/hook"); return came }, time.Minute, 20*time.Millisecond)
 			sim.Inject(agentsim.Fault{Op: agentsim.CallModel, Status: 401, Message: "private words canary-model-key"})
 			s.call("POST", "/v1/sessions/s1/turns?wait=60", `{"input": "private words"}`, &turn{})
+			// A user who pastes a key has it in the ledger, and still not in the log.
+			s.call("POST", "/v1/sessions/pasted/turns?wait=60", `{"agent": "support", "input": "the-operators-key\ntbk_pasted01234567890123456789"}`, &turn{})
 			for _, path := range []string{"sessions/s1/export", "sessions/s1/turns", "providers", "mcp-servers", "agents", "agents/support/export"} {
 				_, body := s.fetch("GET", "/v1/"+path, "")
 				printed += body
@@ -127,6 +129,7 @@ log: {wire: %[3]t}`, peers.URL, traces.URL, wire))
 			notified, _ := seen.Load("/hook")
 			assert.NotContains(t, fmt.Sprint(printed, log, notified, traces.Spans(), s.read(".turnbook/turnbook.db")), "canary")
 			assert.NotContains(t, fmt.Sprint(traces.Spans()), "private words")
+			assert.NotRegexp(t, "the-operators-key|tbk_", log)
 			assert.Equal(t, wire, strings.Contains(log, "private words"))
 			for line := range strings.Lines(log) {
 				require.True(t, json.Valid([]byte(line)), line)

@@ -18,11 +18,13 @@ type shell struct {
 	*testing.T
 	program, dir string
 	env          []string
+	// typed is the standard input.
+	typed string
 }
 
 func newShell(t *testing.T, env ...string) *shell {
 	t.Parallel()
-	return &shell{t, binary, t.TempDir(), append(env, "AWS_EC2_METADATA_DISABLED=true", "TMPDIR="+t.TempDir())}
+	return &shell{t, binary, t.TempDir(), append(env, "AWS_EC2_METADATA_DISABLED=true", "TMPDIR="+t.TempDir()), ""}
 }
 
 func (s *shell) write(name, content string) {
@@ -40,9 +42,18 @@ func (s *shell) editConfig(edits ...string) {
 	s.write("turnbook.yaml", strings.NewReplacer(edits...).Replace(s.read("turnbook.yaml")))
 }
 
+func (s *shell) getenv(name string) (value string) {
+	for _, pair := range s.env {
+		if found, has := strings.CutPrefix(pair, name+"="); has {
+			value = found
+		}
+	}
+	return value
+}
+
 func (s *shell) command(args ...string) *exec.Cmd {
 	command := exec.CommandContext(s.Context(), s.program, args...)
-	command.Dir, command.Env = s.dir, s.env
+	command.Dir, command.Env, command.Stdin = s.dir, s.env, strings.NewReader(s.typed)
 	return command
 }
 
@@ -57,8 +68,8 @@ func (s *shell) run(wantCode int, args ...string) (stdout, stderr string) {
 }
 
 // serve starts a server and points the shell at it. It returns what the server printed on the way up.
-func (s *shell) serve() (*exec.Cmd, string) {
-	server := s.command("serve", "--listen", "127.0.0.1:0")
+func (s *shell) serve(flags ...string) (*exec.Cmd, string) {
+	server := s.command(append([]string{"serve", "--listen", "127.0.0.1:0"}, flags...)...)
 	output, err := server.StdoutPipe()
 	require.NoError(s, err)
 	server.Stderr, err = os.Create(filepath.Join(s.dir, "server.log"))

@@ -16,6 +16,8 @@ import (
 // alarmPeriod is CloudWatch's default period, which the metrics below use.
 const alarmPeriod = 5 * time.Minute
 
+const batchPatience = 12 * time.Hour
+
 func (b *builder) alarm(id string, props awscloudwatch.AlarmProps) {
 	props.EvaluationPeriods, props.AlarmDescription = new(1.0), new(*props.AlarmDescription+" See the runbook in docs/operating.md.")
 	if props.TreatMissingData == "" {
@@ -39,6 +41,12 @@ func (b *builder) alarmOnQueue(q queue, consumerTimeout time.Duration) {
 		Metric: q.MetricApproximateAgeOfOldestMessage(nil), Threshold: new((consumerTimeout + alarmPeriod).Seconds()),
 		AlarmDescription: new("The " + name + " queue is not being drained. Check its function's errors and throttles."),
 	})
+	if q.batch != nil {
+		b.alarm(name+"BatchBacklog", awscloudwatch.AlarmProps{
+			Metric: q.batch.MetricApproximateAgeOfOldestMessage(nil), Threshold: new(batchPatience.Seconds()),
+			AlarmDescription: new("Batch work has waited half a day for the " + name + " function."),
+		})
+	}
 }
 
 func (b *builder) alarmOnErrors(name string, function awslambda.IFunction) {

@@ -77,7 +77,7 @@ func (b *builder) addFunctions(operatorKey awssecretsmanager.ISecret) (intake, r
 	}
 	for _, each := range b.allQueues {
 		intake.AddEnvironment(new(stackspec.QueueVariable(each.name+stackspec.DeadLettersSuffix)), each.deadLetters.QueueUrl(), nil)
-		intake.allow([]string{"sqs:ReceiveMessage", "sqs:DeleteMessage", "sqs:GetQueueAttributes"}, each.deadLetters.QueueArn())
+		intake.allow([]string{"sqs:ReceiveMessage", "sqs:DeleteMessage", "sqs:ChangeMessageVisibility", "sqs:GetQueueAttributes"}, each.deadLetters.QueueArn())
 	}
 	intake.allow(send, q.intake.deadLetters.QueueArn())
 	intake.AddEnvironment(new(stackspec.EnvOperatorKeySecret), operatorKey.SecretArn(), nil)

@@ -3,7 +3,7 @@ package peers
 
 import (
 	"bytes"
-	_ "embed"
+	"embed"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -19,8 +19,8 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-//go:embed agent.mts
-var agentSource []byte
+//go:embed *.mts
+var sources embed.FS
 
 // Find returns the real path of one of the programs.
 func Find(t *testing.T, name string) string {
@@ -46,12 +46,15 @@ func Provider(t *testing.T, peer, modelURL, key, more string) string {
 			`COPILOT_PROVIDER_BASE_URL: "%s/v1", COPILOT_PROVIDER_API_KEY: %q}%s}`,
 			Find(t, "copilot"), filepath.Join(toolsDir(t), "copilot"), modelURL, key, more)
 	}
-	// Node looks for the SDK beside the agent.
-	dir := t.TempDir()
-	require.NoError(t, errors.Join(os.WriteFile(filepath.Join(dir, "agent.mts"), agentSource, 0o600),
-		os.Symlink(filepath.Join(toolsDir(t), "lib", "node_modules"), filepath.Join(dir, "node_modules"))))
 	return fmt.Sprintf(`{kind: acp, command: [%q, %q], env: {MODEL_URL: "%s/v1", MODEL_KEY: %q}, `+
-		`slash_commands: [about, ask, burst, deaf, exit, impatient, stop, updates, write]%s}`, Find(t, "node"), filepath.Join(dir, "agent.mts"), modelURL, key, more)
+		`slash_commands: [about, ask, burst, deaf, exit, impatient, stop, updates, write]%s}`, Find(t, "node"), Script(t, "agent.mts"), modelURL, key, more)
+}
+
+// Script returns the path of one of the scripts, in a folder where Node finds their packages.
+func Script(t *testing.T, name string) string {
+	dir := t.TempDir()
+	require.NoError(t, errors.Join(os.CopyFS(dir, sources), os.Symlink(filepath.Join(toolsDir(t), "lib", "node_modules"), filepath.Join(dir, "node_modules"))))
+	return filepath.Join(dir, name)
 }
 
 // The peers.

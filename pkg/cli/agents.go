@@ -104,9 +104,3 @@ func exportAgent(name, configFile string) error {
 	agent.Tools = described
 	return printJSON(openaiconfig.Export(agent))
 }
-
-func printJSON(value any) error {
-	encoder := json.NewEncoder(os.Stdout)
-	encoder.SetIndent("", "  ")
-	return encoder.Encode(value)
-}

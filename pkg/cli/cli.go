@@ -5,10 +5,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"os"
 	"os/signal"
+	"runtime/debug"
 	"syscall"
 
+	"github.com/turnbook/turnbook/pkg/client"
 	"github.com/turnbook/turnbook/pkg/tool"
 
 	"github.com/spf13/cobra"
@@ -19,6 +22,8 @@ const (
 	exitFailed      = 1
 	exitUsage       = 2
 	exitWaiting     = 3
+	exitRefused     = 4
+	exitUnavailable = 5
 	exitInterrupted = 130
 )
 
@@ -38,25 +43,54 @@ func Main(extensions ...tool.Extension) int {
 
 	parsed := false
 	root := &cobra.Command{
-		Use: "turnbook", Short: "Run AI-agent turns durably", SilenceUsage: true, SilenceErrors: true,
+		Use: "turnbook", Short: "Run AI-agent turns durably", Version: version(), SilenceUsage: true, SilenceErrors: true,
 		PersistentPreRun: func(*cobra.Command, []string) { parsed = true },
 	}
-	root.AddCommand(serveCommand(extensions), demoCommand(), runCommand(extensions), validateCommand(), agentsCommand())
+	addGroup(root, "Start here:", demoCommand(), initCommand(), serveCommand(extensions))
+	addGroup(root, "Talk with an agent:", runCommand(extensions), chatCommand(extensions), acpCommand(extensions))
+	addGroup(root, "Look after the deployment at TURNBOOK_URL, with the key in "+keyVariable+":",
+		sessionsCommand(), turnsCommand(), eventsCommand(), approvalsCommand(), usageCommand(), keysCommand())
+	addGroup(root, "Work on a config:", validateCommand(), schemaCommand(), agentsCommand())
 	command, err := root.ExecuteContextC(ctx)
 	if err == nil {
 		return 0
 	}
-	fmt.Fprintln(os.Stderr, printable(err.Error()))
-	exit, hasCode := errors.AsType[exitError](err)
+	if !errors.Is(err, context.Canceled) {
+		fmt.Fprintln(os.Stderr, printable(err.Error()))
+	}
+	exit, chosen := errors.AsType[exitError](err)
+	refused, answered := errors.AsType[*client.Error](err)
 	switch {
-	case hasCode:
+	case chosen:
 		return exit.code
 	case !parsed:
 		fmt.Fprintf(os.Stderr, "Usage: %s\nSee %s --help.\n", command.UseLine(), command.CommandPath())
 		return exitUsage
 	case ctx.Err() != nil:
 		return exitInterrupted
+	case answered && (refused.Status == http.StatusUnauthorized || refused.Status == http.StatusForbidden):
+		return exitRefused
+	case answered && refused.Status >= http.StatusInternalServerError, errors.Is(err, client.ErrUnreachable):
+		return exitUnavailable
 	default:
 		return exitFailed
 	}
+}
+
+func addGroup(root *cobra.Command, title string, commands ...*cobra.Command) {
+	root.AddGroup(&cobra.Group{ID: title, Title: title})
+	for _, command := range commands {
+		command.GroupID = title
+		root.AddCommand(command)
+	}
+}
+
+// release is set when release archives are linked.
+var release string
+
+func version() string {
+	if info, built := debug.ReadBuildInfo(); built && release == "" {
+		return info.Main.Version
+	}
+	return release
 }

@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/turnbook/turnbook/pkg/internal/client"
+	"github.com/turnbook/turnbook/pkg/client"
 	"github.com/turnbook/turnbook/pkg/internal/demo"
 )
 

@@ -19,6 +19,7 @@ import (
 
 const (
 	defaultAddress = "127.0.0.1:8787"
+	defaultData    = ".turnbook"
 	keyVariable    = "TURNBOOK_API_KEY"
 )
 
@@ -37,7 +38,7 @@ func serveCommand(extensions []tool.Extension) *cobra.Command {
 		},
 	}
 	command.Flags().StringVar(&configFile, "config", "", configHelp)
-	command.Flags().StringVar(&dataDir, "data", ".turnbook", "the directory that holds the sessions")
+	command.Flags().StringVar(&dataDir, "data", defaultData, "the directory that holds the sessions")
 	command.Flags().StringVar(&address, "listen", defaultAddress, "the HOST:PORT to listen on")
 	command.Flags().StringVar(&logLevel, "log-level", "info", "the least that is logged, to standard error: info, warn or error")
 	return command
@@ -67,6 +68,7 @@ func serve(ctx context.Context, configFile, dataDir, address string, level slog.
 	if err != nil {
 		return errors.Join(err, listener.Close())
 	}
+	fmt.Printf("The console is at http://%s/\n", listener.Addr())
 	fmt.Printf("Listening on http://%s, with agents: %s\n", listener.Addr(), strings.Join(options.Config.AgentNames(), ", "))
 	return server.Serve(ctx, listener, key)
 }

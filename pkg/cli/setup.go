@@ -16,8 +16,8 @@ import (
 	awsconfig "github.com/aws/aws-sdk-go-v2/config"
 
 	"github.com/turnbook/turnbook/internal/memnet"
+	"github.com/turnbook/turnbook/pkg/client"
 	"github.com/turnbook/turnbook/pkg/internal/api"
-	"github.com/turnbook/turnbook/pkg/internal/client"
 	"github.com/turnbook/turnbook/pkg/internal/config"
 	"github.com/turnbook/turnbook/pkg/internal/demo"
 	"github.com/turnbook/turnbook/pkg/internal/embedded"
@@ -77,7 +77,8 @@ func newResolver() *secret.Resolver {
 // observe starts the process's log and its traces.
 func observe(ctx context.Context, options embedded.Options, level slog.Level) (flush func(), _ error) {
 	settings := options.Config.Telemetry
-	slog.SetDefault(telemetry.NewLogger(os.Stderr, telemetry.LogOptions{Level: level, Wire: settings.Wire, Secrets: options.Secrets.Known}))
+	secrets := func() []string { return append(options.Secrets.Known(), keyFromEnv()) }
+	slog.SetDefault(telemetry.NewLogger(os.Stderr, telemetry.LogOptions{Level: level, Wire: settings.Wire, Secrets: secrets}))
 	return otlp.Start(ctx, settings, options.Secrets)
 }
 
@@ -110,7 +111,7 @@ func withLocalServer(ctx context.Context, options embedded.Options, dataDir stri
 	serving, stop := context.WithCancel(ctx)
 	served := make(chan error)
 	go func() { served <- server.Serve(serving, listener, api.HashKey(key)) }()
-	err = use(&client.Client{BaseURL: "http://" + host, Key: key, Transport: network.Transport()})
+	err = use(&client.Client{URL: "http://" + host, Key: key, Transport: network.Transport()})
 	stop()
 	return errors.Join(err, <-served, server.Close())
 }

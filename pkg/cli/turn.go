@@ -1,23 +1,18 @@
 package cli
 
 import (
-	"bufio"
 	"cmp"
 	"context"
-	"crypto/rand"
+	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
-	"os"
+	"slices"
 	"strings"
-	"sync"
 	"time"
 
-	"golang.org/x/term"
-
-	"github.com/turnbook/turnbook/pkg/internal/api"
-	"github.com/turnbook/turnbook/pkg/internal/client"
-	"github.com/turnbook/turnbook/pkg/internal/session"
+	"github.com/turnbook/turnbook/pkg/client"
 )
 
 // turnRun sends one turn, shows it, and answers its approvals.
@@ -27,6 +22,8 @@ type turnRun struct {
 	view      *view
 
 	allowAll, interactive bool
+	// quiet leaves out the turn's id.
+	quiet bool
 	// disposable means that the session is thrown away afterwards.
 	disposable bool
 	// usagePatience is how long to stay, after the turn has ended, for usage that is pending.
@@ -34,131 +31,124 @@ type turnRun struct {
 }
 
 // run returns the turn once it has ended, or once it needs an answer that cannot be asked for.
-func (r turnRun) run(ctx context.Context, agent, prompt string) (api.Turn, error) {
-	turn, err := r.client.SendTurn(ctx, r.sessionID, rand.Text(), map[string]any{"agent": agent, "input": prompt, "stream": true})
+func (r turnRun) run(ctx context.Context, agent, prompt string) (client.Turn, error) {
+	if strings.TrimSpace(prompt) == "" {
+		return client.Turn{}, misuse("the prompt is empty; write some text")
+	}
+	turn, err := r.client.Send(ctx, r.sessionID, client.TurnRequest{Agent: agent, Input: client.Text(prompt), Stream: true})
 	if err != nil {
 		return turn, err
 	}
-	r.view.note("session", "%s, %s", r.sessionID, turn.ID)
-	if err = r.follow(ctx, turn); ctx.Err() != nil {
-		r.view.endLine()
+	if !r.quiet {
+		r.view.note("session", "%s, %s", r.sessionID, turn.ID)
+	}
+	return r.show(ctx, turn)
+}
+
+func (r turnRun) show(ctx context.Context, turn client.Turn) (client.Turn, error) {
+	stop := r.view.showWaiting(ctx, func(ctx context.Context) string { return r.whySlow(ctx, turn) })
+	err := r.follow(ctx, turn)
+	if stop(); ctx.Err() != nil {
 		return turn, fmt.Errorf("interrupted; that does not cancel turn %s of session %s", turn.ID, r.sessionID)
 	}
-	if err != nil {
+	if err == nil {
+		turn, err = r.client.Turn(ctx, r.sessionID, turn.ID)
+	}
+	switch {
+	case err != nil:
 		return turn, err
-	}
-	if turn, err = r.client.Turn(ctx, r.sessionID, turn.ID); err == nil && r.disposable && !turn.Status.Terminal() {
+	case r.disposable && !turn.Status.Ended():
 		return turn, r.giveUp(ctx, turn)
+	case turn.Status.Ended():
+		return r.awaitUsage(ctx, turn), nil
 	}
-	return turn, err
+	return turn, nil
+}
+
+func (r turnRun) whySlow(ctx context.Context, turn client.Turn) string {
+	turn, err := r.client.Turn(ctx, r.sessionID, turn.ID)
+	switch {
+	case err != nil && ctx.Err() == nil:
+		return "the server does not answer"
+	case turn.LastError != nil:
+		return "trying again after: " + turn.LastError.Message
+	case turn.Status == client.Queued:
+		return "the turn has not started"
+	}
+	return ""
+}
+
+// awaitUsage is for a local server, which would otherwise stop before the figure came.
+func (r turnRun) awaitUsage(ctx context.Context, turn client.Turn) client.Turn {
+	for patience := time.Now().Add(r.usagePatience); turn.Usage.Status == "pending" && time.Now().Before(patience); time.Sleep(100 * time.Millisecond) {
+		latest, err := r.client.Turn(ctx, r.sessionID, turn.ID)
+		if err != nil {
+			break
+		}
+		turn = latest
+	}
+	if r.view.usagePending && turn.Usage.Status != "pending" {
+		r.view.note("usage", "%s", describeUsage(turn.Usage))
+	}
+	return turn
 }
 
 // giveUp cancels a turn that nobody could ever answer, and stays for the provider to hear of it.
-func (r turnRun) giveUp(ctx context.Context, turn api.Turn) error {
+func (r turnRun) giveUp(ctx context.Context, turn client.Turn) error {
 	turn, err := r.client.Cancel(ctx, r.sessionID, turn.ID)
-	for patience := time.Now().Add(r.usagePatience); err == nil && turn.Usage.Status == session.UsagePending && time.Now().Before(patience); {
-		time.Sleep(100 * time.Millisecond)
-		turn, err = r.client.Turn(ctx, r.sessionID, turn.ID)
-	}
+	r.awaitUsage(ctx, turn)
 	return cmp.Or(err, error(exitError{errors.New("the turn needed an answer that cannot be given here, so it was cancelled; " +
 		"use a terminal or --yes for an approval, and turnbook serve for a client's result"), exitWaiting}))
 }
 
-func (r turnRun) follow(ctx context.Context, turn api.Turn) error {
-	following, stop := context.WithCancel(ctx)
-	defer stop()
-	started, ended := false, false
-	for frame, err := range r.client.Follow(following, r.sessionID, turn.FirstSeq) {
-		switch {
-		case err != nil && ended:
-			return nil
-		case err != nil:
-			return err
-		case frame.Delta != nil && started && !ended:
-			r.view.delta(*frame.Delta)
-		}
-		if frame.Event == nil || frame.Event.TurnID != turn.ID {
-			continue
-		}
-		data, err := frame.Event.Payload()
+func (r turnRun) follow(ctx context.Context, turn client.Turn) error {
+	for update, err := range r.client.FollowTurn(ctx, turn) {
 		if err != nil {
 			return err
 		}
-		started = started || session.Is[session.TurnStarted](*frame.Event)
-		usage := r.view.event(data)
-		if request, asks := data.(session.ApprovalRequested); asks {
-			if !r.allowAll && !r.interactive {
+		r.view.update(update)
+		var call client.Call
+		if !slices.Contains([]string{"approval.requested", "result.requested", "resolution.requested"}, update.Type) || json.Unmarshal(update.Data, &call) != nil {
+			continue
+		}
+		// The call may have been answered since, elsewhere or before this chat.
+		now, err := r.client.Turn(ctx, r.sessionID, turn.ID)
+		i := slices.IndexFunc(now.Pending, func(pending client.Call) bool { return pending.ID == call.ID })
+		switch {
+		case err != nil:
+			return err
+		case i < 0, now.Pending[i].Kind == "result" && now.Pending[i].Runner != "client":
+		case now.Pending[i].Kind != "approval" || !r.allowAll && !r.interactive:
+			return nil
+		default:
+			if err := r.answer(ctx, now.Pending[i]); errors.Is(err, io.EOF) {
 				return nil
-			}
-			if err := r.answer(ctx, request); err != nil {
+			} else if err != nil {
 				return err
 			}
-		}
-		if request, waits := data.(session.ResultRequested); waits && request.Runner == session.ByClient || session.Is[session.ResolutionRequested](*frame.Event) {
-			return nil
-		}
-		if frame.Event.EndsTurn() {
-			ended = true
-			time.AfterFunc(r.usagePatience, stop)
-		}
-		if ended && usage != nil && usage.Status != session.UsagePending {
-			return nil
 		}
 	}
 	return nil
 }
 
-func (r turnRun) answer(ctx context.Context, request session.ApprovalRequested) error {
-	answer := api.ApprovalRequest{Decision: session.Allow, Actor: "the command line, unasked"}
+func (r turnRun) answer(ctx context.Context, call client.Call) error {
+	answer := client.Answer{Decision: client.Allow, Actor: actor + ", unasked"}
 	if !r.allowAll {
 		discardTypedLines()
-		r.view.ask("Allow " + request.Name + "? [y/N] ")
+		r.view.ask("  Allow " + oneLine(call.Name+" "+string(call.Arguments)) + "? [y/N/always] ")
 		line, err := readLine(ctx)
-		if err != nil {
+		if r.view.answered(); err != nil {
 			return err
 		}
-		if answer.Actor = "the command line"; line != "y" && line != "yes" {
-			answer.Decision = session.Deny
+		line = strings.ToLower(line)
+		if answer.Actor, answer.Remember = actor, line == "always"; line != "y" && line != "yes" && !answer.Remember {
+			answer.Decision = client.Deny
 		}
 	}
-	err := r.client.Answer(ctx, r.sessionID, request.CallID, answer)
+	_, err := r.client.Answer(ctx, r.sessionID, call.ID, answer)
 	// Somebody else was quicker, and the stream will show what they decided.
-	if problem, ok := errors.AsType[*api.Problem](err); ok && problem.Status == http.StatusConflict {
+	if refused, answered := errors.AsType[*client.Error](err); answered && refused.Status == http.StatusConflict {
 		return nil
 	}
 	return err
-}
-
-func atTerminal() bool { return term.IsTerminal(int(os.Stdin.Fd())) }
-
-// typedLines is read on a goroutine of its own, so that an interrupt is noticed at a prompt.
-var typedLines = sync.OnceValue(func() <-chan string {
-	lines := make(chan string)
-	go func() {
-		defer close(lines)
-		for scanner := bufio.NewScanner(os.Stdin); scanner.Scan(); {
-			lines <- strings.ToLower(strings.TrimSpace(scanner.Text()))
-		}
-	}()
-	return lines
-})
-
-// discardTypedLines keeps what was typed before a question from answering it.
-func discardTypedLines() {
-	for open := true; open; {
-		select {
-		case _, open = <-typedLines():
-		case <-time.After(50 * time.Millisecond):
-			return
-		}
-	}
-}
-
-func readLine(ctx context.Context) (string, error) {
-	select {
-	case line := <-typedLines():
-		return line, nil
-	case <-ctx.Done():
-		return "", ctx.Err()
-	}
 }

@@ -2,14 +2,16 @@ package cli
 
 import (
 	"cmp"
+	"encoding/json"
 	"fmt"
 	"io"
 	"strconv"
 	"strings"
+	"sync"
+	"time"
 	"unicode"
 
-	"github.com/turnbook/turnbook/pkg/internal/ledger"
-	"github.com/turnbook/turnbook/pkg/internal/session"
+	"github.com/turnbook/turnbook/pkg/client"
 )
 
 // maxResultRunes shortens a tool's result. Arguments are never shortened, since a person approves them.
@@ -18,23 +20,23 @@ const maxResultRunes = 200
 // view shows a turn: the agent's text on one writer, and what happens around it on another.
 type view struct {
 	text, progress io.Writer
-	// shown is what has been printed of the message being previewed.
-	messageID string
-	shown     []rune
-	midLine   bool
+	// usagePending is about the last figure shown.
+	usagePending bool
+
+	mu sync.Mutex
+	// midLine is set within the agent's text, asking within a question, and waiting within the waiting line.
+	midLine, asking, waiting bool
+	lastShown                time.Time
 }
 
 func newView(text, progress io.Writer) *view { return &view{text: text, progress: progress} }
 
-// delta prints only what continues the text so far. What it skips arrives with the whole message.
-func (v *view) delta(delta ledger.Delta) {
-	if v.messageID == "" && delta.Offset == 0 {
-		v.messageID = delta.MessageID
-	}
-	if delta.MessageID == v.messageID && delta.Offset == len(v.shown) {
-		v.shown, v.midLine = append(v.shown, []rune(delta.Text)...), true
-		_, _ = io.WriteString(v.text, printable(delta.Text))
-	}
+func (v *view) showing(show func()) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	v.clearWaiting()
+	show()
+	v.lastShown = time.Now()
 }
 
 func (v *view) endLine() {
@@ -44,73 +46,98 @@ func (v *view) endLine() {
 	v.midLine = false
 }
 
-// event shows an event, and returns the turn's usage if the event gives it.
-func (v *view) event(data session.Payload) (usage *session.Usage) {
-	switch data := data.(type) {
-	case session.Message:
-		rest, continues := strings.CutPrefix(data.Text, string(v.shown))
-		if !continues {
+func (v *view) update(update client.Update) {
+	v.showing(func() {
+		if update.Anew {
 			v.endLine()
 		}
-		// A preview may run ahead of the events before its message, whose notes have then ended its line.
-		if rest != "" || v.midLine {
-			_, _ = fmt.Fprintln(v.text, printable(rest))
+		_, _ = io.WriteString(v.text, printable(update.Text))
+		if v.midLine = v.midLine || update.Text != ""; update.Type == "message" {
+			v.endLine()
 		}
-		v.messageID, v.shown, v.midLine = "", nil, false
-	case session.ToolRequested:
-		v.note("tool call", "%s %s", data.Name, data.Arguments)
-	case session.ApprovalRequested:
-		v.note("approval", "needed for %s", strings.TrimSpace(data.CallID+" "+data.Title))
-	case session.ApprovalResolved:
-		v.note("approval", "%s, by %s", data.Decision, cmp.Or(data.Actor, string(data.Cause)))
-	case session.ToolFinished:
-		v.note("tool result", "%s: %.*s", data.Outcome, maxResultRunes, strings.TrimSpace(data.Output))
-	case session.AgentExited:
-		v.note("agent", "exited: %s", data.Reason)
-	case session.ToolRetrying:
-		v.note("tool retry", "attempt %d: %.*s", data.Attempt, maxResultRunes, strings.TrimSpace(data.Output))
-	case session.ResultRequested:
-		v.note("waiting", "for the result of %s", data.CallID)
-	case session.ResolutionRequested:
-		v.note("waiting", "for a person to say how %s ended", data.CallID)
-	case session.TurnCompleted:
-		usage = &data.Usage
-	case session.TurnFailed:
-		usage = &data.Usage
-	case session.TurnCancelled:
-		usage = &data.Usage
-	case session.UsageRecorded:
-		// Before the turn's end its usage is always pending, and the terminal event will repeat the figures.
-		if data.Usage.Status != session.UsagePending {
-			usage = &data.Usage
-		}
+	})
+	if ended, is := update.Payload().(client.TurnEnded); is {
+		v.usagePending = ended.Usage.Status == "pending"
 	}
-	if usage != nil {
-		v.note("usage", "%s", describeUsage(*usage))
+	if label, detail := describe(update.Event); label != "" {
+		v.note(label, "%s", detail)
 	}
-	return usage
 }
 
-// note keeps to one line, so that no text from a model or a tool can pass for a line of Turnbook's.
+// describe sums an event up. It has a label if it belongs in a turn's progress.
+func describe(event client.Event) (label, detail string) {
+	var more struct {
+		CallID         string `json:"call_id"`
+		Attempt        int
+		Output, Reason string
+	}
+	switch data := event.Payload().(type) {
+	case client.Message:
+		return "", shortened(data.Text)
+	case client.ToolRequested:
+		return "tool call", data.Name + " " + string(data.Arguments)
+	case client.ApprovalRequested:
+		return "approval", "needed for " + strings.TrimSpace(data.ID+" "+data.Title)
+	case client.ApprovalResolved:
+		return "approval", fmt.Sprintf("%s, by %s", data.Decision, cmp.Or(data.Actor, data.Cause))
+	case client.ResultRequested:
+		return "waiting", "for the result of " + data.ID
+	case client.ToolFinished:
+		return "tool result", data.Outcome + ": " + shortened(data.Output)
+	case client.UsageRecorded:
+		return "", describeUsage(data.Usage)
+	case client.TurnEnded:
+		return "usage", describeUsage(data.Usage)
+	}
+	switch _ = json.Unmarshal(event.Data, &more); event.Type {
+	case "agent.exited":
+		return "agent", "exited: " + more.Reason
+	case "tool.retrying":
+		return "tool retry", fmt.Sprintf("attempt %d: %s", more.Attempt, shortened(more.Output))
+	case "resolution.requested":
+		return "waiting", "for a person to say how " + more.CallID + " ended"
+	}
+	return "", ""
+}
+
+func shortened(text string) string {
+	return fmt.Sprintf("%.*s", maxResultRunes, strings.TrimSpace(text))
+}
+
+// oneLine is for text from a model or a tool, which must not pass for a line or a column of Turnbook's.
+func oneLine(text string) string {
+	return strings.NewReplacer("\n", `\n`, "\t", `\t`).Replace(printable(text))
+}
+
 func (v *view) note(label, format string, args ...any) {
-	v.endLine()
-	_, _ = fmt.Fprintf(v.progress, "  %-12s %s\n", label, strings.ReplaceAll(printable(fmt.Sprintf(format, args...)), "\n", `\n`))
+	v.showing(func() {
+		v.endLine()
+		_, _ = fmt.Fprintf(v.progress, "  %-12s %s\n", label, oneLine(fmt.Sprintf(format, args...)))
+	})
 }
 
-func (v *view) ask(question string) { _, _ = io.WriteString(v.progress, "  "+printable(question)) }
+func (v *view) ask(question string) {
+	v.showing(func() {
+		v.endLine()
+		v.asking = true
+		_, _ = io.WriteString(v.progress, question)
+	})
+}
 
-func describeUsage(usage session.Usage) string {
+func (v *view) answered() { v.showing(func() { v.asking = false }) }
+
+func describeUsage(usage client.Usage) string {
 	var figures []string
 	for _, count := range []struct {
 		label  string
 		tokens *int64
-	}{{"input", usage.Input}, {"cached", usage.CacheRead}, {"output", usage.Output}} {
+	}{{"input", usage.InputTokens}, {"cached", usage.CacheReadTokens}, {"output", usage.OutputTokens}} {
 		if count.tokens != nil {
 			figures = append(figures, fmt.Sprint(*count.tokens, " ", count.label))
 		}
 	}
 	if len(figures) == 0 {
-		return string(usage.Status) + ": the provider has given no figure"
+		return usage.Status + ": the provider has given no figure"
 	}
 	description := fmt.Sprintf("%s: %s tokens", usage.Status, strings.Join(figures, ", "))
 	if usage.CostUSD != nil {

@@ -3,7 +3,6 @@ package intake
 import (
 	"cmp"
 	"context"
-	"errors"
 	"os"
 	"slices"
 	"strconv"
@@ -22,7 +21,7 @@ import (
 
 const (
 	intakeQueue = "intake"
-	// redriveFor bounds one request. What it has tried and kept stays hidden for a little longer.
+	// redriveFor bounds one request.
 	redriveFor = 20 * time.Second
 )
 
@@ -44,69 +43,80 @@ func (deadLetters) Names() []string {
 	return slices.DeleteFunc(names, func(name string) bool { return os.Getenv(deadLetterVariable(name)) == "" })
 }
 
-func (d deadLetters) Count(ctx context.Context, queue string) (int, error) {
-	const visible = types.QueueAttributeNameApproximateNumberOfMessages
+func (d deadLetters) Count(ctx context.Context, queue string) (count int, _ error) {
 	out, err := d.SQS.GetQueueAttributes(ctx, &sqs.GetQueueAttributesInput{
-		QueueUrl: new(os.Getenv(deadLetterVariable(queue))), AttributeNames: []types.QueueAttributeName{visible},
+		QueueUrl: new(os.Getenv(deadLetterVariable(queue))), AttributeNames: []types.QueueAttributeName{
+			types.QueueAttributeNameApproximateNumberOfMessages, types.QueueAttributeNameApproximateNumberOfMessagesNotVisible,
+		},
 	})
 	if err != nil {
 		return 0, err
 	}
-	return strconv.Atoi(out.Attributes[string(visible)])
+	for _, text := range out.Attributes {
+		some, _ := strconv.Atoi(text)
+		count += some
+	}
+	return count, nil
+}
+
+// redrive is one go at a queue.
+type redrive struct {
+	deadLetters
+	api.Redrive
+	url string
+	// tried goes by a message's first id, and stalled by its group.
+	tried, stalled map[string]bool
 }
 
 func (d deadLetters) Redrive(ctx context.Context, queue string) (api.Redrive, error) {
-	url, outcome, tried := os.Getenv(deadLetterVariable(queue)), api.Redrive{Queue: queue}, map[string]bool{}
-	for began, found := time.Now(), true; found; {
-		if outcome.More = time.Since(began) > redriveFor; outcome.More {
-			break
+	r := &redrive{d, api.Redrive{Queue: queue}, os.Getenv(deadLetterVariable(queue)), map[string]bool{}, map[string]bool{}}
+	// What stays is hidden while this goes on, so that it can get past, and shown again at the end.
+	var held []*string
+	defer func() {
+		for _, receipt := range held {
+			_, _ = d.SQS.ChangeMessageVisibility(ctx, &sqs.ChangeMessageVisibilityInput{QueueUrl: &r.url, ReceiptHandle: receipt})
 		}
+	}()
+	for began := time.Now(); !r.More; r.More = time.Since(began) > redriveFor {
 		received, err := d.SQS.ReceiveMessage(ctx, &sqs.ReceiveMessageInput{
-			QueueUrl: &url, MaxNumberOfMessages: 10, WaitTimeSeconds: 1, VisibilityTimeout: int32(1.5 * redriveFor.Seconds()),
+			QueueUrl: &r.url, MaxNumberOfMessages: 10, WaitTimeSeconds: 1, VisibilityTimeout: int32(stackspec.IntakeTimeout.Seconds()),
 			MessageAttributeNames: []string{"All"}, MessageSystemAttributeNames: []types.MessageSystemAttributeName{types.MessageSystemAttributeNameAll},
 		})
-		if err != nil {
-			return outcome, err
+		if err != nil || len(received.Messages) == 0 {
+			return r.Redrive, err
 		}
-		found = len(received.Messages) > 0
 		for _, message := range received.Messages {
-			if err := d.redriveOne(ctx, url, asEvent(message), tried, &outcome); err != nil {
-				return outcome, err
+			if !r.try(ctx, asEvent(message)) {
+				held = append(held, message.ReceiptHandle)
+			} else if _, err := d.SQS.DeleteMessage(ctx, &sqs.DeleteMessageInput{QueueUrl: &r.url, ReceiptHandle: message.ReceiptHandle}); err != nil {
+				return r.Redrive, err
 			}
 		}
 	}
-	return outcome, nil
+	return r.Redrive, nil
 }
 
-func (d deadLetters) redriveOne(ctx context.Context, url string, message events.SQSMessage, tried map[string]bool, outcome *api.Redrive) error {
-	// One that is refused again goes to the back of the queue, and so comes round.
-	id := cmp.Or(attribute(message, idAttribute), message.MessageId)
-	if tried[id] {
-		return nil
+// try reports whether a message is done with. One that is refused again goes to the back of the queue, and so comes round.
+func (r *redrive) try(ctx context.Context, message events.SQSMessage) bool {
+	id, outcome := cmp.Or(attribute(message, idAttribute), message.MessageId), failed
+	if r.tried[id] {
+		return false
 	}
-	tried[id] = true
-	wake, isWake := sqsqueue.Decode(message.Body)
-	switch {
-	case outcome.Queue == intakeQueue:
-		switch d.producers.settle(ctx, message) {
-		case failed:
-			return errors.New("a dead letter could not be submitted")
-		case movedAside:
-			outcome.Kept++
-		default:
-			outcome.Redriven++
+	r.tried[id] = true
+	if wake, isWake := sqsqueue.Decode(message.Body); r.Queue != intakeQueue {
+		if isWake && r.Wakes.Send(ctx, wake) == nil {
+			outcome = taken
 		}
-	case !isWake:
-		outcome.Kept++
-		return nil
-	default:
-		if err := d.Wakes.Send(ctx, wake); err != nil {
-			return err
-		}
-		outcome.Redriven++
+	} else if !r.stalled[groupOf(message)] {
+		outcome = r.producers.settle(ctx, message)
+		r.stalled[groupOf(message)] = outcome == failed
 	}
-	_, err := d.SQS.DeleteMessage(ctx, &sqs.DeleteMessageInput{QueueUrl: &url, ReceiptHandle: &message.ReceiptHandle})
-	return err
+	if outcome == taken {
+		r.Redriven++
+	} else {
+		r.Kept++
+	}
+	return outcome != failed
 }
 
 func asEvent(message types.Message) events.SQSMessage {

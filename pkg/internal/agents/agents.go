@@ -85,7 +85,27 @@ func (d *Directory) InWorkspace(ctx context.Context, tenant, name string, asked 
 
 // Of returns the present definition of a session's agent.
 func (d *Directory) Of(ctx context.Context, head session.Head) (*config.Agent, error) {
-	return d.InWorkspace(ctx, head.Ref.Tenant, head.Agent, session.Workspace{MCPServers: head.Servers})
+	agent, err := d.InWorkspace(ctx, head.Ref.Tenant, head.Agent, session.Workspace{MCPServers: head.Servers})
+	if err != nil || head.FrontTools == "" {
+		return agent, err
+	}
+	brought, err := d.Pinned(ctx, head.FrontTools)
+	if err != nil {
+		return nil, err
+	}
+	return new(agent.WithFrontTools(brought.Tools)), nil
+}
+
+// StoreFrontTools keeps a front end's tools as a definition of their own, and returns what leads to them.
+func (d *Directory) StoreFrontTools(ctx context.Context, tools []config.Tool) (hash string, _ error) {
+	if len(tools) == 0 {
+		return "", nil
+	}
+	start, err := d.Pin(ctx, config.Agent{Tools: tools})
+	if err != nil {
+		return "", err
+	}
+	return start.Pin.Hash, nil
 }
 
 // Pin stores a definition, and returns what a turn needs to start under it.

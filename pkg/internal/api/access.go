@@ -53,7 +53,7 @@ var accessTo = map[string]access{
 
 	"get-session": tokensWith(scopeRead), "list-turns": tokensWith(scopeRead), "get-turn": tokensWith(scopeRead),
 	"read-events": tokensWith(scopeRead), "list-messages": tokensWith(scopeRead), "get-session-agent": tokensWith(scopeRead),
-	"send-turn": tokensWith(scopeTurns), "cancel-turn": tokensWith(scopeTurns), "answer-approval": tokensWith(scopeApprove),
+	"run-ag-ui": tokensWith(scopeTurns), "send-turn": tokensWith(scopeTurns), "cancel-turn": tokensWith(scopeTurns), "answer-approval": tokensWith(scopeApprove),
 	"post-result": {scopes: []string{scopeResults}, tokens: true, callbacks: true},
 
 	"list-sessions": keysWith(scopeRead), "list-all-turns": keysWith(scopeRead), "export-session": keysWith(scopeRead),

@@ -11,6 +11,7 @@ import (
 	"github.com/danielgtaylor/huma/v2"
 	"github.com/danielgtaylor/huma/v2/adapters/humago"
 
+	"github.com/turnbook/turnbook/pkg/internal/console"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 	"github.com/turnbook/turnbook/pkg/internal/telemetry"
 	"github.com/turnbook/turnbook/pkg/internal/worker"
@@ -27,7 +28,11 @@ type Server struct {
 	worker.Runtime
 	OperatorKey func(context.Context) (KeyHash, error)
 	// Poll is how often a wait or a stream looks for what other processes have written.
-	Poll        time.Duration
+	Poll time.Duration
+	// MaxRun bounds an AG-UI run, whose client cannot resume it. The default is that of any stream.
+	MaxRun time.Duration
+	// Draining, if set, is closed when waits and streams are to end.
+	Draining    <-chan struct{}
 	DeadLetters DeadLetterQueues
 }
 
@@ -48,10 +53,12 @@ func (s *Server) Handler() http.Handler {
 	s.routeMCP(api)
 	s.routeNotifications(api)
 	s.routeKeys(api)
+	s.routeAGUI(api)
 	s.routeUsage(api)
 	s.routeOnCall(api)
 	routeMeta(api)
 	finishOpenAPI(api.OpenAPI())
+	mux.Handle("GET /{$}", console.Handler())
 	mux.HandleFunc("/", unrouted(mux))
 	return s.allowOrigins(s.guard(mux))
 }
@@ -129,6 +136,8 @@ func (s *Server) follow(ctx context.Context, ref session.Ref, limit time.Duratio
 		case <-changed:
 		case <-time.After(min(s.Poll, heartbeatEvery)):
 		case <-timeUp:
+			return nil
+		case <-s.Draining:
 			return nil
 		case <-ctx.Done():
 			return nil

@@ -25,7 +25,7 @@ func (s *Server) guard(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("X-Content-Type-Options", "nosniff")
 		w.Header().Set("Cache-Control", "no-store")
-		if r.URL.Path != healthPath && r.URL.Path != openAPIPath {
+		if r.URL.Path != healthPath && r.URL.Path != openAPIPath && r.URL.Path != "/" {
 			who, err := s.authenticate(r)
 			if problem, refused := errors.AsType[*Problem](err); refused && problem.Status == http.StatusUnauthorized {
 				w.Header().Set("WWW-Authenticate", "Bearer")

@@ -83,6 +83,6 @@ func (s *Server) submit(ctx context.Context, messageID string, body []byte) erro
 		return err
 	}
 	request.Notify = slices.Compact(slices.Sorted(slices.Values(message.Notify)))
-	_, err = s.accept(ctx, ref, key, request)
+	_, err = s.accept(ctx, ref, key, request, "")
 	return err
 }

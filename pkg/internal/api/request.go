@@ -173,13 +173,13 @@ func (s *Server) agentFor(ctx context.Context, ref session.Ref, name string) (*c
 }
 
 // accept stores a turn. Without a key, it is a new one.
-func (s *Server) accept(ctx context.Context, ref session.Ref, key string, request session.TurnRequest) (turnID string, _ error) {
+func (s *Server) accept(ctx context.Context, ref session.Ref, key string, request session.TurnRequest, frontTools string) (turnID string, _ error) {
 	agent, unfit := s.agentFor(ctx, ref, request.Agent)
 	document := slices.IndexFunc(request.Input, func(part session.Part) bool { return part.Type == session.DocumentPart })
 	if unfit == nil && document >= 0 && !agent.Provider.Can().Documents {
 		unfit = session.Invalid(fmt.Sprintf("input[%d].type", document), "a provider of kind %s takes no documents; send text", agent.Provider.Kind)
 	}
-	accept := session.Accept{TurnID: session.TurnID(ref, cmp.Or(key, rand.Text())), Key: key, Request: request, Unfit: unfit}
+	accept := session.Accept{TurnID: session.TurnID(ref, cmp.Or(key, rand.Text())), Key: key, Request: request, Unfit: unfit, FrontTools: frontTools}
 	if unfit == nil {
 		accept.Notify = s.Config.Subscriptions(slices.Concat(agent.Notify, request.Notify)...)
 		accept.ForChild, accept.Span = agent.Provider.Can().Child, telemetry.PlanTurnSpan(ctx, *agent)

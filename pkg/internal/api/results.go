@@ -44,40 +44,49 @@ func (s *Server) postResult(ctx context.Context, in *struct {
 	if err != nil {
 		return nil, err
 	}
+	return ok(s.takeResult(ctx, ref, in.CallID, in.Body))
+}
+
+func (s *Server) takeResult(ctx context.Context, ref session.Ref, callID string, posted ResultRequest) (none PostedResult, _ error) {
 	head, err := s.Engine.Answerable(ctx, ref)
 	if err != nil {
-		return nil, err
+		return none, err
 	}
-	value, err := plainjson.Canonical(in.Body.Output)
+	value, err := plainjson.Canonical(posted.Output)
 	if err != nil {
-		return nil, err
+		return none, err
 	}
 	outcome := session.OutcomeOK
-	if in.Body.IsError {
+	if posted.IsError {
 		outcome = session.OutcomeError
 	}
 	who := callerOf(ctx)
-	call, err := s.calledTool(ctx, head, in.CallID)
+	call, err := s.calledTool(ctx, head, callID)
 	if err != nil {
-		return nil, err
+		return none, err
 	}
 	if who.kind == sessionToken && call.State == session.Unresolved && !who.has(scopeApprove) {
-		return nil, lacking(scopeApprove, "saying how an unknown call ended")
+		return none, lacking(scopeApprove, "saying how an unknown call ended")
 	}
 	if who.kind == sessionToken && call.State != session.Unresolved && call.Runner != session.ByClient {
-		return nil, forbidden("a session token answers only client tools; post this result from your server, with a key")
+		return none, forbidden("a session token answers only client tools; post this result from your server, with a key")
 	}
-	result := s.Redact.Apply(ctx, tool.NewContext(head, in.CallID).Public(call.Name), output.Join(outcome, output.Value(value)...), who.secret)
+	result := s.Redact.Apply(ctx, tool.NewContext(head, callID).Public(call.Name), output.Join(outcome, output.Value(value)...), who.secret)
 	finished, late, err := s.Engine.PostResult(ctx, head.Ref, session.PostResult{
-		CallID: in.CallID, Result: result, Author: session.Author{Actor: in.Body.Actor, KeyID: who.ID},
+		CallID: callID, Result: result, Author: session.Author{Actor: posted.Actor, KeyID: who.ID},
 	})
-	return ok(PostedResult{finished, late}, err)
+	return PostedResult{finished, late}, err
 }
 
+// calledTool shows a closed call that a person was asked about as still unresolved, so that a repeat meets the same rule.
 func (s *Server) calledTool(ctx context.Context, head session.Head, callID string) (session.Call, error) {
 	if call := head.Call(callID); call != nil {
 		return *call, nil
 	}
 	story, err := s.Engine.Story(ctx, head, callID)
-	return session.Call{ToolName: story.Requested.ToolName, Runner: story.Requested.Runner}, err
+	call := session.Call{ToolName: story.Requested.ToolName, Runner: story.Requested.Runner}
+	if story.Doubted {
+		call.State = session.Unresolved
+	}
+	return call, err
 }

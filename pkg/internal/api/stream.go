@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
@@ -14,58 +15,102 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/ledger"
 	"github.com/turnbook/turnbook/pkg/internal/plainjson"
 	"github.com/turnbook/turnbook/pkg/internal/session"
+	"github.com/turnbook/turnbook/pkg/internal/telemetry"
 )
 
 // heartbeatEvery keeps proxies from closing a quiet stream.
 const heartbeatEvery = 15 * time.Second
 
-// eventStream writes one reader's server-sent events.
-type eventStream struct {
-	ledger *ledger.Ledger
-	out    http.ResponseWriter
-	// seq is the last event written.
-	seq int64
-	// deltas is the place in the text of the turn previewed. It has no floor while there is none.
-	deltas    ledger.DeltaCursor
-	previewed string
+// frames writes server-sent events.
+type frames struct {
+	out       http.ResponseWriter
 	lastWrite time.Time
 	// gone is the error of the first write that failed.
 	gone error
 }
 
-func (s *Server) streamEvents(response huma.Context, opened session.Head, after int64) {
+func (f *frames) write(format string, args ...any) {
+	if f.gone == nil {
+		_, f.gone = fmt.Fprintf(f.out, format, args...)
+		f.lastWrite = time.Now()
+	}
+}
+
+// data writes a frame, after any other fields of it.
+func (f *frames) data(fields string, value any) error {
+	encoded, err := plainjson.Marshal(value)
+	if err == nil {
+		f.write("%sdata: %s\n\n", fields, encoded)
+	}
+	return cmp.Or(err, f.gone)
+}
+
+// reader is a protocol in which a session is streamed.
+type reader interface {
+	event(session.Event) error
+	delta(ledger.Delta) error
+	// caughtUp reports whether the stream is complete.
+	caughtUp(context.Context, session.Head) (bool, error)
+}
+
+// plainReader is the ledger as it is.
+type plainReader struct{ *frames }
+
+func (r plainReader) event(event session.Event) error {
+	return r.data(fmt.Sprintf("id: %d\nevent: %s\n", event.Seq, event.Type), event)
+}
+
+func (r plainReader) delta(delta ledger.Delta) error { return r.data("event: delta\n", delta) }
+
+func (plainReader) caughtUp(context.Context, session.Head) (bool, error) { return false, nil }
+
+// eventStream gives a reader the events and the deltas of a session, in order.
+type eventStream struct {
+	ledger *ledger.Ledger
+	reader reader
+	// seq is the last event given.
+	seq int64
+	// deltas is the place in the text of the turn previewed. It has no floor while there is none.
+	deltas    ledger.DeltaCursor
+	previewed string
+}
+
+func openFrames(response huma.Context) *frames {
 	_, out := humago.Unwrap(response)
 	out.Header().Set("Content-Type", eventStreamType)
 	out.Header().Set("X-Accel-Buffering", "no")
-	connection := http.NewResponseController(out)
-	// A reader that stops reading must not hold the stream past its time.
-	_ = connection.SetWriteDeadline(time.Now().Add(stackspec.IntakeTimeout))
-	defer func() { _ = connection.SetWriteDeadline(time.Time{}) }()
+	return &frames{out: out}
+}
 
-	ctx, cancel := context.WithTimeout(response.Context(), stackspec.MaxWait)
+func (s *Server) streamEvents(response huma.Context, opened session.Head, after int64) {
+	out := openFrames(response)
+	out.write("retry: 250\n\n")
+	s.stream(response.Context(), out, plainReader{out}, opened, after, stackspec.MaxWait)
+}
+
+func (s *Server) stream(ctx context.Context, out *frames, to reader, opened session.Head, after int64, limit time.Duration) {
+	connection := http.NewResponseController(out.out)
+	defer func() { _ = connection.SetWriteDeadline(time.Time{}) }()
+	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
-	stream := &eventStream{ledger: s.Engine.Ledger, out: out, seq: after}
-	stream.write("retry: 250\n\n")
-	err := s.follow(ctx, opened.Ref, stackspec.MaxWait, func() (bool, error) {
+	stream := &eventStream{ledger: s.Engine.Ledger, reader: to, seq: after}
+	err := s.follow(ctx, opened.Ref, limit, func() (done bool, _ error) {
+		// A reader that stops reading must not hold the stream.
+		_ = connection.SetWriteDeadline(time.Now().Add(stackspec.IntakeTimeout))
 		snapshot, err := s.Engine.Ledger.Load(ctx, opened.Ref)
 		if err != nil || snapshot.Deleted() || snapshot.Incarnation != opened.Incarnation {
 			return true, err
 		}
-		err = stream.catchUp(ctx, snapshot.Head)
-		if time.Since(stream.lastWrite) >= heartbeatEvery {
-			stream.write(": heartbeat\n\n")
+		if err = stream.catchUp(ctx, snapshot.Head); err == nil {
+			done, err = to.caughtUp(ctx, snapshot.Head)
 		}
-		return stream.gone != nil || connection.Flush() != nil, err
+		if time.Since(out.lastWrite) >= heartbeatEvery {
+			out.write(": heartbeat\n\n")
+		}
+		return done || out.gone != nil || connection.Flush() != nil, err
 	})
-	if err != nil && ctx.Err() == nil {
-		slog.ErrorContext(ctx, "an event stream failed; its reader can resume", "error", err)
-	}
-}
-
-func (s *eventStream) write(format string, args ...any) {
-	if s.gone == nil {
-		_, s.gone = fmt.Fprintf(s.out, format, args...)
-		s.lastWrite = time.Now()
+	if err != nil && ctx.Err() == nil && out.gone == nil {
+		slog.ErrorContext(telemetry.About(ctx, telemetry.Subject{Ref: opened.Ref}), "an event stream failed; its reader can resume", "error", err)
 	}
 }
 
@@ -74,7 +119,7 @@ func (s *eventStream) catchUp(ctx context.Context, head session.Head) error {
 		if err == nil {
 			err = s.writeEvent(ctx, head, event)
 		}
-		if err != nil || s.gone != nil {
+		if err != nil {
 			return err
 		}
 	}
@@ -104,13 +149,8 @@ func (s *eventStream) writeEvent(ctx context.Context, head session.Head, event s
 		}
 		s.deltas = ledger.DeltaCursor{Floor: event.Seq}
 	}
-	encoded, err := plainjson.Marshal(event)
-	if err != nil {
-		return err
-	}
-	s.write("id: %d\nevent: %s\ndata: %s\n\n", event.Seq, event.Type, encoded)
 	s.seq = event.Seq
-	return nil
+	return s.reader.event(event)
 }
 
 func (s *eventStream) writeDeltas(ctx context.Context, head session.Head) error {
@@ -119,11 +159,9 @@ func (s *eventStream) writeDeltas(ctx context.Context, head session.Head) error 
 	}
 	deltas, err := s.ledger.Deltas(ctx, head, &s.deltas)
 	for _, delta := range deltas {
-		encoded, err := plainjson.Marshal(delta)
-		if err != nil {
+		if err := s.reader.delta(delta); err != nil {
 			return err
 		}
-		s.write("event: delta\ndata: %s\n\n", encoded)
 	}
 	return err
 }

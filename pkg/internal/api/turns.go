@@ -36,6 +36,8 @@ type Turn struct {
 	StartedAt *time.Time `json:"started_at"`
 	EndedAt   *time.Time `json:"ended_at"`
 
+	Retries       int              `json:"retries" doc:"The provider's passing errors."`
+	Recoveries    int              `json:"recoveries" doc:"The workers that were lost while they drove it."`
 	Attempts      int              `json:"attempts" doc:"How many workers have taken the turn since it last made progress."`
 	LastError     *session.Failure `json:"last_error" doc:"Why the turn is being retried."`
 	NextAttemptAt *time.Time       `json:"next_attempt_at"`
@@ -126,7 +128,7 @@ func (s *Server) acceptAndWait(ctx context.Context, in InKeyed, wait InWait, req
 	if err != nil {
 		return nil, err
 	}
-	id, err := s.accept(ctx, ref, in.IdempotencyKey, request)
+	id, err := s.accept(ctx, ref, in.IdempotencyKey, request, "")
 	if err != nil {
 		return nil, err
 	}
@@ -178,12 +180,10 @@ func (s *Server) applyToTurn(ctx context.Context, in *InTurn, input session.Inpu
 }
 
 func (s *Server) awaitTurn(ctx context.Context, ref session.Ref, id string, wait InWait) (turn Turn, _ error) {
-	// At shutdown the wait ends early, and the caller still gets the turn as it stands.
-	reading := context.WithoutCancel(ctx)
 	err := s.follow(ctx, ref, time.Duration(wait.Wait)*time.Second, func() (bool, error) {
-		head, err := s.Engine.Ledger.Head(reading, ref)
+		head, err := s.Engine.Ledger.Head(ctx, ref)
 		if err == nil {
-			turn, err = s.readTurn(reading, head, id)
+			turn, err = s.readTurn(ctx, head, id)
 		}
 		return turn.settled(), err
 	})
@@ -215,11 +215,13 @@ func (s *Server) readTurn(ctx context.Context, head session.Head, id string) (Tu
 	case head.IsActive(id):
 		turn.Status, turn.StartedAt = head.Status(), &head.Active.StartedAt
 		turn.Attempts, turn.LastError = head.Stream.Attempts+head.Stream.Retries, head.Stream.LastError
+		record.Trouble = head.Active.Trouble
 		turn.NextAttemptAt = plainjson.OrNull(head.Stream.NotBefore)
 		turn.Pending, err = s.pending(ctx, head, session.PendingStates...)
 	case record.AcceptedSeq <= head.Seq && !slices.Contains(head.Queue, id):
 		// The commit that ends the turn is still landing.
 		turn.Status = session.Running
 	}
+	turn.Retries, turn.Recoveries = record.Retries, record.Recoveries
 	return turn, err
 }

@@ -80,7 +80,7 @@ func readTime(field, text string, otherwise time.Time) (time.Time, error) {
 	}
 	for _, layout := range []string{time.DateOnly, time.RFC3339} {
 		// A + that was not escaped arrives as a space.
-		if at, err := time.Parse(layout, strings.ReplaceAll(text, " ", "+")); err == nil && at.Year() < 9999 {
+		if at, err := time.Parse(layout, strings.ReplaceAll(text, " ", "+")); err == nil && at.Year() > 1 && at.Year() < 9999 {
 			// Records have whole milliseconds.
 			return at.UTC().Add(time.Millisecond - 1).Truncate(time.Millisecond), nil
 		}
@@ -187,7 +187,8 @@ func (s *Server) listUsageRecords(ctx context.Context, in *struct {
 	if err != nil {
 		return nil, err
 	}
-	after := max(string(cursor), ledger.PlaceAt(span.From))
+	// The default start moves at the end of a month, and must not move a walk that has begun.
+	after := cmp.Or(string(cursor), ledger.PlaceAt(span.From))
 	if in.wantsCSV() {
 		return s.recordsAsCSV(in.Tenant, after, span.To), nil
 	}

@@ -231,6 +231,7 @@ func TestTwoFoldsAtOnceCountMoreRowsThanOneReadHoldsOnce(t *testing.T) {
 		for i := range rowsPerShard + 20 {
 			b.runTurn(t, []string{"ann", "bob"}[min(i%20, 1)], func(turn *hostedTurn) session.Reading { return turn.says(1) })
 		}
+		b.check(t)
 		time.Sleep(time.Hour)
 		var folds errgroup.Group
 		for range 2 {

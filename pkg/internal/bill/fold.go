@@ -15,6 +15,7 @@ import (
 
 const (
 	rowsPerShard = 250
+	rowsPerCheck = 2000
 	concurrency  = 16
 	monthFormat  = "2006-01"
 )
@@ -42,7 +43,7 @@ func (l line) heading(grain ledger.Grain) ledger.Heading {
 	}
 	heading := ledger.Heading{Period: dayOf(l.Time), Agent: l.Agent, Model: l.Model}
 	if !l.Reverses.IsZero() && dayOf(l.Reverses) != heading.Period {
-		heading.Reverses = dayOf(l.Reverses)
+		heading.Reverses = l.Reverses.UTC().Truncate(15 * time.Minute)
 	}
 	if grain == ledger.ByUser {
 		heading.User = l.User
@@ -132,8 +133,16 @@ func MonthSpent(ctx context.Context, records *ledger.Ledger, tenant string) (ses
 	if err != nil {
 		return session.Tally{}, err
 	}
-	rows, _, err := records.Rows(ctx, tenant, max(total.Through, ledger.PlaceAt(start)), ledger.PlaceAt(start.AddDate(0, 1, 0)), rowsPerShard)
-	return caughtUp(total, lines(rows)).Tally, err
+	var rows []ledger.Row
+	for row, err := range Rows(ctx, records, tenant, max(total.Through, ledger.PlaceAt(start)), start.AddDate(0, 1, 0), rowsPerShard) {
+		if err != nil {
+			return session.Tally{}, err
+		}
+		if rows = append(rows, row); len(rows) == rowsPerCheck {
+			break
+		}
+	}
+	return caughtUp(total, lines(rows)).Tally, nil
 }
 
 // MonthStart is the start of the UTC month that a time is in.

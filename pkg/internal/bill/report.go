@@ -1,7 +1,6 @@
 package bill
 
 import (
-	"cmp"
 	"context"
 	"iter"
 	"maps"
@@ -69,9 +68,7 @@ func Report(ctx context.Context, records *ledger.Ledger, tenants []string, span 
 	}
 	var groups []Group
 	for _, labels := range slices.SortedFunc(maps.Keys(r.sums), func(a, b Labels) int { return slices.Compare(a[:], b[:]) }) {
-		sum := r.sums[labels]
-		// A total knows only the day of a count that it takes back, and the span may have begun later on that day.
-		if sum.Pending, sum.Unknown = max(sum.Pending, 0), max(sum.Unknown, 0); sum != (session.Sum{}) {
+		if sum := r.sums[labels]; sum != (session.Sum{}) {
 			groups = append(groups, Group{labels, sum})
 		}
 	}
@@ -79,9 +76,11 @@ func Report(ctx context.Context, records *ledger.Ledger, tenants []string, span 
 }
 
 func (r *report) add(tenant string, heading ledger.Heading, sum session.Sum) error {
-	labels := Labels{cmp.Or(heading.Reverses, heading.Period), tenant, heading.Agent, heading.Model, heading.User}
-	if labels[0] < dayOf(r.span.From) {
-		return nil
+	labels := Labels{heading.Period, tenant, heading.Agent, heading.Model, heading.User}
+	if !heading.Reverses.IsZero() {
+		if labels[0] = dayOf(heading.Reverses); heading.Reverses.Before(r.span.From) {
+			return nil
+		}
 	}
 	for i, dimension := range Dimensions {
 		if !slices.Contains(r.by, dimension) {

@@ -33,6 +33,8 @@ func (c *Config) readAgent(name string, f field) Agent {
 		"model": func(f field) {
 			if agent.Model, modelGiven = f.text(), true; f.node.Kind == yaml.ScalarNode && agent.Model == "" {
 				f.fail("the model is empty; name one")
+			} else if len(agent.Model) > session.MaxModelBytes {
+				f.fail("this is over the limit of %d bytes; give only the model's name", session.MaxModelBytes)
 			}
 		},
 		"instructions": func(f field) { agent.Instructions = f.text() },
@@ -66,7 +68,7 @@ func (c *Config) readAgent(name string, f field) Agent {
 	for _, key := range names(bypasses) {
 		c.readBypass(&agent, key, bypasses[key])
 	}
-	if (agent.Budget != session.Budget{} || c.monthBudget != nil) && c.Price("", agent.Model) == nil {
+	if agent.Price = c.Price("", agent); agent.Price == nil && (agent.Budget != session.Budget{} || c.monthBudget != nil) {
 		f.fail("%s", unpriced(agent.Model))
 	}
 	return agent

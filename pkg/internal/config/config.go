@@ -51,6 +51,8 @@ type Agent struct {
 	MaxOutputTokens int            `json:"max_output_tokens,omitzero"`
 	Bypass          Bypass         `json:"bypass,omitzero"`
 	Budget          session.Budget `json:"budget,omitzero"`
+	// Price keeps a turn on the bill, and under its budget, if a deploy drops its model's.
+	Price *session.Price `json:"price,omitzero"`
 	// Servers add their tools to Tools, and Go tools get their schemas, when a turn starts.
 	Servers []MCPServer `json:"servers,omitempty"`
 	// Approval is the verdict for the tools that name none.
@@ -121,12 +123,12 @@ type SecretUse struct {
 // AgentNames lists the agents in order.
 func (c *Config) AgentNames() []string { return names(c.Agents) }
 
-// Price returns the price of the model that served, else of the one requested, else nil.
-func (c *Config) Price(served, requested string) *session.Price {
-	for _, model := range []string{served, requested} {
+// Price returns the price of the model that served, else of the one requested, else the one that the agent was pinned with.
+func (c *Config) Price(served string, agent Agent) *session.Price {
+	for _, model := range []string{served, agent.Model} {
 		if price, ok := c.Prices[model]; ok {
 			return &price
 		}
 	}
-	return nil
+	return agent.Price
 }

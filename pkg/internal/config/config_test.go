@@ -48,8 +48,9 @@ func TestAnAgentIsWrittenOutWithItsDefaults(t *testing.T) {
 			Handling: Handling{Approval: Policy{Default: session.Ask}, Timeout: time.Minute}, Kind: HTTPTool,
 			Place: Place{"turnbook.yaml", 6, "tools.refund"},
 		}},
+		Price: new(c.Prices["m"]),
 	}, c.Agents["support"])
-	assert.Equal(t, "0.1", c.Price("unknown", "m").CacheRead.String())
+	assert.Equal(t, "0.1", c.Price("unknown", c.Agents["support"]).CacheRead.String())
 }
 
 func TestEachMistakeNamesItsFileLineAndRemedy(t *testing.T) {

@@ -65,10 +65,18 @@ func unpriced(model string) string {
 
 // CheckPriced refuses an agent that a tenant's budget could not hold back.
 func (c *Config) CheckPriced(tenant string, agent Agent) error {
-	if c.MonthBudget(tenant) == nil || c.Price("", agent.Model) != nil {
+	if c.MonthBudget(tenant) == nil || agent.Price != nil {
 		return nil
 	}
 	return session.Refuse(session.BadRequest, session.CodeUnknownAgent, "agent %q cannot run for this tenant: %s", agent.Name, unpriced(agent.Model)).About("agent")
+}
+
+// Withdrawn reports whether a provider that a turn has pinned is now only for other tenants.
+func (c *Config) Withdrawn(tenant string, pinned Provider) bool {
+	has := func(providers map[string]Provider) bool {
+		return slices.ContainsFunc(names(providers), func(name string) bool { return providers[name].Source() == pinned.Source() })
+	}
+	return len(c.For(tenant).Providers) < len(c.Providers) && has(c.Providers) && !has(c.For(tenant).Providers)
 }
 
 // For returns the config without what is restricted to other tenants, and without the agents that use any of that.

@@ -8,8 +8,11 @@ import (
 	"maps"
 	"regexp"
 	"slices"
+	"strings"
 	"time"
 
+	"github.com/turnbook/turnbook/pkg/internal/plainjson"
+	"github.com/turnbook/turnbook/pkg/internal/schema"
 	"github.com/turnbook/turnbook/pkg/internal/secret"
 )
 
@@ -70,9 +73,11 @@ var (
 	functionName = regexp.MustCompile(`^(arn:aws[a-z-]*:lambda:[a-z0-9-]+:\d{12}:function:)?[A-Za-z0-9_-]{1,64}(:(\$LATEST|[A-Za-z0-9_-]+))?$`)
 )
 
+const badToolName = "models cannot call a tool of this name; use 1 to 64 letters, digits, _ or -"
+
 func (c *Config) readTool(name string, f field) {
 	if !toolName.MatchString(name) {
-		f.fail("models cannot call a tool of this name; use 1 to 64 letters, digits, _ or -")
+		f.fail(badToolName)
 	}
 	tool := Tool{Offer: Offer{Name: name}, Handling: defaultHandling, Place: f.Place}
 	ways := 0
@@ -140,4 +145,37 @@ func (t Tool) Compiled(listings []Listing) (Tool, error) {
 	}
 	t.Description, t.Parameters = cmp.Or(t.Description, listings[i].Description), listings[i].Parameters
 	return t, t.checkAgainst(t.Parameters, true)
+}
+
+// FrontTool is a client tool that a front end declares for itself. It has no address, so it needs no operator.
+func FrontTool(offer Offer) (Tool, error) {
+	if !toolName.MatchString(offer.Name) {
+		return Tool{}, errors.New(badToolName)
+	}
+	described := map[string]any{"type": "object", "properties": map[string]any{}}
+	if len(offer.Parameters) > 0 && (json.Unmarshal(offer.Parameters, &described) != nil || described != nil && described["type"] != "object") {
+		return Tool{}, errors.New("a tool's parameters are a JSON Schema of type object")
+	}
+	tool := Tool{Offer: Offer{Name: offer.Name, Description: offer.Description}, Handling: defaultHandling, Kind: ClientTool}
+	if described != nil {
+		tool.Parameters, _ = plainjson.Marshal(described)
+		if _, err := schema.Compile(tool.Parameters); err != nil {
+			return Tool{}, fmt.Errorf("its parameters are not a valid JSON Schema: %w", err)
+		}
+	}
+	err := tool.complete()
+	return tool, err
+}
+
+// WithFrontTools adds the tools whose names are not the agent's own, nor could be one of its MCP servers'.
+func (a Agent) WithFrontTools(tools []Tool) Agent {
+	a.Tools = slices.Clip(a.Tools)
+	for _, tool := range tools {
+		prefix, _, _ := strings.Cut(tool.Name, mcpSeparator)
+		_, isTool := a.Tool(tool.Name)
+		if _, isServers := a.Server(prefix); !isTool && !isServers {
+			a.Tools = append(a.Tools, tool)
+		}
+	}
+	return a
 }

@@ -116,12 +116,12 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener, operatorKey a
 	var workers sync.WaitGroup
 	s.startWorkers(ctx, grace, &workers)
 	front := &api.Server{
-		Runtime: s.runtime, Poll: time.Minute,
+		Runtime: s.runtime, Poll: time.Minute, MaxRun: time.Hour, Draining: ctx.Done(),
 		OperatorKey: func(context.Context) (api.KeyHash, error) { return operatorKey, nil },
 	}
 	server := &http.Server{
 		Handler: front.Handler(), ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute,
-		BaseContext: func(net.Listener) context.Context { return ctx },
+		BaseContext: func(net.Listener) context.Context { return grace },
 	}
 	workers.Go(func() {
 		<-ctx.Done()

@@ -162,11 +162,11 @@ const (
 type Heading struct {
 	// Period is the month, or the day, in which they were recorded.
 	Period string `json:"period"`
-	// Reverses is the earlier day whose counts they take back.
-	Reverses string `json:"reverses,omitzero"`
-	Agent    string `json:"agent,omitzero"`
-	Model    string `json:"model,omitzero"`
-	User     string `json:"user,omitzero"`
+	// Reverses is when, on an earlier day, the counts that they take back were posted. It goes by the quarter of an hour, as time zones do.
+	Reverses time.Time `json:"reverses,omitzero"`
+	Agent    string    `json:"agent,omitzero"`
+	Model    string    `json:"model,omitzero"`
+	User     string    `json:"user,omitzero"`
 }
 
 // Total is the sum of a heading's postings up to a place. So it can be brought up to date on its own, and more than once.
@@ -177,7 +177,7 @@ type Total struct {
 }
 
 func totalKey(tenant string, grain Grain, h Heading) store.Key {
-	return store.Key{Partition: join("bill", tenant, string(grain)), Sort: join(h.Period, session.Digest(h.Reverses, h.Agent, h.Model, h.User))}
+	return store.Key{Partition: join("bill", tenant, string(grain)), Sort: join(h.Period, session.Digest(PlaceAt(h.Reverses), h.Agent, h.Model, h.User))}
 }
 
 // Total reads a total, which is zero if there is none, and the version to save it over.

@@ -140,8 +140,13 @@ func (l *Ledger) Commit(ctx context.Context, before Snapshot, decision session.D
 		if entry.Delete {
 			continue
 		}
+		// What is outside the session's partition must outlive its purge.
+		folder := blobFolder(head)
+		if entry.Partition != partition(head.Ref) {
+			folder = session.Digest(entry.Partition)
+		}
 		var err error
-		if writes[i].Data, err = l.encode(ctx, blobFolder(head), entry.value); err != nil {
+		if writes[i].Data, err = l.encode(ctx, folder, entry.value); err != nil {
 			return err
 		}
 	}

@@ -32,7 +32,8 @@ var whoMay = map[string]string{
 	"POST /v1/sessions/{id}/compact": "turns", "GET /v1/sessions/{id}/agent": "read token",
 	"POST /v1/sessions/{id}/agent/config": "turns", "POST /v1/sessions/{id}/agent/unload": "turns",
 
-	"GET /v1/usage": "usage", "GET /v1/usage/records": "usage",
+	"POST /v1/agents/{name}/ag-ui": "turns token",
+	"GET /v1/usage":                "usage", "GET /v1/usage/records": "usage",
 	"POST /v1/keys": "admin", "GET /v1/keys": "admin", "GET /v1/keys/{id}": "admin", "DELETE /v1/keys/{id}": "admin",
 	"GET /v1/agents": "read admin", "GET /v1/agents/{name}": "read admin", "GET /v1/agents/{name}/export": "read admin",
 	"POST /v1/agents": "admin", "POST /v1/agents/import": "admin", "PUT /v1/agents/{name}": "admin", "DELETE /v1/agents/{name}": "admin",
@@ -44,6 +45,7 @@ var whoMay = map[string]string{
 // validBodies get a request past its checks, to where it looks its subject up.
 var validBodies = map[string]object{
 	"turns": {"input": "hi"}, "approval": {"decision": "allow"}, "result": {"output": "x"}, "config": {"revision": 0, "values": object{"a": true}},
+	"ag-ui":   {"threadId": sessionID, "runId": "r", "messages": []object{}},
 	"context": {"messages": []object{{"role": "user", "content": "hi"}}}, "{name}": {"revision": 1, "provider": "main", "model": "m"},
 }
 
@@ -203,7 +205,9 @@ func TestATokenAnswersClientToolsAndNothingElseUnlessItMayApprove(t *testing.T) 
 		decode[session.ApprovalResolved](w, http.StatusOK, w.do("POST", "/v1/sessions/s1/calls/"+call+"/approval", allow, approver...))
 		assert.Equal(w, "resolution", w.await(turn, session.Waiting).Pending[0].Kind)
 		w.refused(http.StatusForbidden, "forbidden", w.postResult(call, result, token...))
-		decode[api.PostedResult](w, http.StatusOK, w.postResult(call, result, approver...))
+		for range 2 {
+			decode[api.PostedResult](w, http.StatusOK, w.postResult(call, result, approver...))
+		}
 		w.finish(turn)
 
 		pass(10 * time.Minute)
@@ -239,6 +243,8 @@ func TestWhatIsRestrictedToATenantDoesNotExistForOthers(t *testing.T) {
 				w.do("POST", "/v1/sessions/early/calls/"+early.Pending[0].CallID+"/approval", allow, acme...)
 				pass(time.Second)
 				assert.Empty(w, w.shopEffects(), "a call that was waiting ran all the same")
+				early = get[api.Turn](w, turnPath(early), acme...)
+				assert.Equal(w, name == "provider", early.Status == session.Failed, "%+v", early.Error)
 				w.finish(w.send("hi"))
 				assert.Len(w, w.shopEffects(), 1)
 			})

@@ -115,3 +115,14 @@ func TestAReportIsGroupedAndReadsTotalsInPlaceOfTurns(t *testing.T) {
 		}
 	})
 }
+
+func TestATurnThatSettlesFromBeforeAPeriodHidesNoneThatIsPendingInIt(t *testing.T) {
+	runOn(t, config.OpenAIAgents, chat, agentsim.Quirks{UsageDelay: 3 * time.Hour}, func(w *world) {
+		for _, wait := range []time.Duration{22 * time.Hour, 25 * time.Hour} {
+			pass(wait)
+			w.finish(w.send("hi"))
+		}
+		pass(12 * time.Hour)
+		assert.EqualValues(w, 1, w.report("from=2000-01-01T23:00:00Z&to=2000-01-03").Total.TurnsPending)
+	})
+}

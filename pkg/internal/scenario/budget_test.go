@@ -79,3 +79,13 @@ func TestAnAgentMadeThroughTheAPIHasABudget(t *testing.T) {
 		assert.Empty(w, w.shopEffects())
 	})
 }
+
+func TestABudgetHoldsWhenADeployDropsTheModelsPrice(t *testing.T) {
+	runOnOne(t, inRounds(refundCall, trackCall), func(w *world) {
+		w.deploy("max_steps: 200", "budget: {turn_usd: 0.002}")
+		turn := w.await(w.send("hi"), session.Waiting)
+		w.deploy("  test-model: {", "  another-model: {")
+		w.answer(turn.Pending[0].CallID, object{"decision": "allow"})
+		w.fails(turn, "budget_exceeded")
+	})
+}

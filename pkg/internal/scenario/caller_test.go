@@ -2,12 +2,12 @@ package scenario
 
 import (
 	"cmp"
-	"crypto/rand"
 	"encoding/json"
 	"fmt"
 	"io"
 	"maps"
 	"net/http"
+	"path"
 	"slices"
 	"strings"
 	"time"
@@ -18,8 +18,8 @@ import (
 
 	"github.com/turnbook/turnbook/internal/agentsim"
 	"github.com/turnbook/turnbook/internal/peers"
+	"github.com/turnbook/turnbook/pkg/client"
 	"github.com/turnbook/turnbook/pkg/internal/api"
-	"github.com/turnbook/turnbook/pkg/internal/client"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 )
 
@@ -37,7 +37,7 @@ type response struct {
 }
 
 func (w *world) client() *client.Client {
-	return &client.Client{BaseURL: "http://turnbook.invalid", Key: operatorKey, Transport: w.http}
+	return &client.Client{URL: "http://turnbook.invalid", Key: operatorKey, Transport: w.http}
 }
 
 // open sends a request. A string body goes as it is, and headers are pairs of name and value.
@@ -105,8 +105,8 @@ func (w *world) sendTo(id string, input any, options ...any) api.Turn {
 		request[options[i].(string)] = options[i+1]
 	}
 	w.locked(func() { w.sessions[session.Ref{Tenant: session.DefaultTenant, ID: id}] = true })
-	turn, err := w.client().SendTurn(w.ctx, id, rand.Text(), request)
-	require.NoError(w, err)
+	var turn api.Turn
+	require.NoError(w, w.client().Do(w.ctx, "POST", sessionPath(id, "turns"), request, &turn))
 	return turn
 }
 
@@ -119,7 +119,16 @@ func (w *world) submit(messageID, body string) *api.Problem {
 	return problem
 }
 
-func turnPath(turn api.Turn) string { return client.SessionPath(turn.SessionID, "turns", turn.ID) }
+func (w *world) allow(id, callID string) error {
+	_, err := w.client().Answer(w.ctx, id, callID, client.Answer{Decision: client.Allow})
+	return err
+}
+
+func sessionPath(id string, below ...string) string {
+	return path.Join(append([]string{"/v1/sessions", id}, below...)...)
+}
+
+func turnPath(turn api.Turn) string { return sessionPath(turn.SessionID, "turns", turn.ID) }
 
 func (w *world) read(turn api.Turn) api.Turn {
 	w.Helper()
@@ -161,7 +170,7 @@ func (w *world) finish(turn api.Turn) api.Turn {
 	w.Helper()
 	for turn = w.settle(turn); turn.Status == session.Waiting; turn = w.settle(turn) {
 		for _, pending := range turn.Pending {
-			require.NoError(w, w.client().Answer(w.ctx, turn.SessionID, pending.CallID, allow))
+			require.NoError(w, w.allow(turn.SessionID, pending.CallID))
 		}
 	}
 	return w.await(turn, session.Completed)
@@ -176,12 +185,12 @@ func (w *world) fails(turn api.Turn, code string) session.Failure {
 
 func (w *world) answer(callID string, answer object) response {
 	w.Helper()
-	return w.do("POST", client.SessionPath(sessionID, "calls", callID, "approval"), answer)
+	return w.do("POST", sessionPath(sessionID, "calls", callID, "approval"), answer)
 }
 
 func (w *world) postResult(callID string, result object, headers ...string) response {
 	w.Helper()
-	return w.do("POST", client.SessionPath(sessionID, "calls", callID, "result"), result, headers...)
+	return w.do("POST", sessionPath(sessionID, "calls", callID, "result"), result, headers...)
 }
 
 func (w *world) outcomes() (all []session.Outcome) {
@@ -200,7 +209,7 @@ func (w *world) cancel(turn api.Turn) api.Turn {
 func (w *world) ledgerOf(id string) (events []session.Event) {
 	w.Helper()
 	for more := true; more; {
-		page := get[api.EventPage](w, fmt.Sprintf("%s?limit=1000&after=%d", client.SessionPath(id, "events"), len(events)))
+		page := get[api.EventPage](w, fmt.Sprintf("%s?limit=1000&after=%d", sessionPath(id, "events"), len(events)))
 		for _, event := range page.Data {
 			events = append(events, session.Event(event))
 		}
@@ -263,7 +272,7 @@ func (w *world) billed(allowed ...session.UsageStatus) {
 	for _, turn := range w.sim.Turns() {
 		truth.Input, truth.Cached, truth.Output = truth.Input+turn.Usage.Input, truth.Cached+turn.Usage.Cached, truth.Output+turn.Usage.Output
 	}
-	want, got := usageOf(truth), get[api.Session](w, client.SessionPath(sessionID)).Usage
+	want, got := usageOf(truth), get[api.Session](w, sessionPath(sessionID)).Usage
 	require.Contains(w, allowed, got.Status)
 	if got.Status == session.UsageUnknown {
 		assert.LessOrEqual(w, *cmp.Or(got.Output, new(int64(0))), truth.Output)
@@ -335,7 +344,7 @@ func (w *world) audit(ref session.Ref) {
 			started[call]--
 		}
 	}
-	if total := get[api.Session](w, client.SessionPath(ref.ID)).Usage.Output; total != nil {
+	if total := get[api.Session](w, sessionPath(ref.ID)).Usage.Output; total != nil {
 		require.Equal(w, *total, outputTokens, "the ledger's usage does not add up to the session's")
 	}
 }

@@ -95,7 +95,7 @@ func playRefund(t *testing.T, kind string, warm bool, see func(*world, *life, po
 		turn := w.settle(w.send("Refund A1"))
 		pass(time.Second)
 		if turn = w.read(turn); turn.Status == session.Waiting {
-			_ = w.client().Answer(w.ctx, sessionID, turn.Pending[0].CallID, allow)
+			_ = w.allow(sessionID, turn.Pending[0].CallID)
 		}
 		w.settle(turn)
 		pass(50 * time.Second)

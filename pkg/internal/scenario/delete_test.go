@@ -15,7 +15,6 @@ import (
 	"github.com/turnbook/turnbook/internal/peers"
 	"github.com/turnbook/turnbook/pkg/internal/api"
 	"github.com/turnbook/turnbook/pkg/internal/blob"
-	"github.com/turnbook/turnbook/pkg/internal/client"
 	"github.com/turnbook/turnbook/pkg/internal/config"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 	"github.com/turnbook/turnbook/pkg/internal/store"
@@ -175,7 +174,7 @@ func TestAStreamDoesNotFollowAnIDToItsNextSession(t *testing.T) {
 	runOnOne(t, chat, func(w *world) {
 		w.do("POST", "/v1/sessions", object{"id": sessionID, "agent": "support"})
 		var seen []string
-		w.listen("", "", func(frame client.Frame) bool {
+		w.listen("", "", func(frame frame) bool {
 			if seen = append(seen, frame.Event.Type); len(seen) == 1 {
 				// The stream stays with the old process, which does not look again for a while.
 				w.deploy()

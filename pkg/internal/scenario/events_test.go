@@ -1,6 +1,10 @@
 package scenario
 
 import (
+	"encoding/json"
+
+	"github.com/tmaxmax/go-sse"
+
 	"fmt"
 	"io"
 	"net/http"
@@ -13,7 +17,6 @@ import (
 
 	"github.com/turnbook/turnbook/internal/agentsim"
 	"github.com/turnbook/turnbook/pkg/internal/api"
-	"github.com/turnbook/turnbook/pkg/internal/client"
 	"github.com/turnbook/turnbook/pkg/internal/config"
 	"github.com/turnbook/turnbook/pkg/internal/ledger"
 	"github.com/turnbook/turnbook/pkg/internal/session"
@@ -21,14 +24,24 @@ import (
 
 const eventsPath = "/v1/sessions/s1/events"
 
+type frame struct {
+	Event *session.Event
+	Delta *ledger.Delta
+}
+
 // listen reads one connection's frames until see returns false or the server ends the stream.
-func (w *world) listen(query, lastEventID string, see func(client.Frame) bool) {
+func (w *world) listen(query, lastEventID string, see func(frame) bool) {
 	w.Helper()
 	stream := w.open("GET", eventsPath+query, nil, "Accept", "text/event-stream", "Last-Event-ID", lastEventID)
 	defer func() { _ = stream.Body.Close() }()
 	require.Equal(w, "text/event-stream", stream.Header.Get("Content-Type"))
-	for frame := range client.ReadFrames(stream.Body) {
-		if !see(frame) {
+	for sent, err := range sse.Read(stream.Body, &sse.ReadConfig{MaxEventSize: 32 << 20}) {
+		var got frame
+		var into any = &got.Event
+		if sent.Type == "delta" {
+			into = &got.Delta
+		}
+		if err != nil || json.Unmarshal([]byte(sent.Data), into) != nil || !see(got) {
 			return
 		}
 	}
@@ -42,7 +55,7 @@ func TestAReaderThatDropsTwiceAtAnyOffsetSeesNoGapAndNoRepeat(t *testing.T) {
 		for offset := range whole {
 			seen := whole[:0:0]
 			readUpTo := func(count int) {
-				w.listen("?after=0", fmt.Sprint(len(seen)), func(frame client.Frame) bool {
+				w.listen("?after=0", fmt.Sprint(len(seen)), func(frame frame) bool {
 					if len(seen) < count {
 						seen = append(seen, *frame.Event)
 					}
@@ -95,7 +108,7 @@ func TestDeltasBuildEachMessageEvenAcrossReconnects(t *testing.T) {
 			previews, messages, deltas := preview{}, 0, 0
 			for seq, ended := int64(0), false; !ended; {
 				frames := 0
-				w.listen("", fmt.Sprint(seq), func(frame client.Frame) bool {
+				w.listen("", fmt.Sprint(seq), func(frame frame) bool {
 					if frames++; frame.Delta != nil {
 						deltas++
 						previews.add(*frame.Delta)
@@ -126,7 +139,7 @@ func TestDeltasAreNeverWrongAfterTheProvidersStreamBreaks(t *testing.T) {
 	runOnEach(t, hostedKinds, agentsim.Script(agentsim.Step{Say: []string{longText}}), quirks, func(w *world) {
 		w.send("hi", "stream", true)
 		deltas := 0
-		w.listen("", "", func(frame client.Frame) bool {
+		w.listen("", "", func(frame frame) bool {
 			if delta := frame.Delta; delta != nil {
 				deltas++
 				assert.True(w, strings.HasPrefix(string([]rune(longText)[delta.Offset:]), delta.Text), "%+v", delta)
@@ -142,7 +155,7 @@ func TestATurnThatDoesNotAskPaysNothingForDeltas(t *testing.T) {
 	commitsFor := func(text string) (commits int64) {
 		runOn(t, config.OpenAIAgents, agentsim.Script(agentsim.Step{Say: []string{text}}), agentsim.Quirks{DeltaPause: 200 * time.Millisecond}, func(w *world) {
 			w.send("hi")
-			w.listen("", "", func(frame client.Frame) bool {
+			w.listen("", "", func(frame frame) bool {
 				require.Nil(w, frame.Delta)
 				return !frame.Event.EndsTurn()
 			})

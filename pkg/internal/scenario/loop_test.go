@@ -13,7 +13,6 @@ import (
 
 	"github.com/turnbook/turnbook/internal/agentsim"
 	"github.com/turnbook/turnbook/pkg/internal/api"
-	"github.com/turnbook/turnbook/pkg/internal/client"
 	"github.com/turnbook/turnbook/pkg/internal/config"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 )
@@ -166,7 +165,7 @@ func TestAHalfStreamedCallNeverRunsAndItsTextIsReplaced(t *testing.T) {
 		assert.Len(w, w.shopEffects(), 1)
 
 		previews := preview{}
-		w.listen("", "", func(frame client.Frame) bool {
+		w.listen("", "", func(frame frame) bool {
 			if frame.Delta != nil {
 				previews.add(*frame.Delta)
 			}

@@ -133,6 +133,22 @@ func TestABatchTurnTimesOutForItsProviderButNotForItsQueue(t *testing.T) {
 		turn = w.send("hi", "priority", "batch")
 		pass(7 * time.Minute)
 		assert.Equal(w, "timeout", w.read(turn).Error.Code)
+
+		pausedFor := func(seconds string) api.Turn {
+			w.sim.Heal()
+			w.sim.Inject(agentsim.Fault{Op: agentsim.CallModel, Status: 429, RetryAfter: seconds})
+			defer pass(time.Second)
+			return w.send("hi", "priority", "batch")
+		}
+		turn = pausedFor("3000")
+		pass(7 * time.Minute)
+		assert.Equal(w, "timeout", w.read(turn).Error.Code)
+		turn = pausedFor("3000")
+		w.do("POST", turnPath(turn)+"/wake", nil)
+		w.finish(turn)
+		turn = pausedFor("180")
+		w.send("hurry")
+		assert.Equal(w, 1, w.finish(turn).Retries)
 	})
 }
 

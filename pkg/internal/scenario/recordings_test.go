@@ -16,7 +16,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/turnbook/turnbook/internal/agentsim"
-	"github.com/turnbook/turnbook/pkg/internal/client"
 	"github.com/turnbook/turnbook/pkg/internal/config"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 )
@@ -140,7 +139,7 @@ func TestTheRecordedRoundTripCompletes(t *testing.T) {
 			turn.Trace.TurnID, only(w, payloads[session.ToolRequested](w)).ProviderCallID), only(w, recording.sent))
 
 		streamed := ""
-		w.listen("", "", func(frame client.Frame) bool {
+		w.listen("", "", func(frame frame) bool {
 			if frame.Delta != nil {
 				streamed += frame.Delta.Text
 			}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/turnbook/turnbook/internal/agentsim"
 	"github.com/turnbook/turnbook/internal/peers"
+	"github.com/turnbook/turnbook/pkg/client"
 	"github.com/turnbook/turnbook/pkg/internal/api"
 	"github.com/turnbook/turnbook/pkg/internal/config"
 	"github.com/turnbook/turnbook/pkg/internal/session"
@@ -91,7 +92,7 @@ func TestOneKeyPostedTwiceBesideAnotherGivesTwoTurns(t *testing.T) {
 		var posts sync.WaitGroup
 		for i, key := range []string{"a", "a", "b"} {
 			posts.Go(func() {
-				turn, err := w.client().SendTurn(w.ctx, sessionID, key, object{"agent": "support", "input": key})
+				turn, err := w.client().Send(w.ctx, sessionID, client.TurnRequest{Agent: "support", Input: client.Text(key), IdempotencyKey: key})
 				assert.NoError(w, err)
 				ids[i] = turn.ID
 			})

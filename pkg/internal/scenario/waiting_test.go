@@ -11,7 +11,6 @@ import (
 
 	"github.com/turnbook/turnbook/internal/agentsim"
 	"github.com/turnbook/turnbook/pkg/internal/api"
-	"github.com/turnbook/turnbook/pkg/internal/client"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 )
 
@@ -22,7 +21,7 @@ var accepted = replying(http.StatusAccepted, "")
 // callBack posts a result as an async tool would, from what its request held.
 func (w *world) callBack(request http.Header, result object) response {
 	w.Helper()
-	return w.do("POST", client.SessionPath(request.Get("Turnbook-Session"), "calls", request.Get("Turnbook-Call"), "result"), result,
+	return w.do("POST", sessionPath(request.Get("Turnbook-Session"), "calls", request.Get("Turnbook-Call"), "result"), result,
 		"Authorization", "Bearer "+request.Get("Turnbook-Callback-Token"))
 }
 

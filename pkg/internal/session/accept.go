@@ -110,7 +110,9 @@ type Accept struct {
 	// Key is the idempotency key, if the caller gave one.
 	Key    string
 	Notify []Subscription
-	Span   Span
+	// FrontTools is for this turn and, so that one list serves, for any others that have not ended.
+	FrontTools string
+	Span       Span
 	// ForChild says that the agent runs as a child process.
 	ForChild bool
 	// Unfit, if set, refuses a turn that is new: its agent does not exist, or cannot take this input.
@@ -144,7 +146,9 @@ func (in Accept) apply(c *change) error {
 	if err != nil {
 		return err
 	}
-	c.ForChild = in.ForChild
+	if c.ForChild = in.ForChild; in.FrontTools != "" || !c.busy() {
+		c.FrontTools = in.FrontTools
+	}
 	c.Queue = slices.Insert(c.Queue, position, in.TurnID)
 	if in.Request.Batch {
 		c.BatchTurns++

@@ -49,10 +49,8 @@ func (e Retry) leave(c *change) error {
 	if c.Active == nil {
 		return nil
 	}
-	// A batch turn's clock is about to stop, and this pause must count all the same.
-	if e.postpone(c); c.batch() && !c.Active.Deadline.IsZero() {
-		c.Active.Deadline = c.Active.Deadline.Add(c.now.Sub(c.Stream.NotBefore))
-	}
+	c.Active.Retries++
+	e.postpone(c)
 	return nil
 }
 

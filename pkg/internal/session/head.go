@@ -34,6 +34,8 @@ type Head struct {
 
 	// Servers are the MCP servers that the session adds to its agent's.
 	Servers []string `json:"servers,omitempty"`
+	// FrontTools addresses the stored list of the tools that a front end has brought.
+	FrontTools string `json:"front_tools,omitzero"`
 	// ForChild means that the next turn is expected to need a child process.
 	ForChild bool       `json:"for_child,omitzero"`
 	Child    ChildState `json:"child,omitzero"`
@@ -71,6 +73,7 @@ type Active struct {
 	StartedAt  time.Time      `json:"started_at"`
 	Notify     []Subscription `json:"notify,omitempty"`
 	Span       string         `json:"span,omitzero"`
+	Trouble
 	// DeltaFloor is the event that text deltas now being written come after. It is 0 if the turn asked for none.
 	DeltaFloor int64  `json:"delta_floor,omitzero"`
 	Steps      int    `json:"steps,omitzero"`

@@ -64,18 +64,21 @@ type TurnCompleted struct {
 	OutputJSON json.RawMessage `json:"output_json,omitempty"`
 	StopReason string          `json:"stop_reason"`
 	Usage      Usage           `json:"usage"`
+	Trouble
 }
 
 // TurnFailed ends a turn with an error.
 type TurnFailed struct {
 	Error Failure `json:"error"`
 	Usage Usage   `json:"usage"`
+	Trouble
 }
 
 // TurnCancelled ends a turn on request.
 type TurnCancelled struct {
 	Reason string `json:"reason" enum:"cancelled,interrupted"`
 	Usage  Usage  `json:"usage"`
+	Trouble
 }
 
 func (SessionOpened) EventType() string  { return "session.opened" }

@@ -149,6 +149,9 @@ func (in Rouse) apply(c *change) error {
 	if err := c.expire(); err != nil {
 		return err
 	}
+	if c.Active != nil && c.Active.Deadline.IsZero() {
+		c.Active.TimeLeft += c.nextTry().Sub(c.now)
+	}
 	c.Stream.NotBefore = time.Time{}
 	for _, call := range c.Calls(Retrying) {
 		c.Call(call.ID).NotBefore = time.Time{}
@@ -163,9 +166,12 @@ func (c *change) expire() error {
 		if c.Active != nil && c.Active.Pin.Resident && c.Active.InFlight {
 			return c.loseChild()
 		}
+		if c.Active != nil {
+			c.Active.Recoveries++
+		}
 	}
 	c.expireCalls()
-	if c.Active == nil || !c.Active.timedOut(c.now) && (c.Active.TimeLeft >= 0 || c.waiting()) {
+	if !c.Active.timedOut(c.now) {
 		return nil
 	}
 	return c.endTurn(c.Active.ID, c.givingUp(CodeTimeout, "the turn ran past its agent's turn_timeout"))

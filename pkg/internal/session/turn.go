@@ -52,6 +52,7 @@ type Turn struct {
 	StartedAt time.Time      `json:"started_at,omitzero"`
 	EndedAt   time.Time      `json:"ended_at,omitzero"`
 
+	Trouble
 	Origin     Origin          `json:"origin,omitzero"`
 	Output     string          `json:"output,omitzero"`
 	OutputJSON json.RawMessage `json:"output_json,omitempty"`
@@ -64,6 +65,12 @@ type Turn struct {
 	Posted    Posted `json:"posted,omitzero"`
 }
 
+// Trouble counts what a turn has had to get over.
+type Trouble struct {
+	Retries    int `json:"retries,omitzero" required:"false" doc:"The provider's passing errors."`
+	Recoveries int `json:"recoveries,omitzero" required:"false" doc:"The workers that were lost while they drove it."`
+}
+
 // Span is a turn's place in a distributed trace. It is zero unless the turn is traced.
 type Span struct {
 	// Own and Caller are in the form of a traceparent header.
@@ -73,6 +80,9 @@ type Span struct {
 	Provider string `json:"provider"`
 	Model    string `json:"model,omitzero"`
 }
+
+// MaxModelBytes bounds a model's name, which is in every row of the bill.
+const MaxModelBytes = 512
 
 // Origin says where at the provider a turn ran.
 type Origin struct {
@@ -170,11 +180,11 @@ func (c *change) endTurn(id string, how ending) error {
 
 	switch how.status {
 	case Completed:
-		c.emit(id, TurnCompleted{Output: turn.Output, OutputJSON: turn.OutputJSON, StopReason: turn.StopReason, Usage: turn.Usage()})
+		c.emit(id, TurnCompleted{Output: turn.Output, OutputJSON: turn.OutputJSON, StopReason: turn.StopReason, Usage: turn.Usage(), Trouble: turn.Trouble})
 	case Cancelled:
-		c.emit(id, TurnCancelled{Reason: turn.StopReason, Usage: turn.Usage()})
+		c.emit(id, TurnCancelled{Reason: turn.StopReason, Usage: turn.Usage(), Trouble: turn.Trouble})
 	default:
-		c.emit(id, TurnFailed{Error: *turn.Error, Usage: turn.Usage()})
+		c.emit(id, TurnFailed{Error: *turn.Error, Usage: turn.Usage(), Trouble: turn.Trouble})
 	}
 	return nil
 }
@@ -186,6 +196,7 @@ func (c *change) deactivate(turn *Turn, how ending) error {
 	}
 	c.closeOpenCalls(cause)
 	turn.StartedAt, turn.Posted.Model = c.Active.StartedAt, cmp.Or(turn.Posted.Model, turn.Origin.Model, c.Active.Pin.Model)
+	turn.Trouble = c.Active.Trouble
 	if c.Binding.Turn == turn.ID {
 		turn.meter(c.Binding.Generation)
 	}
@@ -209,16 +220,27 @@ func (c *change) deactivate(turn *Turn, how ending) error {
 }
 
 // runClock stops the active turn's time while it waits for a person, or as a batch turn for a worker.
+// A pause between tries counts, so the clock stops and starts at the end of that.
 func (c *change) runClock() {
 	active := c.Active
-	stopped := c.waiting() || c.batch() && !c.Stream.Lease.held() && len(c.Calls(Started)) == 0
-	switch {
-	case active == nil:
-	case stopped && !active.Deadline.IsZero():
-		active.Deadline, active.TimeLeft = time.Time{}, active.Deadline.Sub(c.now)
-	case !stopped && active.Deadline.IsZero():
-		active.Deadline, active.TimeLeft = c.now.Add(active.TimeLeft), 0
+	if active == nil {
+		return
 	}
+	running, at := !active.Deadline.IsZero(), c.nextTry()
+	inQueue := c.batch() && !c.Stream.Lease.held() && len(c.Calls(Started)) == 0
+	switch {
+	case running && (c.waiting() || inQueue && at.Before(active.Deadline)):
+		active.Deadline, active.TimeLeft = time.Time{}, active.Deadline.Sub(at)
+	case !running && !c.waiting() && !inQueue:
+		active.Deadline, active.TimeLeft = at.Add(active.TimeLeft), 0
+	}
+}
+
+func (c *change) nextTry() time.Time {
+	if c.Stream.NotBefore.After(c.now) {
+		return c.Stream.NotBefore
+	}
+	return c.now
 }
 
 func (a *Active) timedOut(now time.Time) bool {

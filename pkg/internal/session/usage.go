@@ -58,6 +58,9 @@ func (t Tokens) since(earlier Tokens) (change Tokens, differs bool) {
 	return change, differs
 }
 
+// AllInput is the input with both cache figures, as other conventions count it.
+func (t Tokens) AllInput() int64 { return orZero(t.Input) + orZero(t.CacheRead) + orZero(t.CacheWrite) }
+
 // WithoutCached converts figures whose input includes both cache figures.
 func (t Tokens) WithoutCached() Tokens {
 	t.Input = new(max(0, orZero(t.Input)-orZero(t.CacheRead)-orZero(t.CacheWrite)))
@@ -66,7 +69,10 @@ func (t Tokens) WithoutCached() Tokens {
 
 // Price is in USD per million tokens.
 type Price struct {
-	Input, Output, CacheRead, CacheWrite decimal.Decimal
+	Input      decimal.Decimal `json:"input"`
+	Output     decimal.Decimal `json:"output"`
+	CacheRead  decimal.Decimal `json:"cache_read"`
+	CacheWrite decimal.Decimal `json:"cache_write"`
 }
 
 func (p Price) of(t Tokens) decimal.Decimal {

@@ -1,6 +1,7 @@
 package telemetry
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"log/slog"
@@ -35,7 +36,7 @@ func Committed(ctx context.Context, decision session.Decision) {
 		}
 		attrs := []slog.Attr{
 			slog.String("model", posting.Model),
-			Measure(stackspec.InputTokens, float64(allInput(posting.Tokens))), Measure(stackspec.OutputTokens, float64(sum(posting.Tokens.Output))),
+			Measure(stackspec.InputTokens, float64(posting.Tokens.AllInput())), Measure(stackspec.OutputTokens, float64(*cmp.Or(posting.Tokens.Output, new(int64(0))))),
 		}
 		if posting.Cost != nil {
 			attrs = append(attrs, Measure(stackspec.CostUSD, posting.Cost.InexactFloat64()))
@@ -70,7 +71,8 @@ func logEvent(ctx context.Context, event session.Event) {
 		DuplicateOf string `json:"duplicate_of"`
 	}
 	_ = json.Unmarshal(event.Data, &call)
-	level, attrs := slog.LevelInfo, []slog.Attr{slog.String("tool", call.Name[:min(len(call.Name), 128)])}
+	// The name is whatever a model or an agent has said.
+	level, attrs := slog.LevelInfo, []slog.Attr{Content("tool", call.Name)}
 	if finishes {
 		attrs = append(attrs, slog.Any("outcome", call.Outcome), Measure(stackspec.ToolCalls, 1))
 	}
@@ -85,17 +87,4 @@ func Woken(ctx context.Context, wake session.Wake) {
 	if wake.Repeats >= overdueRepeats && !wake.Batch {
 		slog.WarnContext(AboutWake(ctx, wake), "work is overdue", "worker", wake.Worker, "repeats", wake.Repeats, Measure(stackspec.OverdueWork, 1))
 	}
-}
-
-func sum(counts ...*int64) (total int64) {
-	for _, count := range counts {
-		if count != nil {
-			total += *count
-		}
-	}
-	return total
-}
-
-func allInput(tokens session.Tokens) int64 {
-	return sum(tokens.Input, tokens.CacheRead, tokens.CacheWrite)
 }

@@ -75,7 +75,7 @@ func NewLogger(out io.Writer, options LogOptions) *slog.Logger {
 	return slog.New(handler{slog.NewJSONHandler(out, &slog.HandlerOptions{Level: options.Level, ReplaceAttr: options.replace}), options.Namespace})
 }
 
-var ownCredential = regexp.MustCompile(`\btb[kcs]_[a-z0-9]+`)
+var ownCredential = regexp.MustCompile(`tb[kcs]_[a-z0-9]{20,}`)
 
 func (o LogOptions) scrub(text string) string {
 	if o.Secrets != nil {

@@ -129,7 +129,7 @@ func (s Span) Used(model string, tokens session.Tokens) {
 		s.span.SetAttributes(semconv.GenAIResponseModel(model))
 	}
 	if tokens.Input != nil {
-		tokens.Input = new(allInput(tokens))
+		tokens.Input = new(tokens.AllInput())
 	}
 	for key, count := range map[attribute.Key]*int64{
 		semconv.GenAIUsageInputTokensKey: tokens.Input, semconv.GenAIUsageOutputTokensKey: tokens.Output,

@@ -155,9 +155,10 @@ func (a address) explain(ctx context.Context, err error, status int, stderr stri
 	if _, query, has := strings.Cut(a.URL, "?"); has {
 		detail = strings.ReplaceAll(detail, query, "")
 	}
-	slog.WarnContext(ctx, "an MCP server failed", "server", a.Name, "error", secret.Scrub(detail, a.secrets), telemetry.Content("stderr", secret.Scrub(stderr, a.secrets)))
+	slog.WarnContext(ctx, "an MCP server failed", "server", a.Name, "status", status, telemetry.Content("message", secret.Scrub(detail, a.secrets)),
+		telemetry.Content("stderr", secret.Scrub(stderr, a.secrets)))
 
-	reason := "the server does not answer as MCP requires; see the tool worker's log"
+	reason := "the server does not answer as MCP requires; with log.wire, the tool worker logs what it said"
 	_, unreachable := errors.AsType[*url.Error](err)
 	switch {
 	case errors.Is(context.Cause(ctx), context.DeadlineExceeded):

@@ -101,7 +101,7 @@ func (w Worker) readUsage(ctx context.Context, head session.Head, chore *session
 		return err
 	}
 	reading.Model = cmp.Or(turn.Origin.Model, agent.Model)
-	reading.Price = w.Config.Price(reading.Model, agent.Model)
+	reading.Price = w.Config.Price(reading.Model, agent.Agent)
 	*into = reading
 	return nil
 }

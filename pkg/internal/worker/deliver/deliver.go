@@ -50,9 +50,9 @@ func (w Worker) Handle(ctx context.Context, wake session.Wake) error {
 // try takes the target's address from the present config, so that mending it mends the retries.
 func (w Worker) try(ctx context.Context, notice *session.Notice) (try session.Delivery, _ error) {
 	try.Jitter = rand.Float64()
-	target, declared := w.Config.Notify[notice.Target]
+	target, declared := w.Config.For(notice.Tenant).Notify[notice.Target]
 	if !declared {
-		try.Failure = "the target is not in the config"
+		try.Failure = "the target is not in the config, or not for this tenant"
 		return try, nil
 	}
 	began := time.Now()

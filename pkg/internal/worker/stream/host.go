@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"reflect"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/turnbook/turnbook/pkg/internal/tool"
@@ -94,7 +95,7 @@ func (h *host) Spend(tokens *session.Tokens) {
 
 func (h *host) priced(reading session.Reading) session.Reading {
 	reading.Model = cmp.Or(h.origin.Model, h.agent.Model)
-	reading.Price = h.config.Price(reading.Model, h.agent.Model)
+	reading.Price = h.config.Price(reading.Model, h.agent.Agent)
 	return reading
 }
 
@@ -105,6 +106,7 @@ func (h *host) Checkpoint(state any) {
 }
 
 func (h *host) Identify(origin session.Origin) {
+	origin.Model = strings.ToValidUTF8(origin.Model[:min(len(origin.Model), session.MaxModelBytes)], "")
 	if !reflect.DeepEqual(origin, h.origin) {
 		h.origin, h.staged.Origin = origin, &origin
 	}

@@ -147,8 +147,11 @@ func (w Worker) run(ctx context.Context, head session.Head) error {
 	return h.leave(exit)
 }
 
-// trace drives a hop that the budget allows, in a span of its own.
+// trace drives a hop that the tenant may have, in a span of its own.
 func (w Worker) trace(ctx context.Context, h *host) (*provider.End, error) {
+	if w.Config.Withdrawn(h.head.Ref.Tenant, h.agent.Provider) {
+		return nil, provider.Misconfigured("the turn's provider is no longer for this tenant")
+	}
 	if err := h.checkBudget(); err != nil {
 		return nil, err
 	}

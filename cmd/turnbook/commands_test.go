@@ -1,0 +1,201 @@
+package main
+
+import (
+	"bufio"
+	"encoding/json"
+	"net/http/httptest"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/turnbook/turnbook/internal/agentsim"
+	"github.com/turnbook/turnbook/internal/testproc"
+)
+
+func TestInitAndRunLocalAnswerWithEitherVendorsKey(t *testing.T) {
+	for vendor, path := range map[string]string{"OPENAI": "/v1", "ANTHROPIC": ""} {
+		t.Run(vendor, func(t *testing.T) {
+			s := newShell(t)
+			_, complaint := s.run(1, "init")
+			assert.Contains(t, complaint, "neither OPENAI_API_KEY nor ANTHROPIC_API_KEY is set")
+
+			sim := agentsim.New("sk-test", agentsim.Script(agentsim.Step{Say: []string{"Hello there."}}), agentsim.Quirks{})
+			provider := httptest.NewServer(sim)
+			t.Cleanup(provider.Close)
+			t.Cleanup(sim.Close)
+			s.env = append(s.env, vendor+"_API_KEY=sk-test", vendor+"_BASE_URL="+provider.URL+path)
+			s.run(0, "init")
+			_, complaint = s.run(1, "init")
+			assert.Contains(t, complaint, "turnbook.yaml exists")
+			answer, _ := s.run(0, "run", "--local", "Hi")
+			assert.Equal(t, "Hello there.\n", answer)
+			s.run(2, "run", "--local", "assistant")
+
+			schema, _ := s.run(0, "schema")
+			assert.Equal(t, schema, s.read("turnbook.schema.json"))
+			s.editConfig("#   ", "  ", "# tools", "tools", "# prices", "prices")
+			s.run(0, "validate")
+		})
+	}
+}
+
+func TestChatAsksInPlaceAndResumesWhereItWasLeft(t *testing.T) {
+	s := newShell(t)
+	s.configure(refundThenReport, refunding)
+	s.editConfig("{refund: {", "{refund: {approval: ask, ", "openai-agents", "openai-chat")
+	s.typed = "Refund it\nn\n\nRefund it again\n"
+	answers, progress := s.run(0, "chat", "--local")
+	assert.Equal(t, "A person denied this call, so it did not run.\n", answers)
+	assert.Equal(t, 2, strings.Count(progress, `Allow refund {"order_id":"7"}? [y/N/always]`))
+
+	s.typed = "always\nAnd again\n/exit\nUnread\n"
+	answers, progress = s.run(0, "chat", "--local", "support")
+	assert.Equal(t, "refunded\nrefunded\n", answers)
+	assert.Regexp(t, `(?s)session +main, with support.*you said +Refund it again.*allow, by the command line`, progress)
+	assert.Equal(t, 1, strings.Count(progress, "Allow refund"))
+	s.run(2, "chat", "--local", "another")
+}
+
+func TestAnInterruptInChatCancelsOnlyTheTurn(t *testing.T) {
+	s := newShell(t)
+	s.configure(func(prompt agentsim.Prompt) agentsim.Step {
+		if prompt.Input == "slow" {
+			return agentsim.Step{FailWith: "rate_limit_exceeded"}
+		}
+		return agentsim.Step{Say: []string{"Still here."}}
+	}, nil)
+	s.editConfig("openai-agents", "openai-chat")
+	s.typed = "slow\nquick\n"
+	chat := s.command("chat", "--local")
+	lines := s.watch(chat)
+	lines.until("trying again after")
+	require.NoError(t, chat.Process.Signal(os.Interrupt))
+	lines.until("the turn was cancelled")
+	lines.until("Still here.")
+	require.NoError(t, chat.Wait())
+}
+
+type watched struct {
+	*testing.T
+	*bufio.Scanner
+}
+
+// watch starts a command, with its two outputs as one.
+func (s *shell) watch(command *exec.Cmd) watched {
+	output, err := command.StdoutPipe()
+	require.NoError(s, err)
+	command.Stderr = command.Stdout
+	require.NoError(s, command.Start())
+	return watched{s.T, bufio.NewScanner(output)}
+}
+
+func (w watched) until(text string) (lines []string) {
+	for w.Scan() {
+		if lines = append(lines, w.Text()); strings.Contains(w.Text(), text) {
+			return lines
+		}
+	}
+	require.FailNow(w, "the output ended", "%q never came in %q", text, lines)
+	return nil
+}
+
+func TestEventsFollowsAcrossARestartWithNoGapAndNoRepeat(t *testing.T) {
+	s := newShell(t, "TURNBOOK_API_KEY=key")
+	s.configure(refundThenReport, refunding)
+	s.editConfig("openai-agents", "openai-chat")
+	server, _ := s.serve()
+	s.run(0, "run", "support", "Refund it", "--session", "s1")
+	follower := s.command("events", "s1", "--follow", "--json")
+	output := s.watch(follower)
+	lines := output.until("turn.completed")
+	require.NoError(t, server.Process.Kill())
+	_ = server.Wait()
+	s.run(5, "sessions")
+
+	s.serve("--listen", strings.TrimPrefix(s.getenv("TURNBOOK_URL"), "http://"))
+	s.run(0, "run", "support", "Refund it", "--session", "s1")
+	all, _ := s.run(0, "events", "s1", "--json")
+	assert.Equal(t, all, strings.Join(append(lines, output.until("turn.completed")...), "\n")+"\n")
+	require.NoError(t, follower.Process.Signal(syscall.SIGINT))
+	_ = follower.Wait()
+	assert.Equal(t, 130, follower.ProcessState.ExitCode())
+}
+
+func TestADeploymentIsLookedAfterWithTablesOrJSON(t *testing.T) {
+	s := newShell(t, "TURNBOOK_API_KEY=key")
+	s.serve()
+	prints := func(pattern string, args ...string) string {
+		t.Helper()
+		output, _ := s.run(0, args...)
+		assert.Regexp(t, pattern, output)
+		return output
+	}
+	_, hint := s.run(0, "sessions")
+	assert.Contains(t, hint, "There is no session yet")
+	prints(`^\[\]\n$`, "approvals", "--json")
+
+	s.call("POST", "/v1/sessions", `{"id": "s1", "agent": "demo", "title": "a\u001b[2J\tb"}`, &turn{})
+	_, complaint := s.run(3, "run", "Refund order 7", "--session", "s1")
+	prints(`^ID +AGENT.*\ns1 +demo +- +waiting +\(pending\) .* a\\x1b\[2J\\tb\n$`, "sessions")
+	prints(`\ns1 +call_\w+ +approval +refund .* \{"amount":59.90,"order_id":"7"\}\n$`, "approvals", "list")
+	var waiting []turn
+	require.NoError(t, json.Unmarshal([]byte(prints(`"amount": 59.90`, "turns", "--status", "waiting", "--json")), &waiting))
+	prints("waiting", "turns", "wake", "s1", waiting[0].ID)
+	_, remedy, _ := strings.Cut(complaint, "use turnbook ")
+	prints("allow", strings.Fields(remedy)...)
+	s.run(1, strings.Fields(strings.Replace(remedy, "allow", "deny", 1))...)
+	require.Eventually(t, func() bool { return strings.Contains(prints("", "usage", "--records"), "$0.0026") }, time.Minute, 200*time.Millisecond)
+	prints(`^AGENT +TURNS +INPUT +CACHED +OUTPUT +COST\ndemo +1 +1200 +800 +100 +\$0.0026\n$`, "usage", "--group-by", "agent")
+	prints(`^day,input_tokens,.*\n.*,0.0026,final,1,0,0\n$`, "usage", "--csv", "--from", "2020-01-01")
+	prints(`(?s)^   1 .* session.opened.*approval.resolved +allow, by the command line`, "events", "s1")
+	prints(`^s1\n:4\n$`, "__complete", "events", "")
+
+	secret := prints(`^tbk_\w+\n$`, "keys", "create", "--tenant", "acme", "--scopes", "read", "--expires-in", "90d")
+	id := regexp.MustCompile(`key_\w+`).FindString(prints(`acme +- +read +active`, "keys", "--tenant", "acme"))
+	prints("revoked", "keys", "revoke", id)
+	prints(`(?s)^\{"seq":1,`, "sessions", "export", "s1")
+	prints(`\ns1 `, "sessions", "delete", "s1")
+	s.run(1, "sessions", "show", "s1")
+	s.run(2, "sessions", "shwo")
+	s.run(2, "usage", "--from", "May")
+	s.env = append(s.env, "TURNBOOK_API_KEY="+secret)
+	s.run(4, "sessions")
+
+	prints(`^turnbook version \S+\n$`, "--version")
+	prints("__start_turnbook", "completion", "bash")
+}
+
+func TestAnotherModuleImportsTheClientAndAGoTool(t *testing.T) {
+	s := newShell(t)
+	s.write("go.mod", "module example.com/shop\n\ngo 1.26\n")
+	s.write("go.work", "go 1.26.8\n\nuse .\nuse "+testproc.Root()+"\n")
+	s.write("main.go", codeBlocks(t, "docs/client.md", "go")[0])
+	build := exec.CommandContext(t.Context(), "go", "build", "-o", "shop", ".")
+	build.Dir, build.Env = s.dir, append(os.Environ(), "GOPROXY=off", "GOFLAGS=", "GOWORK="+filepath.Join(s.dir, "go.work"))
+	s.write("tool.go", `package main
+
+import (
+	"context"
+
+	"github.com/turnbook/turnbook/pkg/tool"
+)
+
+var _ = tool.New("ping", "Ping", func(context.Context, tool.Call, struct{}) (string, error) { return "pong", nil })
+`)
+	output, err := build.CombinedOutput()
+	require.NoError(t, err, "%s", output)
+
+	s.env = append(s.env, "TURNBOOK_API_KEY=key")
+	s.serve()
+	s.program = filepath.Join(s.dir, "shop")
+	answer, _ := s.run(0)
+	assert.Contains(t, answer, "Done: $59.90 for order 1042")
+}

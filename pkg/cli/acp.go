@@ -1,0 +1,26 @@
+package cli
+
+import (
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/turnbook/turnbook/pkg/client"
+	"github.com/turnbook/turnbook/pkg/internal/editor"
+	"github.com/turnbook/turnbook/pkg/tool"
+)
+
+func acpCommand(extensions []tool.Extension) *cobra.Command {
+	where := anywhere{extensions: extensions}
+	command := &cobra.Command{
+		Use: "acp AGENT", Short: "Serve an agent to an ACP editor, over standard input and output", Args: cobra.ExactArgs(1),
+		RunE: func(command *cobra.Command, args []string) error {
+			return where.withServer(command, func(server *client.Client) error {
+				editor.Serve(command.Context(), server, args[0], version(), os.Stdin, os.Stdout)
+				return nil
+			})
+		},
+	}
+	where.addFlags(command, defaultData, "")
+	return command
+}

@@ -1,0 +1,125 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/turnbook/turnbook/pkg/client"
+	"github.com/turnbook/turnbook/pkg/tool"
+)
+
+// recapEvents is how far back a resumed chat looks for its last exchange, and for a turn that is unfinished.
+const recapEvents = 200
+
+func chatCommand(extensions []tool.Extension) *cobra.Command {
+	where := anywhere{extensions: extensions}
+	run := turnRun{interactive: true, quiet: true}
+	command := &cobra.Command{
+		Use: "chat [AGENT]", Short: "Talk with an agent, in a session that is kept", Args: cobra.MaximumNArgs(1),
+		Long: "Talk with an agent. Each line is a turn, and approvals are asked for in place.\n" +
+			"Ctrl-C cancels a turn. Ctrl-D or /exit leaves, and the next chat resumes the session.",
+		RunE: func(command *cobra.Command, args []string) error {
+			// Here an interrupt is for the turn, so the command and its local server must outlast it.
+			ctx, stop := signal.NotifyContext(context.WithoutCancel(command.Context()), syscall.SIGTERM)
+			defer stop()
+			command.SetContext(ctx)
+			return where.withServer(command, func(server *client.Client) error {
+				run.client, run.view = server, newView(os.Stdout, os.Stderr)
+				return chat(ctx, run, append(args, "")[0])
+			})
+		},
+	}
+	where.addFlags(command, defaultData, "")
+	command.Flags().StringVar(&run.sessionID, "session", "main", "the session to continue or open")
+	command.Flags().BoolVarP(&run.allowAll, "yes", "y", false, "allow every call that needs approval")
+	return command
+}
+
+func chat(ctx context.Context, run turnRun, agent string) error {
+	session, err := run.client.Session(ctx, run.sessionID)
+	switch {
+	case hasCode(err, "session_not_found") && agent == "":
+		agent, err = soleAgent(ctx, run.client)
+	case hasCode(err, "session_not_found"):
+		err = nil
+	case err == nil && cmp.Or(agent, session.Agent) != session.Agent:
+		err = misuse("session %s is with the agent %s; choose another with --session", session.ID, session.Agent)
+	}
+	if agent = cmp.Or(agent, session.Agent); err != nil {
+		return err
+	}
+	run.view.note("session", "%s, with %s. Ctrl-D leaves.", run.sessionID, agent)
+	if err := interruptibly(ctx, run, func(ctx context.Context) (client.Turn, error) { return resume(ctx, run, session) }); err != nil {
+		return err
+	}
+	for {
+		run.view.ask("> ")
+		typing, stop := signal.NotifyContext(ctx, os.Interrupt)
+		line, err := readLine(typing)
+		run.view.answered()
+		if stop(); errors.Is(err, io.EOF) || errors.Is(err, context.Canceled) || line == "/exit" {
+			fmt.Fprintln(os.Stderr)
+			return nil
+		}
+		if err == nil && line != "" {
+			err = interruptibly(ctx, run, func(ctx context.Context) (client.Turn, error) { return run.run(ctx, agent, line) })
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+// interruptibly shows a turn, which Ctrl-C cancels. Only what would spoil the next turn too ends the chat.
+func interruptibly(ctx context.Context, run turnRun, show func(context.Context) (client.Turn, error)) error {
+	showing, stop := signal.NotifyContext(ctx, os.Interrupt)
+	defer stop()
+	turn, err := show(showing)
+	if showing.Err() != nil && ctx.Err() == nil && turn.ID != "" {
+		turn, err = run.client.Cancel(ctx, turn.SessionID, turn.ID)
+	}
+	if err == nil && turn.ID != "" {
+		if trouble := outcome(turn, nil); trouble != nil {
+			run.view.note("turn", "%s", trouble)
+		}
+	}
+	return err
+}
+
+// resume shows the last exchange again, and takes its turn up if that has not ended.
+func resume(ctx context.Context, run turnRun, session client.Session) (turn client.Turn, _ error) {
+	if session.ID == "" {
+		return turn, nil
+	}
+	turnID, prompt := "", ""
+	for event, err := range run.client.Events(ctx, session.ID, max(0, session.LastSeq-recapEvents)) {
+		if err != nil {
+			return turn, err
+		}
+		if accepted, is := event.Payload().(client.TurnAccepted); is && len(accepted.Input) > 0 {
+			prompt = accepted.Input[len(accepted.Input)-1].Text
+		} else if event.Type == "turn.started" || turnID == "" {
+			turnID = event.TurnID
+		}
+	}
+	if turnID == "" {
+		return turn, nil
+	}
+	turn, err := run.client.Turn(ctx, session.ID, turnID)
+	if err != nil {
+		return turn, err
+	}
+	if run.view.note("you said", "%s", shortened(prompt)); turn.Status.Ended() {
+		run.view.note("it said", "%s", shortened(turn.Output))
+		return client.Turn{}, nil
+	}
+	return run.show(ctx, turn)
+}

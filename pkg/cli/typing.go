@@ -1,0 +1,56 @@
+package cli
+
+import (
+	"bufio"
+	"context"
+	"io"
+	"os"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/term"
+)
+
+func atTerminal() bool { return term.IsTerminal(int(os.Stdin.Fd())) }
+
+// typedLines is read on a goroutine of its own, so that an interrupt is noticed at a prompt.
+var typedLines = sync.OnceValue(func() <-chan string {
+	lines := make(chan string)
+	go func() {
+		defer close(lines)
+		for in := bufio.NewReader(os.Stdin); ; {
+			line, err := in.ReadString('\n')
+			if line != "" {
+				lines <- strings.TrimSpace(line)
+			}
+			if err != nil {
+				return
+			}
+		}
+	}()
+	return lines
+})
+
+// discardTypedLines keeps what a person typed before a question from answering it.
+func discardTypedLines() {
+	for open := atTerminal(); open; {
+		select {
+		case _, open = <-typedLines():
+		case <-time.After(50 * time.Millisecond):
+			return
+		}
+	}
+}
+
+func readLine(ctx context.Context) (string, error) {
+	select {
+	case line, open := <-typedLines():
+		if !open {
+			return "", io.EOF
+		}
+		return line, nil
+	case <-ctx.Done():
+		return "", ctx.Err()
+	}
+}

@@ -1,0 +1,149 @@
+package client
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"iter"
+	"net/http"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+)
+
+// Call is a tool call that waits for someone.
+type Call struct {
+	ID string `json:"call_id"`
+	// Kind is what it waits for: approval, result, or the resolution of an unknown outcome.
+	Kind string `json:"kind"`
+	Name string `json:"name"`
+	// Server and Tool are set for an MCP tool.
+	Server string `json:"server,omitempty"`
+	Tool   string `json:"tool,omitempty"`
+	// Runner is turnbook, client or provider.
+	Runner string `json:"runner"`
+	// Arguments are exactly what the tool gets.
+	Arguments json.RawMessage `json:"arguments"`
+	// Title and Options are an ACP agent's own.
+	Title     string    `json:"title,omitempty"`
+	Options   []Option  `json:"options,omitempty"`
+	ExpiresAt time.Time `json:"expires_at"`
+}
+
+// Option is one of an ACP agent's choices.
+type Option struct {
+	ID   string `json:"id"`
+	Name string `json:"name"`
+	Kind string `json:"kind"`
+}
+
+// Approval is a call that waits for a person, with where it belongs.
+type Approval struct {
+	SessionID string `json:"session_id"`
+	TurnID    string `json:"turn_id"`
+	Agent     string `json:"agent"`
+	User      string `json:"user"`
+	Call
+}
+
+// Decision is a person's verdict.
+type Decision string
+
+// The decisions.
+const (
+	Allow Decision = "allow"
+	Deny  Decision = "deny"
+)
+
+// Answer settles an approval. It needs a Decision or an OptionID.
+type Answer struct {
+	Decision Decision `json:"decision,omitempty"`
+	OptionID string   `json:"option_id,omitempty"`
+	// Reason is told to the model, for a denial.
+	Reason string `json:"reason,omitempty"`
+	Actor  string `json:"actor,omitempty"`
+	// Remember gives the same answer to this tool's other approvals in the session.
+	Remember bool `json:"remember,omitempty"`
+}
+
+// Result is how a call ended.
+type Result struct {
+	// Output is a string, a list of Part, or anything else that can be JSON.
+	Output  any    `json:"output"`
+	IsError bool   `json:"is_error,omitempty"`
+	Actor   string `json:"actor,omitempty"`
+}
+
+// Approvals lists what waits for a person, longest wait first.
+func (c *Client) Approvals(ctx context.Context) iter.Seq2[Approval, error] {
+	return list[Approval](ctx, c, "/v1/approvals", query("limit", "100"), "cursor")
+}
+
+// Answer allows or denies a call. If it is too late, the error's Code says why.
+func (c *Client) Answer(ctx context.Context, sessionID, callID string, answer Answer) (ApprovalResolved, error) {
+	return fetch[ApprovalResolved](ctx, c, request{method: http.MethodPost, path: sessionPath(sessionID, "calls", callID, "approval"), body: answer})
+}
+
+// PostResult gives the result of a client tool or an async tool, or says how an unknown call ended.
+func (c *Client) PostResult(ctx context.Context, sessionID, callID string, result Result) (ToolFinished, error) {
+	if result.Output == nil {
+		result.Output = ""
+	}
+	return fetch[ToolFinished](ctx, c, request{method: http.MethodPost, path: sessionPath(sessionID, "calls", callID, "result"), body: result})
+}
+
+// Tool runs a client tool. The model is told its output, or its error. If the process dies before the result is
+// posted, the call is offered again, so use its ID as the idempotency key of any side effect.
+type Tool func(ctx context.Context, call Call) (any, error)
+
+// Typed makes a Tool of a function that takes the arguments as a struct.
+func Typed[In, Out any](run func(context.Context, Call, In) (Out, error)) Tool {
+	return func(ctx context.Context, call Call) (any, error) {
+		var arguments In
+		if err := json.Unmarshal(call.Arguments, &arguments); err != nil {
+			return nil, err
+		}
+		return run(ctx, call, arguments)
+	}
+}
+
+// ServeTools runs a turn's client tools, by name, until it has ended or waits only for something else.
+// The calls of one round run at the same time.
+func (c *Client) ServeTools(ctx context.Context, turn Turn, tools map[string]Tool) (Turn, error) {
+	for served := true; served; {
+		var err error
+		if turn, err = c.Wait(ctx, turn); err != nil {
+			return turn, err
+		}
+		var running errgroup.Group
+		served = false
+		for _, call := range turn.Pending {
+			if tool := tools[call.Name]; tool != nil && call.Kind == "result" && call.Runner == "client" {
+				served = true
+				running.Go(func() error { return c.serve(ctx, turn.SessionID, call, tool) })
+			}
+		}
+		if err := running.Wait(); err != nil {
+			return turn, err
+		}
+	}
+	return turn, nil
+}
+
+func (c *Client) serve(ctx context.Context, sessionID string, call Call, tool Tool) error {
+	output, err := tool(ctx, call)
+	result := Result{Output: output}
+	if err != nil && ctx.Err() != nil {
+		return ctx.Err()
+	} else if err != nil {
+		result = Result{Output: err.Error(), IsError: true}
+	}
+	// The tool has run, so its result is posted even if ctx has ended since.
+	posting, cancel := context.WithTimeout(context.WithoutCancel(ctx), answerPatience)
+	defer cancel()
+	_, err = c.PostResult(posting, sessionID, call.ID, result)
+	if refused, answered := errors.AsType[*Error](err); answered && refused.Status == http.StatusConflict {
+		return nil
+	}
+	return err
+}

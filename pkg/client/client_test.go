@@ -1,0 +1,96 @@
+package client_test
+
+import (
+	"encoding/json"
+	"errors"
+	"io"
+	"maps"
+	"net/http"
+	"os/exec"
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/turnbook/turnbook/pkg/client"
+)
+
+type transport func(*http.Request) (*http.Response, error)
+
+func (f transport) RoundTrip(request *http.Request) (*http.Response, error) { return f(request) }
+
+func TestLostRepliesStartOneTurnAndBrokenStreamsLoseNothing(t *testing.T) {
+	turnbook, requests := must(client.FromEnv()), 0
+	turnbook.Transport = transport(func(request *http.Request) (*http.Response, error) {
+		response, err := http.DefaultTransport.RoundTrip(request)
+		if requests++; err == nil && requests <= 2 {
+			return nil, errors.Join(errors.New("the reply was lost"), response.Body.Close())
+		}
+		if err == nil && request.Header.Get("Accept") == "text/event-stream" {
+			response.Body = struct {
+				io.Reader
+				io.Closer
+			}{io.LimitReader(response.Body, int64(150*requests)), response.Body}
+		}
+		return response, err
+	})
+	turn := must(turnbook.Send(t.Context(), "flaky", client.TurnRequest{Agent: "support", Input: client.Text("Hi"), Stream: true}))
+	text, seq := "", turn.FirstSeq
+	for update, err := range turnbook.FollowTurn(t.Context(), turn) {
+		if text += must(update, err).Text; update.Seq > 0 {
+			seq++
+			require.Equal(t, seq, update.Seq)
+		}
+	}
+	assert.Equal(t, "Hello, how can I help?", text)
+	assert.Greater(t, requests, 4, "the stream never broke")
+	assert.Equal(t, seq, must(turnbook.Session(t.Context(), "flaky")).LastSeq)
+	assert.EqualValues(t, 2, turn.FirstSeq)
+}
+
+func TestARefusalHasItsCodeAndIsNotRetried(t *testing.T) {
+	turnbook, requests := must(client.FromEnv()), 0
+	turnbook.Transport = transport(func(request *http.Request) (*http.Response, error) {
+		requests++
+		return http.DefaultTransport.RoundTrip(request)
+	})
+	for _, err := range turnbook.Follow(t.Context(), "absent", 0) {
+		refused, answered := errors.AsType[*client.Error](err)
+		require.True(t, answered)
+		assert.Equal(t, []any{404, "session_not_found"}, []any{refused.Status, refused.Code})
+	}
+	assert.Equal(t, 1, requests)
+}
+
+func TestTheTypesHaveTheFieldsOfTheOpenAPIDocument(t *testing.T) {
+	var document struct {
+		Components struct {
+			Schemas map[string]struct{ Properties map[string]json.RawMessage }
+		}
+	}
+	require.NoError(t, must(client.FromEnv()).Do(t.Context(), "GET", "/openapi.json", nil, &document))
+	for name, value := range map[string]any{
+		"Turn": client.Turn{}, "TurnRequest": client.TurnRequest{}, "Session": client.Session{}, "SessionRequest": client.SessionOptions{},
+		"DeletedSession": client.DeletedSession{}, "Approval": client.Approval{}, "ApprovalRequest": client.Answer{}, "ResultRequest": client.Result{},
+		"Key": client.Key{}, "KeyRequest": client.KeyRequest{}, "Token": client.Token{}, "UsageGroup": client.UsageGroup{}, "UsageRecord": client.UsageRecord{},
+	} {
+		var fields []string
+		for _, field := range reflect.VisibleFields(reflect.TypeOf(value)) {
+			if tag, _, _ := strings.Cut(field.Tag.Get("json"), ","); tag != "" && tag != "-" {
+				fields = append(fields, tag)
+			}
+		}
+		assert.ElementsMatch(t, slices.Collect(maps.Keys(document.Components.Schemas[name].Properties)), fields, name)
+	}
+}
+
+func TestTheClientLinksNoVendorsSDK(t *testing.T) {
+	packages := func(path string) string {
+		return string(must(exec.CommandContext(t.Context(), "go", "list", "-deps", path).Output()))
+	}
+	assert.NotRegexp(t, "openai|anthropic|copilot|aws|huma|sqlite", packages("."))
+	assert.NotRegexp(t, "openai|anthropic|copilot|huma|sqlite", packages("./producer"))
+}

@@ -1,0 +1,156 @@
+package client
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"iter"
+	"net/http"
+	"time"
+)
+
+// Status is the state of a turn or a session.
+type Status string
+
+// The statuses. Only a session is ever Idle.
+const (
+	Idle      Status = "idle"
+	Queued    Status = "queued"
+	Running   Status = "running"
+	Waiting   Status = "waiting"
+	Completed Status = "completed"
+	Failed    Status = "failed"
+	Cancelled Status = "cancelled"
+)
+
+// Ended reports whether a turn has reached its terminal event.
+func (s Status) Ended() bool { return s == Completed || s == Failed || s == Cancelled }
+
+// Part is a piece of an input.
+type Part struct {
+	// Type is text, image or document.
+	Type      string `json:"type"`
+	Text      string `json:"text,omitempty"`
+	MediaType string `json:"media_type,omitempty"`
+	Data      []byte `json:"data,omitempty"`
+}
+
+// Text is an input that is only text. Append to it for more.
+func Text(text string) []Part { return []Part{{Type: "text", Text: text}} }
+
+// TurnRequest asks for a turn. Only Input is required, and Agent if the session is new.
+type TurnRequest struct {
+	Input []Part `json:"input"`
+	Agent string `json:"agent,omitempty"`
+	User  string `json:"user,omitempty"`
+	// IfBusy is queue, reject or interrupt.
+	IfBusy string `json:"if_busy,omitempty"`
+	// Priority is interactive or batch.
+	Priority string `json:"priority,omitempty"`
+	// Stream has Follow give the text as it is written.
+	Stream bool `json:"stream,omitempty"`
+	// OutputSchema is a JSON Schema that the answer must match.
+	OutputSchema json.RawMessage `json:"output_schema,omitempty"`
+	Metadata     map[string]any  `json:"metadata,omitempty"`
+	// IdempotencyKey is made up if it is empty. Set it if your own process may repeat the request after a crash.
+	IdempotencyKey string `json:"-"`
+}
+
+// Turn is one input and everything that the agent does about it.
+type Turn struct {
+	ID        string `json:"id"`
+	SessionID string `json:"session_id"`
+	// Kind is message or compaction.
+	Kind       string          `json:"kind"`
+	Status     Status          `json:"status"`
+	Priority   string          `json:"priority"`
+	Output     string          `json:"output"`
+	OutputJSON json.RawMessage `json:"output_json"`
+	StopReason string          `json:"stop_reason"`
+	Model      string          `json:"model"`
+	Pending    []Call          `json:"pending"`
+	Usage      Usage           `json:"usage"`
+	Error      *Failure        `json:"error"`
+	Metadata   map[string]any  `json:"metadata"`
+	// Trace says where to find the turn at its provider.
+	Trace map[string]string `json:"trace"`
+	// FirstSeq is the turn's first event.
+	FirstSeq  int64      `json:"first_seq"`
+	CreatedAt time.Time  `json:"created_at"`
+	StartedAt *time.Time `json:"started_at"`
+	EndedAt   *time.Time `json:"ended_at"`
+
+	// Retries counts the provider's passing errors, and Recoveries the workers that were lost.
+	Retries    int `json:"retries"`
+	Recoveries int `json:"recoveries"`
+	// These three say why a running turn is slow.
+	Attempts      int        `json:"attempts"`
+	LastError     *Failure   `json:"last_error"`
+	NextAttemptAt *time.Time `json:"next_attempt_at"`
+}
+
+// Failure says why a turn failed.
+type Failure struct {
+	// Code is stable, such as rate_limit or budget_exceeded.
+	Code    string `json:"code"`
+	Message string `json:"message"`
+}
+
+func (f *Failure) Error() string { return "the turn failed (" + f.Code + "): " + f.Message }
+
+// Send returns once a turn is accepted. From then on it will end, whatever happens to this process.
+func (c *Client) Send(ctx context.Context, sessionID string, turn TurnRequest) (Turn, error) {
+	return c.send(ctx, sessionID, turn, "")
+}
+
+func (c *Client) send(ctx context.Context, sessionID string, turn TurnRequest, query string) (Turn, error) {
+	key := http.Header{"Idempotency-Key": {cmp.Or(turn.IdempotencyKey, rand.Text())}}
+	return fetch[Turn](ctx, c, request{method: http.MethodPost, path: sessionPath(sessionID, "turns") + query, header: key, body: turn})
+}
+
+const longestWait = "?wait=60"
+
+// Run is Send and then Wait. A turn that fails is no error: see its Status.
+func (c *Client) Run(ctx context.Context, sessionID string, turn TurnRequest) (Turn, error) {
+	sent, err := c.send(ctx, sessionID, turn, longestWait)
+	if err != nil || sent.settled() {
+		return sent, err
+	}
+	return c.Wait(ctx, sent)
+}
+
+func (t Turn) settled() bool { return t.Status.Ended() || t.Status == Waiting }
+
+// Wait returns a turn once it has ended, or waits for a person, a client or an async tool. If ctx ends, the turn goes on.
+func (c *Client) Wait(ctx context.Context, turn Turn) (Turn, error) {
+	for {
+		latest, err := fetch[Turn](ctx, c, request{path: sessionPath(turn.SessionID, "turns", turn.ID) + longestWait})
+		if err != nil {
+			return turn, err
+		}
+		if turn = latest; turn.settled() {
+			return turn, nil
+		}
+	}
+}
+
+// Turn reads a turn.
+func (c *Client) Turn(ctx context.Context, sessionID, turnID string) (Turn, error) {
+	return fetch[Turn](ctx, c, request{path: sessionPath(sessionID, "turns", turnID)})
+}
+
+// Turns lists the turns with a status, or with "" those that have not ended, across sessions.
+func (c *Client) Turns(ctx context.Context, status Status) iter.Seq2[Turn, error] {
+	return list[Turn](ctx, c, "/v1/turns", query("status", string(status), "limit", "100"), "cursor")
+}
+
+// Cancel ends a turn. One that has ended stays as it is.
+func (c *Client) Cancel(ctx context.Context, sessionID, turnID string) (Turn, error) {
+	return fetch[Turn](ctx, c, request{method: http.MethodPost, path: sessionPath(sessionID, "turns", turnID, "cancel")})
+}
+
+// Wake has a turn that seems stuck tried now.
+func (c *Client) Wake(ctx context.Context, sessionID, turnID string) (Turn, error) {
+	return fetch[Turn](ctx, c, request{method: http.MethodPost, path: sessionPath(sessionID, "turns", turnID, "wake")})
+}

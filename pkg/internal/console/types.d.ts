@@ -1,0 +1,30 @@
+// The parts of the API's answers that the console reads. They are for the type checker only.
+
+interface JSON { rawJSON?(text: string): unknown }
+
+type Page<T> = { data: T[]; next_cursor: string | null };
+type Failure = { code: string; message: string };
+type Usage = {
+  status: string; input_tokens: number | null; output_tokens: number | null;
+  cache_read_tokens: number | null; cache_write_tokens: number | null; cost_usd: string | null;
+};
+type Caller = { kind: string; tenant: string; scopes: string[] };
+type Session = { id: string; agent: string; user: string | null; title: string | null; status: string; usage: Usage; last_seq: number; updated_at: string };
+type Pending = {
+  call_id: string; kind: string; name: string; title?: string; runner: string; arguments: unknown; expires_at: string;
+  options?: { id: string; name: string; kind: string }[];
+};
+type Approval = Pending & { session_id: string; agent: string; user: string | null };
+type Turn = { id: string; status: string; pending: Pending[]; last_error: Failure | null; next_attempt_at: string | null; recoveries: number };
+type Part = { type: string; text?: string; media_type?: string; data?: string };
+type Delta = { message_id: string; attempt: number; offset: number; text: string };
+type LedgerEvent = { seq: number; type: string; time: string; turn_id?: string; data: any };
+type Total = Usage & { turns: number; turns_pending: number; turns_unknown: number };
+type Group = Total & { day: string | null; agent: string | null; model: string | null };
+type UsageReport = { data: Group[]; total: Total };
+type Agent = { name: string; provider: string; model?: string; source: string; tools?: string[] };
+type Provider = { name: string; kind: string; capabilities: { hosted_loop: boolean; child_process: boolean }; health?: { status: string; error: string | null } };
+type MCPServer = { name: string; status: string; error: string | null; warnings: string[]; tools: { name: string }[] };
+
+type Child = Node | string | null | undefined | false | Child[];
+type Attributes = Record<string, string | number | boolean | undefined | ((event: any) => unknown)>;

@@ -1,0 +1,112 @@
+// One session: its timeline, and the box to talk in.
+
+const eventsPerPage = 300;
+
+/** @param {(text: string, key: string) => Promise<unknown>} send @param {HTMLElement} report @param {Child} extra */
+function composer(send, report, extra) {
+  if (!may("turns")) return h("p", "composer muted", "Sending a turn needs a key with the scope turns.");
+  // The key changes with the text, so that sending again after a failure starts no second turn.
+  let key = randomID();
+  const box = h("textarea", { "aria-label": "Message", placeholder: "Write a message", rows: 1, oninput: () => (key = randomID()) });
+  const button = action("Send", report, async () => {
+    const text = box.value;
+    if (!text.trim()) return;
+    await send(text, key);
+    if (box.value.startsWith(text)) box.value = box.value.slice(text.length).trimStart();
+    announceChange();
+  }, "primary");
+  box.addEventListener("keydown", (event) => {
+    if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
+    event.preventDefault();
+    button.click();
+  });
+  return h("div", "composer", report, h("div", "row", box, extra, button));
+}
+
+/** @param {string} id @param {string} input @param {string} key @param {string} [agent] */
+const sendTurn = (id, input, key, agent) => post(`${sessionPath(id)}/turns`, { input, agent, stream: true }, { "Idempotency-Key": key });
+
+const backLink = () => h("a", { class: "back", href: "#/sessions" }, "← Sessions");
+
+/** @param {AbortSignal} signal */
+function newConversation(signal) {
+  const id = "chat-" + randomID().slice(0, 10), report = h("div"), agents = h("select", { id: "agent" });
+  getUpTo("agents", signal).then(
+    (/** @type {Page<Agent>} */ page) => fill(agents, page.data.map((agent) => h("option", {}, agent.name))), (error) => fill(report, problem(error)));
+  return h("section", "conversation", h("header", {}, backLink(), h("h1", {}, "New session")),
+    h("div", "scroller", emptyState("Start a conversation", h("label", { for: "agent" }, "with the agent "), agents)),
+    composer(async (text, key) => {
+      await sendTurn(id, text, key, agents.value);
+      location.hash = sessionLink(id);
+    }, report, null));
+}
+
+/** @param {string} id @param {AbortSignal} signal */
+function conversation(id, signal) {
+  const facts = h("div", "facts"), report = h("div"), connection = h("div"), earlier = h("div", "divider");
+  const scroller = h("div", { class: "scroller", tabindex: 0, role: "log", "aria-label": "Timeline" }, h("p", "divider", "Loading…"));
+  let timeline = new Timeline(id), events = /** @type {LedgerEvent[]} */ ([]);
+  const cancel = action("Cancel turn", report, () => post(`${sessionPath(id)}/turns/${timeline.open[0]}/cancel`), "danger");
+  cancel.hidden = true;
+
+  /** Stays at the end, unless the reader has scrolled away from it. @param {() => unknown} change */
+  const following = (change) => {
+    const atEnd = scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < 80;
+    change();
+    cancel.hidden = !timeline.open.length;
+    if (atEnd) scroller.scrollTop = scroller.scrollHeight;
+  };
+  /** @param {number} before */
+  const loadBefore = async (before) => {
+    /** @type {Page<LedgerEvent> & {has_more_before: boolean}} */
+    const page = await get(`${sessionPath(id)}/events?limit=${eventsPerPage}&before=${before}`, signal);
+    const fromEnd = events.length ? scroller.scrollHeight - scroller.scrollTop : 0;
+    events = [...page.data, ...events];
+    timeline = new Timeline(id);
+    events.forEach((event) => timeline.add(event));
+    fill(earlier, page.has_more_before ? action("Show earlier events", report, () => loadBefore(events[0].seq)) : ["Opened ", timeOf(events[0].time)]);
+    following(() => fill(scroller, earlier, timeline.element));
+    scroller.scrollTop = scroller.scrollHeight - fromEnd;
+  };
+  const follow = async () => {
+    if (!events.length) await loadBefore(2 ** 40);
+    for await (const { name, data } of readFrames(id, events[events.length - 1].seq, signal)) {
+      if (name === "open") fill(connection);
+      else if (name === "delta") following(() => timeline.addDelta(data));
+      else following(() => events.push(data) && timeline.add(data));
+      if (/^(turn|approval|resolution|usage)\./.test(name ?? "")) announceSoon();
+    }
+  };
+  (async () => {
+    for (let wait = 0; !signal.aborted; await pause(wait)) {
+      wait = await follow().then(() => 250, (error) => {
+        const final = error instanceof Refusal && error.status >= 400 && error.status < 500 && error.status !== 429;
+        if (final) fill(scroller, emptyState("This session cannot be shown", error.message));
+        else if (!connection.hasChildNodes()) fill(connection, problem("The connection was lost. Reconnecting…"));
+        return final ? 30_000 : 2000;
+      });
+    }
+  })();
+  keepLoading(h("div"), signal, 3000, async () => {
+    if (facts.hasChildNodes() && !timeline.open.length && facts.dataset.seq === String(events.at(-1)?.seq)) return;
+    /** @type {Session} */
+    const session = await get(sessionPath(id), signal);
+    facts.dataset.seq = String(session.last_seq);
+    fill(facts, badge(session.status), h("span", {}, session.agent), session.user && h("span", {}, session.user), costOf(session.usage));
+    if (!timeline.open.length) return;
+    /** @type {Turn} */
+    const turn = await get(`${sessionPath(id)}/turns/${timeline.open[0]}`, signal);
+    following(() => timeline.showProgress(turn));
+  });
+  return h("section", "conversation",
+    h("header", {}, backLink(), h("h1", {}, id), facts, action("Export", report, () => download(`${sessionPath(id)}/export`, `${id}.jsonl`), "push")),
+    connection, scroller, composer((text, key) => sendTurn(id, text, key), report, cancel));
+}
+
+let announcement = 0;
+
+/** Gathers a burst of events into one refresh. */
+function announceSoon() {
+  clearTimeout(announcement);
+  announcement = setTimeout(announceChange, 150);
+}
