@@ -103,6 +103,7 @@ class Timeline {
         return fill(controls, answerControls(this.sessionID, { ...data, kind: "approval" }));
       case "resolution.requested":
         become("waiting", "outcome unknown");
+        note(data.reason);
         return fill(controls, answerControls(this.sessionID, { ...data, kind: "resolution" }));
       case "result.requested":
         call.since ??= time;
@@ -119,6 +120,7 @@ class Timeline {
       case "tool.finished":
       case "tool.late_result":
         become(data.outcome, type === "tool.finished" ? data.outcome : `${data.outcome}, learnt late`, call.since && between(call.since, time));
+        if (data.actor) note(`Reported by ${data.actor}`);
         if (data.duplicate_of) note("It did not run, because it repeats an earlier call.");
         return data.output && log.append(outputOf(data.output));
     }
