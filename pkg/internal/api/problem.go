@@ -8,10 +8,12 @@ import (
 	"log/slog"
 	"net/http"
 	"strings"
+	"syscall"
 
 	"github.com/danielgtaylor/huma/v2"
 
 	"github.com/turnbook/turnbook/pkg/internal/session"
+	"github.com/turnbook/turnbook/pkg/internal/store"
 )
 
 const (
@@ -70,6 +72,9 @@ func problemFor(ctx context.Context, err error) *Problem {
 	}
 	if ctx.Err() == nil {
 		slog.ErrorContext(ctx, "a request failed", "error", err)
+	}
+	if errors.Is(err, store.ErrUnwritable) || errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EFBIG) {
+		return newProblem(http.StatusInsufficientStorage, "storage_full", store.ErrUnwritable.Error()+", and send this again with the same Idempotency-Key")
 	}
 	return newProblem(http.StatusServiceUnavailable, "unavailable",
 		"the request could not be completed, and the server's log says why; send it again, with the same Idempotency-Key")

@@ -180,13 +180,18 @@ func (s *Server) applyToTurn(ctx context.Context, in *InTurn, input session.Inpu
 }
 
 func (s *Server) awaitTurn(ctx context.Context, ref session.Ref, id string, wait InWait) (turn Turn, _ error) {
-	err := s.follow(ctx, ref, time.Duration(wait.Wait)*time.Second, func() (bool, error) {
-		head, err := s.Engine.Ledger.Head(ctx, ref)
-		if err == nil {
-			turn, err = s.readTurn(ctx, head, id)
+	var head session.Head
+	err := s.follow(ctx, ref, time.Duration(wait.Wait)*time.Second, func() (_ bool, err error) {
+		head, err = s.Engine.Ledger.Head(ctx, ref)
+		if turn = (Turn{}); err != nil || head.IsActive(id) && head.Status() != session.Waiting {
+			return false, err
 		}
+		turn, err = s.readTurn(ctx, head, id)
 		return turn.settled(), err
 	})
+	if err == nil && turn.ID == "" {
+		return s.readTurn(ctx, head, id)
+	}
 	return turn, err
 }
 

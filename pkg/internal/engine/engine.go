@@ -3,10 +3,11 @@ package engine
 
 import (
 	"context"
+	"crypto/rand"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"log/slog"
-	"math/rand/v2"
 	"slices"
 	"time"
 
@@ -48,6 +49,13 @@ func New(records *ledger.Ledger, wakes queue.Sender, timing Timing) *Engine {
 // Now is the time as sessions record it.
 func Now() time.Time { return time.Now().UTC().Truncate(time.Millisecond) }
 
+// Jitter is from 0 to 1. It draws on crypto/rand, which is the source that a simulation can seed.
+func Jitter() float64 {
+	var drawn [4]byte
+	_, _ = rand.Read(drawn[:])
+	return float64(binary.LittleEndian.Uint32(drawn[:])) / (1 << 32)
+}
+
 // storeError marks a failure to read or commit, as opposed to the state machine's refusal.
 type storeError struct{ error }
 
@@ -72,7 +80,7 @@ func (e *Engine) decide(ctx context.Context, ref session.Ref, input session.Inpu
 			storeErrors++
 		}
 		pause := min(maxPause, time.Duration(conflicts*conflicts+50*storeErrors*storeErrors)*time.Millisecond)
-		if conflicts == maxConflicts || storeErrors == maxStoreErrors || Sleep(ctx, rand.N(pause)) != nil {
+		if conflicts == maxConflicts || storeErrors == maxStoreErrors || errors.Is(err, store.ErrUnwritable) || Sleep(ctx, time.Duration(Jitter()*float64(pause))) != nil {
 			return decision, fmt.Errorf("commit to session %s: %w", ref.ID, err)
 		}
 	}
@@ -96,7 +104,7 @@ func (e *Engine) try(ctx context.Context, ref session.Ref, input session.Input, 
 		e.Wake(ctx, decision.Wakes...)
 		return unchanged, err
 	}
-	if err := e.Ledger.Commit(ctx, before, decision, e.Timing.ReconcileEvery); err != nil {
+	if err := e.Ledger.Commit(ctx, before, &decision, e.Timing.ReconcileEvery); err != nil {
 		return unchanged, storeError{err}
 	}
 	e.Wake(ctx, decision.Wakes...)

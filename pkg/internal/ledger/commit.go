@@ -57,7 +57,8 @@ func (s Snapshot) Story(ctx context.Context, callID string) (session.CallStory, 
 // Guarding the head alone would not do: DynamoDB can show a transaction's head before its other items.
 //
 // The head's due time is rounded down to dueStep. Most commits then leave the index alone, and nothing is found late.
-func (l *Ledger) Commit(ctx context.Context, before Snapshot, decision session.Decision, dueStep time.Duration) error {
+// The decision's head is given the tail that it was stored with.
+func (l *Ledger) Commit(ctx context.Context, before Snapshot, decision *session.Decision, dueStep time.Duration) error {
 	head := decision.Head
 	type entry struct {
 		store.Write
@@ -77,22 +78,27 @@ func (l *Ledger) Commit(ctx context.Context, before Snapshot, decision session.D
 	if head.Exists() {
 		headItem.Listing = store.Listing{List: sessionList(head.Ref.Tenant, ""), Order: byTime(head.CreatedAt, head.Ref.ID)}
 	}
+	events := slices.Concat(before.Tail, decision.Events)
+	if head.Tail = nil; len(events) > 0 && fitsInHead(decision, events) {
+		head.Tail, events = events, nil
+	}
+	decision.Head = head
 	replace(head, headItem)
 
-	if len(decision.Events) > 0 {
+	if len(events) > 0 {
 		item := store.Item{Key: keyOf(head, eventsKind, ordinal(head.Seq))}
 		// A turn's own record is listed by its status, so the commit that accepts it stands for it in its session's list.
 		if i := slices.IndexFunc(decision.Events, session.Is[session.TurnAccepted]); i >= 0 {
 			item.Listing = store.Listing{List: turnList(head), Order: join(ordinal(decision.Events[i].Seq), decision.Events[i].TurnID)}
 		}
-		put(decision.Events, item)
+		put(events, item)
 	}
 	if len(decision.Postings) > 0 || decision.Details != nil {
 		tab, err := l.openTab(ctx, head.Ref.Tenant, decision.Now)
 		if err != nil {
 			return err
 		}
-		if row, key := rowOf(decision, before.versions[headItem.Key], tab); len(row.Postings) > 0 {
+		if row, key := rowOf(*decision, before.versions[headItem.Key], tab); len(row.Postings) > 0 {
 			put(row, store.Item{Key: key})
 			var cancel func()
 			ctx, cancel = context.WithDeadline(ctx, decision.Now.Add(rowDeadline))
@@ -150,5 +156,28 @@ func (l *Ledger) Commit(ctx context.Context, before Snapshot, decision session.D
 			return err
 		}
 	}
+	if disk, local := l.store.(store.Syncer); local && decision.Interim {
+		return disk.CommitUnsynced(ctx, writes...)
+	}
 	return l.store.Commit(ctx, writes...)
+}
+
+// maxTailBytes keeps a usual head within one of DynamoDB's write units.
+const maxTailBytes = 600
+
+// fitsInHead lets a small commit be one plain put, at a quarter of a transaction's price. Its events go into the next item.
+func fitsInHead(decision *session.Decision, events []session.Event) bool {
+	size := 0
+	for _, event := range events {
+		size += len(event.Data)
+	}
+	return size <= maxTailBytes && decision.Head.Active != nil && len(decision.Turns)+len(decision.Notices)+len(decision.Marks) == 0
+}
+
+// Sync returns once nothing that has been read can be lost. It must come before any of that is told to a caller.
+func (l *Ledger) Sync(ctx context.Context) error {
+	if disk, local := l.store.(store.Syncer); local {
+		return disk.Sync(ctx)
+	}
+	return nil
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"iter"
+	"slices"
 	"time"
 
 	"github.com/turnbook/turnbook/pkg/internal/session"
@@ -21,23 +22,46 @@ const (
 // Events yields the events from one sequence number to another, both included, in order and without a gap.
 func (l *Ledger) Events(ctx context.Context, head session.Head, from, to int64) iter.Seq2[session.Event, error] {
 	from, to = max(from, 1), min(to, head.Seq)
-	return l.walk(ctx, from, to, +1, func(next int64) store.Range {
-		return span(head, eventsKind, ordinal(next), ordinal(head.Seq), int(min(commitsPerRead, to-next+1)))
-	})
+	stored := head.Seq - int64(len(head.Tail))
+	return chain(l.walk(ctx, from, min(to, stored), +1, func(next int64) store.Range {
+		return span(head, eventsKind, ordinal(next), ordinal(stored), int(min(commitsPerRead, to-next+1)))
+	}), within(slices.All(head.Tail), from, to))
 }
 
 // EventsBackward is Events, newest first.
 func (l *Ledger) EventsBackward(ctx context.Context, head session.Head, from, to int64) iter.Seq2[session.Event, error] {
-	from, to = max(from, 1), min(to, head.Seq)
-	return l.walk(ctx, to, from, -1, func(next int64) store.Range {
+	from, newest := max(from, 1), min(to, head.Seq-int64(len(head.Tail)))
+	return chain(within(slices.Backward(head.Tail), from, to), l.walk(ctx, newest, from, -1, func(next int64) store.Range {
 		// The newest event wanted may lie inside its commit, whose key is then higher.
-		if next == to {
+		if next == newest {
 			return span(head, eventsKind, ordinal(next), afterAll, 1)
 		}
 		window := span(head, eventsKind, ordinal(from), ordinal(next), commitsPerRead)
 		window.Descending = true
 		return window
-	})
+	}))
+}
+
+func within(tail iter.Seq2[int, session.Event], from, to int64) iter.Seq2[session.Event, error] {
+	return func(yield func(session.Event, error) bool) {
+		for _, event := range tail {
+			if event.Seq >= from && event.Seq <= to && !yield(event, nil) {
+				return
+			}
+		}
+	}
+}
+
+func chain(parts ...iter.Seq2[session.Event, error]) iter.Seq2[session.Event, error] {
+	return func(yield func(session.Event, error) bool) {
+		for _, part := range parts {
+			for event, err := range part {
+				if !yield(event, err) || err != nil {
+					return
+				}
+			}
+		}
+	}
 }
 
 // walk yields the events from first to last. window gives the query that starts at the commit holding an event.

@@ -2,7 +2,9 @@
 package ledger
 
 import (
+	"bytes"
 	"cmp"
+	"slices"
 
 	lru "github.com/hashicorp/golang-lru/v2"
 
@@ -44,6 +46,9 @@ type envelope struct {
 	Blob   string          `json:"blob,omitempty"`
 }
 
+// inlineStart is how an envelope with a value begins. Knowing that saves a pass over every record.
+var inlineStart = fmt.Appendf(nil, `{"format":%d,"value":`, format)
+
 // encode wraps a value for an item. A blob is named by its content, so a commit that is retried or lost overwrites nothing.
 func (l *Ledger) encode(ctx context.Context, folder string, value any) ([]byte, error) {
 	encoded, err := plainjson.Marshal(value)
@@ -51,7 +56,7 @@ func (l *Ledger) encode(ctx context.Context, folder string, value any) ([]byte, 
 		return nil, err
 	}
 	if len(encoded) <= spillBytes {
-		return plainjson.Marshal(envelope{Format: format, Value: encoded})
+		return slices.Concat(inlineStart, encoded, []byte("}")), nil
 	}
 	key := folder + "/" + session.Digest(string(encoded))
 	if err := l.blobs.Put(ctx, key, encoded); err != nil {
@@ -61,8 +66,13 @@ func (l *Ledger) encode(ctx context.Context, folder string, value any) ([]byte, 
 }
 
 func (l *Ledger) decode(ctx context.Context, record store.Record, into any) error {
+	var err error
 	var wrapped envelope
-	err := json.Unmarshal(record.Data, &wrapped)
+	if value, inline := bytes.CutPrefix(record.Data, inlineStart); inline {
+		wrapped = envelope{Format: format, Value: bytes.TrimSuffix(value, []byte("}"))}
+	} else {
+		err = json.Unmarshal(record.Data, &wrapped)
+	}
 	if err == nil && wrapped.Format != format {
 		err = fmt.Errorf("it has format %d, and this version reads format %d; upgrade Turnbook", wrapped.Format, format)
 	}

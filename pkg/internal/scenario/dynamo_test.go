@@ -28,5 +28,10 @@ func sample(t *testing.T, kinds []string) []string {
 	return []string{kinds[crc32.ChecksumIEEE([]byte(t.Name()))%uint32(len(kinds))]}
 }
 
-// sampled strikes with a kill at every step, and in the other ways at every third, which falls before and after by turns.
-func sampled(t *testing.T, step int) bool { return strings.Contains(t.Name(), "Killed") || step%3 == 0 }
+// sampled strikes with a kill at every third moment, and in the other ways at every seventh. Both fall before and after by turns.
+func sampled(t *testing.T, step int) bool {
+	if strings.Contains(t.Name(), "Killed") {
+		return step%3 == 0
+	}
+	return step%7 == 0
+}

@@ -32,7 +32,9 @@ type life struct {
 	cancel        context.CancelFunc
 
 	dead, loseReply atomic.Bool
-	pausedUntil     atomic.Int64
+	// unsynced means that a power cut could undo its last commit.
+	unsynced    atomic.Bool
+	pausedUntil atomic.Int64
 }
 
 type lifeKey struct{}
@@ -115,14 +117,15 @@ type watchedStore struct {
 	reads, commits, bytes atomic.Int64
 	// items counts what queries return.
 	items atomic.Int64
-	// requests counts the tool.requested events.
+	// requests counts the tool.requested events, and held those that a head will write again.
 	requests atomic.Int64
 	mu       sync.Mutex
+	held     map[store.Key]int
 	due      map[store.Key]store.Item
 }
 
 func newWatchedStore(items store.Store) *watchedStore {
-	return &watchedStore{Store: items, due: map[store.Key]store.Item{}}
+	return &watchedStore{Store: items, held: map[store.Key]int{}, due: map[store.Key]store.Item{}}
 }
 
 func count(operations *atomic.Int64, partition string) {
@@ -150,20 +153,55 @@ func (s *watchedStore) Query(ctx context.Context, r store.Range) ([]store.Record
 }
 
 func (s *watchedStore) Commit(ctx context.Context, writes ...store.Write) error {
+	return s.commit(ctx, true, writes)
+}
+
+func (s *watchedStore) CommitUnsynced(ctx context.Context, writes ...store.Write) error {
+	return s.commit(ctx, false, writes)
+}
+
+func (s *watchedStore) Sync(ctx context.Context) error {
+	markSynced(ctx, true)
+	return nil
+}
+
+func markSynced(ctx context.Context, synced bool) {
+	if l, mortal := ctx.Value(lifeKey{}).(*life); mortal {
+		l.unsynced.Store(!synced)
+	}
+}
+
+// mustBeSynced is checked in every test, whenever a worker acts or answers.
+func (l *life) mustBeSynced(act string) {
+	if l.unsynced.Load() {
+		l.world.Errorf("the %s worker let out %s, though a power cut could undo its last commit", l.role, act)
+	}
+}
+
+func (s *watchedStore) commit(ctx context.Context, synced bool, writes []store.Write) error {
 	return around(ctx, "commit", "", func() error {
 		count(&s.commits, writes[0].Partition)
 		if deadline, has := ctx.Deadline(); has && time.Now().After(deadline) {
 			return context.DeadlineExceeded
 		}
 		// Whether a commit lands is for the steps around it to decide, not for a race with a cancel.
-		if err := s.Store.Commit(context.WithoutCancel(ctx), writes...); err != nil {
+		land := s.Store.Commit
+		if disk, local := s.Store.(store.Syncer); local {
+			land = disk.CommitUnsynced
+		}
+		if err := land(context.WithoutCancel(ctx), writes...); err != nil {
 			return err
 		}
+		markSynced(ctx, synced)
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		for _, write := range writes {
 			s.bytes.Add(int64(len(write.Data)))
-			s.requests.Add(int64(strings.Count(string(write.Data), `"type":"tool.requested"`)))
+			requests := strings.Count(string(write.Data), `"type":"tool.requested"`)
+			s.requests.Add(int64(requests - s.held[write.Key]))
+			if write.Sort == "head" {
+				s.held[write.Key] = requests
+			}
 			if write.Delete || write.Version >= s.due[write.Key].Version {
 				s.due[write.Key] = store.Item{Version: write.Version, Due: write.Due}
 			}
@@ -189,6 +227,9 @@ type watchedTransport struct {
 }
 
 func (t watchedTransport) RoundTrip(request *http.Request) (response *http.Response, _ error) {
+	if l, mortal := request.Context().Value(lifeKey{}).(*life); mortal {
+		l.mustBeSynced("a request to a " + t.kind)
+	}
 	err := around(request.Context(), t.kind, request.Method+" "+request.URL.Path, func() (err error) {
 		response, err = t.next.RoundTrip(request)
 		return err
@@ -212,6 +253,7 @@ func (w mortalWriter) WriteHeader(status int) {
 	if w.life.dead.Load() {
 		panic(http.ErrAbortHandler)
 	}
+	w.life.mustBeSynced("an answer")
 	w.ResponseWriter.WriteHeader(status)
 }
 

@@ -35,6 +35,8 @@ type Env struct {
 // Decision is what to commit, and whom to wake once that is done.
 type Decision struct {
 	Changed bool
+	// Interim means that a worker will commit again before anything is done about this one.
+	Interim bool
 	Head    Head
 	Details *Details
 	Events  []Event
@@ -82,8 +84,23 @@ func Apply(head Head, input Input, env Env) (Decision, error) {
 		}
 		decision.Events = append(decision.Events, event)
 	}
-	decision.Changed = len(c.chores) > 0 || len(c.turns) > 0 || !reflect.DeepEqual(head, c.Head)
+	decision.Interim = len(notices)+len(c.chores) == 0 && c.interim(input)
+	decision.Changed = len(c.chores) > 0 || len(c.turns) > 0 || len(c.events) > 0 || !reflect.DeepEqual(head, c.Head)
 	return decision, nil
+}
+
+// interim holds between the steps of our own loop, where each model call and each tool is written ahead.
+func (c *change) interim(input Input) bool {
+	if c.ForChild || c.Binding.Checkpoint != nil || c.Active != nil && (c.Active.Pin.Hosted || c.Active.Pin.Child || c.Active.InFlight) {
+		return false
+	}
+	switch input.(type) {
+	case Claim:
+		return c.Active != nil
+	case Accept, Report, FinishCall:
+		return slices.ContainsFunc(c.wakes, func(wake Wake) bool { return !wake.Batch && wake.NotBefore.IsZero() })
+	}
+	return false
 }
 
 // change is a decision in the making.

@@ -11,7 +11,7 @@ type Ref struct {
 	ID     string `json:"session_id"`
 }
 
-// Head is a session's present state. It holds references, never content, so it does not grow with history.
+// Head is a session's present state. Apart from a short tail it holds references, so it does not grow with history.
 type Head struct {
 	Ref Ref `json:"-"`
 	// Incarnation tells this session from an earlier one with the same id. It is 0 until the session opens.
@@ -22,6 +22,8 @@ type Head struct {
 	CreatedAt   time.Time `json:"created_at"`
 	UpdatedAt   time.Time `json:"updated_at"`
 	Seq         int64     `json:"seq"`
+	// Tail has the last few events, while the ledger has not put them in an item. It is replaced, never edited.
+	Tail []Event `json:"tail,omitempty"`
 	// Purged means that a deleted session's content is gone, and its id is free.
 	DeletedAt time.Time `json:"deleted_at,omitzero"`
 	Purged    bool      `json:"purged,omitzero"`

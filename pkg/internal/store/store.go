@@ -18,6 +18,8 @@ const (
 var (
 	// ErrNotFound answers a read of a missing item.
 	ErrNotFound = errors.New("no such item")
+	// ErrUnwritable means that the disk took no more.
+	ErrUnwritable = errors.New("the data directory cannot be written to; free some space on its disk")
 	// ErrConflict means that a commit lost a race and wrote nothing, or that it is a repeat of one that won.
 	ErrConflict = errors.New("another commit came first")
 )
@@ -86,6 +88,13 @@ type Store interface {
 	List(ctx context.Context, page Page) ([]Entry, error)
 	// Due yields the keys of the items due at or before a time. The caller may commit while it iterates.
 	Due(ctx context.Context, by time.Time) iter.Seq2[Key, error]
+}
+
+// Syncer is a store on a disk of our own, where waiting for that is most of what a commit costs.
+type Syncer interface {
+	// CommitUnsynced is Commit, except that a power cut may undo it, with all later ones, until the next Commit or Sync.
+	CommitUnsynced(ctx context.Context, writes ...Write) error
+	Sync(ctx context.Context) error
 }
 
 // CheckWrites refuses a commit that DynamoDB would refuse.

@@ -1,8 +1,12 @@
 package dynamo
 
 import (
+	"bytes"
+	"compress/flate"
 	"hash/crc32"
+	"io"
 	"strconv"
+	"sync"
 
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb/types"
 
@@ -13,6 +17,9 @@ import (
 const (
 	versionAttribute = "v"
 	dataAttribute    = "d"
+	// deflatedAttribute takes the place of dataAttribute for data that is long enough to cost another write unit.
+	deflatedAttribute = "z"
+	deflateFrom       = 600
 	// dueShards spreads the due index over partitions. Raising it is safe; lowering it would strand items.
 	dueShards = 16
 )
@@ -45,7 +52,9 @@ func encodeItem(item store.Item) attributes {
 	if item.Version != 0 {
 		encoded[versionAttribute] = number(item.Version)
 	}
-	if len(item.Data) > 0 {
+	if len(item.Data) >= deflateFrom {
+		encoded[deflatedAttribute] = &types.AttributeValueMemberB{Value: deflate(item.Data)}
+	} else if len(item.Data) > 0 {
 		encoded[dataAttribute] = &types.AttributeValueMemberB{Value: item.Data}
 	}
 	if !item.Due.IsZero() {
@@ -61,7 +70,22 @@ func encodeItem(item store.Item) attributes {
 	return encoded
 }
 
-func decodeRecord(item attributes) store.Record {
+var deflaters = sync.Pool{New: func() any {
+	writer, _ := flate.NewWriter(nil, flate.DefaultCompression)
+	return writer
+}}
+
+func deflate(data []byte) []byte {
+	var out bytes.Buffer
+	writer := deflaters.Get().(*flate.Writer)
+	defer deflaters.Put(writer)
+	writer.Reset(&out)
+	_, _ = writer.Write(data)
+	_ = writer.Close()
+	return out.Bytes()
+}
+
+func decodeRecord(item attributes) (_ store.Record, err error) {
 	record := store.Record{Key: decodeKey(item)}
 	if version, ok := item[versionAttribute].(*types.AttributeValueMemberN); ok {
 		record.Version, _ = strconv.ParseInt(version.Value, 10, 64)
@@ -69,5 +93,8 @@ func decodeRecord(item attributes) store.Record {
 	if data, ok := item[dataAttribute].(*types.AttributeValueMemberB); ok {
 		record.Data = data.Value
 	}
-	return record
+	if data, ok := item[deflatedAttribute].(*types.AttributeValueMemberB); ok {
+		record.Data, err = io.ReadAll(flate.NewReader(bytes.NewReader(data.Value)))
+	}
+	return record, err
 }

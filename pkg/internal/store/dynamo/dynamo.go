@@ -38,7 +38,7 @@ func (s *Store) Get(ctx context.Context, key store.Key) (store.Record, error) {
 	if out.Item == nil {
 		return store.Record{}, store.ErrNotFound
 	}
-	return decodeRecord(out.Item), nil
+	return decodeRecord(out.Item)
 }
 
 // Query reads a range of one partition.
@@ -66,8 +66,8 @@ func (s *Store) List(ctx context.Context, page store.Page) ([]store.Entry, error
 		KeyConditionExpression:    &condition,
 		ExpressionAttributeValues: values,
 		ScanIndexForward:          new(!page.Descending),
-	}), page.Limit, func(item attributes) store.Entry {
-		return store.Entry{Key: decodeKey(item), Order: textOf(item[stackspec.ListOrder])}
+	}), page.Limit, func(item attributes) (store.Entry, error) {
+		return store.Entry{Key: decodeKey(item), Order: textOf(item[stackspec.ListOrder])}, nil
 	})
 }
 
@@ -107,13 +107,17 @@ func (s *Store) query(ctx context.Context, pageSize int, input *dynamodb.QueryIn
 	}
 }
 
-func collect[T any](items iter.Seq2[attributes, error], limit int, decode func(attributes) T) ([]T, error) {
+func collect[T any](items iter.Seq2[attributes, error], limit int, decode func(attributes) (T, error)) ([]T, error) {
 	var all []T
 	for item, err := range items {
+		var value T
+		if err == nil {
+			value, err = decode(item)
+		}
 		if err != nil {
 			return nil, err
 		}
-		if all = append(all, decode(item)); len(all) == limit {
+		if all = append(all, value); len(all) == limit {
 			break
 		}
 	}

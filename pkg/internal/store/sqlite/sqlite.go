@@ -2,6 +2,12 @@
 package sqlite
 
 import (
+	"cmp"
+	"os"
+	"sync"
+
+	lru "github.com/hashicorp/golang-lru/v2"
+
 	"context"
 	"database/sql"
 	"errors"
@@ -11,15 +17,15 @@ import (
 	"path/filepath"
 	"time"
 
-	_ "modernc.org/sqlite" // Registers the driver.
-
 	"github.com/turnbook/turnbook/pkg/internal/store"
 )
 
 const (
 	schemaVersion = 1
-	maxReaders    = 8
-	duePageSize   = 500
+	// These bound the cache of recent items to 16 MiB.
+	recentItems    = 4096
+	maxRecentBytes = 4 << 10
+	duePageSize    = 500
 )
 
 const schema = `
@@ -38,10 +44,17 @@ CREATE INDEX IF NOT EXISTS items_due ON items (due, partition, sort) WHERE due I
 CREATE INDEX IF NOT EXISTS items_list ON items (list, list_order) WHERE list IS NOT NULL;
 CREATE INDEX IF NOT EXISTS items_expires ON items (expires) WHERE expires IS NOT NULL;`
 
-// Store keeps items in one SQLite file. A commit is on disk when it returns.
+// Store keeps items in one SQLite file, which it locks for itself.
 type Store struct {
-	// SQLite takes one writer at a time, so writers queue for one connection instead of polling for the lock.
-	writer, readers *sql.DB
+	journal journal
+	// recent has items as they were last written.
+	recent *lru.Cache[store.Key, store.Item]
+
+	// With one connection, SQLite needs no file locks and keeps its pages cached. Nothing holds it while the log is synced.
+	mu         sync.Mutex
+	db         *sql.DB
+	conn       *sql.Conn
+	statements map[string]*sql.Stmt
 }
 
 // Open opens the database at path, creating it if need be.
@@ -50,57 +63,85 @@ func Open(ctx context.Context, path string) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	source := url.URL{Scheme: "file", Path: filepath.ToSlash(path), RawQuery: url.Values{
-		"_pragma": {"busy_timeout(10000)", "journal_mode(WAL)", "synchronous(FULL)"},
-		"_txlock": {"immediate"},
-	}.Encode()}
-	s := &Store{}
-	if s.writer, err = sql.Open("sqlite", source.String()); err != nil {
+	s := &Store{statements: map[string]*sql.Stmt{}}
+	s.recent, _ = lru.New[store.Key, store.Item](recentItems)
+	if s.db, err = sql.Open("sqlite", (&url.URL{Scheme: "file", Path: filepath.ToSlash(path)}).String()); err != nil {
 		return nil, err
 	}
-	if s.readers, err = sql.Open("sqlite", source.String()); err != nil {
-		return nil, errors.Join(err, s.writer.Close())
+	if s.conn, err = s.db.Conn(context.WithoutCancel(ctx)); err == nil {
+		err = s.migrate(ctx)
 	}
-	s.writer.SetMaxOpenConns(1)
-	s.readers.SetMaxOpenConns(maxReaders)
-	s.readers.SetMaxIdleConns(maxReaders)
-	if err := s.migrate(ctx); err != nil {
-		return nil, errors.Join(fmt.Errorf("open %s: %w", path, err), s.Close())
+	if err == nil {
+		s.journal.file, err = os.OpenFile(path+"-wal", os.O_WRONLY, 0)
+	}
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("open %s: %w", path, explain(err)), s.Close())
 	}
 	return s, nil
 }
 
+// migrate makes one commit with SQLite's own sync, which also puts the log's name on disk. From then on, Sync does that.
 func (s *Store) migrate(ctx context.Context) error {
 	var found int
-	if err := s.writer.QueryRowContext(ctx, "PRAGMA user_version").Scan(&found); err != nil {
+	if _, err := s.conn.ExecContext(ctx, "PRAGMA locking_mode = EXCLUSIVE"); err != nil {
+		return err
+	}
+	if err := s.conn.QueryRowContext(ctx, "PRAGMA user_version").Scan(&found); err != nil {
 		return err
 	}
 	if found > schemaVersion {
 		return fmt.Errorf("it has format %d, and this version reads up to %d; upgrade Turnbook", found, schemaVersion)
 	}
-	_, err := s.writer.ExecContext(ctx, fmt.Sprintf("%s PRAGMA user_version = %d;", schema, schemaVersion))
+	_, err := s.conn.ExecContext(ctx, fmt.Sprintf(`PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; BEGIN; %s PRAGMA user_version = %d; COMMIT;
+		PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = 4000; PRAGMA cache_size = -16000; PRAGMA temp_store = MEMORY;`, schema, schemaVersion))
 	return err
 }
 
 // Close closes the database.
-func (s *Store) Close() error { return errors.Join(s.readers.Close(), s.writer.Close()) }
+func (s *Store) Close() (err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, statement := range s.statements {
+		err = errors.Join(err, statement.Close())
+	}
+	if s.journal.file != nil {
+		err = errors.Join(err, s.journal.file.Close())
+	}
+	if s.conn != nil {
+		err = errors.Join(err, s.conn.Close())
+	}
+	return errors.Join(err, s.db.Close())
+}
+
+// prepared needs s.mu held. Statements run without a context, which would cost each a goroutine.
+func (s *Store) prepared(query string) (statement *sql.Stmt, err error) {
+	if statement = s.statements[query]; statement == nil {
+		if statement, err = s.conn.PrepareContext(context.Background(), query); err == nil {
+			s.statements[query] = statement
+		}
+	}
+	return statement, err
+}
 
 // Get reads one item.
 func (s *Store) Get(ctx context.Context, key store.Key) (store.Record, error) {
-	record := store.Record{Key: key}
-	err := s.readers.QueryRowContext(ctx, "SELECT version, data FROM items WHERE partition = ? AND sort = ?",
-		key.Partition, key.Sort).Scan(&record.Version, &record.Data)
-	if errors.Is(err, sql.ErrNoRows) {
-		err = store.ErrNotFound
+	if item, known := s.recent.Get(key); known {
+		return store.Record{Key: key, Version: item.Version, Data: item.Data}, ctx.Err()
 	}
-	return record, err
+	found, err := selectAll(ctx, s, func(r *store.Record) []any { return []any{&r.Version, &r.Data} },
+		"SELECT version, data FROM items WHERE partition = ? AND sort = ?", key.Partition, key.Sort)
+	if len(found) == 0 {
+		return store.Record{}, cmp.Or(err, store.ErrNotFound)
+	}
+	found[0].Key = key
+	return found[0], err
 }
 
 // Query reads a range of one partition.
 func (s *Store) Query(ctx context.Context, r store.Range) ([]store.Record, error) {
-	return selectAll(ctx, s.readers, func(r *store.Record) []any { return []any{&r.Partition, &r.Sort, &r.Version, &r.Data} },
+	return selectAll(ctx, s, func(r *store.Record) []any { return []any{&r.Partition, &r.Sort, &r.Version, &r.Data} },
 		"SELECT partition, sort, version, data FROM items WHERE partition = ? AND sort BETWEEN ? AND ? ORDER BY sort "+
-			direction(r.Descending)+" LIMIT ?", r.Partition, r.From, r.To, r.Limit)
+			direction(r.Descending)+" LIMIT ? + 0", r.Partition, r.From, r.To, r.Limit)
 }
 
 // List reads a page of a list.
@@ -109,9 +150,9 @@ func (s *Store) List(ctx context.Context, page store.Page) ([]store.Entry, error
 	if page.Descending && page.After != "" {
 		beyond = "list_order < ?"
 	}
-	return selectAll(ctx, s.readers, func(e *store.Entry) []any { return []any{&e.Partition, &e.Sort, &e.Order} },
+	return selectAll(ctx, s, func(e *store.Entry) []any { return []any{&e.Partition, &e.Sort, &e.Order} },
 		"SELECT partition, sort, list_order FROM items WHERE list = ? AND "+beyond+" ORDER BY list_order "+
-			direction(page.Descending)+" LIMIT ?", page.List, page.After, page.Limit)
+			direction(page.Descending)+" LIMIT ? + 0", page.List, page.After, page.Limit)
 }
 
 // Due yields what is due, oldest first.
@@ -123,9 +164,9 @@ func (s *Store) Due(ctx context.Context, by time.Time) iter.Seq2[store.Key, erro
 	return func(yield func(store.Key, error) bool) {
 		var last dueItem
 		for {
-			page, err := selectAll(ctx, s.readers, func(d *dueItem) []any { return []any{&d.due, &d.Partition, &d.Sort} },
+			page, err := selectAll(ctx, s, func(d *dueItem) []any { return []any{&d.due, &d.Partition, &d.Sort} },
 				`SELECT due, partition, sort FROM items WHERE due <= ? AND (due, partition, sort) > (?, ?, ?)
-				 ORDER BY due, partition, sort LIMIT ?`, by.Unix(), last.due, last.Partition, last.Sort, duePageSize)
+				 ORDER BY due, partition, sort LIMIT ? + 0`, by.Unix(), last.due, last.Partition, last.Sort, duePageSize)
 			if err != nil {
 				yield(store.Key{}, err)
 				return
@@ -142,53 +183,6 @@ func (s *Store) Due(ctx context.Context, by time.Time) iter.Seq2[store.Key, erro
 	}
 }
 
-// Commit applies the writes in one transaction.
-func (s *Store) Commit(ctx context.Context, writes ...store.Write) error {
-	if err := store.CheckWrites(writes); err != nil {
-		return err
-	}
-	tx, err := s.writer.BeginTx(ctx, nil)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = tx.Rollback() }()
-	for _, write := range writes {
-		if err := apply(ctx, tx, write); err != nil {
-			return err
-		}
-	}
-	return tx.Commit()
-}
-
-func apply(ctx context.Context, tx *sql.Tx, w store.Write) error {
-	if w.Delete {
-		_, err := tx.ExecContext(ctx, "DELETE FROM items WHERE partition = ? AND sort = ?", w.Partition, w.Sort)
-		return err
-	}
-	if w.Guarded {
-		var stored int64
-		err := tx.QueryRowContext(ctx, "SELECT coalesce(max(version), 0) FROM items WHERE partition = ? AND sort = ?",
-			w.Partition, w.Sort).Scan(&stored)
-		if err != nil {
-			return err
-		}
-		if stored != w.Version-1 {
-			return store.ErrConflict
-		}
-	}
-	_, err := tx.ExecContext(ctx, "INSERT OR REPLACE INTO items VALUES (?, ?, ?, ?, ?, nullif(?, ''), nullif(?, ''), ?)",
-		w.Partition, w.Sort, w.Version, w.Data, seconds(w.Due), w.Listing.List, w.Listing.Order, seconds(w.Expires))
-	return err
-}
-
-// DropExpired does what DynamoDB's time to live does by itself.
-func (s *Store) DropExpired(ctx context.Context, now time.Time) error {
-	_, err := s.writer.ExecContext(ctx, "DELETE FROM items WHERE expires <= ?", now.Unix())
-	return err
-}
-
-func seconds(t time.Time) sql.NullInt64 { return sql.NullInt64{Int64: t.Unix(), Valid: !t.IsZero()} }
-
 func direction(descending bool) string {
 	if descending {
 		return "DESC"
@@ -196,8 +190,15 @@ func direction(descending bool) string {
 	return "ASC"
 }
 
-func selectAll[T any](ctx context.Context, db *sql.DB, columns func(*T) []any, query string, args ...any) ([]T, error) {
-	rows, err := db.QueryContext(ctx, query, args...)
+// selectAll is given limits as ? + 0, since SQLite compiles a statement anew whenever a bare one is bound.
+func selectAll[T any](ctx context.Context, s *Store, columns func(*T) []any, query string, args ...any) ([]T, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	statement, err := s.prepared(query)
+	if err = cmp.Or(err, ctx.Err()); err != nil {
+		return nil, err
+	}
+	rows, err := statement.QueryContext(context.Background(), args...)
 	if err != nil {
 		return nil, err
 	}

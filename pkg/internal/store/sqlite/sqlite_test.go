@@ -1,6 +1,8 @@
 package sqlite
 
 import (
+	"errors"
+	"os"
 	"path/filepath"
 	"testing"
 	"time"
@@ -27,19 +29,37 @@ func TestConformance(t *testing.T) {
 	storetest.RunBlobs(t, files.Dir(filepath.Join(t.TempDir(), "blobs")))
 }
 
-func TestCommitsAreSynced(t *testing.T) {
+func TestACommitIsSyncedWithTheUnsyncedOnesBeforeIt(t *testing.T) {
 	path := newPath(t)
-	var mode string
-	var synchronous int
-	require.NoError(t, open(t, path).writer.QueryRowContext(t.Context(), "SELECT * FROM pragma_journal_mode, pragma_synchronous").Scan(&mode, &synchronous))
-	assert.Equal(t, []any{"wal", 2}, []any{mode, synchronous})
-	assert.FileExists(t, path)
+	s, write := open(t, path), store.Write{Item: store.Item{Key: store.Key{Partition: "p", Sort: "s"}}}
+	require.NoError(t, s.CommitUnsynced(t.Context(), write))
+	assert.Zero(t, s.journal.synced.Load())
+	require.NoError(t, s.Commit(t.Context(), write))
+	assert.EqualValues(t, 2, s.journal.synced.Load())
+
+	synced, err := s.journal.file.Stat()
+	require.NoError(t, err)
+	log, err := os.Stat(path + "-wal")
+	require.NoError(t, err)
+	assert.True(t, os.SameFile(synced, log))
+}
+
+func TestNothingIsAcknowledgedAfterAFailedSync(t *testing.T) {
+	s, write := open(t, newPath(t)), store.Write{Item: store.Item{Key: store.Key{Partition: "p", Sort: "s"}}}
+	log := s.journal.file
+	s.journal.file = nil
+	require.ErrorIs(t, s.Commit(t.Context(), write), store.ErrUnwritable)
+	s.journal.file = log
+	assert.ErrorIs(t, s.Sync(t.Context()), store.ErrUnwritable)
+	assert.ErrorIs(t, s.CommitUnsynced(t.Context(), write), store.ErrUnwritable)
 }
 
 func TestANewerFormatIsRefused(t *testing.T) {
 	path := newPath(t)
-	_, err := open(t, path).writer.ExecContext(t.Context(), "PRAGMA user_version = 2")
+	s, err := Open(t.Context(), path)
 	require.NoError(t, err)
+	_, err = s.exec("PRAGMA user_version = 2")
+	require.NoError(t, errors.Join(err, s.Close()))
 	_, err = Open(t.Context(), path)
 	assert.ErrorContains(t, err, "upgrade Turnbook")
 }

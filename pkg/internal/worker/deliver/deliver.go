@@ -7,10 +7,10 @@ import (
 	"encoding/json"
 	"iter"
 	"log/slog"
-	"math/rand/v2"
 	"time"
 
 	"github.com/turnbook/turnbook/internal/stackspec"
+	"github.com/turnbook/turnbook/pkg/internal/engine"
 	"github.com/turnbook/turnbook/pkg/internal/notify"
 	"github.com/turnbook/turnbook/pkg/internal/plainjson"
 	"github.com/turnbook/turnbook/pkg/internal/session"
@@ -49,7 +49,7 @@ func (w Worker) Handle(ctx context.Context, wake session.Wake) error {
 
 // try takes the target's address from the present config, so that mending it mends the retries.
 func (w Worker) try(ctx context.Context, notice *session.Notice) (try session.Delivery, _ error) {
-	try.Jitter = rand.Float64()
+	try.Jitter = engine.Jitter()
 	target, declared := w.Config.For(notice.Tenant).Notify[notice.Target]
 	if !declared {
 		try.Failure = "the target is not in the config, or not for this tenant"

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"math/rand/v2"
 	"strings"
 	"time"
 
@@ -196,7 +195,7 @@ func exitFor(err error, answer string) (session.Exit, bool) {
 	case !ok:
 		return nil, false
 	case refusal.Passing:
-		return session.Retry{Failure: refusal.Failure, After: refusal.After, Jitter: rand.Float64()}, true
+		return session.Retry{Failure: refusal.Failure, After: refusal.After, Jitter: engine.Jitter()}, true
 	default:
 		return session.Fail{Failure: refusal.Failure}, true
 	}

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"net/http"
 	"time"
 
@@ -158,7 +157,7 @@ func (w Worker) record(ctx context.Context, open session.Call, j job, attempt se
 	recording, cancel := context.WithTimeout(context.WithoutCancel(ctx), w.Engine.Timing.Lease+recordMargin)
 	defer cancel()
 	for {
-		_, err := w.Engine.Apply(recording, j.call.Ref, session.FinishCall{Call: open, Attempt: attempt, Jitter: rand.Float64()})
+		_, err := w.Engine.Apply(recording, j.call.Ref, session.FinishCall{Call: open, Attempt: attempt, Jitter: engine.Jitter()})
 		if _, refused := errors.AsType[*session.Refusal](err); refused {
 			return nil
 		}
