@@ -2,17 +2,22 @@ package main
 
 import (
 	"bufio"
+	"bytes"
 	"encoding/json"
+	"fmt"
+	"io"
 	"net/http/httptest"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
 	"time"
 
+	"github.com/creack/pty"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -51,17 +56,38 @@ func TestChatAsksInPlaceAndResumesWhereItWasLeft(t *testing.T) {
 	s := newShell(t)
 	s.configure(refundThenReport, refunding)
 	s.editConfig("{refund: {", "{refund: {approval: ask, ", "openai-agents", "openai-chat")
-	s.typed = "Refund it\nn\n\nRefund it again\n"
-	answers, progress := s.run(0, "chat", "--local")
-	assert.Equal(t, "A person denied this call, so it did not run.\n", answers)
-	assert.Equal(t, 2, strings.Count(progress, `Allow refund {"order_id":"7"}? [y/N/always]`))
+	s.typed = "Refund it\nyes\n"
+	answers, _ := s.run(3, "chat", "--local")
+	assert.Empty(t, answers, "a piped line answered the approval")
 
-	s.typed = "always\nAnd again\n/exit\nUnread\n"
-	answers, progress = s.run(0, "chat", "--local", "support")
-	assert.Equal(t, "refunded\nrefunded\n", answers)
-	assert.Regexp(t, `(?s)session +main, with support.*you said +Refund it again.*allow, by the command line`, progress)
-	assert.Equal(t, 1, strings.Count(progress, "Allow refund"))
+	const question, prompt = `Allow refund {"order_id":"7"}? [y/N/always]`, "> "
+	shown := s.chatAtTerminal(question, "n", prompt, "Refund it again", question, "always", prompt, "And again", prompt, "/exit")
+	assert.Regexp(t, `(?s)main, with support.*you said.*Refund it.*A person denied this call.*allow, by the command line.*refunded.*refunded`, shown)
+	assert.Equal(t, 2, strings.Count(shown, question))
+	s.run(1, "chat", "--local", "--session", "new", "suport")
+	s.run(2, "agents", "improt")
 	s.run(2, "chat", "--local", "another")
+}
+
+// chatAtTerminal takes pairs of what to wait for and what to type then, and returns all that was shown.
+func (s *shell) chatAtTerminal(script ...string) string {
+	chat := s.command("chat", "--local")
+	chat.Stdin, chat.Stdout, chat.Stderr = nil, nil, nil
+	terminal, err := pty.Start(chat)
+	require.NoError(s, err)
+	defer func() { _ = terminal.Close() }()
+	defer time.AfterFunc(time.Minute, func() { _ = chat.Process.Kill() }).Stop()
+	var shown bytes.Buffer
+	for pair := range slices.Chunk(script, 2) {
+		for from := shown.Len(); !strings.Contains(shown.String()[from:], pair[0]); {
+			_, err := io.CopyN(&shown, terminal, 1)
+			require.NoError(s, err, shown.String())
+		}
+		_, err := fmt.Fprintln(terminal, pair[1])
+		require.NoError(s, err)
+	}
+	require.NoError(s, chat.Wait())
+	return shown.String()
 }
 
 func TestAnInterruptInChatCancelsOnlyTheTurn(t *testing.T) {

@@ -81,6 +81,10 @@ assistant: It said: A person denied this call, so it did not run.
 user: Now fail
 `, strings.Join(lines[9:], "\n"))
 
+	// A new message interrupts the call that it was sent with, and the front end must hear that it did not run.
+	assert.Regexp(t, `(?s)refund\{.*tool: .*assistant: Hello there.\n$`,
+		s.runScript("frontend.mts", `[{"say": "Please refund"}, {"say": "Hi", "approve": false}]`, address, "both"))
+
 	// A token that may not approve is not interrupted: its run lasts until somebody else has answered.
 	var token struct{ Token string }
 	s.call("POST", "/v1/sessions", `{"id": "browser", "agent": "support"}`, &turn{})

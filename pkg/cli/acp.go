@@ -16,8 +16,7 @@ func acpCommand(extensions []tool.Extension) *cobra.Command {
 		Use: "acp AGENT", Short: "Serve an agent to an ACP editor, over standard input and output", Args: cobra.ExactArgs(1),
 		RunE: func(command *cobra.Command, args []string) error {
 			return where.withServer(command, func(server *client.Client) error {
-				editor.Serve(command.Context(), server, args[0], version(), os.Stdin, os.Stdout)
-				return nil
+				return editor.Serve(command.Context(), server, args[0], version(), os.Stdin, os.Stdout)
 			})
 		},
 	}

@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net/http"
+	"net/url"
 	"os"
 	"os/signal"
 	"syscall"
@@ -21,7 +23,7 @@ const recapEvents = 200
 
 func chatCommand(extensions []tool.Extension) *cobra.Command {
 	where := anywhere{extensions: extensions}
-	run := turnRun{interactive: true, quiet: true}
+	run := turnRun{interactive: atTerminal(), quiet: true}
 	command := &cobra.Command{
 		Use: "chat [AGENT]", Short: "Talk with an agent, in a session that is kept", Args: cobra.MaximumNArgs(1),
 		Long: "Talk with an agent. Each line is a turn, and approvals are asked for in place.\n" +
@@ -49,7 +51,7 @@ func chat(ctx context.Context, run turnRun, agent string) error {
 	case hasCode(err, "session_not_found") && agent == "":
 		agent, err = soleAgent(ctx, run.client)
 	case hasCode(err, "session_not_found"):
-		err = nil
+		err = run.client.Do(ctx, http.MethodGet, "/v1/agents/"+url.PathEscape(agent), nil, nil)
 	case err == nil && cmp.Or(agent, session.Agent) != session.Agent:
 		err = misuse("session %s is with the agent %s; choose another with --session", session.ID, session.Agent)
 	}
@@ -61,15 +63,17 @@ func chat(ctx context.Context, run turnRun, agent string) error {
 		return err
 	}
 	for {
-		run.view.ask("> ")
 		typing, stop := signal.NotifyContext(ctx, os.Interrupt)
+		run.view.ask("> ")
 		line, err := readLine(typing)
 		run.view.answered()
 		if stop(); errors.Is(err, io.EOF) || errors.Is(err, context.Canceled) || line == "/exit" {
 			fmt.Fprintln(os.Stderr)
 			return nil
 		}
-		if err == nil && line != "" {
+		if run.interactive && len(line) >= maxTerminalLine {
+			run.view.note("not sent", "a terminal cuts lines at 4 KiB; use turnbook run for long text")
+		} else if err == nil && line != "" {
 			err = interruptibly(ctx, run, func(ctx context.Context) (client.Turn, error) { return run.run(ctx, agent, line) })
 		}
 		if err != nil {
@@ -84,14 +88,21 @@ func interruptibly(ctx context.Context, run turnRun, show func(context.Context) 
 	defer stop()
 	turn, err := show(showing)
 	if showing.Err() != nil && ctx.Err() == nil && turn.ID != "" {
-		turn, err = run.client.Cancel(ctx, turn.SessionID, turn.ID)
+		cancelling, stop := signal.NotifyContext(ctx, os.Interrupt)
+		defer stop()
+		run.view.note("turn", "cancelling; another Ctrl-C leaves")
+		turn, err = run.client.Cancel(cancelling, turn.SessionID, turn.ID)
 	}
-	if err == nil && turn.ID != "" {
-		if trouble := outcome(turn, nil); trouble != nil {
-			run.view.note("turn", "%s", trouble)
-		}
+	if err != nil || turn.ID == "" {
+		return err
 	}
-	return err
+	// Nobody watches a script, whose next lines take this one's success for granted.
+	if trouble := run.outcome(turn, nil); !run.interactive && turn.Status != client.Cancelled {
+		return trouble
+	} else if trouble != nil {
+		run.view.note("turn", "%s", trouble)
+	}
+	return nil
 }
 
 // resume shows the last exchange again, and takes its turn up if that has not ended.
@@ -99,13 +110,13 @@ func resume(ctx context.Context, run turnRun, session client.Session) (turn clie
 	if session.ID == "" {
 		return turn, nil
 	}
-	turnID, prompt := "", ""
+	turnID, prompts := "", map[string]string{}
 	for event, err := range run.client.Events(ctx, session.ID, max(0, session.LastSeq-recapEvents)) {
 		if err != nil {
 			return turn, err
 		}
 		if accepted, is := event.Payload().(client.TurnAccepted); is && len(accepted.Input) > 0 {
-			prompt = accepted.Input[len(accepted.Input)-1].Text
+			prompts[event.TurnID] = accepted.Input[len(accepted.Input)-1].Text
 		} else if event.Type == "turn.started" || turnID == "" {
 			turnID = event.TurnID
 		}
@@ -117,7 +128,7 @@ func resume(ctx context.Context, run turnRun, session client.Session) (turn clie
 	if err != nil {
 		return turn, err
 	}
-	if run.view.note("you said", "%s", shortened(prompt)); turn.Status.Ended() {
+	if run.view.note("you said", "%s", shortened(prompts[turnID])); turn.Status.Ended() {
 		run.view.note("it said", "%s", shortened(turn.Output))
 		return client.Turn{}, nil
 	}

@@ -51,6 +51,13 @@ func Main(extensions ...tool.Extension) int {
 	addGroup(root, "Look after the deployment at TURNBOOK_URL, with the key in "+keyVariable+":",
 		sessionsCommand(), turnsCommand(), eventsCommand(), approvalsCommand(), usageCommand(), keysCommand())
 	addGroup(root, "Work on a config:", validateCommand(), schemaCommand(), agentsCommand())
+	root.InitDefaultCompletionCmd()
+	for _, group := range root.Commands() {
+		// Cobra answers a mistyped subcommand with help, and success.
+		if !group.Runnable() {
+			group.Args, group.RunE = cobra.NoArgs, func(command *cobra.Command, _ []string) error { return command.Help() }
+		}
+	}
 	command, err := root.ExecuteContextC(ctx)
 	if err == nil {
 		return 0

@@ -26,7 +26,7 @@ func demoCommand() *cobra.Command {
 					interactive: atTerminal(), usagePatience: localUsagePatience,
 				}
 				turn.allowAll = !turn.interactive
-				return outcome(turn.run(command.Context(), demo.Agent, demo.Prompt))
+				return turn.outcome(turn.run(command.Context(), demo.Agent, demo.Prompt))
 			})
 		},
 	}

@@ -75,7 +75,7 @@ func writeStarter(configFile string) error {
 		}
 		flag := ""
 		if configFile != defaultConfig {
-			flag = " --config " + configFile
+			flag = " --config '" + strings.ReplaceAll(configFile, "'", `'\''`) + "'"
 		}
 		fmt.Printf("Wrote %s, with the agent assistant on %s. Try:\n\n  turnbook run --local%s assistant \"Hello\"\n", configFile, starter.model, flag)
 		return os.WriteFile(filepath.Join(filepath.Dir(configFile), schemaFile), config.JSONSchema, 0o644)

@@ -71,11 +71,11 @@ func (f *runFlags) run(ctx context.Context, server *client.Client, args []string
 	if f.json && err == nil {
 		err = printJSON(turn)
 	}
-	return outcome(turn, err)
+	return run.outcome(turn, err)
 }
 
 // outcome turns anything but a completed turn into the command's error.
-func outcome(turn client.Turn, err error) error {
+func (r turnRun) outcome(turn client.Turn, err error) error {
 	switch {
 	case err != nil || turn.Status == client.Completed:
 		return err
@@ -90,7 +90,11 @@ func outcome(turn client.Turn, err error) error {
 		if call.Kind == "approval" {
 			remedy = "allow %s %s"
 		}
-		return exitError{fmt.Errorf("the turn waits for the %s of %s, which cannot be given here; use turnbook approvals "+remedy,
-			call.Kind, call.Name, turn.SessionID, call.ID), exitWaiting}
+		remedy = fmt.Sprintf(remedy, turn.SessionID, call.ID)
+		if r.client.Tenant != "" {
+			remedy += " --tenant " + r.client.Tenant
+		}
+		return exitError{fmt.Errorf("the turn waits for the %s of %s, which cannot be given here; use turnbook chat at a terminal, "+
+			"or with a server, turnbook approvals %s", call.Kind, call.Name, remedy), exitWaiting}
 	}
 }

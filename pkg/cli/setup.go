@@ -92,7 +92,7 @@ func withLocalServer(ctx context.Context, options embedded.Options, dataDir stri
 		defer func() { err = errors.Join(err, os.RemoveAll(dataDir)) }()
 	}
 	// The terminal is for the turn, so only trouble is logged, unless the config asks for more.
-	level := slog.LevelWarn
+	level := slog.LevelError
 	if options.Config.Telemetry.Wire {
 		level = slog.LevelInfo
 	}

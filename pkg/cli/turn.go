@@ -48,7 +48,9 @@ func (r turnRun) run(ctx context.Context, agent, prompt string) (client.Turn, er
 func (r turnRun) show(ctx context.Context, turn client.Turn) (client.Turn, error) {
 	stop := r.view.showWaiting(ctx, func(ctx context.Context) string { return r.whySlow(ctx, turn) })
 	err := r.follow(ctx, turn)
-	if stop(); ctx.Err() != nil {
+	if stop(); ctx.Err() != nil && r.disposable {
+		return turn, errors.New("interrupted; the session is thrown away once any running tool has ended")
+	} else if ctx.Err() != nil {
 		return turn, fmt.Errorf("interrupted; that does not cancel turn %s of session %s", turn.ID, r.sessionID)
 	}
 	if err == nil {
@@ -134,7 +136,9 @@ func (r turnRun) follow(ctx context.Context, turn client.Turn) error {
 func (r turnRun) answer(ctx context.Context, call client.Call) error {
 	answer := client.Answer{Decision: client.Allow, Actor: actor + ", unasked"}
 	if !r.allowAll {
-		discardTypedLines()
+		if discardTypedLines() {
+			r.view.note("not sent", "what was typed before this question")
+		}
 		r.view.ask("  Allow " + oneLine(call.Name+" "+string(call.Arguments)) + "? [y/N/always] ")
 		line, err := readLine(ctx)
 		if r.view.answered(); err != nil {
@@ -148,6 +152,7 @@ func (r turnRun) answer(ctx context.Context, call client.Call) error {
 	_, err := r.client.Answer(ctx, r.sessionID, call.ID, answer)
 	// Somebody else was quicker, and the stream will show what they decided.
 	if refused, answered := errors.AsType[*client.Error](err); answered && refused.Status == http.StatusConflict {
+		r.view.note("not sent", "that call had been answered elsewhere")
 		return nil
 	}
 	return err

@@ -12,6 +12,9 @@ import (
 	"golang.org/x/term"
 )
 
+// maxTerminalLine is near where Linux silently cuts a typed line.
+const maxTerminalLine = 4090
+
 func atTerminal() bool { return term.IsTerminal(int(os.Stdin.Fd())) }
 
 // typedLines is read on a goroutine of its own, so that an interrupt is noticed at a prompt.
@@ -33,12 +36,16 @@ var typedLines = sync.OnceValue(func() <-chan string {
 })
 
 // discardTypedLines keeps what a person typed before a question from answering it.
-func discardTypedLines() {
-	for open := atTerminal(); open; {
+func discardTypedLines() (dropped bool) {
+	for {
 		select {
-		case _, open = <-typedLines():
+		case _, open := <-typedLines():
+			if !open {
+				return dropped
+			}
+			dropped = true
 		case <-time.After(50 * time.Millisecond):
-			return
+			return dropped
 		}
 	}
 }

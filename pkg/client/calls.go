@@ -141,7 +141,16 @@ func (c *Client) serve(ctx context.Context, sessionID string, call Call, tool To
 	// The tool has run, so its result is posted even if ctx has ended since.
 	posting, cancel := context.WithTimeout(context.WithoutCancel(ctx), answerPatience)
 	defer cancel()
-	_, err = c.PostResult(posting, sessionID, call.ID, result)
+	_, unfit := json.Marshal(result)
+	if unfit == nil {
+		_, err = c.PostResult(posting, sessionID, call.ID, result)
+		if refused, answered := errors.AsType[*Error](err); answered && (refused.Status == http.StatusRequestEntityTooLarge || refused.Status == http.StatusUnprocessableEntity) {
+			unfit = err
+		}
+	}
+	if unfit != nil {
+		_, err = c.PostResult(posting, sessionID, call.ID, Result{Output: "The tool ran, but its output could not be delivered: " + unfit.Error(), IsError: true})
+	}
 	if refused, answered := errors.AsType[*Error](err); answered && refused.Status == http.StatusConflict {
 		return nil
 	}

@@ -99,9 +99,11 @@ type request struct {
 }
 
 // Do calls a route that has no method of its own, and decodes its JSON. The path includes any query.
-// It retries with one idempotency key.
+// A POST is retried only if it sends a turn, since other routes might act twice. into may be nil.
 func (c *Client) Do(ctx context.Context, method, path string, body, into any) error {
-	return c.call(ctx, request{method: method, path: path, body: body, header: http.Header{"Idempotency-Key": {rand.Text()}}}, into)
+	route, _, _ := strings.Cut(path, "?")
+	once := method == http.MethodPost && !strings.HasSuffix(route, "/turns")
+	return c.call(ctx, request{method: method, path: path, body: body, header: http.Header{"Idempotency-Key": {rand.Text()}}, once: once}, into)
 }
 
 func fetch[T any](ctx context.Context, c *Client, r request) (value T, err error) {
@@ -115,7 +117,7 @@ func (c *Client) call(ctx context.Context, r request, into any) error {
 		bounded, cancel := context.WithTimeout(ctx, answerPatience)
 		err := c.copy(bounded, r, &content)
 		if cancel(); err == nil {
-			if err := json.Unmarshal(content.Bytes(), into); err != nil {
+			if err := json.Unmarshal(content.Bytes(), into); err != nil && into != nil {
 				return fmt.Errorf("%s did not answer as Turnbook does; check the URL: %w", c.URL, err)
 			}
 			return nil

@@ -1,10 +1,12 @@
 package client_test
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"io"
 	"maps"
+	"math"
 	"net/http"
 	"os/exec"
 	"reflect"
@@ -49,6 +51,26 @@ func TestLostRepliesStartOneTurnAndBrokenStreamsLoseNothing(t *testing.T) {
 	assert.Greater(t, requests, 4, "the stream never broke")
 	assert.Equal(t, seq, must(turnbook.Session(t.Context(), "flaky")).LastSeq)
 	assert.EqualValues(t, 2, turn.FirstSeq)
+}
+
+func TestAnOutputThatCannotBePostedEndsItsCall(t *testing.T) {
+	turnbook := must(client.FromEnv())
+	for id, output := range map[string]any{"huge": strings.Repeat("x", 5<<20), "nan": math.NaN()} {
+		turn := must(turnbook.Send(t.Context(), id, client.TurnRequest{Agent: "support", Input: client.Text("Where is it?")}))
+		turn = must(turnbook.ServeTools(t.Context(), turn, map[string]client.Tool{"locate": func(context.Context, client.Call) (any, error) { return output, nil }}))
+		assert.Contains(t, turn.Output, "could not be delivered")
+	}
+}
+
+func TestAPostThroughDoIsNotRepeated(t *testing.T) {
+	turnbook, requests := must(client.FromEnv()), 0
+	require.NoError(t, turnbook.Do(t.Context(), http.MethodPost, "/v1/sessions", map[string]string{"agent": "support", "id": "forked"}, nil))
+	turnbook.Transport = transport(func(*http.Request) (*http.Response, error) {
+		requests++
+		return nil, errors.New("the reply was lost")
+	})
+	assert.ErrorIs(t, turnbook.Do(t.Context(), http.MethodPost, "/v1/sessions/forked/fork", struct{}{}, nil), client.ErrUnreachable)
+	assert.Equal(t, 1, requests)
 }
 
 func TestARefusalHasItsCodeAndIsNotRetried(t *testing.T) {

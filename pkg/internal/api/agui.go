@@ -25,6 +25,8 @@ const (
 	runIDKey          = "ag_ui_run"
 	// maxRetriesOfMessage bounds how often one message may fail and be sent again.
 	maxRetriesOfMessage = 20
+	// outcomeSuffix keeps a late answer to a call's approval from answering the question of its outcome.
+	outcomeSuffix = ":outcome"
 )
 
 // AGUIInput is AG-UI's RunAgentInput. Its state and forwardedProps are not used.
@@ -65,7 +67,7 @@ type AGUIContext struct {
 	Value       string `json:"value"`
 }
 
-// AGUIResume answers an interrupt, whose id is its call's.
+// AGUIResume answers an interrupt.
 type AGUIResume struct {
 	InterruptID string          `json:"interruptId" maxLength:"128"`
 	Status      string          `json:"status" enum:"resolved,cancelled"`
@@ -119,6 +121,7 @@ func (s *Server) runAGUI(ctx context.Context, in *struct {
 	return &huma.StreamResponse{Body: func(response huma.Context) {
 		out := openFrames(response)
 		run := startAGUIRun(s, out, who, input, turnID)
+		run.closeEarlierCalls(response.Context(), head)
 		s.stream(response.Context(), out, run, head, turn.FirstSeq, cmp.Or(s.MaxRun, stackspec.MaxWait))
 		run.giveUp()
 	}}, err
@@ -143,8 +146,9 @@ func (s *Server) takeAnswers(ctx context.Context, head session.Head, input AGUII
 		}
 	}
 	for i, resume := range input.Resume {
-		call := head.Call(resume.InterruptID)
-		if call == nil || !slices.Contains(session.AskingStates, call.State) {
+		callID, ofOutcome := strings.CutSuffix(resume.InterruptID, outcomeSuffix)
+		call := head.Call(callID)
+		if call == nil || !slices.Contains(session.AskingStates, call.State) || ofOutcome != (call.State == session.Unresolved) {
 			continue
 		}
 		if !who.has(scopeApprove) {
@@ -211,7 +215,7 @@ func (m AGUIMessage) result() ResultRequest {
 		output = parts.RawMessage
 	}
 	if m.Error != "" || output == nil {
-		output, _ = json.Marshal(m.Error)
+		output, _ = json.Marshal(strings.TrimSpace(m.Error + "\n" + m.text()))
 	}
 	return ResultRequest{Output: output, IsError: m.Error != ""}
 }
@@ -275,7 +279,7 @@ func (s *Server) turnOfRun(ctx context.Context, head session.Head, agent string,
 		switch {
 		case err != nil:
 			return "", err
-		case turn == nil && turnID != "" && last < len(input.Messages)-1:
+		case turn == nil && turnID != "" && (last < len(input.Messages)-1 || len(input.Resume) > 0):
 			return turnID, nil
 		case turn == nil || !head.Exists():
 			return s.startRun(ctx, head, key, input, last, session.TurnRequest{Agent: agent, Metadata: session.Metadata{runIDKey: runID}})
@@ -302,9 +306,10 @@ func (s *Server) startRun(ctx context.Context, head session.Head, key string, in
 		}
 	}
 	request.Kind, request.IfBusy, request.Stream, request.Input = session.MessageTurn, session.Interrupt, true, input.background()
-	for _, message := range input.Messages[first : last+1] {
-		parts, err := message.parts()
-		if err != nil {
+	for i := first; i <= last; i++ {
+		// A front end keeps a message that was refused, which must not spoil every later one.
+		parts, err := input.Messages[i].parts()
+		if err != nil && i == last {
 			return "", err
 		}
 		request.Input = append(request.Input, parts...)

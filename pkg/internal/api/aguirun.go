@@ -115,6 +115,25 @@ func (r *aguiRun) call(callID string) {
 	delete(r.requests, callID)
 }
 
+// result says nothing of a call that the front end was never told of, which it might run.
+func (r *aguiRun) result(finished session.ToolFinished) {
+	if id := finished.CallID; r.called[id] && !r.results[id] {
+		r.results[id] = true
+		r.send("TOOL_CALL_RESULT", fields{"messageId": "result_" + id, "toolCallId": id, "role": "tool", "content": finished.Output})
+	}
+}
+
+// closeEarlierCalls says how calls ended that were answered together with a new message, which interrupted their turn.
+func (r *aguiRun) closeEarlierCalls(ctx context.Context, head session.Head) {
+	for _, resume := range r.input.Resume {
+		if id := strings.TrimSuffix(resume.InterruptID, outcomeSuffix); r.called[id] && head.Call(id) == nil {
+			if story, err := r.server.Engine.Ledger.Story(ctx, head, id); err == nil && story.TurnID != r.turnID {
+				r.result(story.Finished)
+			}
+		}
+	}
+}
+
 func (r *aguiRun) event(event session.Event) error {
 	if event.TurnID != r.turnID {
 		return nil
@@ -133,9 +152,7 @@ func (r *aguiRun) event(event session.Event) error {
 	case session.ResultRequested:
 		r.call(data.CallID)
 	case session.ToolFinished:
-		if r.call(data.CallID); !r.results[data.CallID] {
-			r.send("TOOL_CALL_RESULT", fields{"messageId": "result_" + data.CallID, "toolCallId": data.CallID, "role": "tool", "content": data.Output})
-		}
+		r.result(data)
 		r.parent = ""
 	case session.TurnCompleted:
 		r.finish(fields{"type": "success"}, data.Usage.Tokens)
@@ -204,6 +221,7 @@ func (r *aguiRun) interrupt(call Pending) fields {
 		"metadata": fields{"name": call.Name, "arguments": string(call.Arguments)},
 	}
 	if call.Kind == "resolution" {
+		interrupt["id"] = call.CallID + outcomeSuffix
 		interrupt["reason"], interrupt["message"], interrupt["responseSchema"] = "input_required", fmt.Sprintf("How did %s end?", call.Name), resolutionSchema
 	}
 	if r.called[call.CallID] {

@@ -62,6 +62,7 @@ func TestEachMistakeNamesItsFileLineAndRemedy(t *testing.T) {
 		{"prices:", "tenants: {a b: {budget: {month_usd: 1}}}\nprices:", "15: tenants.a b: a tenant's name: use 1 to 128"},
 		{"prices:", "notify: {app: {eventbridge: {bus: b}, tenants: []}}\nprices:", "15: notify.app.tenants: no tenant is named"},
 		{"prices:", "cors: {origins: [app.example.com]}\nprices:", "15: cors.origins[0]: this is not an origin"},
+		{"prices:", "retention: 3m\nprices:", `15: retention: "3m" would be minutes, not months`},
 		{"prices:", "retention: 90\nprices:", `15: retention: "90" is not a duration`},
 		{"prices:", "traces: {endpoint: 'http://a', sample: 10}\nprices:", "15: traces.sample: 10 is out of range"},
 		{"openai-agents", "openai", `3: providers.main.kind: there is no provider kind "openai"; use one of: acp, anthropic-messages,`},

@@ -212,7 +212,7 @@ var plainDecimal = regexp.MustCompile(`^(\d{1,30}(\.\d{0,30})?|\.\d{1,30})([eE][
 
 func (f field) decimal(what string) decimal.Decimal {
 	if !plainDecimal.MatchString(f.node.Value) {
-		f.fail("%q is not %s as a plain number, such as 1.25", f.node.Value, what)
+		f.fail("%q is not %s as a plain number, such as 0.25", f.node.Value, what)
 		return decimal.Zero
 	}
 	return decimal.RequireFromString(f.node.Value)

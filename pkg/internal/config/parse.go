@@ -62,7 +62,7 @@ func Parse(file string, content []byte) (*Config, error) {
 		"retired_secrets": c.readRetiredSecrets,
 		"prices":          func(f field) { f.entries(c.readPrice) },
 		"runtime":         c.readRuntime,
-		"retention":       func(f field) { c.Retention = f.duration(time.Second, 3650*day) },
+		"retention":       c.readRetention,
 		"cors":            func(f field) { f.object(keys{"origins": func(f field) { f.items(c.readOrigin) }}, "origins") },
 		"log":             c.readLog,
 		"traces":          c.readTraces,
@@ -161,4 +161,13 @@ func (c *Config) readOrigin(f field) {
 		}
 	}
 	c.Origins = append(c.Origins, origin)
+}
+
+// readRetention takes no minutes, which would delete at once what was meant to be kept for months.
+func (c *Config) readRetention(f field) {
+	if strings.HasSuffix(f.node.Value, "m") {
+		f.fail("%q would be minutes, not months; write days, such as 90d, or hours or seconds", f.node.Value)
+		return
+	}
+	c.Retention = f.duration(time.Second, 3650*day)
 }

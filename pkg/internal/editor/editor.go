@@ -3,9 +3,11 @@ package editor
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"log/slog"
+	"sync/atomic"
 
 	sdk "github.com/coder/acp-go-sdk"
 
@@ -13,15 +15,32 @@ import (
 )
 
 // Serve speaks ACP until the editor leaves or ctx ends. Neither cancels a turn.
-func Serve(ctx context.Context, server *client.Client, agentName, version string, in io.Reader, out io.Writer) {
+func Serve(ctx context.Context, server *client.Client, agentName, version string, in io.Reader, out io.Writer) error {
+	input := &watchedInput{Reader: in}
 	a := &agent{server: server, name: agentName, version: version, ready: make(chan struct{})}
-	a.conn = sdk.NewAgentSideConnection(a, out, in)
+	a.conn = sdk.NewAgentSideConnection(a, out, input)
 	a.conn.SetLogger(slog.New(slog.DiscardHandler))
 	close(a.ready)
 	select {
 	case <-a.conn.Done():
+		if !input.ended.Load() {
+			return errors.New("the editor's messages could not be read; each must be under 10 MiB, so attach smaller files")
+		}
 	case <-ctx.Done():
 	}
+	return nil
+}
+
+// watchedInput tells an editor that has left from an SDK that has given up, which the SDK does not.
+type watchedInput struct {
+	io.Reader
+	ended atomic.Bool
+}
+
+func (w *watchedInput) Read(p []byte) (int, error) {
+	n, err := w.Reader.Read(p)
+	w.ended.Store(err != nil)
+	return n, err
 }
 
 type agent struct {

@@ -81,8 +81,10 @@ function conversation(id, signal) {
     for (let wait = 0; !signal.aborted; await pause(wait)) {
       wait = await follow().then(() => 250, (error) => {
         const final = error instanceof Refusal && error.status >= 400 && error.status < 500 && error.status !== 429;
-        if (final) fill(scroller, emptyState("This session cannot be shown", error.message));
-        else if (!connection.hasChildNodes()) fill(connection, problem("The connection was lost. Reconnecting…"));
+        if (final) {
+          events = [];
+          fill(scroller, emptyState("This session cannot be shown", error.message));
+        } else if (!connection.hasChildNodes()) fill(connection, problem("The connection was lost. Reconnecting…"));
         return final ? 30_000 : 2000;
       });
     }

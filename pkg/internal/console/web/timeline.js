@@ -24,8 +24,9 @@ class Timeline {
       turn = { element: h("div", "steps"), footer: h("footer"), since: event.time };
       this.turns.set(id, turn);
       this.element.append(h("section", "turn", turn.element, turn.footer));
-      if (!["usage.recorded", "tool.late_result"].includes(event.type)) this.open.push(id);
     }
+    const mayFollowTheEnd = ["usage.recorded", "tool.late_result"].includes(event.type);
+    if (!turn.ended && !mayFollowTheEnd && !this.open.includes(id)) this.open.push(id);
     return turn;
   }
 
