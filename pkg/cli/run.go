@@ -94,7 +94,7 @@ func (r turnRun) outcome(turn client.Turn, err error) error {
 		if r.client.Tenant != "" {
 			remedy += " --tenant " + r.client.Tenant
 		}
-		return exitError{fmt.Errorf("the turn waits for the %s of %s, which cannot be given here; use turnbook chat at a terminal, "+
-			"or with a server, turnbook approvals %s", call.Kind, call.Name, remedy), exitWaiting}
+		return exitError{fmt.Errorf("the turn waits for the %s of %s, which cannot be given here; resume it with chat at a terminal, "+
+			"or with a server, use turnbook approvals %s", call.Kind, call.Name, remedy), exitWaiting}
 	}
 }

@@ -12,7 +12,7 @@ import (
 	"io"
 	"iter"
 	"maps"
-	mathrand "math/rand/v2"
+	"math/big"
 	"net/http"
 	"net/url"
 	"os"
@@ -82,8 +82,9 @@ func passing(err error) bool {
 
 func pause(ctx context.Context, tries int) error {
 	limit := min(maxPause, firstPause<<min(tries, 10))
+	jitter, _ := rand.Int(rand.Reader, big.NewInt(int64(limit/2)))
 	select {
-	case <-time.After(limit/2 + mathrand.N(limit/2)):
+	case <-time.After(limit/2 + time.Duration(jitter.Int64())):
 		return nil
 	case <-ctx.Done():
 		return ctx.Err()

@@ -159,7 +159,7 @@ func (s *Server) takeAnswers(ctx context.Context, head session.Head, input AGUII
 		case err != nil:
 			return session.Invalid(fmt.Sprintf("resume[%d].payload", i), "%s", err)
 		case call.State == session.Held:
-			decision.Author.KeyID = who.ID
+			decision.KeyID = who.ID
 			answers = append(answers, func() error { _, err := s.Engine.Decide(ctx, head.Ref, decision); return err })
 		case resume.Status == "cancelled":
 			answers = append(answers, func() error {
@@ -226,7 +226,7 @@ func (m AGUIMessage) input() (Input, error) {
 		Type, Text, MimeType, Data string
 		Source                     struct{ Type, Value, MimeType string }
 	}
-	if json.Unmarshal(m.Content, &given) != nil {
+	if inParts := json.Unmarshal(m.Content, &given) == nil; !inParts {
 		return Input{m.Content}, nil
 	}
 	var parts []session.Part
