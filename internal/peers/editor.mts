@@ -41,13 +41,13 @@ await acp.client()
   .connectWith(stream, async (agent) => {
     const { agentCapabilities } = await agent.request("initialize", { protocolVersion: acp.PROTOCOL_VERSION, clientCapabilities: {} });
     const place = { cwd: process.cwd(), mcpServers: [] };
-    const sessionId = steps[0].load ?? (await agent.request("session/new", place)).sessionId;
+    const sessionId = steps[0].load ?? (await agent.request<acp.NewSessionResponse>("session/new", place)).sessionId;
     console.log("session", sessionId, agentCapabilities?.loadSession);
     cancel = () => agent.notify("session/cancel", { sessionId });
     for (step of steps) {
       const done = step.load
         ? agent.request("session/load", { sessionId, ...place }).then(() => "loaded")
-        : agent.request("session/prompt", { sessionId, prompt: [{ type: "text", text: step.prompt ?? "" }] }).then(({ stopReason }) => stopReason);
+        : agent.request<acp.PromptResponse>("session/prompt", { sessionId, prompt: [{ type: "text", text: step.prompt ?? "" }] }).then(({ stopReason }) => stopReason);
       console.log("done", await done.catch((error: Error) => error.message));
     }
   });
