@@ -25,7 +25,7 @@ BUILD_FUNCTIONS := GOOS=linux GOARCH=arm64 CGO_ENABLED=0 go build -tags lambda.n
 SYNTH = cd infra && go run . -config "$(abspath $(CONFIG))" -stack "$(STACK)" -alarm-topic "$(ALARM_TOPIC)" -kms-key "$(KMS_KEY)" -child-files "$(abspath $(CHILD_FILES))"
 COMPOSE := docker compose -f localstack/compose.yaml
 
-.PHONY: run build test test-all test-peers test-infra test-aws test-dynamo test-functions localstack bench dist browser lint functions synth template deploy tools
+.PHONY: run build test test-all test-peers test-infra test-aws test-dynamo test-functions localstack soak mutants fuzz bench dist browser lint functions synth template deploy tools
 
 run: build
 	@bin/turnbook demo
@@ -63,8 +63,20 @@ localstack:
 	$(COMPOSE) up --detach --wait
 	TURNBOOK_AWS_ENDPOINT=http://127.0.0.1:4566 $(MAKE) test-aws; status=$$?; $(COMPOSE) down; exit $$status
 
-bench:
-	go test -run '^$$' -bench . -benchtime 500x ./pkg/internal/embedded
+# A seed is 20 turns.
+SEEDS ?= 5000
+soak:
+	$(OFFLINE) go test -count=1 -timeout 0 -run '^TestSimulation$$' ./pkg/internal/scenario -args -seeds $(SEEDS)
+
+mutants:
+	$(OFFLINE) go test -count=1 -v -run Mutant ./pkg/internal/scenario -args -mutants
+
+fuzz:
+	go test -run '^$$' -fuzz . -fuzztime 1m ./pkg/internal/config
+
+bench: tools
+	go test -run '^$$' -bench . -benchtime 2000x ./pkg/internal/embedded
+	$(WITH_TOOLS) $(OFFLINE) go test -tags aws -count=1 -v -run WriteUnits ./pkg/internal/scenario
 
 # The linter's cache holds the paths of the checkout that filled it, and misreports in any other.
 lint: export GOLANGCI_LINT_CACHE = $(TOOLS)/lint-cache/$(firstword $(shell pwd -P | cksum))

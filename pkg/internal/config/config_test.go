@@ -170,3 +170,15 @@ func TestAnUnsetVariableIsNamedWithItsLine(t *testing.T) {
 	err := parse(t, good).CheckEnv(t.Context(), &secret.Resolver{Getenv: func(string) string { return "" }})
 	assert.EqualError(t, err, "turnbook.yaml:4: providers.main.api_key: the variable KEY is not set; export it before starting Turnbook")
 }
+
+func FuzzParse(f *testing.F) {
+	f.Add(good)
+	f.Add("a: &a [*a]\nretention: 90d\n<<: {log: {wire: yes}}")
+	f.Fuzz(func(t *testing.T, text string) {
+		if parsed, err := Parse("fuzz.yaml", []byte(text)); err == nil {
+			require.NotNil(t, parsed)
+		} else {
+			require.Contains(t, err.Error(), "fuzz.yaml")
+		}
+	})
+}

@@ -3,9 +3,20 @@
 package scenario
 
 import (
+	"encoding/json"
+	"errors"
 	"hash/crc32"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
+
+	"github.com/aws/aws-sdk-go-v2/service/dynamodb"
+	"github.com/aws/aws-sdk-go-v2/service/dynamodb/types"
+	"github.com/stretchr/testify/require"
 
 	"github.com/turnbook/turnbook/internal/awstest"
 	"github.com/turnbook/turnbook/pkg/internal/blob"
@@ -21,6 +32,36 @@ func TestMain(m *testing.M) {
 
 func openStorage(t *testing.T) (store.Store, blob.Store) {
 	return dynamo.New(awstest.Config(), awstest.NewTable(t)), s3blob.New(awstest.Config(), awstest.NewBucket(t))
+}
+
+const storeName = "dynamodb"
+
+// openFixture makes a table of the items in a folder, which are in DynamoDB's own JSON.
+func openFixture(t *testing.T, dir string) (_ store.Store, save func()) {
+	table, client := awstest.NewTable(t), dynamodb.NewFromConfig(awstest.Config())
+	var items []wireItem
+	if content, err := os.ReadFile(filepath.Join(dir, "items.json")); !errors.Is(err, fs.ErrNotExist) {
+		require.NoError(t, errors.Join(err, json.Unmarshal(content, &items)))
+	}
+	for _, item := range items {
+		attributes := map[string]types.AttributeValue{}
+		for name, value := range item {
+			switch {
+			case value.B != nil:
+				attributes[name] = &types.AttributeValueMemberB{Value: value.B}
+			case value.N != "":
+				attributes[name] = &types.AttributeValueMemberN{Value: value.N}
+			default:
+				attributes[name] = &types.AttributeValueMemberS{Value: value.S}
+			}
+		}
+		_, err := client.PutItem(t.Context(), &dynamodb.PutItemInput{TableName: &table, Item: attributes})
+		require.NoError(t, err)
+	}
+	account, meter := meteredAccount()
+	return dynamo.New(account, table), func() {
+		writeJSON(t, dir, "items.json", slices.DeleteFunc(slices.Collect(maps.Values(meter.stored)), func(item wireItem) bool { return item == nil }))
+	}
 }
 
 // sample gives each test one driver, by its name, because moto is slow and no driver knows which store it is on.

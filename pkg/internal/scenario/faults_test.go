@@ -3,7 +3,11 @@ package scenario
 import (
 	"context"
 	"errors"
+	"hash/crc32"
+	"io"
+	"iter"
 	"net/http"
+	"runtime"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -31,7 +35,7 @@ type life struct {
 	role, session string
 	cancel        context.CancelFunc
 
-	dead, loseReply atomic.Bool
+	dead, loseReply, loseRace atomic.Bool
 	// unsynced means that a power cut could undo its last commit.
 	unsynced    atomic.Bool
 	pausedUntil atomic.Int64
@@ -55,13 +59,24 @@ func (l *life) pause(duration time.Duration) {
 	l.pausedUntil.Store(time.Now().Add(duration).UnixNano())
 }
 
+// whereabouts tells goroutines apart by the functions that they are in, which is the same in every run.
+func whereabouts() uint32 {
+	var callers [16]uintptr
+	sum := crc32.NewIEEE()
+	for _, caller := range callers[:runtime.Callers(2, callers[:])] {
+		_, _ = io.WriteString(sum, runtime.FuncForPC(caller-1).Name())
+	}
+	return sum.Sum32()
+}
+
 func alive(ctx context.Context) error {
 	l, mortal := ctx.Value(lifeKey{}).(*life)
 	if !mortal {
 		return nil
 	}
 	if frozen := time.Until(time.Unix(0, l.pausedUntil.Load())); frozen > 0 {
-		_ = engine.Sleep(l.world.ctx, frozen)
+		// Its goroutines thaw nanoseconds apart, so that they do not race.
+		_ = engine.Sleep(l.world.ctx, frozen+time.Duration(whereabouts()%100_000))
 	}
 	if l.dead.Load() {
 		return errKilled
@@ -81,6 +96,9 @@ func around(ctx context.Context, kind, detail string, do func() error) error {
 		}
 		if l.loseReply.Swap(false) {
 			return errReplyLost
+		}
+		if l.loseRace.Swap(false) && kind == "commit" && !after {
+			return store.ErrConflict
 		}
 		return alive(ctx)
 	}
@@ -115,6 +133,7 @@ type watchedStore struct {
 	store.Store
 	// reads and commits leave out the bill, which is totalled by the clock.
 	reads, commits, bytes atomic.Int64
+	inOrder               atomic.Bool
 	// items counts what queries return.
 	items atomic.Int64
 	// requests counts the tool.requested events, and held those that a head will write again.
@@ -208,6 +227,20 @@ func (s *watchedStore) commit(ctx context.Context, synced bool, writes []store.W
 		}
 		return nil
 	})
+}
+
+// Due can let the work on each item end before it yields the next, so that a sweep is the same in every run.
+func (s *watchedStore) Due(ctx context.Context, by time.Time) iter.Seq2[store.Key, error] {
+	return func(yield func(store.Key, error) bool) {
+		for key, err := range s.Store.Due(ctx, by) {
+			if s.inOrder.Load() {
+				time.Sleep(time.Nanosecond)
+			}
+			if !yield(key, err) {
+				return
+			}
+		}
+	}
 }
 
 func (s *watchedStore) anythingDue() bool {

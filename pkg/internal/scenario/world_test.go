@@ -154,6 +154,8 @@ type knobs struct {
 	atStep func(*life, step)
 	// copies says how often a wake-up is delivered.
 	copies func(session.Wake) int
+	// lag, if set, delays a delivery.
+	lag func(session.Wake) time.Duration
 	// timeLimit is a function's time limit.
 	timeLimit time.Duration
 	shop      http.HandlerFunc
@@ -270,15 +272,19 @@ func (w *world) Send(ctx context.Context, wakes ...session.Wake) error {
 		knobs, _ := w.tuned()
 		for _, wake := range wakes {
 			for range knobs.copies(wake) {
-				w.running.Go(func() { w.deliver(wake) })
+				wait := max(0, time.Until(wake.NotBefore))
+				if knobs.lag != nil {
+					wait += knobs.lag(wake)
+				}
+				w.running.Go(func() { w.deliver(wake, wait) })
 			}
 		}
 		return nil
 	})
 }
 
-func (w *world) deliver(wake session.Wake) {
-	if engine.Sleep(w.ctx, time.Until(wake.NotBefore)) != nil {
+func (w *world) deliver(wake session.Wake, wait time.Duration) {
+	if engine.Sleep(w.ctx, wait) != nil {
 		return
 	}
 	w.locked(func() { w.invocations[wake.Worker]++ })

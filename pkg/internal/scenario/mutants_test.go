@@ -1,0 +1,49 @@
+//go:build !aws && !peers
+
+package scenario
+
+import (
+	"encoding/json"
+	"flag"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+var mutants = flag.Bool("mutants", false, "show that the simulation fails without each safeguard")
+
+func TestTheSimulationCatchesEachMutant(t *testing.T) {
+	if !*mutants {
+		t.Skip("make mutants runs this test")
+	}
+	for name, mutant := range map[string]struct{ file, safeguard, without string }{
+		"no fence": {"session/report.go", "c.Stream.Lease.Owner != in.Owner", "false"},
+		"no write-ahead claim": {
+			"worker/toolrun/toolrun.go", "	head, err := w.Engine.Apply(ctx, wake.Ref, j.start)\n",
+			"	if j.start.Instead == nil {\n result := send(ctx, j)\n j.Send = func(context.Context) session.Attempt { return result }\n }\n" +
+				"	head, err := w.Engine.Apply(ctx, wake.Ref, j.start)\n",
+		},
+		"no usage de-duplication": {"session/usage.go", "reading.Tokens.since(meter.Tokens)", "reading.Tokens.since(Tokens{})"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			original, err := filepath.Abs(filepath.Join("..", mutant.file))
+			require.NoError(t, err)
+			source, err := os.ReadFile(original)
+			require.NoError(t, err)
+			require.Contains(t, string(source), mutant.safeguard)
+			mutated, overlay := filepath.Join(t.TempDir(), "mutant.go"), filepath.Join(t.TempDir(), "overlay.json")
+			replace, err := json.Marshal(object{"Replace": object{original: mutated}})
+			require.NoError(t, err)
+			require.NoError(t, os.WriteFile(mutated, []byte(strings.Replace(string(source), mutant.safeguard, mutant.without, 1)), 0o600))
+			require.NoError(t, os.WriteFile(overlay, replace, 0o600))
+
+			output, _ := exec.CommandContext(t.Context(), "go", "test", "-overlay", overlay, "-failfast", "-run", "^TestSimulation$", "-args", "-seeds", "200").CombinedOutput()
+			require.Contains(t, string(output), "--- FAIL: TestSimulation/seed", "it survived")
+			t.Logf("%.1500s", output)
+		})
+	}
+}

@@ -1,0 +1,111 @@
+//go:build !aws && !peers
+
+package scenario
+
+import (
+	"cmp"
+	"encoding/json"
+	"net/http"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/turnbook/turnbook/pkg/internal/session"
+)
+
+// checkPromises goes by the numbers in docs/guarantees.md. The audit that follows every test adds to 3, 5 and 6.
+func (s *simulation) checkPromises() (digest string) {
+	ran := map[[2]string]effect{}
+	for _, effect := range s.shopEffects() {
+		call := [2]string{effect.header.Get("Turnbook-Session"), effect.header.Get("Turnbook-Call")}
+		_, again := ran[call]
+		require.False(s, again, "promise 3: call %s ran twice", call)
+		require.NotEqual(s, "/wipe", effect.path, "promise 4: a denied tool ran")
+		ran[call] = effect
+	}
+	for i := range simulatedSessions {
+		if id := simulatedID(i); s.deleted[i] {
+			require.Equal(s, http.StatusNotFound, s.do("GET", sessionPath(id), nil).StatusCode)
+		} else {
+			events := s.ledgerOf(id)
+			s.checkLedger(i, events, ran)
+			encoded, err := json.Marshal(events)
+			require.NoError(s, err)
+			digest = session.Digest(digest, string(encoded))
+		}
+	}
+	s.checkBill()
+	s.checkSessionsGoOn()
+	return digest
+}
+
+func (s *simulation) checkLedger(i int, events []session.Event, ran map[[2]string]effect) {
+	var accepted, ended []string
+	arguments, allowed := map[string]string{}, map[string]bool{}
+	for _, event := range events {
+		data, err := event.Payload()
+		require.NoError(s, err)
+		switch data := data.(type) {
+		case session.TurnAccepted:
+			accepted = append(accepted, event.TurnID)
+		case session.ToolRequested:
+			arguments[data.CallID] = string(data.Arguments)
+		case session.ApprovalResolved:
+			require.NotContains(s, allowed, data.CallID, "promise 4: a call was decided twice")
+			allowed[data.CallID] = data.Decision == session.Allow
+		}
+		if event.EndsTurn() {
+			ended = append(ended, event.TurnID)
+		}
+	}
+	assert.ElementsMatch(s, s.accepted[i], ended, "promise 1: each turn ends once")
+	assert.Equal(s, s.accepted[i], accepted, "promise 2: one key, one turn")
+
+	asked := map[string]bool{}
+	for call, effect := range ran {
+		if call[0] == simulatedID(i) && effect.path == "/refund" {
+			assert.True(s, allowed[call[1]], "promise 4: call %s ran without approval", call)
+			assert.Contains(s, effect.body, arguments[call[1]], "promise 4: other arguments ran")
+			assert.False(s, asked[arguments[call[1]]], "promise 3: the model's one refund became two calls")
+			asked[arguments[call[1]]] = true
+		}
+	}
+	require.LessOrEqual(s, len(s.seen[i]), len(events))
+	for n, seen := range s.seen[i] {
+		require.Equal(s, []any{events[n].Seq, events[n].Type, string(events[n].Data)}, []any{seen.Seq, seen.Type, string(seen.Data)},
+			"promise 5: a reader that resumed saw another ledger")
+	}
+}
+
+// checkBill lets the bill fall short of the provider's figure only if it says so.
+func (s *simulation) checkBill() {
+	var truth int64
+	for _, turn := range s.sim.Turns() {
+		truth += turn.Usage.Output
+	}
+	billed := s.report("from=2000-01-01").Total.Usage
+	counted := *cmp.Or(billed.Output, new(int64(0)))
+	if billed.Status == session.UsageUnknown {
+		assert.LessOrEqual(s, counted, truth, "promise 6: tokens were counted twice")
+	} else {
+		assert.Equal(s, []any{session.UsageFinal, truth}, []any{billed.Status, counted}, "promise 6: the bill is not the provider's")
+	}
+}
+
+// checkSessionsGoOn is promise 8, with promise 7 on the way.
+func (s *simulation) checkSessionsGoOn() {
+	s.shopAnswers(replying(http.StatusOK, "it worked"))
+	waiting := s.await(s.sendTo("waiting", "2 waits"), session.Waiting)
+	pass(time.Minute)
+	workers := []session.Worker{session.StreamWorker, session.ToolWorker, session.UsageWorker, session.NotifyWorker}
+	invoked := s.invoked(workers...)
+	pass(time.Hour)
+	assert.Equal(s, invoked, s.invoked(workers...), "promise 7: a worker ran during a wait")
+	s.finish(waiting)
+	for i := range simulatedSessions {
+		if !s.deleted[i] {
+			s.finish(s.sendTo(simulatedID(i), "0 afterwards"))
+		}
+	}
+}

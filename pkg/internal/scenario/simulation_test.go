@@ -1,0 +1,262 @@
+//go:build !aws && !peers
+
+package scenario
+
+import (
+	cryptorand "crypto/rand"
+	"crypto/sha256"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"net/http"
+	"slices"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/turnbook/turnbook/internal/agentsim"
+	"github.com/turnbook/turnbook/pkg/client"
+	"github.com/turnbook/turnbook/pkg/internal/engine"
+	"github.com/turnbook/turnbook/pkg/internal/session"
+)
+
+// This file is what a simulation does. promises_test.go is what must hold afterwards.
+
+var (
+	firstSeed = flag.Uint64("first-seed", 1, "the first simulation's seed")
+	seeds     = flag.Uint64("seeds", 10, "how many simulations to run")
+	twice     = flag.Bool("twice", false, "run each seed twice, and compare the ledgers")
+)
+
+const (
+	simulatedSessions = 4
+	turnsPerSession   = 5
+	// simulatedPatience is far more than the retries of any turn take.
+	simulatedPatience = 12 * time.Hour
+)
+
+func TestSimulation(t *testing.T) {
+	for seed := *firstSeed; seed < *firstSeed+*seeds; seed++ {
+		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
+			if digest := simulate(t, seed); *twice {
+				assert.Equal(t, digest, simulate(t, seed), "the seed gave other ledgers the second time")
+			}
+		})
+	}
+}
+
+type simulation struct {
+	*world
+	seed uint64
+
+	draws sync.Mutex
+	drawn map[string]uint64
+	// accepted has each session's acknowledged turns, and seen the events that a reader got while they ran.
+	accepted [simulatedSessions][]string
+	seen     [simulatedSessions][]client.Event
+	deleted  [simulatedSessions]bool
+}
+
+// simulate returns a digest of the ledgers.
+func simulate(t *testing.T, seed uint64) (digest string) {
+	defer func() {
+		if t.Failed() {
+			t.Logf("to repeat it: go test ./pkg/internal/scenario -run TestSimulation -args -first-seed %d -seeds 1 -logs", seed)
+		}
+	}()
+	s := &simulation{seed: seed, drawn: map[string]uint64{}}
+	defer func(system io.Reader) { cryptorand.Reader = system }(cryptorand.Reader)
+	cryptorand.Reader = s
+	kind, quirks := timedKinds[seed%uint64(len(timedKinds))], paced
+	if slices.Contains(hostedKinds, kind) {
+		quirks.RepeatEvents, quirks.DropStreamsAfter = seed%3 == 0, int(seed%4)*6
+	}
+	runOn(t, kind, simulatedModel, quirks, func(w *world) {
+		s.world = w
+		w.store.inOrder.Store(true)
+		w.tune(func(k *knobs) { k.atStep, k.copies, k.lag, k.shop = s.strike, s.copiesOf, s.lagOf, s.answerTool })
+		var users sync.WaitGroup
+		for i := range simulatedSessions {
+			users.Go(func() { s.converse(i) })
+		}
+		s.disturb()
+		users.Wait()
+		w.tune(func(k *knobs) {
+			k.atStep, k.copies, k.lag = func(*life, step) {}, func(session.Wake) int { return 1 }, nil
+		})
+		pass(25 * time.Hour)
+		digest = s.checkPromises()
+	})
+	return digest
+}
+
+// dice gives each subject a sequence of its own, so that the order in which goroutines draw changes nothing.
+func (s *simulation) dice(subject ...any) *rand.Rand { return rand.New(s.source(subject...)) }
+
+// Read stands in for the system's randomness.
+func (s *simulation) Read(p []byte) (int, error) {
+	return s.source(time.Now().UnixNano(), len(p), whereabouts()).Read(p)
+}
+
+func (s *simulation) source(subject ...any) *rand.ChaCha8 {
+	s.draws.Lock()
+	defer s.draws.Unlock()
+	name := fmt.Sprintln(subject...)
+	s.drawn[name]++
+	return rand.NewChaCha8(sha256.Sum256(fmt.Append(nil, s.seed, name, s.drawn[name])))
+}
+
+// upTo is fine-grained, so that no two goroutines wake together, and the clock alone orders them.
+func upTo(dice *rand.Rand, limit time.Duration) time.Duration {
+	return time.Duration(dice.Int64N(int64(limit)))
+}
+
+func simulatedModel(prompt agentsim.Prompt) agentsim.Step {
+	refund := agentsim.Call{Name: "refund", Arguments: fmt.Sprintf(`{"order_id":%q}`, prompt.Input)}
+	return map[byte]agentsim.Model{
+		'0': chat,
+		'1': calling(trackCall),
+		'2': calling(refund),
+		'3': calling(refund, trackCall, agentsim.Call{Name: "wipe", Arguments: "{}"}),
+		'4': inRounds(trackCall, refund),
+	}[prompt.Input[0]](prompt)
+}
+
+func (s *simulation) strike(l *life, at step) {
+	dice := s.dice(l.role, l.session, at.kind, at.after, whereabouts())
+	_ = engine.Sleep(s.ctx, upTo(dice, 20*time.Millisecond))
+	switch dice.IntN(150) {
+	case 0, 1:
+		l.kill()
+	case 2, 3:
+		l.pause(upTo(dice, lease+3*reconcileEvery))
+	case 4, 5:
+		l.loseReply.Store(true)
+	case 6, 7, 8:
+		l.loseRace.Store(true)
+	}
+}
+
+func (s *simulation) copiesOf(wake session.Wake) int {
+	return []int{0, 1, 1, 1, 1, 1, 1, 2, 2, 3}[s.dice("copies", wake.ID, wake.Worker).IntN(10)]
+}
+
+func (s *simulation) lagOf(wake session.Wake) time.Duration {
+	dice := s.dice("lag", wake.ID, wake.Worker)
+	if dice.IntN(10) == 0 {
+		return upTo(dice, 3*time.Minute)
+	}
+	return upTo(dice, 30*time.Millisecond)
+}
+
+func (s *simulation) answerTool(out http.ResponseWriter, r *http.Request) {
+	dice := s.dice("tool", r.Header.Get("Turnbook-Session"))
+	_ = engine.Sleep(r.Context(), upTo(dice, 2*time.Second))
+	switch dice.IntN(20) {
+	case 0:
+		hangingUp(out, r)
+	case 1:
+		replying(http.StatusBadGateway, "try later")(out, r)
+	default:
+		replying(http.StatusOK, "it worked")(out, r)
+	}
+}
+
+// disturb changes the config and has the provider throttle, while the turns run.
+func (s *simulation) disturb() {
+	dice := s.dice("operator")
+	for revision := range 3 {
+		time.Sleep(upTo(dice, 3*time.Minute))
+		s.deploy("You help with orders.", fmt.Sprint("You help with orders, as of revision ", revision))
+		ops := []agentsim.Op{agentsim.CallModel, agentsim.SendMessage, agentsim.SendResult, agentsim.Create, agentsim.Attach}
+		s.sim.Inject(agentsim.Fault{Op: ops[dice.IntN(len(ops))], Status: http.StatusTooManyRequests, Times: 1 + dice.IntN(2)})
+	}
+}
+
+// insist repeats a request until it is answered or refused, as an app would.
+func insist[T any](s *simulation, request func() (T, error)) (answer T, err error) {
+	for range 100 {
+		answer, err = request()
+		if refusal, refused := errors.AsType[*client.Error](err); err == nil || refused && refusal.Status < 500 {
+			return answer, err
+		}
+	}
+	s.Errorf("a request was never answered: %v", err)
+	return answer, err
+}
+
+func simulatedID(i int) string { return fmt.Sprint("s", i+1) }
+
+// converse is one session's user, who sends some turns twice, and races cancels, answers and a delete with them.
+func (s *simulation) converse(i int) {
+	id, app, dice := simulatedID(i), s.client(), s.dice("user", i)
+	var racing sync.WaitGroup
+	defer racing.Wait()
+	race := func(limit time.Duration, act func()) {
+		delay := upTo(dice, limit)
+		racing.Go(func() { time.Sleep(delay); act() })
+	}
+	for n := range turnsPerSession {
+		time.Sleep(upTo(dice, 10*time.Second))
+		request := client.TurnRequest{
+			Agent: "support", Input: client.Text(fmt.Sprint(dice.IntN(5), " of ", id, " turn ", n)), IdempotencyKey: fmt.Sprint("key", n),
+			IfBusy: []string{"queue", "queue", "interrupt"}[dice.IntN(3)],
+		}
+		send := func() (client.Turn, error) { return app.Send(s.ctx, id, request) }
+		turn, err := insist(s, send)
+		if !assert.NoError(s, err, "promise 8: a turn was refused") {
+			return
+		}
+		s.accepted[i] = append(s.accepted[i], turn.ID)
+		if dice.IntN(3) == 0 {
+			race(5*time.Second, func() {
+				again, err := insist(s, send)
+				assert.Equal(s, []any{turn.ID, nil}, []any{again.ID, err}, "promise 2: one key gave two turns")
+			})
+		}
+		if dice.IntN(6) == 0 {
+			race(3*time.Second, func() { _, _ = app.Cancel(s.ctx, id, turn.ID) })
+		}
+		if n == turnsPerSession-1 && dice.IntN(4) == 0 {
+			racing.Wait()
+			time.Sleep(upTo(dice, 3*time.Second))
+			_, err := insist(s, func() (client.DeletedSession, error) { return app.DeleteSession(s.ctx, id) })
+			if refusal, refused := errors.AsType[*client.Error](err); err != nil && (!refused || refusal.Status != http.StatusNotFound) {
+				s.Errorf("a delete was refused: %v", err)
+			}
+			s.deleted[i] = true
+		} else if n == turnsPerSession-1 || dice.IntN(4) > 0 {
+			s.attend(i, dice, race)
+		}
+	}
+}
+
+// attend answers approvals, in both ways at once, until the session's turns have ended.
+func (s *simulation) attend(i int, dice *rand.Rand, race func(time.Duration, func())) {
+	id, app, deadline := simulatedID(i), s.client(), time.Now().Add(simulatedPatience)
+	for open := slices.Clone(s.accepted[i]); len(open) > 0; time.Sleep(upTo(dice, 30*time.Second)) {
+		if !assert.True(s, time.Now().Before(deadline), "promise 1: %s of %s never ended", open, id) {
+			return
+		}
+		open = slices.DeleteFunc(open, func(turnID string) bool {
+			turn, err := insist(s, func() (client.Turn, error) { return app.Turn(s.ctx, id, turnID) })
+			for _, call := range slices.Repeat(turn.Pending, 2) {
+				answer := client.Answer{Decision: client.Allow}
+				if dice.IntN(4) == 0 {
+					answer.Decision = client.Deny
+				}
+				race(100*time.Millisecond, func() { _, _ = app.Answer(s.ctx, id, call.ID, answer) })
+			}
+			return !assert.NoError(s, err) || turn.Status.Ended()
+		})
+		for event, err := range app.Events(s.ctx, id, int64(len(s.seen[i]))) {
+			if err == nil {
+				s.seen[i] = append(s.seen[i], event)
+			}
+		}
+	}
+}
