@@ -2,17 +2,15 @@
 package main
 
 import (
-	"errors"
-	"regexp"
-
-	"github.com/aws/aws-cdk-go/awscdk/v2/awskms"
-
 	"cmp"
+	"errors"
 	"flag"
 	"fmt"
 	"os"
+	"regexp"
 
 	"github.com/aws/aws-cdk-go/awscdk/v2"
+	"github.com/aws/aws-cdk-go/awscdk/v2/awskms"
 	"github.com/aws/aws-cdk-go/awscdk/v2/awssns"
 	"github.com/aws/jsii-runtime-go"
 

@@ -3,9 +3,6 @@
 package localstack
 
 import (
-	"github.com/turnbook/turnbook/pkg/client"
-	"github.com/turnbook/turnbook/pkg/client/producer"
-
 	"crypto/rand"
 	"encoding/json"
 	"net/http"
@@ -23,6 +20,8 @@ import (
 
 	"github.com/turnbook/turnbook/internal/collector"
 	"github.com/turnbook/turnbook/internal/testproc"
+	"github.com/turnbook/turnbook/pkg/client"
+	"github.com/turnbook/turnbook/pkg/client/producer"
 )
 
 func (s *suite) text(t *testing.T, wantStatus int, method, path string, headers ...string) string {

@@ -4,13 +4,12 @@ import (
 	"time"
 
 	"github.com/aws/aws-cdk-go/awscdk/v2"
-
-	"github.com/turnbook/turnbook/internal/stackspec"
-
 	"github.com/aws/aws-cdk-go/awscdk/v2/awscloudwatch"
 	"github.com/aws/aws-cdk-go/awscdk/v2/awscloudwatchactions"
 	"github.com/aws/aws-cdk-go/awscdk/v2/awsevents"
 	"github.com/aws/aws-cdk-go/awscdk/v2/awslambda"
+
+	"github.com/turnbook/turnbook/internal/stackspec"
 )
 
 // alarmPeriod is CloudWatch's default period, which the metrics below use.

@@ -11,10 +11,10 @@ import (
 	"runtime/debug"
 	"syscall"
 
+	"github.com/spf13/cobra"
+
 	"github.com/turnbook/turnbook/pkg/client"
 	"github.com/turnbook/turnbook/pkg/tool"
-
-	"github.com/spf13/cobra"
 )
 
 // Exit codes, besides 0.

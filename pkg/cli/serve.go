@@ -7,14 +7,14 @@ import (
 	"log/slog"
 	"net"
 	"os"
+	"runtime"
 	"strings"
-
-	"github.com/turnbook/turnbook/pkg/tool"
 
 	"github.com/spf13/cobra"
 
 	"github.com/turnbook/turnbook/pkg/internal/api"
 	"github.com/turnbook/turnbook/pkg/internal/embedded"
+	"github.com/turnbook/turnbook/pkg/tool"
 )
 
 const (
@@ -22,6 +22,8 @@ const (
 	defaultData    = ".turnbook"
 	keyVariable    = "TURNBOOK_API_KEY"
 )
+
+const heapHeadroom = 24 << 20
 
 func serveCommand(extensions []tool.Extension) *cobra.Command {
 	var configFile, dataDir, address, logLevel string
@@ -55,6 +57,8 @@ func serve(ctx context.Context, configFile, dataDir, address string, level slog.
 		return err
 	}
 	defer flush()
+	// The live heap is so small that the collector would run every few turns. These pages are never touched.
+	defer runtime.KeepAlive(make([]byte, heapHeadroom))
 	server, err := embedded.Open(ctx, dataDir, options)
 	if err != nil {
 		return err

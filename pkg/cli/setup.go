@@ -10,9 +10,6 @@ import (
 	"sync"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
-
-	"github.com/turnbook/turnbook/pkg/tool"
-
 	awsconfig "github.com/aws/aws-sdk-go-v2/config"
 
 	"github.com/turnbook/turnbook/internal/memnet"
@@ -27,6 +24,7 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/secret/secretsmanager"
 	"github.com/turnbook/turnbook/pkg/internal/telemetry"
 	"github.com/turnbook/turnbook/pkg/internal/telemetry/otlp"
+	"github.com/turnbook/turnbook/pkg/tool"
 )
 
 const (

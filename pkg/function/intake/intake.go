@@ -7,8 +7,6 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/turnbook/turnbook/pkg/tool"
-
 	"github.com/aws/aws-lambda-go/events"
 
 	"github.com/turnbook/turnbook/internal/stackspec"
@@ -16,6 +14,7 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/gateway"
 	"github.com/turnbook/turnbook/pkg/internal/onaws"
 	"github.com/turnbook/turnbook/pkg/internal/secret"
+	"github.com/turnbook/turnbook/pkg/tool"
 )
 
 // pollEvery is how often a wait or a stream reads the head, since the writers are other functions.

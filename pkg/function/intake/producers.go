@@ -1,8 +1,6 @@
 package intake
 
 import (
-	"github.com/aws/aws-sdk-go-v2/aws"
-
 	"cmp"
 	"context"
 	"encoding/json"
@@ -10,6 +8,7 @@ import (
 	"net/http"
 
 	"github.com/aws/aws-lambda-go/events"
+	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/sqs"
 	"github.com/aws/aws-sdk-go-v2/service/sqs/types"
 

@@ -1,17 +1,16 @@
 package api
 
 import (
-	"log/slog"
-
-	"github.com/rs/cors"
-
 	"bytes"
 	"context"
 	"errors"
 	"io"
+	"log/slog"
 	"net/http"
 	"time"
 	"unicode/utf8"
+
+	"github.com/rs/cors"
 
 	"github.com/turnbook/turnbook/pkg/internal/ledger"
 	"github.com/turnbook/turnbook/pkg/internal/plainjson"

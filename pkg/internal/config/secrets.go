@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	standardwebhooks "github.com/standard-webhooks/standard-webhooks/libraries/go"
-
 	"golang.org/x/net/http/httpguts"
 
 	"github.com/turnbook/turnbook/pkg/internal/secret"

@@ -1,17 +1,21 @@
 package embedded
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"os"
+	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/turnbook/turnbook/internal/agentsim"
 	"github.com/turnbook/turnbook/pkg/internal/api"
@@ -21,19 +25,29 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/secret"
 )
 
-// BenchmarkOneToolTurn times a turn in a new session over loopback HTTP, with an instant simulator and tool.
-func BenchmarkOneToolTurn(b *testing.B) {
-	sim := agentsim.New("key", agentsim.Script(
-		agentsim.Step{Calls: []agentsim.Call{{Name: "track", Arguments: "{}"}}}, agentsim.Step{Say: []string{"It is on its way."}},
-	), agentsim.Quirks{})
-	simServer, tool := httptest.NewServer(sim), httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
-	defer tool.Close()
-	defer simServer.Close()
-	defer sim.Close()
+const usersAtOnce = 32
+
+// bench is an embedded server on loopback HTTP, with an instant model and tool.
+type bench struct {
+	*testing.B
+	url, toolURL string
+	http         *http.Client
+	sessions     atomic.Int64
+}
+
+func newBench(b *testing.B) *bench {
+	slog.SetDefault(slog.New(slog.DiscardHandler))
+	sim := agentsim.New("key", func(prompt agentsim.Prompt) agentsim.Step {
+		if prompt.Round == 0 {
+			return agentsim.Step{Calls: []agentsim.Call{{Name: prompt.Input, Arguments: "{}"}}}
+		}
+		return agentsim.Step{Say: []string{"Done."}}
+	}, agentsim.Quirks{})
+	model, tool := httptest.NewServer(sim), httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
 	current, err := config.Parse("bench", fmt.Appendf(nil, `
-providers: {main: {kind: openai-agents, base_url: "%s/v1", api_key: "env:KEY"}}
-tools: {track: {http: {url: %q}}}
-agents: {a: {provider: main, model: m, tools: [track]}}`, simServer.URL, tool.URL))
+providers: {main: {kind: openai-chat, base_url: "%s/v1", api_key: "env:KEY"}}
+tools: {track: {http: {url: %[2]q}}, refund: {http: {url: %[2]q}, approval: ask}}
+agents: {a: {provider: main, model: m, tools: [track, refund]}}`, model.URL, tool.URL))
 	require.NoError(b, err)
 	server, err := Open(b.Context(), b.TempDir(), Options{
 		Config: current, Secrets: &secret.Resolver{Getenv: func(string) string { return "key" }},
@@ -42,21 +56,75 @@ agents: {a: {provider: main, model: m, tools: [track]}}`, simServer.URL, tool.UR
 	require.NoError(b, err)
 	listener, err := new(net.ListenConfig).Listen(b.Context(), "tcp", "127.0.0.1:0")
 	require.NoError(b, err)
-	ctx, stop := context.WithCancel(b.Context())
 	served := make(chan error)
-	go func() { served <- server.Serve(ctx, listener, api.HashKey("key")) }()
+	go func() { served <- server.Serve(b.Context(), listener, api.HashKey("key")) }()
+	b.Cleanup(func() {
+		require.NoError(b, errors.Join(<-served, server.Close()))
+		sim.Close()
+		model.Close()
+		tool.Close()
+	})
+	return &bench{B: b, url: "http://" + listener.Addr().String(), toolURL: tool.URL, http: &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: usersAtOnce}}}
+}
 
-	for i := 0; b.Loop(); i++ {
-		request, err := http.NewRequestWithContext(ctx, http.MethodPost,
-			fmt.Sprintf("http://%s/v1/sessions/s%d/turns?wait=60", listener.Addr(), i), strings.NewReader(`{"agent": "a", "input": "Where is it?"}`))
-		require.NoError(b, err)
-		request.Header.Set("Authorization", "Bearer key")
-		response, err := http.DefaultClient.Do(request)
-		require.NoError(b, err)
-		turn, err := io.ReadAll(response.Body)
-		require.NoError(b, errors.Join(err, response.Body.Close()))
-		require.Contains(b, string(turn), `"output":"It is on its way."`)
+func (b *bench) post(url, body string) string {
+	request, err := http.NewRequestWithContext(b.Context(), http.MethodPost, url, strings.NewReader(body))
+	require.NoError(b, err)
+	request.Header.Set("Authorization", "Bearer key")
+	response, err := b.http.Do(request)
+	require.NoError(b, err)
+	answer, err := io.ReadAll(response.Body)
+	require.NoError(b, errors.Join(err, response.Body.Close()))
+	return string(answer)
+}
+
+// turn has the model call a tool, in a new session.
+func (b *bench) turn(tool, status string) {
+	url := fmt.Sprintf("%s/v1/sessions/s%d/turns?wait=60", b.url, b.sessions.Add(1))
+	require.Contains(b, b.post(url, `{"agent": "a", "input": "`+tool+`"}`), `"status":"`+status+`"`)
+}
+
+func (b *bench) turnsAtOnce(count int, tool, status string) {
+	var users errgroup.Group
+	users.SetLimit(usersAtOnce)
+	for range count {
+		users.Go(func() error { b.turn(tool, status); return nil })
 	}
-	stop()
-	require.NoError(b, errors.Join(<-served, server.Close()))
+	_ = users.Wait()
+}
+
+// BenchmarkFloor is what a durable one-tool turn cannot do without: four exchanges, each with a synced write.
+func BenchmarkFloor(b *testing.B) {
+	bench := newBench(b)
+	log, err := os.Create(filepath.Join(b.TempDir(), "log"))
+	require.NoError(b, err)
+	for b.Loop() {
+		for range 4 {
+			bench.post(bench.toolURL, "{}")
+			_, err := log.Write(make([]byte, 512))
+			require.NoError(b, errors.Join(err, log.Sync()))
+		}
+	}
+	require.NoError(b, log.Close())
+}
+
+func BenchmarkOneToolTurn(b *testing.B) {
+	for _, beside := range []struct {
+		sessions     int
+		tool, status string
+	}{{0, "", "other"}, {1000, "track", "completed"}, {10_000, "track", "completed"}, {1000, "refund", "waiting"}, {10_000, "refund", "waiting"}} {
+		b.Run(fmt.Sprint("beside ", beside.sessions, " ", beside.status), func(b *testing.B) {
+			bench := newBench(b)
+			bench.turnsAtOnce(beside.sessions, beside.tool, beside.status)
+			for b.Loop() {
+				bench.turn("track", "completed")
+			}
+		})
+	}
+}
+
+func BenchmarkOneToolTurnsAtOnce(b *testing.B) {
+	bench := newBench(b)
+	b.ResetTimer()
+	bench.turnsAtOnce(b.N, "track", "completed")
 }

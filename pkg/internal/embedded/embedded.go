@@ -2,8 +2,6 @@
 package embedded
 
 import (
-	"github.com/gofrs/flock"
-
 	"cmp"
 	"context"
 	"errors"
@@ -16,30 +14,31 @@ import (
 	"sync"
 	"time"
 
-	"github.com/turnbook/turnbook/pkg/internal/notify"
-	"github.com/turnbook/turnbook/pkg/internal/outbound"
-	"github.com/turnbook/turnbook/pkg/internal/queue"
-	"github.com/turnbook/turnbook/pkg/internal/telemetry"
-	"github.com/turnbook/turnbook/pkg/internal/tool/gotool"
-	"github.com/turnbook/turnbook/pkg/tool"
+	"github.com/gofrs/flock"
 
 	"github.com/turnbook/turnbook/pkg/internal/api"
 	"github.com/turnbook/turnbook/pkg/internal/blob/files"
 	"github.com/turnbook/turnbook/pkg/internal/config"
 	"github.com/turnbook/turnbook/pkg/internal/engine"
 	"github.com/turnbook/turnbook/pkg/internal/ledger"
+	"github.com/turnbook/turnbook/pkg/internal/notify"
+	"github.com/turnbook/turnbook/pkg/internal/outbound"
 	"github.com/turnbook/turnbook/pkg/internal/provider/children"
 	"github.com/turnbook/turnbook/pkg/internal/provider/drivers"
+	"github.com/turnbook/turnbook/pkg/internal/queue"
 	"github.com/turnbook/turnbook/pkg/internal/queue/memory"
 	"github.com/turnbook/turnbook/pkg/internal/secret"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 	"github.com/turnbook/turnbook/pkg/internal/store/sqlite"
+	"github.com/turnbook/turnbook/pkg/internal/telemetry"
+	"github.com/turnbook/turnbook/pkg/internal/tool/gotool"
 	"github.com/turnbook/turnbook/pkg/internal/worker"
 	"github.com/turnbook/turnbook/pkg/internal/worker/chore"
 	"github.com/turnbook/turnbook/pkg/internal/worker/deliver"
 	"github.com/turnbook/turnbook/pkg/internal/worker/reconcile"
 	"github.com/turnbook/turnbook/pkg/internal/worker/stream"
 	"github.com/turnbook/turnbook/pkg/internal/worker/toolrun"
+	"github.com/turnbook/turnbook/pkg/tool"
 )
 
 // How many of each worker run at once. Further wake-ups wait their turn.

@@ -4,14 +4,13 @@ package ledger
 import (
 	"bytes"
 	"cmp"
-	"slices"
-
-	lru "github.com/hashicorp/golang-lru/v2"
-
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
+
+	lru "github.com/hashicorp/golang-lru/v2"
 
 	"github.com/turnbook/turnbook/pkg/internal/blob"
 	"github.com/turnbook/turnbook/pkg/internal/plainjson"

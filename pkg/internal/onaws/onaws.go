@@ -11,12 +11,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/aws/aws-sdk-go-v2/aws"
-
-	"github.com/turnbook/turnbook/pkg/tool"
-
 	"github.com/aws/aws-lambda-go/events"
 	"github.com/aws/aws-lambda-go/lambda"
+	"github.com/aws/aws-sdk-go-v2/aws"
 	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
 	awsconfig "github.com/aws/aws-sdk-go-v2/config"
 	"github.com/aws/aws-sdk-go-v2/service/sqs"
@@ -36,6 +33,7 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/telemetry/otlp"
 	"github.com/turnbook/turnbook/pkg/internal/tool/gotool"
 	"github.com/turnbook/turnbook/pkg/internal/worker"
+	"github.com/turnbook/turnbook/pkg/tool"
 )
 
 // callTimeout turns an AWS call that hangs into one that is retried, well within a lease.

@@ -2,9 +2,6 @@ package scenario
 
 import (
 	"encoding/json"
-
-	"github.com/tmaxmax/go-sse"
-
 	"fmt"
 	"io"
 	"net/http"
@@ -14,6 +11,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"github.com/tmaxmax/go-sse"
 
 	"github.com/turnbook/turnbook/internal/agentsim"
 	"github.com/turnbook/turnbook/pkg/internal/api"

@@ -17,11 +17,6 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/credentials"
-
-	"github.com/turnbook/turnbook/pkg/internal/notify"
-	"github.com/turnbook/turnbook/pkg/internal/tool/gotool"
-	"github.com/turnbook/turnbook/pkg/tool"
-
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -32,17 +27,20 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/config"
 	"github.com/turnbook/turnbook/pkg/internal/engine"
 	"github.com/turnbook/turnbook/pkg/internal/ledger"
+	"github.com/turnbook/turnbook/pkg/internal/notify"
 	"github.com/turnbook/turnbook/pkg/internal/provider/children"
 	"github.com/turnbook/turnbook/pkg/internal/provider/drivers"
 	"github.com/turnbook/turnbook/pkg/internal/queue"
 	"github.com/turnbook/turnbook/pkg/internal/secret"
 	"github.com/turnbook/turnbook/pkg/internal/session"
+	"github.com/turnbook/turnbook/pkg/internal/tool/gotool"
 	"github.com/turnbook/turnbook/pkg/internal/worker"
 	"github.com/turnbook/turnbook/pkg/internal/worker/chore"
 	"github.com/turnbook/turnbook/pkg/internal/worker/deliver"
 	"github.com/turnbook/turnbook/pkg/internal/worker/reconcile"
 	"github.com/turnbook/turnbook/pkg/internal/worker/stream"
 	"github.com/turnbook/turnbook/pkg/internal/worker/toolrun"
+	"github.com/turnbook/turnbook/pkg/tool"
 )
 
 const (

@@ -6,11 +6,10 @@ import (
 	"net/http"
 	"slices"
 
-	"github.com/turnbook/turnbook/pkg/internal/tool/output"
-
 	"github.com/turnbook/turnbook/pkg/internal/provider"
 	"github.com/turnbook/turnbook/pkg/internal/provider/anthropicmessages"
 	"github.com/turnbook/turnbook/pkg/internal/session"
+	"github.com/turnbook/turnbook/pkg/internal/tool/output"
 )
 
 // callOf is a call with what the history says of it.

@@ -3,19 +3,18 @@ package sqlite
 
 import (
 	"cmp"
-	"os"
-	"sync"
-
-	lru "github.com/hashicorp/golang-lru/v2"
-
 	"context"
 	"database/sql"
 	"errors"
 	"fmt"
 	"iter"
 	"net/url"
+	"os"
 	"path/filepath"
+	"sync"
 	"time"
+
+	lru "github.com/hashicorp/golang-lru/v2"
 
 	"github.com/turnbook/turnbook/pkg/internal/store"
 )

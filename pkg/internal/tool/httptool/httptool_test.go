@@ -6,15 +6,14 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"github.com/turnbook/turnbook/pkg/internal/outbound"
-	"github.com/turnbook/turnbook/pkg/internal/tool"
-
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/turnbook/turnbook/pkg/internal/config"
+	"github.com/turnbook/turnbook/pkg/internal/outbound"
 	"github.com/turnbook/turnbook/pkg/internal/secret"
 	"github.com/turnbook/turnbook/pkg/internal/session"
+	"github.com/turnbook/turnbook/pkg/internal/tool"
 )
 
 // Left to itself, net/http would send the second call again on a new connection, because it has an Idempotency-Key.

@@ -10,15 +10,14 @@ import (
 	"strings"
 	"time"
 
-	"github.com/turnbook/turnbook/pkg/internal/tool"
-	"github.com/turnbook/turnbook/pkg/internal/tool/redact"
-
 	"github.com/turnbook/turnbook/pkg/internal/agents"
 	"github.com/turnbook/turnbook/pkg/internal/config"
 	"github.com/turnbook/turnbook/pkg/internal/engine"
 	"github.com/turnbook/turnbook/pkg/internal/plainjson"
 	"github.com/turnbook/turnbook/pkg/internal/provider"
 	"github.com/turnbook/turnbook/pkg/internal/session"
+	"github.com/turnbook/turnbook/pkg/internal/tool"
+	"github.com/turnbook/turnbook/pkg/internal/tool/redact"
 	"github.com/turnbook/turnbook/pkg/internal/worker"
 )
 
