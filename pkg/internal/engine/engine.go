@@ -2,6 +2,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/binary"
@@ -96,8 +97,9 @@ func (e *Engine) try(ctx context.Context, ref session.Ref, input session.Input, 
 		Now: Now(), Lease: e.Timing.Lease, Records: records{ctx, before},
 	})
 	if err != nil || !decision.Changed {
-		// An earlier try may have landed without our knowing, and then its wake-ups were never sent.
+		// An earlier try may have landed without our knowing, and then it was never synced, nor its wake-ups sent.
 		if retried {
+			err = cmp.Or(err, e.Ledger.Sync(ctx))
 			e.Wake(ctx, before.Wants()...)
 			e.watchers.notify(ref)
 		}

@@ -105,7 +105,7 @@ func TestDeltasBuildEachMessageEvenAcrossReconnects(t *testing.T) {
 			w.send("track", "stream", true)
 			previews, messages, deltas := preview{}, 0, 0
 			for seq, ended := int64(0), false; !ended; {
-				frames := 0
+				frames, deltasBefore := 0, deltas
 				w.listen("", fmt.Sprint(seq), func(frame frame) bool {
 					if frames++; frame.Delta != nil {
 						deltas++
@@ -118,7 +118,12 @@ func TestDeltasBuildEachMessageEvenAcrossReconnects(t *testing.T) {
 					if message, ok := data.(session.Message); ok {
 						messages++
 						require.Contains(w, previews, message.MessageID)
-						assert.Equal(w, message.Text, previews[message.MessageID].Text)
+						// A reader that comes back to a message that is whole is not given the rest of its preview.
+						if shown := previews[message.MessageID].Text; deltas > deltasBefore {
+							assert.Equal(w, message.Text, shown)
+						} else {
+							assert.True(w, strings.HasPrefix(message.Text, shown), shown)
+						}
 					}
 					return !ended && frames < framesPerConnection
 				})
