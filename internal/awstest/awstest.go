@@ -2,9 +2,11 @@
 package awstest
 
 import (
+	"bytes"
 	"context"
 	"crypto/rand"
 	_ "embed"
+	"io"
 	"log"
 	"net"
 	"net/http"
@@ -73,8 +75,23 @@ func Config() aws.Config {
 	return aws.Config{
 		Region: Region, BaseEndpoint: new(endpoint),
 		Credentials: credentials.NewStaticCredentialsProvider(Credential, Credential, ""),
-		HTTPClient:  &http.Client{Transport: &http.Transport{DisableKeepAlives: true}},
+		HTTPClient:  wholeRequests{&http.Transport{DisableKeepAlives: true}},
 	}
+}
+
+// wholeRequests sends a copy of each body. The SDK closes its own as soon as an answer starts, and on a busy machine
+// net/http may not be done with it, and then breaks the connection. Tests must lose only the replies that they mean to.
+type wholeRequests struct{ transport http.RoundTripper }
+
+func (w wholeRequests) Do(request *http.Request) (*http.Response, error) {
+	if request.Body != nil && request.Body != http.NoBody {
+		body, err := io.ReadAll(request.Body)
+		if err != nil {
+			return nil, err
+		}
+		request.Body = io.NopCloser(bytes.NewReader(body))
+	}
+	return w.transport.RoundTrip(request)
 }
 
 // UniqueName is fit for a table, a bucket, a queue or a stack.
