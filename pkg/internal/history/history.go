@@ -51,7 +51,7 @@ func Read(ctx context.Context, records *ledger.Ledger, head session.Head, r Rang
 	}
 	var entries []session.Entry
 	for _, entry := range f.entries {
-		if len(entry.Content)+len(entry.calls) == 0 {
+		if len(entry.Content)+len(entry.Calls)+len(entry.calls) == 0 {
 			continue
 		}
 		for _, call := range entry.calls {

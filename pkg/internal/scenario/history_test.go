@@ -75,6 +75,16 @@ func TestTheMessagesViewIsTheSameOnEveryDriver(t *testing.T) {
 	})
 }
 
+func TestAForkKeepsACallThatCameWithoutText(t *testing.T) {
+	runTimed(t, inRounds(trackCall), agentsim.Quirks{}, func(w *world) {
+		w.finish(w.send("first"))
+		w.post("fork", object{"id": "f"})
+		assert.Equal(w, []string{"user: first", "assistant: [track ok]", "assistant: All done now."}, w.conversation("f"))
+		w.finish(w.sendTo("f", "in the fork"))
+		assert.Contains(w, w.shown("in the fork"), "it worked")
+	})
+}
+
 func TestAForkGoesItsOwnWay(t *testing.T) {
 	run(t, trackAndWipe, agentsim.Quirks{}, func(w *world) {
 		w.shopAwaitsTheRound()
