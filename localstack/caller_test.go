@@ -114,3 +114,12 @@ func (c *cloud) eventsOf(t *testing.T, sessionID, eventType string) (all []event
 	}
 	return slices.DeleteFunc(all, func(e event) bool { return eventType != "" && e.Type != eventType })
 }
+
+// awaitPurge deletes a session, which is how to ask whether it is purged.
+func (c *cloud) awaitPurge(t *testing.T, sessionID string) {
+	require.EventuallyWithT(t, func(try *assert.CollectT) {
+		var deleted struct{ Purged bool }
+		c.call(try, "DELETE", sessionPath(sessionID), nil, &deleted)
+		assert.True(try, deleted.Purged)
+	}, patience, 200*time.Millisecond)
+}

@@ -101,6 +101,11 @@ func (c *cloud) startTriggers(t *testing.T) {
 	})
 }
 
+func (c *cloud) awaitSweeps(t *testing.T, count int64) {
+	wanted := c.sweeps.Load() + count
+	require.Eventually(t, func() bool { return c.sweeps.Load() >= wanted }, patience, 50*time.Millisecond)
+}
+
 // poll reads a queue under the function's own role, as Lambda does.
 func (c *cloud) poll(t *testing.T, running *sync.WaitGroup, queue string, f *function, batchSize int32) {
 	ctx, url := t.Context(), c.queues[queue]
@@ -165,10 +170,10 @@ func (c *cloud) delivered(sessionID string, queues ...string) []*delivery {
 	return slices.DeleteFunc(slices.Clone(c.deliveries), func(d *delivery) bool { return d.sessionID != sessionID || !slices.Contains(queues, d.queue) })
 }
 
-// kill sends SIGKILL to the process that took a session's latest message from a queue.
-func (c *cloud) kill(queue, sessionID string) {
+// working is the slot that took a session's latest message from a queue.
+func (c *cloud) working(queue, sessionID string) *slot {
 	all := c.delivered(sessionID, queue)
-	all[len(all)-1].slot.kill()
+	return all[len(all)-1].slot
 }
 
 // serveGateway is a REST API's proxy integration in streaming mode.

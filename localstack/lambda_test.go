@@ -17,6 +17,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -28,16 +29,17 @@ import (
 const slotsPerFunction = 3
 
 type function struct {
-	role  *role
-	slots []*slot
-	idle  chan *slot
+	properties functionProperties
+	role       *role
+	slots      []*slot
+	idle       chan *slot
 }
 
 // slot is one emulator with one process of the function.
 type slot struct{ url, pidFile, logFile string }
 
-func startFunction(t *testing.T, tmpl *template, name string, properties functionProperties, lambdaTools http.Handler) *function {
-	f := &function{role: newRole(t, tmpl, properties.Role.GetAtt[0], lambdaTools), idle: make(chan *slot, slotsPerFunction)}
+func startFunction(t *testing.T, tmpl *template, name string, properties functionProperties, lambdaTools http.Handler, overrides ...string) *function {
+	f := &function{properties: properties, role: newRole(t, tmpl, properties.Role.GetAtt[0], lambdaTools), idle: make(chan *slot, slotsPerFunction)}
 	env := []string{
 		"AWS_ENDPOINT_URL=" + f.role.endpoint, "AWS_REGION=" + awstest.Region, "AWS_EC2_METADATA_DISABLED=true",
 		"AWS_ACCESS_KEY_ID=" + awstest.Credential, "AWS_SECRET_ACCESS_KEY=" + awstest.Credential,
@@ -46,6 +48,7 @@ func startFunction(t *testing.T, tmpl *template, name string, properties functio
 	for variable, expression := range properties.Environment.Variables {
 		env = append(env, variable+"="+tmpl.value(t, expression))
 	}
+	env = append(env, overrides...)
 	for range slotsPerFunction {
 		addresses, err := testproc.FreeAddresses(t.Context(), 2)
 		require.NoError(t, err)
@@ -74,10 +77,26 @@ func startFunction(t *testing.T, tmpl *template, name string, properties functio
 	return f
 }
 
-func (s *slot) kill() {
+// pid is 0 unless the function has started since it was last killed.
+func (s *slot) pid() int {
 	noted, _ := os.ReadFile(s.pidFile)
-	if pid, err := strconv.Atoi(strings.TrimSpace(string(noted))); err == nil && os.Remove(s.pidFile) == nil {
+	pid, _ := strconv.Atoi(strings.TrimSpace(string(noted)))
+	return pid
+}
+
+func (s *slot) kill() {
+	if pid := s.pid(); pid > 0 && os.Remove(s.pidFile) == nil {
 		_ = syscall.Kill(pid, syscall.SIGKILL)
+	}
+}
+
+func (s *slot) pause(duration time.Duration) {
+	if pid := s.pid(); pid > 0 && syscall.Kill(pid, syscall.SIGSTOP) == nil {
+		time.AfterFunc(duration, func() {
+			if s.pid() == pid {
+				_ = syscall.Kill(pid, syscall.SIGCONT)
+			}
+		})
 	}
 }
 

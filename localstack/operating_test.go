@@ -5,20 +5,26 @@ package localstack
 import (
 	"crypto/rand"
 	"encoding/json"
+	"fmt"
 	"net/http"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/aws/aws-sdk-go-v2/service/dynamodb"
+	dynamotypes "github.com/aws/aws-sdk-go-v2/service/dynamodb/types"
 	"github.com/aws/aws-sdk-go-v2/service/sqs"
 	"github.com/aws/aws-sdk-go-v2/service/sqs/types"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"go.yaml.in/yaml/v3"
 
+	"github.com/turnbook/turnbook/internal/awstest"
 	"github.com/turnbook/turnbook/internal/collector"
+	"github.com/turnbook/turnbook/internal/stackspec"
 	"github.com/turnbook/turnbook/internal/testproc"
 	"github.com/turnbook/turnbook/pkg/client"
 	"github.com/turnbook/turnbook/pkg/client/producer"
@@ -54,6 +60,65 @@ func (s *suite) tenantHasKeysABudgetAndABill(t *testing.T) {
 
 	s.text(t, http.StatusOK, "DELETE", "/v1/keys/"+key.ID)
 	s.text(t, http.StatusUnauthorized, "GET", "/v1/sessions/chat", inBrowser...)
+}
+
+// reconcilerTotalsTheBill moves a tenant's rows back in time, to spare the minutes for which they are left to land.
+func (s *suite) reconcilerTotalsTheBill(t *testing.T) {
+	asGlobex := []string{"Turnbook-Tenant", "globex"}
+	for _, user := range []string{"ann", "bob", "bob"} {
+		s.call(t, "POST", "/v1/sessions/"+user+"/turns?wait=60", object{"agent": "plain", "user": user, "input": "Say one"}, &turn{}, asGlobex...)
+	}
+	report := func() string {
+		return s.text(t, http.StatusOK, "GET", "/v1/usage?group_by=user&format=csv", asGlobex...)
+	}
+	before := report()
+	require.Regexp(t, `\nann,600,.*\nbob,1200,`, before)
+
+	table := dynamodb.NewFromConfig(awstest.Config())
+	name := new(s.template.value(t, s.functions["reconcile"].properties.Environment.Variables[stackspec.EnvTable]))
+	type item = map[string]dynamotypes.AttributeValue
+	items := func(prefix string) []item {
+		found, err := table.Scan(t.Context(), &dynamodb.ScanInput{
+			TableName: name, FilterExpression: new("begins_with(pk, :prefix)"), ExpressionAttributeValues: item{":prefix": &dynamotypes.AttributeValueMemberS{Value: prefix}},
+		})
+		require.NoError(t, err)
+		return found.Items
+	}
+	remove := func(row item) dynamotypes.TransactWriteItem {
+		return dynamotypes.TransactWriteItem{Delete: &dynamotypes.Delete{TableName: name, Key: item{"pk": row["pk"], "sk": row["sk"]}}}
+	}
+	var moves, removals []dynamotypes.TransactWriteItem
+	for _, row := range items("u#globex#") {
+		moves = append(moves, remove(row))
+		at, rest, _ := strings.Cut(row["sk"].(*dynamotypes.AttributeValueMemberS).Value, "#")
+		millis, err := strconv.ParseInt(at, 10, 64)
+		require.NoError(t, err)
+		row["sk"] = &dynamotypes.AttributeValueMemberS{Value: fmt.Sprint(millis-(4*time.Minute).Milliseconds(), "#", rest)}
+		moves, removals = append(moves, dynamotypes.TransactWriteItem{Put: &dynamotypes.Put{TableName: name, Item: row}}), append(removals, remove(row))
+	}
+	_, err := table.TransactWriteItems(t.Context(), &dynamodb.TransactWriteItemsInput{TransactItems: moves})
+	require.NoError(t, err)
+	s.awaitSweeps(t, 2)
+	assert.Len(t, items("bill#globex#u"), 2)
+	assert.Equal(t, before, report())
+	_, err = table.TransactWriteItems(t.Context(), &dynamodb.TransactWriteItemsInput{TransactItems: removals})
+	require.NoError(t, err)
+	assert.Equal(t, before, report(), "the report needed the rows")
+}
+
+// retentionExpires sweeps with a reconciler whose config keeps only what has happened since a time.
+func (s *suite) retentionExpires(t *testing.T, sessionID string, idleSince time.Time) {
+	config := filepath.Join(t.TempDir(), "turnbook.yaml")
+	shorter := strings.Replace(s.config, "retention: 1d", fmt.Sprintf("retention: %ds", int(time.Since(idleSince).Seconds())), 1)
+	require.NoError(t, os.WriteFile(config, []byte(shorter), 0o600))
+	redeployed := startFunction(t, s.template, "reconcile", s.functions["reconcile"].properties, nil, stackspec.EnvConfig+"="+config)
+	_, err := redeployed.invoke(t.Context(), readSample(t, "reconcile-schedule.json"), nil)
+	require.NoError(t, err)
+
+	s.text(t, http.StatusNotFound, "GET", sessionPath(sessionID))
+	s.awaitPurge(t, sessionID)
+	s.text(t, http.StatusOK, "GET", sessionPath("cancelled"))
+	assert.Contains(t, s.text(t, http.StatusOK, "GET", "/v1/usage/records?format=csv"), sessionID)
 }
 
 // scheduledTurnIsTraced does what the sample's schedule would, twice, as after a retry.

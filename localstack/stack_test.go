@@ -30,6 +30,7 @@ const (
 	providerKey = "sk-canary-provider-key"
 	shopKey     = "Bearer canary-shop-key"
 	hookSecret  = "whsec_canary0123456789abcdefghijklmnop"
+	lease       = 10 * time.Second
 	patience    = 90 * time.Second
 )
 
@@ -47,6 +48,7 @@ tools:
     parameters: {type: object, properties: {order_id: {type: string}}, required: [order_id]}
     http: {url: "%[2]s", headers: {Authorization: "secret:%[3]s/shop"}}
     approval: ask
+  pay: {http: {url: "%[2]s", headers: {Authorization: "secret:%[3]s/shop"}}}
   find_order: {go: true}
   in_lambda: {lambda: {function: shop-tool}}
   later: {http: {url: "%[2]s/later"}, async: true}
@@ -60,10 +62,11 @@ notify:
 agents:
   support: {provider: main, model: test-model, tools: [refund]}
   plain: {provider: openai-chat, model: test-model}
+  paying: {provider: openai-chat, model: test-model, tools: [pay]}
   varied: {provider: openai-responses, model: test-model, tools: [find_order, in_lambda, later, docs], notify: [hook, bus]}
 prices:
   test-model: {input: 1.25, cache_read: 0.125, output: 10}
-runtime: {lease: 10s}
+runtime: {lease: %[8]s}
 retention: 1d
 cors: {origins: ["https://app.example.com"]}
 tenants: {acme: {budget: {month_usd: 0.002}}}
@@ -74,6 +77,7 @@ traces: {endpoint: "%[7]s", headers: {X-Api-Key: "secret:%[3]s/traces"}}
 // suite is one deployment, with the provider and the shop that it talks to.
 type suite struct {
 	*cloud
+	config string
 	sim    *agentsim.Server
 	traces *collector.Collector
 	// hooks maps a moment in a session to a func() that runs then, once.
@@ -99,6 +103,8 @@ func (s *suite) model(prompt agentsim.Prompt) agentsim.Step {
 	switch {
 	case words[0] == "Say":
 		return agentsim.Step{Say: words[1:]}
+	case words[0] == "Pay" && prompt.Round == 0:
+		return agentsim.Step{Calls: []agentsim.Call{{Name: "pay", Arguments: "{}"}}}
 	case words[0] == "Use" && prompt.Round == 0:
 		var step agentsim.Step
 		for _, name := range words[1:] {
@@ -150,7 +156,8 @@ func newSuite(t *testing.T) *suite {
 	child := func(peer string) string {
 		return peers.Provider(t, peer, forPeers.URL, "secret:"+folder+"/provider", "")
 	}
-	s.cloud = deploy(t, fmt.Sprintf(configTemplate, provider.URL, shop.URL, folder, s.replies, child(peers.Copilot), child(peers.NodeACP), s.traces.URL), http.HandlerFunc(serveLambdaTool))
+	s.config = fmt.Sprintf(configTemplate, provider.URL, shop.URL, folder, s.replies, child(peers.Copilot), child(peers.NodeACP), s.traces.URL, lease)
+	s.cloud = deploy(t, s.config, http.HandlerFunc(serveLambdaTool))
 	return s
 }
 
@@ -159,6 +166,8 @@ func TestTheCompiledFunctions(t *testing.T) {
 	s := newSuite(t)
 	t.Run("the sample events make a whole turn", s.sampleEventsMakeAWholeTurn)
 	s.startTriggers(t)
+	s.call(t, "POST", "/v1/sessions/stale/turns?wait=60", object{"agent": "plain", "input": "Say hello"}, &turn{})
+	staleSince := time.Now()
 
 	// The emulator holds a stream back until it ends, after a minute, so this one runs beside the other tests.
 	watched := s.post(t, "watched", object{"agent": "support", "input": "Say hello", "stream": true})
@@ -177,8 +186,7 @@ func TestTheCompiledFunctions(t *testing.T) {
 			id := entry.name + "@plain"
 			refund(t, id)
 			s.awaitTurn(t, id, "waiting")
-			sweeps := s.sweeps.Load()
-			require.Eventually(t, func() bool { return s.sweeps.Load() > sweeps+2 }, patience, 50*time.Millisecond)
+			s.awaitSweeps(t, 3)
 			assert.Len(t, s.delivered(id, "stream", "tool", "usage"), 1)
 			s.finish(t, id, "ok")
 			assert.Len(t, s.delivered(id, "stream", "tool"), 3)
@@ -200,7 +208,7 @@ func TestTheCompiledFunctions(t *testing.T) {
 		for _, crash := range crashes {
 			id, killed := idOf(crash.moment), make(chan struct{})
 			s.hooks.Store(crash.moment+id, func() {
-				s.kill(crash.queue, id)
+				s.working(crash.queue, id).kill()
 				close(killed)
 			})
 			if refund(t, id); crash.moment != "model call 1" {
@@ -231,6 +239,7 @@ func TestTheCompiledFunctions(t *testing.T) {
 	t.Run("large values go through the bucket", s.largeValuesGoThroughTheBucket)
 	t.Run("a deleted session is purged", s.deletedSessionIsPurged)
 	t.Run("a tenant has keys, a budget and a bill", s.tenantHasKeysABudgetAndABill)
+	t.Run("the reconciler totals the bill", s.reconcilerTotalsTheBill)
 	t.Run("a scheduled batch turn is traced across its queues", s.scheduledTurnIsTraced)
 	t.Run("the client, the producer and the front ends work", s.clientAndFrontEndsWork)
 	t.Run("dead letters are redriven", s.deadLettersAreRedriven)
@@ -240,6 +249,8 @@ func TestTheCompiledFunctions(t *testing.T) {
 	t.Run("events and deltas are streamed", func(t *testing.T) {
 		assert.Regexp(t, `(?s)id: 3\nevent: turn.started\n.*event: delta\n.*"text":"hello".*id: 5\nevent: turn.completed\n.*`+watched.ID, <-stream)
 	})
+	t.Run("kills and pauses under load pay nothing twice", s.killsAndPausesPayNothingTwice)
+	t.Run("a shorter retention expires an idle session and keeps its bill", func(t *testing.T) { s.retentionExpires(t, "stale", staleSince) })
 	t.Run("each role allows what its function did, and little else", func(t *testing.T) {
 		// CDK grants these to whatever reads a queue.
 		forLambda := []string{"sqs:ChangeMessageVisibility", "sqs:GetQueueAttributes", "sqs:GetQueueUrl"}
@@ -342,11 +353,7 @@ func (s *suite) largeValuesGoThroughTheBucket(t *testing.T) {
 func (s *suite) deletedSessionIsPurged(t *testing.T) {
 	s.post(t, "deleted", object{"agent": "plain", "input": "Say " + strings.Repeat("y", 100_000)})
 	s.awaitTurn(t, "deleted", "completed")
-	require.EventuallyWithT(t, func(c *assert.CollectT) {
-		var deleted struct{ Purged bool }
-		s.call(c, "DELETE", sessionPath("deleted"), nil, &deleted)
-		assert.True(c, deleted.Purged)
-	}, patience, 200*time.Millisecond)
+	s.awaitPurge(t, "deleted")
 }
 
 func (s *suite) cancelReachesTheProvider(t *testing.T) {
@@ -396,9 +403,13 @@ func (s *suite) checkTurn(t *testing.T, sessionID, outcome string) {
 	}, types)
 	assert.Equal(t, outcome, s.eventsOf(t, sessionID, "tool.finished")[0].Data["outcome"])
 	assert.Len(t, s.providerTurns(sessionID), 1)
+	assert.Equal(t, 1, s.refundsOf(sessionID))
+}
+
+func (s *suite) refundsOf(sessionID string) int {
 	s.refunds.Lock()
 	defer s.refunds.Unlock()
-	assert.Equal(t, 1, s.refunds.bySession[sessionID])
+	return s.refunds.bySession[sessionID]
 }
 
 func (s *suite) providerTurns(sessionID string) []agentsim.TurnRecord {
