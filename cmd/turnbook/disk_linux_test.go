@@ -37,6 +37,8 @@ func TestAFullDiskIsExplainedAndLosesNothingThatWasAcknowledged(t *testing.T) {
 			assert.Equal(t, []any{http.StatusInsufficientStorage, "storage_full"}, []any{refused.Status, refused.Code})
 			assert.Contains(t, refused.Detail, "free some space")
 			require.NotEmpty(t, acknowledged)
+			_, err = s.client().Turn(t.Context(), acknowledged[0].SessionID, acknowledged[0].ID)
+			assert.NoError(t, err, "a full disk keeps old turns from being read")
 
 			if remedy == "room" {
 				limit(unix.RLIM_INFINITY)

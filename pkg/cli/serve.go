@@ -7,7 +7,6 @@ import (
 	"log/slog"
 	"net"
 	"os"
-	"runtime"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -22,8 +21,6 @@ const (
 	defaultData    = ".turnbook"
 	keyVariable    = "TURNBOOK_API_KEY"
 )
-
-const heapHeadroom = 24 << 20
 
 func serveCommand(extensions []tool.Extension) *cobra.Command {
 	var configFile, dataDir, address, logLevel string
@@ -57,8 +54,7 @@ func serve(ctx context.Context, configFile, dataDir, address string, level slog.
 		return err
 	}
 	defer flush()
-	// The live heap is so small that the collector would run every few turns. These pages are never touched.
-	defer runtime.KeepAlive(make([]byte, heapHeadroom))
+	relaxCollector()
 	server, err := embedded.Open(ctx, dataDir, options)
 	if err != nil {
 		return err

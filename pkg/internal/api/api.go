@@ -12,6 +12,7 @@ import (
 	"github.com/danielgtaylor/huma/v2/adapters/humago"
 
 	"github.com/turnbook/turnbook/pkg/internal/console"
+	"github.com/turnbook/turnbook/pkg/internal/engine"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 	"github.com/turnbook/turnbook/pkg/internal/telemetry"
 	"github.com/turnbook/turnbook/pkg/internal/worker"
@@ -123,9 +124,9 @@ func (s *Server) head(ctx context.Context, in InSession) (session.Head, error) {
 	return s.Engine.Ledger.Head(ctx, ref)
 }
 
-// follow calls look now and after each change to a session, until it is done, the time is up, or the caller has left.
-func (s *Server) follow(ctx context.Context, ref session.Ref, limit time.Duration, look func() (done bool, err error)) error {
-	changed, stop := s.Engine.Watch(ref)
+// follow calls look now and after each change to a session that matters, until it is done, the time is up, or the caller has left.
+func (s *Server) follow(ctx context.Context, ref session.Ref, limit time.Duration, matters engine.Filter, look func() (done bool, err error)) error {
+	changed, stop := s.Engine.Watch(ref, matters)
 	defer stop()
 	timeUp := time.After(limit)
 	for {

@@ -5,14 +5,12 @@ import (
 	"context"
 	"errors"
 	"io"
-	"log/slog"
 	"net/http"
 	"time"
 	"unicode/utf8"
 
 	"github.com/rs/cors"
 
-	"github.com/turnbook/turnbook/pkg/internal/ledger"
 	"github.com/turnbook/turnbook/pkg/internal/plainjson"
 	"github.com/turnbook/turnbook/pkg/internal/telemetry"
 )
@@ -28,6 +26,7 @@ func (s *Server) guard(next http.Handler) http.Handler {
 		w.Header().Set("X-Content-Type-Options", "nosniff")
 		w.Header().Set("Cache-Control", "no-store")
 		if r.URL.Path != healthPath && r.URL.Path != openAPIPath && r.URL.Path != "/" {
+			began := time.Now()
 			who, err := s.authenticate(r)
 			if problem, refused := errors.AsType[*Problem](err); refused && problem.Status == http.StatusUnauthorized {
 				w.Header().Set("WWW-Authenticate", "Bearer")
@@ -39,38 +38,12 @@ func (s *Server) guard(next http.Handler) http.Handler {
 				writeProblem(w, problemFor(r.Context(), err))
 				return
 			}
-			w = durableWriter{w, r.Context(), s.Engine.Ledger}
+			w = &durableWriter{ResponseWriter: w, ctx: r.Context(), ledger: s.Engine.Ledger, began: began}
 			r = r.WithContext(telemetry.Continue(context.WithValue(r.Context(), callerKey{}, who), r.Header.Get(telemetry.ParentHeader)))
 		}
 		next.ServeHTTP(w, r)
 	})
 }
-
-// durableWriter lets out nothing that a power cut could still undo.
-type durableWriter struct {
-	http.ResponseWriter
-	ctx    context.Context
-	ledger *ledger.Ledger
-}
-
-func (w durableWriter) sync() {
-	if err := w.ledger.Sync(w.ctx); err != nil {
-		slog.ErrorContext(w.ctx, "an answer was withheld, since it is not on disk", "error", err)
-		panic(http.ErrAbortHandler)
-	}
-}
-
-func (w durableWriter) WriteHeader(status int) {
-	w.sync()
-	w.ResponseWriter.WriteHeader(status)
-}
-
-func (w durableWriter) Write(p []byte) (int, error) {
-	w.sync()
-	return w.ResponseWriter.Write(p)
-}
-
-func (w durableWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
 
 // allowOrigins answers browsers' preflight requests, which carry no key. Any header may be sent, since there are no cookies.
 func (s *Server) allowOrigins(next http.Handler) http.Handler {

@@ -94,7 +94,7 @@ func (s *Server) stream(ctx context.Context, out *frames, to reader, opened sess
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	stream := &eventStream{ledger: s.Engine.Ledger, reader: to, seq: after}
-	err := s.follow(ctx, opened.Ref, limit, func() (done bool, _ error) {
+	err := s.follow(ctx, opened.Ref, limit, nil, func() (done bool, _ error) {
 		// A reader that stops reading must not hold the stream.
 		_ = connection.SetWriteDeadline(time.Now().Add(stackspec.IntakeTimeout))
 		snapshot, err := s.Engine.Ledger.Load(ctx, opened.Ref)

@@ -97,7 +97,7 @@ func Open(ctx context.Context, dataDir string, options Options) (*Server, error)
 	wire := options.Config.Telemetry.Wire
 	options.Providers, options.Tools = telemetry.Tap(wire, options.Providers), telemetry.Tap(wire, options.Tools)
 	wakes := memory.New()
-	records := ledger.New(items, files.Dir(filepath.Join(dataDir, "blobs")))
+	records := ledger.New(items, files.Dir(filepath.Join(dataDir, "blobs"))).Memoized()
 	runtime := worker.NewRuntime(worker.Parts{Config: options.Config, Ledger: records, Wakes: wakes, Secrets: options.Secrets, Compiled: compiled})
 	return &Server{options, items, wakes, runtime, dataDir, lock}, nil
 }

@@ -101,7 +101,7 @@ func (e *Engine) try(ctx context.Context, ref session.Ref, input session.Input, 
 		if retried {
 			err = cmp.Or(err, e.Ledger.Sync(ctx))
 			e.Wake(ctx, before.Wants()...)
-			e.watchers.notify(ref)
+			e.watchers.notify(before.Head)
 		}
 		e.Wake(ctx, decision.Wakes...)
 		return unchanged, err
@@ -110,7 +110,7 @@ func (e *Engine) try(ctx context.Context, ref session.Ref, input session.Input, 
 		return unchanged, storeError{err}
 	}
 	e.Wake(ctx, decision.Wakes...)
-	e.watchers.notify(ref)
+	e.watchers.notify(decision.Head)
 	telemetry.Committed(ctx, decision)
 	return decision, nil
 }

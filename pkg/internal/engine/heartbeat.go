@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"sync"
 	"time"
 
 	"github.com/turnbook/turnbook/pkg/internal/session"
@@ -18,9 +17,11 @@ func (e *Engine) KeepAlive(
 	held, lose := context.WithCancelCause(ctx)
 	// The heartbeat outlives held, since a worker that has been told to stop still needs its lease to finish a send.
 	beating, stopBeating := context.WithCancel(context.WithoutCancel(ctx))
-	var done sync.WaitGroup
-	done.Go(func() {
-		for Sleep(beating, min(time.Second, e.Timing.Lease/6)) == nil {
+	period, done := min(time.Second, e.Timing.Lease/6), make(chan struct{})
+	// Much work is over before the first beat, and then needs no goroutine.
+	first := time.AfterFunc(period, func() {
+		defer close(done)
+		for ; beating.Err() == nil; _ = Sleep(beating, period) {
 			head, err := e.Apply(beating, ref, heartbeat)
 			switch {
 			case errors.Is(err, session.ErrFenced):
@@ -36,8 +37,9 @@ func (e *Engine) KeepAlive(
 		}
 	})
 	return held, func() {
-		stopBeating()
-		done.Wait()
+		if stopBeating(); !first.Stop() {
+			<-done
+		}
 		lose(nil)
 	}
 }

@@ -11,21 +11,24 @@ import (
 // watchers tells readers in this process about its own writes, so that the embedded server need not poll.
 type watchers struct {
 	mu        sync.Mutex
-	bySession map[session.Ref]map[chan struct{}]bool
+	bySession map[session.Ref]map[chan struct{}]Filter
 }
 
+// Filter says whether a write that leaves this head is worth a signal. With none, every write is.
+type Filter func(session.Head) bool
+
 // Watch signals after each write that this engine makes to a session, until stop is called.
-func (e *Engine) Watch(ref session.Ref) (changed chan struct{}, stop func()) {
+func (e *Engine) Watch(ref session.Ref, matters Filter) (changed chan struct{}, stop func()) {
 	w, signal := &e.watchers, make(chan struct{}, 1)
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.bySession == nil {
-		w.bySession = map[session.Ref]map[chan struct{}]bool{}
+		w.bySession = map[session.Ref]map[chan struct{}]Filter{}
 	}
 	if w.bySession[ref] == nil {
-		w.bySession[ref] = map[chan struct{}]bool{}
+		w.bySession[ref] = map[chan struct{}]Filter{}
 	}
-	w.bySession[ref][signal] = true
+	w.bySession[ref][signal] = matters
 	return signal, func() {
 		w.mu.Lock()
 		defer w.mu.Unlock()
@@ -35,11 +38,13 @@ func (e *Engine) Watch(ref session.Ref) (changed chan struct{}, stop func()) {
 	}
 }
 
-func (w *watchers) notify(ref session.Ref) {
+func (w *watchers) notify(head session.Head) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	for signal := range w.bySession[ref] {
-		Signal(signal)
+	for signal, matters := range w.bySession[head.Ref] {
+		if matters == nil || matters(head) {
+			Signal(signal)
+		}
 	}
 }
 
@@ -53,6 +58,6 @@ func Signal(changed chan<- struct{}) {
 
 // PublishDeltas stores a batch of text deltas and tells the watchers.
 func (e *Engine) PublishDeltas(ctx context.Context, head session.Head, place ledger.DeltaPlace, deltas []ledger.Delta) error {
-	defer e.watchers.notify(head.Ref)
+	defer e.watchers.notify(head)
 	return e.Ledger.AppendDeltas(ctx, head, place, deltas)
 }

@@ -156,10 +156,17 @@ func (l *Ledger) Commit(ctx context.Context, before Snapshot, decision *session.
 			return err
 		}
 	}
+	commit := l.store.Commit
 	if disk, local := l.store.(store.Syncer); local && decision.Interim {
-		return disk.CommitUnsynced(ctx, writes...)
+		commit = disk.CommitUnsynced
 	}
-	return l.store.Commit(ctx, writes...)
+	if err := commit(ctx, writes...); err != nil {
+		return err
+	}
+	for i, entry := range entries {
+		l.memo.note(writes[i].Item, entry.value)
+	}
+	return nil
 }
 
 // maxTailBytes keeps a usual head within one of DynamoDB's write units.

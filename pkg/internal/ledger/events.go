@@ -23,6 +23,9 @@ const (
 func (l *Ledger) Events(ctx context.Context, head session.Head, from, to int64) iter.Seq2[session.Event, error] {
 	from, to = max(from, 1), min(to, head.Seq)
 	stored := head.Seq - int64(len(head.Tail))
+	if recent, whole := l.memo.events(head, from, stored); whole {
+		return chain(within(slices.All(recent), from, to), within(slices.All(head.Tail), from, to))
+	}
 	return chain(l.walk(ctx, from, min(to, stored), +1, func(next int64) store.Range {
 		return span(head, eventsKind, ordinal(next), ordinal(stored), int(min(commitsPerRead, to-next+1)))
 	}), within(slices.All(head.Tail), from, to))

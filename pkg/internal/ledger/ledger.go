@@ -8,7 +8,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"slices"
 
 	lru "github.com/hashicorp/golang-lru/v2"
 
@@ -31,6 +30,7 @@ type Ledger struct {
 	blobs blob.Store
 	// tabs remembers which tenants' tabs are open.
 	tabs *lru.Cache[string, Tab]
+	memo memo
 }
 
 // New joins a store and its blobs.
@@ -50,12 +50,16 @@ var inlineStart = fmt.Appendf(nil, `{"format":%d,"value":`, format)
 
 // encode wraps a value for an item. A blob is named by its content, so a commit that is retried or lost overwrites nothing.
 func (l *Ledger) encode(ctx context.Context, folder string, value any) ([]byte, error) {
-	encoded, err := plainjson.Marshal(value)
+	inline, err := plainjson.Marshal(struct {
+		Format int `json:"format"`
+		Value  any `json:"value"`
+	}{format, value})
 	if err != nil {
 		return nil, err
 	}
+	encoded := inline[len(inlineStart) : len(inline)-1]
 	if len(encoded) <= spillBytes {
-		return slices.Concat(inlineStart, encoded, []byte("}")), nil
+		return inline, nil
 	}
 	key := folder + "/" + session.Digest(string(encoded))
 	if err := l.blobs.Put(ctx, key, encoded); err != nil {
@@ -65,6 +69,9 @@ func (l *Ledger) encode(ctx context.Context, folder string, value any) ([]byte, 
 }
 
 func (l *Ledger) decode(ctx context.Context, record store.Record, into any) error {
+	if l.memo.recall(record, into) {
+		return nil
+	}
 	var err error
 	var wrapped envelope
 	if value, inline := bytes.CutPrefix(record.Data, inlineStart); inline {

@@ -1,6 +1,7 @@
 package scenario
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"hash/crc32"
@@ -260,7 +261,7 @@ type watchedTransport struct {
 }
 
 func (t watchedTransport) RoundTrip(request *http.Request) (response *http.Response, _ error) {
-	if l, mortal := request.Context().Value(lifeKey{}).(*life); mortal {
+	if l, mortal := request.Context().Value(lifeKey{}).(*life); mortal && !callsOff(request) {
 		l.mustBeSynced("a request to a " + t.kind)
 	}
 	err := around(request.Context(), t.kind, request.Method+" "+request.URL.Path, func() (err error) {
@@ -274,6 +275,16 @@ func (t watchedTransport) RoundTrip(request *http.Request) (response *http.Respo
 		_ = response.Body.Close()
 	}
 	return nil, err
+}
+
+// callsOff is true of the notice that the MCP SDK sends, in its own time, about a call that has timed out.
+func callsOff(request *http.Request) bool {
+	if request.GetBody == nil {
+		return false
+	}
+	body, _ := request.GetBody()
+	start, _ := io.ReadAll(io.LimitReader(body, 100))
+	return bytes.Contains(start, []byte("notifications/cancelled"))
 }
 
 // mortalWriter breaks the connection in place of a dead worker's answer.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"flag"
 	"fmt"
+	"hash/crc32"
 	"io"
 	"log/slog"
 	"net/http"
@@ -230,7 +231,12 @@ func (w *world) deploy(edits ...string) {
 	}}
 	compiled, err := gotool.Collect(current, w.compiled...)
 	require.NoError(w, err)
-	runtime := worker.NewRuntime(worker.Parts{Config: current, Ledger: ledger.New(w.store, w.blobs), Wakes: w, Secrets: secrets, Compiled: compiled})
+	records := ledger.New(w.store, w.blobs)
+	// Half of the runs on SQLite have the embedded server's memo. The rest decode every record, as the functions do.
+	if storeName == "sqlite" && crc32.ChecksumIEEE([]byte(w.Name()))%2 == 0 {
+		records.Memoized()
+	}
+	runtime := worker.NewRuntime(worker.Parts{Config: current, Ledger: records, Wakes: w, Secrets: secrets, Compiled: compiled})
 	account := func() (aws.Config, error) {
 		return aws.Config{
 			Region: "us-east-1", BaseEndpoint: new("http://aws.invalid"), HTTPClient: &http.Client{Transport: w.http},

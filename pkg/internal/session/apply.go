@@ -55,7 +55,7 @@ func Apply(head Head, input Input, env Env) (Decision, error) {
 	if err := head.admit(input); err != nil {
 		return Decision{}, err
 	}
-	c := &change{Head: head.clone(), now: env.Now, lease: env.Lease, records: env.Records}
+	c := &change{Head: head.Clone(), now: env.Now, lease: env.Lease, records: env.Records}
 	if err := input.apply(c); err != nil {
 		return Decision{}, err
 	}

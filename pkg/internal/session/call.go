@@ -111,11 +111,16 @@ type CallRequest struct {
 }
 
 // Calls returns the open calls in any of the states, oldest first.
-func (h Head) Calls(states ...CallState) []Call {
+func (h Head) Calls(states ...CallState) (calls []Call) {
 	if h.Active == nil {
 		return nil
 	}
-	return slices.DeleteFunc(slices.Clone(h.Active.Calls), func(call Call) bool { return !slices.Contains(states, call.State) })
+	for _, call := range h.Active.Calls {
+		if slices.Contains(states, call.State) {
+			calls = append(calls, call)
+		}
+	}
+	return calls
 }
 
 // Call returns an open call, or nil.

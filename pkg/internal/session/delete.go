@@ -2,6 +2,7 @@ package session
 
 import (
 	"math"
+	"slices"
 	"time"
 )
 
@@ -73,7 +74,7 @@ func (Delete) apply(c *change) error {
 	c.DeletedAt, c.Remembered, c.Child.Settings = c.now, nil, nil
 	if c.Active != nil {
 		for _, call := range c.Active.Calls {
-			c.ClosedTokens = append(c.ClosedTokens, call.TokenHashes...)
+			c.ClosedTokens = slices.Concat(c.ClosedTokens, call.TokenHashes)
 		}
 	}
 	if err := c.endSomeTurns(); err != nil {

@@ -153,7 +153,8 @@ func (h Head) batch() bool {
 // IsActive reports whether a turn has started and not ended.
 func (h Head) IsActive(turnID string) bool { return h.Active != nil && h.Active.ID == turnID }
 
-func (h Head) clone() Head {
+// Clone copies the parts that are edited in place. The others are only ever replaced.
+func (h Head) Clone() Head {
 	h.Queue = slices.Clone(h.Queue)
 	if h.Active != nil {
 		active := *h.Active

@@ -65,6 +65,12 @@ type Turn struct {
 	Posted    Posted `json:"posted,omitzero"`
 }
 
+// Clone copies the parts that are edited in place.
+func (t Turn) Clone() Turn {
+	t.Meters = slices.Clone(t.Meters)
+	return t
+}
+
 // Trouble counts what a turn has had to get over.
 type Trouble struct {
 	Retries    int `json:"retries,omitzero" required:"false" doc:"The provider's passing errors."`

@@ -92,10 +92,20 @@ type Store interface {
 
 // Syncer is a store on a disk of our own, where waiting for that is most of what a commit costs.
 type Syncer interface {
-	// CommitUnsynced is Commit, except that a power cut may undo it, with all later ones, until the next Commit or Sync.
+	// CommitUnsynced is Commit, except that a crash may undo it, with all later ones, until the next Commit or Sync.
 	CommitUnsynced(ctx context.Context, writes ...Write) error
 	Sync(ctx context.Context) error
 }
+
+// Stuck is a Syncer's error while it holds commits that its disk will not take. They land if that changes. Meanwhile it
+// takes no more, and no read that began after Since shows them.
+type Stuck struct {
+	Since time.Time
+	Cause error
+}
+
+func (s *Stuck) Error() string { return s.Cause.Error() }
+func (s *Stuck) Unwrap() error { return s.Cause }
 
 // CheckWrites refuses a commit that DynamoDB would refuse.
 func CheckWrites(writes []Write) error {

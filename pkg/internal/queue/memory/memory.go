@@ -69,7 +69,9 @@ func (q *Queue) take(name session.Lane) ([]session.Wake, <-chan struct{}) {
 func (q *Queue) Consume(ctx, lasts context.Context, name session.Lane, limit int, handle queue.Handler) {
 	var running sync.WaitGroup
 	defer running.Wait()
-	slots := make(chan struct{}, limit)
+	// A goroutine stays for the next wake-up, since growing a new one's stack costs a twentieth of a turn.
+	next, started := make(chan session.Wake), 0
+	defer close(next)
 	for {
 		wakes, arrived := q.take(name)
 		for _, wake := range wakes {
@@ -77,14 +79,23 @@ func (q *Queue) Consume(ctx, lasts context.Context, name session.Lane, limit int
 				return
 			}
 			select {
-			case slots <- struct{}{}:
+			case next <- wake:
+				continue
+			default:
+			}
+			if started < limit {
+				started++
+				running.Go(func() {
+					for wake := range next {
+						_ = handle.Guarded(lasts, wake)
+					}
+				})
+			}
+			select {
+			case next <- wake:
 			case <-ctx.Done():
 				return
 			}
-			running.Go(func() {
-				defer func() { <-slots }()
-				_ = handle.Guarded(lasts, wake)
-			})
 		}
 		select {
 		case <-arrived:

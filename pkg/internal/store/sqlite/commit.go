@@ -3,18 +3,38 @@ package sqlite
 import (
 	"cmp"
 	"context"
-	"database/sql"
-	"errors"
-	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
 	"time"
-
-	driver "modernc.org/sqlite"
-	codes "modernc.org/sqlite/lib"
 
 	"github.com/turnbook/turnbook/pkg/internal/store"
 )
 
-// Commit applies the writes in one transaction, and returns once that is on disk.
+// flushWithin is how long a commit that nobody syncs may stay in memory alone.
+const flushWithin = 20 * time.Millisecond
+
+// backlog has the commits that SQLite does not have yet. It gets them in one transaction, with each item as it was last
+// written, so a page that many commits change goes to the log once.
+type backlog struct {
+	mu sync.Mutex
+	// writes goes by partition, and then by sort key.
+	writes  map[string]map[string]numbered
+	commits atomic.Int64
+	timer   *time.Timer
+	// stuck is set while SQLite refuses them.
+	stuck *store.Stuck
+
+	flushing sync.Mutex
+}
+
+type numbered struct {
+	store.Write
+	commit int64
+}
+
+// Commit applies the writes together, and returns once that is on disk.
 func (s *Store) Commit(ctx context.Context, writes ...store.Write) error {
 	if err := s.CommitUnsynced(ctx, writes...); err != nil {
 		return err
@@ -24,101 +44,111 @@ func (s *Store) Commit(ctx context.Context, writes ...store.Write) error {
 
 // CommitUnsynced is Commit without the wait for the disk.
 func (s *Store) CommitUnsynced(ctx context.Context, writes ...store.Write) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
 	if err := cmp.Or(store.CheckWrites(writes), ctx.Err(), s.journal.err()); err != nil {
 		return err
 	}
-	if err := s.transact(writes); err != nil {
-		return explain(err)
+	b := &s.backlog
+	defer s.lockBacklog()()
+	if b.stuck != nil {
+		return b.stuck
 	}
-	// The count comes first, so that whoever reads these items and then syncs covers them.
-	s.journal.written.Add(1)
 	for _, write := range writes {
-		if write.Delete || len(write.Data) > maxRecentBytes || !write.Expires.IsZero() {
-			s.recent.Remove(write.Key)
-		} else {
-			s.recent.Add(write.Key, write.Item)
+		if err := s.checkGuard(write); err != nil {
+			return err
 		}
+	}
+	commit := b.commits.Add(1)
+	for _, write := range writes {
+		if b.writes[write.Partition] == nil {
+			b.writes[write.Partition] = map[string]numbered{}
+		}
+		b.writes[write.Partition][write.Sort] = numbered{write, commit}
+	}
+	if b.timer == nil {
+		b.timer = time.AfterFunc(flushWithin, func() { _ = s.flush() })
 	}
 	return nil
 }
 
-func (s *Store) transact(writes []store.Write) error {
-	if len(writes) == 1 {
-		return s.apply(writes[0])
+// lockBacklog first tries again to flush one that is stuck, since there may be room by now.
+func (s *Store) lockBacklog() (unlock func()) {
+	b := &s.backlog
+	if b.mu.Lock(); b.stuck != nil {
+		b.mu.Unlock()
+		_ = s.flush()
+		b.mu.Lock()
 	}
-	_, err := s.exec("BEGIN")
-	for i := 0; err == nil && i < len(writes); i++ {
-		err = s.apply(writes[i])
-	}
-	if err == nil {
-		_, err = s.exec("COMMIT")
-	}
-	if err != nil {
-		_, _ = s.exec("ROLLBACK")
-	}
-	return err
+	return b.mu.Unlock
 }
 
-func (s *Store) apply(w store.Write) (err error) {
-	const (
-		insert  = "INSERT INTO items VALUES (?1, ?2, ?3, ?4, ?5, nullif(?6, ''), nullif(?7, ''), ?8) ON CONFLICT DO "
-		content = "SET version = ?3, data = ?4"
-		indexed = ", due = ?5, list = nullif(?6, ''), list_order = nullif(?7, ''), expires = ?8"
-		guard   = " WHERE partition = ?1 AND sort = ?2 AND version = ?3 - 1"
-	)
-	values := []any{w.Partition, w.Sort, w.Version, w.Data, seconds(w.Due), w.Listing.List, w.Listing.Order, seconds(w.Expires)}
-	var changed int64
-	switch before, known := s.recent.Peek(w.Key); {
-	case w.Delete:
-		_, err = s.exec("DELETE FROM items WHERE partition = ? AND sort = ?", w.Partition, w.Sort)
-	case !w.Guarded:
-		_, err = s.exec(insert+"UPDATE "+content+indexed, values...)
-	case w.Version == 1:
-		changed, err = s.exec(insert+"NOTHING", values...)
-	// SQLite rewrites an index for any column that is set, even to the value that it has.
-	case known && before.Due.Equal(w.Due) && before.Listing == w.Listing && w.Expires.IsZero():
-		changed, err = s.exec("UPDATE items "+content+guard, values[:4]...)
-	default:
-		changed, err = s.exec("UPDATE items "+content+indexed+guard, values...)
+func (s *Store) checkGuard(write store.Write) (err error) {
+	if !write.Guarded {
+		return nil
 	}
-	if err == nil && w.Guarded && changed == 0 {
+	last, waiting := s.backlog.writes[write.Partition][write.Sort]
+	if !waiting {
+		last.Write, err = s.stored(write.Key)
+	}
+	if err == nil && (last.Delete != (write.Version == 1) || !last.Delete && last.Version != write.Version-1) {
 		return store.ErrConflict
 	}
 	return err
 }
 
-func (s *Store) exec(query string, args ...any) (changed int64, _ error) {
-	statement, err := s.prepared(query)
-	var result sql.Result
-	if err == nil {
-		result, err = statement.ExecContext(context.Background(), args...)
+// waiting returns the backlog's writes in a range. None is shown while it is stuck, since they may never be stored.
+func (s *Store) waiting(r store.Range) (writes []store.Write, _ error) {
+	b := &s.backlog
+	defer s.lockBacklog()()
+	for sort, write := range b.writes[r.Partition] {
+		if sort >= r.From && sort <= r.To {
+			writes = append(writes, write.Write)
+		}
 	}
-	if err != nil {
-		return 0, err
+	if b.stuck != nil && len(writes) > 0 {
+		return nil, b.stuck
 	}
-	return result.RowsAffected()
+	return writes, nil
 }
 
-func explain(err error) error {
-	if failed, ok := errors.AsType[*driver.Error](err); ok && (failed.Code() == codes.SQLITE_FULL || failed.Code() == codes.SQLITE_IOERR_WRITE) {
-		return fmt.Errorf("%w: %w", store.ErrUnwritable, err)
-	}
-	return err
-}
-
-// DropExpired does what DynamoDB's time to live does by itself.
-func (s *Store) DropExpired(_ context.Context, now time.Time) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	_, err := s.exec("DELETE FROM items WHERE expires <= ?", now.Unix())
-	return explain(err)
-}
-
-func seconds(t time.Time) any {
-	if t.IsZero() {
+// flush hands the backlog to SQLite. After that, only a power cut can undo it.
+func (s *Store) flush() error {
+	b := &s.backlog
+	b.flushing.Lock()
+	defer b.flushing.Unlock()
+	writes := b.snapshot()
+	if len(writes) == 0 {
 		return nil
 	}
-	return t.Unix()
+	err := s.transact(writes)
+
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if err != nil {
+		b.stuck = &store.Stuck{Since: cmp.Or(b.stuck, &store.Stuck{Since: time.Now()}).Since, Cause: explain(err)}
+		return b.stuck
+	}
+	b.stuck = nil
+	for _, write := range writes {
+		partition := b.writes[write.Partition]
+		if partition[write.Sort].commit == write.commit {
+			delete(partition, write.Sort)
+		}
+		if len(partition) == 0 {
+			delete(b.writes, write.Partition)
+		}
+	}
+	return nil
+}
+
+func (b *backlog) snapshot() (writes []numbered) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.timer != nil {
+		b.timer.Stop()
+		b.timer = nil
+	}
+	for _, partition := range b.writes {
+		writes = slices.AppendSeq(writes, maps.Values(partition))
+	}
+	return writes
 }

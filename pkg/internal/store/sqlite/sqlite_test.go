@@ -2,9 +2,14 @@ package sqlite
 
 import (
 	"errors"
+	"fmt"
+	"maps"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -44,6 +49,76 @@ func TestACommitIsSyncedWithTheUnsyncedOnesBeforeIt(t *testing.T) {
 	assert.True(t, os.SameFile(synced, log))
 }
 
+func TestReadsAreTheSameWhateverIsStillInTheBacklog(t *testing.T) {
+	s, dice, model := open(t, newPath(t)), rand.New(rand.NewPCG(1, 2)), map[string]store.Record{}
+	sort := func() string { return string(rune('a' + dice.IntN(8))) }
+	for step := range 3000 {
+		key := store.Key{Partition: "p", Sort: sort()}
+		write := store.Write{Item: store.Item{Key: key, Data: fmt.Append(nil, step), Version: model[key.Sort].Version + 1 + dice.Int64N(2)}}
+		write.Delete = dice.IntN(3) == 0
+		write.Guarded = !write.Delete && dice.IntN(2) == 0
+		if err := s.CommitUnsynced(t.Context(), write); write.Guarded && write.Version != model[key.Sort].Version+1 {
+			require.ErrorIs(t, err, store.ErrConflict)
+		} else if model[key.Sort] = recordOf(write); assert.NoError(t, err) && write.Delete {
+			delete(model, key.Sort)
+		}
+		if dice.IntN(6) == 0 {
+			require.NoError(t, s.flush())
+		}
+
+		key.Sort = sort()
+		record, err := s.Get(t.Context(), key)
+		require.Equal(t, model[key.Sort], record)
+		require.Equal(t, record.Data == nil, errors.Is(err, store.ErrNotFound))
+		r := store.Range{Partition: "p", From: sort(), To: sort(), Limit: 1 + dice.IntN(5), Descending: dice.IntN(2) == 0}
+		want := []store.Record{}
+		for _, sort := range slices.Sorted(maps.Keys(model)) {
+			if sort >= r.From && sort <= r.To {
+				want = append(want, model[sort])
+			}
+		}
+		if r.Descending {
+			slices.Reverse(want)
+		}
+		records, err := s.Query(t.Context(), r)
+		require.NoError(t, err)
+		require.Equal(t, want[:min(len(want), r.Limit)], append([]store.Record{}, records...))
+	}
+}
+
+func TestACommitThatNobodySyncsSoonOutlivesTheProcess(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		path, left := newPath(t), filepath.Join(t.TempDir(), "left")
+		write := store.Write{Item: store.Item{Key: store.Key{Partition: "p", Sort: "s"}}}
+		require.NoError(t, open(t, path).CommitUnsynced(t.Context(), write))
+		time.Sleep(flushWithin)
+		synctest.Wait()
+		require.NoError(t, os.CopyFS(left, os.DirFS(filepath.Dir(path))))
+		_, err := open(t, filepath.Join(left, filepath.Base(path))).Get(t.Context(), write.Key)
+		assert.NoError(t, err)
+	})
+}
+
+func TestCommitsThatFindNoRoomAreHiddenUntilThereIsSome(t *testing.T) {
+	s := open(t, newPath(t))
+	put := func(sort string) store.Write {
+		return store.Write{Item: store.Item{Key: store.Key{Partition: "p", Sort: sort}, Data: make([]byte, 10_000)}}
+	}
+	read := func(sort string) error {
+		_, err := s.Get(t.Context(), put(sort).Key)
+		return err
+	}
+	require.NoError(t, errors.Join(s.Commit(t.Context(), put("stored")), s.exec("PRAGMA max_page_count = 1")))
+	require.ErrorIs(t, s.Commit(t.Context(), put("held")), store.ErrUnwritable)
+	assert.ErrorIs(t, s.CommitUnsynced(t.Context(), put("refused")), store.ErrUnwritable)
+	assert.ErrorIs(t, read("held"), store.ErrUnwritable)
+	assert.NoError(t, read("stored"))
+
+	require.NoError(t, s.exec("PRAGMA max_page_count = 1000"))
+	assert.NoError(t, errors.Join(read("held"), s.Sync(t.Context())))
+	assert.ErrorIs(t, read("refused"), store.ErrNotFound)
+}
+
 func TestNothingIsAcknowledgedAfterAFailedSync(t *testing.T) {
 	s, write := open(t, newPath(t)), store.Write{Item: store.Item{Key: store.Key{Partition: "p", Sort: "s"}}}
 	log := s.journal.file
@@ -58,7 +133,7 @@ func TestANewerFormatIsRefused(t *testing.T) {
 	path := newPath(t)
 	s, err := Open(t.Context(), path)
 	require.NoError(t, err)
-	_, err = s.exec("PRAGMA user_version = 2")
+	err = s.exec("PRAGMA user_version = 2")
 	require.NoError(t, errors.Join(err, s.Close()))
 	_, err = Open(t.Context(), path)
 	assert.ErrorContains(t, err, "upgrade Turnbook")

@@ -1,22 +1,24 @@
 package sqlite
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
-	"sync"
 	"sync/atomic"
+
+	"golang.org/x/sync/singleflight"
 
 	"github.com/turnbook/turnbook/pkg/internal/store"
 )
 
 // journal syncs the write-ahead log. SQLite would do that inside each commit, with every other one waiting. Here one
-// sync serves all the commits that came before it, and the next are written meanwhile.
+// sync serves all the commits that came before it, and the next gather meanwhile.
 type journal struct {
-	file            *os.File
-	written, synced atomic.Int64
-
-	syncing sync.Mutex
+	file *os.File
+	// synced counts the commits that are on disk.
+	synced  atomic.Int64
+	syncing singleflight.Group
 	// broken is for good: after a failed sync, the system may have dropped what it could not write.
 	broken atomic.Pointer[error]
 }
@@ -30,17 +32,19 @@ func (j *journal) err() error {
 
 // Sync returns once every commit that can be read is on disk.
 func (s *Store) Sync(context.Context) error {
-	j := &s.journal
-	wanted := j.written.Load()
-	if j.synced.Load() >= wanted {
-		return nil
+	for wanted := s.backlog.commits.Load(); s.journal.synced.Load() < wanted; {
+		if _, err, _ := s.journal.syncing.Do("", func() (any, error) { return nil, s.syncAll() }); err != nil {
+			return err
+		}
 	}
-	j.syncing.Lock()
-	defer j.syncing.Unlock()
-	if err := j.err(); err != nil || j.synced.Load() >= wanted {
+	return nil
+}
+
+func (s *Store) syncAll() error {
+	j, covered := &s.journal, s.backlog.commits.Load()
+	if err := cmp.Or(j.err(), s.flush()); err != nil {
 		return err
 	}
-	covered := j.written.Load()
 	if err := syncData(j.file); err != nil {
 		j.broken.Store(new(fmt.Errorf("%w, and Turnbook must then be restarted: %w", store.ErrUnwritable, err)))
 		return j.err()

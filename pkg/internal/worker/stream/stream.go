@@ -99,7 +99,7 @@ func (w Worker) nextStart(ctx context.Context, head session.Head) (_ *session.St
 
 func (w Worker) run(ctx context.Context, head session.Head) error {
 	ctx = telemetry.About(ctx, telemetry.Subject{TurnID: head.Active.ID})
-	changed, stopWatching := w.Engine.Watch(head.Ref)
+	changed, stopWatching := w.Engine.Watch(head.Ref, nil)
 	defer stopWatching()
 	ctx, stopHeartbeat := w.Engine.KeepAlive(ctx, head.Ref, session.KeepStream{Owner: head.Stream.Lease.Owner}, func(now session.Head) error {
 		// The heartbeat is how a write by another process is noticed.

@@ -1,0 +1,84 @@
+package sqlite
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	driver "modernc.org/sqlite"
+	codes "modernc.org/sqlite/lib"
+
+	"github.com/turnbook/turnbook/pkg/internal/store"
+)
+
+func (s *Store) transact(writes []numbered) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	err := s.exec("BEGIN")
+	for i := 0; err == nil && i < len(writes); i++ {
+		err = s.apply(writes[i].Write)
+	}
+	if err == nil {
+		err = s.exec("COMMIT")
+	}
+	if err != nil {
+		_ = s.exec("ROLLBACK")
+		return err
+	}
+	for _, write := range writes {
+		if len(write.Data) > maxRecentBytes || !write.Expires.IsZero() {
+			s.recent.Remove(write.Key)
+		} else {
+			s.recent.Add(write.Key, write.Write)
+		}
+	}
+	return nil
+}
+
+func (s *Store) apply(w store.Write) error {
+	const content = "UPDATE items SET version = ?3, data = ?4 WHERE partition = ?1 AND sort = ?2"
+	const whole = `INSERT INTO items VALUES (?1, ?2, ?3, ?4, ?5, nullif(?6, ''), nullif(?7, ''), ?8) ON CONFLICT DO UPDATE
+		SET version = ?3, data = ?4, due = ?5, list = nullif(?6, ''), list_order = nullif(?7, ''), expires = ?8`
+	switch before, known := s.recent.Peek(w.Key); {
+	case w.Delete:
+		return s.exec("DELETE FROM items WHERE partition = ? AND sort = ?", w.Partition, w.Sort)
+	// SQLite rewrites an index for any column that is set, even to the value that it has.
+	case known && !before.Delete && before.Due.Equal(w.Due) && before.Listing == w.Listing && w.Expires.IsZero():
+		return s.exec(content, w.Partition, w.Sort, w.Version, w.Data)
+	default:
+		return s.exec(whole, w.Partition, w.Sort, w.Version, w.Data, seconds(w.Due), w.Listing.List, w.Listing.Order, seconds(w.Expires))
+	}
+}
+
+func (s *Store) exec(query string, args ...any) error {
+	statement, err := s.prepared(query)
+	if err == nil {
+		_, err = statement.ExecContext(context.Background(), args...)
+	}
+	return err
+}
+
+func explain(err error) error {
+	if failed, ok := errors.AsType[*driver.Error](err); ok && (failed.Code() == codes.SQLITE_FULL || failed.Code() == codes.SQLITE_IOERR_WRITE) {
+		return fmt.Errorf("%w: %w", store.ErrUnwritable, err)
+	}
+	return err
+}
+
+// DropExpired does what DynamoDB's time to live does by itself.
+func (s *Store) DropExpired(_ context.Context, now time.Time) error {
+	if err := s.flush(); err != nil {
+		return err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return explain(s.exec("DELETE FROM items WHERE expires <= ?", now.Unix()))
+}
+
+func seconds(t time.Time) any {
+	if t.IsZero() {
+		return nil
+	}
+	return t.Unix()
+}
