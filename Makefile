@@ -21,7 +21,9 @@ LAMBDA_EMULATOR := github.com/aws/aws-lambda-runtime-interface-emulator/cmd/aws-
 TOOLS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/turnbook/tools-$(firstword $(shell echo $(PEERS) $(COPILOT_VERSION) $(LAMBDA_EMULATOR) | cat - tools.yml | cksum))
 WITH_TOOLS := PATH="$(TOOLS)/bin:$$PATH"
 OFFLINE := AWS_EC2_METADATA_DISABLED=true AWS_ACCESS_KEY_ID=test AWS_SECRET_ACCESS_KEY=test AWS_REGION=us-east-1 CDK_DISABLE_CLI_TELEMETRY=true
-BUILD_FUNCTIONS := GOOS=linux GOARCH=arm64 CGO_ENABLED=0 go build -tags lambda.norpc -ldflags '-s -w' -o build/functions/
+# These tags drop debugging pages, whose use of reflection would keep every method of every SDK in a program.
+GO_BUILD := go build -tags lambda.norpc,grpcnotrace
+BUILD_FUNCTIONS := GOOS=linux GOARCH=arm64 CGO_ENABLED=0 $(GO_BUILD) -ldflags '-s -w' -o build/functions/
 SYNTH = cd infra && go run . -config "$(abspath $(CONFIG))" -stack "$(STACK)" -alarm-topic "$(ALARM_TOPIC)" -kms-key "$(KMS_KEY)" -child-files "$(abspath $(CHILD_FILES))"
 COMPOSE := docker compose -f localstack/compose.yaml
 
@@ -31,7 +33,7 @@ run: build
 	@bin/turnbook demo
 
 build:
-	go build -o bin/turnbook ./cmd/turnbook
+	$(GO_BUILD) -o bin/turnbook ./cmd/turnbook
 
 test:
 	$(OFFLINE) go test ./...
@@ -71,11 +73,16 @@ soak:
 mutants:
 	$(OFFLINE) go test -count=1 -v -run Mutant ./pkg/internal/scenario -args -mutants
 
+FUZZTIME ?= 1m
 fuzz:
-	go test -run '^$$' -fuzz . -fuzztime 1m ./pkg/internal/config
+	set -e; for package in config plainjson tool/output embedded scenario; do \
+		$(OFFLINE) go test -run '^$$' -fuzz . -fuzztime $(FUZZTIME) -fuzzminimizetime 2s ./pkg/internal/$$package; \
+	done
 
 bench: tools
 	go test -run '^$$' -bench . -benchtime 2000x ./pkg/internal/embedded
+	$(OFFLINE) go test -run '^$$' -bench . -benchtime 1x ./cmd/turnbook
+	$(WITH_TOOLS) $(OFFLINE) go test -tags aws -run '^$$' -bench . -benchtime 1x ./localstack
 	$(WITH_TOOLS) $(OFFLINE) go test -tags aws -count=1 -v -run WriteUnits ./pkg/internal/scenario
 
 # The linter's cache holds the paths of the checkout that filled it, and misreports in any other.
@@ -115,7 +122,7 @@ dist:
 	rm -rf dist
 	@set -e; for platform in $(PLATFORMS); do \
 		name=turnbook-$(VERSION)-$${platform%/*}-$${platform#*/}; echo dist/$$name.tar.gz; \
-		GOOS=$${platform%/*} GOARCH=$${platform#*/} CGO_ENABLED=0 go build -ldflags '-s -w -X $(MODULE)/pkg/cli.release=$(VERSION)' -o dist/$$name/turnbook ./cmd/turnbook; \
+		GOOS=$${platform%/*} GOARCH=$${platform#*/} CGO_ENABLED=0 $(GO_BUILD) -ldflags '-s -w -X $(MODULE)/pkg/cli.release=$(VERSION)' -o dist/$$name/turnbook ./cmd/turnbook; \
 		cp -R README.md LICENSE docs pkg/internal/config/turnbook.schema.json dist/$$name; \
 		tar -C dist -czf dist/$$name.tar.gz $$name; rm -r dist/$$name; \
 	done

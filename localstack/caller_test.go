@@ -67,12 +67,12 @@ func (c *cloud) call(t require.TestingT, method, path string, body, into any, he
 
 func sessionPath(id string) string { return "/v1/sessions/" + url.QueryEscape(id) }
 
-func (c *cloud) post(t *testing.T, sessionID string, request object) (accepted turn) {
+func (c *cloud) post(t testing.TB, sessionID string, request object) (accepted turn) {
 	c.call(t, "POST", sessionPath(sessionID)+"/turns", request, &accepted, "Idempotency-Key", "the key")
 	return accepted
 }
 
-func (c *cloud) enqueue(t *testing.T, sessionID string, request object) {
+func (c *cloud) enqueue(t testing.TB, sessionID string, request object) {
 	message := maps.Clone(request)
 	message["session_id"] = sessionID
 	_, err := c.sqs.SendMessage(t.Context(), &sqs.SendMessageInput{
@@ -88,7 +88,7 @@ func (c *cloud) turns(t require.TestingT, sessionID string) []turn {
 	return list.Data
 }
 
-func (c *cloud) awaitTurn(t *testing.T, sessionID, status string) (first turn) {
+func (c *cloud) awaitTurn(t testing.TB, sessionID, status string) (first turn) {
 	require.EventuallyWithT(t, func(try *assert.CollectT) {
 		c.call(try, "GET", sessionPath(sessionID)+"/turns/"+c.turns(try, sessionID)[0].ID+"?wait=5", nil, &first)
 		assert.Equal(try, status, first.Status)
@@ -96,14 +96,14 @@ func (c *cloud) awaitTurn(t *testing.T, sessionID, status string) (first turn) {
 	return first
 }
 
-func (c *cloud) awaitUsage(t *testing.T, sessionID string) {
+func (c *cloud) awaitUsage(t testing.TB, sessionID string) {
 	require.EventuallyWithT(t, func(try *assert.CollectT) {
 		assert.Equal(try, "final", c.turns(try, sessionID)[0].Usage["status"])
 	}, patience, 250*time.Millisecond)
 }
 
 // eventsOf returns a session's events of one type, or all of them.
-func (c *cloud) eventsOf(t *testing.T, sessionID, eventType string) (all []event) {
+func (c *cloud) eventsOf(t testing.TB, sessionID, eventType string) (all []event) {
 	for cursor := new("0"); cursor != nil; {
 		var page struct {
 			Data       []event
@@ -116,7 +116,7 @@ func (c *cloud) eventsOf(t *testing.T, sessionID, eventType string) (all []event
 }
 
 // awaitPurge deletes a session, which is how to ask whether it is purged.
-func (c *cloud) awaitPurge(t *testing.T, sessionID string) {
+func (c *cloud) awaitPurge(t testing.TB, sessionID string) {
 	require.EventuallyWithT(t, func(try *assert.CollectT) {
 		var deleted struct{ Purged bool }
 		c.call(try, "DELETE", sessionPath(sessionID), nil, &deleted)

@@ -55,7 +55,7 @@ type delivery struct {
 	slot             *slot
 }
 
-func deploy(t *testing.T, config string, lambdaTools http.Handler) *cloud {
+func deploy(t testing.TB, config string, lambdaTools http.Handler) *cloud {
 	tmpl := synthesize(t, config)
 	tmpl.create(t)
 	c := &cloud{template: tmpl, functions: map[string]*function{}, queues: map[string]string{}, sqs: sqs.NewFromConfig(awstest.Config())}
@@ -75,14 +75,14 @@ func deploy(t *testing.T, config string, lambdaTools http.Handler) *cloud {
 	return c
 }
 
-func readSample(t *testing.T, name string) []byte {
+func readSample(t testing.TB, name string) []byte {
 	payload, err := os.ReadFile(filepath.Join(testproc.Root(), "events", name))
 	require.NoError(t, err)
 	return payload
 }
 
 // startTriggers starts the template's event source mappings and the schedule.
-func (c *cloud) startTriggers(t *testing.T) {
+func (c *cloud) startTriggers(t testing.TB) {
 	var running sync.WaitGroup
 	t.Cleanup(running.Wait)
 	ctx := t.Context()
@@ -101,13 +101,13 @@ func (c *cloud) startTriggers(t *testing.T) {
 	})
 }
 
-func (c *cloud) awaitSweeps(t *testing.T, count int64) {
+func (c *cloud) awaitSweeps(t testing.TB, count int64) {
 	wanted := c.sweeps.Load() + count
 	require.Eventually(t, func() bool { return c.sweeps.Load() >= wanted }, patience, 50*time.Millisecond)
 }
 
 // poll reads a queue under the function's own role, as Lambda does.
-func (c *cloud) poll(t *testing.T, running *sync.WaitGroup, queue string, f *function, batchSize int32) {
+func (c *cloud) poll(t testing.TB, running *sync.WaitGroup, queue string, f *function, batchSize int32) {
 	ctx, url := t.Context(), c.queues[queue]
 	client := sqs.NewFromConfig(awstest.Config(), func(o *sqs.Options) { o.BaseEndpoint = &f.role.endpoint })
 	for {

@@ -39,7 +39,7 @@ type role struct {
 }
 
 // newRole sends invocations of Lambda tools to their own handler, since the emulator can run no function.
-func newRole(t *testing.T, tmpl *template, roleID string, lambdaTools http.Handler) *role {
+func newRole(t testing.TB, tmpl *template, roleID string, lambdaTools http.Handler) *role {
 	r := &role{used: map[access]bool{}, denied: map[access]bool{}}
 	for _, policy := range propertiesOf[policyProperties](t, tmpl, "AWS::IAM::Policy") {
 		for _, statement := range policy.PolicyDocument.Statement {

@@ -38,7 +38,7 @@ type function struct {
 // slot is one emulator with one process of the function.
 type slot struct{ url, pidFile, logFile string }
 
-func startFunction(t *testing.T, tmpl *template, name string, properties functionProperties, lambdaTools http.Handler, overrides ...string) *function {
+func startFunction(t testing.TB, tmpl *template, name string, properties functionProperties, lambdaTools http.Handler, overrides ...string) *function {
 	f := &function{properties: properties, role: newRole(t, tmpl, properties.Role.GetAtt[0], lambdaTools), idle: make(chan *slot, slotsPerFunction)}
 	env := []string{
 		"AWS_ENDPOINT_URL=" + f.role.endpoint, "AWS_REGION=" + awstest.Region, "AWS_EC2_METADATA_DISABLED=true",

@@ -133,7 +133,7 @@ func (s *suite) serveShop(w http.ResponseWriter, r *http.Request) {
 	_, _ = w.Write(arguments)
 }
 
-func newSuite(t *testing.T) *suite {
+func newSuite(t testing.TB) *suite {
 	s := &suite{}
 	s.refunds.bySession = map[string]int{}
 	s.sim = agentsim.New(providerKey, s.model, agentsim.Quirks{DeltaPause: 20 * time.Millisecond})
@@ -179,8 +179,8 @@ func TestTheCompiledFunctions(t *testing.T) {
 
 	for _, entry := range []struct {
 		name string
-		send func(*testing.T, string, object)
-	}{{"api", func(t *testing.T, id string, request object) { s.post(t, id, request) }}, {"queue", s.enqueue}} {
+		send func(testing.TB, string, object)
+	}{{"api", func(t testing.TB, id string, request object) { s.post(t, id, request) }}, {"queue", s.enqueue}} {
 		refund := func(t *testing.T, id string) { entry.send(t, id, object{"agent": "support", "input": "Refund " + id}) }
 		t.Run(entry.name+"/three hops, and none while waiting", func(t *testing.T) {
 			id := entry.name + "@plain"
@@ -365,7 +365,7 @@ func (s *suite) cancelReachesTheProvider(t *testing.T) {
 	assert.Equal(t, "cancelled", s.providerTurns("cancelled")[0].Status)
 }
 
-func (s *suite) approve(t *testing.T, sessionID string) {
+func (s *suite) approve(t testing.TB, sessionID string) {
 	waiting := s.awaitTurn(t, sessionID, "waiting")
 	s.call(t, "POST", "/v1/sessions/"+sessionID+"/calls/"+waiting.Pending[0].CallID+"/approval", object{"decision": "allow"}, &object{})
 }

@@ -70,7 +70,7 @@ type mappingProperties struct {
 	}
 }
 
-func propertiesOf[P any](t *testing.T, tmpl *template, resourceType string) map[string]P {
+func propertiesOf[P any](t testing.TB, tmpl *template, resourceType string) map[string]P {
 	found := map[string]P{}
 	for id, r := range tmpl.Resources {
 		if r.Type == resourceType {
@@ -83,7 +83,7 @@ func propertiesOf[P any](t *testing.T, tmpl *template, resourceType string) map[
 }
 
 // synthesize runs the CDK app on functions compiled for this machine. The tool function is the example's.
-func synthesize(t *testing.T, config string) *template {
+func synthesize(t testing.TB, config string) *template {
 	dir := t.TempDir()
 	configFile := filepath.Join(dir, "config.yaml")
 	require.NoError(t, os.WriteFile(configFile, []byte(config), 0o600))
@@ -106,7 +106,7 @@ var dataTypes = []string{"AWS::DynamoDB::Table", "AWS::S3::Bucket", "AWS::SQS::Q
 
 // create makes a stack of the data resources. Each expression that the tests need becomes an output of it, so that the
 // emulator's CloudFormation evaluates them and not this code.
-func (tmpl *template) create(t *testing.T) {
+func (tmpl *template) create(t testing.TB) {
 	name := awstest.UniqueName()
 	tmpl.createSecrets(t, name)
 	resources, wanted := object{}, []any{tmpl.Outputs["IntakeQueueUrl"].Value}
@@ -157,7 +157,7 @@ func (tmpl *template) create(t *testing.T) {
 }
 
 // createSecrets goes round CloudFormation, because moto's cannot make a secret.
-func (tmpl *template) createSecrets(t *testing.T, stackName string) {
+func (tmpl *template) createSecrets(t testing.TB, stackName string) {
 	for id := range propertiesOf[object](t, tmpl, "AWS::SecretsManager::Secret") {
 		created, err := secretsmanager.NewFromConfig(awstest.Config()).CreateSecret(t.Context(),
 			&secretsmanager.CreateSecretInput{Name: new(stackName + "-" + id), SecretString: new(rand.Text())})
@@ -166,7 +166,7 @@ func (tmpl *template) createSecrets(t *testing.T, stackName string) {
 	}
 }
 
-func (tmpl *template) value(t *testing.T, expression any) string {
+func (tmpl *template) value(t testing.TB, expression any) string {
 	value, ok := tmpl.resolved[jsonText(expression)]
 	require.True(t, ok, "%s was not resolved", jsonText(expression))
 	return value

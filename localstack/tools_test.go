@@ -40,7 +40,7 @@ type notification struct {
 	Data           object
 }
 
-func (s *suite) services(t *testing.T) http.Handler {
+func (s *suite) services(t testing.TB) http.Handler {
 	s.parked, s.webhooks = make(chan http.Header, 10), make(chan notification, 10)
 	docs := mcp.NewServer(&mcp.Implementation{Name: "docs"}, nil)
 	mcp.AddTool(docs, &mcp.Tool{Name: "search"}, func(_ context.Context, request *mcp.CallToolRequest, _ object) (*mcp.CallToolResult, any, error) {
@@ -71,7 +71,7 @@ func serveLambdaTool(w http.ResponseWriter, r *http.Request) {
 	_, _ = w.Write(event.Arguments)
 }
 
-func (o *outside) makeTargets(t *testing.T, name string) {
+func (o *outside) makeTargets(t testing.TB, name string) {
 	ctx, queues, buses := t.Context(), sqs.NewFromConfig(awstest.Config()), eventbridge.NewFromConfig(awstest.Config())
 	replies, err := queues.CreateQueue(ctx, &sqs.CreateQueueInput{QueueName: new(name + ".fifo"), Attributes: map[string]string{"FifoQueue": "true"}})
 	require.NoError(t, err)

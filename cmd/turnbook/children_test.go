@@ -46,7 +46,7 @@ func (s *shell) withChild(peer string, model agentsim.Model) *atomic.Int64 {
 providers: {main: %s}
 tools: {refund: {http: {url: %q}, approval: ask}}
 agents: {support: {provider: main, model: test-model, tools: [refund]}}
-runtime: {lease: 4s, reconcile_every: 1s}`, peers.Provider(s.T, peer, models.URL, "env:MODEL_KEY", ""), shop.URL))
+runtime: {lease: 4s, reconcile_every: 1s}`, peers.Provider(s.TB, peer, models.URL, "env:MODEL_KEY", ""), shop.URL))
 	return &refunds
 }
 

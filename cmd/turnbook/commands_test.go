@@ -110,7 +110,7 @@ func TestAnInterruptInChatCancelsOnlyTheTurn(t *testing.T) {
 }
 
 type watched struct {
-	*testing.T
+	testing.TB
 	*bufio.Scanner
 }
 
@@ -120,7 +120,7 @@ func (s *shell) watch(command *exec.Cmd) watched {
 	require.NoError(s, err)
 	command.Stderr = command.Stdout
 	require.NoError(s, command.Start())
-	return watched{s.T, bufio.NewScanner(output)}
+	return watched{s.TB, bufio.NewScanner(output)}
 }
 
 func (w watched) until(text string) (lines []string) {

@@ -57,7 +57,7 @@ func (s *shell) browse() *browser {
 
 	home := s.TempDir()
 	launcher := filepath.Join(home, "chromium")
-	require.NoError(s, os.WriteFile(launcher, fmt.Appendf(nil, "#!/bin/sh\nexec env -i PATH=/usr/bin:/bin HOME=%q %q \"$@\"\n", home, peers.Find(s.T, "chromium")), 0o700))
+	require.NoError(s, os.WriteFile(launcher, fmt.Appendf(nil, "#!/bin/sh\nexec env -i PATH=/usr/bin:/bin HOME=%q %q \"$@\"\n", home, peers.Find(s.TB, "chromium")), 0o700))
 	ctx, end := chromedp.NewExecAllocator(context.Background(), append(chromedp.DefaultExecAllocatorOptions[:], chromedp.ExecPath(launcher),
 		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"), chromedp.Flag("disable-component-update", true), chromedp.Flag("disable-quic", true))...)
 	s.Cleanup(end)

@@ -44,8 +44,8 @@ func serveObliging(t *testing.T) (*shell, *agentsim.Server) {
 func (s *shell) runScript(name, steps string, args ...string) string {
 	s.Helper()
 	node := *s
-	node.program, node.env = peers.Find(s.T, "node"), append(slices.Clip(s.env), "STEPS="+steps)
-	output, complaints := node.run(0, append([]string{peers.Script(s.T, name)}, args...)...)
+	node.program, node.env = peers.Find(s.TB, "node"), append(slices.Clip(s.env), "STEPS="+steps)
+	output, complaints := node.run(0, append([]string{peers.Script(s.TB, name)}, args...)...)
 	assert.Empty(s, complaints)
 	return output
 }

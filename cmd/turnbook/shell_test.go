@@ -15,15 +15,17 @@ import (
 
 // shell is a folder and an environment to run the binary in.
 type shell struct {
-	*testing.T
+	testing.TB
 	program, dir string
 	env          []string
 	// typed is the standard input.
 	typed string
 }
 
-func newShell(t *testing.T, env ...string) *shell {
-	t.Parallel()
+func newShell(t testing.TB, env ...string) *shell {
+	if test, ok := t.(*testing.T); ok {
+		test.Parallel()
+	}
 	return &shell{t, binary, t.TempDir(), append(env, "AWS_EC2_METADATA_DISABLED=true", "TMPDIR="+t.TempDir()), ""}
 }
 

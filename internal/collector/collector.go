@@ -29,7 +29,7 @@ type Collector struct {
 }
 
 // Start listens on loopback until the test ends. It takes only requests with the key in X-Api-Key.
-func Start(t *testing.T, key string) *Collector {
+func Start(t testing.TB, key string) *Collector {
 	c := &Collector{}
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		var export otlp.ExportTraceServiceRequest

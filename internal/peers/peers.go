@@ -23,7 +23,7 @@ import (
 var sources embed.FS
 
 // Find returns the real path of one of the programs.
-func Find(t *testing.T, name string) string {
+func Find(t testing.TB, name string) string {
 	path, err := exec.LookPath(name)
 	require.NoError(t, err, "run this suite with make test-peers")
 	path, err = filepath.EvalSymlinks(path)
@@ -32,11 +32,11 @@ func Find(t *testing.T, name string) string {
 }
 
 // toolsDir is where the programs are installed.
-func toolsDir(t *testing.T) string { return filepath.Dir(filepath.Dir(Find(t, "node"))) }
+func toolsDir(t testing.TB) string { return filepath.Dir(filepath.Dir(Find(t, "node"))) }
 
 // Provider returns the config, as one line of YAML, of a provider that runs one of the peers on a simulator's model.
 // key names the simulator's key, and more is further keys, each after a comma.
-func Provider(t *testing.T, peer, modelURL, key, more string) string {
+func Provider(t testing.TB, peer, modelURL, key, more string) string {
 	switch peer {
 	case Copilot:
 		return fmt.Sprintf(`{kind: copilot, command: [%q], base_url: "%s/v1", api_key: %q%s}`, Find(t, "copilot-runtime"), modelURL, key, more)
@@ -51,7 +51,7 @@ func Provider(t *testing.T, peer, modelURL, key, more string) string {
 }
 
 // Script returns the path of one of the scripts, in a folder where Node finds their packages.
-func Script(t *testing.T, name string) string {
+func Script(t testing.TB, name string) string {
 	dir := t.TempDir()
 	require.NoError(t, errors.Join(os.CopyFS(dir, sources), os.Symlink(filepath.Join(toolsDir(t), "lib", "node_modules"), filepath.Join(dir, "node_modules"))))
 	return filepath.Join(dir, name)

@@ -8,7 +8,9 @@ import (
 )
 
 const (
-	heapFloor = 80 << 20
+	heapFloor = 64 << 20
+	// leastGrowth is in percent. A large heap is that of many turns which mostly wait, so collecting it often costs little.
+	leastGrowth = 12
 	// smallestHeap is Go's own floor, which it scales by GOGC.
 	smallestHeap = 4 << 20
 )
@@ -21,6 +23,6 @@ func relaxCollector() {
 	}
 	live := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
 	metrics.Read(live)
-	debug.SetGCPercent(max(100, int(100*heapFloor/max(live[0].Value.Uint64(), smallestHeap))-100))
+	debug.SetGCPercent(max(leastGrowth, int(100*heapFloor/max(live[0].Value.Uint64(), smallestHeap))-100))
 	runtime.AddCleanup(new(*int), func(struct{}) { relaxCollector() }, struct{}{})
 }

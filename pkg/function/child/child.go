@@ -14,6 +14,6 @@ import (
 func Start(extensions ...tool.Extension) {
 	onaws.Start(extensions, func(f *onaws.Function) onaws.QueueHandler {
 		running := children.New(children.Options{Secrets: f.Secrets, Owner: f.Env(stackspec.EnvTable)})
-		return onaws.Consume(stream.Worker{Runtime: f.Runtime, Connect: running.Connect, As: session.ChildWorker}.Handle)
+		return onaws.Consume((&stream.Worker{Runtime: f.Runtime, Connect: running.Connect, As: session.ChildWorker}).Handle)
 	})
 }

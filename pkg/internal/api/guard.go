@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"net/http"
+	"strings"
 	"time"
 	"unicode/utf8"
 
@@ -16,7 +17,9 @@ import (
 )
 
 const (
-	maxBodyBytes    = 4 << 20
+	maxBodyBytes = 4 << 20
+	// maxBodyValues bounds the parser, which spends far more on a value than the two bytes that it takes to write one.
+	maxBodyValues   = 200_000
 	bodyReadTimeout = time.Minute
 )
 
@@ -75,7 +78,12 @@ func readBody(w http.ResponseWriter, r *http.Request) error {
 		return newProblem(http.StatusBadRequest, "incomplete_body", "the body did not arrive whole; send it again")
 	}
 	_ = connection.SetReadDeadline(time.Time{})
-	if body, err = checkText(body); err != nil {
+	maxValues := maxBodyValues
+	// A tool's result is whatever the tool gave, and its poster cannot be asked for less.
+	if strings.HasSuffix(r.URL.Path, "/result") {
+		maxValues = maxBodyBytes
+	}
+	if body, err = checkText(body, maxValues); err != nil {
 		return err
 	}
 	r.Body = io.NopCloser(bytes.NewReader(body))
@@ -85,12 +93,16 @@ func readBody(w http.ResponseWriter, r *http.Request) error {
 }
 
 // checkText refuses what a JSON parser would quietly alter or choke on.
-func checkText(body []byte) ([]byte, error) {
+func checkText(body []byte, maxValues int) ([]byte, error) {
 	if !utf8.Valid(body) {
 		return nil, newProblem(http.StatusBadRequest, "invalid_json", "the body is not UTF-8; encode it as UTF-8")
 	}
-	if err := plainjson.CheckDepth(body); err != nil {
+	values, err := plainjson.CountValues(body)
+	if err != nil {
 		return nil, newProblem(http.StatusBadRequest, "too_deep", err.Error()+"; flatten it")
+	}
+	if values > maxValues {
+		return nil, newProblem(http.StatusRequestEntityTooLarge, "body_too_large", "the body is over the limit of 200,000 JSON values; send data as text")
 	}
 	return bytes.TrimPrefix(body, []byte("\uFEFF")), nil
 }

@@ -58,7 +58,7 @@ func (s *Server) checkTargets(tenant string, targets []string) error {
 }
 
 func (s *Server) submit(ctx context.Context, messageID string, body []byte) error {
-	body, err := checkText(body)
+	body, err := checkText(body, maxBodyValues)
 	if err != nil {
 		return err
 	}

@@ -24,7 +24,7 @@ func (s *Server) report(ctx context.Context, messageID string, body []byte, prob
 		Metadata       session.Metadata
 		Notify         []string
 	}
-	if checked, err := checkText(body); err == nil {
+	if checked, err := checkText(body, maxBodyValues); err == nil {
 		_ = json.Unmarshal(checked, &message)
 	}
 	valid := func(id, otherwise string) string {

@@ -181,10 +181,10 @@ func (s *Server) applyToTurn(ctx context.Context, in *InTurn, input session.Inpu
 
 func (s *Server) awaitTurn(ctx context.Context, ref session.Ref, id string, wait InWait) (turn Turn, _ error) {
 	var head session.Head
-	maySettle := func(head session.Head) bool { return !head.IsActive(id) || head.Status() == session.Waiting }
+	maySettle := func(head *session.Head) bool { return !head.IsActive(id) || head.Status() == session.Waiting }
 	err := s.follow(ctx, ref, time.Duration(wait.Wait)*time.Second, maySettle, func() (_ bool, err error) {
 		head, err = s.Engine.Ledger.Head(ctx, ref)
-		if turn = (Turn{}); err != nil || !maySettle(head) {
+		if turn = (Turn{}); err != nil || !maySettle(&head) {
 			return false, err
 		}
 		turn, err = s.readTurn(ctx, head, id)

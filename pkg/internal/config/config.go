@@ -77,7 +77,7 @@ type DirectServer struct {
 }
 
 // Fingerprint covers what the provider is told about the agent.
-func (a Agent) Fingerprint() (string, error) {
+func (a *Agent) Fingerprint() (string, error) {
 	told := []any{a.Provider, a.Model, a.Instructions, a.Bypass}
 	for _, tool := range a.Tools {
 		told = append(told, tool.Offer)

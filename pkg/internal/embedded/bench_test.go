@@ -39,15 +39,15 @@ func newBench(b *testing.B) *bench {
 	slog.SetDefault(slog.New(slog.DiscardHandler))
 	sim := agentsim.New("key", func(prompt agentsim.Prompt) agentsim.Step {
 		if prompt.Round == 0 {
-			return agentsim.Step{Calls: []agentsim.Call{{Name: prompt.Input, Arguments: "{}"}}}
+			return agentsim.Step{Calls: []agentsim.Call{{Name: "track", Arguments: "{}"}}}
 		}
 		return agentsim.Step{Say: []string{"Done."}}
 	}, agentsim.Quirks{})
 	model, tool := httptest.NewServer(sim), httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
 	current, err := config.Parse("bench", fmt.Appendf(nil, `
 providers: {main: {kind: openai-chat, base_url: "%s/v1", api_key: "env:KEY"}}
-tools: {track: {http: {url: %[2]q}}, refund: {http: {url: %[2]q}, approval: ask}}
-agents: {a: {provider: main, model: m, tools: [track, refund]}}`, model.URL, tool.URL))
+tools: {track: {http: {url: %q}}}
+agents: {a: {provider: main, model: m, tools: [track]}}`, model.URL, tool.URL))
 	require.NoError(b, err)
 	server, err := Open(b.Context(), b.TempDir(), Options{
 		Config: current, Secrets: &secret.Resolver{Getenv: func(string) string { return "key" }},
@@ -78,19 +78,10 @@ func (b *bench) post(url, body string) string {
 	return string(answer)
 }
 
-// turn has the model call a tool, in a new session.
-func (b *bench) turn(tool, status string) {
+// turn is in a new session.
+func (b *bench) turn() {
 	url := fmt.Sprintf("%s/v1/sessions/s%d/turns?wait=60", b.url, b.sessions.Add(1))
-	require.Contains(b, b.post(url, `{"agent": "a", "input": "`+tool+`"}`), `"status":"`+status+`"`)
-}
-
-func (b *bench) turnsAtOnce(count int, tool, status string) {
-	var users errgroup.Group
-	users.SetLimit(usersAtOnce)
-	for range count {
-		users.Go(func() error { b.turn(tool, status); return nil })
-	}
-	_ = users.Wait()
+	require.Contains(b, b.post(url, `{"agent": "a", "input": "Track it"}`), `"status":"completed"`)
 }
 
 // BenchmarkFloor is what a durable one-tool turn cannot do without: four exchanges, each with a synced write.
@@ -109,22 +100,19 @@ func BenchmarkFloor(b *testing.B) {
 }
 
 func BenchmarkOneToolTurn(b *testing.B) {
-	for _, beside := range []struct {
-		sessions     int
-		tool, status string
-	}{{0, "", "other"}, {1000, "track", "completed"}, {10_000, "track", "completed"}, {1000, "refund", "waiting"}, {10_000, "refund", "waiting"}} {
-		b.Run(fmt.Sprint("beside ", beside.sessions, " ", beside.status), func(b *testing.B) {
-			bench := newBench(b)
-			bench.turnsAtOnce(beside.sessions, beside.tool, beside.status)
-			for b.Loop() {
-				bench.turn("track", "completed")
-			}
-		})
+	bench := newBench(b)
+	for b.Loop() {
+		bench.turn()
 	}
 }
 
 func BenchmarkOneToolTurnsAtOnce(b *testing.B) {
 	bench := newBench(b)
 	b.ResetTimer()
-	bench.turnsAtOnce(b.N, "track", "completed")
+	var users errgroup.Group
+	users.SetLimit(usersAtOnce)
+	for range b.N {
+		users.Go(func() error { bench.turn(); return nil })
+	}
+	_ = users.Wait()
 }

@@ -155,9 +155,9 @@ func (s *Server) startWorkers(ctx, grace context.Context, workers *sync.WaitGrou
 			}
 		})
 	}
-	consume(grace, session.StreamWorker, maxStreams, stream.Worker{Runtime: s.runtime, Connect: connect, As: session.StreamWorker, Draining: ctx}.Handle)
+	consume(grace, session.StreamWorker, maxStreams, (&stream.Worker{Runtime: s.runtime, Connect: connect, As: session.StreamWorker, Draining: ctx}).Handle)
 	consume(grace, session.ChildWorker, maxChildren,
-		stream.Worker{Runtime: s.runtime, Connect: running.Connect, As: session.ChildWorker, Unload: running.Unload, Draining: ctx}.Handle, running.Close)
+		(&stream.Worker{Runtime: s.runtime, Connect: running.Connect, As: session.ChildWorker, Unload: running.Unload, Draining: ctx}).Handle, running.Close)
 	consume(grace, session.ToolWorker, maxTools, tools.Handle, tools.Close)
 	consume(grace, session.NotifyWorker, maxNotices, notices.Handle)
 	consume(ctx, session.UsageWorker, maxChores, chore.Worker{Runtime: s.runtime, Connect: connect}.Handle)

@@ -68,7 +68,7 @@ func (e *Engine) Apply(ctx context.Context, ref session.Ref, input session.Input
 	return decision.Head, err
 }
 
-func (e *Engine) decide(ctx context.Context, ref session.Ref, input session.Input) (session.Decision, error) {
+func (e *Engine) decide(ctx context.Context, ref session.Ref, input session.Input) (*session.Decision, error) {
 	conflicts, storeErrors := 0, 0
 	for {
 		decision, err := e.try(ctx, ref, input, conflicts+storeErrors > 0)
@@ -87,32 +87,32 @@ func (e *Engine) decide(ctx context.Context, ref session.Ref, input session.Inpu
 	}
 }
 
-func (e *Engine) try(ctx context.Context, ref session.Ref, input session.Input, retried bool) (session.Decision, error) {
+func (e *Engine) try(ctx context.Context, ref session.Ref, input session.Input, retried bool) (*session.Decision, error) {
 	before, err := e.Ledger.Load(ctx, ref)
-	unchanged := session.Decision{Head: before.Head}
+	unchanged := func() *session.Decision { return &session.Decision{Head: before.Head} }
 	if err != nil {
-		return unchanged, storeError{err}
+		return unchanged(), storeError{err}
 	}
 	decision, err := session.Apply(before.Head, input, session.Env{
-		Now: Now(), Lease: e.Timing.Lease, Records: records{ctx, before},
+		Now: Now(), Lease: e.Timing.Lease, Records: records{ctx, &before},
 	})
 	if err != nil || !decision.Changed {
 		// An earlier try may have landed without our knowing, and then it was never synced, nor its wake-ups sent.
 		if retried {
 			err = cmp.Or(err, e.Ledger.Sync(ctx))
 			e.Wake(ctx, before.Wants()...)
-			e.watchers.notify(before.Head)
+			e.watchers.notify(&before.Head)
 		}
 		e.Wake(ctx, decision.Wakes...)
-		return unchanged, err
+		return unchanged(), err
 	}
-	if err := e.Ledger.Commit(ctx, before, &decision, e.Timing.ReconcileEvery); err != nil {
-		return unchanged, storeError{err}
+	if err := e.Ledger.Commit(ctx, &before, &decision, e.Timing.ReconcileEvery); err != nil {
+		return unchanged(), storeError{err}
 	}
 	e.Wake(ctx, decision.Wakes...)
-	e.watchers.notify(decision.Head)
-	telemetry.Committed(ctx, decision)
-	return decision, nil
+	e.watchers.notify(&decision.Head)
+	telemetry.Committed(ctx, &decision)
+	return &decision, nil
 }
 
 // Wake sends wake-ups. A failure only delays the work until it falls due.
@@ -134,7 +134,7 @@ func (e *Engine) Wake(ctx context.Context, wakes ...session.Wake) {
 // records serves the state machine's look-ups.
 type records struct {
 	ctx      context.Context
-	snapshot ledger.Snapshot
+	snapshot *ledger.Snapshot
 }
 
 func (r records) Turn(id string) (*session.Turn, error) {

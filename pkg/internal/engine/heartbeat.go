@@ -17,29 +17,27 @@ func (e *Engine) KeepAlive(
 	held, lose := context.WithCancelCause(ctx)
 	// The heartbeat outlives held, since a worker that has been told to stop still needs its lease to finish a send.
 	beating, stopBeating := context.WithCancel(context.WithoutCancel(ctx))
-	period, done := min(time.Second, e.Timing.Lease/6), make(chan struct{})
-	// Much work is over before the first beat, and then needs no goroutine.
-	first := time.AfterFunc(period, func() {
-		defer close(done)
-		for ; beating.Err() == nil; _ = Sleep(beating, period) {
-			head, err := e.Apply(beating, ref, heartbeat)
-			switch {
-			case errors.Is(err, session.ErrFenced):
-				lose(err)
-				return
-			case err != nil && beating.Err() == nil:
-				slog.WarnContext(ctx, "a lease was not renewed", "error", err)
-			case err == nil && check != nil:
-				if objection := check(head); objection != nil {
-					lose(objection)
-				}
+	period, beats := min(time.Second, e.Timing.Lease/6), NewErrand()
+	var beat func()
+	beat = func() {
+		head, err := e.Apply(beating, ref, heartbeat)
+		switch {
+		case errors.Is(err, session.ErrFenced):
+			lose(err)
+			return
+		case err != nil && beating.Err() == nil:
+			slog.WarnContext(ctx, "a lease was not renewed", "error", err)
+		case err == nil && check != nil:
+			if objection := check(head); objection != nil {
+				lose(objection)
 			}
 		}
-	})
+		beats.Later(period, beat)
+	}
+	beats.Do(func() { beats.Later(period, beat) })
 	return held, func() {
-		if stopBeating(); !first.Stop() {
-			<-done
-		}
+		stopBeating()
+		beats.Do(beats.Cancel)
 		lose(nil)
 	}
 }

@@ -15,7 +15,7 @@ type watchers struct {
 }
 
 // Filter says whether a write that leaves this head is worth a signal. With none, every write is.
-type Filter func(session.Head) bool
+type Filter func(*session.Head) bool
 
 // Watch signals after each write that this engine makes to a session, until stop is called.
 func (e *Engine) Watch(ref session.Ref, matters Filter) (changed chan struct{}, stop func()) {
@@ -38,7 +38,7 @@ func (e *Engine) Watch(ref session.Ref, matters Filter) (changed chan struct{}, 
 	}
 }
 
-func (w *watchers) notify(head session.Head) {
+func (w *watchers) notify(head *session.Head) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for signal, matters := range w.bySession[head.Ref] {
@@ -58,6 +58,6 @@ func Signal(changed chan<- struct{}) {
 
 // PublishDeltas stores a batch of text deltas and tells the watchers.
 func (e *Engine) PublishDeltas(ctx context.Context, head session.Head, place ledger.DeltaPlace, deltas []ledger.Delta) error {
-	defer e.watchers.notify(head)
+	defer e.watchers.notify(&head)
 	return e.Ledger.AppendDeltas(ctx, head, place, deltas)
 }

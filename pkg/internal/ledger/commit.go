@@ -58,13 +58,53 @@ func (s Snapshot) Story(ctx context.Context, callID string) (session.CallStory, 
 //
 // The head's due time is rounded down to dueStep. Most commits then leave the index alone, and nothing is found late.
 // The decision's head is given the tail that it was stored with.
-func (l *Ledger) Commit(ctx context.Context, before Snapshot, decision *session.Decision, dueStep time.Duration) error {
-	head := decision.Head
-	type entry struct {
-		store.Write
-		value any
+func (l *Ledger) Commit(ctx context.Context, before *Snapshot, decision *session.Decision, dueStep time.Duration) error {
+	entries, err := l.layOut(ctx, before, decision, dueStep)
+	if err != nil {
+		return err
 	}
-	var entries []entry
+	if len(decision.Postings) > 0 {
+		var cancel func()
+		ctx, cancel = context.WithDeadline(ctx, decision.Now.Add(rowDeadline))
+		defer cancel()
+	}
+	ownPartition, ownFolder := partition(decision.Head.Ref), blobFolder(decision.Head)
+	writes := make([]store.Write, len(entries))
+	for i, entry := range entries {
+		writes[i] = entry.Write
+		if entry.Delete {
+			continue
+		}
+		// What is outside the session's partition must outlive its purge.
+		folder := ownFolder
+		if entry.Partition != ownPartition {
+			folder = session.Digest(entry.Partition)
+		}
+		if writes[i].Data, err = l.encode(ctx, folder, entry.value); err != nil {
+			return err
+		}
+	}
+	commit := l.store.Commit
+	if disk, local := l.store.(store.Syncer); local && decision.Interim {
+		commit = disk.CommitUnsynced
+	}
+	if err := commit(ctx, writes...); err != nil {
+		return err
+	}
+	for i, entry := range entries {
+		l.memo.note(writes[i].Item, entry.value)
+	}
+	return nil
+}
+
+// entry is a write whose value is not encoded yet.
+type entry struct {
+	store.Write
+	value any
+}
+
+func (l *Ledger) layOut(ctx context.Context, before *Snapshot, decision *session.Decision, dueStep time.Duration) (entries []entry, _ error) {
+	head := decision.Head
 	put := func(value any, item store.Item) { entries = append(entries, entry{store.Write{Item: item}, value}) }
 	replace := func(value any, item store.Item) {
 		item.Version = before.versions[item.Key] + 1
@@ -96,13 +136,10 @@ func (l *Ledger) Commit(ctx context.Context, before Snapshot, decision *session.
 	if len(decision.Postings) > 0 || decision.Details != nil {
 		tab, err := l.openTab(ctx, head.Ref.Tenant, decision.Now)
 		if err != nil {
-			return err
+			return nil, err
 		}
 		if row, key := rowOf(*decision, before.versions[headItem.Key], tab); len(row.Postings) > 0 {
 			put(row, store.Item{Key: key})
-			var cancel func()
-			ctx, cancel = context.WithDeadline(ctx, decision.Now.Add(rowDeadline))
-			defer cancel()
 		}
 	}
 	// An item can be in one list only, so the details item stands for the session in its user's list.
@@ -139,34 +176,7 @@ func (l *Ledger) Commit(ctx context.Context, before Snapshot, decision *session.
 	case asked && !asks:
 		remove(keyOf(head, askingKind, ""))
 	}
-
-	writes := make([]store.Write, len(entries))
-	for i, entry := range entries {
-		writes[i] = entry.Write
-		if entry.Delete {
-			continue
-		}
-		// What is outside the session's partition must outlive its purge.
-		folder := blobFolder(head)
-		if entry.Partition != partition(head.Ref) {
-			folder = session.Digest(entry.Partition)
-		}
-		var err error
-		if writes[i].Data, err = l.encode(ctx, folder, entry.value); err != nil {
-			return err
-		}
-	}
-	commit := l.store.Commit
-	if disk, local := l.store.(store.Syncer); local && decision.Interim {
-		commit = disk.CommitUnsynced
-	}
-	if err := commit(ctx, writes...); err != nil {
-		return err
-	}
-	for i, entry := range entries {
-		l.memo.note(writes[i].Item, entry.value)
-	}
-	return nil
+	return entries, nil
 }
 
 // maxTailBytes keeps a usual head within one of DynamoDB's write units.

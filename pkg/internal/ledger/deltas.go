@@ -29,7 +29,7 @@ type DeltaPlace struct {
 // AppendDeltas stores a batch without touching the head.
 func (l *Ledger) AppendDeltas(ctx context.Context, head session.Head, place DeltaPlace, deltas []Delta) error {
 	key := keyOf(head, deltaKind, join(ordinal(place.Floor), ordinal(place.Attempt), ordinal(place.Batch)))
-	return l.putIn(ctx, blobFolder(head), store.Write{Item: store.Item{Key: key, Expires: time.Now().Add(DeltaLifetime)}}, deltas)
+	return l.putIn(ctx, blobFolder(head), store.Write{Item: store.Item{Key: key, Expires: time.Now().Add(DeltaLifetime)}, Fleeting: true}, deltas)
 }
 
 // DeltaCursor is a reader's place among the deltas that follow one event.

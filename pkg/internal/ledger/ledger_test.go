@@ -63,7 +63,7 @@ func commit(t *testing.T, l *Ledger, events int, turns ...*session.Turn) (sessio
 		decision.Head.Seq++
 		decision.Events = append(decision.Events, session.Event{Seq: decision.Head.Seq, Data: []byte("{}")})
 	}
-	err = l.Commit(t.Context(), before, &decision, time.Minute)
+	err = l.Commit(t.Context(), &before, &decision, time.Minute)
 	return decision.Head, err
 }
 

@@ -10,9 +10,9 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/store"
 )
 
-// These bound the memo to some 16 MiB.
+// These bound the memo to some 6 MiB.
 const (
-	memoRecords  = 1024
+	memoRecords  = 512
 	maxMemoBytes = 4 << 10
 )
 

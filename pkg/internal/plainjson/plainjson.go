@@ -46,6 +46,12 @@ func Canonical(document []byte) (json.RawMessage, error) {
 
 // CheckDepth refuses deep nesting before a parser spends memory on it.
 func CheckDepth(document []byte) error {
+	_, err := CountValues(document)
+	return err
+}
+
+// CountValues is CheckDepth, and also says roughly how many values a parser would make.
+func CountValues(document []byte) (values int, _ error) {
 	depth, quoted := 0, false
 	for i := 0; i < len(document); i++ {
 		switch c := document[i]; {
@@ -54,15 +60,17 @@ func CheckDepth(document []byte) error {
 		case c == '"':
 			quoted = !quoted
 		case quoted:
+		case c == ',':
+			values++
 		case c == '{' || c == '[':
-			if depth++; depth > MaxDepth {
-				return ErrTooDeep
+			if values, depth = values+1, depth+1; depth > MaxDepth {
+				return values, ErrTooDeep
 			}
 		case c == '}' || c == ']':
 			depth--
 		}
 	}
-	return nil
+	return values, nil
 }
 
 var stringLiteral = regexp.MustCompile(`"(?:[^"\\]|\\.)*"`)

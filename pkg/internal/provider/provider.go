@@ -48,7 +48,7 @@ type Turn struct {
 	Session session.Ref
 	ID      string
 	// Agent is the pinned definition, with the session's own instructions appended.
-	Agent config.Agent
+	Agent *config.Agent
 	// Checkpoint is the driver's last, perhaps from an earlier turn. It is nil if there is no provider session yet.
 	Checkpoint json.RawMessage
 	// Step counts the turn's finished model calls, in our own loop.

@@ -254,8 +254,8 @@ func (w *world) deploy(edits ...string) {
 	}
 	w.locked(func() {
 		w.deployed = &deployment{runtime: runtime, server: server, api: server.Handler(), handlers: map[session.Worker]queue.Handler{
-			session.StreamWorker: stream.Worker{Runtime: runtime, Connect: connect, As: session.StreamWorker}.Handle,
-			session.ChildWorker:  stream.Worker{Runtime: runtime, Connect: running.Connect, As: session.ChildWorker, Unload: running.Unload}.Handle,
+			session.StreamWorker: (&stream.Worker{Runtime: runtime, Connect: connect, As: session.StreamWorker}).Handle,
+			session.ChildWorker:  (&stream.Worker{Runtime: runtime, Connect: running.Connect, As: session.ChildWorker, Unload: running.Unload}).Handle,
 			session.ToolWorker:   tools.Handle,
 			session.NotifyWorker: deliver.Worker{Runtime: runtime, Sender: sender}.Handle,
 			session.UsageWorker:  chore.Worker{Runtime: runtime, Connect: connect}.Handle,

@@ -49,6 +49,8 @@ type Write struct {
 	Delete bool
 	// Guarded makes the commit depend on the stored version being Version-1. A missing item has version 0.
 	Guarded bool
+	// Fleeting means that nothing is lost with the item, so a commit of it alone need not reach the disk.
+	Fleeting bool
 }
 
 // Range selects a partition's items with From <= Sort <= To.

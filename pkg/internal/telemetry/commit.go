@@ -18,7 +18,7 @@ var endMetrics = map[session.Status]stackspec.Metric{
 }
 
 // Committed tells of a decision that has been stored. Only the ledger and the bill are exact: a crash may lose these lines.
-func Committed(ctx context.Context, decision session.Decision) {
+func Committed(ctx context.Context, decision *session.Decision) {
 	for _, event := range decision.Events {
 		ctx := context.WithValue(ctx, subjectKey{}, Subject{Ref: decision.Head.Ref, TurnID: event.TurnID})
 		for _, turn := range decision.Turns {

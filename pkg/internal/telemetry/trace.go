@@ -103,13 +103,13 @@ func start(ctx context.Context, turnSpan, name string, kind trace.SpanKind, attr
 }
 
 // StartHop begins a model call of our own loop, or a stretch of a provider's own turn.
-func StartHop(ctx context.Context, head session.Head, agent config.Agent) (context.Context, Span) {
+func StartHop(ctx context.Context, head *session.Head, agent *config.Agent) (context.Context, Span) {
 	operation, subject := semconv.GenAIOperationNameChat, agent.Model
 	if pin := head.Active.Pin; pin.Hosted || pin.Child {
 		operation, subject = semconv.GenAIOperationNameInvokeAgent, agent.Name
 	}
 	return start(ctx, head.Active.Span, operation.Value.AsString()+" "+subject, trace.SpanKindClient, operation,
-		semconv.GenAIProviderNameKey.String(providerName(agent)), semconv.GenAIRequestModel(agent.Model), semconv.GenAIConversationID(head.Ref.ID))
+		semconv.GenAIProviderNameKey.String(providerName(*agent)), semconv.GenAIRequestModel(agent.Model), semconv.GenAIConversationID(head.Ref.ID))
 }
 
 // StartTool begins an attempt at a call.

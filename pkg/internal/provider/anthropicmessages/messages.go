@@ -51,7 +51,8 @@ type block struct {
 var stopReasons = map[string]string{"max_tokens": loop.MaxTokens, "model_context_window_exceeded": loop.MaxTokens, "refusal": loop.Refusal}
 
 // Call makes one model call.
-func (m Model) Call(ctx context.Context, request loop.Request) (reply loop.Reply, _ error) {
+func (m *Model) Call(ctx context.Context, request loop.Request) (*loop.Reply, error) {
+	reply := new(loop.Reply)
 	encoded, err := body(request)
 	if err != nil {
 		return reply, err
@@ -92,7 +93,7 @@ func (m Model) Call(ctx context.Context, request loop.Request) (reply loop.Reply
 		case "error":
 			return reply, loop.StreamError(m.Account, e.Error)
 		case "message_stop":
-			err := readBlocks(blocks, &reply, request.CallID)
+			err := readBlocks(blocks, reply, request.CallID)
 			return reply, err
 		}
 	}

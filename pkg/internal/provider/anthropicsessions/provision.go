@@ -179,7 +179,7 @@ func (r *run) ensureSession(ctx context.Context) error {
 
 func (r *run) create(ctx context.Context, agentID, environmentID string) error {
 	created, err := r.sessions.New(ctx, param.Override[anthropic.BetaSessionNewParams](object{
-		"agent": overrides(agentID, r.turn.Agent), "environment_id": environmentID,
+		"agent": overrides(agentID, *r.turn.Agent), "environment_id": environmentID,
 		"metadata": object{createKeyName: r.at.Creating.Key, "turnbook_tenant": r.turn.Session.Tenant, "turnbook_session": r.turn.Session.ID},
 	}))
 	if err == nil {

@@ -67,7 +67,7 @@ func (h *hop) open(ctx context.Context, files []byte) (err error) {
 }
 
 func (h *hop) settings() *sdk.ResumeSessionConfig {
-	agent := h.turn.Agent
+	agent := *h.turn.Agent
 	settings := &sdk.ResumeSessionConfig{
 		Model: agent.Model, Provider: h.endpoint(agent), Streaming: new(true), ContinuePendingWork: new(true),
 		SystemMessage:    &sdk.SystemMessageConfig{Mode: "replace", Content: cmp.Or(agent.Instructions, "You are a helpful assistant.")},

@@ -33,11 +33,11 @@ func Connector(secrets *secret.Resolver, transport http.RoundTripper) provider.C
 		case config.AnthropicSessions:
 			return anthropicsessions.New(account("Anthropic"), provisions), nil
 		case config.OpenAIResponses:
-			return loop.Driver{Model: openaimodels.Responses{Account: account("OpenAI")}}, nil
+			return &loop.Driver{Model: &openaimodels.Responses{Account: account("OpenAI")}}, nil
 		case config.OpenAIChat:
-			return loop.Driver{Model: openaimodels.Chat{Account: account("the model server")}}, nil
+			return &loop.Driver{Model: &openaimodels.Chat{Account: account("the model server")}}, nil
 		case config.AnthropicMessages:
-			return loop.Driver{Model: anthropicmessages.Model{Account: account("Anthropic")}}, nil
+			return &loop.Driver{Model: &anthropicmessages.Model{Account: account("Anthropic")}}, nil
 		case config.Copilot, config.ACP:
 			return nil, provider.Misconfigured("the turn began on a provider of kind %s, which the config no longer has", declared.Kind)
 		default:

@@ -16,14 +16,14 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/session"
 )
 
-// Model makes one streamed model call. Even with an error, its reply holds the usage if that is known.
+// Model makes one streamed model call. Even with an error it has a reply, which holds the usage if that is known.
 type Model interface {
-	Call(context.Context, Request) (Reply, error)
+	Call(context.Context, Request) (*Reply, error)
 }
 
 // Request is one model call.
 type Request struct {
-	Agent    config.Agent
+	Agent    *config.Agent
 	Messages []Message
 	// CacheKey is the same for the calls that share a prefix.
 	CacheKey string
@@ -73,7 +73,7 @@ const (
 type Driver struct{ Model Model }
 
 // Run takes one step. The turn then ends, or waits for the step's tools.
-func (d Driver) Run(ctx context.Context, turn provider.Turn, host provider.Host) (*provider.End, error) {
+func (d *Driver) Run(ctx context.Context, turn provider.Turn, host provider.Host) (*provider.End, error) {
 	entries, err := host.History()
 	if err != nil {
 		return nil, err
@@ -101,6 +101,10 @@ func (d Driver) Run(ctx context.Context, turn provider.Turn, host provider.Host)
 		return nil, provider.NoSuchModel(err, turn.Agent.Model)
 	}
 
+	return report(host, reply, responded, itemID), nil
+}
+
+func report(host provider.Host, reply *Reply, responded session.ModelResponded, itemID func(kind string, n int) string) *provider.End {
 	if reply.StopReason != "" {
 		reply.Calls, reply.Raw = nil, nil
 	}
@@ -117,14 +121,14 @@ func (d Driver) Run(ctx context.Context, turn provider.Turn, host provider.Host)
 		host.Call(provider.Call{ID: call.ID, Name: call.Name, Arguments: call.Arguments})
 	}
 	if len(reply.Calls) > 0 {
-		return nil, nil
+		return nil
 	}
-	return &provider.End{StopReason: reply.StopReason}, nil
+	return &provider.End{StopReason: reply.StopReason}
 }
 
 // negotiate makes a model call. If that is refused for old reasoning or for a tool's files, it leaves those out and asks
 // again, since otherwise every later turn would fail too.
-func (d Driver) negotiate(ctx context.Context, host provider.Host, request Request, entries []session.Entry, responded *session.ModelResponded) (Reply, error) {
+func (d *Driver) negotiate(ctx context.Context, host provider.Host, request Request, entries []session.Entry, responded *session.ModelResponded) (*Reply, error) {
 	for textOnly := false; ; {
 		reply, err := d.call(ctx, host, request)
 		switch failed := provider.Details(err); {
@@ -142,12 +146,12 @@ func (d Driver) negotiate(ctx context.Context, host provider.Host, request Reque
 }
 
 // call writes the intent ahead, because a call that is lost was still paid for.
-func (d Driver) call(ctx context.Context, host provider.Host, request Request) (Reply, error) {
+func (d *Driver) call(ctx context.Context, host provider.Host, request Request) (*Reply, error) {
 	if err := ctx.Err(); err != nil {
-		return Reply{}, err
+		return nil, err
 	}
 	if err := host.Intend(); err != nil {
-		return Reply{}, err
+		return nil, err
 	}
 	reply, err := d.Model.Call(ctx, request)
 	if failed := provider.Details(err); failed.NotSent || failed.Status != 0 && failed.Status != http.StatusGatewayTimeout {

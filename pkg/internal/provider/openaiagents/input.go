@@ -80,7 +80,7 @@ func (r *run) createParams() (params openai.BetaAgentSessionNewParams, _ error) 
 		messages = append(messages, userMessage(session.Part{Type: session.TextPart, Text: seed}))
 	}
 	r.at.CreateKey = rand.Text()
-	body := openaiconfig.Export(r.turn.Agent)
+	body := openaiconfig.Export(*r.turn.Agent)
 	body["input"] = append(messages, userMessage(input...))
 	body["metadata"] = map[string]string{
 		createKeyName: r.at.CreateKey, "turnbook_tenant": r.turn.Session.Tenant, "turnbook_session": r.turn.Session.ID,

@@ -19,7 +19,7 @@ import (
 type Chat struct{ provider.Account }
 
 // Call makes one model call.
-func (c Chat) Call(ctx context.Context, request loop.Request) (loop.Reply, error) {
+func (c *Chat) Call(ctx context.Context, request loop.Request) (*loop.Reply, error) {
 	body := c.body(request)
 	reply, err := c.call(ctx, request, body)
 	if failed := provider.Details(err); failed.NotSent && failed.Mentions("stream_options") {
@@ -29,7 +29,7 @@ func (c Chat) Call(ctx context.Context, request loop.Request) (loop.Reply, error
 	return reply, err
 }
 
-func (c Chat) body(request loop.Request) object {
+func (c *Chat) body(request loop.Request) object {
 	agent := request.Agent
 	body := object{"model": agent.Model, "stream": true, "stream_options": object{"include_usage": true}}
 	// OpenAI's newer models refuse the older name, and many compatible servers know no other.
@@ -118,7 +118,8 @@ type chatCall struct {
 	others    map[string]json.RawMessage
 }
 
-func (c Chat) call(ctx context.Context, request loop.Request, body object) (reply loop.Reply, _ error) {
+func (c *Chat) call(ctx context.Context, request loop.Request, body object) (*loop.Reply, error) {
+	reply := new(loop.Reply)
 	output := chatOutput{texts: map[string]*strings.Builder{"content": {}}, lists: map[string][]json.RawMessage{}, whole: map[string]json.RawMessage{}}
 	finished := false
 	err := stream(ctx, c.Account, "chat/completions", body, func(data []byte) (bool, error) {
@@ -145,9 +146,9 @@ func (c Chat) call(ctx context.Context, request loop.Request, body object) (repl
 	// A stream that breaks after the finish reason has lost only its usage.
 	if !finished {
 		// A running total is not what the call cost.
-		return loop.Reply{Model: reply.Model}, cmp.Or(err, error(provider.Passing(c.Vendor+"'s answer ended early")))
+		return &loop.Reply{Model: reply.Model}, cmp.Or(err, error(provider.Passing(c.Vendor+"'s answer ended early")))
 	}
-	err = output.finish(&reply, request.CallID)
+	err = output.finish(reply, request.CallID)
 	return reply, err
 }
 

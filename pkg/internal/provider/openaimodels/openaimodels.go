@@ -30,23 +30,28 @@ func Options(account provider.Account) []option.RequestOption {
 
 // stream posts a body, and hands each event's data to read until that reports the end or the stream has none left.
 func stream(ctx context.Context, account provider.Account, path string, body object, read func(data []byte) (done bool, _ error)) error {
-	encoded, err := plainjson.Marshal(body)
+	response, err := post(ctx, account, path, body)
 	if err != nil {
 		return err
 	}
-	var response *http.Response
-	client := openai.Client{Options: Options(account)}
-	if err := client.Post(ctx, path, json.RawMessage(encoded), &response); err != nil {
-		return account.Explain(err)
-	}
+	defer func() { _ = response.Body.Close() }()
 	events := ssestream.NewDecoder(response)
-	defer func() { _ = events.Close() }()
 	for events.Next() {
 		if done, err := read(events.Event().Data); done || err != nil {
 			return err
 		}
 	}
 	return account.Explain(events.Err())
+}
+
+func post(ctx context.Context, account provider.Account, path string, body object) (response *http.Response, _ error) {
+	encoded, err := plainjson.Marshal(body)
+	if err != nil {
+		return nil, err
+	}
+	client := openai.Client{Options: Options(account)}
+	err = client.Post(ctx, path, json.RawMessage(encoded), &response)
+	return response, account.Explain(err)
 }
 
 // usage is either API's. Both count cached tokens inside input.

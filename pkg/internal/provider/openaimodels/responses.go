@@ -34,7 +34,8 @@ type responseEvent struct {
 }
 
 // Call makes one model call.
-func (r Responses) Call(ctx context.Context, request loop.Request) (reply loop.Reply, _ error) {
+func (r *Responses) Call(ctx context.Context, request loop.Request) (*loop.Reply, error) {
+	reply := new(loop.Reply)
 	body, err := responsesBody(request)
 	if err != nil {
 		return reply, err
@@ -71,7 +72,7 @@ func (r Responses) Call(ctx context.Context, request loop.Request) (reply loop.R
 	if err != nil || !finished {
 		return reply, cmp.Or(err, error(provider.Passing(r.Vendor+"'s answer ended early")))
 	}
-	err = readItems(items, &reply, request.CallID)
+	err = readItems(items, reply, request.CallID)
 	return reply, err
 }
 

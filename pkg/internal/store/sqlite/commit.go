@@ -21,8 +21,10 @@ type backlog struct {
 	mu sync.Mutex
 	// writes goes by partition, and then by sort key.
 	writes  map[string]map[string]numbered
-	commits atomic.Int64
-	timer   *time.Timer
+	commits int64
+	// owed is the last commit that must reach the disk.
+	owed  atomic.Int64
+	timer *time.Timer
 	// stuck is set while SQLite refuses them.
 	stuck *store.Stuck
 
@@ -36,11 +38,13 @@ type numbered struct {
 
 // Commit applies the writes together, and returns once that is on disk.
 func (s *Store) Commit(ctx context.Context, writes ...store.Write) error {
-	if err := s.CommitUnsynced(ctx, writes...); err != nil {
+	if err := s.CommitUnsynced(ctx, writes...); err != nil || fleeting(writes) {
 		return err
 	}
 	return s.Sync(ctx)
 }
+
+func fleeting(writes []store.Write) bool { return len(writes) == 1 && writes[0].Fleeting }
 
 // CommitUnsynced is Commit without the wait for the disk.
 func (s *Store) CommitUnsynced(ctx context.Context, writes ...store.Write) error {
@@ -57,12 +61,14 @@ func (s *Store) CommitUnsynced(ctx context.Context, writes ...store.Write) error
 			return err
 		}
 	}
-	commit := b.commits.Add(1)
+	if b.commits++; !fleeting(writes) {
+		b.owed.Store(b.commits)
+	}
 	for _, write := range writes {
 		if b.writes[write.Partition] == nil {
 			b.writes[write.Partition] = map[string]numbered{}
 		}
-		b.writes[write.Partition][write.Sort] = numbered{write, commit}
+		b.writes[write.Partition][write.Sort] = numbered{write, b.commits}
 	}
 	if b.timer == nil {
 		b.timer = time.AfterFunc(flushWithin, func() { _ = s.flush() })

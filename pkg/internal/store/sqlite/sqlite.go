@@ -18,8 +18,8 @@ import (
 
 const (
 	schemaVersion = 1
-	// These bound the cache of recent items to 16 MiB.
-	recentItems    = 4096
+	// These bound the cache of recent items to 8 MiB.
+	recentItems    = 2048
 	maxRecentBytes = 4 << 10
 )
 
@@ -90,7 +90,7 @@ func (s *Store) migrate(ctx context.Context) error {
 		return fmt.Errorf("it has format %d, and this version reads up to %d; upgrade Turnbook", found, schemaVersion)
 	}
 	_, err := s.conn.ExecContext(ctx, fmt.Sprintf(`PRAGMA page_size = 2048; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; BEGIN; %s PRAGMA user_version = %d; COMMIT;
-		PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = 8000; PRAGMA cache_size = -16000; PRAGMA temp_store = MEMORY;`, schema, schemaVersion))
+		PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = 8000; PRAGMA temp_store = MEMORY;`, schema, schemaVersion))
 	return err
 }
 

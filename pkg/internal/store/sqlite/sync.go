@@ -16,7 +16,7 @@ import (
 // sync serves all the commits that came before it, and the next gather meanwhile.
 type journal struct {
 	file *os.File
-	// synced counts the commits that are on disk.
+	// synced is the last commit that is on disk.
 	synced  atomic.Int64
 	syncing singleflight.Group
 	// broken is for good: after a failed sync, the system may have dropped what it could not write.
@@ -32,7 +32,7 @@ func (j *journal) err() error {
 
 // Sync returns once every commit that can be read is on disk.
 func (s *Store) Sync(context.Context) error {
-	for wanted := s.backlog.commits.Load(); s.journal.synced.Load() < wanted; {
+	for wanted := s.backlog.owed.Load(); s.journal.synced.Load() < wanted; {
 		if _, err, _ := s.journal.syncing.Do("", func() (any, error) { return nil, s.syncAll() }); err != nil {
 			return err
 		}
@@ -41,7 +41,7 @@ func (s *Store) Sync(context.Context) error {
 }
 
 func (s *Store) syncAll() error {
-	j, covered := &s.journal, s.backlog.commits.Load()
+	j, covered := &s.journal, s.backlog.owed.Load()
 	if err := cmp.Or(j.err(), s.flush()); err != nil {
 		return err
 	}

@@ -16,8 +16,12 @@ func (h *host) allowance() (session.Allowance, error) {
 	return allowance, err
 }
 
-// checkBudget comes before a hop. A hosted turn that is under way goes on to its next tool call, since it may have ended.
-func (h *host) checkBudget() error {
+// checkAllowed comes before a hop.
+func (h *host) checkAllowed() error {
+	if h.config.Withdrawn(h.head.Ref.Tenant, h.agent.Provider) {
+		return provider.Misconfigured("the turn's provider is no longer for this tenant")
+	}
+	// A hosted turn that is under way goes on to its next tool call, since it may have ended.
 	if h.head.Binding.Turn != "" {
 		return nil
 	}

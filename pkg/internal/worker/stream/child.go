@@ -76,7 +76,7 @@ func (h *host) Withdraw(providerCallID string) {
 }
 
 // probe checks a provider's health, if this config has it.
-func (w Worker) probe(ctx context.Context, source string) error {
+func (w *Worker) probe(ctx context.Context, source string) error {
 	for _, declared := range w.Config.Providers {
 		if declared.Source() != source {
 			continue

@@ -1,16 +1,66 @@
 package stream
 
 import (
+	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"log/slog"
 	"regexp"
 	"strings"
 
+	"github.com/turnbook/turnbook/internal/stackspec"
+	"github.com/turnbook/turnbook/pkg/internal/engine"
 	"github.com/turnbook/turnbook/pkg/internal/plainjson"
 	"github.com/turnbook/turnbook/pkg/internal/provider"
 	"github.com/turnbook/turnbook/pkg/internal/schema"
 	"github.com/turnbook/turnbook/pkg/internal/session"
+	"github.com/turnbook/turnbook/pkg/internal/telemetry"
 )
+
+// finish commits what the end of a hop means for the turn.
+func (h *host) finish(ctx context.Context, end *provider.End, err error) error {
+	switch {
+	case h.broken != nil:
+		return h.broken
+	case end != nil:
+		exit, err := h.conclude(*end)
+		if err != nil {
+			return err
+		}
+		return h.leave(exit)
+	case err == nil:
+		return h.leave(session.Yield{Told: h.active.Verdicts})
+	case ctx.Err() != nil || errors.Is(err, session.ErrTurnOver):
+		return h.leave(session.Yield{})
+	}
+	exit, ok := exitFor(err, h.answer)
+	if !ok {
+		return err
+	}
+	if failed := provider.Details(err); failed.Code != session.CodeBudgetExceeded {
+		slog.WarnContext(ctx, "the provider failed", "code", failed.Code, "status", failed.Status, "retried", failed.Passing,
+			telemetry.Content("message", err.Error()), telemetry.Measure(stackspec.ProviderErrors, 1))
+	}
+	return h.leave(exit)
+}
+
+func exitFor(err error, answer string) (session.Exit, bool) {
+	if lost, ok := errors.AsType[*provider.Lost](err); ok {
+		return session.Abandon{Begun: lost.Begun, Output: answer, Failure: session.Failure{
+			Code: session.CodeProvider, Message: lost.Reason + "; a new one will be started from the ledger",
+		}}, true
+	}
+	refusal, ok := errors.AsType[*provider.Error](err)
+	switch {
+	case !ok:
+		return nil, false
+	case refusal.Passing:
+		return session.Retry{Failure: refusal.Failure, After: refusal.After, Jitter: engine.Jitter()}, true
+	default:
+		return session.Fail{Failure: refusal.Failure}, true
+	}
+}
 
 // conclude says what the provider's end of a run means for the turn.
 func (h *host) conclude(end provider.End) (session.Exit, error) {

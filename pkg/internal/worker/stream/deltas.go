@@ -14,24 +14,21 @@ import (
 // deltaInterval is how long text gathers before it costs a write.
 const deltaInterval = 100 * time.Millisecond
 
-// deltaWriter coalesces text deltas on a goroutine that owns its fields. It is nil for a turn that asked for none.
+// deltaWriter coalesces text deltas. Only its errand touches its fields. It is nil for a turn that asked for none.
 type deltaWriter struct {
-	tasks chan func()
-	done  chan struct{}
-
+	errand  *engine.Errand
 	publish func(ledger.DeltaPlace, []ledger.Delta)
 	place   ledger.DeltaPlace
 	offsets map[string]int
 	pending []ledger.Delta
-	due     <-chan time.Time
 }
 
 func startDeltaWriter(ctx context.Context, e *engine.Engine, head session.Head) *deltaWriter {
 	if head.Active.DeltaFloor == 0 {
 		return nil
 	}
-	w := &deltaWriter{
-		tasks: make(chan func()), done: make(chan struct{}), offsets: map[string]int{},
+	return &deltaWriter{
+		errand: engine.NewErrand(), offsets: map[string]int{},
 		place: ledger.DeltaPlace{Floor: head.Active.DeltaFloor, Attempt: head.Stream.Claims},
 		publish: func(place ledger.DeltaPlace, deltas []ledger.Delta) {
 			if err := e.PublishDeltas(ctx, head, place, deltas); err != nil {
@@ -39,26 +36,11 @@ func startDeltaWriter(ctx context.Context, e *engine.Engine, head session.Head) 
 			}
 		},
 	}
-	go w.loop()
-	return w
-}
-
-func (w *deltaWriter) loop() {
-	for {
-		select {
-		case task := <-w.tasks:
-			task()
-		case <-w.due:
-			w.write()
-		case <-w.done:
-			return
-		}
-	}
 }
 
 func (w *deltaWriter) do(task func()) {
 	if w != nil {
-		w.tasks <- task
+		w.errand.Do(task)
 	}
 }
 
@@ -67,7 +49,8 @@ func (w *deltaWriter) write() {
 		w.place.Batch++
 		w.publish(w.place, w.pending)
 	}
-	w.pending, w.due = nil, nil
+	w.pending = nil
+	w.errand.Cancel()
 }
 
 func (w *deltaWriter) add(messageID, text string) {
@@ -78,22 +61,13 @@ func (w *deltaWriter) add(messageID, text string) {
 			w.pending = append(w.pending, ledger.Delta{MessageID: messageID, Attempt: w.place.Attempt, Offset: w.offsets[messageID], Text: text})
 		}
 		w.offsets[messageID] += utf8.RuneCountInString(text)
-		if w.due == nil {
-			w.due = time.After(deltaInterval)
-		}
+		w.errand.Later(deltaInterval, w.write)
 	})
 }
 
 // flush returns once what was added is stored, so that a message's deltas come before its event.
-func (w *deltaWriter) flush() {
-	w.do(func() { w.write() })
-	w.do(func() {})
-}
+func (w *deltaWriter) flush() { w.do(func() { w.write() }) }
 
 func (w *deltaWriter) follow(floor int64) { w.do(func() { w.place.Floor = floor }) }
 
-func (w *deltaWriter) stop() {
-	if w != nil {
-		w.done <- struct{}{}
-	}
-}
+func (w *deltaWriter) stop() { w.do(func() { w.errand.Cancel() }) }

@@ -62,9 +62,9 @@ type host struct {
 	broken error
 }
 
-func newHost(ctx context.Context, runtime worker.Runtime, head session.Head) (*host, error) {
+func newHost(ctx context.Context, runtime worker.Runtime, head *session.Head) (*host, error) {
 	h := &host{
-		ctx: ctx, engine: runtime.Engine, config: runtime.Config, redact: runtime.Redact, head: head, active: *head.Active,
+		ctx: ctx, engine: runtime.Engine, config: runtime.Config, redact: runtime.Redact, head: *head, active: *head.Active,
 		known: map[observed]bool{}, calls: map[string]*knownCall{}, byOurID: map[string]*knownCall{},
 		claim: session.Report{Owner: head.Stream.Lease.Owner, TurnID: head.Active.ID, Generation: head.Binding.Generation},
 	}
@@ -76,12 +76,12 @@ func newHost(ctx context.Context, runtime worker.Runtime, head session.Head) (*h
 	if err := h.recall(); err != nil {
 		return nil, err
 	}
-	turn, err := h.engine.Ledger.Turn(ctx, head, h.active.ID)
+	turn, err := h.engine.Ledger.Turn(ctx, h.head, h.active.ID)
 	if err != nil {
 		return nil, err
 	}
 	h.origin, h.wantsJSON, h.spent = turn.Origin, turn.WantsJSON, turn.Spent
-	h.deltas = startDeltaWriter(ctx, h.engine, head)
+	h.deltas = startDeltaWriter(ctx, h.engine, h.head)
 	return h, nil
 }
 

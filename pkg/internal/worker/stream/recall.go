@@ -5,6 +5,7 @@ import (
 
 	"github.com/turnbook/turnbook/pkg/internal/history"
 	"github.com/turnbook/turnbook/pkg/internal/ledger"
+	"github.com/turnbook/turnbook/pkg/internal/provider"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 )
 
@@ -72,6 +73,18 @@ func (h *host) learn(data session.Payload) bool {
 	isNew := !h.known[key] || key.id == ""
 	h.known[key] = true
 	return isNew
+}
+
+func (h *host) turn() (*provider.Turn, error) {
+	turn := &provider.Turn{
+		Session: h.head.Ref, ID: h.active.ID, Agent: new(h.agent.Agent), Checkpoint: h.head.Binding.Checkpoint, Step: h.steps, Child: h.head.Child,
+	}
+	if h.active.Compaction.Running() {
+		return turn, nil
+	}
+	details, err := h.engine.Ledger.Details(h.ctx, h.head)
+	turn.Workspace, turn.Agent.Instructions = details.Workspace, strings.TrimSpace(turn.Agent.Instructions+"\n\n"+details.Instructions)
+	return turn, err
 }
 
 func (h *host) accepted() (session.TurnAccepted, error) {

@@ -5,10 +5,8 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"strings"
 	"time"
 
-	"github.com/turnbook/turnbook/internal/stackspec"
 	"github.com/turnbook/turnbook/pkg/internal/catalogue"
 	"github.com/turnbook/turnbook/pkg/internal/engine"
 	"github.com/turnbook/turnbook/pkg/internal/provider"
@@ -40,23 +38,15 @@ type Worker struct {
 
 // Handle acts on a wake-up. When ctx ends or nears its deadline, the turn is handed to a successor.
 // After an error the lease is left to expire, which counts as a fruitless attempt.
-func (w Worker) Handle(ctx context.Context, wake session.Wake) error {
+func (w *Worker) Handle(ctx context.Context, wake session.Wake) error {
 	if wake.Catalogue != "" {
 		return w.probe(ctx, wake.Catalogue)
 	}
 	if wake.Item == session.UnloadItem && w.Unload != nil {
 		w.Unload(wake.Ref)
 	}
-	snapshot, err := w.Engine.Ledger.Load(ctx, wake.Ref)
-	if err != nil || snapshot.Incarnation == 0 {
-		return err
-	}
-	claim := session.Claim{Owner: session.NewOwner(), As: w.As}
-	if claim.Start, claim.Unfit, err = w.nextStart(ctx, snapshot.Head); err != nil {
-		return err
-	}
-	head, err := w.Engine.Apply(ctx, wake.Ref, claim)
-	if err != nil || head.Stream.Lease.Owner != claim.Owner {
+	head, err := w.claim(ctx, wake.Ref)
+	if head == nil {
 		return err
 	}
 
@@ -74,8 +64,26 @@ func (w Worker) Handle(ctx context.Context, wake session.Wake) error {
 	return err
 }
 
+// claim returns nil if there is nothing for this worker to do. The head goes by pointer from here on, since a copy in
+// each frame would double the stack that a turn keeps while it waits for its provider.
+func (w *Worker) claim(ctx context.Context, ref session.Ref) (*session.Head, error) {
+	snapshot, err := w.Engine.Ledger.Load(ctx, ref)
+	if err != nil || snapshot.Incarnation == 0 {
+		return nil, err
+	}
+	claim := session.Claim{Owner: session.NewOwner(), As: w.As}
+	if claim.Start, claim.Unfit, err = w.nextStart(ctx, snapshot.Head); err != nil {
+		return nil, err
+	}
+	head, err := w.Engine.Apply(ctx, ref, claim)
+	if err != nil || head.Stream.Lease.Owner != claim.Owner {
+		return nil, err
+	}
+	return &head, nil
+}
+
 // nextStart pins the agent as it is now, in case the claim starts a turn. Otherwise it says why none can start.
-func (w Worker) nextStart(ctx context.Context, head session.Head) (_ *session.Start, unfit string, _ error) {
+func (w *Worker) nextStart(ctx context.Context, head session.Head) (_ *session.Start, unfit string, _ error) {
 	if len(head.Queue) == 0 {
 		return nil, "", nil
 	}
@@ -97,7 +105,7 @@ func (w Worker) nextStart(ctx context.Context, head session.Head) (_ *session.St
 	return start, "", err
 }
 
-func (w Worker) run(ctx context.Context, head session.Head) error {
+func (w *Worker) run(ctx context.Context, head *session.Head) error {
 	ctx = telemetry.About(ctx, telemetry.Subject{TurnID: head.Active.ID})
 	changed, stopWatching := w.Engine.Watch(head.Ref, nil)
 	defer stopWatching()
@@ -120,89 +128,46 @@ func (w Worker) run(ctx context.Context, head session.Head) error {
 	}
 	defer h.deltas.stop()
 	h.changed = changed
-	end, err := w.trace(ctx, h)
-	switch {
-	case h.broken != nil:
-		return h.broken
-	case end != nil:
-		exit, err := h.conclude(*end)
-		if err != nil {
-			return err
-		}
-		return h.leave(exit)
-	case err == nil:
-		return h.leave(session.Yield{Told: h.active.Verdicts})
-	case ctx.Err() != nil || errors.Is(err, session.ErrTurnOver):
-		return h.leave(session.Yield{})
-	}
-	exit, ok := exitFor(err, h.answer)
-	if !ok {
-		return err
-	}
-	if failed := provider.Details(err); failed.Code != session.CodeBudgetExceeded {
-		slog.WarnContext(ctx, "the provider failed", "code", failed.Code, "status", failed.Status, "retried", failed.Passing,
-			telemetry.Content("message", err.Error()), telemetry.Measure(stackspec.ProviderErrors, 1))
-	}
-	return h.leave(exit)
+	end, err := h.trace(ctx, w.Connect)
+	return h.finish(ctx, end, err)
 }
 
 // trace drives a hop that the tenant may have, in a span of its own.
-func (w Worker) trace(ctx context.Context, h *host) (*provider.End, error) {
-	if w.Config.Withdrawn(h.head.Ref.Tenant, h.agent.Provider) {
-		return nil, provider.Misconfigured("the turn's provider is no longer for this tenant")
-	}
-	if err := h.checkBudget(); err != nil {
+func (h *host) trace(ctx context.Context, connect provider.Connect) (*provider.End, error) {
+	if err := h.checkAllowed(); err != nil {
 		return nil, err
 	}
-	ctx, span := telemetry.StartHop(ctx, h.head, h.agent.Agent)
-	end, err := w.drive(ctx, h)
-	failure := provider.Details(err).Failure
-	if end != nil && end.Failure != nil {
-		failure = *end.Failure
-	}
+	ctx, span := telemetry.StartHop(ctx, &h.head, &h.agent.Agent)
+	end, err := h.drive(ctx, connect)
 	span.Used(h.origin.Model, h.used)
-	span.End(failure.Code)
+	span.End(failureCode(end, err))
 	return end, err
 }
 
-func (w Worker) drive(ctx context.Context, h *host) (*provider.End, error) {
-	turn := provider.Turn{Session: h.head.Ref, ID: h.active.ID, Agent: h.agent.Agent, Checkpoint: h.head.Binding.Checkpoint, Step: h.steps}
-	turn.Child = h.head.Child
-	driver, err := w.Connect(ctx, h.agent.Provider)
+func failureCode(end *provider.End, err error) string {
+	if end != nil && end.Failure != nil {
+		return end.Failure.Code
+	}
+	return provider.Details(err).Code
+}
+
+func (h *host) drive(ctx context.Context, connect provider.Connect) (*provider.End, error) {
+	turn, err := h.turn()
+	if err != nil {
+		return nil, err
+	}
+	driver, err := connect(ctx, h.agent.Provider)
 	if err != nil {
 		return nil, err
 	}
 	if h.active.Compaction.Running() {
-		return summarize(ctx, driver, turn, h)
+		return summarize(ctx, driver, *turn, h)
 	}
-	details, err := w.Engine.Ledger.Details(ctx, h.head)
-	if err != nil {
-		return nil, err
-	}
-	turn.Workspace = details.Workspace
-	turn.Agent.Instructions = strings.TrimSpace(turn.Agent.Instructions + "\n\n" + details.Instructions)
-	return driver.Run(ctx, turn, h)
-}
-
-func exitFor(err error, answer string) (session.Exit, bool) {
-	if lost, ok := errors.AsType[*provider.Lost](err); ok {
-		return session.Abandon{Begun: lost.Begun, Output: answer, Failure: session.Failure{
-			Code: session.CodeProvider, Message: lost.Reason + "; a new one will be started from the ledger",
-		}}, true
-	}
-	refusal, ok := errors.AsType[*provider.Error](err)
-	switch {
-	case !ok:
-		return nil, false
-	case refusal.Passing:
-		return session.Retry{Failure: refusal.Failure, After: refusal.After, Jitter: engine.Jitter()}, true
-	default:
-		return session.Fail{Failure: refusal.Failure}, true
-	}
+	return driver.Run(ctx, *turn, h)
 }
 
 // halt stops a provider turn that has ended here. A cancel names no turn, so it must land within this lease or never.
-func (w Worker) halt(ctx context.Context, head session.Head) error {
+func (w *Worker) halt(ctx context.Context, head *session.Head) error {
 	ctx, cancel := context.WithTimeout(ctx, min(haltPatience, time.Until(head.Stream.Lease.Until)*3/4))
 	defer cancel()
 	ctx = telemetry.About(ctx, telemetry.Subject{TurnID: head.Binding.Turn})

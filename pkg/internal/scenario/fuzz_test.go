@@ -1,0 +1,62 @@
+//go:build !aws && !peers
+
+package scenario
+
+import (
+	"net/http"
+	"regexp"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/turnbook/turnbook/internal/agentsim"
+)
+
+// member matches a field whose value holds no other.
+var member = regexp.MustCompile(`("\w+":)(?:"(?:[^"\\]|\\.)*"|[\w.]+|\{[^{}\[\]]*\}|\[[^{}\[\]]*\])`)
+
+// garbling changes one value in all that a provider says.
+type garbling struct {
+	http.ResponseWriter
+	countdown *atomic.Int64
+	value     string
+}
+
+func (g garbling) Write(p []byte) (int, error) {
+	_, err := g.ResponseWriter.Write(member.ReplaceAllFunc(p, func(field []byte) []byte {
+		if g.countdown.Add(-1) != 0 {
+			return field
+		}
+		return []byte(string(member.FindSubmatch(field)[1]) + g.value)
+	}))
+	return len(p), err
+}
+
+func (g garbling) Flush() { _ = http.NewResponseController(g.ResponseWriter).Flush() }
+
+// FuzzProvider lets the turn end in any way but by a worker's panic.
+func FuzzProvider(f *testing.F) {
+	for i, value := range []string{"null", "-1", `""`, "[null]", "{}", "1e99", `"`} {
+		f.Add(uint8(i), uint8(3+7*i), value)
+	}
+	f.Fuzz(func(t *testing.T, driver, place uint8, value string) {
+		runOn(t, timedKinds[int(driver)%len(timedKinds)], calling(trackCall), agentsim.Quirks{}, func(w *world) {
+			var countdown atomic.Int64
+			countdown.Store(int64(place) + 1)
+			w.serve("provider.invalid", http.HandlerFunc(func(out http.ResponseWriter, r *http.Request) {
+				w.sim.ServeHTTP(garbling{out, &countdown, value}, r)
+			}))
+			for _, input := range []string{"Track it", "Track it again"} {
+				turn := w.send(input)
+				pass(time.Hour)
+				turn = w.read(turn)
+				assert.True(w, turn.Status.Terminal(), turn.Status)
+				assert.Zero(w, turn.Recoveries, "a worker died")
+			}
+			// The audit would hold the bill to figures that were garbled.
+			clear(w.sessions)
+		})
+	})
+}
