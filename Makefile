@@ -3,6 +3,7 @@ CONFIG ?= turnbook.yaml
 STACK ?= Turnbook
 ALARM_TOPIC ?=
 KMS_KEY ?=
+PEAK ?= 0
 # FUNCTIONS lists mains of your own. Each replaces the function whose name its folder has.
 FUNCTIONS ?=
 # CHILD_FILES is a folder with the programs of the providers that are child processes.
@@ -24,10 +25,10 @@ OFFLINE := AWS_EC2_METADATA_DISABLED=true AWS_ACCESS_KEY_ID=test AWS_SECRET_ACCE
 # These tags drop debugging pages, whose use of reflection would keep every method of every SDK in a program.
 GO_BUILD := go build -tags lambda.norpc,grpcnotrace
 BUILD_FUNCTIONS := GOOS=linux GOARCH=arm64 CGO_ENABLED=0 $(GO_BUILD) -ldflags '-s -w' -o build/functions/
-SYNTH = cd infra && go run . -config "$(abspath $(CONFIG))" -stack "$(STACK)" -alarm-topic "$(ALARM_TOPIC)" -kms-key "$(KMS_KEY)" -child-files "$(abspath $(CHILD_FILES))"
+SYNTH = cd infra && go run . -config "$(abspath $(CONFIG))" -stack "$(STACK)" -alarm-topic "$(ALARM_TOPIC)" -kms-key "$(KMS_KEY)" -peak "$(PEAK)" -child-files "$(abspath $(CHILD_FILES))"
 COMPOSE := docker compose -f localstack/compose.yaml
 
-.PHONY: run build test test-all test-peers test-infra test-aws test-dynamo test-functions localstack soak mutants fuzz bench dist browser lint functions synth template deploy tools
+.PHONY: run build test test-all test-peers test-infra test-aws test-dynamo test-functions localstack compat record-api soak mutants fuzz bench dist browser lint functions synth template deploy tools
 
 run: build
 	@bin/turnbook demo
@@ -65,6 +66,12 @@ localstack:
 	$(COMPOSE) up --detach --wait
 	TURNBOOK_AWS_ENDPOINT=http://127.0.0.1:4566 $(MAKE) test-aws; status=$$?; $(COMPOSE) down; exit $$status
 
+compat:
+	go test -tags compat -count=1 ./pkg/internal/compat
+
+record-api:
+	go test -tags compat -count=1 ./pkg/internal/compat -args -record
+
 # A seed is 20 turns.
 SEEDS ?= 5000
 soak:
@@ -87,9 +94,9 @@ bench: tools
 
 # The linter's cache holds the paths of the checkout that filled it, and misreports in any other.
 lint: export GOLANGCI_LINT_CACHE = $(TOOLS)/lint-cache/$(firstword $(shell pwd -P | cksum))
-lint: tools
+lint: tools compat
 	$(WITH_TOOLS) golangci-lint run ./...
-	$(WITH_TOOLS) golangci-lint run --build-tags aws ./pkg/internal/store/dynamo ./pkg/internal/scenario ./localstack
+	$(WITH_TOOLS) golangci-lint run --build-tags aws,compat ./pkg/internal/compat ./pkg/internal/store/dynamo ./pkg/internal/scenario ./localstack
 	$(WITH_TOOLS) golangci-lint run --build-tags peers ./cmd/turnbook ./pkg/internal/scenario
 	cd infra && $(WITH_TOOLS) golangci-lint run ./...
 	$(WITH_TOOLS) mypy --strict --cache-dir "$(TOOLS)/mypy-cache" internal/awstest/serial_moto.py

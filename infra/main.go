@@ -34,6 +34,7 @@ func main() {
 	flag.StringVar(&o.stackName, "stack", "Turnbook", "the stack's name")
 	flag.StringVar(&o.alarmTopicArn, "alarm-topic", "", "the ARN of an SNS topic for the alarms")
 	flag.StringVar(&o.keyArn, "kms-key", "", "the ARN of a KMS key for the table, the bucket and the queues")
+	flag.IntVar(&o.PeakTurnsPerSecond, "peak", 0, "the most turns a second to be ready for, if that is over 100")
 	flag.StringVar(&o.plainDir, "plain", "", "a folder to write a plain CloudFormation template and the functions' zip files to")
 	flag.Parse()
 	if err := synth(o); err != nil {

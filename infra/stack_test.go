@@ -321,6 +321,20 @@ func TestAKeyOfOnesOwnCoversTheTableTheBucketAndTheQueues(t *testing.T) {
 	assert.ErrorContains(t, err, "write arn:aws:kms:")
 }
 
+func TestAHighPeakWarmsTheTableWithinItsDefaultQuota(t *testing.T) {
+	_, stack, err := build(t, exampleConfig, func(o *options) { o.PeakTurnsPerSecond = 1000 })
+	require.NoError(t, err)
+	template := assertions.Template_FromStack(stack, nil)
+	_, table := find(template, "AWS::DynamoDB::Table").named(t, "Table")
+	assert.Equal(t, object{"ReadUnitsPerSecond": 30_000.0, "WriteUnitsPerSecond": 32_000.0}, table["WarmThroughput"])
+	assert.Regexp(t, `"IndexName":"due".*"WriteUnitsPerSecond":4000.*"IndexName":"list".*"WriteUnitsPerSecond":6000`, text(table["GlobalSecondaryIndexes"]))
+	_, reconcile := find(template, "AWS::Lambda::Function").named(t, "Reconcile")
+	assert.EqualValues(t, 3000, reconcile["MemorySize"])
+
+	_, _, err = build(t, exampleConfig, func(o *options) { o.PeakTurnsPerSecond = 10_000 })
+	assert.ErrorContains(t, err, "not from 0 to 2000")
+}
+
 func TestThePlainTemplateNeedsOnlyABucket(t *testing.T) {
 	dir := t.TempDir()
 	app, stack, err := build(t, exampleConfig, func(o *options) { o.plainDir = dir })

@@ -5,7 +5,7 @@ import (
 
 	"github.com/aws/aws-cdk-go/awscdk/v2"
 
-	"github.com/turnbook/turnbook/pkg/deploy"
+	"github.com/turnbook/turnbook/internal/stackspec"
 )
 
 // arns keeps what is an ARN already, and places each name in the stack's own account and region.
@@ -31,7 +31,7 @@ func (b *builder) secretArns(names []string) []*string {
 	return b.arns("secretsmanager", "secret", awscdk.ArnFormat_COLON_RESOURCE_NAME, patterns)
 }
 
-func (b *builder) queueArns(queues []deploy.Queue) (arns []*string) {
+func (b *builder) queueArns(queues []stackspec.Queue) (arns []*string) {
 	for _, q := range queues {
 		parts := &awscdk.ArnComponents{Service: new("sqs"), Account: &q.Account, Resource: &q.Name}
 		if q.Region != "" {

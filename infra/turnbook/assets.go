@@ -8,13 +8,13 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/turnbook/turnbook/pkg/deploy"
+	"github.com/turnbook/turnbook/internal/stackspec"
 )
 
 const configName = "turnbook.yaml"
 
 // stageFunctions lays out each function's asset: its binary and the config.
-func stageFunctions(props Props, needs deploy.Needs) (string, error) {
+func stageFunctions(props Props, needs stackspec.Needs) (string, error) {
 	staging, err := os.MkdirTemp("", "turnbook-functions-")
 	if err != nil {
 		return "", err

@@ -43,7 +43,7 @@ func (b *builder) addFunctions(operatorKey awssecretsmanager.ISecret) (intake, r
 	stream := b.addFunction(functionSpec{"Stream", stackspec.WorkerTimeout, 1024, q.stream, 10, awslambda.RecursiveLoop_ALLOW})
 	// Tool takes one call, so that a crash cannot make a neighbour's outcome unknown.
 	tool := b.addFunction(functionSpec{"Tool", stackspec.WorkerTimeout, 256, q.tool, 1, awslambda.RecursiveLoop_ALLOW})
-	reconcile = b.addFunction(functionSpec{"Reconcile", reconcileTimeout, 512, q.usage, 10, awslambda.RecursiveLoop_ALLOW})
+	reconcile = b.addFunction(functionSpec{"Reconcile", reconcileTimeout, b.reconcileMemoryMB(), q.usage, 10, awslambda.RecursiveLoop_ALLOW})
 
 	notify := b.addFunction(functionSpec{"Notify", notifyTimeout, 256, q.notify, 10, awslambda.RecursiveLoop_ALLOW})
 

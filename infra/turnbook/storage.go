@@ -19,17 +19,18 @@ func (b *builder) addStorage() {
 	b.table = awsdynamodb.NewTable(b.scope, new("Table"), &awsdynamodb.TableProps{
 		PartitionKey: text(stackspec.PartitionKey), SortKey: text(stackspec.SortKey),
 		Encryption: tableEncryption, EncryptionKey: b.EncryptionKey,
+		WarmThroughput:                   b.warmFor(30, 32),
 		BillingMode:                      awsdynamodb.BillingMode_PAY_PER_REQUEST,
 		TimeToLiveAttribute:              new(stackspec.ExpiresAt),
 		PointInTimeRecoverySpecification: &awsdynamodb.PointInTimeRecoverySpecification{PointInTimeRecoveryEnabled: new(true)},
 		RemovalPolicy:                    awscdk.RemovalPolicy_RETAIN,
 	})
 	b.table.AddGlobalSecondaryIndex(&awsdynamodb.GlobalSecondaryIndexProps{
-		IndexName: new(stackspec.DueIndex), ProjectionType: awsdynamodb.ProjectionType_KEYS_ONLY,
+		IndexName: new(stackspec.DueIndex), WarmThroughput: b.warmFor(1, 3), ProjectionType: awsdynamodb.ProjectionType_KEYS_ONLY,
 		PartitionKey: text(stackspec.DueShard), SortKey: &awsdynamodb.Attribute{Name: new(stackspec.DueAt), Type: awsdynamodb.AttributeType_NUMBER},
 	})
 	b.table.AddGlobalSecondaryIndex(&awsdynamodb.GlobalSecondaryIndexProps{
-		IndexName: new(stackspec.ListIndex), ProjectionType: awsdynamodb.ProjectionType_KEYS_ONLY,
+		IndexName: new(stackspec.ListIndex), WarmThroughput: b.warmFor(1, 6), ProjectionType: awsdynamodb.ProjectionType_KEYS_ONLY,
 		PartitionKey: text(stackspec.ListKey), SortKey: text(stackspec.ListOrder),
 	})
 

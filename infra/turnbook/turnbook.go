@@ -2,6 +2,7 @@
 package turnbook
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"time"
@@ -37,6 +38,9 @@ type Props struct {
 	AlarmTopic awssns.ITopic
 	// EncryptionKey, if set, encrypts the table, the bucket and the queues.
 	EncryptionKey awskms.IKey
+	// PeakTurnsPerSecond, if it is over 100, warms the table for that rate and gives the reconciler more processor time.
+	// AWS charges once for the warming, which cannot be undone.
+	PeakTurnsPerSecond int
 }
 
 // Turnbook is the part of a deployment that other constructs refer to.
@@ -62,11 +66,14 @@ type builder struct {
 	allQueues []queue
 	functions []function
 	alarms    []interfacesawscloudwatch.IAlarmRef
-	needs     deploy.Needs
+	needs     stackspec.Needs
 }
 
 // New adds a deployment to a stack. A mistake in the config is an error that names its file, line and remedy.
 func New(scope constructs.Construct, id string, props Props) (*Turnbook, error) {
+	if props.PeakTurnsPerSecond < 0 || props.PeakTurnsPerSecond > maxPeak {
+		return nil, fmt.Errorf("the peak of %d turns a second is not from 0 to %d, the most that the indexes' shards take", props.PeakTurnsPerSecond, maxPeak)
+	}
 	needs, err := deploy.Check(props.ConfigFile)
 	if err != nil {
 		return nil, err

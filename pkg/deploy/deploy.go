@@ -1,4 +1,5 @@
-// Package deploy checks a config for AWS and says what the stack must grant for it. The CDK construct uses it at synth.
+// Package deploy checks a config for AWS and says what the stack must grant for it. It is exported only
+// because the CDK construct is in a module of its own.
 package deploy
 
 import (
@@ -10,31 +11,11 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/outbound"
 )
 
-// Needs is what a config asks of the stack. Each list is sorted.
-type Needs struct {
-	// Children means that some provider is a child process.
-	Children bool
-	// Expires means that idle sessions are deleted.
-	Expires bool
-	// The secrets are Secrets Manager names or ARNs.
-	ProviderSecrets, ChildSecrets, ToolSecrets, NotifySecrets, TraceSecrets []string
-	// BatchConcurrency caps the workers of each kind that batch turns have at once.
-	BatchConcurrency int
-	// Functions are the names or ARNs of the Lambda tools.
-	Functions []string
-	// Queues and Buses are the notification targets. A bus is a name or an ARN.
-	Queues []Queue
-	Buses  []string
-}
-
-// Queue is an SQS queue. Its Region is empty if its URL names none.
-type Queue struct{ Region, Account, Name string }
-
 // Check reads a config file. Its error names the file, the line and the remedy of each problem.
-func Check(configFile string) (Needs, error) {
+func Check(configFile string) (stackspec.Needs, error) {
 	checked, err := config.Load(configFile)
 	if err != nil {
-		return Needs{}, err
+		return stackspec.Needs{}, err
 	}
 	var problems config.Problems
 	secrets := map[config.Reader][]string{}
@@ -55,13 +36,13 @@ func Check(configFile string) (Needs, error) {
 	for _, target := range checked.Notify {
 		queues, buses = append(queues, target.QueueURL), append(buses, target.Bus)
 	}
-	needs := Needs{
+	needs := stackspec.Needs{
 		ProviderSecrets: set(secrets[config.ForProvider]), ToolSecrets: set(secrets[config.ForTool]), NotifySecrets: set(secrets[config.ForNotify]),
 		Children: checked.UsesChildren(), ChildSecrets: set(secrets[config.ForChild]), Functions: set(functions), Buses: set(buses),
 		TraceSecrets: set(secrets[config.ForTraces]), Expires: checked.Retention > 0, BatchConcurrency: checked.Runtime.BatchConcurrency,
 	}
 	for _, address := range set(queues) {
-		needs.Queues = append(needs.Queues, Queue{outbound.Region(address), path.Base(path.Dir(address)), path.Base(address)})
+		needs.Queues = append(needs.Queues, stackspec.Queue{Region: outbound.Region(address), Account: path.Base(path.Dir(address)), Name: path.Base(address)})
 	}
 	return needs, problems.OrNil()
 }

@@ -196,7 +196,7 @@ func (b *books) check(t require.TestingT) {
 	require.Equal(t, figures(recorded(func(line) bool { return true }).Usage()), figures(total.Usage()))
 	require.Equal(t, []int64{int64(len(b.turns)), counts[session.UsagePending], counts[session.UsageUnknown]}, []int64{total.Turns, total.Pending, total.Unknown})
 
-	month, err := MonthSpent(ctx, b.Ledger, tenant)
+	month, err := NewSpending(b.Ledger).ThisMonth(ctx, tenant)
 	require.NoError(t, err)
 	require.Equal(t, figures(recorded(func(l line) bool { return !l.Time.Before(MonthStart(time.Now())) }).Usage()), figures(session.Sum{Tally: month}.Usage()))
 
@@ -242,5 +242,27 @@ func TestTwoFoldsAtOnceCountMoreRowsThanOneReadHoldsOnce(t *testing.T) {
 		for due := range b.Ledger.Due(t.Context(), time.Now()) {
 			require.False(t, due.Tab, "a tab with nothing more to come is still due")
 		}
+	})
+}
+
+func TestOnlyABusyTenantsSpendingIsReused(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b, end := openBooks(t, t.TempDir())
+		spending := NewSpending(b.Ledger)
+		outputAfter := func(turns int) int64 {
+			for range turns {
+				b.runTurn(t, "ann", func(turn *hostedTurn) session.Reading { return turn.says(1) })
+			}
+			spent, err := spending.ThisMonth(t.Context(), tenant)
+			require.NoError(t, err)
+			return *spent.Tokens.Output
+		}
+		require.Equal(t, []int64{1, 2}, []int64{outputAfter(1), outputAfter(1)})
+		busy := outputAfter(rowsPerCheck)
+		end()
+		require.Equal(t, busy, outputAfter(0), "it read the store, which is closed")
+		time.Sleep(reuseFor)
+		_, err := spending.ThisMonth(t.Context(), tenant)
+		require.Error(t, err)
 	})
 }

@@ -15,8 +15,7 @@ import (
 
 const (
 	rowsPerShard = 250
-	rowsPerCheck = 2000
-	concurrency  = 16
+	concurrency  = 64
 	monthFormat  = "2006-01"
 )
 
@@ -123,26 +122,6 @@ func caughtUp(total ledger.Total, all []line) session.Sum {
 		}
 	}
 	return total.Sum
-}
-
-// MonthSpent is what a tenant has spent in this calendar month. It reads a bounded number of the rows that are not in
-// the totals yet, so for a very busy tenant it may lack the last few minutes.
-func MonthSpent(ctx context.Context, records *ledger.Ledger, tenant string) (session.Tally, error) {
-	start := MonthStart(time.Now())
-	total, _, err := records.Total(ctx, tenant, ledger.ByMonth, ledger.Heading{Period: start.Format(monthFormat)})
-	if err != nil {
-		return session.Tally{}, err
-	}
-	var rows []ledger.Row
-	for row, err := range Rows(ctx, records, tenant, max(total.Through, ledger.PlaceAt(start)), start.AddDate(0, 1, 0), rowsPerShard) {
-		if err != nil {
-			return session.Tally{}, err
-		}
-		if rows = append(rows, row); len(rows) == rowsPerCheck {
-			break
-		}
-	}
-	return caughtUp(total, lines(rows)).Tally, nil
 }
 
 // MonthStart is the start of the UTC month that a time is in.

@@ -12,6 +12,8 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/turnbook/turnbook/internal/agentsim"
+	"github.com/turnbook/turnbook/pkg/internal/api"
+	"github.com/turnbook/turnbook/pkg/internal/session"
 )
 
 // member matches a field whose value holds no other.
@@ -51,7 +53,10 @@ func FuzzProvider(f *testing.F) {
 			for _, input := range []string{"Track it", "Track it again"} {
 				turn := w.send(input)
 				pass(time.Hour)
-				turn = w.read(turn)
+				// A call whose permission makes no sense is left to a person.
+				if turn = w.read(turn); turn.Status == session.Waiting {
+					turn = decode[api.Turn](w, http.StatusOK, w.do("POST", turnPath(turn)+"/cancel", nil))
+				}
 				assert.True(w, turn.Status.Terminal(), turn.Status)
 				assert.Zero(w, turn.Recoveries, "a worker died")
 			}

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/turnbook/turnbook/pkg/internal/agents"
+	"github.com/turnbook/turnbook/pkg/internal/bill"
 	"github.com/turnbook/turnbook/pkg/internal/catalogue"
 	"github.com/turnbook/turnbook/pkg/internal/config"
 	"github.com/turnbook/turnbook/pkg/internal/engine"
@@ -35,6 +36,7 @@ type Runtime struct {
 	Engine     *engine.Engine
 	Agents     *agents.Directory
 	Catalogues *catalogue.Index
+	Spending   *bill.Spending
 	Secrets    *secret.Resolver
 	Compiled   gotool.Compiled
 	Redact     redact.Filter
@@ -46,7 +48,7 @@ func NewRuntime(p Parts) Runtime {
 	ownBuild, _ := session.ContentHash(p.Compiled.Listings())
 	return Runtime{
 		Config: p.Config, Engine: e, Agents: agents.New(p.Ledger, p.Config), Catalogues: catalogue.New(e, p.Config, cmp.Or(p.ToolBuild, ownBuild)),
-		Secrets: p.Secrets, Compiled: p.Compiled, Redact: redact.Filter{Redaction: p.Config.Redact, Redactor: p.Compiled.Redactor},
+		Spending: bill.NewSpending(p.Ledger), Secrets: p.Secrets, Compiled: p.Compiled, Redact: redact.Filter{Redaction: p.Config.Redact, Redactor: p.Compiled.Redactor},
 	}
 }
 

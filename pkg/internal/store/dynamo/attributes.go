@@ -20,8 +20,10 @@ const (
 	// deflatedAttribute takes the place of dataAttribute for data that is long enough to cost another write unit.
 	deflatedAttribute = "z"
 	deflateFrom       = 600
-	// dueShards spreads the due index over partitions. Raising it is safe; lowering it would strand items.
-	dueShards = 16
+	// These spread the indexes over partitions, each of which takes 1,000 writes a second. Raising one is safe; lowering
+	// it would strand items.
+	dueShards  = 16
+	listShards = 4
 )
 
 type attributes = map[string]types.AttributeValue
@@ -47,6 +49,18 @@ func decodeKey(item attributes) store.Key {
 	return store.Key{Partition: textOf(item[stackspec.PartitionKey]), Sort: textOf(item[stackspec.SortKey])}
 }
 
+func shardOf(key store.Key, shards uint32) int {
+	return int(crc32.ChecksumIEEE([]byte(key.Partition)) % shards)
+}
+
+// listKey puts the shard first, where no list's name has a digit.
+func listKey(list string, shard int) types.AttributeValue {
+	if shard > 0 {
+		list = strconv.Itoa(shard) + list
+	}
+	return text(list)
+}
+
 func encodeItem(item store.Item) attributes {
 	encoded := encodeKey(item.Key)
 	if item.Version != 0 {
@@ -58,11 +72,11 @@ func encodeItem(item store.Item) attributes {
 		encoded[dataAttribute] = &types.AttributeValueMemberB{Value: item.Data}
 	}
 	if !item.Due.IsZero() {
-		encoded[stackspec.DueShard] = text(strconv.Itoa(int(crc32.ChecksumIEEE([]byte(item.Partition)) % dueShards)))
+		encoded[stackspec.DueShard] = text(strconv.Itoa(shardOf(item.Key, dueShards)))
 		encoded[stackspec.DueAt] = number(item.Due.Unix())
 	}
 	if item.Listing.List != "" {
-		encoded[stackspec.ListKey], encoded[stackspec.ListOrder] = text(item.Listing.List), text(item.Listing.Order)
+		encoded[stackspec.ListKey], encoded[stackspec.ListOrder] = listKey(item.Listing.List, shardOf(item.Key, listShards)), text(item.Listing.Order)
 	}
 	if !item.Expires.IsZero() {
 		encoded[stackspec.ExpiresAt] = number(item.Expires.Unix())

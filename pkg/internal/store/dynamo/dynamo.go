@@ -7,12 +7,15 @@ import (
 	"fmt"
 	"iter"
 	"math/rand/v2"
+	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb"
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb/types"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/turnbook/turnbook/internal/stackspec"
 	"github.com/turnbook/turnbook/pkg/internal/store"
@@ -53,7 +56,26 @@ func (s *Store) Query(ctx context.Context, r store.Range) ([]store.Record, error
 
 // List reads a page of a list.
 func (s *Store) List(ctx context.Context, page store.Page) ([]store.Entry, error) {
-	condition, values := stackspec.ListKey+" = :list", attributes{":list": text(page.List)}
+	var shards [listShards][]store.Entry
+	var reads errgroup.Group
+	for shard := range shards {
+		reads.Go(func() (err error) {
+			shards[shard], err = s.listShard(ctx, page, shard)
+			return err
+		})
+	}
+	if err := reads.Wait(); err != nil {
+		return nil, err
+	}
+	entries := slices.Concat(shards[:]...)
+	if slices.SortFunc(entries, func(a, b store.Entry) int { return strings.Compare(a.Order, b.Order) }); page.Descending {
+		slices.Reverse(entries)
+	}
+	return entries[:min(len(entries), page.Limit)], nil
+}
+
+func (s *Store) listShard(ctx context.Context, page store.Page, shard int) ([]store.Entry, error) {
+	condition, values := stackspec.ListKey+" = :list", attributes{":list": listKey(page.List, shard)}
 	if page.After != "" {
 		beyond := " > :after"
 		if page.Descending {

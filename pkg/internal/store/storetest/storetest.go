@@ -152,11 +152,11 @@ func queryReadsPastOneMegabyte(t *testing.T, s store.Store) {
 func listsArePagedBothWays(t *testing.T, s store.Store) {
 	listed := func(sort, list, order string) store.Write {
 		write := put(sort)
-		write.Listing = store.Listing{List: list, Order: order}
+		write.Partition, write.Listing = "of "+sort, store.Listing{List: list, Order: order}
 		return write
 	}
 	commit(t, s, listed("c", "l", "1"), listed("b", "l", "2"), listed("a", "l", "3"), listed("left", "l", "4"), listed("x", "other", "2"), put("y"))
-	commit(t, s, put("left"))
+	commit(t, s, listed("left", "", ""))
 	for page, want := range map[store.Page]string{
 		{Limit: 9}: "c1b2a3", {Limit: 2}: "c1b2", {Limit: 2, After: "2"}: "a3", {Limit: 2, After: "3"}: "",
 		{Limit: 2, Descending: true}: "a3b2", {Limit: 2, After: "2", Descending: true}: "c1",

@@ -88,7 +88,7 @@ func Value(value json.RawMessage) []Piece {
 // blocks returns nil for a list that only happens to hold objects with a type, such as a list of transactions.
 func blocks(value []byte) (pieces []Piece, files bool) {
 	var list []json.RawMessage
-	if plainjson.CheckDepth(value) != nil || json.Unmarshal(value, &list) != nil {
+	if plainjson.CheckDepth(value) != nil || json.Unmarshal(bytes.ToValidUTF8(value, []byte("\uFFFD")), &list) != nil {
 		return nil, false
 	}
 	known := false

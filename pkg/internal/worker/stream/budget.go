@@ -1,7 +1,6 @@
 package stream
 
 import (
-	"github.com/turnbook/turnbook/pkg/internal/bill"
 	"github.com/turnbook/turnbook/pkg/internal/provider"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 )
@@ -11,7 +10,7 @@ func (h *host) allowance() (session.Allowance, error) {
 	allowance := session.Allowance{Budget: h.agent.Budget, Month: h.config.MonthBudget(h.head.Ref.Tenant)}
 	var err error
 	if allowance.Month != nil {
-		allowance.MonthSpent, err = bill.MonthSpent(h.ctx, h.engine.Ledger, h.head.Ref.Tenant)
+		allowance.MonthSpent, err = h.spending.ThisMonth(h.ctx, h.head.Ref.Tenant)
 	}
 	return allowance, err
 }

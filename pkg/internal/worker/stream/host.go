@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/turnbook/turnbook/pkg/internal/agents"
+	"github.com/turnbook/turnbook/pkg/internal/bill"
 	"github.com/turnbook/turnbook/pkg/internal/config"
 	"github.com/turnbook/turnbook/pkg/internal/engine"
 	"github.com/turnbook/turnbook/pkg/internal/plainjson"
@@ -27,15 +28,16 @@ const maxSendTime = 30 * time.Second
 // host is the provider.Host for one claim of one turn.
 type host struct {
 	// ctx is never cancelled: what the driver has learnt is committed even when it is told to stop.
-	ctx     context.Context
-	engine  *engine.Engine
-	config  *config.Config
-	agent   *agents.Pinned
-	redact  redact.Filter
-	head    session.Head
-	active  session.Active
-	deltas  *deltaWriter
-	changed chan struct{}
+	ctx      context.Context
+	engine   *engine.Engine
+	config   *config.Config
+	agent    *agents.Pinned
+	spending *bill.Spending
+	redact   redact.Filter
+	head     session.Head
+	active   session.Active
+	deltas   *deltaWriter
+	changed  chan struct{}
 
 	// What the ledger already has of this turn.
 	recalled, inputSeq int64
@@ -64,7 +66,7 @@ type host struct {
 
 func newHost(ctx context.Context, runtime worker.Runtime, head *session.Head) (*host, error) {
 	h := &host{
-		ctx: ctx, engine: runtime.Engine, config: runtime.Config, redact: runtime.Redact, head: *head, active: *head.Active,
+		ctx: ctx, engine: runtime.Engine, config: runtime.Config, spending: runtime.Spending, redact: runtime.Redact, head: *head, active: *head.Active,
 		known: map[observed]bool{}, calls: map[string]*knownCall{}, byOurID: map[string]*knownCall{},
 		claim: session.Report{Owner: head.Stream.Lease.Owner, TurnID: head.Active.ID, Generation: head.Binding.Generation},
 	}

@@ -1,0 +1,67 @@
+package bill
+
+import (
+	"context"
+	"time"
+
+	lru "github.com/hashicorp/golang-lru/v2"
+
+	"github.com/turnbook/turnbook/pkg/internal/ledger"
+	"github.com/turnbook/turnbook/pkg/internal/session"
+)
+
+const (
+	rowsPerCheck = 2000
+	// reuseFor keeps a busy tenant's budget from costing more reads than its turns do.
+	reuseFor = 20 * time.Second
+)
+
+// Spending tells budgets what tenants have spent.
+type Spending struct {
+	records *ledger.Ledger
+	// busy has the figures that lacked some rows, and so were behind anyway.
+	busy *lru.Cache[string, figure]
+}
+
+type figure struct {
+	session.Tally
+	at time.Time
+}
+
+// NewSpending reads from a ledger.
+func NewSpending(records *ledger.Ledger) *Spending {
+	busy, _ := lru.New[string, figure](256)
+	return &Spending{records, busy}
+}
+
+// ThisMonth reads a bounded number of the rows that are not in the totals yet, so for a very busy tenant it may lack
+// the last few minutes.
+func (s *Spending) ThisMonth(ctx context.Context, tenant string) (session.Tally, error) {
+	now := time.Now().Round(0)
+	if last, known := s.busy.Get(tenant); known && now.Sub(last.at) < reuseFor && !last.at.Before(MonthStart(now)) {
+		return last.Tally, nil
+	}
+	spent, partial, err := monthSpent(ctx, s.records, tenant)
+	if partial {
+		s.busy.Add(tenant, figure{spent, now})
+	}
+	return spent, err
+}
+
+func monthSpent(ctx context.Context, records *ledger.Ledger, tenant string) (_ session.Tally, partial bool, _ error) {
+	start := MonthStart(time.Now())
+	total, _, err := records.Total(ctx, tenant, ledger.ByMonth, ledger.Heading{Period: start.Format(monthFormat)})
+	if err != nil {
+		return session.Tally{}, false, err
+	}
+	var rows []ledger.Row
+	for row, err := range Rows(ctx, records, tenant, max(total.Through, ledger.PlaceAt(start)), start.AddDate(0, 1, 0), rowsPerShard) {
+		if err != nil {
+			return session.Tally{}, false, err
+		}
+		if rows = append(rows, row); len(rows) == rowsPerCheck {
+			break
+		}
+	}
+	return caughtUp(total, lines(rows)).Tally, len(rows) == rowsPerCheck, nil
+}

@@ -1,0 +1,46 @@
+//go:build compat
+
+package compat
+
+import (
+	"bytes"
+	"encoding/json"
+	"flag"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/turnbook/turnbook/pkg/internal/api"
+)
+
+const (
+	oasdiff    = "github.com/oasdiff/oasdiff@v1.39.0"
+	unrecorded = "has changed; run make record-api, which takes any change that breaks nobody"
+)
+
+var record = flag.Bool("record", false, "record the changes that break nobody")
+
+func TestTheHTTPAPIIsAsRecorded(t *testing.T) {
+	const file = "testdata/openapi.json"
+	served := httptest.NewRecorder()
+	new(api.Server).Handler().ServeHTTP(served, httptest.NewRequestWithContext(t.Context(), http.MethodGet, "/openapi.json", nil))
+	var current bytes.Buffer
+	require.NoError(t, json.Indent(&current, served.Body.Bytes(), "", " "))
+	recorded, err := os.ReadFile(file)
+	require.NoError(t, err)
+	if bytes.Equal(recorded, current.Bytes()) {
+		return
+	}
+	require.True(t, *record, "the OpenAPI document "+unrecorded)
+
+	changed := filepath.Join(t.TempDir(), "openapi.json")
+	require.NoError(t, os.WriteFile(changed, current.Bytes(), 0o600))
+	breaks, err := exec.CommandContext(t.Context(), "go", "run", oasdiff, "breaking", "--fail-on", "WARN", file, changed).CombinedOutput()
+	require.NoError(t, err, "%s", breaks)
+	require.NoError(t, os.WriteFile(file, current.Bytes(), 0o600))
+}
