@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"regexp"
+	"time"
 
 	"github.com/aws/aws-cdk-go/awscdk/v2"
 	"github.com/aws/aws-cdk-go/awscdk/v2/awskms"
@@ -44,7 +45,7 @@ func main() {
 }
 
 func synth(o options) error {
-	defer jsii.Close()
+	defer closeJSII()
 	app := awscdk.NewApp(&awscdk.AppProps{Outdir: new(cmp.Or(os.Getenv("CDK_OUTDIR"), "cdk.out")), AnalyticsReporting: new(false)})
 	stack, err := newStack(app, o)
 	if err != nil {
@@ -54,6 +55,19 @@ func synth(o options) error {
 		return nil
 	}
 	return writePlain(*app.Outdir(), *stack.TemplateFile(), o.plainDir)
+}
+
+// closeJSII does not wait for ever, since Node can hang on its way out, when the work is done.
+func closeJSII() {
+	closed := make(chan struct{})
+	go func() {
+		jsii.Close()
+		close(closed)
+	}()
+	select {
+	case <-closed:
+	case <-time.After(15 * time.Second):
+	}
 }
 
 func newStack(app awscdk.App, o options) (awscdk.Stack, error) {

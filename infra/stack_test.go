@@ -14,7 +14,6 @@ import (
 
 	"github.com/aws/aws-cdk-go/awscdk/v2"
 	"github.com/aws/aws-cdk-go/awscdk/v2/assertions"
-	"github.com/aws/jsii-runtime-go"
 	"github.com/cdklabs/cdk-nag-go/cdknag/v2"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -27,7 +26,7 @@ const exampleConfig = "../examples/turnbook.aws.yaml"
 type object = map[string]any
 
 func TestMain(m *testing.M) {
-	defer jsii.Close()
+	defer closeJSII()
 	m.Run()
 }
 
