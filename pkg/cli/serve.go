@@ -31,7 +31,7 @@ func serveCommand(extensions []tool.Extension) *cobra.Command {
 		RunE: func(command *cobra.Command, _ []string) error {
 			var level slog.Level
 			if level.UnmarshalText([]byte(logLevel)) != nil {
-				return exitError{errors.New("--log-level: use info, warn or error"), exitUsage}
+				return misuse("--log-level: use info, warn or error")
 			}
 			return serve(command.Context(), configFile, dataDir, address, level, extensions)
 		},

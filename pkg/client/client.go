@@ -23,8 +23,7 @@ import (
 )
 
 const (
-	// DefaultURL is where turnbook serve listens.
-	DefaultURL = "http://127.0.0.1:8787"
+	defaultURL = "http://127.0.0.1:8787"
 
 	maxTries   = 5
 	firstPause = 200 * time.Millisecond
@@ -45,12 +44,12 @@ type Client struct {
 	Transport http.RoundTripper
 }
 
-// FromEnv returns a client for TURNBOOK_URL, or else DefaultURL, with the key in TURNBOOK_API_KEY.
+// FromEnv returns a client for TURNBOOK_URL, or else where turnbook serve listens, with the key in TURNBOOK_API_KEY.
 func FromEnv() (*Client, error) {
-	c := &Client{URL: cmp.Or(strings.TrimSpace(os.Getenv("TURNBOOK_URL")), DefaultURL), Key: strings.TrimSpace(os.Getenv("TURNBOOK_API_KEY"))}
+	c := &Client{URL: cmp.Or(strings.TrimSpace(os.Getenv("TURNBOOK_URL")), defaultURL), Key: strings.TrimSpace(os.Getenv("TURNBOOK_API_KEY"))}
 	switch address, err := url.Parse(c.URL); {
 	case err != nil || address.Scheme != "http" && address.Scheme != "https" || address.Host == "":
-		return nil, errors.New("TURNBOOK_URL is not a URL; write it in full, such as " + DefaultURL)
+		return nil, errors.New("TURNBOOK_URL is not a URL; write it in full, such as " + defaultURL)
 	case c.Key == "":
 		return nil, errors.New("TURNBOOK_API_KEY is not set; export the server's key")
 	case strings.ContainsFunc(c.Key, unicode.IsControl):

@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -85,6 +86,15 @@ func TestARefusalHasItsCodeAndIsNotRetried(t *testing.T) {
 		assert.Equal(t, []any{404, "session_not_found"}, []any{refused.Status, refused.Code})
 	}
 	assert.Equal(t, 1, requests)
+}
+
+func TestATokenIsForItsSessionAndScopes(t *testing.T) {
+	operator := must(client.FromEnv())
+	turn := must(operator.Run(t.Context(), "shown", client.TurnRequest{Agent: "support", Input: client.Text("Hi")}))
+	browser := client.Client{URL: operator.URL, Key: must(operator.CreateToken(t.Context(), "shown", 5*time.Minute, "read")).Secret}
+	assert.Equal(t, turn.Output, must(browser.Turn(t.Context(), "shown", turn.ID)).Output)
+	_, err := browser.Cancel(t.Context(), "shown", turn.ID)
+	assert.ErrorContains(t, err, "scope")
 }
 
 func TestTheTypesHaveTheFieldsOfTheOpenAPIDocument(t *testing.T) {

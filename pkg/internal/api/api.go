@@ -81,7 +81,7 @@ func route[I, O any](api huma.API, op huma.Operation, handle func(context.Contex
 	})
 }
 
-// answer is a JSON response. Status is 200 unless the operation has two outcomes.
+// answer is a JSON response.
 type answer[T any] struct {
 	Status int
 	Body   T

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"log/slog"
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/turnbook/turnbook/pkg/internal/ledger"
@@ -17,8 +18,10 @@ type durableWriter struct {
 	ctx    context.Context
 	ledger *ledger.Ledger
 	began  time.Time
-	// headed is set once the status is out, and failed if that told of a failure in place of the answer.
-	headed, failed bool
+	// headed is set once the status is out, and streams if the body reads on after that.
+	headed, streams bool
+	// failed is set if a failure went out in place of the answer.
+	failed error
 }
 
 func (w *durableWriter) sync() error {
@@ -30,30 +33,31 @@ func (w *durableWriter) sync() error {
 }
 
 func (w *durableWriter) WriteHeader(status int) {
-	w.headed = true
-	if err := w.sync(); err != nil {
-		w.failed = true
-		w.Header().Del("Content-Disposition")
-		writeProblem(w.ResponseWriter, problemFor(w.ctx, err))
+	w.headed, w.streams = true, !slices.Contains([]string{jsonType, problemType}, w.Header().Get("Content-Type"))
+	if w.failed = w.sync(); w.failed == nil {
+		w.ResponseWriter.WriteHeader(status)
 		return
 	}
-	w.ResponseWriter.WriteHeader(status)
+	w.Header().Del("Content-Disposition")
+	writeProblem(w.ResponseWriter, problemFor(w.ctx, w.failed))
+	_ = http.NewResponseController(w.ResponseWriter).Flush()
 }
 
 func (w *durableWriter) Write(p []byte) (int, error) {
 	if !w.headed {
 		w.WriteHeader(http.StatusOK)
 	}
-	if w.failed {
+	switch {
+	case w.failed != nil && w.streams:
+		return 0, w.failed
+	// huma panics if it cannot write.
+	case w.failed != nil:
 		return len(p), nil
-	}
-	// A JSON answer was read before its status went out, and a stream or a download reads on.
-	if w.Header().Get("Content-Type") == jsonType {
-		return w.ResponseWriter.Write(p)
-	}
-	if err := w.sync(); err != nil {
-		slog.ErrorContext(w.ctx, "an answer was cut off, since the rest is not on disk", "error", err)
-		panic(http.ErrAbortHandler)
+	case w.streams:
+		if err := w.sync(); err != nil {
+			slog.ErrorContext(w.ctx, "an answer was cut off, since the rest is not on disk", "error", err)
+			panic(http.ErrAbortHandler)
+		}
 	}
 	return w.ResponseWriter.Write(p)
 }

@@ -3,6 +3,7 @@ package api
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"fmt"
 	"net/http"
 	"slices"
@@ -101,11 +102,12 @@ func (s *Server) addContext(ctx context.Context, in *struct {
 }
 
 func (s *Server) editHistory(ctx context.Context, in InKeyed, add []session.Entry) (*answer[Session], error) {
-	ref, key, err := in.key()
+	ref, err := in.ref()
 	if err != nil {
 		return nil, err
 	}
-	if key, err = session.ContentHash([]any{key, add}); err != nil {
+	key, err := session.ContentHash([]any{cmp.Or(in.IdempotencyKey, rand.Text()), add})
+	if err != nil {
 		return nil, err
 	}
 	if _, err := s.Engine.Apply(ctx, ref, session.EditHistory{Key: key, Add: add}); err != nil {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/danielgtaylor/huma/v2"
 
+	"github.com/turnbook/turnbook/pkg/internal/plainjson"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 	"github.com/turnbook/turnbook/pkg/internal/store"
 )
@@ -117,7 +118,7 @@ func invalid(status int, message string, errs []error) *Problem {
 }
 
 func shorten(text string) string {
-	return strings.ToValidUTF8(text[:min(len(text), maxProblemBytes)], "")
+	return plainjson.Cut(text, maxProblemBytes)
 }
 
 func writeProblem(w http.ResponseWriter, problem *Problem) {

@@ -77,9 +77,9 @@ func (s *Server) submit(ctx context.Context, messageID string, body []byte) erro
 	}
 
 	ref := session.Ref{Tenant: cmp.Or(message.Tenant, session.DefaultTenant), ID: message.SessionID}
-	key, keyErr := keyOrNew("idempotency_key", cmp.Or(message.IdempotencyKey, messageID))
+	key := cmp.Or(message.IdempotencyKey, messageID)
 	request, err := message.read()
-	if err := cmp.Or(session.CheckID("tenant", ref.Tenant), session.CheckID("session_id", ref.ID), keyErr, err, s.checkTargets(ref.Tenant, message.Notify)); err != nil {
+	if err := cmp.Or(session.CheckID("tenant", ref.Tenant), session.CheckID("session_id", ref.ID), checkKey("idempotency_key", key), err, s.checkTargets(ref.Tenant, message.Notify)); err != nil {
 		return err
 	}
 	request.Notify = slices.Compact(slices.Sorted(slices.Values(message.Notify)))

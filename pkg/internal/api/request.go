@@ -153,12 +153,11 @@ func (r TurnRequest) read() (session.TurnRequest, error) {
 	}, err
 }
 
-// keyOrNew checks an idempotency key. Without one, every request is a new one.
-func keyOrNew(field, key string) (string, error) {
+func checkKey(field, key string) error {
 	if len(key) > maxKeyBytes {
-		return "", session.Invalid(field, "it is over the limit of %d bytes; use a hash of it", maxKeyBytes)
+		return session.Invalid(field, "it is over the limit of %d bytes; use a hash of it", maxKeyBytes)
 	}
-	return cmp.Or(key, rand.Text()), nil
+	return nil
 }
 
 // agentFor finds the agent that a request names, or else its session's.

@@ -150,15 +150,8 @@ func sessionOf(head session.Head, details session.Details) Session {
 	}
 	return Session{
 		ID: head.Ref.ID, Agent: head.Agent, User: plainjson.OrNull(head.User),
-		Title: plainjson.OrNull(details.Title), Instructions: plainjson.OrNull(details.Instructions), Metadata: orEmpty(details.Metadata),
+		Title: plainjson.OrNull(details.Title), Instructions: plainjson.OrNull(details.Instructions), Metadata: details.Metadata.OrEmpty(),
 		PermissionPolicy: cmp.Or(head.Policy, session.AskPerson), Remembered: remembered, Workspace: details.Workspace,
 		Status: head.Status(), LastSeq: head.Seq, Usage: head.Usage(), CreatedAt: head.CreatedAt, UpdatedAt: head.UpdatedAt,
 	}
-}
-
-func orEmpty(metadata session.Metadata) session.Metadata {
-	if metadata == nil {
-		return session.Metadata{}
-	}
-	return metadata
 }

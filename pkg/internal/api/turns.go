@@ -100,10 +100,9 @@ type InKeyed struct {
 	IdempotencyKey string `header:"Idempotency-Key" doc:"Makes the request safe to repeat."`
 }
 
-func (in InKeyed) key() (session.Ref, string, error) {
-	ref, refErr := in.ref()
-	key, err := keyOrNew("Idempotency-Key", in.IdempotencyKey)
-	return ref, key, cmp.Or(refErr, err)
+func (in InKeyed) ref() (session.Ref, error) {
+	ref, err := in.InSession.ref()
+	return ref, cmp.Or(err, checkKey("Idempotency-Key", in.IdempotencyKey))
 }
 
 func turnResponses(api huma.API) map[string]*huma.Response {
@@ -124,7 +123,7 @@ func (s *Server) sendTurn(ctx context.Context, in *struct {
 }
 
 func (s *Server) acceptAndWait(ctx context.Context, in InKeyed, wait InWait, request session.TurnRequest) (*answer[Turn], error) {
-	ref, _, err := in.key()
+	ref, err := in.ref()
 	if err != nil {
 		return nil, err
 	}
@@ -207,7 +206,7 @@ func (s *Server) readTurn(ctx context.Context, head session.Head, id string) (Tu
 	}
 	turn := Turn{
 		ID: id, SessionID: head.Ref.ID, Kind: record.Kind, Status: record.Status, OutputJSON: record.OutputJSON, StopReason: plainjson.OrNull(record.StopReason), Model: plainjson.OrNull(record.Origin.Model),
-		Pending: []Pending{}, Usage: record.Usage(), Error: record.Error, Metadata: orEmpty(record.Metadata), Trace: record.Origin.Trace,
+		Pending: []Pending{}, Usage: record.Usage(), Error: record.Error, Metadata: record.Metadata.OrEmpty(), Trace: record.Origin.Trace,
 		FirstSeq: record.AcceptedSeq, CreatedAt: record.CreatedAt, StartedAt: plainjson.OrNull(record.StartedAt), EndedAt: plainjson.OrNull(record.EndedAt),
 	}
 	if turn.Priority = "interactive"; record.Batch {

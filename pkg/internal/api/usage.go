@@ -3,13 +3,11 @@ package api
 import (
 	"cmp"
 	"context"
-	"encoding/base64"
 	"fmt"
 	"net/http"
 	"slices"
 	"strings"
 	"time"
-	"unicode/utf8"
 
 	"github.com/danielgtaylor/huma/v2"
 
@@ -180,15 +178,12 @@ func (s *Server) listUsageRecords(ctx context.Context, in *struct {
 },
 ) (*huma.StreamResponse, error) {
 	span, err := in.span()
-	cursor, cursorErr := base64.RawURLEncoding.DecodeString(in.Cursor)
-	if cursorErr != nil || !utf8.Valid(cursor) {
-		err = ledger.ErrBadCursor
-	}
-	if err != nil {
+	cursor, cursorErr := ledger.ReadCursor(in.Cursor)
+	if err := cmp.Or(cursorErr, err); err != nil {
 		return nil, err
 	}
 	// The default start moves at the end of a month, and must not move a walk that has begun.
-	after := cmp.Or(string(cursor), ledger.PlaceAt(span.From))
+	after := cmp.Or(cursor, ledger.PlaceAt(span.From))
 	if in.wantsCSV() {
 		return s.recordsAsCSV(in.Tenant, after, span.To), nil
 	}
@@ -199,7 +194,7 @@ func (s *Server) listUsageRecords(ctx context.Context, in *struct {
 		}
 		records := recordsOf(in.Tenant, row)
 		if len(page.Data) >= in.Limit && records != nil {
-			page.NextCursor = new(base64.RawURLEncoding.EncodeToString([]byte(after)))
+			page.NextCursor = new(ledger.Cursor(after))
 			break
 		}
 		page.Data, after = append(page.Data, records...), row.Place

@@ -2,6 +2,7 @@
 package config
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -131,4 +132,11 @@ func (c *Config) Price(served string, agent Agent) *session.Price {
 		}
 	}
 	return agent.Price
+}
+
+// Priced gives a reading the model that is billed, which is the one that served if that is known, and its price.
+func (c *Config) Priced(reading session.Reading, served string, agent Agent) session.Reading {
+	reading.Model = cmp.Or(served, agent.Model)
+	reading.Price = c.Price(reading.Model, agent)
+	return reading
 }

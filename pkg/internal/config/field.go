@@ -3,7 +3,6 @@ package config
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"regexp"
 	"slices"
 	"strconv"
@@ -118,7 +117,7 @@ func (f field) object(known keys, required ...string) {
 		required = slices.DeleteFunc(required, func(name string) bool { return name == key })
 		switch read, ok := known[key]; {
 		case !ok:
-			value.fail("unknown key; use one of: %s", strings.Join(slices.Sorted(maps.Keys(known)), ", "))
+			value.fail("unknown key; use one of: %s", strings.Join(names(known), ", "))
 		case value.isEmpty():
 			value.fail("this key has no value; give it one, or remove it")
 		default:

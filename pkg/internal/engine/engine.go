@@ -1,4 +1,4 @@
-// Package engine is the only code that writes a session: it loads the head, applies an input, commits, and wakes workers.
+// Package engine is the only code that commits to a session's head: it loads the head, applies an input, commits, and wakes workers.
 package engine
 
 import (

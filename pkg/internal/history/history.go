@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/turnbook/turnbook/pkg/internal/ledger"
+	"github.com/turnbook/turnbook/pkg/internal/plainjson"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 )
 
@@ -197,7 +198,7 @@ func shorten(text string, limit int) string {
 	if limit == 0 || len(text) <= limit {
 		return text
 	}
-	return strings.ToValidUTF8(text[:limit], "") + " [cut]"
+	return plainjson.Cut(text, limit) + " [cut]"
 }
 
 func text(text string) []session.Part { return []session.Part{{Type: session.TextPart, Text: text}} }

@@ -16,7 +16,7 @@ const (
 	maxSeedEvents = 2000
 	maxSeedLines  = 200
 	maxSeedBytes  = 128 << 10
-	// FieldBytes is where a text is cut for a seed or a summary.
+	// FieldBytes is where a seed's texts, and any call's arguments, are cut.
 	FieldBytes = 8 << 10
 )
 

@@ -150,11 +150,8 @@ func (l *Ledger) Details(ctx context.Context, head session.Head) (session.Detail
 	if head.DetailsHash == "" {
 		return session.Details{}, nil
 	}
-	details, err := get[session.Details](ctx, l, keyOf(head, detailsKind, ""), nil)
-	if details == nil {
-		return session.Details{}, err
-	}
-	return *details, err
+	details, _, err := getOrZero[session.Details](ctx, l, keyOf(head, detailsKind, ""))
+	return details, err
 }
 
 // Turn reads a turn's record, or nil.

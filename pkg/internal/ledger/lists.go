@@ -16,6 +16,18 @@ import (
 // ErrBadCursor refuses a cursor that no list gave.
 var ErrBadCursor = session.Invalid("cursor", "pass the next_cursor of the page before, unchanged")
 
+// Cursor is how a caller is given a place in a list.
+func Cursor(place string) string { return base64.RawURLEncoding.EncodeToString([]byte(place)) }
+
+// ReadCursor undoes Cursor.
+func ReadCursor(cursor string) (place string, _ error) {
+	decoded, err := base64.RawURLEncoding.DecodeString(cursor)
+	if err != nil || !utf8.Valid(decoded) {
+		return "", ErrBadCursor
+	}
+	return string(decoded), nil
+}
+
 // Page asks for part of a list. Cursor is empty, or what the page before returned.
 type Page struct {
 	Cursor string
@@ -60,15 +72,15 @@ func lastOfOrder(entry store.Entry) string {
 }
 
 func list[T any](ctx context.Context, l *Ledger, query store.Page, page Page, name func(store.Entry) T) (names []T, next string, err error) {
-	after, err := base64.RawURLEncoding.DecodeString(page.Cursor)
-	if err != nil || !utf8.Valid(after) {
-		return nil, "", ErrBadCursor
+	after, err := ReadCursor(page.Cursor)
+	if err != nil {
+		return nil, "", err
 	}
-	query.After, query.Limit = cmp.Or(string(after), query.After), page.Limit+1
+	query.After, query.Limit = cmp.Or(after, query.After), page.Limit+1
 	entries, err := l.store.List(ctx, query)
 	if len(entries) > page.Limit {
 		entries = entries[:page.Limit]
-		next = base64.RawURLEncoding.EncodeToString([]byte(entries[page.Limit-1].Order))
+		next = Cursor(entries[page.Limit-1].Order)
 	}
 	for _, entry := range entries {
 		names = append(names, name(entry))

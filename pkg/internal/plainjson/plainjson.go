@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"regexp"
+	"strings"
 )
 
 // MaxDepth is the deepest nesting accepted from a caller or a model.
@@ -95,3 +96,6 @@ func OrNull[T comparable](value T) *T {
 	}
 	return &value
 }
+
+// Cut keeps at most so many bytes of a text, and no part of a character, which JSON could not hold.
+func Cut(text string, limit int) string { return strings.ToValidUTF8(text[:min(len(text), limit)], "") }

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/turnbook/turnbook/pkg/internal/outbound"
+	"github.com/turnbook/turnbook/pkg/internal/plainjson"
 	"github.com/turnbook/turnbook/pkg/internal/secret"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 )
@@ -200,10 +201,10 @@ func (a Account) Failure(vendor VendorError) *session.Failure {
 // Scrub makes a provider's text fit to store.
 func (a Account) Scrub(text string) string {
 	if a.Key != "" {
-		text = strings.ReplaceAll(text, a.Key, "[redacted]")
+		text = strings.ReplaceAll(text, a.Key, secret.Redacted)
 	}
-	text = keyLike.ReplaceAllString(text, "[redacted]")
-	return strings.ToValidUTF8(text[:min(len(text), maxMessageBytes)], "")
+	text = keyLike.ReplaceAllString(text, secret.Redacted)
+	return plainjson.Cut(text, maxMessageBytes)
 }
 
 // NoSuchModel rewords a 404 from a request whose only subject is a model.

@@ -4,6 +4,8 @@ import (
 	"encoding/json"
 	"net/http"
 	"strings"
+
+	"github.com/turnbook/turnbook/pkg/internal/plainjson"
 )
 
 // maxResultBytes keeps a tool result, once encoded, under the limit of about 4 MiB for a request.
@@ -22,7 +24,7 @@ func ResultText(output string) string {
 		if encoded, _ := json.Marshal(output); len(encoded) <= maxResultBytes {
 			return output + notice
 		}
-		output = strings.ToValidUTF8(output[:len(output)*3/4], "")
+		output = plainjson.Cut(output, len(output)*3/4)
 	}
 }
 

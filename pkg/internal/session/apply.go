@@ -63,7 +63,7 @@ func Apply(head Head, input Input, env Env) (Decision, error) {
 	c.countUnsettledTurns()
 	c.postCounts()
 	c.wakeNewWork(head)
-	notices, err := c.notices(head.Active, env)
+	notices, err := c.notices(head.Active)
 	if err != nil {
 		return Decision{}, err
 	}
@@ -127,7 +127,7 @@ type editedTurn struct {
 	countedAs UsageStatus
 }
 
-func (c *change) env() Env { return Env{Now: c.now, Lease: c.lease, Records: c.records} }
+func (c *change) env() Env { return Env{Now: c.now, Lease: c.lease} }
 
 func (c *change) emit(turnID string, data Payload) (seq int64) {
 	c.Seq++

@@ -71,8 +71,8 @@ const UnloadItem = "unload"
 type Unload struct{}
 
 func (Unload) apply(c *change) error {
-	if c.busy() {
-		return Refuse(Conflict, "session_busy", "turn %s has not ended; wait for it, or cancel it", c.currentTurn())
+	if err := c.checkIdle(); err != nil {
+		return err
 	}
 	if c.Child.UnloadedSeq < c.Child.StartedSeq {
 		c.Child.UnloadedSeq = c.emit("", AgentUnloaded{})

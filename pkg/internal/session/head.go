@@ -118,6 +118,11 @@ type Lease struct {
 func (l Lease) held() bool                 { return l.Owner != "" }
 func (l Lease) expired(now time.Time) bool { return l.held() && !now.Before(l.Until) }
 
+// NeedsRenewal reports whether a third of a full lease has gone.
+func (l Lease) NeedsRenewal(now time.Time, full time.Duration) bool {
+	return l.Until.Sub(now) <= full*2/3
+}
+
 // Exists reports whether the session has been opened, and not deleted.
 func (h Head) Exists() bool { return h.Incarnation > 0 && !h.Deleted() }
 
@@ -134,6 +139,17 @@ func (h Head) Status() Status {
 }
 
 func (h Head) busy() bool { return h.Active != nil || len(h.Queue) > 0 }
+
+func (h Head) unfinished(turnID string) bool {
+	return h.IsActive(turnID) || slices.Contains(h.Queue, turnID)
+}
+
+func (h Head) checkIdle() error {
+	if h.busy() {
+		return Refuse(Conflict, "session_busy", "turn %s has not ended; wait for it, or cancel it", h.currentTurn())
+	}
+	return nil
+}
 
 // waiting reports whether only a person, a client or an async tool can move the active turn on.
 func (h Head) waiting() bool {

@@ -82,8 +82,8 @@ func (in EditHistory) apply(c *change) error {
 	if c.LastEdit == in.Key {
 		return nil
 	}
-	if c.busy() {
-		return Refuse(Conflict, "session_busy", "turn %s has not ended; wait for it, or cancel it", c.currentTurn())
+	if err := c.checkIdle(); err != nil {
+		return err
 	}
 	if c.LastEdit = in.Key; len(in.Add) > 0 {
 		c.emit("", ContextAdded{Messages: in.Add})

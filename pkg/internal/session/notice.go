@@ -97,7 +97,7 @@ func NotificationID(ref Ref, identity ...string) string {
 }
 
 // notices returns what the turns' targets are owed for this change. before is the active turn as the change found it.
-func (c *change) notices(before *Active, env Env) (all []*Notice, _ error) {
+func (c *change) notices(before *Active) (all []*Notice, _ error) {
 	for _, turnID := range c.turnsWithEvents() {
 		subscriptions, span, err := c.subscriptions(turnID, before)
 		if err != nil {
@@ -111,7 +111,7 @@ func (c *change) notices(before *Active, env Env) (all []*Notice, _ error) {
 				}
 			}
 			if len(owed) > 0 {
-				notice := NewNotice(c.Ref, subscription.Target, owed, env)
+				notice := NewNotice(c.Ref, subscription.Target, owed, c.env())
 				notice.Incarnation, notice.TurnID, notice.Through, notice.Span = c.Incarnation, turnID, c.Seq, span
 				all = append(all, notice)
 			}

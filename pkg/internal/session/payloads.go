@@ -4,8 +4,16 @@ import (
 	"encoding/json"
 )
 
-// Metadata is the caller's own data, which Turnbook stores and never reads.
+// Metadata is the caller's own data. Turnbook reads only what it puts there for an AG-UI run.
 type Metadata map[string]json.RawMessage
+
+// OrEmpty is for answers, which show none as an empty object.
+func (m Metadata) OrEmpty() Metadata {
+	if m == nil {
+		return Metadata{}
+	}
+	return m
+}
 
 // SessionOpened is every session's first event.
 type SessionOpened struct {

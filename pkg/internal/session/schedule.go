@@ -25,7 +25,7 @@ const (
 type Wake struct {
 	Worker Worker `json:"worker"`
 	Ref
-	// Item is the call, the chore or the notice. To a stream worker it means nothing.
+	// Item is the call, the chore or the notice. A stream worker acts on none but UnloadItem.
 	Item string `json:"item,omitzero"`
 	// Catalogue, in place of a session, asks which tools a source has, or how a provider is.
 	Catalogue string `json:"catalogue,omitzero"`
@@ -143,7 +143,7 @@ func (Tick) apply(c *change) error {
 type Rouse struct{ TurnID string }
 
 func (in Rouse) apply(c *change) error {
-	if _, err := c.peekTurn(in.TurnID); err != nil || !c.IsActive(in.TurnID) && !slices.Contains(c.Queue, in.TurnID) {
+	if _, err := c.peekTurn(in.TurnID); err != nil || !c.unfinished(in.TurnID) {
 		return err
 	}
 	if err := c.expire(); err != nil {

@@ -112,7 +112,7 @@ func (c *change) keep(lease *Lease, owner string) error {
 	if lease.Owner != owner {
 		return ErrFenced
 	}
-	if lease.Until.Sub(c.now) <= c.lease*2/3 {
+	if lease.NeedsRenewal(c.now, c.lease) {
 		*lease = c.newLease(owner)
 	}
 	return nil

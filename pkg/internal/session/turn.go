@@ -107,13 +107,10 @@ type Trace struct {
 type Cancel struct{ TurnID string }
 
 func (in Cancel) apply(c *change) error {
-	if c.IsActive(in.TurnID) || slices.Contains(c.Queue, in.TurnID) {
+	if c.unfinished(in.TurnID) {
 		return c.endTurn(in.TurnID, ending{status: Cancelled, stopReason: "cancelled"})
 	}
-	ended, err := c.records.Turn(in.TurnID)
-	if err == nil && ended == nil {
-		return NoTurn(c.Ref, in.TurnID)
-	}
+	_, err := c.peekTurn(in.TurnID)
 	return err
 }
 
@@ -126,12 +123,9 @@ type Start struct {
 }
 
 func (c *change) startTurn(start Start) error {
-	turn, err := c.records.Turn(c.Queue[0])
+	turn, err := c.peekTurn(c.Queue[0])
 	if err != nil {
 		return err
-	}
-	if turn == nil {
-		return NoTurn(c.Ref, c.Queue[0])
 	}
 	if turn.Kind == CompactionTurn {
 		c.parkBinding()

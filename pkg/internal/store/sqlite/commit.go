@@ -12,8 +12,12 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/store"
 )
 
-// flushWithin is how long a commit that nobody syncs may stay in memory alone.
-const flushWithin = 20 * time.Millisecond
+const (
+	// flushWithin is how long a commit that nobody syncs may stay in memory alone.
+	flushWithin = 20 * time.Millisecond
+	// retryAfter keeps every read from repeating a flush that has just failed.
+	retryAfter = 100 * time.Millisecond
+)
 
 // backlog has the commits that SQLite does not have yet. It gets them in one transaction, with each item as it was last
 // written, so a page that many commits change goes to the log once.
@@ -26,7 +30,8 @@ type backlog struct {
 	owed  atomic.Int64
 	timer *time.Timer
 	// stuck is set while SQLite refuses them.
-	stuck *store.Stuck
+	stuck   *store.Stuck
+	triedAt time.Time
 
 	flushing sync.Mutex
 }
@@ -121,15 +126,16 @@ func (s *Store) flush() error {
 	b := &s.backlog
 	b.flushing.Lock()
 	defer b.flushing.Unlock()
-	writes := b.snapshot()
+	writes, err := b.snapshot()
 	if len(writes) == 0 {
-		return nil
+		return err
 	}
-	err := s.transact(writes)
+	err = s.transact(writes)
 
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if err != nil {
+		b.triedAt = time.Now()
 		b.stuck = &store.Stuck{Since: cmp.Or(b.stuck, &store.Stuck{Since: time.Now()}).Since, Cause: explain(err)}
 		return b.stuck
 	}
@@ -146,15 +152,18 @@ func (s *Store) flush() error {
 	return nil
 }
 
-func (b *backlog) snapshot() (writes []numbered) {
+func (b *backlog) snapshot() (writes []numbered, _ error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.timer != nil {
 		b.timer.Stop()
 		b.timer = nil
 	}
+	if b.stuck != nil && time.Since(b.triedAt) < retryAfter {
+		return nil, b.stuck
+	}
 	for _, partition := range b.writes {
 		writes = slices.AppendSeq(writes, maps.Values(partition))
 	}
-	return writes
+	return writes, nil
 }

@@ -115,8 +115,21 @@ func TestCommitsThatFindNoRoomAreHiddenUntilThereIsSome(t *testing.T) {
 	assert.NoError(t, read("stored"))
 
 	require.NoError(t, s.exec("PRAGMA max_page_count = 1000"))
+	time.Sleep(retryAfter)
 	assert.NoError(t, errors.Join(read("held"), s.Sync(t.Context())))
 	assert.ErrorIs(t, read("refused"), store.ErrNotFound)
+}
+
+func TestAStuckBacklogDoesNotKeepEarlierCommitsFromBeingSynced(t *testing.T) {
+	s := open(t, newPath(t))
+	require.NoError(t, s.exec("PRAGMA max_page_count = 1"))
+	require.NoError(t, s.CommitUnsynced(t.Context(), store.Write{Item: store.Item{Key: store.Key{Partition: "p", Sort: "s"}, Data: make([]byte, 10_000)}}))
+	log := s.journal.file
+	s.journal.file = nil
+	assert.ErrorContains(t, s.Sync(t.Context()), "restarted", "the log was not synced")
+	s.journal.file = log
+	require.NoError(t, s.exec("PRAGMA max_page_count = 1000"))
+	time.Sleep(retryAfter)
 }
 
 func TestNothingIsAcknowledgedAfterAFailedSync(t *testing.T) {

@@ -1,7 +1,6 @@
 package sqlite
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -32,8 +31,10 @@ func (j *journal) err() error {
 
 // Sync returns once every commit that can be read is on disk.
 func (s *Store) Sync(context.Context) error {
-	for wanted := s.backlog.owed.Load(); s.journal.synced.Load() < wanted; {
-		if _, err, _ := s.journal.syncing.Do("", func() (any, error) { return nil, s.syncAll() }); err != nil {
+	wanted := s.backlog.owed.Load()
+	for round := 0; s.journal.synced.Load() < wanted; round++ {
+		// The first round may have begun before this call, and its failure be over by now.
+		if _, err, _ := s.journal.syncing.Do("", func() (any, error) { return nil, s.syncAll() }); err != nil && round > 0 {
 			return err
 		}
 	}
@@ -42,13 +43,17 @@ func (s *Store) Sync(context.Context) error {
 
 func (s *Store) syncAll() error {
 	j, covered := &s.journal, s.backlog.owed.Load()
-	if err := cmp.Or(j.err(), s.flush()); err != nil {
+	if err := j.err(); err != nil {
 		return err
 	}
+	// Even if the backlog is stuck, what SQLite took before that can be read, and so must be on disk.
+	stuck := s.flush()
 	if err := syncData(j.file); err != nil {
 		j.broken.Store(new(fmt.Errorf("%w, and Turnbook must then be restarted: %w", store.ErrUnwritable, err)))
 		return j.err()
 	}
-	j.synced.Store(covered)
-	return nil
+	if stuck == nil {
+		j.synced.Store(covered)
+	}
+	return stuck
 }

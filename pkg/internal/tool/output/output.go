@@ -177,7 +177,7 @@ func Cut(pieces []Piece, room int) (kept []Piece) {
 		case size <= room:
 			kept, room = append(kept, piece), room-size
 		case piece.Text != "":
-			return append(kept, Text(strings.ToValidUTF8(piece.Text[:max(room, 0)], "")))
+			return append(kept, Text(plainjson.Cut(piece.Text, max(room, 0))))
 		}
 	}
 	return kept

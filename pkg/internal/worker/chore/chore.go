@@ -3,7 +3,6 @@
 package chore
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -100,9 +99,7 @@ func (w Worker) readUsage(ctx context.Context, head session.Head, chore *session
 	if err != nil {
 		return err
 	}
-	reading.Model = cmp.Or(turn.Origin.Model, agent.Model)
-	reading.Price = w.Config.Price(reading.Model, agent.Agent)
-	*into = reading
+	*into = w.Config.Priced(reading, turn.Origin.Model, agent.Agent)
 	return nil
 }
 
@@ -129,6 +126,9 @@ func (w Worker) retire(ctx context.Context, driver provider.Hosted, head session
 	if err != nil || unsettled {
 		return false, err
 	}
-	err = driver.Delete(ctx, chore.Checkpoint)
+	// The last figure must be on disk before its source goes.
+	if err = w.Engine.Ledger.Sync(ctx); err == nil {
+		err = driver.Delete(ctx, chore.Checkpoint)
+	}
 	return err == nil, err
 }

@@ -80,13 +80,10 @@ func (w Worker) notifications(ctx context.Context, notice *session.Notice) iter.
 	return func(yield func(notify.Notification, error) bool) {
 		owed := notice.Events
 		about := func(key string, metadata session.Metadata, data json.RawMessage) notify.Notification {
-			if metadata == nil {
-				metadata = session.Metadata{}
-			}
 			return notify.Notification{
 				ID: owed[0].NotificationID, Type: owed[0].Type, Tenant: notice.Tenant, SessionID: plainjson.OrNull(notice.Ref.ID),
 				TurnID: plainjson.OrNull(notice.TurnID), Seq: plainjson.OrNull(owed[0].Seq),
-				IdempotencyKey: plainjson.OrNull(key), Metadata: metadata, Data: data,
+				IdempotencyKey: plainjson.OrNull(key), Metadata: metadata.OrEmpty(), Data: data,
 			}
 		}
 		if rejection := notice.Rejection; rejection != nil {

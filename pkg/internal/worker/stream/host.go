@@ -7,7 +7,6 @@ import (
 	"log/slog"
 	"reflect"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/turnbook/turnbook/pkg/internal/agents"
@@ -95,9 +94,7 @@ func (h *host) Spend(tokens *session.Tokens) {
 }
 
 func (h *host) priced(reading session.Reading) session.Reading {
-	reading.Model = cmp.Or(h.origin.Model, h.agent.Model)
-	reading.Price = h.config.Price(reading.Model, h.agent.Agent)
-	return reading
+	return h.config.Priced(reading, h.origin.Model, h.agent.Agent)
 }
 
 func (h *host) Checkpoint(state any) {
@@ -107,7 +104,7 @@ func (h *host) Checkpoint(state any) {
 }
 
 func (h *host) Identify(origin session.Origin) {
-	origin.Model = strings.ToValidUTF8(origin.Model[:min(len(origin.Model), session.MaxModelBytes)], "")
+	origin.Model = plainjson.Cut(origin.Model, session.MaxModelBytes)
 	if !reflect.DeepEqual(origin, h.origin) {
 		h.origin, h.staged.Origin = origin, &origin
 	}
@@ -163,7 +160,7 @@ func (h *host) Delta(messageID, text string) {
 }
 
 func (h *host) SendBy() (time.Time, error) {
-	if time.Until(h.head.Stream.Lease.Until) <= h.engine.Timing.Lease*2/3 {
+	if h.head.Stream.Lease.NeedsRenewal(time.Now(), h.engine.Timing.Lease) {
 		head, err := h.engine.Apply(h.ctx, h.head.Ref, session.KeepStream{Owner: h.staged.Owner})
 		if err != nil {
 			return time.Time{}, err
