@@ -12,7 +12,7 @@ import (
 	"github.com/turnbook/turnbook/internal/stackspec"
 )
 
-// alarmPeriod is CloudWatch's default period, which the metrics below use.
+// alarmPeriod is CloudWatch's default period.
 const alarmPeriod = 5 * time.Minute
 
 const batchPatience = 12 * time.Hour

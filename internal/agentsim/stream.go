@@ -1,7 +1,6 @@
 package agentsim
 
 import (
-	"encoding/json"
 	"fmt"
 	"net/http"
 	"slices"
@@ -81,8 +80,7 @@ func (s *subscriber) end() {
 
 func frame(event object) string {
 	event["event_id"] = newID("evt_")
-	encoded, _ := json.Marshal(event)
-	return fmt.Sprintf("event: %s\ndata: %s\n\n", event["type"], encoded)
+	return dataFrame(event)
 }
 
 func (s *agentSession) emitTurn(t *turn, kind string, fields object) {

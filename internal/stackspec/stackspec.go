@@ -32,7 +32,7 @@ const (
 )
 
 const (
-	// WorkerTimeout is the stream and tool functions' time limit, which is Lambda's own.
+	// WorkerTimeout is the stream, child and tool functions' time limit, which is Lambda's own.
 	WorkerTimeout = 15 * time.Minute
 	// MaxToolTimeout leaves the tool function time to record the result.
 	MaxToolTimeout = WorkerTimeout - time.Minute

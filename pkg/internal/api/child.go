@@ -138,7 +138,7 @@ func (a SessionAgent) check(who caller, id string, value json.RawMessage) error 
 			cmp.Or(strings.Join(a.Settable, ", "), "none"))
 	}
 	encoded, _ := json.Marshal(a.ConfigOptions)
-	option, _ := provider.FindOption(encoded, func(option provider.Option) bool { return option.ID == id })
+	option := provider.FindOption(encoded, func(option provider.Option) bool { return option.ID == id })
 	if !slices.Contains(harmlessOptions, option.Category) && !who.has(scopeApprove) {
 		return lacking(scopeApprove, "an option that may switch permission requests off").About(field)
 	}

@@ -11,10 +11,10 @@ import (
 	"slices"
 )
 
-// MaxArchiveBytes bounds what is kept of a scratch directory between workers, before compression.
-const MaxArchiveBytes = 64 << 20
+// maxArchiveBytes bounds what is kept of a scratch directory between workers, before compression.
+const maxArchiveBytes = 64 << 20
 
-// ErrTooLarge means that a directory holds more than MaxArchiveBytes.
+// ErrTooLarge means that a directory holds more than maxArchiveBytes.
 var ErrTooLarge = errors.New("the agent's files are over the limit of 64 MiB")
 
 // caches are the folders that an agent can do without.
@@ -29,7 +29,7 @@ func (d Dir) Pack(folders ...string) ([]byte, error) {
 	defer func() { _ = root.Close() }()
 	var packed bytes.Buffer
 	zipped, _ := gzip.NewWriterLevel(&packed, gzip.BestSpeed)
-	archive, room := tar.NewWriter(zipped), int64(MaxArchiveBytes)
+	archive, room := tar.NewWriter(zipped), int64(maxArchiveBytes)
 	visit := func(path string, entry fs.DirEntry, err error) error {
 		if err == nil && entry.IsDir() && slices.Contains(caches, entry.Name()) {
 			return fs.SkipDir

@@ -30,6 +30,9 @@ type Config struct {
 	Secrets []SecretUse
 }
 
+// MaxLease bounds Runtime.Lease.
+const MaxLease = 5 * time.Minute
+
 // Runtime sets how soon trouble is noticed.
 type Runtime struct {
 	Place

@@ -140,7 +140,7 @@ func (c *Config) readPrice(model string, f field) {
 
 func (c *Config) readRuntime(f field) {
 	f.object(keys{
-		"lease":             func(f field) { c.Runtime.Lease = f.duration(time.Second, 5*time.Minute) },
+		"lease":             func(f field) { c.Runtime.Lease = f.duration(time.Second, MaxLease) },
 		"reconcile_every":   func(f field) { c.Runtime.ReconcileEvery = f.duration(time.Second, time.Hour) },
 		"batch_concurrency": func(f field) { c.Runtime.BatchConcurrency = f.count(2, 1000) },
 	})

@@ -2,13 +2,13 @@ package provider
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"log/slog"
 	"maps"
 	"os/exec"
 	"path/filepath"
-	"slices"
 	"strings"
 	"time"
 
@@ -79,7 +79,6 @@ func FindProgram(ctx context.Context, secrets *secret.Resolver, declared config.
 		return p, Misconfigured("%s", config.MissingCommand(declared.Child.Command[0]))
 	}
 	p.Env, p.Secrets, err = secrets.ResolveAll(ctx, declared.Child.Env)
-	slices.Sort(p.Secrets)
 	return p, Unreadable("env", err)
 }
 
@@ -94,8 +93,22 @@ func (p Program) Environment(dir child.Dir) map[string]string {
 // Scrub takes the program's secrets out of what it has said.
 func (p Program) Scrub(text string) string { return secret.Scrub(text, p.Secrets) }
 
-// SessionDir names a session's scratch directory.
-func SessionDir(ref session.Ref) string { return session.Digest(ref.Tenant, ref.ID) }
+// TakeSessionDir takes a session's scratch directory, with some folders in it.
+func TakeSessionDir(ctx context.Context, scratch *child.Scratch, ref session.Ref, folders ...string) (child.Dir, error) {
+	dir, err := scratch.Take(ctx, session.Digest(ref.Tenant, ref.ID), folders...)
+	if err != nil {
+		return dir, Passing("the session's scratch directory is not free yet")
+	}
+	return dir, nil
+}
+
+// FreshCallID is a child's own id for a call, with a suffix if that is missing, taken, or a finished call's.
+func FreshCallID(host Host, id string, taken bool) string {
+	if _, finished := host.Result(id); finished || taken || id == "" {
+		return id + "_" + strings.ToLower(rand.Text()[:8])
+	}
+	return id
+}
 
 // ItemID is the id of a turn's nth message or thought.
 func ItemID(kind, turnID string, n int) string {

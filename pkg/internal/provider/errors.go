@@ -44,6 +44,9 @@ func (e *Error) Error() string { return e.Message }
 // Mentions reports whether the provider's own message has any of some lower-case phrases.
 func (e Error) Mentions(phrases ...string) bool { return mentions(e.said, phrases...) }
 
+// Answered reports whether the provider itself refused the request, so that its fate is known.
+func (e Error) Answered() bool { return e.Status != 0 && e.Status != http.StatusGatewayTimeout }
+
 func mentions(text string, phrases ...string) bool {
 	return slices.ContainsFunc(phrases, func(phrase string) bool { return strings.Contains(strings.ToLower(text), phrase) })
 }

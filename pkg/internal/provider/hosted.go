@@ -49,6 +49,14 @@ func Advance[T any](saved json.RawMessage, work func(at *T) error) (json.RawMess
 	return newer, errors.Join(err, encodeErr)
 }
 
+// CreateKeyName is the metadata by which a session is found again, if the answer to its creation was lost.
+const CreateKeyName = "turnbook_create"
+
+// Metadata labels a provider's session.
+func Metadata(createKey string, ref session.Ref) map[string]string {
+	return map[string]string{CreateKeyName: createKey, "turnbook_tenant": ref.Tenant, "turnbook_session": ref.ID}
+}
+
 // Sent is what a checkpoint knows of the request that carried the turn's input.
 type Sent struct {
 	// SendBy is set ahead of the request, which is over by then, one way or the other.
@@ -84,7 +92,7 @@ func (s *Sent) WriteAhead(ctx context.Context, host Host, note func(), send func
 		note()
 		return cmp.Or(host.Retract(), err)
 	}
-	if err == nil || failed.Status != 0 && failed.Status != http.StatusGatewayTimeout {
+	if err == nil || failed.Answered() {
 		*s = Sent{SendBy: time.Now().UTC().Truncate(time.Millisecond), Accepted: err == nil}
 		note()
 	}

@@ -16,14 +16,14 @@ type Option struct {
 	}
 }
 
-// FindOption returns the first of an agent's options that matches.
-func FindOption(options json.RawMessage, matches func(Option) bool) (Option, bool) {
+// FindOption returns the first of an agent's options that matches, or a zero one.
+func FindOption(options json.RawMessage, matches func(Option) bool) Option {
 	var all []Option
 	_ = json.Unmarshal(options, &all)
 	if i := slices.IndexFunc(all, matches); i >= 0 {
-		return all[i], true
+		return all[i]
 	}
-	return Option{}, false
+	return Option{}
 }
 
 // Choices lists the option's values.

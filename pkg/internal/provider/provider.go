@@ -77,7 +77,7 @@ type Call struct {
 	Result *session.Result
 }
 
-// Host is a driver's way to the ledger. Checkpoint, Identify, Spend, Say and Call stage their arguments; what is staged is
+// Host is a driver's way to the ledger. Checkpoint, Identify, Spend, Say, Call, Save and Withdraw stage their arguments; what is staged is
 // committed atomically by the next Commit, Intend or Retract, or when Run returns, with or without an error.
 type Host interface {
 	ChildHost
@@ -94,7 +94,7 @@ type Host interface {
 
 	Checkpoint(state any)
 	Identify(session.Origin)
-	// Spend stages the usage of a model call in our own loop, or of a hosted turn so far. Nil means that it is not known.
+	// Spend stages the usage of a model call, of an ACP prompt, or of a hosted turn so far. Nil means that it is not known.
 	Spend(*session.Tokens)
 	// Say stages an event, unless it is a session.Message or a session.Reasoning whose id is known.
 	// The last message said that is not empty, known or not, is the turn's answer.
@@ -124,3 +124,12 @@ type End struct {
 	// Lost means that the provider session has ended too.
 	Lost bool
 }
+
+// The stop reasons of an answer that may be cut short.
+const (
+	MaxTokens = "max_tokens"
+	Refusal   = "refusal"
+)
+
+// FinishReasons turns those of Chat Completions into stop reasons.
+var FinishReasons = map[string]string{"length": MaxTokens, "content_filter": Refusal}

@@ -2,6 +2,7 @@
 package secret
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -71,13 +72,18 @@ func (r *Resolver) Resolve(ctx context.Context, value Value) (text string, err e
 	return text, err
 }
 
-// Known returns every secret that has been resolved, longest first, so that one which holds another is scrubbed whole.
+// Known returns every secret that has been resolved.
 func (r *Resolver) Known() (texts []string) {
 	for text := range r.known.Range {
 		texts = append(texts, text.(string))
 	}
-	slices.SortFunc(texts, func(a, b string) int { return len(b) - len(a) })
-	return texts
+	return longestFirst(texts)
+}
+
+// longestFirst has a secret that holds another scrubbed whole.
+func longestFirst(secrets []string) []string {
+	slices.SortFunc(secrets, func(a, b string) int { return cmp.Or(len(b)-len(a), strings.Compare(a, b)) })
+	return secrets
 }
 
 func (r *Resolver) fetch(ctx context.Context, name string) (string, error) {
@@ -105,7 +111,7 @@ func (r *Resolver) ResolveAll(ctx context.Context, values map[string]Value) (tex
 			secrets = append(secrets, texts[name])
 		}
 	}
-	return texts, secrets, nil
+	return texts, longestFirst(secrets), nil
 }
 
 // Redacted stands in for what was taken out of a text.

@@ -101,7 +101,7 @@ func (p *process) openSession(ctx context.Context, earlier string, request sdk.N
 
 // models lists the values of the agent's option for its model, if it has one.
 func (a agent) models() (option provider.Option, ids []string) {
-	option, _ = provider.FindOption(a.options, func(option provider.Option) bool { return option.Category == "model" })
+	option = provider.FindOption(a.options, func(option provider.Option) bool { return option.Category == "model" })
 	for _, choice := range option.Choices() {
 		ids = append(ids, fmt.Sprint(choice))
 	}
@@ -120,7 +120,7 @@ func (p *process) configure(ctx context.Context, model string, settings map[stri
 	}
 	for _, id := range slices.Sorted(maps.Keys(settings)) {
 		var value any
-		option, _ := provider.FindOption(p.options, func(option provider.Option) bool { return option.ID == id })
+		option := provider.FindOption(p.options, func(option provider.Option) bool { return option.ID == id })
 		if json.Unmarshal(settings[id], &value) != nil || !option.Takes(settings[id]) {
 			continue
 		}

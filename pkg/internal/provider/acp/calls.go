@@ -73,10 +73,7 @@ func (r *run) isOurs(c *agentCall) bool {
 
 // asCall is the call under a new id for the ledger. Its name is what a remembered answer goes by.
 func (r *run) asCall(c *agentCall) provider.Call {
-	id := c.ToolCallID
-	if _, finished := r.host.Result(id); finished || c.recorded != nil || id == "" {
-		id += "_" + strings.ToLower(rand.Text()[:8])
-	}
+	id := provider.FreshCallID(r.host, c.ToolCallID, c.recorded != nil)
 	c.recorded = append(c.recorded, id)
 	name := cmp.Or(c.Name, strings.TrimPrefix(c.ToolKind, "other"), c.Title, "tool")
 	// An answer that is remembered for the agent's tool must not stand for ours.

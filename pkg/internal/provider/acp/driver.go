@@ -113,9 +113,9 @@ func (d Driver) launch(ctx context.Context, r *run, earlier string) (isNew bool,
 	if err != nil {
 		return false, err
 	}
-	dir, err := d.Pool.scratch.Take(ctx, provider.SessionDir(r.turn.Session), folders...)
+	dir, err := provider.TakeSessionDir(ctx, d.Pool.scratch, r.turn.Session, folders...)
 	if err != nil {
-		return false, provider.Passing("the session's scratch directory is not free yet")
+		return false, err
 	}
 	request.Cwd = cmp.Or(request.Cwd, filepath.Join(dir.Path, provider.WorkFolder))
 	token := rand.Text()

@@ -145,10 +145,11 @@ func (r *run) prompt(ctx context.Context, pool *Pool, isNew bool) (*provider.End
 		r.charge(answer.result.Usage)
 		if said, failed := strings.CutPrefix(r.notice, "Error: "); failed {
 			end = &provider.End{Failure: provider.Account{Vendor: "the agent"}.Failure(provider.VendorError{Code: "an error", Message: said})}
-			whole = !r.usedTools && end.Failure.Code != session.CodeContextLength
 		}
 	case interruption == nil:
 		end = &provider.End{Failure: &r.failed(answer.err).Failure}
+	}
+	if end.Failure != nil {
 		// Its own record may lack a call that had an effect. The ledger does not, and seeds the next turn.
 		whole = !r.usedTools && end.Failure.Code != session.CodeContextLength
 	}

@@ -48,7 +48,7 @@ type block struct {
 	text, thinking, signature, input strings.Builder
 }
 
-var stopReasons = map[string]string{"max_tokens": loop.MaxTokens, "model_context_window_exceeded": loop.MaxTokens, "refusal": loop.Refusal}
+var stopReasons = map[string]string{"max_tokens": provider.MaxTokens, "model_context_window_exceeded": provider.MaxTokens, "refusal": provider.Refusal}
 
 // Call makes one model call.
 func (m *Model) Call(ctx context.Context, request loop.Request) (*loop.Reply, error) {
@@ -97,7 +97,7 @@ func (m *Model) Call(ctx context.Context, request loop.Request) (*loop.Reply, er
 			return reply, err
 		}
 	}
-	return reply, cmp.Or(m.Explain(events.Err()), error(provider.Passing(m.Vendor+"'s answer ended early")))
+	return reply, loop.EndedEarly(m.Account, m.Explain(events.Err()))
 }
 
 // extend appends what was streamed to a field of text, and returns the whole.

@@ -15,6 +15,7 @@ import (
 	"github.com/anthropics/anthropic-sdk-go/v2/option"
 	"github.com/anthropics/anthropic-sdk-go/v2/packages/param"
 
+	"github.com/turnbook/turnbook/pkg/internal/config"
 	"github.com/turnbook/turnbook/pkg/internal/provider"
 	"github.com/turnbook/turnbook/pkg/internal/provider/anthropicmessages"
 	"github.com/turnbook/turnbook/pkg/internal/session"
@@ -119,9 +120,8 @@ func (d *Driver) Delete(ctx context.Context, saved json.RawMessage) error {
 	if err == nil {
 		err = d.findSession(ctx, &at)
 	}
-	// A create is sent within a lease, and none is longer than this.
-	const longestLease = 5 * time.Minute
-	if err == nil && at.Session == "" && time.Since(at.Creating.At) < longestLease+provider.ListLag {
+	// A create is sent within a lease.
+	if err == nil && at.Session == "" && time.Since(at.Creating.At) < config.MaxLease+provider.ListLag {
 		return provider.Passing("a session that was not confirmed may still appear")
 	}
 	if err != nil || at.Session == "" {

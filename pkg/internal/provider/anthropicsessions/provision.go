@@ -22,7 +22,6 @@ import (
 const (
 	// One agent serves every definition, since each session overrides its model, prompt and tools.
 	agentName      = "turnbook"
-	createKeyName  = "turnbook_create"
 	maxSearchPages = 20
 	// clockSlack covers Anthropic's clock differing from ours.
 	clockSlack = 2 * time.Minute
@@ -133,7 +132,7 @@ func (d *Driver) findSession(ctx context.Context, at *checkpoint) error {
 			return d.Explain(err)
 		}
 		for _, candidate := range page.Data {
-			if candidate.Metadata[createKeyName] == at.Creating.Key {
+			if candidate.Metadata[provider.CreateKeyName] == at.Creating.Key {
 				return at.adopt(candidate.ID)
 			}
 		}
@@ -180,7 +179,7 @@ func (r *run) ensureSession(ctx context.Context) error {
 func (r *run) create(ctx context.Context, agentID, environmentID string) error {
 	created, err := r.sessions.New(ctx, param.Override[anthropic.BetaSessionNewParams](object{
 		"agent": overrides(agentID, *r.turn.Agent), "environment_id": environmentID,
-		"metadata": object{createKeyName: r.at.Creating.Key, "turnbook_tenant": r.turn.Session.Tenant, "turnbook_session": r.turn.Session.ID},
+		"metadata": provider.Metadata(r.at.Creating.Key, r.turn.Session),
 	}))
 	if err == nil {
 		return r.at.adopt(created.ID)

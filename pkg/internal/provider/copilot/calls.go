@@ -3,7 +3,6 @@ package copilot
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"encoding/json"
 	"fmt"
 	"reflect"
@@ -52,10 +51,8 @@ func (h *hop) waiting(quiet bool) bool {
 
 // record gives the id for the ledger: the runtime's own, unless the model or a second question has used that before.
 func (h *hop) record(id string, c *call) string {
-	_, finished := h.host.Result(id)
-	if _, open := h.host.Permitted(id); finished || open || c.recorded != nil || id == "" {
-		id += "_" + strings.ToLower(rand.Text()[:8])
-	}
+	_, open := h.host.Permitted(id)
+	id = provider.FreshCallID(h.host, id, open || c.recorded != nil)
 	c.recorded = append(c.recorded, id)
 	return id
 }

@@ -161,7 +161,7 @@ func (h *hop) take(ctx context.Context, event sdk.SessionEvent) error {
 		return h.meter.intend()
 	case *sdk.AssistantUsageData:
 		if h.refusal = ""; isRoot && data.FinishReason != nil {
-			h.stopReason = stopReasons[*data.FinishReason]
+			h.stopReason = provider.FinishReasons[*data.FinishReason]
 		}
 		return h.meter.used(data, isRoot)
 	case *sdk.SessionCompactionStartData:

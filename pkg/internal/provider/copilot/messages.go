@@ -11,8 +11,6 @@ import (
 
 // This file turns what the model says, and how it fails, into ours.
 
-var stopReasons = map[string]string{"length": "max_tokens", "content_filter": "refusal"}
-
 // messageID is the same on every try, so that a client replaces a lost try's text.
 func (h *hop) messageID() string { return provider.ItemID("msg", h.turn.ID, h.at.Said) }
 
@@ -34,7 +32,7 @@ func (h *hop) said(message *sdk.AssistantMessageData) {
 
 // keepCut holds on to text that ended at the token limit. The runtime has the model go on, and tells only of the last part.
 func (h *hop) keepCut() {
-	if h.stopReason == stopReasons["length"] {
+	if h.stopReason == provider.MaxTokens {
 		h.cut += h.streamed.String()
 	}
 	h.streamed.Reset()

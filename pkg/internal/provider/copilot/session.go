@@ -29,8 +29,8 @@ var savedLog = filepath.Join(provider.HomeFolder, "events.jsonl")
 func (h *hop) open(ctx context.Context, files []byte) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, h.Child.StartTimeout)
 	defer cancel()
-	if h.dir, err = h.runtimes.scratch.Take(ctx, provider.SessionDir(h.turn.Session), provider.HomeFolder, provider.WorkFolder); err != nil {
-		return provider.Passing("the session's scratch directory is not free yet")
+	if h.dir, err = provider.TakeSessionDir(ctx, h.runtimes.scratch, h.turn.Session, provider.HomeFolder, provider.WorkFolder); err != nil {
+		return err
 	}
 	if files != nil {
 		if err := h.dir.Unpack(files); err != nil {

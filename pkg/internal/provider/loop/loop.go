@@ -63,12 +63,6 @@ type Reply struct {
 	StopReason string
 }
 
-// The stop reasons.
-const (
-	MaxTokens = "max_tokens"
-	Refusal   = "refusal"
-)
-
 // Driver runs the loop over a model API.
 type Driver struct{ Model Model }
 
@@ -154,7 +148,7 @@ func (d *Driver) call(ctx context.Context, host provider.Host, request Request) 
 		return nil, err
 	}
 	reply, err := d.Model.Call(ctx, request)
-	if failed := provider.Details(err); failed.NotSent || failed.Status != 0 && failed.Status != http.StatusGatewayTimeout {
+	if failed := provider.Details(err); failed.NotSent || failed.Answered() {
 		return reply, cmp.Or(host.Retract(), err)
 	}
 	host.Identify(session.Origin{Model: cmp.Or(reply.Model, request.Agent.Model)})
@@ -237,4 +231,9 @@ func StreamError(account provider.Account, vendor provider.VendorError) error {
 		Failure: *failure,
 		Passing: failure.Code == session.CodeRateLimit || slices.Contains(passing, vendor.Code) || slices.Contains(passing, vendor.Type),
 	}
+}
+
+// EndedEarly is the error of a stream that ended before its answer did. cause is nil if nothing says why.
+func EndedEarly(account provider.Account, cause error) error {
+	return cmp.Or(cause, error(provider.Passing(account.Vendor+"'s answer ended early")))
 }

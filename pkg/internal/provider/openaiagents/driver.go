@@ -22,7 +22,7 @@ const (
 	traceViewer = "https://platform.openai.com/logs?api=agents"
 )
 
-// Driver is a provider.Driver for one OpenAI project.
+// Driver is a provider.Hosted for one OpenAI project.
 type Driver struct {
 	provider.Account
 	sessions openai.BetaAgentSessionService

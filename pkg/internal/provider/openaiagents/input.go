@@ -82,9 +82,7 @@ func (r *run) createParams() (params openai.BetaAgentSessionNewParams, _ error) 
 	r.at.CreateKey = rand.Text()
 	body := openaiconfig.Export(*r.turn.Agent)
 	body["input"] = append(messages, userMessage(input...))
-	body["metadata"] = map[string]string{
-		createKeyName: r.at.CreateKey, "turnbook_tenant": r.turn.Session.Tenant, "turnbook_session": r.turn.Session.ID,
-	}
+	body["metadata"] = provider.Metadata(r.at.CreateKey, r.turn.Session)
 	return param.Override[openai.BetaAgentSessionNewParams](body), nil
 }
 

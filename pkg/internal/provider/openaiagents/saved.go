@@ -14,8 +14,7 @@ import (
 // This file reads what OpenAI has saved.
 
 const (
-	createKeyName = "turnbook_create"
-	pageSize      = 100
+	pageSize = 100
 	// smallPageSize fits the response limit even if every item is as large as one can be.
 	smallPageSize = 4
 	maxItemPages  = 500
@@ -42,7 +41,7 @@ func (d *Driver) findSession(ctx context.Context, at *checkpoint) error {
 		return nil
 	}
 	// The filter finds it in a project of any size but may lag; the plain listing is prompt but may be crowded.
-	for _, filter := range []*map[string]string{{createKeyName: at.CreateKey}, nil} {
+	for _, filter := range []*map[string]string{{provider.CreateKeyName: at.CreateKey}, nil} {
 		params := openai.BetaAgentSessionListParams{Metadata: filter, Limit: openai.Int(pageSize)}
 		for range maxSearchPages {
 			page, err := d.sessions.List(ctx, params, readTimeout)
@@ -50,7 +49,7 @@ func (d *Driver) findSession(ctx context.Context, at *checkpoint) error {
 				return d.Explain(err)
 			}
 			for _, candidate := range page.Data {
-				if candidate.Metadata[createKeyName] == at.CreateKey {
+				if candidate.Metadata[provider.CreateKeyName] == at.CreateKey {
 					at.Accepted = true
 					return provider.AdoptID(&at.Session, candidate.ID)
 				}

@@ -80,15 +80,14 @@ func tokens(usage openai.TokenUsage) *session.Tokens {
 	if !usage.JSON.InputTokens.Valid() || !usage.JSON.OutputTokens.Valid() {
 		return nil
 	}
-	cached := usage.InputTokensDetails.CachedTokens
-	counted := &session.Tokens{Input: new(max(0, usage.InputTokens-cached)), Output: new(usage.OutputTokens)}
+	counted := &session.Tokens{Input: new(usage.InputTokens), Output: new(usage.OutputTokens)}
 	if usage.InputTokensDetails.JSON.CachedTokens.Valid() {
-		counted.CacheRead = &cached
+		counted.CacheRead = new(usage.InputTokensDetails.CachedTokens)
 	}
 	if usage.OutputTokensDetails.JSON.ReasoningTokens.Valid() {
 		counted.Reasoning = new(usage.OutputTokensDetails.ReasoningTokens)
 	}
-	return counted
+	return new(counted.WithoutCached())
 }
 
 // failure says why an ended turn did not complete, or is nil if it did.

@@ -139,14 +139,14 @@ func (c *Chat) call(ctx context.Context, request loop.Request, body object) (*lo
 		for _, choice := range chunk.Choices {
 			output.add(choice.Delta, request.Delta)
 			finished = finished || choice.FinishReason != ""
-			reply.StopReason = cmp.Or(map[string]string{"length": loop.MaxTokens, "content_filter": loop.Refusal}[choice.FinishReason], reply.StopReason)
+			reply.StopReason = cmp.Or(provider.FinishReasons[choice.FinishReason], reply.StopReason)
 		}
 		return false, nil
 	})
 	// A stream that breaks after the finish reason has lost only its usage.
 	if !finished {
 		// A running total is not what the call cost.
-		return &loop.Reply{Model: reply.Model}, cmp.Or(err, error(provider.Passing(c.Vendor+"'s answer ended early")))
+		return &loop.Reply{Model: reply.Model}, loop.EndedEarly(c.Account, err)
 	}
 	err = output.finish(reply, request.CallID)
 	return reply, err

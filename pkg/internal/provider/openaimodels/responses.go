@@ -64,13 +64,13 @@ func (r *Responses) Call(ctx context.Context, request loop.Request) (*loop.Reply
 				return false, loop.StreamError(r.Account, event.Response.Error)
 			}
 			if event.Type == "response.incomplete" {
-				reply.StopReason = cmp.Or(map[string]string{"content_filter": loop.Refusal}[event.Response.IncompleteDetails.Reason], loop.MaxTokens)
+				reply.StopReason = cmp.Or(provider.FinishReasons[event.Response.IncompleteDetails.Reason], provider.MaxTokens)
 			}
 		}
 		return finished, nil
 	})
 	if err != nil || !finished {
-		return reply, cmp.Or(err, error(provider.Passing(r.Vendor+"'s answer ended early")))
+		return reply, loop.EndedEarly(r.Account, err)
 	}
 	err = readItems(items, reply, request.CallID)
 	return reply, err

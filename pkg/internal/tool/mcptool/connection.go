@@ -23,8 +23,8 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/telemetry"
 )
 
-// ConnectTimeout bounds starting or reaching a server, and again listing its tools.
-const ConnectTimeout = 15 * time.Second
+// connectTimeout bounds starting or reaching a server, and again listing its tools.
+const connectTimeout = 15 * time.Second
 
 const closeGrace = 3 * time.Second
 
@@ -42,7 +42,6 @@ func resolve(ctx context.Context, secrets *secret.Resolver, server config.MCPSer
 		values = server.Env
 	}
 	a.settings, a.secrets, err = secrets.ResolveAll(ctx, values)
-	slices.Sort(a.secrets)
 	return a, err
 }
 
@@ -113,7 +112,7 @@ func (a address) dial(transport http.RoundTripper) (*connection, error) {
 func (a address) dialAs(kind string, transport http.RoundTripper) (*connection, error) {
 	a.Transport = kind
 	life, end := context.WithCancelCause(context.Background())
-	defer time.AfterFunc(ConnectTimeout, func() { end(context.DeadlineExceeded) }).Stop()
+	defer time.AfterFunc(connectTimeout, func() { end(context.DeadlineExceeded) }).Stop()
 
 	var via mcp.Transport
 	var stderr child.Tail
@@ -162,7 +161,7 @@ func (a address) explain(ctx context.Context, err error, status int, stderr stri
 	_, unreachable := errors.AsType[*url.Error](err)
 	switch {
 	case errors.Is(context.Cause(ctx), context.DeadlineExceeded):
-		reason = fmt.Sprintf("the server gave no answer within %s", ConnectTimeout)
+		reason = fmt.Sprintf("the server gave no answer within %s", connectTimeout)
 	case errors.Is(err, exec.ErrNotFound), errors.Is(err, fs.ErrNotExist), errors.Is(err, fs.ErrPermission):
 		reason = "the server's command was not found, or may not be run; check command"
 	case a.Transport == config.Stdio:

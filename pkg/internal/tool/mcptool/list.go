@@ -42,7 +42,7 @@ func (p *Pool) List(ctx context.Context, server config.MCPServer, reconnect bool
 }
 
 func (c *connection) list(ctx context.Context) ([]config.Listing, error) {
-	ctx, cancel := context.WithTimeout(ctx, ConnectTimeout)
+	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
 	defer cancel()
 	var noted delivery
 	listings, err := request(ctx, c, func() ([]config.Listing, error) { return c.readPages(context.WithValue(ctx, deliveryKey{}, &noted)) })

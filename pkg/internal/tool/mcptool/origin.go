@@ -26,7 +26,6 @@ type origin struct {
 // delivery is what became of the request that carried a call, which the SDK's errors do not say.
 type delivery struct {
 	mu        sync.Mutex
-	made      bool
 	connected func() bool
 	status    int
 	after     time.Duration
@@ -67,8 +66,8 @@ func (o *origin) RoundTrip(request *http.Request) (*http.Response, error) {
 func (d *delivery) begin(connected func() bool) (first bool) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if first = !d.made; first {
-		d.made, d.connected = true, connected
+	if first = d.connected == nil; first {
+		d.connected = connected
 	}
 	return first
 }
@@ -82,5 +81,5 @@ func (d *delivery) end(response *http.Response) {
 func (d *delivery) outcome() (sent bool, status int, after time.Duration) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	return d.made && d.connected(), d.status, d.after
+	return d.connected != nil && d.connected(), d.status, d.after
 }
