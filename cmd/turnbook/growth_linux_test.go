@@ -122,9 +122,9 @@ func BenchmarkATurnFollowedBy(b *testing.B) {
 				joined.Add(1)
 				left.Go(func() {
 					for update, err := range m.app.Follow(b.Context(), id, 0) {
-						if !assert.NoError(b, err) || update.Event.Type == "turn.completed" {
+						if !assert.NoError(b, err) || update.Type == "turn.completed" {
 							return
-						} else if update.Event.Seq == 1 {
+						} else if update.Seq == 1 {
 							joined.Done()
 						}
 					}

@@ -50,9 +50,8 @@ func (w *durableWriter) Write(p []byte) (int, error) {
 	switch {
 	case w.failed != nil && w.streams:
 		return 0, w.failed
-	// huma panics if it cannot write.
 	case w.failed != nil:
-		return len(p), nil
+		return len(p), nil //nolint:nilerr // huma panics if it cannot write.
 	case w.streams:
 		if err := w.sync(); err != nil {
 			slog.ErrorContext(w.ctx, "an answer was cut off, since the rest is not on disk", "error", err)
