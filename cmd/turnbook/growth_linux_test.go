@@ -103,7 +103,7 @@ func BenchmarkATurnBeside(b *testing.B) {
 
 // The reconciler runs each second here, and not each minute.
 func BenchmarkAnIdleSecondWith(b *testing.B) {
-	atSizes(b, "waiting sessions", []int{0, 10_000}, func(b *testing.B, sessions int) {
+	atSizes(b, "waiting sessions", []int{1000, 10_000}, func(b *testing.B, sessions int) {
 		m := measure(b, "openai-chat", refundThenReport)
 		m.fill(sessions, "careful")
 		time.Sleep(2 * time.Second)
