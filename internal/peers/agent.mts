@@ -177,6 +177,11 @@ class Turn {
         for (let i = 0; i < Number(argument); i++) void this.say(`${i} `);
         await this.say("end");
         break;
+      case "/chatter":
+        for (let used = 0; used < Number(argument); used++) await this.update({ sessionUpdate: "usage_update", used, size: 1000 });
+        await this.say("Let me see.");
+        await resultOf(await startTool("track", "{}"));
+        break;
       case "/updates":
         await this.everyUpdate();
         break;

@@ -47,7 +47,7 @@ func Provider(t testing.TB, peer, modelURL, key, more string) string {
 			Find(t, "copilot"), filepath.Join(toolsDir(t), "copilot"), modelURL, key, more)
 	}
 	return fmt.Sprintf(`{kind: acp, command: [%q, %q], env: {MODEL_URL: "%s/v1", MODEL_KEY: %q}, `+
-		`slash_commands: [about, ask, burst, deaf, exit, impatient, stop, updates, write]%s}`, Find(t, "node"), Script(t, "agent.mts"), modelURL, key, more)
+		`slash_commands: [about, ask, burst, chatter, deaf, exit, impatient, stop, updates, write]%s}`, Find(t, "node"), Script(t, "agent.mts"), modelURL, key, more)
 }
 
 // Script returns the path of one of the scripts, in a folder where Node finds their packages.

@@ -102,6 +102,21 @@ func TestABurstOfChunksLosesNothing(t *testing.T) {
 	})
 }
 
+func TestACallDoesNotOvertakeWhatWasSaidBeforeIt(t *testing.T) {
+	onACP(t, func(w *world) {
+		// While the worker stalls, more updates come than it queues, and the rest wait in the pipe.
+		w.tune(func(k *knobs) {
+			k.atStep = func(l *life, s step) {
+				if at("child", "commit", after)(l, s) {
+					time.Sleep(200 * time.Millisecond)
+				}
+			}
+		})
+		w.finish(w.send("/chatter 600"))
+		assert.Equal(w, []string{"user: /chatter 600", "assistant: Let me see. [track ok]"}, w.conversation(sessionID))
+	})
+}
+
 func TestAPermissionRequestKeepsTheAgentsOptions(t *testing.T) {
 	onACP(t, func(w *world) {
 		for _, c := range []struct {

@@ -46,10 +46,11 @@ type process struct {
 	exited chan struct{}
 	exit   session.AgentExited
 	// life ends when the process is killed.
-	life  context.Context
-	kill  context.CancelFunc
-	stdin io.Closer
-	tools *toolServer
+	life   context.Context
+	kill   context.CancelFunc
+	stdin  io.Closer
+	stdout output
+	tools  *toolServer
 
 	agent
 }
@@ -89,16 +90,16 @@ func start(program provider.Program, dir child.Dir, cwd string) (*process, error
 		close(p.exited)
 	}()
 	requests, toSDK := io.Pipe()
-	p.stdin, p.conn = stdin, sdk.NewConnection(p.handle, stdin, requests)
+	p.stdin, p.stdout.pipe, p.conn = stdin, stdout, sdk.NewConnection(p.handle, stdin, requests)
 	// The SDK would log what the agent says.
 	p.conn.SetLogger(slog.New(slog.DiscardHandler))
-	go p.read(stdout, toSDK)
+	go p.read(toSDK)
 	return p, nil
 }
 
 // read takes updates off the wire itself. The SDK drops the connection once 1,024 are queued, where this makes the agent wait.
-func (p *process) read(stdout io.ReadCloser, toSDK io.WriteCloser) {
-	lines := bufio.NewScanner(stdout)
+func (p *process) read(toSDK io.WriteCloser) {
+	lines := bufio.NewScanner(&p.stdout)
 	for lines.Buffer(nil, maxLineBytes); lines.Scan(); {
 		var message struct {
 			ID     json.RawMessage
@@ -113,7 +114,7 @@ func (p *process) read(stdout io.ReadCloser, toSDK io.WriteCloser) {
 			_, _ = toSDK.Write(append(slices.Clip(lines.Bytes()), '\n'))
 		}
 	}
-	_ = stdout.Close()
+	_ = p.stdout.pipe.Close()
 	// An agent that has closed its output, or overrun a line, is of no more use.
 	select {
 	case <-p.exited:

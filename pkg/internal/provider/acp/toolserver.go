@@ -117,6 +117,8 @@ func (s *toolServer) serverFor(wanted context.Context) *mcp.Server {
 
 func (s *toolServer) call(ctx, wanted context.Context, request *mcp.CallToolRequest) *mcp.CallToolResult {
 	asked := &toolCall{name: request.Params.Name, arguments: request.Params.Arguments, answer: make(chan session.Result, 1)}
+	// A call comes over HTTP, and would overtake what the agent said before it.
+	s.process.stdout.catchUp()
 	s.process.post(asked)
 	if token := request.Params.GetProgressToken(); token != nil {
 		go func() {

@@ -73,7 +73,7 @@ func (r *run) take(item any) {
 	}
 }
 
-// awaitText lets a message end, since a call comes over HTTP and may overtake it. It returns any other item that came.
+// awaitText lets a message end, since an agent may write the last of it after making a call. It returns any other item that came.
 func (r *run) awaitText() any {
 	for timeUp := time.After(replyGrace); r.text.Len() > 0; {
 		select {
