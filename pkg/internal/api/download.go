@@ -3,6 +3,7 @@ package api
 import (
 	"bufio"
 	"context"
+	"errors"
 	"io"
 	"log/slog"
 	"mime"
@@ -33,7 +34,7 @@ func download(mediaType, name string, write func(context.Context, io.Writer) err
 		if err == nil {
 			err = out.Flush()
 		}
-		if err != nil {
+		if err != nil && !errors.Is(err, errAnswered) {
 			slog.WarnContext(response.Context(), "a download was cut short", "error", err)
 			panic(http.ErrAbortHandler)
 		}

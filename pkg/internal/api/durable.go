@@ -12,6 +12,8 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/store"
 )
 
+var errAnswered = errors.New("a problem went out in place of the answer")
+
 // durableWriter lets out nothing that a crash could still undo.
 type durableWriter struct {
 	http.ResponseWriter
@@ -20,8 +22,8 @@ type durableWriter struct {
 	began  time.Time
 	// headed is set once the status is out, and streams if the body reads on after that.
 	headed, streams bool
-	// failed is set if a failure went out in place of the answer.
-	failed error
+	// failed is set if a problem went out in place of the answer.
+	failed bool
 }
 
 func (w *durableWriter) sync() error {
@@ -34,13 +36,13 @@ func (w *durableWriter) sync() error {
 
 func (w *durableWriter) WriteHeader(status int) {
 	w.headed, w.streams = true, !slices.Contains([]string{jsonType, problemType}, w.Header().Get("Content-Type"))
-	if w.failed = w.sync(); w.failed == nil {
+	err := w.sync()
+	if w.failed = err != nil; !w.failed {
 		w.ResponseWriter.WriteHeader(status)
 		return
 	}
 	w.Header().Del("Content-Disposition")
-	writeProblem(w.ResponseWriter, problemFor(w.ctx, w.failed))
-	_ = http.NewResponseController(w.ResponseWriter).Flush()
+	writeProblem(w.ResponseWriter, problemFor(w.ctx, err))
 }
 
 func (w *durableWriter) Write(p []byte) (int, error) {
@@ -48,10 +50,11 @@ func (w *durableWriter) Write(p []byte) (int, error) {
 		w.WriteHeader(http.StatusOK)
 	}
 	switch {
-	case w.failed != nil && w.streams:
-		return 0, w.failed
-	case w.failed != nil:
-		return len(p), nil //nolint:nilerr // huma panics if it cannot write.
+	case w.failed && w.streams:
+		return 0, errAnswered
+	case w.failed:
+		// huma panics if it cannot write.
+		return len(p), nil
 	case w.streams:
 		if err := w.sync(); err != nil {
 			slog.ErrorContext(w.ctx, "an answer was cut off, since the rest is not on disk", "error", err)

@@ -134,7 +134,7 @@ type watchedStore struct {
 	store.Store
 	// reads and commits leave out the bill, which is totalled by the clock.
 	reads, commits, bytes atomic.Int64
-	inOrder               atomic.Bool
+	inOrder, cannotSync   atomic.Bool
 	// items counts what queries return.
 	items atomic.Int64
 	// requests counts the tool.requested events, and held those that a head will write again.
@@ -181,6 +181,9 @@ func (s *watchedStore) CommitUnsynced(ctx context.Context, writes ...store.Write
 }
 
 func (s *watchedStore) Sync(ctx context.Context) error {
+	if s.cannotSync.Load() {
+		return store.ErrUnwritable
+	}
 	markSynced(ctx, true)
 	return nil
 }

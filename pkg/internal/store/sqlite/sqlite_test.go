@@ -132,6 +132,18 @@ func TestAStuckBacklogDoesNotKeepEarlierCommitsFromBeingSynced(t *testing.T) {
 	time.Sleep(retryAfter)
 }
 
+func TestACommitDoesNotFailWithASyncThatBeganBeforeIt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := open(t, newPath(t))
+		s.journal.syncing.DoChan("", func() (any, error) {
+			time.Sleep(time.Millisecond)
+			return nil, &store.Stuck{Cause: store.ErrUnwritable}
+		})
+		require.NoError(t, s.Commit(t.Context(), store.Write{Item: store.Item{Key: store.Key{Partition: "p", Sort: "s"}}}))
+		assert.EqualValues(t, 1, s.journal.synced.Load())
+	})
+}
+
 func TestNothingIsAcknowledgedAfterAFailedSync(t *testing.T) {
 	s, write := open(t, newPath(t)), store.Write{Item: store.Item{Key: store.Key{Partition: "p", Sort: "s"}}}
 	log := s.journal.file
