@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"regexp"
+	"strconv"
 	"time"
 
 	"github.com/aws/aws-cdk-go/awscdk/v2"
@@ -35,7 +36,12 @@ func main() {
 	flag.StringVar(&o.stackName, "stack", "Turnbook", "the stack's name")
 	flag.StringVar(&o.alarmTopicArn, "alarm-topic", "", "the ARN of an SNS topic for the alarms")
 	flag.StringVar(&o.keyArn, "kms-key", "", "the ARN of a KMS key for the table, the bucket and the queues")
-	flag.IntVar(&o.PeakTurnsPerSecond, "peak", 0, "the most turns a second to be ready for, if that is over 100")
+	flag.Func("peak", "the most turns a second to be ready for, if that is over 100", func(given string) (err error) {
+		if o.PeakTurnsPerSecond, err = strconv.Atoi(given); err != nil {
+			return errors.New("write the turns a second in digits alone, such as 1000")
+		}
+		return nil
+	})
 	flag.StringVar(&o.plainDir, "plain", "", "a folder to write a plain CloudFormation template and the functions' zip files to")
 	flag.Parse()
 	if err := synth(o); err != nil {
