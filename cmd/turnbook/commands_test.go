@@ -201,11 +201,14 @@ func TestADeploymentIsLookedAfterWithTablesOrJSON(t *testing.T) {
 
 func TestAnotherModuleImportsTheClientAndAGoTool(t *testing.T) {
 	s := newShell(t)
-	s.write("go.mod", "module example.com/shop\n\ngo 1.26\n")
-	s.write("go.work", "go 1.26.8\n\nuse .\nuse "+testproc.Root()+"\n")
+	// With every requirement listed, Go reads only the modules that it builds. A fresh machine has no others.
+	const module = "github.com/turnbook/turnbook"
+	s.write("go.mod", strings.Replace(readPage(t, "go.mod"), module, "example.com/shop", 1)+
+		fmt.Sprintf("require %[1]s v0.0.0\nreplace %[1]s => %[2]q\n", module, testproc.Root()))
+	s.write("go.sum", readPage(t, "go.sum"))
 	s.write("main.go", codeBlocks(t, "docs/client.md", "go")[0])
 	build := exec.CommandContext(t.Context(), "go", "build", "-o", "shop", ".")
-	build.Dir, build.Env = s.dir, append(os.Environ(), "GOPROXY=off", "GOFLAGS=", "GOWORK="+filepath.Join(s.dir, "go.work"))
+	build.Dir, build.Env = s.dir, append(os.Environ(), "GOPROXY=off", "GOFLAGS=", "GOWORK=off")
 	s.write("tool.go", `package main
 
 import (
