@@ -81,10 +81,11 @@ mutants:
 	$(OFFLINE) go test -count=1 -v -run Mutant ./pkg/internal/scenario -args -mutants
 
 FUZZTIME ?= 1m
-fuzz:
+fuzz: tools
 	set -e; for package in config plainjson tool/output embedded scenario; do \
 		$(OFFLINE) go test -run '^$$' -fuzz . -fuzztime $(FUZZTIME) -fuzzminimizetime 2s ./pkg/internal/$$package; \
 	done
+	$(WITH_TOOLS) $(OFFLINE) go test -tags peers -run '^$$' -fuzz ACP -fuzztime $(FUZZTIME) -fuzzminimizetime 2s ./pkg/internal/scenario
 
 bench: tools
 	go test -run '^$$' -bench . -benchtime 2000x ./pkg/internal/embedded

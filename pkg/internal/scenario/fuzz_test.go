@@ -4,8 +4,6 @@ package scenario
 
 import (
 	"net/http"
-	"regexp"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -16,23 +14,13 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/session"
 )
 
-// member matches a field whose value holds no other.
-var member = regexp.MustCompile(`("\w+":)(?:"(?:[^"\\]|\\.)*"|[\w.]+|\{[^{}\[\]]*\}|\[[^{}\[\]]*\])`)
-
-// garbling changes one value in all that a provider says.
 type garbling struct {
 	http.ResponseWriter
-	countdown *atomic.Int64
-	value     string
+	*garbler
 }
 
 func (g garbling) Write(p []byte) (int, error) {
-	_, err := g.ResponseWriter.Write(member.ReplaceAllFunc(p, func(field []byte) []byte {
-		if g.countdown.Add(-1) != 0 {
-			return field
-		}
-		return []byte(string(member.FindSubmatch(field)[1]) + g.value)
-	}))
+	_, err := g.ResponseWriter.Write(g.garble(p))
 	return len(p), err
 }
 
@@ -40,15 +28,14 @@ func (g garbling) Flush() { _ = http.NewResponseController(g.ResponseWriter).Flu
 
 // FuzzProvider lets the turn end in any way but by a worker's panic.
 func FuzzProvider(f *testing.F) {
-	for i, value := range []string{"null", "-1", `""`, "[null]", "{}", "1e99", `"`} {
+	for i, value := range oddValues {
 		f.Add(uint8(i), uint8(3+7*i), value)
 	}
 	f.Fuzz(func(t *testing.T, driver, place uint8, value string) {
 		runOn(t, timedKinds[int(driver)%len(timedKinds)], calling(trackCall), agentsim.Quirks{}, func(w *world) {
-			var countdown atomic.Int64
-			countdown.Store(int64(place) + 1)
+			g := &garbler{place: place, value: value}
 			w.serve("provider.invalid", http.HandlerFunc(func(out http.ResponseWriter, r *http.Request) {
-				w.sim.ServeHTTP(garbling{out, &countdown, value}, r)
+				w.sim.ServeHTTP(garbling{out, g}, r)
 			}))
 			for _, input := range []string{"Track it", "Track it again"} {
 				turn := w.send(input)
