@@ -25,6 +25,8 @@ const (
 	maxStoreErrors = 4
 	maxPause       = 250 * time.Millisecond
 	wakeTimeout    = 10 * time.Second
+	// maxTries is how many run at once. Each doubles its goroutine's stack, and a thousand turns can end together.
+	maxTries = 64
 )
 
 // Timing sets how soon trouble is noticed.
@@ -40,11 +42,12 @@ type Engine struct {
 
 	queue    queue.Sender
 	watchers watchers
+	tries    chan struct{}
 }
 
 // New returns an engine over a ledger.
 func New(records *ledger.Ledger, wakes queue.Sender, timing Timing) *Engine {
-	return &Engine{Ledger: records, Timing: timing, queue: wakes}
+	return &Engine{Ledger: records, Timing: timing, queue: wakes, tries: make(chan struct{}, maxTries)}
 }
 
 // Now is the time as sessions record it.
@@ -71,7 +74,7 @@ func (e *Engine) Apply(ctx context.Context, ref session.Ref, input session.Input
 func (e *Engine) decide(ctx context.Context, ref session.Ref, input session.Input) (*session.Decision, error) {
 	conflicts, storeErrors := 0, 0
 	for {
-		decision, err := e.try(ctx, ref, input, conflicts+storeErrors > 0)
+		decision, err := e.tryWhenFree(ctx, ref, input, conflicts+storeErrors > 0)
 		if _, retry := errors.AsType[storeError](err); !retry {
 			return decision, err
 		}
@@ -85,6 +88,12 @@ func (e *Engine) decide(ctx context.Context, ref session.Ref, input session.Inpu
 			return decision, fmt.Errorf("commit to session %s: %w", ref.ID, err)
 		}
 	}
+}
+
+func (e *Engine) tryWhenFree(ctx context.Context, ref session.Ref, input session.Input, retried bool) (*session.Decision, error) {
+	e.tries <- struct{}{}
+	defer func() { <-e.tries }()
+	return e.try(ctx, ref, input, retried)
 }
 
 func (e *Engine) try(ctx context.Context, ref session.Ref, input session.Input, retried bool) (*session.Decision, error) {

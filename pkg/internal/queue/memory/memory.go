@@ -10,6 +10,10 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/session"
 )
 
+// keptHandlers is how many of a lane's goroutines stay for the next wake-up, since growing a new one's stack costs a
+// twentieth of a turn. The rest end, so that a burst does not leave its stacks behind.
+const keptHandlers = 64
+
 // Queue holds the wake-ups of every kind of worker.
 type Queue struct {
 	mu    sync.Mutex
@@ -69,32 +73,32 @@ func (q *Queue) take(name session.Lane) ([]session.Wake, <-chan struct{}) {
 func (q *Queue) Consume(ctx, lasts context.Context, name session.Lane, limit int, handle queue.Handler) {
 	var running sync.WaitGroup
 	defer running.Wait()
-	// A goroutine stays for the next wake-up, since growing a new one's stack costs a twentieth of a turn.
-	next, started := make(chan session.Wake), 0
+	slots, next, started := make(chan struct{}, limit), make(chan session.Wake), 0
 	defer close(next)
+	work := func(wake session.Wake, stays bool) {
+		for more := true; more; wake, more = <-next {
+			_ = handle.Guarded(lasts, wake)
+			if <-slots; !stays {
+				return
+			}
+		}
+	}
 	for {
 		wakes, arrived := q.take(name)
 		for _, wake := range wakes {
+			select {
+			case slots <- struct{}{}:
+			case <-ctx.Done():
+			}
 			if ctx.Err() != nil {
 				return
 			}
 			select {
 			case next <- wake:
-				continue
 			default:
-			}
-			if started < limit {
 				started++
-				running.Go(func() {
-					for wake := range next {
-						_ = handle.Guarded(lasts, wake)
-					}
-				})
-			}
-			select {
-			case next <- wake:
-			case <-ctx.Done():
-				return
+				stays := started <= keptHandlers
+				running.Go(func() { work(wake, stays) })
 			}
 		}
 		select {
