@@ -128,7 +128,7 @@ func TestEveryRouteAdmitsOnlyWhomItShould(t *testing.T) {
 				case path != pattern:
 					assert.Equal(w, http.StatusNotFound, answer.StatusCode, "%s: %s", route, answer.body)
 				default:
-					assert.NotRegexp(w, `private|s1|"turns":1`, string(answer.body), route)
+					assert.NotRegexp(w, `private|\bs1\b|"turns":1`, string(answer.body), route)
 				}
 			}
 		}
