@@ -44,6 +44,18 @@ func (s *shell) everything(transport, address string) *exec.Cmd {
 	return server
 }
 
+type mcpServer struct {
+	Status, Error string
+	Tools         []any
+	CheckedAt     time.Time `json:"checked_at"`
+}
+
+func (s *shell) mcpServers() []mcpServer {
+	var list struct{ Data []mcpServer }
+	s.call("GET", "/v1/mcp-servers", "", &list)
+	return list.Data
+}
+
 // calledAsTold is a model that makes the one call that its input spells out, and says how that ended.
 func calledAsTold(prompt agentsim.Prompt) agentsim.Step {
 	if name, arguments, _ := strings.Cut(prompt.Input, " "); prompt.Round == 0 {
@@ -104,7 +116,10 @@ agents: {support: {provider: main, model: m, tools: [broken, all]}}`, provider.U
 			assert.Contains(t, say(`all__get-sum {"a":1,"b":2}`), "There is no tool")
 			assert.Contains(t, say(`all__get-tiny-image {}`), "data:image/png;base64,")
 			assert.Contains(t, say(`all__get-structured-content {"location":"Chicago"}`), `"temperature"`)
+			listed := s.mcpServers()[0].CheckedAt
 			assert.Contains(t, say(`all__trigger-long-running-operation {"duration":5}`), "The outcome is unknown: no answer within 300ms")
+			// That has the server checked, which the restart must not cut short.
+			require.Eventually(t, func() bool { return s.mcpServers()[0].CheckedAt.After(listed) }, 20*time.Second, 20*time.Millisecond)
 			if path == "" {
 				environment := say(`all__get-env {}`)
 				assert.Contains(t, environment, `"GREETING": "hello"`)
@@ -115,15 +130,9 @@ agents: {support: {provider: main, model: m, tools: [broken, all]}}`, provider.U
 			restart()
 			assert.Equal(t, "Echo: again\n", say(`all__echo {"message":"again"}`))
 
-			var servers struct {
-				Data []struct {
-					Status, Error string
-					Tools         []any
-				}
-			}
-			s.call("GET", "/v1/mcp-servers", "", &servers)
-			assert.Equal(t, []any{"connected", 5, "failed"}, []any{servers.Data[0].Status, len(servers.Data[0].Tools), servers.Data[1].Status})
-			assert.Contains(t, servers.Data[1].Error, "command was not found")
+			servers := s.mcpServers()
+			assert.Equal(t, []any{"connected", 5, "failed"}, []any{servers[0].Status, len(servers[0].Tools), servers[1].Status}, servers[0].Error)
+			assert.Contains(t, servers[1].Error, "command was not found")
 
 			require.NoError(t, server.Process.Signal(syscall.SIGTERM))
 			require.NoError(t, server.Wait())
