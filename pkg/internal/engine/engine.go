@@ -25,8 +25,8 @@ const (
 	maxStoreErrors = 4
 	maxPause       = 250 * time.Millisecond
 	wakeTimeout    = 10 * time.Second
-	// maxTries is how many run at once. Each doubles its goroutine's stack, and a thousand turns can end together.
-	maxTries = 64
+	// Each try doubles its goroutine's stack, and a thousand turns can end together.
+	maxTriesAtOnce = 64
 )
 
 // Timing sets how soon trouble is noticed.
@@ -47,7 +47,7 @@ type Engine struct {
 
 // New returns an engine over a ledger.
 func New(records *ledger.Ledger, wakes queue.Sender, timing Timing) *Engine {
-	return &Engine{Ledger: records, Timing: timing, queue: wakes, tries: make(chan struct{}, maxTries)}
+	return &Engine{Ledger: records, Timing: timing, queue: wakes, tries: make(chan struct{}, maxTriesAtOnce)}
 }
 
 // Now is the time as sessions record it.
