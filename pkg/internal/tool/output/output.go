@@ -107,6 +107,10 @@ func blocks(value []byte) (pieces []Piece, files bool) {
 		data, notBase64 := base64.StdEncoding.DecodeString(source.Data)
 		piece := Piece{Part: session.Part{Type: block.Type}, Other: encoded}
 		switch isFile := session.MediaTypes[block.Type] != nil && source.Data != "" && source.MediaType != ""; {
+		case block.Type == session.TextPart && len(fields) == 1:
+			// An empty text is stored like this, but it is no sign that the list is of blocks.
+			pieces = append(pieces, Text(""))
+			continue
 		case block.Type == session.TextPart && len(fields) == 2 && strings.HasPrefix(string(fields["text"]), `"`):
 			piece = Text(block.Text)
 		case isFile && source.Type == session.TextPart:
