@@ -23,7 +23,11 @@ func TestAFullDiskIsExplainedAndLosesNothingThatWasAcknowledged(t *testing.T) {
 			limit := func(bytes uint64) {
 				require.NoError(t, unix.Prlimit(server.Process.Pid, unix.RLIMIT_FSIZE, &unix.Rlimit{Cur: bytes, Max: unix.RLIM_INFINITY}, nil))
 			}
+			health := func() error { return s.client().Do(t.Context(), http.MethodGet, "/healthz", nil, nil) }
+			limit(1 << 10)
+			assert.ErrorContains(t, health(), "free some space", "nothing has tried to write yet")
 			limit(2 << 20)
+			require.NoError(t, health())
 			var acknowledged []client.Turn
 			var err error
 			for n := 0; err == nil && n < 1000; n++ {
@@ -37,6 +41,7 @@ func TestAFullDiskIsExplainedAndLosesNothingThatWasAcknowledged(t *testing.T) {
 			assert.Equal(t, []any{http.StatusInsufficientStorage, "storage_full"}, []any{refused.Status, refused.Code})
 			assert.Contains(t, refused.Detail, "free some space")
 			require.NotEmpty(t, acknowledged)
+			assert.ErrorContains(t, health(), "free some space")
 			_, err = s.client().Turn(t.Context(), acknowledged[0].SessionID, acknowledged[0].ID)
 			assert.NoError(t, err, "a full disk keeps old turns from being read")
 
@@ -48,6 +53,7 @@ func TestAFullDiskIsExplainedAndLosesNothingThatWasAcknowledged(t *testing.T) {
 				s.serve()
 			}
 			shop.reconcile(s, acknowledged)
+			assert.NoError(t, health())
 		})
 	}
 }

@@ -35,6 +35,8 @@ type Server struct {
 	// Draining, if set, is closed when waits and streams are to end.
 	Draining    <-chan struct{}
 	DeadLetters DeadLetterQueues
+	// CheckStorage, if set, says why nothing can be stored. Its error is shown to anyone.
+	CheckStorage func() error
 }
 
 // Handler returns the HTTP API.
@@ -57,7 +59,7 @@ func (s *Server) Handler() http.Handler {
 	s.routeAGUI(api)
 	s.routeUsage(api)
 	s.routeOnCall(api)
-	routeMeta(api)
+	s.routeMeta(api)
 	finishOpenAPI(api.OpenAPI())
 	mux.Handle("GET /{$}", console.Handler())
 	mux.HandleFunc("/", unrouted(mux))

@@ -53,9 +53,17 @@ type Health struct {
 	Status string `json:"status" enum:"ok"`
 }
 
-func routeMeta(api huma.API) {
-	route(api, huma.Operation{OperationID: "health", Method: http.MethodGet, Path: healthPath, Summary: "Check that the server is up"},
-		func(context.Context, *struct{}) (*answer[Health], error) { return ok(Health{"ok"}, nil) })
+func (s *Server) health(context.Context, *struct{}) (*answer[Health], error) {
+	if s.CheckStorage != nil {
+		if err := s.CheckStorage(); err != nil {
+			return nil, newProblem(http.StatusInsufficientStorage, "storage_full", err.Error())
+		}
+	}
+	return ok(Health{"ok"}, nil)
+}
+
+func (s *Server) routeMeta(api huma.API) {
+	route(api, huma.Operation{OperationID: "health", Method: http.MethodGet, Path: healthPath, Summary: "Check that the server is up"}, s.health)
 
 	document := sync.OnceValues(func() (json.RawMessage, error) { return json.Marshal(api.OpenAPI()) })
 	route(api, huma.Operation{OperationID: "openapi", Method: http.MethodGet, Path: openAPIPath, Summary: "Read this document"},

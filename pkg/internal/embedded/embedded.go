@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/gofrs/flock"
+	"golang.org/x/sync/singleflight"
 
 	"github.com/turnbook/turnbook/pkg/internal/api"
 	"github.com/turnbook/turnbook/pkg/internal/blob/files"
@@ -71,6 +72,8 @@ type Server struct {
 	runtime worker.Runtime
 	dataDir string
 	lock    *flock.Flock
+	// probing lets health checks that come together share one write.
+	probing singleflight.Group
 }
 
 // Open opens a data directory, creating it if need be.
@@ -90,6 +93,10 @@ func Open(ctx context.Context, dataDir string, options Options) (*Server, error)
 	if held, err := lock.TryLock(); err != nil || !held {
 		return nil, cmp.Or(err, fmt.Errorf("the data directory %s is in use by another Turnbook; stop that one, or choose another with --data", dataDir))
 	}
+	blobs := files.Dir(filepath.Join(dataDir, "blobs"))
+	if err := blobs.DropPartial(); err != nil {
+		return nil, errors.Join(err, lock.Unlock())
+	}
 	items, err := sqlite.Open(ctx, filepath.Join(dataDir, "turnbook.db"))
 	if err != nil {
 		return nil, errors.Join(err, lock.Unlock())
@@ -97,9 +104,9 @@ func Open(ctx context.Context, dataDir string, options Options) (*Server, error)
 	wire := options.Config.Telemetry.Wire
 	options.Providers, options.Tools = telemetry.Tap(wire, options.Providers), telemetry.Tap(wire, options.Tools)
 	wakes := memory.New()
-	records := ledger.New(items, files.Dir(filepath.Join(dataDir, "blobs"))).Memoized()
+	records := ledger.New(items, blobs).Memoized()
 	runtime := worker.NewRuntime(worker.Parts{Config: options.Config, Ledger: records, Wakes: wakes, Secrets: options.Secrets, Compiled: compiled})
-	return &Server{options, items, wakes, runtime, dataDir, lock}, nil
+	return &Server{options: options, store: items, queue: wakes, runtime: runtime, dataDir: dataDir, lock: lock}, nil
 }
 
 // Close closes the data directory.
@@ -115,7 +122,7 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener, operatorKey a
 	var workers sync.WaitGroup
 	s.startWorkers(ctx, grace, &workers)
 	front := &api.Server{
-		Runtime: s.runtime, Poll: time.Minute, MaxRun: time.Hour, Draining: ctx.Done(),
+		Runtime: s.runtime, Poll: time.Minute, MaxRun: time.Hour, Draining: ctx.Done(), CheckStorage: s.checkStorage,
 		OperatorKey: func(context.Context) (api.KeyHash, error) { return operatorKey, nil },
 	}
 	server := &http.Server{

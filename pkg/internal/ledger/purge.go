@@ -28,7 +28,13 @@ func (l *Ledger) Purge(ctx context.Context, head session.Head) error {
 			}
 		}
 	}
-	return l.blobs.DeleteFolder(ctx, blobFolder(head))
+	if err := l.blobs.DeleteFolder(ctx, blobFolder(head)); err != nil {
+		return err
+	}
+	if disk, local := l.store.(store.Eraser); local {
+		return disk.EraseDeleted(ctx)
+	}
+	return nil
 }
 
 func (l *Ledger) purgeSome(ctx context.Context, head session.Head, kind string) (found bool, _ error) {

@@ -99,6 +99,11 @@ type Syncer interface {
 	Sync(ctx context.Context) error
 }
 
+// Eraser is a store whose files keep what was deleted until it is told to erase that.
+type Eraser interface {
+	EraseDeleted(ctx context.Context) error
+}
+
 // Stuck is a Syncer's error while it holds commits that its disk will not take. They land if that changes. Meanwhile it
 // takes no more, and no read that began after Since shows them.
 type Stuck struct {

@@ -14,13 +14,25 @@ import (
 // Dir is the directory that holds the blobs.
 type Dir string
 
+// partialPrefix starts the name of a blob that is still being written.
+const partialPrefix = ".partial-"
+
+// DropPartial deletes the blobs that a killed process had not finished. Nothing may be writing meanwhile.
+func (d Dir) DropPartial() error {
+	names, err := fs.Glob(os.DirFS(string(d)), "*/"+partialPrefix+"*")
+	for _, name := range names {
+		err = errors.Join(err, os.Remove(filepath.Join(string(d), name)))
+	}
+	return err
+}
+
 // Put writes a blob so that a crash leaves it whole or absent.
 func (d Dir) Put(_ context.Context, key string, data []byte) error {
 	path := filepath.Join(string(d), key)
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return err
 	}
-	partial, err := os.CreateTemp(filepath.Dir(path), ".partial-")
+	partial, err := os.CreateTemp(filepath.Dir(path), partialPrefix)
 	if err != nil {
 		return err
 	}
@@ -69,5 +81,12 @@ func (d Dir) Delete(_ context.Context, key string) error {
 
 // DeleteFolder removes a folder's blobs.
 func (d Dir) DeleteFolder(_ context.Context, folder string) error {
-	return os.RemoveAll(filepath.Join(string(d), folder))
+	if err := os.RemoveAll(filepath.Join(string(d), folder)); err != nil {
+		return err
+	}
+	// Otherwise a power cut could bring the folder back. The directory does not exist until it has had a blob.
+	if err := syncDir(string(d)); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
 }

@@ -51,6 +51,9 @@ type Store struct {
 	db         *sql.DB
 	conn       *sql.Conn
 	statements map[string]*sql.Stmt
+	logPath    string
+	// loggedBytes estimates how much the log has grown since the last checkpoint.
+	loggedBytes int
 }
 
 // Open opens the database at path, creating it if need be.
@@ -60,6 +63,8 @@ func Open(ctx context.Context, path string) (*Store, error) {
 		return nil, err
 	}
 	s := &Store{backlog: backlog{writes: map[string]map[string]numbered{}}, statements: map[string]*sql.Stmt{}}
+	s.logPath = path + "-wal"
+	s.journal.sync = syncData
 	s.recent, _ = lru.New[store.Key, store.Write](recentItems)
 	if s.db, err = sql.Open("sqlite", (&url.URL{Scheme: "file", Path: filepath.ToSlash(path)}).String()); err != nil {
 		return nil, err
@@ -68,7 +73,7 @@ func Open(ctx context.Context, path string) (*Store, error) {
 		err = s.migrate(ctx)
 	}
 	if err == nil {
-		s.journal.file, err = os.OpenFile(path+"-wal", os.O_WRONLY, 0)
+		s.journal.file, err = os.OpenFile(s.logPath, os.O_WRONLY, 0)
 	}
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("open %s: %w", path, explain(err)), s.Close())
@@ -76,8 +81,19 @@ func Open(ctx context.Context, path string) (*Store, error) {
 	return s, nil
 }
 
-// migrate makes one commit with SQLite's own sync, which also puts the log's name on disk. From then on, Sync does that.
-// Pages are small because each commit puts several in the log, whole.
+// settings apply to one connection. The page size and auto_vacuum take effect only in a new file, or after a VACUUM.
+// Pages are small because each commit puts several in the log, whole. Without fullfsync, macOS leaves a sync's bytes
+// in the drive's cache.
+const settings = `
+PRAGMA page_size = 2048;
+PRAGMA auto_vacuum = INCREMENTAL;
+PRAGMA secure_delete = ON;
+PRAGMA fullfsync = ON;
+PRAGMA journal_mode = WAL;
+PRAGMA synchronous = FULL;
+PRAGMA wal_autocheckpoint = 0;
+PRAGMA max_page_count = %d;`
+
 func (s *Store) migrate(ctx context.Context) error {
 	var found int
 	if _, err := s.conn.ExecContext(ctx, "PRAGMA locking_mode = EXCLUSIVE"); err != nil {
@@ -89,8 +105,20 @@ func (s *Store) migrate(ctx context.Context) error {
 	if found > schemaVersion {
 		return fmt.Errorf("it has format %d, and this version reads up to %d; upgrade Turnbook", found, schemaVersion)
 	}
-	_, err := s.conn.ExecContext(ctx, fmt.Sprintf(`PRAGMA page_size = 2048; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; BEGIN; %s PRAGMA user_version = %d; COMMIT;
-		PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = 8000; PRAGMA temp_store = MEMORY;`, schema, schemaVersion))
+	if _, err := s.conn.ExecContext(ctx, fmt.Sprintf(settings, maxPages)); err != nil {
+		return err
+	}
+	if err := s.rebuildOnce(ctx); err != nil {
+		return err
+	}
+	// After a failed sync, part of the log may be in the system's cache and not on the disk. Commits that followed
+	// such a hole would be lost in a power cut, so every start begins a new log.
+	if err := s.checkpoint(truncateLog); err != nil {
+		return err
+	}
+	// SQLite syncs this one commit itself, which also puts the log's name on disk. From then on, Sync does the syncing.
+	_, err := s.conn.ExecContext(ctx, fmt.Sprintf(`BEGIN; %s PRAGMA user_version = %d; COMMIT;
+		PRAGMA synchronous = NORMAL; PRAGMA temp_store = MEMORY;`, schema, schemaVersion))
 	return err
 }
 
@@ -99,6 +127,10 @@ func (s *Store) Close() error {
 	err := s.flush()
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if s.journal.file != nil {
+		// SQLite checkpoints as it closes. A full disk, which fails this, does not make closing fail.
+		_ = s.scrubLoggedPages()
+	}
 	for _, statement := range s.statements {
 		err = errors.Join(err, statement.Close())
 	}

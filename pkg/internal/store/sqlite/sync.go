@@ -11,10 +11,15 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/store"
 )
 
+// ErrSyncFailed means that the store takes no more commits until it is opened again.
+var ErrSyncFailed = fmt.Errorf("%w, and Turnbook must then be restarted", store.ErrUnwritable)
+
 // journal syncs the write-ahead log. SQLite would do that inside each commit, with every other one waiting. Here one
 // sync serves all the commits that came before it, and the next gather meanwhile.
 type journal struct {
 	file *os.File
+	// sync puts the file on disk. Tests replace it with a disk that can fail.
+	sync func(*os.File) error
 	// synced is the last commit that is on disk.
 	synced  atomic.Int64
 	syncing singleflight.Group
@@ -48,12 +53,20 @@ func (s *Store) syncAll() error {
 	}
 	// Even if the backlog is stuck, what SQLite took before that can be read, and so must be on disk.
 	stuck := s.flush()
-	if err := syncData(j.file); err != nil {
-		j.broken.Store(new(fmt.Errorf("%w, and Turnbook must then be restarted: %w", store.ErrUnwritable, err)))
+	if err := j.sync(j.file); err != nil {
+		j.broken.Store(new(fmt.Errorf("%w: %w", ErrSyncFailed, err)))
 		return j.err()
 	}
 	if stuck == nil {
 		j.synced.Store(covered)
 	}
 	return stuck
+}
+
+// Check returns the error that a commit would get now, if the disk has refused an earlier one.
+func (s *Store) Check() error {
+	if err := s.journal.err(); err != nil {
+		return err
+	}
+	return s.flush()
 }

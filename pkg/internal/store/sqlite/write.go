@@ -15,15 +15,15 @@ import (
 func (s *Store) transact(writes []numbered) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	err := s.exec("BEGIN")
-	for i := 0; err == nil && i < len(writes); i++ {
-		err = s.apply(writes[i].Write)
-	}
-	if err == nil {
-		err = s.exec("COMMIT")
-	}
+	err := s.inTransaction(func() error {
+		for _, write := range writes {
+			if err := s.apply(write.Write); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
 	if err != nil {
-		_ = s.exec("ROLLBACK")
 		return err
 	}
 	for _, write := range writes {
@@ -33,7 +33,22 @@ func (s *Store) transact(writes []numbered) error {
 			s.recent.Add(write.Key, write.Write)
 		}
 	}
+	s.checkpointIfDue(writes)
 	return nil
+}
+
+func (s *Store) inTransaction(do func() error) error {
+	err := s.exec("BEGIN")
+	if err == nil {
+		err = do()
+	}
+	if err == nil {
+		err = s.exec("COMMIT")
+	}
+	if err != nil {
+		_ = s.exec("ROLLBACK")
+	}
+	return err
 }
 
 func (s *Store) apply(w store.Write) error {

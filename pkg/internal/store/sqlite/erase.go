@@ -1,0 +1,32 @@
+package sqlite
+
+import (
+	"context"
+	"fmt"
+)
+
+// EraseDeleted leaves no copy of a deleted item in the files, and gives the space back.
+// secure_delete has already put zeros in their place, but the log still has the pages as they were before.
+func (s *Store) EraseDeleted(ctx context.Context) error {
+	if err := s.Sync(ctx); err != nil {
+		return err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if _, err := s.conn.ExecContext(context.Background(), "PRAGMA incremental_vacuum"); err != nil {
+		return explain(err)
+	}
+	return s.checkpoint(truncateLog)
+}
+
+// rebuildOnce rewrites a file from a version that neither erased what it deleted nor gave space back.
+func (s *Store) rebuildOnce(ctx context.Context) error {
+	var autoVacuum int
+	if err := s.conn.QueryRowContext(ctx, "PRAGMA auto_vacuum").Scan(&autoVacuum); err != nil || autoVacuum != 0 {
+		return err
+	}
+	if _, err := s.conn.ExecContext(ctx, "VACUUM"); err != nil {
+		return fmt.Errorf("rewrite it for this version, which needs free space of twice its size: %w", err)
+	}
+	return nil
+}
