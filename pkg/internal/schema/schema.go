@@ -21,7 +21,10 @@ const (
 var ErrUncheckable = errors.New("a number in it is too large to check")
 
 // Schema is a compiled JSON Schema.
-type Schema struct{ compiled *jsonschema.Schema }
+type Schema struct {
+	compiled        *jsonschema.Schema
+	comparesNumbers bool
+}
 
 // Compile compiles a schema that stands alone: a $ref to a file or a URL is an error.
 func Compile(document json.RawMessage) (*Schema, error) { return compile(document, nil) }
@@ -41,6 +44,9 @@ func compile(document json.RawMessage, patterns jsonschema.RegexpEngine) (*Schem
 	if err != nil {
 		return nil, err
 	}
+	if anyIn(value, isHuge) {
+		return nil, errors.New("a number in it has more than 1,000 digits when it is written out")
+	}
 	compiler := jsonschema.NewCompiler()
 	compiler.UseRegexpEngine(patterns)
 	compiler.UseLoader(jsonschema.SchemeURLLoader{})
@@ -54,20 +60,17 @@ func compile(document json.RawMessage, patterns jsonschema.RegexpEngine) (*Schem
 	if err != nil {
 		return nil, explain(err)
 	}
-	return &Schema{compiled}, nil
+	return &Schema{compiled, anyIn(value, comparesNumbers)}, nil
 }
 
 // Check names each place where a document departs from the schema.
-func (s *Schema) Check(document json.RawMessage) (err error) {
-	// The library panics on a number too large to compare, such as 1e9999999.
-	defer func() {
-		if recover() != nil {
-			err = ErrUncheckable
-		}
-	}()
+func (s *Schema) Check(document json.RawMessage) error {
 	value, err := jsonschema.UnmarshalJSON(bytes.NewReader(document))
 	if err != nil {
 		return err
+	}
+	if s.comparesNumbers && anyIn(value, isHuge) {
+		return ErrUncheckable
 	}
 	return explain(s.compiled.Validate(value))
 }
