@@ -67,7 +67,7 @@ func Fold(ctx context.Context, records *ledger.Ledger, tenant string) error {
 			return nil
 		}
 		if len(rows) > 0 {
-			if err := addToTotals(ctx, records, tenant, rows); err != nil {
+			if err := addToTotals(ctx, records, tenant, tab, rows); err != nil {
 				return err
 			}
 			last := rows[len(rows)-1]
@@ -85,7 +85,7 @@ func Fold(ctx context.Context, records *ledger.Ledger, tenant string) error {
 	return nil
 }
 
-func addToTotals(ctx context.Context, records *ledger.Ledger, tenant string, rows []ledger.Row) error {
+func addToTotals(ctx context.Context, records *ledger.Ledger, tenant string, tab ledger.Tab, rows []ledger.Row) error {
 	var updates errgroup.Group
 	updates.SetLimit(concurrency)
 	for _, grain := range []ledger.Grain{ledger.ByMonth, ledger.ByModel, ledger.ByUser} {
@@ -94,19 +94,22 @@ func addToTotals(ctx context.Context, records *ledger.Ledger, tenant string, row
 			byHeading[l.heading(grain)] = append(byHeading[l.heading(grain)], l)
 		}
 		for heading, all := range byHeading {
-			updates.Go(func() error { return addToTotal(ctx, records, tenant, grain, heading, all) })
+			updates.Go(func() error { return addToTotal(ctx, records, tenant, tab, grain, heading, all) })
 		}
 	}
 	return updates.Wait()
 }
 
-func addToTotal(ctx context.Context, records *ledger.Ledger, tenant string, grain ledger.Grain, heading ledger.Heading, all []line) error {
+func addToTotal(ctx context.Context, records *ledger.Ledger, tenant string, tab ledger.Tab, grain ledger.Grain, heading ledger.Heading, all []line) error {
 	for {
 		total, version, err := records.Total(ctx, tenant, grain, heading)
 		last := all[len(all)-1].Place
-		if err != nil || total.Through >= last {
+		total = tab.Valid(total)
+		// A total from after a rewind that this tab does not know of is left to the rollup that does.
+		if err != nil || total.Through >= last || total.Rewinds > len(tab.Rewinds) {
 			return err
 		}
+		total.Rewinds = len(tab.Rewinds)
 		total.Heading, total.Sum, total.Through = heading, caughtUp(total, all), last
 		if err := records.SaveTotal(ctx, tenant, grain, total, version); !errors.Is(err, store.ErrConflict) {
 			return err
@@ -125,7 +128,4 @@ func caughtUp(total ledger.Total, all []line) session.Sum {
 }
 
 // MonthStart is the start of the UTC month that a time is in.
-func MonthStart(at time.Time) time.Time {
-	year, month, _ := at.UTC().Date()
-	return time.Date(year, month, 1, 0, 0, 0, 0, time.UTC)
-}
+func MonthStart(at time.Time) time.Time { return ledger.MonthStart(at) }

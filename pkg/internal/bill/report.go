@@ -105,6 +105,7 @@ func (r *report) addTenant(ctx context.Context, tenant string) error {
 	if err != nil {
 		return err
 	}
+	tab.Rewind(time.Now())
 	whole := Span{r.span.From.Add(day - 1).Truncate(day), r.span.To.Truncate(day)}
 	if time.Since(r.span.To) < time.Minute && !r.span.To.Before(tab.Closed) {
 		// The totals are minutes behind, so they have nothing from after the span, and its last day's can be used.
@@ -115,6 +116,7 @@ func (r *report) addTenant(ctx context.Context, tenant string) error {
 	}
 	ahead := map[ledger.Heading]string{}
 	err = r.records.Totals(ctx, tenant, grain, dayOf(whole.From), dayOf(whole.To), func(total ledger.Total) error {
+		total = tab.Valid(total)
 		if total.Through > tab.Through {
 			ahead[total.Heading] = total.Through
 		}

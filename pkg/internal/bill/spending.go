@@ -54,6 +54,11 @@ func monthSpent(ctx context.Context, records *ledger.Ledger, tenant string) (_ s
 	if err != nil {
 		return session.Tally{}, false, err
 	}
+	tab, _, err := records.Tab(ctx, tenant)
+	if err != nil {
+		return session.Tally{}, false, err
+	}
+	total = tab.Valid(total)
 	var rows []ledger.Row
 	for row, err := range Rows(ctx, records, tenant, max(total.Through, ledger.PlaceAt(start)), start.AddDate(0, 1, 0), rowsPerShard) {
 		if err != nil {

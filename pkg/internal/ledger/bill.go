@@ -99,6 +99,41 @@ type Tab struct {
 	Closed  time.Time `json:"closed,omitzero"`
 	// OpenUntil is after the time of every row. It is zero once all of them are in the totals.
 	OpenUntil time.Time `json:"open_until,omitzero"`
+	// Rewinds has the place that the clock came back to, for each time that it was found to have been ahead.
+	Rewinds []string `json:"rewinds,omitempty"`
+}
+
+// MonthStart is the start of the UTC month that a time is in.
+func MonthStart(at time.Time) time.Time {
+	year, month, _ := at.UTC().Date()
+	return time.Date(year, month, 1, 0, 0, 0, 0, time.UTC)
+}
+
+// Rewind mends a tab that was written by a clock that ran ahead, and reports whether it was one.
+// New rows would otherwise be dated in the future, since they cannot go behind what has been totalled.
+// The totals that ran ahead become void, and are added up again from the start of the month.
+func (t *Tab) Rewind(now time.Time) bool {
+	horizon := now.Add(2 * tabSpan)
+	if !t.Closed.After(horizon) && !t.OpenUntil.After(horizon) {
+		return false
+	}
+	t.OpenUntil = now.Add(tabSpan)
+	if t.Closed.After(now) {
+		t.Closed = now.Add(-RowsLanded)
+		t.Through = PlaceAt(MonthStart(t.Closed))
+		t.Rewinds = slices.Concat(t.Rewinds, []string{PlaceAt(t.Closed)})
+	}
+	return true
+}
+
+// Valid returns a total as it is, or an empty one if a later rewind has made it void.
+func (t Tab) Valid(total Total) Total {
+	for _, place := range t.Rewinds[min(total.Rewinds, len(t.Rewinds)):] {
+		if total.Through > place {
+			return Total{Heading: total.Heading}
+		}
+	}
+	return total
 }
 
 func tabKey(tenant string) store.Key {
@@ -127,11 +162,15 @@ func (l *Ledger) openTab(ctx context.Context, tenant string, at time.Time) (Tab,
 	}
 	for {
 		tab, version, err := l.Tab(ctx, tenant)
+		changed := tab.Rewind(at)
 		if at.Before(tab.Closed) {
 			at = tab.Closed
 		}
-		if err == nil && !at.Before(tab.OpenUntil) {
+		if !at.Before(tab.OpenUntil) {
 			tab.OpenUntil = at.Add(tabSpan)
+			changed = true
+		}
+		if err == nil && changed {
 			err = l.SaveTab(ctx, tenant, tab, version)
 		}
 		if err == nil {
@@ -174,6 +213,8 @@ type Total struct {
 	Heading
 	session.Sum
 	Through string `json:"through"`
+	// Rewinds is how many rewinds the tab had when the total was written.
+	Rewinds int `json:"rewinds,omitzero"`
 }
 
 func totalKey(tenant string, grain Grain, h Heading) store.Key {

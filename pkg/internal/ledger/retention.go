@@ -13,8 +13,41 @@ type RetentionPass struct {
 	StartedAt time.Time `json:"started_at"`
 	Done      bool      `json:"done,omitzero"`
 	// Tenants is the cursor of the tenant in hand, and Sessions that of its next sessions.
-	Tenants  string `json:"tenants,omitzero"`
-	Sessions string `json:"sessions,omitzero"`
+	Tenants  string         `json:"tenants,omitzero"`
+	Sessions string         `json:"sessions,omitzero"`
+	Clock    RetentionClock `json:"clock,omitzero"`
+}
+
+// RetentionClock guards against a clock that jumps ahead, which would make every session look idle.
+// A long stop of the server looks the same, so a jump is believed once it has lasted a day.
+type RetentionClock struct {
+	// SeenAt is when retention last ran.
+	SeenAt time.Time `json:"seen_at"`
+	// Until TrustAt, sessions are only as old as they were at BeforeJump.
+	BeforeJump time.Time `json:"before_jump,omitzero"`
+	TrustAt    time.Time `json:"trust_at,omitzero"`
+}
+
+// Observe notes the time, which counts as a jump if it is more than maxGap after the last.
+func (c *RetentionClock) Observe(now time.Time, maxGap time.Duration) {
+	switch {
+	case c.SeenAt.IsZero():
+	case now.Sub(c.SeenAt) > maxGap:
+		c.BeforeJump = c.SeenAt
+		c.TrustAt = now.Add(24 * time.Hour)
+	case c.SeenAt.Sub(now) > maxGap:
+		// The clock has come back.
+		c.TrustAt = time.Time{}
+	}
+	c.SeenAt = now
+}
+
+// Trusted is the time by which sessions' ages are measured.
+func (c RetentionClock) Trusted() time.Time {
+	if c.SeenAt.Before(c.TrustAt) {
+		return c.BeforeJump
+	}
+	return c.SeenAt
 }
 
 var retentionKey = store.Key{Partition: "retention", Sort: "pass"}

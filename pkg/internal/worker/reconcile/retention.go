@@ -1,6 +1,7 @@
 package reconcile
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -16,6 +17,8 @@ import (
 const (
 	sessionsPerStep = 100
 	maxPassPeriod   = 6 * time.Hour
+	// maxSweepGap is twice the longest time between sweeps that a config allows.
+	maxSweepGap = 2 * time.Hour
 	// passSlice is how much of a sweep's time a pass may take. It goes on in the next.
 	passSlice = 20 * time.Second
 )
@@ -27,17 +30,25 @@ func Expire(ctx context.Context, e *engine.Engine, retention time.Duration) erro
 		return nil
 	}
 	pass, err := e.Ledger.RetentionPass(ctx)
-	if err != nil || pass.Done && time.Since(pass.StartedAt) < min(retention/24, maxPassPeriod) {
+	if err != nil {
 		return err
 	}
+	now := engine.Now()
+	period := min(retention/24, maxPassPeriod)
+	if pass.Done && now.Sub(pass.StartedAt).Abs() < period {
+		return nil
+	}
+	// A record from an older version has no clock.
+	pass.Clock.SeenAt = cmp.Or(pass.Clock.SeenAt, pass.StartedAt)
+	pass.Clock.Observe(now, period+maxSweepGap)
 	if pass.Done || pass.StartedAt.IsZero() {
-		pass = ledger.RetentionPass{StartedAt: engine.Now()}
+		pass = ledger.RetentionPass{StartedAt: now, Clock: pass.Clock}
 	}
 	going, cancel := worker.WindDown(ctx, stopMargin, errOutOfTime)
 	defer cancel()
 	defer time.AfterFunc(passSlice, cancel).Stop()
 	for err == nil && !pass.Done && going.Err() == nil {
-		err = expireSome(ctx, e, &pass, pass.StartedAt.Add(-retention))
+		err = expireSome(ctx, e, &pass, pass.Clock.Trusted().Add(-retention))
 	}
 	return errors.Join(err, e.Ledger.SaveRetentionPass(ctx, pass))
 }
