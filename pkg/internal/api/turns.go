@@ -179,20 +179,20 @@ func (s *Server) applyToTurn(ctx context.Context, in *InTurn, input session.Inpu
 }
 
 func (s *Server) awaitTurn(ctx context.Context, ref session.Ref, id string, wait InWait) (turn Turn, _ error) {
-	var head session.Head
 	maySettle := func(head *session.Head) bool { return !head.IsActive(id) || head.Status() == session.Waiting }
-	err := s.follow(ctx, ref, time.Duration(wait.Wait)*time.Second, maySettle, func() (_ bool, err error) {
-		head, err = s.Engine.Ledger.Head(ctx, ref)
-		if turn = (Turn{}); err != nil || !maySettle(&head) {
+	err := s.follow(ctx, ref, time.Duration(wait.Wait)*time.Second, maySettle, func() (bool, error) {
+		head, err := s.Engine.Ledger.Head(ctx, ref)
+		if err != nil || wait.Wait > 0 && !maySettle(&head) {
 			return false, err
 		}
 		turn, err = s.readTurn(ctx, head, id)
 		return turn.settled(), err
 	})
-	if err == nil && turn.ID == "" {
-		return s.readTurn(ctx, head, id)
+	if err != nil || turn.settled() || wait.Wait == 0 {
+		return turn, err
 	}
-	return turn, err
+	// The wait skipped every change that could not settle the turn, so what it last read may be old.
+	return s.awaitTurn(ctx, ref, id, InWait{})
 }
 
 // readTurn joins a turn's record with its progress in the head.

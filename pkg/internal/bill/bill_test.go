@@ -92,7 +92,7 @@ func (b *books) runTurn(t require.TestingT, user string, reading func(*hostedTur
 	b.turns = append(b.turns, turn)
 	b.apply(t, turn.ref,
 		session.Accept{TurnID: turn.id, Request: session.TurnRequest{Agent: "a", User: user}},
-		session.Claim{Owner: turn.id, Start: &session.Start{Pin: session.Pin{Hosted: true, Model: "m"}, TurnTimeout: time.Hour}},
+		session.Claim{Owner: turn.id, Basis: session.Basis{Incarnation: 1}, Start: &session.Start{Pin: session.Pin{Hosted: true, Model: "m"}, TurnTimeout: time.Hour}},
 		session.Report{Owner: turn.id, Step: 1, Intent: session.Sending},
 		session.Report{Owner: turn.id, Step: 2, Exit: session.End{Reading: reading(turn)}})
 }

@@ -109,7 +109,9 @@ func TestARefundRepeatedUnderANewCallIDHasOneEffect(t *testing.T) {
 
 		finished := payloads[session.ToolFinished](w)
 		assert.Equal(w, []string{"", finished[0].CallID, ""}, []string{finished[0].DuplicateOf, finished[1].DuplicateOf, finished[2].DuplicateOf})
-		assert.Equal(w, agentsim.Result{Name: "refund", Success: true, Text: "first"}, w.lastPrompt().Results[1])
+		told := w.lastPrompt().Results[1]
+		assert.True(w, told.Success)
+		assert.Regexp(w, `(?s)^This call did not run.*\{"amount":59.90,"order_id":"A1"\}.*\nfirst$`, told.Text)
 		assert.Len(w, payloads[session.ApprovalRequested](w), 2, "nobody is asked about a repeat")
 
 		w.await(w.send("and again"), session.Completed)

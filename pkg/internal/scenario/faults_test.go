@@ -40,6 +40,7 @@ type life struct {
 	// unsynced means that a power cut could undo its last commit.
 	unsynced    atomic.Bool
 	pausedUntil atomic.Int64
+	headReads   atomic.Int64
 }
 
 type lifeKey struct{}
@@ -135,6 +136,7 @@ type watchedStore struct {
 	// reads and commits leave out the bill, which is totalled by the clock.
 	reads, commits, bytes atomic.Int64
 	inOrder, cannotSync   atomic.Bool
+	beforeGet             atomic.Pointer[func(context.Context, store.Key)]
 	// items counts what queries return.
 	items atomic.Int64
 	// requests counts the tool.requested events, and held those that a head will write again.
@@ -155,6 +157,9 @@ func count(operations *atomic.Int64, partition string) {
 }
 
 func (s *watchedStore) Get(ctx context.Context, key store.Key) (store.Record, error) {
+	if hook := s.beforeGet.Load(); hook != nil {
+		(*hook)(ctx, key)
+	}
 	if err := alive(ctx); err != nil {
 		return store.Record{}, err
 	}

@@ -124,6 +124,29 @@ func TestARunningTotalIsNotTheCostOfACallThatBrokeOff(t *testing.T) {
 	})
 }
 
+func TestAModelCallThatFinishesAfterItsTurnEndedIsBilled(t *testing.T) {
+	for name, end := range map[string]func(*world, api.Turn){
+		"cancel":    func(w *world, turn api.Turn) { w.cancel(turn) },
+		"interrupt": func(w *world, _ api.Turn) { w.finish(w.send("other", "if_busy", "interrupt")) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			// The model answers before the worker's first heartbeat could stop the call.
+			model := agentsim.Script(agentsim.Step{Think: 500 * time.Millisecond, Say: []string{"Done."}})
+			runOnEach(t, loopKinds, model, agentsim.Quirks{}, func(w *world) {
+				turn := w.send("hi")
+				pass(100 * time.Millisecond)
+				end(w, turn)
+				pass(time.Minute)
+
+				turn = w.await(turn, session.Cancelled)
+				assert.Equal(w, session.UsageFinal, turn.Usage.Status)
+				assert.Equal(w, &agentsim.StepUsage.Output, turn.Usage.Output)
+				w.billedExactly()
+			})
+		})
+	}
+}
+
 func TestALostModelCallLeavesUsageUnknown(t *testing.T) {
 	slow := agentsim.Quirks{DeltaPause: time.Second}
 	for name, lose := range map[string]func(*world) api.Turn{

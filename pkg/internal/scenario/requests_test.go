@@ -136,6 +136,30 @@ func TestAWaitThatRunsOutAnswers202(t *testing.T) {
 	})
 }
 
+func TestAWaitThatRunsOutShowsTheTurnAsItIsThen(t *testing.T) {
+	runOnOne(t, chat, func(w *world) {
+		w.sim.Inject(agentsim.Fault{Op: agentsim.CallModel, Status: http.StatusServiceUnavailable, Times: -1})
+		w.tune(func(k *knobs) { k.lag = func(session.Wake) time.Duration { return time.Millisecond } })
+
+		answer := w.do("POST", turnsPath+"?wait=3", object{"agent": "support", "input": "hi"})
+
+		turn := decode[api.Turn](w, http.StatusAccepted, answer)
+		assert.Equal(w, session.Running, turn.Status)
+		require.NotNil(w, turn.LastError)
+		assert.Contains(w, turn.LastError.Message, "503")
+	})
+}
+
+func TestASchemaWithANumberThatIsTooCostlyToCompareIsRefused(t *testing.T) {
+	runOnOne(t, chat, func(w *world) {
+		for _, schema := range []string{`{"multipleOf": 1e-9999999}`, `{"allOf": [{"minimum": 1e-999999}]}`} {
+			answer := w.do("POST", turnsPath, `{"agent": "support", "input": "hi", "output_schema": `+schema+`}`)
+			problem := w.refused(http.StatusUnprocessableEntity, "invalid_request", answer)
+			assert.Contains(w, problem.Detail, "1,000 digits")
+		}
+	})
+}
+
 func TestListsArePagedInOrder(t *testing.T) {
 	runOn(t, config.OpenAIAgents, slowIf(""), agentsim.Quirks{}, func(w *world) {
 		for i := range 5 {

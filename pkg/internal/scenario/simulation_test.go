@@ -206,6 +206,9 @@ func (s *simulation) converse(i int) {
 			Agent: "support", Input: client.Text(fmt.Sprint(dice.IntN(5), " of ", id, " turn ", n)), IdempotencyKey: fmt.Sprint("key", n),
 			IfBusy: []string{"queue", "queue", "interrupt"}[dice.IntN(3)],
 		}
+		if dice.IntN(3) == 0 {
+			request.Priority = "batch"
+		}
 		send := func() (client.Turn, error) { return app.Send(s.ctx, id, request) }
 		turn, err := insist(s, send)
 		if !assert.NoError(s, err, "promise 8: a turn was refused") {

@@ -125,6 +125,8 @@ type world struct {
 	// provider is a child's config, and modelURL where it finds the simulator.
 	provider, modelURL string
 	sweepEvery         time.Duration
+	// fetchSecret stands in for Secrets Manager, from the next deploy on.
+	fetchSecret func(context.Context, string) (string, error)
 	// toolCalls counts the calls that the model has made.
 	toolCalls atomic.Int64
 	ctx       context.Context
@@ -225,7 +227,7 @@ func (w *world) deploy(edits ...string) {
 	}
 	current, err := config.Parse("test.yaml", []byte(strings.NewReplacer("KIND_URL", baseURL(w.kind), "KIND", w.kind).Replace(text)))
 	require.NoError(w, err)
-	secrets := &secret.Resolver{Getenv: func(name string) (value string) {
+	secrets := &secret.Resolver{Fetch: w.fetchSecret, Getenv: func(name string) (value string) {
 		w.locked(func() { value = w.env[name] })
 		return value
 	}}

@@ -16,6 +16,27 @@ func (call *Call) Startable(now time.Time) bool {
 
 func (h Head) freeSlots() int { return MaxRunningCalls - len(h.Calls(Started, Retrying)) }
 
+// PickUpCall says that a tool worker is about to prepare a call whose wake-up had to be sent again.
+// The call no longer waits in a queue, so a batch turn's clock runs, and the turn ends even if no worker gets further.
+type PickUpCall struct{ CallID string }
+
+func (in PickUpCall) apply(c *change) error {
+	if call := c.Call(in.CallID); call.Startable(c.now) {
+		call.PickedUp = true
+	}
+	return nil
+}
+
+// pickedUpCall returns a call that a tool worker has taken and not started, or nil.
+func (h Head) pickedUpCall() *Call {
+	for _, call := range h.Calls(Ready, Retrying) {
+		if call.PickedUp {
+			return &call
+		}
+	}
+	return nil
+}
+
 // StartCall is written ahead of running a tool. The worker may run it only if the call's lease is then its own.
 type StartCall struct {
 	CallID, Owner string
@@ -27,9 +48,11 @@ type StartCall struct {
 
 func (in StartCall) apply(c *change) error {
 	call := c.Call(in.CallID)
-	switch {
-	case !call.Startable(c.now) || c.Active.timedOut(c.now):
+	if !call.Startable(c.now) || c.Active.timedOut(c.now) {
 		return nil
+	}
+	call.PickedUp = false
+	switch {
 	case in.Instead != nil:
 		c.conclude(call, *in.Instead)
 		return nil

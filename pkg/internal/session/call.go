@@ -89,6 +89,8 @@ type Call struct {
 	TokenHashes []string  `json:"token_hashes,omitempty"`
 	Attempts    int       `json:"attempts,omitzero"`
 	NotBefore   time.Time `json:"not_before,omitzero"`
+	// PickedUp means that a tool worker has taken the call and not yet started it.
+	PickedUp bool `json:"picked_up,omitzero"`
 	// Doubtful means that an earlier attempt may have taken effect.
 	Doubtful bool `json:"doubtful,omitzero"`
 }

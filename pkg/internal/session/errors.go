@@ -8,6 +8,8 @@ import (
 var (
 	// ErrFenced tells a worker that its lease is gone.
 	ErrFenced = errors.New("the lease has passed to another worker")
+	// ErrStale tells a worker that what it read has changed, so it must read the session again.
+	ErrStale = errors.New("the session has changed since it was read")
 	// ErrTurnOver tells a stream worker that its turn was ended under it.
 	ErrTurnOver = errors.New("the turn has ended")
 	// ErrNotPending refuses a decision or a result for a call that is not waiting for it. The ledger says why.

@@ -123,8 +123,9 @@ func (m *machine) ids(prefix string) []string {
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(m.records)), func(id string) bool { return !strings.HasPrefix(id, prefix) })
 }
 
-func (in Claim) by(owner string) Claim {
-	in.Owner = owner
+func (in Claim) by(m *machine) Claim {
+	in.Owner = m.next("owner")
+	in.Basis = m.head.Basis()
 	return in
 }
 
@@ -180,7 +181,7 @@ func (m *machine) actions() map[string]func(*rapid.T) {
 			maps.DeleteFunc(m.awake, func(wake Wake, _ bool) bool {
 				return (wake.Worker == StreamWorker || wake.Worker == ChildWorker) && !wake.NotBefore.After(m.now)
 			})
-			m.apply(t, pick(t, Claim{Start: start}, Claim{Start: start}, Claim{Start: start}, Claim{Unfit: "gone"}).by(m.next("owner")))
+			m.apply(t, pick(t, Claim{Start: start}, Claim{Start: start}, Claim{Start: start}, Claim{Unfit: "gone"}, Claim{LoadFailed: true}).by(m))
 		},
 		"report":       m.report,
 		"report again": m.report,
@@ -210,6 +211,7 @@ func (m *machine) actions() map[string]func(*rapid.T) {
 				}
 			}
 		},
+		"pick up": func(t *rapid.T) { m.apply(t, PickUpCall{CallID: pick(t, m.head.Calls(Ready, Retrying)...).ID}) },
 		"finish": func(t *rapid.T) {
 			call := pick(t, m.started...)
 			m.started = slices.DeleteFunc(m.started, func(other Call) bool { return other.Lease.Owner == call.Lease.Owner })

@@ -79,15 +79,37 @@ func (in Report) take(c *change) error {
 	if c.Active != nil {
 		return cmp.Or(in.meter(c), in.record(c))
 	}
-	if !c.Binding.Child || in.Reading == nil || in.Reading.Tokens == nil {
+	return in.meterAfterEnd(c)
+}
+
+// meterAfterEnd bills what a model call or a child spent while its turn was being ended under it.
+func (in Report) meterAfterEnd(c *change) error {
+	reading := in.Reading
+	if in.Intent == NotSent && reading == nil {
+		// The provider refused the call, so it is known to have cost nothing.
+		reading = &Reading{Tokens: &Tokens{}}
+	}
+	if reading == nil || reading.Tokens == nil {
 		return nil
 	}
-	// A child that was told to stop still says what it had spent.
-	turn, err := c.editTurn(in.TurnID)
-	if err == nil {
-		c.spend(turn, *in.Reading.Tokens, *in.Reading)
+	turn, err := c.peekTurn(in.TurnID)
+	if err != nil {
+		return err
 	}
-	return err
+	// A hosted turn has meters. Its usage is read from the provider later, and must not be counted here too.
+	if len(turn.Meters) > 0 || *reading.Tokens == (Tokens{}) && !turn.CutOff {
+		return nil
+	}
+	turn, err = c.editTurn(in.TurnID)
+	if err != nil {
+		return err
+	}
+	if turn.CutOff {
+		turn.CutOff = false
+		turn.Unmetered = reading.Incomplete
+	}
+	c.spend(turn, *reading.Tokens, *reading)
+	return nil
 }
 
 // meter keeps track of what may be costing tokens: a provider turn, or a model call of our own.

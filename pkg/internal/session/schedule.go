@@ -1,6 +1,7 @@
 package session
 
 import (
+	"fmt"
 	"slices"
 	"time"
 )
@@ -174,5 +175,9 @@ func (c *change) expire() error {
 	if !c.Active.timedOut(c.now) {
 		return nil
 	}
-	return c.endTurn(c.Active.ID, c.givingUp(CodeTimeout, "the turn ran past its agent's turn_timeout"))
+	message := "the turn ran past its agent's turn_timeout"
+	if call := c.pickedUpCall(); call != nil {
+		message += fmt.Sprintf("; workers could not start the tool %q, and the tool worker's logs say why", call.Name)
+	}
+	return c.endTurn(c.Active.ID, c.givingUp(CodeTimeout, message))
 }

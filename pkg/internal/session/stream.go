@@ -52,12 +52,25 @@ func (h Head) streamWorker() Worker {
 	return StreamWorker
 }
 
+// Basis is the part of a head that decides which agent, with which tools, the next turn gets.
+type Basis struct {
+	Incarnation int
+	FrontTools  string
+}
+
+// Basis returns what a claim on this head depends on.
+func (h Head) Basis() Basis { return Basis{h.Incarnation, h.FrontTools} }
+
 // Claim takes the stream lease if there is work, and starts the next turn if none is active.
 // The worker has won if the new head's lease is its own.
 type Claim struct {
 	Owner string
 	// As, if set, is the only kind of job that the worker can do.
 	As Worker
+	// Basis is the session as the worker read it. If that has changed, the claim is refused with ErrStale.
+	Basis Basis
+	// LoadFailed means that the worker could not load the agent. It still takes the lease, so that its attempt counts.
+	LoadFailed bool
 	// Start is for the next turn. Without it, Unfit says why the session's agent cannot run.
 	// With neither, the worker did not expect a turn to start, and a wake-up of that turn's own will.
 	Start *Start
@@ -67,6 +80,9 @@ type Claim struct {
 func (in Claim) apply(c *change) error {
 	if c.Stream.Lease.Owner == in.Owner {
 		return nil
+	}
+	if in.Basis != c.Basis() {
+		return ErrStale
 	}
 	if err := c.expire(); err != nil {
 		return err
@@ -91,6 +107,7 @@ func (in Claim) apply(c *change) error {
 		return c.endSomeTurns()
 	case in.Unfit != "":
 		return c.endTurn(c.currentTurn(), failing(Failure{CodeUnknownAgent, in.Unfit}))
+	case in.LoadFailed:
 	case in.Start == nil:
 		return nil
 	default:

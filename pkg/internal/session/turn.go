@@ -60,9 +60,11 @@ type Turn struct {
 	Error      *Failure        `json:"error,omitzero"`
 	Meters     []Meter         `json:"meters,omitempty"`
 	// Unmetered means that a model call of our own loop ended without a figure.
-	Unmetered bool   `json:"unmetered,omitzero"`
-	Spent     Tally  `json:"spent,omitzero"`
-	Posted    Posted `json:"posted,omitzero"`
+	Unmetered bool `json:"unmetered,omitzero"`
+	// CutOff means that the only figure missing is that of the model call which was running when the turn ended.
+	CutOff bool   `json:"cut_off,omitzero"`
+	Spent  Tally  `json:"spent,omitzero"`
+	Posted Posted `json:"posted,omitzero"`
 }
 
 // Clone copies the parts that are edited in place.
@@ -170,6 +172,9 @@ func (c *change) endTurn(id string, how ending) error {
 		if err := c.deactivate(turn, how); err != nil {
 			return err
 		}
+	} else if id == c.currentTurn() && !c.Halting() {
+		// The failed attempts to start this turn must not count against the next.
+		c.Stream.forgetTrouble()
 	}
 	c.Queue = slices.DeleteFunc(c.Queue, func(queued string) bool { return queued == id })
 	if turn.Batch {
@@ -201,6 +206,7 @@ func (c *change) deactivate(turn *Turn, how ending) error {
 		turn.meter(c.Binding.Generation)
 	}
 	if c.Active.InFlight {
+		turn.CutOff = !turn.Unmetered && !c.Active.Pin.Child
 		c.charge(turn, Reading{Model: turn.Posted.Model})
 	}
 	if c.Parked != nil {
@@ -227,7 +233,7 @@ func (c *change) runClock() {
 		return
 	}
 	running, at := !active.Deadline.IsZero(), c.nextTry()
-	inQueue := c.batch() && !c.Stream.Lease.held() && len(c.Calls(Started)) == 0
+	inQueue := c.batch() && !c.Stream.Lease.held() && len(c.Calls(Started)) == 0 && c.pickedUpCall() == nil
 	switch {
 	case running && (c.waiting() || inQueue && at.Before(active.Deadline)):
 		active.Deadline, active.TimeLeft = time.Time{}, active.Deadline.Sub(at)

@@ -200,10 +200,13 @@ func (h *host) report(intent session.Intent, exit session.Exit) error {
 		}
 	}
 	head, err := h.engine.Apply(h.ctx, h.head.Ref, report)
+	if errors.Is(err, session.ErrTurnOver) {
+		// The next model call was refused, but the last one must still be billed.
+		h.staged.Reading = report.Reading
+		return err
+	}
 	if err != nil {
-		if !errors.Is(err, session.ErrTurnOver) {
-			h.broken = err
-		}
+		h.broken = err
 		return err
 	}
 	saved := h.head.Binding.Saved

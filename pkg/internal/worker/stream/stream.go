@@ -46,6 +46,9 @@ func (w *Worker) Handle(ctx context.Context, wake session.Wake) error {
 		w.Unload(wake.Ref)
 	}
 	head, err := w.claim(ctx, wake.Ref)
+	for errors.Is(err, session.ErrStale) {
+		head, err = w.claim(ctx, wake.Ref)
+	}
 	if head == nil {
 		return err
 	}
@@ -71,13 +74,16 @@ func (w *Worker) claim(ctx context.Context, ref session.Ref) (*session.Head, err
 	if err != nil || snapshot.Incarnation == 0 {
 		return nil, err
 	}
-	claim := session.Claim{Owner: session.NewOwner(), As: w.As}
-	if claim.Start, claim.Unfit, err = w.nextStart(ctx, snapshot.Head); err != nil {
-		return nil, err
-	}
+	claim := session.Claim{Owner: session.NewOwner(), As: w.As, Basis: snapshot.Basis()}
+	var loadErr error
+	claim.Start, claim.Unfit, loadErr = w.nextStart(ctx, snapshot.Head)
+	claim.LoadFailed = loadErr != nil
 	head, err := w.Engine.Apply(ctx, ref, claim)
 	if err != nil || head.Stream.Lease.Owner != claim.Owner {
 		return nil, err
+	}
+	if head.Active == nil && !head.Halting() {
+		return nil, loadErr
 	}
 	return &head, nil
 }

@@ -63,6 +63,12 @@ func (w Worker) Handle(ctx context.Context, wake session.Wake) error {
 		return err
 	}
 	ctx = telemetry.About(ctx, telemetry.Subject{TurnID: snapshot.Active.ID})
+	// An earlier worker may have failed or died before it could commit anything. A first try saves this write.
+	if snapshot.Nudge.Count > 0 && !open.PickedUp {
+		if _, err := w.Engine.Apply(ctx, wake.Ref, session.PickUpCall{CallID: open.ID}); err != nil {
+			return err
+		}
+	}
 	j := job{start: session.StartCall{CallID: open.ID, Owner: session.NewOwner()}}
 	if err := w.prepare(ctx, snapshot.Head, *open, &j); err != nil {
 		return err
