@@ -37,6 +37,9 @@ func Read(ctx context.Context, records *ledger.Ledger, head session.Head, r Rang
 	f.readAccepted = func(seq int64) (session.TurnAccepted, error) {
 		return ledger.PayloadAt[session.TurnAccepted](ctx, records, head, seq)
 	}
+	f.readResult = func(finished session.ToolFinished) (session.Result, error) {
+		return Result(ctx, records, head, finished)
+	}
 	for event, err := range records.Events(ctx, head, r.From, r.Through) {
 		if err != nil {
 			return nil, 0, err
@@ -74,6 +77,7 @@ type fold struct {
 	started      session.Event
 	accepted     map[int64]session.TurnAccepted
 	readAccepted func(seq int64) (session.TurnAccepted, error)
+	readResult   func(session.ToolFinished) (session.Result, error)
 }
 
 type growingEntry struct {
@@ -106,6 +110,7 @@ func (f *fold) add(event session.Event) error {
 		speaking.calls, f.open[call.CallID] = append(speaking.calls, call), call
 	case session.ToolFinished:
 		if call := f.open[data.CallID]; call != nil {
+			data.Result, err = f.readResult(data)
 			call.Outcome, call.Output = data.Outcome, f.cut(data.Output)
 			if f.CutAt == 0 {
 				call.Attachments = data.Attachments()

@@ -109,6 +109,7 @@ func TestARefundRepeatedUnderANewCallIDHasOneEffect(t *testing.T) {
 
 		finished := payloads[session.ToolFinished](w)
 		assert.Equal(w, []string{"", finished[0].CallID, ""}, []string{finished[0].DuplicateOf, finished[1].DuplicateOf, finished[2].DuplicateOf})
+		assert.Equal(w, "first", finished[1].Output, "programs that read the ledger get the first result as it was")
 		told := w.lastPrompt().Results[1]
 		assert.True(w, told.Success)
 		assert.Regexp(w, `(?s)^This call did not run.*\{"amount":59.90,"order_id":"A1"\}.*\nfirst$`, told.Text)

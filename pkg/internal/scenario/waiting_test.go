@@ -141,7 +141,12 @@ func TestAClientToolCrossesTheGateBeforeItsResultIsTaken(t *testing.T) {
 		transactions := `[{"amount":1,"type":"refund"},{"id":2,"type":"text"}]`
 		w.postResult(pending.CallID, object{"output": json.RawMessage(transactions)})
 		w.await(turn, session.Completed)
-		assert.Equal(w, []string{transactions, transactions}, []string{w.lastPrompt().Results[0].Text, w.lastPrompt().Results[1].Text})
+		// Either call may be the one that ran, and the other is then told as its repeat.
+		told := []string{w.lastPrompt().Results[0].Text, w.lastPrompt().Results[1].Text}
+		assert.Contains(w, told, transactions)
+		for _, text := range told {
+			assert.True(w, strings.HasSuffix(text, transactions), text)
+		}
 	})
 }
 

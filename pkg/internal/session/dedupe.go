@@ -1,12 +1,5 @@
 package session
 
-import (
-	"encoding/json"
-	"slices"
-
-	"github.com/turnbook/turnbook/pkg/internal/plainjson"
-)
-
 // A call that has started holds its dedupe_by values for as long as it is open, and for good unless it ends in failure.
 
 func holderMark(call Call) string { return "holder." + call.DedupeKey }
@@ -25,22 +18,8 @@ func (c *change) finishRepeat(call Call) (repeated bool, _ error) {
 	if err != nil || first.Outcome != OutcomeOK && first.Outcome != OutcomeUnknown {
 		return false, err
 	}
-	c.finish(call, ToolFinished{Result: asRepeat(first, story.Requested), DuplicateOf: holder.CallID})
+	c.finish(call, ToolFinished{Result: first, DuplicateOf: holder.CallID})
 	return true, nil
-}
-
-// asRepeat puts a note ahead of the first call's result. Without it, a model that asked for another amount would
-// take the result for its own.
-func asRepeat(result Result, first ToolRequested) Result {
-	const maxArgumentBytes = 8 << 10
-	note := "This call did not run, because it repeats an earlier call. That call had the arguments " +
-		plainjson.Cut(string(first.Arguments), maxArgumentBytes) + ", and this was its result:"
-	result.Output = note + "\n" + result.Output
-	if result.Blocks != nil {
-		block, _ := plainjson.Marshal(Part{Type: TextPart, Text: note})
-		result.Blocks = slices.Concat([]json.RawMessage{block}, result.Blocks)
-	}
-	return result
 }
 
 // takeValues reports whether a call may start. Otherwise it has ended as a repeat, or waits behind the holder.

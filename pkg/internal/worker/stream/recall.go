@@ -57,7 +57,11 @@ func (h *host) recall() error {
 			call := h.byOurID[data.CallID]
 			call.approved, call.optionID = data.Decision == session.Allow, data.OptionID
 		case session.ToolFinished:
-			h.byOurID[data.CallID].result = &data.Result
+			result, err := history.Result(h.ctx, h.engine.Ledger, h.head, data)
+			if err != nil {
+				return err
+			}
+			h.byOurID[data.CallID].result = &result
 		}
 	}
 	return nil
