@@ -24,18 +24,8 @@ import (
 const module = "github.com/turnbook/turnbook/"
 
 func TestTheGoAPIIsAsRecorded(t *testing.T) {
-	const file = "testdata/exported.txt"
 	current := slices.Concat(exportedBy(t, "pkg"), exportedBy(t, "infra/turnbook"))
-	slices.Sort(current)
-	recorded, err := os.ReadFile(file)
-	require.NoError(t, err)
-	gone := slices.DeleteFunc(slices.Collect(strings.Lines(string(recorded))), func(line string) bool { return slices.Contains(current, line) })
-	require.Empty(t, gone, "programs that use these would no longer compile")
-	if *record {
-		require.NoError(t, os.WriteFile(file, []byte(strings.Join(current, "")), 0o600))
-		return
-	}
-	require.Equal(t, string(recorded), strings.Join(current, ""), "the Go API "+unrecorded)
+	onlyGrows(t, "testdata/exported.txt", current, "programs that use these would no longer compile")
 }
 
 // exportedBy has a line for each thing that a program can rely on, in the importable packages below a folder.

@@ -5,7 +5,6 @@ package compat
 import (
 	"bytes"
 	"encoding/json"
-	"flag"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -18,12 +17,7 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/api"
 )
 
-const (
-	oasdiff    = "github.com/oasdiff/oasdiff@v1.39.0"
-	unrecorded = "has changed; run make record-api, which takes any change that breaks nobody"
-)
-
-var record = flag.Bool("record", false, "record the changes that break nobody")
+const oasdiff = "github.com/oasdiff/oasdiff@v1.39.0"
 
 func TestTheHTTPAPIIsAsRecorded(t *testing.T) {
 	const file = "testdata/openapi.json"

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"flag"
+	"net/http"
 	"os"
 	"path/filepath"
 	"strings"
@@ -26,7 +27,7 @@ var newFixture = flag.String("new-fixture", "", "save what this version stores a
 
 // fixturePaths are read when a fixture is made, and must say at least as much ever after.
 var fixturePaths = []string{
-	"/v1/sessions", "/v1/approvals", "/v1/usage?from=2000-01-01&to=2000-02-01",
+	"/v1/sessions", "/v1/approvals", "/v1/agents/stored", "/v1/usage?from=2000-01-01&to=2000-02-01",
 	"/v1/sessions/s1/turns", "/v1/sessions/s1/events", "/v1/sessions/waiting/turns", "/v1/sessions/waiting/events",
 }
 
@@ -35,7 +36,7 @@ func inFixture(t *testing.T, dir string, test func(w *world, save func())) {
 		var save func()
 		w.store.Store, save = openFixture(w.T, dir)
 		w.blobs = files.Dir(filepath.Join(dir, "blobs"))
-		w.deploy()
+		w.deploy("approval: ask", "approval: ask\n    dedupe_by: [order_id]")
 		test(w, save)
 		clear(w.sessions)
 	})
@@ -64,8 +65,49 @@ func TestWhatEveryVersionStoredOpensWholeAndGoesOn(t *testing.T) {
 				w.finish(only(w, get[api.List[api.Turn]](w, "/v1/sessions/waiting/turns").Data))
 				assert.Len(w, w.shopEffects(), 1)
 				w.finish(w.send("And again"))
+				// The first fixture was made before any held a key.
+				if !strings.HasSuffix(fixture, "-1.zip") {
+					w.replayKeys(dir)
+				}
 			})
 		})
+	}
+}
+
+// fixtureKeys is what an app kept while a fixture was made.
+type fixtureKeys struct{ TurnID, Key, Token string }
+
+func (w *world) sendKeyed(input string) response {
+	request := object{"agent": "stored", "input": input, "user": "u2", "stream": true, "metadata": object{"order": "A1"}}
+	return w.do("POST", "/v1/sessions/keyed/turns?wait=60", request, "Idempotency-Key", "refund-A1")
+}
+
+func (w *world) makeKeys() fixtureKeys {
+	w.do("POST", "/v1/agents", object{
+		"name": "stored", "provider": "main", "model": "test-model", "tools": []string{"refund"},
+		"max_output_tokens": 900, "turn_timeout": "2h", "budget": object{"turn_usd": 5},
+	})
+	turn := w.finish(decode[api.Turn](w, http.StatusOK, w.sendKeyed("Refund A1")))
+	key := decode[api.Key](w, http.StatusCreated, w.do("POST", "/v1/keys", object{"scopes": []string{"read"}}))
+	token := decode[api.Token](w, http.StatusCreated, w.do("POST", "/v1/sessions/keyed/tokens", object{"ttl": "24h"}))
+	return fixtureKeys{TurnID: turn.ID, Key: key.Key, Token: token.Token}
+}
+
+// replayKeys repeats a request and a refund that the fixture's version took, and uses the credentials that it gave.
+func (w *world) replayKeys(dir string) {
+	var kept fixtureKeys
+	require.NoError(w, json.Unmarshal(readFile(w.T, dir, "keys.json"), &kept))
+	refunds := len(w.shopEffects())
+
+	assert.Equal(w, kept.TurnID, decode[api.Turn](w, http.StatusOK, w.sendKeyed("Refund A1")).ID)
+	w.refused(http.StatusConflict, "idempotency_conflict", w.sendKeyed("Refund A2"))
+
+	w.await(w.sendTo("keyed", "Refund it again", "agent", "stored"), session.Completed)
+	assert.Len(w, w.shopEffects(), refunds)
+	assert.Contains(w, w.lastPrompt().Results[0].Text, "it repeats an earlier call")
+
+	for _, secret := range []string{kept.Key, kept.Token} {
+		get[api.Session](w, "/v1/sessions/keyed", "Authorization", "Bearer "+secret)
 	}
 }
 
@@ -105,6 +147,7 @@ func makeFixture(t *testing.T, file string) {
 		w.finish(w.send("Refund A1", "user", "u1", "metadata", object{"order": "A1"}))
 		w.finish(w.send(strings.Repeat("This goes to a blob. ", 4000)))
 		w.await(w.sendTo("waiting", "Refund A1"), session.Waiting)
+		writeJSON(w.T, dir, "keys.json", w.makeKeys())
 		pass(30 * time.Minute)
 		answers := object{}
 		for _, path := range fixturePaths {

@@ -89,18 +89,20 @@ const (
 	Interrupt IfBusy = "interrupt"
 )
 
-// TurnRequest is what a caller asks for.
+// TurnRequest is what a caller asks for. The hash of its JSON is stored with the turn, to tell a repeated request from
+// another one under the same key. So its keys and their order never change, and a new field must be omitted when empty.
 type TurnRequest struct {
-	Kind         TurnKind
-	Input        []Part
-	OutputSchema json.RawMessage
-	Agent, User  string
-	IfBusy       IfBusy
-	Stream       bool
-	Metadata     Metadata
+	Kind         TurnKind        `json:"Kind"`
+	Input        []Part          `json:"Input"`
+	OutputSchema json.RawMessage `json:"OutputSchema"`
+	Agent        string          `json:"Agent"`
+	User         string          `json:"User"`
+	IfBusy       IfBusy          `json:"IfBusy"`
+	Stream       bool            `json:"Stream"`
+	Metadata     Metadata        `json:"Metadata"`
 	// Notify names targets besides the agent's.
-	Notify []string `json:",omitempty"`
-	Batch  bool     `json:",omitempty"`
+	Notify []string `json:"Notify,omitempty"`
+	Batch  bool     `json:"Batch,omitempty"`
 }
 
 // Accept adds a turn, opening the session if the request names an agent.

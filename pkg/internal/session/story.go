@@ -1,6 +1,9 @@
 package session
 
-import "bytes"
+import (
+	"bytes"
+	"encoding/json"
+)
 
 // CallStory is what the ledger says of one call. It is zero if there is no such call.
 type CallStory struct {
@@ -29,9 +32,15 @@ func (s CallStory) MayHaveLateResult() bool {
 
 // Add notes an event, if that is about the call.
 func (s *CallStory) Add(callID string, event Event) error {
-	// Every such event starts with the call's id, so most need no decoding.
-	if !bytes.HasPrefix(event.Data, []byte(`{"call_id":"`+callID+`"`)) {
+	// Most events are about something else, and searching is far quicker than decoding.
+	if !bytes.Contains(event.Data, []byte(`"`+callID+`"`)) {
 		return nil
+	}
+	var about struct {
+		CallID string `json:"call_id"`
+	}
+	if err := json.Unmarshal(event.Data, &about); err != nil || about.CallID != callID || callID == "" {
+		return err
 	}
 	data, err := event.Payload()
 	switch s.TurnID = event.TurnID; data := data.(type) {

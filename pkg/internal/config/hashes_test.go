@@ -1,0 +1,74 @@
+package config
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/turnbook/turnbook/pkg/internal/session"
+)
+
+const everyKey = `
+providers:
+  hosted: {kind: openai-agents, api_key: "env:KEY", bypass_gate: [builtin_tools, subagents, environment, direct_mcp]}
+  own: {kind: openai-responses, base_url: "https://models.example.com/v1", api_key: "secret:key", omit_item_ids: true}
+  child: {kind: acp, command: [agent, --acp], env: {TOKEN: "env:TOKEN"}, start_timeout: 9s, slash_commands: [plan]}
+tools:
+  refund:
+    description: Refund <an> order
+    parameters: {type: object, properties: {id: {type: string}, amount: {type: number}}}
+    http: {url: "https://shop.example.com/refund", headers: {Authorization: "secret:shop"}}
+    approval: {default: ask, rules: [{when: {properties: {amount: {minimum: 100}}}, then: deny}]}
+    dedupe_by: [id]
+    on_unknown: ask
+  export: {lambda: {function: exporter}, async: true, result_timeout: 2h, idempotent: true, timeout: 5s}
+mcp_servers:
+  docs: {url: "https://docs.example.com/mcp", allow: [search]}
+  files: {command: [files], env: {HOME: /srv}, trust_hints: true, tools: {remove: {approval: ask}}}
+prices:
+  m: {input: 0.1, output: 10, cache_read: 0.01}
+agents:
+  plain: {provider: own, model: m}
+  full:
+    provider: hosted
+    model: m
+    instructions: Be kind.
+    tools: [files, refund, export]
+    approval: ask
+    max_steps: 7
+    max_output_tokens: 900
+    turn_timeout: 5m
+    approval_timeout: 2d
+    budget: {turn_usd: 1.50, session_usd: 20}
+    builtin_tools: [web_search]
+    subagents: true
+    environment: openai_hosted
+    direct_mcp: [docs]
+  editor: {provider: child}
+`
+
+// A fingerprint that changed would drop every user's provider sessions at their next deploy. Never edit a value here.
+func TestAnAgentsVersionAndFingerprintAreAsReleased(t *testing.T) {
+	c := parse(t, everyKey)
+	for name, want := range map[string][2]string{
+		"plain":  {"wah1pb4bgdbachwy76w03dpz", "1xj9yxwwxrybz4r6st0wdks7"},
+		"full":   {"chnvy85vqyxd19fv8djts1p7", "f8zjc5wbqnad2vmdd0dk6cnf"},
+		"editor": {"5vthqcpz8tfwvcky18grvx6r", "gtbx5qtcsz2xagn3cjhqtzap"},
+	} {
+		agent := c.Agents[name]
+		version, err := session.ContentHash(agent)
+		require.NoError(t, err)
+		fingerprint, err := agent.Fingerprint()
+		require.NoError(t, err)
+		assert.Equal(t, want, [2]string{version, fingerprint}, name)
+	}
+}
+
+func TestTheNamesOfCataloguesAndMCPToolsAreAsReleased(t *testing.T) {
+	c := parse(t, everyKey)
+	assert.Equal(t, "provider.wszqh7bazt3jn8c2mqctnkcf", c.Providers["child"].Source())
+	assert.Equal(t, "mcp.j1xtanfgty7ddxyp991b6bhn", c.MCPServers["docs"].Source())
+	assert.Equal(t, "mcp.bvm8g3vhe3tkrkkhs7qhnbyg", c.MCPServers["files"].Source())
+	assert.Equal(t, "files__read_file_dfvh99", c.MCPServers["files"].offeredName("read.file"))
+}
