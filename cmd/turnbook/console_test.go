@@ -39,7 +39,14 @@ type browser struct {
 	down atomic.Bool
 	// proxy's connections can be broken.
 	proxy *httptest.Server
+	// interceptor, if set, gets each request in place of the server.
+	interceptor atomic.Pointer[interceptor]
 }
+
+// interceptor stands for a network that delays or loses things.
+type interceptor func(w http.ResponseWriter, r *http.Request, server http.Handler)
+
+func (b *browser) intercept(handle interceptor) { b.interceptor.Store(&handle) }
 
 func (s *shell) browse() *browser {
 	b := &browser{shell: s}
@@ -49,6 +56,10 @@ func (s *shell) browse() *browser {
 	b.proxy = httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if assert.Regexp(s, "^/live", r.URL.Path); b.down.Load() {
 			http.Error(w, "down", http.StatusBadGateway)
+			return
+		}
+		if handle := b.interceptor.Load(); handle != nil {
+			(*handle)(w, r, forward)
 			return
 		}
 		forward.ServeHTTP(w, r)

@@ -30,14 +30,16 @@ function parseExactly(text) {
 
 /** @param {string} path @param {RequestInit & {headers?: Record<string, string>}} options */
 async function request(path, options) {
-  const headers = { Authorization: "Bearer " + account.key, ...(account.tenant && { "Turnbook-Tenant": account.tenant }), ...options.headers };
+  const key = account.key;
+  const headers = { Authorization: "Bearer " + key, ...(account.tenant && { "Turnbook-Tenant": account.tenant }), ...options.headers };
   const response = await fetch(apiBase + path, { ...options, headers }).catch((error) => {
     throw options.signal?.aborted ? error : new Refusal(0, "The server cannot be reached.");
   });
   if (response.ok) return response;
   const problem = await response.json().catch(() => ({}));
   const refusal = new Refusal(response.status, problem.detail ?? `The server answered ${response.status}.`);
-  if (response.status === 401 && account.caller.kind) signOut(refusal.message);
+  // A late refusal of an earlier key says nothing about the present one.
+  if (response.status === 401 && account.caller.kind && key === account.key) signOut(refusal.message);
   throw refusal;
 }
 

@@ -32,12 +32,23 @@ function signOut(reason) {
   key.focus();
 }
 
+/** Ends whatever the page was loading, and shows the account as it is now. A later call takes over from this one. */
 async function signIn() {
-  account.caller = await get("caller");
+  signedIn.abort();
+  signedIn = new AbortController();
+  const { signal } = signedIn;
+  /** @type {Caller} */
+  let caller;
+  try {
+    caller = await get("caller", signal);
+  } catch (error) {
+    if (!signal.aborted) throw error;
+    return;
+  }
+  if (signal.aborted) return;
+  account.caller = caller;
   sessionStorage.setItem("key", account.key);
   sessionStorage.setItem("tenant", account.tenant);
-  signedIn.abort();
-  const { signal } = (signedIn = new AbortController());
   const main = h("main", { tabindex: -1 }), waiting = h("span", "count");
   const links = Object.entries(views).map(([name, view]) => h("a", { href: "#/" + name }, view.title, name === "approvals" && waiting));
   fill(document.body, h("button", { class: "skip", onclick: () => main.focus() }, "Skip to the content"),
@@ -71,6 +82,8 @@ function tenantPicker(signal) {
   const picker = h("select", { "aria-label": "Tenant" }, h("option", {}, present));
   picker.addEventListener("change", () => {
     account.tenant = picker.value;
+    // The picker already shows the new name, so the last tenant's data must go now.
+    for (const part of document.querySelectorAll("main, .count")) fill(part);
     history.replaceState(null, "", location.hash.split("/").slice(0, 2).join("/") || "#");
     start();
   });
