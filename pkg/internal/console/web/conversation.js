@@ -2,49 +2,52 @@
 
 const eventsPerPage = 300;
 
-/** @param {(text: string, key: string) => Promise<unknown>} send @param {HTMLElement} report @param {Child} extra */
-function composer(send, report, extra) {
-  if (!may("turns")) return h("p", "composer muted", "Sending a turn needs a key with the scope turns.");
-  // The key changes with the text, so that sending again after a failure starts no second turn.
-  let key = randomID();
-  const box = h("textarea", { "aria-label": "Message", placeholder: "Write a message", rows: 1, oninput: () => (key = randomID()) });
-  const button = action("Send", report, async () => {
-    const text = box.value;
-    if (!text.trim()) return;
-    await send(text, key);
-    if (box.value.startsWith(text)) box.value = box.value.slice(text.length).trimStart();
-    announceChange();
-  }, "primary");
-  box.addEventListener("keydown", (event) => {
-    if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
-    event.preventDefault();
-    button.click();
-  });
-  return h("div", "composer", report, h("div", "row", box, extra, button));
-}
-
-/** @param {string} id @param {string} input @param {string} key @param {string} [agent] */
-const sendTurn = (id, input, key, agent) => post(`${sessionPath(id)}/turns`, { input, agent, stream: true }, { "Idempotency-Key": key });
-
 const backLink = () => h("a", { class: "back", href: "#/sessions" }, "← Sessions");
 
 /** @param {AbortSignal} signal */
 function newConversation(signal) {
-  const id = "chat-" + randomID().slice(0, 10), report = h("div"), agents = h("select", { id: "agent" });
-  getUpTo("agents", signal).then(
-    (/** @type {Page<Agent>} */ page) => fill(agents, page.data.map((agent) => h("option", {}, agent.name))), (error) => fill(report, problem(error)));
-  return h("section", "conversation", h("header", {}, backLink(), h("h1", {}, "New session")),
-    h("div", "scroller", emptyState("Start a conversation", h("label", { for: "agent" }, "with the agent "), agents)),
-    composer(async (text, key) => {
-      await sendTurn(id, text, key, agents.value);
-      location.hash = sessionLink(id);
-    }, report, null));
+  const workspace = currentWorkspace();
+  const draft = workspace.draft("");
+  const report = h("div");
+  const agents = h("select", { id: "agent" });
+  agents.addEventListener("change", () => {
+    draft.agent = agents.value;
+  });
+
+  const loadAgents = async () => {
+    /** @type {Page<Agent>} */
+    const page = await getUpTo("agents", signal);
+    fill(agents, page.data.map(({ name }) => h("option", { selected: name === draft.agent }, name)));
+    draft.agent = agents.value;
+  };
+  const agentsLoaded = loadAgents().catch((error) => fill(report, problem(error)));
+
+  /** @param {string} text */
+  const send = async (text) => {
+    await agentsLoaded;
+    if (signal.aborted) return;
+    // A session's agent cannot change, so each agent needs its own id.
+    const id = "chat-" + draft.idFor("session", draft.agent).slice(0, 10);
+    await draft.send(id, text);
+    if (signal.aborted) return;
+    // What was typed during the send belongs to the new session.
+    workspace.draft(id).box.value = draft.box.value;
+    draft.box.value = "";
+    location.hash = sessionLink(id);
+  };
+
+  const choice = [h("label", { for: "agent" }, "with the agent "), agents];
+  return h("section", "conversation",
+    h("header", {}, backLink(), h("h1", {}, "New session")),
+    h("div", "scroller", emptyState("Start a conversation", choice)),
+    composer(draft, send, report));
 }
 
 /** @param {string} id @param {AbortSignal} signal */
 function conversation(id, signal) {
   const facts = h("div", "facts"), report = h("div"), connection = h("div"), earlier = h("div", "divider");
   const scroller = h("div", { class: "scroller", tabindex: 0, role: "log", "aria-label": "Timeline" }, h("p", "divider", "Loading…"));
+  const draft = currentWorkspace().draft(id);
   let timeline = new Timeline(id), events = /** @type {LedgerEvent[]} */ ([]);
   const cancel = action("Cancel turn", report, () => post(`${sessionPath(id)}/turns/${timeline.open[0]}/cancel`), "danger");
   cancel.hidden = true;
@@ -102,7 +105,7 @@ function conversation(id, signal) {
   });
   return h("section", "conversation",
     h("header", {}, backLink(), h("h1", {}, id), facts, action("Export", report, () => download(`${sessionPath(id)}/export`, `${id}.jsonl`), "push")),
-    connection, scroller, composer((text, key) => sendTurn(id, text, key), report, cancel));
+    connection, scroller, composer(draft, (text) => draft.send(id, text), report, cancel));
 }
 
 let announcement = 0;

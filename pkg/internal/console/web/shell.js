@@ -16,6 +16,7 @@ const brand = () => h("span", "brand", h("span", { class: "logo", "aria-hidden":
 function signOut(reason) {
   signedIn.abort();
   sessionStorage.clear();
+  workspaces.clear();
   Object.assign(account, { key: "", tenant: "", caller: { kind: "", tenant: "", scopes: [] } });
   const key = h("input", { id: "key", type: "password", autocomplete: "off", required: true });
   const report = h("div", {}, reason && problem(reason));

@@ -1,0 +1,23 @@
+// What the page keeps for a tenant while the views change. It lasts until the person signs out.
+
+class Workspace {
+  /** @type {Map<string, Draft>} */
+  #drafts = new Map();
+
+  /** @param {string} sessionID It is empty for a session that has yet to be opened. */
+  draft(sessionID) {
+    const draft = this.#drafts.get(sessionID) ?? new Draft();
+    this.#drafts.set(sessionID, draft);
+    return draft;
+  }
+}
+
+/** @type {Map<string, Workspace>} */
+const workspaces = new Map();
+
+/** Call this before waiting for anything, since the tenant may change during the wait. */
+function currentWorkspace() {
+  const workspace = workspaces.get(account.caller.tenant) ?? new Workspace();
+  workspaces.set(account.caller.tenant, workspace);
+  return workspace;
+}
