@@ -185,11 +185,15 @@ func TestPeerBrowserRunsTheDemoByKeyboard(t *testing.T) {
 	s.run(3, "run", "Please refund order 1031", "--session", "order-1031")
 	b.press("New")
 	b.enter("Message", "Order 1042 arrived broken. Please refund it.")
-	b.check(`document.querySelector(".writing")?.textContent.startsWith("I") === true`)
 	b.sees("needs approval", `"amount": 59.90`)
 	b.press("Allow")
 	b.sees("Allowed by the console", "is on its way back to your card", "2,100 tokens")
+	// A preview is brief, so the page watches for it.
+	b.evaluate(`new MutationObserver(() => {
+		window.previewed ||= document.querySelector(".writing")?.textContent.startsWith("I");
+	}).observe(document.body, { childList: true, subtree: true })`)
 	b.enter("Message", "So did order 1043.")
+	b.check("window.previewed === true")
 	b.sees("needs approval")
 	b.check(`document.querySelector(".count").textContent === "2" && document.querySelector("textarea").value === ""`)
 	b.look("session")
