@@ -8,13 +8,19 @@ type Usage = {
   status: string; input_tokens: number | null; output_tokens: number | null;
   cache_read_tokens: number | null; cache_write_tokens: number | null; cost_usd: string | null;
 };
-type Caller = { kind: string; tenant: string; scopes: string[] };
+type Caller = { id: string; kind: string; tenant: string; scopes: string[] };
 type Session = { id: string; agent: string; user: string | null; title: string | null; status: string; usage: Usage; last_seq: number; updated_at: string };
 type Pending = {
   call_id: string; kind: string; name: string; title?: string; runner: string; arguments: unknown; expires_at: string;
   options?: { id: string; name: string; kind: string }[];
 };
 type Approval = Pending & { session_id: string; agent: string; user: string | null };
+/** How a question about a call ended: an approval's decision, or a call's result. */
+type Outcome = {
+  decision?: string; cause?: string; reason?: string; option_id?: string; remember?: boolean;
+  outcome?: string; output?: string; late?: boolean;
+  actor?: string; key_id?: string;
+};
 type Turn = { id: string; status: string; pending: Pending[]; last_error: Failure | null; next_attempt_at: string | null; recoveries: number };
 type Part = { type: string; text?: string; media_type?: string; data?: string };
 type Delta = { message_id: string; attempt: number; offset: number; text: string };

@@ -8,17 +8,26 @@ const account = {
   key: sessionStorage.getItem("key") ?? "",
   tenant: sessionStorage.getItem("tenant") ?? "",
   /** @type {Caller} */
-  caller: { kind: "", tenant: "", scopes: [] },
+  caller: { id: "", kind: "", tenant: "", scopes: [] },
 };
 
 /** @param {string} scope */
 const may = (scope) => account.caller.scopes.includes(scope);
 
 class Refusal extends Error {
-  /** @param {number} status @param {string} detail */
-  constructor(status, detail) {
+  /**
+   * @param {number} status It is 0 if no answer came.
+   * @param {string} detail
+   */
+  constructor(status, detail, code = "") {
     super(detail);
     this.status = status;
+    this.code = code;
+  }
+
+  /** Whether asking again would get the same answer. */
+  get final() {
+    return this.status >= 400 && this.status < 500 && this.status !== 429;
   }
 }
 
@@ -37,7 +46,7 @@ async function request(path, options) {
   });
   if (response.ok) return response;
   const problem = await response.json().catch(() => ({}));
-  const refusal = new Refusal(response.status, problem.detail ?? `The server answered ${response.status}.`);
+  const refusal = new Refusal(response.status, problem.detail ?? `The server answered ${response.status}.`, problem.code);
   // A late refusal of an earlier key says nothing about the present one.
   if (response.status === 401 && account.caller.kind && key === account.key) signOut(refusal.message);
   throw refusal;
@@ -64,6 +73,20 @@ async function getUpTo(path, signal, count = 1000) {
 
 /** @param {string} id */
 const sessionPath = (id) => "sessions/" + encodeURIComponent(id);
+
+/** The highest bound that the API takes for a page of events. */
+const afterLastSeq = 2 ** 40;
+
+/**
+ * @param {string} sessionID
+ * @param {number} before
+ * @param {number} limit
+ * @param {AbortSignal} signal
+ * @returns {Promise<Page<LedgerEvent> & {has_more_before: boolean}>}
+ */
+function getEventsBefore(sessionID, before, limit, signal) {
+  return get(`${sessionPath(sessionID)}/events?limit=${limit}&before=${before}`, signal);
+}
 
 const randomID = () => Array.from(crypto.getRandomValues(new Uint8Array(12)), (byte) => byte.toString(16).padStart(2, "0")).join("");
 

@@ -1,55 +1,132 @@
-// The inbox, and the controls that answer a call.
+// The inbox. A card never moves or leaves by itself: new ones go at the end, and answered ones stay.
 
-/** @param {string} sessionID @param {Pending} call */
-function answerControls(sessionID, call) {
-  const report = h("div");
-  const path = `${sessionPath(sessionID)}/calls/${encodeURIComponent(call.call_id)}`;
-  /** @param {string} route @param {object} body */
-  const answer = async (route, body) => {
-    await post(`${path}/${route}`, { ...body, actor: "the console" });
-    /** @type {HTMLElement | null} */ (report.closest("[tabindex]"))?.focus({ preventScroll: true });
-    announceChange();
-  };
-  const needed = call.kind === "approval" ? "approve" : "results";
-  if (!may(needed)) return h("p", "muted", `Answering this needs a key with the scope ${needed}.`);
+class InboxCard {
+  /** "unlisted" means that the API no longer lists the call, and the card does not know how it ended. */
+  state = /** @type {"waiting" | "unlisted" | "ended"} */ ("waiting");
+  #status = h("span", "buttons");
+  #expiry = h("span", "muted push");
+  #body = h("div");
 
-  if (call.kind !== "approval") {
-    const output = h("input", { "aria-label": "What happened", placeholder: "What happened? The model is told." });
-    return h("div", "answer",
-      call.kind === "resolution" && h("p", "muted", "Nobody knows whether this took effect. Check in the tool’s own system first."), output,
-      h("div", "buttons",
-        action("It worked", report, () => answer("result", { output: output.value || "It worked." }), "primary"),
-        action("It failed", report, () => answer("result", { output: output.value || "It failed.", is_error: true }))),
-      report);
+  /** @param {Approval} call */
+  constructor(call) {
+    this.call = call;
+    this.question = new Question(call.session_id, call, (outcome) => this.#showOutcome(outcome));
+    const session = h("a", { href: sessionLink(call.session_id) }, call.session_id);
+    fill(this.#expiry, "expires ", timeOf(call.expires_at));
+    this.element = h("article", { class: "card", tabindex: -1 },
+      h("header", {}, h("h2", "mono", visible(call.name)), this.#status, this.#expiry),
+      h("p", "muted", call.agent, " in ", session, call.user && ` for ${call.user}`),
+      call.title && h("p", {}, visible(call.title)),
+      argumentsOf(call.arguments),
+      this.#body);
+    this.showQuestion();
   }
-  if (!JSON.rawJSON) return problem("This browser cannot show numbers exactly. Update it, or use turnbook approvals.");
-  const reason = h("input", { "aria-label": "Reason", placeholder: "Reason (optional)", maxlength: 4096 });
-  const remember = h("input", { type: "checkbox" });
-  /** @param {object} choice */
-  const decide = (choice) => answer("approval", { ...choice, reason: reason.value, remember: remember.checked });
-  return h("div", "answer", reason,
-    h("div", "buttons",
-      call.options?.length
-        ? call.options.map((option) => action(`${option.name} (${option.kind.replace("_", " ")})`, report, () => decide({ option_id: option.id })))
-        : [action("Allow", report, () => decide({ decision: "allow" }), "primary"), action("Deny", report, () => decide({ decision: "deny" }), "danger")],
-      h("label", "muted", remember, " Same for this tool in this session")),
-    report);
+
+  showQuestion() {
+    this.state = "waiting";
+    this.#expiry.hidden = false;
+    fill(this.#status, badge("waiting", this.call.kind === "approval" ? "needs approval" : "outcome unknown"));
+    fill(this.#body, this.question.element);
+  }
+
+  /**
+   * Finds out why the call has left the list.
+   * @param {AbortSignal} signal
+   */
+  async explainAbsence(signal) {
+    if (!may("read")) {
+      this.#showUnlisted("It was answered elsewhere, or closed. Seeing how, and by whom, " +
+        "needs a key with the scope read.");
+      return;
+    }
+    if (this.state === "waiting") this.#showUnlisted("Finding out how it ended…");
+    try {
+      const outcome = await readOutcome(this.call.session_id, this.call, signal);
+      if (outcome) this.#showOutcome(outcome);
+    } catch (error) {
+      if (!(error instanceof Refusal && error.final)) throw error;
+      this.#showUnlisted(`Its session cannot be read: ${error.message}`);
+      this.state = "ended";
+    }
+  }
+
+  /** @param {string} text */
+  #showUnlisted(text) {
+    if (this.state === "ended") return;
+    this.state = "unlisted";
+    this.#replaceQuestion(badge("closed", "no longer waiting"), text);
+  }
+
+  /** @param {Outcome} outcome */
+  #showOutcome(outcome) {
+    this.state = "ended";
+    const status = outcome.late ? badge("unknown", `${outcome.outcome}, learnt late`) : outcomeBadge(outcome);
+    this.#replaceQuestion(status, describeOutcome(outcome));
+  }
+
+  /**
+   * @param {HTMLElement} status
+   * @param {string} text
+   */
+  #replaceQuestion(status, text) {
+    this.question.removeFrom(this.element);
+    this.#expiry.hidden = true;
+    fill(this.#status, status);
+    fill(this.#body, h("p", {}, text));
+  }
 }
+
+/**
+ * One call can ask twice: for its approval, and later for its outcome.
+ * @param {Approval} call
+ */
+const cardKey = (call) => `${call.session_id} ${call.call_id} ${call.kind}`;
 
 /** @param {AbortSignal} signal */
 function approvalsView(signal) {
-  const report = h("div"), none = h("div", "muted", "Loading…"), cards = h("div", "cards");
+  /** @type {Map<string, InboxCard>} */
+  const cards = new Map();
+  const list = h("div", "cards");
+  const report = h("div");
+  const end = h("div", "muted", "Loading…");
+
+  /** @param {Page<Approval>} waiting */
+  const showWaiting = (waiting) => {
+    for (const call of waiting.data) {
+      const card = cards.get(cardKey(call)) ?? new InboxCard(call);
+      cards.set(cardKey(call), card);
+      if (!card.element.parentNode) list.append(card.element);
+      // A list can miss a call that still waits, and have it again the next time.
+      if (card.state === "unlisted") card.showQuestion();
+    }
+    const hint = "A call that needs a person appears here, with exactly what it would do.";
+    if (waiting.next_cursor) fill(end, "More appear as these are answered.");
+    else fill(end, !waiting.data.length && emptyState("Nothing is waiting for you", hint));
+  };
+
+  let loadsStarted = 0;
+  let newestShown = 0;
   keepLoading(report, signal, 3000, async () => {
+    loadsStarted += 1;
+    const load = loadsStarted;
     /** @type {Page<Approval>} */
     const waiting = await getUpTo("approvals", signal, 100);
-    fill(none, !waiting.data.length && emptyState("Nothing is waiting for you", "A call that needs a person appears here, with exactly what it would do."),
-      waiting.next_cursor && "More appear as these are answered.");
-    reconcile(cards, waiting.data, (call) => call.call_id + call.kind, (call) =>
-      h("article", "card",
-        h("header", {}, h("h2", "mono", visible(call.name)), badge("waiting", call.kind === "approval" ? "needs approval" : "outcome unknown"),
-          h("span", "muted push", "expires ", timeOf(call.expires_at))),
-        h("p", "muted", call.agent, " in ", h("a", { href: sessionLink(call.session_id) }, call.session_id), call.user && ` for ${call.user}`),
-        call.title && h("p", {}, visible(call.title)), argumentsOf(call.arguments), answerControls(call.session_id, call)));
+    // Loads can overlap, and an older list must not undo a newer one.
+    if (load < newestShown) return;
+    newestShown = load;
+    showWaiting(waiting);
+    const listed = new Set(waiting.data.map(cardKey));
+    const absent = [...cards.values()].filter((card) => card.state !== "ended" && !listed.has(cardKey(card.call)));
+    await Promise.all(absent.map((card) => card.explainAbsence(signal)));
   });
-  return h("div", "page narrow", h("h1", {}, "Approvals"), report, cards, none);
+
+  const clearAnswered = () => {
+    for (const [key, card] of cards) {
+      if (card.state === "waiting") continue;
+      card.element.remove();
+      cards.delete(key);
+    }
+  };
+  const clear = h("button", { type: "button", class: "push", onclick: clearAnswered }, "Clear answered");
+  return h("div", "page narrow", h("header", {}, h("h1", {}, "Approvals"), clear), report, list, end);
 }

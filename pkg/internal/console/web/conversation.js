@@ -49,20 +49,33 @@ function conversation(id, signal) {
   const scroller = h("div", { class: "scroller", tabindex: 0, role: "log", "aria-label": "Timeline" }, h("p", "divider", "Loading…"));
   const draft = currentWorkspace().draft(id);
   let timeline = new Timeline(id), events = /** @type {LedgerEvent[]} */ ([]);
-  const cancel = action("Cancel turn", report, () => post(`${sessionPath(id)}/turns/${timeline.open[0]}/cancel`), "danger");
-  cancel.hidden = true;
+  const cancel = h("span", { class: "cancel", hidden: true });
+  /** Each turn gets a button of its own, so that a press meant for one turn cannot reach the next. */
+  const showCancel = () => {
+    const running = timeline.open.slice(0, 1);
+    cancel.hidden = !running.length;
+    reconcile(cancel, running, (turnID) => turnID, (turnID) =>
+      guardedAction("Cancel turn", report, () => post(`${sessionPath(id)}/turns/${turnID}/cancel`), "danger"));
+  };
 
   /** Stays at the end, unless the reader has scrolled away from it. @param {() => unknown} change */
   const following = (change) => {
     const atEnd = scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < 80;
+    const before = scroller.scrollHeight;
     change();
-    cancel.hidden = !timeline.open.length;
-    if (atEnd) scroller.scrollTop = scroller.scrollHeight;
+    showCancel();
+    // Scrolling for no new content would only move buttons away from the pointer.
+    if (atEnd && scroller.scrollHeight !== before) scroller.scrollTop = scroller.scrollHeight;
   };
+  // A notice takes room from the timeline, which must not count as scrolling away from its end.
+  let height = 0;
+  new ResizeObserver(() => {
+    scroller.scrollTop += Math.max(0, height - scroller.clientHeight);
+    height = scroller.clientHeight;
+  }).observe(scroller);
   /** @param {number} before */
   const loadBefore = async (before) => {
-    /** @type {Page<LedgerEvent> & {has_more_before: boolean}} */
-    const page = await get(`${sessionPath(id)}/events?limit=${eventsPerPage}&before=${before}`, signal);
+    const page = await getEventsBefore(id, before, eventsPerPage, signal);
     const fromEnd = events.length ? scroller.scrollHeight - scroller.scrollTop : 0;
     events = [...page.data, ...events];
     timeline = new Timeline(id);
@@ -72,7 +85,7 @@ function conversation(id, signal) {
     scroller.scrollTop = scroller.scrollHeight - fromEnd;
   };
   const follow = async () => {
-    if (!events.length) await loadBefore(2 ** 40);
+    if (!events.length) await loadBefore(afterLastSeq);
     for await (const { name, data } of readFrames(id, events[events.length - 1].seq, signal)) {
       if (name === "open") fill(connection);
       else if (name === "delta") following(() => timeline.addDelta(data));
@@ -83,7 +96,7 @@ function conversation(id, signal) {
   (async () => {
     for (let wait = 0; !signal.aborted; await pause(wait)) {
       wait = await follow().then(() => 250, (error) => {
-        const final = error instanceof Refusal && error.status >= 400 && error.status < 500 && error.status !== 429;
+        const final = error instanceof Refusal && error.final;
         if (final) {
           events = [];
           fill(scroller, emptyState("This session cannot be shown", error.message));

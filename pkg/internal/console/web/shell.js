@@ -17,7 +17,7 @@ function signOut(reason) {
   signedIn.abort();
   sessionStorage.clear();
   workspaces.clear();
-  Object.assign(account, { key: "", tenant: "", caller: { kind: "", tenant: "", scopes: [] } });
+  Object.assign(account, { key: "", tenant: "", caller: { id: "", kind: "", tenant: "", scopes: [] } });
   const key = h("input", { id: "key", type: "password", autocomplete: "off", required: true });
   const report = h("div", {}, reason && problem(reason));
   const onsubmit = (/** @type {Event} */ event) => {
@@ -54,7 +54,7 @@ async function signIn() {
   const links = Object.entries(views).map(([name, view]) => h("a", { href: "#/" + name }, view.title, name === "approvals" && waiting));
   fill(document.body, h("button", { class: "skip", onclick: () => main.focus() }, "Skip to the content"),
     h("header", "top", brand(), h("nav", { "aria-label": "Views" }, links), h("span", "push buttons", tenantPicker(signal), h("button", { onclick: () => signOut() }, "Sign out"))),
-    main);
+    main, currentWorkspace().notices);
 
   let current = "", shown = new AbortController();
   const route = () => {
@@ -85,6 +85,7 @@ function tenantPicker(signal) {
     account.tenant = picker.value;
     // The picker already shows the new name, so the last tenant's data must go now.
     for (const part of document.querySelectorAll("main, .count")) fill(part);
+    currentWorkspace().notices.remove();
     history.replaceState(null, "", location.hash.split("/").slice(0, 2).join("/") || "#");
     start();
   });
@@ -100,4 +101,7 @@ function start() {
   signIn().catch((error) => (error.status === 401 ? signOut(error.message) : fill(document.body, h("main", "gate", problem(error, start)))));
 }
 
-addEventListener("DOMContentLoaded", start);
+addEventListener("DOMContentLoaded", () => {
+  watchGuardedButtons();
+  start();
+});

@@ -4,7 +4,7 @@ class Timeline {
   element = h("div", "timeline");
   /** @type {Map<string, {element: HTMLElement, footer: HTMLElement, since: string, ended?: LedgerEvent}>} */
   turns = new Map();
-  /** @type {Map<string, {state: HTMLElement, log: HTMLElement, controls: HTMLElement, since?: string}>} */
+  /** @type {Map<string, {card: HTMLElement, state: HTMLElement, log: HTMLElement, question?: Question, since?: string}>} */
   calls = new Map();
   /** @type {Map<string, {element: HTMLElement, attempt: number, length: number}>} */
   previews = new Map();
@@ -86,32 +86,46 @@ class Timeline {
   addToCall({ type, time, data }, show) {
     let call = this.calls.get(data.call_id);
     if (!call) {
-      call = { state: h("span", "push"), log: h("div", "log"), controls: h("div") };
+      const state = h("span", "push"), log = h("div", "log");
+      const card = h("article", { class: "card call", tabindex: -1 }, h("header", {}, h("h3", "mono", visible(data.name ?? "")), state),
+        data.title && h("p", {}, visible(data.title)), "arguments" in data && argumentsOf(data.arguments), log);
+      call = { card, state, log };
       this.calls.set(data.call_id, call);
-      show(h("article", "card call", h("header", {}, h("h3", "mono", visible(data.name ?? "")), call.state),
-        data.title && h("p", {}, visible(data.title)), "arguments" in data && argumentsOf(data.arguments), call.log, call.controls));
+      show(card);
     }
-    const { state, log, controls } = call;
+    const { card, state, log } = call;
+    /** @param {string} kind */
+    const ask = (kind) => {
+      const question = new Question(this.sessionID, { ...data, kind }, (outcome) => {
+        if (!card.contains(question.element)) return;
+        // The stream is behind or broken, so this stands in until its event comes.
+        question.removeFrom(card);
+        card.append(h("p", "muted early", describeOutcome(outcome)));
+      });
+      call.question = question;
+      card.append(question.element);
+    };
     const note = (/** @type {string} */ text) => log.append(h("p", "muted", text));
     /** @param {string} status @param {string} label */
     const become = (status, label = status, took = "") => {
+      call.question?.removeFrom(card);
+      card.querySelector(".early")?.remove();
       fill(state, took && h("span", "muted", took, " "), badge(status, label));
-      fill(controls);
     };
     switch (type) {
       case "approval.requested":
         become("waiting", "needs approval");
-        return fill(controls, answerControls(this.sessionID, { ...data, kind: "approval" }));
+        return ask("approval");
       case "resolution.requested":
         become("waiting", "outcome unknown");
         note(data.reason);
-        return fill(controls, answerControls(this.sessionID, { ...data, kind: "resolution" }));
+        return ask("resolution");
       case "result.requested":
         call.since ??= time;
         return become("waiting", data.runner === "client" ? "waiting for the client" : "waiting for its result");
       case "approval.resolved":
         become("queued");
-        return note(`${data.decision === "allow" ? "Allowed" : "Denied"} ${data.actor ? "by " + data.actor : `(${data.cause})`}${data.reason ? ": " + data.reason : ""}`);
+        return note(describeOutcome(data));
       case "tool.started":
         call.since ??= time;
         return become("running", data.attempt > 1 ? `attempt ${data.attempt}` : "running");
@@ -121,7 +135,7 @@ class Timeline {
       case "tool.finished":
       case "tool.late_result":
         become(data.outcome, type === "tool.finished" ? data.outcome : `${data.outcome}, learnt late`, call.since && between(call.since, time));
-        if (data.actor) note(`Reported by ${data.actor}`);
+        if (data.actor || data.key_id) note(`Reported by ${authorOf(data)}`);
         if (data.duplicate_of) note("It did not run, because it repeats an earlier call.");
         return data.output && log.append(outputOf(data.output));
     }

@@ -1,6 +1,7 @@
 // What the page keeps for a tenant while the views change. It lasts until the person signs out.
 
 class Workspace {
+  notices = h("section", { class: "notices", "aria-label": "Notices" });
   /** @type {Map<string, Draft>} */
   #drafts = new Map();
 
@@ -9,6 +10,18 @@ class Workspace {
     const draft = this.#drafts.get(sessionID) ?? new Draft();
     this.#drafts.set(sessionID, draft);
     return draft;
+  }
+
+  /**
+   * Shows a notice until the person dismisses it.
+   * @param {Child[]} content
+   */
+  notify(...content) {
+    const dismiss = h("button", { type: "button" }, "Dismiss");
+    const notice = h("div", { class: "problem", role: "alert" }, h("span", {}, content), dismiss);
+    dismiss.addEventListener("click", () => notice.remove());
+    this.notices.prepend(notice);
+    this.notices.scrollTop = 0;
   }
 }
 
