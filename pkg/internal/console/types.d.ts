@@ -9,7 +9,16 @@ type Usage = {
   cache_read_tokens: number | null; cache_write_tokens: number | null; cost_usd: string | null;
 };
 type Caller = { id: string; kind: string; tenant: string; scopes: string[] };
-type Session = { id: string; agent: string; user: string | null; title: string | null; status: string; usage: Usage; last_seq: number; updated_at: string };
+type Session = {
+  id: string;
+  agent: string;
+  user: string | null;
+  title: string | null;
+  status: string;
+  usage: Usage;
+  last_seq: number;
+  updated_at: string;
+};
 type Pending = {
   call_id: string; kind: string; name: string; title?: string; runner: string; arguments: unknown; expires_at: string;
   options?: { id: string; name: string; kind: string }[];
@@ -21,7 +30,14 @@ type Outcome = {
   outcome?: string; output?: string; late?: boolean;
   actor?: string; key_id?: string;
 };
-type Turn = { id: string; status: string; pending: Pending[]; last_error: Failure | null; next_attempt_at: string | null; recoveries: number };
+type Turn = {
+  id: string;
+  status: string;
+  pending: Pending[];
+  last_error: Failure | null;
+  next_attempt_at: string | null;
+  recoveries: number;
+};
 type Part = { type: string; text?: string; media_type?: string; data?: string };
 type Delta = { message_id: string; attempt: number; offset: number; text: string };
 type LedgerEvent = { seq: number; type: string; time: string; turn_id?: string; data: any };
@@ -29,7 +45,12 @@ type Total = Usage & { turns: number; turns_pending: number; turns_unknown: numb
 type Group = Total & { day: string | null; agent: string | null; model: string | null };
 type UsageReport = { data: Group[]; total: Total };
 type Agent = { name: string; provider: string; model?: string; source: string; tools?: string[] };
-type Provider = { name: string; kind: string; capabilities: { hosted_loop: boolean; child_process: boolean }; health?: { status: string; error: string | null } };
+type Provider = {
+  name: string;
+  kind: string;
+  capabilities: { hosted_loop: boolean; child_process: boolean };
+  health?: { status: string; error: string | null };
+};
 type MCPServer = { name: string; status: string; error: string | null; warnings: string[]; tools: { name: string }[] };
 
 type Child = Node | string | null | undefined | false | Child[];

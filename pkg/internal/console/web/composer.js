@@ -1,5 +1,10 @@
 // Writing a message, and sending it once.
 
+function randomID() {
+  const bytes = crypto.getRandomValues(new Uint8Array(12));
+  return Array.from(bytes, (byte) => byte.toString(16).padStart(2, "0")).join("");
+}
+
 /** A message that has not been sent. A send that seems to fail may have arrived, so a repeat must use the same ids. */
 class Draft {
   /** The box moves from view to view, so a send that ends after a change of view still clears it. */

@@ -1,42 +1,90 @@
 // The list of sessions, beside the one that is open.
 
+const sessionsPerPage = 30;
+
 /** @param {string} id */
 const sessionLink = (id) => "#/sessions/" + encodeURIComponent(id);
 
+/** On a narrow screen, an open session hides the list. */
+const backLink = () => h("a", { class: "back", href: "#/sessions" }, "← Sessions");
+
+/** @param {Session} session */
+function sessionSummary(session) {
+  const who = [session.agent, session.user].filter(Boolean).join(" · ");
+  return [
+    h("strong", {}, session.title ?? session.id),
+    badge(session.status),
+    h("span", "muted", who, " · ", timeOf(session.updated_at)),
+    costOf(session.usage),
+  ];
+}
+
+function openByIDBox() {
+  const box = h("input", { type: "search", "aria-label": "Open a session by its id", placeholder: "Open by id" });
+  box.addEventListener("keydown", (event) => {
+    const id = box.value.trim();
+    if (event.key === "Enter" && id) location.hash = sessionLink(id);
+  });
+  return box;
+}
+
 /** @param {AbortSignal} signal */
-function sessionsView(signal) {
-  const report = h("div"), list = h("ul"), end = h("div", "end", h("p", "muted", "Loading…")), pane = h("div", "pane");
-  let count = 30, shown = new AbortController();
-  const mark = () => list.querySelectorAll("a").forEach((link) => (link.ariaCurrent = link.hash === location.hash ? "page" : null));
-  const more = action("Show more", report, async () => ((count += 30), refresh()));
+function sessionList(signal) {
+  const report = h("div");
+  const list = h("ul");
+  const end = h("div", "end", h("p", "muted", "Loading…"));
+  let count = sessionsPerPage;
+  const more = action("Show more", report, () => {
+    count += sessionsPerPage;
+    return refresh();
+  });
+
+  function markOpenSession() {
+    for (const link of list.querySelectorAll("a")) link.ariaCurrent = link.hash === location.hash ? "page" : null;
+  }
+  addEventListener("hashchange", markOpenSession, { signal });
+
   /** @type {() => Promise<void>} */
   const refresh = keepLoading(report, signal, 10_000, async () => {
     /** @type {Page<Session>} */
     const page = await getUpTo("sessions", signal, count);
-    reconcile(list, page.data, (session) => session.id, (session) => h("li", {}, h("a", { href: sessionLink(session.id) })));
-    page.data.forEach((session, i) => fill(list.children[i].children[0],
-      h("strong", {}, session.title ?? session.id), badge(session.status),
-      h("span", "muted", [session.agent, session.user].filter(Boolean).join(" · "), " · ", timeOf(session.updated_at)), costOf(session.usage)));
-    if (!page.next_cursor || !more.isConnected) {
-      fill(end, page.next_cursor && more, !page.data.length && emptyState("No sessions yet", "Start one here, or send a turn through the API."));
-    }
-    mark();
+    reconcile(list, page.data, ({ id }) => id, ({ id }) => h("li", {}, h("a", { href: sessionLink(id) })));
+    for (const [i, session] of page.data.entries()) fill(list.children[i].children[0], sessionSummary(session));
+    markOpenSession();
+    // Putting the button in again would take its focus.
+    if (page.next_cursor && more.isConnected) return;
+    fill(end,
+      page.next_cursor && more,
+      !page.data.length && emptyState("No sessions yet", "Start one here, or send a turn through the API."));
   });
-  const goTo = h("input", { type: "search", "aria-label": "Open a session by its id", placeholder: "Open by id" });
-  goTo.addEventListener("keydown", (event) => event.key === "Enter" && goTo.value.trim() && (location.hash = sessionLink(goTo.value.trim())));
-  const view = h("div", "sessions",
-    h("aside", { "aria-label": "Sessions" }, h("header", {}, goTo, h("a", { class: "button primary", href: "#/new" }, "New")), report, list, end), pane);
-  const open = () => {
-    const [, name, id] = location.hash.split("/");
+
+  const header = h("header", {}, openByIDBox(), h("a", { class: "button primary", href: "#/new" }, "New"));
+  return h("aside", { "aria-label": "Sessions" }, header, report, list, end);
+}
+
+/** @param {AbortSignal} signal */
+function sessionsView(signal) {
+  const pane = h("div", "pane");
+  const view = h("div", "sessions", sessionList(signal), pane);
+  let shown = new AbortController();
+
+  function showPane() {
     shown.abort();
     shown = new AbortController();
-    const lasts = AbortSignal.any([signal, shown.signal]);
-    view.classList.toggle("open", name === "new" || Boolean(id));
-    fill(pane, id ? conversation(new URLSearchParams("id=" + id).get("id") ?? "", lasts) : newConversation(lasts));
-    if (view.classList.contains("open")) pane.querySelector("textarea")?.focus();
-    mark();
-  };
-  addEventListener("hashchange", open, { signal });
-  open();
+    const paneSignal = AbortSignal.any([signal, shown.signal]);
+    const [, name, encodedID] = location.hash.split("/");
+    const isOpen = name === "new" || Boolean(encodedID);
+    view.classList.toggle("open", isOpen);
+    if (encodedID) {
+      // Unlike decodeURIComponent, this does not throw on a mistyped address.
+      const id = new URLSearchParams("id=" + encodedID).get("id") ?? "";
+      fill(pane, new Conversation(id, paneSignal).element);
+    } else {
+      fill(pane, newConversation(paneSignal));
+    }
+    if (isOpen) pane.querySelector("textarea")?.focus();
+  }
+  addEventListener("hashchange", showPane, { signal });
+  showPane();
   return view;
 }

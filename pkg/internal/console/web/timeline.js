@@ -1,15 +1,23 @@
-// A session's events, as they come.
+// Turns a session's events into elements, one event at a time.
+
+/** @typedef {{steps: HTMLElement, footer: HTMLElement, since: string, ended?: LedgerEvent}} ShownTurn */
 
 class Timeline {
   element = h("div", "timeline");
-  /** @type {Map<string, {element: HTMLElement, footer: HTMLElement, since: string, ended?: LedgerEvent}>} */
-  turns = new Map();
-  /** @type {Map<string, {card: HTMLElement, state: HTMLElement, log: HTMLElement, question?: Question, since?: string}>} */
-  calls = new Map();
-  /** @type {Map<string, {element: HTMLElement, attempt: number, length: number}>} */
-  previews = new Map();
-  /** The ids of the turns that have not ended, of which the first is the one that runs. @type {string[]} */
+  /**
+   * The ids of the turns that have not ended. The first is the one that runs.
+   * @type {string[]}
+   */
   open = [];
+  /** @type {Map<string, ShownTurn>} */
+  #turns = new Map();
+  /** @type {Map<string, CallCard>} */
+  #calls = new Map();
+  /**
+   * The text so far of each message that is still being written.
+   * @type {Map<string, {element: HTMLElement, attempt: number, length: number}>}
+   */
+  #previews = new Map();
 
   /** @param {string} sessionID */
   constructor(sessionID) {
@@ -17,144 +25,147 @@ class Timeline {
   }
 
   /** @param {LedgerEvent} event */
-  turnOf(event) {
-    const id = event.turn_id ?? "";
-    let turn = this.turns.get(id);
+  add(event) {
+    const note = timelineNotes[event.type]?.(event.data);
+    if (!event.turn_id) {
+      if (note) this.element.append(h("p", "divider", note));
+      return;
+    }
+    const turn = this.#turnOf(event.turn_id, event);
+    if (note) addStep(turn, h("p", "divider", note));
+    if (event.data.call_id) this.#addToCall(turn, event);
+    else this.#addToTurn(turn, event);
+  }
+
+  /** @param {Delta} delta */
+  addDelta({ message_id, attempt, offset, text }) {
+    let preview = this.#previews.get(message_id);
+    if (!preview || attempt > preview.attempt) {
+      preview?.element.remove();
+      preview = { element: h("div", "said writing"), attempt, length: 0 };
+      this.#previews.set(message_id, preview);
+      this.#turns.get(this.open[0])?.steps.append(preview.element);
+    }
+    // Deltas can be lost or repeated. The whole message comes later, so one that does not fit is dropped.
+    if (attempt !== preview.attempt || offset !== preview.length) return;
+    preview.element.append(text);
+    // Offsets count code points, which text.length does not.
+    preview.length += [...text].length;
+  }
+
+  /**
+   * Shows what a turn's record says and its events do not.
+   * @param {Turn} turn
+   */
+  showProgress(turn) {
+    const shown = this.#turns.get(turn.id);
+    if (!shown || shown.ended) return;
+    const nextTry = turn.next_attempt_at && ["; next try ", timeOf(turn.next_attempt_at)];
+    fill(shown.footer,
+      badge(turn.status),
+      turn.recoveries > 0 && h("span", {}, "recovered from a lost worker"),
+      turn.last_error && h("span", {}, turn.last_error.message, nextTry));
+  }
+
+  /**
+   * Any event can be a turn's first on the page, since the page may start in the middle of a turn.
+   * @param {string} id
+   * @param {LedgerEvent} event
+   */
+  #turnOf(id, event) {
+    let turn = this.#turns.get(id);
     if (!turn) {
-      turn = { element: h("div", "steps"), footer: h("footer"), since: event.time };
-      this.turns.set(id, turn);
-      this.element.append(h("section", "turn", turn.element, turn.footer));
+      turn = { steps: h("div", "steps"), footer: h("footer"), since: event.time };
+      this.#turns.set(id, turn);
+      this.element.append(h("section", "turn", turn.steps, turn.footer));
     }
     const mayFollowTheEnd = ["usage.recorded", "tool.late_result"].includes(event.type);
     if (!turn.ended && !mayFollowTheEnd && !this.open.includes(id)) this.open.push(id);
     return turn;
   }
 
-  /** @param {Delta} delta */
-  addDelta({ message_id, attempt, offset, text }) {
-    let preview = this.previews.get(message_id);
-    if (!preview || attempt > preview.attempt) {
-      preview?.element.remove();
-      preview = { element: h("div", "said writing"), attempt, length: 0 };
-      this.previews.set(message_id, preview);
-      this.turns.get(this.open[0])?.element.append(preview.element);
+  /**
+   * @param {ShownTurn} turn
+   * @param {LedgerEvent} event
+   */
+  #addToCall(turn, event) {
+    let call = this.#calls.get(event.data.call_id);
+    if (!call) {
+      call = new CallCard(this.sessionID, event);
+      this.#calls.set(event.data.call_id, call);
+      addStep(turn, call.element);
     }
-    if (attempt !== preview.attempt || offset !== preview.length) return;
-    preview.element.append(text);
-    preview.length += [...text].length;
+    call.add(event);
   }
 
-  /** @param {LedgerEvent} event */
-  add(event) {
-    const { type, data } = event;
-    const note = timelineNotes[type]?.(data);
-    if (!event.turn_id) return note && this.element.append(h("p", "divider", note));
-    const turn = this.turnOf(event);
-    // A preview may have run ahead of the events before its message.
-    const show = (/** @type {Node} */ node) => turn.element.insertBefore(node, turn.element.querySelector(":scope > .writing"));
-    if (note) show(h("p", "divider", note));
-    if (data.call_id) return this.addToCall(event, show);
+  /**
+   * @param {ShownTurn} turn
+   * @param {LedgerEvent} event
+   */
+  #addToTurn(turn, event) {
+    const { type, data, turn_id: turnID = "" } = event;
     switch (type) {
       case "turn.accepted":
-        if (data.input) show(h("div", "asked", data.input.map(partOf)));
-        return fill(turn.footer, badge("queued"));
+        if (data.input) addStep(turn, h("div", "asked", data.input.map(partOf)));
+        fill(turn.footer, badge("queued"));
+        break;
       case "turn.started":
         turn.since = event.time;
-        this.open = [event.turn_id, ...this.open.filter((id) => id !== event.turn_id)];
-        return fill(turn.footer, badge("running"));
+        this.open = [turnID, ...this.open.filter((id) => id !== turnID)];
+        fill(turn.footer, badge("running"));
+        break;
       case "message":
-        if (data.text) show(h("div", "said", data.text));
-        this.previews.get(data.message_id)?.element.remove();
-        return this.previews.delete(data.message_id);
+        if (data.text) addStep(turn, h("div", "said", data.text));
+        this.#previews.get(data.message_id)?.element.remove();
+        this.#previews.delete(data.message_id);
+        break;
       case "reasoning":
-        return show(h("details", "reasoning", h("summary", {}, "Reasoning"), data.text));
+        addStep(turn, h("details", "reasoning", h("summary", {}, "Reasoning"), data.text));
+        break;
       case "turn.failed":
-        show(h("div", "problem", h("span", {}, h("strong", {}, data.error.code), " ", data.error.message)));
-      // falls through
+        addStep(turn, h("div", "problem", h("span", {}, h("strong", {}, data.error.code), " ", data.error.message)));
+        this.#endTurn(turn, event);
+        break;
       case "turn.completed":
       case "turn.cancelled":
-        turn.ended = event;
-        turn.element.querySelectorAll(".writing").forEach((preview) => preview.remove());
-        this.open = this.open.filter((id) => id !== event.turn_id);
-      // falls through
+        this.#endTurn(turn, event);
+        break;
       case "usage.recorded":
         if (turn.ended) fill(turn.footer, summaryOf(turn.since, turn.ended, data.usage));
+        break;
     }
   }
 
-  /** @param {LedgerEvent} event @param {(node: Node) => unknown} show */
-  addToCall({ type, time, data }, show) {
-    let call = this.calls.get(data.call_id);
-    if (!call) {
-      const state = h("span", "push"), log = h("div", "log");
-      const card = h("article", { class: "card call", tabindex: -1 }, h("header", {}, h("h3", "mono", visible(data.name ?? "")), state),
-        data.title && h("p", {}, visible(data.title)), "arguments" in data && argumentsOf(data.arguments), log);
-      call = { card, state, log };
-      this.calls.set(data.call_id, call);
-      show(card);
-    }
-    const { card, state, log } = call;
-    /** @param {string} kind */
-    const ask = (kind) => {
-      const question = new Question(this.sessionID, { ...data, kind }, (outcome) => {
-        if (!card.contains(question.element)) return;
-        // The stream is behind or broken, so this stands in until its event comes.
-        question.removeFrom(card);
-        card.append(h("p", "muted early", describeOutcome(outcome)));
-      });
-      call.question = question;
-      card.append(question.element);
-    };
-    const note = (/** @type {string} */ text) => log.append(h("p", "muted", text));
-    /** @param {string} status @param {string} label */
-    const become = (status, label = status, took = "") => {
-      call.question?.removeFrom(card);
-      card.querySelector(".early")?.remove();
-      fill(state, took && h("span", "muted", took, " "), badge(status, label));
-    };
-    switch (type) {
-      case "approval.requested":
-        become("waiting", "needs approval");
-        return ask("approval");
-      case "resolution.requested":
-        become("waiting", "outcome unknown");
-        note(data.reason);
-        return ask("resolution");
-      case "result.requested":
-        call.since ??= time;
-        return become("waiting", data.runner === "client" ? "waiting for the client" : "waiting for its result");
-      case "approval.resolved":
-        become("queued");
-        return note(describeOutcome(data));
-      case "tool.started":
-        call.since ??= time;
-        return become("running", data.attempt > 1 ? `attempt ${data.attempt}` : "running");
-      case "tool.retrying":
-        become("pending", "will retry");
-        return note(`Attempt ${data.attempt} ended as ${data.outcome}: ${data.output.slice(0, 300)}`);
-      case "tool.finished":
-      case "tool.late_result":
-        become(data.outcome, type === "tool.finished" ? data.outcome : `${data.outcome}, learnt late`, call.since && between(call.since, time));
-        if (data.actor || data.key_id) note(`Reported by ${authorOf(data)}`);
-        if (data.duplicate_of) note("It did not run, because it repeats an earlier call.");
-        return data.output && log.append(outputOf(data.output));
-    }
-  }
-
-  /** Shows what only the turn's record knows. @param {Turn} turn */
-  showProgress(turn) {
-    const shown = this.turns.get(turn.id);
-    if (!shown || shown.ended) return;
-    fill(shown.footer, badge(turn.status), turn.recoveries > 0 && h("span", {}, "recovered from a lost worker"),
-      turn.last_error && h("span", {}, turn.last_error.message, turn.next_attempt_at && ["; next try ", timeOf(turn.next_attempt_at)]));
+  /**
+   * @param {ShownTurn} turn
+   * @param {LedgerEvent} event
+   */
+  #endTurn(turn, event) {
+    turn.ended = event;
+    for (const preview of turn.steps.querySelectorAll(".writing")) preview.remove();
+    this.open = this.open.filter((id) => id !== event.turn_id);
+    fill(turn.footer, summaryOf(turn.since, event, event.data.usage));
   }
 }
 
-/** @type {Record<string, ((data: any) => string) | undefined>} */
+/**
+ * A preview can arrive before the events that precede its message, so a step goes above any preview.
+ * @param {ShownTurn} turn
+ * @param {Node} step
+ */
+function addStep({ steps }, step) {
+  steps.insertBefore(step, steps.querySelector(":scope > .writing"));
+}
+
+/**
+ * The events that are shown as one line of text.
+ * @type {Record<string, ((data: any) => string) | undefined>}
+ */
 const timelineNotes = {
   "history.cleared": () => "The conversation was cleared",
   "history.compacted": () => "The conversation was replaced by a summary",
-  "context.added": (data) => (data.forked_from ? `Forked from ${data.forked_from.session_id}` : `${data.messages.length} messages were added`),
+  "context.added": (data) =>
+    data.forked_from ? `Forked from ${data.forked_from.session_id}` : `${data.messages.length} messages were added`,
   "agent.started": (data) => `The agent started (${data.restored})`,
   "agent.exited": (data) => `The agent exited: ${data.reason}`,
   "agent.tool_call": (data) => data.title,
@@ -162,21 +173,23 @@ const timelineNotes = {
 
 /** @param {Part} part */
 function partOf(part) {
-  if (part.type === "image") return h("img", { src: `data:${part.media_type};base64,${part.data}`, alt: "An attached image" });
+  if (part.type === "image") {
+    return h("img", { src: `data:${part.media_type};base64,${part.data}`, alt: "An attached image" });
+  }
   return h("div", {}, part.text ?? `A document (${part.media_type})`);
 }
 
-/** A long output is laid out only when it is asked for. @param {string} output */
-function outputOf(output) {
-  if (output.length <= 600) return h("pre", "output", output);
-  const whole = h("pre", "output");
-  return h("details", { ontoggle: () => fill(whole, output) }, h("summary", {}, `Result, ${formatCount(output.length)} characters`), whole);
-}
-
-/** @param {string} since @param {LedgerEvent} ended @param {Usage} usage */
+/**
+ * The footer of a turn that has ended.
+ * @param {string} since
+ * @param {LedgerEvent} ended
+ * @param {Usage} usage
+ */
 function summaryOf(since, { type, time, data }, usage) {
-  const count = (/** @type {number | undefined} */ n, one = "", many = "") => n && `${n} ${n === 1 ? one : many}`;
-  const facts = [between(since, time), count(data.retries, "retry", "retries"), count(data.recoveries, "recovery", "recoveries"),
-    data.stop_reason !== "end_turn" && data.stop_reason, tokensOf(usage) && `${formatCount(tokensOf(usage))} tokens`];
-  return [badge(type.slice("turn.".length)), facts.map((fact) => (fact ? h("span", {}, fact) : null)), costOf(usage), timeOf(time)];
+  const facts = [between(since, time)];
+  if (data.retries) facts.push(`${data.retries} ${data.retries === 1 ? "retry" : "retries"}`);
+  if (data.recoveries) facts.push(`${data.recoveries} ${data.recoveries === 1 ? "recovery" : "recoveries"}`);
+  if (data.stop_reason && data.stop_reason !== "end_turn") facts.push(data.stop_reason);
+  if (tokensOf(usage)) facts.push(`${formatCount(tokensOf(usage))} tokens`);
+  return [badge(type.slice("turn.".length)), facts.map((fact) => h("span", {}, fact)), costOf(usage), timeOf(time)];
 }
