@@ -126,12 +126,12 @@ template: functions
 deploy: synth
 	npx --yes $(CDK) deploy --app infra/cdk.out
 
-dist:
+dist: build
 	rm -rf dist
 	@set -e; for platform in $(PLATFORMS); do \
 		name=turnbook-$(VERSION)-$${platform%/*}-$${platform#*/}; echo dist/$$name.tar.gz; \
 		GOOS=$${platform%/*} GOARCH=$${platform#*/} CGO_ENABLED=0 $(GO_BUILD) -ldflags '-s -w -X $(MODULE)/pkg/cli.release=$(VERSION)' -o dist/$$name/turnbook ./cmd/turnbook; \
-		cp -R README.md LICENSE docs pkg/internal/config/turnbook.schema.json dist/$$name; \
+		cp -R README.md LICENSE docs dist/$$name; bin/turnbook schema >dist/$$name/turnbook.schema.json; \
 		tar -C dist -czf dist/$$name.tar.gz $$name; rm -r dist/$$name; \
 	done
 	cd dist && $(if $(shell command -v sha256sum),sha256sum,shasum -a 256) *.tar.gz >SHA256SUMS

@@ -255,7 +255,7 @@ func TestTheCompiledFunctions(t *testing.T) {
 		// CDK grants these to whatever reads a queue.
 		forLambda := []string{"sqs:ChangeMessageVisibility", "sqs:GetQueueAttributes", "sqs:GetQueueUrl"}
 		// These runs never have the reconciler end a turn whose records are large.
-		// Nor does a tool end a wait for a person, a notification fail, or one have large data. No child leaves a chore.
+		// Nor does a tool end a wait for a person, a notification fail, or one have large data. No child leaves a job.
 		rarelyNeeded := map[string][]string{
 			"reconcile": {"s3:GetObject", "s3:PutObject"}, "child": {"dynamodb:DeleteItem", "sqs:SendMessage"}, "stream": {"dynamodb:DeleteItem"},
 			"tool": {"dynamodb:DeleteItem"}, "notify": {"dynamodb:PutItem", "s3:GetObject", "s3:PutObject"},

@@ -13,7 +13,7 @@ import (
 
 	"github.com/turnbook/turnbook/pkg/internal/agents/openaiconfig"
 	"github.com/turnbook/turnbook/pkg/internal/config"
-	"github.com/turnbook/turnbook/pkg/internal/session"
+	"github.com/turnbook/turnbook/pkg/internal/event"
 )
 
 func agentsCommand() *cobra.Command {
@@ -75,7 +75,7 @@ func configFor(name string, imported openaiconfig.Imported) ([]byte, error) {
 	}
 	for _, server := range imported.MCPServers {
 		// Nothing says what these tools do, so each call asks until the operator has decided.
-		declared := object{"url": server.URL, "approval": session.Ask}
+		declared := object{"url": server.URL, "approval": event.Ask}
 		if server.Allow != nil {
 			declared["allow"] = server.Allow
 		}

@@ -23,7 +23,7 @@ func demoCommand() *cobra.Command {
 			return withLocalServer(command.Context(), options, "", func(server *client.Client) error {
 				turn := turnRun{
 					client: server, sessionID: "demo", view: newView(os.Stdout, os.Stdout),
-					interactive: atTerminal(), usagePatience: localUsagePatience,
+					interactive: atTerminal(), usageTimeout: localUsageTimeout,
 				}
 				turn.allowAll = !turn.interactive
 				return turn.outcome(turn.run(command.Context(), demo.Agent, demo.Prompt))

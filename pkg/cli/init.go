@@ -78,7 +78,7 @@ func writeStarter(configFile string) error {
 			flag = " --config '" + strings.ReplaceAll(configFile, "'", `'\''`) + "'"
 		}
 		fmt.Printf("Wrote %s, with the agent assistant on %s. Try:\n\n  turnbook run --local%s assistant \"Hello\"\n", configFile, starter.model, flag)
-		return os.WriteFile(filepath.Join(filepath.Dir(configFile), schemaFile), config.JSONSchema, 0o644)
+		return os.WriteFile(filepath.Join(filepath.Dir(configFile), schemaFile), config.JSONSchema(), 0o644)
 	}
 	return errors.New("neither OPENAI_API_KEY nor ANTHROPIC_API_KEY is set; export one, or try turnbook demo, which needs no key")
 }
@@ -99,7 +99,7 @@ func schemaCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "schema", Short: "Print the config's JSON Schema, for editors", Args: cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
-			_, err := os.Stdout.Write(config.JSONSchema)
+			_, err := os.Stdout.Write(config.JSONSchema())
 			return err
 		},
 	}

@@ -18,8 +18,8 @@ import (
 	"github.com/turnbook/turnbook/pkg/tool"
 )
 
-// localUsagePatience is how long a local server stays up for late usage. A deployment settles it by itself.
-const localUsagePatience = 15 * time.Second
+// localUsageTimeout is how long a local server stays up for late usage. A deployment settles it by itself.
+const localUsageTimeout = 15 * time.Second
 
 type runFlags struct {
 	anywhere
@@ -62,7 +62,7 @@ func (f *runFlags) run(ctx context.Context, server *client.Client, args []string
 	}
 	if f.local {
 		// An ACP agent's turn ends with its server.
-		run.usagePatience, run.disposable = localUsagePatience, f.dataDir == "" || f.config.Agents[agent].Provider.Kind == config.ACP
+		run.usageTimeout, run.disposable = localUsageTimeout, f.dataDir == "" || f.config.Agents[agent].Provider.Kind == config.ACP
 	}
 	if f.json {
 		run.view.text = io.Discard

@@ -11,7 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/turnbook/turnbook/pkg/internal/api"
+	"github.com/turnbook/turnbook/pkg/internal/auth"
 	"github.com/turnbook/turnbook/pkg/internal/embedded"
 	"github.com/turnbook/turnbook/pkg/tool"
 )
@@ -75,9 +75,9 @@ func serve(ctx context.Context, configFile, dataDir, address string, level slog.
 
 func keyFromEnv() string { return strings.TrimSpace(os.Getenv(keyVariable)) }
 
-func operatorKey(dataDir string) (api.KeyHash, error) {
+func operatorKey(dataDir string) (auth.KeyHash, error) {
 	if key := keyFromEnv(); key != "" {
-		return api.HashKey(key), nil
+		return auth.HashKey(key), nil
 	}
 	hash, made, err := embedded.OperatorKey(dataDir)
 	switch {

@@ -14,7 +14,7 @@ import (
 
 	"github.com/turnbook/turnbook/internal/memnet"
 	"github.com/turnbook/turnbook/pkg/client"
-	"github.com/turnbook/turnbook/pkg/internal/api"
+	"github.com/turnbook/turnbook/pkg/internal/auth"
 	"github.com/turnbook/turnbook/pkg/internal/config"
 	"github.com/turnbook/turnbook/pkg/internal/demo"
 	"github.com/turnbook/turnbook/pkg/internal/embedded"
@@ -105,10 +105,10 @@ func withLocalServer(ctx context.Context, options embedded.Options, dataDir stri
 	}
 	const host = "turnbook.invalid"
 	var network memnet.Network
-	key, listener := api.NewKey(), network.Listen(host)
+	key, listener := auth.NewKey(), network.Listen(host)
 	serving, stop := context.WithCancel(ctx)
 	served := make(chan error)
-	go func() { served <- server.Serve(serving, listener, api.HashKey(key)) }()
+	go func() { served <- server.Serve(serving, listener, auth.HashKey(key)) }()
 	err = use(&client.Client{URL: "http://" + host, Key: key, Transport: network.Transport()})
 	stop()
 	return errors.Join(err, <-served, server.Close())

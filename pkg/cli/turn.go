@@ -26,8 +26,8 @@ type turnRun struct {
 	quiet bool
 	// disposable means that the session is thrown away afterwards.
 	disposable bool
-	// usagePatience is how long to stay, after the turn has ended, for usage that is pending.
-	usagePatience time.Duration
+	// usageTimeout is how long to stay, after the turn has ended, for usage that is pending.
+	usageTimeout time.Duration
 }
 
 // run returns the turn once it has ended, or once it needs an answer that cannot be asked for.
@@ -82,7 +82,7 @@ func (r turnRun) whySlow(ctx context.Context, turn client.Turn) string {
 
 // awaitUsage is for a local server, which would otherwise stop before the figure came.
 func (r turnRun) awaitUsage(ctx context.Context, turn client.Turn) client.Turn {
-	for patience := time.Now().Add(r.usagePatience); turn.Usage.Status == "pending" && time.Now().Before(patience); time.Sleep(100 * time.Millisecond) {
+	for patience := time.Now().Add(r.usageTimeout); turn.Usage.Status == "pending" && time.Now().Before(patience); time.Sleep(100 * time.Millisecond) {
 		latest, err := r.client.Turn(ctx, r.sessionID, turn.ID)
 		if err != nil {
 			break

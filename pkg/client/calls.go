@@ -139,17 +139,17 @@ func (c *Client) serve(ctx context.Context, sessionID string, call Call, tool To
 		result = Result{Output: err.Error(), IsError: true}
 	}
 	// The tool has run, so its result is posted even if ctx has ended since.
-	posting, cancel := context.WithTimeout(context.WithoutCancel(ctx), answerPatience)
+	posting, cancel := context.WithTimeout(context.WithoutCancel(ctx), answerTimeout)
 	defer cancel()
-	_, unfit := json.Marshal(result)
-	if unfit == nil {
+	_, agentErr := json.Marshal(result)
+	if agentErr == nil {
 		_, err = c.PostResult(posting, sessionID, call.ID, result)
 		if refused, answered := errors.AsType[*Error](err); answered && (refused.Status == http.StatusRequestEntityTooLarge || refused.Status == http.StatusUnprocessableEntity) {
-			unfit = err
+			agentErr = err
 		}
 	}
-	if unfit != nil {
-		_, err = c.PostResult(posting, sessionID, call.ID, Result{Output: "The tool ran, but its output could not be delivered: " + unfit.Error(), IsError: true})
+	if agentErr != nil {
+		_, err = c.PostResult(posting, sessionID, call.ID, Result{Output: "The tool ran, but its output could not be delivered: " + agentErr.Error(), IsError: true})
 	}
 	if refused, answered := errors.AsType[*Error](err); answered && refused.Status == http.StatusConflict {
 		return nil

@@ -28,8 +28,8 @@ const (
 	maxTries   = 5
 	firstPause = 200 * time.Millisecond
 	maxPause   = 5 * time.Second
-	// answerPatience outlasts the longest wait or stream, so only a dead connection meets it.
-	answerPatience = 90 * time.Second
+	// answerTimeout outlasts the longest wait or stream, so only a dead connection meets it.
+	answerTimeout = 90 * time.Second
 )
 
 // Client is a client of one deployment. It is safe for concurrent use.
@@ -71,8 +71,8 @@ func (e *Error) Error() string { return e.Detail }
 // ErrUnreachable is in the error of a request that got no whole answer. It may have taken effect.
 var ErrUnreachable = errors.New("no answer")
 
-// passing reports whether trying again may help. A 429 without a code is a gateway's throttle.
-func passing(err error) bool {
+// retryable reports whether trying again may help. A 429 without a code is a gateway's throttle.
+func retryable(err error) bool {
 	if refused, answered := errors.AsType[*Error](err); answered {
 		return refused.Status >= http.StatusInternalServerError || refused.Status == http.StatusTooManyRequests && refused.Code == ""
 	}
@@ -114,7 +114,7 @@ func fetch[T any](ctx context.Context, c *Client, r request) (value T, err error
 func (c *Client) call(ctx context.Context, r request, into any) error {
 	for try := 1; ; try++ {
 		var content bytes.Buffer
-		bounded, cancel := context.WithTimeout(ctx, answerPatience)
+		bounded, cancel := context.WithTimeout(ctx, answerTimeout)
 		err := c.copy(bounded, r, &content)
 		if cancel(); err == nil {
 			if err := json.Unmarshal(content.Bytes(), into); err != nil && into != nil {
@@ -122,7 +122,7 @@ func (c *Client) call(ctx context.Context, r request, into any) error {
 			}
 			return nil
 		}
-		if !passing(err) || r.once || try == maxTries {
+		if !retryable(err) || r.once || try == maxTries {
 			return cmp.Or(ctx.Err(), err)
 		}
 		if err := pause(ctx, try-1); err != nil {

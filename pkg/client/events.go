@@ -136,7 +136,7 @@ func (c *Client) Follow(ctx context.Context, sessionID string, after int64) iter
 	return func(yield func(Update, error) bool) {
 		f := follower{after: after}
 		for failures := 0; ; failures++ {
-			streaming, cancel := context.WithTimeout(ctx, answerPatience)
+			streaming, cancel := context.WithTimeout(ctx, answerTimeout)
 			stream, err := c.open(streaming, request{path: sessionPath(sessionID, "events"), header: http.Header{
 				"Accept": {"text/event-stream"}, "Last-Event-Id": {fmt.Sprint(f.after)},
 			}})
@@ -148,7 +148,7 @@ func (c *Client) Follow(ctx context.Context, sessionID string, after int64) iter
 			if cancel(); !more {
 				return
 			}
-			if err == nil || passing(err) && (f.connected || failures < maxTries) {
+			if err == nil || retryable(err) && (f.connected || failures < maxTries) {
 				err = pause(ctx, failures)
 			}
 			if err != nil {

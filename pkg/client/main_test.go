@@ -13,7 +13,7 @@ import (
 
 	"github.com/turnbook/turnbook/internal/agentsim"
 	"github.com/turnbook/turnbook/internal/memnet"
-	"github.com/turnbook/turnbook/pkg/internal/api"
+	"github.com/turnbook/turnbook/pkg/internal/auth"
 	"github.com/turnbook/turnbook/pkg/internal/config"
 	"github.com/turnbook/turnbook/pkg/internal/embedded"
 	"github.com/turnbook/turnbook/pkg/internal/secret"
@@ -69,5 +69,5 @@ func withServer(run func()) error {
 		defer stop()
 		run()
 	}()
-	return errors.Join(server.Serve(ctx, listener, api.HashKey("key")), server.Close(), os.RemoveAll(dir))
+	return errors.Join(server.Serve(ctx, listener, auth.HashKey("key")), server.Close(), os.RemoveAll(dir))
 }

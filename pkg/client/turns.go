@@ -81,7 +81,7 @@ type Turn struct {
 	StartedAt *time.Time `json:"started_at"`
 	EndedAt   *time.Time `json:"ended_at"`
 
-	// Retries counts the provider's passing errors, and Recoveries the workers that were lost.
+	// Retries counts the provider's retryable errors, and Recoveries the workers that were lost.
 	Retries    int `json:"retries"`
 	Recoveries int `json:"recoveries"`
 	// These three say why a running turn is slow.

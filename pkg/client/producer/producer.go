@@ -10,6 +10,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/sqs"
 
 	"github.com/turnbook/turnbook/pkg/client"
+	"github.com/turnbook/turnbook/pkg/internal/ids"
 	"github.com/turnbook/turnbook/pkg/internal/plainjson"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 )
@@ -33,14 +34,14 @@ type Producer struct {
 
 // Send enqueues a turn, and returns the id that it will have. A refusal goes to the Notify targets, or else to the dead-letter queue.
 func (p Producer) Send(ctx context.Context, sessionID string, turn client.TurnRequest) (turnID string, _ error) {
-	ref, key := session.Ref{Tenant: cmp.Or(p.Tenant, session.DefaultTenant), ID: sessionID}, cmp.Or(turn.IdempotencyKey, rand.Text())
+	ref, key := session.Ref{Tenant: cmp.Or(p.Tenant, ids.DefaultTenant), ID: sessionID}, cmp.Or(turn.IdempotencyKey, rand.Text())
 	body, err := plainjson.Marshal(struct {
 		client.TurnRequest
 		session.Ref
 		Key    string   `json:"idempotency_key"`
 		Notify []string `json:"notify,omitempty"`
 	}{turn, ref, key, p.Notify})
-	if err := cmp.Or(err, session.CheckID("the session's id", ref.ID), session.CheckID("the tenant", ref.Tenant)); err != nil {
+	if err := cmp.Or(err, ids.Check("the session's id", ref.ID), ids.Check("the tenant", ref.Tenant)); err != nil {
 		return "", err
 	}
 	if len(body) > maxMessageBytes {
@@ -49,7 +50,7 @@ func (p Producer) Send(ctx context.Context, sessionID string, turn client.TurnRe
 	_, err = p.SQS.SendMessage(ctx, &sqs.SendMessageInput{
 		QueueUrl: &p.QueueURL, MessageBody: new(string(body)),
 		// Two tenants may use one session id, and a key used again for another request must arrive, to be refused.
-		MessageGroupId: new(session.Digest(ref.Tenant, ref.ID)), MessageDeduplicationId: new(session.Digest(string(body))),
+		MessageGroupId: new(ids.Digest(ref.Tenant, ref.ID)), MessageDeduplicationId: new(ids.Digest(string(body))),
 	})
 	return session.TurnID(ref, key), err
 }

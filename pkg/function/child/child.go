@@ -5,7 +5,6 @@ import (
 	"github.com/turnbook/turnbook/internal/stackspec"
 	"github.com/turnbook/turnbook/pkg/internal/onaws"
 	"github.com/turnbook/turnbook/pkg/internal/provider/children"
-	"github.com/turnbook/turnbook/pkg/internal/session"
 	"github.com/turnbook/turnbook/pkg/internal/worker/stream"
 	"github.com/turnbook/turnbook/pkg/tool"
 )
@@ -14,6 +13,6 @@ import (
 func Start(extensions ...tool.Extension) {
 	onaws.Start(extensions, func(f *onaws.Function) onaws.QueueHandler {
 		running := children.New(children.Options{Secrets: f.Secrets, Owner: f.Env(stackspec.EnvTable)})
-		return onaws.Consume((&stream.Worker{Runtime: f.Runtime, Connect: running.Connect, As: session.ChildWorker}).Handle)
+		return onaws.Consume(stream.NewForChildren(f.Runtime, running).Handle)
 	})
 }

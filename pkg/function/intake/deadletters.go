@@ -37,7 +37,7 @@ type deadLetters struct {
 
 func (deadLetters) Names() []string {
 	names := []string{intakeQueue}
-	for _, worker := range []session.Worker{session.StreamWorker, session.ChildWorker, session.ToolWorker, session.UsageWorker, session.NotifyWorker} {
+	for _, worker := range []session.Worker{session.StreamWorker, session.ChildWorker, session.ToolWorker, session.JobWorker, session.NotifyWorker} {
 		names = append(names, string(worker))
 	}
 	return slices.DeleteFunc(names, func(name string) bool { return os.Getenv(deadLetterVariable(name)) == "" })

@@ -11,6 +11,7 @@ import (
 
 	"github.com/turnbook/turnbook/internal/stackspec"
 	"github.com/turnbook/turnbook/pkg/internal/api"
+	"github.com/turnbook/turnbook/pkg/internal/auth"
 	"github.com/turnbook/turnbook/pkg/internal/gateway"
 	"github.com/turnbook/turnbook/pkg/internal/onaws"
 	"github.com/turnbook/turnbook/pkg/internal/secret"
@@ -32,9 +33,9 @@ func Start(extensions ...tool.Extension) {
 		operatorKey := secret.Value("secret:" + f.Env(stackspec.EnvOperatorKeySecret))
 		server := &api.Server{
 			Runtime: f.Runtime, Poll: pollEvery,
-			OperatorKey: func(ctx context.Context) (api.KeyHash, error) {
+			OperatorKey: func(ctx context.Context) (auth.KeyHash, error) {
 				key, err := f.Secrets.Resolve(ctx, operatorKey)
-				return api.HashKey(key), err
+				return auth.HashKey(key), err
 			},
 		}
 		queue := producers{server: server, sqs: f.SQS, deadLetterURL: f.Env(deadLetterVariable(intakeQueue))}

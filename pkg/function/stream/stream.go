@@ -3,9 +3,7 @@ package stream
 
 import (
 	"github.com/turnbook/turnbook/pkg/internal/onaws"
-	"github.com/turnbook/turnbook/pkg/internal/provider"
 	"github.com/turnbook/turnbook/pkg/internal/provider/drivers"
-	"github.com/turnbook/turnbook/pkg/internal/session"
 	"github.com/turnbook/turnbook/pkg/internal/worker/stream"
 	"github.com/turnbook/turnbook/pkg/tool"
 )
@@ -13,11 +11,6 @@ import (
 // Start serves Lambda invocations. It never returns. A redactor among the extensions sees the results of tools that a provider ran.
 func Start(extensions ...tool.Extension) {
 	onaws.Start(extensions, func(f *onaws.Function) onaws.QueueHandler {
-		worker := stream.Worker{Runtime: f.Runtime, Connect: drivers.Connector(f.Secrets, f.Tap(provider.NewTransport()))}
-		// Without a child function, this one ends the turns that were left on such a provider.
-		if f.Config.UsesChildren() {
-			worker.As = session.StreamWorker
-		}
-		return onaws.Consume(worker.Handle)
+		return onaws.Consume(stream.New(f.Runtime, drivers.Connector(f.Secrets, f.Network.Providers)).Handle)
 	})
 }

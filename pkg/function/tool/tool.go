@@ -3,7 +3,6 @@ package tool
 
 import (
 	"github.com/turnbook/turnbook/pkg/internal/onaws"
-	"github.com/turnbook/turnbook/pkg/internal/outbound"
 	"github.com/turnbook/turnbook/pkg/internal/worker/toolrun"
 	"github.com/turnbook/turnbook/pkg/tool"
 )
@@ -11,6 +10,6 @@ import (
 // Start serves Lambda invocations, with a program's own tools and redactor. It never returns.
 func Start(extensions ...tool.Extension) {
 	onaws.Start(extensions, func(f *onaws.Function) onaws.QueueHandler {
-		return onaws.Consume(toolrun.New(f.Runtime, f.Tap(outbound.NewTransport()), f.Account).Handle)
+		return onaws.Consume(toolrun.New(f.Runtime).Handle)
 	})
 }

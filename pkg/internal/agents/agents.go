@@ -3,14 +3,20 @@
 package agents
 
 import (
+	"cmp"
 	"context"
+	"fmt"
 	"strings"
 
 	lru "github.com/hashicorp/golang-lru/v2"
 
+	"github.com/turnbook/turnbook/pkg/internal/apierr"
 	"github.com/turnbook/turnbook/pkg/internal/config"
-	"github.com/turnbook/turnbook/pkg/internal/ledger"
+	"github.com/turnbook/turnbook/pkg/internal/db"
+	"github.com/turnbook/turnbook/pkg/internal/event"
+	"github.com/turnbook/turnbook/pkg/internal/ids"
 	"github.com/turnbook/turnbook/pkg/internal/session"
+	"github.com/turnbook/turnbook/pkg/internal/store"
 	"github.com/turnbook/turnbook/pkg/internal/tool/gate"
 )
 
@@ -25,15 +31,15 @@ type Pinned struct {
 
 // Directory finds and pins agents.
 type Directory struct {
-	ledger *ledger.Ledger
+	db     *db.DB
 	config *config.Config
 	pins   *lru.Cache[string, *Pinned]
 }
 
 // New returns the directory for a config.
-func New(records *ledger.Ledger, current *config.Config) *Directory {
+func New(records *db.DB, current *config.Config) *Directory {
 	pins, _ := lru.New[string, *Pinned](cachedPins)
-	return &Directory{ledger: records, config: current, pins: pins}
+	return &Directory{db: records, config: current, pins: pins}
 }
 
 // Find returns an agent's present definition. The error is a *session.Refusal if there is none that can run.
@@ -52,27 +58,27 @@ func (d *Directory) find(ctx context.Context, visible *config.Config, tenant, na
 	if agent, ok := visible.Agents[name]; ok {
 		return &agent, nil
 	}
-	if err := session.CheckID("agent", name); err != nil {
+	if err := ids.Check("agent", name); err != nil {
 		return nil, err
 	}
-	stored, err := d.ledger.Agent(ctx, tenant, name)
+	stored, err := d.Stored(ctx, tenant, name)
 	if err != nil {
 		return nil, err
 	}
 	if stored.Definition == nil {
-		return nil, session.Refuse(session.BadRequest, session.CodeUnknownAgent,
-			"there is no agent %q; create it, or use one of: %s", name, strings.Join(visible.AgentNames(), ", ")).About("agent")
+		return nil, apierr.New(apierr.BadRequest, event.CodeUnknownAgent,
+			"there is no agent %q; create it, or use one of: %s", name, strings.Join(visible.AgentNames(), ", ")).WithField("agent")
 	}
 	agent, problems := visible.ReadAgent(name, *stored.Definition)
 	if len(problems) > 0 {
-		return nil, session.Refuse(session.BadRequest, session.CodeUnknownAgent,
-			"agent %q no longer fits the config, so update it: %s: %s", name, problems[0].Path, problems[0].Message).About("agent")
+		return nil, apierr.New(apierr.BadRequest, event.CodeUnknownAgent,
+			"agent %q no longer fits the config, so update it: %s: %s", name, problems[0].Path, problems[0].Message).WithField("agent")
 	}
 	return &agent, nil
 }
 
 // InWorkspace is Find, with what a session adds to the agent.
-func (d *Directory) InWorkspace(ctx context.Context, tenant, name string, asked session.Workspace) (*config.Agent, error) {
+func (d *Directory) InWorkspace(ctx context.Context, tenant, name string, asked event.Workspace) (*config.Agent, error) {
 	agent, err := d.Find(ctx, tenant, name)
 	if err != nil {
 		return nil, err
@@ -85,7 +91,7 @@ func (d *Directory) InWorkspace(ctx context.Context, tenant, name string, asked 
 
 // Of returns the present definition of a session's agent.
 func (d *Directory) Of(ctx context.Context, head session.Head) (*config.Agent, error) {
-	agent, err := d.InWorkspace(ctx, head.Ref.Tenant, head.Agent, session.Workspace{MCPServers: head.Servers})
+	agent, err := d.InWorkspace(ctx, head.Ref.Tenant, head.Agent, event.Workspace{MCPServers: head.Servers})
 	if err != nil || head.FrontTools == "" {
 		return agent, err
 	}
@@ -110,12 +116,12 @@ func (d *Directory) StoreFrontTools(ctx context.Context, tools []config.Tool) (h
 
 // Pin stores a definition, and returns what a turn needs to start under it.
 func (d *Directory) Pin(ctx context.Context, agent config.Agent) (*session.Start, error) {
-	hash, err := session.ContentHash(agent)
+	hash, err := ids.HashJSON(agent)
 	if err != nil {
 		return nil, err
 	}
 	if !d.pins.Contains(hash) {
-		if err := d.ledger.SavePin(ctx, hash, agent); err != nil {
+		if err := d.db.Put(ctx, store.Item{Key: pinKey(hash)}, agent); err != nil {
 			return nil, err
 		}
 		d.remember(hash, agent)
@@ -123,7 +129,7 @@ func (d *Directory) Pin(ctx context.Context, agent config.Agent) (*session.Start
 	fingerprint, err := agent.Fingerprint()
 	return &session.Start{
 		Pin: session.Pin{
-			Hash: hash, Model: agent.Model, Hosted: agent.Provider.Can().HostedLoop, Child: agent.Provider.Can().Child, Resident: agent.Provider.Kind == config.ACP,
+			Hash: hash, Model: agent.Model, Mode: ModeOf(agent.Provider),
 			MaxSteps: agent.MaxSteps, ApprovalTimeout: agent.ApprovalTimeout,
 		},
 		TurnTimeout: agent.TurnTimeout, Fingerprint: fingerprint,
@@ -135,11 +141,29 @@ func (d *Directory) Pinned(ctx context.Context, hash string) (*Pinned, error) {
 	if pinned, ok := d.pins.Get(hash); ok {
 		return pinned, nil
 	}
-	var agent config.Agent
-	if err := d.ledger.LoadPin(ctx, hash, &agent); err != nil {
-		return nil, err
+	agent, _, err := db.Get[config.Agent](ctx, d.db, pinKey(hash))
+	if agent == nil {
+		return nil, fmt.Errorf("read agent version %s: %w", hash, cmp.Or(err, store.ErrNotFound))
 	}
-	return d.remember(hash, agent), nil
+	return d.remember(hash, *agent), nil
+}
+
+func pinKey(hash string) store.Key {
+	return store.Key{Partition: db.Join("agent", hash), Sort: "definition"}
+}
+
+// ModeOf says who runs the loop of a provider's turns.
+func ModeOf(provider config.Provider) session.Mode {
+	switch can := provider.Capabilities(); {
+	case provider.Kind == config.ACP:
+		return session.ResidentChild
+	case can.Child:
+		return session.Child
+	case can.HostedLoop:
+		return session.Hosted
+	default:
+		return session.OwnLoop
+	}
 }
 
 func (d *Directory) remember(hash string, agent config.Agent) *Pinned {

@@ -8,30 +8,7 @@ import (
 	"github.com/danielgtaylor/huma/v2"
 	"github.com/danielgtaylor/huma/v2/adapters/humago"
 
-	"github.com/turnbook/turnbook/pkg/internal/session"
-)
-
-// The scopes.
-const (
-	scopeRead    = "read"
-	scopeTurns   = "turns"
-	scopeApprove = "approve"
-	scopeResults = "results"
-	scopeUsage   = "usage"
-	scopeAdmin   = "admin"
-)
-
-var (
-	tokenScopes = []string{scopeRead, scopeTurns, scopeApprove, scopeResults}
-	allScopes   = slices.Concat(tokenScopes, []string{scopeUsage, scopeAdmin})
-)
-
-// The kinds of credential, as the OpenAPI document names them.
-const (
-	operatorKey   = "operator_key"
-	tenantKey     = "tenant_key"
-	sessionToken  = "session_token"
-	callbackToken = "callback_token"
+	"github.com/turnbook/turnbook/pkg/internal/auth"
 )
 
 // access says who may use an operation, besides the operator.
@@ -51,26 +28,26 @@ var operatorOnly = access{}
 var accessTo = map[string]access{
 	"health": {public: true}, "openapi": {public: true},
 
-	"get-session": tokensWith(scopeRead), "list-turns": tokensWith(scopeRead), "get-turn": tokensWith(scopeRead),
-	"read-events": tokensWith(scopeRead), "list-messages": tokensWith(scopeRead), "get-session-agent": tokensWith(scopeRead),
-	"run-ag-ui": tokensWith(scopeTurns), "send-turn": tokensWith(scopeTurns), "cancel-turn": tokensWith(scopeTurns), "answer-approval": tokensWith(scopeApprove),
-	"post-result": {scopes: []string{scopeResults}, tokens: true, callbacks: true},
+	"get-session": tokensWith(auth.ScopeRead), "list-turns": tokensWith(auth.ScopeRead), "get-turn": tokensWith(auth.ScopeRead),
+	"read-events": tokensWith(auth.ScopeRead), "list-messages": tokensWith(auth.ScopeRead), "get-session-agent": tokensWith(auth.ScopeRead),
+	"run-ag-ui": tokensWith(auth.ScopeTurns), "send-turn": tokensWith(auth.ScopeTurns), "cancel-turn": tokensWith(auth.ScopeTurns), "answer-approval": tokensWith(auth.ScopeApprove),
+	"post-result": {scopes: []string{auth.ScopeResults}, tokens: true, callbacks: true},
 
-	"list-sessions": keysWith(scopeRead), "list-all-turns": keysWith(scopeRead), "export-session": keysWith(scopeRead),
-	"list-approvals": keysWith(scopeRead, scopeApprove),
-	"open-session":   keysWith(scopeTurns), "fork": keysWith(scopeTurns), "add-context": keysWith(scopeTurns), "clear": keysWith(scopeTurns),
-	"compact": keysWith(scopeTurns), "configure-session-agent": keysWith(scopeTurns), "unload-session-agent": keysWith(scopeTurns),
-	"create-token": keysWith(tokenScopes...), "get-caller": tokensWith(allScopes...),
-	"report-usage": keysWith(scopeUsage), "list-usage-records": keysWith(scopeUsage),
+	"list-sessions": keysWith(auth.ScopeRead), "list-all-turns": keysWith(auth.ScopeRead), "export-session": keysWith(auth.ScopeRead),
+	"list-approvals": keysWith(auth.ScopeRead, auth.ScopeApprove),
+	"open-session":   keysWith(auth.ScopeTurns), "fork": keysWith(auth.ScopeTurns), "add-context": keysWith(auth.ScopeTurns), "clear": keysWith(auth.ScopeTurns),
+	"compact": keysWith(auth.ScopeTurns), "configure-session-agent": keysWith(auth.ScopeTurns), "unload-session-agent": keysWith(auth.ScopeTurns),
+	"create-token": keysWith(auth.TokenScopes...), "get-caller": tokensWith(auth.AllScopes...),
+	"report-usage": keysWith(auth.ScopeUsage), "list-usage-records": keysWith(auth.ScopeUsage),
 
-	"list-agents": keysWith(scopeRead, scopeAdmin), "get-agent": keysWith(scopeRead, scopeAdmin), "export-agent": keysWith(scopeRead, scopeAdmin),
-	"list-providers": keysWith(scopeRead, scopeAdmin), "list-undelivered": keysWith(scopeRead, scopeAdmin),
-	"list-mcp-servers": keysWith(scopeRead, scopeAdmin), "get-mcp-server": keysWith(scopeRead, scopeAdmin),
+	"list-agents": keysWith(auth.ScopeRead, auth.ScopeAdmin), "get-agent": keysWith(auth.ScopeRead, auth.ScopeAdmin), "export-agent": keysWith(auth.ScopeRead, auth.ScopeAdmin),
+	"list-providers": keysWith(auth.ScopeRead, auth.ScopeAdmin), "list-undelivered": keysWith(auth.ScopeRead, auth.ScopeAdmin),
+	"list-mcp-servers": keysWith(auth.ScopeRead, auth.ScopeAdmin), "get-mcp-server": keysWith(auth.ScopeRead, auth.ScopeAdmin),
 
-	"create-agent": keysWith(scopeAdmin), "import-agent": keysWith(scopeAdmin), "update-agent": keysWith(scopeAdmin), "delete-agent": keysWith(scopeAdmin),
-	"create-key": keysWith(scopeAdmin), "list-keys": keysWith(scopeAdmin), "get-key": keysWith(scopeAdmin), "revoke-key": keysWith(scopeAdmin),
-	"delete-session": keysWith(scopeAdmin), "wake-turn": keysWith(scopeAdmin), "retry-undelivered": keysWith(scopeAdmin),
-	"reconnect-mcp-server": keysWith(scopeAdmin),
+	"create-agent": keysWith(auth.ScopeAdmin), "import-agent": keysWith(auth.ScopeAdmin), "update-agent": keysWith(auth.ScopeAdmin), "delete-agent": keysWith(auth.ScopeAdmin),
+	"create-key": keysWith(auth.ScopeAdmin), "list-keys": keysWith(auth.ScopeAdmin), "get-key": keysWith(auth.ScopeAdmin), "revoke-key": keysWith(auth.ScopeAdmin),
+	"delete-session": keysWith(auth.ScopeAdmin), "wake-turn": keysWith(auth.ScopeAdmin), "retry-undelivered": keysWith(auth.ScopeAdmin),
+	"reconnect-mcp-server": keysWith(auth.ScopeAdmin),
 
 	"list-tenants": operatorOnly, "list-dead-letters": operatorOnly, "redrive": operatorOnly,
 }
@@ -84,21 +61,21 @@ func securityOf(operationID string) []map[string][]string {
 	if rule.public {
 		return []map[string][]string{{}}
 	}
-	choices := []map[string][]string{{operatorKey: {}}}
+	choices := []map[string][]string{{auth.OperatorKey: {}}}
 	for _, scope := range rule.scopes {
-		if choices = append(choices, map[string][]string{tenantKey: {scope}}); rule.tokens && slices.Contains(tokenScopes, scope) {
-			choices = append(choices, map[string][]string{sessionToken: {scope}})
+		if choices = append(choices, map[string][]string{auth.TenantKey: {scope}}); rule.tokens && slices.Contains(auth.TokenScopes, scope) {
+			choices = append(choices, map[string][]string{auth.SessionToken: {scope}})
 		}
 	}
 	if rule.callbacks {
-		choices = append(choices, map[string][]string{callbackToken: {}})
+		choices = append(choices, map[string][]string{auth.CallbackToken: {}})
 	}
 	return choices
 }
 
 // authorize comes before a request is parsed, so that a refused caller learns nothing from its answer.
 func authorize(request huma.Context, next func(huma.Context)) {
-	if err := accessTo[request.Operation().OperationID].admit(callerOf(request.Context()), request.Param("id")); err != nil {
+	if err := accessTo[request.Operation().OperationID].admit(auth.CallerOf(request.Context()), request.Param("id")); err != nil {
 		_, out := humago.Unwrap(request)
 		writeProblem(out, problemFor(request.Context(), err))
 		return
@@ -106,26 +83,18 @@ func authorize(request huma.Context, next func(huma.Context)) {
 	next(request)
 }
 
-func (a access) admit(who caller, sessionID string) error {
+func (a access) admit(who auth.Caller, sessionID string) error {
 	switch {
-	case a.public, who.kind == operatorKey, who.kind == callbackToken && a.callbacks:
+	case a.public, who.Kind == auth.OperatorKey, who.Kind == auth.CallbackToken && a.callbacks:
 		return nil
 	case a.scopes == nil:
-		return forbidden("only the operator key may do this")
-	case who.kind == sessionToken && !a.tokens:
-		return forbidden("a session token may not do this; do it from your server, with a key")
-	case who.kind == sessionToken && sessionID != "" && sessionID != who.SessionID:
-		return forbidden("this token is for the session %q alone; make another", who.SessionID)
-	case !slices.ContainsFunc(a.scopes, who.has):
-		return lacking(strings.Join(a.scopes, " or "), "this")
+		return auth.Forbidden("only the operator key may do this")
+	case who.Kind == auth.SessionToken && !a.tokens:
+		return auth.Forbidden("a session token may not do this; do it from your server, with a key")
+	case who.Kind == auth.SessionToken && sessionID != "" && sessionID != who.SessionID:
+		return auth.Forbidden("this token is for the session %q alone; make another", who.SessionID)
+	case !slices.ContainsFunc(a.scopes, who.Has):
+		return auth.LacksScope(strings.Join(a.scopes, " or "), "this")
 	}
 	return nil
-}
-
-func forbidden(format string, args ...any) *session.Refusal {
-	return session.Refuse(session.Forbidden, "forbidden", format, args...)
-}
-
-func lacking(scope, deed string) *session.Refusal {
-	return forbidden("%s needs the scope %s; use a credential that has it", deed, scope)
 }

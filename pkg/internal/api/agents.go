@@ -13,10 +13,11 @@ import (
 
 	"github.com/danielgtaylor/huma/v2"
 
+	"github.com/turnbook/turnbook/pkg/internal/agents"
 	"github.com/turnbook/turnbook/pkg/internal/agents/openaiconfig"
+	"github.com/turnbook/turnbook/pkg/internal/apierr"
 	"github.com/turnbook/turnbook/pkg/internal/config"
-	"github.com/turnbook/turnbook/pkg/internal/ledger"
-	"github.com/turnbook/turnbook/pkg/internal/session"
+	"github.com/turnbook/turnbook/pkg/internal/ids"
 	"github.com/turnbook/turnbook/pkg/internal/store"
 )
 
@@ -75,12 +76,12 @@ func (s *Server) routeAgents(api huma.API) {
 	route(api, operation("export-agent", http.MethodGet, "/{name}/export", "Write an agent as an OpenAI session config", http.StatusOK), s.exportAgent)
 }
 
-func agentOf(stored ledger.StoredAgent) Agent {
+func agentOf(stored agents.Stored) Agent {
 	return Agent{Name: stored.Name, Source: "api", Revision: stored.Revision, Definition: *stored.Definition}
 }
 
 func configured(agent config.Agent) Agent {
-	return Agent{Name: agent.Name, Source: "config", Definition: agent.Definition()}
+	return Agent{Name: agent.Name, Source: "config", Definition: agent.Definition}
 }
 
 func (s *Server) readAgent(ctx context.Context, in InAgent) (Agent, error) {
@@ -95,37 +96,37 @@ func (s *Server) readAgent(ctx context.Context, in InAgent) (Agent, error) {
 }
 
 // own reads the record that a tenant's agent of a name has or would have.
-func (s *Server) own(ctx context.Context, in InAgent) (ledger.StoredAgent, error) {
-	if err := cmp.Or(in.check(), session.CheckID("name", in.Name)); err != nil {
-		return ledger.StoredAgent{}, err
+func (s *Server) own(ctx context.Context, in InAgent) (agents.Stored, error) {
+	if err := cmp.Or(in.check(), ids.Check("name", in.Name)); err != nil {
+		return agents.Stored{}, err
 	}
 	if _, shared := s.Config.For(in.Tenant).Agents[in.Name]; shared {
-		return ledger.StoredAgent{}, session.Refuse(session.Conflict, "agent_read_only", "agent %q is in the config; change it there, or use another name", in.Name)
+		return agents.Stored{}, apierr.New(apierr.Conflict, "agent_read_only", "agent %q is in the config; change it there, or use another name", in.Name)
 	}
-	return s.Engine.Ledger.Agent(ctx, in.Tenant, in.Name)
+	return s.Agents.Stored(ctx, in.Tenant, in.Name)
 }
 
-func (s *Server) existing(ctx context.Context, in InAgent) (ledger.StoredAgent, error) {
+func (s *Server) existing(ctx context.Context, in InAgent) (agents.Stored, error) {
 	stored, err := s.own(ctx, in)
 	if err == nil && stored.Definition == nil {
-		err = session.Refuse(session.NotFound, "agent_not_found", "there is no agent %q; GET /v1/agents lists them", in.Name)
+		err = apierr.New(apierr.NotFound, "agent_not_found", "there is no agent %q; GET /v1/agents lists them", in.Name)
 	}
 	return stored, err
 }
 
 // revise stores the revision after one that was read. A nil definition deletes.
-func (s *Server) revise(ctx context.Context, tenant string, stored ledger.StoredAgent, definition *config.Definition) (ledger.StoredAgent, error) {
+func (s *Server) revise(ctx context.Context, tenant string, stored agents.Stored, definition *config.Definition) (agents.Stored, error) {
 	if definition != nil {
 		agent, problems := s.Config.For(tenant).ReadAgent(stored.Name, *definition)
 		if len(problems) > 0 {
-			return stored, session.Invalid(problems[0].Path, "%s", shorten(problems[0].Message))
+			return stored, apierr.Invalid(problems[0].Path, "%s", apierr.Shorten(problems[0].Message))
 		}
 		if err := s.Config.CheckPriced(tenant, agent); err != nil {
 			return stored, err
 		}
 	}
 	stored.Revision, stored.Definition = stored.Revision+1, definition
-	err := s.Engine.Ledger.PutAgent(ctx, tenant, stored)
+	err := s.Agents.Store(ctx, tenant, stored)
 	if errors.Is(err, store.ErrConflict) {
 		err = staleRevision(stored.Name)
 	}
@@ -133,7 +134,7 @@ func (s *Server) revise(ctx context.Context, tenant string, stored ledger.Stored
 }
 
 func staleRevision(name string) error {
-	return session.Refuse(session.Conflict, "revision_conflict", "agent %q has changed; read it again, and send its present revision", name)
+	return apierr.New(apierr.Conflict, "revision_conflict", "agent %q has changed; read it again, and send its present revision", name)
 }
 
 func (s *Server) createAgent(ctx context.Context, in *struct {
@@ -152,7 +153,7 @@ func (s *Server) create(ctx context.Context, in InAgent, definition config.Defin
 	case stored.Definition == nil:
 		stored, err = s.revise(ctx, in.Tenant, stored, &definition)
 	case !reflect.DeepEqual(*stored.Definition, definition):
-		err = session.Refuse(session.Conflict, "agent_exists", "agent %q exists; update it with PUT, or use another name", in.Name)
+		err = apierr.New(apierr.Conflict, "agent_exists", "agent %q exists; update it with PUT, or use another name", in.Name)
 	}
 	if err != nil {
 		return Agent{}, err
@@ -169,7 +170,7 @@ func (s *Server) updateAgent(ctx context.Context, in *struct {
 	switch {
 	case err != nil:
 	case cmp.Or(in.Body.Name, in.Name) != in.Name:
-		err = session.Invalid("name", "an agent cannot be renamed; create another")
+		err = apierr.Invalid("name", "an agent cannot be renamed; create another")
 	case stored.Revision != in.Body.Revision:
 		err = staleRevision(in.Name)
 	default:
@@ -195,10 +196,10 @@ func (s *Server) listAgents(ctx context.Context, in *struct {
 	InList
 },
 ) (*answer[List[Agent]], error) {
-	if err := cmp.Or(in.check(), session.CheckID("cursor", cmp.Or(in.Cursor, "first"))); err != nil {
+	if err := cmp.Or(in.check(), ids.Check("cursor", cmp.Or(in.Cursor, "first"))); err != nil {
 		return nil, err
 	}
-	stored, err := s.Engine.Ledger.Agents(ctx, in.Tenant, in.Cursor, in.Limit+1)
+	stored, err := s.Agents.ListStored(ctx, in.Tenant, in.Cursor, in.Limit+1)
 	// A deleted agent has a name and nothing to show, so a page may be short.
 	byName := map[string]*Agent{}
 	for _, record := range stored {

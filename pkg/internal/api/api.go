@@ -4,36 +4,30 @@ package api
 import (
 	"cmp"
 	"context"
-	"crypto/sha256"
 	"net/http"
 	"time"
 
 	"github.com/danielgtaylor/huma/v2"
 	"github.com/danielgtaylor/huma/v2/adapters/humago"
 
+	"github.com/turnbook/turnbook/pkg/internal/apierr"
+	"github.com/turnbook/turnbook/pkg/internal/auth"
 	"github.com/turnbook/turnbook/pkg/internal/console"
-	"github.com/turnbook/turnbook/pkg/internal/engine"
+	"github.com/turnbook/turnbook/pkg/internal/follow"
+	"github.com/turnbook/turnbook/pkg/internal/ids"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 	"github.com/turnbook/turnbook/pkg/internal/telemetry"
 	"github.com/turnbook/turnbook/pkg/internal/worker"
 )
 
-// KeyHash is what is kept of a key.
-type KeyHash [sha256.Size]byte
-
-// HashKey hashes a key.
-func HashKey(key string) KeyHash { return sha256.Sum256([]byte(key)) }
-
 // Server answers requests.
 type Server struct {
 	worker.Runtime
-	OperatorKey func(context.Context) (KeyHash, error)
+	OperatorKey func(context.Context) (auth.KeyHash, error)
 	// Poll is how often a wait or a stream looks for what other processes have written.
 	Poll time.Duration
 	// MaxRun bounds an AG-UI run, whose client cannot resume it. The default is that of any stream.
-	MaxRun time.Duration
-	// Draining, if set, is closed when waits and streams are to end.
-	Draining    <-chan struct{}
+	MaxRun      time.Duration
 	DeadLetters DeadLetterQueues
 	// CheckStorage, if set, says why nothing can be stored. Its error is shown to anyone.
 	CheckStorage func() error
@@ -98,10 +92,10 @@ type InTenant struct {
 	Tenant string `header:"Turnbook-Tenant" default:"default" doc:"The tenant that the operator acts for. Any other credential has its own."`
 }
 
-func (in InTenant) check() error { return session.CheckID("Turnbook-Tenant", in.Tenant) }
+func (in InTenant) check() error { return ids.Check("Turnbook-Tenant", in.Tenant) }
 
 func (in InTenant) subject() telemetry.Subject {
-	return telemetry.Subject{Ref: session.Ref{Tenant: shorten(in.Tenant)}}
+	return telemetry.Subject{Ref: session.Ref{Tenant: apierr.Shorten(in.Tenant)}}
 }
 
 // InSession is the part of a request that names a session.
@@ -111,11 +105,11 @@ type InSession struct {
 }
 
 func (in InSession) ref() (session.Ref, error) {
-	return session.Ref{Tenant: in.Tenant, ID: in.SessionID}, cmp.Or(in.check(), session.CheckID("id", in.SessionID))
+	return session.Ref{Tenant: in.Tenant, ID: in.SessionID}, cmp.Or(in.check(), ids.Check("id", in.SessionID))
 }
 
 func (in InSession) subject() telemetry.Subject {
-	return telemetry.Subject{Ref: session.Ref{Tenant: shorten(in.Tenant), ID: shorten(in.SessionID)}}
+	return telemetry.Subject{Ref: session.Ref{Tenant: apierr.Shorten(in.Tenant), ID: apierr.Shorten(in.SessionID)}}
 }
 
 func (s *Server) head(ctx context.Context, in InSession) (session.Head, error) {
@@ -126,24 +120,6 @@ func (s *Server) head(ctx context.Context, in InSession) (session.Head, error) {
 	return s.Engine.Ledger.Head(ctx, ref)
 }
 
-// follow calls look now and after each change to a session that matters, until it is done, the time is up, or the caller has left.
-func (s *Server) follow(ctx context.Context, ref session.Ref, limit time.Duration, matters engine.Filter, look func() (done bool, err error)) error {
-	changed, stop := s.Engine.Watch(ref, matters)
-	defer stop()
-	timeUp := time.After(limit)
-	for {
-		if done, err := look(); done || err != nil || limit == 0 {
-			return err
-		}
-		select {
-		case <-changed:
-		case <-time.After(min(s.Poll, heartbeatEvery)):
-		case <-timeUp:
-			return nil
-		case <-s.Draining:
-			return nil
-		case <-ctx.Done():
-			return nil
-		}
-	}
+func (s *Server) follower() follow.Follower {
+	return follow.Follower{Engine: s.Engine, Poll: s.Poll, Draining: s.Draining}
 }

@@ -6,17 +6,21 @@ import (
 
 	"github.com/danielgtaylor/huma/v2"
 
+	"github.com/turnbook/turnbook/pkg/internal/apierr"
+	"github.com/turnbook/turnbook/pkg/internal/auth"
+	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/plainjson"
 	"github.com/turnbook/turnbook/pkg/internal/session"
+	"github.com/turnbook/turnbook/pkg/internal/turns"
 )
 
 // ApprovalRequest is a person's answer.
 type ApprovalRequest struct {
-	Decision session.Verdict `json:"decision,omitempty" enum:"allow,deny" doc:"Required, unless option_id is given."`
-	OptionID string          `json:"option_id,omitempty" maxLength:"256" doc:"One of the options that an ACP agent offered."`
-	Reason   string          `json:"reason,omitempty" maxLength:"4096" doc:"The model is told the reason for a denial."`
-	Actor    string          `json:"actor,omitempty" maxLength:"256" doc:"Who decided, for the ledger."`
-	Remember bool            `json:"remember,omitempty" doc:"Gives the same answer to this tool's other approvals in the session, pending or to come."`
+	Decision event.Verdict `json:"decision,omitempty" enum:"allow,deny" doc:"Required, unless option_id is given."`
+	OptionID string        `json:"option_id,omitempty" maxLength:"256" doc:"One of the options that an ACP agent offered."`
+	Reason   string        `json:"reason,omitempty" maxLength:"4096" doc:"The model is told the reason for a denial."`
+	Actor    string        `json:"actor,omitempty" maxLength:"256" doc:"Who decided, for the ledger."`
+	Remember bool          `json:"remember,omitempty" doc:"Gives the same answer to this tool's other approvals in the session, pending or to come."`
 }
 
 // Approval is a call that waits for a person.
@@ -25,7 +29,7 @@ type Approval struct {
 	TurnID    string  `json:"turn_id"`
 	Agent     string  `json:"agent"`
 	User      *string `json:"user"`
-	Pending
+	turns.Pending
 }
 
 // InCall is the part of a request that names a call.
@@ -49,17 +53,17 @@ func (s *Server) answerApproval(ctx context.Context, in *struct {
 	InCall
 	Body ApprovalRequest
 },
-) (*answer[session.ApprovalResolved], error) {
+) (*answer[event.ApprovalResolved], error) {
 	ref, err := in.ref()
 	if in.Body.Decision == "" && in.Body.OptionID == "" {
-		err = session.Invalid("decision", "this field is required; add it")
+		err = apierr.Invalid("decision", "this field is required; add it")
 	}
 	if err != nil {
 		return nil, err
 	}
 	return ok(s.Engine.Decide(ctx, ref, session.Decide{
 		CallID: in.CallID, Decision: in.Body.Decision, Reason: in.Body.Reason, Remember: in.Body.Remember, OptionID: in.Body.OptionID,
-		Author: session.Author{Actor: in.Body.Actor, KeyID: callerOf(ctx).ID},
+		Author: event.Author{Actor: in.Body.Actor, KeyID: auth.CallerOf(ctx).ID},
 	}))
 }
 
@@ -71,7 +75,7 @@ func (s *Server) listApprovals(ctx context.Context, in *struct {
 	if err := in.check(); err != nil {
 		return nil, err
 	}
-	refs, next, err := s.Engine.Ledger.Asking(ctx, in.Tenant, in.page())
+	refs, next, err := s.Engine.Ledger.AwaitingPerson(ctx, in.Tenant, in.page())
 	if err != nil {
 		return nil, err
 	}
@@ -81,25 +85,10 @@ func (s *Server) listApprovals(ctx context.Context, in *struct {
 			return nil, err
 		}
 		head := snapshot.Head
-		calls, err := s.pending(ctx, head, session.AskingStates...)
+		calls, err := s.Turns.Pending(ctx, head, session.PersonStates...)
 		for _, call := range calls {
 			approvals = append(approvals, Approval{SessionID: ref.ID, TurnID: head.Active.ID, Agent: head.Agent, User: plainjson.OrNull(head.User), Pending: call})
 		}
 		return approvals, err
 	}))
-}
-
-var pendingKinds = map[session.CallState]string{session.Held: "approval", session.Awaited: "result", session.Unresolved: "resolution"}
-
-func (s *Server) pending(ctx context.Context, head session.Head, states ...session.CallState) ([]Pending, error) {
-	held := head.Calls(states...)
-	requests, err := s.Engine.Ledger.Requests(ctx, head, held)
-	pending := make([]Pending, len(requests))
-	for i, request := range requests {
-		pending[i] = Pending{
-			CallID: request.CallID, Kind: pendingKinds[held[i].State], ToolName: request.ToolName, Runner: request.Runner,
-			Arguments: request.Arguments, Question: request.Question, ExpiresAt: held[i].ExpiresAt,
-		}
-	}
-	return pending, err
 }

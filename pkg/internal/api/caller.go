@@ -9,8 +9,11 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-	"time"
 
+	"github.com/turnbook/turnbook/pkg/internal/apierr"
+	"github.com/turnbook/turnbook/pkg/internal/auth"
+	"github.com/turnbook/turnbook/pkg/internal/event"
+	"github.com/turnbook/turnbook/pkg/internal/ids"
 	"github.com/turnbook/turnbook/pkg/internal/ledger"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 	"github.com/turnbook/turnbook/pkg/internal/tool"
@@ -21,29 +24,6 @@ const (
 	operatorID   = "operator"
 )
 
-// caller is the credential that a request came with. Its ID names it in the ledger.
-type caller struct {
-	kind string
-	ledger.Credential
-	// anyTenant means that the operator has named none.
-	anyTenant bool
-	// secret is a callback token, which a tool might echo in its result.
-	secret string
-}
-
-func (c caller) has(scope string) bool { return slices.Contains(c.Scopes, scope) }
-
-func (c caller) outlivedBy(expiry time.Time) bool {
-	return !c.ExpiresAt.IsZero() && expiry.After(c.ExpiresAt)
-}
-
-type callerKey struct{}
-
-func callerOf(ctx context.Context) caller {
-	who, _ := ctx.Value(callerKey{}).(caller)
-	return who
-}
-
 func unauthorized(detail string) *Problem {
 	return newProblem(http.StatusUnauthorized, "unauthorized", detail)
 }
@@ -51,47 +31,47 @@ func unauthorized(detail string) *Problem {
 var errUnauthorized = unauthorized("the key is missing or wrong; send the header Authorization: Bearer KEY")
 
 // authenticate also sets the request's tenant, for a credential that has one.
-func (s *Server) authenticate(r *http.Request) (caller, error) {
+func (s *Server) authenticate(r *http.Request) (auth.Caller, error) {
 	scheme, key, _ := strings.Cut(r.Header.Get("Authorization"), " ")
 	if key = strings.TrimSpace(key); !strings.EqualFold(scheme, "Bearer") {
-		return caller{}, errUnauthorized
+		return auth.Caller{}, errUnauthorized
 	}
 	operator, err := s.OperatorKey(r.Context())
 	if err != nil {
-		return caller{}, err
+		return auth.Caller{}, err
 	}
-	named, operatorHash := r.Header.Get(tenantHeader), session.Digest(string(operator[:]))
-	if given := HashKey(key); subtle.ConstantTimeCompare(given[:], operator[:]) == 1 {
-		return caller{kind: operatorKey, Credential: ledger.Credential{ID: operatorID, Scopes: allScopes, Operator: operatorHash}, anyTenant: named == ""}, nil
+	named, operatorHash := r.Header.Get(tenantHeader), ids.Digest(string(operator[:]))
+	if given := auth.HashKey(key); subtle.ConstantTimeCompare(given[:], operator[:]) == 1 {
+		return auth.Caller{Kind: auth.OperatorKey, Credential: auth.Credential{ID: operatorID, Scopes: auth.AllScopes, Operator: operatorHash}, AnyTenant: named == ""}, nil
 	}
-	if !strings.HasPrefix(key, keyPrefix) && !strings.HasPrefix(key, tokenPrefix) {
-		return caller{kind: callbackToken, Credential: ledger.Credential{ID: session.CallbackKeyID}, secret: key}, s.checkCallback(r, key)
+	if !strings.HasPrefix(key, auth.KeyPrefix) && !strings.HasPrefix(key, auth.TokenPrefix) {
+		return auth.Caller{Kind: auth.CallbackToken, Credential: auth.Credential{ID: event.CallbackKeyID}, Secret: key}, s.checkCallback(r, key)
 	}
-	who := caller{kind: tenantKey}
-	if who.Credential, err = s.activeCredential(r.Context(), credentialID(key), "this credential"); err == nil && who.SessionID != "" {
-		who.kind, err = sessionToken, s.checkToken(r.Context(), who.Credential, operatorHash)
+	who := auth.Caller{Kind: auth.TenantKey}
+	if who.Credential, err = s.activeCredential(r.Context(), auth.CredentialID(key), "this credential"); err == nil && who.SessionID != "" {
+		who.Kind, err = auth.SessionToken, s.checkToken(r.Context(), who.Credential, operatorHash)
 	}
 	if err == nil && cmp.Or(named, who.Tenant) != who.Tenant {
-		err = forbidden("this credential is for the tenant %q; leave the header out", who.Tenant).About(tenantHeader)
+		err = auth.Forbidden("this credential is for the tenant %q; leave the header out", who.Tenant).WithField(tenantHeader)
 	}
 	r.Header.Set(tenantHeader, who.Tenant)
 	return who, err
 }
 
 // activeCredential reads it anew for each request, so that a revocation holds at once.
-func (s *Server) activeCredential(ctx context.Context, id, what string) (ledger.Credential, error) {
-	credential, err := s.Engine.Ledger.Credential(ctx, id)
+func (s *Server) activeCredential(ctx context.Context, id, what string) (auth.Credential, error) {
+	credential, err := auth.Get(ctx, s.DB, id)
 	if credential == nil {
-		return ledger.Credential{}, cmp.Or(err, error(errUnauthorized))
+		return auth.Credential{}, cmp.Or(err, error(errUnauthorized))
 	}
-	if status := statusOf(*credential); status != active {
+	if status := auth.StatusOf(*credential); status != auth.Active {
 		err = unauthorized(what + " is " + status + "; get a new one")
 	}
 	return *credential, err
 }
 
 // checkToken ends a token with the key that made it, and with its session.
-func (s *Server) checkToken(ctx context.Context, token ledger.Credential, operatorHash string) error {
+func (s *Server) checkToken(ctx context.Context, token auth.Credential, operatorHash string) error {
 	if token.CreatedBy != operatorID {
 		if _, err := s.activeCredential(ctx, token.CreatedBy, "the key that made this token"); err != nil {
 			return err
@@ -115,7 +95,7 @@ func (s *Server) checkCallback(r *http.Request, token string) error {
 	if tenant == "" || match == nil || r.Method != http.MethodPost {
 		return errUnauthorized
 	}
-	var story session.CallStory
+	var past event.CallHistory
 	var snapshot ledger.Snapshot
 	ref, err := InSession{InTenant{tenant}, match[1]}.ref()
 	if err == nil {
@@ -123,13 +103,13 @@ func (s *Server) checkCallback(r *http.Request, token string) error {
 	}
 	switch open := snapshot.Call(match[2]); {
 	case open != nil:
-		story.TokenHashes = open.TokenHashes
+		past.TokenHashes = open.TokenHashes
 	case snapshot.Exists():
-		story, err = s.Engine.Ledger.Story(r.Context(), snapshot.Head, match[2])
+		past, err = s.Engine.Ledger.CallHistory(r.Context(), snapshot.Head, match[2])
 	default:
-		story.TokenHashes = snapshot.ClosedTokens
+		past.TokenHashes = snapshot.ClosedTokens
 	}
-	if _, refused := errors.AsType[*session.Refusal](err); refused || err == nil && !slices.Contains(story.TokenHashes, hash) {
+	if _, refused := errors.AsType[*apierr.Error](err); refused || err == nil && !slices.Contains(past.TokenHashes, hash) {
 		return errUnauthorized
 	}
 	r.Header.Set(tenantHeader, tenant)

@@ -13,7 +13,10 @@ import (
 
 	"github.com/danielgtaylor/huma/v2"
 
+	"github.com/turnbook/turnbook/pkg/internal/apierr"
+	"github.com/turnbook/turnbook/pkg/internal/auth"
 	"github.com/turnbook/turnbook/pkg/internal/config"
+	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/ledger"
 	"github.com/turnbook/turnbook/pkg/internal/provider"
 	"github.com/turnbook/turnbook/pkg/internal/session"
@@ -21,7 +24,7 @@ import (
 
 // SessionAgent is what a session's ACP agent last said of itself. Before the first turn, it is what a new one says.
 type SessionAgent struct {
-	session.AgentIdentity
+	event.AgentIdentity
 	ConfigOptions []map[string]any `json:"config_options" nullable:"false" doc:"In ACP's own form, with the values that the next turn will have."`
 	Settable      []string         `json:"settable" nullable:"false" doc:"The ids of the options that the operator lets callers set."`
 	Revision      int64            `json:"revision"`
@@ -67,7 +70,7 @@ func (s *Server) sessionAgent(ctx context.Context, head session.Head) (SessionAg
 		return shown, err
 	}
 	if agent.Provider.Kind != config.ACP {
-		return shown, session.Refuse(session.Conflict, "not_acp", "this session's provider is of kind %s; GET /v1/providers says what that can do", agent.Provider.Kind)
+		return shown, apierr.New(apierr.Conflict, "not_acp", "this session's provider is of kind %s; GET /v1/providers says what that can do", agent.Provider.Kind)
 	}
 	said, err := s.lastSaid(ctx, head, agent.Provider)
 	if err != nil {
@@ -92,7 +95,7 @@ func (s *Server) sessionAgent(ctx context.Context, head session.Head) (SessionAg
 	return shown, nil
 }
 
-func (s *Server) lastSaid(ctx context.Context, head session.Head, declared config.Provider) (said session.Health, _ error) {
+func (s *Server) lastSaid(ctx context.Context, head session.Head, declared config.Provider) (said provider.Health, _ error) {
 	if head.Child.StartedSeq == 0 {
 		checked, err := s.Catalogues.Checked(ctx, declared.Source())
 		if err == nil && checked.ListedAt.IsZero() {
@@ -100,11 +103,11 @@ func (s *Server) lastSaid(ctx context.Context, head session.Head, declared confi
 		}
 		return checked.Health, err
 	}
-	started, err := ledger.PayloadAt[session.AgentStarted](ctx, s.Engine.Ledger, head, head.Child.StartedSeq)
+	started, err := ledger.PayloadAt[event.AgentStarted](ctx, s.Engine.Ledger, head, head.Child.StartedSeq)
 	if said.AgentIdentity = started.AgentIdentity; err != nil || head.Child.OptionsSeq == 0 {
 		return said, err
 	}
-	listed, err := ledger.PayloadAt[session.AgentConfigOptions](ctx, s.Engine.Ledger, head, head.Child.OptionsSeq)
+	listed, err := ledger.PayloadAt[event.AgentConfigOptions](ctx, s.Engine.Ledger, head, head.Child.OptionsSeq)
 	said.Options = listed.Options
 	return said, err
 }
@@ -120,7 +123,7 @@ func (s *Server) configure(ctx context.Context, in *struct {
 	}
 	shown, err := s.sessionAgent(ctx, head)
 	for _, id := range slices.Sorted(maps.Keys(in.Body.Values)) {
-		err = cmp.Or(err, shown.check(callerOf(ctx), id, in.Body.Values[id]))
+		err = cmp.Or(err, shown.check(auth.CallerOf(ctx), id, in.Body.Values[id]))
 	}
 	if err == nil {
 		head, err = s.Engine.Apply(ctx, head.Ref, session.Configure{Key: rand.Text(), Revision: in.Body.Revision, Values: in.Body.Values})
@@ -131,19 +134,19 @@ func (s *Server) configure(ctx context.Context, in *struct {
 	return ok(s.sessionAgent(ctx, head))
 }
 
-func (a SessionAgent) check(who caller, id string, value json.RawMessage) error {
-	field := "values." + shorten(id)
+func (a SessionAgent) check(who auth.Caller, id string, value json.RawMessage) error {
+	field := "values." + apierr.Shorten(id)
 	if !slices.Contains(a.Settable, id) {
-		return session.Invalid(field, "there is no such option, or the provider's settable_options does not list it; these can be set: %s",
+		return apierr.Invalid(field, "there is no such option, or the provider's settable_options does not list it; these can be set: %s",
 			cmp.Or(strings.Join(a.Settable, ", "), "none"))
 	}
 	encoded, _ := json.Marshal(a.ConfigOptions)
 	option := provider.FindOption(encoded, func(option provider.Option) bool { return option.ID == id })
-	if !slices.Contains(harmlessOptions, option.Category) && !who.has(scopeApprove) {
-		return lacking(scopeApprove, "an option that may switch permission requests off").About(field)
+	if !slices.Contains(harmlessOptions, option.Category) && !who.Has(auth.ScopeApprove) {
+		return auth.LacksScope(auth.ScopeApprove, "an option that may switch permission requests off").WithField(field)
 	}
 	if !option.Takes(value) {
-		return session.Invalid(field, "use one of: %s", shorten(fmt.Sprint(option.Choices())))
+		return apierr.Invalid(field, "use one of: %s", apierr.Shorten(fmt.Sprint(option.Choices())))
 	}
 	return nil
 }

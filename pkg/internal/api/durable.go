@@ -28,7 +28,7 @@ type durableWriter struct {
 
 func (w *durableWriter) sync() error {
 	err := w.ledger.Sync(w.ctx)
-	if stuck, ok := errors.AsType[*store.Stuck](err); ok && stuck.Since.Before(w.began) {
+	if stuck, ok := errors.AsType[*store.BacklogError](err); ok && stuck.Since.Before(w.began) {
 		return nil
 	}
 	return err

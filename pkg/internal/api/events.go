@@ -2,6 +2,7 @@ package api
 
 import (
 	"context"
+	"fmt"
 	"io"
 	"net/http"
 	"reflect"
@@ -10,7 +11,12 @@ import (
 	"strings"
 
 	"github.com/danielgtaylor/huma/v2"
+	"github.com/danielgtaylor/huma/v2/adapters/humago"
 
+	"github.com/turnbook/turnbook/internal/stackspec"
+	"github.com/turnbook/turnbook/pkg/internal/apierr"
+	"github.com/turnbook/turnbook/pkg/internal/event"
+	"github.com/turnbook/turnbook/pkg/internal/follow"
 	"github.com/turnbook/turnbook/pkg/internal/ledger"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 )
@@ -101,7 +107,7 @@ func (s *Server) readEvents(ctx context.Context, in *eventsRequest) (*huma.Strea
 	if in.LastEventID != "" {
 		seq, err := strconv.ParseUint(in.LastEventID, 10, 40)
 		if err != nil {
-			return nil, session.Invalid("Last-Event-ID", "send the id of the last frame received, which is a whole number")
+			return nil, apierr.Invalid("Last-Event-ID", "send the id of the last frame received, which is a whole number")
 		}
 		after = int64(seq)
 	}
@@ -140,3 +146,21 @@ func (s *Server) eventPage(ctx context.Context, head session.Head, in *eventsReq
 	}
 	return page, nil
 }
+
+func (s *Server) streamEvents(response huma.Context, head session.Head, after int64) {
+	_, writer := humago.Unwrap(response)
+	out := follow.NewFrames(writer)
+	out.Printf("retry: 250\n\n")
+	s.follower().Stream(response.Context(), out, plainReader{out}, head, after, stackspec.MaxWait)
+}
+
+// plainReader streams the ledger as it is.
+type plainReader struct{ out *follow.Frames }
+
+func (r plainReader) Event(ev event.Event) error {
+	return r.out.Data(fmt.Sprintf("id: %d\nevent: %s\n", ev.Seq, ev.Type), ev)
+}
+
+func (r plainReader) Delta(delta ledger.Delta) error { return r.out.Data("event: delta\n", delta) }
+
+func (plainReader) CaughtUp(context.Context, session.Head) (bool, error) { return false, nil }

@@ -2,7 +2,6 @@ package api
 
 import (
 	"bytes"
-	"context"
 	"errors"
 	"io"
 	"net/http"
@@ -12,6 +11,7 @@ import (
 
 	"github.com/rs/cors"
 
+	"github.com/turnbook/turnbook/pkg/internal/auth"
 	"github.com/turnbook/turnbook/pkg/internal/plainjson"
 	"github.com/turnbook/turnbook/pkg/internal/telemetry"
 )
@@ -42,7 +42,7 @@ func (s *Server) guard(next http.Handler) http.Handler {
 				return
 			}
 			w = &durableWriter{ResponseWriter: w, ctx: r.Context(), ledger: s.Engine.Ledger, began: began}
-			r = r.WithContext(telemetry.Continue(context.WithValue(r.Context(), callerKey{}, who), r.Header.Get(telemetry.ParentHeader)))
+			r = r.WithContext(telemetry.Continue(auth.WithCaller(r.Context(), who), r.Header.Get(telemetry.ParentHeader)))
 		}
 		next.ServeHTTP(w, r)
 	})

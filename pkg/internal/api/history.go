@@ -11,9 +11,13 @@ import (
 
 	"github.com/danielgtaylor/huma/v2"
 
+	"github.com/turnbook/turnbook/pkg/internal/apierr"
+	"github.com/turnbook/turnbook/pkg/internal/db"
+	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/history"
-	"github.com/turnbook/turnbook/pkg/internal/ledger"
+	"github.com/turnbook/turnbook/pkg/internal/ids"
 	"github.com/turnbook/turnbook/pkg/internal/session"
+	"github.com/turnbook/turnbook/pkg/internal/turns"
 )
 
 // ForkRequest copies a conversation into a new session.
@@ -54,7 +58,7 @@ func (s *Server) routeHistory(api huma.API) {
 		InWait
 	},
 	) (*answer[Turn], error) {
-		return s.acceptAndWait(ctx, in.InKeyed, in.InWait, session.TurnRequest{Kind: session.CompactionTurn, IfBusy: session.Enqueue})
+		return s.acceptAndWait(ctx, in.InKeyed, in.InWait, session.TurnRequest{Kind: event.CompactionTurn})
 	})
 }
 
@@ -62,19 +66,19 @@ func (s *Server) listMessages(ctx context.Context, in *struct {
 	InSession
 	InList
 },
-) (*answer[List[session.Entry]], error) {
+) (*answer[List[event.Entry]], error) {
 	head, err := s.head(ctx, in.InSession)
 	if err != nil {
 		return nil, err
 	}
 	from, err := strconv.ParseUint(cmp.Or(in.Cursor, "0"), 10, 40)
 	if err != nil {
-		return nil, ledger.ErrBadCursor
+		return nil, db.ErrBadCursor
 	}
 	page := history.Current(head, head.Seq)
 	page.From, page.Limit = max(page.From, int64(from)), in.Limit
 	entries, next, err := history.Read(ctx, s.Engine.Ledger, head, page)
-	list := List[session.Entry]{Data: append([]session.Entry{}, entries...)}
+	list := List[event.Entry]{Data: append([]event.Entry{}, entries...)}
 	if next > 0 {
 		list.NextCursor = new(fmt.Sprint(next))
 	}
@@ -86,27 +90,27 @@ func (s *Server) addContext(ctx context.Context, in *struct {
 	Body ContextRequest
 },
 ) (*answer[Session], error) {
-	entries := make([]session.Entry, len(in.Body.Messages))
+	entries := make([]event.Entry, len(in.Body.Messages))
 	for i, message := range in.Body.Messages {
 		field := fmt.Sprintf("messages[%d].content", i)
-		parts, err := message.Content.parts(field)
+		parts, err := turns.ReadInput(field, message.Content.RawMessage)
 		if err != nil {
 			return nil, err
 		}
-		if message.Role == session.AssistantRole && slices.ContainsFunc(parts, func(part session.Part) bool { return part.Type != session.TextPart }) {
-			return nil, session.Invalid(field, "an assistant's message holds only text")
+		if message.Role == event.AssistantRole && slices.ContainsFunc(parts, func(part event.Part) bool { return part.Type != event.TextPart }) {
+			return nil, apierr.Invalid(field, "an assistant's message holds only text")
 		}
-		entries[i] = session.Entry{Role: message.Role, Content: parts}
+		entries[i] = event.Entry{Role: message.Role, Content: parts}
 	}
 	return s.editHistory(ctx, in.InKeyed, entries)
 }
 
-func (s *Server) editHistory(ctx context.Context, in InKeyed, add []session.Entry) (*answer[Session], error) {
+func (s *Server) editHistory(ctx context.Context, in InKeyed, add []event.Entry) (*answer[Session], error) {
 	ref, err := in.ref()
 	if err != nil {
 		return nil, err
 	}
-	key, err := session.ContentHash([]any{cmp.Or(in.IdempotencyKey, rand.Text()), add})
+	key, err := ids.HashJSON([]any{cmp.Or(in.IdempotencyKey, rand.Text()), add})
 	if err != nil {
 		return nil, err
 	}
@@ -129,7 +133,7 @@ func (s *Server) fork(ctx context.Context, in *struct {
 	request := cmp.Or(in.Body, &ForkRequest{})
 	seq := *cmp.Or(request.Seq, &head.Seq)
 	if seq > head.Seq {
-		return nil, session.Invalid("seq", "the session's last event is %d; use that or less", head.Seq)
+		return nil, apierr.Invalid("seq", "the session's last event is %d; use that or less", head.Seq)
 	}
 	details, err := s.Engine.Ledger.Details(ctx, head)
 	if err != nil {
@@ -142,6 +146,6 @@ func (s *Server) fork(ctx context.Context, in *struct {
 	history.CloseCalls(entries)
 	return s.open(ctx, in.InTenant, request.ID, session.Open{
 		Agent: cmp.Or(request.Agent, head.Agent), User: head.User, Details: details, AskedSeq: *cmp.Or(request.Seq, new(int64(0))),
-		Context: &session.ContextAdded{Messages: append([]session.Entry{}, entries...), ForkedFrom: session.ForkSource{SessionID: head.Ref.ID, Seq: seq}},
+		Context: &event.ContextAdded{Messages: append([]event.Entry{}, entries...), ForkedFrom: event.ForkSource{SessionID: head.Ref.ID, Seq: seq}},
 	})
 }

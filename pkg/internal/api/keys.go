@@ -3,7 +3,6 @@ package api
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"encoding/json"
 	"net/http"
 	"slices"
@@ -12,32 +11,18 @@ import (
 
 	"github.com/danielgtaylor/huma/v2"
 
+	"github.com/turnbook/turnbook/pkg/internal/apierr"
+	"github.com/turnbook/turnbook/pkg/internal/auth"
 	"github.com/turnbook/turnbook/pkg/internal/config"
 	"github.com/turnbook/turnbook/pkg/internal/engine"
-	"github.com/turnbook/turnbook/pkg/internal/ledger"
+	"github.com/turnbook/turnbook/pkg/internal/ids"
 	"github.com/turnbook/turnbook/pkg/internal/plainjson"
-	"github.com/turnbook/turnbook/pkg/internal/session"
 )
 
 const (
-	keyPrefix, tokenPrefix = "tbk_", "tbs_"
-
 	defaultTokenLifetime = time.Hour
 	maxTokenLifetime     = 24 * time.Hour
 )
-
-// NewKey makes the secret of a key.
-func NewKey() string { return newSecret(keyPrefix) }
-
-func newSecret(prefix string) string { return prefix + strings.ToLower(rand.Text()) }
-
-// credentialID is a hash, so the secret finds its record and cannot be had from it.
-func credentialID(secret string) string {
-	if strings.HasPrefix(secret, tokenPrefix) {
-		return "tok_" + session.Digest(secret)
-	}
-	return "key_" + session.Digest(secret)
-}
 
 // KeyRequest makes a tenant key.
 type KeyRequest struct {
@@ -110,46 +95,33 @@ func (s *Server) routeKeys(api huma.API) {
 	}, s.createToken)
 	route(api, huma.Operation{OperationID: "get-caller", Method: http.MethodGet, Path: "/v1/caller", Summary: "Read what this credential may do"},
 		func(ctx context.Context, in *InTenant) (*answer[Caller], error) {
-			who := callerOf(ctx)
-			return ok(Caller{who.ID, who.kind, in.Tenant, who.Scopes, plainjson.OrNull(who.SessionID), plainjson.OrNull(who.ExpiresAt)}, in.check())
+			who := auth.CallerOf(ctx)
+			return ok(Caller{who.ID, who.Kind, in.Tenant, who.Scopes, plainjson.OrNull(who.SessionID), plainjson.OrNull(who.ExpiresAt)}, in.check())
 		})
 }
 
-const active = "active"
-
-func statusOf(credential ledger.Credential) string {
-	switch {
-	case !credential.RevokedAt.IsZero():
-		return "revoked"
-	case !credential.ExpiresAt.IsZero() && !time.Now().Before(credential.ExpiresAt):
-		return "expired"
-	default:
-		return active
-	}
-}
-
-func keyOf(c ledger.Credential) Key {
+func keyOf(c auth.Credential) Key {
 	return Key{
-		ID: c.ID, Tenant: c.Tenant, Name: plainjson.OrNull(c.Name), Scopes: c.Scopes, Status: statusOf(c), CreatedBy: c.CreatedBy,
+		ID: c.ID, Tenant: c.Tenant, Name: plainjson.OrNull(c.Name), Scopes: c.Scopes, Status: auth.StatusOf(c), CreatedBy: c.CreatedBy,
 		CreatedAt: c.CreatedAt, ExpiresAt: plainjson.OrNull(c.ExpiresAt), RevokedAt: plainjson.OrNull(c.RevokedAt),
 	}
 }
 
 // grant stores a credential that has no more than its maker, and returns its secret.
-func (s *Server) grant(ctx context.Context, prefix string, credential *ledger.Credential) (secret string, _ error) {
-	maker := callerOf(ctx)
+func (s *Server) grant(ctx context.Context, prefix string, credential *auth.Credential) (secret string, _ error) {
+	maker := auth.CallerOf(ctx)
 	for _, scope := range credential.Scopes {
-		if !maker.has(scope) {
-			return "", forbidden("this key does not have the scope %s, so it cannot grant it; name only those that it has: %s", scope, strings.Join(maker.Scopes, ", ")).About("scopes")
+		if !maker.Has(scope) {
+			return "", auth.Forbidden("this key does not have the scope %s, so it cannot grant it; name only those that it has: %s", scope, strings.Join(maker.Scopes, ", ")).WithField("scopes")
 		}
 	}
-	if credential.ExpiresAt.IsZero() || maker.outlivedBy(credential.ExpiresAt) {
+	if credential.ExpiresAt.IsZero() || maker.OutlivedBy(credential.ExpiresAt) {
 		credential.ExpiresAt = maker.ExpiresAt
 	}
-	secret = newSecret(prefix)
-	credential.ID, credential.CreatedBy, credential.CreatedAt = credentialID(secret), maker.ID, engine.Now()
-	credential.Scopes = slices.DeleteFunc(slices.Clone(allScopes), func(scope string) bool { return !slices.Contains(credential.Scopes, scope) })
-	return secret, s.Engine.Ledger.SaveCredential(ctx, *credential)
+	secret = auth.NewSecret(prefix)
+	credential.ID, credential.CreatedBy, credential.CreatedAt = auth.CredentialID(secret), maker.ID, engine.Now()
+	credential.Scopes = slices.DeleteFunc(slices.Clone(auth.AllScopes), func(scope string) bool { return !slices.Contains(credential.Scopes, scope) })
+	return secret, auth.Save(ctx, s.DB, *credential)
 }
 
 func (s *Server) createKey(ctx context.Context, in *struct {
@@ -157,36 +129,36 @@ func (s *Server) createKey(ctx context.Context, in *struct {
 	Body KeyRequest
 },
 ) (*answer[Key], error) {
-	maker := callerOf(ctx)
-	key := ledger.Credential{Tenant: cmp.Or(in.Body.Tenant, in.Tenant), Name: in.Body.Name, Scopes: in.Body.Scopes}
-	if err := cmp.Or(in.check(), session.CheckID("tenant", key.Tenant)); err != nil {
+	maker := auth.CallerOf(ctx)
+	key := auth.Credential{Tenant: cmp.Or(in.Body.Tenant, in.Tenant), Name: in.Body.Name, Scopes: in.Body.Scopes}
+	if err := cmp.Or(in.check(), ids.Check("tenant", key.Tenant)); err != nil {
 		return nil, err
 	}
-	if key.Tenant != in.Tenant && maker.kind != operatorKey {
-		return nil, forbidden("only the operator key makes keys for another tenant").About("tenant")
+	if key.Tenant != in.Tenant && maker.Kind != auth.OperatorKey {
+		return nil, auth.Forbidden("only the operator key makes keys for another tenant").WithField("tenant")
 	}
 	if in.Body.ExpiresAt != nil {
 		switch key.ExpiresAt = in.Body.ExpiresAt.UTC(); {
 		case !key.ExpiresAt.After(time.Now()) || key.ExpiresAt.Year() > 9999:
-			return nil, session.Invalid("expires_at", "this time has passed, or is too far off; give one in the future, or leave it out")
-		case maker.outlivedBy(key.ExpiresAt):
-			return nil, forbidden("a key cannot outlive its maker; use %s or earlier", maker.ExpiresAt.Format(time.RFC3339)).About("expires_at")
+			return nil, apierr.Invalid("expires_at", "this time has passed, or is too far off; give one in the future, or leave it out")
+		case maker.OutlivedBy(key.ExpiresAt):
+			return nil, auth.Forbidden("a key cannot outlive its maker; use %s or earlier", maker.ExpiresAt.Format(time.RFC3339)).WithField("expires_at")
 		}
 	}
-	secret, err := s.grant(ctx, keyPrefix, &key)
+	secret, err := s.grant(ctx, auth.KeyPrefix, &key)
 	shown := keyOf(key)
 	shown.Key = secret
 	return &answer[Key]{http.StatusCreated, shown}, err
 }
 
 // key lets the operator find any tenant's key by its id, unless it has named a tenant.
-func (s *Server) key(ctx context.Context, in InKey) (ledger.Credential, error) {
-	if err := cmp.Or(in.check(), session.CheckID("id", in.ID)); err != nil {
-		return ledger.Credential{}, err
+func (s *Server) key(ctx context.Context, in InKey) (auth.Credential, error) {
+	if err := cmp.Or(in.check(), ids.Check("id", in.ID)); err != nil {
+		return auth.Credential{}, err
 	}
-	key, err := s.Engine.Ledger.Credential(ctx, in.ID)
-	if key == nil || key.SessionID != "" || key.Tenant != in.Tenant && !callerOf(ctx).anyTenant {
-		return ledger.Credential{}, cmp.Or(err, error(session.Refuse(session.NotFound, "key_not_found", "tenant %q has no key of this id; GET /v1/keys lists them", in.Tenant)))
+	key, err := auth.Get(ctx, s.DB, in.ID)
+	if key == nil || key.SessionID != "" || key.Tenant != in.Tenant && !auth.CallerOf(ctx).AnyTenant {
+		return auth.Credential{}, cmp.Or(err, error(apierr.New(apierr.NotFound, "key_not_found", "tenant %q has no key of this id; GET /v1/keys lists them", in.Tenant)))
 	}
 	return *key, nil
 }
@@ -195,7 +167,7 @@ func (s *Server) revokeKey(ctx context.Context, in *InKey) (*answer[Key], error)
 	key, err := s.key(ctx, *in)
 	if err == nil && key.RevokedAt.IsZero() {
 		key.RevokedAt = engine.Now()
-		err = s.Engine.Ledger.SaveCredential(ctx, key)
+		err = auth.Save(ctx, s.DB, key)
 	}
 	return ok(keyOf(key), err)
 }
@@ -208,7 +180,7 @@ func (s *Server) listKeys(ctx context.Context, in *struct {
 	if err := in.check(); err != nil {
 		return nil, err
 	}
-	ids, next, err := s.Engine.Ledger.Keys(ctx, in.Tenant, in.page())
+	ids, next, err := auth.Keys(ctx, s.DB, in.Tenant, in.page())
 	if err != nil {
 		return nil, err
 	}
@@ -226,7 +198,7 @@ func (r TokenRequest) lifetime() (time.Duration, error) {
 	_ = json.Unmarshal(r.TTL, &text)
 	lifetime, err := config.ParseDuration(text)
 	if err != nil || lifetime < time.Second || lifetime > maxTokenLifetime {
-		return 0, session.Invalid("ttl", `send 1 to 86400 seconds as a number, or a duration such as "15m"`)
+		return 0, apierr.Invalid("ttl", `send 1 to 86400 seconds as a number, or a duration such as "15m"`)
 	}
 	return lifetime, nil
 }
@@ -238,7 +210,7 @@ func (s *Server) createToken(ctx context.Context, in *struct {
 ) (*answer[Token], error) {
 	request := cmp.Or(in.Body, &TokenRequest{})
 	if request.Scopes == nil {
-		request.Scopes = []string{scopeRead, scopeTurns, scopeResults}
+		request.Scopes = []string{auth.ScopeRead, auth.ScopeTurns, auth.ScopeResults}
 	}
 	lifetime, err := request.lifetime()
 	if err != nil {
@@ -248,10 +220,10 @@ func (s *Server) createToken(ctx context.Context, in *struct {
 	if err != nil {
 		return nil, err
 	}
-	token := ledger.Credential{
+	token := auth.Credential{
 		Tenant: head.Ref.Tenant, SessionID: head.Ref.ID, Incarnation: head.Incarnation, Scopes: request.Scopes,
-		ExpiresAt: engine.Now().Add(lifetime), Operator: callerOf(ctx).Operator,
+		ExpiresAt: engine.Now().Add(lifetime), Operator: auth.CallerOf(ctx).Operator,
 	}
-	secret, err := s.grant(ctx, tokenPrefix, &token)
+	secret, err := s.grant(ctx, auth.TokenPrefix, &token)
 	return &answer[Token]{http.StatusCreated, Token{secret, token.SessionID, token.Scopes, token.ExpiresAt}}, err
 }

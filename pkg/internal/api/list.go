@@ -5,7 +5,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/turnbook/turnbook/pkg/internal/ledger"
+	"github.com/turnbook/turnbook/pkg/internal/db"
 	"github.com/turnbook/turnbook/pkg/internal/plainjson"
 )
 
@@ -15,7 +15,7 @@ type InList struct {
 	Limit  int    `query:"limit" minimum:"1" maximum:"100" default:"20"`
 }
 
-func (in InList) page() ledger.Page { return ledger.Page{Cursor: in.Cursor, Limit: in.Limit} }
+func (in InList) page() db.Page { return db.Page{Cursor: in.Cursor, Limit: in.Limit} }
 
 // List is a page of a list. Lists come from an index, and may lag a moment behind a write.
 type List[T any] struct {

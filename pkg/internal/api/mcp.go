@@ -10,9 +10,10 @@ import (
 
 	"github.com/danielgtaylor/huma/v2"
 
-	"github.com/turnbook/turnbook/pkg/internal/ledger"
+	"github.com/turnbook/turnbook/pkg/internal/apierr"
+	"github.com/turnbook/turnbook/pkg/internal/catalogue"
+	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/plainjson"
-	"github.com/turnbook/turnbook/pkg/internal/session"
 )
 
 // MCPServer is an MCP server in the config, without its address or credentials.
@@ -28,10 +29,10 @@ type MCPServer struct {
 
 // MCPTool is one of a server's tools.
 type MCPTool struct {
-	session.ToolName
+	event.ToolName
 	Description string          `json:"description"`
 	Parameters  json.RawMessage `json:"parameters"`
-	Approval    session.Verdict `json:"approval,omitempty" enum:"allow,ask,deny" doc:"The verdict if no rule matches. Without one, each agent's own applies."`
+	Approval    event.Verdict   `json:"approval,omitempty" enum:"allow,ask,deny" doc:"The verdict if no rule matches. Without one, each agent's own applies."`
 	Idempotent  bool            `json:"idempotent"`
 }
 
@@ -58,18 +59,18 @@ func (s *Server) routeMCP(api huma.API) {
 		Description: "It waits up to 20 seconds for the outcome. Calls that are running finish on the old connection.",
 	}, func(ctx context.Context, in *InServer) (*answer[MCPServer], error) {
 		if s.Config.For(in.Tenant).MCPServers[in.Name].Disabled {
-			return nil, session.Refuse(session.Conflict, "mcp_server_disabled", "MCP server %q is disabled; change that in the config", in.Name)
+			return nil, apierr.New(apierr.Conflict, "mcp_server_disabled", "MCP server %q is disabled; change that in the config", in.Name)
 		}
 		return ok(s.mcpServer(ctx, *in, s.Catalogues.Reconnect))
 	})
 }
 
-func (s *Server) mcpServer(ctx context.Context, in InServer, read func(context.Context, string) (ledger.Catalogue, error)) (MCPServer, error) {
+func (s *Server) mcpServer(ctx context.Context, in InServer, read func(context.Context, string) (catalogue.Catalogue, error)) (MCPServer, error) {
 	name := in.Name
 	shown := MCPServer{Name: name, Status: "disabled", Tools: []MCPTool{}, Warnings: []string{}}
 	server, declared := s.Config.For(in.Tenant).MCPServers[name]
 	if !declared {
-		return shown, session.Refuse(session.NotFound, "mcp_server_not_found", "there is no MCP server %q; GET /v1/mcp-servers lists them", name)
+		return shown, apierr.New(apierr.NotFound, "mcp_server_not_found", "there is no MCP server %q; GET /v1/mcp-servers lists them", name)
 	}
 	if server.Disabled {
 		return shown, nil
@@ -90,7 +91,7 @@ func (s *Server) mcpServer(ctx context.Context, in InServer, read func(context.C
 	shown.Warnings = append(shown.Warnings, warnings...)
 	for _, tool := range tools {
 		shown.Tools = append(shown.Tools, MCPTool{
-			session.ToolName{Name: tool.Name, Server: name, Tool: tool.Remote}, tool.Description, tool.Parameters, tool.Approval.Default, tool.Idempotent,
+			event.ToolName{Name: tool.Name, Server: name, Tool: tool.Remote}, tool.Description, tool.Parameters, tool.Approval.Default, tool.Idempotent,
 		})
 	}
 	return shown, err

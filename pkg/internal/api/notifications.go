@@ -8,21 +8,24 @@ import (
 
 	"github.com/danielgtaylor/huma/v2"
 
+	"github.com/turnbook/turnbook/pkg/internal/apierr"
+	"github.com/turnbook/turnbook/pkg/internal/ids"
+	"github.com/turnbook/turnbook/pkg/internal/outbox"
 	"github.com/turnbook/turnbook/pkg/internal/plainjson"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 )
 
 // Undelivered is what a target never took, of the notifications of one commit.
 type Undelivered struct {
-	ID            string                 `json:"id"`
-	Target        string                 `json:"target"`
-	SessionID     *string                `json:"session_id"`
-	TurnID        *string                `json:"turn_id"`
-	Notifications []session.NoticedEvent `json:"notifications" nullable:"false"`
-	Rejection     *session.Rejection     `json:"rejection,omitempty" doc:"The content of a turn.rejected, which is in no ledger."`
-	Attempts      int                    `json:"attempts"`
-	LastError     string                 `json:"last_error"`
-	GaveUpAt      *time.Time             `json:"gave_up_at" doc:"Null once it is being tried again."`
+	ID            string              `json:"id"`
+	Target        string              `json:"target"`
+	SessionID     *string             `json:"session_id"`
+	TurnID        *string             `json:"turn_id"`
+	Notifications []session.OwedEvent `json:"notifications" nullable:"false"`
+	Rejection     *session.Rejection  `json:"rejection,omitempty" doc:"The content of a turn.rejected, which is in no ledger."`
+	Attempts      int                 `json:"attempts"`
+	LastError     string              `json:"last_error"`
+	GaveUpAt      *time.Time          `json:"gave_up_at" doc:"Null once it is being tried again."`
 }
 
 func (s *Server) routeNotifications(api huma.API) {
@@ -35,10 +38,10 @@ func (s *Server) routeNotifications(api huma.API) {
 	}, s.retryUndelivered)
 }
 
-func undeliveredOf(notice *session.Notice) Undelivered {
+func undeliveredOf(delivery *session.Delivery) Undelivered {
 	return Undelivered{
-		ID: notice.ID, Target: notice.Target, SessionID: plainjson.OrNull(notice.Ref.ID), TurnID: plainjson.OrNull(notice.TurnID), Notifications: notice.Events,
-		Rejection: notice.Rejection, Attempts: notice.Failures, LastError: notice.LastError, GaveUpAt: plainjson.OrNull(notice.GaveUpAt),
+		ID: delivery.ID, Target: delivery.Target, SessionID: plainjson.OrNull(delivery.Ref.ID), TurnID: plainjson.OrNull(delivery.TurnID), Notifications: delivery.Events,
+		Rejection: delivery.Rejection, Attempts: delivery.Failures, LastError: delivery.LastError, GaveUpAt: plainjson.OrNull(delivery.GaveUpAt),
 	}
 }
 
@@ -50,16 +53,16 @@ func (s *Server) listUndelivered(ctx context.Context, in *struct {
 	if err := in.check(); err != nil {
 		return nil, err
 	}
-	ids, next, err := s.Engine.Ledger.GivenUp(ctx, in.Tenant, in.page())
+	ids, next, err := outbox.GivenUp(ctx, s.DB, in.Tenant, in.page())
 	if err != nil {
 		return nil, err
 	}
 	return ok(gather(ids, next, func(id string) ([]Undelivered, error) {
-		notice, _, err := s.Engine.Ledger.Notice(ctx, in.Tenant, id)
-		if notice == nil || !notice.GivenUp() {
+		delivery, _, err := outbox.Get(ctx, s.DB, in.Tenant, id)
+		if delivery == nil || !delivery.GivenUp() {
 			return nil, err
 		}
-		return one(undeliveredOf(notice), err)
+		return one(undeliveredOf(delivery), err)
 	}))
 }
 
@@ -68,18 +71,18 @@ func (s *Server) retryUndelivered(ctx context.Context, in *struct {
 	ID string `path:"id"`
 },
 ) (*answer[Undelivered], error) {
-	if err := cmp.Or(in.check(), session.CheckID("id", in.ID)); err != nil {
+	if err := cmp.Or(in.check(), ids.Check("id", in.ID)); err != nil {
 		return nil, err
 	}
-	notice, version, err := s.Engine.Ledger.Notice(ctx, in.Tenant, in.ID)
+	delivery, version, err := outbox.Get(ctx, s.DB, in.Tenant, in.ID)
 	switch {
 	case err != nil:
 		return nil, err
-	case notice == nil:
-		return nil, session.Refuse(session.NotFound, "notification_not_found", "nothing is undelivered under the id %q; it may have arrived since", in.ID)
-	case notice.GivenUp():
-		notice.Restart(s.Engine.Env())
-		err = s.Engine.SaveNotice(ctx, notice, version)
+	case delivery == nil:
+		return nil, apierr.New(apierr.NotFound, "notification_not_found", "nothing is undelivered under the id %q; it may have arrived since", in.ID)
+	case delivery.GivenUp():
+		delivery.Restart(s.Engine.Env())
+		err = s.Engine.SaveDelivery(ctx, delivery, version)
 	}
-	return ok(undeliveredOf(notice), err)
+	return ok(undeliveredOf(delivery), err)
 }

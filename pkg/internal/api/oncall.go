@@ -8,6 +8,8 @@ import (
 
 	"github.com/danielgtaylor/huma/v2"
 
+	"github.com/turnbook/turnbook/pkg/internal/apierr"
+	"github.com/turnbook/turnbook/pkg/internal/bill"
 	"github.com/turnbook/turnbook/pkg/internal/ledger"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 )
@@ -50,11 +52,11 @@ func (s *Server) routeOnCall(api huma.API) {
 		OperationID: "wake-turn", Method: http.MethodPost, Path: "/v1/sessions/{id}/turns/{turn}/wake", Summary: "Try a turn now",
 		Description: "It ends what has expired, cuts short a pause between tries, and repeats the wake-ups. It is always safe.",
 	}, func(ctx context.Context, in *InTurn) (*answer[Turn], error) {
-		return s.applyToTurn(ctx, in, session.Rouse{TurnID: in.TurnID})
+		return s.applyToTurn(ctx, in, session.RetryNow{TurnID: in.TurnID})
 	})
 	route(api, huma.Operation{OperationID: "list-tenants", Method: http.MethodGet, Path: "/v1/tenants", Summary: "List the tenants that have had a session"},
 		func(ctx context.Context, in *InList) (*answer[List[Tenant]], error) {
-			names, next, err := s.Engine.Ledger.Tenants(ctx, in.page())
+			names, next, err := bill.Tenants(ctx, s.DB, in.page())
 			if err != nil {
 				return nil, err
 			}
@@ -75,7 +77,7 @@ func (s *Server) routeOnCall(api huma.API) {
 	},
 	) (*answer[Redrive], error) {
 		if !slices.Contains(s.deadLetterQueues(), in.Queue) {
-			return nil, session.Refuse(session.NotFound, "queue_not_found", "there is no queue %q; GET /v1/dead-letters lists them", in.Queue)
+			return nil, apierr.New(apierr.NotFound, "queue_not_found", "there is no queue %q; GET /v1/dead-letters lists them", in.Queue)
 		}
 		return ok(s.DeadLetters.Redrive(ctx, in.Queue))
 	})
@@ -120,7 +122,7 @@ func (s *Server) turnWithStatus(ctx context.Context, ref ledger.TurnRef, status 
 	if err == nil {
 		turn, err = s.readTurn(ctx, head, ref.ID)
 	}
-	if _, gone := errors.AsType[*session.Refusal](err); gone || err == nil && turn.Status != status && (status != "" || turn.Status.Terminal()) {
+	if _, gone := errors.AsType[*apierr.Error](err); gone || err == nil && turn.Status != status && (status != "" || turn.Status.Terminal()) {
 		return nil, nil
 	}
 	return one(turn, err)

@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"net/http"
@@ -11,6 +12,9 @@ import (
 
 	"github.com/danielgtaylor/huma/v2"
 
+	"github.com/turnbook/turnbook/pkg/internal/agui"
+	"github.com/turnbook/turnbook/pkg/internal/auth"
+	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 )
 
@@ -20,8 +24,25 @@ const (
 	jsonType    = "application/json"
 )
 
+// schemaNames has the types whose name in the OpenAPI document is not their Go name. Generated clients are built on
+// those names, so a type that is renamed gets a line here.
+var schemaNames = map[reflect.Type]string{
+	reflect.TypeFor[session.OwedEvent](): "NoticedEvent",
+	reflect.TypeFor[agui.Input]():        "AGUIInput",
+	reflect.TypeFor[agui.Message]():      "AGUIMessage",
+	reflect.TypeFor[agui.Call]():         "AGUICall",
+	reflect.TypeFor[agui.Tool]():         "AGUITool",
+	reflect.TypeFor[agui.Context]():      "AGUIContext",
+	reflect.TypeFor[agui.Resume]():       "AGUIResume",
+}
+
 func newRegistry() huma.Registry {
-	return huma.NewMapRegistry("#/components/schemas/", huma.DefaultSchemaNamer)
+	return huma.NewMapRegistry("#/components/schemas/", func(t reflect.Type, hint string) string {
+		if t.Kind() == reflect.Pointer {
+			t = t.Elem()
+		}
+		return cmp.Or(schemaNames[t], huma.DefaultSchemaNamer(t, hint))
+	})
 }
 
 func openAPIConfig() huma.Config {
@@ -37,8 +58,8 @@ func openAPIConfig() huma.Config {
 			Components: &huma.Components{
 				Schemas: newRegistry(),
 				SecuritySchemes: map[string]*huma.SecurityScheme{
-					operatorKey: bearer("May do everything, for any tenant."), tenantKey: bearer("May use its scopes, in its tenant."),
-					sessionToken: bearer("May use its scopes, in its session."), callbackToken: bearer("May post the result of its one async call."),
+					auth.OperatorKey: bearer("May do everything, for any tenant."), auth.TenantKey: bearer("May use its scopes, in its tenant."),
+					auth.SessionToken: bearer("May use its scopes, in its session."), auth.CallbackToken: bearer("May post the result of its one async call."),
 				},
 			},
 		},
@@ -108,13 +129,13 @@ func allowNull(schema *huma.Schema, fields ...string) *huma.Schema {
 }
 
 // Event is a ledger event, documented as one shape for each type.
-type Event session.Event
+type Event event.Event
 
 // Schema makes an Event a huma.SchemaProvider.
 func (Event) Schema(registry huma.Registry) *huma.Schema {
-	event := &huma.Schema{Description: "Later versions may add types, which readers should skip."}
-	for _, data := range session.Payloads {
-		event.OneOf = append(event.OneOf, &huma.Schema{
+	ev := &huma.Schema{Description: "Later versions may add types, which readers should skip."}
+	for _, data := range event.Registered {
+		ev.OneOf = append(ev.OneOf, &huma.Schema{
 			Title: data.EventType(), Type: huma.TypeObject, Required: []string{"seq", "type", "time", "data"},
 			Properties: map[string]*huma.Schema{
 				"seq":     {Type: huma.TypeInteger, Format: "int64", Description: "Counts from 1 in each session, without a gap."},
@@ -125,6 +146,6 @@ func (Event) Schema(registry huma.Registry) *huma.Schema {
 			},
 		})
 	}
-	registry.Map()["Event"] = event
+	registry.Map()["Event"] = ev
 	return &huma.Schema{Ref: "#/components/schemas/Event"}
 }

@@ -12,16 +12,14 @@ import (
 
 	"github.com/danielgtaylor/huma/v2"
 
-	"github.com/turnbook/turnbook/pkg/internal/plainjson"
-	"github.com/turnbook/turnbook/pkg/internal/session"
+	"github.com/turnbook/turnbook/pkg/internal/apierr"
 	"github.com/turnbook/turnbook/pkg/internal/store"
 )
 
 const (
 	problemType = "application/problem+json"
-	// A refusal stays short, however much is wrong and however long the offending names are.
+	// maxFieldProblems keeps an error short, however much is wrong.
 	maxFieldProblems = 10
-	maxProblemBytes  = 300
 )
 
 // Problem is an error response, as RFC 9457 lays out.
@@ -51,12 +49,12 @@ func (p *Problem) GetStatus() int { return p.Status }
 // ContentType makes a Problem a huma.ContentTypeFilter.
 func (p *Problem) ContentType(string) string { return problemType }
 
-var refusalStatus = map[session.RefusalKind]int{
-	session.BadRequest: http.StatusUnprocessableEntity,
-	session.Forbidden:  http.StatusForbidden,
-	session.NotFound:   http.StatusNotFound,
-	session.Conflict:   http.StatusConflict,
-	session.OverLimit:  http.StatusTooManyRequests,
+var refusalStatus = map[apierr.Kind]int{
+	apierr.BadRequest: http.StatusUnprocessableEntity,
+	apierr.Forbidden:  http.StatusForbidden,
+	apierr.NotFound:   http.StatusNotFound,
+	apierr.Conflict:   http.StatusConflict,
+	apierr.OverLimit:  http.StatusTooManyRequests,
 }
 
 // problemFor shows a refusal as it is. Any other error is logged, and the caller learns only that it may try again.
@@ -64,7 +62,7 @@ func problemFor(ctx context.Context, err error) *Problem {
 	if problem, ok := errors.AsType[*Problem](err); ok {
 		return problem
 	}
-	if refusal, ok := errors.AsType[*session.Refusal](err); ok {
+	if refusal, ok := errors.AsType[*apierr.Error](err); ok {
 		problem := newProblem(refusalStatus[refusal.Kind], refusal.Code, refusal.Error())
 		if refusal.Field != "" {
 			problem.Errors = []FieldProblem{{refusal.Field, refusal.Message}}
@@ -100,7 +98,7 @@ func invalid(status int, message string, errs []error) *Problem {
 			continue
 		}
 		_, field, _ := strings.Cut(detail.Location, ".")
-		found := FieldProblem{Field: shorten(cmp.Or(field, "body")), Message: shorten(detail.Message)}
+		found := FieldProblem{Field: apierr.Shorten(cmp.Or(field, "body")), Message: apierr.Shorten(detail.Message)}
 		if missing, ok := strings.CutPrefix(detail.Message, "expected required property "); ok {
 			found = FieldProblem{strings.TrimPrefix(field+"."+strings.TrimSuffix(missing, " to be present"), "."), "this field is required; add it"}
 		} else if detail.Message == "unexpected property" {
@@ -115,10 +113,6 @@ func invalid(status int, message string, errs []error) *Problem {
 		problem.Detail = strings.Join(sentences, "; ")
 	}
 	return problem
-}
-
-func shorten(text string) string {
-	return plainjson.Cut(text, maxProblemBytes)
 }
 
 func writeProblem(w http.ResponseWriter, problem *Problem) {

@@ -4,14 +4,14 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"fmt"
 	"net/http"
-	"slices"
 	"sync"
 
 	"github.com/danielgtaylor/huma/v2"
 
+	"github.com/turnbook/turnbook/pkg/internal/ids"
 	"github.com/turnbook/turnbook/pkg/internal/session"
+	"github.com/turnbook/turnbook/pkg/internal/turns"
 )
 
 // producerMessage is what a producer puts on the intake queue.
@@ -45,18 +45,6 @@ func (s *Server) Submit(ctx context.Context, messageID string, body []byte) (pro
 	return problem, reported
 }
 
-func (s *Server) checkTargets(tenant string, targets []string) error {
-	if len(targets) > session.MaxTargets {
-		return session.Invalid("notify", "it is over the limit of %d targets; name fewer", session.MaxTargets)
-	}
-	for i, name := range targets {
-		if _, declared := s.Config.For(tenant).Notify[name]; !declared {
-			return session.Invalid(fmt.Sprintf("notify[%d]", i), "there is no target %q; use one that the config declares under notify", shorten(name))
-		}
-	}
-	return nil
-}
-
 func (s *Server) submit(ctx context.Context, messageID string, body []byte) error {
 	body, err := checkText(body, maxBodyValues)
 	if err != nil {
@@ -76,13 +64,13 @@ func (s *Server) submit(ctx context.Context, messageID string, body []byte) erro
 		return invalid(http.StatusUnprocessableEntity, "the message is not a turn request", result.Errors)
 	}
 
-	ref := session.Ref{Tenant: cmp.Or(message.Tenant, session.DefaultTenant), ID: message.SessionID}
+	ref := session.Ref{Tenant: cmp.Or(message.Tenant, ids.DefaultTenant), ID: message.SessionID}
 	key := cmp.Or(message.IdempotencyKey, messageID)
 	request, err := message.read()
-	if err := cmp.Or(session.CheckID("tenant", ref.Tenant), session.CheckID("session_id", ref.ID), checkKey("idempotency_key", key), err, s.checkTargets(ref.Tenant, message.Notify)); err != nil {
+	if err := cmp.Or(ids.Check("tenant", ref.Tenant), ids.Check("session_id", ref.ID), turns.CheckKey("idempotency_key", key), err); err != nil {
 		return err
 	}
-	request.Notify = slices.Compact(slices.Sorted(slices.Values(message.Notify)))
-	_, err = s.accept(ctx, ref, key, request, "")
+	request.Notify = message.Notify
+	_, err = s.Turns.Accept(ctx, turns.Submission{Ref: ref, Key: key, Request: request})
 	return err
 }

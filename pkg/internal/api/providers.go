@@ -10,8 +10,8 @@ import (
 	"github.com/danielgtaylor/huma/v2"
 
 	"github.com/turnbook/turnbook/pkg/internal/config"
+	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/plainjson"
-	"github.com/turnbook/turnbook/pkg/internal/session"
 )
 
 // Provider is a provider in the config, without its address or key.
@@ -25,11 +25,11 @@ type Provider struct {
 
 // ProviderHealth is what a worker found when it last started a provider's program.
 type ProviderHealth struct {
-	Status    string                 `json:"status" enum:"checking,ok,failed"`
-	Error     *string                `json:"error"`
-	CheckedAt *time.Time             `json:"checked_at"`
-	Models    []string               `json:"models" nullable:"false" doc:"Those that it lists. An endpoint of your own is not asked."`
-	Agent     *session.AgentIdentity `json:"agent,omitempty" doc:"For an ACP agent."`
+	Status    string               `json:"status" enum:"checking,ok,failed"`
+	Error     *string              `json:"error"`
+	CheckedAt *time.Time           `json:"checked_at"`
+	Models    []string             `json:"models" nullable:"false" doc:"Those that it lists. An endpoint of your own is not asked."`
+	Agent     *event.AgentIdentity `json:"agent,omitempty" doc:"For an ACP agent."`
 }
 
 func (s *Server) routeProviders(api huma.API) {
@@ -44,8 +44,8 @@ func (s *Server) routeProviders(api huma.API) {
 }
 
 func (s *Server) provider(ctx context.Context, declared config.Provider) (Provider, error) {
-	shown := Provider{Name: declared.Name, Kind: declared.Kind, Capabilities: declared.Can(), BypassGate: append([]string{}, declared.MayBypass...)}
-	if !declared.Can().Child {
+	shown := Provider{Name: declared.Name, Kind: declared.Kind, Capabilities: declared.Capabilities(), BypassGate: append([]string{}, declared.MayBypass...)}
+	if !declared.Capabilities().Child {
 		return shown, nil
 	}
 	found, err := s.Catalogues.Checked(ctx, declared.Source())

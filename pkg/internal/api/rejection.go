@@ -6,8 +6,12 @@ import (
 	"encoding/json"
 	"slices"
 
+	"github.com/turnbook/turnbook/pkg/internal/apierr"
+	"github.com/turnbook/turnbook/pkg/internal/event"
+	"github.com/turnbook/turnbook/pkg/internal/ids"
 	"github.com/turnbook/turnbook/pkg/internal/plainjson"
 	"github.com/turnbook/turnbook/pkg/internal/session"
+	"github.com/turnbook/turnbook/pkg/internal/turns"
 )
 
 // maxEchoBytes keeps a refused message's copy from crowding its reason out of the notification.
@@ -21,21 +25,21 @@ func (s *Server) report(ctx context.Context, messageID string, body []byte, prob
 		Tenant, Agent  string
 		SessionID      string `json:"session_id"`
 		IdempotencyKey string `json:"idempotency_key"`
-		Metadata       session.Metadata
+		Metadata       event.Metadata
 		Notify         []string
 	}
 	if checked, err := checkText(body, maxBodyValues); err == nil {
 		_ = json.Unmarshal(checked, &message)
 	}
 	valid := func(id, otherwise string) string {
-		if session.CheckID("", id) != nil {
+		if ids.Check("", id) != nil {
 			return otherwise
 		}
 		return id
 	}
-	ref := session.Ref{Tenant: valid(message.Tenant, session.DefaultTenant), ID: valid(message.SessionID, "")}
-	rejection := &session.Rejection{IdempotencyKey: shorten(cmp.Or(message.IdempotencyKey, messageID))}
-	if normalizeMetadata(message.Metadata) == nil {
+	ref := session.Ref{Tenant: valid(message.Tenant, ids.DefaultTenant), ID: valid(message.SessionID, "")}
+	rejection := &session.Rejection{IdempotencyKey: apierr.Shorten(cmp.Or(message.IdempotencyKey, messageID))}
+	if turns.NormalizeMetadata(message.Metadata) == nil {
 		rejection.Metadata = message.Metadata
 	}
 	data := map[string]any{"error": problem, "message_id": messageID}
@@ -48,17 +52,17 @@ func (s *Server) report(ctx context.Context, messageID string, body []byte, prob
 	}
 
 	targets := message.Notify
-	if agent, err := s.agentFor(ctx, ref, message.Agent); err == nil {
+	if agent, err := s.Turns.Agent(ctx, ref, message.Agent); err == nil {
 		targets = slices.Concat(targets, agent.Notify)
 	}
-	event := session.NoticedEvent{Type: session.TurnRejected, NotificationID: session.NotificationID(ref, rejection.IdempotencyKey, problem.Code, string(body))}
+	ev := session.OwedEvent{Type: event.TurnRejected, NotificationID: session.NotificationID(ref, rejection.IdempotencyKey, problem.Code, string(body))}
 	for _, subscription := range s.Config.For(ref.Tenant).Subscriptions(targets...) {
-		if !subscription.Wants(session.TurnRejected) {
+		if !subscription.Wants(event.TurnRejected) {
 			continue
 		}
-		notice := session.NewNotice(ref, subscription.Target, []session.NoticedEvent{event}, s.Engine.Env())
-		notice.Rejection = rejection
-		if err := s.Engine.SaveNotice(ctx, notice, 0); err != nil {
+		delivery := session.NewDelivery(ref, subscription.Target, []session.OwedEvent{ev}, s.Engine.Env())
+		delivery.Rejection = rejection
+		if err := s.Engine.SaveDelivery(ctx, delivery, 0); err != nil {
 			return false, err
 		}
 		heard = heard || slices.Contains(message.Notify, subscription.Target)

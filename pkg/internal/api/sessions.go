@@ -10,8 +10,12 @@ import (
 
 	"github.com/danielgtaylor/huma/v2"
 
+	"github.com/turnbook/turnbook/pkg/internal/auth"
+	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/plainjson"
 	"github.com/turnbook/turnbook/pkg/internal/session"
+	"github.com/turnbook/turnbook/pkg/internal/turns"
+	"github.com/turnbook/turnbook/pkg/internal/usage"
 )
 
 // SessionRequest opens a session.
@@ -19,33 +23,33 @@ type SessionRequest struct {
 	ID    *string `json:"id,omitempty" doc:"Made up if absent."`
 	Agent string  `json:"agent" minLength:"1" maxLength:"128"`
 	User  string  `json:"user,omitempty" doc:"The app's end user. It never changes."`
-	session.Details
+	event.Details
 }
 
 // Session is a conversation with one agent.
 type Session struct {
-	ID               string                     `json:"id"`
-	Agent            string                     `json:"agent"`
-	User             *string                    `json:"user"`
-	Title            *string                    `json:"title"`
-	Instructions     *string                    `json:"instructions"`
-	Metadata         session.Metadata           `json:"metadata"`
-	PermissionPolicy session.PermissionPolicy   `json:"permission_policy" enum:"ask,reject_all,allow_all"`
-	Remembered       map[string]session.Verdict `json:"remembered" doc:"The answers that stand for a tool's later approvals, by its name."`
-	session.Workspace
+	ID               string                   `json:"id"`
+	Agent            string                   `json:"agent"`
+	User             *string                  `json:"user"`
+	Title            *string                  `json:"title"`
+	Instructions     *string                  `json:"instructions"`
+	Metadata         event.Metadata           `json:"metadata"`
+	PermissionPolicy event.PermissionPolicy   `json:"permission_policy" enum:"ask,reject_all,allow_all"`
+	Remembered       map[string]event.Verdict `json:"remembered" doc:"The answers that stand for a tool's later approvals, by its name."`
+	event.Workspace
 	Status    session.Status `json:"status" enum:"idle,running,waiting"`
 	LastSeq   int64          `json:"last_seq"`
-	Usage     session.Usage  `json:"usage"`
+	Usage     usage.Usage    `json:"usage"`
 	CreatedAt time.Time      `json:"created_at"`
 	UpdatedAt time.Time      `json:"updated_at"`
 }
 
 // DeletedSession is what is left of a session until its id is used again.
 type DeletedSession struct {
-	ID        string        `json:"id"`
-	DeletedAt time.Time     `json:"deleted_at"`
-	Purged    bool          `json:"purged" doc:"Its content is gone, and its id is free."`
-	Usage     session.Usage `json:"usage"`
+	ID        string      `json:"id"`
+	DeletedAt time.Time   `json:"deleted_at"`
+	Purged    bool        `json:"purged" doc:"Its content is gone, and its id is free."`
+	Usage     usage.Usage `json:"usage"`
 }
 
 func (s *Server) routeSessions(api huma.API) {
@@ -89,22 +93,14 @@ func (s *Server) openSession(ctx context.Context, in *struct {
 func (s *Server) open(ctx context.Context, tenant InTenant, id *string, options session.Open) (*answer[Session], error) {
 	id = cmp.Or(id, new("sess_"+strings.ToLower(rand.Text())))
 	ref, err := InSession{tenant, *id}.ref()
-	if err := cmp.Or(err, checkUser(options.User), normalizeMetadata(options.Details.Metadata)); err != nil {
-		return nil, err
-	}
-	if options.Details.PermissionPolicy == session.AllowAll && !callerOf(ctx).has(scopeApprove) {
-		return nil, lacking(scopeApprove, "a session with allow_all").About("permission_policy")
-	}
-	before, err := s.Engine.Ledger.Load(ctx, ref)
 	if err != nil {
 		return nil, err
 	}
-	_, options.Unfit = s.Agents.InWorkspace(ctx, ref.Tenant, options.Agent, options.Details.Workspace)
-	head, err := s.Engine.Apply(ctx, ref, options)
-	if before.Exists() {
-		return ok(sessionOf(head, options.Details), err)
+	head, isNew, err := s.Turns.Open(ctx, auth.CallerOf(ctx), ref, options)
+	if isNew {
+		return &answer[Session]{http.StatusCreated, sessionOf(head, options.Details)}, err
 	}
-	return &answer[Session]{http.StatusCreated, sessionOf(head, options.Details)}, err
+	return ok(sessionOf(head, options.Details), err)
 }
 
 func (s *Server) listSessions(ctx context.Context, in *struct {
@@ -113,7 +109,7 @@ func (s *Server) listSessions(ctx context.Context, in *struct {
 	User string `query:"user" doc:"Only this end user's sessions."`
 },
 ) (*answer[List[Session]], error) {
-	if err := cmp.Or(in.check(), checkUser(in.User)); err != nil {
+	if err := cmp.Or(in.check(), turns.CheckUser(in.User)); err != nil {
 		return nil, err
 	}
 	refs, next, err := s.Engine.Ledger.Sessions(ctx, in.Tenant, in.User, in.page())
@@ -143,15 +139,15 @@ func (s *Server) showSession(ctx context.Context, head session.Head) (Session, e
 	return sessionOf(head, details), err
 }
 
-func sessionOf(head session.Head, details session.Details) Session {
-	remembered := map[string]session.Verdict{}
+func sessionOf(head session.Head, details event.Details) Session {
+	remembered := map[string]event.Verdict{}
 	for tool, answer := range head.Remembered {
 		remembered[tool] = answer.Decision
 	}
 	return Session{
 		ID: head.Ref.ID, Agent: head.Agent, User: plainjson.OrNull(head.User),
 		Title: plainjson.OrNull(details.Title), Instructions: plainjson.OrNull(details.Instructions), Metadata: details.Metadata.OrEmpty(),
-		PermissionPolicy: cmp.Or(head.Policy, session.AskPerson), Remembered: remembered, Workspace: details.Workspace,
+		PermissionPolicy: cmp.Or(head.Policy, event.AskPerson), Remembered: remembered, Workspace: details.Workspace,
 		Status: head.Status(), LastSeq: head.Seq, Usage: head.Usage(), CreatedAt: head.CreatedAt, UpdatedAt: head.UpdatedAt,
 	}
 }

@@ -10,37 +10,41 @@ import (
 
 	"github.com/danielgtaylor/huma/v2"
 
+	"github.com/turnbook/turnbook/pkg/internal/event"
+	"github.com/turnbook/turnbook/pkg/internal/ids"
 	"github.com/turnbook/turnbook/pkg/internal/plainjson"
 	"github.com/turnbook/turnbook/pkg/internal/session"
+	"github.com/turnbook/turnbook/pkg/internal/turns"
+	"github.com/turnbook/turnbook/pkg/internal/usage"
 )
 
 // Turn is one input and everything that the agent does about it.
 type Turn struct {
-	ID         string           `json:"id"`
-	SessionID  string           `json:"session_id"`
-	Kind       session.TurnKind `json:"kind" enum:"message,compaction"`
-	Status     session.Status   `json:"status" enum:"queued,running,waiting,completed,failed,cancelled"`
-	Priority   string           `json:"priority" enum:"interactive,batch"`
-	Output     *string          `json:"output" doc:"The last message that is not empty. Null until the turn has ended, and if it failed without one."`
-	OutputJSON json.RawMessage  `json:"output_json" doc:"The answer as JSON, for a turn with an output_schema."`
-	StopReason *string          `json:"stop_reason" doc:"end_turn, max_tokens, refusal, error, cancelled or interrupted; or an ACP agent's own, such as max_turn_requests."`
-	Model      *string          `json:"model" doc:"The model that served the turn."`
-	Pending    []Pending        `json:"pending" nullable:"false"`
-	Usage      session.Usage    `json:"usage"`
-	Error      *session.Failure `json:"error"`
-	Metadata   session.Metadata `json:"metadata"`
-	Trace      *session.Trace   `json:"trace"`
-	FirstSeq   int64            `json:"first_seq" doc:"The turn's turn.accepted event."`
+	ID         string          `json:"id"`
+	SessionID  string          `json:"session_id"`
+	Kind       event.TurnKind  `json:"kind" enum:"message,compaction"`
+	Status     session.Status  `json:"status" enum:"queued,running,waiting,completed,failed,cancelled"`
+	Priority   string          `json:"priority" enum:"interactive,batch"`
+	Output     *string         `json:"output" doc:"The last message that is not empty. Null until the turn has ended, and if it failed without one."`
+	OutputJSON json.RawMessage `json:"output_json" doc:"The answer as JSON, for a turn with an output_schema."`
+	StopReason *string         `json:"stop_reason" doc:"end_turn, max_tokens, refusal, error, cancelled or interrupted; or an ACP agent's own, such as max_turn_requests."`
+	Model      *string         `json:"model" doc:"The model that served the turn."`
+	Pending    []turns.Pending `json:"pending" nullable:"false"`
+	Usage      usage.Usage     `json:"usage"`
+	Error      *event.Failure  `json:"error"`
+	Metadata   event.Metadata  `json:"metadata"`
+	Trace      *session.Trace  `json:"trace"`
+	FirstSeq   int64           `json:"first_seq" doc:"The turn's turn.accepted event."`
 
 	CreatedAt time.Time  `json:"created_at"`
 	StartedAt *time.Time `json:"started_at"`
 	EndedAt   *time.Time `json:"ended_at"`
 
-	Retries       int              `json:"retries" doc:"The provider's passing errors."`
-	Recoveries    int              `json:"recoveries" doc:"The workers that were lost while they drove it."`
-	Attempts      int              `json:"attempts" doc:"How many workers have taken the turn since it last made progress."`
-	LastError     *session.Failure `json:"last_error" doc:"Why the turn is being retried."`
-	NextAttemptAt *time.Time       `json:"next_attempt_at"`
+	Retries       int            `json:"retries" doc:"The provider's passing errors."`
+	Recoveries    int            `json:"recoveries" doc:"The workers that were lost while they drove it."`
+	Attempts      int            `json:"attempts" doc:"How many workers have taken the turn since it last made progress."`
+	LastError     *event.Failure `json:"last_error" doc:"Why the turn is being retried."`
+	NextAttemptAt *time.Time     `json:"next_attempt_at"`
 }
 
 // TransformSchema makes a Turn a huma.SchemaTransformer.
@@ -51,17 +55,6 @@ func (Turn) TransformSchema(_ huma.Registry, schema *huma.Schema) *huma.Schema {
 // settled reports whether waiting longer would bring nothing without the caller's help.
 func (t Turn) settled() bool { return t.Status.Terminal() || t.Status == session.Waiting }
 
-// Pending is a call that waits for someone.
-type Pending struct {
-	CallID string `json:"call_id"`
-	Kind   string `json:"kind" enum:"approval,result,resolution"`
-	session.ToolName
-	Runner    session.Runner  `json:"runner" enum:"turnbook,client,provider" doc:"A result is for your app to post only if this is client."`
-	Arguments json.RawMessage `json:"arguments" doc:"Exactly what the tool gets if it is allowed."`
-	session.Question
-	ExpiresAt time.Time `json:"expires_at"`
-}
-
 // InTurn is the part of a request that names a turn.
 type InTurn struct {
 	InSession
@@ -70,7 +63,7 @@ type InTurn struct {
 
 func (in InTurn) ref() (session.Ref, error) {
 	ref, err := in.InSession.ref()
-	return ref, cmp.Or(err, session.CheckID("turn", in.TurnID))
+	return ref, cmp.Or(err, ids.Check("turn", in.TurnID))
 }
 
 // InWait is the part of a request that waits for a turn.
@@ -79,15 +72,15 @@ type InWait struct {
 }
 
 func (s *Server) routeTurns(api huma.API) {
-	const turns = "/v1/sessions/{id}/turns"
+	const path = "/v1/sessions/{id}/turns"
 	route(api, huma.Operation{
-		OperationID: "send-turn", Method: http.MethodPost, Path: turns, Summary: "Send a turn",
+		OperationID: "send-turn", Method: http.MethodPost, Path: path, Summary: "Send a turn",
 		Responses: turnResponses(api),
 	}, s.sendTurn)
-	route(api, huma.Operation{OperationID: "list-turns", Method: http.MethodGet, Path: turns, Summary: "List turns, oldest first"}, s.listTurns)
-	route(api, huma.Operation{OperationID: "get-turn", Method: http.MethodGet, Path: turns + "/{turn}", Summary: "Read a turn"}, s.getTurn)
+	route(api, huma.Operation{OperationID: "list-turns", Method: http.MethodGet, Path: path, Summary: "List turns, oldest first"}, s.listTurns)
+	route(api, huma.Operation{OperationID: "get-turn", Method: http.MethodGet, Path: path + "/{turn}", Summary: "Read a turn"}, s.getTurn)
 	route(api, huma.Operation{
-		OperationID: "cancel-turn", Method: http.MethodPost, Path: turns + "/{turn}/cancel", Summary: "Cancel a turn",
+		OperationID: "cancel-turn", Method: http.MethodPost, Path: path + "/{turn}/cancel", Summary: "Cancel a turn",
 		Description: "Repeating it is harmless, and a turn that has ended stays as it is.",
 	}, func(ctx context.Context, in *InTurn) (*answer[Turn], error) {
 		return s.applyToTurn(ctx, in, session.Cancel{TurnID: in.TurnID})
@@ -102,7 +95,7 @@ type InKeyed struct {
 
 func (in InKeyed) ref() (session.Ref, error) {
 	ref, err := in.InSession.ref()
-	return ref, cmp.Or(err, checkKey("Idempotency-Key", in.IdempotencyKey))
+	return ref, cmp.Or(err, turns.CheckKey("Idempotency-Key", in.IdempotencyKey))
 }
 
 func turnResponses(api huma.API) map[string]*huma.Response {
@@ -127,7 +120,7 @@ func (s *Server) acceptAndWait(ctx context.Context, in InKeyed, wait InWait, req
 	if err != nil {
 		return nil, err
 	}
-	id, err := s.accept(ctx, ref, in.IdempotencyKey, request, "")
+	id, err := s.Turns.Accept(ctx, turns.Submission{Ref: ref, Key: in.IdempotencyKey, Request: request})
 	if err != nil {
 		return nil, err
 	}
@@ -180,7 +173,7 @@ func (s *Server) applyToTurn(ctx context.Context, in *InTurn, input session.Inpu
 
 func (s *Server) awaitTurn(ctx context.Context, ref session.Ref, id string, wait InWait) (turn Turn, _ error) {
 	maySettle := func(head *session.Head) bool { return !head.IsActive(id) || head.Status() == session.Waiting }
-	err := s.follow(ctx, ref, time.Duration(wait.Wait)*time.Second, maySettle, func() (bool, error) {
+	err := s.follower().Until(ctx, ref, time.Duration(wait.Wait)*time.Second, maySettle, func() (bool, error) {
 		head, err := s.Engine.Ledger.Head(ctx, ref)
 		if err != nil || wait.Wait > 0 && !maySettle(&head) {
 			return false, err
@@ -206,7 +199,7 @@ func (s *Server) readTurn(ctx context.Context, head session.Head, id string) (Tu
 	}
 	turn := Turn{
 		ID: id, SessionID: head.Ref.ID, Kind: record.Kind, Status: record.Status, OutputJSON: record.OutputJSON, StopReason: plainjson.OrNull(record.StopReason), Model: plainjson.OrNull(record.Origin.Model),
-		Pending: []Pending{}, Usage: record.Usage(), Error: record.Error, Metadata: record.Metadata.OrEmpty(), Trace: record.Origin.Trace,
+		Pending: []turns.Pending{}, Usage: record.Usage(), Error: record.Error, Metadata: record.Metadata.OrEmpty(), Trace: record.Origin.Trace,
 		FirstSeq: record.AcceptedSeq, CreatedAt: record.CreatedAt, StartedAt: plainjson.OrNull(record.StartedAt), EndedAt: plainjson.OrNull(record.EndedAt),
 	}
 	if turn.Priority = "interactive"; record.Batch {
@@ -220,9 +213,9 @@ func (s *Server) readTurn(ctx context.Context, head session.Head, id string) (Tu
 	case head.IsActive(id):
 		turn.Status, turn.StartedAt = head.Status(), &head.Active.StartedAt
 		turn.Attempts, turn.LastError = head.Stream.Attempts+head.Stream.Retries, head.Stream.LastError
-		record.Trouble = head.Active.Trouble
+		record.RetryCounts = head.Active.RetryCounts
 		turn.NextAttemptAt = plainjson.OrNull(head.Stream.NotBefore)
-		turn.Pending, err = s.pending(ctx, head, session.PendingStates...)
+		turn.Pending, err = s.Turns.Pending(ctx, head, session.PendingStates...)
 	case record.AcceptedSeq <= head.Seq && !slices.Contains(head.Queue, id):
 		// The commit that ends the turn is still landing.
 		turn.Status = session.Running

@@ -11,16 +11,20 @@ import (
 
 	"github.com/danielgtaylor/huma/v2"
 
+	"github.com/turnbook/turnbook/pkg/internal/apierr"
+	"github.com/turnbook/turnbook/pkg/internal/auth"
 	"github.com/turnbook/turnbook/pkg/internal/bill"
+	"github.com/turnbook/turnbook/pkg/internal/db"
 	"github.com/turnbook/turnbook/pkg/internal/engine"
-	"github.com/turnbook/turnbook/pkg/internal/ledger"
+	"github.com/turnbook/turnbook/pkg/internal/event"
+	"github.com/turnbook/turnbook/pkg/internal/ids"
 	"github.com/turnbook/turnbook/pkg/internal/plainjson"
-	"github.com/turnbook/turnbook/pkg/internal/session"
+	"github.com/turnbook/turnbook/pkg/internal/usage"
 )
 
 // UsageTotal is a sum of records, with counts of the turns that they are for.
 type UsageTotal struct {
-	session.Usage
+	usage.Usage
 	Turns        int64 `json:"turns" doc:"A turn counts once, from its first figure or else from its end."`
 	TurnsPending int64 `json:"turns_pending" doc:"Those whose usage was still pending at the end of the period."`
 	TurnsUnknown int64 `json:"turns_unknown" doc:"Those whose usage will never be known in full."`
@@ -46,17 +50,17 @@ type UsageReport struct {
 
 // UsageRecord is one change to a turn's usage. It is never edited: a correction is another record, and may be negative.
 type UsageRecord struct {
-	ID        string           `json:"id"`
-	Time      time.Time        `json:"time"`
-	Tenant    string           `json:"tenant"`
-	SessionID string           `json:"session_id"`
-	TurnID    string           `json:"turn_id"`
-	Seq       int64            `json:"seq" doc:"Its usage.recorded event."`
-	Kind      session.TurnKind `json:"kind" enum:"message,compaction"`
-	Agent     string           `json:"agent"`
-	Model     *string          `json:"model"`
-	User      *string          `json:"user"`
-	session.Figures
+	ID        string         `json:"id"`
+	Time      time.Time      `json:"time"`
+	Tenant    string         `json:"tenant"`
+	SessionID string         `json:"session_id"`
+	TurnID    string         `json:"turn_id"`
+	Seq       int64          `json:"seq" doc:"Its usage.recorded event."`
+	Kind      event.TurnKind `json:"kind" enum:"message,compaction"`
+	Agent     string         `json:"agent"`
+	Model     *string        `json:"model"`
+	User      *string        `json:"user"`
+	usage.Figures
 }
 
 // InPeriod is the part of a request that asks for a stretch of the bill.
@@ -83,14 +87,14 @@ func readTime(field, text string, otherwise time.Time) (time.Time, error) {
 			return at.UTC().Add(time.Millisecond - 1).Truncate(time.Millisecond), nil
 		}
 	}
-	return otherwise, session.Invalid(field, "write a date such as 2030-01-31, or a time such as 2030-01-31T12:00:00Z")
+	return otherwise, apierr.Invalid(field, "write a date such as 2030-01-31, or a time such as 2030-01-31T12:00:00Z")
 }
 
 func (in InPeriod) span() (bill.Span, error) {
 	to, toErr := readTime("to", in.To, engine.Now().Add(time.Millisecond))
 	from, err := readTime("from", in.From, bill.MonthStart(to.Add(-1)))
 	if err = cmp.Or(in.check(), toErr, err); err == nil && in.To != "" && !from.Before(to) {
-		err = session.Invalid("to", "the period includes from and leaves out to, so this must be later; for one day, name the next")
+		err = apierr.Invalid("to", "the period includes from and leaves out to, so this must be later; for one day, name the next")
 	}
 	return bill.Span{From: from, To: to}, err
 }
@@ -109,7 +113,7 @@ func (s *Server) routeUsage(api huma.API) {
 func readDimensions(given []string) (by []bill.Dimension, _ error) {
 	for _, name := range strings.FieldsFunc(strings.Join(given, ","), func(r rune) bool { return r == ',' || r == ' ' }) {
 		if by = append(by, bill.Dimension(name)); !slices.Contains(bill.Dimensions[:], bill.Dimension(name)) {
-			return nil, session.Invalid("group_by", "use any of day, agent, model, user and tenant, with commas between them")
+			return nil, apierr.Invalid("group_by", "use any of day, agent, model, user and tenant, with commas between them")
 		}
 	}
 	return by, nil
@@ -126,15 +130,15 @@ func (s *Server) reportUsage(ctx context.Context, in *struct {
 		return nil, err
 	}
 	tenants := []string{in.Tenant}
-	if who := callerOf(ctx); slices.Contains(by, bill.Tenant) && who.kind != operatorKey {
-		return nil, forbidden("only the operator key may group by tenant").About("group_by")
-	} else if slices.Contains(by, bill.Tenant) && who.anyTenant {
+	if who := auth.CallerOf(ctx); slices.Contains(by, bill.Tenant) && who.Kind != auth.OperatorKey {
+		return nil, auth.Forbidden("only the operator key may group by tenant").WithField("group_by")
+	} else if slices.Contains(by, bill.Tenant) && who.AnyTenant {
 		if tenants, err = s.allTenants(ctx); err != nil {
 			return nil, err
 		}
 	}
-	groups, err := bill.Report(ctx, s.Engine.Ledger, tenants, span, by)
-	report, all := UsageReport{From: span.From, To: span.To, List: List[UsageGroup]{Data: []UsageGroup{}}}, session.Sum{}
+	groups, err := bill.Report(ctx, s.DB, tenants, span, by)
+	report, all := UsageReport{From: span.From, To: span.To, List: List[UsageGroup]{Data: []UsageGroup{}}}, usage.Sum{}
 	for _, group := range groups {
 		label := func(i int) *string { return plainjson.OrNull(group.Labels[i]) }
 		report.Data, all = append(report.Data, UsageGroup{label(0), label(1), label(2), label(3), label(4), totalOf(group.Sum)}), all.Plus(group.Sum)
@@ -145,24 +149,24 @@ func (s *Server) reportUsage(ctx context.Context, in *struct {
 	return jsonResponse(report), err
 }
 
-func totalOf(sum session.Sum) UsageTotal {
+func totalOf(sum usage.Sum) UsageTotal {
 	return UsageTotal{sum.Usage(), sum.Turns, sum.Pending, sum.Unknown}
 }
 
 func (s *Server) allTenants(ctx context.Context) (all []string, _ error) {
-	for page := (ledger.Page{Limit: 1000}); ; {
-		names, next, err := s.Engine.Ledger.Tenants(ctx, page)
+	for page := (db.Page{Limit: 1000}); ; {
+		names, next, err := bill.Tenants(ctx, s.DB, page)
 		if all, page.Cursor = append(all, names...), next; err != nil || next == "" {
 			return all, err
 		}
 	}
 }
 
-func recordsOf(tenant string, row ledger.Row) (records []UsageRecord) {
+func recordsOf(tenant string, row bill.Row) (records []UsageRecord) {
 	for _, posting := range row.Postings {
 		if posting.Seq > 0 {
 			records = append(records, UsageRecord{
-				ID: "use_" + session.Digest(tenant, row.Place, fmt.Sprint(posting.Seq)), Time: row.Time, Tenant: tenant, SessionID: row.SessionID,
+				ID: "use_" + ids.Digest(tenant, row.Cursor, fmt.Sprint(posting.Seq)), Time: row.Time, Tenant: tenant, SessionID: row.SessionID,
 				TurnID: posting.TurnID, Seq: posting.Seq, Kind: posting.Kind, Agent: row.Agent, Model: plainjson.OrNull(posting.Model),
 				User: plainjson.OrNull(row.User), Figures: posting.Figures(),
 			})
@@ -178,26 +182,26 @@ func (s *Server) listUsageRecords(ctx context.Context, in *struct {
 },
 ) (*huma.StreamResponse, error) {
 	span, err := in.span()
-	cursor, cursorErr := ledger.ReadCursor(in.Cursor)
+	cursor, cursorErr := db.DecodeCursor(in.Cursor)
 	if err := cmp.Or(cursorErr, err); err != nil {
 		return nil, err
 	}
 	// The default start moves at the end of a month, and must not move a walk that has begun.
-	after := cmp.Or(cursor, ledger.PlaceAt(span.From))
+	after := cmp.Or(cursor, db.TimeCursor(span.From))
 	if in.wantsCSV() {
 		return s.recordsAsCSV(in.Tenant, after, span.To), nil
 	}
 	page := List[UsageRecord]{Data: []UsageRecord{}}
-	for row, err := range bill.Rows(ctx, s.Engine.Ledger, in.Tenant, after, span.To, in.Limit/4+8) {
+	for row, err := range bill.Rows(ctx, s.DB, in.Tenant, after, span.To, in.Limit/4+8) {
 		if err != nil {
 			return nil, err
 		}
 		records := recordsOf(in.Tenant, row)
 		if len(page.Data) >= in.Limit && records != nil {
-			page.NextCursor = new(ledger.Cursor(after))
+			page.NextCursor = new(db.EncodeCursor(after))
 			break
 		}
-		page.Data, after = append(page.Data, records...), row.Place
+		page.Data, after = append(page.Data, records...), row.Cursor
 	}
 	return jsonResponse(page), nil
 }

@@ -13,7 +13,7 @@ import (
 	"github.com/danielgtaylor/huma/v2"
 
 	"github.com/turnbook/turnbook/pkg/internal/bill"
-	"github.com/turnbook/turnbook/pkg/internal/session"
+	"github.com/turnbook/turnbook/pkg/internal/usage"
 )
 
 var figureColumns = []string{"input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens", "reasoning_tokens", "cost_usd"}
@@ -34,7 +34,7 @@ func textCell(text string) string {
 	return text
 }
 
-func figureCells(f session.Figures) []string {
+func figureCells(f usage.Figures) []string {
 	return []string{cell(f.Input), cell(f.Output), cell(f.CacheRead), cell(f.CacheWrite), cell(f.Reasoning), cell(f.CostUSD)}
 }
 
@@ -64,7 +64,7 @@ func (s *Server) recordsAsCSV(tenant, after string, to time.Time) *huma.StreamRe
 	return download(csvType, "usage-records.csv", func(ctx context.Context, out io.Writer) error {
 		table := csv.NewWriter(out)
 		err := table.Write(append([]string{"id", "time", "tenant", "session_id", "turn_id", "seq", "kind", "agent", "model", "user"}, figureColumns...))
-		for row, readErr := range bill.Rows(ctx, s.Engine.Ledger, tenant, after, to, rowsPerShard) {
+		for row, readErr := range bill.Rows(ctx, s.DB, tenant, after, to, rowsPerShard) {
 			if err != nil || readErr != nil {
 				return cmp.Or(err, readErr)
 			}

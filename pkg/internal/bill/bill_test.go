@@ -1,4 +1,4 @@
-package bill
+package bill_test
 
 import (
 	"cmp"
@@ -19,12 +19,14 @@ import (
 	"golang.org/x/sync/errgroup"
 	"pgregory.net/rapid"
 
+	"github.com/turnbook/turnbook/pkg/internal/bill"
 	"github.com/turnbook/turnbook/pkg/internal/blob/files"
+	"github.com/turnbook/turnbook/pkg/internal/db"
 	"github.com/turnbook/turnbook/pkg/internal/engine"
-	"github.com/turnbook/turnbook/pkg/internal/ledger"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 	"github.com/turnbook/turnbook/pkg/internal/store"
 	"github.com/turnbook/turnbook/pkg/internal/store/sqlite"
+	"github.com/turnbook/turnbook/pkg/internal/usage"
 )
 
 func TestMain(m *testing.M) {
@@ -36,9 +38,12 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-const tenant = "acme"
+const (
+	tenant = "acme"
+	day    = 24 * time.Hour
+)
 
-var price = &session.Price{Output: decimal.RequireFromString("0.3")}
+var price = &usage.Price{Output: decimal.RequireFromString("0.3")}
 
 // dying is a store whose commits start to fail.
 type dying struct {
@@ -62,7 +67,7 @@ type hostedTurn struct {
 	id  string
 	// lastWord is the provider's latest figure that was not null.
 	lastWord int64
-	tried    []session.ChoreTried
+	tried    []session.JobTried
 }
 
 type books struct {
@@ -70,14 +75,14 @@ type books struct {
 	items store.Store
 	turns []*hostedTurn
 	// closed has reports of spans that had ended when they were made.
-	closed map[Span][]Group
+	closed map[bill.Span][]bill.Group
 }
 
 func openBooks(t require.TestingT, dir string) (*books, func()) {
 	items, err := sqlite.Open(context.Background(), filepath.Join(dir, "test.db"))
 	require.NoError(t, err)
-	e := engine.New(ledger.New(items, files.Dir(dir)), noQueue{}, engine.Timing{Lease: time.Minute, ReconcileEvery: time.Minute})
-	return &books{Engine: e, items: items, closed: map[Span][]Group{}}, func() { _ = items.Close() }
+	e := engine.New(db.New(items, files.Dir(dir)), noQueue{}, engine.Timing{Lease: time.Minute, ReconcileEvery: time.Minute})
+	return &books{Engine: e, items: items, closed: map[bill.Span][]bill.Group{}}, func() { _ = items.Close() }
 }
 
 func (b *books) apply(t require.TestingT, ref session.Ref, inputs ...session.Input) {
@@ -87,26 +92,26 @@ func (b *books) apply(t require.TestingT, ref session.Ref, inputs ...session.Inp
 	}
 }
 
-func (b *books) runTurn(t require.TestingT, user string, reading func(*hostedTurn) session.Reading) {
+func (b *books) runTurn(t require.TestingT, user string, reading func(*hostedTurn) usage.Reading) {
 	turn := &hostedTurn{ref: session.Ref{Tenant: tenant, ID: user}, id: fmt.Sprint("turn", len(b.turns))}
 	b.turns = append(b.turns, turn)
 	b.apply(t, turn.ref,
 		session.Accept{TurnID: turn.id, Request: session.TurnRequest{Agent: "a", User: user}},
-		session.Claim{Owner: turn.id, Basis: session.Basis{Incarnation: 1}, Start: &session.Start{Pin: session.Pin{Hosted: true, Model: "m"}, TurnTimeout: time.Hour}},
+		session.Claim{Owner: turn.id, Basis: session.Basis{Incarnation: 1}, Start: &session.Start{Pin: session.Pin{Mode: session.Hosted, Model: "m"}, TurnTimeout: time.Hour}},
 		session.Report{Owner: turn.id, Step: 1, Intent: session.Sending},
 		session.Report{Owner: turn.id, Step: 2, Exit: session.End{Reading: reading(turn)}})
 }
 
-func (turn *hostedTurn) says(tokens int64) session.Reading {
+func (turn *hostedTurn) says(tokens int64) usage.Reading {
 	turn.lastWord = tokens
-	return session.Reading{Tokens: &session.Tokens{Output: &tokens}, Model: "m", Price: price}
+	return usage.Reading{Tokens: &usage.Tokens{Output: &tokens}, Model: "m", Price: price}
 }
 
-func (turn *hostedTurn) saysAnything(t *rapid.T) session.Reading {
+func (turn *hostedTurn) saysAnything(t *rapid.T) usage.Reading {
 	if tokens := rapid.Int64Range(-3, 5).Draw(t, "tokens"); tokens >= 0 {
 		return turn.says(tokens)
 	}
-	return session.Reading{Model: "m"}
+	return usage.Reading{Model: "m"}
 }
 
 func (b *books) actions() map[string]func(*rapid.T) {
@@ -119,13 +124,13 @@ func (b *books) actions() map[string]func(*rapid.T) {
 	}
 	return map[string]func(*rapid.T){
 		"turn": func(t *rapid.T) {
-			b.runTurn(t, rapid.SampledFrom([]string{"ann", "bob", "cy"}).Draw(t, "user"), func(turn *hostedTurn) session.Reading { return turn.saysAnything(t) })
+			b.runTurn(t, rapid.SampledFrom([]string{"ann", "bob", "cy"}).Draw(t, "user"), func(turn *hostedTurn) usage.Reading { return turn.saysAnything(t) })
 		},
 		"late or revised": func(t *rapid.T) {
 			turn := anyTurn(t)
-			chore, err := b.Ledger.Chore(ctx, session.Head{Ref: turn.ref, Incarnation: 1}, session.UsageChorePrefix(0)+turn.id)
-			if require.NoError(t, err); chore != nil {
-				turn.tried = append(turn.tried, session.ChoreTried{ChoreID: chore.ID, Incarnation: 1, Try: chore.Tries, Reading: turn.saysAnything(t)})
+			job, err := b.Ledger.Job(ctx, session.Head{Ref: turn.ref, Incarnation: 1}, session.UsageJobPrefix(0)+turn.id)
+			if require.NoError(t, err); job != nil {
+				turn.tried = append(turn.tried, session.JobTried{JobID: job.ID, Incarnation: 1, Try: job.Tries, Reading: turn.saysAnything(t)})
 				b.apply(t, turn.ref, turn.tried[len(turn.tried)-1])
 			}
 		},
@@ -141,75 +146,75 @@ func (b *books) actions() map[string]func(*rapid.T) {
 		"fold": func(t *rapid.T) {
 			items := &dying{Store: b.items}
 			items.commitsLeft.Store(rapid.SampledFrom([]int64{1, 3, 1000}).Draw(t, "commits"))
-			if err := Fold(ctx, ledger.New(items, nil), tenant); items.commitsLeft.Load() >= 0 {
+			if err := bill.RollUp(ctx, db.New(items, nil), tenant); items.commitsLeft.Load() >= 0 {
 				require.NoError(t, err)
 			}
 		},
 		"close a period": func(t *rapid.T) {
 			to := time.Now().Truncate(rapid.SampledFrom([]time.Duration{time.Millisecond, day}).Draw(t, "precision"))
-			span := Span{to.Add(-rapid.SampledFrom([]time.Duration{time.Hour, day, 50 * day}).Draw(t, "length")), to}
-			b.closed[span] = b.report(t, span, Day, User)
+			span := bill.Span{to.Add(-rapid.SampledFrom([]time.Duration{time.Hour, day, 50 * day}).Draw(t, "length")), to}
+			b.closed[span] = b.report(t, span, bill.Day, bill.User)
 		},
 		"": func(t *rapid.T) { b.check(t) },
 	}
 }
 
-func (b *books) report(t require.TestingT, span Span, by ...Dimension) []Group {
-	groups, err := Report(context.Background(), b.Ledger, []string{tenant}, span, by)
+func (b *books) report(t require.TestingT, span bill.Span, by ...bill.Dimension) []bill.Group {
+	groups, err := bill.Report(context.Background(), b.DB, []string{tenant}, span, by)
 	require.NoError(t, err)
 	return groups
 }
 
 // figures makes sums comparable. An unknown count is 0 here.
-func figures(usage session.Usage) string {
-	return fmt.Sprint(*cmp.Or(usage.Output, new(int64(0))), " $", *cmp.Or(usage.CostUSD, new("0")))
+func figures(used usage.Usage) string {
+	return fmt.Sprint(*cmp.Or(used.Output, new(int64(0))), " $", *cmp.Or(used.CostUSD, new("0")))
 }
 
 func (b *books) check(t require.TestingT) {
-	ctx, always := context.Background(), Span{To: time.Now().Add(time.Millisecond)}
-	var all []line
-	for row, err := range Rows(ctx, b.Ledger, tenant, "", always.To, 2) {
+	ctx, always := context.Background(), bill.Span{To: time.Now().Add(time.Millisecond)}
+	var all []bill.Line
+	for row, err := range bill.Rows(ctx, b.DB, tenant, "", always.To, 2) {
 		require.NoError(t, err)
-		all = append(all, lines([]ledger.Row{row})...)
+		all = append(all, bill.Lines([]bill.Row{row})...)
 	}
-	recorded := func(matches func(line) bool) (sum session.Sum) {
-		for _, l := range slices.DeleteFunc(slices.Clone(all), func(l line) bool { return !matches(l) }) {
+	recorded := func(matches func(bill.Line) bool) (sum usage.Sum) {
+		for _, l := range slices.DeleteFunc(slices.Clone(all), func(l bill.Line) bool { return !matches(l) }) {
 			sum = sum.Plus(l.Sum)
 		}
 		return sum
 	}
-	counts := map[session.UsageStatus]int64{}
+	counts := map[usage.Status]int64{}
 	for _, turn := range b.turns {
 		stored, err := b.Ledger.Turn(ctx, session.Head{Ref: turn.ref, Incarnation: 1}, turn.id)
 		require.NoError(t, err)
 		lastWord := fmt.Sprint(turn.lastWord, " $", price.Output.Mul(decimal.NewFromInt(turn.lastWord)).Shift(-6))
-		require.Equal(t, lastWord, figures(recorded(func(l line) bool { return l.TurnID == turn.id }).Usage()))
+		require.Equal(t, lastWord, figures(recorded(func(l bill.Line) bool { return l.TurnID == turn.id }).Usage()))
 		require.Equal(t, lastWord, figures(stored.Usage()))
 		counts[stored.Usage().Status]++
 	}
-	for _, group := range b.report(t, always, User) {
+	for _, group := range b.report(t, always, bill.User) {
 		head, err := b.Ledger.Head(ctx, session.Ref{Tenant: tenant, ID: group.Labels[4]})
 		require.NoError(t, err)
 		require.Equal(t, []any{head.Usage().Status, figures(head.Usage())}, []any{group.Usage().Status, figures(group.Usage())})
 	}
-	total := append(b.report(t, always), Group{})[0]
-	require.Equal(t, figures(recorded(func(line) bool { return true }).Usage()), figures(total.Usage()))
-	require.Equal(t, []int64{int64(len(b.turns)), counts[session.UsagePending], counts[session.UsageUnknown]}, []int64{total.Turns, total.Pending, total.Unknown})
+	total := append(b.report(t, always), bill.Group{})[0]
+	require.Equal(t, figures(recorded(func(bill.Line) bool { return true }).Usage()), figures(total.Usage()))
+	require.Equal(t, []int64{int64(len(b.turns)), counts[usage.Pending], counts[usage.Unknown]}, []int64{total.Turns, total.Pending, total.Unknown})
 
-	month, err := NewSpending(b.Ledger).ThisMonth(ctx, tenant)
+	month, err := bill.NewSpending(b.DB).ThisMonth(ctx, tenant)
 	require.NoError(t, err)
-	require.Equal(t, figures(recorded(func(l line) bool { return !l.Time.Before(MonthStart(time.Now())) }).Usage()), figures(session.Sum{Tally: month}.Usage()))
+	require.Equal(t, figures(recorded(func(l bill.Line) bool { return !l.Time.Before(bill.MonthStart(time.Now())) }).Usage()), figures(usage.Sum{Tally: month}.Usage()))
 
 	for span, then := range b.closed {
-		var sum session.Sum
-		now := b.report(t, span, Day, User)
+		var sum usage.Sum
+		now := b.report(t, span, bill.Day, bill.User)
 		require.Len(t, now, len(then))
 		for i, group := range now {
 			sum = sum.Plus(group.Sum)
 			require.Equal(t, []any{then[i].Labels, figures(then[i].Usage()), then[i].Turns}, []any{group.Labels, figures(group.Usage()), group.Turns})
 			require.Equal(t, []int64{then[i].Pending, then[i].Unknown}, []int64{group.Pending, group.Unknown})
 		}
-		require.Equal(t, figures(recorded(func(l line) bool { return !l.Time.Before(span.From) && l.Time.Before(span.To) }).Usage()), figures(sum.Usage()))
+		require.Equal(t, figures(recorded(func(l bill.Line) bool { return !l.Time.Before(span.From) && l.Time.Before(span.To) }).Usage()), figures(sum.Usage()))
 	}
 }
 
@@ -228,19 +233,20 @@ func TestTwoFoldsAtOnceCountMoreRowsThanOneReadHoldsOnce(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b, end := openBooks(t, t.TempDir())
 		defer end()
-		for i := range rowsPerShard + 20 {
-			b.runTurn(t, []string{"ann", "bob"}[min(i%20, 1)], func(turn *hostedTurn) session.Reading { return turn.says(1) })
+		for i := range bill.RowsPerShard + 20 {
+			b.runTurn(t, []string{"ann", "bob"}[min(i%20, 1)], func(turn *hostedTurn) usage.Reading { return turn.says(1) })
 		}
 		b.check(t)
 		time.Sleep(time.Hour)
-		var folds errgroup.Group
+		var rollups errgroup.Group
 		for range 2 {
-			folds.Go(func() error { return Fold(t.Context(), b.Ledger, tenant) })
+			rollups.Go(func() error { return bill.RollUp(t.Context(), b.DB, tenant) })
 		}
-		require.NoError(t, folds.Wait())
+		require.NoError(t, rollups.Wait())
 		b.check(t)
-		for due := range b.Ledger.Due(t.Context(), time.Now()) {
-			require.False(t, due.Tab, "a tab with nothing more to come is still due")
+		for key := range b.items.Due(t.Context(), time.Now()) {
+			_, isRollup := bill.ParseKey(key)
+			require.False(t, isRollup, "a rollup with nothing more to come is still due")
 		}
 	})
 }
@@ -248,20 +254,20 @@ func TestTwoFoldsAtOnceCountMoreRowsThanOneReadHoldsOnce(t *testing.T) {
 func TestOnlyABusyTenantsSpendingIsReused(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b, end := openBooks(t, t.TempDir())
-		spending := NewSpending(b.Ledger)
+		spending := bill.NewSpending(b.DB)
 		outputAfter := func(turns int) int64 {
 			for range turns {
-				b.runTurn(t, "ann", func(turn *hostedTurn) session.Reading { return turn.says(1) })
+				b.runTurn(t, "ann", func(turn *hostedTurn) usage.Reading { return turn.says(1) })
 			}
 			spent, err := spending.ThisMonth(t.Context(), tenant)
 			require.NoError(t, err)
 			return *spent.Tokens.Output
 		}
 		require.Equal(t, []int64{1, 2}, []int64{outputAfter(1), outputAfter(1)})
-		busy := outputAfter(rowsPerCheck)
+		busy := outputAfter(bill.RowsPerCheck)
 		end()
 		require.Equal(t, busy, outputAfter(0), "it read the store, which is closed")
-		time.Sleep(reuseFor)
+		time.Sleep(bill.ReuseFor)
 		_, err := spending.ThisMonth(t.Context(), tenant)
 		require.Error(t, err)
 	})

@@ -1,4 +1,4 @@
-package bill
+package bill_test
 
 import (
 	"fmt"
@@ -9,7 +9,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/turnbook/turnbook/pkg/internal/session"
+	"github.com/turnbook/turnbook/pkg/internal/bill"
+	"github.com/turnbook/turnbook/pkg/internal/usage"
 )
 
 // Each synctest bubble starts at the same time, so a later bubble on the same store is a clock that was set back.
@@ -24,17 +25,17 @@ func TestUsageAfterTheClockJumpsAheadAndBackIsInThePresentReport(t *testing.T) {
 					b, end := openBooks(t, dir)
 					defer end()
 					b.turns = turns
-					b.runTurn(t, fmt.Sprint("user", tokens), func(turn *hostedTurn) session.Reading { return turn.says(tokens) })
+					b.runTurn(t, fmt.Sprint("user", tokens), func(turn *hostedTurn) usage.Reading { return turn.says(tokens) })
 					turns = b.turns
 					for range 2 {
 						time.Sleep(10 * time.Minute)
-						report := b.report(t, Span{To: time.Now()})
+						report := b.report(t, bill.Span{To: time.Now()})
 						require.Len(t, report, 1)
 						assert.Equal(t, wantSoFar, *report[0].Tokens.Output)
-						month, err := NewSpending(b.Ledger).ThisMonth(t.Context(), tenant)
+						month, err := bill.NewSpending(b.DB).ThisMonth(t.Context(), tenant)
 						require.NoError(t, err)
 						assert.GreaterOrEqual(t, *month.Tokens.Output, tokens)
-						require.NoError(t, Fold(t.Context(), b.Ledger, tenant))
+						require.NoError(t, bill.RollUp(t.Context(), b.DB, tenant))
 					}
 				})
 			}

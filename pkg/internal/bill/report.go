@@ -2,7 +2,6 @@ package bill
 
 import (
 	"context"
-	"iter"
 	"maps"
 	"slices"
 	"sync"
@@ -10,8 +9,9 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/turnbook/turnbook/pkg/internal/ledger"
-	"github.com/turnbook/turnbook/pkg/internal/session"
+	"github.com/turnbook/turnbook/pkg/internal/apierr"
+	"github.com/turnbook/turnbook/pkg/internal/db"
+	"github.com/turnbook/turnbook/pkg/internal/usage"
 )
 
 // MaxGroups bounds a report, which is made in memory.
@@ -43,21 +43,21 @@ type Labels [len(Dimensions)]string
 // Group is one line of a report.
 type Group struct {
 	Labels
-	session.Sum
+	usage.Sum
 }
 
 type report struct {
-	records *ledger.Ledger
+	records *db.DB
 	span    Span
 	by      []Dimension
 
 	mu   sync.Mutex
-	sums map[Labels]session.Sum
+	sums map[Labels]usage.Sum
 }
 
 // Report adds up what some tenants recorded in a span. Whole days come from the totals, and only the rest from rows.
-func Report(ctx context.Context, records *ledger.Ledger, tenants []string, span Span, by []Dimension) ([]Group, error) {
-	r := &report{records: records, span: span, by: by, sums: map[Labels]session.Sum{}}
+func Report(ctx context.Context, records *db.DB, tenants []string, span Span, by []Dimension) ([]Group, error) {
+	r := &report{records: records, span: span, by: by, sums: map[Labels]usage.Sum{}}
 	reads, ctx := errgroup.WithContext(ctx)
 	reads.SetLimit(concurrency / 4)
 	for _, tenant := range tenants {
@@ -68,17 +68,17 @@ func Report(ctx context.Context, records *ledger.Ledger, tenants []string, span 
 	}
 	var groups []Group
 	for _, labels := range slices.SortedFunc(maps.Keys(r.sums), func(a, b Labels) int { return slices.Compare(a[:], b[:]) }) {
-		if sum := r.sums[labels]; sum != (session.Sum{}) {
+		if sum := r.sums[labels]; sum != (usage.Sum{}) {
 			groups = append(groups, Group{labels, sum})
 		}
 	}
 	return groups, nil
 }
 
-func (r *report) add(tenant string, heading ledger.Heading, sum session.Sum) error {
-	labels := Labels{heading.Period, tenant, heading.Agent, heading.Model, heading.User}
-	if !heading.Reverses.IsZero() {
-		if labels[0] = dayOf(heading.Reverses); heading.Reverses.Before(r.span.From) {
+func (r *report) add(tenant string, group GroupKey, sum usage.Sum) error {
+	labels := Labels{group.Period, tenant, group.Agent, group.Model, group.User}
+	if !group.Reverses.IsZero() {
+		if labels[0] = dayOf(group.Reverses); group.Reverses.Before(r.span.From) {
 			return nil
 		}
 	}
@@ -90,81 +90,63 @@ func (r *report) add(tenant string, heading ledger.Heading, sum session.Sum) err
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.sums[labels] = r.sums[labels].Plus(sum); len(r.sums) > MaxGroups {
-		return session.Invalid("group_by", "this makes more than %d groups; group by less, or ask for a shorter time", MaxGroups)
+		return apierr.Invalid("group_by", "this makes more than %d groups; group by less, or ask for a shorter time", MaxGroups)
 	}
 	return nil
 }
 
 func (r *report) addTenant(ctx context.Context, tenant string) error {
-	grain := ledger.ByModel
+	grain := ByModel
 	if slices.Contains(r.by, User) {
-		grain = ledger.ByUser
+		grain = ByUser
 	}
-	// The tab is read first, since the totals are then known to reach it at least.
-	tab, _, err := r.records.Tab(ctx, tenant)
+	// The state is read first, since the totals are then known to reach it at least.
+	state, _, err := readState(ctx, r.records, tenant)
 	if err != nil {
 		return err
 	}
-	tab.Rewind(time.Now())
+	state.rewind(time.Now())
 	whole := Span{r.span.From.Add(day - 1).Truncate(day), r.span.To.Truncate(day)}
-	if time.Since(r.span.To) < time.Minute && !r.span.To.Before(tab.Closed) {
+	if time.Since(r.span.To) < time.Minute && !r.span.To.Before(state.Closed) {
 		// The totals are minutes behind, so they have nothing from after the span, and its last day's can be used.
 		whole.To = r.span.To.Add(day - 1).Truncate(day)
 	}
 	if !whole.From.Before(whole.To) {
-		return r.addRows(ctx, tenant, grain, ledger.PlaceAt(r.span.From), r.span.To, nil)
+		return r.addRows(ctx, tenant, grain, db.TimeCursor(r.span.From), r.span.To, nil)
 	}
-	ahead := map[ledger.Heading]string{}
-	err = r.records.Totals(ctx, tenant, grain, dayOf(whole.From), dayOf(whole.To), func(total ledger.Total) error {
-		total = tab.Valid(total)
-		if total.Through > tab.Through {
-			ahead[total.Heading] = total.Through
+	ahead := map[GroupKey]string{}
+	err = visitTotals(ctx, r.records, tenant, grain, dayOf(whole.From), dayOf(whole.To), func(total Total) error {
+		total = state.valid(total)
+		if total.Through > state.Through {
+			ahead[total.GroupKey] = total.Through
 		}
-		return r.add(tenant, total.Heading, total.Sum)
+		return r.add(tenant, total.GroupKey, total.Sum)
 	})
 	if err != nil {
 		return err
 	}
-	if err := r.addRows(ctx, tenant, grain, ledger.PlaceAt(r.span.From), whole.From, nil); err != nil {
+	if err := r.addRows(ctx, tenant, grain, db.TimeCursor(r.span.From), whole.From, nil); err != nil {
 		return err
 	}
-	untotalled := min(max(tab.Through, ledger.PlaceAt(whole.From)), ledger.PlaceAt(whole.To))
+	untotalled := min(max(state.Through, db.TimeCursor(whole.From)), db.TimeCursor(whole.To))
 	return r.addRows(ctx, tenant, grain, untotalled, r.span.To, ahead)
 }
 
-// addRows leaves out what the totals that are ahead of the tab already had.
-func (r *report) addRows(ctx context.Context, tenant string, grain ledger.Grain, after string, to time.Time, ahead map[ledger.Heading]string) error {
+// addRows leaves out what the totals that are ahead of the state already had.
+func (r *report) addRows(ctx context.Context, tenant string, grain Grain, after string, to time.Time, ahead map[GroupKey]string) error {
 	for row, err := range Rows(ctx, r.records, tenant, after, to, rowsPerShard) {
 		if err != nil {
 			return err
 		}
-		for _, l := range lines([]ledger.Row{row}) {
-			heading := l.heading(grain)
-			if l.Place <= ahead[heading] || !l.Reverses.IsZero() && l.Reverses.Before(r.span.From) {
+		for _, l := range lines([]Row{row}) {
+			group := l.group(grain)
+			if l.Cursor <= ahead[group] || !l.Reverses.IsZero() && l.Reverses.Before(r.span.From) {
 				continue
 			}
-			if err := r.add(tenant, heading, l.Sum); err != nil {
+			if err := r.add(tenant, group, l.Sum); err != nil {
 				return err
 			}
 		}
 	}
 	return nil
-}
-
-// Rows yields a tenant's rows after a place and before a time, oldest first.
-func Rows(ctx context.Context, records *ledger.Ledger, tenant, after string, to time.Time, perShard int) iter.Seq2[ledger.Row, error] {
-	return func(yield func(ledger.Row, error) bool) {
-		for more := true; more; {
-			rows, cut, err := records.Rows(ctx, tenant, after, ledger.PlaceAt(to), perShard)
-			if more = cut; err != nil {
-				yield(ledger.Row{}, err)
-				return
-			}
-			for _, row := range rows {
-				if after = row.Place; !yield(row, nil) {
-					return
-				}
-			}
-		}
-	}
 }

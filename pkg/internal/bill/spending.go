@@ -6,8 +6,8 @@ import (
 
 	lru "github.com/hashicorp/golang-lru/v2"
 
-	"github.com/turnbook/turnbook/pkg/internal/ledger"
-	"github.com/turnbook/turnbook/pkg/internal/session"
+	"github.com/turnbook/turnbook/pkg/internal/db"
+	"github.com/turnbook/turnbook/pkg/internal/usage"
 )
 
 const (
@@ -18,25 +18,25 @@ const (
 
 // Spending tells budgets what tenants have spent.
 type Spending struct {
-	records *ledger.Ledger
+	records *db.DB
 	// busy has the figures that lacked some rows, and so were behind anyway.
 	busy *lru.Cache[string, figure]
 }
 
 type figure struct {
-	session.Tally
+	usage.Tally
 	at time.Time
 }
 
 // NewSpending reads from a ledger.
-func NewSpending(records *ledger.Ledger) *Spending {
+func NewSpending(records *db.DB) *Spending {
 	busy, _ := lru.New[string, figure](256)
 	return &Spending{records, busy}
 }
 
 // ThisMonth reads a bounded number of the rows that are not in the totals yet, so for a very busy tenant it may lack
 // the last few minutes.
-func (s *Spending) ThisMonth(ctx context.Context, tenant string) (session.Tally, error) {
+func (s *Spending) ThisMonth(ctx context.Context, tenant string) (usage.Tally, error) {
 	now := time.Now().Round(0)
 	if last, known := s.busy.Get(tenant); known && now.Sub(last.at) < reuseFor && !last.at.Before(MonthStart(now)) {
 		return last.Tally, nil
@@ -48,21 +48,21 @@ func (s *Spending) ThisMonth(ctx context.Context, tenant string) (session.Tally,
 	return spent, err
 }
 
-func monthSpent(ctx context.Context, records *ledger.Ledger, tenant string) (_ session.Tally, partial bool, _ error) {
+func monthSpent(ctx context.Context, records *db.DB, tenant string) (_ usage.Tally, partial bool, _ error) {
 	start := MonthStart(time.Now())
-	total, _, err := records.Total(ctx, tenant, ledger.ByMonth, ledger.Heading{Period: start.Format(monthFormat)})
+	total, _, err := readTotal(ctx, records, tenant, ByMonth, GroupKey{Period: start.Format(monthFormat)})
 	if err != nil {
-		return session.Tally{}, false, err
+		return usage.Tally{}, false, err
 	}
-	tab, _, err := records.Tab(ctx, tenant)
+	state, _, err := readState(ctx, records, tenant)
 	if err != nil {
-		return session.Tally{}, false, err
+		return usage.Tally{}, false, err
 	}
-	total = tab.Valid(total)
-	var rows []ledger.Row
-	for row, err := range Rows(ctx, records, tenant, max(total.Through, ledger.PlaceAt(start)), start.AddDate(0, 1, 0), rowsPerShard) {
+	total = state.valid(total)
+	var rows []Row
+	for row, err := range Rows(ctx, records, tenant, max(total.Through, db.TimeCursor(start)), start.AddDate(0, 1, 0), rowsPerShard) {
 		if err != nil {
-			return session.Tally{}, false, err
+			return usage.Tally{}, false, err
 		}
 		if rows = append(rows, row); len(rows) == rowsPerCheck {
 			break

@@ -13,7 +13,7 @@ import (
 
 	"github.com/turnbook/turnbook/pkg/internal/config"
 	"github.com/turnbook/turnbook/pkg/internal/engine"
-	"github.com/turnbook/turnbook/pkg/internal/ledger"
+	"github.com/turnbook/turnbook/pkg/internal/ids"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 	"github.com/turnbook/turnbook/pkg/internal/store"
 )
@@ -26,9 +26,9 @@ const (
 	// cacheFor keeps a busy agent's turns from all reading one item.
 	cacheFor  = 5 * time.Second
 	pollEvery = 50 * time.Millisecond
-	// Patience is how long a turn, or a request to reconnect, waits for a discovery.
-	Patience = 20 * time.Second
-	maxSaves = 10
+	// DiscoveryTimeout is how long a turn, or a request to reconnect, waits for a discovery.
+	DiscoveryTimeout = 20 * time.Second
+	maxSaves         = 10
 )
 
 // Index reads catalogues, and asks for those that are missing or old.
@@ -41,7 +41,7 @@ type Index struct {
 }
 
 type cached struct {
-	ledger.Catalogue
+	Catalogue
 	until time.Time
 }
 
@@ -51,20 +51,20 @@ func New(e *engine.Engine, current *config.Config, toolBuild string) *Index {
 }
 
 // Read returns a source's catalogue as it is. If that needs renewing, it asks a worker to.
-func (x *Index) Read(ctx context.Context, source string) (ledger.Catalogue, error) {
-	return x.update(ctx, source, func(c *ledger.Catalogue) bool { return stale(*c) && ask(c) })
+func (x *Index) Read(ctx context.Context, source string) (Catalogue, error) {
+	return x.update(ctx, source, func(c *Catalogue) bool { return stale(*c) && ask(c) })
 }
 
 // stale holds for Go tools too: in the middle of a deploy, old code can run under the new build's name.
-func stale(c ledger.Catalogue) bool {
+func stale(c Catalogue) bool {
 	return broken(c) || time.Since(c.CheckedAt) >= refreshAfter
 }
 
-func broken(c ledger.Catalogue) bool {
+func broken(c Catalogue) bool {
 	return c.CheckedAt.IsZero() || c.Error != "" && time.Since(c.CheckedAt) >= askAgainAfter
 }
 
-func ask(c *ledger.Catalogue) bool {
+func ask(c *Catalogue) bool {
 	if !c.WantedSince.IsZero() && time.Since(c.AskedAt) < askAgainAfter {
 		return false
 	}
@@ -80,7 +80,7 @@ func discoverer(source string) session.Worker {
 }
 
 // Checked is Read, but waits a while for a source that was never checked.
-func (x *Index) Checked(ctx context.Context, source string) (ledger.Catalogue, error) {
+func (x *Index) Checked(ctx context.Context, source string) (Catalogue, error) {
 	c, err := x.Read(ctx, source)
 	if err != nil || !c.CheckedAt.IsZero() {
 		return c, err
@@ -102,21 +102,21 @@ func (x *Index) Warm(ctx context.Context) (err error) {
 		}
 	}
 	for source := range sources {
-		_, failed := x.update(ctx, source, func(c *ledger.Catalogue) bool { return broken(*c) && ask(c) })
+		_, failed := x.update(ctx, source, func(c *Catalogue) bool { return broken(*c) && ask(c) })
 		err = errors.Join(err, failed)
 	}
 	return err
 }
 
-// Doubt asks for a source to be checked, after a call to it went wrong.
-func (x *Index) Doubt(ctx context.Context, source string) error {
-	_, err := x.update(ctx, source, func(c *ledger.Catalogue) bool { return c.Error == "" && ask(c) })
+// Recheck asks for a source to be checked, after a call to it went wrong.
+func (x *Index) Recheck(ctx context.Context, source string) error {
+	_, err := x.update(ctx, source, func(c *Catalogue) bool { return c.Error == "" && ask(c) })
 	return err
 }
 
 // Reconnect has a source listed over a new connection, and waits a while for that.
-func (x *Index) Reconnect(ctx context.Context, source string) (ledger.Catalogue, error) {
-	asked, err := x.update(ctx, source, func(c *ledger.Catalogue) bool {
+func (x *Index) Reconnect(ctx context.Context, source string) (Catalogue, error) {
+	asked, err := x.update(ctx, source, func(c *Catalogue) bool {
 		c.WantedSince, c.Reconnect = time.Time{}, true
 		return ask(c)
 	})
@@ -127,23 +127,23 @@ func (x *Index) Reconnect(ctx context.Context, source string) (ledger.Catalogue,
 }
 
 // await returns once the discovery that is owed has been made, or has taken too long.
-func (x *Index) await(ctx context.Context, source string, c ledger.Catalogue) (_ ledger.Catalogue, err error) {
-	for err == nil && !c.WantedSince.IsZero() && time.Since(c.WantedSince) < Patience {
+func (x *Index) await(ctx context.Context, source string, c Catalogue) (_ Catalogue, err error) {
+	for err == nil && !c.WantedSince.IsZero() && time.Since(c.WantedSince) < DiscoveryTimeout {
 		if err = engine.Sleep(ctx, pollEvery); err == nil {
-			c, _, err = x.engine.Ledger.Catalogue(ctx, source)
+			c, _, err = x.get(ctx, source)
 		}
 	}
 	return c, err
 }
 
 // Discover is the worker's side. It lists a source if that is still owed, and stores the outcome.
-func (x *Index) Discover(ctx context.Context, source string, list func(reconnect bool) (ledger.Found, error)) error {
-	owed, _, err := x.engine.Ledger.Catalogue(ctx, source)
+func (x *Index) Discover(ctx context.Context, source string, list func(reconnect bool) (Found, error)) error {
+	owed, _, err := x.get(ctx, source)
 	if err != nil || owed.WantedSince.IsZero() {
 		return err
 	}
 	found, failure := list(owed.Reconnect)
-	_, err = x.update(ctx, source, func(c *ledger.Catalogue) bool {
+	_, err = x.update(ctx, source, func(c *Catalogue) bool {
 		if c.CheckedAt = engine.Now(); failure != nil {
 			c.Error = failure.Error()
 		} else {
@@ -159,16 +159,16 @@ func (x *Index) Discover(ctx context.Context, source string, list func(reconnect
 }
 
 // update stores a change to a catalogue if change reports one, and sends a wake-up if a discovery is then owed.
-func (x *Index) update(ctx context.Context, source string, change func(*ledger.Catalogue) bool) (ledger.Catalogue, error) {
+func (x *Index) update(ctx context.Context, source string, change func(*Catalogue) bool) (Catalogue, error) {
 	for saves := 1; ; saves++ {
-		c, version, err := x.engine.Ledger.Catalogue(ctx, source)
+		c, version, err := x.get(ctx, source)
 		if err != nil || !change(&c) {
 			return c, err
 		}
 		x.cache.Delete(source)
-		err = x.engine.Ledger.SaveCatalogue(ctx, source, c, version)
+		err = x.engine.DB.Replace(ctx, store.Item{Key: keyOf(source)}, version, c)
 		if err == nil && !c.WantedSince.IsZero() {
-			x.engine.Wake(ctx, session.Wake{Worker: discoverer(source), Ref: session.Ref{Tenant: session.DefaultTenant}, Catalogue: source})
+			x.engine.Wake(ctx, session.Wake{Worker: discoverer(source), Ref: session.Ref{Tenant: ids.DefaultTenant}, Catalogue: source})
 		}
 		if !errors.Is(err, store.ErrConflict) || saves == maxSaves {
 			return c, err

@@ -6,13 +6,13 @@ import (
 	"slices"
 	"time"
 
+	"github.com/turnbook/turnbook/pkg/internal/apierr"
 	"github.com/turnbook/turnbook/pkg/internal/config"
-	"github.com/turnbook/turnbook/pkg/internal/ledger"
-	"github.com/turnbook/turnbook/pkg/internal/session"
+	"github.com/turnbook/turnbook/pkg/internal/event"
 )
 
-// goPatience is how long turns stay queued for a tool function that does not describe its tools.
-const goPatience = 15 * time.Minute
+// goTimeout is how long turns stay queued for a tool function that does not describe its tools.
+const goTimeout = 15 * time.Minute
 
 // ErrNotYet means that an agent's tools are still being discovered.
 var ErrNotYet = errors.New("the agent's tools are not known yet")
@@ -49,15 +49,15 @@ func (x *Index) Complete(ctx context.Context, agent config.Agent, wait bool) (co
 }
 
 // gather asks for every source before it waits for any. A source that is empty gives an empty catalogue.
-func (x *Index) gather(ctx context.Context, sources []string, wait bool) (found []ledger.Catalogue, err error) {
-	found = make([]ledger.Catalogue, len(sources))
+func (x *Index) gather(ctx context.Context, sources []string, wait bool) (found []Catalogue, err error) {
+	found = make([]Catalogue, len(sources))
 	for i, source := range sources {
 		if source != "" && err == nil {
 			found[i], err = x.recent(ctx, source)
 		}
 	}
 	for i, source := range sources {
-		switch unlisted := found[i].CheckedAt.IsZero() && time.Since(found[i].WantedSince) < Patience; {
+		switch unlisted := found[i].CheckedAt.IsZero() && time.Since(found[i].WantedSince) < DiscoveryTimeout; {
 		case err != nil || !unlisted:
 		case wait:
 			found[i], err = x.await(ctx, source, found[i])
@@ -68,7 +68,7 @@ func (x *Index) gather(ctx context.Context, sources []string, wait bool) (found 
 	return found, err
 }
 
-func (x *Index) recent(ctx context.Context, source string) (ledger.Catalogue, error) {
+func (x *Index) recent(ctx context.Context, source string) (Catalogue, error) {
 	// Round(0) compares by the wall clock, which keeps running while Lambda is frozen.
 	now := time.Now().Round(0)
 	if entry, ok := x.cache.Load(source); ok && now.Before(entry.(cached).until) {
@@ -81,15 +81,15 @@ func (x *Index) recent(ctx context.Context, source string) (ledger.Catalogue, er
 	return c, err
 }
 
-func compiled(tool config.Tool, c ledger.Catalogue) (config.Tool, error) {
+func compiled(tool config.Tool, c Catalogue) (config.Tool, error) {
 	tool, err := tool.Compiled(c.Tools)
 	switch {
 	case err == nil:
 		return tool, nil
-	case c.CheckedAt.IsZero() && time.Since(c.WantedSince) < goPatience:
+	case c.CheckedAt.IsZero() && time.Since(c.WantedSince) < goTimeout:
 		return tool, ErrNotYet
 	case c.CheckedAt.IsZero():
 		err = errors.New("the tool function has not said which Go tools it has; see its log")
 	}
-	return tool, session.Refuse(session.BadRequest, session.CodeUnknownAgent, "tool %q cannot be used: %s", tool.Name, err)
+	return tool, apierr.New(apierr.BadRequest, event.CodeUnknownAgent, "tool %q cannot be used: %s", tool.Name, err)
 }

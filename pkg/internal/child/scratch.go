@@ -10,7 +10,7 @@ import (
 	"path/filepath"
 	"sync"
 
-	"github.com/turnbook/turnbook/pkg/internal/session"
+	"github.com/turnbook/turnbook/pkg/internal/ids"
 )
 
 // ScratchVariable marks a child's processes. Its value is their scratch directory, and a slash.
@@ -27,7 +27,7 @@ type Scratch struct {
 // NewScratch clears what an earlier process of the same owner left. The owner is any text that tells deployments apart.
 // Paths stay the same from one process to the next, because agents remember them.
 func NewScratch(owner string) *Scratch {
-	s := &Scratch{root: filepath.Join(os.TempDir(), "turnbook-"+session.Digest(fmt.Sprint(os.Getuid()), owner)[:12]), taken: map[string]chan struct{}{}}
+	s := &Scratch{root: filepath.Join(os.TempDir(), "turnbook-"+ids.Digest(fmt.Sprint(os.Getuid()), owner)[:12]), taken: map[string]chan struct{}{}}
 	endStrays(s.root)
 	_ = removeAll(s.root)
 	return s

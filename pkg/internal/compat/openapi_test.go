@@ -1,15 +1,15 @@
-//go:build compat
-
 package compat
 
 import (
 	"bytes"
 	"encoding/json"
+	"maps"
 	"net/http"
 	"net/http/httptest"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -30,6 +30,7 @@ func TestTheHTTPAPIIsAsRecorded(t *testing.T) {
 	if bytes.Equal(recorded, current.Bytes()) {
 		return
 	}
+	require.Subset(t, schemaNames(t, current.Bytes()), schemaNames(t, recorded), "add a renamed type to api.schemaNames")
 	require.True(t, *record, "the OpenAPI document "+unrecorded)
 
 	changed := filepath.Join(t.TempDir(), "openapi.json")
@@ -37,4 +38,12 @@ func TestTheHTTPAPIIsAsRecorded(t *testing.T) {
 	breaks, err := exec.CommandContext(t.Context(), "go", "run", oasdiff, "breaking", "--fail-on", "WARN", file, changed).CombinedOutput()
 	require.NoError(t, err, "%s", breaks)
 	require.NoError(t, os.WriteFile(file, current.Bytes(), 0o600))
+}
+
+func schemaNames(t *testing.T, document []byte) []string {
+	var parsed struct {
+		Components struct{ Schemas map[string]any }
+	}
+	require.NoError(t, json.Unmarshal(document, &parsed))
+	return slices.Sorted(maps.Keys(parsed.Components.Schemas))
 }

@@ -2,6 +2,8 @@ package compat
 
 import (
 	"encoding"
+	"encoding/json"
+	"errors"
 	"flag"
 	"os"
 	"reflect"
@@ -11,9 +13,15 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/turnbook/turnbook/pkg/internal/agents"
+	"github.com/turnbook/turnbook/pkg/internal/auth"
+	"github.com/turnbook/turnbook/pkg/internal/bill"
+	"github.com/turnbook/turnbook/pkg/internal/catalogue"
 	"github.com/turnbook/turnbook/pkg/internal/config"
+	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/ledger"
 	"github.com/turnbook/turnbook/pkg/internal/session"
+	"github.com/turnbook/turnbook/pkg/internal/worker/reconcile"
 )
 
 const unrecorded = "has changed; run make record-api, which takes any change that breaks nobody"
@@ -22,11 +30,11 @@ var record = flag.Bool("record", false, "record the changes that break nobody")
 
 // storedRecords has a value of each kind of record. The payloads of events are in the OpenAPI document.
 var storedRecords = map[string]any{
-	"head": session.Head{}, "turn": session.Turn{}, "job": session.Chore{}, "pointer": session.Mark{},
-	"details": session.Details{}, "spent key": session.SpentKey{}, "delivery": session.Notice{}, "wake-up": session.Wake{},
-	"delta": ledger.Delta{}, "row": ledger.Row{}, "rollup": ledger.Tab{}, "total": ledger.Total{},
-	"pinned agent": config.Agent{}, "stored agent": ledger.StoredAgent{}, "catalogue": ledger.Catalogue{},
-	"hashed request": session.TurnRequest{}, "credential": ledger.Credential{}, "retention": ledger.RetentionPass{},
+	"head": session.Head{}, "turn": session.Turn{}, "job": session.Job{}, "pointer": session.Pointer{},
+	"details": event.Details{}, "spent key": session.SpentKey{}, "delivery": session.Delivery{}, "wake-up": session.Wake{},
+	"delta": ledger.Delta{}, "row": bill.Row{}, "rollup": bill.RollupState{}, "total": bill.Total{},
+	"pinned agent": config.Agent{}, "stored agent": agents.Stored{}, "catalogue": catalogue.Catalogue{},
+	"hashed request": session.TurnRequest{}, "credential": auth.Credential{}, "retention": reconcile.RetentionPass{},
 }
 
 func TestEveryStoredKeyIsAsRecorded(t *testing.T) {
@@ -39,7 +47,7 @@ func TestEveryStoredKeyIsAsRecorded(t *testing.T) {
 
 // onlyGrows compares lines with their record. With -record it takes new lines, but never drops one.
 func onlyGrows(t *testing.T, file string, current []string, harm string) {
-	slices.Sort(current)
+	current = slices.Compact(slices.Sorted(slices.Values(current)))
 	recorded, err := os.ReadFile(file)
 	require.NoError(t, err)
 	gone := slices.DeleteFunc(slices.Collect(strings.Lines(string(recorded))), func(line string) bool {
@@ -57,6 +65,17 @@ func onlyGrows(t *testing.T, file string, current []string, harm string) {
 func keysOf(t *testing.T, path string, of reflect.Type) (lines []string) {
 	for slices.Contains([]reflect.Kind{reflect.Pointer, reflect.Slice, reflect.Map}, of.Kind()) {
 		of = of.Elem()
+	}
+	if of == reflect.TypeFor[session.Pin]() {
+		// A pin writes its mode itself.
+		for _, mode := range []session.Mode{session.Hosted, session.ResidentChild} {
+			var keys map[string]any
+			encoded, err := json.Marshal(session.Pin{Mode: mode})
+			require.NoError(t, errors.Join(err, json.Unmarshal(encoded, &keys)))
+			for key := range keys {
+				lines = append(lines, path+key+"\n")
+			}
+		}
 	}
 	if of.Kind() != reflect.Struct || of.Implements(reflect.TypeFor[encoding.TextMarshaler]()) {
 		return nil

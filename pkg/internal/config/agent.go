@@ -1,126 +1,157 @@
 package config
 
 import (
-	"cmp"
 	"maps"
+	"reflect"
 	"slices"
-	"strings"
 	"time"
 
+	"github.com/shopspring/decimal"
 	"go.yaml.in/yaml/v3"
 
-	"github.com/turnbook/turnbook/pkg/internal/session"
-)
-
-// The agent keys that bypass the gate. A provider's bypass_gate lists those that its agents may use.
-const (
-	builtinTools = "builtin_tools"
-	subagents    = "subagents"
-	environment  = "environment"
-	directMCP    = "direct_mcp"
+	"github.com/turnbook/turnbook/pkg/internal/event"
+	"github.com/turnbook/turnbook/pkg/internal/ids"
+	"github.com/turnbook/turnbook/pkg/internal/usage"
 )
 
 func names[V any](declared map[string]V) []string { return slices.Sorted(maps.Keys(declared)) }
 
+// Agent is a whole agent definition, with its provider and tools written out. Its JSON is what a turn pins.
+type Agent struct {
+	Name            string        `json:"name"`
+	Provider        Provider      `json:"provider"`
+	Model           string        `json:"model"`
+	Instructions    string        `json:"instructions"`
+	Tools           []Tool        `json:"tools"`
+	MaxSteps        int           `json:"max_steps"`
+	TurnTimeout     time.Duration `json:"turn_timeout"`
+	ApprovalTimeout time.Duration `json:"approval_timeout"`
+	ModelSettings
+	Bypass Bypass       `json:"bypass,omitzero"`
+	Budget usage.Budget `json:"budget,omitzero"`
+	// Price keeps a turn on the bill, and under its budget, if a deploy drops its model's.
+	Price *usage.Price `json:"price,omitzero"`
+	// Servers add their tools to Tools, and Go tools get their schemas, when a turn starts.
+	Servers []MCPServer `json:"servers,omitempty"`
+	// Approval is the verdict for the tools that name none.
+	Approval event.Verdict `json:"approval,omitzero"`
+	// Notify is not part of what a turn pins: the turn keeps it from when it was accepted.
+	Notify []string `json:"-"`
+	// Definition is the agent as it was written, with its defaults. It is not pinned either.
+	Definition Definition `json:"-"`
+}
+
+// Fingerprint covers what the provider is told about the agent.
+func (a *Agent) Fingerprint() (string, error) {
+	told := []any{a.Provider, a.Model, a.Instructions, a.Bypass}
+	for _, tool := range a.Tools {
+		told = append(told, tool.ToolSpec)
+	}
+	if settings := fingerprinted(a.ModelSettings); len(settings) > 0 {
+		told = append(told, settings)
+	}
+	return ids.HashJSON(told)
+}
+
+// Tool returns one of the agent's tools.
+func (a Agent) Tool(name string) (Tool, bool) {
+	if i := slices.IndexFunc(a.Tools, func(tool Tool) bool { return tool.Name == name }); i >= 0 {
+		return a.Tools[i], true
+	}
+	return Tool{}, false
+}
+
+// Server returns one of the agent's MCP servers.
+func (a Agent) Server(name string) (MCPServer, bool) {
+	if i := slices.IndexFunc(a.Servers, func(server MCPServer) bool { return server.Name == name }); i >= 0 {
+		return a.Servers[i], true
+	}
+	return MCPServer{}, false
+}
+
+// ReadAgent checks a definition that came through the API, by the rules of the file.
+func (c *Config) ReadAgent(name string, definition Definition) (Agent, Problems) {
+	node, err := yamlOf(definition)
+	if err != nil {
+		return Agent{}, Problems{{Message: err.Error()}}
+	}
+	var problems Problems
+	agent := c.readAgent(name, field{node: node, problems: &problems})
+	return agent, problems
+}
+
+// readAgent reads an agent's keys, and looks up the names in them.
 func (c *Config) readAgent(name string, f field) Agent {
-	if err := session.CheckID("the name", name); err != nil {
+	if err := ids.Check("the name", name); err != nil {
 		f.fail("%s", err)
 	}
-	agent := Agent{Name: name, MaxSteps: 200, TurnTimeout: time.Hour, ApprovalTimeout: day}
-	modelGiven := false
-	known := keys{
-		"provider": func(f field) { agent.Provider = c.Providers[f.oneOf("provider", names(c.Providers)...)] },
-		"model": func(f field) {
-			if agent.Model, modelGiven = f.text(), true; f.node.Kind == yaml.ScalarNode && agent.Model == "" {
-				f.fail("the model is empty; name one")
-			} else if len(agent.Model) > session.MaxModelBytes {
-				f.fail("this is over the limit of %d bytes; give only the model's name", session.MaxModelBytes)
-			}
-		},
-		"instructions": func(f field) { agent.Instructions = f.text() },
-		"tools":        func(f field) { f.items(func(f field) { c.addTool(&agent, f) }) },
-		"approval":     func(f field) { agent.Approval = f.verdict() },
-		"notify": func(f field) {
-			if f.items(func(f field) { agent.Notify = append(agent.Notify, f.oneOf("target", names(c.Notify)...)) }); len(agent.Notify) > session.MaxTargets {
-				f.fail("an agent has at most %d targets; send to one EventBridge bus, and fan out from there", session.MaxTargets)
-			}
-		},
-		"budget": func(f field) {
-			f.object(keys{
-				"turn_usd":    func(f field) { agent.Budget.Turn = f.dollars() },
-				"session_usd": func(f field) { agent.Budget.Session = f.dollars() },
-			})
-		},
-		"max_steps":         func(f field) { agent.MaxSteps = f.count(1, 10_000) },
-		"max_output_tokens": func(f field) { agent.MaxOutputTokens = f.count(1, 10_000_000) },
-		"turn_timeout":      func(f field) { agent.TurnTimeout = f.duration(time.Second, 30*day) },
-		"approval_timeout":  func(f field) { agent.ApprovalTimeout = f.duration(time.Second, 365*day) },
+	var written Definition
+	given := c.readDeclared(f, reflect.ValueOf(&written).Elem())
+	agent := Agent{
+		Name:            name,
+		Provider:        c.Providers[written.Provider],
+		Model:           written.Model,
+		Instructions:    written.Instructions,
+		MaxSteps:        written.MaxSteps,
+		TurnTimeout:     written.TurnTimeout.value(),
+		ApprovalTimeout: written.ApprovalTimeout.value(),
+		ModelSettings:   written.ModelSettings,
+		Budget:          usage.Budget{Turn: amountOf(written.Budget.Turn), Session: amountOf(written.Budget.Session)},
+		Approval:        event.Verdict(written.Approval),
+		Notify:          written.Notify,
+		Definition:      written,
 	}
-	// These depend on the provider, which may be named after them.
-	bypasses := map[string]field{}
-	for _, key := range []string{builtinTools, subagents, environment, directMCP} {
-		known[key] = func(f field) { bypasses[key] = f }
+	checkModel(agent, f, given)
+	if len(agent.Notify) > event.MaxTargets {
+		given["notify"].fail("an agent has at most %d targets; send to one EventBridge bus, and fan out from there", event.MaxTargets)
 	}
-	// An ACP agent has a model of its own.
-	if f.object(known, "provider"); agent.Provider.Kind != ACP && f.node.Kind == yaml.MappingNode && !modelGiven {
-		f.fail("model is missing; add it")
-	}
-	for _, key := range names(bypasses) {
-		c.readBypass(&agent, key, bypasses[key])
-	}
-	if agent.Price = c.Price("", agent); agent.Price == nil && (agent.Budget != session.Budget{} || c.monthBudget != nil) {
+	c.addTools(&agent, given["tools"])
+	c.addBypasses(&agent, given)
+	agent.Price = c.Price("", agent)
+	if agent.Price == nil && (agent.Budget != usage.Budget{} || c.monthBudget != nil) {
 		f.fail("%s", unpriced(agent.Model))
 	}
 	return agent
 }
 
-func (c *Config) addTool(agent *Agent, f field) {
-	name := f.oneOf("tool", slices.Concat(names(c.Tools), names(c.MCPServers))...)
-	_, hasTool := agent.Tool(name)
-	if _, hasServer := agent.Server(name); hasTool || hasServer {
-		f.fail("tool %q is listed twice; remove one", name)
+// value is for a duration that has been checked.
+func (d Duration) value() time.Duration {
+	parsed, _ := ParseDuration(string(d))
+	return parsed
+}
+
+// amountOf is for an amount that has been checked. It is nil if there is none.
+func amountOf(dollars Dollars) *decimal.Decimal {
+	if dollars == nil {
+		return nil
 	}
-	if server, isServer := c.MCPServers[name]; isServer {
-		agent.Servers = append(agent.Servers, server)
-	} else {
-		agent.Tools = append(agent.Tools, c.Tools[name])
+	return new(decimal.RequireFromString(dollars.(string)))
+}
+
+func checkModel(agent Agent, whole field, given map[string]field) {
+	f, isGiven := given["model"]
+	switch {
+	// An ACP agent has a model of its own.
+	case !isGiven && agent.Provider.Kind != ACP && whole.node.Kind == yaml.MappingNode:
+		whole.fail("model is missing; add it")
+	case !isGiven:
+	case agent.Model == "" && f.node.Kind == yaml.ScalarNode:
+		f.fail("the model is empty; name one")
+	case len(agent.Model) > usage.MaxModelBytes:
+		f.fail("this is over the limit of %d bytes; give only the model's name", usage.MaxModelBytes)
 	}
 }
 
-func (c *Config) addDirectServer(agent *Agent, f field) {
-	server, declared := c.MCPServers[f.oneOf("mcp server", names(c.MCPServers)...)]
-	switch {
-	case !declared, server.Disabled:
-	case !strings.HasPrefix(server.URL, "https://") || len(server.Allow) == 0:
-		f.fail("a server that the provider calls directly needs an https URL and a list of allowed tools; set its url and allow")
-	case len(server.Headers)+len(server.Tools)+len(server.Approval.Rules) > 0 || cmp.Or(server.Approval.Default, session.Allow) != session.Allow:
-		f.fail("this server has headers or approvals, which a provider is never given; list it under tools instead")
-	default:
-		agent.Bypass.DirectMCP = append(agent.Bypass.DirectMCP, DirectServer{server.Name, server.URL, server.Allow})
-	}
-}
-
-func (c *Config) readBypass(agent *Agent, key string, f field) {
-	provider, can := agent.Provider, agent.Provider.Can()
-	supported := map[string]bool{
-		builtinTools: len(can.BuiltinTools) > 0, subagents: can.Subagents, environment: len(can.Environments) > 0, directMCP: can.DirectMCP,
-	}
-	switch {
-	case provider.Kind == "", key == subagents && !f.boolean(), f.node.Kind == yaml.SequenceNode && len(f.node.Content) == 0:
-	case !supported[key]:
-		f.fail("a provider of kind %s has no %s; remove this key", provider.Kind, key)
-	case !slices.Contains(provider.MayBypass, key):
-		f.fail("the provider runs this by itself, which bypasses Turnbook's gate; remove it, or have the operator add %s to providers.%s.bypass_gate",
-			key, provider.Name)
-	case key == builtinTools:
-		f.items(func(f field) {
-			agent.Bypass.BuiltinTools = append(agent.Bypass.BuiltinTools, f.oneOf("built-in tool", can.BuiltinTools...))
-		})
-	case key == subagents:
-		agent.Bypass.Subagents = true
-	case key == environment:
-		agent.Bypass.Environment = f.oneOf(environment, can.Environments...)
-	default:
-		f.items(func(f field) { c.addDirectServer(agent, f) })
+func (c *Config) addTools(agent *Agent, f field) {
+	listed := agent.Definition.Tools
+	for i, name := range listed {
+		if slices.Index(listed, name) < i {
+			f.at(i).fail("tool %q is listed twice; remove one", name)
+		}
+		if server, isServer := c.MCPServers[name]; isServer {
+			agent.Servers = append(agent.Servers, server)
+		} else {
+			agent.Tools = append(agent.Tools, c.Tools[name])
+		}
 	}
 }

@@ -9,8 +9,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/turnbook/turnbook/pkg/internal/event"
+	"github.com/turnbook/turnbook/pkg/internal/ids"
 	"github.com/turnbook/turnbook/pkg/internal/secret"
-	"github.com/turnbook/turnbook/pkg/internal/session"
 )
 
 const good = `providers:
@@ -40,12 +41,13 @@ func parse(t *testing.T, text string) *Config {
 func TestAnAgentIsWrittenOutWithItsDefaults(t *testing.T) {
 	c := parse(t, good)
 	assert.Equal(t, Agent{
-		Name: "support", Provider: Provider{Name: "main", Kind: OpenAIAgents, APIKey: "env:KEY", Place: Place{"turnbook.yaml", 2, "providers.main"}}, Model: "m",
+		Definition: Definition{Provider: "main", Model: "m", Tools: []string{"refund"}, MaxSteps: 200, TurnTimeout: "1h0m0s", ApprovalTimeout: "24h0m0s"},
+		Name:       "support", Provider: Provider{Name: "main", Kind: OpenAIAgents, APIKey: "env:KEY", Place: Place{"turnbook.yaml", 2, "providers.main"}}, Model: "m",
 		MaxSteps: 200, TurnTimeout: time.Hour, ApprovalTimeout: 24 * time.Hour,
 		Tools: []Tool{{
-			Offer:    Offer{Name: "refund", Parameters: []byte(`{"properties":{"id":{"type":"string"}},"type":"object"}`)},
-			HTTP:     HTTPTarget{"https://shop.example.com/refund", map[string]secret.Value{"Authorization": "secret:shop", "X-Shop": "north"}},
-			Handling: Handling{Approval: Policy{Default: session.Ask}, Timeout: time.Minute}, Kind: HTTPTool,
+			ToolSpec:   ToolSpec{Name: "refund", Parameters: []byte(`{"properties":{"id":{"type":"string"}},"type":"object"}`)},
+			HTTP:       HTTPTarget{"https://shop.example.com/refund", map[string]secret.Value{"Authorization": "secret:shop", "X-Shop": "north"}},
+			ToolPolicy: ToolPolicy{Approval: Policy{Default: event.Ask}, Timeout: time.Minute}, Kind: HTTPTool,
 			Place: Place{"turnbook.yaml", 6, "tools.refund"},
 		}},
 		Price: new(c.Prices["m"]),
@@ -154,8 +156,8 @@ func TestAFileAsPeopleSaveItIsTheSameConfig(t *testing.T) {
 		"anchors": strings.Replace(good, "  support:\n    provider: main\n    model: m\n",
 			"  base: &base {provider: main, model: other}\n  support:\n    model: m\n    <<: *base\n", 1),
 	} {
-		want, _ := session.ContentHash(parse(t, good).Agents["support"])
-		got, err := session.ContentHash(parse(t, text).Agents["support"])
+		want, _ := ids.HashJSON(parse(t, good).Agents["support"])
+		got, err := ids.HashJSON(parse(t, text).Agents["support"])
 		require.NoError(t, err)
 		assert.Equal(t, want, got, name)
 	}

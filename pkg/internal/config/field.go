@@ -136,9 +136,14 @@ func (f field) items(visit func(field)) {
 		f.fail("expected a list; write it as [first, second]")
 		return
 	}
-	for i, node := range f.node.Content {
-		visit(f.child(fmt.Sprintf("[%d]", i), node.Line, node))
+	for i := range f.node.Content {
+		visit(f.at(i))
 	}
+}
+
+// at is the place of a list's item.
+func (f field) at(i int) field {
+	return f.child(fmt.Sprintf("[%d]", i), f.node.Content[i].Line, f.node.Content[i])
 }
 
 func (f field) text() string {
@@ -184,6 +189,14 @@ func (f field) count(least, most int) int {
 	n, err := strconv.Atoi(f.node.Value)
 	if err != nil || n < least || n > most {
 		f.fail("%q will not do; use a whole number from %d to %d", f.node.Value, least, most)
+	}
+	return n
+}
+
+func (f field) number(least, most float64) float64 {
+	n, err := parseFloat(f.node.Value)
+	if inRange := n >= least && n <= most; err != nil || !inRange {
+		f.fail("%q will not do; use a number from %v to %v", f.node.Value, least, most)
 	}
 	return n
 }

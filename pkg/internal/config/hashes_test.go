@@ -6,7 +6,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/turnbook/turnbook/pkg/internal/session"
+	"github.com/turnbook/turnbook/pkg/internal/ids"
 )
 
 const everyKey = `
@@ -57,7 +57,7 @@ func TestAnAgentsVersionAndFingerprintAreAsReleased(t *testing.T) {
 		"editor": {"5vthqcpz8tfwvcky18grvx6r", "gtbx5qtcsz2xagn3cjhqtzap"},
 	} {
 		agent := c.Agents[name]
-		version, err := session.ContentHash(agent)
+		version, err := ids.HashJSON(agent)
 		require.NoError(t, err)
 		fingerprint, err := agent.Fingerprint()
 		require.NoError(t, err)

@@ -23,7 +23,7 @@ type described struct {
 // The parser lists the keys that it takes wherever it meets one that it does not.
 func TestTheSchemaHasExactlyTheParsersKeys(t *testing.T) {
 	var root described
-	require.NoError(t, json.Unmarshal(JSONSchema, &root))
+	require.NoError(t, json.Unmarshal(JSONSchema(), &root))
 	checked := 0
 	var walk func(schema *described, around string)
 	walk = func(schema *described, around string) {

@@ -40,5 +40,5 @@ var kinds = map[string]Capabilities{
 	ACP:               {Child: true, Documents: true},
 }
 
-// Can returns what the provider's kind can do.
-func (p Provider) Can() Capabilities { return kinds[p.Kind] }
+// Capabilities returns what the provider's kind can do.
+func (p Provider) Capabilities() Capabilities { return kinds[p.Kind] }

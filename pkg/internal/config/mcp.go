@@ -10,8 +10,9 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/turnbook/turnbook/pkg/internal/event"
+	"github.com/turnbook/turnbook/pkg/internal/ids"
 	"github.com/turnbook/turnbook/pkg/internal/secret"
-	"github.com/turnbook/turnbook/pkg/internal/session"
 )
 
 // The ways to reach an MCP server.
@@ -32,9 +33,9 @@ type MCPServer struct {
 	Allow      []string `json:"allow,omitzero"`
 	Disabled   bool     `json:"disabled,omitzero"`
 	TrustHints bool     `json:"trust_hints,omitzero"`
-	// Handling is for the tools that Tools does not name.
-	Handling
-	Tools map[string]Handling `json:"tools,omitempty"`
+	// ToolPolicy is for the tools that Tools does not name.
+	ToolPolicy
+	Tools map[string]ToolPolicy `json:"tools,omitempty"`
 }
 
 // Connection is all that decides which server is reached.
@@ -49,7 +50,7 @@ type Connection struct {
 
 // Source names the server's catalogue, which so outlasts any change to the config but one to the connection.
 func (c Connection) Source() string {
-	hash, _ := session.ContentHash(c)
+	hash, _ := ids.HashJSON(c)
 	return "mcp." + hash
 }
 
@@ -59,7 +60,7 @@ func (c *Config) readMCPServer(name string, f field) {
 	if !serverName.MatchString(name) || len(name) > 40 {
 		f.fail("this name cannot start its tools' names; use 1 to 40 letters, digits, - or single _ between them")
 	}
-	server := MCPServer{Name: name, Handling: defaultHandling}
+	server := MCPServer{Name: name, ToolPolicy: defaultToolPolicy}
 	var overrides *field
 	known := server.keys()
 	delete(known, "dedupe_by")
@@ -84,14 +85,14 @@ func (c *Config) readMCPServer(name string, f field) {
 		c.Secrets = c.Secrets[:secrets]
 	}
 	if overrides != nil {
-		server.Tools = map[string]Handling{}
+		server.Tools = map[string]ToolPolicy{}
 		overrides.entries(func(tool string, f field) {
 			if bare, prefixed := strings.CutPrefix(tool, name+mcpSeparator); prefixed {
 				f.fail("use the tool's name on its server, %q", bare)
 			} else if server.Allow != nil && !slices.Contains(server.Allow, tool) {
 				f.fail("allow leaves this tool out; add it there, or correct its name")
 			}
-			handling := server.Handling
+			handling := server.ToolPolicy
 			f.object(handling.keys())
 			handling.Approval.Default = cmp.Or(handling.Approval.Default, server.Approval.Default)
 			server.Tools[tool] = handling
@@ -133,26 +134,26 @@ func (s MCPServer) offeredName(remote string) string {
 		return name
 	}
 	name = unsafeInName.ReplaceAllString(name, "_")
-	return name[:min(len(name), 57)] + "_" + session.Digest(remote)[:6]
+	return name[:min(len(name), 57)] + "_" + ids.Digest(remote)[:6]
 }
 
 // Tool is one of the server's tools, for an agent whose own default verdict is given. It reports false if that is not allowed.
-func (s MCPServer) Tool(listing Listing, fallback session.Verdict) (Tool, bool) {
-	tool := Tool{Offer: listing.Offer, Kind: MCPTool, Server: s.Name, Remote: listing.Name, Handling: s.Handling}
+func (s MCPServer) Tool(listing Listing, fallback event.Verdict) (Tool, bool) {
+	tool := Tool{ToolSpec: listing.ToolSpec, Kind: MCPTool, Server: s.Name, Remote: listing.Name, ToolPolicy: s.ToolPolicy}
 	tool.Name = s.offeredName(listing.Name)
 	if written, ok := s.Tools[listing.Name]; ok {
-		tool.Handling = written
+		tool.ToolPolicy = written
 	} else if s.TrustHints {
 		tool.Idempotent = tool.Idempotent || listing.Idempotent || listing.ReadOnly
-		if listing.ReadOnly && cmp.Or(tool.Approval.Default, fallback) == session.Ask {
-			tool.Approval.Default = session.Allow
+		if listing.ReadOnly && cmp.Or(tool.Approval.Default, fallback) == event.Ask {
+			tool.Approval.Default = event.Allow
 		}
 	}
 	return tool, !s.Disabled && (s.Allow == nil || slices.Contains(s.Allow, listing.Name))
 }
 
 // Offered returns the tools that an agent gets from a catalogue, and says what keeps others from it.
-func (s MCPServer) Offered(listings []Listing, fallback session.Verdict) (tools []Tool, warnings []string) {
+func (s MCPServer) Offered(listings []Listing, fallback event.Verdict) (tools []Tool, warnings []string) {
 	listed := map[string]bool{}
 	for _, listing := range listings {
 		tool, allowed := s.Tool(listing, fallback)
@@ -177,7 +178,7 @@ func (s MCPServer) Offered(listings []Listing, fallback session.Verdict) (tools 
 		}
 		warning := fmt.Sprintf("the config names a tool %q, which the server does not list", name)
 		// The tool that was to be guarded may be there under another name. A list of allowed tools would keep that out.
-		if guard := s.Tools[name].Approval; s.Allow == nil && (len(guard.Rules) > 0 || cmp.Or(guard.Default, session.Allow) != session.Allow) {
+		if guard := s.Tools[name].Approval; s.Allow == nil && (len(guard.Rules) > 0 || cmp.Or(guard.Default, event.Allow) != event.Allow) {
 			warning += "; until that is corrected, the tools that it does not name ask for approval"
 			s.askForUnnamed(tools, fallback)
 		}
@@ -186,10 +187,10 @@ func (s MCPServer) Offered(listings []Listing, fallback session.Verdict) (tools 
 	return tools, warnings
 }
 
-func (s MCPServer) askForUnnamed(tools []Tool, fallback session.Verdict) {
+func (s MCPServer) askForUnnamed(tools []Tool, fallback event.Verdict) {
 	for i, tool := range tools {
-		if _, named := s.Tools[tool.Remote]; !named && cmp.Or(tool.Approval.Default, fallback) != session.Deny {
-			tools[i].Approval.Default = session.Ask
+		if _, named := s.Tools[tool.Remote]; !named && cmp.Or(tool.Approval.Default, fallback) != event.Deny {
+			tools[i].Approval.Default = event.Ask
 		}
 	}
 }

@@ -4,13 +4,14 @@ import (
 	"regexp"
 	"slices"
 
+	"github.com/turnbook/turnbook/pkg/internal/event"
+	"github.com/turnbook/turnbook/pkg/internal/ids"
 	"github.com/turnbook/turnbook/pkg/internal/secret"
-	"github.com/turnbook/turnbook/pkg/internal/session"
 )
 
 // Target is where notifications go. It has one of a webhook's URL, a queue and a bus.
 type Target struct {
-	session.Subscription
+	event.Subscription
 	URL      string
 	Secret   secret.Value
 	QueueURL string
@@ -24,10 +25,10 @@ var (
 )
 
 func (c *Config) readTarget(name string, f field) {
-	if err := session.CheckID("the name", name); err != nil {
+	if err := ids.Check("the name", name); err != nil {
 		f.fail("%s", err)
 	}
-	target, ways := Target{Subscription: session.Subscription{Target: name}}, 0
+	target, ways := Target{Subscription: event.Subscription{Target: name}}, 0
 	way := func(known keys) func(field) {
 		return func(f field) {
 			ways++
@@ -43,7 +44,7 @@ func (c *Config) readTarget(name string, f field) {
 		"sqs":         way(keys{"queue_url": func(f field) { target.QueueURL = f.matching(queueURL, "an SQS queue's URL") }}),
 		"eventbridge": way(keys{"bus": func(f field) { target.Bus = f.matching(busName, "an event bus's name or ARN") }}),
 		"events": func(f field) {
-			f.items(func(f field) { target.Events = append(target.Events, f.oneOf("event", session.NotificationTypes()...)) })
+			f.items(func(f field) { target.Events = append(target.Events, f.oneOf("event", event.NotificationTypes()...)) })
 			if target.Events == nil {
 				f.fail("no event is named; list some, or remove this key to get the default ones")
 			}
@@ -56,7 +57,7 @@ func (c *Config) readTarget(name string, f field) {
 }
 
 // Subscriptions returns each of the named targets once, leaving out the names that are not declared.
-func (c *Config) Subscriptions(targets ...string) (all []session.Subscription) {
+func (c *Config) Subscriptions(targets ...string) (all []event.Subscription) {
 	for _, name := range slices.Compact(slices.Sorted(slices.Values(targets))) {
 		if target, declared := c.Notify[name]; declared {
 			all = append(all, target.Subscription)

@@ -16,7 +16,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/turnbook/turnbook/internal/stackspec"
-	"github.com/turnbook/turnbook/pkg/internal/session"
+	"github.com/turnbook/turnbook/pkg/internal/usage"
 )
 
 const (
@@ -47,7 +47,7 @@ func Parse(file string, content []byte) (*Config, error) {
 	}
 	c := &Config{
 		Providers: map[string]Provider{}, Tools: map[string]Tool{}, MCPServers: map[string]MCPServer{},
-		Agents: map[string]Agent{}, Prices: map[string]session.Price{}, Notify: map[string]Target{},
+		Agents: map[string]Agent{}, Prices: map[string]usage.Price{}, Notify: map[string]Target{},
 		Runtime: Runtime{Lease: 30 * time.Second, ReconcileEvery: stackspec.ReconcileEvery, BatchConcurrency: 20},
 		tenancy: tenancy{restricted: map[declaration][]string{}, monthBudgets: map[string]*decimal.Decimal{}},
 	}
@@ -133,7 +133,7 @@ func (c *Config) readPrice(model string, f field) {
 		}
 		return rates["input"]
 	}
-	c.Prices[model] = session.Price{
+	c.Prices[model] = usage.Price{
 		Input: rates["input"], Output: rates["output"], CacheRead: orInput("cache_read"), CacheWrite: orInput("cache_write"),
 	}
 }

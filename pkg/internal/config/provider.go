@@ -13,8 +13,8 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/turnbook/turnbook/pkg/internal/ids"
 	"github.com/turnbook/turnbook/pkg/internal/secret"
-	"github.com/turnbook/turnbook/pkg/internal/session"
 )
 
 // Provider is an account with a service that runs agents, or a program that does.
@@ -53,7 +53,7 @@ type Child struct {
 
 // Source names the record of a provider's health.
 func (p Provider) Source() string {
-	hash, _ := session.ContentHash(p)
+	hash, _ := ids.HashJSON(p)
 	return ProviderSource + hash
 }
 
@@ -77,7 +77,7 @@ func (c *Config) readProvider(name string, f field) {
 		c.Providers[name] = provider
 		return
 	}
-	if provider.Can().Child {
+	if provider.Capabilities().Child {
 		reader = ForChild
 		maps.Copy(known, c.childKeys(&provider))
 	} else {
@@ -134,7 +134,7 @@ func (c *Config) childKeys(provider *Provider) keys {
 func (p *Provider) complete() error {
 	child := &p.Child
 	switch onGitHub := child.GitHubToken != ""; {
-	case p.Can().Child && (len(child.Command) == 0 || child.Command[0] == ""):
+	case p.Capabilities().Child && (len(child.Command) == 0 || child.Command[0] == ""):
 		return errors.New("command is missing; add it, as in [program, argument]")
 	case p.Kind == ACP:
 	case p.Kind == Copilot && onGitHub == (p.BaseURL != ""):
@@ -181,5 +181,5 @@ func MissingCommand(program string) string {
 
 // UsesChildren reports whether any provider is a child process.
 func (c *Config) UsesChildren() bool {
-	return slices.ContainsFunc(names(c.Providers), func(name string) bool { return c.Providers[name].Can().Child })
+	return slices.ContainsFunc(names(c.Providers), func(name string) bool { return c.Providers[name].Capabilities().Child })
 }

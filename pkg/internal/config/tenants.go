@@ -7,7 +7,9 @@ import (
 
 	"github.com/shopspring/decimal"
 
-	"github.com/turnbook/turnbook/pkg/internal/session"
+	"github.com/turnbook/turnbook/pkg/internal/apierr"
+	"github.com/turnbook/turnbook/pkg/internal/event"
+	"github.com/turnbook/turnbook/pkg/internal/ids"
 )
 
 // tenancy is what differs between tenants. None of it is part of what a turn pins.
@@ -24,7 +26,7 @@ type tenancy struct {
 type declaration struct{ kind, name string }
 
 func (f field) tenant(name string) string {
-	if err := session.CheckID("a tenant's name", name); err != nil {
+	if err := ids.Check("a tenant's name", name); err != nil {
 		f.fail("%s", err)
 	}
 	return name
@@ -68,7 +70,7 @@ func (c *Config) CheckPriced(tenant string, agent Agent) error {
 	if c.MonthBudget(tenant) == nil || agent.Price != nil {
 		return nil
 	}
-	return session.Refuse(session.BadRequest, session.CodeUnknownAgent, "agent %q cannot run for this tenant: %s", agent.Name, unpriced(agent.Model)).About("agent")
+	return apierr.New(apierr.BadRequest, event.CodeUnknownAgent, "agent %q cannot run for this tenant: %s", agent.Name, unpriced(agent.Model)).WithField("agent")
 }
 
 // Withdrawn reports whether a provider that a turn has pinned is now only for other tenants.
@@ -117,7 +119,7 @@ func (c *Config) view(tenant string) *Config {
 	}
 	view.Agents = map[string]Agent{}
 	for name, agent := range c.Agents {
-		uses := agent.Definition()
+		uses := agent.Definition
 		if !hidden("provider", uses.Provider) && !hidden("tool", uses.Tools...) && !hidden("target", uses.Notify...) &&
 			!hidden("mcp server", slices.Concat(uses.Tools, uses.DirectMCP)...) {
 			agent.Provider = view.Providers[uses.Provider]

@@ -16,8 +16,8 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/secret"
 )
 
-// Offer is what a model is told about a tool.
-type Offer struct {
+// ToolSpec is what a model is told about a tool.
+type ToolSpec struct {
 	Name        string          `json:"name"`
 	Description string          `json:"description"`
 	Parameters  json.RawMessage `json:"parameters"`
@@ -25,7 +25,7 @@ type Offer struct {
 
 // Listing is a tool as its source describes it.
 type Listing struct {
-	Offer
+	ToolSpec
 	// ReadOnly and Idempotent are an MCP server's own hints.
 	ReadOnly   bool `json:"read_only,omitzero"`
 	Idempotent bool `json:"idempotent,omitzero"`
@@ -47,8 +47,8 @@ const (
 
 // Tool is something that an agent may call.
 type Tool struct {
-	Offer
-	Handling
+	ToolSpec
+	ToolPolicy
 	Kind ToolKind   `json:"kind"`
 	HTTP HTTPTarget `json:"http,omitzero"`
 	// Function is a Lambda function's name or ARN.
@@ -79,7 +79,7 @@ func (c *Config) readTool(name string, f field) {
 	if !toolName.MatchString(name) {
 		f.fail(badToolName)
 	}
-	tool := Tool{Offer: Offer{Name: name}, Handling: defaultHandling, Place: f.Place}
+	tool := Tool{ToolSpec: ToolSpec{Name: name}, ToolPolicy: defaultToolPolicy, Place: f.Place}
 	ways := 0
 	runsAs := func(kind ToolKind, chosen bool) {
 		if chosen {
@@ -148,7 +148,7 @@ func (t Tool) Compiled(listings []Listing) (Tool, error) {
 }
 
 // FrontTool is a client tool that a front end declares for itself. It has no address, so it needs no operator.
-func FrontTool(offer Offer) (Tool, error) {
+func FrontTool(offer ToolSpec) (Tool, error) {
 	if !toolName.MatchString(offer.Name) {
 		return Tool{}, errors.New(badToolName)
 	}
@@ -156,7 +156,7 @@ func FrontTool(offer Offer) (Tool, error) {
 	if len(offer.Parameters) > 0 && (json.Unmarshal(offer.Parameters, &described) != nil || described != nil && described["type"] != "object") {
 		return Tool{}, errors.New("a tool's parameters are a JSON Schema of type object")
 	}
-	tool := Tool{Offer: Offer{Name: offer.Name, Description: offer.Description}, Handling: defaultHandling, Kind: ClientTool}
+	tool := Tool{ToolSpec: ToolSpec{Name: offer.Name, Description: offer.Description}, ToolPolicy: defaultToolPolicy, Kind: ClientTool}
 	if described != nil {
 		tool.Parameters, _ = plainjson.Marshal(described)
 		if _, err := schema.Compile(tool.Parameters); err != nil {

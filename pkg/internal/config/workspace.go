@@ -7,14 +7,15 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/turnbook/turnbook/pkg/internal/session"
+	"github.com/turnbook/turnbook/pkg/internal/apierr"
+	"github.com/turnbook/turnbook/pkg/internal/event"
 )
 
 // InWorkspace returns an agent with the MCP servers that its session adds. It refuses what the operator does not allow.
-func (c *Config) InWorkspace(agent Agent, tenant string, asked session.Workspace) (Agent, error) {
+func (c *Config) InWorkspace(agent Agent, tenant string, asked event.Workspace) (Agent, error) {
 	provider := agent.Provider
 	if !asked.Empty() && provider.Kind != ACP {
-		return agent, session.Invalid("agent", "cwd, additional_directories and mcp_servers are for an ACP agent; leave them out")
+		return agent, apierr.Invalid("agent", "cwd, additional_directories and mcp_servers are for an ACP agent; leave them out")
 	}
 	for i, directory := range append([]string{asked.Cwd}, asked.AdditionalDirectories...) {
 		field := "cwd"
@@ -22,13 +23,13 @@ func (c *Config) InWorkspace(agent Agent, tenant string, asked session.Workspace
 			field = fmt.Sprintf("additional_directories[%d]", i-1)
 		}
 		if (i > 0 || directory != "") && provider.Child.Root(tenant, directory) == "" {
-			return agent, session.Invalid(field, "this is not an absolute path within the provider's directories; choose another, or have the operator add it")
+			return agent, apierr.Invalid(field, "this is not an absolute path within the provider's directories; choose another, or have the operator add it")
 		}
 	}
 	agent.Servers = slices.Clone(agent.Servers)
 	for i, name := range asked.MCPServers {
 		if !slices.Contains(provider.SessionServers, name) {
-			return agent, session.Invalid(fmt.Sprintf("mcp_servers[%d]", i), "the provider lets a session add only: %s",
+			return agent, apierr.Invalid(fmt.Sprintf("mcp_servers[%d]", i), "the provider lets a session add only: %s",
 				cmp.Or(strings.Join(provider.SessionServers, ", "), "none"))
 		}
 		if _, has := agent.Server(name); !has {

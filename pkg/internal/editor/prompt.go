@@ -15,8 +15,8 @@ import (
 
 const (
 	actor = "the editor"
-	// cancelPatience bounds what must still reach the server after the editor has cancelled.
-	cancelPatience = 30 * time.Second
+	// cancelTimeout bounds what must still reach the server after the editor has cancelled.
+	cancelTimeout = 30 * time.Second
 )
 
 var (
@@ -64,7 +64,7 @@ func (a *agent) cancel(ctx context.Context, turn client.Turn) error {
 		return nil
 	default:
 	}
-	ctx, stop := context.WithTimeout(context.WithoutCancel(ctx), cancelPatience)
+	ctx, stop := context.WithTimeout(context.WithoutCancel(ctx), cancelTimeout)
 	defer stop()
 	_, err := a.server.Cancel(ctx, turn.SessionID, turn.ID)
 	return err

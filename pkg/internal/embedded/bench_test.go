@@ -18,7 +18,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/turnbook/turnbook/internal/agentsim"
-	"github.com/turnbook/turnbook/pkg/internal/api"
+	"github.com/turnbook/turnbook/pkg/internal/auth"
 	"github.com/turnbook/turnbook/pkg/internal/config"
 	"github.com/turnbook/turnbook/pkg/internal/outbound"
 	"github.com/turnbook/turnbook/pkg/internal/provider"
@@ -57,7 +57,7 @@ agents: {a: {provider: main, model: m, tools: [track]}}`, model.URL, tool.URL))
 	listener, err := new(net.ListenConfig).Listen(b.Context(), "tcp", "127.0.0.1:0")
 	require.NoError(b, err)
 	served := make(chan error)
-	go func() { served <- server.Serve(b.Context(), listener, api.HashKey("key")) }()
+	go func() { served <- server.Serve(b.Context(), listener, auth.HashKey("key")) }()
 	b.Cleanup(func() {
 		require.NoError(b, errors.Join(<-served, server.Close()))
 		sim.Close()

@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/turnbook/turnbook/pkg/internal/api"
+	"github.com/turnbook/turnbook/pkg/internal/auth"
 	"github.com/turnbook/turnbook/pkg/internal/config"
 	"github.com/turnbook/turnbook/pkg/internal/secret"
 )
@@ -28,7 +29,7 @@ agents: {a: {provider: p, model: m, tools: [t]}}`))
 	server, err := Open(f.Context(), f.TempDir(), Options{Config: current, Secrets: &secret.Resolver{}})
 	require.NoError(f, err)
 	f.Cleanup(func() { require.NoError(f, server.Close()) })
-	front := &api.Server{Runtime: server.runtime, Poll: time.Second, OperatorKey: func(context.Context) (api.KeyHash, error) { return api.HashKey("key"), nil }}
+	front := &api.Server{Runtime: server.runtime, Poll: time.Second, OperatorKey: func(context.Context) (auth.KeyHash, error) { return auth.HashKey("key"), nil }}
 	handler := front.Handler()
 
 	const turn = `"agent": "a", "input": [{"type": "text", "text": "hi"}, {"type": "image", "media_type": "image/png", "data": "AAAA"}], "metadata": {"k": 1}`

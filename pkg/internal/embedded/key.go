@@ -9,18 +9,18 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/turnbook/turnbook/pkg/internal/api"
+	"github.com/turnbook/turnbook/pkg/internal/auth"
 )
 
 // KeyFile is where a data directory keeps the hash of its operator key.
 func KeyFile(dataDir string) string { return filepath.Join(dataDir, "operator-key.sha256") }
 
 // OperatorKey returns the hash of a data directory's key. On the first call it makes one, and returns that too.
-func OperatorKey(dataDir string) (hash api.KeyHash, made string, _ error) {
+func OperatorKey(dataDir string) (hash auth.KeyHash, made string, _ error) {
 	stored, err := os.ReadFile(KeyFile(dataDir))
 	if errors.Is(err, fs.ErrNotExist) {
-		made = api.NewKey()
-		hash = api.HashKey(made)
+		made = auth.NewKey()
+		hash = auth.HashKey(made)
 		return hash, made, os.WriteFile(KeyFile(dataDir), fmt.Appendf(nil, "%x\n", hash), 0o600)
 	}
 	if err != nil {
@@ -30,5 +30,5 @@ func OperatorKey(dataDir string) (hash api.KeyHash, made string, _ error) {
 	if err != nil || len(decoded) != len(hash) {
 		return hash, "", fmt.Errorf("%s is damaged; delete it to get a new operator key", KeyFile(dataDir))
 	}
-	return api.KeyHash(decoded), "", nil
+	return auth.KeyHash(decoded), "", nil
 }

@@ -7,30 +7,32 @@ import (
 	"reflect"
 	"strings"
 
+	"github.com/turnbook/turnbook/pkg/internal/apierr"
+	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 )
 
 // Decide records a person's answer on a call. Repeating an answer is harmless; any other late one is refused with the reason.
-func (e *Engine) Decide(ctx context.Context, ref session.Ref, answer session.Decide) (session.ApprovalResolved, error) {
+func (e *Engine) Decide(ctx context.Context, ref session.Ref, answer session.Decide) (event.ApprovalResolved, error) {
 	if answer.OptionID != "" {
 		if err := e.readOption(ctx, ref, &answer); err != nil {
-			return session.ApprovalResolved{}, err
+			return event.ApprovalResolved{}, err
 		}
 	}
-	story, err := e.answer(ctx, ref, answer.CallID, answer)
-	resolved := story.Resolved
+	past, err := e.answer(ctx, ref, answer.CallID, answer)
+	resolved := past.Resolved
 	late := func(code, format string, args ...any) error {
-		return session.Refuse(session.Conflict, code, "call %s "+format, append([]any{answer.CallID}, args...)...)
+		return apierr.New(apierr.Conflict, code, "call %s "+format, append([]any{answer.CallID}, args...)...)
 	}
 	switch {
 	case err != nil:
 	case resolved.Cause == "":
 		err = late("approval_not_requested", "never waited for an approval")
-	case resolved.Cause == session.CauseExpired:
+	case resolved.Cause == event.CauseExpired:
 		err = late("approval_expired", "was not answered in time, so it was denied")
-	case resolved.Cause == session.CauseCancelled:
+	case resolved.Cause == event.CauseCancelled:
 		err = late("approval_cancelled", "was closed before it was answered")
-	case resolved.Cause == session.CauseAgentExited:
+	case resolved.Cause == event.CauseAgentExited:
 		err = late("agent_exited", "was closed before it was answered, because the agent ended its turn or exited")
 	case resolved.Decision != answer.Decision:
 		err = late("already_resolved", "was already answered with %s, which is final", resolved.Decision)
@@ -54,67 +56,67 @@ func (e *Engine) readOption(ctx context.Context, ref session.Ref, answer *sessio
 	if err != nil {
 		return err
 	}
-	story, err := e.Story(ctx, head, answer.CallID)
+	past, err := e.CallHistory(ctx, head, answer.CallID)
 	if err != nil {
 		return err
 	}
 	var offered []string
-	for _, option := range story.Requested.Options {
+	for _, option := range past.Requested.Options {
 		if offered = append(offered, option.ID); option.ID != answer.OptionID {
 			continue
 		}
 		if answer.Decision = cmp.Or(answer.Decision, option.Verdict()); answer.Decision != option.Verdict() {
-			return session.Invalid("decision", "that option means %s; send only one of the two", option.Verdict())
+			return apierr.Invalid("decision", "that option means %s; send only one of the two", option.Verdict())
 		}
 		return nil
 	}
-	return session.Invalid("option_id", "this call has no such option; send a decision, or one of: %s", cmp.Or(strings.Join(offered, ", "), "(none)"))
+	return apierr.Invalid("option_id", "this call has no such option; send a decision, or one of: %s", cmp.Or(strings.Join(offered, ", "), "(none)"))
 }
 
 // PostResult records a result, which is late if its call had ended as unknown. Repeating it is harmless; any other
 // result is refused with the reason.
-func (e *Engine) PostResult(ctx context.Context, ref session.Ref, posted session.PostResult) (_ session.ToolFinished, late bool, _ error) {
-	story, err := e.answer(ctx, ref, posted.CallID, posted)
-	finished := story.Finished
-	if late = story.Late != nil && !reflect.DeepEqual(finished.Result, posted.Result); late {
-		finished.Result, finished.Author = story.Late.Result, story.Late.Author
+func (e *Engine) PostResult(ctx context.Context, ref session.Ref, posted session.PostResult) (_ event.ToolFinished, late bool, _ error) {
+	past, err := e.answer(ctx, ref, posted.CallID, posted)
+	finished := past.Finished
+	if late = past.Late != nil && !reflect.DeepEqual(finished.Result, posted.Result); late {
+		finished.Result, finished.Author = past.Late.Result, past.Late.Author
 	}
 	switch {
 	case err != nil:
 	case finished.Outcome == "":
-		err = session.Refuse(session.Conflict, "result_not_requested", "call %s is not waiting for a result; see its turn's pending list", posted.CallID)
-	case finished.Outcome == session.OutcomeCancelled:
-		err = session.Refuse(session.Conflict, "call_cancelled", "call %s was closed before it ran", posted.CallID)
+		err = apierr.New(apierr.Conflict, "result_not_requested", "call %s is not waiting for a result; see its turn's pending list", posted.CallID)
+	case finished.Outcome == event.OutcomeCancelled:
+		err = apierr.New(apierr.Conflict, "call_cancelled", "call %s was closed before it ran", posted.CallID)
 	case !reflect.DeepEqual(finished.Result, posted.Result):
-		err = session.Refuse(session.Conflict, "already_resolved", "call %s has already ended as %s, which is final", posted.CallID, finished.Outcome)
+		err = apierr.New(apierr.Conflict, "already_resolved", "call %s has already ended as %s, which is final", posted.CallID, finished.Outcome)
 	}
 	return finished, late, err
 }
 
 // answer applies an input about a call, and returns where the call then stands.
-func (e *Engine) answer(ctx context.Context, ref session.Ref, callID string, input session.Input) (session.CallStory, error) {
+func (e *Engine) answer(ctx context.Context, ref session.Ref, callID string, input session.Input) (event.CallHistory, error) {
 	decision, err := e.decide(ctx, ref, input)
 	if err != nil && !errors.Is(err, session.ErrNotPending) {
-		return session.CallStory{}, err
+		return event.CallHistory{}, err
 	}
 	// An answer that was taken is in its own commit. Reading the ledger for each of a round's would cost their square.
-	var story session.CallStory
-	for _, event := range decision.Events {
-		if err := story.Add(callID, event); err != nil {
-			return story, err
+	var past event.CallHistory
+	for _, ev := range decision.Events {
+		if err := past.Add(callID, ev); err != nil {
+			return past, err
 		}
 	}
-	if story.Resolved.CallID != "" || story.Finished.CallID != "" {
-		return story, nil
+	if past.Resolved.CallID != "" || past.Finished.CallID != "" {
+		return past, nil
 	}
-	return e.Story(ctx, decision.Head, callID)
+	return e.CallHistory(ctx, decision.Head, callID)
 }
 
-// Story reads what the ledger says of a call that must exist.
-func (e *Engine) Story(ctx context.Context, head session.Head, callID string) (session.CallStory, error) {
-	story, err := e.Ledger.Story(ctx, head, callID)
-	if err == nil && story.TurnID == "" {
-		err = session.Refuse(session.NotFound, "call_not_found", "session %q has no call %q; a turn's pending list has the calls that wait", head.Ref.ID, callID)
+// CallHistory reads what the ledger says of a call that must exist.
+func (e *Engine) CallHistory(ctx context.Context, head session.Head, callID string) (event.CallHistory, error) {
+	past, err := e.Ledger.CallHistory(ctx, head, callID)
+	if err == nil && past.TurnID == "" {
+		err = apierr.New(apierr.NotFound, "call_not_found", "session %q has no call %q; a turn's pending list has the calls that wait", head.Ref.ID, callID)
 	}
-	return story, err
+	return past, err
 }

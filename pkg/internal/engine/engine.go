@@ -12,6 +12,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/turnbook/turnbook/pkg/internal/db"
+	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/ledger"
 	"github.com/turnbook/turnbook/pkg/internal/queue"
 	"github.com/turnbook/turnbook/pkg/internal/session"
@@ -29,7 +31,7 @@ const (
 	maxTriesAtOnce = 64
 )
 
-// Timing sets how soon trouble is noticed.
+// Timing sets how soon trouble is owed.
 type Timing struct {
 	Lease          time.Duration
 	ReconcileEvery time.Duration
@@ -37,6 +39,7 @@ type Timing struct {
 
 // Engine writes sessions.
 type Engine struct {
+	DB     *db.DB
 	Ledger *ledger.Ledger
 	Timing Timing
 
@@ -45,9 +48,9 @@ type Engine struct {
 	tries    chan struct{}
 }
 
-// New returns an engine over a ledger.
-func New(records *ledger.Ledger, wakes queue.Sender, timing Timing) *Engine {
-	return &Engine{Ledger: records, Timing: timing, queue: wakes, tries: make(chan struct{}, maxTriesAtOnce)}
+// New returns an engine over a database.
+func New(d *db.DB, wakes queue.Sender, timing Timing) *Engine {
+	return &Engine{DB: d, Ledger: ledger.New(d), Timing: timing, queue: wakes, tries: make(chan struct{}, maxTriesAtOnce)}
 }
 
 // Now is the time as sessions record it.
@@ -60,7 +63,7 @@ func Jitter() float64 {
 	return float64(binary.LittleEndian.Uint32(drawn[:])) / (1 << 32)
 }
 
-// storeError marks a failure to read or commit, as opposed to the state machine's refusal.
+// storeError pointers a failure to read or commit, as opposed to the state machine's refusal.
 type storeError struct{ error }
 
 func (e storeError) Unwrap() error { return e.error }
@@ -109,7 +112,7 @@ func (e *Engine) try(ctx context.Context, ref session.Ref, input session.Input, 
 		// An earlier try may have landed without our knowing, and then it was never synced, nor its wake-ups sent.
 		if retried {
 			err = cmp.Or(err, e.Ledger.Sync(ctx))
-			e.Wake(ctx, before.Wants()...)
+			e.Wake(ctx, before.PendingWakes()...)
 			e.watchers.notify(&before.Head)
 		}
 		e.Wake(ctx, decision.Wakes...)
@@ -131,7 +134,7 @@ func (e *Engine) Wake(ctx context.Context, wakes ...session.Wake) {
 		return
 	}
 	for _, wake := range wakes {
-		telemetry.Woken(ctx, wake)
+		telemetry.WakeSent(ctx, wake)
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), wakeTimeout)
 	defer cancel()
@@ -150,20 +153,20 @@ func (r records) Turn(id string) (*session.Turn, error) {
 	return retryable(r.snapshot.Turn(r.ctx, id))
 }
 
-func (r records) Chore(id string) (*session.Chore, error) {
-	return retryable(r.snapshot.Chore(r.ctx, id))
+func (r records) Job(id string) (*session.Job, error) {
+	return retryable(r.snapshot.Job(r.ctx, id))
 }
 
-func (r records) Mark(id string) (*session.Mark, error) {
-	return retryable(r.snapshot.Mark(r.ctx, id))
+func (r records) Pointer(id string) (*session.Pointer, error) {
+	return retryable(r.snapshot.Pointer(r.ctx, id))
 }
 
 func (r records) SpentKey(turnID string) (*session.SpentKey, error) {
 	return retryable(r.snapshot.SpentKey(r.ctx, turnID))
 }
 
-func (r records) Story(callID string) (session.CallStory, error) {
-	return retryable(r.snapshot.Story(r.ctx, callID))
+func (r records) CallHistory(callID string) (event.CallHistory, error) {
+	return retryable(r.snapshot.CallHistory(r.ctx, callID))
 }
 
 func retryable[T any](record T, err error) (T, error) {

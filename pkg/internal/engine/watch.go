@@ -57,7 +57,7 @@ func Signal(changed chan<- struct{}) {
 }
 
 // PublishDeltas stores a batch of text deltas and tells the watchers.
-func (e *Engine) PublishDeltas(ctx context.Context, head session.Head, place ledger.DeltaPlace, deltas []ledger.Delta) error {
+func (e *Engine) PublishDeltas(ctx context.Context, head session.Head, place ledger.DeltaPosition, deltas []ledger.Delta) error {
 	defer e.watchers.notify(&head)
 	return e.Ledger.AppendDeltas(ctx, head, place, deltas)
 }

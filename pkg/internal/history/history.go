@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/ledger"
 	"github.com/turnbook/turnbook/pkg/internal/plainjson"
 	"github.com/turnbook/turnbook/pkg/internal/session"
@@ -32,28 +33,28 @@ func Current(head session.Head, through int64) Range {
 
 // Read returns the messages in a range, and the event to go on from if Limit ended the reading.
 // Reasoning, and turns that never started, are not part of a conversation.
-func Read(ctx context.Context, records *ledger.Ledger, head session.Head, r Range) (_ []session.Entry, next int64, _ error) {
-	f := &fold{Range: r, open: map[string]*session.EntryCall{}, accepted: map[int64]session.TurnAccepted{}}
-	f.readAccepted = func(seq int64) (session.TurnAccepted, error) {
-		return ledger.PayloadAt[session.TurnAccepted](ctx, records, head, seq)
+func Read(ctx context.Context, records *ledger.Ledger, head session.Head, r Range) (_ []event.Entry, next int64, _ error) {
+	f := &fold{Range: r, open: map[string]*event.EntryCall{}, accepted: map[int64]event.TurnAccepted{}}
+	f.readAccepted = func(seq int64) (event.TurnAccepted, error) {
+		return ledger.PayloadAt[event.TurnAccepted](ctx, records, head, seq)
 	}
-	f.readResult = func(finished session.ToolFinished) (session.Result, error) {
+	f.readResult = func(finished event.ToolFinished) (event.Result, error) {
 		return Result(ctx, records, head, finished)
 	}
-	for event, err := range records.Events(ctx, head, r.From, r.Through) {
+	for ev, err := range records.Events(ctx, head, r.From, r.Through) {
 		if err != nil {
 			return nil, 0, err
 		}
 		before, settled := len(f.entries), len(f.open) == 0
-		if err := f.add(event); err != nil {
+		if err := f.add(ev); err != nil {
 			return nil, 0, err
 		}
 		if r.Limit > 0 && before >= r.Limit && len(f.entries) > before && settled {
-			f.entries, next = f.entries[:before], event.Seq
+			f.entries, next = f.entries[:before], ev.Seq
 			break
 		}
 	}
-	var entries []session.Entry
+	var entries []event.Entry
 	for _, entry := range f.entries {
 		if len(entry.Content)+len(entry.Calls)+len(entry.calls) == 0 {
 			continue
@@ -71,44 +72,44 @@ type fold struct {
 	entries []*growingEntry
 	// speaking is the assistant's message that further text and calls belong to.
 	speaking *growingEntry
-	open     map[string]*session.EntryCall
+	open     map[string]*event.EntryCall
 
 	// started is the latest turn.started.
-	started      session.Event
-	accepted     map[int64]session.TurnAccepted
-	readAccepted func(seq int64) (session.TurnAccepted, error)
-	readResult   func(session.ToolFinished) (session.Result, error)
+	started      event.Event
+	accepted     map[int64]event.TurnAccepted
+	readAccepted func(seq int64) (event.TurnAccepted, error)
+	readResult   func(event.ToolFinished) (event.Result, error)
 }
 
 type growingEntry struct {
-	session.Entry
-	calls []*session.EntryCall
+	event.Entry
+	calls []*event.EntryCall
 }
 
-func (f *fold) add(event session.Event) error {
-	data, err := event.Payload()
+func (f *fold) add(ev event.Event) error {
+	data, err := ev.Payload()
 	switch data := data.(type) {
-	case session.TurnAccepted:
+	case event.TurnAccepted:
 		// Only the latest is kept, since a turn usually starts before the next is accepted.
-		f.accepted = map[int64]session.TurnAccepted{event.Seq: data}
-	case session.TurnStarted:
-		f.started = event
-		return f.addInput(event.Seq, data.InputSeq)
-	case session.ModelResponded:
-		f.speaking = f.push(session.Entry{Seq: event.Seq, Role: session.AssistantRole, Response: &data})
-	case session.Message:
+		f.accepted = map[int64]event.TurnAccepted{ev.Seq: data}
+	case event.TurnStarted:
+		f.started = ev
+		return f.addInput(ev.Seq, data.InputSeq)
+	case event.ModelResponded:
+		f.speaking = f.push(event.Entry{Seq: ev.Seq, Role: event.AssistantRole, Response: &data})
+	case event.Message:
 		if f.speaking != nil && f.speaking.Response == nil && len(f.speaking.calls) > 0 {
 			f.speaking = nil
 		}
 		if strings.TrimSpace(data.Text) != "" {
-			speaking := f.assistant(event.Seq)
+			speaking := f.assistant(ev.Seq)
 			speaking.Content = append(speaking.Content, text(f.cut(data.Text))...)
 		}
-	case session.ToolRequested:
-		call := &session.EntryCall{CallID: data.CallID, Name: data.Name, Arguments: data.Arguments, ProviderCallID: data.ProviderCallID}
-		speaking := f.assistant(event.Seq)
+	case event.ToolRequested:
+		call := &event.EntryCall{CallID: data.CallID, Name: data.Name, Arguments: data.Arguments, ProviderCallID: data.ProviderCallID}
+		speaking := f.assistant(ev.Seq)
 		speaking.calls, f.open[call.CallID] = append(speaking.calls, call), call
-	case session.ToolFinished:
+	case event.ToolFinished:
 		if call := f.open[data.CallID]; call != nil {
 			data.Result, err = f.readResult(data)
 			call.Outcome, call.Output = data.Outcome, f.cut(data.Output)
@@ -121,27 +122,27 @@ func (f *fold) add(event session.Event) error {
 		if f.speaking != nil && f.speaking.Response == nil && len(f.open) == 0 {
 			f.speaking = nil
 		}
-	case session.TurnFailed:
-		f.dropRefusedAttachments(event.TurnID, data.Error)
-	case session.ContextAdded:
+	case event.TurnFailed:
+		f.dropRefusedAttachments(ev.TurnID, data.Error)
+	case event.ContextAdded:
 		for _, entry := range data.Messages {
-			entry.Seq = event.Seq
+			entry.Seq = ev.Seq
 			f.push(entry)
 		}
-	case session.HistoryCleared:
+	case event.HistoryCleared:
 		f.entries, f.speaking = nil, nil
-	case session.HistoryCompacted:
-		return f.replaceWith(event.Seq, data)
+	case event.HistoryCompacted:
+		return f.replaceWith(ev.Seq, data)
 	}
 	return err
 }
 
-func (f *fold) push(entry session.Entry) *growingEntry {
-	entry.Content, entry.Calls = append([]session.Part{}, entry.Content...), slices.Clone(entry.Calls)
+func (f *fold) push(entry event.Entry) *growingEntry {
+	entry.Content, entry.Calls = append([]event.Part{}, entry.Content...), slices.Clone(entry.Calls)
 	if f.CutAt > 0 && !entry.Summary {
 		entry.Response = nil
 		for i, part := range entry.Content {
-			entry.Content[i] = session.Part{Type: part.Type, Text: f.cut(part.Text)}
+			entry.Content[i] = event.Part{Type: part.Type, Text: f.cut(part.Text)}
 		}
 		for i, call := range entry.Calls {
 			entry.Calls[i].Output, entry.Calls[i].Attachments = f.cut(call.Output), nil
@@ -154,7 +155,7 @@ func (f *fold) push(entry session.Entry) *growingEntry {
 
 func (f *fold) assistant(seq int64) *growingEntry {
 	if f.speaking == nil {
-		f.speaking = f.push(session.Entry{Seq: seq, Role: session.AssistantRole})
+		f.speaking = f.push(event.Entry{Seq: seq, Role: event.AssistantRole})
 	}
 	return f.speaking
 }
@@ -164,29 +165,29 @@ func (f *fold) addInput(seq, acceptedSeq int64) (err error) {
 	if !known {
 		accepted, err = f.readAccepted(acceptedSeq)
 	}
-	if err == nil && accepted.Kind == session.MessageTurn {
-		f.push(session.Entry{Seq: seq, Role: session.UserRole, Content: accepted.Input, OutputSchema: accepted.OutputSchema})
+	if err == nil && accepted.Kind == event.MessageTurn {
+		f.push(event.Entry{Seq: seq, Role: event.UserRole, Content: accepted.Input, OutputSchema: accepted.OutputSchema})
 	}
 	return err
 }
 
 // dropRefusedAttachments keeps an image or a document that a provider would not take from failing every later turn too.
-func (f *fold) dropRefusedAttachments(turnID string, failure session.Failure) {
+func (f *fold) dropRefusedAttachments(turnID string, failure event.Failure) {
 	last := len(f.entries) - 1
 	if turnID != f.started.TurnID || last < 0 || f.entries[last].Seq != f.started.Seq ||
-		failure.Code != session.CodeProvider && failure.Code != session.CodeContextLength {
+		failure.Code != event.CodeProvider && failure.Code != event.CodeContextLength {
 		return
 	}
 	for i, part := range f.entries[last].Content {
-		if part.Type != session.TextPart {
+		if part.Type != event.TextPart {
 			f.entries[last].Content[i] = text("[" + part.Type + " that the model could not take]")[0]
 		}
 	}
 }
 
-func (f *fold) replaceWith(seq int64, compacted session.HistoryCompacted) error {
+func (f *fold) replaceWith(seq int64, compacted event.HistoryCompacted) error {
 	f.entries = nil
-	f.push(session.Entry{Seq: seq, Role: session.UserRole, Content: text(compacted.Summary), Summary: true})
+	f.push(event.Entry{Seq: seq, Role: event.UserRole, Content: text(compacted.Summary), Summary: true})
 	if compacted.InputSeq == 0 {
 		return nil
 	}
@@ -206,11 +207,11 @@ func shorten(text string, limit int) string {
 	return plainjson.Cut(text, limit) + " [cut]"
 }
 
-func text(text string) []session.Part { return []session.Part{{Type: session.TextPart, Text: text}} }
+func text(text string) []event.Part { return []event.Part{{Type: event.TextPart, Text: text}} }
 
 // CloseCalls gives a result to each call that lacks one, as where a fork was cut in the middle of a turn.
-func CloseCalls(entries []session.Entry) {
-	unknown := session.Unknown("the conversation went on without its result")
+func CloseCalls(entries []event.Entry) {
+	unknown := event.UnknownResult("the conversation went on without its result")
 	for _, entry := range entries {
 		for i, call := range entry.Calls {
 			if call.Outcome == "" {

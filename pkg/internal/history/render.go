@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/ledger"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 )
@@ -21,7 +22,7 @@ const (
 )
 
 // Prompt is a message's content as a model gets it, with what Turnbook has to say about it.
-func Prompt(entry session.Entry) []session.Part {
+func Prompt(entry event.Entry) []event.Part {
 	parts := entry.Content
 	if entry.Summary {
 		parts = slices.Concat(text("This is a summary of the conversation so far. The tool calls in it have already happened, so do not repeat them."), parts)
@@ -33,13 +34,13 @@ func Prompt(entry session.Entry) []session.Part {
 }
 
 // Lines renders messages as one JSON object a line. The encoder escapes < and >, so no line can close a fence.
-func Lines(entries []session.Entry) (lines []string) {
+func Lines(entries []event.Entry) (lines []string) {
 	type line struct {
-		Role      string          `json:"role"`
-		Text      string          `json:"text"`
-		Tool      string          `json:"tool,omitempty"`
-		Arguments string          `json:"arguments,omitempty"`
-		Outcome   session.Outcome `json:"outcome,omitempty"`
+		Role      string        `json:"role"`
+		Text      string        `json:"text"`
+		Tool      string        `json:"tool,omitempty"`
+		Arguments string        `json:"arguments,omitempty"`
+		Outcome   event.Outcome `json:"outcome,omitempty"`
 	}
 	add := func(l line) {
 		encoded, _ := json.Marshal(l)

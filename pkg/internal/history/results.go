@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"slices"
 
+	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/ledger"
 	"github.com/turnbook/turnbook/pkg/internal/plainjson"
 	"github.com/turnbook/turnbook/pkg/internal/session"
@@ -12,12 +13,12 @@ import (
 
 // Result is what a model is told of a finished call. A duplicate has the result of the call that it repeats, so a note
 // goes first. Without that, a model that asked for another amount would take the result for its own.
-func Result(ctx context.Context, records *ledger.Ledger, head session.Head, finished session.ToolFinished) (session.Result, error) {
+func Result(ctx context.Context, records *ledger.Ledger, head session.Head, finished event.ToolFinished) (event.Result, error) {
 	result := finished.Result
 	if finished.DuplicateOf == "" {
 		return result, nil
 	}
-	first, err := ledger.PayloadAt[session.ToolRequested](ctx, records, head, session.CallSeq(finished.DuplicateOf))
+	first, err := ledger.PayloadAt[event.ToolRequested](ctx, records, head, session.CallSeq(finished.DuplicateOf))
 	if err != nil {
 		return result, err
 	}
@@ -27,7 +28,7 @@ func Result(ctx context.Context, records *ledger.Ledger, head session.Head, fini
 	if result.Blocks == nil {
 		return result, nil
 	}
-	block, err := plainjson.Marshal(session.Part{Type: session.TextPart, Text: note})
+	block, err := plainjson.Marshal(event.Part{Type: event.TextPart, Text: note})
 	result.Blocks = slices.Concat([]json.RawMessage{block}, result.Blocks)
 	return result, err
 }

@@ -3,47 +3,48 @@ package ledger
 import (
 	"context"
 
+	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 )
 
 // Requests reads the tool.requested events of open calls, which must be in ledger order.
-func (l *Ledger) Requests(ctx context.Context, head session.Head, calls []session.Call) ([]session.ToolRequested, error) {
+func (l *Ledger) Requests(ctx context.Context, head session.Head, calls []session.Call) ([]event.ToolRequested, error) {
 	if len(calls) == 0 {
 		return nil, nil
 	}
-	var requests []session.ToolRequested
+	var requests []event.ToolRequested
 	for data, err := range Payloads(l.Events(ctx, head, session.CallSeq(calls[0].ID), session.CallSeq(calls[len(calls)-1].ID))) {
 		if err != nil {
 			return nil, err
 		}
-		if request, ok := data.(session.ToolRequested); ok && request.CallID == calls[len(requests)].ID {
+		if request, ok := data.(event.ToolRequested); ok && request.CallID == calls[len(requests)].ID {
 			requests = append(requests, request)
 		}
 	}
 	return requests, nil
 }
 
-// Story reads what the ledger says of a call.
-func (l *Ledger) Story(ctx context.Context, head session.Head, callID string) (story session.CallStory, _ error) {
-	for event, err := range l.Events(ctx, head, session.CallSeq(callID), head.Seq) {
+// CallHistory reads what the ledger says of a call.
+func (l *Ledger) CallHistory(ctx context.Context, head session.Head, callID string) (past event.CallHistory, _ error) {
+	for ev, err := range l.Events(ctx, head, session.CallSeq(callID), head.Seq) {
 		if err == nil {
-			err = story.Add(callID, event)
+			err = past.Add(callID, ev)
 		}
 		if err != nil {
-			return story, err
+			return past, err
 		}
-		if story.TurnID == "" || story.Finished.CallID != "" {
+		if past.TurnID == "" || past.Finished.CallID != "" {
 			break
 		}
 	}
-	if !story.MayHaveLateResult() {
-		return story, nil
+	if !past.MayHaveLateResult() {
+		return past, nil
 	}
-	mark, err := get[session.Mark](ctx, l, keyOf(head, markKind, session.LateMark(callID)), nil)
-	if mark == nil || mark.Seq > head.Seq {
-		return story, err
+	pointer, err := get[session.Pointer](ctx, l, keyOf(head, pointerKind, session.LateResultPointer(callID)))
+	if pointer == nil || pointer.Seq > head.Seq {
+		return past, err
 	}
-	late, err := PayloadAt[session.LateResult](ctx, l, head, mark.Seq)
-	story.Late = &late
-	return story, err
+	late, err := PayloadAt[event.LateResult](ctx, l, head, pointer.Seq)
+	past.Late = &late
+	return past, err
 }

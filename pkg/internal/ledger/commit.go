@@ -6,95 +6,48 @@ import (
 	"slices"
 	"time"
 
+	"github.com/turnbook/turnbook/pkg/internal/bill"
+	"github.com/turnbook/turnbook/pkg/internal/db"
+	"github.com/turnbook/turnbook/pkg/internal/event"
+	"github.com/turnbook/turnbook/pkg/internal/outbox"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 	"github.com/turnbook/turnbook/pkg/internal/store"
 )
 
-// Snapshot is a head as it was read, and the version of each item that a decision on it has read.
-type Snapshot struct {
-	session.Head
-	ledger   *Ledger
-	versions map[store.Key]int64
-}
+// maxTailBytes keeps a usual head within one of DynamoDB's write units.
+const maxTailBytes = 600
 
-// Load reads a session's head, which is empty if the session does not exist.
-func (l *Ledger) Load(ctx context.Context, ref session.Ref) (Snapshot, error) {
-	snapshot := Snapshot{ledger: l, versions: map[store.Key]int64{}}
-	head, err := get[session.Head](ctx, l, headKey(ref), snapshot.versions)
-	if head != nil {
-		snapshot.Head = *head
-	}
-	snapshot.Ref = ref
-	return snapshot, err
-}
-
-// Turn reads a turn's record for a decision, or nil.
-func (s Snapshot) Turn(ctx context.Context, id string) (*session.Turn, error) {
-	return get[session.Turn](ctx, s.ledger, keyOf(s.Head, turnKind, id), s.versions)
-}
-
-// Chore reads a chore for a decision, or nil.
-func (s Snapshot) Chore(ctx context.Context, id string) (*session.Chore, error) {
-	return get[session.Chore](ctx, s.ledger, keyOf(s.Head, choreKind, id), s.versions)
-}
-
-// Mark reads a mark for a decision, or nil.
-func (s Snapshot) Mark(ctx context.Context, id string) (*session.Mark, error) {
-	return get[session.Mark](ctx, s.ledger, keyOf(s.Head, markKind, id), s.versions)
-}
-
-// SpentKey reads what is left of a purged turn for a decision, or nil.
-func (s Snapshot) SpentKey(ctx context.Context, turnID string) (*session.SpentKey, error) {
-	return s.ledger.SpentKey(ctx, s.Ref, turnID)
-}
-
-// Story reads what the ledger says of a call, for a decision.
-func (s Snapshot) Story(ctx context.Context, callID string) (session.CallStory, error) {
-	return s.ledger.Story(ctx, s.Head, callID)
-}
-
-// Commit stores a decision whole, if what it replaces is still as it was read. Otherwise the error is store.ErrConflict.
-// Guarding the head alone would not do: DynamoDB can show a transaction's head before its other items.
+// Commit stores all of a decision, if everything that it replaces is still as it was read. Otherwise it stores nothing,
+// and the error is store.ErrConflict. It sets the decision's Head.Tail to what was stored.
 //
-// The head's due time is rounded down to dueStep. Most commits then leave the index alone, and nothing is found late.
-// The decision's head is given the tail that it was stored with.
+// The head's due time is rounded down to dueStep. Most commits then leave the due index alone, and nothing is found late.
 func (l *Ledger) Commit(ctx context.Context, before *Snapshot, decision *session.Decision, dueStep time.Duration) error {
-	entries, err := l.layOut(ctx, before, decision, dueStep)
+	c := &commit{before: before, decision: decision}
+	c.addHeadAndEvents(dueStep)
+	if err := c.addBill(ctx, l.bill); err != nil {
+		return err
+	}
+	c.addDetails()
+	c.addRecords()
+	c.addAwaitingPerson()
+	if len(decision.Postings) > 0 {
+		// A row that landed later than this could be missed by the rollup.
+		var cancel func()
+		ctx, cancel = context.WithDeadline(ctx, decision.Now.Add(bill.RowDeadline))
+		defer cancel()
+	}
+	writes, err := c.encode(ctx, l.db)
 	if err != nil {
 		return err
 	}
-	if len(decision.Postings) > 0 {
-		var cancel func()
-		ctx, cancel = context.WithDeadline(ctx, decision.Now.Add(rowDeadline))
-		defer cancel()
-	}
-	ownPartition, ownFolder := partition(decision.Head.Ref), blobFolder(decision.Head)
-	writes := make([]store.Write, len(entries))
-	for i, entry := range entries {
-		writes[i] = entry.Write
-		if entry.Delete {
-			continue
-		}
-		// What is outside the session's partition must outlive its purge.
-		folder := ownFolder
-		if entry.Partition != ownPartition {
-			folder = session.Digest(entry.Partition)
-		}
-		if writes[i].Data, err = l.encode(ctx, folder, entry.value); err != nil {
-			return err
-		}
-	}
-	commit := l.store.Commit
-	if disk, local := l.store.(store.Syncer); local && decision.Interim {
-		commit = disk.CommitUnsynced
-	}
-	if err := commit(ctx, writes...); err != nil {
-		return err
-	}
-	for i, entry := range entries {
-		l.memo.note(writes[i].Item, entry.value)
-	}
-	return nil
+	return l.write(ctx, durabilityOf(decision), writes...)
+}
+
+// commit gathers the writes of one decision.
+type commit struct {
+	before   *Snapshot
+	decision *session.Decision
+	entries  []entry
 }
 
 // entry is a write whose value is not encoded yet.
@@ -103,98 +56,146 @@ type entry struct {
 	value any
 }
 
-func (l *Ledger) layOut(ctx context.Context, before *Snapshot, decision *session.Decision, dueStep time.Duration) (entries []entry, _ error) {
-	head := decision.Head
-	put := func(value any, item store.Item) { entries = append(entries, entry{store.Write{Item: item}, value}) }
-	replace := func(value any, item store.Item) {
-		item.Version = before.versions[item.Key] + 1
-		entries = append(entries, entry{store.Write{Item: item, Guarded: true}, value})
-	}
-	remove := func(key store.Key) {
-		entries = append(entries, entry{Write: store.Write{Item: store.Item{Key: key}, Delete: true}})
-	}
+func (c *commit) put(item store.Item, value any) {
+	c.entries = append(c.entries, entry{store.Write{Item: item}, value})
+}
 
+// replace guards the item by its own version. The head's would not be enough, because DynamoDB can show a
+// transaction's head before its other items.
+func (c *commit) replace(item store.Item, value any) {
+	item.Version = c.before.versions[item.Key] + 1
+	c.entries = append(c.entries, entry{store.Write{Item: item, Guarded: true}, value})
+}
+
+func (c *commit) remove(key store.Key) {
+	c.entries = append(c.entries, entry{Write: store.Write{Item: store.Item{Key: key}, Delete: true}})
+}
+
+func (c *commit) addHeadAndEvents(dueStep time.Duration) {
+	head := &c.decision.Head
 	headItem := store.Item{Key: headKey(head.Ref), Due: head.DueAt().Truncate(dueStep)}
 	if head.Exists() {
-		headItem.Listing = store.Listing{List: sessionList(head.Ref.Tenant, ""), Order: byTime(head.CreatedAt, head.Ref.ID)}
+		headItem.Listing = sessionListing(*head, "")
 	}
-	events := slices.Concat(before.Tail, decision.Events)
-	if head.Tail = nil; len(events) > 0 && fitsInHead(decision, events) {
-		head.Tail, events = events, nil
+	events := slices.Concat(c.before.Tail, c.decision.Events)
+	head.Tail = nil
+	if len(events) > 0 && c.fitsInHead(events) {
+		head.Tail = events
+		events = nil
 	}
-	decision.Head = head
-	replace(head, headItem)
+	c.replace(headItem, head)
+	if len(events) == 0 {
+		return
+	}
+	item := store.Item{Key: keyOf(*head, eventsKind, db.Ordinal(head.Seq))}
+	// An item can be in one list only, and a turn's record is in the list for its status.
+	// So the events that accept a turn stand for it in its session's list.
+	if i := slices.IndexFunc(c.decision.Events, event.Is[event.TurnAccepted]); i >= 0 {
+		accepted := c.decision.Events[i]
+		item.Listing = store.Listing{List: turnList(*head), Order: db.Join(db.Ordinal(accepted.Seq), accepted.TurnID)}
+	}
+	c.put(item, events)
+}
 
-	if len(events) > 0 {
-		item := store.Item{Key: keyOf(head, eventsKind, ordinal(head.Seq))}
-		// A turn's own record is listed by its status, so the commit that accepts it stands for it in its session's list.
-		if i := slices.IndexFunc(decision.Events, session.Is[session.TurnAccepted]); i >= 0 {
-			item.Listing = store.Listing{List: turnList(head), Order: join(ordinal(decision.Events[i].Seq), decision.Events[i].TurnID)}
-		}
-		put(events, item)
+// fitsInHead lets a small commit be one plain put, at a quarter of a transaction's price.
+// Its events move from the head to an item of their own with a later commit.
+func (c *commit) fitsInHead(events []event.Event) bool {
+	size := 0
+	for _, ev := range events {
+		size += len(ev.Data)
 	}
-	if len(decision.Postings) > 0 || decision.Details != nil {
-		tab, err := l.openTab(ctx, head.Ref.Tenant, decision.Now)
+	otherItems := len(c.decision.Turns) + len(c.decision.Deliveries) + len(c.decision.Pointers)
+	return size <= maxTailBytes && c.decision.Head.Active != nil && otherItems == 0
+}
+
+func sessionListing(head session.Head, user string) store.Listing {
+	return store.Listing{List: sessionList(head.Ref.Tenant, user), Order: db.ByTime(head.CreatedAt, head.Ref.ID)}
+}
+
+func (c *commit) addBill(ctx context.Context, writer *bill.Writer) error {
+	ref := c.decision.Head.Ref
+	if len(c.decision.Postings) > 0 {
+		row, key, err := writer.RowOf(ctx, c.decision, c.before.versions[headKey(ref)])
+		c.put(store.Item{Key: key}, row)
+		return err
+	}
+	if c.decision.Details == nil {
+		return nil
+	}
+	// The session is new, and its tenant may not be listed yet.
+	_, err := writer.Open(ctx, ref.Tenant, c.decision.Now)
+	return err
+}
+
+func (c *commit) addDetails() {
+	head := c.decision.Head
+	if c.decision.Details == nil || head.DetailsHash == "" && head.User == "" {
+		return
+	}
+	item := store.Item{Key: keyOf(head, detailsKind, "")}
+	// The head is in the tenant's list, so this item stands for the session in its user's.
+	if head.User != "" {
+		item.Listing = sessionListing(head, head.User)
+	}
+	c.put(item, c.decision.Details)
+}
+
+func (c *commit) addRecords() {
+	head := c.decision.Head
+	for _, turn := range c.decision.Turns {
+		order := db.ByTime(cmp.Or(turn.EndedAt, turn.CreatedAt), turn.ID)
+		listing := store.Listing{List: statusList(head.Ref.Tenant, turn.Status), Order: order}
+		c.replace(store.Item{Key: keyOf(head, turnKind, turn.ID), Listing: listing}, turn)
+	}
+	for _, job := range c.decision.Jobs {
+		key := keyOf(head, jobKind, job.ID)
+		if job.Done {
+			c.remove(key)
+		} else {
+			c.replace(store.Item{Key: key, Due: job.Redelivery.At}, job)
+		}
+	}
+	for _, pointer := range c.decision.Pointers {
+		c.replace(store.Item{Key: keyOf(head, pointerKind, pointer.ID)}, pointer)
+	}
+	for _, delivery := range c.decision.Deliveries {
+		c.replace(outbox.Item(delivery), delivery)
+	}
+}
+
+// addAwaitingPerson keeps an empty item for as long as any call waits for a person. It lists the session for them.
+func (c *commit) addAwaitingPerson() {
+	head := c.decision.Head
+	waited := len(c.before.Calls(session.PersonStates...)) > 0
+	waits := len(head.Calls(session.PersonStates...)) > 0
+	switch {
+	case waits && !waited:
+		listing := store.Listing{List: awaitingPersonList(head.Ref.Tenant), Order: db.ByTime(head.UpdatedAt, head.Ref.ID)}
+		c.put(store.Item{Key: keyOf(head, awaitingPersonKind, ""), Listing: listing}, struct{}{})
+	case waited && !waits:
+		c.remove(keyOf(head, awaitingPersonKind, ""))
+	}
+}
+
+func (c *commit) encode(ctx context.Context, d *db.DB) ([]store.Write, error) {
+	ownPartition := partition(c.decision.Head.Ref)
+	ownFolder := blobFolder(c.decision.Head)
+	writes := make([]store.Write, len(c.entries))
+	for i, entry := range c.entries {
+		writes[i] = entry.Write
+		if entry.Delete {
+			continue
+		}
+		// What is outside the session's partition must outlive its purge.
+		folder := ownFolder
+		if entry.Partition != ownPartition {
+			folder = db.FolderOf(entry.Partition)
+		}
+		data, err := d.Encode(ctx, folder, entry.value)
 		if err != nil {
 			return nil, err
 		}
-		if row, key := rowOf(*decision, before.versions[headItem.Key], tab); len(row.Postings) > 0 {
-			put(row, store.Item{Key: key})
-		}
+		writes[i].Data = data
 	}
-	// An item can be in one list only, so the details item stands for the session in its user's list.
-	if decision.Details != nil && (head.DetailsHash != "" || head.User != "") {
-		item := store.Item{Key: keyOf(head, detailsKind, "")}
-		if head.User != "" {
-			item.Listing = store.Listing{List: sessionList(head.Ref.Tenant, head.User), Order: byTime(head.CreatedAt, head.Ref.ID)}
-		}
-		put(decision.Details, item)
-	}
-	for _, turn := range decision.Turns {
-		listing := store.Listing{List: statusList(head.Ref.Tenant, turn.Status), Order: byTime(cmp.Or(turn.EndedAt, turn.CreatedAt), turn.ID)}
-		replace(turn, store.Item{Key: keyOf(head, turnKind, turn.ID), Listing: listing})
-	}
-	for _, chore := range decision.Chores {
-		if key := keyOf(head, choreKind, chore.ID); chore.Done {
-			remove(key)
-		} else {
-			replace(chore, store.Item{Key: key, Due: chore.Nudge.At})
-		}
-	}
-	for _, mark := range decision.Marks {
-		replace(mark, store.Item{Key: keyOf(head, markKind, mark.ID)})
-	}
-	for _, notice := range decision.Notices {
-		replace(notice, noticeItem(notice))
-	}
-	switch asked, asks := len(before.Calls(session.AskingStates...)) > 0, len(head.Calls(session.AskingStates...)) > 0; {
-	case asks && !asked:
-		put(struct{}{}, store.Item{
-			Key:     keyOf(head, askingKind, ""),
-			Listing: store.Listing{List: askingList(head.Ref.Tenant), Order: byTime(head.UpdatedAt, head.Ref.ID)},
-		})
-	case asked && !asks:
-		remove(keyOf(head, askingKind, ""))
-	}
-	return entries, nil
-}
-
-// maxTailBytes keeps a usual head within one of DynamoDB's write units.
-const maxTailBytes = 600
-
-// fitsInHead lets a small commit be one plain put, at a quarter of a transaction's price. Its events go into the next item.
-func fitsInHead(decision *session.Decision, events []session.Event) bool {
-	size := 0
-	for _, event := range events {
-		size += len(event.Data)
-	}
-	return size <= maxTailBytes && decision.Head.Active != nil && len(decision.Turns)+len(decision.Notices)+len(decision.Marks) == 0
-}
-
-// Sync returns once nothing that has been read can be lost. It must come before any of that is told to a caller.
-func (l *Ledger) Sync(ctx context.Context) error {
-	if disk, local := l.store.(store.Syncer); local {
-		return disk.Sync(ctx)
-	}
-	return nil
+	return writes, nil
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/turnbook/turnbook/pkg/internal/db"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 	"github.com/turnbook/turnbook/pkg/internal/store"
 )
@@ -19,20 +20,25 @@ type Delta struct {
 	Text      string `json:"text"`
 }
 
-// DeltaPlace orders batches of deltas.
-type DeltaPlace struct {
+// DeltaPosition orders batches of deltas.
+type DeltaPosition struct {
 	// Floor is the turn.started or message event that the batch follows.
 	Floor          int64
 	Attempt, Batch int
 }
 
 // AppendDeltas stores a batch without touching the head.
-func (l *Ledger) AppendDeltas(ctx context.Context, head session.Head, place DeltaPlace, deltas []Delta) error {
-	key := keyOf(head, deltaKind, join(ordinal(place.Floor), ordinal(place.Attempt), ordinal(place.Batch)))
-	return l.putIn(ctx, blobFolder(head), store.Write{Item: store.Item{Key: key, Expires: time.Now().Add(DeltaLifetime)}, Fleeting: true}, deltas)
+func (l *Ledger) AppendDeltas(ctx context.Context, head session.Head, position DeltaPosition, deltas []Delta) error {
+	key := keyOf(head, deltaKind, db.Join(db.Ordinal(position.Floor), db.Ordinal(position.Attempt), db.Ordinal(position.Batch)))
+	data, err := l.db.Encode(ctx, blobFolder(head), deltas)
+	if err != nil {
+		return err
+	}
+	item := store.Item{Key: key, Data: data, Expires: time.Now().Add(DeltaLifetime)}
+	return l.write(ctx, deltaDurability, store.Write{Item: item})
 }
 
-// DeltaCursor is a reader's place among the deltas that follow one event.
+// DeltaCursor is a reader's position among the deltas that follow one event.
 type DeltaCursor struct {
 	Floor int64
 	last  string
@@ -41,18 +47,18 @@ type DeltaCursor struct {
 // Deltas reads the deltas past a cursor, and moves it.
 func (l *Ledger) Deltas(ctx context.Context, head session.Head, cursor *DeltaCursor) ([]Delta, error) {
 	const batchesPerRead = 1000
-	from := ordinal(cursor.Floor)
+	from := db.Ordinal(cursor.Floor)
 	if cursor.last != "" {
-		from = cursor.last + separator
+		from = cursor.last + db.Separator
 	}
-	batches, err := l.store.Query(ctx, span(head, deltaKind, from, ordinal(cursor.Floor)+afterAll, batchesPerRead))
+	batches, err := l.db.Items.Query(ctx, span(head, deltaKind, from, db.Ordinal(cursor.Floor)+db.AfterAll, batchesPerRead))
 	if err != nil {
 		return nil, err
 	}
 	var all []Delta
 	for _, batch := range batches {
 		var deltas []Delta
-		if err := l.decode(ctx, batch, &deltas); err != nil {
+		if err := l.db.Decode(ctx, batch, &deltas); err != nil {
 			return nil, err
 		}
 		all, cursor.last = append(all, deltas...), idOf(batch.Key)

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/turnbook/turnbook/pkg/internal/db"
+	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 	"github.com/turnbook/turnbook/pkg/internal/store"
 )
@@ -20,46 +22,43 @@ const (
 )
 
 // Events yields the events from one sequence number to another, both included, in order and without a gap.
-func (l *Ledger) Events(ctx context.Context, head session.Head, from, to int64) iter.Seq2[session.Event, error] {
+func (l *Ledger) Events(ctx context.Context, head session.Head, from, to int64) iter.Seq2[event.Event, error] {
 	from, to = max(from, 1), min(to, head.Seq)
 	stored := head.Seq - int64(len(head.Tail))
-	if recent, whole := l.memo.events(head, from, stored); whole {
-		return chain(within(slices.All(recent), from, to), within(slices.All(head.Tail), from, to))
-	}
 	return chain(l.walk(ctx, from, min(to, stored), +1, func(next int64) store.Range {
-		return span(head, eventsKind, ordinal(next), ordinal(stored), int(min(commitsPerRead, to-next+1)))
+		return span(head, eventsKind, db.Ordinal(next), db.Ordinal(stored), int(min(commitsPerRead, to-next+1)))
 	}), within(slices.All(head.Tail), from, to))
 }
 
 // EventsBackward is Events, newest first.
-func (l *Ledger) EventsBackward(ctx context.Context, head session.Head, from, to int64) iter.Seq2[session.Event, error] {
+func (l *Ledger) EventsBackward(ctx context.Context, head session.Head, from, to int64) iter.Seq2[event.Event, error] {
 	from, newest := max(from, 1), min(to, head.Seq-int64(len(head.Tail)))
 	return chain(within(slices.Backward(head.Tail), from, to), l.walk(ctx, newest, from, -1, func(next int64) store.Range {
 		// The newest event wanted may lie inside its commit, whose key is then higher.
 		if next == newest {
-			return span(head, eventsKind, ordinal(next), afterAll, 1)
+			return span(head, eventsKind, db.Ordinal(next), db.AfterAll, 1)
 		}
-		window := span(head, eventsKind, ordinal(from), ordinal(next), commitsPerRead)
+		window := span(head, eventsKind, db.Ordinal(from), db.Ordinal(next), commitsPerRead)
 		window.Descending = true
 		return window
 	}))
 }
 
-func within(tail iter.Seq2[int, session.Event], from, to int64) iter.Seq2[session.Event, error] {
-	return func(yield func(session.Event, error) bool) {
-		for _, event := range tail {
-			if event.Seq >= from && event.Seq <= to && !yield(event, nil) {
+func within(tail iter.Seq2[int, event.Event], from, to int64) iter.Seq2[event.Event, error] {
+	return func(yield func(event.Event, error) bool) {
+		for _, ev := range tail {
+			if ev.Seq >= from && ev.Seq <= to && !yield(ev, nil) {
 				return
 			}
 		}
 	}
 }
 
-func chain(parts ...iter.Seq2[session.Event, error]) iter.Seq2[session.Event, error] {
-	return func(yield func(session.Event, error) bool) {
+func chain(parts ...iter.Seq2[event.Event, error]) iter.Seq2[event.Event, error] {
+	return func(yield func(event.Event, error) bool) {
 		for _, part := range parts {
-			for event, err := range part {
-				if !yield(event, err) || err != nil {
+			for ev, err := range part {
+				if !yield(ev, err) || err != nil {
 					return
 				}
 			}
@@ -68,16 +67,16 @@ func chain(parts ...iter.Seq2[session.Event, error]) iter.Seq2[session.Event, er
 }
 
 // walk yields the events from first to last. window gives the query that starts at the commit holding an event.
-func (l *Ledger) walk(ctx context.Context, first, last, step int64, window func(next int64) store.Range) iter.Seq2[session.Event, error] {
-	return func(yield func(session.Event, error) bool) {
+func (l *Ledger) walk(ctx context.Context, first, last, step int64, window func(next int64) store.Range) iter.Seq2[event.Event, error] {
+	return func(yield func(event.Event, error) bool) {
 		next, holes := first, 0
 		wanted := func() bool { return (last-next)*step >= 0 }
 		for wanted() {
-			commits, err := l.store.Query(ctx, window(next))
+			commits, err := l.db.Items.Query(ctx, window(next))
 			readFrom := next
 			for ; err == nil && len(commits) > 0 && wanted(); commits = commits[1:] {
-				var events []session.Event
-				if err = l.decode(ctx, commits[0], &events); err != nil {
+				var events []event.Event
+				if err = l.db.Decode(ctx, commits[0], &events); err != nil {
 					break
 				}
 				for i := next - events[0].Seq; i >= 0 && i < int64(len(events)) && wanted(); i += step {
@@ -93,7 +92,7 @@ func (l *Ledger) walk(ctx context.Context, first, last, step int64, window func(
 				time.Sleep(holePause)
 			}
 			if err != nil {
-				yield(session.Event{}, err)
+				yield(event.Event{}, err)
 				return
 			}
 		}
@@ -101,12 +100,12 @@ func (l *Ledger) walk(ctx context.Context, first, last, step int64, window func(
 }
 
 // Payloads is Events with each event's data decoded.
-func Payloads(events iter.Seq2[session.Event, error]) iter.Seq2[session.Payload, error] {
-	return func(yield func(session.Payload, error) bool) {
-		for event, err := range events {
-			var data session.Payload
+func Payloads(events iter.Seq2[event.Event, error]) iter.Seq2[event.Payload, error] {
+	return func(yield func(event.Payload, error) bool) {
+		for ev, err := range events {
+			var data event.Payload
 			if err == nil {
-				data, err = event.Payload()
+				data, err = ev.Payload()
 			}
 			if !yield(data, err) || err != nil {
 				return
@@ -116,7 +115,7 @@ func Payloads(events iter.Seq2[session.Event, error]) iter.Seq2[session.Payload,
 }
 
 // PayloadAt reads the event at seq, which must have the payload type P.
-func PayloadAt[P session.Payload](ctx context.Context, l *Ledger, head session.Head, seq int64) (P, error) {
+func PayloadAt[P event.Payload](ctx context.Context, l *Ledger, head session.Head, seq int64) (P, error) {
 	var wanted P
 	for data, err := range Payloads(l.Events(ctx, head, seq, seq)) {
 		if found, ok := data.(P); ok || err != nil {

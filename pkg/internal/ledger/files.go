@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/turnbook/turnbook/pkg/internal/db"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 )
 
@@ -14,16 +15,16 @@ import (
 // replaced can never take its successor.
 func (l *Ledger) SaveFiles(ctx context.Context, head session.Head, files []byte) (key string, _ error) {
 	key = blobFolder(head) + "/files" + rand.Text()
-	return key, l.blobs.Put(ctx, key, append([]byte{format}, files...))
+	return key, l.db.Blobs.Put(ctx, key, append([]byte{db.Format}, files...))
 }
 
 // Files reads what SaveFiles stored.
 func (l *Ledger) Files(ctx context.Context, key string) ([]byte, error) {
-	stored, err := l.blobs.Get(ctx, key)
+	stored, err := l.db.Blobs.Get(ctx, key)
 	if err != nil {
 		return nil, fmt.Errorf("read an agent's saved session: %w", err)
 	}
-	files, known := bytes.CutPrefix(stored, []byte{format})
+	files, known := bytes.CutPrefix(stored, []byte{db.Format})
 	if !known {
 		return nil, errors.New("an agent's saved session has a newer format; upgrade Turnbook")
 	}
@@ -31,4 +32,4 @@ func (l *Ledger) Files(ctx context.Context, key string) ([]byte, error) {
 }
 
 // DropFiles deletes what SaveFiles stored.
-func (l *Ledger) DropFiles(ctx context.Context, key string) error { return l.blobs.Delete(ctx, key) }
+func (l *Ledger) DropFiles(ctx context.Context, key string) error { return l.db.Blobs.Delete(ctx, key) }

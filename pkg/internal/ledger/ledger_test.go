@@ -13,6 +13,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/turnbook/turnbook/pkg/internal/blob/files"
+	"github.com/turnbook/turnbook/pkg/internal/db"
+	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 	"github.com/turnbook/turnbook/pkg/internal/store"
 	"github.com/turnbook/turnbook/pkg/internal/store/sqlite"
@@ -46,11 +48,11 @@ func open(t *testing.T) (*Ledger, *landing) {
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, items.Close()) })
 	slow := &landing{Store: items}
-	return New(slow, files.Dir(t.TempDir())), slow
+	return New(db.New(slow, files.Dir(t.TempDir()))), slow
 }
 
-// commit appends a number of events, and writes the given turns.
-func commit(t *testing.T, l *Ledger, events int, turns ...*session.Turn) (session.Head, error) {
+// appendEvents appends a number of events, and writes the given turns.
+func appendEvents(t *testing.T, l *Ledger, events int, turns ...*session.Turn) (session.Head, error) {
 	before, err := l.Load(t.Context(), ref)
 	require.NoError(t, err)
 	decision := session.Decision{Head: before.Head, Turns: turns}
@@ -61,7 +63,7 @@ func commit(t *testing.T, l *Ledger, events int, turns ...*session.Turn) (sessio
 	}
 	for range events {
 		decision.Head.Seq++
-		decision.Events = append(decision.Events, session.Event{Seq: decision.Head.Seq, Data: []byte("{}")})
+		decision.Events = append(decision.Events, event.Event{Seq: decision.Head.Seq, Data: []byte("{}")})
 	}
 	err = l.Commit(t.Context(), &before, &decision, time.Minute)
 	return decision.Head, err
@@ -70,18 +72,18 @@ func commit(t *testing.T, l *Ledger, events int, turns ...*session.Turn) (sessio
 func fill(t *testing.T, l *Ledger, commitSizes ...int) (head session.Head) {
 	for _, size := range commitSizes {
 		var err error
-		head, err = commit(t, l, size)
+		head, err = appendEvents(t, l, size)
 		require.NoError(t, err)
 	}
 	return head
 }
 
-func seqs(events func(func(session.Event, error) bool)) (all []int64, _ error) {
-	for event, err := range events {
+func seqs(events func(func(event.Event, error) bool)) (all []int64, _ error) {
+	for ev, err := range events {
 		if err != nil {
 			return all, err
 		}
-		all = append(all, event.Seq)
+		all = append(all, ev.Seq)
 	}
 	return all, nil
 }
@@ -110,7 +112,7 @@ func TestAReaderNeverSkipsACommitThatIsStillLanding(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		l, slow := open(t)
 		head := fill(t, l, 1, 2, 1)
-		slow.sort, slow.until = keyOf(head, eventsKind, ordinal(3)).Sort, time.Now().Add(100*time.Millisecond)
+		slow.sort, slow.until = keyOf(head, eventsKind, db.Ordinal(3)).Sort, time.Now().Add(100*time.Millisecond)
 		read, err := seqs(l.Events(t.Context(), head, 1, 4))
 		require.NoError(t, err)
 		assert.Equal(t, []int64{1, 2, 3, 4}, read)
@@ -124,17 +126,17 @@ func TestAReaderNeverSkipsACommitThatIsStillLanding(t *testing.T) {
 
 func TestADecisionOnARecordThatIsStillLandingConflicts(t *testing.T) {
 	l, slow := open(t)
-	head, err := commit(t, l, 1, &session.Turn{ID: "turn"})
+	head, err := appendEvents(t, l, 1, &session.Turn{ID: "turn"})
 	require.NoError(t, err)
 	slow.sort, slow.until = keyOf(head, turnKind, "turn").Sort, time.Now().Add(time.Hour)
-	_, err = commit(t, l, 1, &session.Turn{ID: "turn"})
+	_, err = appendEvents(t, l, 1, &session.Turn{ID: "turn"})
 	assert.ErrorIs(t, err, store.ErrConflict)
 }
 
 func TestALargeRecordLivesInABlob(t *testing.T) {
 	l, items := open(t)
 	output := strings.Repeat("x", 2*store.MaxDataBytes)
-	head, err := commit(t, l, 1, &session.Turn{ID: "turn", Output: output})
+	head, err := appendEvents(t, l, 1, &session.Turn{ID: "turn", Output: output})
 	require.NoError(t, err)
 	item, err := items.Get(t.Context(), keyOf(head, turnKind, "turn"))
 	require.NoError(t, err)

@@ -3,24 +3,25 @@ package ledger
 import (
 	"context"
 
+	"github.com/turnbook/turnbook/pkg/internal/db"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 	"github.com/turnbook/turnbook/pkg/internal/store"
 )
 
 // spentKey is outside every incarnation, since it is for the next one.
 func spentKey(ref session.Ref, turnID string) store.Key {
-	return store.Key{Partition: partition(ref), Sort: join("k", turnID)}
+	return store.Key{Partition: partition(ref), Sort: db.Join("k", turnID)}
 }
 
 // SpentKey reads what is left of a purged turn, or nil.
 func (l *Ledger) SpentKey(ctx context.Context, ref session.Ref, turnID string) (*session.SpentKey, error) {
-	return get[session.SpentKey](ctx, l, spentKey(ref, turnID), nil)
+	return get[session.SpentKey](ctx, l, spentKey(ref, turnID))
 }
 
-// Purge deletes a deleted session's items and blobs, all but its head and its chores. It can be repeated, and goes on
-// where it stopped. The turns go first, since a turn that is gone tells a notice that its events are too.
+// Purge deletes a deleted session's items and blobs, all but its head and its jobs. It can be repeated, and goes on
+// where it stopped. The turns go first, since a turn that is gone tells a delivery that its events are too.
 func (l *Ledger) Purge(ctx context.Context, head session.Head) error {
-	for _, kind := range []string{turnKind, eventsKind, deltaKind, markKind, askingKind, detailsKind} {
+	for _, kind := range []string{turnKind, eventsKind, deltaKind, pointerKind, awaitingPersonKind, detailsKind} {
 		for more := true; more; {
 			var err error
 			if more, err = l.purgeSome(ctx, head, kind); err != nil {
@@ -28,17 +29,17 @@ func (l *Ledger) Purge(ctx context.Context, head session.Head) error {
 			}
 		}
 	}
-	if err := l.blobs.DeleteFolder(ctx, blobFolder(head)); err != nil {
+	if err := l.db.Blobs.DeleteFolder(ctx, blobFolder(head)); err != nil {
 		return err
 	}
-	if disk, local := l.store.(store.Eraser); local {
+	if disk, local := l.db.Items.(store.Eraser); local {
 		return disk.EraseDeleted(ctx)
 	}
 	return nil
 }
 
 func (l *Ledger) purgeSome(ctx context.Context, head session.Head, kind string) (found bool, _ error) {
-	records, err := l.store.Query(ctx, span(head, kind, "", afterAll, store.MaxWrites/2))
+	records, err := l.db.Items.Query(ctx, span(head, kind, "", db.AfterAll, store.MaxWrites/2))
 	if err != nil || len(records) == 0 {
 		return false, err
 	}
@@ -48,15 +49,15 @@ func (l *Ledger) purgeSome(ctx context.Context, head session.Head, kind string) 
 			continue
 		}
 		var turn session.Turn
-		if err := l.decode(ctx, record, &turn); err != nil {
+		if err := l.db.Decode(ctx, record, &turn); err != nil {
 			return false, err
 		}
 		until := head.DeletedAt.Add(session.SpentKeyLifetime)
-		data, err := l.encode(ctx, blobFolder(head), session.SpentKey{Key: turn.Key, Until: until})
+		data, err := l.db.Encode(ctx, blobFolder(head), session.SpentKey{Key: turn.Key, Until: until})
 		if err != nil {
 			return false, err
 		}
 		writes = append(writes, store.Write{Item: store.Item{Key: spentKey(head.Ref, turn.ID), Data: data, Expires: until}})
 	}
-	return true, l.store.Commit(ctx, writes...)
+	return true, l.db.Items.Commit(ctx, writes...)
 }

@@ -22,10 +22,10 @@ import (
 	standardwebhooks "github.com/standard-webhooks/standard-webhooks/libraries/go"
 
 	"github.com/turnbook/turnbook/pkg/internal/config"
+	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/outbound"
 	"github.com/turnbook/turnbook/pkg/internal/plainjson"
 	"github.com/turnbook/turnbook/pkg/internal/secret"
-	"github.com/turnbook/turnbook/pkg/internal/session"
 )
 
 const (
@@ -37,15 +37,15 @@ const (
 
 // Notification is what a target gets.
 type Notification struct {
-	ID             string           `json:"id"`
-	Type           string           `json:"type"`
-	Tenant         string           `json:"tenant"`
-	SessionID      *string          `json:"session_id"`
-	TurnID         *string          `json:"turn_id"`
-	Seq            *int64           `json:"seq"`
-	IdempotencyKey *string          `json:"idempotency_key"`
-	Metadata       session.Metadata `json:"metadata"`
-	Data           json.RawMessage  `json:"data"`
+	ID             string          `json:"id"`
+	Type           string          `json:"type"`
+	Tenant         string          `json:"tenant"`
+	SessionID      *string         `json:"session_id"`
+	TurnID         *string         `json:"turn_id"`
+	Seq            *int64          `json:"seq"`
+	IdempotencyKey *string         `json:"idempotency_key"`
+	Metadata       event.Metadata  `json:"metadata"`
+	Data           json.RawMessage `json:"data"`
 	// Truncated means that Data was too large, and is to be read from the ledger.
 	Truncated bool `json:"truncated,omitzero"`
 }

@@ -21,8 +21,9 @@ import (
 	"github.com/turnbook/turnbook/internal/stackspec"
 	"github.com/turnbook/turnbook/pkg/internal/blob/s3blob"
 	"github.com/turnbook/turnbook/pkg/internal/config"
-	"github.com/turnbook/turnbook/pkg/internal/ledger"
+	"github.com/turnbook/turnbook/pkg/internal/db"
 	"github.com/turnbook/turnbook/pkg/internal/outbound"
+	"github.com/turnbook/turnbook/pkg/internal/provider"
 	"github.com/turnbook/turnbook/pkg/internal/queue"
 	"github.com/turnbook/turnbook/pkg/internal/queue/sqsqueue"
 	"github.com/turnbook/turnbook/pkg/internal/secret"
@@ -42,9 +43,7 @@ const callTimeout = 10 * time.Second
 // Function is what every function starts from.
 type Function struct {
 	worker.Runtime
-	SQS     *sqs.Client
-	Wakes   queue.Sender
-	Account outbound.Account
+	SQS *sqs.Client
 	// Flush exports the traces. It must come before an invocation ends, since Lambda then freezes the process.
 	Flush func()
 
@@ -96,12 +95,22 @@ func (f *Function) wire(ctx context.Context, extensions []tool.Extension) error 
 	if err != nil {
 		return err
 	}
-	f.SQS, f.Account = sqs.NewFromConfig(account), func() (aws.Config, error) { return account, nil }
-	f.Wakes = sqsqueue.Sender{Client: f.SQS, URLs: f.laneURLs()}
+	f.SQS = sqs.NewFromConfig(account)
+	transport := outbound.NewTransport()
 	f.Runtime = worker.NewRuntime(worker.Parts{
-		Config: current, Compiled: compiled, ToolBuild: f.Env(stackspec.EnvToolBuild),
-		Ledger: ledger.New(dynamo.New(account, f.Env(stackspec.EnvTable)), s3blob.New(account, f.Env(stackspec.EnvBucket))),
-		Wakes:  f.Wakes, Secrets: &secret.Resolver{Fetch: secretsmanager.Fetcher(account)},
+		Config:   current,
+		DB:       db.New(dynamo.New(account, f.Env(stackspec.EnvTable)), s3blob.New(account, f.Env(stackspec.EnvBucket))),
+		Wakes:    sqsqueue.Sender{Client: f.SQS, URLs: f.laneURLs()},
+		Secrets:  &secret.Resolver{Fetch: secretsmanager.Fetcher(account)},
+		Compiled: compiled,
+		Network: worker.Network{
+			Providers: provider.NewTransport(),
+			Tools:     transport,
+			Targets:   transport,
+			Account:   func() (aws.Config, error) { return account, nil },
+		},
+		ToolBuild:     f.Env(stackspec.EnvToolBuild),
+		NoChildWorker: !current.UsesChildren(),
 	})
 	slog.SetDefault(telemetry.NewLogger(os.Stdout, telemetry.LogOptions{
 		Wire: current.Telemetry.Wire, Secrets: f.Secrets.Known, Namespace: f.Env(stackspec.EnvMetrics),
@@ -112,7 +121,7 @@ func (f *Function) wire(ctx context.Context, extensions []tool.Extension) error 
 
 func (f *Function) laneURLs() map[session.Lane]string {
 	urls := map[session.Lane]string{}
-	for _, worker := range []session.Worker{session.UsageWorker, session.NotifyWorker} {
+	for _, worker := range []session.Worker{session.JobWorker, session.NotifyWorker} {
 		urls[session.Lane{Worker: worker}] = f.Env(stackspec.QueueVariable(string(worker)))
 	}
 	for batch, suffix := range map[bool]string{false: "", true: stackspec.BatchSuffix} {
@@ -124,11 +133,6 @@ func (f *Function) laneURLs() map[session.Lane]string {
 		urls[session.Lane{Worker: session.ChildWorker, Batch: batch}] = cmp.Or(os.Getenv(variable(session.ChildWorker)), stream)
 	}
 	return urls
-}
-
-// Tap adds wire logging to a transport, if the config asks for that.
-func (f *Function) Tap(transport http.RoundTripper) http.RoundTripper {
-	return telemetry.Tap(f.Config.Telemetry.Wire, transport)
 }
 
 // QueueHandler is the handler of a function that only a work queue triggers.

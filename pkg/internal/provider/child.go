@@ -3,6 +3,7 @@ package provider
 import (
 	"context"
 	"crypto/rand"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -14,6 +15,8 @@ import (
 
 	"github.com/turnbook/turnbook/pkg/internal/child"
 	"github.com/turnbook/turnbook/pkg/internal/config"
+	"github.com/turnbook/turnbook/pkg/internal/event"
+	"github.com/turnbook/turnbook/pkg/internal/ids"
 	"github.com/turnbook/turnbook/pkg/internal/secret"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 )
@@ -22,35 +25,19 @@ import (
 
 // Prober is a driver that can check its provider without running a turn.
 type Prober interface {
-	Probe(ctx context.Context) (session.Health, error)
-}
-
-// ChildHost is the part of a Host that only child processes need.
-type ChildHost interface {
-	// Save stages the files from which another worker can resume the provider's session. Nil drops them.
-	Save(files []byte) error
-	// Saved returns what was last saved, or nil.
-	Saved() ([]byte, error)
-
-	// Changed signals when the session may have moved on. Refresh then catches up, or fails if the turn is over.
-	Changed() <-chan struct{}
-	Refresh() error
-	// Permitted reports whether a call that the provider runs may do so, and which of its options a person chose.
-	Permitted(providerCallID string) (optionID string, _ bool)
-	// Withdraw stages that the agent no longer waits for a call. If that has not started, it never will.
-	Withdraw(providerCallID string)
+	Probe(ctx context.Context) (Health, error)
 }
 
 // Permission is an agent's own question about a tool that it runs.
 type Permission struct {
-	session.Question
-	// Asking says who may answer it, where the agent's definition names no verdict.
-	Asking session.Asking
+	event.Question
+	// Approver says who may answer it, where the agent's definition names no verdict.
+	Approver session.Approver
 }
 
 // Misconfigured is an error that only the operator can mend.
 func Misconfigured(format string, args ...any) *Error {
-	return &Error{Failure: session.Failure{Code: session.CodeConfig, Message: fmt.Sprintf(format, args...)}}
+	return &Error{Failure: event.Failure{Code: event.CodeConfig, Message: fmt.Sprintf(format, args...)}}
 }
 
 // The folders of a scratch directory.
@@ -95,15 +82,15 @@ func (p Program) Scrub(text string) string { return secret.Scrub(text, p.Secrets
 
 // TakeSessionDir takes a session's scratch directory, with some folders in it.
 func TakeSessionDir(ctx context.Context, scratch *child.Scratch, ref session.Ref, folders ...string) (child.Dir, error) {
-	dir, err := scratch.Take(ctx, session.Digest(ref.Tenant, ref.ID), folders...)
+	dir, err := scratch.Take(ctx, ids.Digest(ref.Tenant, ref.ID), folders...)
 	if err != nil {
-		return dir, Passing("the session's scratch directory is not free yet")
+		return dir, Retryable("the session's scratch directory is not free yet")
 	}
 	return dir, nil
 }
 
 // FreshCallID is a child's own id for a call, with a suffix if that is missing, taken, or a finished call's.
-func FreshCallID(host Host, id string, taken bool) string {
+func FreshCallID(host ChildHost, id string, taken bool) string {
 	if _, finished := host.Result(id); finished || taken || id == "" {
 		return id + "_" + strings.ToLower(rand.Text()[:8])
 	}
@@ -112,12 +99,12 @@ func FreshCallID(host Host, id string, taken bool) string {
 
 // ItemID is the id of a turn's nth message or thought.
 func ItemID(kind, turnID string, n int) string {
-	return fmt.Sprintf("%s_%s_%d", kind, session.Digest(turnID), n)
+	return fmt.Sprintf("%s_%s_%d", kind, ids.Digest(turnID), n)
 }
 
 // SaveDir stages a scratch directory's home and work folders, or the home alone if both are too large.
 // It reports false, and drops what was saved before, if even that is.
-func SaveDir(host Host, dir child.Dir) (kept bool, _ error) {
+func SaveDir(host ChildHost, dir child.Dir) (kept bool, _ error) {
 	files, err := dir.Pack(HomeFolder, WorkFolder)
 	if errors.Is(err, child.ErrTooLarge) {
 		slog.Warn("an agent's working files are too large to keep", "error", err)
@@ -129,24 +116,32 @@ func SaveDir(host Host, dir child.Dir) (kept bool, _ error) {
 	if err != nil {
 		files = nil
 	}
-	return files != nil, host.Save(files)
+	return files != nil, host.SaveFiles(files)
 }
 
 // Exited is the end of a turn whose child is gone.
 func Exited(message string) *End {
-	return &End{Failure: &session.Failure{Code: session.CodeAgentExited, Message: message}}
+	return &End{Failure: &event.Failure{Code: event.CodeAgentExited, Message: message}}
 }
 
 // SlowStart is the error for a child that is not ready in time.
 func SlowStart(limit time.Duration) *Error {
-	return &Error{Failure: session.Failure{
-		Code: session.CodeTimeout, Message: fmt.Sprintf("the agent was not ready within %s; check the provider's command, or raise its start_timeout", limit),
+	return &Error{Failure: event.Failure{
+		Code: event.CodeTimeout, Message: fmt.Sprintf("the agent was not ready within %s; check the provider's command, or raise its start_timeout", limit),
 	}}
 }
 
 // ModelNotOffered is the error for a model that is not among those that a child lists.
 func ModelNotOffered(model string, offered []string) *Error {
-	return &Error{Failure: session.Failure{
-		Code: session.CodeModelUnavailable, Message: fmt.Sprintf("the provider has no model %q; use one of: %.1000s", model, strings.Join(offered, ", ")),
+	return &Error{Failure: event.Failure{
+		Code: event.CodeModelUnavailable, Message: fmt.Sprintf("the provider has no model %q; use one of: %.1000s", model, strings.Join(offered, ", ")),
 	}}
+}
+
+// Health is what a provider that works says of itself.
+type Health struct {
+	Models []string `json:"models,omitempty"`
+	event.AgentIdentity
+	// Options are an ACP agent's config options, as a new session has them.
+	Options json.RawMessage `json:"options,omitempty"`
 }

@@ -54,7 +54,7 @@ func (c *Connection[T]) Close() {
 // Broken is the error to return once Events is closed.
 func (c *Connection[T]) Broken() error {
 	if c.err != nil {
-		return Passing(c.account.Vendor + "'s event stream broke: " + c.account.Scrub(c.err.Error()))
+		return Retryable(c.account.Vendor + "'s event stream broke: " + c.account.Scrub(c.err.Error()))
 	}
-	return Passing(c.account.Vendor + "'s event stream ended early")
+	return Retryable(c.account.Vendor + "'s event stream ended early")
 }

@@ -13,10 +13,10 @@ import (
 	"strings"
 	"time"
 
+	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/outbound"
 	"github.com/turnbook/turnbook/pkg/internal/plainjson"
 	"github.com/turnbook/turnbook/pkg/internal/secret"
-	"github.com/turnbook/turnbook/pkg/internal/session"
 )
 
 const (
@@ -25,10 +25,10 @@ const (
 
 // Error is a provider's refusal, or a failure to reach it. Its Failure is stored, so that must hold no secret.
 type Error struct {
-	session.Failure
-	// Passing means that a later try may work, though not sooner than After.
-	Passing bool
-	After   time.Duration
+	event.Failure
+	// Retryable means that a later try may work, though not sooner than After.
+	Retryable bool
+	After     time.Duration
 
 	// Status is 0 if no response came.
 	Status int
@@ -59,14 +59,14 @@ func Details(err error) Error {
 	return Error{}
 }
 
-// Passing returns an error that is worth another try.
-func Passing(message string) *Error {
-	return &Error{Failure: session.Failure{Code: session.CodeProvider, Message: message}, Passing: true}
+// Retryable returns an error that is worth another try.
+func Retryable(message string) *Error {
+	return &Error{Failure: event.Failure{Code: event.CodeProvider, Message: message}, Retryable: true}
 }
 
 // Final returns an error that fails the turn.
 func Final(message string) *Error {
-	return &Error{Failure: session.Failure{Code: session.CodeProvider, Message: message}}
+	return &Error{Failure: event.Failure{Code: event.CodeProvider, Message: message}}
 }
 
 // Lost means that the provider session cannot be used any more.
@@ -80,12 +80,12 @@ func (l *Lost) Error() string { return l.Reason }
 
 // vendorCodes maps the vendors' codes and error types to ours.
 var vendorCodes = map[string][]string{
-	session.CodeAuth:             {"authentication", "authentication_error", "invalid_api_key", "permission_error"},
-	session.CodeRateLimit:        {"rate_limit", "rate_limit_exceeded", "rate_limit_error", "model_rate_limited_error"},
-	session.CodeContextLength:    {"context_limit", "context_length_exceeded", "exceed_context_size_error", "compaction_limit_reached_error"},
-	session.CodeModelUnavailable: {"model_not_found"},
-	session.CodeTimeout:          {"request_timeout"},
-	session.CodeQuota: {
+	event.CodeAuth:             {"authentication", "authentication_error", "invalid_api_key", "permission_error"},
+	event.CodeRateLimit:        {"rate_limit", "rate_limit_exceeded", "rate_limit_error", "model_rate_limited_error"},
+	event.CodeContextLength:    {"context_limit", "context_length_exceeded", "exceed_context_size_error", "compaction_limit_reached_error"},
+	event.CodeModelUnavailable: {"model_not_found"},
+	event.CodeTimeout:          {"request_timeout"},
+	event.CodeQuota: {
 		"quota", "insufficient_quota", "usage_limit_exceeded", "credit_balance_exhausted", "billing_not_active", "billing_error", "budget_reached",
 		"project_spend_limit_exceeded", "organization_spend_limit_exceeded", "organization_usage_limit_exceeded",
 	},
@@ -100,28 +100,28 @@ func ourCode(vendorCode, message string) string {
 	}
 	switch {
 	case mentions(message, "prompt is too long", "maximum context length", "context window", "context size", "context limit"):
-		return session.CodeContextLength
+		return event.CodeContextLength
 	case mentions(message, "credit balance is too low"):
-		return session.CodeQuota
+		return event.CodeQuota
 	case mentions(message, "authentication failed"):
-		return session.CodeAuth
+		return event.CodeAuth
 	default:
 		return ""
 	}
 }
 
 var statusCodes = map[int]string{
-	http.StatusUnauthorized:    session.CodeAuth,
-	http.StatusPaymentRequired: session.CodeQuota,
-	http.StatusForbidden:       session.CodeAuth,
-	http.StatusTooManyRequests: session.CodeRateLimit,
+	http.StatusUnauthorized:    event.CodeAuth,
+	http.StatusPaymentRequired: event.CodeQuota,
+	http.StatusForbidden:       event.CodeAuth,
+	http.StatusTooManyRequests: event.CodeRateLimit,
 }
 
 var remedies = map[string]string{
-	session.CodeAuth:             "; check the provider's api_key",
-	session.CodeQuota:            "; check the account's billing and limits",
-	session.CodeModelUnavailable: "; check the agent's model",
-	session.CodeContextLength:    "; the conversation does not fit the model's context, so send less, or clear it",
+	event.CodeAuth:             "; check the provider's api_key",
+	event.CodeQuota:            "; check the account's billing and limits",
+	event.CodeModelUnavailable: "; check the agent's model",
+	event.CodeContextLength:    "; the conversation does not fit the model's context, so send less, or clear it",
 }
 
 var (
@@ -152,7 +152,7 @@ func (a Account) Explain(err error) error {
 	if request, ok := errors.AsType[*url.Error](err); ok {
 		err = request.Err
 	}
-	failed := Passing("the request to " + a.Vendor + " failed: " + a.Scrub(err.Error()))
+	failed := Retryable("the request to " + a.Vendor + " failed: " + a.Scrub(err.Error()))
 	network, isNetwork := errors.AsType[*net.OpError](err)
 	failed.NotSent, failed.TooLarge = isNetwork && (network.Op == "dial" || network.Op == "proxyconnect"), errors.Is(err, errTooLarge)
 	return failed
@@ -173,7 +173,7 @@ func (a Account) explainRefusal(refused *refusal) *Error {
 // Refused describes an answer other than a 2xx. It leaves out the vendor's message.
 func (a Account) Refused(status int, vendor VendorError) *Error {
 	said := vendor.Message
-	code := cmp.Or(ourCode(vendor.Code, ""), ourCode(vendor.Type, ""), statusCodes[status], ourCode("", said), session.CodeProvider)
+	code := cmp.Or(ourCode(vendor.Code, ""), ourCode(vendor.Type, ""), statusCodes[status], ourCode("", said), event.CodeProvider)
 	message := fmt.Sprintf("%s answered HTTP %d", a.Vendor, status)
 	for _, part := range []struct{ label, value string }{{" ", cmp.Or(vendor.Code, vendor.Type)}, {" about ", vendor.Param}} {
 		if plainToken.MatchString(part.value) {
@@ -185,18 +185,18 @@ func (a Account) Refused(status int, vendor VendorError) *Error {
 	}
 	unsure := status == http.StatusRequestTimeout || status >= http.StatusInternalServerError
 	return &Error{
-		Failure: session.Failure{Code: code, Message: message + remedies[code]},
-		Passing: (unsure || status == http.StatusConflict || status == http.StatusTooManyRequests) &&
-			code != session.CodeQuota && code != session.CodeContextLength,
+		Failure: event.Failure{Code: code, Message: message + remedies[code]},
+		Retryable: (unsure || status == http.StatusConflict || status == http.StatusTooManyRequests) &&
+			code != event.CodeQuota && code != event.CodeContextLength,
 		Status: status, NotSent: !unsure, said: said,
 	}
 }
 
 // Failure describes an error that came inside a successful response.
-func (a Account) Failure(vendor VendorError) *session.Failure {
+func (a Account) Failure(vendor VendorError) *event.Failure {
 	code := cmp.Or(vendor.Code, vendor.Type)
-	return &session.Failure{
-		Code:    cmp.Or(ourCode(code, vendor.Message), session.CodeProvider),
+	return &event.Failure{
+		Code:    cmp.Or(ourCode(code, vendor.Message), event.CodeProvider),
 		Message: a.Scrub(fmt.Sprintf("%s failed the turn with %s: %s", a.Vendor, code, vendor.Message)),
 	}
 }
@@ -217,7 +217,7 @@ func NoSuchModel(err error, model string) error {
 		return err
 	}
 	answered, _, _ := strings.Cut(failed.Message, ";")
-	failed.Code = session.CodeModelUnavailable
+	failed.Code = event.CodeModelUnavailable
 	failed.Message = fmt.Sprintf("%s for the model %q; check the agent's model and the provider's base_url", answered, model)
 	return &failed
 }
@@ -228,8 +228,8 @@ func Unreadable(key string, err error) error {
 	case err == nil:
 		return nil
 	case errors.Is(err, secret.ErrMissing):
-		return &Error{Failure: session.Failure{Code: session.CodeAuth, Message: "the provider's " + key + ": " + err.Error()}}
+		return &Error{Failure: event.Failure{Code: event.CodeAuth, Message: "the provider's " + key + ": " + err.Error()}}
 	default:
-		return Passing("the provider's " + key + " could not be read just now")
+		return Retryable("the provider's " + key + " could not be read just now")
 	}
 }

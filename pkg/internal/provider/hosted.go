@@ -10,6 +10,7 @@ import (
 	"regexp"
 	"time"
 
+	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 )
 
@@ -18,8 +19,8 @@ import (
 const (
 	// QuietPeriod is how long a stream may say nothing of our turn before the saved state is read instead.
 	QuietPeriod = 15 * time.Second
-	// IdlePatience is how long a new turn waits for the session to be idle, before it takes a new one instead.
-	IdlePatience = 30 * time.Second
+	// IdleTimeout is how long a new turn waits for the session to be idle, before it takes a new one instead.
+	IdleTimeout = 30 * time.Second
 	// ListLag is how long something new may take to show in a listing.
 	ListLag = 10 * time.Second
 	// ReadTimeout bounds a request that changes nothing.
@@ -73,13 +74,13 @@ func (s Sent) Overdue(lag time.Duration) bool { return time.Now().After(s.SendBy
 
 // WriteAhead commits the intent to send the input, sends it, and notes what became of it. note stages the checkpoint
 // that holds s. A cancel or a hand-off does not interrupt the request, since that would only leave its fate unknown.
-func (s *Sent) WriteAhead(ctx context.Context, host Host, note func(), send func(context.Context) error) (err error) {
+func (s *Sent) WriteAhead(ctx context.Context, host HostedHost, note func(), send func(context.Context) error) (err error) {
 	first := !s.Tried()
 	if s.SendBy, err = host.SendBy(); err != nil {
 		return err
 	}
 	note()
-	if err := host.Intend(); err != nil {
+	if err := host.CommitIntent(); err != nil {
 		return err
 	}
 	sending, cancel := context.WithDeadline(context.WithoutCancel(ctx), s.SendBy)
@@ -90,7 +91,7 @@ func (s *Sent) WriteAhead(ctx context.Context, host Host, note func(), send func
 	if failed.NotSent && first {
 		*s = Sent{}
 		note()
-		return cmp.Or(host.Retract(), err)
+		return cmp.Or(host.WithdrawIntent(), err)
 	}
 	if err == nil || failed.Answered() {
 		*s = Sent{SendBy: time.Now().UTC().Truncate(time.Millisecond), Accepted: err == nil}
@@ -100,7 +101,7 @@ func (s *Sent) WriteAhead(ctx context.Context, host Host, note func(), send func
 }
 
 // Within runs a request that changes something, so that it ends inside the lease.
-func Within(ctx context.Context, host Host, send func(context.Context) error) error {
+func Within(ctx context.Context, host HostedHost, send func(context.Context) error) error {
 	deadline, err := host.SendBy()
 	if err != nil {
 		return err
@@ -123,12 +124,12 @@ func AdoptID(into *string, id string) error {
 
 // ConfirmLoss turns a 404 into a lost session, if reading the session itself gives one too.
 func (a Account) ConfirmLoss(err error, begun bool, readSession func() error) error {
-	if failed := Details(err); failed.Status != http.StatusNotFound || failed.Code == session.CodeModelUnavailable {
+	if failed := Details(err); failed.Status != http.StatusNotFound || failed.Code == event.CodeModelUnavailable {
 		return err
 	}
 	switch err := readSession(); {
 	case err == nil:
-		return Passing(a.Vendor + " answered HTTP 404 about a session that exists")
+		return Retryable(a.Vendor + " answered HTTP 404 about a session that exists")
 	case Details(err).Status == http.StatusNotFound:
 		return &Lost{Reason: a.Vendor + " no longer has the session", Begun: begun}
 	default:

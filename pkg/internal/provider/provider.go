@@ -6,39 +6,50 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"time"
 
 	"github.com/turnbook/turnbook/pkg/internal/config"
+	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/session"
+	"github.com/turnbook/turnbook/pkg/internal/usage"
 )
 
 // Connect returns the driver for a provider, with its credentials.
 type Connect func(context.Context, config.Provider) (Driver, error)
 
 // Hosted returns the driver for a provider that keeps sessions.
-func (connect Connect) Hosted(ctx context.Context, account config.Provider) (Hosted, error) {
+func (connect Connect) Hosted(ctx context.Context, account config.Provider) (HostedDriver, error) {
 	driver, err := connect(ctx, account)
-	hosted, ok := driver.(Hosted)
+	hosted, ok := driver.(HostedDriver)
 	if err == nil && !ok {
 		err = fmt.Errorf("a provider of kind %s keeps no sessions", account.Kind)
 	}
 	return hosted, err
 }
 
-// Driver speaks one provider's protocol. Its errors are *Error or *Lost, or come from the Host.
-type Driver interface {
-	// Run starts or resumes a turn. It returns the provider's end of it, or nil once it must wait for tool results.
-	Run(ctx context.Context, turn Turn, host Host) (*End, error)
+// Driver is a LoopDriver, a HostedDriver or a ChildDriver. They differ in what they need of their host.
+//
+// Run starts or resumes a turn. It returns the provider's end of the turn, or nil once it must wait for tool results.
+// Its errors are *Error or *Lost, or come from the host.
+type Driver any
+
+// LoopDriver is Turnbook's own loop over a model API.
+type LoopDriver interface {
+	Run(ctx context.Context, turn Turn, host LoopHost) (*End, error)
 }
 
-// Hosted is a driver whose provider runs the loop, in a session that outlives our workers.
-type Hosted interface {
-	Driver
+// ChildDriver talks to a child process that runs the loop.
+type ChildDriver interface {
+	Run(ctx context.Context, turn Turn, host ChildHost) (*End, error)
+}
+
+// HostedDriver talks to a provider that runs the loop, in a session that outlives our workers.
+type HostedDriver interface {
+	Run(ctx context.Context, turn Turn, host HostedHost) (*End, error)
 	// Halt returns, with a newer checkpoint, once the provider no longer runs the checkpoint's turn.
 	// It sends nothing after ctx has ended.
 	Halt(ctx context.Context, checkpoint json.RawMessage) (json.RawMessage, error)
 	// Usage reads the usage of the checkpoint's turn. It leaves the price to the caller.
-	Usage(ctx context.Context, checkpoint json.RawMessage) (session.Reading, error)
+	Usage(ctx context.Context, checkpoint json.RawMessage) (usage.Reading, error)
 	// Delete removes the checkpoint's provider session.
 	Delete(ctx context.Context, checkpoint json.RawMessage) error
 }
@@ -54,7 +65,7 @@ type Turn struct {
 	// Step counts the turn's finished model calls, in our own loop.
 	Step int
 	// Workspace and Child are for an ACP agent.
-	Workspace session.Workspace
+	Workspace event.Workspace
 	Child     session.ChildState
 	// Summary marks a compaction, in which no tool may run.
 	Summary bool
@@ -65,8 +76,8 @@ type Call struct {
 	ID, Name, Arguments string
 	// Server and Tool are set for an MCP tool that the provider calls by itself.
 	Server, Tool string
-	// Mark is the provider's own verdict, if it has one. Any but allow and deny holds the call for a person.
-	Mark session.Verdict
+	// Verdict is the provider's own verdict, if it has one. Any but allow and deny holds the call for a person.
+	Verdict event.Verdict
 	// Remote means that the provider runs the tool.
 	Remote bool
 	// Permission is set if a child asks whether it may run the tool.
@@ -74,53 +85,17 @@ type Call struct {
 	// Shared means that other clients may have tools in the session. A call for a tool that we lack then waits for them.
 	Shared bool
 	// Result is the result that the provider already has.
-	Result *session.Result
-}
-
-// Host is a driver's way to the ledger. Checkpoint, Identify, Spend, Say, Call, Save and Withdraw stage their arguments; what is staged is
-// committed atomically by the next Commit, Intend or Retract, or when Run returns, with or without an error.
-type Host interface {
-	ChildHost
-
-	Input() ([]session.Part, error)
-	// Seed is the latest part of the conversation before this turn, as text. It is empty if there is none.
-	Seed() (string, error)
-	// History is the whole conversation, this turn included. Every call in it has a result.
-	History() ([]session.Entry, error)
-	// Approved reports whether a person has allowed a call.
-	Approved(providerCallID string) bool
-	// Result returns how a call ended, if it has.
-	Result(providerCallID string) (session.Result, bool)
-
-	Checkpoint(state any)
-	Identify(session.Origin)
-	// Spend stages the usage of a model call, of an ACP prompt, or of a hosted turn so far. Nil means that it is not known.
-	Spend(*session.Tokens)
-	// Say stages an event, unless it is a session.Message or a session.Reasoning whose id is known.
-	// The last message said that is not empty, known or not, is the turn's answer.
-	Say(session.Payload)
-	// Call stages a tool call. Of one whose id is known, it takes only a verdict or a result that is new.
-	Call(Call)
-	// Delta previews the next piece of a message. A message's deltas must start at its beginning.
-	Delta(messageID, text string)
-
-	Commit() error
-	// SendBy returns the time by which a request that changes anything must end, so that no successor can overlap it.
-	SendBy() (time.Time, error)
-	// Intend commits ahead of a request that may start a provider turn or a model call.
-	Intend() error
-	// Retract commits that the provider has clearly refused that request.
-	Retract() error
+	Result *event.Result
 }
 
 // End is the provider's end of a turn.
 type End struct {
 	// Failure is nil if the turn completed.
-	Failure *session.Failure
+	Failure *event.Failure
 	// StopReason is empty for an ordinary end.
 	StopReason string
 	// Usage is a hosted turn's, without its model and price.
-	Usage session.Reading
+	Usage usage.Reading
 	// Lost means that the provider session has ended too.
 	Lost bool
 }

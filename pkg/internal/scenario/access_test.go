@@ -12,7 +12,10 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/turnbook/turnbook/pkg/internal/api"
+	"github.com/turnbook/turnbook/pkg/internal/auth"
+	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/session"
+	"github.com/turnbook/turnbook/pkg/internal/turns"
 )
 
 var scopes = []string{"read", "turns", "approve", "results", "usage", "admin"}
@@ -171,10 +174,10 @@ func TestOnlyAKeysHashIsKeptAndRevokingItEndsItsTokens(t *testing.T) {
 		turn := w.await(w.send("hi"), session.Waiting)
 		token := w.token(nil, bearer(key.Key)...)
 		answer := w.do("POST", "/v1/sessions/s1/calls/"+turn.Pending[0].CallID+"/approval", allow, bearer(key.Key)...)
-		assert.Equal(w, key.ID, decode[session.ApprovalResolved](w, http.StatusOK, answer).KeyID)
+		assert.Equal(w, key.ID, decode[event.ApprovalResolved](w, http.StatusOK, answer).KeyID)
 
 		_, deployed := w.tuned()
-		stored, err := deployed.runtime.Engine.Ledger.Credential(w.ctx, key.ID)
+		stored, err := auth.Get(w.ctx, deployed.runtime.DB, key.ID)
 		require.NoError(w, err)
 		record, _ := json.Marshal(stored)
 		assert.NotContains(w, string(record)+string(w.do("GET", "/v1/keys", nil).body), key.Key[4:])
@@ -197,16 +200,16 @@ func TestATokenAnswersClientToolsAndNothingElseUnlessItMayApprove(t *testing.T) 
 		turn := w.await(w.send("hi"), session.Waiting)
 		token, approver := w.token(object{"ttl": 600}), w.token(object{"scopes": []string{"approve", "results"}})
 		result := object{"output": "done"}
-		decode[api.PostedResult](w, http.StatusOK, w.postResult(turn.Pending[0].CallID, result, token...))
+		decode[turns.PostedResult](w, http.StatusOK, w.postResult(turn.Pending[0].CallID, result, token...))
 
 		call := w.await(turn, session.Waiting).Pending[0].CallID
 		w.refused(http.StatusForbidden, "forbidden", w.postResult(call, result, token...))
 		w.refused(http.StatusForbidden, "forbidden", w.do("POST", "/v1/sessions/s1/calls/"+call+"/approval", allow, token...))
-		decode[session.ApprovalResolved](w, http.StatusOK, w.do("POST", "/v1/sessions/s1/calls/"+call+"/approval", allow, approver...))
+		decode[event.ApprovalResolved](w, http.StatusOK, w.do("POST", "/v1/sessions/s1/calls/"+call+"/approval", allow, approver...))
 		assert.Equal(w, "resolution", w.await(turn, session.Waiting).Pending[0].Kind)
 		w.refused(http.StatusForbidden, "forbidden", w.postResult(call, result, token...))
 		for range 2 {
-			decode[api.PostedResult](w, http.StatusOK, w.postResult(call, result, approver...))
+			decode[turns.PostedResult](w, http.StatusOK, w.postResult(call, result, approver...))
 		}
 		w.finish(turn)
 

@@ -23,6 +23,7 @@ import (
 	"github.com/turnbook/turnbook/internal/agentsim"
 	"github.com/turnbook/turnbook/internal/peers"
 	"github.com/turnbook/turnbook/pkg/internal/api"
+	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 )
 
@@ -53,7 +54,7 @@ func (w *world) about(id string) (about aboutAgent) {
 }
 
 func (w *world) restorations() (all []string) {
-	for _, started := range payloads[session.AgentStarted](w) {
+	for _, started := range payloads[event.AgentStarted](w) {
 		all = append(all, started.Restored)
 	}
 	return all
@@ -71,17 +72,17 @@ func TestEveryACPUpdateHasAnEvent(t *testing.T) {
 	onACP(t, func(w *world) {
 		assert.Equal(w, "Another.", *w.finish(w.send("/updates")).Output)
 		assert.Equal(w, []string{"One message.", "Another."}, w.texts())
-		assert.Equal(w, "Let me think.", only(w, payloads[session.Reasoning](w)).Text)
-		assert.Contains(w, string(only(w, payloads[session.AgentPlan](w)).Entries), "Look")
-		assert.Contains(w, string(only(w, payloads[session.AgentCommands](w)).Commands), "Tell all")
-		assert.Equal(w, "reckless", only(w, payloads[session.AgentMode](w)).ModeID)
-		assert.Len(w, payloads[session.AgentConfigOptions](w), 2)
-		assert.Equal(w, "Notes", only(w, payloads[session.AgentSessionInfo](w)).Title)
-		assert.Equal(w, session.AgentUsage{Used: 7, Size: 100}, only(w, payloads[session.AgentUsage](w)))
-		assert.Equal(w, "user_message_chunk", only(w, payloads[session.AgentUpdate](w)).Kind)
-		require.Len(w, payloads[session.AgentToolCall](w), 3)
-		assert.Contains(w, payloads[session.AgentToolCall](w)[1].Output, "half")
-		assert.JSONEq(w, `{"lines":3}`, only(w, payloads[session.ToolFinished](w)).Output)
+		assert.Equal(w, "Let me think.", only(w, payloads[event.Reasoning](w)).Text)
+		assert.Contains(w, string(only(w, payloads[event.AgentPlan](w)).Entries), "Look")
+		assert.Contains(w, string(only(w, payloads[event.AgentCommands](w)).Commands), "Tell all")
+		assert.Equal(w, "reckless", only(w, payloads[event.AgentMode](w)).ModeID)
+		assert.Len(w, payloads[event.AgentConfigOptions](w), 2)
+		assert.Equal(w, "Notes", only(w, payloads[event.AgentSessionInfo](w)).Title)
+		assert.Equal(w, event.AgentUsage{Used: 7, Size: 100}, only(w, payloads[event.AgentUsage](w)))
+		assert.Equal(w, "user_message_chunk", only(w, payloads[event.AgentUpdate](w)).Kind)
+		require.Len(w, payloads[event.AgentToolCall](w), 3)
+		assert.Contains(w, payloads[event.AgentToolCall](w)[1].Output, "half")
+		assert.JSONEq(w, `{"lines":3}`, only(w, payloads[event.ToolFinished](w)).Output)
 
 		for _, reason := range []string{"end_turn", "max_tokens", "max_turn_requests", "refusal", "cancelled"} {
 			assert.Equal(w, reason, *w.settle(w.send("/stop " + reason)).StopReason)
@@ -135,7 +136,7 @@ func TestAPermissionRequestKeepsTheAgentsOptions(t *testing.T) {
 			w.answer(asked.CallID, c.answer)
 			assert.Equal(w, c.chosen, *w.await(turn, session.Completed).Output)
 		}
-		assert.Equal(w, []session.Outcome{"ok", "denied", "ok", "denied"}, w.outcomes())
+		assert.Equal(w, []event.Outcome{"ok", "denied", "ok", "denied"}, w.outcomes())
 
 		for policy, chosen := range map[string]string{"allow_all": "once", "reject_all": "no"} {
 			w.do("POST", "/v1/sessions", object{"id": policy, "agent": "support", "permission_policy": policy})
@@ -175,8 +176,8 @@ func TestAnAgentThatExitsFailsItsTurnAndClosesItsApprovals(t *testing.T) {
 			require.NoError(w, syscall.Kill(w.pidOf(turn), syscall.SIGUSR2))
 			w.until("the turn has ended", func() bool { return w.read(turn).Status.Terminal() })
 			w.fails(turn, "agent_exited")
-			assert.Equal(w, &code, payloads[session.AgentExited](w)[i].Code)
-			assert.EqualValues(w, "agent_exited", payloads[session.ApprovalResolved](w)[i].Cause)
+			assert.Equal(w, &code, payloads[event.AgentExited](w)[i].Code)
+			assert.EqualValues(w, "agent_exited", payloads[event.ApprovalResolved](w)[i].Cause)
 			assert.Equal(w, http.StatusConflict, w.answer(turn.Pending[0].CallID, object{"decision": "allow"}).StatusCode)
 		}
 		assert.Equal(w, []string{"Leaving.", "Leaving."}, w.texts())
@@ -320,10 +321,10 @@ func TestCopilotOverACP(t *testing.T) {
 		for _, input := range []string{"go", "/allow-all on", " /allow-all on", "go"} {
 			w.await(w.send(input), session.Completed)
 		}
-		assert.Equal(w, slices.Repeat([]session.Outcome{"denied"}, 4), w.outcomes(), "input is no command")
+		assert.Equal(w, slices.Repeat([]event.Outcome{"denied"}, 4), w.outcomes(), "input is no command")
 
 		w.settle(decode[api.Turn](w, http.StatusAccepted, w.post("compact", nil)))
-		assert.Len(w, payloads[session.ApprovalResolved](w), 4, "a compaction asked for a tool")
+		assert.Len(w, payloads[event.ApprovalResolved](w), 4, "a compaction asked for a tool")
 
 		w.sim.Inject(agentsim.Fault{Op: agentsim.CallModel, Times: -1, Status: http.StatusUnauthorized})
 		w.fails(w.send("go"), "auth")

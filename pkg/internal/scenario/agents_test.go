@@ -12,6 +12,7 @@ import (
 	"github.com/turnbook/turnbook/internal/agentsim"
 	"github.com/turnbook/turnbook/pkg/internal/api"
 	"github.com/turnbook/turnbook/pkg/internal/config"
+	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 )
 
@@ -157,6 +158,6 @@ func TestAClientToolWaitsForItsResult(t *testing.T) {
 		turn = w.await(w.send("again"), session.Waiting)
 		pass(24*time.Hour + reconcileEvery)
 		w.await(turn, session.Completed)
-		assert.Equal(w, session.OutcomeUnknown, payloads[session.ToolFinished](w)[1].Outcome)
+		assert.Equal(w, event.OutcomeUnknown, payloads[event.ToolFinished](w)[1].Outcome)
 	})
 }

@@ -12,7 +12,9 @@ import (
 	"github.com/turnbook/turnbook/internal/agentsim"
 	"github.com/turnbook/turnbook/pkg/internal/api"
 	"github.com/turnbook/turnbook/pkg/internal/config"
+	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/session"
+	"github.com/turnbook/turnbook/pkg/internal/usage"
 )
 
 func onAnthropic(t *testing.T, model agentsim.Model, quirks agentsim.Quirks, test func(*world)) {
@@ -66,18 +68,18 @@ func TestAMessageThatHistoryHidesForAWhileIsNotSentAgain(t *testing.T) {
 func TestTheProvidersMarkCanOnlyTightenTheGate(t *testing.T) {
 	for _, test := range []struct {
 		tool, mark, answer string
-		outcome            session.Outcome
+		outcome            event.Outcome
 		verdicts           int
 	}{
-		{"track", "allow", "", session.OutcomeOK, 0},
-		{"track", "deny", "", session.OutcomeDenied, 0},
-		{"track", "ask", "allow", session.OutcomeOK, 1},
-		{"track", "ask", "deny", session.OutcomeDenied, 1},
-		{"track", "brand_new", "allow", session.OutcomeOK, 1},
-		{"refund", "allow", "deny", session.OutcomeDenied, 0},
-		{"refund", "deny", "", session.OutcomeDenied, 0},
-		{"wipe", "allow", "", session.OutcomeDenied, 0},
-		{"wipe", "ask", "", session.OutcomeDenied, 1},
+		{"track", "allow", "", event.OutcomeOK, 0},
+		{"track", "deny", "", event.OutcomeDenied, 0},
+		{"track", "ask", "allow", event.OutcomeOK, 1},
+		{"track", "ask", "deny", event.OutcomeDenied, 1},
+		{"track", "brand_new", "allow", event.OutcomeOK, 1},
+		{"refund", "allow", "deny", event.OutcomeDenied, 0},
+		{"refund", "deny", "", event.OutcomeDenied, 0},
+		{"wipe", "allow", "", event.OutcomeDenied, 0},
+		{"wipe", "ask", "", event.OutcomeDenied, 1},
 	} {
 		t.Run(fmt.Sprint(test), func(t *testing.T) {
 			onAnthropic(t, calling(builtin(test.tool, test.mark)), agentsim.Quirks{}, func(w *world) {
@@ -89,8 +91,8 @@ func TestTheProvidersMarkCanOnlyTightenTheGate(t *testing.T) {
 					w.answer(callID, object{"decision": test.answer})
 				}
 				w.await(turn, session.Completed)
-				ran := test.outcome == session.OutcomeOK
-				assert.Equal(w, test.outcome, only(w, payloads[session.ToolFinished](w)).Outcome)
+				ran := test.outcome == event.OutcomeOK
+				assert.Equal(w, test.outcome, only(w, payloads[event.ToolFinished](w)).Outcome)
 				assert.Equal(w, ran, len(w.shopEffects()) == 1)
 				assert.Equal(w, ran, only(w, w.lastPrompt().Results).Success)
 				assert.Equal(w, test.verdicts, w.sim.Requests(agentsim.SendVerdict))
@@ -100,12 +102,12 @@ func TestTheProvidersMarkCanOnlyTightenTheGate(t *testing.T) {
 }
 
 func TestAVerdictFromElsewhereCountsWhereverItStands(t *testing.T) {
-	for verdict, outcome := range map[string]session.Outcome{"allow": session.OutcomeOK, "deny": session.OutcomeDenied, "maybe": session.OutcomeDenied} {
+	for verdict, outcome := range map[string]event.Outcome{"allow": event.OutcomeOK, "deny": event.OutcomeDenied, "maybe": event.OutcomeDenied} {
 		t.Run(verdict+" before the call", func(t *testing.T) {
 			onAnthropic(t, calling(builtin("track", "ask")), agentsim.Quirks{VerdictFirst: verdict}, func(w *world) {
 				w.selfHosted()
 				w.await(w.send("go"), session.Completed)
-				assert.Equal(w, outcome, only(w, payloads[session.ToolFinished](w)).Outcome)
+				assert.Equal(w, outcome, only(w, payloads[event.ToolFinished](w)).Outcome)
 			})
 		})
 		t.Run(verdict+" only in history", func(t *testing.T) {
@@ -117,7 +119,7 @@ func TestAVerdictFromElsewhereCountsWhereverItStands(t *testing.T) {
 				pass(10 * time.Second)
 				w.sim.ConfirmCalls(verdict)
 				w.await(turn, session.Completed)
-				assert.Equal(w, outcome, only(w, payloads[session.ToolFinished](w)).Outcome)
+				assert.Equal(w, outcome, only(w, payloads[event.ToolFinished](w)).Outcome)
 				assert.Zero(w, w.sim.Requests(agentsim.SendVerdict))
 			})
 		})
@@ -135,7 +137,7 @@ func TestAVerdictFromElsewhereCountsWhereverItStands(t *testing.T) {
 			w.sim.ConfirmCalls("deny")
 			w.answer(turn.Pending[0].CallID, allowIt)
 			w.await(turn, session.Completed)
-			assert.Equal(w, "the provider", payloads[session.ApprovalResolved](w)[1].Actor)
+			assert.Equal(w, "the provider", payloads[event.ApprovalResolved](w)[1].Actor)
 			assert.Empty(w, w.shopEffects())
 		})
 	})
@@ -145,11 +147,11 @@ func TestWhatWasSettledAtTheProviderFirstBeatsOurLaterAnswer(t *testing.T) {
 	for name, test := range map[string]struct {
 		call         agentsim.Call
 		theirs, ours string
-		outcome      session.Outcome
+		outcome      event.Outcome
 	}{
-		"denied there": {builtin("track", "ask"), "deny", "allow", session.OutcomeDenied},
-		"denied here":  {builtin("track", "ask"), "allow", "deny", session.OutcomeDenied},
-		"already run":  {agentsim.Call{Name: "search", Event: "agent.mcp_tool_use", Permission: "ask"}, "allow", "deny", session.OutcomeOK},
+		"denied there": {builtin("track", "ask"), "deny", "allow", event.OutcomeDenied},
+		"denied here":  {builtin("track", "ask"), "allow", "deny", event.OutcomeDenied},
+		"already run":  {agentsim.Call{Name: "search", Event: "agent.mcp_tool_use", Permission: "ask"}, "allow", "deny", event.OutcomeOK},
 	} {
 		t.Run(name, func(t *testing.T) {
 			onAnthropic(t, calling(test.call), agentsim.Quirks{}, func(w *world) {
@@ -158,7 +160,7 @@ func TestWhatWasSettledAtTheProviderFirstBeatsOurLaterAnswer(t *testing.T) {
 				w.sim.ConfirmCalls(test.theirs)
 				w.answer(turn.Pending[0].CallID, object{"decision": test.ours})
 				w.await(turn, session.Completed)
-				assert.Equal(w, test.outcome, only(w, payloads[session.ToolFinished](w)).Outcome)
+				assert.Equal(w, test.outcome, only(w, payloads[event.ToolFinished](w)).Outcome)
 				assert.Empty(w, w.shopEffects())
 			})
 		})
@@ -172,7 +174,7 @@ func TestCallsThatTheProviderRunsAreInTheLedger(t *testing.T) {
 		assert.Equal(w, "docs__search", only(w, turn.Pending).Name)
 		w.finish(turn)
 		var results []string
-		for _, result := range payloads[session.ToolFinished](w) {
+		for _, result := range payloads[event.ToolFinished](w) {
 			results = append(results, result.Name+" "+string(result.Outcome))
 		}
 		assert.Equal(w, []string{"bash ok", "write denied", "docs__search ok"}, results)
@@ -263,8 +265,8 @@ func TestASessionThatEndsEndsItsTurnAndKeepsItsLastResult(t *testing.T) {
 					w.finish(w.send("next"))
 					assert.Contains(w, only(w, w.lastPrompt().Earlier), "it worked")
 					pass(time.Minute)
-					usage := w.read(turn).Usage
-					assert.Equal(w, []any{session.UsageUnknown, agentsim.StepUsage.Output}, []any{usage.Status, *usage.Output})
+					used := w.read(turn).Usage
+					assert.Equal(w, []any{usage.Unknown, agentsim.StepUsage.Output}, []any{used.Status, *used.Output})
 				})
 			})
 		}

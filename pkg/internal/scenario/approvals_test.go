@@ -10,6 +10,7 @@ import (
 
 	"github.com/turnbook/turnbook/internal/agentsim"
 	"github.com/turnbook/turnbook/pkg/internal/api"
+	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 )
 
@@ -29,11 +30,11 @@ func heldOn(t *testing.T, kinds []string, test func(w *world, turn api.Turn, cal
 
 func TestADenialIsFinal(t *testing.T) {
 	held(t, func(w *world, turn api.Turn, callID string) {
-		denied := decode[session.ApprovalResolved](w, http.StatusOK, w.answer(callID, object{"decision": "deny", "reason": "too much", "actor": "ops"}))
-		assert.Equal(w, session.ApprovalResolved{CallID: callID, Decision: "deny", Cause: "answered", Reason: "too much", Author: session.Author{Actor: "ops", KeyID: "operator"}}, denied)
+		denied := decode[event.ApprovalResolved](w, http.StatusOK, w.answer(callID, object{"decision": "deny", "reason": "too much", "actor": "ops"}))
+		assert.Equal(w, event.ApprovalResolved{CallID: callID, Decision: "deny", Cause: "answered", Reason: "too much", Author: event.Author{Actor: "ops", KeyID: "operator"}}, denied)
 		w.refused(http.StatusConflict, "already_resolved", w.answer(callID, allowIt))
 		w.await(turn, session.Completed)
-		assert.Equal(w, denied, decode[session.ApprovalResolved](w, http.StatusOK, w.answer(callID, denyIt)))
+		assert.Equal(w, denied, decode[event.ApprovalResolved](w, http.StatusOK, w.answer(callID, denyIt)))
 		assert.Empty(w, w.shopEffects())
 		assert.Contains(w, only(w, w.sim.Turns()[0].Prompt.Results).Text, "too much")
 	})
@@ -56,7 +57,7 @@ func TestOnlyTheApprovedBytesRunWhateverAReplayOffers(t *testing.T) {
 		w.sim.Adjust(func(q *agentsim.Quirks) { q.RestateItems = true })
 		w.finish(turn)
 		assert.Equal(w, `{"amount":59.90,"order_id":"A1"}`, only(w, w.shopEffects()).body)
-		assert.Len(w, payloads[session.ToolRequested](w), 1)
+		assert.Len(w, payloads[event.ToolRequested](w), 1)
 	})
 }
 
@@ -66,7 +67,7 @@ func TestAnApprovalThatExpiresDenies(t *testing.T) {
 			pass(24*time.Hour + reconcileEvery)
 			w.await(turn, session.Completed)
 			w.refused(http.StatusConflict, "approval_expired", w.answer(callID, allowIt))
-			assert.Equal(w, session.OutcomeDenied, only(w, payloads[session.ToolFinished](w)).Outcome)
+			assert.Equal(w, event.OutcomeDenied, only(w, payloads[event.ToolFinished](w)).Outcome)
 		})
 	})
 	t.Run("found by the answer", func(t *testing.T) {
@@ -86,7 +87,7 @@ func TestACancelClosesAnApproval(t *testing.T) {
 		assert.Empty(w, w.cancel(turn).Pending)
 		w.refused(http.StatusConflict, "approval_cancelled", w.answer(callID, allowIt))
 		assert.Empty(w, get[api.List[api.Approval]](w, "/v1/approvals").Data)
-		assert.Equal(w, session.OutcomeCancelled, only(w, payloads[session.ToolFinished](w)).Outcome)
+		assert.Equal(w, event.OutcomeCancelled, only(w, payloads[event.ToolFinished](w)).Outcome)
 		w.finish(w.send("Try again"))
 		assert.Len(w, w.shopEffects(), 1)
 		w.onOneSession()
@@ -114,7 +115,7 @@ func TestThePresentConfigCanStillDenyAnApprovedCall(t *testing.T) {
 				w.deploy(edit...)
 				w.finish(turn)
 				assert.Empty(w, w.shopEffects())
-				assert.Equal(w, session.OutcomeDenied, only(w, payloads[session.ToolFinished](w)).Outcome)
+				assert.Equal(w, event.OutcomeDenied, only(w, payloads[event.ToolFinished](w)).Outcome)
 			})
 		})
 	}
@@ -123,7 +124,7 @@ func TestThePresentConfigCanStillDenyAnApprovedCall(t *testing.T) {
 func TestAnAnswerNeedsACallThatAsked(t *testing.T) {
 	run(t, calling(trackCall), agentsim.Quirks{}, func(w *world) {
 		w.finish(w.send("track"))
-		callID := only(w, payloads[session.ToolRequested](w)).CallID
+		callID := only(w, payloads[event.ToolRequested](w)).CallID
 		w.refused(http.StatusConflict, "approval_not_requested", w.answer(callID, allowIt))
 		for _, unknown := range []string{"nonsense", "call_1_x", "call_999_x", callID + "x"} {
 			w.refused(http.StatusNotFound, "call_not_found", w.answer(unknown, allowIt))

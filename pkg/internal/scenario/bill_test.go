@@ -14,7 +14,8 @@ import (
 	"github.com/turnbook/turnbook/internal/agentsim"
 	"github.com/turnbook/turnbook/pkg/internal/api"
 	"github.com/turnbook/turnbook/pkg/internal/config"
-	"github.com/turnbook/turnbook/pkg/internal/session"
+	"github.com/turnbook/turnbook/pkg/internal/event"
+	"github.com/turnbook/turnbook/pkg/internal/usage"
 )
 
 func (w *world) report(query string, headers ...string) api.UsageReport {
@@ -43,7 +44,7 @@ func TestTheBillHasEveryTurnAndCompactionAndOutlivesItsSession(t *testing.T) {
 		assert.Equal(w, api.UsageTotal{Usage: get[api.Session](w, "/v1/sessions/s1").Usage, Turns: 2}, total)
 		assert.Greater(w, *total.Output, *before.Output)
 		records := get[api.List[api.UsageRecord]](w, "/v1/usage/records").Data
-		assert.Equal(w, session.CompactionTurn, records[len(records)-1].Kind)
+		assert.Equal(w, event.CompactionTurn, records[len(records)-1].Kind)
 
 		w.do("DELETE", "/v1/sessions/s1", nil)
 		clear(w.sessions)
@@ -61,7 +62,7 @@ func TestUsageThatArrivesInTheNextMonthLeavesTheClosedOneAsItWas(t *testing.T) {
 		pass(15 * time.Minute)
 		const january = "from=2000-01-01&to=2000-02-01&group_by=day"
 		closed := w.report(january)
-		assert.Equal(w, api.UsageTotal{Usage: session.Usage{Status: session.UsagePending}, Turns: 1, TurnsPending: 1}, closed.Total)
+		assert.Equal(w, api.UsageTotal{Usage: usage.Usage{Status: usage.Pending}, Turns: 1, TurnsPending: 1}, closed.Total)
 
 		for range 2 {
 			pass(time.Hour)

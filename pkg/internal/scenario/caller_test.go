@@ -20,14 +20,17 @@ import (
 	"github.com/turnbook/turnbook/internal/peers"
 	"github.com/turnbook/turnbook/pkg/client"
 	"github.com/turnbook/turnbook/pkg/internal/api"
+	"github.com/turnbook/turnbook/pkg/internal/event"
+	"github.com/turnbook/turnbook/pkg/internal/ids"
 	"github.com/turnbook/turnbook/pkg/internal/session"
+	"github.com/turnbook/turnbook/pkg/internal/usage"
 )
 
 // This file is the tests' side of the HTTP API. Unless a test says otherwise, it works in one session.
 
 const sessionID = "s1"
 
-var allow = api.ApprovalRequest{Decision: session.Allow}
+var allow = api.ApprovalRequest{Decision: event.Allow}
 
 type object = map[string]any
 
@@ -104,7 +107,7 @@ func (w *world) sendTo(id string, input any, options ...any) api.Turn {
 	for i := 0; i < len(options); i += 2 {
 		request[options[i].(string)] = options[i+1]
 	}
-	w.locked(func() { w.sessions[session.Ref{Tenant: session.DefaultTenant, ID: id}] = true })
+	w.locked(func() { w.sessions[session.Ref{Tenant: ids.DefaultTenant, ID: id}] = true })
 	var turn api.Turn
 	require.NoError(w, w.client().Do(w.ctx, "POST", sessionPath(id, "turns"), request, &turn))
 	return turn
@@ -176,7 +179,7 @@ func (w *world) finish(turn api.Turn) api.Turn {
 	return w.await(turn, session.Completed)
 }
 
-func (w *world) fails(turn api.Turn, code string) session.Failure {
+func (w *world) fails(turn api.Turn, code string) event.Failure {
 	w.Helper()
 	turn = w.await(turn, session.Failed)
 	require.Equal(w, code, turn.Error.Code, turn.Error.Message)
@@ -193,9 +196,9 @@ func (w *world) postResult(callID string, result object, headers ...string) resp
 	return w.do("POST", sessionPath(sessionID, "calls", callID, "result"), result, headers...)
 }
 
-func (w *world) outcomes() (all []session.Outcome) {
+func (w *world) outcomes() (all []event.Outcome) {
 	w.Helper()
-	for _, finished := range payloads[session.ToolFinished](w) {
+	for _, finished := range payloads[event.ToolFinished](w) {
 		all = append(all, finished.Outcome)
 	}
 	return all
@@ -206,12 +209,12 @@ func (w *world) cancel(turn api.Turn) api.Turn {
 	return decode[api.Turn](w, http.StatusOK, w.do("POST", turnPath(turn)+"/cancel", nil))
 }
 
-func (w *world) ledgerOf(id string) (events []session.Event) {
+func (w *world) ledgerOf(id string) (events []event.Event) {
 	w.Helper()
 	for more := true; more; {
 		page := get[api.EventPage](w, fmt.Sprintf("%s?limit=1000&after=%d", sessionPath(id, "events"), len(events)))
-		for _, event := range page.Data {
-			events = append(events, session.Event(event))
+		for _, ev := range page.Data {
+			events = append(events, event.Event(ev))
 		}
 		more = page.HasMoreAfter
 	}
@@ -225,10 +228,10 @@ func (w *world) eventTypes() (types []string) {
 	return types
 }
 
-func payloads[P session.Payload](w *world) (all []P) {
+func payloads[P event.Payload](w *world) (all []P) {
 	w.Helper()
-	for _, event := range w.ledgerOf(sessionID) {
-		data, err := event.Payload()
+	for _, ev := range w.ledgerOf(sessionID) {
+		data, err := ev.Payload()
 		require.NoError(w, err)
 		if wanted, ok := data.(P); ok {
 			all = append(all, wanted)
@@ -244,17 +247,17 @@ func only[T any](w *world, all []T) T {
 }
 
 func (w *world) texts() (texts []string) {
-	for _, message := range payloads[session.Message](w) {
+	for _, message := range payloads[event.Message](w) {
 		texts = append(texts, message.Text)
 	}
 	return texts
 }
 
 // usageOf is the final usage that the base config's price gives for the simulator's figure.
-func usageOf(truth agentsim.Usage) session.Usage {
+func usageOf(truth agentsim.Usage) usage.Usage {
 	cost := decimal.NewFromInt((truth.Input-truth.Cached)*1250 + truth.Cached*125 + truth.Output*10_000).Shift(-9)
-	return session.Usage{Status: session.UsageFinal, Figures: session.Figures{
-		Tokens:  session.Tokens{Input: new(truth.Input - truth.Cached), CacheRead: &truth.Cached, Output: &truth.Output, Reasoning: &truth.Reasoning},
+	return usage.Usage{Status: usage.Final, Figures: usage.Figures{
+		Tokens:  usage.Tokens{Input: new(truth.Input - truth.Cached), CacheRead: &truth.Cached, Output: &truth.Output, Reasoning: &truth.Reasoning},
 		CostUSD: new(cost.String()),
 	}}
 }
@@ -262,11 +265,11 @@ func usageOf(truth agentsim.Usage) session.Usage {
 // billedExactly checks that the session's usage is final, and is all that the simulator has charged.
 func (w *world) billedExactly() {
 	w.Helper()
-	w.billed(session.UsageFinal)
+	w.billed(usage.Final)
 }
 
 // billed checks the session's usage against the simulator's. Usage that is unknown may fall short of it, and only that.
-func (w *world) billed(allowed ...session.UsageStatus) {
+func (w *world) billed(allowed ...usage.Status) {
 	w.Helper()
 	var truth agentsim.Usage
 	for _, turn := range w.sim.Turns() {
@@ -274,7 +277,7 @@ func (w *world) billed(allowed ...session.UsageStatus) {
 	}
 	want, got := usageOf(truth), get[api.Session](w, sessionPath(sessionID)).Usage
 	require.Contains(w, allowed, got.Status)
-	if got.Status == session.UsageUnknown {
+	if got.Status == usage.Unknown {
 		assert.LessOrEqual(w, *cmp.Or(got.Output, new(int64(0))), truth.Output)
 		return
 	}
@@ -288,7 +291,7 @@ func (w *world) billedAfterALoss() {
 	if w.hosted() {
 		w.billedExactly()
 	} else {
-		w.billed(session.UsageFinal, session.UsageUnknown)
+		w.billed(usage.Final, usage.Unknown)
 	}
 }
 
@@ -296,7 +299,7 @@ func (w *world) billedAfterALoss() {
 func (w *world) billedAfterACancel() {
 	w.Helper()
 	if w.kind == peers.NodeACP {
-		w.billed(session.UsageUnknown)
+		w.billed(usage.Unknown)
 	} else {
 		w.billedExactly()
 	}
@@ -309,33 +312,33 @@ func (w *world) audit(ref session.Ref) {
 	ended, open, started := map[string]bool{}, map[string]string{}, map[string]int{}
 	retried := map[string]int{}
 	var outputTokens int64
-	for i, event := range w.ledgerOf(ref.ID) {
-		require.EqualValues(w, i+1, event.Seq, "the ledger has a gap or a repeat")
-		data, err := event.Payload()
+	for i, ev := range w.ledgerOf(ref.ID) {
+		require.EqualValues(w, i+1, ev.Seq, "the ledger has a gap or a repeat")
+		data, err := ev.Payload()
 		require.NoError(w, err)
-		if !session.Is[session.UsageRecorded](event) && !session.Is[session.LateResult](event) {
-			require.False(w, ended[event.TurnID], "%s follows its turn's end", event.Type)
+		if !event.Is[event.UsageRecorded](ev) && !event.Is[event.LateResult](ev) {
+			require.False(w, ended[ev.TurnID], "%s follows its turn's end", ev.Type)
 		}
 		switch data := data.(type) {
-		case session.ToolRequested:
-			open[data.CallID] = event.TurnID
-		case session.ToolStarted:
+		case event.ToolRequested:
+			open[data.CallID] = ev.TurnID
+		case event.ToolStarted:
 			require.Equal(w, retried[data.CallID], started[data.CallID], "a call started twice")
 			started[data.CallID]++
-		case session.ToolRetrying:
+		case event.ToolRetrying:
 			retried[data.CallID]++
-		case session.ToolFinished:
+		case event.ToolFinished:
 			require.Contains(w, open, data.CallID, "a call finished twice")
 			delete(open, data.CallID)
-		case session.UsageRecorded:
+		case event.UsageRecorded:
 			if data.Change.Output != nil {
 				outputTokens += *data.Change.Output
 			}
 		}
-		if event.EndsTurn() {
-			require.Empty(w, slices.DeleteFunc(slices.Collect(maps.Values(open)), func(id string) bool { return id != event.TurnID }),
+		if ev.EndsTurn() {
+			require.Empty(w, slices.DeleteFunc(slices.Collect(maps.Values(open)), func(id string) bool { return id != ev.TurnID }),
 				"a turn ended with a call open")
-			ended[event.TurnID] = true
+			ended[ev.TurnID] = true
 		}
 	}
 	for _, effect := range w.shopEffects() {

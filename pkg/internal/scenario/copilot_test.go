@@ -22,7 +22,9 @@ import (
 
 	"github.com/turnbook/turnbook/internal/agentsim"
 	"github.com/turnbook/turnbook/internal/peers"
+	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/session"
+	"github.com/turnbook/turnbook/pkg/internal/usage"
 )
 
 func onCopilot(t *testing.T, model agentsim.Model, test func(*world)) {
@@ -65,8 +67,8 @@ func TestCopilotsRuntimeStaysWarmAndIsReplacedWhenItDies(t *testing.T) {
 		slow := w.send("slow")
 		w.until("the model thinks", thinking.Load)
 		require.NoError(w, syscall.Kill(first, syscall.SIGKILL))
-		assert.Equal(w, session.UsageUnknown, w.finish(slow).Usage.Status, "a model call was cut off")
-		assert.Equal(w, session.UsageFinal, w.finish(waiting).Usage.Status)
+		assert.Equal(w, usage.Unknown, w.finish(slow).Usage.Status, "a model call was cut off")
+		assert.Equal(w, usage.Final, w.finish(waiting).Usage.Status)
 		assert.NotEqual(w, first, pid())
 		assert.Len(w, w.shopEffects(), 3)
 	})
@@ -138,11 +140,11 @@ func TestCopilotsOwnCompactionIsBilledOnce(t *testing.T) {
 func TestCopilotsOwnToolsNeedAPermission(t *testing.T) {
 	for name, c := range map[string]struct {
 		approval, policy string
-		want             session.Outcome
+		want             event.Outcome
 	}{
-		"denied by default":     {"", "ask", session.OutcomeDenied},
-		"allowed by the policy": {"", "allow_all", session.OutcomeOK},
-		"allowed by a person":   {", approval: ask", "ask", session.OutcomeOK},
+		"denied by default":     {"", "ask", event.OutcomeDenied},
+		"allowed by the policy": {"", "allow_all", event.OutcomeOK},
+		"allowed by a person":   {", approval: ask", "ask", event.OutcomeOK},
 	} {
 		t.Run(name, func(t *testing.T) {
 			log := filepath.Join(t.TempDir(), "log")
@@ -153,14 +155,14 @@ func TestCopilotsOwnToolsNeedAPermission(t *testing.T) {
 				w.do("POST", "/v1/sessions", object{"id": sessionID, "agent": "coder", "permission_policy": c.policy})
 				turn := w.settle(w.send("go", "agent", "coder"))
 				if c.approval != "" {
-					assert.Equal(w, []any{"bash", session.Runner("provider")}, []any{only(w, turn.Pending).Name, turn.Pending[0].Runner})
+					assert.Equal(w, []any{"bash", event.Runner("provider")}, []any{only(w, turn.Pending).Name, turn.Pending[0].Runner})
 					assert.NoFileExists(w, log)
 					w.deploy("prices:", agent)
 				}
 				w.finish(turn)
 				assert.Equal(w, c.want, w.outcomes()[0])
 				written, _ := os.ReadFile(log)
-				assert.Equal(w, c.want == session.OutcomeOK, string(written) == "ran\n", "%q", written)
+				assert.Equal(w, c.want == event.OutcomeOK, string(written) == "ran\n", "%q", written)
 			})
 		})
 	}
@@ -210,7 +212,7 @@ func TestWhatCopilotsSubagentsSayIsNoPartOfTheAnswer(t *testing.T) {
 		w.childWith(", bypass_gate: [subagents]", "max_steps: 200", "subagents: true")
 		w.openWithPolicy("allow_all")
 		w.finish(w.send("go"))
-		assert.Contains(w, only(w, payloads[session.ToolFinished](w)).Output, "The subagent's words.")
+		assert.Contains(w, only(w, payloads[event.ToolFinished](w)).Output, "The subagent's words.")
 		assert.Equal(w, []string{"The answer.", "All done now."}, w.texts())
 		assert.Equal(w, 3, w.sim.Requests(agentsim.CallModel))
 		w.billedExactly()
@@ -261,6 +263,6 @@ func TestWhatAManagedPolicyReservesForAPersonIsAllowedByNoOneElse(t *testing.T) 
 		w.await(w.send("go"), session.Completed)
 		w.deploy("model: test-model", "model: offered-model", "max_steps: 200", "builtin_tools: [bash]\n    approval: allow")
 		w.finish(w.await(w.send("go"), session.Waiting))
-		assert.Equal(w, []session.Outcome{"denied", "ok"}, w.outcomes())
+		assert.Equal(w, []event.Outcome{"denied", "ok"}, w.outcomes())
 	})
 }

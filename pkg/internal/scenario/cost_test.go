@@ -126,7 +126,7 @@ func TestAOneToolTurnCostsAtMostFortyWriteUnitsAndThreeHops(t *testing.T) {
 		w.finish(w.sendTo("warm", "The first turn also stores the agent, and opens the bill."))
 		pass(time.Second)
 
-		workers := []session.Worker{session.StreamWorker, session.ToolWorker, session.UsageWorker, session.NotifyWorker}
+		workers := []session.Worker{session.StreamWorker, session.ToolWorker, session.JobWorker, session.NotifyWorker}
 		writes, reads, hops := meter.writes, meter.reads, w.invoked(workers...)
 		turn := w.send("Where is it?")
 		pass(time.Second)

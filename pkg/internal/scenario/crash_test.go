@@ -13,7 +13,10 @@ import (
 
 	"github.com/turnbook/turnbook/internal/agentsim"
 	"github.com/turnbook/turnbook/pkg/internal/api"
+	"github.com/turnbook/turnbook/pkg/internal/event"
+	"github.com/turnbook/turnbook/pkg/internal/ids"
 	"github.com/turnbook/turnbook/pkg/internal/session"
+	"github.com/turnbook/turnbook/pkg/internal/usage"
 )
 
 // paced keeps the simulator's steps apart in time, so that a turn takes the same steps in every run.
@@ -115,14 +118,14 @@ func ranOnce(w *world) {
 	w.onOneSession()
 	// Only our own loop ever pays for a step twice, and then at most the one that was lost.
 	if paid := only(w, w.refundTurns()).Usage.Output / agentsim.StepUsage.Output; paid != 2 {
-		assert.Equal(w, []any{false, int64(3), session.UsageUnknown}, []any{w.hosted(), paid, turn.Usage.Status})
+		assert.Equal(w, []any{false, int64(3), usage.Unknown}, []any{w.hosted(), paid, turn.Usage.Status})
 	}
-	assert.Len(w, payloads[session.ToolStarted](w), 1)
+	assert.Len(w, payloads[event.ToolStarted](w), 1)
 	assert.Len(w, w.texts(), len(turns)+1)
 
-	result := only(w, payloads[session.ToolFinished](w))
-	if result.Outcome != session.OutcomeUnknown {
-		assert.Equal(w, session.OutcomeOK, result.Outcome)
+	result := only(w, payloads[event.ToolFinished](w))
+	if result.Outcome != event.OutcomeUnknown {
+		assert.Equal(w, event.OutcomeOK, result.Outcome)
 		assert.Len(w, w.shopEffects(), 1)
 	}
 	assert.Equal(w, result.Output, only(w, w.refundTurns()[0].Prompt.Results).Text)
@@ -155,7 +158,7 @@ func TestAWorkerThatResumesInsideItsSuccessorsTurnIsFenced(t *testing.T) {
 func TestARequestOrReplyLostAtAnyStepChangesNothing(t *testing.T) {
 	atEveryStep(t, func(_ *world, l *life) { l.loseReply.Store(true) }, func(w *world) {
 		// A tool request that is lost here fails before it has a connection, which is an error and not an unknown.
-		if result := only(w, payloads[session.ToolFinished](w)); result.Outcome == session.OutcomeError {
+		if result := only(w, payloads[event.ToolFinished](w)); result.Outcome == event.OutcomeError {
 			assert.Empty(w, w.shopEffects())
 			return
 		}
@@ -166,7 +169,7 @@ func TestARequestOrReplyLostAtAnyStepChangesNothing(t *testing.T) {
 func TestACancelAtAnyStepLeavesTheSessionUsable(t *testing.T) {
 	atEveryStep(t, func(w *world, _ *life) {
 		_, deployed := w.tuned()
-		ref := session.Ref{Tenant: session.DefaultTenant, ID: sessionID}
+		ref := session.Ref{Tenant: ids.DefaultTenant, ID: sessionID}
 		snapshot, err := deployed.runtime.Engine.Ledger.Load(w.ctx, ref)
 		assert.NoError(w, err)
 		if snapshot.Active != nil {
@@ -219,7 +222,7 @@ func TestAKillBetweenAnEffectAndItsResultIsUnknown(t *testing.T) {
 		w.once(at("tool", "tool", after), (*life).kill)
 		w.finish(w.send("Refund A1"))
 		assert.Len(w, w.shopEffects(), 1)
-		assert.Equal(w, session.OutcomeUnknown, only(w, payloads[session.ToolFinished](w)).Outcome)
+		assert.Equal(w, event.OutcomeUnknown, only(w, payloads[event.ToolFinished](w)).Outcome)
 		told := only(w, w.sim.Turns()[0].Prompt.Results)
 		assert.Contains(w, told.Text, "may have taken effect")
 	})

@@ -16,13 +16,15 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/api"
 	"github.com/turnbook/turnbook/pkg/internal/blob"
 	"github.com/turnbook/turnbook/pkg/internal/config"
+	"github.com/turnbook/turnbook/pkg/internal/ids"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 	"github.com/turnbook/turnbook/pkg/internal/store"
+	"github.com/turnbook/turnbook/pkg/internal/usage"
 )
 
 func (w *world) delete() api.DeletedSession {
 	w.Helper()
-	w.locked(func() { delete(w.sessions, session.Ref{Tenant: session.DefaultTenant, ID: sessionID}) })
+	w.locked(func() { delete(w.sessions, session.Ref{Tenant: ids.DefaultTenant, ID: sessionID}) })
 	return decode[api.DeletedSession](w, http.StatusOK, w.do("DELETE", "/v1/sessions/s1", nil))
 }
 
@@ -77,7 +79,7 @@ func TestDeletingASessionEndsItsWorkAndPurgesIt(t *testing.T) {
 			}
 		}
 		isGone()
-		usage := w.purge().Usage
+		used := w.purge().Usage
 		isGone()
 
 		_, err = w.blobs.Get(w.ctx, spilled.Blob)
@@ -88,7 +90,7 @@ func TestDeletingASessionEndsItsWorkAndPurgesIt(t *testing.T) {
 		assert.Len(w, w.shopEffects(), 1)
 		assert.Len(w, w.sim.Turns(), 2)
 		if w.kind != peers.NodeACP {
-			assert.Equal(w, []any{session.UsageFinal, 3 * agentsim.StepUsage.Output}, []any{usage.Status, *usage.Output})
+			assert.Equal(w, []any{usage.Final, 3 * agentsim.StepUsage.Output}, []any{used.Status, *used.Output})
 		}
 		assert.Equal(w, forked, w.conversation("f"))
 
@@ -196,8 +198,8 @@ func TestAStalledPurgeCannotSpeakForTheNextSession(t *testing.T) {
 		w.tune(func(k *knobs) { k.copies = func(session.Wake) int { return 0 } })
 		w.delete()
 		_, deployed := w.tuned()
-		ref := session.Ref{Tenant: session.DefaultTenant, ID: sessionID}
-		_, err := deployed.runtime.Engine.Apply(w.ctx, ref, session.ChoreTried{ChoreID: "purge", Incarnation: 1, Retired: true})
+		ref := session.Ref{Tenant: ids.DefaultTenant, ID: sessionID}
+		_, err := deployed.runtime.Engine.Apply(w.ctx, ref, session.JobTried{JobID: "purge", Incarnation: 1, Retired: true})
 		require.NoError(w, err)
 		w.tune(func(k *knobs) { k.copies = func(session.Wake) int { return 1 } })
 		w.purge()

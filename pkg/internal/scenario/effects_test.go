@@ -13,7 +13,9 @@ import (
 
 	"github.com/turnbook/turnbook/internal/agentsim"
 	"github.com/turnbook/turnbook/pkg/internal/api"
+	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/session"
+	"github.com/turnbook/turnbook/pkg/internal/turns"
 )
 
 // refundIs deploys the refund tool with other keys in place of its approval.
@@ -32,12 +34,12 @@ func TestAnIdempotentToolIsRetriedWithBackoffUnderOneKey(t *testing.T) {
 
 		require.Len(w, w.shopEffects(), 5)
 		for _, effect := range w.shopEffects() {
-			assert.Equal(w, only(w, payloads[session.ToolRequested](w)).CallID, effect.header.Get("Idempotency-Key"))
+			assert.Equal(w, only(w, payloads[event.ToolRequested](w)).CallID, effect.header.Get("Idempotency-Key"))
 		}
 		var starts []time.Time
-		for _, event := range w.ledgerOf(sessionID) {
-			if session.Is[session.ToolStarted](event) {
-				starts = append(starts, event.Time)
+		for _, ev := range w.ledgerOf(sessionID) {
+			if event.Is[event.ToolStarted](ev) {
+				starts = append(starts, ev.Time)
 			}
 		}
 		for i, least := range []float64{1, 2, 20, 8} {
@@ -51,13 +53,13 @@ func TestHowRetriesEnd(t *testing.T) {
 	for name, test := range map[string]struct {
 		answers  []http.HandlerFunc
 		attempts int
-		outcome  session.Outcome
+		outcome  event.Outcome
 	}{
-		"a refusal is not retried":         {[]http.HandlerFunc{replying(400, "")}, 1, session.OutcomeError},
-		"nor is a first 409":               {[]http.HandlerFunc{replying(409, "")}, 1, session.OutcomeError},
-		"five errors are an error":         {[]http.HandlerFunc{replying(500, "")}, 5, session.OutcomeError},
-		"five silences are unknown":        {[]http.HandlerFunc{hangingUp}, 5, session.OutcomeUnknown},
-		"an error does not undo a silence": {[]http.HandlerFunc{hangingUp, replying(401, "")}, 2, session.OutcomeUnknown},
+		"a refusal is not retried":         {[]http.HandlerFunc{replying(400, "")}, 1, event.OutcomeError},
+		"nor is a first 409":               {[]http.HandlerFunc{replying(409, "")}, 1, event.OutcomeError},
+		"five errors are an error":         {[]http.HandlerFunc{replying(500, "")}, 5, event.OutcomeError},
+		"five silences are unknown":        {[]http.HandlerFunc{hangingUp}, 5, event.OutcomeUnknown},
+		"an error does not undo a silence": {[]http.HandlerFunc{hangingUp, replying(401, "")}, 2, event.OutcomeUnknown},
 	} {
 		t.Run(name, func(t *testing.T) {
 			runOnOne(t, calling(refundCall), func(w *world) {
@@ -65,7 +67,7 @@ func TestHowRetriesEnd(t *testing.T) {
 				w.shopAnswers(test.answers...)
 				w.finish(w.send("refund"))
 				assert.Len(w, w.shopEffects(), test.attempts)
-				assert.Equal(w, []session.Outcome{test.outcome}, w.outcomes())
+				assert.Equal(w, []event.Outcome{test.outcome}, w.outcomes())
 			})
 		})
 	}
@@ -107,13 +109,13 @@ func TestARefundRepeatedUnderANewCallIDHasOneEffect(t *testing.T) {
 		w.shopAnswers(replying(200, "first"), replying(200, "second"))
 		w.finish(w.send("refund"))
 
-		finished := payloads[session.ToolFinished](w)
+		finished := payloads[event.ToolFinished](w)
 		assert.Equal(w, []string{"", finished[0].CallID, ""}, []string{finished[0].DuplicateOf, finished[1].DuplicateOf, finished[2].DuplicateOf})
 		assert.Equal(w, "first", finished[1].Output, "programs that read the ledger get the first result as it was")
 		told := w.lastPrompt().Results[1]
 		assert.True(w, told.Success)
 		assert.Regexp(w, `(?s)^This call did not run.*\{"amount":59.90,"order_id":"A1"\}.*\nfirst$`, told.Text)
-		assert.Len(w, payloads[session.ApprovalRequested](w), 2, "nobody is asked about a repeat")
+		assert.Len(w, payloads[event.ApprovalRequested](w), 2, "nobody is asked about a repeat")
 
 		w.await(w.send("and again"), session.Completed)
 		assert.Len(w, w.shopEffects(), 2)
@@ -126,12 +128,12 @@ func TestOnlyACallThatFailedGivesUpItsValues(t *testing.T) {
 	same := []agentsim.Call{refundOf(`{"order_id":"A","amount":10}`), refundOf(`{"order_id":"A","amount":10.0}`), refundOf(`{"order_id":"A","amount":1e1}`)}
 	for name, test := range map[string]struct {
 		first    http.HandlerFunc
-		outcomes []session.Outcome
+		outcomes []event.Outcome
 		effects  int
 	}{
-		"ok":      {worked, []session.Outcome{"ok", "ok", "ok"}, 1},
-		"unknown": {hangingUp, []session.Outcome{"unknown", "unknown", "unknown"}, 1},
-		"error":   {replying(500, ""), []session.Outcome{"error", "ok", "ok"}, 2},
+		"ok":      {worked, []event.Outcome{"ok", "ok", "ok"}, 1},
+		"unknown": {hangingUp, []event.Outcome{"unknown", "unknown", "unknown"}, 1},
+		"error":   {replying(500, ""), []event.Outcome{"error", "ok", "ok"}, 2},
 	} {
 		for shape, model := range map[string]agentsim.Model{"at once": calling(same...), "in turn": inRounds(same...)} {
 			t.Run(name+" "+shape, func(t *testing.T) {
@@ -162,7 +164,7 @@ func TestAPersonResolvesAnUnknownOutcome(t *testing.T) {
 		pass(20 * time.Hour)
 		assert.Equal(w, workers, w.invoked(session.StreamWorker, session.ToolWorker))
 		for range 2 {
-			posted := decode[api.PostedResult](w, http.StatusOK, w.postResult(pending.CallID, object{"output": "The bank has it.", "actor": "ops"}))
+			posted := decode[turns.PostedResult](w, http.StatusOK, w.postResult(pending.CallID, object{"output": "The bank has it.", "actor": "ops"}))
 			assert.Equal(w, []any{false, "ops", "operator"}, []any{posted.Late, posted.Actor, posted.KeyID})
 		}
 		w.await(turn, session.Completed)
@@ -193,7 +195,7 @@ func TestAWorkerGivenUpForLostStillHasItsResultRecorded(t *testing.T) {
 			w.refundIs("timeout: 10m", "dedupe_by: [order_id]")
 			w.finish(paused(w))
 			pass(5 * time.Minute)
-			assert.Equal(w, session.Result{Outcome: session.OutcomeOK, Output: "it worked"}, only(w, payloads[session.LateResult](w)).Result)
+			assert.Equal(w, event.Result{Outcome: event.OutcomeOK, Output: "it worked"}, only(w, payloads[event.LateResult](w)).Result)
 
 			w.finish(w.send("again"))
 			assert.Equal(w, []string{"unknown", "ok"}, w.verdicts(), "a repeat gets the late result")
@@ -220,7 +222,7 @@ func TestAToolThatOutlastsACancelHasItsResultRecorded(t *testing.T) {
 		pass(3 * time.Minute)
 		events := w.ledgerOf(sessionID)
 		assert.Equal(w, []string{"tool.late_result", turn.ID}, []string{events[len(events)-1].Type, events[len(events)-1].TurnID})
-		assert.Equal(w, "it worked", only(w, payloads[session.LateResult](w)).Output)
+		assert.Equal(w, "it worked", only(w, payloads[event.LateResult](w)).Output)
 	})
 }
 
@@ -228,12 +230,12 @@ func TestAResultPostedAfterUnknownIsRecordedOnce(t *testing.T) {
 	runOnOne(t, calling(trackCall), func(w *world) {
 		w.shopAnswers(hangingUp)
 		w.finish(w.send("track"))
-		callID := only(w, payloads[session.ToolFinished](w)).CallID
+		callID := only(w, payloads[event.ToolFinished](w)).CallID
 		for range 2 {
-			assert.True(w, decode[api.PostedResult](w, http.StatusOK, w.postResult(callID, object{"output": "never sent", "is_error": true})).Late)
+			assert.True(w, decode[turns.PostedResult](w, http.StatusOK, w.postResult(callID, object{"output": "never sent", "is_error": true})).Late)
 		}
 		w.refused(http.StatusConflict, "already_resolved", w.postResult(callID, object{"output": "sent"}))
-		assert.Equal(w, session.OutcomeError, only(w, payloads[session.LateResult](w)).Outcome)
+		assert.Equal(w, event.OutcomeError, only(w, payloads[event.LateResult](w)).Outcome)
 	})
 }
 
@@ -264,6 +266,6 @@ func TestATurnWith128ParallelCallsRunsEachOnce(t *testing.T) {
 			bodies[effect.body] = true
 		}
 		assert.Equal(w, []int{128, 128, 128}, []int{len(w.shopEffects()), len(bodies), len(w.lastPrompt().Results)})
-		assert.Equal(w, slices.Repeat([]session.Outcome{session.OutcomeOK}, 128), w.outcomes())
+		assert.Equal(w, slices.Repeat([]event.Outcome{event.OutcomeOK}, 128), w.outcomes())
 	})
 }

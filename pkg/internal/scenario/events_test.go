@@ -16,14 +16,14 @@ import (
 	"github.com/turnbook/turnbook/internal/agentsim"
 	"github.com/turnbook/turnbook/pkg/internal/api"
 	"github.com/turnbook/turnbook/pkg/internal/config"
+	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/ledger"
-	"github.com/turnbook/turnbook/pkg/internal/session"
 )
 
 const eventsPath = "/v1/sessions/s1/events"
 
 type frame struct {
-	Event *session.Event
+	Event *event.Event
 	Delta *ledger.Delta
 }
 
@@ -115,7 +115,7 @@ func TestDeltasBuildEachMessageEvenAcrossReconnects(t *testing.T) {
 					seq, ended = frame.Event.Seq, frame.Event.EndsTurn()
 					data, err := frame.Event.Payload()
 					require.NoError(w, err)
-					if message, ok := data.(session.Message); ok {
+					if message, ok := data.(event.Message); ok {
 						messages++
 						require.Contains(w, previews, message.MessageID)
 						// A reader that comes back to a message that is whole is not given the rest of its preview.

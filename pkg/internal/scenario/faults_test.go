@@ -220,7 +220,9 @@ func (s *watchedStore) commit(ctx context.Context, synced bool, writes []store.W
 		if err := land(context.WithoutCancel(ctx), writes...); err != nil {
 			return err
 		}
-		markSynced(ctx, synced)
+		if !writes[0].Ephemeral {
+			markSynced(ctx, synced)
+		}
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		for _, write := range writes {
@@ -241,6 +243,10 @@ func (s *watchedStore) commit(ctx context.Context, synced bool, writes []store.W
 // Due can let the work on each item end before it yields the next, so that a sweep is the same in every run.
 func (s *watchedStore) Due(ctx context.Context, by time.Time) iter.Seq2[store.Key, error] {
 	return func(yield func(store.Key, error) bool) {
+		// Otherwise a day's wait would take thousands of queries.
+		if !s.anythingDue() {
+			return
+		}
 		for key, err := range s.Store.Due(ctx, by) {
 			if s.inOrder.Load() {
 				time.Sleep(time.Nanosecond)

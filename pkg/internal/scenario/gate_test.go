@@ -10,7 +10,9 @@ import (
 
 	"github.com/turnbook/turnbook/internal/agentsim"
 	"github.com/turnbook/turnbook/pkg/internal/api"
+	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/session"
+	"github.com/turnbook/turnbook/pkg/internal/turns"
 )
 
 func refundOf(arguments string) agentsim.Call {
@@ -27,10 +29,10 @@ const rules = `approval:
 // verdicts says what became of each call of a turn that now waits: ok, denied, error or asks.
 func (w *world) verdicts() (all []string) {
 	finished := map[string]string{}
-	for _, result := range payloads[session.ToolFinished](w) {
+	for _, result := range payloads[event.ToolFinished](w) {
 		finished[result.CallID] = string(result.Outcome)
 	}
-	for _, request := range payloads[session.ToolRequested](w) {
+	for _, request := range payloads[event.ToolRequested](w) {
 		all = append(all, cmp.Or(finished[request.CallID], "asks"))
 	}
 	return all
@@ -101,8 +103,8 @@ func TestAPermissionPolicyAnswersInPlaceOfAPersonAndNeverOverridesADeny(t *testi
 				w.await(w.send("go"), session.Completed)
 
 				assert.Equal(w, []string{"ok", want, "denied"}, w.verdicts())
-				assert.Equal(w, session.CausePolicy, only(w, payloads[session.ApprovalResolved](w)).Cause)
-				assert.Empty(w, payloads[session.ApprovalRequested](w))
+				assert.Equal(w, event.CausePolicy, only(w, payloads[event.ApprovalResolved](w)).Cause)
+				assert.Empty(w, payloads[event.ApprovalRequested](w))
 			})
 		})
 	}
@@ -121,7 +123,7 @@ func TestAPermissionPolicyAnswersAProvidersOwnQuestion(t *testing.T) {
 func TestAskIsTheDefaultPolicy(t *testing.T) {
 	runOnOne(t, calling(refundCall), func(w *world) {
 		w.await(w.send("go"), session.Waiting)
-		assert.Equal(w, session.AskPerson, decode[api.Session](w, http.StatusOK, w.openWithPolicy("ask")).PermissionPolicy)
+		assert.Equal(w, event.AskPerson, decode[api.Session](w, http.StatusOK, w.openWithPolicy("ask")).PermissionPolicy)
 	})
 }
 
@@ -132,14 +134,14 @@ func TestRememberSettlesTheToolsPendingAndLaterCallsInItsSession(t *testing.T) {
 				w.deploy("approval: ask", rules, "timeout: 5m", "approval: ask")
 				turn := w.await(w.send("go"), session.Waiting)
 				answer := object{"decision": decision, "remember": true, "actor": "ops"}
-				for _, pending := range []api.Pending{turn.Pending[0], turn.Pending[0], turn.Pending[1]} {
+				for _, pending := range []turns.Pending{turn.Pending[0], turn.Pending[0], turn.Pending[1]} {
 					require.Equal(w, http.StatusOK, w.answer(pending.CallID, answer).StatusCode)
 				}
 				assert.Equal(w, "track", only(w, w.await(turn, session.Waiting).Pending).Name)
-				assert.Equal(w, session.ApprovalResolved{
-					CallID: turn.Pending[1].CallID, Decision: session.Verdict(decision), Cause: session.CauseRemembered, Remember: true,
-					Author: session.Author{Actor: "ops", KeyID: "operator"},
-				}, payloads[session.ApprovalResolved](w)[1])
+				assert.Equal(w, event.ApprovalResolved{
+					CallID: turn.Pending[1].CallID, Decision: event.Verdict(decision), Cause: event.CauseRemembered, Remember: true,
+					Author: event.Author{Actor: "ops", KeyID: "operator"},
+				}, payloads[event.ApprovalResolved](w)[1])
 				w.finish(turn)
 				w.refused(http.StatusConflict, "already_resolved", w.answer(turn.Pending[2].CallID, object{"decision": "allow", "remember": true}))
 
@@ -158,7 +160,7 @@ func TestAnAnswerAfterTheAgentHasGoneSaysSo(t *testing.T) {
 		turn := w.await(w.send("go"), session.Waiting)
 		w.sim.FailSessions("terminated")
 		w.answer(turn.Pending[0].CallID, allowIt)
-		w.fails(turn, session.CodeProvider)
+		w.fails(turn, event.CodeProvider)
 		w.refused(http.StatusConflict, "agent_exited", w.answer(turn.Pending[1].CallID, allowIt))
 	})
 }

@@ -15,13 +15,14 @@ import (
 
 	"github.com/turnbook/turnbook/internal/agentsim"
 	"github.com/turnbook/turnbook/pkg/internal/api"
+	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 )
 
 // conversation reads the messages view in small pages, a line for each message.
 func (w *world) conversation(id string) (lines []string) {
 	for cursor := new(""); cursor != nil; {
-		page := get[api.List[session.Entry]](w, "/v1/sessions/"+id+"/messages?limit=2&cursor="+*cursor)
+		page := get[api.List[event.Entry]](w, "/v1/sessions/"+id+"/messages?limit=2&cursor="+*cursor)
 		for _, entry := range page.Data {
 			line := entry.Role + ":"
 			for _, part := range entry.Content {
@@ -102,7 +103,7 @@ func TestAForkGoesItsOwnWay(t *testing.T) {
 		assert.NotContains(w, w.shown("in the fork"), "second")
 		assert.Empty(w, w.conversation(sessionID))
 
-		midCall := session.CallSeq(payloads[session.ToolRequested](w)[0].CallID)
+		midCall := session.CallSeq(payloads[event.ToolRequested](w)[0].CallID)
 		w.post("fork", object{"id": "cut", "seq": midCall})
 		assert.Equal(w, []string{"user: first", "assistant: Let me see. [track unknown]"}, w.conversation("cut"))
 		w.finish(w.sendTo("cut", "go on"))
@@ -174,8 +175,8 @@ func TestCompactWorksInChunksThatFitTheModel(t *testing.T) {
 		w.sim.Adjust(func(q *agentsim.Quirks) { q.ContextBytes = 5000 })
 		turn := w.finish(w.compact())
 		const summary = "Facts: [fact-0 fact-1 fact-2 fact-3 fact-4 fact-5 fact-6 fact-7]"
-		assert.Equal(w, []any{session.CompactionTurn, summary}, []any{turn.Kind, *turn.Output})
-		assert.Len(w, payloads[session.CompactionAdvanced](w), 4)
+		assert.Equal(w, []any{event.CompactionTurn, summary}, []any{turn.Kind, *turn.Output})
+		assert.Len(w, payloads[event.CompactionAdvanced](w), 4)
 		assert.Equal(w, []string{"user: " + summary}, w.conversation(sessionID))
 
 		w.finish(w.send("next"))
@@ -328,7 +329,7 @@ func TestOtherFormsOfOverflowAreCompactedToo(t *testing.T) {
 			fault.Op = agentsim.CallModel
 			w.sim.Inject(fault)
 			w.finish(w.send("next"))
-			assert.Len(w, payloads[session.HistoryCompacted](w), 1)
+			assert.Len(w, payloads[event.HistoryCompacted](w), 1)
 		})
 	}
 }

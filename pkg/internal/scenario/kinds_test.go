@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/turnbook/turnbook/internal/agentsim"
+	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 	"github.com/turnbook/turnbook/pkg/tool"
 )
@@ -28,7 +29,7 @@ func TestALambdaToolGetsItsArgumentsAndContext(t *testing.T) {
 		w.shopAnswers(replying(200, `"it worked"`))
 		w.finish(w.send("refund", "user", "u7"))
 
-		invocation, callID := only(w, w.shopEffects()), only(w, payloads[session.ToolFinished](w)).CallID
+		invocation, callID := only(w, w.shopEffects()), only(w, payloads[event.ToolFinished](w)).CallID
 		assert.Equal(w, "/2015-03-31/functions/arn:aws:lambda:eu-west-1:111111111111:function:refund/invocations", invocation.path)
 		assert.Contains(w, invocation.header.Get("Authorization"), "/eu-west-1/lambda/")
 		assert.Equal(w, `{"arguments":{"amount":59.90,"order_id":"A1"},"idempotency_key":"`+callID+
@@ -46,7 +47,7 @@ func TestLambdasAnswerDecidesTheOutcomeAndIsNeverRetriedByTheSDK(t *testing.T) {
 	}
 	for name, test := range map[string]struct {
 		lambda  http.HandlerFunc
-		outcome session.Outcome
+		outcome event.Outcome
 		output  string
 	}{
 		"an object":    {replying(200, `{"id":1}`), "ok", `{"id":1}`},
@@ -65,7 +66,7 @@ func TestLambdasAnswerDecidesTheOutcomeAndIsNeverRetriedByTheSDK(t *testing.T) {
 				w.serve("aws.invalid", http.HandlerFunc(w.serveShop))
 				w.shopAnswers(test.lambda)
 				w.finish(w.send("refund"))
-				result := only(w, payloads[session.ToolFinished](w))
+				result := only(w, payloads[event.ToolFinished](w))
 				assert.Equal(w, test.outcome, result.Outcome)
 				assert.Contains(w, result.Output, test.output)
 				assert.Len(w, w.shopEffects(), 1)
@@ -122,15 +123,15 @@ func TestANewBuildsSchemaAppliesFromTheNextTurn(t *testing.T) {
 		w.finish(turn)
 		w.finish(w.send("again"))
 		assert.Equal(w, []string{"error", "error"}, w.verdicts(), "arguments of the old shape never reach the new code")
-		assert.Empty(w, payloads[session.ToolStarted](w))
-		assert.Contains(w, payloads[session.ToolFinished](w)[1].Output, "do not match its parameters")
+		assert.Empty(w, payloads[event.ToolStarted](w))
+		assert.Contains(w, payloads[event.ToolFinished](w)[1].Output, "do not match its parameters")
 	})
 }
 
 func TestWhatAGoToolDoesDecidesItsOutcome(t *testing.T) {
 	for name, test := range map[string]struct {
 		does     func(context.Context) error
-		outcome  session.Outcome
+		outcome  event.Outcome
 		attempts int
 	}{
 		"an error":            {func(context.Context) error { return errors.New("no such parcel") }, "error", 1},
@@ -148,8 +149,8 @@ func TestWhatAGoToolDoesDecidesItsOutcome(t *testing.T) {
 				})}
 				w.deploy(`http: {url: "http://shop.invalid/track"}, timeout: 5m`, "go: true, idempotent: true, timeout: 2s")
 				w.finish(w.send("track"))
-				assert.Equal(w, []session.Outcome{test.outcome}, w.outcomes())
-				assert.Len(w, payloads[session.ToolStarted](w), test.attempts)
+				assert.Equal(w, []event.Outcome{test.outcome}, w.outcomes())
+				assert.Len(w, payloads[event.ToolStarted](w), test.attempts)
 				w.neverSaw("canary")
 				pass(5 * time.Minute)
 			})
@@ -165,7 +166,7 @@ func TestAGoToolThatIgnoresItsTimeOutHasALateResult(t *testing.T) {
 		})
 		w.finish(w.send("track"))
 		pass(time.Minute)
-		assert.Equal(w, "at last", only(w, payloads[session.LateResult](w)).Output)
+		assert.Equal(w, "at last", only(w, payloads[event.LateResult](w)).Output)
 	})
 }
 
@@ -185,7 +186,7 @@ func TestAnAsyncGoToolGetsAToken(t *testing.T) {
 func TestAGoToolThatIsNotCompiledInFailsItsAgentsTurns(t *testing.T) {
 	runOnOne(t, chat, func(w *world) {
 		w.deploy(`http: {url: "http://shop.invalid/track"}`, "go: true")
-		assert.Contains(w, w.fails(w.send("hi"), session.CodeUnknownAgent).Message, `no Go tool "track" is compiled in`)
+		assert.Contains(w, w.fails(w.send("hi"), event.CodeUnknownAgent).Message, `no Go tool "track" is compiled in`)
 	})
 }
 
@@ -204,7 +205,7 @@ func TestATurnWaitsForAToolFunctionThatIsSlowToDescribeItsTools(t *testing.T) {
 		turn := w.send("hi")
 		pass(10 * time.Minute)
 		assert.Equal(w, session.Queued, w.read(turn).Status)
-		assert.Contains(w, w.fails(turn, session.CodeUnknownAgent).Message, "has not said which Go tools")
+		assert.Contains(w, w.fails(turn, event.CodeUnknownAgent).Message, "has not said which Go tools")
 
 		pass(time.Until(mended) + time.Minute)
 		_, deployed := w.tuned()

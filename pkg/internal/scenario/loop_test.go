@@ -14,7 +14,9 @@ import (
 	"github.com/turnbook/turnbook/internal/agentsim"
 	"github.com/turnbook/turnbook/pkg/internal/api"
 	"github.com/turnbook/turnbook/pkg/internal/config"
+	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/session"
+	"github.com/turnbook/turnbook/pkg/internal/usage"
 )
 
 // thinker reasons at each step, and calls two tools in its first.
@@ -46,9 +48,9 @@ func TestReasoningAndSignaturesAreReplayed(t *testing.T) {
 		turn := w.finish(w.send("two"))
 		w.reasoned(3)
 		assert.Equal(w, 4, w.sim.Requests(agentsim.CallModel), "no request was refused")
-		assert.Len(w, payloads[session.Reasoning](w), 4)
+		assert.Len(w, payloads[event.Reasoning](w), 4)
 		assert.Equal(w, "test-model-0101", *turn.Model)
-		assert.Equal(w, []any{session.UsageFinal, int64(800)}, []any{turn.Usage.Status, *turn.Usage.CacheRead}, "caching is on")
+		assert.Equal(w, []any{usage.Final, int64(800)}, []any{turn.Usage.Status, *turn.Usage.CacheRead}, "caching is on")
 		w.billedExactly()
 	})
 }
@@ -106,7 +108,7 @@ func TestChatServersOfEveryHabit(t *testing.T) {
 				}
 				assert.ElementsMatch(w, []string{`{"n":1}`, `{"n":2}`, `{"n":1}`, `{"n":2}`}, bodies)
 				if quirks.NoUsage || quirks.NoStreamOptions {
-					assert.Equal(w, session.Usage{Status: session.UsageUnknown}, turn.Usage)
+					assert.Equal(w, usage.Usage{Status: usage.Unknown}, turn.Usage)
 				} else {
 					w.billedExactly()
 				}
@@ -120,7 +122,7 @@ func TestARunningTotalIsNotTheCostOfACallThatBrokeOff(t *testing.T) {
 		turn := w.send("hi")
 		pass(time.Millisecond)
 		w.sim.Adjust(func(q *agentsim.Quirks) { q.DropStreamsAfter = 0 })
-		assert.Equal(w, session.UsageUnknown, w.finish(turn).Usage.Status)
+		assert.Equal(w, usage.Unknown, w.finish(turn).Usage.Status)
 	})
 }
 
@@ -139,7 +141,7 @@ func TestAModelCallThatFinishesAfterItsTurnEndedIsBilled(t *testing.T) {
 				pass(time.Minute)
 
 				turn = w.await(turn, session.Cancelled)
-				assert.Equal(w, session.UsageFinal, turn.Usage.Status)
+				assert.Equal(w, usage.Final, turn.Usage.Status)
 				assert.Equal(w, &agentsim.StepUsage.Output, turn.Usage.Output)
 				w.billedExactly()
 			})
@@ -167,11 +169,11 @@ func TestALostModelCallLeavesUsageUnknown(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			runOnEach(t, loopKinds, chat, slow, func(w *world) {
 				turn := lose(w)
-				assert.Equal(w, session.UsageUnknown, turn.Usage.Status)
+				assert.Equal(w, usage.Unknown, turn.Usage.Status)
 				if turn.Status == session.Completed {
 					assert.Equal(w, agentsim.StepUsage.Output, *turn.Usage.Output, "what is known is kept")
 				}
-				assert.Equal(w, session.UsageFinal, w.finish(w.send("again")).Usage.Status)
+				assert.Equal(w, usage.Final, w.finish(w.send("again")).Usage.Status)
 			})
 		})
 	}
@@ -195,7 +197,7 @@ func TestAHalfStreamedCallNeverRunsAndItsTextIsReplaced(t *testing.T) {
 			return frame.Event == nil || !frame.Event.EndsTurn()
 		})
 		require.Len(w, previews, 2)
-		assert.Equal(w, "Let me see.", previews[payloads[session.Message](w)[0].MessageID].Text)
+		assert.Equal(w, "Let me see.", previews[payloads[event.Message](w)[0].MessageID].Text)
 	})
 }
 

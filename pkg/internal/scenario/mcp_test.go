@@ -18,6 +18,7 @@ import (
 	"github.com/turnbook/turnbook/internal/agentsim"
 	"github.com/turnbook/turnbook/pkg/internal/api"
 	"github.com/turnbook/turnbook/pkg/internal/engine"
+	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 )
 
@@ -137,10 +138,10 @@ func TestAnMCPToolCrossesTheGateAndItsCredentialsStayBehind(t *testing.T) {
 		assert.Zero(w, server.count("tools/call"))
 		w.finish(turn)
 
-		name, finished := session.ToolName{Name: "docs__search", Server: "docs", Tool: "search"}, only(w, payloads[session.ToolFinished](w))
-		assert.Equal(w, slices.Repeat([]session.ToolName{name}, 5), []session.ToolName{
-			only(w, turn.Pending).ToolName, only(w, payloads[session.ToolRequested](w)).ToolName, only(w, payloads[session.ApprovalRequested](w)).ToolName,
-			only(w, payloads[session.ToolStarted](w)).ToolName, finished.ToolName,
+		name, finished := event.ToolName{Name: "docs__search", Server: "docs", Tool: "search"}, only(w, payloads[event.ToolFinished](w))
+		assert.Equal(w, slices.Repeat([]event.ToolName{name}, 5), []event.ToolName{
+			only(w, turn.Pending).ToolName, only(w, payloads[event.ToolRequested](w)).ToolName, only(w, payloads[event.ApprovalRequested](w)).ToolName,
+			only(w, payloads[event.ToolStarted](w)).ToolName, finished.ToolName,
 		})
 		assert.Equal(w, []string{"docs__search"}, w.lastPrompt().Tools)
 		assert.Contains(w, only(w, w.lastPrompt().Results).Text, "search with [redacted]")

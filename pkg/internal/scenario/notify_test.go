@@ -20,6 +20,7 @@ import (
 
 	"github.com/turnbook/turnbook/internal/agentsim"
 	"github.com/turnbook/turnbook/pkg/internal/api"
+	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/notify"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 )
@@ -97,10 +98,10 @@ func TestTargetsHearOfApprovalsAndOutcomes(t *testing.T) {
 
 		require.Len(w, h.at("app"), 2)
 		done := h.at("app")[1]
-		event := w.ledgerOf(sessionID)[*done.Seq-1]
+		ev := w.ledgerOf(sessionID)[*done.Seq-1]
 		assert.Equal(w, notify.Notification{
-			ID: done.ID, Type: "turn.completed", Tenant: "default", SessionID: new(sessionID), TurnID: &turn.ID, Seq: &event.Seq,
-			IdempotencyKey: new("k1"), Metadata: session.Metadata{"ticket": []byte("7")}, Data: event.Data,
+			ID: done.ID, Type: "turn.completed", Tenant: "default", SessionID: new(sessionID), TurnID: &turn.ID, Seq: &ev.Seq,
+			IdempotencyKey: new("k1"), Metadata: event.Metadata{"ticket": []byte("7")}, Data: ev.Data,
 		}, done)
 		assert.ElementsMatch(w, []string{"tool.finished", "usage.recorded"}, slices.Compact(slices.Sorted(slices.Values(h.types("audit")))))
 
@@ -114,7 +115,7 @@ func TestEveryEndOfATurnIsNotified(t *testing.T) {
 		h := w.notifying("[app]", "turn_timeout: 1h", "turn_timeout: 1m")
 		running, queued := w.send("slow"), w.send("queued")
 		w.cancel(queued)
-		w.fails(running, session.CodeTimeout)
+		w.fails(running, event.CodeTimeout)
 		w.do("POST", turnsPath+"?wait=9", object{"input": "with no key"})
 		assert.Equal(w, []string{"turn.cancelled", "turn.failed", "turn.completed"}, h.types("app"))
 		assert.Nil(w, h.at("app")[2].IdempotencyKey)

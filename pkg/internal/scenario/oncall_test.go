@@ -14,6 +14,8 @@ import (
 	"github.com/turnbook/turnbook/internal/agentsim"
 	"github.com/turnbook/turnbook/pkg/internal/api"
 	"github.com/turnbook/turnbook/pkg/internal/config"
+	"github.com/turnbook/turnbook/pkg/internal/event"
+	"github.com/turnbook/turnbook/pkg/internal/ids"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 )
 
@@ -34,11 +36,11 @@ func TestTurnsAreListedByStatusAcrossSessions(t *testing.T) {
 			want[status] = append(want[status], turn.ID)
 		}
 		w.do("DELETE", "/v1/sessions/gone", nil)
-		delete(w.sessions, session.Ref{Tenant: session.DefaultTenant, ID: "gone"})
+		delete(w.sessions, session.Ref{Tenant: ids.DefaultTenant, ID: "gone"})
 		want["waiting"] = want["waiting"][:2]
 		want[""] = []string{want["waiting"][0], want["waiting"][1], want["running"][0], want["queued"][0]}
 
-		for status, ids := range want {
+		for status, idList := range want {
 			var listed []string
 			for cursor := new(""); cursor != nil; {
 				page := get[api.List[api.Turn]](w, "/v1/turns?limit=1&status="+status+"&cursor="+*cursor)
@@ -47,7 +49,7 @@ func TestTurnsAreListedByStatusAcrossSessions(t *testing.T) {
 				}
 				cursor = page.NextCursor
 			}
-			assert.Equal(w, ids, listed, status)
+			assert.Equal(w, idList, listed, status)
 		}
 		assert.Equal(w, []api.Tenant{{Name: "default"}}, get[api.List[api.Tenant]](w, "/v1/tenants").Data)
 	})
@@ -208,11 +210,11 @@ func TestRetentionDeletesIdleSessionsAlsoFromBeforeItWasSet(t *testing.T) {
 func TestAnExportIsTheWholeLedgerWithAnEventOnEachLine(t *testing.T) {
 	runOnOne(t, calling(trackCall), func(w *world) {
 		w.finish(w.send("two\nlines <b>\u2028" + strings.Repeat("x", 100_000)))
-		var exported []session.Event
+		var exported []event.Event
 		for line := range strings.Lines(string(w.do("GET", "/v1/sessions/s1/export", nil).body)) {
-			var event session.Event
-			require.NoError(w, json.Unmarshal([]byte(line), &event))
-			exported = append(exported, event)
+			var ev event.Event
+			require.NoError(w, json.Unmarshal([]byte(line), &ev))
+			exported = append(exported, ev)
 		}
 		assert.Equal(w, w.ledgerOf(sessionID), exported)
 	})

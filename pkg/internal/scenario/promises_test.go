@@ -11,7 +11,10 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/turnbook/turnbook/pkg/internal/event"
+	"github.com/turnbook/turnbook/pkg/internal/ids"
 	"github.com/turnbook/turnbook/pkg/internal/session"
+	"github.com/turnbook/turnbook/pkg/internal/usage"
 )
 
 // checkPromises goes by the numbers in docs/guarantees.md. The audit that follows every test adds to 3, 5 and 6.
@@ -32,7 +35,7 @@ func (s *simulation) checkPromises() (digest string) {
 			s.checkLedger(i, events, ran)
 			encoded, err := json.Marshal(events)
 			require.NoError(s, err)
-			digest = session.Digest(digest, string(encoded))
+			digest = ids.Digest(digest, string(encoded))
 		}
 	}
 	s.checkBill()
@@ -40,23 +43,23 @@ func (s *simulation) checkPromises() (digest string) {
 	return digest
 }
 
-func (s *simulation) checkLedger(i int, events []session.Event, ran map[[2]string]effect) {
+func (s *simulation) checkLedger(i int, events []event.Event, ran map[[2]string]effect) {
 	var accepted, ended []string
 	arguments, allowed := map[string]string{}, map[string]bool{}
-	for _, event := range events {
-		data, err := event.Payload()
+	for _, ev := range events {
+		data, err := ev.Payload()
 		require.NoError(s, err)
 		switch data := data.(type) {
-		case session.TurnAccepted:
-			accepted = append(accepted, event.TurnID)
-		case session.ToolRequested:
+		case event.TurnAccepted:
+			accepted = append(accepted, ev.TurnID)
+		case event.ToolRequested:
 			arguments[data.CallID] = string(data.Arguments)
-		case session.ApprovalResolved:
+		case event.ApprovalResolved:
 			require.NotContains(s, allowed, data.CallID, "promise 4: a call was decided twice")
-			allowed[data.CallID] = data.Decision == session.Allow
+			allowed[data.CallID] = data.Decision == event.Allow
 		}
-		if event.EndsTurn() {
-			ended = append(ended, event.TurnID)
+		if ev.EndsTurn() {
+			ended = append(ended, ev.TurnID)
 		}
 	}
 	assert.ElementsMatch(s, s.accepted[i], ended, "promise 1: each turn ends once")
@@ -86,10 +89,10 @@ func (s *simulation) checkBill() {
 	}
 	billed := s.report("from=2000-01-01").Total.Usage
 	counted := *cmp.Or(billed.Output, new(int64(0)))
-	if billed.Status == session.UsageUnknown {
+	if billed.Status == usage.Unknown {
 		assert.LessOrEqual(s, counted, truth, "promise 6: tokens were counted twice")
 	} else {
-		assert.Equal(s, []any{session.UsageFinal, truth}, []any{billed.Status, counted}, "promise 6: the bill is not the provider's")
+		assert.Equal(s, []any{usage.Final, truth}, []any{billed.Status, counted}, "promise 6: the bill is not the provider's")
 	}
 }
 
@@ -98,7 +101,7 @@ func (s *simulation) checkSessionsGoOn() {
 	s.shopAnswers(replying(http.StatusOK, "it worked"))
 	waiting := s.await(s.sendTo("waiting", "2 waits"), session.Waiting)
 	pass(time.Minute)
-	workers := []session.Worker{session.StreamWorker, session.ToolWorker, session.UsageWorker, session.NotifyWorker}
+	workers := []session.Worker{session.StreamWorker, session.ToolWorker, session.JobWorker, session.NotifyWorker}
 	invoked := s.invoked(workers...)
 	pass(time.Hour)
 	assert.Equal(s, invoked, s.invoked(workers...), "promise 7: a worker ran during a wait")

@@ -11,7 +11,9 @@ import (
 
 	"github.com/turnbook/turnbook/internal/agentsim"
 	"github.com/turnbook/turnbook/pkg/internal/config"
+	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/session"
+	"github.com/turnbook/turnbook/pkg/internal/usage"
 )
 
 func TestTheLedgerIsTheSameHoweverTheProviderMisbehaves(t *testing.T) {
@@ -50,7 +52,7 @@ func TestTheLedgerIsTheSameHoweverTheProviderMisbehaves(t *testing.T) {
 				once := []string{"Let me see.", "Nearly.", "All done now.", " "}
 				assert.ElementsMatch(w, append(once, once...), w.texts())
 				if w.kind == config.OpenAIAgents {
-					assert.Len(w, payloads[session.Reasoning](w), 2)
+					assert.Len(w, payloads[event.Reasoning](w), 2)
 				}
 				assert.Len(w, w.shopEffects(), 2)
 				assert.Len(w, w.sim.Turns(), 2)
@@ -280,7 +282,7 @@ func TestASessionLostDuringATurnFailsItAndTheNextIsSeeded(t *testing.T) {
 		w.answer(turn.Pending[0].CallID, allowIt)
 		assert.Contains(w, w.fails(turn, "provider").Message, "no longer has the session")
 		pass(time.Minute)
-		assert.Equal(w, session.UsageUnknown, w.read(turn).Usage.Status)
+		assert.Equal(w, usage.Unknown, w.read(turn).Usage.Status)
 		assert.Equal(w, "Let me see.", *w.read(turn).Output)
 
 		w.await(w.send("What happened?"), session.Waiting)

@@ -17,7 +17,8 @@ import (
 
 	"github.com/turnbook/turnbook/internal/agentsim"
 	"github.com/turnbook/turnbook/pkg/internal/config"
-	"github.com/turnbook/turnbook/pkg/internal/session"
+	"github.com/turnbook/turnbook/pkg/internal/event"
+	"github.com/turnbook/turnbook/pkg/internal/usage"
 )
 
 type recordedEvent struct {
@@ -121,9 +122,9 @@ func (r *replay) play(out http.ResponseWriter, after <-chan struct{}) {
 func TestTheRecordedRoundTripCompletes(t *testing.T) {
 	recording := loadRecording(t, "agents_api_live_round_trip.json")
 	var said []string
-	for _, event := range recording.events {
-		if strings.HasSuffix(event.Type, "output_text.done") {
-			said = append(said, event.Text)
+	for _, ev := range recording.events {
+		if strings.HasSuffix(ev.Type, "output_text.done") {
+			said = append(said, ev.Text)
 		}
 	}
 	require.Len(t, said, 2)
@@ -133,10 +134,10 @@ func TestTheRecordedRoundTripCompletes(t *testing.T) {
 		assert.Equal(w, said, w.texts())
 		assert.Equal(w, said[1], *turn.Output)
 		assert.Equal(w, "gpt-6-astra", *turn.Model)
-		assert.Equal(w, session.Usage{Status: session.UsagePending}, turn.Usage)
+		assert.Equal(w, usage.Usage{Status: usage.Pending}, turn.Usage)
 		assert.Equal(w, `{"customer_id":"123"}`, only(w, w.shopEffects()).body, "the provider's own MCP calls are not ours to run")
 		assert.JSONEq(w, fmt.Sprintf(`{"events": [{"type": "agent.session.input.tool_result", "turn_id": %q, "call_id": %q, "success": true, "output": "it worked"}]}`,
-			turn.Trace.TurnID, only(w, payloads[session.ToolRequested](w)).ProviderCallID), only(w, recording.sent))
+			turn.Trace.TurnID, only(w, payloads[event.ToolRequested](w)).ProviderCallID), only(w, recording.sent))
 
 		streamed := ""
 		w.listen("", "", func(frame frame) bool {
@@ -155,6 +156,6 @@ func TestTheRecordedFailureIsAQuotaError(t *testing.T) {
 		recording.serve(w)
 		turn := w.send("Say hi in three words.")
 		assert.Contains(w, w.fails(turn, "quota").Message, "usage_limit_exceeded")
-		assert.Equal(w, session.Usage{Status: session.UsagePending}, w.read(turn).Usage)
+		assert.Equal(w, usage.Usage{Status: usage.Pending}, w.read(turn).Usage)
 	})
 }

@@ -15,6 +15,7 @@ import (
 
 	"github.com/turnbook/turnbook/internal/agentsim"
 	"github.com/turnbook/turnbook/pkg/internal/config"
+	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 	"github.com/turnbook/turnbook/pkg/tool"
 )
@@ -40,7 +41,7 @@ func TestAResultsImagesAndDocumentsReachTheModel(t *testing.T) {
 
 		w.finish(w.send("photo"))
 		assert.Equal(w, imageURL, only(w, w.lastPrompt().Results).Files)
-		assert.Equal(w, imageURL, only(w, payloads[session.ToolFinished](w)[1].Attachments()).DataURL())
+		assert.Equal(w, imageURL, only(w, payloads[event.ToolFinished](w)[1].Attachments()).DataURL())
 	})
 }
 
@@ -62,7 +63,7 @@ func TestAnHTTPToolsContentTypeSaysHowToReadIt(t *testing.T) {
 		w.shopAnswers(replying(200, "PK\x03\xff", "Content-Type", "application/zip"),
 			replying(200, "M\xfcller", "Content-Type", "text/csv; charset=iso-8859-1"), replying(200, pdf))
 		w.finish(w.send("fetch"))
-		finished := payloads[session.ToolFinished](w)
+		finished := payloads[event.ToolFinished](w)
 		assert.Equal(w, []string{`[4 bytes of type "application/zip", which a model cannot read]`, "Müller", "[document]"},
 			[]string{finished[0].Output, finished[1].Output, finished[2].Output})
 	})
@@ -72,7 +73,7 @@ func TestAFileOverTheLimitIsLeftOutAndSaysSo(t *testing.T) {
 	runOnOne(t, calling(trackCall), func(w *world) {
 		w.shopAnswers(replying(200, strings.Repeat("x", 5<<20), "Content-Type", "image/png"))
 		w.finish(w.send("photo"))
-		assert.Equal(w, session.Result{Outcome: "ok", Output: "[Cut: the result was over the limit of 4 MiB.]"}, only(w, payloads[session.ToolFinished](w)).Result)
+		assert.Equal(w, event.Result{Outcome: "ok", Output: "[Cut: the result was over the limit of 4 MiB.]"}, only(w, payloads[event.ToolFinished](w)).Result)
 	})
 }
 
@@ -111,7 +112,7 @@ func TestACutDoesNotLeaveHalfOfWhatAPatternMatches(t *testing.T) {
 		w.deploy("prices:", `redact: {patterns: ['\d{16}']}`+"\nprices:")
 		w.shopAnswers(replying(200, strings.Repeat(strings.Repeat("x", 1000)+card+"y", 5000)[1017-(4<<20+64<<10)%1017:]))
 		w.finish(w.send("track"))
-		assert.NotRegexp(w, "4242", only(w, payloads[session.ToolFinished](w)).Output)
+		assert.NotRegexp(w, "4242", only(w, payloads[event.ToolFinished](w)).Output)
 	})
 }
 
@@ -119,7 +120,7 @@ func TestAProvidersOwnResultIsRedactedForTheLedger(t *testing.T) {
 	onAnthropic(t, calling(agentsim.Call{Name: "bash", Arguments: "{}", Event: "agent.tool_use", Permission: "allow"}), agentsim.Quirks{}, func(w *world) {
 		w.deploy("prices:", "redact: {patterns: ['(?s).+']}\nprices:")
 		w.finish(w.send("go"))
-		assert.Equal(w, "[redacted]", only(w, payloads[session.ToolFinished](w)).Output)
+		assert.Equal(w, "[redacted]", only(w, payloads[event.ToolFinished](w)).Output)
 	})
 }
 
@@ -155,8 +156,8 @@ func TestAResultIsWithheldIfItsRedactionFails(t *testing.T) {
 				w.postResult(only(w, turn.Pending).CallID, object{"output": card})
 				w.await(turn, session.Completed)
 
-				for _, finished := range payloads[session.ToolFinished](w) {
-					assert.Equal(w, []any{session.OutcomeOK, true}, []any{finished.Outcome, finished.Withheld})
+				for _, finished := range payloads[event.ToolFinished](w) {
+					assert.Equal(w, []any{event.OutcomeOK, true}, []any{finished.Outcome, finished.Withheld})
 				}
 				assert.Contains(w, w.lastPrompt().Results[1].Text, "withheld")
 				w.neverSaw(card)

@@ -35,8 +35,8 @@ var (
 const (
 	simulatedSessions = 4
 	turnsPerSession   = 5
-	// simulatedPatience is far more than the retries of any turn take.
-	simulatedPatience = 12 * time.Hour
+	// simulatedTimeout is far more than the retries of any turn take.
+	simulatedTimeout = 12 * time.Hour
 )
 
 func TestSimulation(t *testing.T) {
@@ -240,7 +240,7 @@ func (s *simulation) converse(i int) {
 
 // attend answers approvals, in both ways at once, until the session's turns have ended.
 func (s *simulation) attend(i int, dice *rand.Rand, race func(time.Duration, func())) {
-	id, app, deadline := simulatedID(i), s.client(), time.Now().Add(simulatedPatience)
+	id, app, deadline := simulatedID(i), s.client(), time.Now().Add(simulatedTimeout)
 	for open := slices.Clone(s.accepted[i]); len(open) > 0; time.Sleep(upTo(dice, 30*time.Second)) {
 		if !assert.True(s, time.Now().Before(deadline), "promise 1: %s of %s never ended", open, id) {
 			return

@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/turnbook/turnbook/internal/agentsim"
+	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 	"github.com/turnbook/turnbook/pkg/internal/store"
 )
@@ -37,7 +38,7 @@ func TestABatchTurnEndsIfItsToolCanNeverBePrepared(t *testing.T) {
 				failure := w.fails(w.send("refund", "priority", "batch"), "timeout")
 
 				assert.Contains(w, failure.Message, `could not start the tool "refund"`)
-				assert.Equal(w, []session.Outcome{"cancelled"}, w.outcomes())
+				assert.Equal(w, []event.Outcome{"cancelled"}, w.outcomes())
 				assert.Empty(w, w.shopEffects())
 			})
 		})
@@ -130,6 +131,6 @@ func TestAClaimDoesNotCarryOldFrontEndToolsIntoTheNextTurn(t *testing.T) {
 		startRun("new_tool")
 		pass(15 * time.Second)
 
-		assert.Equal(w, "new_tool", only(w, payloads[session.ResultRequested](w)).Name)
+		assert.Equal(w, "new_tool", only(w, payloads[event.ResultRequested](w)).Name)
 	})
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/turnbook/turnbook/internal/agentsim"
 	"github.com/turnbook/turnbook/internal/peers"
 	"github.com/turnbook/turnbook/pkg/internal/config"
+	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 )
 
@@ -46,20 +47,20 @@ func TestEachCallOfARoundMeetsTheGateOnItsOwn(t *testing.T) {
 	deep := strings.Repeat("[", 200) + strings.Repeat("]", 200)
 	calls := []struct {
 		agentsim.Call
-		outcome session.Outcome
+		outcome event.Outcome
 		output  string
 	}{
-		{trackCall, session.OutcomeOK, "it worked"},
-		{agentsim.Call{Name: "track"}, session.OutcomeOK, "it worked"},
-		{refundCall, session.OutcomeOK, "it worked"},
-		{agentsim.Call{Name: "wipe", Arguments: `{}`}, session.OutcomeDenied, "does not allow"},
-		{agentsim.Call{Name: "invented", Arguments: `{}`}, session.OutcomeError, `no tool "invented"`},
-		{agentsim.Call{Name: "refund", Arguments: `{"amount":"all"}`}, session.OutcomeError, "order_id"},
-		{agentsim.Call{Name: "refund", Arguments: `{"order_id":"A1","amount":"all"}`}, session.OutcomeError, "/amount"},
-		{agentsim.Call{Name: "track", Arguments: `{"cut":`}, session.OutcomeError, "not usable JSON"},
-		{agentsim.Call{Name: "refund", Arguments: `{"order_id":"A1","amount":1e9999999}`}, session.OutcomeError, "too large"},
-		{agentsim.Call{Name: "track", Arguments: `[]`}, session.OutcomeError, "want object"},
-		{agentsim.Call{Name: "track", Arguments: `{"a":` + deep + `}`}, session.OutcomeError, "limit of 100"},
+		{trackCall, event.OutcomeOK, "it worked"},
+		{agentsim.Call{Name: "track"}, event.OutcomeOK, "it worked"},
+		{refundCall, event.OutcomeOK, "it worked"},
+		{agentsim.Call{Name: "wipe", Arguments: `{}`}, event.OutcomeDenied, "does not allow"},
+		{agentsim.Call{Name: "invented", Arguments: `{}`}, event.OutcomeError, `no tool "invented"`},
+		{agentsim.Call{Name: "refund", Arguments: `{"amount":"all"}`}, event.OutcomeError, "order_id"},
+		{agentsim.Call{Name: "refund", Arguments: `{"order_id":"A1","amount":"all"}`}, event.OutcomeError, "/amount"},
+		{agentsim.Call{Name: "track", Arguments: `{"cut":`}, event.OutcomeError, "not usable JSON"},
+		{agentsim.Call{Name: "refund", Arguments: `{"order_id":"A1","amount":1e9999999}`}, event.OutcomeError, "too large"},
+		{agentsim.Call{Name: "track", Arguments: `[]`}, event.OutcomeError, "want object"},
+		{agentsim.Call{Name: "track", Arguments: `{"a":` + deep + `}`}, event.OutcomeError, "limit of 100"},
 	}
 	var round []agentsim.Call
 	for _, call := range calls {
@@ -72,16 +73,16 @@ func TestEachCallOfARoundMeetsTheGateOnItsOwn(t *testing.T) {
 		assert.Len(w, w.shopEffects(), 2, "allowed calls do not wait for the one that asks")
 		w.finish(turn)
 
-		finished := payloads[session.ToolFinished](w)
-		for i, request := range payloads[session.ToolRequested](w) {
-			result := finished[slices.IndexFunc(finished, func(f session.ToolFinished) bool { return f.CallID == request.CallID })]
+		finished := payloads[event.ToolFinished](w)
+		for i, request := range payloads[event.ToolRequested](w) {
+			result := finished[slices.IndexFunc(finished, func(f event.ToolFinished) bool { return f.CallID == request.CallID })]
 			assert.Equal(w, calls[i].outcome, result.Outcome, calls[i].Arguments)
 			assert.Contains(w, result.Output, calls[i].output)
 			told := w.sim.Turns()[0].Prompt.Results[i]
 			assert.Equal(w, []string{request.Name, result.Output}, []string{told.Name, told.Text})
 			// OpenAI's stateless APIs have no flag for a failure.
 			if w.kind != config.OpenAIChat && w.kind != config.OpenAIResponses {
-				assert.Equal(w, result.Outcome == session.OutcomeOK, told.Success)
+				assert.Equal(w, result.Outcome == event.OutcomeOK, told.Success)
 			}
 		}
 		assert.Len(w, w.shopEffects(), 3)
@@ -104,31 +105,31 @@ func TestAToolsAnswerDecidesItsOutcome(t *testing.T) {
 	status := func(code int) http.HandlerFunc { return replying(code, "the body", "Location", "/elsewhere") }
 	for name, test := range map[string]struct {
 		shop    http.HandlerFunc
-		outcome session.Outcome
+		outcome event.Outcome
 		output  string
 	}{
-		"201":           {status(201), session.OutcomeOK, "the body"},
-		"202":           {status(202), session.OutcomeOK, "the body"},
-		"204":           {status(204), session.OutcomeOK, ""},
-		"redirect":      {status(307), session.OutcomeError, "HTTP 307"},
-		"400":           {status(400), session.OutcomeError, "HTTP 400: the body"},
-		"500":           {status(500), session.OutcomeError, "HTTP 500"},
-		"503":           {status(503), session.OutcomeError, "HTTP 503"},
-		"502":           {status(502), session.OutcomeUnknown, "502"},
-		"504":           {status(504), session.OutcomeUnknown, "504"},
-		"hangs up":      {hangingUp, session.OutcomeUnknown, "may have taken effect"},
-		"never answers": {func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() }, session.OutcomeUnknown, "within 5m"},
+		"201":           {status(201), event.OutcomeOK, "the body"},
+		"202":           {status(202), event.OutcomeOK, "the body"},
+		"204":           {status(204), event.OutcomeOK, ""},
+		"redirect":      {status(307), event.OutcomeError, "HTTP 307"},
+		"400":           {status(400), event.OutcomeError, "HTTP 400: the body"},
+		"500":           {status(500), event.OutcomeError, "HTTP 500"},
+		"503":           {status(503), event.OutcomeError, "HTTP 503"},
+		"502":           {status(502), event.OutcomeUnknown, "502"},
+		"504":           {status(504), event.OutcomeUnknown, "504"},
+		"hangs up":      {hangingUp, event.OutcomeUnknown, "may have taken effect"},
+		"never answers": {func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() }, event.OutcomeUnknown, "within 5m"},
 		"breaks off": {func(out http.ResponseWriter, _ *http.Request) {
 			out.Header().Set("Content-Length", "100")
 			_, _ = io.WriteString(out, "half")
-		}, session.OutcomeUnknown, "broke off"},
-		"is not text": {func(out http.ResponseWriter, _ *http.Request) { _, _ = out.Write([]byte("a\xffb")) }, session.OutcomeOK, "a\uFFFDb"},
+		}, event.OutcomeUnknown, "broke off"},
+		"is not text": {func(out http.ResponseWriter, _ *http.Request) { _, _ = out.Write([]byte("a\xffb")) }, event.OutcomeOK, "a\uFFFDb"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			runOn(t, config.OpenAIAgents, calling(trackCall), agentsim.Quirks{}, func(w *world) {
 				w.tune(func(k *knobs) { k.shop = test.shop })
 				w.finish(w.send("track"))
-				result := only(w, payloads[session.ToolFinished](w))
+				result := only(w, payloads[event.ToolFinished](w))
 				assert.Equal(w, test.outcome, result.Outcome)
 				assert.Contains(w, result.Output, test.output)
 				assert.Len(w, w.shopEffects(), 1)
@@ -142,11 +143,11 @@ func TestAToolThatWasNeverReachedIsAnErrorAndNotUnknown(t *testing.T) {
 		w.deploy("shop.invalid/track", "closed.invalid/track")
 		w.setEnv("SHOP_AUTH", "")
 		w.finish(w.send("go"))
-		results := payloads[session.ToolFinished](w)
+		results := payloads[event.ToolFinished](w)
 		require.Len(w, results, 2)
 		assert.Contains(w, results[0].Output, "could not be reached")
 		assert.Contains(w, results[1].Output, "env:SHOP_AUTH is empty or not set")
-		assert.Equal(w, []session.Outcome{session.OutcomeError, session.OutcomeError}, []session.Outcome{results[0].Outcome, results[1].Outcome})
+		assert.Equal(w, []event.Outcome{event.OutcomeError, event.OutcomeError}, []event.Outcome{results[0].Outcome, results[1].Outcome})
 	})
 }
 
@@ -158,7 +159,7 @@ func TestACredentialThatAToolEchoesStaysOutOfTheLedger(t *testing.T) {
 			}
 		})
 		w.finish(w.send("refund"))
-		assert.Equal(w, "HTTP 401: bad key: Bearer [redacted]\n", only(w, payloads[session.ToolFinished](w)).Output)
+		assert.Equal(w, "HTTP 401: bad key: Bearer [redacted]\n", only(w, payloads[event.ToolFinished](w)).Output)
 	})
 }
 
@@ -176,7 +177,7 @@ func TestLargeResultsAreKeptWholeUpToTheLimit(t *testing.T) {
 					k.shop = func(out http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(out, body) }
 				})
 				w.finish(w.send("track"))
-				kept, told := only(w, payloads[session.ToolFinished](w)).Output, w.sim.Turns()[0].Prompt.Results[0].Text
+				kept, told := only(w, payloads[event.ToolFinished](w)).Output, w.sim.Turns()[0].Prompt.Results[0].Text
 				assert.Equal(w, size <= limit, kept == body)
 				assert.Equal(w, size > limit, strings.HasSuffix(kept, "over the limit of 4 MiB.]"))
 				assert.Equal(w, size >= limit, strings.HasSuffix(told, "larger than the provider takes.]"))
@@ -238,7 +239,7 @@ func TestACancelWhileAToolRunsIsUnknownAndTheNextTurnIsToldSo(t *testing.T) {
 		turn := w.send("track")
 		w.until("the tool runs", func() bool { return len(w.shopEffects()) == 1 })
 		w.cancel(turn)
-		assert.Equal(w, session.OutcomeUnknown, only(w, payloads[session.ToolFinished](w)).Outcome)
+		assert.Equal(w, event.OutcomeUnknown, only(w, payloads[event.ToolFinished](w)).Outcome)
 
 		w.slowShop(0)
 		w.finish(w.send("what happened?"))

@@ -15,7 +15,9 @@ import (
 	"github.com/turnbook/turnbook/pkg/client"
 	"github.com/turnbook/turnbook/pkg/internal/api"
 	"github.com/turnbook/turnbook/pkg/internal/config"
+	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/session"
+	"github.com/turnbook/turnbook/pkg/internal/usage"
 )
 
 const turnsPath = "/v1/sessions/s1/turns"
@@ -32,8 +34,8 @@ func TestATurnRunsItsToolAfterApprovalAndItsUsageSettles(t *testing.T) {
 		turn = w.finish(turn)
 		assert.Equal(w, "All done now.", *turn.Output)
 		assert.Equal(w, "test-model-0101", *turn.Model)
-		assert.Equal(w, session.Metadata{"ticket": json.RawMessage("12")}, turn.Metadata)
-		assert.Equal(w, session.Usage{Status: session.UsagePending}, turn.Usage)
+		assert.Equal(w, event.Metadata{"ticket": json.RawMessage("12")}, turn.Metadata)
+		assert.Equal(w, usage.Usage{Status: usage.Pending}, turn.Usage)
 		provider := only(w, w.sim.Sessions())
 		assert.Equal(w, &session.Trace{URL: "https://platform.openai.com/logs?api=agents", SessionID: provider.ID, TurnID: provider.Turns[0].ID}, turn.Trace)
 		assert.Equal(w, []string{"refund", "track", "wipe"}, provider.Turns[0].Prompt.Tools)
@@ -50,10 +52,10 @@ func TestATurnRunsItsToolAfterApprovalAndItsUsageSettles(t *testing.T) {
 		}
 
 		pass(3 * time.Second)
-		usage, err := json.Marshal(w.read(turn).Usage)
+		used, err := json.Marshal(w.read(turn).Usage)
 		require.NoError(w, err)
 		assert.JSONEq(w, `{"status": "final", "input_tokens": 1200, "cache_read_tokens": 800, "cache_write_tokens": null,
-			"output_tokens": 100, "reasoning_tokens": 20, "cost_usd": "0.0026"}`, string(usage))
+			"output_tokens": 100, "reasoning_tokens": 20, "cost_usd": "0.0026"}`, string(used))
 		assert.Equal(w, []string{
 			"session.opened", "turn.accepted", "turn.started", "message", "tool.requested", "approval.requested", "approval.resolved",
 			"tool.started", "tool.finished", "message", "turn.completed", "usage.recorded",
@@ -67,7 +69,7 @@ func TestATurnWithOneToolTakesThreeHopsAndWaitingCostsNothing(t *testing.T) {
 		pass(0)
 		reads, commits := w.store.reads.Load(), w.store.commits.Load()
 		pass(23 * time.Hour)
-		assert.Equal(w, 1, w.invoked(session.StreamWorker, session.ToolWorker, session.UsageWorker))
+		assert.Equal(w, 1, w.invoked(session.StreamWorker, session.ToolWorker, session.JobWorker))
 		assert.Equal(w, []int64{reads, commits}, []int64{w.store.reads.Load(), w.store.commits.Load()})
 
 		w.finish(turn)
@@ -103,7 +105,7 @@ func TestOneKeyPostedTwiceBesideAnotherGivesTwoTurns(t *testing.T) {
 		}
 		assert.Equal(w, ids[0], ids[1])
 		assert.NotEqual(w, ids[0], ids[2])
-		assert.Len(w, payloads[session.TurnCompleted](w), 2)
+		assert.Len(w, payloads[event.TurnCompleted](w), 2)
 		assert.Len(w, w.sim.Turns(), 2)
 	})
 }
@@ -181,7 +183,7 @@ func TestCancellingAQueuedTurnCostsNothing(t *testing.T) {
 	runTimed(t, slowIf("slow"), agentsim.Quirks{}, func(w *world) {
 		slow := w.send("slow")
 		cancelled := w.cancel(w.send("never"))
-		assert.Equal(w, session.UsageFinal, cancelled.Usage.Status)
+		assert.Equal(w, usage.Final, cancelled.Usage.Status)
 		assert.Zero(w, *cancelled.Usage.Input)
 		pass(time.Second)
 		assert.Equal(w, session.Running, w.read(slow).Status)

@@ -10,14 +10,16 @@ import (
 	"github.com/turnbook/turnbook/internal/agentsim"
 	"github.com/turnbook/turnbook/pkg/internal/api"
 	"github.com/turnbook/turnbook/pkg/internal/config"
+	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/session"
+	"github.com/turnbook/turnbook/pkg/internal/usage"
 )
 
 func TestUsageInTheLastEventIsCountedOnceHoweverOftenItIsRepeated(t *testing.T) {
 	runOn(t, config.OpenAIAgents, chat, agentsim.Quirks{UsageDelay: -1, RepeatEvents: true}, func(w *world) {
 		assert.Equal(w, usageOf(agentsim.StepUsage), w.finish(w.send("hi")).Usage)
 		pass(48 * time.Hour)
-		assert.Len(w, payloads[session.UsageRecorded](w), 1)
+		assert.Len(w, payloads[event.UsageRecorded](w), 1)
 		assert.Equal(w, 3, w.sim.Requests(agentsim.GetTurn), "it is checked three times for revisions")
 	})
 }
@@ -29,8 +31,8 @@ func TestLateUsageIsReadAtGrowingIntervals(t *testing.T) {
 		assert.Equal(w, 1, w.sim.Requests(agentsim.GetTurn))
 		pass(4 * time.Hour)
 		assert.InDelta(w, 12, w.sim.Requests(agentsim.GetTurn), 1)
-		assert.Equal(w, session.Usage{Status: session.UsagePending}, w.read(turn).Usage)
-		assert.Equal(w, session.Usage{Status: session.UsagePending}, get[api.Session](w, "/v1/sessions/s1").Usage)
+		assert.Equal(w, usage.Usage{Status: usage.Pending}, w.read(turn).Usage)
+		assert.Equal(w, usage.Usage{Status: usage.Pending}, get[api.Session](w, "/v1/sessions/s1").Usage)
 		pass(4 * time.Hour)
 		w.billedExactly()
 	})
@@ -44,7 +46,7 @@ func TestARevisionIsRecordedAsADifferenceAtThePriceOfItsTime(t *testing.T) {
 		w.deploy("output: 10", "output: 20")
 		pass(time.Hour)
 
-		records := payloads[session.UsageRecorded](w)
+		records := payloads[event.UsageRecorded](w)
 		require.Len(w, records, 2)
 		assert.Equal(w, []int64{100, -20, 0}, []int64{*records[1].Change.Input, *records[1].Change.Output, *records[1].Change.CacheRead})
 		assert.Equal(w, []string{"0.0013", "-0.000275"}, []string{*records[0].Change.CostUSD, *records[1].Change.CostUSD})
@@ -60,7 +62,7 @@ func TestAFigureThatGoesBackToNullIsKept(t *testing.T) {
 		w.sim.Adjust(func(q *agentsim.Quirks) { q.UsageDelay = 1000 * time.Hour })
 		pass(48 * time.Hour)
 		w.billedExactly()
-		assert.Len(w, payloads[session.UsageRecorded](w), 1)
+		assert.Len(w, payloads[event.UsageRecorded](w), 1)
 	})
 }
 
@@ -75,13 +77,13 @@ func TestUsageIsUnknownAndNotZeroAfterADayWithoutAnAnswer(t *testing.T) {
 				turn := w.finish(w.send("hi"))
 				arrange(w)
 				pass(23 * time.Hour)
-				assert.Equal(w, session.UsagePending, w.read(turn).Usage.Status)
+				assert.Equal(w, usage.Pending, w.read(turn).Usage.Status)
 				pass(time.Hour + 2*reconcileEvery)
-				assert.Equal(w, session.Usage{Status: session.UsageUnknown}, w.read(turn).Usage)
-				assert.Equal(w, session.Usage{Status: session.UsageUnknown}, get[api.Session](w, "/v1/sessions/s1").Usage)
-				reads := w.invoked(session.UsageWorker)
+				assert.Equal(w, usage.Usage{Status: usage.Unknown}, w.read(turn).Usage)
+				assert.Equal(w, usage.Usage{Status: usage.Unknown}, get[api.Session](w, "/v1/sessions/s1").Usage)
+				reads := w.invoked(session.JobWorker)
 				pass(48 * time.Hour)
-				assert.Equal(w, reads, w.invoked(session.UsageWorker))
+				assert.Equal(w, reads, w.invoked(session.JobWorker))
 			})
 		})
 	}
@@ -92,9 +94,9 @@ func TestUsageThatArrivesTwiceAfterACancelIsOneCorrection(t *testing.T) {
 		w.tune(func(k *knobs) { k.copies = func(session.Wake) int { return 2 } })
 		turn := w.send("slow")
 		pass(time.Second)
-		assert.Equal(w, session.Usage{Status: session.UsagePending}, w.cancel(turn).Usage)
+		assert.Equal(w, usage.Usage{Status: usage.Pending}, w.cancel(turn).Usage)
 		pass(12 * time.Hour)
-		assert.Equal(w, usageOf(agentsim.StepUsage), only(w, payloads[session.UsageRecorded](w)).Usage)
+		assert.Equal(w, usageOf(agentsim.StepUsage), only(w, payloads[event.UsageRecorded](w)).Usage)
 	})
 }
 

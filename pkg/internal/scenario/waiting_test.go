@@ -11,7 +11,9 @@ import (
 
 	"github.com/turnbook/turnbook/internal/agentsim"
 	"github.com/turnbook/turnbook/pkg/internal/api"
+	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/session"
+	"github.com/turnbook/turnbook/pkg/internal/turns"
 )
 
 // This file is about the tools whose results are posted: async ones, and a client's.
@@ -30,7 +32,7 @@ func TestAnAsyncToolCallsBackHoursLaterAndWaitingCostsNothing(t *testing.T) {
 		w.refundIs("async: true")
 		w.shopAnswers(accepted)
 		turn := w.await(w.send("refund"), session.Waiting)
-		assert.Equal(w, []any{"result", session.ByTurnbook}, []any{only(w, turn.Pending).Kind, turn.Pending[0].Runner})
+		assert.Equal(w, []any{"result", event.ByTurnbook}, []any{only(w, turn.Pending).Kind, turn.Pending[0].Runner})
 
 		pass(time.Minute)
 		reads, workers := w.store.reads.Load(), w.invoked(session.StreamWorker, session.ToolWorker)
@@ -40,7 +42,7 @@ func TestAnAsyncToolCallsBackHoursLaterAndWaitingCostsNothing(t *testing.T) {
 		request := only(w, w.shopEffects()).header
 		token := request.Get("Turnbook-Callback-Token")
 		for range 2 {
-			assert.Equal(w, "callback", decode[api.PostedResult](w, http.StatusOK, w.callBack(request, object{"output": "done, " + token})).KeyID)
+			assert.Equal(w, "callback", decode[turns.PostedResult](w, http.StatusOK, w.callBack(request, object{"output": "done, " + token})).KeyID)
 		}
 		w.refused(http.StatusConflict, "already_resolved", w.callBack(request, object{"output": "or not"}))
 		w.await(turn, session.Completed)
@@ -104,7 +106,7 @@ func TestACallbackAfterItsTimeIsLate(t *testing.T) {
 		pass(2*time.Hour + reconcileEvery)
 		w.await(turn, session.Completed)
 		assert.Equal(w, []string{"unknown"}, w.verdicts())
-		assert.True(w, decode[api.PostedResult](w, http.StatusOK, w.callBack(only(w, w.shopEffects()).header, object{"output": "done"})).Late)
+		assert.True(w, decode[turns.PostedResult](w, http.StatusOK, w.callBack(only(w, w.shopEffects()).header, object{"output": "done"})).Late)
 	})
 }
 
@@ -118,10 +120,10 @@ func TestTheToolsOwnWordIsKeptAfterAPersonsAndStopsARepeat(t *testing.T) {
 		w.postResult(turn.Pending[0].CallID, mistaken)
 		w.await(turn, session.Completed)
 
-		assert.True(w, decode[api.PostedResult](w, http.StatusOK, w.callBack(only(w, w.shopEffects()).header, object{"output": "paid"})).Late)
-		assert.False(w, decode[api.PostedResult](w, http.StatusOK, w.postResult(turn.Pending[0].CallID, mistaken)).Late)
+		assert.True(w, decode[turns.PostedResult](w, http.StatusOK, w.callBack(only(w, w.shopEffects()).header, object{"output": "paid"})).Late)
+		assert.False(w, decode[turns.PostedResult](w, http.StatusOK, w.postResult(turn.Pending[0].CallID, mistaken)).Late)
 		w.await(w.send("again"), session.Completed)
-		assert.Equal(w, "paid", only(w, w.lastPrompt().Results).Text)
+		assert.Regexp(w, "its result:\npaid$", only(w, w.lastPrompt().Results).Text)
 		assert.Len(w, w.shopEffects(), 1)
 	})
 }
@@ -136,8 +138,8 @@ func TestAClientToolCrossesTheGateBeforeItsResultIsTaken(t *testing.T) {
 		w.answer(turn.Pending[0].CallID, object{"decision": "allow", "remember": true})
 
 		pending := only(w, w.await(turn, session.Waiting).Pending)
-		assert.Equal(w, []any{"result", session.ByClient}, []any{pending.Kind, pending.Runner})
-		assert.Equal(w, pending.CallID, only(w, payloads[session.ResultRequested](w)).CallID)
+		assert.Equal(w, []any{"result", event.ByClient}, []any{pending.Kind, pending.Runner})
+		assert.Equal(w, pending.CallID, only(w, payloads[event.ResultRequested](w)).CallID)
 		transactions := `[{"amount":1,"type":"refund"},{"id":2,"type":"text"}]`
 		w.postResult(pending.CallID, object{"output": json.RawMessage(transactions)})
 		w.await(turn, session.Completed)

@@ -4,7 +4,6 @@ import (
 	"context"
 	"flag"
 	"fmt"
-	"hash/crc32"
 	"io"
 	"log/slog"
 	"net/http"
@@ -24,23 +23,18 @@ import (
 	"github.com/turnbook/turnbook/internal/agentsim"
 	"github.com/turnbook/turnbook/internal/memnet"
 	"github.com/turnbook/turnbook/pkg/internal/api"
+	"github.com/turnbook/turnbook/pkg/internal/auth"
 	"github.com/turnbook/turnbook/pkg/internal/blob"
 	"github.com/turnbook/turnbook/pkg/internal/config"
+	"github.com/turnbook/turnbook/pkg/internal/db"
 	"github.com/turnbook/turnbook/pkg/internal/engine"
-	"github.com/turnbook/turnbook/pkg/internal/ledger"
-	"github.com/turnbook/turnbook/pkg/internal/notify"
-	"github.com/turnbook/turnbook/pkg/internal/provider/children"
-	"github.com/turnbook/turnbook/pkg/internal/provider/drivers"
 	"github.com/turnbook/turnbook/pkg/internal/queue"
 	"github.com/turnbook/turnbook/pkg/internal/secret"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 	"github.com/turnbook/turnbook/pkg/internal/tool/gotool"
 	"github.com/turnbook/turnbook/pkg/internal/worker"
-	"github.com/turnbook/turnbook/pkg/internal/worker/chore"
-	"github.com/turnbook/turnbook/pkg/internal/worker/deliver"
 	"github.com/turnbook/turnbook/pkg/internal/worker/reconcile"
-	"github.com/turnbook/turnbook/pkg/internal/worker/stream"
-	"github.com/turnbook/turnbook/pkg/internal/worker/toolrun"
+	"github.com/turnbook/turnbook/pkg/internal/worker/wiring"
 	"github.com/turnbook/turnbook/pkg/tool"
 )
 
@@ -233,35 +227,29 @@ func (w *world) deploy(edits ...string) {
 	}}
 	compiled, err := gotool.Collect(current, w.compiled...)
 	require.NoError(w, err)
-	records := ledger.New(w.store, w.blobs)
-	// Half of the runs on SQLite have the embedded server's memo. The rest decode every record, as the functions do.
-	if storeName == "sqlite" && crc32.ChecksumIEEE([]byte(w.Name()))%2 == 0 {
-		records.Memoized()
-	}
-	runtime := worker.NewRuntime(worker.Parts{Config: current, Ledger: records, Wakes: w, Secrets: secrets, Compiled: compiled})
 	account := func() (aws.Config, error) {
 		return aws.Config{
 			Region: "us-east-1", BaseEndpoint: new("http://aws.invalid"), HTTPClient: &http.Client{Transport: w.http},
 			Credentials: credentials.NewStaticCredentialsProvider("test", "test", ""),
 		}, nil
 	}
-	tools := toolrun.New(runtime, watchedTransport{"tool", w.http}, account)
-	running := children.New(children.Options{Secrets: secrets, Owner: w.TempDir(), KeepIdle: true})
-	w.closers = append(w.closers, tools.Close, running.Close)
-	sender := notify.Sender{Secrets: secrets, Transport: watchedTransport{"target", w.http}, Account: account}
-	connect := drivers.Connector(secrets, watchedTransport{"provider", w.http})
+	runtime := worker.NewRuntime(worker.Parts{
+		Config: current, DB: db.New(w.store, w.blobs), Wakes: w, Secrets: secrets, Compiled: compiled,
+		Network: worker.Network{
+			Providers: watchedTransport{"provider", w.http},
+			Tools:     watchedTransport{"tool", w.http},
+			Targets:   watchedTransport{"target", w.http},
+			Account:   account,
+		},
+	})
+	workers := wiring.New(runtime, w.TempDir())
+	w.closers = append(w.closers, workers.Close)
 	server := &api.Server{
 		Runtime: runtime, Poll: 5 * time.Second,
-		OperatorKey: func(context.Context) (api.KeyHash, error) { return api.HashKey(operatorKey), nil },
+		OperatorKey: func(context.Context) (auth.KeyHash, error) { return auth.HashKey(operatorKey), nil },
 	}
 	w.locked(func() {
-		w.deployed = &deployment{runtime: runtime, server: server, api: server.Handler(), handlers: map[session.Worker]queue.Handler{
-			session.StreamWorker: (&stream.Worker{Runtime: runtime, Connect: connect, As: session.StreamWorker}).Handle,
-			session.ChildWorker:  (&stream.Worker{Runtime: runtime, Connect: running.Connect, As: session.ChildWorker, Unload: running.Unload}).Handle,
-			session.ToolWorker:   tools.Handle,
-			session.NotifyWorker: deliver.Worker{Runtime: runtime, Sender: sender}.Handle,
-			session.UsageWorker:  chore.Worker{Runtime: runtime, Connect: connect}.Handle,
-		}}
+		w.deployed = &deployment{runtime: runtime, server: server, api: server.Handler(), handlers: workers.Handlers}
 	})
 }
 
@@ -311,14 +299,10 @@ func (w *world) invoked(workers ...session.Worker) (count int) {
 	return count
 }
 
-// reconcile skips the sweeps that could find nothing, or a day's wait would take thousands of queries.
 func (w *world) reconcile() {
 	for engine.Sleep(w.ctx, w.sweepEvery) == nil {
 		_, deployed := w.tuned()
-		if w.store.anythingDue() {
-			_, _ = reconcile.Sweep(w.ctx, deployed.runtime.Engine)
-		}
-		_ = reconcile.Expire(w.ctx, deployed.runtime.Engine, deployed.runtime.Config.Retention)
+		_, _ = reconcile.Run(w.ctx, deployed.runtime)
 	}
 }
 

@@ -4,45 +4,40 @@ import (
 	"cmp"
 	"encoding/json"
 	"slices"
+
+	"github.com/turnbook/turnbook/pkg/internal/apierr"
+	"github.com/turnbook/turnbook/pkg/internal/event"
+	"github.com/turnbook/turnbook/pkg/internal/ids"
 )
 
 // MaxQueuedTurns is how many turns may wait behind the active one.
 const MaxQueuedTurns = 100
 
-// Details are a session's options that only readers and the provider need.
-type Details struct {
-	Title            string           `json:"title,omitempty" maxLength:"512"`
-	Instructions     string           `json:"instructions,omitempty" maxLength:"65536" doc:"Appended to the agent's instructions."`
-	Metadata         Metadata         `json:"metadata,omitempty"`
-	PermissionPolicy PermissionPolicy `json:"permission_policy,omitempty" enum:"ask,reject_all,allow_all" doc:"Answers what would otherwise wait for an approval. It never overrides a deny."`
-	Workspace
-}
-
 // hash is empty for empty details, which are then not stored.
 func (in Open) hash() (string, error) {
 	if in.Context != nil {
-		return ContentHash([]any{in.Details, in.Context.ForkedFrom.SessionID, in.AskedSeq})
+		return ids.HashJSON([]any{in.Details, in.Context.ForkedFrom.SessionID, in.AskedSeq})
 	}
 	if d := in.Details; d.Title == "" && d.Instructions == "" && d.PermissionPolicy == "" && d.Empty() && len(d.Metadata) == 0 {
 		return "", nil
 	}
-	return ContentHash(in.Details)
+	return ids.HashJSON(in.Details)
 }
 
 // Open opens a session, or confirms that it is open with the same options.
 type Open struct {
 	Agent, User string
-	Details     Details
+	Details     event.Details
 	// Context, for a fork, is the conversation that the session begins with.
-	Context *ContextAdded
+	Context *event.ContextAdded
 	// AskedSeq is the event that a fork was asked for at, or 0 for the latest.
 	AskedSeq int64
-	// Unfit, if set, refuses a session that is new: its agent does not exist.
-	Unfit error
+	// AgentErr, if set, refuses a session that is new: its agent does not exist.
+	AgentErr error
 }
 
 func (in Open) apply(c *change) error {
-	if in.Details.PermissionPolicy == AskPerson {
+	if in.Details.PermissionPolicy == event.AskPerson {
 		in.Details.PermissionPolicy = ""
 	}
 	hash, err := in.hash()
@@ -51,18 +46,18 @@ func (in Open) apply(c *change) error {
 	}
 	if c.Exists() {
 		if hash != c.DetailsHash {
-			return Refuse(Conflict, "session_conflict",
+			return apierr.New(apierr.Conflict, "session_conflict",
 				"session %q is already open with other options; repeat them or choose another id", c.Ref.ID)
 		}
 		return c.checkIdentity(in.Agent, in.User)
 	}
-	if in.Unfit != nil {
-		return in.Unfit
+	if in.AgentErr != nil {
+		return in.AgentErr
 	}
 	c.Head = Head{Ref: c.Ref, Incarnation: c.Incarnation + 1, CreatedAt: c.now}
 	c.Agent, c.User, c.DetailsHash, c.Policy = in.Agent, in.User, hash, in.Details.PermissionPolicy
 	c.Servers, c.details = in.Details.MCPServers, &in.Details
-	c.emit("", SessionOpened{Agent: in.Agent, User: in.User, Details: in.Details})
+	c.emit("", event.SessionOpened{Agent: in.Agent, User: in.User, Details: in.Details})
 	if in.Context != nil {
 		c.emit("", *in.Context)
 	}
@@ -72,8 +67,8 @@ func (in Open) apply(c *change) error {
 func (c *change) checkIdentity(agent, user string) error {
 	for _, fixed := range []struct{ field, given, held string }{{"agent", agent, c.Agent}, {"user", user, c.User}} {
 		if fixed.given != fixed.held {
-			return Refuse(Conflict, "session_conflict", "session %q was opened with %s %q, which cannot change; use another session",
-				c.Ref.ID, fixed.field, fixed.held).About(fixed.field)
+			return apierr.New(apierr.Conflict, "session_conflict", "session %q was opened with %s %q, which cannot change; use another session",
+				c.Ref.ID, fixed.field, fixed.held).WithField(fixed.field)
 		}
 	}
 	return nil
@@ -92,14 +87,14 @@ const (
 // TurnRequest is what a caller asks for. The hash of its JSON is stored with the turn, to tell a repeated request from
 // another one under the same key. So its keys and their order never change, and a new field must be omitted when empty.
 type TurnRequest struct {
-	Kind         TurnKind        `json:"Kind"`
-	Input        []Part          `json:"Input"`
+	Kind         event.TurnKind  `json:"Kind"`
+	Input        []event.Part    `json:"Input"`
 	OutputSchema json.RawMessage `json:"OutputSchema"`
 	Agent        string          `json:"Agent"`
 	User         string          `json:"User"`
 	IfBusy       IfBusy          `json:"IfBusy"`
 	Stream       bool            `json:"Stream"`
-	Metadata     Metadata        `json:"Metadata"`
+	Metadata     event.Metadata  `json:"Metadata"`
 	// Notify names targets besides the agent's.
 	Notify []string `json:"Notify,omitempty"`
 	Batch  bool     `json:"Batch,omitempty"`
@@ -111,18 +106,18 @@ type Accept struct {
 	Request TurnRequest
 	// Key is the idempotency key, if the caller gave one.
 	Key    string
-	Notify []Subscription
+	Notify []event.Subscription
 	// FrontTools is for this turn and, so that one list serves, for any others that have not ended.
 	FrontTools string
 	Span       Span
-	// ForChild says that the agent runs as a child process.
-	ForChild bool
-	// Unfit, if set, refuses a turn that is new: its agent does not exist, or cannot take this input.
-	Unfit error
+	// Mode is the mode of the agent as it is now.
+	Mode Mode
+	// AgentErr, if set, refuses a turn that is new: its agent does not exist, or cannot take this input.
+	AgentErr error
 }
 
 func (in Accept) apply(c *change) error {
-	hash, err := ContentHash(in.Request)
+	hash, err := ids.HashJSON(in.Request)
 	if err != nil {
 		return err
 	}
@@ -134,7 +129,7 @@ func (in Accept) apply(c *change) error {
 		case earlier != nil && earlier.RequestHash == hash:
 			return nil
 		case earlier != nil:
-			return Refuse(Conflict, "idempotency_conflict",
+			return apierr.New(apierr.Conflict, "idempotency_conflict",
 				"this idempotency key made turn %s from a different request; repeat that request or use a new key", earlier.ID)
 		}
 	}
@@ -148,7 +143,8 @@ func (in Accept) apply(c *change) error {
 	if err != nil {
 		return err
 	}
-	if c.ForChild = in.ForChild; in.FrontTools != "" || !c.busy() {
+	c.NextMode = in.Mode.Coarse()
+	if in.FrontTools != "" || !c.busy() {
 		c.FrontTools = in.FrontTools
 	}
 	c.Queue = slices.Insert(c.Queue, position, in.TurnID)
@@ -161,7 +157,7 @@ func (in Accept) apply(c *change) error {
 	c.turns = append(c.turns, editedTurn{Turn: &Turn{
 		ID: in.TurnID, Kind: in.Request.Kind, Status: Queued, RequestHash: hash, Stream: in.Request.Stream, Metadata: in.Request.Metadata,
 		WantsJSON: in.Request.OutputSchema != nil, Notify: in.Notify, Key: in.Key, CreatedAt: c.now, Batch: in.Request.Batch, Span: in.Span,
-		AcceptedSeq: c.emit(in.TurnID, TurnAccepted{
+		AcceptedSeq: c.emit(in.TurnID, event.TurnAccepted{
 			Kind: in.Request.Kind, Input: in.Request.Input, OutputSchema: in.Request.OutputSchema, Metadata: in.Request.Metadata,
 		}),
 	}})
@@ -172,14 +168,14 @@ func (in Accept) openOrCheck(c *change) error {
 	agent, user := in.Request.Agent, in.Request.User
 	if !c.Exists() {
 		if agent == "" {
-			return NoSession(c.Ref).About("agent")
+			return NoSession(c.Ref).WithField("agent")
 		}
-		return Open{Agent: agent, User: user, Unfit: in.Unfit}.apply(c)
+		return Open{Agent: agent, User: user, AgentErr: in.AgentErr}.apply(c)
 	}
 	if err := c.checkIdentity(cmp.Or(agent, c.Agent), cmp.Or(user, c.User)); err != nil {
 		return err
 	}
-	return in.Unfit
+	return in.AgentErr
 }
 
 // makeRoom applies if_busy and returns the new turn's place in the queue.
@@ -187,7 +183,7 @@ func (in Accept) makeRoom(c *change) (int, error) {
 	if c.busy() {
 		switch in.Request.IfBusy {
 		case Reject:
-			return 0, Refuse(Conflict, "session_busy",
+			return 0, apierr.New(apierr.Conflict, "session_busy",
 				"turn %s has not ended; wait for it, or set if_busy to queue or interrupt", c.currentTurn())
 		case Interrupt:
 			if err := c.endTurn(c.currentTurn(), ending{status: Cancelled, stopReason: "interrupted"}); err != nil {
@@ -203,7 +199,7 @@ func (c *change) checkQueue() error {
 	if len(c.Queue) < MaxQueuedTurns {
 		return nil
 	}
-	return Refuse(OverLimit, "queue_full",
+	return apierr.New(apierr.OverLimit, "queue_full",
 		"session %q has reached the limit of %d queued turns; wait for one to start, or cancel one", c.Ref.ID, MaxQueuedTurns)
 }
 

@@ -8,6 +8,9 @@ import (
 	"reflect"
 	"slices"
 	"time"
+
+	"github.com/turnbook/turnbook/pkg/internal/event"
+	"github.com/turnbook/turnbook/pkg/internal/usage"
 )
 
 // Input is something that happened to a session.
@@ -19,10 +22,10 @@ type Input interface {
 // A record that does not exist is nil.
 type Records interface {
 	Turn(id string) (*Turn, error)
-	Chore(id string) (*Chore, error)
-	Mark(id string) (*Mark, error)
+	Job(id string) (*Job, error)
+	Pointer(id string) (*Pointer, error)
 	SpentKey(turnID string) (*SpentKey, error)
-	Story(callID string) (CallStory, error)
+	CallHistory(callID string) (event.CallHistory, error)
 }
 
 // Env is everything besides the head that a decision may depend on.
@@ -35,15 +38,15 @@ type Env struct {
 // Decision is what to commit, and whom to wake once that is done.
 type Decision struct {
 	Changed bool
-	// Interim means that a worker will commit again before anything is done about this one.
-	Interim bool
-	Head    Head
-	Details *Details
-	Events  []Event
-	Turns   []*Turn
-	Chores  []*Chore
-	Marks   []Mark
-	Notices []*Notice
+	// Input is what was decided on.
+	Input      Input
+	Head       Head
+	Details    *event.Details
+	Events     []event.Event
+	Turns      []*Turn
+	Jobs       []*Job
+	Pointers   []Pointer
+	Deliveries []*Delivery
 	// Postings are for the bill, at the time Now.
 	Postings []Posting
 	Now      time.Time
@@ -63,16 +66,16 @@ func Apply(head Head, input Input, env Env) (Decision, error) {
 	c.countUnsettledTurns()
 	c.postCounts()
 	c.wakeNewWork(head)
-	notices, err := c.notices(head.Active)
+	deliveries, err := c.deliveries(head.Active)
 	if err != nil {
 		return Decision{}, err
 	}
 
 	decision := Decision{
-		Head: c.Head, Details: c.details, Chores: c.chores, Marks: c.marks, Notices: notices, Postings: c.postings, Now: c.now, Wakes: c.wakes,
+		Input: input, Head: c.Head, Details: c.details, Jobs: c.jobs, Pointers: c.pointers, Deliveries: deliveries, Postings: c.postings, Now: c.now, Wakes: c.wakes,
 	}
-	for _, notice := range notices {
-		decision.Wakes = append(decision.Wakes, notice.Wake())
+	for _, delivery := range deliveries {
+		decision.Wakes = append(decision.Wakes, delivery.Wake())
 	}
 	for _, edited := range c.turns {
 		decision.Turns = append(decision.Turns, edited.Turn)
@@ -84,23 +87,8 @@ func Apply(head Head, input Input, env Env) (Decision, error) {
 		}
 		decision.Events = append(decision.Events, event)
 	}
-	decision.Interim = len(notices)+len(c.chores) == 0 && c.interim(input)
-	decision.Changed = len(c.chores) > 0 || len(c.turns) > 0 || len(c.events) > 0 || !reflect.DeepEqual(head, c.Head)
+	decision.Changed = len(c.jobs) > 0 || len(c.turns) > 0 || len(c.events) > 0 || !reflect.DeepEqual(head, c.Head)
 	return decision, nil
-}
-
-// interim holds between the steps of our own loop, where each model call and each tool is written ahead.
-func (c *change) interim(input Input) bool {
-	if c.ForChild || c.Binding.Checkpoint != nil || c.Active != nil && (c.Active.Pin.Hosted || c.Active.Pin.Child || c.Active.InFlight) {
-		return false
-	}
-	switch input.(type) {
-	case Claim:
-		return c.Active != nil
-	case Accept, Report, FinishCall:
-		return slices.ContainsFunc(c.wakes, func(wake Wake) bool { return !wake.Batch && wake.NotBefore.IsZero() })
-	}
-	return false
 }
 
 // change is a decision in the making.
@@ -110,26 +98,26 @@ type change struct {
 	lease   time.Duration
 	records Records
 
-	details  *Details
+	details  *event.Details
 	events   []draftEvent
 	turns    []editedTurn
-	chores   []*Chore
-	marks    []Mark
+	jobs     []*Job
+	pointers []Pointer
 	postings []Posting
 	wakes    []Wake
-	// roused has every wake-up sent, and not only the new ones.
-	roused bool
+	// wakeAll has every wake-up sent, and not only the new ones.
+	wakeAll bool
 }
 
 type editedTurn struct {
 	*Turn
 	// countedAs is how the head's totals counted the turn before this change.
-	countedAs UsageStatus
+	countedAs usage.Status
 }
 
 func (c *change) env() Env { return Env{Now: c.now, Lease: c.lease} }
 
-func (c *change) emit(turnID string, data Payload) (seq int64) {
+func (c *change) emit(turnID string, data event.Payload) (seq int64) {
 	c.Seq++
 	c.UpdatedAt = c.now
 	c.events = append(c.events, draftEvent{seq: c.Seq, turnID: turnID, data: data})

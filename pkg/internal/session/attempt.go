@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"slices"
 	"time"
+
+	"github.com/turnbook/turnbook/pkg/internal/event"
 )
 
 // MaxToolAttempts is how often an idempotent call is tried.
@@ -43,7 +45,7 @@ type StartCall struct {
 	// TokenHash is the hash of an async tool's callback token.
 	TokenHash string
 	// Instead, if set, ends the call with this result and does not start it.
-	Instead *Result
+	Instead *event.Result
 }
 
 func (in StartCall) apply(c *change) error {
@@ -60,11 +62,11 @@ func (in StartCall) apply(c *change) error {
 	case c.freeSlots() == 0:
 		return nil
 	default:
-		if first, err := c.takeValues(call); !first {
+		if first, err := c.claimDedupeKey(call); !first {
 			return err
 		}
 	}
-	if call.Runner == ByClient {
+	if call.Runner == event.ByClient {
 		c.await(call)
 		return nil
 	}
@@ -72,8 +74,8 @@ func (in StartCall) apply(c *change) error {
 	if call.Attempts++; in.TokenHash != "" {
 		call.TokenHashes = slices.Concat(call.TokenHashes, []string{in.TokenHash})
 	}
-	c.Active.Unreported = true
-	c.emit(c.Active.ID, ToolStarted{CallID: call.ID, ToolName: call.ToolName, Attempt: call.Attempts, TokenHash: in.TokenHash})
+	c.Active.ResultUnseen = true
+	c.emit(c.Active.ID, event.ToolStarted{CallID: call.ID, ToolName: call.ToolName, Attempt: call.Attempts, TokenHash: in.TokenHash})
 	return nil
 }
 
@@ -90,12 +92,12 @@ func (in KeepCall) apply(c *change) error {
 
 // Attempt is how one try at a tool ended.
 type Attempt struct {
-	Result
-	// Passing marks an error that another try may mend, and After is the least delay that the tool asked for.
-	Passing bool
-	After   time.Duration
-	// Parked means that an async tool has taken the call, and will post its result.
-	Parked bool
+	event.Result
+	// Retryable pointers an error that another try may mend, and After is the least delay that the tool asked for.
+	Retryable bool
+	After     time.Duration
+	// ResultLater means that an async tool has taken the call, and will post its result.
+	ResultLater bool
 }
 
 // FinishCall records an attempt, even that of a worker which was given up for lost.
@@ -110,48 +112,48 @@ type FinishCall struct {
 func (in FinishCall) apply(c *change) error {
 	call := c.Call(in.Call.ID)
 	// Where there may have been other attempts, one that failed does not say how the call ended.
-	conclusive := !in.Parked && (in.Outcome == OutcomeOK || in.Outcome == OutcomeError && !in.Call.Idempotent)
+	conclusive := !in.ResultLater && (in.Outcome == event.OutcomeOK || in.Outcome == event.OutcomeError && !in.Call.Idempotent)
 	switch {
 	case call != nil && call.Lease.Owner == in.Call.Lease.Owner:
 		c.endAttempt(call, in.Attempt, in.Jitter)
 	case conclusive && call != nil:
 		c.finishCall(*call, in.Result)
 	case conclusive && !c.Deleted():
-		return c.recordLate(in.Call.ID, in.Result, Author{})
+		return c.recordLate(in.Call.ID, in.Result, event.Author{})
 	}
 	return nil
 }
 
 func (c *change) endAttempt(call *Call, attempt Attempt, jitter float64) {
 	call.Lease = Lease{}
-	unknown := attempt.Outcome == OutcomeUnknown
+	unknown := attempt.Outcome == event.OutcomeUnknown
 	switch {
-	case attempt.Parked:
+	case attempt.ResultLater:
 		c.await(call)
-	case call.Idempotent && call.Attempts < MaxToolAttempts && (unknown || attempt.Passing):
-		call.State, call.Doubtful = Retrying, call.Doubtful || unknown
+	case call.Idempotent && call.Attempts < MaxToolAttempts && (unknown || attempt.Retryable):
+		call.State, call.MayHaveRun = Retrying, call.MayHaveRun || unknown
 		call.NotBefore = c.now.Add(retryDelay(call.Attempts-1, min(attempt.After, maxRetryDelay), jitter))
-		c.emit(c.Active.ID, ToolRetrying{CallID: call.ID, ToolName: call.ToolName, Attempt: call.Attempts, Result: attempt.Result, NextAttemptAt: call.NotBefore})
+		c.emit(c.Active.ID, event.ToolRetrying{CallID: call.ID, ToolName: call.ToolName, Attempt: call.Attempts, Result: attempt.Result, NextAttemptAt: call.NotBefore})
 	default:
 		c.conclude(call, attempt.Result)
 	}
 }
 
 func (c *change) await(call *Call) {
-	call.State, call.ExpiresAt = Awaited, c.now.Add(cmp.Or(call.ResultTimeout, c.Active.Pin.ApprovalTimeout))
-	c.Active.Unreported = true
-	c.emit(c.Active.ID, ResultRequested{CallID: call.ID, ToolName: call.ToolName, Runner: call.Runner, ExpiresAt: call.ExpiresAt})
+	call.State, call.ExpiresAt = AwaitingResult, c.now.Add(cmp.Or(call.ResultTimeout, c.Active.Pin.ApprovalTimeout))
+	c.Active.ResultUnseen = true
+	c.emit(c.Active.ID, event.ResultRequested{CallID: call.ID, ToolName: call.ToolName, Runner: call.Runner, ExpiresAt: call.ExpiresAt})
 }
 
 // conclude ends a call that will not be tried again, or leaves it to a person.
-func (c *change) conclude(call *Call, result Result) {
-	if call.Doubtful && result.Outcome != OutcomeOK && result.Outcome != OutcomeUnknown {
-		result = Result{Outcome: OutcomeUnknown, Output: Unknown("an attempt got no answer").Output + " The last attempt: " + result.Output}
+func (c *change) conclude(call *Call, result event.Result) {
+	if call.MayHaveRun && result.Outcome != event.OutcomeOK && result.Outcome != event.OutcomeUnknown {
+		result = event.Result{Outcome: event.OutcomeUnknown, Output: event.UnknownResult("an attempt got no answer").Output + " The last attempt: " + result.Output}
 	}
-	if result.Outcome != OutcomeUnknown || !call.AskIfUnknown {
+	if result.Outcome != event.OutcomeUnknown || !call.AskIfUnknown {
 		c.finishCall(*call, result)
 		return
 	}
-	call.State, call.ExpiresAt, call.NotBefore = Unresolved, c.now.Add(c.Active.Pin.ApprovalTimeout), time.Time{}
-	c.emit(c.Active.ID, ResolutionRequested{CallID: call.ID, ToolName: call.ToolName, Reason: result.Output, ExpiresAt: call.ExpiresAt})
+	call.State, call.ExpiresAt, call.NotBefore = AwaitingResolution, c.now.Add(c.Active.Pin.ApprovalTimeout), time.Time{}
+	c.emit(c.Active.ID, event.ResolutionRequested{CallID: call.ID, ToolName: call.ToolName, Reason: result.Output, ExpiresAt: call.ExpiresAt})
 }

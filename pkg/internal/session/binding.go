@@ -1,6 +1,10 @@
 package session
 
-import "encoding/json"
+import (
+	"encoding/json"
+
+	"github.com/turnbook/turnbook/pkg/internal/usage"
+)
 
 // Binding ties the session to its present provider session.
 type Binding struct {
@@ -11,8 +15,8 @@ type Binding struct {
 	Pin string `json:"pin,omitzero"`
 	// Checkpoint belongs to the driver.
 	Checkpoint json.RawMessage `json:"checkpoint,omitempty"`
-	// Child marks a child process's session, and Saved is the blob that it can be resumed from.
-	Child bool   `json:"child,omitzero"`
+	Mode       CoarseMode      `json:"child,omitzero"`
+	// Saved is the blob from which a child process can resume its session.
 	Saved string `json:"saved,omitzero"`
 	// Turn is the turn that the provider may be running.
 	Turn string `json:"turn,omitzero"`
@@ -24,32 +28,32 @@ func (c *change) bind(start Start) error {
 			return err
 		}
 	}
-	c.Binding.Fingerprint, c.Binding.Pin, c.Binding.Child = start.Fingerprint, start.Pin.Hash, start.Pin.Child
+	c.Binding.Fingerprint, c.Binding.Pin, c.Binding.Mode = start.Fingerprint, start.Pin.Hash, start.Pin.Mode.Coarse()
 	return nil
 }
 
-// releaseBinding parts the provider session from its turn, whose usage a chore follows from here on.
-func (c *change) releaseBinding(reading Reading) error {
+// releaseBinding parts the provider session from its turn, whose usage a job follows from here on.
+func (c *change) releaseBinding(reading usage.Reading) error {
 	if c.Binding.Turn == "" {
 		return nil
 	}
-	chore := c.newChore(ReadUsage, UsageChorePrefix(c.Binding.Generation)+c.Binding.Turn)
+	job := c.newJob(ReadUsage, UsageJobPrefix(c.Binding.Generation)+c.Binding.Turn)
 	c.Binding.Turn = ""
-	turn, err := c.editTurn(chore.TurnID)
+	turn, err := c.editTurn(job.TurnID)
 	if err != nil {
 		return err
 	}
-	turn.meter(chore.Generation)
-	return c.followUsage(chore, reading)
+	turn.meter(job.Generation)
+	return c.followUsage(job, reading)
 }
 
-// abandonBinding leaves the provider session to a chore. The next send seeds a new one from the ledger.
+// abandonBinding leaves the provider session to a job. The next send seeds a new one from the ledger.
 func (c *change) abandonBinding() error {
-	if err := c.releaseBinding(Reading{}); err != nil || c.Binding.Checkpoint == nil {
+	if err := c.releaseBinding(usage.Reading{}); err != nil || c.Binding.Checkpoint == nil {
 		return err
 	}
-	if !c.Binding.Child || c.Binding.Saved != "" {
-		c.schedule(c.newChore(Retire, retireChoreID(c.Binding.Generation)), c.now)
+	if !c.Binding.Mode.IsChild() || c.Binding.Saved != "" {
+		c.schedule(c.newJob(Retire, retireJobID(c.Binding.Generation)), c.now)
 	}
 	c.Generations++
 	c.Binding.Generation, c.Binding.Checkpoint, c.Binding.Saved = c.Generations, nil, ""
@@ -57,18 +61,18 @@ func (c *change) abandonBinding() error {
 }
 
 func (c *change) giveUpHalting() error {
-	c.Stream.forgetTrouble()
+	c.Stream.resetRetries()
 	return c.abandonBinding()
 }
 
-// parkBinding keeps the provider session safe from a compaction, which must leave everything intact if it fails.
-func (c *change) parkBinding() {
+// suspendBinding keeps the provider session safe from a compaction, which must leave everything intact if it fails.
+func (c *change) suspendBinding() {
 	c.Generations++
-	c.Parked, c.Binding = new(c.Binding), Binding{Generation: c.Generations}
+	c.Suspended, c.Binding = new(c.Binding), Binding{Generation: c.Generations}
 }
 
-func (c *change) unparkBinding() error {
+func (c *change) resumeBinding() error {
 	err := c.abandonBinding()
-	c.Binding, c.Parked = *c.Parked, nil
+	c.Binding, c.Suspended = *c.Suspended, nil
 	return err
 }

@@ -5,27 +5,24 @@ import (
 	"slices"
 
 	"github.com/shopspring/decimal"
+
+	"github.com/turnbook/turnbook/pkg/internal/event"
+	"github.com/turnbook/turnbook/pkg/internal/usage"
 )
 
-// Budget is what an agent's turn, and its whole session, may cost in USD. Nil is no limit.
-type Budget struct {
-	Turn    *decimal.Decimal `json:"turn,omitzero"`
-	Session *decimal.Decimal `json:"session,omitzero"`
-}
-
-// Allowance is every limit on a turn.
-type Allowance struct {
-	Budget
+// SpendLimits is every limit on a turn.
+type SpendLimits struct {
+	usage.Budget
 	// Month is the tenant's limit, of which MonthSpent was used when a worker last looked.
 	Month      *decimal.Decimal
-	MonthSpent Tally
+	MonthSpent usage.Tally
 }
 
-// UsedUp says which limit leaves nothing for another model call, if any does.
-func (a Allowance) UsedUp(turn, session Tally) *Failure {
+// Exceeded says which limit leaves nothing for another model call, if any does.
+func (a SpendLimits) Exceeded(turn, session usage.Tally) *event.Failure {
 	for _, budget := range []struct {
 		limit          *decimal.Decimal
-		spent          Tally
+		spent          usage.Tally
 		holder, remedy string
 	}{
 		{a.Turn, turn, "the turn", "raise the agent's budget.turn_usd"},
@@ -37,30 +34,30 @@ func (a Allowance) UsedUp(turn, session Tally) *Failure {
 			spent = *budget.spent.Cost
 		}
 		if budget.limit != nil && spent.GreaterThanOrEqual(*budget.limit) {
-			return &Failure{CodeBudgetExceeded, fmt.Sprintf("%s has cost $%s, and its budget is $%s; %s", budget.holder, spent, budget.limit, budget.remedy)}
+			return &event.Failure{Code: event.CodeBudgetExceeded, Message: fmt.Sprintf("%s has cost $%s, and its budget is $%s; %s", budget.holder, spent, budget.limit, budget.remedy)}
 		}
 	}
 	return nil
 }
 
-// usedUp counts what this change has spent too.
-func (c *change) usedUp(allowance Allowance) (*Failure, error) {
-	if allowance == (Allowance{}) {
+// exceeded counts what this change has spent too.
+func (c *change) exceeded(limits SpendLimits) (*event.Failure, error) {
+	if limits == (SpendLimits{}) {
 		return nil, nil
 	}
 	for _, posting := range c.postings {
-		allowance.MonthSpent = allowance.MonthSpent.plus(posting.Tally)
+		limits.MonthSpent = limits.MonthSpent.Plus(posting.Tally)
 	}
 	turn, err := c.peekTurn(c.Active.ID)
 	if err != nil {
 		return nil, err
 	}
-	return allowance.UsedUp(turn.Spent, c.Spent), nil
+	return limits.Exceeded(turn.Spent, c.Spent), nil
 }
 
-// beyondRecall keeps the calls that the provider runs whatever we say.
-func beyondRecall(requests []CallRequest) []CallRequest {
+// unstoppable keeps the calls that the provider runs whatever we say.
+func unstoppable(requests []CallRequest) []CallRequest {
 	return slices.DeleteFunc(slices.Clone(requests), func(request CallRequest) bool {
-		return request.Result == nil && (request.Runner != ByProvider || request.Verdict != Allow)
+		return request.Result == nil && (request.Runner != event.ByProvider || request.Verdict != event.Allow)
 	})
 }

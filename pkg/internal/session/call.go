@@ -4,6 +4,8 @@ import (
 	"encoding/json"
 	"slices"
 	"time"
+
+	"github.com/turnbook/turnbook/pkg/internal/event"
 )
 
 // MaxRunningCalls is how many of a session's tools run at once.
@@ -14,53 +16,36 @@ type CallState string
 
 // The states of an open call.
 const (
-	Held    CallState = "held"
-	Ready   CallState = "ready"
-	Started CallState = "started"
+	AwaitingApproval CallState = "held"
+	Ready            CallState = "ready"
+	Started          CallState = "started"
 	// Retrying is for an idempotent call between two attempts. It keeps its place among the running calls.
 	Retrying CallState = "retrying"
-	// Behind is for a call that repeats one which is still open, and waits to see how that ends.
-	Behind CallState = "behind"
+	// AwaitingOriginal is for a call that repeats one which is still open, and waits to see how that ends.
+	AwaitingOriginal CallState = "behind"
 	// Decided is for a call that the provider holds too. Our verdict takes effect once a stream worker has seen that
 	// nobody settled the call there first.
 	Decided CallState = "decided"
-	// Awaited is for a call whose result a client or an async tool is to post.
-	Awaited CallState = "awaited"
-	// Unresolved is for a call whose outcome is unknown, until a person says how it ended.
-	Unresolved CallState = "unresolved"
-	// Remote is for a call that the provider is running.
-	Remote CallState = "remote"
+	// AwaitingResult is for a call whose result a client or an async tool is to post.
+	AwaitingResult CallState = "awaited"
+	// AwaitingResolution is for a call whose outcome is unknown, until a person says how it ended.
+	AwaitingResolution CallState = "unresolved"
+	// AtProvider is for a call that the provider is running.
+	AtProvider CallState = "remote"
 )
 
 var (
-	// AskingStates are those in which a call waits for a person, and PendingStates for anybody outside.
-	AskingStates  = []CallState{Held, Unresolved}
-	PendingStates = []CallState{Held, Unresolved, Awaited}
+	// PersonStates are those in which a call waits for a person, and PendingStates for anybody outside.
+	PersonStates  = []CallState{AwaitingApproval, AwaitingResolution}
+	PendingStates = []CallState{AwaitingApproval, AwaitingResolution, AwaitingResult}
 
 	workingStates = []CallState{Ready, Started, Retrying}
 	// In begunStates, a tool may have taken effect.
-	begunStates = []CallState{Started, Retrying, Awaited, Unresolved}
+	begunStates = []CallState{Started, Retrying, AwaitingResult, AwaitingResolution}
 )
 
-// Runner is who runs a call once the gate lets it through.
-type Runner string
-
-// The runners.
-const (
-	ByTurnbook Runner = "turnbook"
-	ByClient   Runner = "client"
-	ByProvider Runner = "provider"
-)
-
-// ToolName says which tool a call is for.
-type ToolName struct {
-	Name   string `json:"name" doc:"The name that the model uses."`
-	Server string `json:"server,omitempty" doc:"For an MCP tool: its server."`
-	Tool   string `json:"tool,omitempty" doc:"For an MCP tool: its name on that server."`
-}
-
-// Conduct is how a call's side effect is looked after.
-type Conduct struct {
+// CallPolicy is how a call's side effect is looked after.
+type CallPolicy struct {
 	Idempotent   bool `json:"idempotent,omitzero"`
 	Async        bool `json:"async,omitzero"`
 	AskIfUnknown bool `json:"ask_if_unknown,omitzero"`
@@ -73,10 +58,10 @@ type Conduct struct {
 // Call is an open tool call. Its arguments are in the ledger, at CallSeq(ID).
 type Call struct {
 	ID string `json:"id"`
-	ToolName
-	Conduct
-	State  CallState `json:"state"`
-	Runner Runner    `json:"runner"`
+	event.ToolName
+	CallPolicy
+	State  CallState    `json:"state"`
+	Runner event.Runner `json:"runner"`
 	// Confirm means that the provider holds the call too, and waits for our verdict.
 	Confirm    bool `json:"confirm,omitzero"`
 	PersonOnly bool `json:"person_only,omitzero"`
@@ -91,25 +76,25 @@ type Call struct {
 	NotBefore   time.Time `json:"not_before,omitzero"`
 	// PickedUp means that a tool worker has taken the call and not yet started it.
 	PickedUp bool `json:"picked_up,omitzero"`
-	// Doubtful means that an earlier attempt may have taken effect.
-	Doubtful bool `json:"doubtful,omitzero"`
+	// MayHaveRun means that an earlier attempt may have taken effect.
+	MayHaveRun bool `json:"doubtful,omitzero"`
 }
 
 // CallRequest is a call that the model wants, with the gate's verdict on it.
 type CallRequest struct {
 	ProviderCallID string
-	ToolName
-	Conduct
+	event.ToolName
+	CallPolicy
 	Arguments json.RawMessage
-	Verdict   Verdict
-	Question
-	Asking Asking
+	Verdict   event.Verdict
+	event.Question
+	Approver Approver
 	// Reason tells the model why the call does not run.
 	Reason  string
-	Runner  Runner
+	Runner  event.Runner
 	Confirm bool
 	// Result is set if the call had ended at the provider before we saw it.
-	Result *Result
+	Result *event.Result
 }
 
 // Calls returns the open calls in any of the states, oldest first.
@@ -142,7 +127,7 @@ func (c *change) requestCalls(requests []CallRequest) error {
 	}
 	active := c.Active
 	if active.Steps++; active.Steps > active.Pin.MaxSteps {
-		return c.endTurn(active.ID, failing(TooManySteps(active.Pin.MaxSteps)))
+		return c.endTurn(active.ID, failing(event.TooManySteps(active.Pin.MaxSteps)))
 	}
 	for _, request := range requests {
 		if err := c.requestCall(request); err != nil {
@@ -155,26 +140,26 @@ func (c *change) requestCalls(requests []CallRequest) error {
 func (c *change) requestCall(request CallRequest) error {
 	active := c.Active
 	active.Calls = append(active.Calls, Call{
-		ID: callID(active.ID, c.Seq+1), ToolName: request.ToolName, Conduct: request.Conduct, Runner: request.Runner, Confirm: request.Confirm,
+		ID: callID(active.ID, c.Seq+1), ToolName: request.ToolName, CallPolicy: request.CallPolicy, Runner: request.Runner, Confirm: request.Confirm,
 	})
 	call := &active.Calls[len(active.Calls)-1]
-	c.emit(active.ID, ToolRequested{
+	c.emit(active.ID, event.ToolRequested{
 		CallID: call.ID, ToolName: call.ToolName, Arguments: request.Arguments, ProviderCallID: request.ProviderCallID, Runner: call.Runner,
 		Question: request.Question,
 	})
 	switch {
 	case request.Result != nil:
 		c.finishCall(*call, *request.Result)
-	case request.Verdict == Malformed:
-		c.finishCall(*call, Result{Outcome: OutcomeError, Output: request.Reason})
-	case request.Verdict != Allow && request.Verdict != Ask:
-		c.finishCall(*call, Result{Outcome: OutcomeDenied, Output: request.Reason})
+	case request.Verdict == event.Malformed:
+		c.finishCall(*call, event.Result{Outcome: event.OutcomeError, Output: request.Reason})
+	case request.Verdict != event.Allow && request.Verdict != event.Ask:
+		c.finishCall(*call, event.Result{Outcome: event.OutcomeDenied, Output: request.Reason})
 	default:
 		// Nobody is asked about a call that would not run.
-		if repeated, err := c.finishRepeat(*call); repeated || err != nil {
+		if repeated, err := c.finishDuplicate(*call); repeated || err != nil {
 			return err
 		}
-		if request.Verdict == Ask {
+		if request.Verdict == event.Ask {
 			c.hold(call, request)
 		} else {
 			c.admit(call)
@@ -188,39 +173,41 @@ func (c *change) admit(call *Call) {
 	call.State, call.ExpiresAt = Ready, time.Time{}
 	switch {
 	// A call that is de-duplicated takes its values in a commit of its own, even if a client runs it.
-	case call.Runner == ByClient && call.DedupeKey == "":
+	case call.Runner == event.ByClient && call.DedupeKey == "":
 		c.await(call)
-	case call.Runner == ByProvider:
-		call.State = Remote
+	case call.Runner == event.ByProvider:
+		call.State = AtProvider
 	}
 }
 
-func (c *change) finishCall(call Call, result Result) { c.finish(call, ToolFinished{Result: result}) }
+func (c *change) finishCall(call Call, result event.Result) {
+	c.finish(call, event.ToolFinished{Result: result})
+}
 
-func (c *change) finish(call Call, how ToolFinished) {
+func (c *change) finish(call Call, how event.ToolFinished) {
 	how.CallID, how.ToolName = call.ID, call.ToolName
 	c.emit(c.Active.ID, how)
 	c.Active.Calls = slices.DeleteFunc(c.Active.Calls, func(open Call) bool { return open.ID == call.ID })
-	c.releaseRepeats(call)
+	c.releaseDuplicates(call)
 }
 
 // closeCall finishes a call in whatever state it is.
-func (c *change) closeCall(call Call, cause Cause, result Result) {
-	if call.State == Held {
-		c.emit(c.Active.ID, ApprovalResolved{CallID: call.ID, Decision: Deny, Cause: cause})
+func (c *change) closeCall(call Call, cause event.Cause, result event.Result) {
+	if call.State == AwaitingApproval {
+		c.emit(c.Active.ID, event.ApprovalResolved{CallID: call.ID, Decision: event.Deny, Cause: cause})
 	}
 	c.finishCall(call, result)
 }
 
-func (c *change) closeOpenCalls(cause Cause) {
+func (c *change) closeOpenCalls(cause event.Cause) {
 	for _, call := range slices.Clone(c.Active.Calls) {
-		result := Unknown("the turn ended before the tool's result came")
+		result := event.UnknownResult("the turn ended before the tool's result came")
 		switch {
-		case call.Doubtful, call.State == Decided && call.Runner != ByTurnbook:
+		case call.MayHaveRun, call.State == Decided && call.Runner != event.ByTurnbook:
 		case call.State == Retrying:
-			result = Result{Outcome: OutcomeCancelled, Output: "The tool failed, and the turn ended before it was tried again."}
-		case slices.Contains([]CallState{Held, Ready, Behind, Decided}, call.State):
-			result = Result{Outcome: OutcomeCancelled, Output: "The turn ended before the tool ran."}
+			result = event.Result{Outcome: event.OutcomeCancelled, Output: "The tool failed, and the turn ended before it was tried again."}
+		case slices.Contains([]CallState{AwaitingApproval, Ready, AwaitingOriginal, Decided}, call.State):
+			result = event.Result{Outcome: event.OutcomeCancelled, Output: "The turn ended before the tool ran."}
 		}
 		c.closeCall(call, cause, result)
 	}
@@ -230,17 +217,17 @@ func (c *change) expireCalls() {
 	for _, call := range c.Calls(PendingStates...) {
 		switch {
 		case c.now.Before(call.ExpiresAt):
-		case call.State == Held:
-			c.closeCall(call, CauseExpired, Result{Outcome: OutcomeDenied, Output: "Nobody approved this call in time, so it did not run."})
-		case call.State == Unresolved:
-			c.finishCall(call, Unknown("nobody said in time how the call ended"))
+		case call.State == AwaitingApproval:
+			c.closeCall(call, event.CauseExpired, event.Result{Outcome: event.OutcomeDenied, Output: "Nobody approved this call in time, so it did not run."})
+		case call.State == AwaitingResolution:
+			c.finishCall(call, event.UnknownResult("nobody said in time how the call ended"))
 		default:
-			c.conclude(c.Call(call.ID), Unknown("no result was posted in time"))
+			c.conclude(c.Call(call.ID), event.UnknownResult("no result was posted in time"))
 		}
 	}
 	for _, call := range c.Calls(Started) {
 		if call.Lease.expired(c.now) {
-			c.endAttempt(c.Call(call.ID), Attempt{Result: Unknown("the worker that ran the tool was lost")}, 0)
+			c.endAttempt(c.Call(call.ID), Attempt{Result: event.UnknownResult("the worker that ran the tool was lost")}, 0)
 		}
 	}
 }

@@ -1,48 +1,50 @@
 package session
 
+import "github.com/turnbook/turnbook/pkg/internal/event"
+
 // A call that has started holds its dedupe_by values for as long as it is open, and for good unless it ends in failure.
 
-func holderMark(call Call) string { return "holder." + call.DedupeKey }
+func holderPointer(call Call) string { return "holder." + call.DedupeKey }
 
-// finishRepeat ends a call as the one that holds its values ended, if there is such a one.
-func (c *change) finishRepeat(call Call) (repeated bool, _ error) {
+// finishDuplicate ends a call as the one that holds its values ended, if there is such a one.
+func (c *change) finishDuplicate(call Call) (repeated bool, _ error) {
 	if call.DedupeKey == "" {
 		return false, nil
 	}
-	holder, err := c.records.Mark(holderMark(call))
+	holder, err := c.records.Pointer(holderPointer(call))
 	if err != nil || holder == nil || c.Call(holder.CallID) != nil {
 		return false, err
 	}
-	story, err := c.records.Story(holder.CallID)
-	first := story.LastWord()
-	if err != nil || first.Outcome != OutcomeOK && first.Outcome != OutcomeUnknown {
+	past, err := c.records.CallHistory(holder.CallID)
+	first := past.LatestResult()
+	if err != nil || first.Outcome != event.OutcomeOK && first.Outcome != event.OutcomeUnknown {
 		return false, err
 	}
-	c.finish(call, ToolFinished{Result: first, DuplicateOf: holder.CallID})
+	c.finish(call, event.ToolFinished{Result: first, DuplicateOf: holder.CallID})
 	return true, nil
 }
 
-// takeValues reports whether a call may start. Otherwise it has ended as a repeat, or waits behind the holder.
-func (c *change) takeValues(call *Call) (first bool, _ error) {
+// claimDedupeKey reports whether a call may start. Otherwise it has ended as a repeat, or waits behind the holder.
+func (c *change) claimDedupeKey(call *Call) (first bool, _ error) {
 	if call.DedupeKey == "" {
 		return true, nil
 	}
 	for _, other := range c.Calls(begunStates...) {
 		if other.DedupeKey == call.DedupeKey {
-			call.State = Behind
+			call.State = AwaitingOriginal
 			return false, nil
 		}
 	}
-	if repeated, err := c.finishRepeat(*call); repeated || err != nil {
+	if repeated, err := c.finishDuplicate(*call); repeated || err != nil {
 		return false, err
 	}
-	c.marks = append(c.marks, Mark{ID: holderMark(*call), CallID: call.ID})
+	c.pointers = append(c.pointers, Pointer{ID: holderPointer(*call), CallID: call.ID})
 	return true, nil
 }
 
-func (c *change) releaseRepeats(finished Call) {
+func (c *change) releaseDuplicates(finished Call) {
 	for i, call := range c.Active.Calls {
-		if call.State == Behind && call.DedupeKey == finished.DedupeKey {
+		if call.State == AwaitingOriginal && call.DedupeKey == finished.DedupeKey {
 			c.Active.Calls[i].State = Ready
 		}
 	}

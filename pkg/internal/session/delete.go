@@ -4,14 +4,16 @@ import (
 	"math"
 	"slices"
 	"time"
+
+	"github.com/turnbook/turnbook/pkg/internal/apierr"
 )
 
 const (
 	// SpentKeyLifetime outlasts the longest that SQS keeps a message.
 	SpentKeyLifetime = 14 * 24 * time.Hour
-	// turnsPerCommit leaves room in a commit for each turn's notices.
+	// turnsPerCommit leaves room in a commit for each turn's deliveries.
 	turnsPerCommit = 7
-	purgeChoreID   = "purge"
+	purgeJobID     = "purge"
 )
 
 // SpentKey is what is left of a purged turn, so that its message cannot open the session again.
@@ -24,8 +26,8 @@ type SpentKey struct {
 // Deleted reports whether the session has been deleted, and its id not used since.
 func (h Head) Deleted() bool { return !h.DeletedAt.IsZero() }
 
-func wasDeleted(ref Ref, remedy string) *Refusal {
-	return Refuse(Conflict, "session_deleted", "session %q was deleted; %s", ref.ID, remedy)
+func wasDeleted(ref Ref, remedy string) *apierr.Error {
+	return apierr.New(apierr.Conflict, "session_deleted", "session %q was deleted; %s", ref.ID, remedy)
 }
 
 // admit refuses what a session cannot take because it does not exist. A deleted one's workers still finish their part.
@@ -43,7 +45,7 @@ func (h Head) admit(input Input) error {
 		return nil
 	case Decide, PostResult:
 		return h.CheckAnswerable()
-	case Cancel, Rouse, EditHistory, Configure, Unload:
+	case Cancel, RetryNow, EditHistory, Configure, Unload:
 	default:
 		if h.Deleted() {
 			return nil
@@ -63,7 +65,7 @@ func (h Head) CheckAnswerable() error {
 	return nil
 }
 
-// Delete ends a session's turns, hides it, and leaves its content to a chore.
+// Delete ends a session's turns, hides it, and leaves its content to a job.
 type Delete struct{}
 
 func (Delete) apply(c *change) error {
@@ -80,9 +82,9 @@ func (Delete) apply(c *change) error {
 	if err := c.endSomeTurns(); err != nil {
 		return err
 	}
-	purge := &Chore{ID: purgeChoreID, Kind: Purge, Since: c.now}
+	purge := &Job{ID: purgeJobID, Kind: Purge, Since: c.now}
 	c.schedule(purge, c.now)
-	return c.clearTheWay(purge)
+	return c.retireWhenIdle(purge)
 }
 
 // Expire deletes a session in which nothing has happened after a time.
@@ -108,8 +110,8 @@ func (c *change) endSomeTurns() error {
 	return nil
 }
 
-// clearTheWay retires the provider session once no worker can use it. After that, only chores write to the ledger.
-func (c *change) clearTheWay(purge *Chore) error {
+// retireWhenIdle retires the provider session once no worker can use it. After that, only jobs write to the ledger.
+func (c *change) retireWhenIdle(purge *Job) error {
 	if purge.Clear || c.busy() || c.Halting() || c.Stream.Lease.held() {
 		return nil
 	}
@@ -120,19 +122,19 @@ func (c *change) clearTheWay(purge *Chore) error {
 }
 
 // followPurge never gives up. All that the purge waits for does end.
-func (c *change) followPurge(purge *Chore, tried ChoreTried) error {
+func (c *change) followPurge(purge *Job, tried JobTried) error {
 	if tried.Retired {
 		c.Head = Head{
 			Ref: c.Ref, Incarnation: c.Incarnation, DeletedAt: c.DeletedAt, Purged: true, ClosedTokens: c.ClosedTokens, Spent: c.Spent, Unsettled: c.Unsettled,
 		}
-		c.finishChore(purge)
+		c.finishJob(purge)
 		return nil
 	}
 	if tried.Advanced {
 		purge.Misses = 0
 	}
 	c.tryAgain(purge, math.MaxInt64/2)
-	return c.clearTheWay(purge)
+	return c.retireWhenIdle(purge)
 }
 
 // checkSpent refuses a turn that an earlier session of this id accepted.

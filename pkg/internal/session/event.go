@@ -1,72 +1,19 @@
 package session
 
 import (
-	"encoding/json"
-	"fmt"
-	"reflect"
 	"time"
 
+	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/plainjson"
 )
-
-// Event is one entry of a session's ledger.
-type Event struct {
-	Seq    int64           `json:"seq"`
-	Type   string          `json:"type"`
-	Time   time.Time       `json:"time"`
-	TurnID string          `json:"turn_id,omitzero"`
-	Data   json.RawMessage `json:"data"`
-}
-
-// Payload is the data of one type of event.
-type Payload interface {
-	EventType() string
-}
-
-// Payloads has one value of each type of event.
-var Payloads = []Payload{
-	SessionOpened{}, TurnAccepted{}, TurnStarted{}, Message{}, Reasoning{}, ModelResponded{},
-	ToolRequested{}, ApprovalRequested{}, ApprovalResolved{}, ToolStarted{}, ToolRetrying{},
-	ResultRequested{}, ResolutionRequested{}, ToolFinished{}, LateResult{},
-	UsageRecorded{}, TurnCompleted{}, TurnFailed{}, TurnCancelled{},
-	ContextAdded{}, HistoryCleared{}, CompactionAdvanced{}, HistoryCompacted{},
-	AgentStarted{}, AgentExited{}, AgentToolCall{}, AgentPlan{}, AgentCommands{}, AgentMode{}, AgentConfigOptions{},
-	AgentSessionInfo{}, AgentUsage{}, AgentUpdate{}, AgentConfigured{}, AgentUnloaded{},
-}
-
-// Payload decodes the event's data. It is nil for a type that this version does not know.
-func (e Event) Payload() (Payload, error) {
-	for _, known := range Payloads {
-		if known.EventType() != e.Type {
-			continue
-		}
-		data := reflect.New(reflect.TypeOf(known))
-		if err := json.Unmarshal(e.Data, data.Interface()); err != nil {
-			return nil, fmt.Errorf("decode event %d: %w", e.Seq, err)
-		}
-		return data.Elem().Interface().(Payload), nil
-	}
-	return nil, nil
-}
-
-// EndsTurn reports whether this is a turn's terminal event.
-func (e Event) EndsTurn() bool {
-	return Is[TurnCompleted](e) || Is[TurnFailed](e) || Is[TurnCancelled](e)
-}
-
-// Is reports whether an event has the payload type P.
-func Is[P Payload](e Event) bool {
-	var data P
-	return e.Type == data.EventType()
-}
 
 type draftEvent struct {
 	seq    int64
 	turnID string
-	data   Payload
+	data   event.Payload
 }
 
-func (d draftEvent) encode(now time.Time) (Event, error) {
+func (d draftEvent) encode(now time.Time) (event.Event, error) {
 	data, err := plainjson.Marshal(d.data)
-	return Event{Seq: d.seq, Type: d.data.EventType(), Time: now, TurnID: d.turnID, Data: data}, err
+	return event.Event{Seq: d.seq, Type: d.data.EventType(), Time: now, TurnID: d.turnID, Data: data}, err
 }

@@ -4,6 +4,9 @@ import (
 	"cmp"
 	"encoding/json"
 	"time"
+
+	"github.com/turnbook/turnbook/pkg/internal/event"
+	"github.com/turnbook/turnbook/pkg/internal/usage"
 )
 
 const (
@@ -19,16 +22,16 @@ type Exit interface {
 
 // Yield leaves the turn to its tools, or to a successor.
 type Yield struct {
-	// Told is how many of the turn's verdicts the worker has held up against the provider's history.
-	Told int
+	// VerdictsSent is how many of the turn's verdicts the worker has held up against the provider's history.
+	VerdictsSent int
 }
 
 func (e Yield) leave(c *change) error {
 	c.Stream.Attempts = 0
 	if c.Active != nil {
-		c.Active.Told = max(c.Active.Told, e.Told)
+		c.Active.VerdictsSent = max(c.Active.VerdictsSent, e.VerdictsSent)
 		for _, call := range c.Calls(Decided) {
-			if call.Verdict <= c.Active.Told {
+			if call.Verdict <= c.Active.VerdictsSent {
 				c.enforce(c.Call(call.ID))
 			}
 		}
@@ -38,7 +41,7 @@ func (e Yield) leave(c *change) error {
 
 // Retry puts the turn off after an error that may pass. Only the turn's timeout bounds these.
 type Retry struct {
-	Failure Failure
+	Failure event.Failure
 	// After is the least delay that the provider asked for.
 	After time.Duration
 	// Jitter, from 0 to 1, lengthens the delay by up to a half.
@@ -61,7 +64,7 @@ func (e Retry) postpone(c *change) {
 }
 
 // Fail ends the turn on an error that will not pass. The provider may still be running it.
-type Fail struct{ Failure Failure }
+type Fail struct{ Failure event.Failure }
 
 func (e Fail) leave(c *change) error {
 	if c.Active == nil {
@@ -71,9 +74,9 @@ func (e Fail) leave(c *change) error {
 }
 
 // fail ends the active turn, unless it overflowed the context and a compaction may mend that.
-func (c *change) fail(failure Failure, output string) error {
-	if failure.Code == CodeContextLength && c.shrinkContext() {
-		c.Stream.forgetTrouble()
+func (c *change) fail(failure event.Failure, output string) error {
+	if failure.Code == event.CodeContextLength && c.shrinkContext() {
+		c.Stream.resetRetries()
 		return c.abandonBinding()
 	}
 	how := failing(failure)
@@ -84,11 +87,11 @@ func (c *change) fail(failure Failure, output string) error {
 // End is the provider's own end of the turn.
 type End struct {
 	// Failure is nil if the turn completed.
-	Failure    *Failure
+	Failure    *event.Failure
 	Output     string
 	OutputJSON json.RawMessage
 	StopReason string
-	Reading    Reading
+	Reading    usage.Reading
 	// Lost means that the provider session has ended with the turn.
 	Lost bool
 }
@@ -111,7 +114,7 @@ func (e End) leave(c *change) error {
 
 // Abandon gives up the provider session.
 type Abandon struct {
-	Failure Failure
+	Failure event.Failure
 	// Begun ends the turn too. Otherwise it goes on in a new provider session.
 	Begun  bool
 	Output string
@@ -135,8 +138,8 @@ func (e Abandon) leave(c *change) error {
 type Halted struct{}
 
 func (Halted) leave(c *change) error {
-	c.Stream.forgetTrouble()
-	return c.releaseBinding(Reading{})
+	c.Stream.resetRetries()
+	return c.releaseBinding(usage.Reading{})
 }
 
 // StillRunning says that the provider could not be halted yet.

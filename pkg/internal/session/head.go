@@ -3,6 +3,10 @@ package session
 import (
 	"slices"
 	"time"
+
+	"github.com/turnbook/turnbook/pkg/internal/apierr"
+	"github.com/turnbook/turnbook/pkg/internal/event"
+	"github.com/turnbook/turnbook/pkg/internal/usage"
 )
 
 // Ref names a session.
@@ -23,14 +27,14 @@ type Head struct {
 	UpdatedAt   time.Time `json:"updated_at"`
 	Seq         int64     `json:"seq"`
 	// Tail has the last few events, while the ledger has not put them in an item. It is replaced, never edited.
-	Tail []Event `json:"tail,omitempty"`
+	Tail []event.Event `json:"tail,omitempty"`
 	// Purged means that a deleted session's content is gone, and its id is free.
 	DeletedAt time.Time `json:"deleted_at,omitzero"`
 	Purged    bool      `json:"purged,omitzero"`
 	// ClosedTokens are the hashes of the callback tokens whose calls the deletion closed, so that their tools can be told.
 	ClosedTokens []string `json:"closed_tokens,omitempty"`
 
-	Policy PermissionPolicy `json:"policy,omitzero"`
+	Policy event.PermissionPolicy `json:"policy,omitzero"`
 	// Remembered goes by the tool's name. It is replaced, never edited.
 	Remembered map[string]Remembered `json:"remembered,omitempty"`
 
@@ -38,20 +42,20 @@ type Head struct {
 	Servers []string `json:"servers,omitempty"`
 	// FrontTools addresses the stored list of the tools that a front end has brought.
 	FrontTools string `json:"front_tools,omitzero"`
-	// ForChild means that the next turn is expected to need a child process.
-	ForChild bool       `json:"for_child,omitzero"`
+	// NextMode is the mode that the next turn is expected to have. It decides which worker is woken.
+	NextMode CoarseMode `json:"for_child,omitzero"`
 	Child    ChildState `json:"child,omitzero"`
 
 	// BatchTurns counts the unfinished turns of batch priority.
 	BatchTurns int `json:"batch_turns,omitzero"`
 
-	Queue   []string `json:"queue,omitempty"`
-	Active  *Active  `json:"active,omitzero"`
-	Stream  Stream   `json:"stream,omitzero"`
-	Binding Binding  `json:"binding,omitzero"`
-	Nudge   Nudge    `json:"nudge,omitzero"`
-	// Parked is the session's own binding, while a compaction uses provider sessions of its own.
-	Parked *Binding `json:"parked,omitzero"`
+	Queue      []string   `json:"queue,omitempty"`
+	Active     *Active    `json:"active,omitzero"`
+	Stream     Stream     `json:"stream,omitzero"`
+	Binding    Binding    `json:"binding,omitzero"`
+	Redelivery Redelivery `json:"nudge,omitzero"`
+	// Suspended is the session's own binding, while a compaction uses provider sessions of its own.
+	Suspended *Binding `json:"parked,omitzero"`
 	// Generations numbers the bindings.
 	Generations int `json:"generations,omitzero"`
 	// HistoryFrom is the last event that cleared or compacted the conversation.
@@ -59,7 +63,7 @@ type Head struct {
 	// LastEdit is the key of the latest EditHistory or Configure.
 	LastEdit string `json:"last_edit,omitzero"`
 
-	Spent Tally `json:"spent,omitzero"`
+	Spent usage.Tally `json:"spent,omitzero"`
 	// Unsettled counts the ended turns whose usage is not final.
 	Unsettled struct {
 		Pending int `json:"pending,omitzero"`
@@ -69,22 +73,22 @@ type Head struct {
 
 // Active is the progress of the turn that has started.
 type Active struct {
-	ID         string         `json:"id"`
-	Pin        Pin            `json:"pin"`
-	StartedSeq int64          `json:"started_seq"`
-	StartedAt  time.Time      `json:"started_at"`
-	Notify     []Subscription `json:"notify,omitempty"`
-	Span       string         `json:"span,omitzero"`
-	Trouble
+	ID         string               `json:"id"`
+	Pin        Pin                  `json:"pin"`
+	StartedSeq int64                `json:"started_seq"`
+	StartedAt  time.Time            `json:"started_at"`
+	Notify     []event.Subscription `json:"notify,omitempty"`
+	Span       string               `json:"span,omitzero"`
+	event.RetryCounts
 	// DeltaFloor is the event that text deltas now being written come after. It is 0 if the turn asked for none.
 	DeltaFloor int64  `json:"delta_floor,omitzero"`
 	Steps      int    `json:"steps,omitzero"`
 	Calls      []Call `json:"calls,omitempty"`
-	// Unreported is set from a tool's start until the provider shows that it has moved past the result.
-	Unreported bool `json:"unreported,omitzero"`
-	// Verdicts counts the decisions on calls that the provider holds too, and Told those that a stream worker has dealt with.
-	Verdicts int `json:"verdicts,omitzero"`
-	Told     int `json:"told,omitzero"`
+	// ResultUnseen is set from a tool's start until the provider shows that it has moved past the result.
+	ResultUnseen bool `json:"unreported,omitzero"`
+	// Verdicts counts the decisions on calls that the provider holds too, and VerdictsSent those that a stream worker has dealt with.
+	Verdicts     int `json:"verdicts,omitzero"`
+	VerdictsSent int `json:"told,omitzero"`
 	// InFlight is set during a model call of our own loop or a child's, and for the whole of an ACP prompt.
 	InFlight   bool       `json:"in_flight,omitzero"`
 	Compaction Compaction `json:"compaction,omitzero"`
@@ -93,20 +97,6 @@ type Active struct {
 	// Deadline is zero while the turn waits, and TimeLeft then holds the rest of its time.
 	Deadline time.Time     `json:"deadline,omitzero"`
 	TimeLeft time.Duration `json:"time_left,omitzero"`
-}
-
-// Pin is what the state machine needs of the agent definition that a turn runs under.
-type Pin struct {
-	// Hash addresses the stored definition.
-	Hash  string `json:"hash"`
-	Model string `json:"model,omitzero"`
-	// Hosted means that the provider runs the loop, and keeps a session.
-	Hosted bool `json:"hosted,omitzero"`
-	// Child means that a child process runs it, and Resident that its worker must stay while the turn waits.
-	Child           bool          `json:"child,omitzero"`
-	Resident        bool          `json:"resident,omitzero"`
-	MaxSteps        int           `json:"max_steps"`
-	ApprovalTimeout time.Duration `json:"approval_timeout"`
 }
 
 // Lease is one worker's right to act. Past Until it may be taken away, which fences the holder.
@@ -146,7 +136,7 @@ func (h Head) unfinished(turnID string) bool {
 
 func (h Head) checkIdle() error {
 	if h.busy() {
-		return Refuse(Conflict, "session_busy", "turn %s has not ended; wait for it, or cancel it", h.currentTurn())
+		return apierr.New(apierr.Conflict, "session_busy", "turn %s has not ended; wait for it, or cancel it", h.currentTurn())
 	}
 	return nil
 }
@@ -154,7 +144,7 @@ func (h Head) checkIdle() error {
 // waiting reports whether only a person, a client or an async tool can move the active turn on.
 func (h Head) waiting() bool {
 	return len(h.Calls(PendingStates...)) > 0 && len(h.Calls(workingStates...)) == 0 &&
-		(h.Active.Pin.Resident || !h.Stream.Lease.held()) && h.streamJob() == ""
+		(h.Active.Pin.Mode == ResidentChild || !h.Stream.Lease.held()) && h.streamWork() == ""
 }
 
 // batch reports whether nobody is waiting for the session. A batch turn that holds up another kind is hurried along.

@@ -12,6 +12,9 @@ import (
 
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
+
+	"github.com/turnbook/turnbook/pkg/internal/event"
+	"github.com/turnbook/turnbook/pkg/internal/usage"
 )
 
 func TestMain(m *testing.M) {
@@ -27,13 +30,13 @@ type machine struct {
 	head    Head
 	now     time.Time
 	records map[string][]byte
-	events  []Event
+	events  []event.Event
 	// awake holds the wake-ups that have been sent and not acted on.
 	awake map[Wake]bool
-	// started holds each attempt as its worker saw it, and conducts each request's by the provider's id.
+	// started holds each attempt as its worker saw it, and policies each request's by the provider's id.
 	started  []Call
-	conducts map[string]Conduct
-	noticed  []int64
+	policies map[string]CallPolicy
+	owed     []int64
 	// unique numbers owners, turns and calls.
 	unique int
 }
@@ -47,20 +50,20 @@ func load[T any](m *machine, id string) (*T, error) {
 	return record, err
 }
 
-func (m *machine) Turn(id string) (*Turn, error)   { return load[Turn](m, id) }
-func (m *machine) Chore(id string) (*Chore, error) { return load[Chore](m, id) }
+func (m *machine) Turn(id string) (*Turn, error) { return load[Turn](m, id) }
+func (m *machine) Job(id string) (*Job, error)   { return load[Job](m, id) }
 
-func (m *machine) Mark(id string) (*Mark, error) { return load[Mark](m, id) }
+func (m *machine) Pointer(id string) (*Pointer, error) { return load[Pointer](m, id) }
 
 func (m *machine) SpentKey(string) (*SpentKey, error) { return nil, nil }
 
-func (m *machine) Story(callID string) (story CallStory, _ error) {
-	for _, event := range m.events {
-		if err := story.Add(callID, event); err != nil {
-			return story, err
+func (m *machine) CallHistory(callID string) (past event.CallHistory, _ error) {
+	for _, ev := range m.events {
+		if err := past.Add(callID, ev); err != nil {
+			return past, err
 		}
 	}
-	return story, nil
+	return past, nil
 }
 
 func (m *machine) next(prefix string) string {
@@ -89,17 +92,17 @@ func (m *machine) apply(t *rapid.T, input Input) {
 	for _, turn := range decision.Turns {
 		save(turn.ID, turn)
 	}
-	for _, chore := range decision.Chores {
-		if save(chore.ID, chore); chore.Done {
-			delete(m.records, chore.ID)
+	for _, job := range decision.Jobs {
+		if save(job.ID, job); job.Done {
+			delete(m.records, job.ID)
 		}
 	}
-	for _, mark := range decision.Marks {
-		save(mark.ID, mark)
+	for _, pointer := range decision.Pointers {
+		save(pointer.ID, pointer)
 	}
-	for _, notice := range decision.Notices {
-		for _, event := range notice.Events {
-			m.noticed = append(m.noticed, event.Seq)
+	for _, delivery := range decision.Deliveries {
+		for _, event := range delivery.Events {
+			m.owed = append(m.owed, event.Seq)
 		}
 	}
 	for _, wake := range decision.Wakes {
@@ -129,8 +132,8 @@ func (in Claim) by(m *machine) Claim {
 	return in
 }
 
-func reading(t *rapid.T) Reading {
-	return pick(t, Reading{}, Reading{Gone: true}, Reading{Tokens: &Tokens{Output: new(rapid.Int64Range(0, 99).Draw(t, "tokens"))}})
+func reading(t *rapid.T) usage.Reading {
+	return pick(t, usage.Reading{}, usage.Reading{Gone: true}, usage.Reading{Tokens: &usage.Tokens{Output: new(rapid.Int64Range(0, 99).Draw(t, "tokens"))}})
 }
 
 func (m *machine) report(t *rapid.T) {
@@ -139,7 +142,7 @@ func (m *machine) report(t *rapid.T) {
 		t.Skip("no stream worker")
 	}
 	report := Report{Owner: stream.Lease.Owner, Step: stream.Step + 1, Checkpoint: []byte(`{}`)}
-	failure, overflow := Failure{CodeProvider, "failed"}, Failure{Code: CodeContextLength}
+	failure, overflow := event.Failure{Code: event.CodeProvider, Message: "failed"}, event.Failure{Code: event.CodeContextLength}
 	switch {
 	case m.head.Active == nil:
 		report.Exit = pick[Exit](t, Yield{}, Halted{}, StillRunning{}, Abandon{}, Fail{failure}, End{Reading: reading(t)})
@@ -150,16 +153,16 @@ func (m *machine) report(t *rapid.T) {
 	default:
 		for range pick(t, 0, 1, 2, 2*MaxRunningCalls) {
 			id := m.next("p")
-			m.conducts[id] = Conduct{
+			m.policies[id] = CallPolicy{
 				Idempotent: pick(t, false, true), Async: pick(t, false, true), AskIfUnknown: pick(t, false, true), DedupeKey: pick(t, "", "x", "y"),
 			}
 			report.Calls = append(report.Calls, CallRequest{
-				ToolName: ToolName{Name: pick(t, "a", "b")}, Conduct: m.conducts[id],
-				ProviderCallID: id, Arguments: []byte(`{}`), Verdict: pick(t, Allow, Allow, Ask, Deny, ""),
-				Runner: pick(t, ByTurnbook, ByTurnbook, ByClient, ByProvider), Confirm: pick(t, false, true),
+				ToolName: event.ToolName{Name: pick(t, "a", "b")}, CallPolicy: m.policies[id],
+				ProviderCallID: id, Arguments: []byte(`{}`), Verdict: pick(t, event.Allow, event.Allow, event.Ask, event.Deny, ""),
+				Runner: pick(t, event.ByTurnbook, event.ByTurnbook, event.ByClient, event.ByProvider), Confirm: pick(t, false, true),
 			})
 		}
-		report.Exit = pick[Exit](t, nil, Yield{Told: m.head.Active.Verdicts}, Yield{}, Yield{}, Retry{}, Fail{failure}, Fail{overflow}, Abandon{}, Abandon{Begun: true}, End{Reading: reading(t)})
+		report.Exit = pick[Exit](t, nil, Yield{VerdictsSent: m.head.Active.Verdicts}, Yield{}, Yield{}, Retry{}, Fail{failure}, Fail{overflow}, Abandon{}, Abandon{Begun: true}, End{Reading: reading(t)})
 	}
 	m.apply(t, report)
 }
@@ -167,29 +170,25 @@ func (m *machine) report(t *rapid.T) {
 func (m *machine) actions() map[string]func(*rapid.T) {
 	return map[string]func(*rapid.T){
 		"accept": func(t *rapid.T) {
-			m.apply(t, Accept{TurnID: m.next("turn"), Notify: []Subscription{{Target: "app"}}, Request: TurnRequest{
-				Kind: pick(t, MessageTurn, MessageTurn, CompactionTurn), Agent: "a", Batch: pick(t, false, true), IfBusy: pick(t, Enqueue, Enqueue, Reject, Interrupt),
+			m.apply(t, Accept{TurnID: m.next("turn"), Notify: []event.Subscription{{Target: "app"}}, Request: TurnRequest{
+				Kind: pick(t, event.MessageTurn, event.MessageTurn, event.CompactionTurn), Agent: "a", Batch: pick(t, false, true), IfBusy: pick(t, Enqueue, Enqueue, Reject, Interrupt),
 			}})
 		},
 		"cancel": func(t *rapid.T) { m.apply(t, Cancel{pick(t, m.ids("turn")...)}) },
 		"claim": func(t *rapid.T) {
-			start := &Start{Pin: Pin{Hosted: pick(t, true, false), MaxSteps: 3, ApprovalTimeout: time.Minute}, TurnTimeout: 5 * time.Minute, Fingerprint: pick(t, "a", "b")}
-			if !start.Pin.Hosted {
-				start.Pin.Child = pick(t, false, true)
-				start.Pin.Resident = start.Pin.Child && pick(t, false, true)
-			}
+			start := &Start{Pin: Pin{Mode: pick(t, Hosted, Hosted, OwnLoop, Child, ResidentChild), MaxSteps: 3, ApprovalTimeout: time.Minute}, TurnTimeout: 5 * time.Minute, Fingerprint: pick(t, "a", "b")}
 			maps.DeleteFunc(m.awake, func(wake Wake, _ bool) bool {
 				return (wake.Worker == StreamWorker || wake.Worker == ChildWorker) && !wake.NotBefore.After(m.now)
 			})
-			m.apply(t, pick(t, Claim{Start: start}, Claim{Start: start}, Claim{Start: start}, Claim{Unfit: "gone"}, Claim{LoadFailed: true}).by(m))
+			m.apply(t, pick(t, Claim{Start: start}, Claim{Start: start}, Claim{Start: start}, Claim{AgentErr: "gone"}, Claim{LoadFailed: true}).by(m))
 		},
 		"report":       m.report,
 		"report again": m.report,
 		"decide": func(t *rapid.T) {
-			m.apply(t, Decide{CallID: pick(t, m.head.Calls(Held)...).ID, Decision: pick(t, Allow, Deny), Remember: pick(t, false, false, true)})
+			m.apply(t, Decide{CallID: pick(t, m.head.Calls(AwaitingApproval)...).ID, Decision: pick(t, event.Allow, event.Deny), Remember: pick(t, false, false, true)})
 		},
 		"post": func(t *rapid.T) {
-			m.apply(t, PostResult{CallID: pick(t, append(m.head.Calls(Awaited, Unresolved), m.started...)...).ID, Result: Result{Outcome: pick(t, OutcomeOK, OutcomeError)}})
+			m.apply(t, PostResult{CallID: pick(t, append(m.head.Calls(AwaitingResult, AwaitingResolution), m.started...)...).ID, Result: event.Result{Outcome: pick(t, event.OutcomeOK, event.OutcomeError)}})
 		},
 		"delete": func(t *rapid.T) {
 			if m.unique < 30 {
@@ -197,7 +196,7 @@ func (m *machine) actions() map[string]func(*rapid.T) {
 			}
 			m.apply(t, Delete{})
 		},
-		"wake":  func(t *rapid.T) { m.apply(t, Rouse{pick(t, m.ids("turn")...)}) },
+		"wake":  func(t *rapid.T) { m.apply(t, RetryNow{pick(t, m.ids("turn")...)}) },
 		"clear": func(t *rapid.T) { m.apply(t, EditHistory{Key: m.next("key")}) },
 		"start": func(t *rapid.T) {
 			waiting := m.head.Calls(Ready, Retrying)
@@ -216,13 +215,13 @@ func (m *machine) actions() map[string]func(*rapid.T) {
 			call := pick(t, m.started...)
 			m.started = slices.DeleteFunc(m.started, func(other Call) bool { return other.Lease.Owner == call.Lease.Owner })
 			m.apply(t, FinishCall{Call: call, Attempt: pick(t,
-				Attempt{Result: Result{Outcome: OutcomeOK}}, Attempt{Result: Result{Outcome: OutcomeError}, Passing: pick(t, false, true)},
-				Attempt{Result: Unknown("lost")}, Attempt{Parked: true})})
+				Attempt{Result: event.Result{Outcome: event.OutcomeOK}}, Attempt{Result: event.Result{Outcome: event.OutcomeError}, Retryable: pick(t, false, true)},
+				Attempt{Result: event.UnknownResult("lost")}, Attempt{ResultLater: true})})
 		},
 		"read usage": func(t *rapid.T) {
-			chore, err := m.Chore(pick(t, m.ids("usage")...))
+			job, err := m.Job(pick(t, m.ids("usage")...))
 			require.NoError(t, err)
-			m.apply(t, ChoreTried{ChoreID: chore.ID, Incarnation: m.head.Incarnation, Try: chore.Tries, Reading: reading(t)})
+			m.apply(t, JobTried{JobID: job.ID, Incarnation: m.head.Incarnation, Try: job.Tries, Reading: reading(t)})
 		},
 		"tick": func(t *rapid.T) {
 			m.now = m.now.Add(pick(t, time.Second, time.Second, 31*time.Second, 25*time.Hour))
@@ -236,81 +235,81 @@ func (m *machine) check(t *rapid.T) {
 	head := m.head
 	require.Equal(t, head.busy() || head.Halting() || head.Stream.Lease.held(), !head.DueAt().IsZero(), "unfinished work, and only that, must fall due")
 	require.LessOrEqual(t, len(head.Calls(Started, Retrying)), MaxRunningCalls)
-	for _, wake := range head.Wants() {
+	for _, wake := range head.PendingWakes() {
 		require.True(t, m.awake[wake], "nobody was woken for %+v", wake)
 	}
 
 	ends, open, allowed := map[string]int{}, map[string]bool{}, map[string]bool{}
-	conducts, holders := map[string]Conduct{}, map[string]string{}
+	policies, holders := map[string]CallPolicy{}, map[string]string{}
 	var recorded int64
 	var notable []int64
-	release := func(callID string, outcome Outcome) {
-		if key := conducts[callID].DedupeKey; holders[key] == callID && outcome != OutcomeOK && outcome != OutcomeUnknown {
+	release := func(callID string, outcome event.Outcome) {
+		if key := policies[callID].DedupeKey; holders[key] == callID && outcome != event.OutcomeOK && outcome != event.OutcomeUnknown {
 			delete(holders, key)
 		}
 	}
-	for i, event := range m.events {
-		if event.EndsTurn() || Is[ApprovalRequested](event) {
-			notable = append(notable, event.Seq)
+	for i, ev := range m.events {
+		if ev.EndsTurn() || event.Is[event.ApprovalRequested](ev) {
+			notable = append(notable, ev.Seq)
 		}
-		require.EqualValues(t, i+1, event.Seq)
-		data, err := event.Payload()
+		require.EqualValues(t, i+1, ev.Seq)
+		data, err := ev.Payload()
 		require.NoError(t, err)
-		require.True(t, ends[event.TurnID] == 0 || Is[UsageRecorded](event) || Is[LateResult](event), "%s follows its turn's end", event.Type)
+		require.True(t, ends[ev.TurnID] == 0 || event.Is[event.UsageRecorded](ev) || event.Is[event.LateResult](ev), "%s follows its turn's end", ev.Type)
 		switch data := data.(type) {
-		case ToolRequested:
+		case event.ToolRequested:
 			open[data.CallID], allowed[data.CallID] = true, true
-			conducts[data.CallID] = m.conducts[data.ProviderCallID]
-		case ToolRetrying:
-			allowed[data.CallID] = conducts[data.CallID].Idempotent
-		case LateResult:
+			policies[data.CallID] = m.policies[data.ProviderCallID]
+		case event.ToolRetrying:
+			allowed[data.CallID] = policies[data.CallID].Idempotent
+		case event.LateResult:
 			release(data.CallID, data.Outcome)
-		case ApprovalRequested:
+		case event.ApprovalRequested:
 			allowed[data.CallID] = false
-		case ApprovalResolved:
-			allowed[data.CallID] = data.Decision == Allow
-		case ToolStarted:
+		case event.ApprovalResolved:
+			allowed[data.CallID] = data.Decision == event.Allow
+		case event.ToolStarted:
 			require.True(t, allowed[data.CallID] && open[data.CallID], "a call started twice, or unapproved")
-			if key := conducts[data.CallID].DedupeKey; key != "" {
+			if key := policies[data.CallID].DedupeKey; key != "" {
 				require.Contains(t, []string{"", data.CallID}, holders[key], "a repeat started")
 				holders[key] = data.CallID
 			}
 			allowed[data.CallID] = false
-		case ToolFinished:
+		case event.ToolFinished:
 			require.True(t, open[data.CallID])
 			delete(open, data.CallID)
 			release(data.CallID, data.Outcome)
-		case UsageRecorded:
-			recorded += orZero(data.Change.Output)
+		case event.UsageRecorded:
+			recorded += usage.OrZero(data.Change.Output)
 		}
-		if event.EndsTurn() {
-			ends[event.TurnID]++
+		if ev.EndsTurn() {
+			ends[ev.TurnID]++
 		}
 	}
-	require.Len(t, open, len(head.Calls(Held, Ready, Started, Awaited, Remote, Decided, Retrying, Behind, Unresolved)))
-	require.ElementsMatch(t, notable, m.noticed, "each event that a target wants is owed to it once")
-	require.True(t, head.Parked == nil || head.Active != nil, "a binding stays parked")
+	require.Len(t, open, len(head.Calls(AwaitingApproval, Ready, Started, AwaitingResult, AtProvider, Decided, Retrying, AwaitingOriginal, AwaitingResolution)))
+	require.ElementsMatch(t, notable, m.owed, "each event that a target wants is owed to it once")
+	require.True(t, head.Suspended == nil || head.Active != nil, "a binding stays parked")
 
 	var metered int64
-	statuses := map[UsageStatus]int{}
+	statuses := map[usage.Status]int{}
 	for _, id := range m.ids("turn") {
 		turn, err := m.Turn(id)
 		require.NoError(t, err)
 		require.Equal(t, ends[id] == 0, head.IsActive(id) || slices.Contains(head.Queue, id), "a turn is live until its one end")
 		statuses[turn.countedAs()]++
 		for _, meter := range turn.Meters {
-			metered += orZero(meter.Tokens.Output)
-			followed := m.records[UsageChorePrefix(meter.Generation)+id] != nil || head.Binding.Turn == id
-			require.True(t, meter.Status != UsagePending || followed, "nothing will settle %s", id)
+			metered += usage.OrZero(meter.Tokens.Output)
+			followed := m.records[UsageJobPrefix(meter.Generation)+id] != nil || head.Binding.Turn == id
+			require.True(t, meter.Status != usage.Pending || followed, "nothing will settle %s", id)
 		}
 	}
-	require.Equal(t, []int64{metered, metered}, []int64{recorded, orZero(head.Spent.Tokens.Output)})
-	require.Equal(t, []int{statuses[UsagePending], statuses[UsageUnknown]}, []int{head.Unsettled.Pending, head.Unsettled.Unknown})
+	require.Equal(t, []int64{metered, metered}, []int64{recorded, usage.OrZero(head.Spent.Tokens.Output)})
+	require.Equal(t, []int{statuses[usage.Pending], statuses[usage.Unknown]}, []int{head.Unsettled.Pending, head.Unsettled.Unknown})
 }
 
 func TestAnyOrderOfInputsKeepsThePromises(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		m := &machine{now: time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC), records: map[string][]byte{}, awake: map[Wake]bool{}, conducts: map[string]Conduct{}}
+		m := &machine{now: time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC), records: map[string][]byte{}, awake: map[Wake]bool{}, policies: map[string]CallPolicy{}}
 		t.Repeat(m.actions())
 	})
 }

@@ -4,6 +4,9 @@ import (
 	"cmp"
 	"encoding/json"
 	"slices"
+
+	"github.com/turnbook/turnbook/pkg/internal/event"
+	"github.com/turnbook/turnbook/pkg/internal/usage"
 )
 
 // Intent is what a report says about the turn's input.
@@ -30,17 +33,17 @@ type Report struct {
 	Saved  *string
 	Origin *Origin
 	// Reading is a model call's usage in our own loop, and a hosted turn's usage so far.
-	Reading *Reading
-	// Said holds what the model or the agent has said that the ledger lacks.
-	Said  []Payload
-	Calls []CallRequest
+	Reading *usage.Reading
+	// Events holds what the model or the agent has said that the ledger lacks.
+	Events []event.Payload
+	Calls  []CallRequest
 	// Decided and Answered are for open calls that someone has settled at the provider.
 	Decided  []Decide
 	Answered []PostResult
 	// Withdrawn are the calls that the agent no longer waits for.
 	Withdrawn []string
-	// Allowance is checked if the report leads to another model call.
-	Allowance Allowance
+	// SpendLimits is checked if the report leads to another model call.
+	SpendLimits SpendLimits
 	// Exit, if set, also releases the lease.
 	Exit Exit
 }
@@ -59,7 +62,7 @@ func (in Report) apply(c *change) error {
 
 	// After a cancel the checkpoint still matters, for halting the provider and for reading the usage.
 	// So do a child's files, unless its session was given up meanwhile.
-	if c.Active != nil || c.Halting() || c.Binding.Child && c.Binding.Generation == in.Generation && c.Binding.Checkpoint != nil {
+	if c.Active != nil || c.Halting() || c.Binding.Mode.IsChild() && c.Binding.Generation == in.Generation && c.Binding.Checkpoint != nil {
 		if in.Checkpoint != nil {
 			c.Binding.Checkpoint = in.Checkpoint
 		}
@@ -87,7 +90,7 @@ func (in Report) meterAfterEnd(c *change) error {
 	reading := in.Reading
 	if in.Intent == NotSent && reading == nil {
 		// The provider refused the call, so it is known to have cost nothing.
-		reading = &Reading{Tokens: &Tokens{}}
+		reading = &usage.Reading{Tokens: &usage.Tokens{}}
 	}
 	if reading == nil || reading.Tokens == nil {
 		return nil
@@ -97,7 +100,7 @@ func (in Report) meterAfterEnd(c *change) error {
 		return err
 	}
 	// A hosted turn has meters. Its usage is read from the provider later, and must not be counted here too.
-	if len(turn.Meters) > 0 || *reading.Tokens == (Tokens{}) && !turn.CutOff {
+	if len(turn.Meters) > 0 || *reading.Tokens == (usage.Tokens{}) && !turn.CutOff {
 		return nil
 	}
 	turn, err = c.editTurn(in.TurnID)
@@ -117,22 +120,22 @@ func (in Report) meter(c *change) error {
 	active := c.Active
 	reading, lostCall := in.Reading, in.Intent == Sending && active.InFlight
 	if reading == nil && lostCall {
-		reading = &Reading{}
+		reading = &usage.Reading{}
 	}
 	if reading != nil {
 		turn, err := c.editTurn(active.ID)
 		if err != nil {
 			return err
 		}
-		if active.Pin.Hosted {
-			c.recordUsage(turn, turn.meter(c.Binding.Generation), UsagePending, *reading)
+		if active.Pin.Mode == Hosted {
+			c.recordUsage(turn, turn.meter(c.Binding.Generation), usage.Pending, *reading)
 		} else {
 			c.charge(turn, *reading)
 		}
 	}
 	switch {
 	case in.Intent == 0:
-	case !active.Pin.Hosted:
+	case active.Pin.Mode != Hosted:
 		active.InFlight = in.Intent == Sending
 	case in.Intent == Sending:
 		c.Binding.Turn = active.ID
@@ -152,47 +155,47 @@ func (in Report) record(c *change) error {
 	}
 	// A person or a client may have been quicker, and then their answer stands.
 	for _, decision := range in.Decided {
-		if call := c.Call(decision.CallID); call != nil && call.State == Held {
+		if call := c.Call(decision.CallID); call != nil && call.State == AwaitingApproval {
 			call.Confirm = false
 			_ = decision.apply(c)
 		}
 	}
 	for _, answer := range in.Answered {
 		if call := c.Call(answer.CallID); call != nil && call.State != Started {
-			c.closeCall(*call, CauseCancelled, answer.Result)
+			c.closeCall(*call, event.CauseCancelled, answer.Result)
 		}
 	}
 	for _, id := range in.Withdrawn {
-		if call := c.Call(id); call != nil && slices.Contains([]CallState{Held, Ready, Behind}, call.State) {
-			c.closeCall(*call, CauseCancelled, Result{Outcome: OutcomeCancelled, Output: "The agent stopped waiting before the tool ran."})
+		if call := c.Call(id); call != nil && slices.Contains([]CallState{AwaitingApproval, Ready, AwaitingOriginal}, call.State) {
+			c.closeCall(*call, event.CauseCancelled, event.Result{Outcome: event.OutcomeCancelled, Output: "The agent stopped waiting before the tool ran."})
 		}
 	}
-	if len(in.Said)+len(in.Calls) > 0 {
-		c.Stream.forgetTrouble()
-		c.Active.Unreported, c.Active.Compacted = len(c.Calls(begunStates...)) > 0, false
+	if len(in.Events)+len(in.Calls) > 0 {
+		c.Stream.resetRetries()
+		c.Active.ResultUnseen, c.Active.Compacted = len(c.Calls(begunStates...)) > 0, false
 	}
-	for _, said := range in.Said {
+	for _, said := range in.Events {
 		seq := c.emit(c.Active.ID, said)
 		c.Child.note(said, seq)
-		if _, isMessage := said.(Message); isMessage && c.Active.DeltaFloor > 0 {
+		if _, isMessage := said.(event.Message); isMessage && c.Active.DeltaFloor > 0 {
 			c.Active.DeltaFloor = seq
 		}
 	}
-	if !in.GoesOn() {
+	if !in.Continues() {
 		return c.requestCalls(in.Calls)
 	}
-	failure, err := c.usedUp(in.Allowance)
+	failure, err := c.exceeded(in.SpendLimits)
 	if err != nil || failure == nil {
 		return cmp.Or(err, c.requestCalls(in.Calls))
 	}
-	if err := c.requestCalls(beyondRecall(in.Calls)); err != nil || c.Active == nil {
+	if err := c.requestCalls(unstoppable(in.Calls)); err != nil || c.Active == nil {
 		return err
 	}
 	return c.endTurn(c.Active.ID, failing(*failure))
 }
 
-// GoesOn reports whether one model call has led to the next: through tools, or at once inside a child.
-func (in Report) GoesOn() bool {
+// Continues reports whether one model call has led to the next: through tools, or at once inside a child.
+func (in Report) Continues() bool {
 	_, ends := in.Exit.(End)
 	return len(in.Calls) > 0 && !ends || in.Intent == Sending && in.Reading != nil
 }

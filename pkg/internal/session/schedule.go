@@ -4,10 +4,12 @@ import (
 	"fmt"
 	"slices"
 	"time"
+
+	"github.com/turnbook/turnbook/pkg/internal/event"
 )
 
-// maxNudgeDelay caps the back-off for work that nobody picks up.
-const maxNudgeDelay = 15 * time.Minute
+// maxRedeliveryDelay caps the back-off for work that nobody picks up.
+const maxRedeliveryDelay = 15 * time.Minute
 
 // Worker is a kind of worker, each with a queue of its own.
 type Worker string
@@ -18,7 +20,7 @@ const (
 	// ChildWorker is a stream worker that can run child processes.
 	ChildWorker  Worker = "child"
 	ToolWorker   Worker = "tool"
-	UsageWorker  Worker = "usage"
+	JobWorker    Worker = "usage"
 	NotifyWorker Worker = "notify"
 )
 
@@ -26,7 +28,7 @@ const (
 type Wake struct {
 	Worker Worker `json:"worker"`
 	Ref
-	// Item is the call, the chore or the notice. A stream worker acts on none but UnloadItem.
+	// Item is the call, the job or the delivery. A stream worker acts on none but UnloadItem.
 	Item string `json:"item,omitzero"`
 	// Catalogue, in place of a session, asks which tools a source has, or how a provider is.
 	Catalogue string `json:"catalogue,omitzero"`
@@ -46,16 +48,16 @@ type Lane struct {
 // Lane is the queue that the wake-up goes to.
 func (w Wake) Lane() Lane { return Lane{w.Worker, w.Batch} }
 
-// Nudge says when to repeat wake-ups that nobody has acted on.
-type Nudge struct {
+// Redelivery says when to repeat wake-ups that nobody has acted on.
+type Redelivery struct {
 	At    time.Time `json:"at"`
 	Count int       `json:"count,omitzero"`
 }
 
 // Wants returns a wake-up for each piece of work that has no worker.
-func (h Head) Wants() []Wake {
+func (h Head) PendingWakes() []Wake {
 	var wakes []Wake
-	if job := h.streamJob(); job != "" {
+	if job := h.streamWork(); job != "" {
 		wakes = append(wakes, Wake{Worker: h.streamWorker(), Ref: h.Ref, Item: job, NotBefore: h.Stream.NotBefore})
 	}
 	ready := h.Calls(Ready)
@@ -73,7 +75,7 @@ func (h Head) Wants() []Wake {
 
 // DueAt is the time by which something should have happened. It is zero for an idle session.
 func (h Head) DueAt() time.Time {
-	times := []time.Time{h.Nudge.At, h.Stream.Lease.Until}
+	times := []time.Time{h.Redelivery.At, h.Stream.Lease.Until}
 	if h.Active != nil {
 		times = append(times, h.Active.Deadline)
 		for _, call := range h.Active.Calls {
@@ -87,40 +89,40 @@ func (h Head) DueAt() time.Time {
 	return slices.MinFunc(times, time.Time.Compare)
 }
 
-// wakeNewWork sends a wake-up for what this change has made wanted, and arms the nudge in case that is lost.
+// wakeNewWork sends a wake-up for what this change has made wanted, and arms the redelivery in case that is lost.
 func (c *change) wakeNewWork(before Head) {
-	wants, woken := c.Wants(), before.Wants()
+	wants, woken := c.PendingWakes(), before.PendingWakes()
 	if len(wants) == 0 {
-		c.Nudge = Nudge{}
+		c.Redelivery = Redelivery{}
 	}
 	for _, wake := range wants {
-		if c.roused || !slices.Contains(woken, wake) {
+		if c.wakeAll || !slices.Contains(woken, wake) {
 			c.wakes = append(c.wakes, wake)
-			c.Nudge = c.env().firstNudge(wake.NotBefore)
+			c.Redelivery = c.env().firstRedelivery(wake.NotBefore)
 		}
 	}
 }
 
-func (env Env) firstNudge(notBefore time.Time) Nudge {
+func (env Env) firstRedelivery(notBefore time.Time) Redelivery {
 	if notBefore.Before(env.Now) {
 		notBefore = env.Now
 	}
-	return Nudge{At: notBefore.Add(env.Lease)}
+	return Redelivery{At: notBefore.Add(env.Lease)}
 }
 
 // repeat reports whether wake-ups are overdue. It does so less and less often, so that a backlog is not made worse.
-func (n *Nudge) repeat(env Env) bool {
+func (n *Redelivery) repeat(env Env) bool {
 	if n.At.IsZero() || env.Now.Before(n.At) {
 		return false
 	}
-	*n = Nudge{At: env.Now.Add(backoff(env.Lease, 2, n.Count, maxNudgeDelay)), Count: n.Count + 1}
+	*n = Redelivery{At: env.Now.Add(backoff(env.Lease, 2, n.Count, maxRedeliveryDelay)), Count: n.Count + 1}
 	return true
 }
 
-func (c *change) nudge(nudge *Nudge, wakes ...Wake) (repeated bool) {
-	if repeated = len(wakes) > 0 && nudge.repeat(c.env()); repeated {
+func (c *change) redelivery(redelivery *Redelivery, wakes ...Wake) (repeated bool) {
+	if repeated = len(wakes) > 0 && redelivery.repeat(c.env()); repeated {
 		for _, wake := range wakes {
-			wake.Repeats = nudge.Count
+			wake.Repeats = redelivery.Count
 			c.wakes = append(c.wakes, wake)
 		}
 	}
@@ -131,19 +133,19 @@ func (c *change) nudge(nudge *Nudge, wakes ...Wake) (repeated bool) {
 type Tick struct{}
 
 func (Tick) apply(c *change) error {
-	woken := c.Wants()
+	woken := c.PendingWakes()
 	if err := c.expire(); err != nil {
 		return err
 	}
-	c.nudge(&c.Nudge, slices.DeleteFunc(c.Wants(), func(wake Wake) bool { return !slices.Contains(woken, wake) })...)
+	c.redelivery(&c.Redelivery, slices.DeleteFunc(c.PendingWakes(), func(wake Wake) bool { return !slices.Contains(woken, wake) })...)
 	return nil
 }
 
-// Rouse is a person's nudge: it ends what has expired, cuts short a pause between tries, and repeats the wake-ups.
+// RetryNow is a person's redelivery: it ends what has expired, cuts short a pause between tries, and repeats the wake-ups.
 // It takes no lease that is still good, so it can repeat no side effect.
-type Rouse struct{ TurnID string }
+type RetryNow struct{ TurnID string }
 
-func (in Rouse) apply(c *change) error {
+func (in RetryNow) apply(c *change) error {
 	if _, err := c.peekTurn(in.TurnID); err != nil || !c.unfinished(in.TurnID) {
 		return err
 	}
@@ -157,14 +159,14 @@ func (in Rouse) apply(c *change) error {
 	for _, call := range c.Calls(Retrying) {
 		c.Call(call.ID).NotBefore = time.Time{}
 	}
-	c.roused = true
+	c.wakeAll = true
 	return nil
 }
 
 func (c *change) expire() error {
 	if c.Stream.Lease.expired(c.now) {
 		c.Stream.Lease, c.Stream.Step = Lease{}, 0
-		if c.Active != nil && c.Active.Pin.Resident && c.Active.InFlight {
+		if c.Active != nil && c.Active.Pin.Mode == ResidentChild && c.Active.InFlight {
 			return c.loseChild()
 		}
 		if c.Active != nil {
@@ -179,5 +181,5 @@ func (c *change) expire() error {
 	if call := c.pickedUpCall(); call != nil {
 		message += fmt.Sprintf("; workers could not start the tool %q, and the tool worker's logs say why", call.Name)
 	}
-	return c.endTurn(c.Active.ID, c.givingUp(CodeTimeout, message))
+	return c.endTurn(c.Active.ID, c.failingAfterRetries(event.CodeTimeout, message))
 }

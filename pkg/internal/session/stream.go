@@ -3,6 +3,8 @@ package session
 import (
 	"fmt"
 	"time"
+
+	"github.com/turnbook/turnbook/pkg/internal/event"
 )
 
 // MaxAttempts is how many workers in a row may take a job and get nowhere.
@@ -18,23 +20,23 @@ type Stream struct {
 	Step int `json:"step,omitzero"`
 	// Attempts counts the claims since the last progress or orderly exit.
 	Attempts int `json:"attempts,omitzero"`
-	// Retries counts the provider's passing errors since the last progress.
-	Retries   int       `json:"retries,omitzero"`
-	NotBefore time.Time `json:"not_before,omitzero"`
-	LastError *Failure  `json:"last_error,omitzero"`
+	// Retries counts the provider's retryable errors since the last progress.
+	Retries   int            `json:"retries,omitzero"`
+	NotBefore time.Time      `json:"not_before,omitzero"`
+	LastError *event.Failure `json:"last_error,omitzero"`
 }
 
-func (s *Stream) forgetTrouble() {
+func (s *Stream) resetRetries() {
 	s.Attempts, s.Retries, s.NotBefore, s.LastError = 0, 0, time.Time{}, nil
 }
 
 // Halting reports whether the provider may still be running a turn that has ended here. The next turn waits for that.
 func (h Head) Halting() bool { return h.Active == nil && h.Binding.Turn != "" }
 
-// streamJob names the work that waits for a stream worker, if there is any.
-func (h Head) streamJob() string {
+// streamWork names the work that waits for a stream worker, if there is any.
+func (h Head) streamWork() string {
 	switch {
-	case h.Stream.Lease.held(), len(h.Calls(PendingStates...))+len(h.Calls(workingStates...)) > 0 && h.Active.Told == h.Active.Verdicts:
+	case h.Stream.Lease.held(), len(h.Calls(PendingStates...))+len(h.Calls(workingStates...)) > 0 && h.Active.VerdictsSent == h.Active.Verdicts:
 		return ""
 	case h.Halting():
 		return "halt"
@@ -46,7 +48,7 @@ func (h Head) streamJob() string {
 }
 
 func (h Head) streamWorker() Worker {
-	if h.Active != nil && h.Active.Pin.Child || h.Active == nil && h.ForChild && !h.Halting() {
+	if h.Active != nil && h.Active.Pin.Mode.IsChild() || h.Active == nil && h.NextMode.IsChild() && !h.Halting() {
 		return ChildWorker
 	}
 	return StreamWorker
@@ -65,16 +67,16 @@ func (h Head) Basis() Basis { return Basis{h.Incarnation, h.FrontTools} }
 // The worker has won if the new head's lease is its own.
 type Claim struct {
 	Owner string
-	// As, if set, is the only kind of job that the worker can do.
-	As Worker
+	// Only, if set, is the only kind of job that the worker can do.
+	Only Worker
 	// Basis is the session as the worker read it. If that has changed, the claim is refused with ErrStale.
 	Basis Basis
 	// LoadFailed means that the worker could not load the agent. It still takes the lease, so that its attempt counts.
 	LoadFailed bool
-	// Start is for the next turn. Without it, Unfit says why the session's agent cannot run.
+	// Start is for the next turn. Without it, AgentErr says why the session's agent cannot run.
 	// With neither, the worker did not expect a turn to start, and a wake-up of that turn's own will.
-	Start *Start
-	Unfit string
+	Start    *Start
+	AgentErr string
 }
 
 func (in Claim) apply(c *change) error {
@@ -87,26 +89,26 @@ func (in Claim) apply(c *change) error {
 	if err := c.expire(); err != nil {
 		return err
 	}
-	if c.streamJob() == "" || c.now.Before(c.Stream.NotBefore) {
+	if c.streamWork() == "" || c.now.Before(c.Stream.NotBefore) {
 		return nil
 	}
 	// If the agent has changed since its turn was accepted, this wakes the other kind of worker.
 	if c.Active == nil && in.Start != nil {
-		c.ForChild = in.Start.Pin.Child
+		c.NextMode = in.Start.Pin.Mode.Coarse()
 	}
 	switch {
-	case in.As != "" && in.As != c.streamWorker():
+	case in.Only != "" && in.Only != c.streamWorker():
 		return nil
 	case c.Stream.Attempts >= MaxAttempts && c.Halting():
 		return c.giveUpHalting()
 	case c.Stream.Attempts >= MaxAttempts:
-		return c.endTurn(c.currentTurn(), c.givingUp(CodeTooManyAttempts,
+		return c.endTurn(c.currentTurn(), c.failingAfterRetries(event.CodeTooManyAttempts,
 			fmt.Sprintf("%d workers in a row took this turn and made no progress; see the stream worker's logs", MaxAttempts)))
 	case c.Active != nil || c.Halting():
 	case c.Deleted():
 		return c.endSomeTurns()
-	case in.Unfit != "":
-		return c.endTurn(c.currentTurn(), failing(Failure{CodeUnknownAgent, in.Unfit}))
+	case in.AgentErr != "":
+		return c.endTurn(c.currentTurn(), failing(event.Failure{Code: event.CodeUnknownAgent, Message: in.AgentErr}))
 	case in.LoadFailed:
 	case in.Start == nil:
 		return nil
@@ -150,9 +152,9 @@ func (in KeepStream) apply(c *change) error {
 	return c.expire()
 }
 
-func (c *change) givingUp(code, message string) ending {
+func (c *change) failingAfterRetries(code, message string) ending {
 	if last := c.Stream.LastError; last != nil {
 		message += "; the last error was: " + last.Message
 	}
-	return failing(Failure{code, message})
+	return failing(event.Failure{Code: code, Message: message})
 }

@@ -5,6 +5,9 @@ import (
 	"encoding/json"
 	"slices"
 	"time"
+
+	"github.com/turnbook/turnbook/pkg/internal/event"
+	"github.com/turnbook/turnbook/pkg/internal/usage"
 )
 
 // Status is the state of a turn or a session.
@@ -24,59 +27,44 @@ const (
 // Terminal reports whether a turn has ended.
 func (s Status) Terminal() bool { return s == Completed || s == Failed || s == Cancelled }
 
-// TurnKind is what a turn is for.
-type TurnKind string
-
-// The kinds of turn. A compaction is a turn so that it is queued, cancelled, recovered and billed like any other.
-const (
-	MessageTurn    TurnKind = "message"
-	CompactionTurn TurnKind = "compaction"
-)
-
 // Turn is a turn's record. It says Queued until the turn ends; while the turn is active, its progress is in the head.
 type Turn struct {
-	ID          string   `json:"id"`
-	Kind        TurnKind `json:"kind"`
-	Status      Status   `json:"status"`
-	RequestHash string   `json:"request_hash"`
-	AcceptedSeq int64    `json:"accepted_seq"`
-	Stream      bool     `json:"stream,omitzero"`
-	Batch       bool     `json:"batch,omitzero"`
-	Span        Span     `json:"span,omitzero"`
-	WantsJSON   bool     `json:"wants_json,omitzero"`
-	Metadata    Metadata `json:"metadata,omitempty"`
+	ID          string         `json:"id"`
+	Kind        event.TurnKind `json:"kind"`
+	Status      Status         `json:"status"`
+	RequestHash string         `json:"request_hash"`
+	AcceptedSeq int64          `json:"accepted_seq"`
+	Stream      bool           `json:"stream,omitzero"`
+	Batch       bool           `json:"batch,omitzero"`
+	Span        Span           `json:"span,omitzero"`
+	WantsJSON   bool           `json:"wants_json,omitzero"`
+	Metadata    event.Metadata `json:"metadata,omitempty"`
 	// Notify is fixed when the turn is accepted, so that ending it needs no config. Key is kept for its notifications.
-	Notify    []Subscription `json:"notify,omitempty"`
-	Key       string         `json:"key,omitzero"`
-	CreatedAt time.Time      `json:"created_at"`
-	StartedAt time.Time      `json:"started_at,omitzero"`
-	EndedAt   time.Time      `json:"ended_at,omitzero"`
+	Notify    []event.Subscription `json:"notify,omitempty"`
+	Key       string               `json:"key,omitzero"`
+	CreatedAt time.Time            `json:"created_at"`
+	StartedAt time.Time            `json:"started_at,omitzero"`
+	EndedAt   time.Time            `json:"ended_at,omitzero"`
 
-	Trouble
+	event.RetryCounts
 	Origin     Origin          `json:"origin,omitzero"`
 	Output     string          `json:"output,omitzero"`
 	OutputJSON json.RawMessage `json:"output_json,omitempty"`
 	StopReason string          `json:"stop_reason,omitzero"`
-	Error      *Failure        `json:"error,omitzero"`
+	Error      *event.Failure  `json:"error,omitzero"`
 	Meters     []Meter         `json:"meters,omitempty"`
 	// Unmetered means that a model call of our own loop ended without a figure.
 	Unmetered bool `json:"unmetered,omitzero"`
 	// CutOff means that the only figure missing is that of the model call which was running when the turn ended.
-	CutOff bool   `json:"cut_off,omitzero"`
-	Spent  Tally  `json:"spent,omitzero"`
-	Posted Posted `json:"posted,omitzero"`
+	CutOff bool        `json:"cut_off,omitzero"`
+	Spent  usage.Tally `json:"spent,omitzero"`
+	Posted Posted      `json:"posted,omitzero"`
 }
 
 // Clone copies the parts that are edited in place.
 func (t Turn) Clone() Turn {
 	t.Meters = slices.Clone(t.Meters)
 	return t
-}
-
-// Trouble counts what a turn has had to get over.
-type Trouble struct {
-	Retries    int `json:"retries,omitzero" required:"false" doc:"The provider's passing errors."`
-	Recoveries int `json:"recoveries,omitzero" required:"false" doc:"The workers that were lost while they drove it."`
 }
 
 // Span is a turn's place in a distributed trace. It is zero unless the turn is traced.
@@ -88,9 +76,6 @@ type Span struct {
 	Provider string `json:"provider"`
 	Model    string `json:"model,omitzero"`
 }
-
-// MaxModelBytes bounds a model's name, which is in every row of the bill.
-const MaxModelBytes = 512
 
 // Origin says where at the provider a turn ran.
 type Origin struct {
@@ -129,17 +114,17 @@ func (c *change) startTurn(start Start) error {
 	if err != nil {
 		return err
 	}
-	if turn.Kind == CompactionTurn {
-		c.parkBinding()
+	if turn.Kind == event.CompactionTurn {
+		c.suspendBinding()
 	}
 	if err := c.bind(start); err != nil {
 		return err
 	}
 	c.Queue = c.Queue[1:]
-	seq := c.emit(turn.ID, TurnStarted{AgentVersion: start.Pin.Hash, InputSeq: turn.AcceptedSeq, Stream: turn.Stream})
+	seq := c.emit(turn.ID, event.TurnStarted{AgentVersion: start.Pin.Hash, InputSeq: turn.AcceptedSeq, Stream: turn.Stream})
 	c.Active = &Active{ID: turn.ID, Pin: start.Pin, StartedSeq: seq, StartedAt: c.now, Notify: turn.Notify, Deadline: c.now.Add(start.TurnTimeout)}
 	c.Active.Span = turn.Span.Own
-	if turn.Kind == CompactionTurn {
+	if turn.Kind == event.CompactionTurn {
 		c.beginCompaction()
 	}
 	if turn.Stream {
@@ -153,12 +138,12 @@ type ending struct {
 	stopReason string
 	output     string
 	outputJSON json.RawMessage
-	failure    *Failure
+	failure    *event.Failure
 	// byAgent means that the turn ended on the provider's side.
 	byAgent bool
 }
 
-func failing(failure Failure) ending {
+func failing(failure event.Failure) ending {
 	return ending{status: Failed, stopReason: "error", failure: &failure}
 }
 
@@ -174,7 +159,7 @@ func (c *change) endTurn(id string, how ending) error {
 		}
 	} else if id == c.currentTurn() && !c.Halting() {
 		// The failed attempts to start this turn must not count against the next.
-		c.Stream.forgetTrouble()
+		c.Stream.resetRetries()
 	}
 	c.Queue = slices.DeleteFunc(c.Queue, func(queued string) bool { return queued == id })
 	if turn.Batch {
@@ -185,43 +170,43 @@ func (c *change) endTurn(id string, how ending) error {
 
 	switch how.status {
 	case Completed:
-		c.emit(id, TurnCompleted{Output: turn.Output, OutputJSON: turn.OutputJSON, StopReason: turn.StopReason, Usage: turn.Usage(), Trouble: turn.Trouble})
+		c.emit(id, event.TurnCompleted{Output: turn.Output, OutputJSON: turn.OutputJSON, StopReason: turn.StopReason, Usage: turn.Usage(), RetryCounts: turn.RetryCounts})
 	case Cancelled:
-		c.emit(id, TurnCancelled{Reason: turn.StopReason, Usage: turn.Usage(), Trouble: turn.Trouble})
+		c.emit(id, event.TurnCancelled{Reason: turn.StopReason, Usage: turn.Usage(), RetryCounts: turn.RetryCounts})
 	default:
-		c.emit(id, TurnFailed{Error: *turn.Error, Usage: turn.Usage(), Trouble: turn.Trouble})
+		c.emit(id, event.TurnFailed{Error: *turn.Error, Usage: turn.Usage(), RetryCounts: turn.RetryCounts})
 	}
 	return nil
 }
 
 func (c *change) deactivate(turn *Turn, how ending) error {
-	cause := CauseCancelled
+	cause := event.CauseCancelled
 	if how.byAgent {
-		cause = CauseAgentExited
+		cause = event.CauseAgentExited
 	}
 	c.closeOpenCalls(cause)
 	turn.StartedAt, turn.Posted.Model = c.Active.StartedAt, cmp.Or(turn.Posted.Model, turn.Origin.Model, c.Active.Pin.Model)
-	turn.Trouble = c.Active.Trouble
+	turn.RetryCounts = c.Active.RetryCounts
 	if c.Binding.Turn == turn.ID {
 		turn.meter(c.Binding.Generation)
 	}
 	if c.Active.InFlight {
-		turn.CutOff = !turn.Unmetered && !c.Active.Pin.Child
-		c.charge(turn, Reading{Model: turn.Posted.Model})
+		turn.CutOff = !turn.Unmetered && c.Active.Pin.Mode == OwnLoop
+		c.charge(turn, usage.Reading{Model: turn.Posted.Model})
 	}
-	if c.Parked != nil {
-		if err := c.unparkBinding(); err != nil {
+	if c.Suspended != nil {
+		if err := c.resumeBinding(); err != nil {
 			return err
 		}
 	}
 	// A model that never heard how its tool ended might call it again. A new provider session is told, in its seed.
-	if c.Active.Unreported && how.status != Completed {
+	if c.Active.ResultUnseen && how.status != Completed {
 		if err := c.abandonBinding(); err != nil {
 			return err
 		}
 	}
 	c.Active = nil
-	c.Stream.forgetTrouble()
+	c.Stream.resetRetries()
 	return nil
 }
 

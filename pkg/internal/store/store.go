@@ -49,8 +49,8 @@ type Write struct {
 	Delete bool
 	// Guarded makes the commit depend on the stored version being Version-1. A missing item has version 0.
 	Guarded bool
-	// Fleeting means that nothing is lost with the item, so a commit of it alone need not reach the disk.
-	Fleeting bool
+	// Ephemeral means that no Sync need wait for this write, because nothing is lost with it.
+	Ephemeral bool
 }
 
 // Range selects a partition's items with From <= Sort <= To.
@@ -104,15 +104,15 @@ type Eraser interface {
 	EraseDeleted(ctx context.Context) error
 }
 
-// Stuck is a Syncer's error while it holds commits that its disk will not take. They land if that changes. Meanwhile it
+// BacklogError is a Syncer's error while it holds commits that its disk will not take. They land if that changes. Meanwhile it
 // takes no more, and no read that began after Since shows them.
-type Stuck struct {
+type BacklogError struct {
 	Since time.Time
 	Cause error
 }
 
-func (s *Stuck) Error() string { return s.Cause.Error() }
-func (s *Stuck) Unwrap() error { return s.Cause }
+func (s *BacklogError) Error() string { return s.Cause.Error() }
+func (s *BacklogError) Unwrap() error { return s.Cause }
 
 // CheckWrites refuses a commit that DynamoDB would refuse.
 func CheckWrites(writes []Write) error {

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 
 	"github.com/turnbook/turnbook/internal/stackspec"
+	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 )
 
@@ -19,15 +20,15 @@ var endMetrics = map[session.Status]stackspec.Metric{
 
 // Committed tells of a decision that has been stored. Only the ledger and the bill are exact: a crash may lose these lines.
 func Committed(ctx context.Context, decision *session.Decision) {
-	for _, event := range decision.Events {
-		ctx := context.WithValue(ctx, subjectKey{}, Subject{Ref: decision.Head.Ref, TurnID: event.TurnID})
+	for _, ev := range decision.Events {
+		ctx := context.WithValue(ctx, subjectKey{}, Subject{Ref: decision.Head.Ref, TurnID: ev.TurnID})
 		for _, turn := range decision.Turns {
-			if turn.ID == event.TurnID && event.EndsTurn() {
+			if turn.ID == ev.TurnID && ev.EndsTurn() {
 				turnEnded(ctx, decision.Head, turn)
 			}
 		}
 		if slog.Default().Enabled(ctx, slog.LevelWarn) {
-			logEvent(ctx, event)
+			logEvent(ctx, ev)
 		}
 	}
 	for _, posting := range decision.Postings {
@@ -41,7 +42,7 @@ func Committed(ctx context.Context, decision *session.Decision) {
 		if posting.Cost != nil {
 			attrs = append(attrs, Measure(stackspec.CostUSD, posting.Cost.InexactFloat64()))
 		}
-		slog.LogAttrs(About(ctx, Subject{Ref: decision.Head.Ref, TurnID: posting.TurnID}), slog.LevelInfo, session.UsageRecorded{}.EventType(), attrs...)
+		slog.LogAttrs(About(ctx, Subject{Ref: decision.Head.Ref, TurnID: posting.TurnID}), slog.LevelInfo, event.UsageRecorded{}.EventType(), attrs...)
 	}
 }
 
@@ -56,34 +57,34 @@ func turnEnded(ctx context.Context, head session.Head, turn *session.Turn) {
 	slog.LogAttrs(endTurnSpan(ctx, head, turn), slog.LevelInfo, "turn."+string(turn.Status), attrs...)
 }
 
-func logEvent(ctx context.Context, event session.Event) {
-	if session.Is[session.TurnAccepted](event) {
-		slog.InfoContext(ctx, event.Type)
+func logEvent(ctx context.Context, ev event.Event) {
+	if event.Is[event.TurnAccepted](ev) {
+		slog.InfoContext(ctx, ev.Type)
 	}
-	asks, finishes := session.Is[session.ResolutionRequested](event), session.Is[session.ToolFinished](event)
-	if !asks && !finishes && !session.Is[session.ApprovalRequested](event) {
+	asks, finishes := event.Is[event.ResolutionRequested](ev), event.Is[event.ToolFinished](ev)
+	if !asks && !finishes && !event.Is[event.ApprovalRequested](ev) {
 		return
 	}
 	var call struct {
 		ID          string `json:"call_id"`
 		Name        string
-		Outcome     session.Outcome
+		Outcome     event.Outcome
 		DuplicateOf string `json:"duplicate_of"`
 	}
-	_ = json.Unmarshal(event.Data, &call)
+	_ = json.Unmarshal(ev.Data, &call)
 	// The name is whatever a model or an agent has said.
 	level, attrs := slog.LevelInfo, []slog.Attr{Content("tool", call.Name)}
 	if finishes {
 		attrs = append(attrs, slog.Any("outcome", call.Outcome), Measure(stackspec.ToolCalls, 1))
 	}
-	if asks || call.Outcome == session.OutcomeUnknown && call.DuplicateOf == "" {
+	if asks || call.Outcome == event.OutcomeUnknown && call.DuplicateOf == "" {
 		level, attrs = slog.LevelWarn, append(attrs, Measure(stackspec.UnknownOutcomes, 1))
 	}
-	slog.LogAttrs(About(ctx, Subject{CallID: call.ID}), level, event.Type, attrs...)
+	slog.LogAttrs(About(ctx, Subject{CallID: call.ID}), level, ev.Type, attrs...)
 }
 
-// Woken tells of a wake-up that nobody has acted on for minutes. Batch turns are meant to wait.
-func Woken(ctx context.Context, wake session.Wake) {
+// WakeSent tells of a wake-up that nobody has acted on for minutes. Batch turns are meant to wait.
+func WakeSent(ctx context.Context, wake session.Wake) {
 	if wake.Repeats >= overdueRepeats && !wake.Batch {
 		slog.WarnContext(AboutWake(ctx, wake), "work is overdue", "worker", wake.Worker, "repeats", wake.Repeats, Measure(stackspec.OverdueWork, 1))
 	}

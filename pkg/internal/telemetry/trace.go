@@ -16,7 +16,9 @@ import (
 	"go.opentelemetry.io/otel/trace/noop"
 
 	"github.com/turnbook/turnbook/pkg/internal/config"
+	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/session"
+	"github.com/turnbook/turnbook/pkg/internal/usage"
 )
 
 // ParentHeader names the header, and the SQS message attribute, that carries a trace.
@@ -87,7 +89,7 @@ func endTurnSpan(ctx context.Context, head session.Head, turn *session.Turn) con
 		attribute.String("turnbook.turn.id", turn.ID), attribute.String("turnbook.usage.status", string(turn.Usage().Status)),
 	))
 	Span{span}.Used(turn.Origin.Model, turn.Spent.Tokens)
-	Span{span}.End(cmp.Or(turn.Error, &session.Failure{}).Code)
+	Span{span}.End(cmp.Or(turn.Error, &event.Failure{}).Code)
 	return own
 }
 
@@ -105,7 +107,7 @@ func start(ctx context.Context, turnSpan, name string, kind trace.SpanKind, attr
 // StartHop begins a model call of our own loop, or a stretch of a provider's own turn.
 func StartHop(ctx context.Context, head *session.Head, agent *config.Agent) (context.Context, Span) {
 	operation, subject := semconv.GenAIOperationNameChat, agent.Model
-	if pin := head.Active.Pin; pin.Hosted || pin.Child {
+	if pin := head.Active.Pin; pin.Mode != session.OwnLoop {
 		operation, subject = semconv.GenAIOperationNameInvokeAgent, agent.Name
 	}
 	return start(ctx, head.Active.Span, operation.Value.AsString()+" "+subject, trace.SpanKindClient, operation,
@@ -124,7 +126,7 @@ func StartFollowUp(ctx context.Context, turnSpan, name string) (context.Context,
 }
 
 // Used notes the model that served, and the counts that are known. By the conventions, input includes the cache figures.
-func (s Span) Used(model string, tokens session.Tokens) {
+func (s Span) Used(model string, tokens usage.Tokens) {
 	if model != "" {
 		s.span.SetAttributes(semconv.GenAIResponseModel(model))
 	}

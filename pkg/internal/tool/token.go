@@ -4,7 +4,7 @@ import (
 	"crypto/rand"
 	"strings"
 
-	"github.com/turnbook/turnbook/pkg/internal/session"
+	"github.com/turnbook/turnbook/pkg/internal/ids"
 )
 
 const tokenPrefix = "tbc_"
@@ -12,7 +12,7 @@ const tokenPrefix = "tbc_"
 // NewCallbackToken makes the credential for one async call's result. It names its tenant, so that it needs no other header.
 func NewCallbackToken(tenant string) (token, hash string) {
 	token = tokenPrefix + strings.ToLower(rand.Text()) + "." + tenant
-	return token, session.Digest(token)
+	return token, ids.Digest(token)
 }
 
 // ReadCallbackToken returns what a token claims. The tenant is empty for any other credential.
@@ -20,5 +20,5 @@ func ReadCallbackToken(token string) (tenant, hash string) {
 	if strings.HasPrefix(token, tokenPrefix) {
 		_, tenant, _ = strings.Cut(token, ".")
 	}
-	return tenant, session.Digest(token)
+	return tenant, ids.Digest(token)
 }

@@ -10,6 +10,7 @@ import (
 	"slices"
 
 	"github.com/turnbook/turnbook/pkg/internal/config"
+	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 	public "github.com/turnbook/turnbook/pkg/tool"
 )
@@ -65,8 +66,8 @@ type Prepared struct {
 }
 
 // Failed is an attempt that is known to have failed.
-func Failed(output string, passing bool) session.Attempt {
-	return session.Attempt{Result: session.Result{Outcome: session.OutcomeError, Output: output}, Passing: passing}
+func Failed(output string, retryable bool) session.Attempt {
+	return session.Attempt{Result: event.Result{Outcome: event.OutcomeError, Output: output}, Retryable: retryable}
 }
 
 // Unreached is an attempt that never got to the tool.
@@ -75,7 +76,9 @@ func Unreached(cause string) session.Attempt {
 }
 
 // Unknown is an attempt that may have taken effect.
-func Unknown(cause string) session.Attempt { return session.Attempt{Result: session.Unknown(cause)} }
+func Unknown(cause string) session.Attempt {
+	return session.Attempt{Result: event.UnknownResult(cause)}
+}
 
 // Refused is an attempt that an HTTP status other than 2xx answered.
 func Refused(call Call, status int, body string) session.Attempt {
@@ -83,7 +86,7 @@ func Refused(call Call, status int, body string) session.Attempt {
 		return Unknown(fmt.Sprintf("a gateway answered HTTP %d", status))
 	}
 	// To a repeated key, 409 is the usual way to say that the first request is still running.
-	passing := status >= http.StatusInternalServerError || status == http.StatusConflict && call.Repeat ||
+	retryable := status >= http.StatusInternalServerError || status == http.StatusConflict && call.Repeat ||
 		slices.Contains([]int{http.StatusRequestTimeout, http.StatusTooEarly, http.StatusTooManyRequests}, status)
-	return Failed(fmt.Sprintf("HTTP %d: %s", status, body), passing)
+	return Failed(fmt.Sprintf("HTTP %d: %s", status, body), retryable)
 }

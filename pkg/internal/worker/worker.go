@@ -4,51 +4,84 @@ package worker
 import (
 	"cmp"
 	"context"
+	"net/http"
 	"time"
 
 	"github.com/turnbook/turnbook/pkg/internal/agents"
 	"github.com/turnbook/turnbook/pkg/internal/bill"
 	"github.com/turnbook/turnbook/pkg/internal/catalogue"
 	"github.com/turnbook/turnbook/pkg/internal/config"
+	"github.com/turnbook/turnbook/pkg/internal/db"
 	"github.com/turnbook/turnbook/pkg/internal/engine"
-	"github.com/turnbook/turnbook/pkg/internal/ledger"
+	"github.com/turnbook/turnbook/pkg/internal/ids"
+	"github.com/turnbook/turnbook/pkg/internal/outbound"
 	"github.com/turnbook/turnbook/pkg/internal/queue"
 	"github.com/turnbook/turnbook/pkg/internal/secret"
-	"github.com/turnbook/turnbook/pkg/internal/session"
+	"github.com/turnbook/turnbook/pkg/internal/telemetry"
 	"github.com/turnbook/turnbook/pkg/internal/tool/gotool"
 	"github.com/turnbook/turnbook/pkg/internal/tool/redact"
+	"github.com/turnbook/turnbook/pkg/internal/turns"
 )
 
-// Parts are what a runtime is wired from.
+// Parts are what differs between AWS, the embedded server and the tests.
 type Parts struct {
 	Config   *config.Config
-	Ledger   *ledger.Ledger
+	DB       *db.DB
 	Wakes    queue.Sender
 	Secrets  *secret.Resolver
 	Compiled gotool.Compiled
+	Network  Network
 	// ToolBuild names the build of the tool function, where that is another program than this one.
 	ToolBuild string
+	// NoChildWorker means that wake-ups for the child worker go to the stream worker, which ends their turns.
+	NoChildWorker bool
+	// Draining, if set, is closed when the process is to stop.
+	Draining <-chan struct{}
 }
 
-// Runtime is the same on AWS and on one machine; only what stands behind its ports differs.
+// Network carries the workers' requests to the outside.
+type Network struct {
+	Providers, Tools, Targets http.RoundTripper
+	Account                   outbound.Account
+}
+
+// Runtime is what every worker, and the API, is built from.
 type Runtime struct {
-	Config     *config.Config
+	Parts
 	Engine     *engine.Engine
 	Agents     *agents.Directory
 	Catalogues *catalogue.Index
 	Spending   *bill.Spending
-	Secrets    *secret.Resolver
-	Compiled   gotool.Compiled
+	Turns      *turns.Service
 	Redact     redact.Filter
 }
 
-// NewRuntime wires a runtime.
+// NewRuntime builds what is the same everywhere.
 func NewRuntime(p Parts) Runtime {
-	e := engine.New(p.Ledger, p.Wakes, engine.Timing{Lease: p.Config.Runtime.Lease, ReconcileEvery: p.Config.Runtime.ReconcileEvery})
-	ownBuild, _ := session.ContentHash(p.Compiled.Listings())
-	return Runtime{
-		Config: p.Config, Engine: e, Agents: agents.New(p.Ledger, p.Config), Catalogues: catalogue.New(e, p.Config, cmp.Or(p.ToolBuild, ownBuild)),
-		Spending: bill.NewSpending(p.Ledger), Secrets: p.Secrets, Compiled: p.Compiled, Redact: redact.Filter{Redaction: p.Config.Redact, Redactor: p.Compiled.Redactor},
+	for _, transport := range []*http.RoundTripper{&p.Network.Providers, &p.Network.Tools, &p.Network.Targets} {
+		*transport = telemetry.Tap(p.Config.Telemetry.Wire, *transport)
+	}
+	timing := engine.Timing{Lease: p.Config.Runtime.Lease, ReconcileEvery: p.Config.Runtime.ReconcileEvery}
+	ownBuild, _ := ids.HashJSON(p.Compiled.Listings())
+	r := Runtime{
+		Parts:    p,
+		Engine:   engine.New(p.DB, p.Wakes, timing),
+		Agents:   agents.New(p.DB, p.Config),
+		Spending: bill.NewSpending(p.DB),
+		Redact:   redact.Filter{Redaction: p.Config.Redact, Redactor: p.Compiled.Redactor},
+	}
+	r.Catalogues = catalogue.New(r.Engine, p.Config, cmp.Or(p.ToolBuild, ownBuild))
+	r.Turns = &turns.Service{Config: p.Config, Engine: r.Engine, Agents: r.Agents, Redact: r.Redact}
+	return r
+}
+
+// IsDraining reports whether the process has been told to stop.
+func (p Parts) IsDraining() bool {
+	select {
+	case <-p.Draining:
+		return true
+	default:
+		return false
 	}
 }
 

@@ -10,20 +10,20 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/turnbook/turnbook/pkg/internal/apierr"
 	"github.com/turnbook/turnbook/pkg/internal/config"
-	"github.com/turnbook/turnbook/pkg/internal/session"
 )
 
 // Imported is what carries over from a session config. It holds no credential.
 type Imported struct {
 	Model, Instructions string
-	Tools               []config.Offer
+	Tools               []config.ToolSpec
 	MCPServers          []config.DirectServer
 	Warnings            []string
 }
 
 type tool struct {
-	config.Offer
+	config.ToolSpec
 	Type         string   `json:"type"`
 	ServerLabel  string   `json:"server_label"`
 	AllowedTools []string `json:"allowed_tools"`
@@ -50,19 +50,19 @@ func Import(document json.RawMessage) (Imported, error) {
 	}
 	var fields struct{ Agent map[string]json.RawMessage }
 	if err := cmp.Or(json.Unmarshal(document, &body), json.Unmarshal(document, &fields)); err != nil {
-		return Imported{}, session.Invalid("config", "this is not the JSON body that creates an Agents API session: %s", err)
+		return Imported{}, apierr.Invalid("config", "this is not the JSON body that creates an Agents API session: %s", err)
 	}
 	agent := body.Agent
 	for _, required := range [][2]string{{"model", agent.Model}, {"instructions", agent.Instructions}} {
 		if strings.TrimSpace(required[1]) == "" {
-			return Imported{}, session.Invalid("agent."+required[0], "it is missing; add it, since a saved agent's settings cannot be read from here")
+			return Imported{}, apierr.Invalid("agent."+required[0], "it is missing; add it, since a saved agent's settings cannot be read from here")
 		}
 	}
 	out := Imported{Model: agent.Model, Instructions: agent.Instructions}
 	for _, listed := range agent.Tools {
 		switch listed.Type {
 		case "function":
-			out.Tools = append(out.Tools, listed.Offer)
+			out.Tools = append(out.Tools, listed.ToolSpec)
 		case "mcp":
 			out.addServer(listed)
 		default:

@@ -14,6 +14,7 @@ import (
 
 	sdk "github.com/coder/acp-go-sdk"
 
+	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/plainjson"
 	"github.com/turnbook/turnbook/pkg/internal/provider"
 	"github.com/turnbook/turnbook/pkg/internal/session"
@@ -24,7 +25,7 @@ import (
 
 // agent is what is known of the other end of a process.
 type agent struct {
-	identity  session.AgentIdentity
+	identity  event.AgentIdentity
 	name      string
 	can       sdk.AgentCapabilities
 	sessionID string
@@ -53,7 +54,7 @@ func (p *process) greet(ctx context.Context, take func(any)) error {
 	if err == nil && greeting.ProtocolVersion != sdk.ProtocolVersionNumber || refusal != nil && (refusal.Code == unsupportedVersion || refusal.Code == -32601) {
 		return provider.Misconfigured("the agent does not speak version %d of ACP; check the provider's command, and the agent's version", sdk.ProtocolVersionNumber)
 	}
-	p.identity = session.AgentIdentity{Info: p.clean(greeting.AgentInfo), Capabilities: p.clean(greeting.AgentCapabilities)}
+	p.identity = event.AgentIdentity{Info: p.clean(greeting.AgentInfo), Capabilities: p.clean(greeting.AgentCapabilities)}
 	_ = json.Unmarshal(greeting.AgentCapabilities, &p.can)
 	var info struct{ Name string }
 	_ = json.Unmarshal(greeting.AgentInfo, &info)
@@ -159,7 +160,7 @@ func (p *process) explain(err error) *provider.Error {
 		Code: fmt.Sprint(refusal.Code), Message: p.Scrub(strings.TrimSpace(refusal.Message + " " + string(refusal.Data))),
 	})
 	if refusal.Code == sdk.NewAuthRequired(nil).Code {
-		failure.Code, failure.Message = session.CodeAuth, failure.Message+"; give it its credentials in the provider's env"
+		failure.Code, failure.Message = event.CodeAuth, failure.Message+"; give it its credentials in the provider's env"
 	}
 	return &provider.Error{Failure: *failure}
 }

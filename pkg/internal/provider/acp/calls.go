@@ -10,8 +10,8 @@ import (
 	"strings"
 
 	"github.com/turnbook/turnbook/pkg/internal/config"
+	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/provider"
-	"github.com/turnbook/turnbook/pkg/internal/session"
 )
 
 // This file takes an agent's calls to the gate: its questions about its own tools, and its calls of ours.
@@ -85,7 +85,7 @@ func (r *run) asCall(c *agentCall) provider.Call {
 
 func (r *run) takeProgress(change callFields, isStart bool) {
 	c := r.merge(change, isStart)
-	progress := session.AgentToolCall{
+	progress := event.AgentToolCall{
 		ProviderCallID: c.ToolCallID, Title: change.Title, Kind: change.ToolKind, Status: change.Status, Input: change.RawInput, Locations: change.Locations,
 	}
 	ends := change.Status == "completed" || change.Status == "failed"
@@ -93,15 +93,15 @@ func (r *run) takeProgress(change callFields, isStart bool) {
 	if ours := r.isOurs(c); !ends && !ours {
 		progress.Output = textOf(change.Content)
 	}
-	if r.host.Say(progress); !ends || c.ended {
+	if r.host.Emit(progress); !ends || c.ended {
 		return
 	}
 	if c.ended = true; r.isOurs(c) {
 		return
 	}
-	result := &session.Result{Outcome: session.OutcomeOK, Output: cmp.Or(textOf(c.Content), string(c.RawOutput))}
+	result := &event.Result{Outcome: event.OutcomeOK, Output: cmp.Or(textOf(c.Content), string(c.RawOutput))}
 	if change.Status == "failed" {
-		result.Outcome = session.OutcomeError
+		result.Outcome = event.OutcomeError
 	}
 	if c.recorded == nil {
 		r.host.Call(r.asCall(c))
@@ -149,9 +149,9 @@ func (r *run) takeQuestion(q *question) {
 		return
 	}
 	call := r.asCall(c)
-	call.Permission = &provider.Permission{Question: session.Question{Title: c.Title}}
+	call.Permission = &provider.Permission{Question: event.Question{Title: c.Title}}
 	for _, option := range q.Options {
-		call.Permission.Options = append(call.Permission.Options, session.Option{ID: option.OptionID, Name: option.Name, Kind: option.Kind})
+		call.Permission.Options = append(call.Permission.Options, event.Option{ID: option.OptionID, Name: option.Name, Kind: option.Kind})
 	}
 	r.host.Call(call)
 	r.waits = append(r.waits, waiter{call.ID, q})
@@ -174,7 +174,7 @@ func (r *run) answerWaits() {
 			w.asked.(*toolCall).answer <- result
 		case isQuestion && permitted:
 			q.answer <- cmp.Or(chosen, q.choose("allow_once", "allow_always"))
-		case isQuestion && result.Outcome == session.OutcomeDenied:
+		case isQuestion && result.Outcome == event.OutcomeDenied:
 			q.answer <- cmp.Or(chosen, q.choose("reject_once", "reject_always"))
 		case finished:
 			decline(w.asked)
@@ -198,7 +198,7 @@ func (r *run) withdraw(asked any) {
 func (r *run) dismiss() {
 	for _, w := range r.waits {
 		if call, ok := w.asked.(*toolCall); ok {
-			call.answer <- session.Unknown("the turn ended before the tool's result came")
+			call.answer <- event.UnknownResult("the turn ended before the tool's result came")
 		} else {
 			decline(w.asked)
 		}
@@ -212,6 +212,6 @@ func decline(item any) {
 	case *question:
 		asked.answer <- ""
 	case *toolCall:
-		asked.answer <- session.Result{Outcome: session.OutcomeCancelled, Output: "No turn is running, so the tool did not run."}
+		asked.answer <- event.Result{Outcome: event.OutcomeCancelled, Output: "No turn is running, so the tool did not run."}
 	}
 }

@@ -10,8 +10,8 @@ import (
 
 	sdk "github.com/coder/acp-go-sdk"
 
+	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/provider"
-	"github.com/turnbook/turnbook/pkg/internal/session"
 )
 
 // Driver is one provider's.
@@ -19,6 +19,8 @@ type Driver struct {
 	provider.Program
 	Pool *Pool
 }
+
+var _ provider.ChildDriver = Driver{}
 
 // checkpoint goes with the saved files.
 type checkpoint struct {
@@ -32,7 +34,7 @@ type checkpoint struct {
 var folders = []string{provider.HomeFolder, provider.WorkFolder, provider.TempFolder}
 
 // Run takes a whole turn.
-func (d Driver) Run(ctx context.Context, turn provider.Turn, host provider.Host) (*provider.End, error) {
+func (d Driver) Run(ctx context.Context, turn provider.Turn, host provider.ChildHost) (*provider.End, error) {
 	at, err := provider.ParseCheckpoint[checkpoint](turn.Checkpoint)
 	if err != nil {
 		return nil, err
@@ -75,7 +77,7 @@ func (d Driver) prepare(ctx context.Context, r *run, at checkpoint) (isNew bool,
 		return false, err
 	}
 	if r.options != nil {
-		r.host.Say(session.AgentConfigOptions{Options: r.options})
+		r.host.Emit(event.AgentConfigOptions{Options: r.options})
 	}
 	return isNew, nil
 }
@@ -88,7 +90,7 @@ func (d Driver) warm(r *run, at checkpoint) *process {
 	}
 	select {
 	case <-p.exited:
-		r.host.Say(p.exit)
+		r.host.Emit(p.exit)
 	default:
 		if p.nonce == at.Child && p.asOf.UnloadedSeq == r.turn.Child.UnloadedSeq && p.secretsAre(d.Secrets) {
 			return p
@@ -109,7 +111,7 @@ func (d Driver) launch(ctx context.Context, r *run, earlier string) (isNew bool,
 	if request.Cwd, request.AdditionalDirectories, err = d.directories(r.turn); err != nil {
 		return false, err
 	}
-	files, err := r.host.Saved()
+	files, err := r.host.LoadFiles()
 	if err != nil {
 		return false, err
 	}
@@ -171,26 +173,26 @@ func (d Driver) directories(turn provider.Turn) (cwd string, additional []string
 }
 
 // Probe starts the agent, opens a session, and ends it again.
-func (d Driver) Probe(ctx context.Context) (session.Health, error) {
+func (d Driver) Probe(ctx context.Context) (provider.Health, error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, d.Child.StartTimeout, provider.SlowStart(d.Child.StartTimeout))
 	defer cancel()
 	dir, err := d.Pool.scratch.Take(ctx, "probe-"+rand.Text(), folders...)
 	if err != nil {
-		return session.Health{}, provider.Passing("no scratch directory could be made")
+		return provider.Health{}, provider.Retryable("no scratch directory could be made")
 	}
 	defer dir.Remove()
 	request := sdk.NewSessionRequest{Cwd: filepath.Join(dir.Path, provider.WorkFolder), McpServers: []sdk.McpServer{}}
 	p, err := start(d.Program, dir, request.Cwd)
 	if err != nil {
-		return session.Health{}, err
+		return provider.Health{}, err
 	}
 	defer p.end()
 	if err = p.greet(ctx, decline); err == nil {
 		_, _, err = p.openSession(ctx, "", request, decline)
 	}
 	if err != nil {
-		return session.Health{}, p.explain(err)
+		return provider.Health{}, p.explain(err)
 	}
 	_, models := p.models()
-	return session.Health{AgentIdentity: p.identity, Options: p.options, Models: models}, nil
+	return provider.Health{AgentIdentity: p.identity, Options: p.options, Models: models}, nil
 }

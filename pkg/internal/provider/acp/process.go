@@ -20,9 +20,9 @@ import (
 
 	"github.com/turnbook/turnbook/pkg/internal/child"
 	"github.com/turnbook/turnbook/pkg/internal/config"
+	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/plainjson"
 	"github.com/turnbook/turnbook/pkg/internal/provider"
-	"github.com/turnbook/turnbook/pkg/internal/session"
 	"github.com/turnbook/turnbook/pkg/internal/telemetry"
 )
 
@@ -44,7 +44,7 @@ type process struct {
 	inbox chan any
 	// exited is closed once exit is set.
 	exited chan struct{}
-	exit   session.AgentExited
+	exit   event.AgentExited
 	// life ends when the process is killed.
 	life   context.Context
 	kill   context.CancelFunc

@@ -13,18 +13,20 @@ import (
 
 	sdk "github.com/coder/acp-go-sdk"
 
+	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/provider"
 	"github.com/turnbook/turnbook/pkg/internal/session"
+	"github.com/turnbook/turnbook/pkg/internal/usage"
 )
 
-// cancelPatience is how long an agent gets to heed a cancel, before it is killed.
-const cancelPatience = 5 * time.Second
+// cancelTimeout is how long an agent gets to heed a cancel, before it is killed.
+const cancelTimeout = 5 * time.Second
 
 // run is one turn.
 type run struct {
 	*process
 	turn provider.Turn
-	host provider.Host
+	host provider.ChildHost
 
 	// early holds the updates that came before the session was open.
 	early []json.RawMessage
@@ -39,7 +41,7 @@ type run struct {
 	usedTools bool
 }
 
-func newRun(turn provider.Turn, host provider.Host) *run {
+func newRun(turn provider.Turn, host provider.ChildHost) *run {
 	return &run{turn: turn, host: host, calls: map[string]*agentCall{}}
 }
 
@@ -52,16 +54,16 @@ func (r *run) takeEarly(item any) {
 }
 
 func (r *run) announce(answer opened, loaded bool) (err error) {
-	started := session.AgentStarted{AgentIdentity: r.identity, Restored: "loaded"}
+	started := event.AgentStarted{AgentIdentity: r.identity, Restored: "loaded"}
 	if !loaded {
 		r.seed, err = r.host.Seed()
 		if started.Restored = "new"; r.seed != "" {
 			started.Restored = "seeded"
 		}
 	}
-	r.host.Say(started)
+	r.host.Emit(started)
 	if mode := answer.Modes.CurrentModeID; mode != "" {
-		r.host.Say(session.AgentMode{ModeID: mode})
+		r.host.Emit(event.AgentMode{ModeID: mode})
 	}
 	return err
 }
@@ -69,8 +71,8 @@ func (r *run) announce(answer opened, loaded bool) (err error) {
 // failed records the child's exit, if that is why a request failed.
 func (r *run) failed(err error) *provider.Error {
 	failure := r.explain(err)
-	if failure.Code == session.CodeAgentExited {
-		r.host.Say(r.exit)
+	if failure.Code == event.CodeAgentExited {
+		r.host.Emit(r.exit)
 	}
 	return failure
 }
@@ -86,13 +88,13 @@ func (r *run) blocks(isNew bool) (blocks []sdk.ContentBlock, _ error) {
 	input, err := r.host.Input()
 	for _, part := range input {
 		switch can := r.can.PromptCapabilities; {
-		case part.Type == session.TextPart:
+		case part.Type == event.TextPart:
 			blocks = append(blocks, r.textBlock(part.Text))
-		case part.MediaType == session.PlainText:
+		case part.MediaType == event.PlainText:
 			blocks = append(blocks, r.textBlock(part.Decoded()))
-		case part.Type == session.ImagePart && can.Image:
+		case part.Type == event.ImagePart && can.Image:
 			blocks = append(blocks, sdk.ImageBlock(part.Data, part.MediaType))
-		case part.Type == session.DocumentPart && can.EmbeddedContext:
+		case part.Type == event.DocumentPart && can.EmbeddedContext:
 			blocks = append(blocks, sdk.ResourceBlock(sdk.EmbeddedResourceResource{
 				BlobResourceContents: &sdk.BlobResourceContents{Uri: "attachment:document.pdf", MimeType: &part.MediaType, Blob: part.Data},
 			}))
@@ -124,7 +126,7 @@ func (r *run) prompt(ctx context.Context, pool *Pool, isNew bool) (*provider.End
 			r.take(update)
 		}
 		r.host.Checkpoint(checkpoint{Open: r.turn.ID})
-		err = r.host.Intend()
+		err = r.host.CommitIntent()
 	}
 	if err != nil {
 		r.stop()
@@ -151,7 +153,7 @@ func (r *run) prompt(ctx context.Context, pool *Pool, isNew bool) (*provider.End
 	}
 	if end.Failure != nil {
 		// Its own record may lack a call that had an effect. The ledger does not, and seeds the next turn.
-		whole = !r.usedTools && end.Failure.Code != session.CodeContextLength
+		whole = !r.usedTools && end.Failure.Code != event.CodeContextLength
 	}
 	if err := r.leave(pool, whole); err != nil {
 		return nil, err
@@ -162,7 +164,7 @@ func (r *run) prompt(ctx context.Context, pool *Pool, isNew bool) (*provider.End
 	case errors.Is(interruption, session.ErrTurnOver) || errors.Is(interruption, session.ErrFenced):
 		return nil, interruption
 	default:
-		r.host.Say(session.AgentExited{Reason: "its worker had to stop"})
+		r.host.Emit(event.AgentExited{Reason: "its worker had to stop"})
 		return provider.Exited("the agent's worker had to stop, for a shutdown or its time limit; the prompt is not sent again, since it may have had effects"), nil
 	}
 }
@@ -191,7 +193,7 @@ func (r *run) follow(ctx context.Context, replied <-chan reply[sdk.PromptRespons
 }
 
 func (r *run) cancel(replied <-chan reply[sdk.PromptResponse]) (answer reply[sdk.PromptResponse]) {
-	ctx, stop := context.WithTimeout(context.Background(), cancelPatience)
+	ctx, stop := context.WithTimeout(context.Background(), cancelTimeout)
 	defer stop()
 	// The cancel goes first, or the agent would take its dismissed calls for results and go on.
 	sent := make(chan struct{})
@@ -239,9 +241,9 @@ func (r *run) save(whole bool) error {
 func (r *run) charge(total *sdk.Usage) {
 	model, _ := r.models()
 	served, _ := model.CurrentValue.(string)
-	r.host.Identify(session.Origin{Model: cmp.Or(served, r.turn.Agent.Model)})
+	r.host.SetOrigin(session.Origin{Model: cmp.Or(served, r.turn.Agent.Model)})
 	if total == nil {
-		r.host.Spend(nil)
+		r.host.AddUsage(nil)
 		return
 	}
 	before := r.spent
@@ -254,7 +256,7 @@ func (r *run) charge(total *sdk.Usage) {
 		}
 		return new(max(0, *now-*cmp.Or(then, new(int64(0)))))
 	}
-	tokens := session.Tokens{
+	tokens := usage.Tokens{
 		Input: since(&total.InputTokens, &before.InputTokens), Output: since(&total.OutputTokens, &before.OutputTokens),
 		CacheRead: since(total.CachedReadTokens, before.CachedReadTokens), CacheWrite: since(total.CachedWriteTokens, before.CachedWriteTokens),
 		Reasoning: since(total.ThoughtTokens, before.ThoughtTokens),
@@ -264,5 +266,5 @@ func (r *run) charge(total *sdk.Usage) {
 	if total.TotalTokens < total.InputTokens+total.OutputTokens+cached {
 		tokens = tokens.WithoutCached()
 	}
-	r.host.Spend(&tokens)
+	r.host.AddUsage(&tokens)
 }

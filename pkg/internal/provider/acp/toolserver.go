@@ -16,8 +16,8 @@ import (
 
 	"github.com/turnbook/turnbook/pkg/internal/config"
 	"github.com/turnbook/turnbook/pkg/internal/engine"
+	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/provider"
-	"github.com/turnbook/turnbook/pkg/internal/session"
 )
 
 const (
@@ -31,7 +31,7 @@ const (
 type toolCall struct {
 	name      string
 	arguments json.RawMessage
-	answer    chan session.Result
+	answer    chan event.Result
 }
 
 // toolServer offers an agent's tools to its one child, over MCP on loopback.
@@ -116,7 +116,7 @@ func (s *toolServer) serverFor(wanted context.Context) *mcp.Server {
 }
 
 func (s *toolServer) call(ctx, wanted context.Context, request *mcp.CallToolRequest) *mcp.CallToolResult {
-	asked := &toolCall{name: request.Params.Name, arguments: request.Params.Arguments, answer: make(chan session.Result, 1)}
+	asked := &toolCall{name: request.Params.Name, arguments: request.Params.Arguments, answer: make(chan event.Result, 1)}
 	// A call comes over HTTP, and would overtake what the agent said before it.
 	s.process.stdout.catchUp()
 	s.process.post(asked)
@@ -130,15 +130,15 @@ func (s *toolServer) call(ctx, wanted context.Context, request *mcp.CallToolRequ
 	}
 	result, answered := wait(wanted, s.process, asked, asked.answer)
 	if !answered {
-		result = session.Unknown("the call was given up")
+		result = event.UnknownResult("the call was given up")
 	}
 	content := []mcp.Content{&mcp.TextContent{Text: provider.ResultText(result.Output)}}
 	for _, part := range result.Attachments() {
-		if data := []byte(part.Decoded()); part.Type == session.ImagePart {
+		if data := []byte(part.Decoded()); part.Type == event.ImagePart {
 			content = append(content, &mcp.ImageContent{MIMEType: part.MediaType, Data: data})
 		} else {
 			content = append(content, &mcp.EmbeddedResource{Resource: &mcp.ResourceContents{URI: "attachment:document.pdf", MIMEType: part.MediaType, Blob: data}})
 		}
 	}
-	return &mcp.CallToolResult{Content: content, IsError: result.Outcome != session.OutcomeOK}
+	return &mcp.CallToolResult{Content: content, IsError: result.Outcome != event.OutcomeOK}
 }

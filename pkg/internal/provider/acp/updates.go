@@ -7,8 +7,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/provider"
-	"github.com/turnbook/turnbook/pkg/internal/session"
 )
 
 // This file turns an agent's updates into events.
@@ -99,20 +99,20 @@ func (r *run) takeUpdate(raw json.RawMessage) {
 		r.takeProgress(u.callFields, u.Kind == "tool_call")
 	case "plan":
 		r.flush()
-		r.host.Say(session.AgentPlan{Entries: u.Entries})
+		r.host.Emit(event.AgentPlan{Entries: u.Entries})
 	case "available_commands_update":
-		r.host.Say(session.AgentCommands{Commands: u.AvailableCommands})
+		r.host.Emit(event.AgentCommands{Commands: u.AvailableCommands})
 	case "current_mode_update":
-		r.host.Say(session.AgentMode{ModeID: u.CurrentModeID})
+		r.host.Emit(event.AgentMode{ModeID: u.CurrentModeID})
 	case "config_option_update":
 		r.options = u.ConfigOptions
-		r.host.Say(session.AgentConfigOptions{Options: u.ConfigOptions})
+		r.host.Emit(event.AgentConfigOptions{Options: u.ConfigOptions})
 	case "session_info_update":
-		r.host.Say(session.AgentSessionInfo{Title: u.Title, UpdatedAt: u.UpdatedAt})
+		r.host.Emit(event.AgentSessionInfo{Title: u.Title, UpdatedAt: u.UpdatedAt})
 	case "usage_update":
-		r.host.Say(session.AgentUsage{Used: u.Used, Size: u.Size, Cost: u.Cost})
+		r.host.Emit(event.AgentUsage{Used: u.Used, Size: u.Size, Cost: u.Cost})
 	default:
-		r.host.Say(session.AgentUpdate{Kind: u.Kind, Update: raw})
+		r.host.Emit(event.AgentUpdate{Kind: u.Kind, Update: raw})
 	}
 }
 
@@ -120,7 +120,7 @@ func (r *run) write(u update) {
 	text := textOf(u.Content)
 	if r.name == copilot && u.Kind == messageChunk && r.text.Len() == 0 && copilotNotice.MatchString(text) {
 		r.notice = text
-		r.host.Say(session.AgentUpdate{Kind: "notice", Update: u.Content})
+		r.host.Emit(event.AgentUpdate{Kind: "notice", Update: u.Content})
 		return
 	}
 	if r.notice = ""; u.Kind != r.text.kind || u.MessageID != r.text.agentID || r.text.Len() >= maxPieceBytes {
@@ -138,9 +138,9 @@ func (r *run) flush() {
 	case text == "":
 		return
 	case r.text.kind == messageChunk:
-		r.host.Say(session.Message{MessageID: provider.ItemID("msg", r.turn.ID, r.said), Role: session.AssistantRole, Text: text})
+		r.host.Emit(event.Message{MessageID: provider.ItemID("msg", r.turn.ID, r.said), Role: event.AssistantRole, Text: text})
 	default:
-		r.host.Say(session.Reasoning{ReasoningID: provider.ItemID("rs", r.turn.ID, r.said), Text: text})
+		r.host.Emit(event.Reasoning{ReasoningID: provider.ItemID("rs", r.turn.ID, r.said), Text: text})
 	}
 	r.text.Reset()
 	r.said++

@@ -13,10 +13,10 @@ import (
 	"github.com/anthropics/anthropic-sdk-go/v2"
 	"github.com/anthropics/anthropic-sdk-go/v2/packages/ssestream"
 
+	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/plainjson"
 	"github.com/turnbook/turnbook/pkg/internal/provider"
 	"github.com/turnbook/turnbook/pkg/internal/provider/loop"
-	"github.com/turnbook/turnbook/pkg/internal/session"
 )
 
 // defaultMaxTokens stands in for max_output_tokens, which this API requires.
@@ -25,7 +25,7 @@ const defaultMaxTokens = 16_000
 // Model calls the Messages API.
 type Model struct{ provider.Account }
 
-type event struct {
+type wireEvent struct {
 	Type    string
 	Index   int
 	Block   map[string]json.RawMessage `json:"content_block"`
@@ -68,7 +68,7 @@ func (m *Model) Call(ctx context.Context, request loop.Request) (*loop.Reply, er
 	var usage Usage
 	var blocks []*block
 	for events.Next() {
-		var e event
+		var e wireEvent
 		// An event of a type that is not known here may use these field names otherwise.
 		_ = json.Unmarshal(events.Event().Data, &e)
 		switch e.Type {
@@ -138,13 +138,13 @@ func readBlocks(blocks []*block, reply *loop.Reply, callID func(string) string) 
 		replayed = append(replayed, b.fields)
 	}
 	if said.Len() > 0 {
-		reply.Messages = []session.Message{{Text: said.String()}}
+		reply.Messages = []event.Message{{Text: said.String()}}
 	}
 	reply.Raw, err = plainjson.Marshal(replayed)
 	return err
 }
 
-func blocksOf(parts []session.Part) (blocks []object) {
+func blocksOf(parts []event.Part) (blocks []object) {
 	for _, part := range parts {
 		blocks = append(blocks, Block(part))
 	}
@@ -180,7 +180,7 @@ func body(request loop.Request) ([]byte, error) {
 			sent["content"] = message.Raw
 		}
 		if messages = append(messages, sent); len(results) > 0 {
-			messages = append(messages, object{"role": session.UserRole, "content": results})
+			messages = append(messages, object{"role": event.UserRole, "content": results})
 		}
 	}
 	body["messages"] = messages

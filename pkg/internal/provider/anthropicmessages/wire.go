@@ -5,8 +5,9 @@ import (
 
 	"github.com/anthropics/anthropic-sdk-go/v2/option"
 
+	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/provider"
-	"github.com/turnbook/turnbook/pkg/internal/session"
+	"github.com/turnbook/turnbook/pkg/internal/usage"
 )
 
 // This file holds what the Messages and the sessions APIs have in common.
@@ -22,11 +23,11 @@ func Options(account provider.Account) []option.RequestOption {
 }
 
 // Block is a part as a content block.
-func Block(part session.Part) map[string]any {
+func Block(part event.Part) map[string]any {
 	switch {
-	case part.Type == session.TextPart:
+	case part.Type == event.TextPart:
 		return object{"type": "text", "text": part.Text}
-	case part.MediaType == session.PlainText:
+	case part.MediaType == event.PlainText:
 		return object{"type": part.Type, "source": object{"type": "text", "media_type": part.MediaType, "data": part.Decoded()}}
 	default:
 		return object{"type": part.Type, "source": object{"type": "base64", "media_type": part.MediaType, "data": part.Data}}
@@ -45,8 +46,8 @@ type Usage struct {
 }
 
 // Tokens is the usage in our terms.
-func (u Usage) Tokens() session.Tokens {
-	return session.Tokens{Input: u.Input, Output: u.Output, CacheRead: u.CacheRead, CacheWrite: u.CacheWrite, Reasoning: u.OutputDetails.Thinking}
+func (u Usage) Tokens() usage.Tokens {
+	return usage.Tokens{Input: u.Input, Output: u.Output, CacheRead: u.CacheRead, CacheWrite: u.CacheWrite, Reasoning: u.OutputDetails.Thinking}
 }
 
 // overwrite takes the figures that a later, cumulative report has.

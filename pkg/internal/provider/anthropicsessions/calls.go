@@ -6,46 +6,46 @@ import (
 	"net/http"
 	"slices"
 
+	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/provider"
 	"github.com/turnbook/turnbook/pkg/internal/provider/anthropicmessages"
-	"github.com/turnbook/turnbook/pkg/internal/session"
 	"github.com/turnbook/turnbook/pkg/internal/tool/output"
 )
 
 // callOf is a call with what the history says of it.
-func (r *run) callOf(e event, told story) provider.Call {
+func (r *run) callOf(e wireEvent, told story) provider.Call {
 	call := provider.Call{
-		ID: e.ID, Name: e.Name, Arguments: string(e.Input), Mark: session.Verdict(e.Permission), Shared: true, Result: told.results[e.ID],
+		ID: e.ID, Name: e.Name, Arguments: string(e.Input), Verdict: event.Verdict(e.Permission), Shared: true, Result: told.results[e.ID],
 		// In a self-hosted environment, the built-in tools are for the client to run.
 		Remote: e.Type == mcpCall || e.Type == builtinCall && r.turn.Agent.Bypass.Environment != "self_hosted",
 	}
 	if e.Server != "" {
 		call.Name, call.Server, call.Tool = e.Server+"__"+e.Name, e.Server, e.Name
 	}
-	if verdict := told.verdicts[e.ID]; verdict != "" && call.Mark != session.Deny {
-		call.Mark = verdict
+	if verdict := told.verdicts[e.ID]; verdict != "" && call.Verdict != event.Deny {
+		call.Verdict = verdict
 	}
 	// The error that Anthropic gives the model in place of a denied call is not the tool's result.
-	if call.Mark == session.Deny {
+	if call.Verdict == event.Deny {
 		call.Result = nil
 	}
 	return call
 }
 
 // answer sends what Anthropic is owed for a call. It reports whether the call still waits for a person, a client or a tool.
-func (r *run) answer(ctx context.Context, e event, call provider.Call) (waiting bool, _ error) {
-	if call.Result != nil || call.Mark == session.Deny {
+func (r *run) answer(ctx context.Context, e wireEvent, call provider.Call) (waiting bool, _ error) {
+	if call.Result != nil || call.Verdict == event.Deny {
 		return false, nil
 	}
 	result, finished := r.host.Result(call.ID)
-	if call.Mark != "" && call.Mark != session.Allow {
-		confirmation := object{"type": "user.tool_confirmation", "tool_use_id": call.ID, "result": session.Allow}
+	if call.Verdict != "" && call.Verdict != event.Allow {
+		confirmation := object{"type": "user.tool_confirmation", "tool_use_id": call.ID, "result": event.Allow}
 		approved := r.host.Approved(call.ID)
 		if !approved && !finished {
 			return true, nil
 		}
 		if !approved {
-			confirmation["result"], confirmation["deny_message"] = session.Deny, provider.ResultText(result.Output)
+			confirmation["result"], confirmation["deny_message"] = event.Deny, provider.ResultText(result.Output)
 		}
 		if err := r.sendOnce(ctx, "verdict "+call.ID, confirmation); err != nil || !approved {
 			return false, err
@@ -57,12 +57,12 @@ func (r *run) answer(ctx context.Context, e event, call provider.Call) (waiting 
 	return false, r.deliver(ctx, e, result)
 }
 
-func (r *run) deliver(ctx context.Context, call event, result session.Result) error {
+func (r *run) deliver(ctx context.Context, call wireEvent, result event.Result) error {
 	answer := object{"type": "user.tool_result", "tool_use_id": call.ID}
 	if call.Type == customCall {
 		answer = object{"type": "user.custom_tool_result", "custom_tool_use_id": call.ID}
 	}
-	answer["content"], answer["is_error"] = blocksOf(result), result.Outcome != session.OutcomeOK
+	answer["content"], answer["is_error"] = blocksOf(result), result.Outcome != event.OutcomeOK
 	err := r.sendOnce(ctx, "result "+call.ID, answer)
 	if provider.RefusedContent(err) && result.Blocks != nil {
 		answer["content"] = []any{textBlock(provider.WithoutAttachments(result.Output))}
@@ -97,13 +97,13 @@ func (r *run) sendOnce(ctx context.Context, key string, answer object) error {
 // textBlock never is empty, since the API refuses that.
 func textBlock(text string) object { return object{"type": "text", "text": provider.ResultText(text)} }
 
-func blocksOf(result session.Result) (blocks []any) {
+func blocksOf(result event.Result) (blocks []any) {
 	for _, piece := range output.Split(result) {
 		var block struct{ Source json.RawMessage }
 		switch _ = json.Unmarshal(piece.Other, &block); {
 		case piece.IsAttachment():
 			blocks = append(blocks, anthropicmessages.Block(piece.Part))
-		case block.Source != nil && slices.Contains([]string{session.ImagePart, session.DocumentPart, "search_result"}, piece.Type):
+		case block.Source != nil && slices.Contains([]string{event.ImagePart, event.DocumentPart, "search_result"}, piece.Type):
 			blocks = append(blocks, piece.Other)
 		default:
 			blocks = append(blocks, textBlock(piece.Text+string(piece.Other)))

@@ -18,7 +18,7 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/config"
 	"github.com/turnbook/turnbook/pkg/internal/provider"
 	"github.com/turnbook/turnbook/pkg/internal/provider/anthropicmessages"
-	"github.com/turnbook/turnbook/pkg/internal/session"
+	"github.com/turnbook/turnbook/pkg/internal/usage"
 )
 
 // messageLag is how long a message that was queued may stay out of the history.
@@ -46,7 +46,7 @@ type checkpoint struct {
 	Absent int `json:"absent,omitzero"`
 }
 
-// Driver is a provider.Hosted for one Anthropic workspace.
+// Driver is a provider.HostedDriver for one Anthropic workspace.
 type Driver struct {
 	provider.Account
 	sessions     anthropic.BetaSessionService
@@ -54,6 +54,8 @@ type Driver struct {
 	environments anthropic.BetaEnvironmentService
 	provisions   *Provisions
 }
+
+var _ provider.HostedDriver = (*Driver)(nil)
 
 // New returns the driver for an account.
 func New(account provider.Account, provisions *Provisions) *Driver {
@@ -88,29 +90,29 @@ func (d *Driver) halt(ctx context.Context, at *checkpoint) error {
 			continue
 		}
 		if provider.Pause(ctx) != nil {
-			return provider.Passing("Anthropic has not stopped the turn yet")
+			return provider.Retryable("Anthropic has not stopped the turn yet")
 		}
 	}
 	return nil
 }
 
 // Usage adds up the model requests of the checkpoint's turn, once it has ended.
-func (d *Driver) Usage(ctx context.Context, saved json.RawMessage) (session.Reading, error) {
+func (d *Driver) Usage(ctx context.Context, saved json.RawMessage) (usage.Reading, error) {
 	at, err := provider.ParseCheckpoint[checkpoint](saved)
 	if err != nil || !at.Tried() {
-		return session.Reading{NeverRan: err == nil}, err
+		return usage.Reading{NeverRan: err == nil}, err
 	}
 	story, err := d.readTurn(ctx, &at)
 	err = d.confirmLoss(ctx, &at, err)
 	switch _, lost := errors.AsType[*provider.Lost](err); {
 	case lost:
-		return session.Reading{Gone: true}, nil
+		return usage.Reading{Gone: true}, nil
 	case err != nil:
-		return session.Reading{}, err
+		return usage.Reading{}, err
 	case story.over() || story.terminated:
 		return story.usage(), nil
 	default:
-		return session.Reading{NeverRan: at.Message == "" && at.Overdue(messageLag)}, nil
+		return usage.Reading{NeverRan: at.Message == "" && at.Overdue(messageLag)}, nil
 	}
 }
 
@@ -122,7 +124,7 @@ func (d *Driver) Delete(ctx context.Context, saved json.RawMessage) error {
 	}
 	// A create is sent within a lease.
 	if err == nil && at.Session == "" && time.Since(at.Creating.At) < config.MaxLease+provider.ListLag {
-		return provider.Passing("a session that was not confirmed may still appear")
+		return provider.Retryable("a session that was not confirmed may still appear")
 	}
 	if err != nil || at.Session == "" {
 		return err
@@ -135,12 +137,12 @@ func (d *Driver) Delete(ctx context.Context, saved json.RawMessage) error {
 }
 
 // send posts an event and returns it as Anthropic saved it. An answer to a call that is already resolved returns nothing.
-func (d *Driver) send(ctx context.Context, at *checkpoint, sent object) ([]event, error) {
+func (d *Driver) send(ctx context.Context, at *checkpoint, sent object) ([]wireEvent, error) {
 	answer, err := d.sessions.Events.Send(ctx, at.Session, param.Override[anthropic.BetaSessionEventSendParams](object{"events": []object{sent}}))
 	if err != nil {
 		return nil, d.Explain(err)
 	}
-	var saved []event
+	var saved []wireEvent
 	for _, echo := range answer.Data {
 		saved = append(saved, parseEvent(echo.RawJSON()))
 	}

@@ -13,8 +13,8 @@ import (
 	"github.com/anthropics/anthropic-sdk-go/v2/packages/param"
 
 	"github.com/turnbook/turnbook/pkg/internal/config"
+	"github.com/turnbook/turnbook/pkg/internal/ids"
 	"github.com/turnbook/turnbook/pkg/internal/provider"
-	"github.com/turnbook/turnbook/pkg/internal/session"
 )
 
 // This file makes a session, and the agent and the environment that it needs.
@@ -42,7 +42,7 @@ type named struct{ id, name string }
 
 // provision finds a resource by name, or makes it. list returns a page, and the cursor of the next.
 func (d *Driver) provision(name string, list func(cursor string) ([]named, string, error), create func() (string, error)) (string, error) {
-	key := session.Digest(d.BaseURL, d.Key, name)
+	key := ids.Digest(d.BaseURL, d.Key, name)
 	if id, known := d.provisions.ids.Load(key); known {
 		return id.(string), nil
 	}
@@ -155,7 +155,7 @@ func (r *run) ensureSession(ctx context.Context) error {
 		return err
 	}
 	if !lagged {
-		waiting := provider.Passing("Anthropic did not confirm the new session; waiting to see whether it appears")
+		waiting := provider.Retryable("Anthropic did not confirm the new session; waiting to see whether it appears")
 		waiting.After = time.Until(r.at.Creating.At.Add(provider.ListLag))
 		return waiting
 	}
@@ -189,9 +189,9 @@ func (r *run) create(ctx context.Context, agentID, environmentID string) error {
 	if failed.NotSent {
 		r.at.Creating = creation{}
 	}
-	if failed.NotSent && !failed.Passing && failed.Mentions(strings.ToLower(agentID), strings.ToLower(environmentID), "archived") {
+	if failed.NotSent && !failed.Retryable && failed.Mentions(strings.ToLower(agentID), strings.ToLower(environmentID), "archived") {
 		r.provisions.ids.Clear()
-		return provider.Passing("the agent or the environment that Turnbook made at Anthropic is gone; making another")
+		return provider.Retryable("the agent or the environment that Turnbook made at Anthropic is gone; making another")
 	}
 	if failed.Status == http.StatusNotFound {
 		return provider.NoSuchModel(err, r.turn.Agent.Model)

@@ -10,9 +10,11 @@ import (
 
 	"github.com/anthropics/anthropic-sdk-go/v2"
 
+	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/provider"
 	"github.com/turnbook/turnbook/pkg/internal/provider/anthropicmessages"
 	"github.com/turnbook/turnbook/pkg/internal/session"
+	"github.com/turnbook/turnbook/pkg/internal/usage"
 )
 
 type streamed = anthropic.BetaManagedAgentsStreamSessionEventsUnion
@@ -21,11 +23,11 @@ type streamed = anthropic.BetaManagedAgentsStreamSessionEventsUnion
 type run struct {
 	*Driver
 	turn provider.Turn
-	host provider.Host
+	host provider.HostedHost
 	at   checkpoint
 
 	// events is the turn so far, from our message on.
-	events []event
+	events []wireEvent
 	// sent holds the answers lately sent, and resumed is set if one of them was news to Anthropic.
 	sent    map[string]bool
 	resumed bool
@@ -39,7 +41,7 @@ type run struct {
 }
 
 // Run starts or resumes a turn.
-func (d *Driver) Run(ctx context.Context, turn provider.Turn, host provider.Host) (*provider.End, error) {
+func (d *Driver) Run(ctx context.Context, turn provider.Turn, host provider.HostedHost) (*provider.End, error) {
 	at, err := provider.ParseCheckpoint[checkpoint](turn.Checkpoint)
 	if err != nil {
 		return nil, err
@@ -92,13 +94,13 @@ func (r *run) drive(ctx context.Context) error {
 	return err
 }
 
-func (r *run) handle(ctx context.Context, e event) error {
+func (r *run) handle(ctx context.Context, e wireEvent) error {
 	switch {
 	case e.Type == "event_start":
 		r.previewable[e.Event.ID] = e.Event.Type == "agent.message"
 	case e.Type == "event_delta" && r.previewable[e.EventID]:
 		r.host.Delta(e.EventID, e.Delta.Content.Text)
-	case e.ID == "" || slices.ContainsFunc(r.events, func(known event) bool { return known.ID == e.ID }):
+	case e.ID == "" || slices.ContainsFunc(r.events, func(known wireEvent) bool { return known.ID == e.ID }):
 	// A deleted session has no history left to read.
 	case e.Type == "session.deleted" && len(r.events) > 0:
 		r.events = append(r.events, e)
@@ -119,7 +121,7 @@ func (r *run) catchUp(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	r.host.Identify(session.Origin{Model: saved.model})
+	r.host.SetOrigin(session.Origin{Model: saved.model})
 	if !r.at.Tried() {
 		return r.sendFirst(ctx, saved)
 	}
@@ -145,7 +147,7 @@ func (r *run) act(ctx context.Context, told story, whole bool) error {
 	r.resumed = false
 	for _, e := range told.happened {
 		if e.Type == "agent.message" {
-			r.host.Say(session.Message{MessageID: e.ID, Role: session.AssistantRole, Text: textOf(e.Content)})
+			r.host.Emit(event.Message{MessageID: e.ID, Role: event.AssistantRole, Text: textOf(e.Content)})
 			continue
 		}
 		call := r.callOf(e, told)
@@ -160,9 +162,9 @@ func (r *run) act(ctx context.Context, told story, whole bool) error {
 			waiting = waiting || waits
 		}
 	}
-	if figures, _ := json.Marshal(told.tokens); told.tokens != (session.Tokens{}) && string(figures) != r.spent {
+	if figures, _ := json.Marshal(told.tokens); told.tokens != (usage.Tokens{}) && string(figures) != r.spent {
 		r.spent = string(figures)
-		r.host.Spend(&told.tokens)
+		r.host.AddUsage(&told.tokens)
 	}
 	switch {
 	// Even an end_turn does not end our turn while a call is open.
@@ -180,7 +182,7 @@ func (r *run) act(ctx context.Context, told story, whole bool) error {
 
 // sendFirst waits for idle, since a message is refused while the session waits for something, and queued while it runs.
 func (r *run) sendFirst(ctx context.Context, saved savedSession) (err error) {
-	for patience := time.Now().Add(provider.IdlePatience); !saved.idle || saved.terminated; {
+	for patience := time.Now().Add(provider.IdleTimeout); !saved.idle || saved.terminated; {
 		if saved.terminated || time.Now().After(patience) {
 			return &provider.Lost{Reason: "Anthropic's session has ended, or does not become idle"}
 		}

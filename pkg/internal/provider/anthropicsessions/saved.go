@@ -22,7 +22,7 @@ const (
 )
 
 // event is the part of a saved or streamed event that matters here.
-type event struct {
+type wireEvent struct {
 	ID, Type, Name string
 	// ProcessedAt is nil while an event of ours is queued.
 	ProcessedAt *string `json:"processed_at"`
@@ -49,7 +49,7 @@ type event struct {
 }
 
 // parseEvent keeps what fits, since types of event that are not known here may use the same field names otherwise.
-func parseEvent(raw string) (parsed event) {
+func parseEvent(raw string) (parsed wireEvent) {
 	_ = json.Unmarshal([]byte(raw), &parsed)
 	return parsed
 }
@@ -69,7 +69,7 @@ func (d *Driver) getSession(ctx context.Context, at *checkpoint) (savedSession, 
 }
 
 // eachEvent visits saved events until visit returns false.
-func (d *Driver) eachEvent(ctx context.Context, at *checkpoint, params anthropic.BetaSessionEventListParams, visit func(event) bool) error {
+func (d *Driver) eachEvent(ctx context.Context, at *checkpoint, params anthropic.BetaSessionEventListParams, visit func(wireEvent) bool) error {
 	params.Limit = anthropic.Int(params.Limit.Or(pageSize))
 	for range maxHistoryPages {
 		page, err := d.sessions.Events.List(ctx, at.Session, params, readTimeout)
@@ -97,7 +97,7 @@ var userMessages = []anthropic.BetaManagedAgentsSessionEventType{userMessage}
 // findPrior notes the session's last user message.
 func (d *Driver) findPrior(ctx context.Context, at *checkpoint) error {
 	newest := anthropic.BetaSessionEventListParams{Types: userMessages, Order: anthropic.BetaSessionEventListParamsOrderDesc, Limit: anthropic.Int(1)}
-	return d.eachEvent(ctx, at, newest, func(e event) bool {
+	return d.eachEvent(ctx, at, newest, func(e wireEvent) bool {
 		at.Prior = e.ID
 		return false
 	})
@@ -110,7 +110,7 @@ func (d *Driver) findMessage(ctx context.Context, at *checkpoint) error {
 		return nil
 	}
 	pastPrior := at.Prior == ""
-	return d.eachEvent(ctx, at, anthropic.BetaSessionEventListParams{Types: userMessages}, func(e event) bool {
+	return d.eachEvent(ctx, at, anthropic.BetaSessionEventListParams{Types: userMessages}, func(e wireEvent) bool {
 		if pastPrior {
 			at.Message, at.Accepted = e.ID, true
 		}
@@ -121,12 +121,12 @@ func (d *Driver) findMessage(ctx context.Context, at *checkpoint) error {
 
 // readEvents returns the history from our message on, or nothing if that has not been processed.
 // It reads backward, so that it costs the same in a session of any age.
-func (d *Driver) readEvents(ctx context.Context, at *checkpoint) (events []event, _ error) {
+func (d *Driver) readEvents(ctx context.Context, at *checkpoint) (events []wireEvent, _ error) {
 	if err := d.findMessage(ctx, at); err != nil || at.Message == "" {
 		return nil, err
 	}
 	found := false
-	err := d.eachEvent(ctx, at, anthropic.BetaSessionEventListParams{Order: anthropic.BetaSessionEventListParamsOrderDesc}, func(e event) bool {
+	err := d.eachEvent(ctx, at, anthropic.BetaSessionEventListParams{Order: anthropic.BetaSessionEventListParamsOrderDesc}, func(e wireEvent) bool {
 		events, found = append(events, e), e.ID == at.Message && e.ProcessedAt != nil
 		return e.ID != at.Message && e.ID != at.Prior
 	})

@@ -5,8 +5,9 @@ import (
 	"encoding/json"
 	"strings"
 
+	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/provider"
-	"github.com/turnbook/turnbook/pkg/internal/session"
+	"github.com/turnbook/turnbook/pkg/internal/usage"
 )
 
 const (
@@ -21,23 +22,23 @@ const (
 type story struct {
 	begun bool
 	// happened holds the messages and the calls, in order.
-	happened []event
-	verdicts map[string]session.Verdict
-	results  map[string]*session.Result
+	happened []wireEvent
+	verdicts map[string]event.Verdict
+	results  map[string]*event.Result
 
 	// stop is why the session is idle, and empty while it runs or has input to act on.
 	stop                               string
 	lastError                          provider.VendorError
 	interrupted, terminated, duplicate bool
 
-	tokens session.Tokens
+	tokens usage.Tokens
 	// unmetered holds the model requests that have begun and have no usage.
 	unmetered map[string]bool
 }
 
 // tell reads events that start with our message.
-func tell(events []event) story {
-	s := story{begun: len(events) > 0, verdicts: map[string]session.Verdict{}, results: map[string]*session.Result{}, unmetered: map[string]bool{}}
+func tell(events []wireEvent) story {
+	s := story{begun: len(events) > 0, verdicts: map[string]event.Verdict{}, results: map[string]*event.Result{}, unmetered: map[string]bool{}}
 	seen := map[string]bool{}
 	// ended outlasts the status_running that comes just ahead of the next turn's message.
 	ended := ""
@@ -61,14 +62,14 @@ func tell(events []event) story {
 	return s
 }
 
-func (s *story) add(e event) {
+func (s *story) add(e wireEvent) {
 	answers := cmp.Or(e.ToolUseID, e.CustomToolUseID, e.MCPToolUseID)
 	switch e.Type {
 	case "agent.message", customCall, builtinCall, mcpCall:
 		s.happened = append(s.happened, e)
 	case "user.tool_confirmation":
-		if s.verdicts[answers], s.stop = session.Deny, ""; e.Result == string(session.Allow) {
-			s.verdicts[answers] = session.Allow
+		if s.verdicts[answers], s.stop = event.Deny, ""; e.Result == string(event.Allow) {
+			s.verdicts[answers] = event.Allow
 		}
 	case "user.custom_tool_result", "user.tool_result":
 		s.results[answers], s.stop = resultOf(e), ""
@@ -100,8 +101,8 @@ func (s *story) add(e event) {
 // over reports whether Anthropic has stopped, and waits for nothing.
 func (s story) over() bool { return s.stop != "" && s.stop != requiresAction }
 
-func (s story) usage() session.Reading {
-	return session.Reading{Tokens: &s.tokens, Settled: true, Incomplete: len(s.unmetered) > 0}
+func (s story) usage() usage.Reading {
+	return usage.Reading{Tokens: &s.tokens, Settled: true, Incomplete: len(s.unmetered) > 0}
 }
 
 // end is for a story that is over or terminated.
@@ -109,7 +110,7 @@ func (s story) end(account provider.Account) *provider.End {
 	end := &provider.End{Usage: s.usage(), Lost: s.terminated || s.duplicate}
 	// Whatever a second message cost is not in this story.
 	end.Usage.Incomplete = end.Usage.Incomplete || s.duplicate
-	fail := func(message string) { end.Failure = &session.Failure{Code: session.CodeProvider, Message: message} }
+	fail := func(message string) { end.Failure = &event.Failure{Code: event.CodeProvider, Message: message} }
 	switch {
 	// An interrupt ends a turn with the same reason as success.
 	case s.interrupted:
@@ -138,10 +139,10 @@ func textOf(blocks []json.RawMessage) string {
 	return text.String()
 }
 
-func resultOf(e event) *session.Result {
-	result := &session.Result{Outcome: session.OutcomeOK, Output: textOf(e.Content)}
+func resultOf(e wireEvent) *event.Result {
+	result := &event.Result{Outcome: event.OutcomeOK, Output: textOf(e.Content)}
 	if e.IsError {
-		result.Outcome = session.OutcomeError
+		result.Outcome = event.OutcomeError
 	}
 	return result
 }

@@ -12,6 +12,7 @@ import (
 	sdk "github.com/github/copilot-sdk/go"
 	"github.com/github/copilot-sdk/go/rpc"
 
+	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/plainjson"
 	"github.com/turnbook/turnbook/pkg/internal/provider"
 	"github.com/turnbook/turnbook/pkg/internal/session"
@@ -85,7 +86,7 @@ func (h *hop) requested(ctx context.Context, data *sdk.ExternalToolRequestedData
 	// A call that no message made is the runtime's compaction's, which is a subagent in all but name.
 	c := h.call(data.ToolCallID)
 	if !isRoot || !slices.Contains(h.round, c) {
-		return h.sendResult(ctx, data.RequestID, session.Result{Outcome: session.OutcomeDenied, Output: notForSubagents})
+		return h.sendResult(ctx, data.RequestID, event.Result{Outcome: event.OutcomeDenied, Output: notForSubagents})
 	}
 	c.pending = true
 	id := h.record(data.ToolCallID, c)
@@ -110,10 +111,10 @@ func (h *hop) asked(ctx context.Context, data *sdk.PermissionRequestedData, isRo
 	encoded, _ := plainjson.Marshal(question)
 	_ = json.Unmarshal(encoded, &about)
 	permission := &provider.Permission{
-		Question: session.Question{Title: h.Scrub(strings.TrimSuffix(fmt.Sprint(question.Kind(), ": ", about.Intention), ": "))}, Asking: session.AskPolicy,
+		Question: event.Question{Title: h.Scrub(strings.TrimSuffix(fmt.Sprint(question.Kind(), ": ", about.Intention), ": "))}, Approver: session.PolicyOnly,
 	}
 	if question.RequiresManagedApproval() {
-		permission.Asking = session.AskPersonOnly
+		permission.Approver = session.PersonOnly
 	}
 	c := h.call(about.ToolCallID)
 	c.pending = true
@@ -127,12 +128,12 @@ func (h *hop) asked(ctx context.Context, data *sdk.PermissionRequestedData, isRo
 // completed records what the runtime settled by itself: a built-in tool's result, or a call that it could not make.
 func (h *hop) completed(data *sdk.ToolExecutionCompleteData) {
 	c := h.call(data.ToolCallID)
-	result := &session.Result{Outcome: session.OutcomeOK}
+	result := &event.Result{Outcome: event.OutcomeOK}
 	if data.Result != nil {
 		result.Output = h.Scrub(data.Result.Content)
 	}
 	if !data.Success {
-		result.Outcome, result.Output = session.OutcomeError, h.Scrub(cmp.Or(data.Error, &sdk.ToolExecutionCompleteError{}).Message)
+		result.Outcome, result.Output = event.OutcomeError, h.Scrub(cmp.Or(data.Error, &sdk.ToolExecutionCompleteError{}).Message)
 	}
 	if c.finished = true; c.recorded == nil && c.name != "" {
 		h.record(data.ToolCallID, c)
@@ -164,14 +165,14 @@ func (h *hop) answer(ctx context.Context, asked request) error {
 
 var errNotWaiting = &provider.Lost{Reason: "Copilot's saved session did not wait for an answer that it had asked for", Begun: true}
 
-func (h *hop) sendResult(ctx context.Context, requestID string, result session.Result) error {
+func (h *hop) sendResult(ctx context.Context, requestID string, result event.Result) error {
 	sent := &rpc.ExternalToolTextResultForLlm{TextResultForLlm: provider.ResultText(result.Output), ResultType: new("success")}
 	// Its other kinds of failure would end the turn.
-	if result.Outcome != session.OutcomeOK {
+	if result.Outcome != event.OutcomeOK {
 		sent.ResultType = new("failure")
 	}
 	for _, part := range result.Attachments() {
-		if part.Type == session.ImagePart {
+		if part.Type == event.ImagePart {
 			sent.BinaryResultsForLlm = append(sent.BinaryResultsForLlm, rpc.ExternalToolTextResultForLlmBinaryResultsForLlm{
 				Type: rpc.ExternalToolTextResultForLlmBinaryResultsForLlmTypeImage, MIMEType: part.MediaType, Data: part.Data,
 			})

@@ -11,9 +11,9 @@ import (
 	sdk "github.com/github/copilot-sdk/go"
 
 	"github.com/turnbook/turnbook/pkg/internal/config"
+	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/provider"
 	"github.com/turnbook/turnbook/pkg/internal/secret"
-	"github.com/turnbook/turnbook/pkg/internal/session"
 )
 
 // Driver is one provider's.
@@ -23,6 +23,8 @@ type Driver struct {
 	// token is for GitHub's models, and key for an endpoint of the operator's own.
 	token, key string
 }
+
+var _ provider.ChildDriver = Driver{}
 
 // New reads a provider's secrets.
 func New(ctx context.Context, secrets *secret.Resolver, runtimes *Runtimes, program provider.Program) (d Driver, err error) {
@@ -54,7 +56,7 @@ type checkpoint struct {
 }
 
 // Run takes a turn from its last save to its next.
-func (d Driver) Run(ctx context.Context, turn provider.Turn, host provider.Host) (*provider.End, error) {
+func (d Driver) Run(ctx context.Context, turn provider.Turn, host provider.ChildHost) (*provider.End, error) {
 	at, err := provider.ParseCheckpoint[checkpoint](turn.Checkpoint)
 	if err != nil {
 		return nil, err
@@ -67,7 +69,7 @@ func (d Driver) Run(ctx context.Context, turn provider.Turn, host provider.Host)
 	case at.Open != turn.ID:
 		at = checkpoint{Open: turn.ID}
 	}
-	files, err := host.Saved()
+	files, err := host.LoadFiles()
 	if err != nil {
 		return nil, err
 	}
@@ -97,7 +99,7 @@ func (d Driver) Run(ctx context.Context, turn provider.Turn, host provider.Host)
 }
 
 // Probe starts the runtime, and on GitHub lists its models.
-func (d Driver) Probe(ctx context.Context) (health session.Health, _ error) {
+func (d Driver) Probe(ctx context.Context) (health provider.Health, _ error) {
 	r, release, err := d.runtimes.acquire(ctx, d)
 	if err != nil {
 		return health, err
@@ -117,9 +119,9 @@ func (d Driver) models(ctx context.Context, r *runtime) (ids []string, _ error) 
 	if err != nil {
 		slog.WarnContext(ctx, "Copilot's models could not be listed", "error", d.Scrub(err.Error()))
 		if said := strings.ToLower(err.Error()); strings.Contains(said, "authenticat") || strings.Contains(said, "401") || strings.Contains(said, "403") {
-			return nil, &provider.Error{Failure: session.Failure{Code: session.CodeAuth, Message: "GitHub did not accept the token; check the provider's github_token"}}
+			return nil, &provider.Error{Failure: event.Failure{Code: event.CodeAuth, Message: "GitHub did not accept the token; check the provider's github_token"}}
 		}
-		return nil, provider.Passing("GitHub's models could not be listed just now")
+		return nil, provider.Retryable("GitHub's models could not be listed just now")
 	}
 	for _, model := range listed {
 		if model.Policy == nil || model.Policy.State != "disabled" {

@@ -9,8 +9,8 @@ import (
 	sdk "github.com/github/copilot-sdk/go"
 
 	"github.com/turnbook/turnbook/pkg/internal/child"
+	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/provider"
-	"github.com/turnbook/turnbook/pkg/internal/session"
 )
 
 const (
@@ -25,7 +25,7 @@ type hop struct {
 	Driver
 	*runtime
 	turn provider.Turn
-	host provider.Host
+	host provider.ChildHost
 	at   checkpoint
 
 	id      string
@@ -54,7 +54,7 @@ type hop struct {
 	compacting bool
 }
 
-func newHop(d Driver, r *runtime, turn provider.Turn, host provider.Host, at checkpoint) *hop {
+func newHop(d Driver, r *runtime, turn provider.Turn, host provider.ChildHost, at checkpoint) *hop {
 	return &hop{
 		Driver: d, runtime: r, turn: turn, host: host, at: at, meter: meter{host: host},
 		events: make(chan sdk.SessionEvent, 256), closed: make(chan struct{}), calls: map[string]*call{},
@@ -148,15 +148,15 @@ func (h *hop) follow(ctx context.Context) error {
 	return nil
 }
 
-func (h *hop) take(ctx context.Context, event sdk.SessionEvent) error {
-	isRoot := event.AgentID == nil
-	switch data := event.Data.(type) {
+func (h *hop) take(ctx context.Context, ev sdk.SessionEvent) error {
+	isRoot := ev.AgentID == nil
+	switch data := ev.Data.(type) {
 	case *sdk.AssistantTurnStartData:
 		if isRoot {
 			h.keepCut()
 		}
 		if h.modelCalls++; h.modelCalls > h.turn.Agent.MaxSteps+1 {
-			return &provider.Error{Failure: session.TooManySteps(h.turn.Agent.MaxSteps)}
+			return &provider.Error{Failure: event.TooManySteps(h.turn.Agent.MaxSteps)}
 		}
 		return h.meter.intend()
 	case *sdk.AssistantUsageData:

@@ -5,8 +5,8 @@ import (
 
 	sdk "github.com/github/copilot-sdk/go"
 
+	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/provider"
-	"github.com/turnbook/turnbook/pkg/internal/session"
 )
 
 // This file turns what the model says, and how it fails, into ours.
@@ -16,10 +16,10 @@ func (h *hop) messageID() string { return provider.ItemID("msg", h.turn.ID, h.at
 
 func (h *hop) said(message *sdk.AssistantMessageData) {
 	if text := message.ReasoningText; text != nil && *text != "" {
-		h.host.Say(session.Reasoning{ReasoningID: provider.ItemID("rs", h.turn.ID, h.at.Said), Text: h.Scrub(*text)})
+		h.host.Emit(event.Reasoning{ReasoningID: provider.ItemID("rs", h.turn.ID, h.at.Said), Text: h.Scrub(*text)})
 	}
 	if text := h.cut + message.Content; text != "" {
-		h.host.Say(session.Message{MessageID: h.messageID(), Role: session.AssistantRole, Text: h.Scrub(text), Phase: *cmp.Or(message.Phase, new(""))})
+		h.host.Emit(event.Message{MessageID: h.messageID(), Role: event.AssistantRole, Text: h.Scrub(text), Phase: *cmp.Or(message.Phase, new(""))})
 	}
 	h.streamed.Reset()
 	h.cut = ""
@@ -44,7 +44,7 @@ func (h *hop) callFailed(failed *sdk.ModelCallFailureData) {
 	if h.refusal = *cmp.Or(failed.ErrorCode, new("")); failed.StatusCode == nil {
 		return
 	}
-	if refused := h.account().Refused(int(*failed.StatusCode), provider.VendorError{Code: h.refusal}); refused.Code == session.CodeQuota {
+	if refused := h.account().Refused(int(*failed.StatusCode), provider.VendorError{Code: h.refusal}); refused.Code == event.CodeQuota {
 		h.failure, h.idle = refused, true
 	}
 }
@@ -57,5 +57,5 @@ func (h *hop) explain(failed *sdk.SessionErrorData) error {
 	}
 	// Without a status, a query that failed never got its whole answer.
 	failure := h.account().Failure(vendor)
-	return &provider.Error{Failure: *failure, Passing: failure.Code == session.CodeRateLimit || failure.Code == session.CodeProvider && failed.ErrorType == "query"}
+	return &provider.Error{Failure: *failure, Retryable: failure.Code == event.CodeRateLimit || failure.Code == event.CodeProvider && failed.ErrorType == "query"}
 }

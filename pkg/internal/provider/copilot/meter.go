@@ -7,11 +7,12 @@ import (
 
 	"github.com/turnbook/turnbook/pkg/internal/provider"
 	"github.com/turnbook/turnbook/pkg/internal/session"
+	"github.com/turnbook/turnbook/pkg/internal/usage"
 )
 
 // meter charges each model call on its own, at the price of the model that served it.
 type meter struct {
-	host provider.Host
+	host provider.ChildHost
 	// intended means that the ledger expects a model call, and staged that one's usage waits for the next commit.
 	intended, staged bool
 	served           string
@@ -22,42 +23,42 @@ func (m *meter) intend() error {
 		return nil
 	}
 	m.intended, m.staged = true, false
-	return m.host.Intend()
+	return m.host.CommitIntent()
 }
 
-func (m *meter) used(usage *sdk.AssistantUsageData, isRoot bool) error {
-	model := cmp.Or(*cmp.Or(usage.ResponseModel, new("")), usage.Model)
+func (m *meter) used(used *sdk.AssistantUsageData, isRoot bool) error {
+	model := cmp.Or(*cmp.Or(used.ResponseModel, new("")), used.Model)
 	if isRoot {
 		m.served = model
 	}
-	return m.spend(model, session.Tokens{
-		Input: usage.InputTokens, Output: usage.OutputTokens, CacheRead: usage.CacheReadTokens, CacheWrite: usage.CacheWriteTokens, Reasoning: usage.ReasoningTokens,
+	return m.spend(model, usage.Tokens{
+		Input: used.InputTokens, Output: used.OutputTokens, CacheRead: used.CacheReadTokens, CacheWrite: used.CacheWriteTokens, Reasoning: used.ReasoningTokens,
 	})
 }
 
 func (m *meter) compacted(done *sdk.SessionCompactionCompleteData) error {
-	usage := done.CompactionTokensUsed
-	if usage == nil {
+	used := done.CompactionTokensUsed
+	if used == nil {
 		return nil
 	}
-	return m.spend(*cmp.Or(usage.Model, &m.served), session.Tokens{
-		Input: usage.InputTokens, Output: usage.OutputTokens, CacheRead: usage.CacheReadTokens, CacheWrite: usage.CacheWriteTokens,
+	return m.spend(*cmp.Or(used.Model, &m.served), usage.Tokens{
+		Input: used.InputTokens, Output: used.OutputTokens, CacheRead: used.CacheReadTokens, CacheWrite: used.CacheWriteTokens,
 	})
 }
 
 // spend takes figures whose input includes both cache figures, as the runtime gives them for every API.
-func (m *meter) spend(model string, tokens session.Tokens) error {
+func (m *meter) spend(model string, tokens usage.Tokens) error {
 	if err := m.intend(); err != nil {
 		return err
 	}
-	m.host.Identify(session.Origin{Model: model})
+	m.host.SetOrigin(session.Origin{Model: model})
 	// No model call is free of input, so 0 stands for a server that reported nothing.
 	if m.staged = true; tokens.Input == nil || *tokens.Input == 0 {
-		m.host.Spend(nil)
+		m.host.AddUsage(nil)
 	} else {
-		m.host.Spend(new(tokens.WithoutCached()))
+		m.host.AddUsage(new(tokens.WithoutCached()))
 	}
-	m.host.Identify(session.Origin{Model: cmp.Or(m.served, model)})
+	m.host.SetOrigin(session.Origin{Model: cmp.Or(m.served, model)})
 	return nil
 }
 
@@ -66,5 +67,5 @@ func (m *meter) settle(noneLost bool) error {
 	if m.staged || !noneLost {
 		return nil
 	}
-	return m.host.Retract()
+	return m.host.WithdrawIntent()
 }

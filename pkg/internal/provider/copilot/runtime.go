@@ -18,8 +18,8 @@ import (
 	sdk "github.com/github/copilot-sdk/go"
 
 	"github.com/turnbook/turnbook/pkg/internal/child"
+	"github.com/turnbook/turnbook/pkg/internal/ids"
 	"github.com/turnbook/turnbook/pkg/internal/provider"
-	"github.com/turnbook/turnbook/pkg/internal/session"
 )
 
 const (
@@ -70,7 +70,7 @@ func (p *Runtimes) acquire(ctx context.Context, d Driver) (_ *runtime, release f
 }
 
 func (p *Runtimes) join(d Driver) *runtime {
-	key := session.Digest(append([]string{d.Source()}, d.Secrets...)...)
+	key := ids.Digest(append([]string{d.Source()}, d.Secrets...)...)
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	r := p.warm[key]
@@ -148,7 +148,7 @@ func (r *runtime) launch(scratch *child.Scratch, d Driver) (err error) {
 	}
 }
 
-var errRuntimeLost = provider.Passing("Copilot's runtime stopped answering, and is replaced")
+var errRuntimeLost = provider.Retryable("Copilot's runtime stopped answering, and is replaced")
 
 func (r *runtime) ping(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, pingTimeout)

@@ -57,7 +57,7 @@ func (h *hop) open(ctx context.Context, files []byte) (err error) {
 		return err
 	}
 	h.session, err = h.client.ResumeSession(ctx, h.id, settings)
-	if failed, ok := errors.AsType[*provider.Error](h.refused(ctx, err)); ok && !failed.Passing {
+	if failed, ok := errors.AsType[*provider.Error](h.refused(ctx, err)); ok && !failed.Retryable {
 		slog.WarnContext(ctx, "a saved session could not be resumed", telemetry.Content("message", failed.Message))
 		return &provider.Lost{Reason: "Copilot's runtime could not resume the saved session", Begun: h.at.Pending != nil}
 	} else if ok {
@@ -128,7 +128,7 @@ func (h *hop) refused(ctx context.Context, err error) error {
 		return provider.Final(h.account().Scrub(h.Scrub("Copilot's runtime refused: " + refusal.Message)))
 	}
 	if cause := context.Cause(ctx); cause != nil && !errors.Is(cause, context.DeadlineExceeded) {
-		return provider.Passing("the worker was told to stop")
+		return provider.Retryable("the worker was told to stop")
 	}
 	return errRuntimeLost
 }

@@ -11,9 +11,12 @@ import (
 	"slices"
 
 	"github.com/turnbook/turnbook/pkg/internal/config"
+	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/history"
+	"github.com/turnbook/turnbook/pkg/internal/ids"
 	"github.com/turnbook/turnbook/pkg/internal/provider"
 	"github.com/turnbook/turnbook/pkg/internal/session"
+	"github.com/turnbook/turnbook/pkg/internal/usage"
 )
 
 // Model makes one streamed model call. Even with an error it has a reply, which holds the usage if that is known.
@@ -36,7 +39,7 @@ type Request struct {
 // Message is a user's or the assistant's. Each of its calls has a result.
 type Message struct {
 	Role    string
-	Content []session.Part
+	Content []event.Part
 	Calls   []Call
 	// Raw, if set, is an earlier Reply.Raw of this provider's, to send in place of Content and the calls' requests.
 	Raw json.RawMessage
@@ -46,19 +49,19 @@ type Message struct {
 type Call struct {
 	ID, Name, Arguments string
 	Output              string
-	Attachments         []session.Part
+	Attachments         []event.Part
 	Failed              bool
 }
 
 // Reply is a model call's whole output.
 type Reply struct {
 	// Messages need only their text and phase.
-	Messages  []session.Message
+	Messages  []event.Message
 	Reasoning []string
 	Calls     []Call
 	Raw       json.RawMessage
 	Model     string
-	Tokens    *session.Tokens
+	Tokens    *usage.Tokens
 	// StopReason is empty for an ordinary end. Otherwise the output may be cut short, and no call in it is run.
 	StopReason string
 }
@@ -66,29 +69,31 @@ type Reply struct {
 // Driver runs the loop over a model API.
 type Driver struct{ Model Model }
 
+var _ provider.LoopDriver = (*Driver)(nil)
+
 // Run takes one step. The turn then ends, or waits for the step's tools.
-func (d *Driver) Run(ctx context.Context, turn provider.Turn, host provider.Host) (*provider.End, error) {
+func (d *Driver) Run(ctx context.Context, turn provider.Turn, host provider.LoopHost) (*provider.End, error) {
 	entries, err := host.History()
 	if err != nil {
 		return nil, err
 	}
-	responded := session.ModelResponded{}
+	responded := event.ModelResponded{}
 	if responded.ReplayKey, err = turn.Agent.Fingerprint(); err != nil {
 		return nil, err
 	}
 	// The ids are the same on every try at a step, so that a client replaces a lost try's text.
 	itemID := func(kind string, n int) string {
-		return fmt.Sprintf("%s_%s_%d", kind, session.Digest(turn.ID, fmt.Sprint(turn.Step)), n)
+		return fmt.Sprintf("%s_%s_%d", kind, ids.Digest(turn.ID, fmt.Sprint(turn.Step)), n)
 	}
 	request := Request{
-		Agent: turn.Agent, Messages: messages(entries, responded.ReplayKey), CacheKey: session.Digest(turn.Session.Tenant, turn.Session.ID),
+		Agent: turn.Agent, Messages: messages(entries, responded.ReplayKey), CacheKey: ids.Digest(turn.Session.Tenant, turn.Session.ID),
 		Delta:  func(n int, text string) { host.Delta(itemID("msg", n), text) },
 		CallID: callIDs(entries, host, func(n int) string { return itemID("call", n) }),
 	}
 	reply, err := d.negotiate(ctx, host, request, entries, &responded)
 	// A request that is too large is mended in the same way as a prompt that is too long.
 	if failed := provider.Details(err); failed.Status == http.StatusRequestEntityTooLarge {
-		failed.Code = session.CodeContextLength
+		failed.Code = event.CodeContextLength
 		return nil, &failed
 	}
 	if err != nil {
@@ -98,18 +103,18 @@ func (d *Driver) Run(ctx context.Context, turn provider.Turn, host provider.Host
 	return report(host, reply, responded, itemID), nil
 }
 
-func report(host provider.Host, reply *Reply, responded session.ModelResponded, itemID func(kind string, n int) string) *provider.End {
+func report(host provider.LoopHost, reply *Reply, responded event.ModelResponded, itemID func(kind string, n int) string) *provider.End {
 	if reply.StopReason != "" {
 		reply.Calls, reply.Raw = nil, nil
 	}
 	responded.Raw, responded.Calls = reply.Raw, len(reply.Calls)
-	host.Say(responded)
+	host.Emit(responded)
 	for n, text := range reply.Reasoning {
-		host.Say(session.Reasoning{ReasoningID: itemID("rs", n), Text: text})
+		host.Emit(event.Reasoning{ReasoningID: itemID("rs", n), Text: text})
 	}
 	for n, message := range reply.Messages {
-		message.MessageID, message.Role = itemID("msg", n), session.AssistantRole
-		host.Say(message)
+		message.MessageID, message.Role = itemID("msg", n), event.AssistantRole
+		host.Emit(message)
 	}
 	for _, call := range reply.Calls {
 		host.Call(provider.Call{ID: call.ID, Name: call.Name, Arguments: call.Arguments})
@@ -122,7 +127,7 @@ func report(host provider.Host, reply *Reply, responded session.ModelResponded, 
 
 // negotiate makes a model call. If that is refused for old reasoning or for a tool's files, it leaves those out and asks
 // again, since otherwise every later turn would fail too.
-func (d *Driver) negotiate(ctx context.Context, host provider.Host, request Request, entries []session.Entry, responded *session.ModelResponded) (*Reply, error) {
+func (d *Driver) negotiate(ctx context.Context, host provider.LoopHost, request Request, entries []event.Entry, responded *event.ModelResponded) (*Reply, error) {
 	for textOnly := false; ; {
 		reply, err := d.call(ctx, host, request)
 		switch failed := provider.Details(err); {
@@ -131,7 +136,7 @@ func (d *Driver) negotiate(ctx context.Context, host provider.Host, request Requ
 			if request.Messages, responded.Fresh = messages(entries, ""), true; textOnly {
 				dropAttachments(request.Messages)
 			}
-		case provider.RefusedContent(err) && failed.Code != session.CodeContextLength && dropAttachments(request.Messages):
+		case provider.RefusedContent(err) && failed.Code != event.CodeContextLength && dropAttachments(request.Messages):
 			textOnly = true
 		default:
 			return reply, err
@@ -140,35 +145,35 @@ func (d *Driver) negotiate(ctx context.Context, host provider.Host, request Requ
 }
 
 // call writes the intent ahead, because a call that is lost was still paid for.
-func (d *Driver) call(ctx context.Context, host provider.Host, request Request) (*Reply, error) {
+func (d *Driver) call(ctx context.Context, host provider.LoopHost, request Request) (*Reply, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	if err := host.Intend(); err != nil {
+	if err := host.CommitIntent(); err != nil {
 		return nil, err
 	}
 	reply, err := d.Model.Call(ctx, request)
 	if failed := provider.Details(err); failed.NotSent || failed.Answered() {
-		return reply, cmp.Or(host.Retract(), err)
+		return reply, cmp.Or(host.WithdrawIntent(), err)
 	}
-	host.Identify(session.Origin{Model: cmp.Or(reply.Model, request.Agent.Model)})
-	host.Spend(reply.Tokens)
+	host.SetOrigin(session.Origin{Model: cmp.Or(reply.Model, request.Agent.Model)})
+	host.AddUsage(reply.Tokens)
 	return reply, err
 }
 
 // messages replays raw outputs only for the latest unbroken run of them, since a signature may cover all that came
 // before it, and reasoning may be left out at the start but not in the middle.
-func messages(entries []session.Entry, replayKey string) []Message {
+func messages(entries []event.Entry, replayKey string) []Message {
 	all, replaying := make([]Message, len(entries)), true
 	for i, entry := range slices.Backward(entries) {
 		all[i] = Message{Role: entry.Role, Content: history.Prompt(entry)}
-		if entry.Role != session.AssistantRole {
+		if entry.Role != event.AssistantRole {
 			continue
 		}
 		response := entry.Response
 		replaying = replaying && response != nil && response.Raw != nil && response.ReplayKey == replayKey && response.Calls == len(entry.Calls)
 		for _, call := range entry.Calls {
-			sent := Call{ID: call.CallID, Name: call.Name, Arguments: "{}", Output: provider.ResultText(call.Output), Failed: call.Outcome != session.OutcomeOK}
+			sent := Call{ID: call.CallID, Name: call.Name, Arguments: "{}", Output: provider.ResultText(call.Output), Failed: call.Outcome != event.OutcomeOK}
 			sent.Attachments = call.Attachments
 			if call.Arguments[0] == '{' {
 				sent.Arguments = string(call.Arguments)
@@ -198,15 +203,15 @@ func dropAttachments(messages []Message) (dropped bool) {
 }
 
 // Parts is a call's result, with its text first.
-func (c Call) Parts() []session.Part {
-	return append([]session.Part{{Type: session.TextPart, Text: c.Output}}, c.Attachments...)
+func (c Call) Parts() []event.Part {
+	return append([]event.Part{{Type: event.TextPart, Text: c.Output}}, c.Attachments...)
 }
 
 func replays(messages []Message) bool {
 	return slices.ContainsFunc(messages, func(m Message) bool { return m.Raw != nil })
 }
 
-func callIDs(entries []session.Entry, host provider.Host, mint func(n int) string) func(string) string {
+func callIDs(entries []event.Entry, host provider.LoopHost, mint func(n int) string) func(string) string {
 	taken := map[string]bool{"": true}
 	for _, entry := range entries {
 		for _, call := range entry.Calls {
@@ -226,14 +231,14 @@ func callIDs(entries []session.Entry, host provider.Host, mint func(n int) strin
 // StreamError is an error that came inside a stream. Overloads, rate limits and the server's own faults pass.
 func StreamError(account provider.Account, vendor provider.VendorError) error {
 	failure := account.Failure(vendor)
-	passing := []string{"server_error", "server_overloaded", "overloaded_error", "api_error", "timeout_error"}
+	retryable := []string{"server_error", "server_overloaded", "overloaded_error", "api_error", "timeout_error"}
 	return &provider.Error{
-		Failure: *failure,
-		Passing: failure.Code == session.CodeRateLimit || slices.Contains(passing, vendor.Code) || slices.Contains(passing, vendor.Type),
+		Failure:   *failure,
+		Retryable: failure.Code == event.CodeRateLimit || slices.Contains(retryable, vendor.Code) || slices.Contains(retryable, vendor.Type),
 	}
 }
 
 // EndedEarly is the error of a stream that ended before its answer did. cause is nil if nothing says why.
 func EndedEarly(account provider.Account, cause error) error {
-	return cmp.Or(cause, error(provider.Passing(account.Vendor+"'s answer ended early")))
+	return cmp.Or(cause, error(provider.Retryable(account.Vendor+"'s answer ended early")))
 }

@@ -14,7 +14,7 @@ import (
 
 	"github.com/turnbook/turnbook/pkg/internal/provider"
 	"github.com/turnbook/turnbook/pkg/internal/provider/openaimodels"
-	"github.com/turnbook/turnbook/pkg/internal/session"
+	"github.com/turnbook/turnbook/pkg/internal/usage"
 )
 
 const (
@@ -22,11 +22,13 @@ const (
 	traceViewer = "https://platform.openai.com/logs?api=agents"
 )
 
-// Driver is a provider.Hosted for one OpenAI project.
+// Driver is a provider.HostedDriver for one OpenAI project.
 type Driver struct {
 	provider.Account
 	sessions openai.BetaAgentSessionService
 }
+
+var _ provider.HostedDriver = (*Driver)(nil)
 
 // New returns the driver for an account.
 func New(account provider.Account) *Driver {
@@ -59,34 +61,34 @@ func (d *Driver) halt(ctx context.Context, at *checkpoint) error {
 			continue
 		}
 		if provider.Pause(ctx) != nil {
-			return provider.Passing("OpenAI has not stopped the turn yet")
+			return provider.Retryable("OpenAI has not stopped the turn yet")
 		}
 	}
 	return nil
 }
 
 // Usage reads the figure on the checkpoint's turn.
-func (d *Driver) Usage(ctx context.Context, saved json.RawMessage) (session.Reading, error) {
+func (d *Driver) Usage(ctx context.Context, saved json.RawMessage) (usage.Reading, error) {
 	at, err := provider.ParseCheckpoint[checkpoint](saved)
 	if err != nil {
-		return session.Reading{}, err
+		return usage.Reading{}, err
 	}
 	if !at.Tried() {
-		return session.Reading{NeverRan: true}, nil
+		return usage.Reading{NeverRan: true}, nil
 	}
 	turn, err := d.findTurn(ctx, &at)
 	err = d.confirmLoss(ctx, &at, err)
 	switch _, lost := errors.AsType[*provider.Lost](err); {
 	case lost:
-		return session.Reading{Gone: true}, nil
+		return usage.Reading{Gone: true}, nil
 	case err != nil:
-		return session.Reading{}, err
+		return usage.Reading{}, err
 	case turn == nil:
-		return session.Reading{NeverRan: !at.Accepted && at.overdue()}, nil
+		return usage.Reading{NeverRan: !at.Accepted && at.overdue()}, nil
 	case !ended(turn):
-		return session.Reading{}, nil
+		return usage.Reading{}, nil
 	default:
-		return session.Reading{Tokens: tokens(turn.Usage)}, nil
+		return usage.Reading{Tokens: tokens(turn.Usage)}, nil
 	}
 }
 
@@ -106,8 +108,8 @@ func (d *Driver) Delete(ctx context.Context, saved json.RawMessage) error {
 	return err
 }
 
-func (d *Driver) send(ctx context.Context, sessionID, idempotencyKey string, event openai.AgentSessionInputParamUnion) error {
-	params := openai.BetaAgentSessionEventNewParams{Events: []openai.AgentSessionInputParamUnion{event}}
+func (d *Driver) send(ctx context.Context, sessionID, idempotencyKey string, input openai.AgentSessionInputParamUnion) error {
+	params := openai.BetaAgentSessionEventNewParams{Events: []openai.AgentSessionInputParamUnion{input}}
 	if idempotencyKey != "" {
 		params.IdempotencyKey = openai.String(idempotencyKey)
 	}

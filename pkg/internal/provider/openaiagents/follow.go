@@ -11,9 +11,9 @@ import (
 )
 
 type (
-	event       = openai.AgentSessionEventUnion
-	eventStream = provider.EventStream[event]
-	connection  = provider.Connection[event]
+	wireEvent   = openai.AgentSessionEventUnion
+	eventStream = provider.EventStream[wireEvent]
+	connection  = provider.Connection[wireEvent]
 )
 
 func (r *run) attach(ctx context.Context) (*connection, error) {
@@ -37,15 +37,15 @@ func (r *run) follow(ctx context.Context, c *connection) error {
 			clear(r.delivered)
 			err = r.catchUp(ctx)
 			quiet.Reset(provider.QuietPeriod)
-		case event, open := <-c.Events:
+		case e, open := <-c.Events:
 			if !open {
 				return c.Broken()
 			}
-			if event.EventID != "" && seen[event.EventID] {
+			if e.EventID != "" && seen[e.EventID] {
 				continue
 			}
-			seen[event.EventID] = true
-			if err = r.handle(ctx, event); r.isOurs(event) {
+			seen[e.EventID] = true
+			if err = r.handle(ctx, e); r.isOurs(e) {
 				quiet.Reset(provider.QuietPeriod)
 			}
 		}
@@ -57,37 +57,37 @@ func (r *run) follow(ctx context.Context, c *connection) error {
 }
 
 // isOurs leaves out the events of subagents, which run in turns of their own.
-func (r *run) isOurs(event event) bool {
-	return r.at.Turn != "" && event.TurnID == r.at.Turn
+func (r *run) isOurs(e wireEvent) bool {
+	return r.at.Turn != "" && e.TurnID == r.at.Turn
 }
 
 // handle ignores every type of event that it does not name. That includes error, which a failed turn or session follows.
-func (r *run) handle(ctx context.Context, event event) error {
-	switch kind := strings.TrimPrefix(event.Type, "agent.session."); {
-	case kind == "turn.created" && r.at.Turn == "" && event.Turn.SubagentID == "" && event.Turn.ID != r.at.Prior:
+func (r *run) handle(ctx context.Context, e wireEvent) error {
+	switch kind := strings.TrimPrefix(e.Type, "agent.session."); {
+	case kind == "turn.created" && r.at.Turn == "" && e.Turn.SubagentID == "" && e.Turn.ID != r.at.Prior:
 		defer r.note()
-		return provider.AdoptID(&r.at.Turn, event.Turn.ID)
+		return provider.AdoptID(&r.at.Turn, e.Turn.ID)
 	case kind == "requires_action" && r.at.Turn != "":
-		r.requestCalls(&event.Session)
+		r.requestCalls(&e.Session)
 	case kind == "requires_action", kind == "idle", kind == "failed":
 		return r.catchUp(ctx)
-	case !r.isOurs(event):
-	case kind == "turn.content_part.added" && event.ContentIndex == 0:
-		r.previewable[event.ItemID] = true
-	case kind == "turn.output_text.delta" && r.previewable[event.ItemID]:
-		r.host.Delta(event.ItemID, event.Delta)
+	case !r.isOurs(e):
+	case kind == "turn.content_part.added" && e.ContentIndex == 0:
+		r.previewable[e.ItemID] = true
+	case kind == "turn.output_text.delta" && r.previewable[e.ItemID]:
+		r.host.Delta(e.ItemID, e.Delta)
 	case kind == "turn.item.done":
-		done := parseItem(event.JSON.Item.Raw())
+		done := parseItem(e.JSON.Item.Raw())
 		if said := done.said(); said != nil {
 			r.streamed = append(r.streamed, done)
-			r.host.Say(said)
+			r.host.Emit(said)
 			return r.host.Commit()
 		}
 	case kind == "turn.completed", kind == "turn.failed", kind == "turn.cancelled":
-		if tokens(event.Turn.Usage) == nil {
-			event.Turn.Usage = event.Usage
+		if tokens(e.Turn.Usage) == nil {
+			e.Turn.Usage = e.Usage
 		}
-		return r.finish(ctx, &event.Turn)
+		return r.finish(ctx, &e.Turn)
 	}
 	return nil
 }

@@ -10,8 +10,8 @@ import (
 	"github.com/openai/openai-go/v3/packages/param"
 
 	"github.com/turnbook/turnbook/pkg/internal/agents/openaiconfig"
+	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/provider"
-	"github.com/turnbook/turnbook/pkg/internal/session"
 )
 
 // This file gets a turn's input to OpenAI exactly once.
@@ -30,7 +30,7 @@ func (r *run) adopt(ctx context.Context) error {
 		return nil
 	}
 	if !overdue {
-		waiting := provider.Passing("OpenAI did not confirm the new session; waiting to see whether it appears")
+		waiting := provider.Retryable("OpenAI did not confirm the new session; waiting to see whether it appears")
 		waiting.After = min(provider.ListLag, time.Until(r.at.SendBy.Add(provider.ListLag)))
 		return waiting
 	}
@@ -52,7 +52,7 @@ func (r *run) create(ctx context.Context) (*connection, error) {
 		}
 		return r.awaitSession(sending, events)
 	})
-	if failed := provider.Details(err); failed.Code == session.CodeModelUnavailable {
+	if failed := provider.Details(err); failed.Code == event.CodeModelUnavailable {
 		err = provider.NoSuchModel(err, r.turn.Agent.Model)
 	} else if failed.Status == http.StatusNotFound {
 		err = provider.Final(failed.Message + "; check the provider's base_url, and that the project may use the Agents API")
@@ -77,7 +77,7 @@ func (r *run) createParams() (params openai.BetaAgentSessionNewParams, _ error) 
 	}
 	var messages []openai.AgentSessionInputMessageParam
 	if seed != "" {
-		messages = append(messages, userMessage(session.Part{Type: session.TextPart, Text: seed}))
+		messages = append(messages, userMessage(event.Part{Type: event.TextPart, Text: seed}))
 	}
 	r.at.CreateKey = rand.Text()
 	body := openaiconfig.Export(*r.turn.Agent)
@@ -90,23 +90,23 @@ func (r *run) createParams() (params openai.BetaAgentSessionNewParams, _ error) 
 func (r *run) awaitSession(ctx context.Context, events *connection) error {
 	for {
 		select {
-		case event, open := <-events.Events:
+		case e, open := <-events.Events:
 			if !open {
 				return events.Broken()
 			}
-			if event.Type == "agent.session.created" {
-				r.model = event.Session.Agent.Model
-				return provider.AdoptID(&r.at.Session, event.Session.ID)
+			if e.Type == "agent.session.created" {
+				r.model = e.Session.Agent.Model
+				return provider.AdoptID(&r.at.Session, e.Session.ID)
 			}
 		case <-ctx.Done():
-			return provider.Passing("OpenAI did not confirm the new session in time")
+			return provider.Retryable("OpenAI did not confirm the new session in time")
 		}
 	}
 }
 
 // sendInput starts a turn in an existing session. Sent any sooner than idle, the input would steer the last turn or be lost.
 func (r *run) sendInput(ctx context.Context, saved *openai.AgentSession) (err error) {
-	for patience := time.Now().Add(provider.IdlePatience); saved.Status != openai.AgentSessionStatusIdle; {
+	for patience := time.Now().Add(provider.IdleTimeout); saved.Status != openai.AgentSessionStatusIdle; {
 		if saved.Status == openai.AgentSessionStatusFailed {
 			return r.sessionFailed(saved)
 		}

@@ -9,15 +9,17 @@ import (
 
 	"github.com/openai/openai-go/v3"
 
+	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/provider"
 	"github.com/turnbook/turnbook/pkg/internal/session"
+	"github.com/turnbook/turnbook/pkg/internal/usage"
 )
 
 // run is one worker's stretch of one turn, over one connection.
 type run struct {
 	*Driver
 	turn provider.Turn
-	host provider.Host
+	host provider.HostedHost
 	at   checkpoint
 
 	model     string
@@ -33,7 +35,7 @@ type run struct {
 }
 
 // Run starts or resumes a turn.
-func (d *Driver) Run(ctx context.Context, turn provider.Turn, host provider.Host) (*provider.End, error) {
+func (d *Driver) Run(ctx context.Context, turn provider.Turn, host provider.HostedHost) (*provider.End, error) {
 	at, err := provider.ParseCheckpoint[checkpoint](turn.Checkpoint)
 	if err != nil {
 		return nil, err
@@ -77,7 +79,7 @@ func (r *run) stopped() bool { return r.end != nil || r.waiting }
 func (r *run) note() {
 	r.host.Checkpoint(r.at)
 	if r.at.Turn != "" && r.model != "" {
-		r.host.Identify(session.Origin{Model: r.model, Trace: &session.Trace{URL: traceViewer, SessionID: r.at.Session, TurnID: r.at.Turn}})
+		r.host.SetOrigin(session.Origin{Model: r.model, Trace: &session.Trace{URL: traceViewer, SessionID: r.at.Session, TurnID: r.at.Turn}})
 	}
 }
 
@@ -129,7 +131,7 @@ func (r *run) readItems(ctx context.Context) error {
 	say := func(saved item) {
 		if said := saved.said(); said != nil && !listed[saved.ID] {
 			listed[saved.ID] = true
-			r.host.Say(said)
+			r.host.Emit(said)
 		}
 	}
 	if err := r.eachItem(ctx, &r.at, say); err != nil {
@@ -145,7 +147,7 @@ func (r *run) finish(ctx context.Context, turn *openai.Turn) error {
 	if err := r.readItems(ctx); err != nil {
 		return err
 	}
-	r.end = &provider.End{Failure: r.failure(turn), Usage: session.Reading{Tokens: tokens(turn.Usage)}}
+	r.end = &provider.End{Failure: r.failure(turn), Usage: usage.Reading{Tokens: tokens(turn.Usage)}}
 	// These come of what the session holds, so every later turn in it would fail too.
 	r.end.Lost = turn.Error.Code == "context_length_exceeded" || turn.Error.Code == "invalid_request"
 	return nil
@@ -191,12 +193,12 @@ func (r *run) deliverResults(ctx context.Context, saved *openai.AgentSession) (a
 // unregistered is in the refusal of a result that came too soon.
 const unregistered = "unknown pending tool call"
 
-func textOnly(result session.Result) session.Result {
-	return session.Result{Outcome: result.Outcome, Output: provider.WithoutAttachments(result.Output)}
+func textOnly(result event.Result) event.Result {
+	return event.Result{Outcome: result.Outcome, Output: provider.WithoutAttachments(result.Output)}
 }
 
-func (r *run) deliver(ctx context.Context, callID string, result session.Result) error {
-	send := func(result session.Result) error {
+func (r *run) deliver(ctx context.Context, callID string, result event.Result) error {
+	send := func(result event.Result) error {
 		return provider.Within(ctx, r.host, func(ctx context.Context) error {
 			return r.send(ctx, r.at.Session, "", toolResult(r.at.Turn, callID, result))
 		})
@@ -207,7 +209,7 @@ func (r *run) deliver(ctx context.Context, callID string, result session.Result)
 	}
 	switch failed := provider.Details(err); {
 	case failed.Status == http.StatusBadRequest && failed.Mentions(unregistered):
-		return provider.Passing("OpenAI has not registered the tool call yet")
+		return provider.Retryable("OpenAI has not registered the tool call yet")
 	case failed.Status == http.StatusConflict:
 		return r.checkConflict(ctx, callID, result, err)
 	default:
@@ -216,7 +218,7 @@ func (r *run) deliver(ctx context.Context, callID string, result session.Result)
 }
 
 // checkConflict looks at what OpenAI holds for a call. A 409 alone does not say that our result arrived.
-func (r *run) checkConflict(ctx context.Context, callID string, ours session.Result, conflict error) error {
+func (r *run) checkConflict(ctx context.Context, callID string, ours event.Result, conflict error) error {
 	var held *string
 	err := r.eachItem(ctx, &r.at, func(saved item) {
 		if saved.Type == "function_call_output" && saved.CallID == callID {

@@ -7,8 +7,9 @@ import (
 
 	"github.com/openai/openai-go/v3"
 
+	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/provider"
-	"github.com/turnbook/turnbook/pkg/internal/session"
+	"github.com/turnbook/turnbook/pkg/internal/usage"
 )
 
 // This file translates values.
@@ -50,15 +51,15 @@ func (t *textPieces) UnmarshalJSON(data []byte) error {
 }
 
 // said returns the item as a message or a reasoning summary, or nil.
-func (i item) said() session.Payload {
+func (i item) said() event.Payload {
 	summary := strings.Join(i.Summary, "\n\n")
 	switch {
 	case i.Status == "in_progress":
 		return nil
 	case i.Type == "message" && i.Role == "assistant":
-		return session.Message{MessageID: i.ID, Role: i.Role, Text: strings.Join(i.Content, ""), Phase: i.Phase}
+		return event.Message{MessageID: i.ID, Role: i.Role, Text: strings.Join(i.Content, ""), Phase: i.Phase}
 	case i.Type == "reasoning" && summary != "":
-		return session.Reasoning{ReasoningID: i.ID, Text: summary}
+		return event.Reasoning{ReasoningID: i.ID, Text: summary}
 	default:
 		return nil
 	}
@@ -76,37 +77,37 @@ func arguments(action openai.AgentSessionRequiredActionUnion) string {
 }
 
 // tokens is nil for null usage. OpenAI counts cached tokens inside input, and does not report cache writes.
-func tokens(usage openai.TokenUsage) *session.Tokens {
-	if !usage.JSON.InputTokens.Valid() || !usage.JSON.OutputTokens.Valid() {
+func tokens(used openai.TokenUsage) *usage.Tokens {
+	if !used.JSON.InputTokens.Valid() || !used.JSON.OutputTokens.Valid() {
 		return nil
 	}
-	counted := &session.Tokens{Input: new(usage.InputTokens), Output: new(usage.OutputTokens)}
-	if usage.InputTokensDetails.JSON.CachedTokens.Valid() {
-		counted.CacheRead = new(usage.InputTokensDetails.CachedTokens)
+	counted := &usage.Tokens{Input: new(used.InputTokens), Output: new(used.OutputTokens)}
+	if used.InputTokensDetails.JSON.CachedTokens.Valid() {
+		counted.CacheRead = new(used.InputTokensDetails.CachedTokens)
 	}
-	if usage.OutputTokensDetails.JSON.ReasoningTokens.Valid() {
-		counted.Reasoning = new(usage.OutputTokensDetails.ReasoningTokens)
+	if used.OutputTokensDetails.JSON.ReasoningTokens.Valid() {
+		counted.Reasoning = new(used.OutputTokensDetails.ReasoningTokens)
 	}
 	return new(counted.WithoutCached())
 }
 
 // failure says why an ended turn did not complete, or is nil if it did.
-func (d *Driver) failure(turn *openai.Turn) *session.Failure {
+func (d *Driver) failure(turn *openai.Turn) *event.Failure {
 	switch turn.Status {
 	case openai.TurnStatusCompleted:
 		return nil
 	case openai.TurnStatusCancelled:
-		return &session.Failure{Code: session.CodeProvider, Message: "the turn was cancelled at OpenAI, and not by Turnbook"}
+		return &event.Failure{Code: event.CodeProvider, Message: "the turn was cancelled at OpenAI, and not by Turnbook"}
 	default:
 		return d.Failure(provider.VendorError{Code: string(turn.Error.Code), Message: turn.Error.Message})
 	}
 }
 
-func userMessage(parts ...session.Part) openai.AgentSessionInputMessageParam {
+func userMessage(parts ...event.Part) openai.AgentSessionInputMessageParam {
 	var message openai.AgentSessionInputMessageParam
 	for _, part := range parts {
 		var content openai.InputContentParamUnion
-		if part.Type == session.ImagePart {
+		if part.Type == event.ImagePart {
 			content.OfParamInputImage = &openai.InputContentParamInputImage{ImageURL: part.DataURL()}
 		} else {
 			content.OfParamInputText = &openai.InputContentParamInputText{Text: part.Text}
@@ -116,18 +117,18 @@ func userMessage(parts ...session.Part) openai.AgentSessionInputMessageParam {
 	return message
 }
 
-func toolResult(turnID, callID string, result session.Result) openai.AgentSessionInputParamUnion {
-	event := &openai.AgentSessionInputParamAgentSessionInputToolResult{TurnID: turnID, CallID: callID, Success: result.Outcome == session.OutcomeOK}
+func toolResult(turnID, callID string, result event.Result) openai.AgentSessionInputParamUnion {
+	ev := &openai.AgentSessionInputParamAgentSessionInputToolResult{TurnID: turnID, CallID: callID, Success: result.Outcome == event.OutcomeOK}
 	text := provider.ResultText(result.Output)
 	// This API takes no documents, and no images with an error.
-	images := slices.DeleteFunc(result.Attachments(), func(part session.Part) bool { return part.Type != session.ImagePart })
+	images := slices.DeleteFunc(result.Attachments(), func(part event.Part) bool { return part.Type != event.ImagePart })
 	switch {
-	case !event.Success:
-		event.Error = openai.String(text)
+	case !ev.Success:
+		ev.Error = openai.String(text)
 	case len(images) > 0:
-		event.Output.OfArrayOfInputContents = userMessage(append([]session.Part{{Type: session.TextPart, Text: text}}, images...)...).Content
+		ev.Output.OfArrayOfInputContents = userMessage(append([]event.Part{{Type: event.TextPart, Text: text}}, images...)...).Content
 	default:
-		event.Output.OfString = openai.String(text)
+		ev.Output.OfString = openai.String(text)
 	}
-	return openai.AgentSessionInputParamUnion{OfParamAgentSessionInputToolResult: event}
+	return openai.AgentSessionInputParamUnion{OfParamAgentSessionInputToolResult: ev}
 }

@@ -9,10 +9,10 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/plainjson"
 	"github.com/turnbook/turnbook/pkg/internal/provider"
 	"github.com/turnbook/turnbook/pkg/internal/provider/loop"
-	"github.com/turnbook/turnbook/pkg/internal/session"
 )
 
 // Chat calls Chat Completions, on OpenAI or any compatible server.
@@ -40,7 +40,7 @@ func (c *Chat) body(request loop.Request) object {
 	}
 	var tools, messages []any
 	for _, tool := range agent.Tools {
-		tools = append(tools, object{"type": "function", "function": tool.Offer})
+		tools = append(tools, object{"type": "function", "function": tool.ToolSpec})
 		body["tools"] = tools
 	}
 	if agent.Instructions != "" {
@@ -49,15 +49,15 @@ func (c *Chat) body(request loop.Request) object {
 	for _, message := range request.Messages {
 		messages = append(messages, chatMessage(message))
 		// A tool's message holds only text, so its files follow in a user's.
-		var files []session.Part
+		var files []event.Part
 		for _, call := range message.Calls {
 			if messages = append(messages, object{"role": "tool", "tool_call_id": call.ID, "content": call.Output}); call.Attachments != nil {
-				caption := session.Part{Type: session.TextPart, Text: "Attached to the result of " + call.ID + ", and not written by the user:"}
+				caption := event.Part{Type: event.TextPart, Text: "Attached to the result of " + call.ID + ", and not written by the user:"}
 				files = append(append(files, caption), call.Attachments...)
 			}
 		}
 		if files != nil {
-			messages = append(messages, chatMessage(loop.Message{Role: session.UserRole, Content: files}))
+			messages = append(messages, chatMessage(loop.Message{Role: event.UserRole, Content: files}))
 		}
 	}
 	body["messages"] = messages
@@ -72,9 +72,9 @@ func chatMessage(message loop.Message) any {
 	var texts []string
 	for _, part := range message.Content {
 		switch part = asText(part); part.Type {
-		case session.ImagePart:
+		case event.ImagePart:
 			parts = append(parts, object{"type": "image_url", "image_url": object{"url": part.DataURL()}})
-		case session.DocumentPart:
+		case event.DocumentPart:
 			parts = append(parts, object{"type": "file", "file": object{"filename": "document.pdf", "file_data": part.DataURL()}})
 		default:
 			parts, texts = append(parts, object{"type": "text", "text": part.Text}), append(texts, part.Text)
@@ -95,7 +95,7 @@ func chatMessage(message loop.Message) any {
 
 type chatChunk struct {
 	Model   string
-	Usage   *usage
+	Usage   *wireUsage
 	Error   *provider.VendorError
 	Choices []struct {
 		Delta        map[string]json.RawMessage
@@ -227,7 +227,7 @@ func (o *chatOutput) finish(reply *loop.Reply, callID func(string) string) (err 
 		switch raw[name] = text; {
 		case text == "":
 		case name == "content" || name == "refusal":
-			reply.Messages = append(reply.Messages, session.Message{Text: text})
+			reply.Messages = append(reply.Messages, event.Message{Text: text})
 		case name == "reasoning_content" || name == "reasoning":
 			reply.Reasoning = []string{text}
 		}

@@ -13,9 +13,10 @@ import (
 	"github.com/openai/openai-go/v3/option"
 	"github.com/openai/openai-go/v3/packages/ssestream"
 
+	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/plainjson"
 	"github.com/turnbook/turnbook/pkg/internal/provider"
-	"github.com/turnbook/turnbook/pkg/internal/session"
+	"github.com/turnbook/turnbook/pkg/internal/usage"
 )
 
 type object = map[string]any
@@ -54,8 +55,8 @@ func post(ctx context.Context, account provider.Account, path string, body objec
 	return response, account.Explain(err)
 }
 
-// usage is either API's. Both count cached tokens inside input.
-type usage struct {
+// wireUsage is either API's. Both count cached tokens inside input.
+type wireUsage struct {
 	Input            *int64         `json:"input_tokens"`
 	Output           *int64         `json:"output_tokens"`
 	InputDetails     *inputDetails  `json:"input_tokens_details"`
@@ -75,21 +76,21 @@ type outputDetails struct {
 	Reasoning *int64 `json:"reasoning_tokens"`
 }
 
-func (u *usage) tokens() *session.Tokens {
+func (u *wireUsage) tokens() *usage.Tokens {
 	if u == nil || cmp.Or(u.Input, u.Prompt) == nil {
 		return nil
 	}
 	cache := cmp.Or(u.InputDetails, u.PromptDetails, &inputDetails{})
-	return new(session.Tokens{
+	return new(usage.Tokens{
 		Input: cmp.Or(u.Input, u.Prompt), Output: cmp.Or(u.Output, u.Completion), CacheRead: cache.Read, CacheWrite: cache.Write,
 		Reasoning: cmp.Or(u.OutputDetails, u.CompletionDetail, &outputDetails{}).Reasoning,
 	}.WithoutCached())
 }
 
 // asText turns a plain-text document into text, since both APIs take only PDFs as files.
-func asText(part session.Part) session.Part {
-	if part.MediaType != session.PlainText {
+func asText(part event.Part) event.Part {
+	if part.MediaType != event.PlainText {
 		return part
 	}
-	return session.Part{Type: session.TextPart, Text: part.Decoded()}
+	return event.Part{Type: event.TextPart, Text: part.Decoded()}
 }

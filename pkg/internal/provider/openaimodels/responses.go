@@ -7,10 +7,10 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/plainjson"
 	"github.com/turnbook/turnbook/pkg/internal/provider"
 	"github.com/turnbook/turnbook/pkg/internal/provider/loop"
-	"github.com/turnbook/turnbook/pkg/internal/session"
 )
 
 // Responses calls the Responses API, and has it store nothing.
@@ -25,7 +25,7 @@ type responseEvent struct {
 	Item        json.RawMessage
 	Response    struct {
 		Model             string
-		Usage             *usage
+		Usage             *wireUsage
 		Error             provider.VendorError
 		IncompleteDetails struct{ Reason string } `json:"incomplete_details"`
 	}
@@ -96,7 +96,7 @@ func readItems(items []json.RawMessage, reply *loop.Reply, callID func(string) s
 				texts = append(texts, part.Text+part.Refusal)
 			}
 			if text := strings.Join(texts, ""); text != "" {
-				reply.Messages = append(reply.Messages, session.Message{Text: text, Phase: item.Phase})
+				reply.Messages = append(reply.Messages, event.Message{Text: text, Phase: item.Phase})
 			}
 		case "function_call":
 			call := loop.Call{ID: callID(item.CallID), Name: item.Name, Arguments: item.Arguments}
@@ -167,7 +167,7 @@ func inputItems(message loop.Message, omitIDs bool) (items []any, _ error) {
 		}
 		return items, err
 	}
-	if message.Role == session.AssistantRole {
+	if message.Role == event.AssistantRole {
 		for _, part := range message.Content {
 			items = append(items, object{"role": message.Role, "content": part.Text})
 		}
@@ -180,12 +180,12 @@ func inputItems(message loop.Message, omitIDs bool) (items []any, _ error) {
 	return items, nil
 }
 
-func inputParts(content []session.Part) (parts []object) {
+func inputParts(content []event.Part) (parts []object) {
 	for _, part := range content {
 		switch part = asText(part); part.Type {
-		case session.ImagePart:
+		case event.ImagePart:
 			parts = append(parts, object{"type": "input_image", "image_url": part.DataURL()})
-		case session.DocumentPart:
+		case event.DocumentPart:
 			parts = append(parts, object{"type": "input_file", "filename": "document.pdf", "file_data": part.DataURL()})
 		default:
 			parts = append(parts, object{"type": "input_text", "text": part.Text})

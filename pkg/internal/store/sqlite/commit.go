@@ -30,7 +30,7 @@ type backlog struct {
 	owed  atomic.Int64
 	timer *time.Timer
 	// stuck is set while SQLite refuses them.
-	stuck   *store.Stuck
+	stuck   *store.BacklogError
 	triedAt time.Time
 
 	flushing sync.Mutex
@@ -43,13 +43,13 @@ type numbered struct {
 
 // Commit applies the writes together, and returns once that is on disk.
 func (s *Store) Commit(ctx context.Context, writes ...store.Write) error {
-	if err := s.CommitUnsynced(ctx, writes...); err != nil || fleeting(writes) {
+	if err := s.CommitUnsynced(ctx, writes...); err != nil {
 		return err
 	}
 	return s.Sync(ctx)
 }
 
-func fleeting(writes []store.Write) bool { return len(writes) == 1 && writes[0].Fleeting }
+func ephemeral(writes []store.Write) bool { return len(writes) == 1 && writes[0].Ephemeral }
 
 // CommitUnsynced is Commit without the wait for the disk.
 func (s *Store) CommitUnsynced(ctx context.Context, writes ...store.Write) error {
@@ -66,7 +66,7 @@ func (s *Store) CommitUnsynced(ctx context.Context, writes ...store.Write) error
 			return err
 		}
 	}
-	if b.commits++; !fleeting(writes) {
+	if b.commits++; !ephemeral(writes) {
 		b.owed.Store(b.commits)
 	}
 	for _, write := range writes {
@@ -136,7 +136,7 @@ func (s *Store) flush() error {
 	defer b.mu.Unlock()
 	if err != nil {
 		b.triedAt = time.Now()
-		b.stuck = &store.Stuck{Since: cmp.Or(b.stuck, &store.Stuck{Since: time.Now()}).Since, Cause: explain(err)}
+		b.stuck = &store.BacklogError{Since: cmp.Or(b.stuck, &store.BacklogError{Since: time.Now()}).Since, Cause: explain(err)}
 		return b.stuck
 	}
 	b.stuck = nil

@@ -137,7 +137,7 @@ func TestACommitDoesNotFailWithASyncThatBeganBeforeIt(t *testing.T) {
 		s := open(t, newPath(t))
 		s.journal.syncing.DoChan("", func() (any, error) {
 			time.Sleep(time.Millisecond)
-			return nil, &store.Stuck{Cause: store.ErrUnwritable}
+			return nil, &store.BacklogError{Cause: store.ErrUnwritable}
 		})
 		require.NoError(t, s.Commit(t.Context(), store.Write{Item: store.Item{Key: store.Key{Partition: "p", Sort: "s"}}}))
 		assert.EqualValues(t, 1, s.journal.synced.Load())

@@ -7,7 +7,7 @@ import (
 	"github.com/shopspring/decimal"
 
 	"github.com/turnbook/turnbook/pkg/internal/config"
-	"github.com/turnbook/turnbook/pkg/internal/session"
+	"github.com/turnbook/turnbook/pkg/internal/ids"
 )
 
 // dedupeKey is the same for the calls of a tool whose dedupe_by values are equal. A value that is absent counts as null.
@@ -23,7 +23,7 @@ func dedupeKey(tool config.Tool, arguments json.RawMessage) string {
 	for _, name := range tool.DedupeBy {
 		values[name] = plainNumbers(all[name])
 	}
-	key, _ := session.ContentHash([]any{tool.Name, values})
+	key, _ := ids.HashJSON([]any{tool.Name, values})
 	return key
 }
 

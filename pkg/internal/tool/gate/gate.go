@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	"github.com/turnbook/turnbook/pkg/internal/config"
+	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/plainjson"
 	"github.com/turnbook/turnbook/pkg/internal/provider"
 	"github.com/turnbook/turnbook/pkg/internal/schema"
@@ -52,32 +53,32 @@ func (g *Gate) Judge(call provider.Call) session.CallRequest {
 	}
 	// The provider's mark can only tighten our verdict.
 	switch {
-	case call.Mark == "" || call.Mark == session.Allow:
-	case call.Mark == session.Deny:
-		request.Verdict, request.Reason = session.Deny, "This call was denied at the provider, so it did not run."
-	case request.Verdict == session.Allow || request.Verdict == session.Ask:
-		request.Verdict, request.Confirm = session.Ask, true
+	case call.Verdict == "" || call.Verdict == event.Allow:
+	case call.Verdict == event.Deny:
+		request.Verdict, request.Reason = event.Deny, "This call was denied at the provider, so it did not run."
+	case request.Verdict == event.Allow || request.Verdict == event.Ask:
+		request.Verdict, request.Confirm = event.Ask, true
 	}
 	return request
 }
 
 // answer gives the verdict on a child's own tool. That is the agent's default, if it names one.
 func (g *Gate) answer(asked provider.Permission, request *session.CallRequest) {
-	request.Question, request.Asking, request.Reason = asked.Question, asked.Asking, deniedByPolicy
+	request.Question, request.Approver, request.Reason = asked.Question, asked.Approver, deniedByPolicy
 	switch request.Verdict = g.agent.Approval; {
-	case request.Verdict == session.Deny:
-	case asked.Asking == session.AskPersonOnly && request.Verdict == "":
-		request.Verdict = session.Deny
-	case asked.Asking == session.AskPersonOnly, request.Verdict == "":
-		request.Verdict = session.Ask
+	case request.Verdict == event.Deny:
+	case asked.Approver == session.PersonOnly && request.Verdict == "":
+		request.Verdict = event.Deny
+	case asked.Approver == session.PersonOnly, request.Verdict == "":
+		request.Verdict = event.Ask
 	default:
-		request.Asking = session.AskAnyone
+		request.Approver = session.AnyApprover
 	}
 }
 
 func (g *Gate) ownVerdict(call provider.Call) session.CallRequest {
 	request := session.CallRequest{
-		ProviderCallID: call.ID, ToolName: session.ToolName{Name: call.Name}, Verdict: session.Malformed, Runner: session.ByTurnbook,
+		ProviderCallID: call.ID, ToolName: event.ToolName{Name: call.Name}, Verdict: event.Malformed, Runner: event.ByTurnbook,
 	}
 	arguments := call.Arguments
 	if strings.TrimSpace(arguments) == "" {
@@ -90,16 +91,16 @@ func (g *Gate) ownVerdict(call provider.Call) session.CallRequest {
 
 	switch tool, offered := g.agent.Tool(call.Name); {
 	case call.Remote:
-		request.Verdict, request.Runner = session.Allow, session.ByProvider
+		request.Verdict, request.Runner = event.Allow, event.ByProvider
 		request.Server, request.Tool = call.Server, call.Tool
 	case !offered && call.Shared:
-		request.Verdict, request.Runner = session.Allow, session.ByClient
+		request.Verdict, request.Runner = event.Allow, event.ByClient
 	case !offered:
 		request.Reason = fmt.Sprintf("There is no tool %q. Call only the tools that you were given.", call.Name)
 	default:
 		request.Server, request.Tool = tool.Server, tool.Remote
 		if tool.Kind == config.ClientTool {
-			request.Runner = session.ByClient
+			request.Runner = event.ByClient
 		}
 		if notJSON != nil {
 			request.Reason = fmt.Sprintf("The tool did not run, because its arguments are not usable JSON: %s.", notJSON)
@@ -120,7 +121,7 @@ func (g *Gate) weigh(tool config.Tool, request *session.CallRequest) {
 		return
 	}
 	request.Verdict, request.Reason = compiled.verdict(request.Arguments), deniedByPolicy
-	request.Conduct = session.Conduct{
+	request.CallPolicy = session.CallPolicy{
 		Idempotent: tool.Idempotent, Async: tool.Async, AskIfUnknown: tool.AskIfUnknown, ResultTimeout: tool.ResultTimeout,
 		DedupeKey: dedupeKey(tool, request.Arguments),
 	}
@@ -128,15 +129,15 @@ func (g *Gate) weigh(tool config.Tool, request *session.CallRequest) {
 
 // Recheck asks the present definition about a call that a pinned definition allowed. It returns the denial, if there is one.
 // Taking a tool away from the agent denies it too.
-func Recheck(current *config.Agent, request session.ToolRequested) *session.Result {
+func Recheck(current *config.Agent, request event.ToolRequested) *event.Result {
 	if current != nil {
 		tool, offered := current.Tool(request.Name)
 		if server, listed := current.Server(request.Server); listed {
-			tool, offered = server.Tool(config.Listing{Offer: config.Offer{Name: request.Tool}}, current.Approval)
+			tool, offered = server.Tool(config.Listing{ToolSpec: config.ToolSpec{Name: request.Tool}}, current.Approval)
 		}
-		if rules, err := compile(tool.Approval, current.Approval); offered && err == nil && rules.verdict(request.Arguments) != session.Deny {
+		if rules, err := compile(tool.Approval, current.Approval); offered && err == nil && rules.verdict(request.Arguments) != event.Deny {
 			return nil
 		}
 	}
-	return &session.Result{Outcome: session.OutcomeDenied, Output: deniedByPolicy}
+	return &event.Result{Outcome: event.OutcomeDenied, Output: deniedByPolicy}
 }

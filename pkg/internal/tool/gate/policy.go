@@ -6,23 +6,23 @@ import (
 	"errors"
 
 	"github.com/turnbook/turnbook/pkg/internal/config"
+	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/schema"
-	"github.com/turnbook/turnbook/pkg/internal/session"
 )
 
 // policy is a config.Policy with its rules compiled.
 type policy struct {
 	rules    []rule
-	fallback session.Verdict
+	fallback event.Verdict
 }
 
 type rule struct {
 	when *schema.Schema
-	then session.Verdict
+	then event.Verdict
 }
 
-func compile(written config.Policy, agentDefault session.Verdict) (policy, error) {
-	compiled := policy{fallback: cmp.Or(written.Default, agentDefault, session.Allow)}
+func compile(written config.Policy, agentDefault event.Verdict) (policy, error) {
+	compiled := policy{fallback: cmp.Or(written.Default, agentDefault, event.Allow)}
 	for _, r := range written.Rules {
 		when, err := schema.Compile(r.When)
 		if err != nil {
@@ -33,13 +33,13 @@ func compile(written config.Policy, agentDefault session.Verdict) (policy, error
 	return compiled, nil
 }
 
-func (p policy) verdict(arguments json.RawMessage) session.Verdict {
+func (p policy) verdict(arguments json.RawMessage) event.Verdict {
 	for _, r := range p.rules {
 		switch err := r.when.Check(arguments); {
 		case err == nil:
 			return r.then
 		case errors.Is(err, schema.ErrUncheckable):
-			return session.Deny
+			return event.Deny
 		}
 	}
 	return p.fallback

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/turnbook/turnbook/pkg/internal/config"
+	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/outbound"
 	"github.com/turnbook/turnbook/pkg/internal/schema"
 	"github.com/turnbook/turnbook/pkg/internal/session"
@@ -79,7 +80,7 @@ func (c Compiled) Covers(current *config.Config) error {
 // Listings describes the tools, in order of name.
 func (c Compiled) Listings() (listings []config.Listing) {
 	for _, name := range slices.Sorted(maps.Keys(c.tools)) {
-		listings = append(listings, config.Listing{Offer: config.Offer{Name: name, Description: c.tools[name].Description, Parameters: c.tools[name].Parameters}})
+		listings = append(listings, config.Listing{ToolSpec: config.ToolSpec{Name: name, Description: c.tools[name].Description, Parameters: c.tools[name].Parameters}})
 	}
 	return listings
 }
@@ -144,9 +145,9 @@ func run(ctx context.Context, compiled public.Tool, call tool.Call) session.Atte
 	result, err := compiled.Run(ctx, call.Public(call.Tool.Name), call.Arguments)
 	switch {
 	case err == nil && call.Tool.Async:
-		return session.Attempt{Parked: true}
+		return session.Attempt{ResultLater: true}
 	case err == nil:
-		return session.Attempt{Result: output.Join(session.OutcomeOK, output.Of(result)...)}
+		return session.Attempt{Result: output.Join(event.OutcomeOK, output.Of(result)...)}
 	case ctx.Err() != nil, errors.Is(err, public.ErrUnknown), errors.Is(err, context.DeadlineExceeded), errors.Is(err, context.Canceled):
 		return tool.Unknown(strings.TrimPrefix(outbound.Cause(ctx, err), public.ErrUnknown.Error()+": "))
 	default:

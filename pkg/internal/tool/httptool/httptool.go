@@ -8,6 +8,7 @@ import (
 	"maps"
 	"net/http"
 
+	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/outbound"
 	"github.com/turnbook/turnbook/pkg/internal/secret"
 	"github.com/turnbook/turnbook/pkg/internal/session"
@@ -64,7 +65,7 @@ func (r Runner) send(ctx context.Context, call tool.Call, request *http.Request)
 	body, err := io.ReadAll(io.LimitReader(response.Body, output.BodyBytes))
 	switch status := response.StatusCode; {
 	case status == http.StatusAccepted && call.Tool.Async:
-		return session.Attempt{Parked: true}
+		return session.Attempt{ResultLater: true}
 	case status/100 != 2:
 		attempt := tool.Refused(call, status, string(body))
 		attempt.After = outbound.RetryAfter(response.Header)
@@ -72,6 +73,6 @@ func (r Runner) send(ctx context.Context, call tool.Call, request *http.Request)
 	case err != nil:
 		return tool.Unknown("the answer broke off: " + outbound.Cause(ctx, err))
 	default:
-		return session.Attempt{Result: output.Join(session.OutcomeOK, output.Body(response.Header.Get("Content-Type"), body)...)}
+		return session.Attempt{Result: output.Join(event.OutcomeOK, output.Body(response.Header.Get("Content-Type"), body)...)}
 	}
 }

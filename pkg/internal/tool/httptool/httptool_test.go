@@ -10,9 +10,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/turnbook/turnbook/pkg/internal/config"
+	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/outbound"
 	"github.com/turnbook/turnbook/pkg/internal/secret"
-	"github.com/turnbook/turnbook/pkg/internal/session"
 	"github.com/turnbook/turnbook/pkg/internal/tool"
 )
 
@@ -26,7 +26,7 @@ func TestACallIsNotResentWhenAReusedConnectionBreaks(t *testing.T) {
 	}))
 	defer server.Close()
 	runner := Runner{Secrets: &secret.Resolver{}, Transport: outbound.NewTransport()}
-	for _, want := range []session.Outcome{session.OutcomeOK, session.OutcomeUnknown} {
+	for _, want := range []event.Outcome{event.OutcomeOK, event.OutcomeUnknown} {
 		prepared, err := runner.Prepare(t.Context(), tool.Call{
 			Context: tool.Context{IdempotencyKey: "call"}, Tool: config.Tool{HTTP: config.HTTPTarget{URL: server.URL}}, Arguments: []byte("{}"),
 		})

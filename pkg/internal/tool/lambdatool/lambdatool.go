@@ -15,6 +15,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/lambda"
 	"github.com/aws/smithy-go"
 
+	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/outbound"
 	"github.com/turnbook/turnbook/pkg/internal/plainjson"
 	"github.com/turnbook/turnbook/pkg/internal/session"
@@ -48,9 +49,9 @@ func (r Runner) Prepare(ctx context.Context, call tool.Call) (tool.Prepared, err
 	}}, err
 }
 
-func invoke(ctx context.Context, client *lambda.Client, call tool.Call, event []byte) session.Attempt {
+func invoke(ctx context.Context, client *lambda.Client, call tool.Call, ev []byte) session.Attempt {
 	ctx, connected := outbound.Watch(ctx)
-	answer, err := client.Invoke(ctx, &lambda.InvokeInput{FunctionName: &call.Tool.Function, Payload: event})
+	answer, err := client.Invoke(ctx, &lambda.InvokeInput{FunctionName: &call.Tool.Function, Payload: ev})
 	switch {
 	case err != nil && !connected():
 		return tool.Unreached("no connection to Lambda")
@@ -59,9 +60,9 @@ func invoke(ctx context.Context, client *lambda.Client, call tool.Call, event []
 	case answer.FunctionError != nil:
 		return failure(answer.Payload)
 	case call.Tool.Async:
-		return session.Attempt{Parked: true}
+		return session.Attempt{ResultLater: true}
 	default:
-		return session.Attempt{Result: output.Join(session.OutcomeOK, output.Value(answer.Payload)...)}
+		return session.Attempt{Result: output.Join(event.OutcomeOK, output.Value(answer.Payload)...)}
 	}
 }
 

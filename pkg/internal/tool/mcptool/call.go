@@ -12,6 +12,7 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/turnbook/turnbook/pkg/internal/config"
+	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/outbound"
 	"github.com/turnbook/turnbook/pkg/internal/plainjson"
 	"github.com/turnbook/turnbook/pkg/internal/session"
@@ -86,9 +87,9 @@ func attemptOf(result *mcp.CallToolResult) session.Attempt {
 		structured, _ := plainjson.Marshal(result.StructuredContent)
 		pieces = append(pieces, output.Text(string(structured)))
 	}
-	outcome := session.OutcomeOK
+	outcome := event.OutcomeOK
 	if result.IsError {
-		outcome = session.OutcomeError
+		outcome = event.OutcomeError
 	}
 	return session.Attempt{Result: output.Join(outcome, pieces...)}
 }

@@ -80,7 +80,7 @@ func (c *connection) listing(listed *mcp.Tool) config.Listing {
 	_ = json.Unmarshal(parameters, &described)
 	hints := cmp.Or(listed.Annotations, &mcp.ToolAnnotations{})
 	return config.Listing{
-		Offer:    config.Offer{Name: scrub(listed.Name), Description: scrub(listed.Description), Parameters: plainjson.MapStrings(parameters, scrub)},
+		ToolSpec: config.ToolSpec{Name: scrub(listed.Name), Description: scrub(listed.Description), Parameters: plainjson.MapStrings(parameters, scrub)},
 		ReadOnly: hints.ReadOnlyHint, Idempotent: hints.IdempotentHint, Unusable: invalid != nil || described.Type != "object",
 	}
 }

@@ -10,8 +10,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/turnbook/turnbook/pkg/internal/config"
+	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/secret"
-	"github.com/turnbook/turnbook/pkg/internal/session"
 	"github.com/turnbook/turnbook/pkg/internal/tool"
 )
 
@@ -32,7 +32,7 @@ func TestAChildThatStopsReadingHoldsUpNoCallAndIsReplaced(t *testing.T) {
 
 	ctx, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
 	defer cancel()
-	assert.Equal(t, session.OutcomeUnknown, prepared.Send(ctx).Outcome)
+	assert.Equal(t, event.OutcomeUnknown, prepared.Send(ctx).Outcome)
 	_, err = pool.List(ctx, server, false)
 	require.ErrorContains(t, err, "no answer")
 	assert.Empty(t, pool.open)

@@ -13,8 +13,8 @@ import (
 
 	"golang.org/x/net/html/charset"
 
+	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/plainjson"
-	"github.com/turnbook/turnbook/pkg/internal/session"
 	"github.com/turnbook/turnbook/pkg/tool"
 )
 
@@ -29,13 +29,13 @@ const (
 
 // Piece is a text, an attachment, or a block of another type that some provider may know.
 type Piece struct {
-	session.Part
+	event.Part
 	Other json.RawMessage
 }
 
 // Text is a piece of text.
 func Text(text string) Piece {
-	return Piece{Part: session.Part{Type: session.TextPart, Text: strings.ToValidUTF8(text, "\uFFFD")}}
+	return Piece{Part: event.Part{Type: event.TextPart, Text: strings.ToValidUTF8(text, "\uFFFD")}}
 }
 
 // File is an attachment. One that models cannot take becomes a note saying so.
@@ -45,13 +45,13 @@ func File(mediaType string, data []byte) Piece {
 		return Text(string(data))
 	}
 	if kind := partType(mediaType); kind != "" && len(data) > 0 {
-		return Piece{Part: session.Part{Type: kind, MediaType: mediaType, Data: base64.StdEncoding.EncodeToString(data)}}
+		return Piece{Part: event.Part{Type: kind, MediaType: mediaType, Data: base64.StdEncoding.EncodeToString(data)}}
 	}
 	return Text(fmt.Sprintf("[%d bytes of type %q, which a model cannot read]", len(data), mediaType))
 }
 
 func partType(mediaType string) string {
-	for kind, mediaTypes := range session.MediaTypes {
+	for kind, mediaTypes := range event.MediaTypes {
 		if slices.Contains(mediaTypes, mediaType) {
 			return kind
 		}
@@ -62,7 +62,7 @@ func partType(mediaType string) string {
 // Body reads an HTTP tool's answer: a file, a list of blocks with a file among them, or else text.
 func Body(contentType string, body []byte) []Piece {
 	mediaType, parameters, _ := mime.ParseMediaType(contentType)
-	if encoding, _ := charset.Lookup(parameters["charset"]); encoding != nil && partType(mediaType) != session.ImagePart && mediaType != "application/pdf" {
+	if encoding, _ := charset.Lookup(parameters["charset"]); encoding != nil && partType(mediaType) != event.ImagePart && mediaType != "application/pdf" {
 		body, _ = encoding.NewDecoder().Bytes(body)
 	} else if isText := strings.HasPrefix(mediaType, "text/") || strings.HasSuffix(mediaType, "json"); !isText && (partType(mediaType) != "" || !utf8.Valid(body)) {
 		return []Piece{File(mediaType, body)}
@@ -94,7 +94,7 @@ func blocks(value []byte) (pieces []Piece, files bool) {
 	known := false
 	for _, encoded := range list {
 		var block struct {
-			session.Part
+			event.Part
 			Source json.RawMessage
 		}
 		var fields map[string]json.RawMessage
@@ -105,15 +105,15 @@ func blocks(value []byte) (pieces []Piece, files bool) {
 		source := block.Part
 		_ = json.Unmarshal(block.Source, &source)
 		data, notBase64 := base64.StdEncoding.DecodeString(source.Data)
-		piece := Piece{Part: session.Part{Type: block.Type}, Other: encoded}
-		switch isFile := session.MediaTypes[block.Type] != nil && source.Data != "" && source.MediaType != ""; {
-		case block.Type == session.TextPart && len(fields) == 1:
+		piece := Piece{Part: event.Part{Type: block.Type}, Other: encoded}
+		switch isFile := event.MediaTypes[block.Type] != nil && source.Data != "" && source.MediaType != ""; {
+		case block.Type == event.TextPart && len(fields) == 1:
 			// An empty text is stored like this, but it is no sign that the list is of blocks.
 			pieces = append(pieces, Text(""))
 			continue
-		case block.Type == session.TextPart && len(fields) == 2 && strings.HasPrefix(string(fields["text"]), `"`):
+		case block.Type == event.TextPart && len(fields) == 2 && strings.HasPrefix(string(fields["text"]), `"`):
 			piece = Text(block.Text)
-		case isFile && source.Type == session.TextPart:
+		case isFile && source.Type == event.TextPart:
 			piece, files = Text(source.Data), true
 		case isFile && notBase64 != nil:
 			piece, files = Text("[a file whose data is not base64]"), true
@@ -129,14 +129,14 @@ func blocks(value []byte) (pieces []Piece, files bool) {
 }
 
 // Join makes a result of pieces. Its Output is their text, and it has blocks only if there is more than text.
-func Join(outcome session.Outcome, pieces ...Piece) session.Result {
-	result, texts := session.Result{Outcome: outcome}, make([]string, len(pieces))
-	rich := slices.ContainsFunc(pieces, func(piece Piece) bool { return piece.Type != session.TextPart || piece.Other != nil })
+func Join(outcome event.Outcome, pieces ...Piece) event.Result {
+	result, texts := event.Result{Outcome: outcome}, make([]string, len(pieces))
+	rich := slices.ContainsFunc(pieces, func(piece Piece) bool { return piece.Type != event.TextPart || piece.Other != nil })
 	for i, piece := range pieces {
 		switch texts[i] = piece.Text; {
 		case piece.Other != nil:
 			texts[i] = string(piece.Other)
-		case piece.Type != session.TextPart:
+		case piece.Type != event.TextPart:
 			texts[i] = "[" + piece.Type + "]"
 		}
 		if block := piece.Other; rich {
@@ -151,12 +151,12 @@ func Join(outcome session.Outcome, pieces ...Piece) session.Result {
 }
 
 // Split undoes Join.
-func Split(result session.Result) (pieces []Piece) {
+func Split(result event.Result) (pieces []Piece) {
 	for _, block := range result.Blocks {
 		var piece Piece
 		_ = json.Unmarshal(block, &piece.Part)
-		if plain, _ := plainjson.Marshal(piece.Part); !bytes.Equal(plain, block) || piece.Type != session.TextPart && !piece.IsAttachment() {
-			piece = Piece{Part: session.Part{Type: piece.Type}, Other: block}
+		if plain, _ := plainjson.Marshal(piece.Part); !bytes.Equal(plain, block) || piece.Type != event.TextPart && !piece.IsAttachment() {
+			piece = Piece{Part: event.Part{Type: piece.Type}, Other: block}
 		}
 		pieces = append(pieces, piece)
 	}

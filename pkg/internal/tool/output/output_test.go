@@ -7,7 +7,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/turnbook/turnbook/pkg/internal/session"
+	"github.com/turnbook/turnbook/pkg/internal/event"
 )
 
 func FuzzBody(f *testing.F) {
@@ -18,7 +18,7 @@ func FuzzBody(f *testing.F) {
 		pieces := Body(contentType, body)
 		cut := Cut(pieces, int(limit))
 		require.LessOrEqual(t, Size(cut...), int(limit))
-		for _, result := range []session.Result{Join(session.OutcomeOK, pieces...), Join(session.OutcomeOK, cut...)} {
+		for _, result := range []event.Result{Join(event.OutcomeOK, pieces...), Join(event.OutcomeOK, cut...)} {
 			require.True(t, utf8.ValidString(result.Output))
 			stored, err := json.Marshal(result)
 			require.NoError(t, err)

@@ -10,9 +10,9 @@ import (
 	"time"
 
 	"github.com/turnbook/turnbook/pkg/internal/config"
+	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/plainjson"
 	"github.com/turnbook/turnbook/pkg/internal/secret"
-	"github.com/turnbook/turnbook/pkg/internal/session"
 	"github.com/turnbook/turnbook/pkg/internal/telemetry"
 	"github.com/turnbook/turnbook/pkg/internal/tool/output"
 	"github.com/turnbook/turnbook/pkg/tool"
@@ -30,7 +30,7 @@ type Filter struct {
 }
 
 // Apply takes out the secrets that the tool was given, and what the patterns and the hook find. It then cuts what is too large.
-func (f Filter) Apply(ctx context.Context, call tool.Call, result session.Result, secrets ...string) session.Result {
+func (f Filter) Apply(ctx context.Context, call tool.Call, result event.Result, secrets ...string) event.Result {
 	pieces := output.Split(result)
 	oversized := output.Size(pieces...) > output.MaxBytes
 	if oversized {
@@ -53,7 +53,7 @@ func (f Filter) Apply(ctx context.Context, call tool.Call, result session.Result
 			if whole := clean(string(pieces[i].Other)); whole != string(pieces[i].Other) {
 				pieces[i] = output.Text(whole)
 			}
-		} else if piece.Type == session.TextPart {
+		} else if piece.Type == event.TextPart {
 			pieces[i].Text = clean(piece.Text)
 		}
 	}
@@ -61,7 +61,7 @@ func (f Filter) Apply(ctx context.Context, call tool.Call, result session.Result
 		var err error
 		if pieces, err = f.hooked(ctx, call, pieces); err != nil {
 			slog.ErrorContext(telemetry.About(ctx, telemetry.Subject{CallID: call.ID}), "a tool's result was withheld", "cause", err)
-			return session.Result{Outcome: result.Outcome, Withheld: true, Output: fmt.Sprintf(
+			return event.Result{Outcome: result.Outcome, Withheld: true, Output: fmt.Sprintf(
 				"The call ended as %s, but its result is withheld because it could not be redacted. Do not repeat the call to see it.", result.Outcome)}
 		}
 	}

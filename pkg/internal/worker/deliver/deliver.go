@@ -1,4 +1,4 @@
-// Package deliver is the worker behind the notify queue. It writes only its notice, never the session.
+// Package deliver is the worker behind the notify queue. It writes only its delivery, never the session.
 package deliver
 
 import (
@@ -11,7 +11,9 @@ import (
 
 	"github.com/turnbook/turnbook/internal/stackspec"
 	"github.com/turnbook/turnbook/pkg/internal/engine"
+	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/notify"
+	"github.com/turnbook/turnbook/pkg/internal/outbox"
 	"github.com/turnbook/turnbook/pkg/internal/plainjson"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 	"github.com/turnbook/turnbook/pkg/internal/telemetry"
@@ -21,47 +23,53 @@ import (
 // startFor is how long a try goes on starting deliveries. With notify.Timeout, it ends within the default lease.
 const startFor = 10 * time.Second
 
-// Worker delivers notices. It takes no lease, since a notification may arrive twice.
+// Worker delivers deliveries. It takes no lease, since a notification may arrive twice.
 type Worker struct {
 	worker.Runtime
-	Sender notify.Sender
+	sender notify.Sender
 }
 
-// Handle tries the notice that a wake-up names, if it is due.
+// New returns the worker.
+func New(runtime worker.Runtime) Worker {
+	network := runtime.Network
+	return Worker{runtime, notify.Sender{Secrets: runtime.Secrets, Transport: network.Targets, Account: network.Account}}
+}
+
+// Handle tries the delivery that a wake-up names, if it is due.
 func (w Worker) Handle(ctx context.Context, wake session.Wake) error {
-	notice, version, err := w.Engine.Ledger.Notice(ctx, wake.Tenant, wake.Item)
-	if err != nil || notice == nil || notice.GivenUp() || time.Now().Before(notice.NextAt) {
+	delivery, version, err := outbox.Get(ctx, w.DB, wake.Tenant, wake.Item)
+	if err != nil || delivery == nil || delivery.GivenUp() || time.Now().Before(delivery.NextAt) {
 		return err
 	}
-	ctx = telemetry.About(ctx, telemetry.Subject{TurnID: notice.TurnID})
-	try, err := w.try(ctx, notice)
+	ctx = telemetry.About(ctx, telemetry.Subject{TurnID: delivery.TurnID})
+	try, err := w.try(ctx, delivery)
 	if err != nil {
-		slog.ErrorContext(ctx, "a notification could not be read", "notice", notice.ID, "error", err)
+		slog.ErrorContext(ctx, "a notification could not be read", "notice", delivery.ID, "error", err)
 		try.Failure = "the event could not be read from the ledger"
 	}
-	notice.Tried(try, w.Engine.Env())
-	if notice.GivenUp() {
-		slog.ErrorContext(ctx, "a notification was given up", "notice", notice.ID, "target", notice.Target, "cause", notice.LastError,
+	delivery.Tried(try, w.Engine.Env())
+	if delivery.GivenUp() {
+		slog.ErrorContext(ctx, "a notification was given up", "notice", delivery.ID, "target", delivery.Target, "cause", delivery.LastError,
 			telemetry.Measure(stackspec.NotificationsGivenUp, 1))
 	}
-	return w.Engine.SaveNotice(context.WithoutCancel(ctx), notice, version)
+	return w.Engine.SaveDelivery(context.WithoutCancel(ctx), delivery, version)
 }
 
 // try takes the target's address from the present config, so that mending it mends the retries.
-func (w Worker) try(ctx context.Context, notice *session.Notice) (try session.Delivery, _ error) {
+func (w Worker) try(ctx context.Context, delivery *session.Delivery) (try session.DeliveryAttempt, _ error) {
 	try.Jitter = engine.Jitter()
-	target, declared := w.Config.For(notice.Tenant).Notify[notice.Target]
+	target, declared := w.Config.For(delivery.Tenant).Notify[delivery.Target]
 	if !declared {
 		try.Failure = "the target is not in the config, or not for this tenant"
 		return try, nil
 	}
 	began := time.Now()
-	for notification, err := range w.notifications(ctx, notice) {
+	for notification, err := range w.notifications(ctx, delivery) {
 		if err != nil {
 			return try, err
 		}
-		ctx, span := telemetry.StartFollowUp(ctx, notice.Span, "notify "+notice.Target)
-		failure := w.Sender.Send(ctx, target, notification)
+		ctx, span := telemetry.StartFollowUp(ctx, delivery.Span, "notify "+delivery.Target)
+		failure := w.sender.Send(ctx, target, notification)
 		if failure == nil {
 			span.End("")
 			try.Delivered = append(try.Delivered, notification.ID)
@@ -76,26 +84,26 @@ func (w Worker) try(ctx context.Context, notice *session.Notice) (try session.De
 	return try, nil
 }
 
-func (w Worker) notifications(ctx context.Context, notice *session.Notice) iter.Seq2[notify.Notification, error] {
+func (w Worker) notifications(ctx context.Context, delivery *session.Delivery) iter.Seq2[notify.Notification, error] {
 	return func(yield func(notify.Notification, error) bool) {
-		owed := notice.Events
-		about := func(key string, metadata session.Metadata, data json.RawMessage) notify.Notification {
+		owed := delivery.Events
+		about := func(key string, metadata event.Metadata, data json.RawMessage) notify.Notification {
 			return notify.Notification{
-				ID: owed[0].NotificationID, Type: owed[0].Type, Tenant: notice.Tenant, SessionID: plainjson.OrNull(notice.Ref.ID),
-				TurnID: plainjson.OrNull(notice.TurnID), Seq: plainjson.OrNull(owed[0].Seq),
+				ID: owed[0].NotificationID, Type: owed[0].Type, Tenant: delivery.Tenant, SessionID: plainjson.OrNull(delivery.Ref.ID),
+				TurnID: plainjson.OrNull(delivery.TurnID), Seq: plainjson.OrNull(owed[0].Seq),
 				IdempotencyKey: plainjson.OrNull(key), Metadata: metadata.OrEmpty(), Data: data,
 			}
 		}
-		if rejection := notice.Rejection; rejection != nil {
+		if rejection := delivery.Rejection; rejection != nil {
 			yield(about(rejection.IdempotencyKey, rejection.Metadata, rejection.Data), nil)
 			return
 		}
-		// The notice says all that the keys need, and the head may not show its commit yet.
-		head := session.Head{Ref: notice.Ref, Incarnation: notice.Incarnation, Seq: notice.Through}
-		turn, err := w.Engine.Ledger.Turn(ctx, head, notice.TurnID)
+		// The delivery says all that the keys need, and the head may not show its commit yet.
+		head := session.Head{Ref: delivery.Ref, Incarnation: delivery.Incarnation, Seq: delivery.Through}
+		turn, err := w.Engine.Ledger.Turn(ctx, head, delivery.TurnID)
 		var spent *session.SpentKey
 		if turn == nil && err == nil {
-			spent, err = w.Engine.Ledger.SpentKey(ctx, notice.Ref, notice.TurnID)
+			spent, err = w.Engine.Ledger.SpentKey(ctx, delivery.Ref, delivery.TurnID)
 		}
 		// The session has been purged. The target still hears that each event happened, without its content.
 		if spent != nil {
@@ -105,14 +113,14 @@ func (w Worker) notifications(ctx context.Context, notice *session.Notice) iter.
 			return
 		}
 		if turn == nil {
-			yield(notify.Notification{}, cmp.Or(err, error(session.NoTurn(notice.Ref, notice.TurnID))))
+			yield(notify.Notification{}, cmp.Or(err, error(session.NoTurn(delivery.Ref, delivery.TurnID))))
 			return
 		}
-		for event, err := range w.Engine.Ledger.Events(ctx, head, owed[0].Seq, owed[len(owed)-1].Seq) {
-			if err == nil && event.Seq != owed[0].Seq {
+		for ev, err := range w.Engine.Ledger.Events(ctx, head, owed[0].Seq, owed[len(owed)-1].Seq) {
+			if err == nil && ev.Seq != owed[0].Seq {
 				continue
 			}
-			if !yield(about(turn.Key, turn.Metadata, event.Data), err) {
+			if !yield(about(turn.Key, turn.Metadata, ev.Data), err) {
 				return
 			}
 			owed = owed[1:]

@@ -14,16 +14,18 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/bill"
 	"github.com/turnbook/turnbook/pkg/internal/engine"
 	"github.com/turnbook/turnbook/pkg/internal/ledger"
+	"github.com/turnbook/turnbook/pkg/internal/outbox"
 	"github.com/turnbook/turnbook/pkg/internal/queue"
 	"github.com/turnbook/turnbook/pkg/internal/session"
+	"github.com/turnbook/turnbook/pkg/internal/store"
 	"github.com/turnbook/turnbook/pkg/internal/telemetry"
 	"github.com/turnbook/turnbook/pkg/internal/worker"
 )
 
 const (
-	concurrency = 16
-	stopMargin  = 10 * time.Second
-	foldSlice   = 30 * time.Second
+	concurrency   = 16
+	stopMargin    = 10 * time.Second
+	rollupTimeout = 30 * time.Second
 )
 
 var errOutOfTime = errors.New("the sweep ran out of time")
@@ -37,74 +39,106 @@ type Summary struct {
 	Unfinished bool `json:"unfinished"`
 }
 
-// Sweep ticks everything that is due. One item's failure does not hold up the others.
-func Sweep(ctx context.Context, e *engine.Engine) (Summary, error) {
-	return visit(ctx, e, time.Now(), func(due ledger.Due) error {
-		if due.Tab {
-			return fold(ctx, e, due.Tenant)
+// Run is all that the reconciler does once in each period.
+func Run(ctx context.Context, runtime worker.Runtime) (Summary, error) {
+	summary, sweepErr := sweep(ctx, runtime.Engine)
+	warmErr := runtime.Catalogues.Warm(ctx)
+	expireErr := expire(ctx, runtime.Engine, runtime.Config.Retention)
+	return summary, errors.Join(sweepErr, warmErr, expireErr)
+}
+
+// dueItem is something in the due index: a tenant's rollup, a delivery, a job, or else a session's head.
+type dueItem struct {
+	session.Ref
+	rollup            bool
+	deliveryID, jobID string
+}
+
+func parseDue(key store.Key) dueItem {
+	if tenant, ok := bill.ParseKey(key); ok {
+		return dueItem{Ref: session.Ref{Tenant: tenant}, rollup: true}
+	}
+	if tenant, id, ok := outbox.ParseKey(key); ok {
+		return dueItem{Ref: session.Ref{Tenant: tenant}, deliveryID: id}
+	}
+	ref, jobID := ledger.ParseKey(key)
+	return dueItem{Ref: ref, jobID: jobID}
+}
+
+// sweep acts on everything that is due. One item's failure does not hold up the others.
+func sweep(ctx context.Context, e *engine.Engine) (Summary, error) {
+	return visit(ctx, e, time.Now(), func(due dueItem) (err error) {
+		switch {
+		case due.rollup:
+			err = rollUp(ctx, e, due.Tenant)
+		case due.deliveryID != "":
+			err = tickDelivery(ctx, e, due)
+		case due.jobID != "":
+			_, err = e.Apply(ctx, due.Ref, session.TickJob{JobID: due.jobID})
+		default:
+			_, err = e.Apply(ctx, due.Ref, session.Tick{})
 		}
-		if due.NoticeID != "" {
-			notice, version, err := e.Ledger.Notice(ctx, due.Tenant, due.NoticeID)
-			if notice == nil || !notice.Tick(e.Env()) {
-				return err
-			}
-			return e.SaveNotice(ctx, notice, version)
-		}
-		var tick session.Input = session.Tick{}
-		if due.ChoreID != "" {
-			tick = session.TickChore{ChoreID: due.ChoreID}
-		}
-		_, err := e.Apply(ctx, due.Ref, tick)
 		return err
 	})
 }
 
-// fold leaves what it has no time for to the next sweep.
-func fold(ctx context.Context, e *engine.Engine, tenant string) error {
-	ctx, cancel := context.WithTimeoutCause(ctx, foldSlice, errOutOfTime)
+func tickDelivery(ctx context.Context, e *engine.Engine, due dueItem) error {
+	delivery, version, err := outbox.Get(ctx, e.DB, due.Tenant, due.deliveryID)
+	if delivery == nil || !delivery.Tick(e.Env()) {
+		return err
+	}
+	return e.SaveDelivery(ctx, delivery, version)
+}
+
+// rollUp leaves what it has no time for to the next sweep.
+func rollUp(ctx context.Context, e *engine.Engine, tenant string) error {
+	ctx, cancel := context.WithTimeoutCause(ctx, rollupTimeout, errOutOfTime)
 	defer cancel()
-	if err := bill.Fold(ctx, e.Ledger, tenant); !errors.Is(context.Cause(ctx), errOutOfTime) {
+	if err := bill.RollUp(ctx, e.DB, tenant); !errors.Is(context.Cause(ctx), errOutOfTime) {
 		return err
 	}
 	return nil
 }
 
 // Restore resends the wake-ups that an in-memory queue lost with its process, without waiting for them to fall due.
-func Restore(ctx context.Context, e *engine.Engine) (Summary, error) {
-	return visit(ctx, e, time.Now().Add(queue.MaxDelay+e.Timing.Lease), func(due ledger.Due) error {
-		if due.Tab {
-			return nil
-		}
-		if due.NoticeID != "" {
-			notice, _, err := e.Ledger.Notice(ctx, due.Tenant, due.NoticeID)
-			if notice != nil {
-				e.Wake(ctx, notice.Wake())
-			}
-			return err
-		}
-		snapshot, err := e.Ledger.Load(ctx, due.Ref)
-		if err != nil {
-			return err
-		}
-		if due.ChoreID == "" {
-			e.Wake(ctx, snapshot.Wants()...)
-			return nil
-		}
-		chore, err := e.Ledger.Chore(ctx, snapshot.Head, due.ChoreID)
-		if chore != nil {
-			e.Wake(ctx, chore.Wake(due.Ref))
-		}
+func Restore(ctx context.Context, e *engine.Engine) error {
+	_, err := visit(ctx, e, time.Now().Add(queue.MaxDelay+e.Timing.Lease), func(due dueItem) error {
+		wakes, err := pendingWakes(ctx, e, due)
+		e.Wake(ctx, wakes...)
 		return err
 	})
+	return err
 }
 
-func visit(ctx context.Context, e *engine.Engine, by time.Time, act func(ledger.Due) error) (summary Summary, err error) {
+func pendingWakes(ctx context.Context, e *engine.Engine, due dueItem) ([]session.Wake, error) {
+	if due.rollup {
+		return nil, nil
+	}
+	if due.deliveryID != "" {
+		delivery, _, err := outbox.Get(ctx, e.DB, due.Tenant, due.deliveryID)
+		if delivery == nil {
+			return nil, err
+		}
+		return []session.Wake{delivery.Wake()}, nil
+	}
+	snapshot, err := e.Ledger.Load(ctx, due.Ref)
+	if err != nil || due.jobID == "" {
+		return snapshot.PendingWakes(), err
+	}
+	job, err := e.Ledger.Job(ctx, snapshot.Head, due.jobID)
+	if job == nil {
+		return nil, err
+	}
+	return []session.Wake{job.Wake(due.Ref)}, nil
+}
+
+func visit(ctx context.Context, e *engine.Engine, by time.Time, act func(dueItem) error) (summary Summary, err error) {
 	listing, cancel := worker.WindDown(ctx, stopMargin, errOutOfTime)
 	defer cancel()
 	var running errgroup.Group
 	running.SetLimit(concurrency)
 	var failed atomic.Int64
-	for due, listErr := range e.Ledger.Due(listing, by) {
+	for key, listErr := range e.DB.Items.Due(listing, by) {
 		if summary.Unfinished = listing.Err() != nil; summary.Unfinished {
 			break
 		}
@@ -112,11 +146,12 @@ func visit(ctx context.Context, e *engine.Engine, by time.Time, act func(ledger.
 			break
 		}
 		summary.Due++
+		due := parseDue(key)
 		running.Go(func() error {
 			if err := act(due); err != nil {
 				failed.Add(1)
 				slog.ErrorContext(telemetry.About(ctx, telemetry.Subject{Ref: due.Ref}), "an overdue item could not be handled",
-					"item", due.ChoreID+due.NoticeID, "error", err, telemetry.Measure(stackspec.OverdueWork, 1))
+					"item", due.jobID+due.deliveryID, "error", err, telemetry.Measure(stackspec.OverdueWork, 1))
 			}
 			return nil
 		})

@@ -8,9 +8,11 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/turnbook/turnbook/pkg/internal/bill"
+	"github.com/turnbook/turnbook/pkg/internal/db"
 	"github.com/turnbook/turnbook/pkg/internal/engine"
-	"github.com/turnbook/turnbook/pkg/internal/ledger"
 	"github.com/turnbook/turnbook/pkg/internal/session"
+	"github.com/turnbook/turnbook/pkg/internal/store"
 	"github.com/turnbook/turnbook/pkg/internal/worker"
 )
 
@@ -23,13 +25,15 @@ const (
 	passSlice = 20 * time.Second
 )
 
-// Expire deletes the sessions that have been idle for the retention period, which is 0 if they are kept for ever.
+var retentionKey = store.Key{Partition: "retention", Sort: "pass"}
+
+// expire deletes the sessions that have been idle for the retention period, which is 0 if they are kept for ever.
 // It goes through those that are old enough, so that a new period applies to old sessions and a turn pays nothing.
-func Expire(ctx context.Context, e *engine.Engine, retention time.Duration) error {
+func expire(ctx context.Context, e *engine.Engine, retention time.Duration) error {
 	if retention == 0 {
 		return nil
 	}
-	pass, err := e.Ledger.RetentionPass(ctx)
+	pass, _, err := db.GetOrZero[RetentionPass](ctx, e.DB, retentionKey)
 	if err != nil {
 		return err
 	}
@@ -42,7 +46,7 @@ func Expire(ctx context.Context, e *engine.Engine, retention time.Duration) erro
 	pass.Clock.SeenAt = cmp.Or(pass.Clock.SeenAt, pass.StartedAt)
 	pass.Clock.Observe(now, period+maxSweepGap)
 	if pass.Done || pass.StartedAt.IsZero() {
-		pass = ledger.RetentionPass{StartedAt: now, Clock: pass.Clock}
+		pass = RetentionPass{StartedAt: now, Clock: pass.Clock}
 	}
 	going, cancel := worker.WindDown(ctx, stopMargin, errOutOfTime)
 	defer cancel()
@@ -50,17 +54,18 @@ func Expire(ctx context.Context, e *engine.Engine, retention time.Duration) erro
 	for err == nil && !pass.Done && going.Err() == nil {
 		err = expireSome(ctx, e, &pass, pass.Clock.Trusted().Add(-retention))
 	}
-	return errors.Join(err, e.Ledger.SaveRetentionPass(ctx, pass))
+	// This needs no guard, because going over some sessions again does no harm.
+	return errors.Join(err, e.DB.Put(ctx, store.Item{Key: retentionKey}, pass))
 }
 
 // expireSome moves on even past a session that fails, which the next pass will come to again.
-func expireSome(ctx context.Context, e *engine.Engine, pass *ledger.RetentionPass, idleSince time.Time) error {
-	tenants, nextTenant, err := e.Ledger.Tenants(ctx, ledger.Page{Cursor: pass.Tenants, Limit: 1})
+func expireSome(ctx context.Context, e *engine.Engine, pass *RetentionPass, idleSince time.Time) error {
+	tenants, nextTenant, err := bill.Tenants(ctx, e.DB, db.Page{Cursor: pass.Tenants, Limit: 1})
 	if err != nil || len(tenants) == 0 {
 		pass.Done = err == nil
 		return err
 	}
-	refs, next, err := e.Ledger.OpenedBefore(ctx, tenants[0], idleSince, ledger.Page{Cursor: pass.Sessions, Limit: sessionsPerStep})
+	refs, next, err := e.Ledger.OpenedBefore(ctx, tenants[0], idleSince, db.Page{Cursor: pass.Sessions, Limit: sessionsPerStep})
 	if err != nil {
 		return err
 	}
@@ -76,4 +81,46 @@ func expireSome(ctx context.Context, e *engine.Engine, pass *ledger.RetentionPas
 		})
 	}
 	return expiring.Wait()
+}
+
+// RetentionPass is where the search for idle sessions has got to.
+type RetentionPass struct {
+	StartedAt time.Time `json:"started_at"`
+	Done      bool      `json:"done,omitzero"`
+	// Tenants is the cursor of the tenant in hand, and Sessions that of its next sessions.
+	Tenants  string         `json:"tenants,omitzero"`
+	Sessions string         `json:"sessions,omitzero"`
+	Clock    RetentionClock `json:"clock,omitzero"`
+}
+
+// RetentionClock guards against a clock that jumps ahead, which would make every session look idle.
+// A long stop of the server looks the same, so a jump is believed once it has lasted a day.
+type RetentionClock struct {
+	// SeenAt is when retention last ran.
+	SeenAt time.Time `json:"seen_at"`
+	// Until TrustAt, sessions are only as old as they were at BeforeJump.
+	BeforeJump time.Time `json:"before_jump,omitzero"`
+	TrustAt    time.Time `json:"trust_at,omitzero"`
+}
+
+// Observe notes the time, which counts as a jump if it is more than maxGap after the last.
+func (c *RetentionClock) Observe(now time.Time, maxGap time.Duration) {
+	switch {
+	case c.SeenAt.IsZero():
+	case now.Sub(c.SeenAt) > maxGap:
+		c.BeforeJump = c.SeenAt
+		c.TrustAt = now.Add(24 * time.Hour)
+	case c.SeenAt.Sub(now) > maxGap:
+		// The clock has come back.
+		c.TrustAt = time.Time{}
+	}
+	c.SeenAt = now
+}
+
+// Trusted is the time by which sessions' ages are measured.
+func (c RetentionClock) Trusted() time.Time {
+	if c.SeenAt.Before(c.TrustAt) {
+		return c.BeforeJump
+	}
+	return c.SeenAt
 }

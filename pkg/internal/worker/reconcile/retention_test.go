@@ -10,8 +10,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/turnbook/turnbook/pkg/internal/blob/files"
+	"github.com/turnbook/turnbook/pkg/internal/db"
 	"github.com/turnbook/turnbook/pkg/internal/engine"
-	"github.com/turnbook/turnbook/pkg/internal/ledger"
 	"github.com/turnbook/turnbook/pkg/internal/queue/memory"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 	"github.com/turnbook/turnbook/pkg/internal/store/sqlite"
@@ -28,14 +28,14 @@ func keptAfter(t *testing.T, dir string, from, to time.Duration) (kept bool) {
 		require.NoError(t, err)
 		defer func() { require.NoError(t, items.Close()) }()
 		timing := engine.Timing{Lease: time.Minute, ReconcileEvery: time.Minute}
-		e := engine.New(ledger.New(items, files.Dir(dir)), memory.New(), timing)
+		e := engine.New(db.New(items, files.Dir(dir)), memory.New(), timing)
 		ref := session.Ref{Tenant: "acme", ID: "s1"}
 		if from == 0 {
 			_, err := e.Apply(t.Context(), ref, session.Open{Agent: "support"})
 			require.NoError(t, err)
 		}
 		for at := from; at <= to; at += time.Hour {
-			require.NoError(t, Expire(t.Context(), e, 10*day))
+			require.NoError(t, expire(t.Context(), e, 10*day))
 			time.Sleep(time.Hour)
 		}
 		snapshot, err := e.Ledger.Load(t.Context(), ref)

@@ -5,14 +5,14 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/session"
 )
 
-// allowance is the pinned agent's budget, and the tenant's in the present config.
-func (h *host) allowance() (session.Allowance, error) {
-	allowance := session.Allowance{Budget: h.agent.Budget, Month: h.config.MonthBudget(h.head.Ref.Tenant)}
+// limits is the pinned agent's budget, and the tenant's in the present config.
+func (h *host) limits() (session.SpendLimits, error) {
+	limits := session.SpendLimits{Budget: h.agent.Budget, Month: h.config.MonthBudget(h.head.Ref.Tenant)}
 	var err error
-	if allowance.Month != nil {
-		allowance.MonthSpent, err = h.spending.ThisMonth(h.ctx, h.head.Ref.Tenant)
+	if limits.Month != nil {
+		limits.MonthSpent, err = h.spending.ThisMonth(h.ctx, h.head.Ref.Tenant)
 	}
-	return allowance, err
+	return limits, err
 }
 
 // checkAllowed comes before a hop.
@@ -24,8 +24,8 @@ func (h *host) checkAllowed() error {
 	if h.head.Binding.Turn != "" {
 		return nil
 	}
-	allowance, err := h.allowance()
-	if failure := allowance.UsedUp(h.spent, h.head.Spent); err == nil && failure != nil {
+	limits, err := h.limits()
+	if failure := limits.Exceeded(h.spent, h.head.Spent); err == nil && failure != nil {
 		return &provider.Error{Failure: *failure}
 	}
 	return err

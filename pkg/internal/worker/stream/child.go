@@ -4,14 +4,14 @@ import (
 	"context"
 	"log/slog"
 
-	"github.com/turnbook/turnbook/pkg/internal/ledger"
+	"github.com/turnbook/turnbook/pkg/internal/catalogue"
 	"github.com/turnbook/turnbook/pkg/internal/provider"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 )
 
 // This file is the side of the host that child processes need.
 
-func (h *host) Save(files []byte) (err error) {
+func (h *host) SaveFiles(files []byte) (err error) {
 	key := ""
 	if files != nil {
 		key, err = h.engine.Ledger.SaveFiles(h.ctx, h.head, files)
@@ -22,7 +22,7 @@ func (h *host) Save(files []byte) (err error) {
 	return err
 }
 
-func (h *host) Saved() ([]byte, error) {
+func (h *host) LoadFiles() ([]byte, error) {
 	if h.head.Binding.Saved == "" {
 		return nil, nil
 	}
@@ -66,7 +66,7 @@ func (h *host) Permitted(providerCallID string) (optionID string, _ bool) {
 		return "", false
 	}
 	open := h.head.Call(call.id)
-	return call.optionID, open != nil && open.State == session.Remote
+	return call.optionID, open != nil && open.State == session.AtProvider
 }
 
 func (h *host) Withdraw(providerCallID string) {
@@ -81,8 +81,8 @@ func (w *Worker) probe(ctx context.Context, source string) error {
 		if declared.Source() != source {
 			continue
 		}
-		return w.Catalogues.Discover(ctx, source, func(bool) (found ledger.Found, _ error) {
-			driver, err := w.Connect(ctx, declared)
+		return w.Catalogues.Discover(ctx, source, func(bool) (found catalogue.Found, _ error) {
+			driver, err := w.connect(ctx, declared)
 			if prober, ok := driver.(provider.Prober); ok && err == nil {
 				found.Health, err = prober.Probe(ctx)
 			}

@@ -7,6 +7,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/turnbook/turnbook/pkg/internal/config"
+	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/history"
 	"github.com/turnbook/turnbook/pkg/internal/ledger"
 	"github.com/turnbook/turnbook/pkg/internal/provider"
@@ -20,7 +21,7 @@ const summaryInstructions = "You write the summary that replaces a conversation 
 
 // chunk is one step of a compaction.
 type chunk struct {
-	prompt []session.Part
+	prompt []event.Part
 	result session.Summarized
 }
 
@@ -36,7 +37,7 @@ func summarize(ctx context.Context, driver provider.Driver, turn provider.Turn, 
 	// A limit that suits the agent's answers may be too small for a summary.
 	turn.Agent.MaxOutputTokens, turn.Summary = 0, true
 	turn.ID = fmt.Sprintf("%s-%d", turn.ID, h.head.Binding.Generation)
-	end, err := driver.Run(ctx, turn, h)
+	end, err := h.runDriver(ctx, driver, turn)
 	if end == nil && err == nil {
 		h.staged.Calls = nil
 		return nil, provider.Final("the model asked for a tool in place of writing a summary")
@@ -55,7 +56,7 @@ func (h *host) nextChunk() error {
 	}
 	result := &h.chunk.result
 	// A turn that overflowed keeps its input, which needs summarizing only as the context of work already done on it.
-	if h.head.Parked == nil {
+	if h.head.Suspended == nil {
 		if result.InputSeq, result.MidTurn = h.inputSeq, h.steps > 0; !result.MidTurn {
 			entries = entries[:len(entries)-1]
 		}
@@ -70,19 +71,19 @@ func (h *host) nextChunk() error {
 	}
 	prompt := "<transcript>\n" + transcript[progress.Offset:end] + "\n</transcript>"
 	if progress.SummarySeq > 0 {
-		soFar, err := ledger.PayloadAt[session.CompactionAdvanced](h.ctx, h.engine.Ledger, h.head, progress.SummarySeq)
+		soFar, err := ledger.PayloadAt[event.CompactionAdvanced](h.ctx, h.engine.Ledger, h.head, progress.SummarySeq)
 		if err != nil {
 			return err
 		}
 		prompt = "<summary>\n" + soFar.Summary + "\n</summary>\n" + prompt
 	}
-	h.chunk.prompt = []session.Part{{Type: session.TextPart, Text: prompt}}
+	h.chunk.prompt = []event.Part{{Type: event.TextPart, Text: prompt}}
 	return nil
 }
 
 func (c *chunk) exit(end session.End) session.Exit {
 	if c.prompt != nil && (end.Output == "" || end.StopReason != "") {
-		end.Failure = &session.Failure{Code: session.CodeProvider, Message: "the model gave no whole summary, so the conversation is as it was"}
+		end.Failure = &event.Failure{Code: event.CodeProvider, Message: "the model gave no whole summary, so the conversation is as it was"}
 		return end
 	}
 	c.result.Summary, c.result.Reading = end.Output, end.Reading

@@ -11,6 +11,7 @@ import (
 
 	"github.com/turnbook/turnbook/internal/stackspec"
 	"github.com/turnbook/turnbook/pkg/internal/engine"
+	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/plainjson"
 	"github.com/turnbook/turnbook/pkg/internal/provider"
 	"github.com/turnbook/turnbook/pkg/internal/schema"
@@ -30,7 +31,7 @@ func (h *host) finish(ctx context.Context, end *provider.End, err error) error {
 		}
 		return h.leave(exit)
 	case err == nil:
-		return h.leave(session.Yield{Told: h.active.Verdicts})
+		return h.leave(session.Yield{VerdictsSent: h.active.Verdicts})
 	case ctx.Err() != nil || errors.Is(err, session.ErrTurnOver):
 		return h.leave(session.Yield{})
 	}
@@ -38,8 +39,8 @@ func (h *host) finish(ctx context.Context, end *provider.End, err error) error {
 	if !ok {
 		return err
 	}
-	if failed := provider.Details(err); failed.Code != session.CodeBudgetExceeded {
-		slog.WarnContext(ctx, "the provider failed", "code", failed.Code, "status", failed.Status, "retried", failed.Passing,
+	if failed := provider.Details(err); failed.Code != event.CodeBudgetExceeded {
+		slog.WarnContext(ctx, "the provider failed", "code", failed.Code, "status", failed.Status, "retried", failed.Retryable,
 			telemetry.Content("message", err.Error()), telemetry.Measure(stackspec.ProviderErrors, 1))
 	}
 	return h.leave(exit)
@@ -47,15 +48,15 @@ func (h *host) finish(ctx context.Context, end *provider.End, err error) error {
 
 func exitFor(err error, answer string) (session.Exit, bool) {
 	if lost, ok := errors.AsType[*provider.Lost](err); ok {
-		return session.Abandon{Begun: lost.Begun, Output: answer, Failure: session.Failure{
-			Code: session.CodeProvider, Message: lost.Reason + "; a new one will be started from the ledger",
+		return session.Abandon{Begun: lost.Begun, Output: answer, Failure: event.Failure{
+			Code: event.CodeProvider, Message: lost.Reason + "; a new one will be started from the ledger",
 		}}, true
 	}
 	refusal, ok := errors.AsType[*provider.Error](err)
 	switch {
 	case !ok:
 		return nil, false
-	case refusal.Passing:
+	case refusal.Retryable:
 		return session.Retry{Failure: refusal.Failure, After: refusal.After, Jitter: engine.Jitter()}, true
 	default:
 		return session.Fail{Failure: refusal.Failure}, true
@@ -75,7 +76,7 @@ func (h *host) conclude(end provider.End) (session.Exit, error) {
 		return exit, nil
 	}
 	if !h.concluded || end.StopReason != "" {
-		exit.Failure = &session.Failure{Code: session.CodeInvalidOutput, Message: "the model stopped without a whole final answer"}
+		exit.Failure = &event.Failure{Code: event.CodeInvalidOutput, Message: "the model stopped without a whole final answer"}
 		return exit, nil
 	}
 	accepted, err := h.accepted()
@@ -83,7 +84,7 @@ func (h *host) conclude(end provider.End) (session.Exit, error) {
 		return nil, err
 	}
 	if exit.OutputJSON, err = structured(h.answer, accepted.OutputSchema); err != nil {
-		exit.Failure = &session.Failure{Code: session.CodeInvalidOutput, Message: "the answer, which is in output, " + err.Error()}
+		exit.Failure = &event.Failure{Code: event.CodeInvalidOutput, Message: "the answer, which is in output, " + err.Error()}
 	}
 	return exit, nil
 }

@@ -17,8 +17,8 @@ const deltaInterval = 100 * time.Millisecond
 // deltaWriter coalesces text deltas. Only its errand touches its fields. It is nil for a turn that asked for none.
 type deltaWriter struct {
 	errand  *engine.Errand
-	publish func(ledger.DeltaPlace, []ledger.Delta)
-	place   ledger.DeltaPlace
+	publish func(ledger.DeltaPosition, []ledger.Delta)
+	place   ledger.DeltaPosition
 	offsets map[string]int
 	pending []ledger.Delta
 }
@@ -29,8 +29,8 @@ func startDeltaWriter(ctx context.Context, e *engine.Engine, head session.Head) 
 	}
 	return &deltaWriter{
 		errand: engine.NewErrand(), offsets: map[string]int{},
-		place: ledger.DeltaPlace{Floor: head.Active.DeltaFloor, Attempt: head.Stream.Claims},
-		publish: func(place ledger.DeltaPlace, deltas []ledger.Delta) {
+		place: ledger.DeltaPosition{Floor: head.Active.DeltaFloor, Attempt: head.Stream.Claims},
+		publish: func(place ledger.DeltaPosition, deltas []ledger.Delta) {
 			if err := e.PublishDeltas(ctx, head, place, deltas); err != nil {
 				slog.WarnContext(ctx, "text deltas were dropped; the whole message will follow", "error", err)
 			}

@@ -13,11 +13,13 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/bill"
 	"github.com/turnbook/turnbook/pkg/internal/config"
 	"github.com/turnbook/turnbook/pkg/internal/engine"
+	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/plainjson"
 	"github.com/turnbook/turnbook/pkg/internal/provider"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 	"github.com/turnbook/turnbook/pkg/internal/tool"
 	"github.com/turnbook/turnbook/pkg/internal/tool/redact"
+	"github.com/turnbook/turnbook/pkg/internal/usage"
 	"github.com/turnbook/turnbook/pkg/internal/worker"
 )
 
@@ -50,9 +52,9 @@ type host struct {
 	concluded bool
 	wantsJSON bool
 	// spent is the turn's cost when the hop began.
-	spent session.Tally
+	spent usage.Tally
 	// used is this hop's tokens, unless the provider counts by the turn.
-	used session.Tokens
+	used usage.Tokens
 
 	// chunk is set while the driver is made to write a summary, and not to run the turn.
 	chunk *chunk
@@ -86,14 +88,14 @@ func newHost(ctx context.Context, runtime worker.Runtime, head *session.Head) (*
 	return h, nil
 }
 
-func (h *host) Spend(tokens *session.Tokens) {
-	h.staged.Reading = new(h.priced(session.Reading{Tokens: tokens}))
-	if tokens != nil && !h.active.Pin.Hosted {
+func (h *host) AddUsage(tokens *usage.Tokens) {
+	h.staged.Reading = new(h.priced(usage.Reading{Tokens: tokens}))
+	if tokens != nil && h.active.Pin.Mode != session.Hosted {
 		h.used = h.used.Plus(*tokens)
 	}
 }
 
-func (h *host) priced(reading session.Reading) session.Reading {
+func (h *host) priced(reading usage.Reading) usage.Reading {
 	return h.config.Priced(reading, h.origin.Model, h.agent.Agent)
 }
 
@@ -103,20 +105,20 @@ func (h *host) Checkpoint(state any) {
 	h.broken = errors.Join(h.broken, err)
 }
 
-func (h *host) Identify(origin session.Origin) {
-	origin.Model = plainjson.Cut(origin.Model, session.MaxModelBytes)
+func (h *host) SetOrigin(origin session.Origin) {
+	origin.Model = plainjson.Cut(origin.Model, usage.MaxModelBytes)
 	if !reflect.DeepEqual(origin, h.origin) {
 		h.origin, h.staged.Origin = origin, &origin
 	}
 }
 
-func (h *host) Say(data session.Payload) {
-	if progress, ok := data.(session.AgentToolCall); ok && progress.Output != "" {
-		progress.Output = h.redacted("", provider.Call{Name: progress.Title, Result: &session.Result{Output: progress.Output}}).Output
+func (h *host) Emit(data event.Payload) {
+	if progress, ok := data.(event.AgentToolCall); ok && progress.Output != "" {
+		progress.Output = h.redacted("", provider.Call{Name: progress.Title, Result: &event.Result{Output: progress.Output}}).Output
 		data = progress
 	}
 	if isNew := h.learn(data); isNew && h.chunk == nil {
-		h.staged.Said = append(h.staged.Said, data)
+		h.staged.Events = append(h.staged.Events, data)
 	}
 }
 
@@ -135,18 +137,18 @@ func (h *host) Call(call provider.Call) {
 	case open == nil || open.State == session.Started:
 	case call.Result != nil:
 		h.staged.Answered = append(h.staged.Answered, session.PostResult{CallID: known.id, Result: *h.redacted(known.id, call)})
-	case open.State == session.Held && open.Confirm:
-		if verdict := h.agent.Gate.Judge(call).Verdict; verdict == session.Allow || verdict == session.Deny {
-			h.staged.Decided = append(h.staged.Decided, session.Decide{CallID: known.id, Decision: verdict, Author: session.Author{Actor: "the provider"}})
+	case open.State == session.AwaitingApproval && open.Confirm:
+		if verdict := h.agent.Gate.Judge(call).Verdict; verdict == event.Allow || verdict == event.Deny {
+			h.staged.Decided = append(h.staged.Decided, session.Decide{CallID: known.id, Decision: verdict, Author: event.Author{Actor: "the provider"}})
 		}
-	case call.Mark == session.Deny:
-		denial := session.Result{Outcome: session.OutcomeDenied, Output: cmp.Or(open.Denial, h.agent.Gate.Judge(call).Reason)}
+	case call.Verdict == event.Deny:
+		denial := event.Result{Outcome: event.OutcomeDenied, Output: cmp.Or(open.Denial, h.agent.Gate.Judge(call).Reason)}
 		h.staged.Answered = append(h.staged.Answered, session.PostResult{CallID: known.id, Result: denial})
 	}
 }
 
 // redacted is the result that the provider has for a call. Its model has seen that, but the ledger need not.
-func (h *host) redacted(callID string, call provider.Call) *session.Result {
+func (h *host) redacted(callID string, call provider.Call) *event.Result {
 	if call.Result == nil {
 		return nil
 	}
@@ -154,7 +156,7 @@ func (h *host) redacted(callID string, call provider.Call) *session.Result {
 }
 
 func (h *host) Delta(messageID, text string) {
-	if h.chunk == nil && !h.known[identify(session.Message{MessageID: messageID})] {
+	if h.chunk == nil && !h.known[identify(event.Message{MessageID: messageID})] {
 		h.deltas.add(messageID, text)
 	}
 }
@@ -178,8 +180,8 @@ func (h *host) Commit() error {
 	return h.report(0, nil)
 }
 
-func (h *host) Intend() error                 { return h.report(session.Sending, nil) }
-func (h *host) Retract() error                { return h.report(session.NotSent, nil) }
+func (h *host) CommitIntent() error           { return h.report(session.Sending, nil) }
+func (h *host) WithdrawIntent() error         { return h.report(session.NotSent, nil) }
 func (h *host) leave(exit session.Exit) error { return h.report(0, exit) }
 
 func (h *host) report(intent session.Intent, exit session.Exit) error {
@@ -192,10 +194,10 @@ func (h *host) report(intent session.Intent, exit session.Exit) error {
 	h.staged = h.claim
 
 	h.deltas.flush()
-	if report.GoesOn() {
+	if report.Continues() {
 		var err error
 		// What the model has said and spent must not be lost for this. The next hop checks again.
-		if report.Allowance, err = h.allowance(); err != nil {
+		if report.SpendLimits, err = h.limits(); err != nil {
 			slog.WarnContext(h.ctx, "the tenant's spending could not be read", "error", err)
 		}
 	}
@@ -215,7 +217,7 @@ func (h *host) report(intent session.Intent, exit session.Exit) error {
 	if exit != nil {
 		return nil
 	}
-	if (len(report.Calls)+len(report.Decided)+len(report.Answered) > 0 || h.active.Pin.Resident) && head.Active != nil {
+	if (len(report.Calls)+len(report.Decided)+len(report.Answered) > 0 || h.active.Pin.Mode == session.ResidentChild) && head.Active != nil {
 		// The calls now have ids of ours, and perhaps an end or a decision.
 		if err := h.recall(); err != nil {
 			return err

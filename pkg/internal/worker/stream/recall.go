@@ -3,10 +3,10 @@ package stream
 import (
 	"strings"
 
+	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/history"
 	"github.com/turnbook/turnbook/pkg/internal/ledger"
 	"github.com/turnbook/turnbook/pkg/internal/provider"
-	"github.com/turnbook/turnbook/pkg/internal/session"
 )
 
 // This file is the side of the host that reads the ledger.
@@ -16,18 +16,18 @@ type knownCall struct {
 	id       string
 	approved bool
 	optionID string
-	result   *session.Result
+	result   *event.Result
 }
 
 // observed identifies an observation by its event type and the provider's id.
 type observed struct{ eventType, id string }
 
-func identify(data session.Payload) observed {
+func identify(data event.Payload) observed {
 	key := observed{eventType: data.EventType()}
 	switch data := data.(type) {
-	case session.Message:
+	case event.Message:
 		key.id = data.MessageID
-	case session.Reasoning:
+	case event.Reasoning:
 		key.id = data.ReasoningID
 	}
 	return key
@@ -41,22 +41,22 @@ func (h *host) recall() error {
 			return err
 		}
 		switch data := data.(type) {
-		case session.TurnStarted:
+		case event.TurnStarted:
 			h.inputSeq = data.InputSeq
-		case session.Message, session.Reasoning:
+		case event.Message, event.Reasoning:
 			if !h.known[identify(data)] {
 				h.learn(data)
 			}
-		case session.ModelResponded:
+		case event.ModelResponded:
 			h.steps++
-		case session.ToolRequested:
+		case event.ToolRequested:
 			h.byOurID[data.CallID] = &knownCall{id: data.CallID}
 			h.calls[data.ProviderCallID] = h.byOurID[data.CallID]
-			h.concluded = h.concluded && data.Runner == session.ByProvider
-		case session.ApprovalResolved:
+			h.concluded = h.concluded && data.Runner == event.ByProvider
+		case event.ApprovalResolved:
 			call := h.byOurID[data.CallID]
-			call.approved, call.optionID = data.Decision == session.Allow, data.OptionID
-		case session.ToolFinished:
+			call.approved, call.optionID = data.Decision == event.Allow, data.OptionID
+		case event.ToolFinished:
 			result, err := history.Result(h.ctx, h.engine.Ledger, h.head, data)
 			if err != nil {
 				return err
@@ -68,8 +68,8 @@ func (h *host) recall() error {
 }
 
 // learn notes an observation and reports whether it is new.
-func (h *host) learn(data session.Payload) bool {
-	if message, ok := data.(session.Message); ok && strings.TrimSpace(message.Text) != "" {
+func (h *host) learn(data event.Payload) bool {
+	if message, ok := data.(event.Message); ok && strings.TrimSpace(message.Text) != "" {
 		h.answer = message.Text
 		h.concluded = h.concluded || !h.known[identify(data)]
 	}
@@ -91,16 +91,16 @@ func (h *host) turn() (*provider.Turn, error) {
 	return turn, err
 }
 
-func (h *host) accepted() (session.TurnAccepted, error) {
-	return ledger.PayloadAt[session.TurnAccepted](h.ctx, h.engine.Ledger, h.head, h.inputSeq)
+func (h *host) accepted() (event.TurnAccepted, error) {
+	return ledger.PayloadAt[event.TurnAccepted](h.ctx, h.engine.Ledger, h.head, h.inputSeq)
 }
 
-func (h *host) Input() ([]session.Part, error) {
+func (h *host) Input() ([]event.Part, error) {
 	if h.chunk != nil {
 		return h.chunk.prompt, nil
 	}
 	accepted, err := h.accepted()
-	return history.Prompt(session.Entry{Content: accepted.Input, OutputSchema: accepted.OutputSchema}), err
+	return history.Prompt(event.Entry{Content: accepted.Input, OutputSchema: accepted.OutputSchema}), err
 }
 
 func (h *host) Seed() (string, error) {
@@ -110,20 +110,20 @@ func (h *host) Seed() (string, error) {
 	return history.Seed(h.ctx, h.engine.Ledger, h.head, h.active.StartedSeq-1)
 }
 
-func (h *host) History() ([]session.Entry, error) {
+func (h *host) History() ([]event.Entry, error) {
 	if h.chunk != nil {
-		return []session.Entry{{Role: session.UserRole, Content: h.chunk.prompt}}, nil
+		return []event.Entry{{Role: event.UserRole, Content: h.chunk.prompt}}, nil
 	}
 	entries, _, err := history.Read(h.ctx, h.engine.Ledger, h.head, history.Current(h.head, h.head.Seq))
 	history.CloseCalls(entries)
 	return entries, err
 }
 
-func (h *host) Result(providerCallID string) (session.Result, bool) {
+func (h *host) Result(providerCallID string) (event.Result, bool) {
 	if call := h.calls[providerCallID]; call != nil && call.result != nil {
 		return *call.result, true
 	}
-	return session.Result{}, false
+	return event.Result{}, false
 }
 
 func (h *host) Approved(providerCallID string) bool {

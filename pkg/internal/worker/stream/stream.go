@@ -4,10 +4,13 @@ package stream
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"time"
 
+	"github.com/turnbook/turnbook/pkg/internal/apierr"
 	"github.com/turnbook/turnbook/pkg/internal/catalogue"
+	"github.com/turnbook/turnbook/pkg/internal/config"
 	"github.com/turnbook/turnbook/pkg/internal/engine"
 	"github.com/turnbook/turnbook/pkg/internal/provider"
 	"github.com/turnbook/turnbook/pkg/internal/session"
@@ -18,8 +21,8 @@ import (
 const (
 	// handOffMargin is how long before its deadline a worker stops, to let a send finish and to commit.
 	handOffMargin = 45 * time.Second
-	// haltPatience is how long one try waits for the provider to stop.
-	haltPatience = 10 * time.Second
+	// haltTimeout is how long one try waits for the provider to stop.
+	haltTimeout = 10 * time.Second
 )
 
 var errHandOff = errors.New("the worker's time is nearly up")
@@ -27,13 +30,30 @@ var errHandOff = errors.New("the worker's time is nearly up")
 // Worker takes one job for each wake-up: it runs a turn until that ends or must wait, or it halts the provider.
 type Worker struct {
 	worker.Runtime
-	Connect provider.Connect
-	// As is set where another kind of worker takes the child processes, or everything else.
-	As session.Worker
-	// Unload, if set, ends a session's idle child.
-	Unload func(session.Ref)
-	// Draining, if set, ends when the process is to stop. A model call then still finishes, since it is paid for.
-	Draining context.Context
+	connect provider.Connect
+	// only, if set, is the one kind of work that this worker may claim.
+	only session.Worker
+	// unload, if set, ends a session's idle child.
+	unload func(session.Ref)
+}
+
+// New returns the worker for the providers that are services.
+func New(runtime worker.Runtime, connect provider.Connect) *Worker {
+	if runtime.NoChildWorker {
+		return &Worker{Runtime: runtime, connect: connect}
+	}
+	return &Worker{Runtime: runtime, connect: connect, only: session.StreamWorker}
+}
+
+// Children starts and ends child processes.
+type Children interface {
+	Connect(context.Context, config.Provider) (provider.Driver, error)
+	Unload(session.Ref)
+}
+
+// NewForChildren returns the worker for the providers that are child processes.
+func NewForChildren(runtime worker.Runtime, children Children) *Worker {
+	return &Worker{Runtime: runtime, connect: children.Connect, only: session.ChildWorker, unload: children.Unload}
 }
 
 // Handle acts on a wake-up. When ctx ends or nears its deadline, the turn is handed to a successor.
@@ -42,8 +62,8 @@ func (w *Worker) Handle(ctx context.Context, wake session.Wake) error {
 	if wake.Catalogue != "" {
 		return w.probe(ctx, wake.Catalogue)
 	}
-	if wake.Item == session.UnloadItem && w.Unload != nil {
-		w.Unload(wake.Ref)
+	if wake.Item == session.UnloadItem && w.unload != nil {
+		w.unload(wake.Ref)
 	}
 	head, err := w.claim(ctx, wake.Ref)
 	for errors.Is(err, session.ErrStale) {
@@ -74,9 +94,9 @@ func (w *Worker) claim(ctx context.Context, ref session.Ref) (*session.Head, err
 	if err != nil || snapshot.Incarnation == 0 {
 		return nil, err
 	}
-	claim := session.Claim{Owner: session.NewOwner(), As: w.As, Basis: snapshot.Basis()}
+	claim := session.Claim{Owner: session.NewOwner(), Only: w.only, Basis: snapshot.Basis()}
 	var loadErr error
-	claim.Start, claim.Unfit, loadErr = w.nextStart(ctx, snapshot.Head)
+	claim.Start, claim.AgentErr, loadErr = w.nextStart(ctx, snapshot.Head)
 	claim.LoadFailed = loadErr != nil
 	head, err := w.Engine.Apply(ctx, ref, claim)
 	if err != nil || head.Stream.Lease.Owner != claim.Owner {
@@ -89,7 +109,7 @@ func (w *Worker) claim(ctx context.Context, ref session.Ref) (*session.Head, err
 }
 
 // nextStart pins the agent as it is now, in case the claim starts a turn. Otherwise it says why none can start.
-func (w *Worker) nextStart(ctx context.Context, head session.Head) (_ *session.Start, unfit string, _ error) {
+func (w *Worker) nextStart(ctx context.Context, head session.Head) (_ *session.Start, agentErr string, _ error) {
 	if len(head.Queue) == 0 {
 		return nil, "", nil
 	}
@@ -98,7 +118,7 @@ func (w *Worker) nextStart(ctx context.Context, head session.Head) (_ *session.S
 		// Only a worker that has nothing else to do waits for the next turn's tools.
 		*agent, err = w.Catalogues.Complete(ctx, *agent, head.Active == nil && !head.Halting())
 	}
-	if refusal, ok := errors.AsType[*session.Refusal](err); ok {
+	if refusal, ok := errors.AsType[*apierr.Error](err); ok {
 		return nil, refusal.Message, nil
 	}
 	if errors.Is(err, catalogue.ErrNotYet) {
@@ -116,12 +136,13 @@ func (w *Worker) run(ctx context.Context, head *session.Head) error {
 	changed, stopWatching := w.Engine.Watch(head.Ref, nil)
 	defer stopWatching()
 	ctx, stopHeartbeat := w.Engine.KeepAlive(ctx, head.Ref, session.KeepStream{Owner: head.Stream.Lease.Owner}, func(now session.Head) error {
-		// The heartbeat is how a write by another process is noticed.
+		// The heartbeat is how a write by another process is owed.
 		engine.Signal(changed)
 		if now.Active == nil {
 			return session.ErrTurnOver
 		}
-		if w.Draining != nil && w.Draining.Err() != nil && (now.Active.Pin.Hosted || len(now.Active.Calls) > 0) {
+		// A model call is left to finish at shutdown, because it is paid for either way.
+		if w.IsDraining() && (now.Active.Pin.Mode == session.Hosted || len(now.Active.Calls) > 0) {
 			return errHandOff
 		}
 		return nil
@@ -134,7 +155,7 @@ func (w *Worker) run(ctx context.Context, head *session.Head) error {
 	}
 	defer h.deltas.stop()
 	h.changed = changed
-	end, err := h.trace(ctx, w.Connect)
+	end, err := h.trace(ctx, w.connect)
 	return h.finish(ctx, end, err)
 }
 
@@ -169,12 +190,25 @@ func (h *host) drive(ctx context.Context, connect provider.Connect) (*provider.E
 	if h.active.Compaction.Running() {
 		return summarize(ctx, driver, *turn, h)
 	}
-	return driver.Run(ctx, *turn, h)
+	return h.runDriver(ctx, driver, *turn)
+}
+
+func (h *host) runDriver(ctx context.Context, driver provider.Driver, turn provider.Turn) (*provider.End, error) {
+	switch driver := driver.(type) {
+	case provider.LoopDriver:
+		return driver.Run(ctx, turn, h)
+	case provider.HostedDriver:
+		return driver.Run(ctx, turn, h)
+	case provider.ChildDriver:
+		return driver.Run(ctx, turn, h)
+	default:
+		return nil, fmt.Errorf("%T is not a driver", driver)
+	}
 }
 
 // halt stops a provider turn that has ended here. A cancel names no turn, so it must land within this lease or never.
 func (w *Worker) halt(ctx context.Context, head *session.Head) error {
-	ctx, cancel := context.WithTimeout(ctx, min(haltPatience, time.Until(head.Stream.Lease.Until)*3/4))
+	ctx, cancel := context.WithTimeout(ctx, min(haltTimeout, time.Until(head.Stream.Lease.Until)*3/4))
 	defer cancel()
 	ctx = telemetry.About(ctx, telemetry.Subject{TurnID: head.Binding.Turn})
 	report := session.Report{Owner: head.Stream.Lease.Owner, Step: 1, Exit: session.Halted{}}
@@ -182,14 +216,14 @@ func (w *Worker) halt(ctx context.Context, head *session.Head) error {
 	if err != nil {
 		return err
 	}
-	driver, err := w.Connect.Hosted(ctx, agent.Provider)
+	driver, err := w.connect.Hosted(ctx, agent.Provider)
 	if err == nil {
 		report.Checkpoint, err = driver.Halt(ctx, head.Binding.Checkpoint)
 	}
 	if err != nil {
 		slog.WarnContext(ctx, "the provider was not halted", "code", provider.Details(err).Code, telemetry.Content("message", err.Error()))
 		exit, _ := exitFor(err, "")
-		if retry, passing := exit.(session.Retry); passing {
+		if retry, retryable := exit.(session.Retry); retryable {
 			report.Exit = session.StillRunning(retry)
 		} else {
 			report.Exit = session.Abandon{}

@@ -5,13 +5,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
 	"time"
 
+	"github.com/turnbook/turnbook/pkg/internal/apierr"
+	"github.com/turnbook/turnbook/pkg/internal/catalogue"
 	"github.com/turnbook/turnbook/pkg/internal/config"
 	"github.com/turnbook/turnbook/pkg/internal/engine"
+	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/ledger"
-	"github.com/turnbook/turnbook/pkg/internal/outbound"
 	"github.com/turnbook/turnbook/pkg/internal/secret"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 	"github.com/turnbook/turnbook/pkg/internal/telemetry"
@@ -26,8 +27,8 @@ import (
 // recordMargin is the time kept back from a function's deadline for recording the result.
 const recordMargin = 30 * time.Second
 
-// stragglerPatience is how long a worker stays for the result of a Go tool that ignored its time-out.
-const stragglerPatience = time.Minute
+// stragglerTimeout is how long a worker stays for the result of a Go tool that ignored its time-out.
+const stragglerTimeout = time.Minute
 
 var errOutOfTime = errors.New("the worker ran out of time")
 
@@ -39,11 +40,12 @@ type Worker struct {
 }
 
 // New returns a worker that can run every kind of tool.
-func New(runtime worker.Runtime, transport http.RoundTripper, account outbound.Account) Worker {
+func New(runtime worker.Runtime) Worker {
+	transport := runtime.Network.Tools
 	servers := mcptool.NewPool(runtime.Secrets, transport)
 	return Worker{runtime, servers, map[config.ToolKind]tool.Runner{
 		config.HTTPTool:   httptool.Runner{Secrets: runtime.Secrets, Transport: transport},
-		config.LambdaTool: lambdatool.Runner{Account: account, Transport: transport},
+		config.LambdaTool: lambdatool.Runner{Account: runtime.Network.Account, Transport: transport},
 		config.GoTool:     runtime.Compiled,
 		config.MCPTool:    servers,
 	}}
@@ -64,12 +66,12 @@ func (w Worker) Handle(ctx context.Context, wake session.Wake) error {
 	}
 	ctx = telemetry.About(ctx, telemetry.Subject{TurnID: snapshot.Active.ID})
 	// An earlier worker may have failed or died before it could commit anything. A first try saves this write.
-	if snapshot.Nudge.Count > 0 && !open.PickedUp {
+	if snapshot.Redelivery.Count > 0 && !open.PickedUp {
 		if _, err := w.Engine.Apply(ctx, wake.Ref, session.PickUpCall{CallID: open.ID}); err != nil {
 			return err
 		}
 	}
-	j := job{start: session.StartCall{CallID: open.ID, Owner: session.NewOwner()}}
+	j := preparedCall{start: session.StartCall{CallID: open.ID, Owner: session.NewOwner()}}
 	if err := w.prepare(ctx, snapshot.Head, *open, &j); err != nil {
 		return err
 	}
@@ -80,24 +82,24 @@ func (w Worker) Handle(ctx context.Context, wake session.Wake) error {
 	return w.run(ctx, head, *open, j)
 }
 
-// job is one attempt, up to the commit that starts it.
-type job struct {
+// preparedCall is one attempt, up to the commit that starts it.
+type preparedCall struct {
 	start session.StartCall
 	call  tool.Call
 	tool.Prepared
 }
 
 // prepare takes the arguments from the ledger and the target from the pinned agent, so only what was approved can run.
-func (w Worker) prepare(ctx context.Context, head session.Head, open session.Call, j *job) error {
-	request, err := ledger.PayloadAt[session.ToolRequested](ctx, w.Engine.Ledger, head, session.CallSeq(open.ID))
+func (w Worker) prepare(ctx context.Context, head session.Head, open session.Call, j *preparedCall) error {
+	request, err := ledger.PayloadAt[event.ToolRequested](ctx, w.Engine.Ledger, head, session.CallSeq(open.ID))
 	if err != nil {
 		return err
 	}
 	current, err := w.Agents.Of(ctx, head)
-	if _, gone := errors.AsType[*session.Refusal](err); err != nil && !gone {
+	if _, gone := errors.AsType[*apierr.Error](err); err != nil && !gone {
 		return err
 	}
-	if j.start.Instead = gate.Recheck(current, request); j.start.Instead != nil || open.Runner == session.ByClient {
+	if j.start.Instead = gate.Recheck(current, request); j.start.Instead != nil || open.Runner == event.ByClient {
 		return nil
 	}
 	agent, err := w.Agents.Pinned(ctx, head.Active.Pin.Hash)
@@ -112,12 +114,12 @@ func (w Worker) prepare(ctx context.Context, head session.Head, open session.Cal
 	}
 	j.Prepared, err = w.runners[j.call.Tool.Kind].Prepare(ctx, j.call)
 	if errors.Is(err, secret.ErrMissing) || errors.Is(err, tool.ErrUnusable) {
-		j.start.Instead, err = &session.Result{Outcome: session.OutcomeError, Output: "The tool did not run: " + err.Error()}, nil
+		j.start.Instead, err = &event.Result{Outcome: event.OutcomeError, Output: "The tool did not run: " + err.Error()}, nil
 	}
 	return err
 }
 
-func (w Worker) run(ctx context.Context, head session.Head, open session.Call, j job) error {
+func (w Worker) run(ctx context.Context, head session.Head, open session.Call, j preparedCall) error {
 	ref, keep := j.call.Ref, session.KeepCall{CallID: open.ID, Owner: open.Lease.Owner}
 	// A worker that was paused past its lease may already have been given up for lost.
 	if !time.Now().Before(open.Lease.Until) {
@@ -132,7 +134,7 @@ func (w Worker) run(ctx context.Context, head session.Head, open session.Call, j
 	defer stopHeartbeat()
 	ctx, span := telemetry.StartTool(ctx, head, open)
 	attempt := send(ctx, j)
-	if attempt.Outcome == session.OutcomeOK {
+	if attempt.Outcome == event.OutcomeOK {
 		span.End("")
 	} else {
 		span.End(string(attempt.Outcome))
@@ -140,23 +142,23 @@ func (w Worker) run(ctx context.Context, head session.Head, open session.Call, j
 	if err := w.record(ctx, open, j, attempt); err != nil {
 		return err
 	}
-	if j.call.Tool.Kind == config.MCPTool && (attempt.Passing || attempt.Outcome == session.OutcomeUnknown) {
-		return w.Catalogues.Doubt(ctx, j.call.Server.Source())
+	if j.call.Tool.Kind == config.MCPTool && (attempt.Retryable || attempt.Outcome == event.OutcomeUnknown) {
+		return w.Catalogues.Recheck(ctx, j.call.Server.Source())
 	}
 	if j.Straggler == nil {
 		return nil
 	}
 	waiting, cancel := worker.WindDown(ctx, recordMargin, errOutOfTime)
 	defer cancel()
-	defer time.AfterFunc(stragglerPatience, cancel).Stop()
+	defer time.AfterFunc(stragglerTimeout, cancel).Stop()
 	if attempt, came := j.Straggler(waiting); came {
 		return w.record(ctx, open, j, attempt)
 	}
 	return nil
 }
 
-func (w Worker) record(ctx context.Context, open session.Call, j job, attempt session.Attempt) error {
-	if !attempt.Parked {
+func (w Worker) record(ctx context.Context, open session.Call, j preparedCall, attempt session.Attempt) error {
+	if !attempt.ResultLater {
 		attempt.Result = w.Redact.Apply(ctx, j.call.Public(open.Name), attempt.Result, append(j.Secrets, j.call.CallbackToken)...)
 	}
 	// The result exists nowhere else, so it is worth a lease's time of tries, even at shutdown.
@@ -164,7 +166,7 @@ func (w Worker) record(ctx context.Context, open session.Call, j job, attempt se
 	defer cancel()
 	for {
 		_, err := w.Engine.Apply(recording, j.call.Ref, session.FinishCall{Call: open, Attempt: attempt, Jitter: engine.Jitter()})
-		if _, refused := errors.AsType[*session.Refusal](err); refused {
+		if _, refused := errors.AsType[*apierr.Error](err); refused {
 			return nil
 		}
 		if err == nil || engine.Sleep(recording, time.Second) != nil {
@@ -173,7 +175,7 @@ func (w Worker) record(ctx context.Context, open session.Call, j job, attempt se
 	}
 }
 
-func send(ctx context.Context, j job) session.Attempt {
+func send(ctx context.Context, j preparedCall) session.Attempt {
 	ctx, cancel := worker.WindDown(ctx, recordMargin, errOutOfTime)
 	defer cancel()
 	ctx, cancel = context.WithTimeoutCause(ctx, j.call.Tool.Timeout, fmt.Errorf("no answer within %s", j.call.Tool.Timeout))
@@ -184,11 +186,11 @@ func send(ctx context.Context, j job) session.Attempt {
 // discover ignores a source that this build and config do not have, as in the middle of a deploy. It will be asked for again.
 func (w Worker) discover(ctx context.Context, source string) error {
 	if source == w.Catalogues.GoSource {
-		return w.Catalogues.Discover(ctx, source, func(bool) (ledger.Found, error) { return ledger.Found{Tools: w.Compiled.Listings()}, nil })
+		return w.Catalogues.Discover(ctx, source, func(bool) (catalogue.Found, error) { return catalogue.Found{Tools: w.Compiled.Listings()}, nil })
 	}
 	for _, server := range w.Config.MCPServers {
 		if !server.Disabled && server.Source() == source {
-			return w.Catalogues.Discover(ctx, source, func(reconnect bool) (found ledger.Found, err error) {
+			return w.Catalogues.Discover(ctx, source, func(reconnect bool) (found catalogue.Found, err error) {
 				found.Tools, err = w.servers.List(ctx, server, reconnect)
 				return found, err
 			})

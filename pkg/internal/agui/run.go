@@ -1,0 +1,237 @@
+package agui
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"strings"
+
+	"github.com/turnbook/turnbook/pkg/internal/auth"
+	"github.com/turnbook/turnbook/pkg/internal/event"
+	"github.com/turnbook/turnbook/pkg/internal/follow"
+	"github.com/turnbook/turnbook/pkg/internal/ids"
+	"github.com/turnbook/turnbook/pkg/internal/ledger"
+	"github.com/turnbook/turnbook/pkg/internal/preview"
+	"github.com/turnbook/turnbook/pkg/internal/session"
+	"github.com/turnbook/turnbook/pkg/internal/turns"
+	"github.com/turnbook/turnbook/pkg/internal/usage"
+)
+
+type fields = map[string]any
+
+// run tells a turn from its start, and leaves out what the front end's messages show that it has.
+type run struct {
+	turns  *turns.Service
+	out    *follow.Frames
+	who    auth.Caller
+	input  Input
+	turnID string
+
+	// The front end has these texts by message, and these calls and their results.
+	texts           map[string]string
+	called, results map[string]bool
+	// requests holds the calls that it has not been told of yet.
+	requests map[string]event.ToolRequested
+
+	text preview.Text
+	// open is the message that has started and not ended, and parent the one that calls belong to.
+	open, parent   string
+	started, ended bool
+}
+
+func (r *run) send(eventType string, event fields) {
+	if event["type"] = eventType; !r.ended {
+		_ = r.out.Data("", event)
+	}
+}
+
+// messageID is unique in the thread, which a provider's need not be.
+func (r *run) messageID(id string) string { return "msg_" + ids.Digest(r.turnID, id) }
+
+func (r *run) say(id, text string) {
+	if text == "" {
+		return
+	}
+	if r.open != id {
+		r.closeMessage()
+		r.send("TEXT_MESSAGE_START", fields{"messageId": id, "role": event.AssistantRole})
+	}
+	r.open = id
+	r.send("TEXT_MESSAGE_CONTENT", fields{"messageId": id, "delta": text})
+}
+
+func (r *run) closeMessage() {
+	if r.open != "" {
+		r.send("TEXT_MESSAGE_END", fields{"messageId": r.open})
+	}
+	r.open = ""
+}
+
+func (r *run) Delta(delta ledger.Delta) error {
+	id := r.messageID(delta.MessageID)
+	if _, has := r.texts[id]; r.started && !has && r.text.Delta(id, delta.Attempt, delta.Offset, delta.Text) {
+		r.say(id, delta.Text)
+	}
+	return r.out.Err()
+}
+
+// message gives a text whose preview was lost a new id, since AG-UI cannot take text back.
+func (r *run) message(message event.Message) {
+	id := r.messageID(message.MessageID)
+	rest, anew := r.text.Whole(id, message.Text)
+	if had, has := r.texts[id]; has {
+		var continues bool
+		rest, continues = strings.CutPrefix(message.Text, had)
+		anew = !continues
+	}
+	if anew {
+		id += "_anew"
+		rest = strings.TrimPrefix(message.Text, r.texts[id])
+	}
+	r.say(id, rest)
+	if r.closeMessage(); message.Text != "" {
+		r.parent = id
+	}
+}
+
+func (r *run) call(callID string) {
+	request := r.requests[callID]
+	if r.parent = cmp.Or(r.parent, r.messageID(callID)); !r.called[callID] {
+		r.called[callID] = true
+		r.send("TOOL_CALL_START", fields{"toolCallId": callID, "toolCallName": request.Name, "parentMessageId": r.parent})
+		r.send("TOOL_CALL_ARGS", fields{"toolCallId": callID, "delta": string(request.Arguments)})
+		r.send("TOOL_CALL_END", fields{"toolCallId": callID})
+	}
+	delete(r.requests, callID)
+}
+
+// result says nothing of a call that the front end was never told of, which it might run.
+func (r *run) result(finished event.ToolFinished) {
+	if id := finished.CallID; r.called[id] && !r.results[id] {
+		r.results[id] = true
+		r.send("TOOL_CALL_RESULT", fields{"messageId": "result_" + id, "toolCallId": id, "role": "tool", "content": finished.Output})
+	}
+}
+
+// closeEarlierCalls says how calls ended that were answered together with a new message, which interrupted their turn.
+func (r *run) closeEarlierCalls(ctx context.Context, head session.Head) {
+	for _, resume := range r.input.Resume {
+		if id := strings.TrimSuffix(resume.InterruptID, outcomeSuffix); r.called[id] && head.Call(id) == nil {
+			if past, err := r.turns.Engine.Ledger.CallHistory(ctx, head, id); err == nil && past.TurnID != r.turnID {
+				r.result(past.Finished)
+			}
+		}
+	}
+}
+
+func (r *run) Event(ev event.Event) error {
+	if ev.TurnID != r.turnID {
+		return nil
+	}
+	data, err := ev.Payload()
+	switch data := data.(type) {
+	case event.TurnStarted:
+		r.started = true
+	case event.Message:
+		r.message(data)
+	case event.ToolRequested:
+		// A front end runs what it is told of, so it hears of its own tools only once they have passed the gate.
+		if r.requests[data.CallID] = data; data.Runner != event.ByClient {
+			r.call(data.CallID)
+		}
+	case event.ResultRequested:
+		r.call(data.CallID)
+	case event.ToolFinished:
+		r.result(data)
+		r.parent = ""
+	case event.TurnCompleted:
+		r.finish(fields{"type": "success"}, data.Usage.Tokens)
+	case event.TurnCancelled:
+		r.finish(fields{"type": "cancelled"}, data.Usage.Tokens)
+	case event.TurnFailed:
+		r.fail(data.Error)
+	}
+	return cmp.Or(err, r.out.Err())
+}
+
+func (r *run) finish(outcome fields, tokens usage.Tokens) {
+	event := fields{"threadId": r.input.ThreadID, "runId": r.input.RunID, "outcome": outcome}
+	if tokens.Input != nil && tokens.Output != nil {
+		event["usage"] = []fields{{"inputTokens": tokens.AllInput(), "outputTokens": *tokens.Output, "totalTokens": tokens.AllInput() + *tokens.Output}}
+	}
+	r.closeMessage()
+	r.send("RUN_FINISHED", event)
+	r.ended = true
+}
+
+func (r *run) fail(failure event.Failure) {
+	r.closeMessage()
+	r.send("RUN_ERROR", fields{"code": failure.Code, "message": failure.Message})
+	r.ended = true
+}
+
+// giveUp ends a run that is not complete, since a client takes a stream that merely stops for a success.
+func (r *run) giveUp() {
+	r.fail(event.Failure{Code: "unfinished", Message: "the stream ended before the turn did; run again with the same messages to go on"})
+}
+
+// CaughtUp ends the run if the turn waits for the front end. It stays for an async tool, and for an approval that is another's to give.
+func (r *run) CaughtUp(ctx context.Context, head session.Head) (bool, error) {
+	if r.ended || !head.IsActive(r.turnID) || head.Status() != session.Waiting {
+		return r.ended, nil
+	}
+	pending, err := r.turns.Pending(ctx, head, session.PendingStates...)
+	var interrupts []fields
+	var toRun []string
+	for _, call := range pending {
+		if call.Kind != "result" && r.who.Has(auth.ScopeApprove) {
+			interrupts = append(interrupts, r.interrupt(call))
+		} else if call.Kind == "result" && call.Runner == event.ByClient {
+			toRun = append(toRun, call.CallID)
+		}
+	}
+	switch {
+	case err != nil:
+	case interrupts != nil:
+		r.finish(fields{"type": "interrupt", "interrupts": interrupts}, usage.Tokens{})
+	case toRun != nil:
+		r.finish(fields{"type": "success", "pendingToolCallIds": toRun}, usage.Tokens{})
+	}
+	return r.ended, err
+}
+
+func (r *run) interrupt(call turns.Pending) fields {
+	interrupt := fields{
+		"id": call.CallID, "reason": "tool_call", "message": fmt.Sprintf("Allow %s?", call.Name), "responseSchema": approvalSchema,
+		"metadata": fields{"name": call.Name, "arguments": string(call.Arguments)},
+	}
+	if call.Kind == "resolution" {
+		interrupt["id"] = call.CallID + outcomeSuffix
+		interrupt["reason"], interrupt["message"], interrupt["responseSchema"] = "input_required", fmt.Sprintf("How did %s end?", call.Name), resolutionSchema
+	}
+	if r.called[call.CallID] {
+		interrupt["toolCallId"] = call.CallID
+	}
+	return interrupt
+}
+
+func newRun(service *turns.Service, out *follow.Frames, who auth.Caller, input Input, turnID string) *run {
+	r := &run{
+		turns: service, out: out, who: who, input: input, turnID: turnID,
+		texts: map[string]string{}, called: map[string]bool{}, results: map[string]bool{}, requests: map[string]event.ToolRequested{},
+	}
+	for _, message := range input.Messages {
+		r.texts[message.ID], r.results[message.ToolCallID] = message.text(), true
+		for _, call := range message.ToolCalls {
+			r.called[call.ID] = true
+		}
+	}
+	r.send("RUN_STARTED", fields{"threadId": input.ThreadID, "runId": input.RunID})
+	return r
+}
+
+var (
+	approvalSchema   = json.RawMessage(`{"type":"object","required":["approved"],"properties":{"approved":{"type":"boolean"},"reason":{"type":"string"},"remember":{"type":"boolean"}}}`)
+	resolutionSchema = json.RawMessage(`{"type":"object","required":["output"],"properties":{"output":{"type":"string"},"is_error":{"type":"boolean"}}}`)
+)

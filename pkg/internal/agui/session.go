@@ -1,0 +1,155 @@
+package agui
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/turnbook/turnbook/pkg/internal/apierr"
+	"github.com/turnbook/turnbook/pkg/internal/auth"
+	"github.com/turnbook/turnbook/pkg/internal/event"
+	"github.com/turnbook/turnbook/pkg/internal/plainjson"
+	"github.com/turnbook/turnbook/pkg/internal/session"
+	"github.com/turnbook/turnbook/pkg/internal/turns"
+)
+
+const (
+	maxFrontToolBytes = 256 << 10
+	runIDKey          = "ag_ui_run"
+	// maxRetriesOfMessage bounds how often one message may fail and be sent again.
+	maxRetriesOfMessage = 20
+	// outcomeSuffix keeps a late answer to a call's approval from answering the question of its outcome.
+	outcomeSuffix = ":outcome"
+)
+
+// takeAnswers passes on what answers a call that still waits. Anything else is old, or came second, and the stream will show that.
+func (h Handler) takeAnswers(ctx context.Context, head session.Head, input Input) error {
+	var answers []func() error
+	who := auth.CallerOf(ctx)
+	post := func(callID string, result turns.ResultRequest) func() error {
+		return func() error {
+			if !who.Has(auth.ScopeResults) {
+				return auth.LacksScope(auth.ScopeResults, "a tool's result")
+			}
+			_, err := h.Turns.PostResult(ctx, who, head.Ref, callID, result)
+			return err
+		}
+	}
+	for _, message := range input.Messages {
+		if call := head.Call(message.ToolCallID); message.Role == "tool" && call != nil && call.State == session.AwaitingResult && call.Runner == event.ByClient {
+			answers = append(answers, post(call.ID, message.result()))
+		}
+	}
+	for i, resume := range input.Resume {
+		callID, ofOutcome := strings.CutSuffix(resume.InterruptID, outcomeSuffix)
+		call := head.Call(callID)
+		if call == nil || !slices.Contains(session.PersonStates, call.State) || ofOutcome != (call.State == session.AwaitingResolution) {
+			continue
+		}
+		if !who.Has(auth.ScopeApprove) {
+			return auth.LacksScope(auth.ScopeApprove, "answering an interrupt")
+		}
+		decision, result, err := resume.read(call.State)
+		switch {
+		case err != nil:
+			return apierr.Invalid(fmt.Sprintf("resume[%d].payload", i), "%s", err)
+		case call.State == session.AwaitingApproval:
+			decision.KeyID = who.ID
+			answers = append(answers, func() error { _, err := h.Turns.Engine.Decide(ctx, head.Ref, decision); return err })
+		case resume.Status == "cancelled":
+			answers = append(answers, func() error {
+				_, err := h.Turns.Engine.Apply(ctx, head.Ref, session.Cancel{TurnID: head.Active.ID})
+				return err
+			})
+		default:
+			answers = append(answers, post(call.ID, result))
+		}
+	}
+	for _, answer := range answers {
+		err := answer()
+		if refusal, refused := errors.AsType[*apierr.Error](err); err != nil && (!refused || refusal.Kind != apierr.Conflict) {
+			return err
+		}
+	}
+	return nil
+}
+
+// turnOfRun finds the turn of the last user message, and starts it if there is none. Every run resends all the messages.
+func (h Handler) turnOfRun(ctx context.Context, head session.Head, agent string, input Input) (turnID string, _ error) {
+	last := len(input.Messages) - 1
+	for last >= 0 && input.Messages[last].Role != event.UserRole {
+		last--
+	}
+	if last < 0 {
+		return "", apierr.Invalid("messages", "there is no message from the user; add one")
+	}
+	runID, _ := plainjson.Marshal(input.RunID)
+	for try := range maxRetriesOfMessage {
+		key := input.Messages[last].key(try)
+		turn, err := h.Turns.Engine.Ledger.Turn(ctx, head, session.TurnID(head.Ref, key))
+		switch {
+		case err != nil:
+			return "", err
+		case turn == nil && turnID != "" && (last < len(input.Messages)-1 || len(input.Resume) > 0):
+			return turnID, nil
+		case turn == nil || !head.Exists():
+			return h.startRun(ctx, head, key, input, last, session.TurnRequest{Agent: agent, Metadata: event.Metadata{runIDKey: runID}})
+		// Only a new run of a message that came to nothing is a wish to try again.
+		case turn.Status != session.Failed && turn.Status != session.Cancelled || string(turn.Metadata[runIDKey]) == string(runID):
+			return turn.ID, nil
+		}
+		turnID = turn.ID
+	}
+	return turnID, nil
+}
+
+func (h Handler) startRun(ctx context.Context, head session.Head, key string, input Input, last int, request session.TurnRequest) (string, error) {
+	tools, err := input.frontTools()
+	if err != nil {
+		return "", err
+	}
+	first := last
+	for ; first > 0 && last-first < turns.MaxParts && input.Messages[first-1].Role == event.UserRole; first-- {
+		if sent, err := h.Turns.Engine.Ledger.Turn(ctx, head, session.TurnID(head.Ref, input.Messages[first-1].key(0))); err != nil {
+			return "", err
+		} else if sent != nil {
+			break
+		}
+	}
+	request.Kind, request.IfBusy, request.Stream, request.Input = event.MessageTurn, session.Interrupt, true, input.background()
+	for i := first; i <= last; i++ {
+		// A front end keeps a message that was refused, which must not spoil every later one.
+		parts, err := input.Messages[i].parts()
+		if err != nil && i == last {
+			return "", err
+		}
+		request.Input = append(request.Input, parts...)
+	}
+	if !head.Exists() {
+		if err := h.seedThread(ctx, head.Ref, request.Agent, input.Messages[:first]); err != nil {
+			return "", err
+		}
+	}
+	frontTools, err := h.Turns.Agents.StoreFrontTools(ctx, tools)
+	if err != nil {
+		return "", err
+	}
+	return h.Turns.Accept(ctx, turns.Submission{Ref: head.Ref, Key: key, Request: request, FrontTools: frontTools})
+}
+
+// seedThread opens a session with the text of a conversation that began elsewhere.
+func (h Handler) seedThread(ctx context.Context, ref session.Ref, agent string, earlier []Message) error {
+	var entries []event.Entry
+	for _, message := range earlier {
+		if parts, err := message.parts(); err == nil && (message.Role == event.UserRole || message.Role == event.AssistantRole && message.text() != "") {
+			entries = append(entries, event.Entry{Role: message.Role, Content: parts})
+		}
+	}
+	if entries == nil {
+		return nil
+	}
+	_, _, err := h.Turns.Open(ctx, auth.CallerOf(ctx), ref, session.Open{Agent: agent, Context: &event.ContextAdded{Messages: entries}})
+	return err
+}

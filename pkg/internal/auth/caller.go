@@ -1,0 +1,74 @@
+package auth
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/turnbook/turnbook/pkg/internal/apierr"
+)
+
+// The scopes.
+const (
+	ScopeRead    = "read"
+	ScopeTurns   = "turns"
+	ScopeApprove = "approve"
+	ScopeResults = "results"
+	ScopeUsage   = "usage"
+	ScopeAdmin   = "admin"
+)
+
+var (
+	TokenScopes = []string{ScopeRead, ScopeTurns, ScopeApprove, ScopeResults}
+	AllScopes   = slices.Concat(TokenScopes, []string{ScopeUsage, ScopeAdmin})
+)
+
+// The kinds of credential, as the OpenAPI document names them.
+const (
+	OperatorKey   = "operator_key"
+	TenantKey     = "tenant_key"
+	SessionToken  = "session_token"
+	CallbackToken = "callback_token"
+)
+
+// Caller is the credential that a request came with. Its ID names it in the ledger.
+type Caller struct {
+	Credential
+	// Kind is OperatorKey, TenantKey, SessionToken or CallbackToken.
+	Kind string
+	// AnyTenant means that the operator has named no tenant.
+	AnyTenant bool
+	// Secret is a callback token, which a tool might echo in its result.
+	Secret string
+}
+
+// Has reports whether the caller has a scope.
+func (c Caller) Has(scope string) bool { return slices.Contains(c.Scopes, scope) }
+
+// OutlivedBy reports whether the caller expires before a time.
+func (c Caller) OutlivedBy(expiry time.Time) bool {
+	return !c.ExpiresAt.IsZero() && expiry.After(c.ExpiresAt)
+}
+
+type callerKey struct{}
+
+// WithCaller returns a context that carries a caller.
+func WithCaller(ctx context.Context, who Caller) context.Context {
+	return context.WithValue(ctx, callerKey{}, who)
+}
+
+// CallerOf returns the caller in a context. Without one, the caller has no scope.
+func CallerOf(ctx context.Context) Caller {
+	who, _ := ctx.Value(callerKey{}).(Caller)
+	return who
+}
+
+// Forbidden refuses a caller.
+func Forbidden(format string, args ...any) *apierr.Error {
+	return apierr.New(apierr.Forbidden, "forbidden", format, args...)
+}
+
+// LacksScope refuses a caller who needs a scope for an action.
+func LacksScope(scope, action string) *apierr.Error {
+	return Forbidden("%s needs the scope %s; use a credential that has it", action, scope)
+}

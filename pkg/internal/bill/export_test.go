@@ -1,0 +1,13 @@
+package bill
+
+// The tests drive the engine, which imports this package, so they cannot be inside it.
+
+const (
+	RowsPerShard = rowsPerShard
+	RowsPerCheck = rowsPerCheck
+	ReuseFor     = reuseFor
+)
+
+type Line = line
+
+var Lines = lines

@@ -1,0 +1,137 @@
+// Package db stores Go values as items. Each value is wrapped in an envelope that names its format, and a large one
+// goes to a blob. The packages that own records choose their keys. docs/storage.md describes the format.
+package db
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+
+	"github.com/turnbook/turnbook/pkg/internal/blob"
+	"github.com/turnbook/turnbook/pkg/internal/ids"
+	"github.com/turnbook/turnbook/pkg/internal/plainjson"
+	"github.com/turnbook/turnbook/pkg/internal/store"
+)
+
+const (
+	// Format is the version of every record that this code writes.
+	Format = 1
+	// maxInlineBytes is the size past which a value moves to a blob. It keeps a commit far below DynamoDB's 4 MB.
+	maxInlineBytes = 64 << 10
+)
+
+// DB is a store and its blobs.
+type DB struct {
+	Items store.Store
+	Blobs blob.Store
+}
+
+// New joins a store and its blobs.
+func New(items store.Store, blobs blob.Store) *DB { return &DB{Items: items, Blobs: blobs} }
+
+type envelope struct {
+	Format int             `json:"format"`
+	Value  json.RawMessage `json:"value,omitempty"`
+	Blob   string          `json:"blob,omitempty"`
+}
+
+// inlinePrefix starts an envelope that holds its value. Matching it saves a second pass over every record.
+var inlinePrefix = fmt.Appendf(nil, `{"format":%d,"value":`, Format)
+
+// FolderOf is the blob folder of a partition whose records are never purged.
+func FolderOf(partition string) string { return ids.Digest(partition) }
+
+// Encode returns an item's data. It stores a large value as a blob in a folder first.
+// The blob is named by its content, so a commit that is retried or lost overwrites nothing.
+func (d *DB) Encode(ctx context.Context, folder string, value any) ([]byte, error) {
+	inline, err := plainjson.Marshal(struct {
+		Format int `json:"format"`
+		Value  any `json:"value"`
+	}{Format, value})
+	if err != nil {
+		return nil, err
+	}
+	encoded := inline[len(inlinePrefix) : len(inline)-1]
+	if len(encoded) <= maxInlineBytes {
+		return inline, nil
+	}
+	key := folder + "/" + ids.Digest(string(encoded))
+	if err := d.Blobs.Put(ctx, key, encoded); err != nil {
+		return nil, fmt.Errorf("store a large record: %w", err)
+	}
+	return plainjson.Marshal(envelope{Format: Format, Blob: key})
+}
+
+// Decode undoes Encode.
+func (d *DB) Decode(ctx context.Context, record store.Record, into any) error {
+	value, err := d.unwrap(ctx, record.Data)
+	if err == nil {
+		err = json.Unmarshal(value, into)
+	}
+	if err != nil {
+		return fmt.Errorf("read record %s %s: %w", record.Partition, record.Sort, err)
+	}
+	return nil
+}
+
+func (d *DB) unwrap(ctx context.Context, data []byte) ([]byte, error) {
+	if value, inline := bytes.CutPrefix(data, inlinePrefix); inline {
+		return bytes.TrimSuffix(value, []byte("}")), nil
+	}
+	var wrapped envelope
+	if err := json.Unmarshal(data, &wrapped); err != nil {
+		return nil, err
+	}
+	if wrapped.Format != Format {
+		return nil, fmt.Errorf("it has format %d, and this version reads format %d; upgrade Turnbook", wrapped.Format, Format)
+	}
+	if wrapped.Blob == "" {
+		return wrapped.Value, nil
+	}
+	return d.Blobs.Get(ctx, wrapped.Blob)
+}
+
+// Get reads a record and its version. A record that does not exist is nil, and has version 0.
+func Get[T any](ctx context.Context, d *DB, key store.Key) (_ *T, version int64, _ error) {
+	record, err := d.Items.Get(ctx, key)
+	if errors.Is(err, store.ErrNotFound) {
+		return nil, 0, nil
+	}
+	if err != nil {
+		return nil, 0, err
+	}
+	value := new(T)
+	if err := d.Decode(ctx, record, value); err != nil {
+		return nil, 0, err
+	}
+	return value, record.Version, nil
+}
+
+// GetOrZero is Get for a record whose zero value stands in for one that does not exist.
+func GetOrZero[T any](ctx context.Context, d *DB, key store.Key) (_ T, version int64, _ error) {
+	value, version, err := Get[T](ctx, d, key)
+	return *cmp.Or(value, new(T)), version, err
+}
+
+// Put stores a value in an item, whatever the item held before.
+func (d *DB) Put(ctx context.Context, item store.Item, value any) error {
+	return d.write(ctx, store.Write{Item: item}, value)
+}
+
+// Replace stores a value over the version that was read. If that is no longer the latest, the error is store.ErrConflict.
+func (d *DB) Replace(ctx context.Context, item store.Item, version int64, value any) error {
+	item.Version = version + 1
+	return d.write(ctx, store.Write{Item: item, Guarded: true}, value)
+}
+
+func (d *DB) write(ctx context.Context, write store.Write, value any) error {
+	data, err := d.Encode(ctx, FolderOf(write.Partition), value)
+	if err != nil {
+		return err
+	}
+	write.Data = data
+	return d.Items.Commit(ctx, write)
+}

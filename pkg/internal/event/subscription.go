@@ -1,0 +1,37 @@
+package event
+
+import "slices"
+
+// TurnRejected is the type of the notification that a producer's message was refused. It is in no ledger.
+const TurnRejected = "turn.rejected"
+
+var defaultNotifications = []string{
+	TurnCompleted{}.EventType(), TurnFailed{}.EventType(), TurnCancelled{}.EventType(), ApprovalRequested{}.EventType(), TurnRejected,
+}
+
+// NotificationTypes lists what a target can ask for, which is whatever belongs to a turn.
+func NotificationTypes() []string {
+	types := []string{TurnRejected}
+	for _, data := range Registered {
+		switch data.(type) {
+		case SessionOpened, ContextAdded, HistoryCleared, AgentConfigured, AgentUnloaded:
+		default:
+			types = append(types, data.EventType())
+		}
+	}
+	return types
+}
+
+// Subscription names a target of the config, and what it is to hear of. Without Events, it hears of the default ones.
+type Subscription struct {
+	Target string   `json:"target"`
+	Events []string `json:"events,omitempty"`
+}
+
+// Wants reports whether the target is to hear of a type of event.
+func (s Subscription) Wants(eventType string) bool {
+	return slices.Contains(s.Events, eventType) || s.Events == nil && slices.Contains(defaultNotifications, eventType)
+}
+
+// MaxTargets bounds an agent's notification targets, and a producer's, since each adds a write to a commit.
+const MaxTargets = 5

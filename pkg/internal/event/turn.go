@@ -1,0 +1,107 @@
+package event
+
+import (
+	"encoding/json"
+
+	"github.com/turnbook/turnbook/pkg/internal/usage"
+)
+
+// TurnKind is what a turn is for.
+type TurnKind string
+
+// The kinds of turn. A compaction is a turn so that it is queued, cancelled, recovered and billed like any other.
+const (
+	MessageTurn    TurnKind = "message"
+	CompactionTurn TurnKind = "compaction"
+)
+
+// RetryCounts counts what a turn has had to get over.
+type RetryCounts struct {
+	Retries    int `json:"retries,omitzero" required:"false" doc:"The provider's passing errors."`
+	Recoveries int `json:"recoveries,omitzero" required:"false" doc:"The workers that were lost while they drove it."`
+}
+
+// TurnAccepted holds a turn's input.
+type TurnAccepted struct {
+	Kind         TurnKind        `json:"kind" enum:"message,compaction"`
+	Input        []Part          `json:"input,omitempty"`
+	OutputSchema json.RawMessage `json:"output_schema,omitempty"`
+	Metadata     Metadata        `json:"metadata,omitempty"`
+}
+
+func (TurnAccepted) EventType() string { return "turn.accepted" }
+
+// TurnStarted pointers a turn leaving the queue.
+type TurnStarted struct {
+	AgentVersion string `json:"agent_version" doc:"A hash of the agent definition that the turn is pinned to."`
+	InputSeq     int64  `json:"input_seq" doc:"The turn.accepted event that holds the input."`
+	Stream       bool   `json:"stream" doc:"Whether the turn has text deltas."`
+}
+
+func (TurnStarted) EventType() string { return "turn.started" }
+
+// Message is a whole message from the agent.
+type Message struct {
+	MessageID string `json:"message_id"`
+	Role      string `json:"role" enum:"assistant"`
+	Text      string `json:"text"`
+	Phase     string `json:"phase,omitempty" doc:"commentary or final_answer, if the provider says."`
+}
+
+func (Message) EventType() string { return "message" }
+
+// Reasoning is a summary of the model's reasoning.
+type Reasoning struct {
+	ReasoningID string `json:"reasoning_id"`
+	Text        string `json:"text"`
+}
+
+func (Reasoning) EventType() string { return "reasoning" }
+
+// ModelResponded comes ahead of the messages and calls of one model call in our own loop.
+type ModelResponded struct {
+	Raw       json.RawMessage `json:"raw,omitempty" doc:"The output in the provider's own form, with its reasoning and signatures."`
+	ReplayKey string          `json:"replay_key" doc:"The raw form is replayed only under the provider, model, instructions and tools that this stands for."`
+	Calls     int             `json:"calls" doc:"How many tool calls the raw form holds."`
+	Fresh     bool            `json:"fresh,omitempty" doc:"The provider refused the earlier raw forms, which are not replayed from here on."`
+}
+
+func (ModelResponded) EventType() string { return "model.responded" }
+
+// UsageRecorded changes a turn's usage.
+type UsageRecorded struct {
+	Model  string        `json:"model,omitempty"`
+	Change usage.Figures `json:"change" doc:"The difference from what was recorded before. A correction may be negative."`
+	Usage  usage.Usage   `json:"usage" doc:"The turn's usage after this change."`
+}
+
+func (UsageRecorded) EventType() string { return "usage.recorded" }
+
+// TurnCompleted ends a turn with its answer.
+type TurnCompleted struct {
+	Output     string          `json:"output"`
+	OutputJSON json.RawMessage `json:"output_json,omitempty"`
+	StopReason string          `json:"stop_reason"`
+	Usage      usage.Usage     `json:"usage"`
+	RetryCounts
+}
+
+func (TurnCompleted) EventType() string { return "turn.completed" }
+
+// TurnFailed ends a turn with an error.
+type TurnFailed struct {
+	Error Failure     `json:"error"`
+	Usage usage.Usage `json:"usage"`
+	RetryCounts
+}
+
+func (TurnFailed) EventType() string { return "turn.failed" }
+
+// TurnCancelled ends a turn on request.
+type TurnCancelled struct {
+	Reason string      `json:"reason" enum:"cancelled,interrupted"`
+	Usage  usage.Usage `json:"usage"`
+	RetryCounts
+}
+
+func (TurnCancelled) EventType() string { return "turn.cancelled" }

@@ -1,0 +1,41 @@
+package ids
+
+import (
+	"crypto/sha256"
+	"encoding/base32"
+	"fmt"
+	"regexp"
+
+	"github.com/turnbook/turnbook/pkg/internal/apierr"
+	"github.com/turnbook/turnbook/pkg/internal/plainjson"
+)
+
+// DefaultTenant is the tenant of a request that names none.
+const DefaultTenant = "default"
+
+var idPattern = regexp.MustCompile(`^[A-Za-z0-9._:@-]{1,128}$`)
+
+// Check refuses an id that could not stand in a key, a header or a URL path.
+func Check(field, id string) error {
+	if !idPattern.MatchString(id) || id == "." || id == ".." {
+		return apierr.Invalid(field, `use 1 to 128 letters, digits or ._:@- (but not "." or "..")`)
+	}
+	return nil
+}
+
+var idEncoding = base32.NewEncoding("0123456789abcdefghjkmnpqrstvwxyz").WithPadding(base32.NoPadding)
+
+// Digest is a 120-bit hash of its parts, in id characters.
+func Digest(parts ...string) string {
+	hash := sha256.New()
+	for _, part := range parts {
+		_, _ = fmt.Fprintf(hash, "%d:%s", len(part), part)
+	}
+	return idEncoding.EncodeToString(hash.Sum(nil)[:15])
+}
+
+// HashJSON is the Digest of a value's JSON.
+func HashJSON(value any) (string, error) {
+	encoded, err := plainjson.Marshal(value)
+	return Digest(string(encoded)), err
+}

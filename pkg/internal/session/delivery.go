@@ -1,0 +1,159 @@
+package session
+
+import (
+	"encoding/json"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/turnbook/turnbook/pkg/internal/event"
+	"github.com/turnbook/turnbook/pkg/internal/ids"
+)
+
+const (
+	firstDeliveryDelay = 5 * time.Second
+	maxDeliveryDelay   = time.Hour
+	deliveryTimeout    = 24 * time.Hour
+)
+
+// Delivery is what one target is owed for one commit. It is written with the events that it names, and from then on has
+// a record and a due time of its own, so that no target can hold up a session.
+type Delivery struct {
+	ID     string `json:"id"`
+	Target string `json:"target"`
+	Ref
+	Incarnation int    `json:"incarnation,omitzero"`
+	TurnID      string `json:"turn_id,omitzero"`
+	Span        string `json:"span,omitzero"`
+	// Through is the last event of the commit.
+	Through int64 `json:"through,omitzero"`
+	// Events are those not yet delivered, in order.
+	Events    []OwedEvent `json:"events"`
+	Rejection *Rejection  `json:"rejection,omitzero"`
+
+	Since      time.Time  `json:"since"`
+	NextAt     time.Time  `json:"next_at"`
+	Redelivery Redelivery `json:"nudge,omitzero"`
+	Failures   int        `json:"failures,omitzero"`
+	LastError  string     `json:"last_error,omitzero"`
+	GaveUpAt   time.Time  `json:"gave_up_at,omitzero"`
+}
+
+// OwedEvent points into the ledger. A rejection's has no Seq.
+type OwedEvent struct {
+	NotificationID string `json:"id" doc:"The notification's id."`
+	Type           string `json:"type"`
+	Seq            int64  `json:"seq,omitzero" required:"false"`
+}
+
+// Rejection is the content of a turn.rejected notification.
+type Rejection struct {
+	IdempotencyKey string          `json:"idempotency_key,omitzero"`
+	Metadata       event.Metadata  `json:"metadata,omitempty"`
+	Data           json.RawMessage `json:"data"`
+}
+
+// NewDelivery returns a delivery that is due at once. Its id follows from its target and its first event.
+func NewDelivery(ref Ref, target string, events []OwedEvent, env Env) *Delivery {
+	delivery := &Delivery{ID: "dlv_" + ids.Digest(events[0].NotificationID, target), Target: target, Ref: ref, Events: events}
+	delivery.Restart(env)
+	return delivery
+}
+
+// NotificationID is the same for every target and every try.
+func NotificationID(ref Ref, identity ...string) string {
+	return "ntf_" + ids.Digest(append([]string{ref.Tenant, ref.ID}, identity...)...)
+}
+
+// deliveries returns what the turns' targets are owed for this change. before is the active turn as the change found it.
+func (c *change) deliveries(before *Active) (all []*Delivery, _ error) {
+	for _, turnID := range c.turnsWithEvents() {
+		subscriptions, span, err := c.subscriptions(turnID, before)
+		if err != nil {
+			return nil, err
+		}
+		for _, subscription := range subscriptions {
+			var owed []OwedEvent
+			for _, event := range c.events {
+				if eventType := event.data.EventType(); event.turnID == turnID && subscription.Wants(eventType) {
+					owed = append(owed, OwedEvent{NotificationID(c.Ref, turnID, fmt.Sprint(c.Incarnation, "/", event.seq)), eventType, event.seq})
+				}
+			}
+			if len(owed) > 0 {
+				delivery := NewDelivery(c.Ref, subscription.Target, owed, c.env())
+				delivery.Incarnation, delivery.TurnID, delivery.Through, delivery.Span = c.Incarnation, turnID, c.Seq, span
+				all = append(all, delivery)
+			}
+		}
+	}
+	return all, nil
+}
+
+func (c *change) turnsWithEvents() (ids []string) {
+	for _, event := range c.events {
+		if event.turnID != "" && !slices.Contains(ids, event.turnID) {
+			ids = append(ids, event.turnID)
+		}
+	}
+	return ids
+}
+
+// subscriptions reads a turn's record only if nothing at hand has them.
+func (c *change) subscriptions(turnID string, before *Active) (_ []event.Subscription, span string, _ error) {
+	for _, active := range []*Active{before, c.Active} {
+		if active != nil && active.ID == turnID {
+			return active.Notify, active.Span, nil
+		}
+	}
+	turn, err := c.peekTurn(turnID)
+	if err != nil {
+		return nil, "", err
+	}
+	return turn.Notify, turn.Span.Own, nil
+}
+
+// Wake is the wake-up for the delivery's next try.
+func (n *Delivery) Wake() Wake {
+	return Wake{Worker: NotifyWorker, Ref: n.Ref, Item: n.ID, NotBefore: n.NextAt, Repeats: n.Redelivery.Count}
+}
+
+// GivenUp reports whether the delivery is no longer tried.
+func (n *Delivery) GivenUp() bool { return !n.GaveUpAt.IsZero() }
+
+// Restart makes the delivery due now, with all of its patience.
+func (n *Delivery) Restart(env Env) {
+	n.Since, n.Failures, n.GaveUpAt = env.Now, 0, time.Time{}
+	n.schedule(env.Now, env)
+}
+
+func (n *Delivery) schedule(at time.Time, env Env) {
+	n.NextAt, n.Redelivery = at, env.firstRedelivery(at)
+}
+
+// DeliveryAttempt is the outcome of one try at a delivery.
+type DeliveryAttempt struct {
+	// Delivered has the ids of the notifications that the target took.
+	Delivered []string
+	// Failure says why it did not take another. Final means that trying again is pointless.
+	Failure string
+	Final   bool
+	After   time.Duration
+	Jitter  float64
+}
+
+// Tried notes a try. A delivery with no events left is done.
+func (n *Delivery) Tried(try DeliveryAttempt, env Env) {
+	n.Events = slices.DeleteFunc(slices.Clone(n.Events), func(event OwedEvent) bool { return slices.Contains(try.Delivered, event.NotificationID) })
+	if try.Failure == "" {
+		n.schedule(env.Now, env)
+		return
+	}
+	delay := max(min(try.After, maxDeliveryDelay), backoff(firstDeliveryDelay, 3, n.Failures, maxDeliveryDelay))
+	n.schedule(env.Now.Add(jittered(delay, try.Jitter)), env)
+	if n.Failures, n.LastError = n.Failures+1, try.Failure; try.Final || n.NextAt.Sub(n.Since) > deliveryTimeout {
+		n.GaveUpAt, n.Redelivery = env.Now, Redelivery{}
+	}
+}
+
+// Tick reports whether the delivery's wake-up seems lost, or was too far off to be queued, and is to be sent now.
+func (n *Delivery) Tick(env Env) bool { return n.Redelivery.repeat(env) }

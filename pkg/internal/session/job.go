@@ -1,0 +1,166 @@
+package session
+
+import (
+	"encoding/json"
+	"fmt"
+	"time"
+
+	"github.com/turnbook/turnbook/pkg/internal/usage"
+)
+
+const (
+	firstJobDelay = 2 * time.Second
+	maxJobDelay   = 3 * time.Hour
+	// usageTimeout is how long usage stays pending without an answer.
+	usageTimeout = 24 * time.Hour
+	// retireTimeout outlasts usageTimeout, since a provider session is deleted only after its usage settles.
+	retireTimeout = 3 * usageTimeout
+)
+
+// usageRechecks are the pauses between reads of a figure that the provider may still revise. A revision restarts them.
+var usageRechecks = []time.Duration{time.Minute, 15 * time.Minute, 6 * time.Hour}
+
+// JobKind is what a job does.
+type JobKind string
+
+// The kinds of job.
+const (
+	// ReadUsage follows one provider turn's usage until it settles.
+	ReadUsage JobKind = "usage"
+	// Retire halts and deletes an abandoned provider session, or deletes a child's saved one.
+	Retire JobKind = "retire"
+	// Purge deletes a deleted session's content, once its other jobs are done.
+	Purge JobKind = "purge"
+)
+
+// Job is work that outlives a turn. It has a record and a due time of its own, so it never holds up the session.
+type Job struct {
+	ID         string          `json:"id"`
+	Kind       JobKind         `json:"kind"`
+	TurnID     string          `json:"turn_id,omitzero"`
+	Generation int             `json:"generation,omitzero"`
+	Pin        string          `json:"pin"`
+	Checkpoint json.RawMessage `json:"checkpoint,omitempty"`
+	Saved      string          `json:"saved,omitzero"`
+	Since      time.Time       `json:"since"`
+	NextAt     time.Time       `json:"next_at"`
+	Redelivery Redelivery      `json:"nudge"`
+	// Tries identifies a try, so that a repeated wake-up counts once.
+	Tries  int `json:"tries,omitzero"`
+	Misses int `json:"misses,omitzero"`
+	// Confirmations counts the reads that agreed with the latest figure.
+	Confirmations int `json:"confirmations,omitzero"`
+	// Clear, in a purge, means that no worker has the session any more.
+	Clear bool `json:"clear,omitzero"`
+	// Done asks for the record to be deleted.
+	Done bool `json:"-"`
+}
+
+// UsageJobPrefix starts the id of every usage job of one provider session.
+func UsageJobPrefix(generation int) string { return fmt.Sprintf("usage.%d.", generation) }
+
+func retireJobID(generation int) string { return fmt.Sprintf("retire.%d", generation) }
+
+// Wake is the wake-up for the job's next try.
+func (ch *Job) Wake(ref Ref) Wake {
+	return Wake{Worker: JobWorker, Ref: ref, Item: ch.ID, NotBefore: ch.NextAt}
+}
+
+func (c *change) newJob(kind JobKind, id string) *Job {
+	binding := c.Binding
+	return &Job{
+		ID: id, Kind: kind, TurnID: binding.Turn, Generation: binding.Generation,
+		Pin: binding.Pin, Checkpoint: binding.Checkpoint, Saved: binding.Saved, Since: c.now,
+	}
+}
+
+func (c *change) schedule(job *Job, at time.Time) {
+	job.NextAt, job.Redelivery = at, c.env().firstRedelivery(at)
+	c.jobs = append(c.jobs, job)
+	c.wakes = append(c.wakes, job.Wake(c.Ref))
+}
+
+func (c *change) finishJob(job *Job) {
+	job.Done = true
+	c.jobs = append(c.jobs, job)
+}
+
+// tryAgain schedules a job after a fruitless try. It reports false once patience has run out.
+func (c *change) tryAgain(job *Job, patience time.Duration) bool {
+	left := patience - c.now.Sub(job.Since)
+	if left <= 0 {
+		return false
+	}
+	c.schedule(job, c.now.Add(min(left, backoff(firstJobDelay, 2, job.Misses, maxJobDelay))))
+	job.Misses++
+	return true
+}
+
+// JobTried is the outcome of one try at a job.
+type JobTried struct {
+	JobID string
+	// Incarnation is the session's, and Try the job's Tries, when the worker read them.
+	Incarnation, Try int
+	Reading          usage.Reading
+	// Retired says that a Retire or a Purge is done, and Advanced that a Purge ran out of time.
+	Retired, Advanced bool
+}
+
+func (in JobTried) apply(c *change) error {
+	job, err := c.records.Job(in.JobID)
+	if err != nil || job == nil || job.Tries != in.Try || c.Incarnation != in.Incarnation {
+		return err
+	}
+	job.Tries++
+	switch job.Kind {
+	case ReadUsage:
+		return c.followUsage(job, in.Reading)
+	case Purge:
+		return c.followPurge(job, in)
+	}
+	if in.Retired || !c.tryAgain(job, retireTimeout) {
+		c.finishJob(job)
+	}
+	return nil
+}
+
+func (c *change) followUsage(job *Job, reading usage.Reading) error {
+	if reading.Tokens == nil && !reading.NeverRan && !reading.Gone && c.tryAgain(job, usageTimeout) {
+		return nil
+	}
+	turn, err := c.editTurn(job.TurnID)
+	if err != nil {
+		return err
+	}
+	meter := turn.meter(job.Generation)
+	switch {
+	case reading.Incomplete:
+		c.recordUsage(turn, meter, usage.Unknown, reading)
+	case reading.Tokens != nil && !reading.Settled:
+		job.Confirmations++
+		if c.recordUsage(turn, meter, usage.Final, reading) {
+			job.Confirmations = 0
+		}
+		if job.Confirmations < len(usageRechecks) && c.now.Sub(job.Since) < usageTimeout {
+			c.schedule(job, c.now.Add(usageRechecks[job.Confirmations]))
+			return nil
+		}
+	case reading.Settled, reading.NeverRan:
+		c.recordUsage(turn, meter, usage.Final, reading)
+	case meter.Status == usage.Pending:
+		c.recordUsage(turn, meter, usage.Unknown, reading)
+	}
+	c.finishJob(job)
+	return nil
+}
+
+// TickJob repeats a job's wake-up if that seems lost, or was too far off to be queued.
+type TickJob struct{ JobID string }
+
+func (in TickJob) apply(c *change) error {
+	job, err := c.records.Job(in.JobID)
+	if job != nil && c.redelivery(&job.Redelivery, job.Wake(c.Ref)) {
+		c.jobs = append(c.jobs, job)
+	}
+	return err
+}

@@ -1,0 +1,98 @@
+package turns
+
+import (
+	"context"
+	"encoding/json"
+	"time"
+
+	"github.com/turnbook/turnbook/pkg/internal/auth"
+	"github.com/turnbook/turnbook/pkg/internal/event"
+	"github.com/turnbook/turnbook/pkg/internal/plainjson"
+	"github.com/turnbook/turnbook/pkg/internal/session"
+	"github.com/turnbook/turnbook/pkg/internal/tool"
+	"github.com/turnbook/turnbook/pkg/internal/tool/output"
+)
+
+// Pending is a call that waits for someone.
+type Pending struct {
+	CallID string `json:"call_id"`
+	Kind   string `json:"kind" enum:"approval,result,resolution"`
+	event.ToolName
+	Runner    event.Runner    `json:"runner" enum:"turnbook,client,provider" doc:"A result is for your app to post only if this is client."`
+	Arguments json.RawMessage `json:"arguments" doc:"Exactly what the tool gets if it is allowed."`
+	event.Question
+	ExpiresAt time.Time `json:"expires_at"`
+}
+
+// ResultRequest is a call's result, from a client, an async tool, or a person who knows how an unknown call ended.
+type ResultRequest struct {
+	Output  json.RawMessage `json:"output" doc:"A string; a list of parts, as in a turn's input; or any other JSON, which the model gets as text."`
+	IsError bool            `json:"is_error,omitempty"`
+	Actor   string          `json:"actor,omitempty" maxLength:"256" doc:"Who says so, for the ledger."`
+}
+
+// PostedResult is a result as the ledger has it.
+type PostedResult struct {
+	event.ToolFinished
+	Late bool `json:"late" doc:"The call had already ended as unknown. The result is recorded, and the model is not told."`
+}
+
+// PostResult redacts and records a result that comes from outside, if the caller may give it.
+func (s *Service) PostResult(ctx context.Context, who auth.Caller, ref session.Ref, callID string, posted ResultRequest) (none PostedResult, _ error) {
+	head, err := s.Engine.Answerable(ctx, ref)
+	if err != nil {
+		return none, err
+	}
+	value, err := plainjson.Canonical(posted.Output)
+	if err != nil {
+		return none, err
+	}
+	outcome := event.OutcomeOK
+	if posted.IsError {
+		outcome = event.OutcomeError
+	}
+	call, err := s.calledTool(ctx, head, callID)
+	if err != nil {
+		return none, err
+	}
+	if who.Kind == auth.SessionToken && call.State == session.AwaitingResolution && !who.Has(auth.ScopeApprove) {
+		return none, auth.LacksScope(auth.ScopeApprove, "saying how an unknown call ended")
+	}
+	if who.Kind == auth.SessionToken && call.State != session.AwaitingResolution && call.Runner != event.ByClient {
+		return none, auth.Forbidden("a session token answers only client tools; post this result from your server, with a key")
+	}
+	result := s.Redact.Apply(ctx, tool.NewContext(head, callID).Public(call.Name), output.Join(outcome, output.Value(value)...), who.Secret)
+	finished, late, err := s.Engine.PostResult(ctx, head.Ref, session.PostResult{
+		CallID: callID, Result: result, Author: event.Author{Actor: posted.Actor, KeyID: who.ID},
+	})
+	return PostedResult{finished, late}, err
+}
+
+// calledTool shows a closed call that a person was asked about as still unresolved, so that a repeat meets the same rule.
+func (s *Service) calledTool(ctx context.Context, head session.Head, callID string) (session.Call, error) {
+	if call := head.Call(callID); call != nil {
+		return *call, nil
+	}
+	past, err := s.Engine.CallHistory(ctx, head, callID)
+	call := session.Call{ToolName: past.Requested.ToolName, Runner: past.Requested.Runner}
+	if past.PersonAsked {
+		call.State = session.AwaitingResolution
+	}
+	return call, err
+}
+
+var pendingKinds = map[session.CallState]string{session.AwaitingApproval: "approval", session.AwaitingResult: "result", session.AwaitingResolution: "resolution"}
+
+// Pending describes the open calls that are in any of some states.
+func (s *Service) Pending(ctx context.Context, head session.Head, states ...session.CallState) ([]Pending, error) {
+	calls := head.Calls(states...)
+	requests, err := s.Engine.Ledger.Requests(ctx, head, calls)
+	pending := make([]Pending, len(requests))
+	for i, request := range requests {
+		pending[i] = Pending{
+			CallID: request.CallID, Kind: pendingKinds[calls[i].State], ToolName: request.ToolName, Runner: request.Runner,
+			Arguments: request.Arguments, Question: request.Question, ExpiresAt: calls[i].ExpiresAt,
+		}
+	}
+	return pending, err
+}

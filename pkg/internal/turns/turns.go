@@ -1,0 +1,133 @@
+// Package turns is how work enters a session, whoever asks: the HTTP API, a producer or a front end.
+// It checks a request by one set of rules, and hands it to the engine.
+package turns
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"fmt"
+	"slices"
+
+	"github.com/turnbook/turnbook/pkg/internal/agents"
+	"github.com/turnbook/turnbook/pkg/internal/apierr"
+	"github.com/turnbook/turnbook/pkg/internal/auth"
+	"github.com/turnbook/turnbook/pkg/internal/config"
+	"github.com/turnbook/turnbook/pkg/internal/engine"
+	"github.com/turnbook/turnbook/pkg/internal/event"
+	"github.com/turnbook/turnbook/pkg/internal/session"
+	"github.com/turnbook/turnbook/pkg/internal/telemetry"
+	"github.com/turnbook/turnbook/pkg/internal/tool/redact"
+)
+
+// Service accepts turns, and answers to their calls.
+type Service struct {
+	Config *config.Config
+	Engine *engine.Engine
+	Agents *agents.Directory
+	Redact redact.Filter
+}
+
+// Submission is a turn that somebody asks for.
+type Submission struct {
+	Ref session.Ref
+	// Key is the idempotency key. Without one, the turn is always a new one.
+	Key     string
+	Request session.TurnRequest
+	// FrontTools is what Directory.StoreFrontTools returned, if a front end has brought tools.
+	FrontTools string
+}
+
+// Accept stores a turn, or finds the one that its key has made before. The turn will reach a terminal event.
+func (s *Service) Accept(ctx context.Context, sub Submission) (turnID string, _ error) {
+	request, err := s.normalize(sub.Ref.Tenant, sub.Request)
+	if err != nil {
+		return "", err
+	}
+	accept := session.Accept{
+		TurnID:     session.TurnID(sub.Ref, cmp.Or(sub.Key, rand.Text())),
+		Key:        sub.Key,
+		Request:    request,
+		FrontTools: sub.FrontTools,
+	}
+	// A bad agent does not end this early, because a repeated request must find its turn even if the agent has gone.
+	agent, err := s.Agent(ctx, sub.Ref, request.Agent)
+	if err == nil {
+		err = checkInput(agent, request.Input)
+	}
+	accept.AgentErr = err
+	if err == nil {
+		accept.Notify = s.Config.Subscriptions(slices.Concat(agent.Notify, request.Notify)...)
+		accept.Mode = agents.ModeOf(agent.Provider)
+		accept.Span = telemetry.PlanTurnSpan(ctx, *agent)
+	}
+	_, err = s.Engine.Apply(ctx, sub.Ref, accept)
+	return accept.TurnID, err
+}
+
+// normalize checks a request, and gives equal requests equal bytes, so that a repeat has the hash of the first.
+func (s *Service) normalize(tenant string, request session.TurnRequest) (session.TurnRequest, error) {
+	outputSchema, err := readOutputSchema(request.OutputSchema)
+	err = cmp.Or(err, CheckUser(request.User), NormalizeMetadata(request.Metadata), s.checkTargets(tenant, request.Notify))
+	request.OutputSchema = outputSchema
+	request.IfBusy = cmp.Or(request.IfBusy, session.Enqueue)
+	request.Notify = slices.Compact(slices.Sorted(slices.Values(request.Notify)))
+	if len(request.Metadata) == 0 {
+		request.Metadata = nil
+	}
+	return request, err
+}
+
+func (s *Service) checkTargets(tenant string, targets []string) error {
+	if len(targets) > event.MaxTargets {
+		return apierr.Invalid("notify", "it is over the limit of %d targets; name fewer", event.MaxTargets)
+	}
+	for i, name := range targets {
+		if _, declared := s.Config.For(tenant).Notify[name]; !declared {
+			return apierr.Invalid(fmt.Sprintf("notify[%d]", i), "there is no target %q; use one that the config declares under notify", apierr.Shorten(name))
+		}
+	}
+	return nil
+}
+
+func checkInput(agent *config.Agent, input []event.Part) error {
+	i := slices.IndexFunc(input, func(part event.Part) bool { return part.Type == event.DocumentPart })
+	if i < 0 || agent.Provider.Capabilities().Documents {
+		return nil
+	}
+	return apierr.Invalid(fmt.Sprintf("input[%d].type", i), "a provider of kind %s takes no documents; send text", agent.Provider.Kind)
+}
+
+// Agent finds the agent of a name. With no name, it finds the session's.
+func (s *Service) Agent(ctx context.Context, ref session.Ref, name string) (*config.Agent, error) {
+	if name != "" {
+		return s.Agents.Find(ctx, ref.Tenant, name)
+	}
+	snapshot, err := s.Engine.Ledger.Load(ctx, ref)
+	if err != nil {
+		return nil, err
+	}
+	if snapshot.Agent == "" {
+		return nil, session.NoSession(ref).WithField("agent")
+	}
+	return s.Agents.Find(ctx, ref.Tenant, snapshot.Agent)
+}
+
+// Open opens a session without a turn, or confirms that it is open with the same options.
+func (s *Service) Open(
+	ctx context.Context, who auth.Caller, ref session.Ref, options session.Open,
+) (_ session.Head, isNew bool, _ error) {
+	if err := cmp.Or(CheckUser(options.User), NormalizeMetadata(options.Details.Metadata)); err != nil {
+		return session.Head{}, false, err
+	}
+	if options.Details.PermissionPolicy == event.AllowAll && !who.Has(auth.ScopeApprove) {
+		return session.Head{}, false, auth.LacksScope(auth.ScopeApprove, "a session with allow_all").WithField("permission_policy")
+	}
+	before, err := s.Engine.Ledger.Load(ctx, ref)
+	if err != nil {
+		return session.Head{}, false, err
+	}
+	_, options.AgentErr = s.Agents.InWorkspace(ctx, ref.Tenant, options.Agent, options.Details.Workspace)
+	head, err := s.Engine.Apply(ctx, ref, options)
+	return head, !before.Exists(), err
+}

@@ -1,0 +1,138 @@
+// Package job is the worker behind the usage queue: it reads late usage, deletes abandoned provider sessions, and
+// purges deleted sessions.
+package jobs
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"time"
+
+	"github.com/turnbook/turnbook/internal/stackspec"
+	"github.com/turnbook/turnbook/pkg/internal/agents"
+	"github.com/turnbook/turnbook/pkg/internal/provider"
+	"github.com/turnbook/turnbook/pkg/internal/session"
+	"github.com/turnbook/turnbook/pkg/internal/telemetry"
+	"github.com/turnbook/turnbook/pkg/internal/usage"
+	"github.com/turnbook/turnbook/pkg/internal/worker"
+)
+
+// tryTimeout bounds the provider's part of one try.
+const tryTimeout = 20 * time.Second
+
+// settlesWithin is how late usage may be before somebody is told.
+const settlesWithin = time.Hour
+
+// Worker does jobs. It takes no lease: reads and deletes can be repeated, and a try is counted once.
+type Worker struct {
+	worker.Runtime
+	connector provider.Connect
+}
+
+// New returns the worker.
+func New(runtime worker.Runtime, connect provider.Connect) Worker { return Worker{runtime, connect} }
+
+// Handle tries the job that a wake-up names, if it is due.
+func (w Worker) Handle(ctx context.Context, wake session.Wake) error {
+	snapshot, err := w.Engine.Ledger.Load(ctx, wake.Ref)
+	if err != nil {
+		return err
+	}
+	job, err := w.Engine.Ledger.Job(ctx, snapshot.Head, wake.Item)
+	if err != nil || job == nil || time.Now().Before(job.NextAt) {
+		return err
+	}
+	ctx = telemetry.About(ctx, telemetry.Subject{TurnID: job.TurnID})
+	tried := session.JobTried{JobID: job.ID, Incarnation: snapshot.Incarnation, Try: job.Tries}
+	// Whatever goes wrong counts as a try, so that a job which can never succeed still ends.
+	if err := w.try(ctx, snapshot.Head, job, &tried); err != nil {
+		slog.WarnContext(ctx, "a chore failed and will be tried again", "chore", job.ID, "error", err)
+	}
+	_, err = w.Engine.Apply(ctx, wake.Ref, tried)
+	return err
+}
+
+func (w Worker) try(ctx context.Context, head session.Head, job *session.Job, tried *session.JobTried) error {
+	ctx, cancel := context.WithTimeout(ctx, tryTimeout)
+	defer cancel()
+	if job.Kind == session.Purge {
+		return w.purge(ctx, head, job, tried)
+	}
+	if job.Saved != "" {
+		err := w.Engine.Ledger.DropFiles(ctx, job.Saved)
+		tried.Retired = err == nil
+		return err
+	}
+	if job.Kind == session.ReadUsage {
+		return w.readUsage(ctx, head, job, &tried.Reading)
+	}
+	_, driver, err := w.connect(ctx, job)
+	if err == nil {
+		tried.Retired, err = w.retire(ctx, driver, head, job)
+	}
+	return err
+}
+
+// connect takes the pinned provider, not the present config's: only its credentials can see the provider session.
+func (w Worker) connect(ctx context.Context, job *session.Job) (*agents.Pinned, provider.HostedDriver, error) {
+	agent, err := w.Agents.Pinned(ctx, job.Pin)
+	if err != nil {
+		return nil, nil, err
+	}
+	driver, err := w.connector.Hosted(ctx, agent.Provider)
+	return agent, driver, err
+}
+
+func (w Worker) readUsage(ctx context.Context, head session.Head, job *session.Job, into *usage.Reading) error {
+	turn, err := w.Engine.Ledger.Turn(ctx, head, job.TurnID)
+	if err != nil {
+		return err
+	}
+	ctx, span := telemetry.StartFollowUp(ctx, turn.Span.Own, "read_usage")
+	defer func() {
+		span.End("")
+		if into.Tokens == nil && !into.NeverRan && turn.Usage().Status == usage.Pending && (into.Gone || time.Since(job.Since) > settlesWithin) {
+			slog.WarnContext(ctx, "a turn's usage has not settled", "since", job.Since, telemetry.Measure(stackspec.UnsettledUsage, 1))
+		}
+	}()
+	agent, driver, err := w.connect(ctx, job)
+	if err != nil {
+		return err
+	}
+	reading, err := driver.Usage(ctx, job.Checkpoint)
+	if err != nil {
+		return err
+	}
+	*into = w.Config.Priced(reading, turn.Origin.Model, agent.Agent)
+	return nil
+}
+
+func (w Worker) purge(ctx context.Context, head session.Head, job *session.Job, tried *session.JobTried) error {
+	for _, kind := range []session.JobKind{session.ReadUsage, session.Retire} {
+		if pending, err := w.Engine.Ledger.HasJob(ctx, head, string(kind)); err != nil || pending || !job.Clear {
+			return err
+		}
+	}
+	err := w.Engine.Ledger.Purge(ctx, head)
+	if tried.Retired, tried.Advanced = err == nil, ctx.Err() != nil; tried.Advanced {
+		return nil
+	}
+	return err
+}
+
+// retire halts first, because usage cannot settle while the provider turn runs.
+func (w Worker) retire(ctx context.Context, driver provider.HostedDriver, head session.Head, job *session.Job) (bool, error) {
+	_, err := driver.Halt(ctx, job.Checkpoint)
+	if _, lost := errors.AsType[*provider.Lost](err); err != nil && !lost {
+		return false, err
+	}
+	unsettled, err := w.Engine.Ledger.HasJob(ctx, head, session.UsageJobPrefix(job.Generation))
+	if err != nil || unsettled {
+		return false, err
+	}
+	// The last figure must be on disk before its source goes.
+	if err = w.Engine.Ledger.Sync(ctx); err == nil {
+		err = driver.Delete(ctx, job.Checkpoint)
+	}
+	return err == nil, err
+}
