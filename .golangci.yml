@@ -15,4 +15,6 @@ linters:
       - path: stack_test\.go
         text: "SA1019: finding"
 formatters:
-  enable: [gofmt]
+  enable: [gofmt, golines]
+  settings:
+    golines: {max-len: 120, tab-len: 1, reformat-tags: false, chain-split-dots: false}

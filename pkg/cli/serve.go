@@ -54,7 +54,7 @@ func serve(ctx context.Context, configFile, dataDir, address string, level slog.
 		return err
 	}
 	defer flush()
-	relaxCollector()
+	tuneGC()
 	server, err := embedded.Open(ctx, dataDir, options)
 	if err != nil {
 		return err

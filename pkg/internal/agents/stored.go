@@ -38,9 +38,11 @@ func (d *Directory) ListStored(ctx context.Context, tenant, after string, limit 
 	records, err := d.db.Items.Query(ctx, store.Range{Partition: first.Partition, From: first.Sort, To: db.AfterAll, Limit: limit})
 	agents := make([]Stored, len(records))
 	for i, record := range records {
-		if err := d.db.Decode(ctx, record, &agents[i]); err != nil {
+		agent, err := db.Decode[Stored](ctx, d.db, record)
+		if err != nil {
 			return nil, err
 		}
+		agents[i] = *agent
 	}
 	return agents, err
 }

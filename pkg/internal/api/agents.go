@@ -81,7 +81,7 @@ func agentOf(stored agents.Stored) Agent {
 }
 
 func configured(agent config.Agent) Agent {
-	return Agent{Name: agent.Name, Source: "config", Definition: agent.Definition}
+	return Agent{Name: agent.Name, Source: "config", Definition: *agent.Definition}
 }
 
 func (s *Server) readAgent(ctx context.Context, in InAgent) (Agent, error) {

@@ -82,11 +82,12 @@ func readRows(ctx context.Context, d *db.DB, tenant, after, before string, perSh
 		if record.Sort > before {
 			continue
 		}
-		row := Row{Cursor: record.Sort}
-		if err := d.Decode(ctx, record, &row); err != nil {
+		row, err := db.Decode[Row](ctx, d, record)
+		if err != nil {
 			return nil, false, err
 		}
-		rows = append(rows, row)
+		row.Cursor = record.Sort
+		rows = append(rows, *row)
 	}
 	slices.SortFunc(rows, func(a, b Row) int { return strings.Compare(a.Cursor, b.Cursor) })
 	return rows, more, nil

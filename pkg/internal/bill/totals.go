@@ -57,11 +57,11 @@ func visitTotals(ctx context.Context, d *db.DB, tenant string, grain Grain, from
 	for from <= to {
 		records, err := d.Items.Query(ctx, store.Range{Partition: partition, From: from, To: to, Limit: perRead})
 		for _, record := range records {
-			var total Total
-			if err := d.Decode(ctx, record, &total); err != nil {
+			total, err := db.Decode[Total](ctx, d, record)
+			if err != nil {
 				return err
 			}
-			if err := visit(total); err != nil {
+			if err := visit(*total); err != nil {
 				return err
 			}
 			from = record.Sort + db.Separator

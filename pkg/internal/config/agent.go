@@ -38,7 +38,7 @@ type Agent struct {
 	// Notify is not part of what a turn pins: the turn keeps it from when it was accepted.
 	Notify []string `json:"-"`
 	// Definition is the agent as it was written, with its defaults. It is not pinned either.
-	Definition Definition `json:"-"`
+	Definition *Definition `json:"-"`
 }
 
 // Fingerprint covers what the provider is told about the agent.
@@ -99,7 +99,7 @@ func (c *Config) readAgent(name string, f field) Agent {
 		Budget:          usage.Budget{Turn: amountOf(written.Budget.Turn), Session: amountOf(written.Budget.Session)},
 		Approval:        event.Verdict(written.Approval),
 		Notify:          written.Notify,
-		Definition:      written,
+		Definition:      &written,
 	}
 	checkModel(agent, f, given)
 	if len(agent.Notify) > event.MaxTargets {

@@ -41,7 +41,7 @@ func parse(t *testing.T, text string) *Config {
 func TestAnAgentIsWrittenOutWithItsDefaults(t *testing.T) {
 	c := parse(t, good)
 	assert.Equal(t, Agent{
-		Definition: Definition{Provider: "main", Model: "m", Tools: []string{"refund"}, MaxSteps: 200, TurnTimeout: "1h0m0s", ApprovalTimeout: "24h0m0s"},
+		Definition: &Definition{Provider: "main", Model: "m", Tools: []string{"refund"}, MaxSteps: 200, TurnTimeout: "1h0m0s", ApprovalTimeout: "24h0m0s"},
 		Name:       "support", Provider: Provider{Name: "main", Kind: OpenAIAgents, APIKey: "env:KEY", Place: Place{"turnbook.yaml", 2, "providers.main"}}, Model: "m",
 		MaxSteps: 200, TurnTimeout: time.Hour, ApprovalTimeout: 24 * time.Hour,
 		Tools: []Tool{{

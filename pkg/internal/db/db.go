@@ -10,6 +10,8 @@ import (
 	"errors"
 	"fmt"
 
+	lru "github.com/hashicorp/golang-lru/v2"
+
 	"github.com/turnbook/turnbook/pkg/internal/blob"
 	"github.com/turnbook/turnbook/pkg/internal/ids"
 	"github.com/turnbook/turnbook/pkg/internal/plainjson"
@@ -27,6 +29,8 @@ const (
 type DB struct {
 	Items store.Store
 	Blobs blob.Store
+	// cache is nil unless WithCache was called.
+	cache *lru.Cache[store.Key, cached]
 }
 
 // New joins a store and its blobs.
@@ -66,15 +70,19 @@ func (d *DB) Encode(ctx context.Context, folder string, value any) ([]byte, erro
 }
 
 // Decode undoes Encode.
-func (d *DB) Decode(ctx context.Context, record store.Record, into any) error {
-	value, err := d.unwrap(ctx, record.Data)
+func Decode[T any](ctx context.Context, d *DB, record store.Record) (*T, error) {
+	if value := recall[T](d, record); value != nil {
+		return value, nil
+	}
+	value := new(T)
+	encoded, err := d.unwrap(ctx, record.Data)
 	if err == nil {
-		err = json.Unmarshal(value, into)
+		err = json.Unmarshal(encoded, value)
 	}
 	if err != nil {
-		return fmt.Errorf("read record %s %s: %w", record.Partition, record.Sort, err)
+		return nil, fmt.Errorf("read record %s %s: %w", record.Partition, record.Sort, err)
 	}
-	return nil
+	return value, nil
 }
 
 func (d *DB) unwrap(ctx context.Context, data []byte) ([]byte, error) {
@@ -103,11 +111,8 @@ func Get[T any](ctx context.Context, d *DB, key store.Key) (_ *T, version int64,
 	if err != nil {
 		return nil, 0, err
 	}
-	value := new(T)
-	if err := d.Decode(ctx, record, value); err != nil {
-		return nil, 0, err
-	}
-	return value, record.Version, nil
+	value, err := Decode[T](ctx, d, record)
+	return value, record.Version, err
 }
 
 // GetOrZero is Get for a record whose zero value stands in for one that does not exist.

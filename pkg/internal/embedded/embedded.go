@@ -97,7 +97,7 @@ func Open(ctx context.Context, dataDir string, options Options) (*Server, error)
 	draining := make(chan struct{})
 	wakes := memory.New()
 	runtime := worker.NewRuntime(worker.Parts{
-		Config: options.Config, DB: db.New(items, blobs), Wakes: wakes, Secrets: options.Secrets, Compiled: compiled, Draining: draining,
+		Config: options.Config, DB: db.New(items, blobs).WithCache(), Wakes: wakes, Secrets: options.Secrets, Compiled: compiled, Draining: draining,
 		Network: worker.Network{Providers: options.Providers, Tools: options.Tools, Targets: options.Tools, Account: options.Account},
 	})
 	return &Server{store: items, queue: wakes, runtime: runtime, draining: draining, dataDir: dataDir, lock: lock}, nil

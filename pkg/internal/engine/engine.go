@@ -27,8 +27,8 @@ const (
 	maxStoreErrors = 4
 	maxPause       = 250 * time.Millisecond
 	wakeTimeout    = 10 * time.Second
-	// Each try doubles its goroutine's stack, and a thousand turns can end together.
-	maxTriesAtOnce = 64
+	// maxCommitsAtOnce saves memory when many turns end together, because a commit doubles its goroutine's stack.
+	maxCommitsAtOnce = 64
 )
 
 // Timing sets how soon trouble is owed.
@@ -45,12 +45,12 @@ type Engine struct {
 
 	queue    queue.Sender
 	watchers watchers
-	tries    chan struct{}
+	slots    chan struct{}
 }
 
 // New returns an engine over a database.
 func New(d *db.DB, wakes queue.Sender, timing Timing) *Engine {
-	return &Engine{DB: d, Ledger: ledger.New(d), Timing: timing, queue: wakes, tries: make(chan struct{}, maxTriesAtOnce)}
+	return &Engine{DB: d, Ledger: ledger.New(d), Timing: timing, queue: wakes, slots: make(chan struct{}, maxCommitsAtOnce)}
 }
 
 // Now is the time as sessions record it.
@@ -94,8 +94,8 @@ func (e *Engine) decide(ctx context.Context, ref session.Ref, input session.Inpu
 }
 
 func (e *Engine) tryWhenFree(ctx context.Context, ref session.Ref, input session.Input, retried bool) (*session.Decision, error) {
-	e.tries <- struct{}{}
-	defer func() { <-e.tries }()
+	e.slots <- struct{}{}
+	defer func() { <-e.slots }()
 	return e.try(ctx, ref, input, retried)
 }
 

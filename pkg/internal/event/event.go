@@ -4,7 +4,10 @@ import (
 	"encoding/json"
 	"fmt"
 	"reflect"
+	"sync"
 	"time"
+
+	"github.com/turnbook/turnbook/pkg/internal/plainjson"
 )
 
 // Event is one entry of a session's ledger.
@@ -16,19 +19,34 @@ type Event struct {
 	Data   json.RawMessage `json:"data"`
 }
 
+var payloadTypes = sync.OnceValue(func() map[string]reflect.Type {
+	types := map[string]reflect.Type{}
+	for _, payload := range Registered {
+		types[payload.EventType()] = reflect.TypeOf(payload)
+	}
+	return types
+})
+
+// New encodes an event. Its payload's type must be in Registered, or no reader could decode it.
+func New(seq int64, at time.Time, turnID string, payload Payload) (Event, error) {
+	if payloadTypes()[payload.EventType()] != reflect.TypeOf(payload) {
+		return Event{}, fmt.Errorf("%T is not in event.Registered", payload)
+	}
+	data, err := plainjson.Marshal(payload)
+	return Event{Seq: seq, Type: payload.EventType(), Time: at, TurnID: turnID, Data: data}, err
+}
+
 // Payload decodes the event's data. It is nil for a type that this version does not know.
 func (e Event) Payload() (Payload, error) {
-	for _, known := range Registered {
-		if known.EventType() != e.Type {
-			continue
-		}
-		data := reflect.New(reflect.TypeOf(known))
-		if err := json.Unmarshal(e.Data, data.Interface()); err != nil {
-			return nil, fmt.Errorf("decode event %d: %w", e.Seq, err)
-		}
-		return data.Elem().Interface().(Payload), nil
+	payloadType := payloadTypes()[e.Type]
+	if payloadType == nil {
+		return nil, nil
 	}
-	return nil, nil
+	data := reflect.New(payloadType)
+	if err := json.Unmarshal(e.Data, data.Interface()); err != nil {
+		return nil, fmt.Errorf("decode event %d: %w", e.Seq, err)
+	}
+	return data.Elem().Interface().(Payload), nil
 }
 
 // EndsTurn reports whether this is a turn's terminal event.

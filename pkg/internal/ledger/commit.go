@@ -40,7 +40,20 @@ func (l *Ledger) Commit(ctx context.Context, before *Snapshot, decision *session
 	if err != nil {
 		return err
 	}
-	return l.write(ctx, durabilityOf(decision), writes...)
+	if err := l.write(ctx, durabilityOf(decision), writes...); err != nil {
+		return err
+	}
+	for i, entry := range c.entries {
+		switch value := entry.value.(type) {
+		case *session.Head:
+			db.Remember(l.db, writes[i].Item, *value)
+		case *session.Turn:
+			db.Remember(l.db, writes[i].Item, *value)
+		case eventBatch:
+			db.Remember(l.db, writes[i].Item, value)
+		}
+	}
+	return nil
 }
 
 // commit gathers the writes of one decision.
@@ -94,7 +107,7 @@ func (c *commit) addHeadAndEvents(dueStep time.Duration) {
 		accepted := c.decision.Events[i]
 		item.Listing = store.Listing{List: turnList(*head), Order: db.Join(db.Ordinal(accepted.Seq), accepted.TurnID)}
 	}
-	c.put(item, events)
+	c.put(item, eventBatch(events))
 }
 
 // fitsInHead lets a small commit be one plain put, at a quarter of a transaction's price.

@@ -57,11 +57,11 @@ func (l *Ledger) Deltas(ctx context.Context, head session.Head, cursor *DeltaCur
 	}
 	var all []Delta
 	for _, batch := range batches {
-		var deltas []Delta
-		if err := l.db.Decode(ctx, batch, &deltas); err != nil {
+		deltas, err := db.Decode[[]Delta](ctx, l.db, batch)
+		if err != nil {
 			return nil, err
 		}
-		all, cursor.last = append(all, deltas...), idOf(batch.Key)
+		all, cursor.last = append(all, *deltas...), idOf(batch.Key)
 	}
 	return all, nil
 }

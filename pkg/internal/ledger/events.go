@@ -25,9 +25,27 @@ const (
 func (l *Ledger) Events(ctx context.Context, head session.Head, from, to int64) iter.Seq2[event.Event, error] {
 	from, to = max(from, 1), min(to, head.Seq)
 	stored := head.Seq - int64(len(head.Tail))
+	if recent, whole := l.cachedEvents(head, from, stored); whole {
+		return chain(within(slices.All(recent), from, to), within(slices.All(head.Tail), from, to))
+	}
 	return chain(l.walk(ctx, from, min(to, stored), +1, func(next int64) store.Range {
 		return span(head, eventsKind, db.Ordinal(next), db.Ordinal(stored), int(min(commitsPerRead, to-next+1)))
 	}), within(slices.All(head.Tail), from, to))
+}
+
+// cachedEvents returns the events from one up to the last that is stored, if this process has just written them all.
+func (l *Ledger) cachedEvents(head session.Head, from, last int64) (_ eventBatch, whole bool) {
+	var batches []eventBatch
+	for last >= from {
+		batch := db.RecallImmutable[eventBatch](l.db, keyOf(head, eventsKind, db.Ordinal(last)))
+		if batch == nil || len(batches) == commitsPerRead {
+			return nil, false
+		}
+		batches = append(batches, *batch)
+		last = (*batch)[0].Seq - 1
+	}
+	slices.Reverse(batches)
+	return slices.Concat(batches...), true
 }
 
 // EventsBackward is Events, newest first.
@@ -66,30 +84,37 @@ func chain(parts ...iter.Seq2[event.Event, error]) iter.Seq2[event.Event, error]
 	}
 }
 
-// walk yields the events from first to last. window gives the query that starts at the commit holding an event.
+// eventBatch is the events of one item, in order.
+type eventBatch []event.Event
+
+// Clone makes an eventBatch a db.Cacheable. Events are never edited, so they need no copy.
+func (b eventBatch) Clone() eventBatch { return b }
+
+// walk yields the events from first to last, where step is +1 or -1.
+// window gives the query that starts at the item which holds an event.
 func (l *Ledger) walk(ctx context.Context, first, last, step int64, window func(next int64) store.Range) iter.Seq2[event.Event, error] {
 	return func(yield func(event.Event, error) bool) {
-		next, holes := first, 0
+		next := first
 		wanted := func() bool { return (last-next)*step >= 0 }
-		for wanted() {
-			commits, err := l.db.Items.Query(ctx, window(next))
+		for emptyReads := 0; wanted(); {
 			readFrom := next
-			for ; err == nil && len(commits) > 0 && wanted(); commits = commits[1:] {
-				var events []event.Event
-				if err = l.db.Decode(ctx, commits[0], &events); err != nil {
-					break
-				}
-				for i := next - events[0].Seq; i >= 0 && i < int64(len(events)) && wanted(); i += step {
-					if next += step; !yield(events[i], nil) {
+			records, err := l.db.Items.Query(ctx, window(next))
+			for ; err == nil && len(records) > 0 && wanted(); records = records[1:] {
+				var batch *eventBatch
+				batch, err = db.Decode[eventBatch](ctx, l.db, records[0])
+				for err == nil && wanted() && batch.has(next) {
+					if !yield(batch.at(next), nil) {
 						return
 					}
+					next += step
 				}
 			}
 			if err == nil && next == readFrom {
-				if holes++; holes == holeTries {
-					err = fmt.Errorf("event %d is missing from the store", next)
-				}
+				emptyReads++
 				time.Sleep(holePause)
+			}
+			if emptyReads == holeTries {
+				err = fmt.Errorf("event %d is missing from the store", next)
 			}
 			if err != nil {
 				yield(event.Event{}, err)
@@ -98,6 +123,9 @@ func (l *Ledger) walk(ctx context.Context, first, last, step int64, window func(
 		}
 	}
 }
+
+func (b eventBatch) has(seq int64) bool       { return seq >= b[0].Seq && seq <= b[len(b)-1].Seq }
+func (b eventBatch) at(seq int64) event.Event { return b[seq-b[0].Seq] }
 
 // Payloads is Events with each event's data decoded.
 func Payloads(events iter.Seq2[event.Event, error]) iter.Seq2[event.Payload, error] {

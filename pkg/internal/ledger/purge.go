@@ -48,8 +48,8 @@ func (l *Ledger) purgeSome(ctx context.Context, head session.Head, kind string) 
 		if writes = append(writes, store.Write{Item: store.Item{Key: record.Key}, Delete: true}); kind != turnKind {
 			continue
 		}
-		var turn session.Turn
-		if err := l.db.Decode(ctx, record, &turn); err != nil {
+		turn, err := db.Decode[session.Turn](ctx, l.db, record)
+		if err != nil {
 			return false, err
 		}
 		until := head.DeletedAt.Add(session.SpentKeyLifetime)

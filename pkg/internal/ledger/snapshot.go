@@ -19,9 +19,13 @@ type Snapshot struct {
 
 // Load reads a session's head, which is empty if the session does not exist.
 func (l *Ledger) Load(ctx context.Context, ref session.Ref) (Snapshot, error) {
-	head, version, err := db.GetOrZero[session.Head](ctx, l.db, headKey(ref))
-	head.Ref = ref
-	return Snapshot{Head: head, ledger: l, versions: map[store.Key]int64{headKey(ref): version}}, err
+	head, version, err := db.Get[session.Head](ctx, l.db, headKey(ref))
+	snapshot := Snapshot{ledger: l, versions: map[store.Key]int64{headKey(ref): version}}
+	if head != nil {
+		snapshot.Head = *head
+	}
+	snapshot.Ref = ref
+	return snapshot, err
 }
 
 func getAndTrack[T any](ctx context.Context, s Snapshot, kind, id string) (*T, error) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"flag"
 	"fmt"
+	"hash/crc32"
 	"io"
 	"log/slog"
 	"net/http"
@@ -227,6 +228,11 @@ func (w *world) deploy(edits ...string) {
 	}}
 	compiled, err := gotool.Collect(current, w.compiled...)
 	require.NoError(w, err)
+	records := db.New(w.store, w.blobs)
+	// Half of the runs on SQLite have the embedded server's cache. The rest decode every record, as the functions do.
+	if storeName == "sqlite" && crc32.ChecksumIEEE([]byte(w.Name()))%2 == 0 {
+		records.WithCache()
+	}
 	account := func() (aws.Config, error) {
 		return aws.Config{
 			Region: "us-east-1", BaseEndpoint: new("http://aws.invalid"), HTTPClient: &http.Client{Transport: w.http},
@@ -234,7 +240,7 @@ func (w *world) deploy(edits ...string) {
 		}, nil
 	}
 	runtime := worker.NewRuntime(worker.Parts{
-		Config: current, DB: db.New(w.store, w.blobs), Wakes: w, Secrets: secrets, Compiled: compiled,
+		Config: current, DB: records, Wakes: w, Secrets: secrets, Compiled: compiled,
 		Network: worker.Network{
 			Providers: watchedTransport{"provider", w.http},
 			Tools:     watchedTransport{"tool", w.http},

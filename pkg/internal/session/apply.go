@@ -81,11 +81,11 @@ func Apply(head Head, input Input, env Env) (Decision, error) {
 		decision.Turns = append(decision.Turns, edited.Turn)
 	}
 	for _, draft := range c.events {
-		event, err := draft.encode(c.now)
+		ev, err := event.New(draft.seq, c.now, draft.turnID, draft.data)
 		if err != nil {
 			return Decision{}, err
 		}
-		decision.Events = append(decision.Events, event)
+		decision.Events = append(decision.Events, ev)
 	}
 	decision.Changed = len(c.jobs) > 0 || len(c.turns) > 0 || len(c.events) > 0 || !reflect.DeepEqual(head, c.Head)
 	return decision, nil
@@ -107,6 +107,13 @@ type change struct {
 	wakes    []Wake
 	// wakeAll has every wake-up sent, and not only the new ones.
 	wakeAll bool
+}
+
+// draftEvent is an event that is not encoded yet.
+type draftEvent struct {
+	seq    int64
+	turnID string
+	data   event.Payload
 }
 
 type editedTurn struct {

@@ -10,10 +10,6 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/session"
 )
 
-// keptHandlers is how many of a lane's goroutines stay for the next wake-up, since growing a new one's stack costs a
-// twentieth of a turn. The rest end, so that a burst does not leave its stacks behind.
-const keptHandlers = 64
-
 // Queue holds the wake-ups of every kind of worker.
 type Queue struct {
 	mu    sync.Mutex
@@ -69,20 +65,11 @@ func (q *Queue) take(name session.Lane) ([]session.Wake, <-chan struct{}) {
 }
 
 // Consume handles one lane's wake-ups, limit at a time, until ctx ends and the handlers have returned.
-// They run in lasts, which may outlive ctx.
-func (q *Queue) Consume(ctx, lasts context.Context, name session.Lane, limit int, handle queue.Handler) {
+// They run in workCtx, which may outlive ctx.
+func (q *Queue) Consume(ctx, workCtx context.Context, name session.Lane, limit int, handle queue.Handler) {
 	var running sync.WaitGroup
 	defer running.Wait()
-	slots, next, started := make(chan struct{}, limit), make(chan session.Wake), 0
-	defer close(next)
-	work := func(wake session.Wake, stays bool) {
-		for more := true; more; wake, more = <-next {
-			_ = handle.Guarded(lasts, wake)
-			if <-slots; !stays {
-				return
-			}
-		}
-	}
+	slots := make(chan struct{}, limit)
 	for {
 		wakes, arrived := q.take(name)
 		for _, wake := range wakes {
@@ -93,13 +80,10 @@ func (q *Queue) Consume(ctx, lasts context.Context, name session.Lane, limit int
 			if ctx.Err() != nil {
 				return
 			}
-			select {
-			case next <- wake:
-			default:
-				started++
-				stays := started <= keptHandlers
-				running.Go(func() { work(wake, stays) })
-			}
+			running.Go(func() {
+				defer func() { <-slots }()
+				_ = handle.Guarded(workCtx, wake)
+			})
 		}
 		select {
 		case <-arrived:

@@ -14,13 +14,13 @@ import (
 // deltaInterval is how long text gathers before it costs a write.
 const deltaInterval = 100 * time.Millisecond
 
-// deltaWriter coalesces text deltas. Only its errand touches its fields. It is nil for a turn that asked for none.
+// deltaWriter coalesces text deltas. Only its executor touches its fields. It is nil for a turn that asked for none.
 type deltaWriter struct {
-	errand  *engine.Errand
-	publish func(ledger.DeltaPosition, []ledger.Delta)
-	place   ledger.DeltaPosition
-	offsets map[string]int
-	pending []ledger.Delta
+	executor *engine.SerialExecutor
+	publish  func(ledger.DeltaPosition, []ledger.Delta)
+	place    ledger.DeltaPosition
+	offsets  map[string]int
+	pending  []ledger.Delta
 }
 
 func startDeltaWriter(ctx context.Context, e *engine.Engine, head session.Head) *deltaWriter {
@@ -28,7 +28,7 @@ func startDeltaWriter(ctx context.Context, e *engine.Engine, head session.Head) 
 		return nil
 	}
 	return &deltaWriter{
-		errand: engine.NewErrand(), offsets: map[string]int{},
+		executor: engine.NewSerialExecutor(), offsets: map[string]int{},
 		place: ledger.DeltaPosition{Floor: head.Active.DeltaFloor, Attempt: head.Stream.Claims},
 		publish: func(place ledger.DeltaPosition, deltas []ledger.Delta) {
 			if err := e.PublishDeltas(ctx, head, place, deltas); err != nil {
@@ -40,7 +40,7 @@ func startDeltaWriter(ctx context.Context, e *engine.Engine, head session.Head) 
 
 func (w *deltaWriter) do(task func()) {
 	if w != nil {
-		w.errand.Do(task)
+		w.executor.Do(task)
 	}
 }
 
@@ -50,7 +50,7 @@ func (w *deltaWriter) write() {
 		w.publish(w.place, w.pending)
 	}
 	w.pending = nil
-	w.errand.Cancel()
+	w.executor.Cancel()
 }
 
 func (w *deltaWriter) add(messageID, text string) {
@@ -61,7 +61,7 @@ func (w *deltaWriter) add(messageID, text string) {
 			w.pending = append(w.pending, ledger.Delta{MessageID: messageID, Attempt: w.place.Attempt, Offset: w.offsets[messageID], Text: text})
 		}
 		w.offsets[messageID] += utf8.RuneCountInString(text)
-		w.errand.Later(deltaInterval, w.write)
+		w.executor.Later(deltaInterval, w.write)
 	})
 }
 
@@ -70,4 +70,4 @@ func (w *deltaWriter) flush() { w.do(func() { w.write() }) }
 
 func (w *deltaWriter) follow(floor int64) { w.do(func() { w.place.Floor = floor }) }
 
-func (w *deltaWriter) stop() { w.do(func() { w.errand.Cancel() }) }
+func (w *deltaWriter) stop() { w.do(func() { w.executor.Cancel() }) }

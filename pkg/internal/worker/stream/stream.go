@@ -87,8 +87,8 @@ func (w *Worker) Handle(ctx context.Context, wake session.Wake) error {
 	return err
 }
 
-// claim returns nil if there is nothing for this worker to do. The head goes by pointer from here on, since a copy in
-// each frame would double the stack that a turn keeps while it waits for its provider.
+// claim takes the stream lease and returns the head, or nil if there is nothing for this worker to do. Pass the head on
+// by pointer: a copy in each frame doubles the stack that a turn keeps while it waits for its provider.
 func (w *Worker) claim(ctx context.Context, ref session.Ref) (*session.Head, error) {
 	snapshot, err := w.Engine.Ledger.Load(ctx, ref)
 	if err != nil || snapshot.Incarnation == 0 {
