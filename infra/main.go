@@ -31,18 +31,29 @@ var keyArn = regexp.MustCompile(`^arn:aws[a-z-]*:kms:[a-z0-9-]+:\d{12}:key/[A-Za
 func main() {
 	var o options
 	flag.StringVar(&o.ConfigFile, "config", "../turnbook.yaml", "the config file")
-	flag.StringVar(&o.FunctionsDir, "functions", "../build/functions", "the compiled functions, as make functions leaves them")
+	flag.StringVar(
+		&o.FunctionsDir,
+		"functions",
+		"../build/functions",
+		"the compiled functions, as make functions leaves them",
+	)
 	flag.StringVar(&o.ChildFiles, "child-files", "", "a folder to ship with the function that runs child processes")
 	flag.StringVar(&o.stackName, "stack", "Turnbook", "the stack's name")
 	flag.StringVar(&o.alarmTopicArn, "alarm-topic", "", "the ARN of an SNS topic for the alarms")
 	flag.StringVar(&o.keyArn, "kms-key", "", "the ARN of a KMS key for the table, the bucket and the queues")
 	flag.Func("peak", "the most turns a second to be ready for, if that is over 100", func(given string) (err error) {
-		if o.PeakTurnsPerSecond, err = strconv.Atoi(given); err != nil {
+		o.PeakTurnsPerSecond, err = strconv.Atoi(given)
+		if err != nil {
 			return errors.New("write the turns a second in digits alone, such as 1000")
 		}
 		return nil
 	})
-	flag.StringVar(&o.plainDir, "plain", "", "a folder to write a plain CloudFormation template and the functions' zip files to")
+	flag.StringVar(
+		&o.plainDir,
+		"plain",
+		"",
+		"a folder to write a plain CloudFormation template and the functions' zip files to",
+	)
 	flag.Parse()
 	if err := synth(o); err != nil {
 		fmt.Fprintln(os.Stderr, err)
@@ -52,12 +63,15 @@ func main() {
 
 func synth(o options) error {
 	defer closeJSII()
-	app := awscdk.NewApp(&awscdk.AppProps{Outdir: new(cmp.Or(os.Getenv("CDK_OUTDIR"), "cdk.out")), AnalyticsReporting: new(false)})
+	app := awscdk.NewApp(
+		&awscdk.AppProps{Outdir: new(cmp.Or(os.Getenv("CDK_OUTDIR"), "cdk.out")), AnalyticsReporting: new(false)},
+	)
 	stack, err := newStack(app, o)
 	if err != nil {
 		return err
 	}
-	if app.Synth(nil); o.plainDir == "" {
+	app.Synth(nil)
+	if o.plainDir == "" {
 		return nil
 	}
 	return writePlain(*app.Outdir(), *stack.TemplateFile(), o.plainDir)
@@ -83,11 +97,17 @@ func newStack(app awscdk.App, o options) (awscdk.Stack, error) {
 	}
 	stack := awscdk.NewStack(app, &o.stackName, props)
 	if o.plainDir != "" {
-		awscdk.NewCfnParameter(stack, new(codeBucket), &awscdk.CfnParameterProps{Description: new("The S3 bucket, in this region, that holds the functions' zip files")})
+		awscdk.NewCfnParameter(
+			stack,
+			new(codeBucket),
+			&awscdk.CfnParameterProps{Description: new("The S3 bucket, in this region, that holds the functions' zip files")},
+		)
 	}
 	if o.keyArn != "" {
 		if !keyArn.MatchString(o.keyArn) {
-			return nil, errors.New("the KMS key is not given by its ARN; write arn:aws:kms:REGION:ACCOUNT:key/ID, since IAM takes no alias")
+			return nil, errors.New(
+				"the KMS key is not given by its ARN; write arn:aws:kms:REGION:ACCOUNT:key/ID, since IAM takes no alias",
+			)
 		}
 		o.EncryptionKey = awskms.Key_FromKeyArn(stack, new("Key"), &o.keyArn)
 	}

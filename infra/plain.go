@@ -28,9 +28,14 @@ func writePlain(assembly, templateFile, dir string) error {
 	}
 	for _, asset := range assets {
 		if _, err := os.Stat(filepath.Join(asset, "Dockerfile")); err == nil {
-			return errors.New("a plain template cannot hold a container image; ship the child's files without a Dockerfile, or use make deploy")
+			return errors.New(
+				"a plain template cannot hold a container image; ship the child's files without a Dockerfile, or use make deploy",
+			)
 		}
-		if err := zipFolder(asset, filepath.Join(dir, strings.TrimPrefix(filepath.Base(asset), "asset.")+".zip")); err != nil {
+		if err := zipFolder(
+			asset,
+			filepath.Join(dir, strings.TrimPrefix(filepath.Base(asset), "asset.")+".zip"),
+		); err != nil {
 			return err
 		}
 	}

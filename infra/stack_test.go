@@ -36,7 +36,11 @@ func build(t *testing.T, configFile string, changes ...func(*options)) (awscdk.A
 		require.NoError(t, os.WriteFile(filepath.Join(functions, name), []byte(name), 0o600))
 	}
 	app := awscdk.NewApp(&awscdk.AppProps{Outdir: new(t.TempDir())})
-	o := options{Props: turnbook.Props{ConfigFile: configFile, FunctionsDir: functions}, stackName: "Test", alarmTopicArn: "arn:aws:sns:us-east-1:111111111111:on-call"}
+	o := options{
+		Props:         turnbook.Props{ConfigFile: configFile, FunctionsDir: functions},
+		stackName:     "Test",
+		alarmTopicArn: "arn:aws:sns:us-east-1:111111111111:on-call",
+	}
 	for _, change := range changes {
 		change(&o)
 	}
@@ -74,11 +78,17 @@ func TestTheStack(t *testing.T) {
 	app, stack, err := build(t, exampleConfig)
 	require.NoError(t, err)
 	template := assertions.Template_FromStack(stack, nil)
-	functions, queues := find(template, "AWS::Lambda::Function"), find(template, "AWS::SQS::Queue")
-	alarms, policies := find(template, "AWS::CloudWatch::Alarm"), find(template, "AWS::IAM::Policy")
+	functions := find(template, "AWS::Lambda::Function")
+	queues := find(template, "AWS::SQS::Queue")
+	alarms := find(template, "AWS::CloudWatch::Alarm")
+	policies := find(template, "AWS::IAM::Policy")
 
 	t.Run("has exactly the three outputs", func(t *testing.T) {
-		assert.ElementsMatch(t, []string{"ApiUrl", "IntakeQueueUrl", "OperatorKeySecretArn"}, slices.Collect(maps.Keys(*template.FindOutputs(new("*"), nil))))
+		assert.ElementsMatch(
+			t,
+			[]string{"ApiUrl", "IntakeQueueUrl", "OperatorKeySecretArn"},
+			slices.Collect(maps.Keys(*template.FindOutputs(new("*"), nil))),
+		)
 	})
 
 	t.Run("keeps its data", func(*testing.T) {
@@ -91,7 +101,10 @@ func TestTheStack(t *testing.T) {
 			"BillingMode":                      "PAY_PER_REQUEST",
 		}))
 		template.HasResource(new("AWS::S3::Bucket"), retained(object{}))
-		template.HasResource(new("AWS::SQS::Queue"), retained(object{"FifoQueue": true, "ContentBasedDeduplication": assertions.Match_Absent()}))
+		template.HasResource(
+			new("AWS::SQS::Queue"),
+			retained(object{"FifoQueue": true, "ContentBasedDeduplication": assertions.Match_Absent()}),
+		)
 	})
 
 	t.Run("wires each queue to its function, a dead-letter queue and alarms", func(t *testing.T) {
@@ -129,7 +142,8 @@ func TestTheStack(t *testing.T) {
 		capped := 0
 		for id, mapping := range find(template, "AWS::Lambda::EventSourceMapping") {
 			scaling, isCapped := mapping["ScalingConfig"].(object)
-			if assert.Equal(t, strings.Contains(id, "BatchQueue"), isCapped, id); isCapped {
+			assert.Equal(t, strings.Contains(id, "BatchQueue"), isCapped, id)
+			if isCapped {
 				capped++
 				assert.Equal(t, 20.0, scaling["MaximumConcurrency"].(float64)*mapping["BatchSize"].(float64), id)
 			}
@@ -150,7 +164,11 @@ func TestTheStack(t *testing.T) {
 		for _, name := range []string{"OverdueWork", "UnknownOutcomes", "UnsettledUsage", "NotificationsGivenUp"} {
 			_, alarm := alarms.named(t, name)
 			assert.Equal(t, name, alarm["MetricName"])
-			assert.Equal(t, intake["Environment"].(object)["Variables"].(object)["TURNBOOK_METRICS_NAMESPACE"], alarm["Namespace"])
+			assert.Equal(
+				t,
+				intake["Environment"].(object)["Variables"].(object)["TURNBOOK_METRICS_NAMESPACE"],
+				alarm["Namespace"],
+			)
 		}
 		deploying, err := os.ReadFile("../docs/deploying.md")
 		require.NoError(t, err)
@@ -158,11 +176,17 @@ func TestTheStack(t *testing.T) {
 	})
 
 	t.Run("streams from a regional API and sweeps each minute", func(*testing.T) {
-		template.HasResourceProperties(new("AWS::ApiGateway::RestApi"), object{"EndpointConfiguration": object{"Types": []any{"REGIONAL"}}})
+		template.HasResourceProperties(
+			new("AWS::ApiGateway::RestApi"),
+			object{"EndpointConfiguration": object{"Types": []any{"REGIONAL"}}},
+		)
 		template.AllResourcesProperties(new("AWS::ApiGateway::Method"), object{
 			"Integration": object{"Type": "AWS_PROXY", "ResponseTransferMode": "STREAM", "TimeoutInMillis": 75_000},
 		})
-		template.HasResourceProperties(new("AWS::Events::Rule"), object{"ScheduleExpression": "rate(1 minute)", "State": "ENABLED"})
+		template.HasResourceProperties(
+			new("AWS::Events::Rule"),
+			object{"ScheduleExpression": "rate(1 minute)", "State": "ENABLED"},
+		)
 	})
 
 	t.Run("lets each function read only its own secrets", func(t *testing.T) {
@@ -212,10 +236,12 @@ func TestCdkNagFindsOnlyWhatIsAccepted(t *testing.T) {
 	fromNag := assertions.Match_StringLikeRegexp(new("AwsSolutions"))
 	found := map[string]bool{}
 	for _, finding := range slices.Concat(*annotations.FindError(new("*"), fromNag), *annotations.FindWarning(new("*"), fromNag)) {
-		message, known := finding.Entry.Data.(string), false
+		message := finding.Entry.Data.(string)
+		known := false
 		for prefix := range accepted {
 			if strings.HasPrefix(message, prefix) {
-				found[prefix], known = true, true
+				found[prefix] = true
+				known = true
 			}
 		}
 		assert.True(t, known, message)
@@ -239,7 +265,11 @@ func exampleWith(t *testing.T, edits ...string) string {
 }
 
 func TestChildProcessesGetAFunctionOfTheirOwn(t *testing.T) {
-	configFile := exampleWith(t, "providers:\n", "providers:\n  copilot: {kind: copilot, command: [./copilot-runtime], github_token: \"secret:github\"}\n")
+	configFile := exampleWith(
+		t,
+		"providers:\n",
+		"providers:\n  copilot: {kind: copilot, command: [./copilot-runtime], github_token: \"secret:github\"}\n",
+	)
 	for file, packageType := range map[string]any{"copilot-runtime": nil, "Dockerfile": "Image"} {
 		files := t.TempDir()
 		require.NoError(t, os.WriteFile(filepath.Join(files, file), []byte("FROM scratch"), 0o600))
@@ -256,7 +286,11 @@ func TestChildProcessesGetAFunctionOfTheirOwn(t *testing.T) {
 		for id, policy := range find(template, "AWS::IAM::Policy") {
 			isChild := strings.HasPrefix(id, "TurnbookChild")
 			assert.Equal(t, isChild, strings.Contains(text(policy), "secret:github"), id)
-			assert.False(t, isChild && strings.Contains(text(policy), "secret:turnbook/"), "the child function may read others' secrets")
+			assert.False(
+				t,
+				isChild && strings.Contains(text(policy), "secret:turnbook/"),
+				"the child function may read others' secrets",
+			)
 		}
 	}
 }
@@ -326,7 +360,11 @@ func TestAHighPeakWarmsTheTableWithinItsDefaultQuota(t *testing.T) {
 	template := assertions.Template_FromStack(stack, nil)
 	_, table := find(template, "AWS::DynamoDB::Table").named(t, "Table")
 	assert.Equal(t, object{"ReadUnitsPerSecond": 30_000.0, "WriteUnitsPerSecond": 32_000.0}, table["WarmThroughput"])
-	assert.Regexp(t, `"IndexName":"due".*"WriteUnitsPerSecond":4000.*"IndexName":"list".*"WriteUnitsPerSecond":6000`, text(table["GlobalSecondaryIndexes"]))
+	assert.Regexp(
+		t,
+		`"IndexName":"due".*"WriteUnitsPerSecond":4000.*"IndexName":"list".*"WriteUnitsPerSecond":6000`,
+		text(table["GlobalSecondaryIndexes"]),
+	)
 	_, reconcile := find(template, "AWS::Lambda::Function").named(t, "Reconcile")
 	assert.EqualValues(t, 3000, reconcile["MemorySize"])
 
@@ -352,7 +390,11 @@ func TestThePlainTemplateNeedsOnlyABucket(t *testing.T) {
 		archive, err := zip.OpenReader(filepath.Join(dir, code["S3Key"].(string)))
 		require.NoError(t, err, id)
 		require.Len(t, archive.File, 2)
-		assert.Equal(t, []any{"bootstrap", os.FileMode(0o755), "turnbook.yaml"}, []any{archive.File[0].Name, archive.File[0].Mode(), archive.File[1].Name})
+		assert.Equal(
+			t,
+			[]any{"bootstrap", os.FileMode(0o755), "turnbook.yaml"},
+			[]any{archive.File[0].Name, archive.File[0].Mode(), archive.File[1].Name},
+		)
 		require.NoError(t, archive.Close())
 	}
 }

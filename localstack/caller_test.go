@@ -76,7 +76,12 @@ func (c *cloud) enqueue(t testing.TB, sessionID string, request object) {
 	message := maps.Clone(request)
 	message["session_id"] = sessionID
 	_, err := c.sqs.SendMessage(t.Context(), &sqs.SendMessageInput{
-		QueueUrl: new(c.queues["intake"]), MessageBody: new(jsonText(message)), MessageGroupId: &sessionID, MessageDeduplicationId: new(rand.Text()),
+		QueueUrl: new(
+			c.queues["intake"],
+		),
+		MessageBody:            new(jsonText(message)),
+		MessageGroupId:         &sessionID,
+		MessageDeduplicationId: new(rand.Text()),
 	})
 	require.NoError(t, err)
 }
@@ -110,7 +115,8 @@ func (c *cloud) eventsOf(t testing.TB, sessionID, eventType string) (all []event
 			NextCursor *string `json:"next_cursor"`
 		}
 		c.call(t, "GET", sessionPath(sessionID)+"/events?after="+*cursor, nil, &page)
-		all, cursor = append(all, page.Data...), page.NextCursor
+		all = append(all, page.Data...)
+		cursor = page.NextCursor
 	}
 	return slices.DeleteFunc(all, func(e event) bool { return eventType != "" && e.Type != eventType })
 }

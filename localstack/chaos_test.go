@@ -18,7 +18,8 @@ import (
 // batch of them, so the others are hit wherever they happen to be.
 func (s *suite) killsAndPausesPayNothingTwice(t *testing.T) {
 	const turns = 20
-	kill, pause := (*slot).kill, func(at *slot) { at.pause(lease + 3*time.Second) }
+	kill := (*slot).kill
+	pause := func(at *slot) { at.pause(lease + 3*time.Second) }
 	strikes := []struct {
 		moment, queue string
 		strike        func(*slot)
@@ -39,7 +40,13 @@ func (s *suite) killsAndPausesPayNothingTwice(t *testing.T) {
 	for n := range turns {
 		apps.Go(func() {
 			assert.Eventually(t, func() bool {
-				status, _, err := s.request("POST", sessionPath(idOf(n))+"/turns", object{"agent": "paying", "input": "Pay " + idOf(n)}, "Idempotency-Key", "once")
+				status, _, err := s.request(
+					"POST",
+					sessionPath(idOf(n))+"/turns",
+					object{"agent": "paying", "input": "Pay " + idOf(n)},
+					"Idempotency-Key",
+					"once",
+				)
 				return err == nil && status < http.StatusMultipleChoices
 			}, patience, 100*time.Millisecond)
 			switch n {
@@ -54,15 +61,28 @@ func (s *suite) killsAndPausesPayNothingTwice(t *testing.T) {
 
 	for n := range turns {
 		s.awaitTurn(t, idOf(n), "completed")
-		types, outcome := map[string]int{}, any(nil)
+		types := map[string]int{}
+		outcome := any(nil)
 		for _, event := range s.eventsOf(t, idOf(n), "") {
-			if types[event.Type]++; event.Type == "tool.finished" {
+			types[event.Type]++
+			if event.Type == "tool.finished" {
 				outcome = event.Data["outcome"]
 			}
 		}
-		assert.Equal(t, []int{1, 1, 1, 1}, []int{types["turn.accepted"], types["tool.started"], types["tool.finished"], types["turn.completed"]})
+		assert.Equal(
+			t,
+			[]int{1, 1, 1, 1},
+			[]int{types["turn.accepted"], types["tool.started"], types["tool.finished"], types["turn.completed"]},
+		)
 		paid := s.refundsOf(idOf(n))
-		assert.True(t, outcome == "ok" && paid == 1 || outcome == "unknown" && paid <= 1, "%s is %s, and paid %d times", idOf(n), outcome, paid)
+		assert.True(
+			t,
+			outcome == "ok" && paid == 1 || outcome == "unknown" && paid <= 1,
+			"%s is %s, and paid %d times",
+			idOf(n),
+			outcome,
+			paid,
+		)
 	}
 	require.EqualValues(t, len(strikes), struck.Load())
 }

@@ -58,7 +58,12 @@ type delivery struct {
 func deploy(t testing.TB, config string, lambdaTools http.Handler) *cloud {
 	tmpl := synthesize(t, config)
 	tmpl.create(t)
-	c := &cloud{template: tmpl, functions: map[string]*function{}, queues: map[string]string{}, sqs: sqs.NewFromConfig(awstest.Config())}
+	c := &cloud{
+		template:  tmpl,
+		functions: map[string]*function{},
+		queues:    map[string]string{},
+		sqs:       sqs.NewFromConfig(awstest.Config()),
+	}
 	for id, properties := range propertiesOf[functionProperties](t, tmpl, "AWS::Lambda::Function") {
 		c.functions[shortName(id)] = startFunction(t, tmpl, shortName(id), properties, lambdaTools)
 	}
@@ -71,7 +76,8 @@ func deploy(t testing.TB, config string, lambdaTools http.Handler) *cloud {
 	require.NoError(t, err)
 	gateway := httptest.NewServer(http.HandlerFunc(c.serveGateway))
 	t.Cleanup(gateway.Close)
-	c.apiURL, c.operatorKey = gateway.URL+"/live", *secret.SecretString
+	c.apiURL = gateway.URL + "/live"
+	c.operatorKey = *secret.SecretString
 	return c
 }
 
@@ -88,7 +94,13 @@ func (c *cloud) startTriggers(t testing.TB) {
 	ctx := t.Context()
 	for _, mapping := range propertiesOf[mappingProperties](t, c.template, "AWS::Lambda::EventSourceMapping") {
 		running.Go(func() {
-			c.poll(t, &running, shortName(mapping.EventSourceArn.GetAtt[0]), c.functions[shortName(mapping.FunctionName.Ref)], mapping.BatchSize)
+			c.poll(
+				t,
+				&running,
+				shortName(mapping.EventSourceArn.GetAtt[0]),
+				c.functions[shortName(mapping.FunctionName.Ref)],
+				mapping.BatchSize,
+			)
 		})
 	}
 	tick := readSample(t, "reconcile-schedule.json")
@@ -108,12 +120,18 @@ func (c *cloud) awaitSweeps(t testing.TB, count int64) {
 
 // poll reads a queue under the function's own role, as Lambda does.
 func (c *cloud) poll(t testing.TB, running *sync.WaitGroup, queue string, f *function, batchSize int32) {
-	ctx, url := t.Context(), c.queues[queue]
+	ctx := t.Context()
+	url := c.queues[queue]
 	client := sqs.NewFromConfig(awstest.Config(), func(o *sqs.Options) { o.BaseEndpoint = &f.role.endpoint })
 	for {
 		received, err := client.ReceiveMessage(ctx, &sqs.ReceiveMessageInput{
-			QueueUrl: &url, MaxNumberOfMessages: batchSize, WaitTimeSeconds: 1,
-			MessageAttributeNames: []string{"All"}, MessageSystemAttributeNames: []types.MessageSystemAttributeName{types.MessageSystemAttributeNameAll},
+			QueueUrl:            &url,
+			MaxNumberOfMessages: batchSize,
+			WaitTimeSeconds:     1,
+			MessageAttributeNames: []string{
+				"All",
+			},
+			MessageSystemAttributeNames: []types.MessageSystemAttributeName{types.MessageSystemAttributeNameAll},
 		})
 		if ctx.Err() != nil || !assert.NoError(t, err) {
 			return
@@ -125,7 +143,12 @@ func (c *cloud) poll(t testing.TB, running *sync.WaitGroup, queue string, f *fun
 				attributes[name] = events.SQSMessageAttribute{DataType: *value.DataType, StringValue: value.StringValue}
 			}
 			batch.Records = append(batch.Records, events.SQSMessage{
-				MessageId: *m.MessageId, ReceiptHandle: *m.ReceiptHandle, Body: *m.Body, Attributes: m.Attributes, MessageAttributes: attributes, EventSource: "aws:sqs",
+				MessageId:         *m.MessageId,
+				ReceiptHandle:     *m.ReceiptHandle,
+				Body:              *m.Body,
+				Attributes:        m.Attributes,
+				MessageAttributes: attributes,
+				EventSource:       "aws:sqs",
 			})
 		}
 		if len(batch.Records) == 0 {
@@ -167,7 +190,10 @@ func (c *cloud) deliver(ctx context.Context, queue string, f *function, batch ev
 func (c *cloud) delivered(sessionID string, queues ...string) []*delivery {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return slices.DeleteFunc(slices.Clone(c.deliveries), func(d *delivery) bool { return d.sessionID != sessionID || !slices.Contains(queues, d.queue) })
+	return slices.DeleteFunc(
+		slices.Clone(c.deliveries),
+		func(d *delivery) bool { return d.sessionID != sessionID || !slices.Contains(queues, d.queue) },
+	)
 }
 
 // working is the slot that took a session's latest message from a queue.
@@ -180,11 +206,15 @@ func (c *cloud) working(queue, sessionID string) *slot {
 func (c *cloud) serveGateway(w http.ResponseWriter, r *http.Request) {
 	body, _ := io.ReadAll(r.Body)
 	proxy := strings.TrimPrefix(r.URL.EscapedPath(), "/live/")
-	answer, err := c.functions["intake"].invoke(context.WithoutCancel(r.Context()), []byte(jsonText(events.APIGatewayProxyRequest{
-		Resource: "/{proxy+}", Path: "/" + proxy, PathParameters: map[string]string{"proxy": proxy}, HTTPMethod: r.Method,
-		MultiValueHeaders: r.Header, MultiValueQueryStringParameters: r.URL.Query(), Body: string(body),
-		RequestContext: events.APIGatewayProxyRequestContext{Stage: "live", Path: r.URL.Path},
-	})), nil)
+	answer, err := c.functions["intake"].invoke(
+		context.WithoutCancel(r.Context()),
+		[]byte(jsonText(events.APIGatewayProxyRequest{
+			Resource: "/{proxy+}", Path: "/" + proxy, PathParameters: map[string]string{"proxy": proxy}, HTTPMethod: r.Method,
+			MultiValueHeaders: r.Header, MultiValueQueryStringParameters: r.URL.Query(), Body: string(body),
+			RequestContext: events.APIGatewayProxyRequestContext{Stage: "live", Path: r.URL.Path},
+		})),
+		nil,
+	)
 	var response streamedResponse
 	if err == nil {
 		response, err = parseStreamed(answer)

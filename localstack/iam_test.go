@@ -58,13 +58,17 @@ func newRole(t testing.TB, tmpl *template, roleID string, lambdaTools http.Handl
 
 	emulator, err := url.Parse(*awstest.Config().BaseEndpoint)
 	require.NoError(t, err)
-	proxy := &httputil.ReverseProxy{Rewrite: func(out *httputil.ProxyRequest) { out.SetURL(emulator) }, ErrorLog: log.New(io.Discard, "", 0)}
+	proxy := &httputil.ReverseProxy{
+		Rewrite:  func(out *httputil.ProxyRequest) { out.SetURL(emulator) },
+		ErrorLog: log.New(io.Discard, "", 0),
+	}
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
 		body, err := io.ReadAll(request.Body)
 		if err != nil {
 			return
 		}
-		switch request.Body = io.NopCloser(bytes.NewReader(body)); {
+		request.Body = io.NopCloser(bytes.NewReader(body))
+		switch {
 		case !r.allows(r.needs(request, body)):
 			http.Error(w, `{"__type": "AccessDeniedException"}`, http.StatusForbidden)
 		case invocation.MatchString(request.URL.Path):
@@ -100,9 +104,16 @@ func (r *role) needs(request *http.Request, body []byte) []access {
 		}
 		return all
 	case strings.HasPrefix(service, "DynamoDB"):
-		return []access{{"dynamodb:" + operation, arn("dynamodb", strings.TrimSuffix("table/"+call.TableName+"/index/"+call.IndexName, "/index/"))}}
+		return []access{
+			{
+				"dynamodb:" + operation,
+				arn("dynamodb", strings.TrimSuffix("table/"+call.TableName+"/index/"+call.IndexName, "/index/")),
+			},
+		}
 	case invocation.MatchString(request.URL.Path):
-		return []access{{"lambda:InvokeFunction", arn("lambda", "function:"+invocation.FindStringSubmatch(request.URL.Path)[1])}}
+		return []access{
+			{"lambda:InvokeFunction", arn("lambda", "function:"+invocation.FindStringSubmatch(request.URL.Path)[1])},
+		}
 	case service == "AWSEvents":
 		return []access{{"events:" + operation, arn("events", "event-bus/"+call.Entries[0].EventBusName)}}
 	case service == "AmazonSQS":
@@ -114,7 +125,9 @@ func (r *role) needs(request *http.Request, body []byte) []access {
 	case request.URL.Query().Has("list-type"):
 		return []access{{"s3:ListBucket", "arn:aws:s3:::" + strings.Trim(request.URL.Path, "/")}}
 	default:
-		return []access{{"s3:" + request.URL.Query().Get("x-id"), "arn:aws:s3:::" + strings.TrimPrefix(request.URL.Path, "/")}}
+		return []access{
+			{"s3:" + request.URL.Query().Get("x-id"), "arn:aws:s3:::" + strings.TrimPrefix(request.URL.Path, "/")},
+		}
 	}
 }
 
@@ -142,7 +155,10 @@ func (r *role) record() (denied []access, unused []string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, grant := range r.grants {
-		if !slices.ContainsFunc(slices.Collect(maps.Keys(r.used)), func(used access) bool { return used.action == grant.action }) {
+		if !slices.ContainsFunc(
+			slices.Collect(maps.Keys(r.used)),
+			func(used access) bool { return used.action == grant.action },
+		) {
 			unused = append(unused, grant.action)
 		}
 	}

@@ -38,12 +38,30 @@ type function struct {
 // slot is one emulator with one process of the function.
 type slot struct{ url, pidFile, logFile string }
 
-func startFunction(t testing.TB, tmpl *template, name string, properties functionProperties, lambdaTools http.Handler, overrides ...string) *function {
-	f := &function{properties: properties, role: newRole(t, tmpl, properties.Role.GetAtt[0], lambdaTools), idle: make(chan *slot, slotsPerFunction)}
+func startFunction(
+	t testing.TB,
+	tmpl *template,
+	name string,
+	properties functionProperties,
+	lambdaTools http.Handler,
+	overrides ...string,
+) *function {
+	f := &function{
+		properties: properties,
+		role:       newRole(t, tmpl, properties.Role.GetAtt[0], lambdaTools),
+		idle:       make(chan *slot, slotsPerFunction),
+	}
 	env := []string{
-		"AWS_ENDPOINT_URL=" + f.role.endpoint, "AWS_REGION=" + awstest.Region, "AWS_EC2_METADATA_DISABLED=true",
-		"AWS_ACCESS_KEY_ID=" + awstest.Credential, "AWS_SECRET_ACCESS_KEY=" + awstest.Credential,
-		fmt.Sprint("AWS_LAMBDA_FUNCTION_TIMEOUT=", properties.Timeout), fmt.Sprint("AWS_LAMBDA_FUNCTION_MEMORY_SIZE=", properties.MemorySize),
+		"AWS_ENDPOINT_URL=" + f.role.endpoint,
+		"AWS_REGION=" + awstest.Region,
+		"AWS_EC2_METADATA_DISABLED=true",
+		"AWS_ACCESS_KEY_ID=" + awstest.Credential,
+		"AWS_SECRET_ACCESS_KEY=" + awstest.Credential,
+		fmt.Sprint(
+			"AWS_LAMBDA_FUNCTION_TIMEOUT=",
+			properties.Timeout,
+		),
+		fmt.Sprint("AWS_LAMBDA_FUNCTION_MEMORY_SIZE=", properties.MemorySize),
 	}
 	for variable, expression := range properties.Environment.Variables {
 		env = append(env, variable+"="+tmpl.value(t, expression))
@@ -53,7 +71,11 @@ func startFunction(t testing.TB, tmpl *template, name string, properties functio
 		addresses, err := testproc.FreeAddresses(t.Context(), 2)
 		require.NoError(t, err)
 		dir := t.TempDir()
-		s := &slot{"http://" + addresses[0] + "/2015-03-31/functions/function/invocations", filepath.Join(dir, "pid"), filepath.Join(dir, "log")}
+		s := &slot{
+			"http://" + addresses[0] + "/2015-03-31/functions/function/invocations",
+			filepath.Join(dir, "pid"),
+			filepath.Join(dir, "log"),
+		}
 		// The shell notes the process id, so that a test can kill the function and not its emulator.
 		emulator := exec.CommandContext(context.Background(), "aws-lambda-rie",
 			"--runtime-interface-emulator-address", addresses[0], "--runtime-api-address", addresses[1],
@@ -61,10 +83,14 @@ func startFunction(t testing.TB, tmpl *template, name string, properties functio
 		logFile, err := os.Create(s.logFile)
 		require.NoError(t, err)
 		emulator.Dir = filepath.Join(tmpl.assembly, "asset."+strings.TrimSuffix(properties.Code.S3Key, ".zip"))
-		emulator.Env, emulator.Stdout, emulator.Stderr = append(slices.Clip(env), "TMPDIR="+dir), logFile, logFile
+		emulator.Env = append(slices.Clip(env), "TMPDIR="+dir)
+		emulator.Stdout = logFile
+		emulator.Stderr = logFile
 		require.NoError(t, emulator.Start())
 		t.Cleanup(func() {
-			_, _, _ = emulator.Process.Kill(), emulator.Wait(), logFile.Close()
+			_ = emulator.Process.Kill()
+			_ = emulator.Wait()
+			_ = logFile.Close()
 			s.kill()
 			if t.Failed() {
 				t.Logf("%s logged:\n%s", name, strings.Join(s.ownLog(), "\n"))
@@ -131,7 +157,8 @@ func (f *function) invoke(ctx context.Context, payload []byte, started func(*slo
 	// The emulator answers 200 to a handler's error and to a time-out too.
 	var failure struct{ ErrorType, ErrorMessage string }
 	_ = json.Unmarshal(body, &failure)
-	if err == nil && (response.StatusCode != http.StatusOK || failure.ErrorType != "" || bytes.HasPrefix(body, []byte("Task timed out"))) {
+	if err == nil &&
+		(response.StatusCode != http.StatusOK || failure.ErrorType != "" || bytes.HasPrefix(body, []byte("Task timed out"))) {
 		err = fmt.Errorf("the invocation failed with %d: %s", response.StatusCode, body)
 	}
 	return body, err

@@ -42,7 +42,13 @@ func (s *suite) tenantHasKeysABudgetAndABill(t *testing.T) {
 	s.call(t, "POST", "/v1/keys", object{"tenant": "acme", "scopes": []string{"read", "turns", "results", "usage"}}, &key)
 	asAcme := []string{"Authorization", "Bearer " + key.Key}
 	var done turn
-	s.call(t, "POST", "/v1/sessions/chat/turns?wait=60", object{"agent": "plain", "user": "ann", "input": "Say one"}, &done, asAcme...)
+	s.call(
+		t,
+		"POST",
+		"/v1/sessions/chat/turns?wait=60",
+		object{"agent": "plain", "user": "ann", "input": "Say one"},
+		&done,
+		asAcme...)
 	s.call(t, "POST", "/v1/sessions/chat/tokens", nil, &key, asAcme...)
 	inBrowser := []string{"Authorization", "Bearer " + key.Token, "Origin", "https://app.example.com"}
 	for _, want := range []string{"completed", "failed"} {
@@ -50,13 +56,36 @@ func (s *suite) tenantHasKeysABudgetAndABill(t *testing.T) {
 		assert.Equal(t, want, done.Status)
 	}
 	assert.Contains(t, s.text(t, http.StatusOK, "GET", "/v1/turns?status=failed", asAcme...), "budget_exceeded")
-	s.text(t, http.StatusNoContent, "OPTIONS", "/v1/sessions/chat/turns", "Authorization", "", "Origin", "https://app.example.com", "Access-Control-Request-Method", "POST")
+	s.text(
+		t,
+		http.StatusNoContent,
+		"OPTIONS",
+		"/v1/sessions/chat/turns",
+		"Authorization",
+		"",
+		"Origin",
+		"https://app.example.com",
+		"Access-Control-Request-Method",
+		"POST",
+	)
 	s.text(t, http.StatusNotFound, "GET", "/v1/sessions/watched", asAcme...)
 
-	assert.Contains(t, s.text(t, http.StatusOK, "GET", "/v1/usage?group_by=user&format=csv", asAcme...), "\nann,1200,100,800,,20,0.0026,final,3,0,0\n")
-	assert.Regexp(t, `(?s)\nacme,1200,.*\ndefault,`, s.text(t, http.StatusOK, "GET", "/v1/usage?group_by=tenant&format=csv"))
+	assert.Contains(
+		t,
+		s.text(t, http.StatusOK, "GET", "/v1/usage?group_by=user&format=csv", asAcme...),
+		"\nann,1200,100,800,,20,0.0026,final,3,0,0\n",
+	)
+	assert.Regexp(
+		t,
+		`(?s)\nacme,1200,.*\ndefault,`,
+		s.text(t, http.StatusOK, "GET", "/v1/usage?group_by=tenant&format=csv"),
+	)
 	assert.Equal(t, 3, strings.Count(s.text(t, http.StatusOK, "GET", "/v1/usage/records?format=csv", asAcme...), "\n"))
-	assert.Regexp(t, `(?s)^\{"seq":1,.*"type":"turn.failed".*\}\n$`, s.text(t, http.StatusOK, "GET", "/v1/sessions/chat/export", asAcme...))
+	assert.Regexp(
+		t,
+		`(?s)^\{"seq":1,.*"type":"turn.failed".*\}\n$`,
+		s.text(t, http.StatusOK, "GET", "/v1/sessions/chat/export", asAcme...),
+	)
 
 	s.text(t, http.StatusOK, "DELETE", "/v1/keys/"+key.ID)
 	s.text(t, http.StatusUnauthorized, "GET", "/v1/sessions/chat", inBrowser...)
@@ -66,7 +95,13 @@ func (s *suite) tenantHasKeysABudgetAndABill(t *testing.T) {
 func (s *suite) reconcilerTotalsTheBill(t *testing.T) {
 	asGlobex := []string{"Turnbook-Tenant", "globex"}
 	for _, user := range []string{"ann", "bob", "bob"} {
-		s.call(t, "POST", "/v1/sessions/"+user+"/turns?wait=60", object{"agent": "plain", "user": user, "input": "Say one"}, &turn{}, asGlobex...)
+		s.call(
+			t,
+			"POST",
+			"/v1/sessions/"+user+"/turns?wait=60",
+			object{"agent": "plain", "user": user, "input": "Say one"},
+			&turn{},
+			asGlobex...)
 	}
 	report := func() string {
 		return s.text(t, http.StatusOK, "GET", "/v1/usage?group_by=user&format=csv", asGlobex...)
@@ -79,13 +114,17 @@ func (s *suite) reconcilerTotalsTheBill(t *testing.T) {
 	type item = map[string]dynamotypes.AttributeValue
 	items := func(prefix string) []item {
 		found, err := table.Scan(t.Context(), &dynamodb.ScanInput{
-			TableName: name, FilterExpression: new("begins_with(pk, :prefix)"), ExpressionAttributeValues: item{":prefix": &dynamotypes.AttributeValueMemberS{Value: prefix}},
+			TableName:                 name,
+			FilterExpression:          new("begins_with(pk, :prefix)"),
+			ExpressionAttributeValues: item{":prefix": &dynamotypes.AttributeValueMemberS{Value: prefix}},
 		})
 		require.NoError(t, err)
 		return found.Items
 	}
 	remove := func(row item) dynamotypes.TransactWriteItem {
-		return dynamotypes.TransactWriteItem{Delete: &dynamotypes.Delete{TableName: name, Key: item{"pk": row["pk"], "sk": row["sk"]}}}
+		return dynamotypes.TransactWriteItem{
+			Delete: &dynamotypes.Delete{TableName: name, Key: item{"pk": row["pk"], "sk": row["sk"]}},
+		}
 	}
 	var moves, removals []dynamotypes.TransactWriteItem
 	for _, row := range items("u#globex#") {
@@ -94,7 +133,8 @@ func (s *suite) reconcilerTotalsTheBill(t *testing.T) {
 		millis, err := strconv.ParseInt(at, 10, 64)
 		require.NoError(t, err)
 		row["sk"] = &dynamotypes.AttributeValueMemberS{Value: fmt.Sprint(millis-(4*time.Minute).Milliseconds(), "#", rest)}
-		moves, removals = append(moves, dynamotypes.TransactWriteItem{Put: &dynamotypes.Put{TableName: name, Item: row}}), append(removals, remove(row))
+		moves = append(moves, dynamotypes.TransactWriteItem{Put: &dynamotypes.Put{TableName: name, Item: row}})
+		removals = append(removals, remove(row))
 	}
 	_, err := table.TransactWriteItems(t.Context(), &dynamodb.TransactWriteItemsInput{TransactItems: moves})
 	require.NoError(t, err)
@@ -109,9 +149,21 @@ func (s *suite) reconcilerTotalsTheBill(t *testing.T) {
 // retentionExpires sweeps with a reconciler whose config keeps only what has happened since a time.
 func (s *suite) retentionExpires(t *testing.T, sessionID string, idleSince time.Time) {
 	config := filepath.Join(t.TempDir(), "turnbook.yaml")
-	shorter := strings.Replace(s.config, "retention: 1d", fmt.Sprintf("retention: %ds", int(time.Since(idleSince).Seconds())), 1)
+	shorter := strings.Replace(
+		s.config,
+		"retention: 1d",
+		fmt.Sprintf("retention: %ds", int(time.Since(idleSince).Seconds())),
+		1,
+	)
 	require.NoError(t, os.WriteFile(config, []byte(shorter), 0o600))
-	redeployed := startFunction(t, s.template, "reconcile", s.functions["reconcile"].properties, nil, stackspec.EnvConfig+"="+config)
+	redeployed := startFunction(
+		t,
+		s.template,
+		"reconcile",
+		s.functions["reconcile"].properties,
+		nil,
+		stackspec.EnvConfig+"="+config,
+	)
 	_, err := redeployed.invoke(t.Context(), readSample(t, "reconcile-schedule.json"), nil)
 	require.NoError(t, err)
 
@@ -139,7 +191,14 @@ func (s *suite) scheduledTurnIsTraced(t *testing.T) {
 	for range 2 {
 		var message sqs.SendMessageInput
 		require.NoError(t, json.Unmarshal([]byte(strings.NewReplacer(
-			"${IntakeQueueUrl}", s.queues["intake"], "<aws.scheduler.scheduled-time>", night, "<aws.scheduler.execution-id>", rand.Text(), "Say which", "Refund which",
+			"${IntakeQueueUrl}",
+			s.queues["intake"],
+			"<aws.scheduler.scheduled-time>",
+			night,
+			"<aws.scheduler.execution-id>",
+			rand.Text(),
+			"Say which",
+			"Refund which",
 		).Replace(template.Resources["Schedule"].Properties.Target.Input["Fn::Sub"])), &message))
 		message.MessageAttributes = map[string]types.MessageAttributeValue{
 			"traceparent": {DataType: new("String"), StringValue: new("00-4bf92f3577b34da6a3ce929d0e0e4736-" + caller + "-01")},
@@ -157,12 +216,23 @@ func (s *suite) scheduledTurnIsTraced(t *testing.T) {
 	require.EventuallyWithT(t, func(c *assert.CollectT) {
 		whole := s.traces.Below(caller)
 		require.Equal(c, []string{"invoke_agent support"}, collector.Names(whole))
-		assert.Subset(c, collector.Names(s.traces.Below(whole[0].ID)), []string{"invoke_agent support", "execute_tool refund", "read_usage"})
+		assert.Subset(
+			c,
+			collector.Names(s.traces.Below(whole[0].ID)),
+			[]string{"invoke_agent support", "execute_tool refund", "read_usage"},
+		)
 	}, patience, 100*time.Millisecond)
 }
 
 func (s *suite) clientAndFrontEndsWork(t *testing.T) {
-	id, err := producer.Producer{SQS: s.sqs, QueueURL: s.queues["intake"]}.Send(t.Context(), "produced", client.TurnRequest{Agent: "plain", Input: client.Text("Say hi")})
+	id, err := producer.Producer{
+		SQS:      s.sqs,
+		QueueURL: s.queues["intake"],
+	}.Send(
+		t.Context(),
+		"produced",
+		client.TurnRequest{Agent: "plain", Input: client.Text("Say hi")},
+	)
 	require.NoError(t, err)
 	s.awaitTurn(t, "produced", "completed")
 	turn, err := (&client.Client{URL: s.apiURL, Key: s.operatorKey}).Turn(t.Context(), "produced", id)
@@ -171,7 +241,10 @@ func (s *suite) clientAndFrontEndsWork(t *testing.T) {
 
 	assert.Contains(t, s.text(t, http.StatusOK, "GET", "/", "Authorization", ""), "<title>Turnbook</title>")
 	_, run, err := s.request("POST", "/v1/agents/plain/ag-ui", object{
-		"threadId": "thread", "runId": "1", "messages": []object{{"id": "1", "role": "user", "content": "Use locate"}}, "tools": []object{{"name": "locate"}},
+		"threadId": "thread",
+		"runId":    "1",
+		"messages": []object{{"id": "1", "role": "user", "content": "Use locate"}},
+		"tools":    []object{{"name": "locate"}},
 	})
 	require.NoError(t, err)
 	assert.Regexp(t, `(?s)RUN_STARTED.*"toolCallName":"locate".*pendingToolCallIds.*RUN_FINISHED"\}\n\n$`, string(run))
@@ -182,7 +255,10 @@ func (s *suite) deadLettersAreRedriven(t *testing.T) {
 		s.enqueue(t, id, object{"agent": id, "input": "Say hello"})
 	}
 	_, err := s.sqs.SendMessage(t.Context(), &sqs.SendMessageInput{
-		QueueUrl: new(s.queues["tooldeadletters"]), MessageBody: new(`{"worker": "tool", "tenant": "default", "session_id": "redriven", "item": "call_1"}`),
+		QueueUrl: new(
+			s.queues["tooldeadletters"],
+		),
+		MessageBody: new(`{"worker": "tool", "tenant": "default", "session_id": "redriven", "item": "call_1"}`),
 	})
 	require.NoError(t, err)
 	require.EventuallyWithT(t, func(c *assert.CollectT) {
@@ -192,10 +268,22 @@ func (s *suite) deadLettersAreRedriven(t *testing.T) {
 	}, patience, 200*time.Millisecond)
 
 	s.call(t, "POST", "/v1/agents", object{"name": "early", "provider": "openai-chat", "model": "test-model"}, &object{})
-	assert.JSONEq(t, `{"queue": "intake", "redriven": 1, "kept": 1, "more": false}`, s.text(t, http.StatusOK, "POST", "/v1/dead-letters/intake/redrive"))
+	assert.JSONEq(
+		t,
+		`{"queue": "intake", "redriven": 1, "kept": 1, "more": false}`,
+		s.text(t, http.StatusOK, "POST", "/v1/dead-letters/intake/redrive"),
+	)
 	s.call(t, "POST", "/v1/agents", object{"name": "earlier", "provider": "openai-chat", "model": "test-model"}, &object{})
-	assert.JSONEq(t, `{"queue": "intake", "redriven": 1, "kept": 0, "more": false}`, s.text(t, http.StatusOK, "POST", "/v1/dead-letters/intake/redrive"))
-	assert.JSONEq(t, `{"queue": "tool", "redriven": 1, "kept": 0, "more": false}`, s.text(t, http.StatusOK, "POST", "/v1/dead-letters/tool/redrive"))
+	assert.JSONEq(
+		t,
+		`{"queue": "intake", "redriven": 1, "kept": 0, "more": false}`,
+		s.text(t, http.StatusOK, "POST", "/v1/dead-letters/intake/redrive"),
+	)
+	assert.JSONEq(
+		t,
+		`{"queue": "tool", "redriven": 1, "kept": 0, "more": false}`,
+		s.text(t, http.StatusOK, "POST", "/v1/dead-letters/tool/redrive"),
+	)
 	done := s.awaitTurn(t, "early", "completed")
 	s.text(t, http.StatusOK, "POST", "/v1/sessions/early/turns/"+done.ID+"/wake")
 	require.Eventually(t, func() bool { return len(s.delivered("redriven", "tool")) == 1 }, patience, 100*time.Millisecond)

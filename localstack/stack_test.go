@@ -116,7 +116,10 @@ func (s *suite) model(prompt agentsim.Prompt) agentsim.Step {
 	case words[0] == "Large":
 		order = strings.Repeat("x", 500_000)
 	}
-	return agentsim.Step{Say: []string{"One moment."}, Calls: []agentsim.Call{{Name: "refund", Arguments: jsonText(object{"order_id": order})}}}
+	return agentsim.Step{
+		Say:   []string{"One moment."},
+		Calls: []agentsim.Call{{Name: "refund", Arguments: jsonText(object{"order_id": order})}},
+	}
 }
 
 func (s *suite) serveShop(w http.ResponseWriter, r *http.Request) {
@@ -137,7 +140,8 @@ func newSuite(t testing.TB) *suite {
 	s := &suite{}
 	s.refunds.bySession = map[string]int{}
 	s.sim = agentsim.New(providerKey, s.model, agentsim.Quirks{DeltaPause: 20 * time.Millisecond})
-	provider, shop := httptest.NewServer(s.sim), httptest.NewServer(s.services(t))
+	provider := httptest.NewServer(s.sim)
+	shop := httptest.NewServer(s.services(t))
 	forPeers := httptest.NewServer(peers.Model(s.sim))
 	t.Cleanup(func() {
 		s.sim.Close()
@@ -156,7 +160,17 @@ func newSuite(t testing.TB) *suite {
 	child := func(peer string) string {
 		return peers.Provider(t, peer, forPeers.URL, "secret:"+folder+"/provider", "")
 	}
-	s.config = fmt.Sprintf(configTemplate, provider.URL, shop.URL, folder, s.replies, child(peers.Copilot), child(peers.NodeACP), s.traces.URL, lease)
+	s.config = fmt.Sprintf(
+		configTemplate,
+		provider.URL,
+		shop.URL,
+		folder,
+		s.replies,
+		child(peers.Copilot),
+		child(peers.NodeACP),
+		s.traces.URL,
+		lease,
+	)
 	s.cloud = deploy(t, s.config, http.HandlerFunc(serveLambdaTool))
 	return s
 }
@@ -203,15 +217,21 @@ func TestTheCompiledFunctions(t *testing.T) {
 			assert.GreaterOrEqual(t, len(s.delivered(id, "stream", "tool")), 6)
 		})
 		// Each crash waits for a lease to run out, so they are staged one by one and recover together.
-		crashes := []struct{ moment, queue, outcome string }{{"model call 1", "stream", "ok"}, {"refund", "tool", "unknown"}, {"model call 2", "stream", "ok"}}
+		crashes := []struct{ moment, queue, outcome string }{
+			{"model call 1", "stream", "ok"},
+			{"refund", "tool", "unknown"},
+			{"model call 2", "stream", "ok"},
+		}
 		idOf := func(moment string) string { return entry.name + "-" + strings.ReplaceAll(moment, " ", "-") }
 		for _, crash := range crashes {
-			id, killed := idOf(crash.moment), make(chan struct{})
+			id := idOf(crash.moment)
+			killed := make(chan struct{})
 			s.hooks.Store(crash.moment+id, func() {
 				s.working(crash.queue, id).kill()
 				close(killed)
 			})
-			if refund(t, id); crash.moment != "model call 1" {
+			refund(t, id)
+			if crash.moment != "model call 1" {
 				s.approve(t, id)
 			}
 			<-killed
@@ -247,18 +267,31 @@ func TestTheCompiledFunctions(t *testing.T) {
 	t.Run("a cancel reaches the provider", s.cancelReachesTheProvider)
 
 	t.Run("events and deltas are streamed", func(t *testing.T) {
-		assert.Regexp(t, `(?s)id: 3\nevent: turn.started\n.*event: delta\n.*"text":"hello".*id: 5\nevent: turn.completed\n.*`+watched.ID, <-stream)
+		assert.Regexp(
+			t,
+			`(?s)id: 3\nevent: turn.started\n.*event: delta\n.*"text":"hello".*id: 5\nevent: turn.completed\n.*`+watched.ID,
+			<-stream,
+		)
 	})
 	t.Run("kills and pauses under load pay nothing twice", s.killsAndPausesPayNothingTwice)
-	t.Run("a shorter retention expires an idle session and keeps its bill", func(t *testing.T) { s.retentionExpires(t, "stale", staleSince) })
+	t.Run(
+		"a shorter retention expires an idle session and keeps its bill",
+		func(t *testing.T) { s.retentionExpires(t, "stale", staleSince) },
+	)
 	t.Run("each role allows what its function did, and little else", func(t *testing.T) {
 		// CDK grants these to whatever reads a queue.
 		forLambda := []string{"sqs:ChangeMessageVisibility", "sqs:GetQueueAttributes", "sqs:GetQueueUrl"}
 		// These runs never have the reconciler end a turn whose records are large.
 		// Nor does a tool end a wait for a person, a notification fail, or one have large data. No child leaves a job.
 		rarelyNeeded := map[string][]string{
-			"reconcile": {"s3:GetObject", "s3:PutObject"}, "child": {"dynamodb:DeleteItem", "sqs:SendMessage"}, "stream": {"dynamodb:DeleteItem"},
-			"tool": {"dynamodb:DeleteItem"}, "notify": {"dynamodb:PutItem", "s3:GetObject", "s3:PutObject"},
+			"reconcile": {
+				"s3:GetObject",
+				"s3:PutObject",
+			},
+			"child":  {"dynamodb:DeleteItem", "sqs:SendMessage"},
+			"stream": {"dynamodb:DeleteItem"},
+			"tool":   {"dynamodb:DeleteItem"},
+			"notify": {"dynamodb:PutItem", "s3:GetObject", "s3:PutObject"},
 		}
 		for name, f := range s.functions {
 			denied, unused := f.role.record()
@@ -275,7 +308,15 @@ func TestTheCompiledFunctions(t *testing.T) {
 
 func (s *suite) sampleEventsMakeAWholeTurn(t *testing.T) {
 	steps := []string{
-		"intake-api-turn", "stream", "intake-api-approval", "tool", "stream", "reconcile-usage", "reconcile-schedule", "intake-queue", "notify",
+		"intake-api-turn",
+		"stream",
+		"intake-api-approval",
+		"tool",
+		"stream",
+		"reconcile-usage",
+		"reconcile-schedule",
+		"intake-queue",
+		"notify",
 	}
 	samples, err := filepath.Glob(filepath.Join(testproc.Root(), "events", "*.json"))
 	require.NoError(t, err)
@@ -300,7 +341,8 @@ func (s *suite) sampleEventsMakeAWholeTurn(t *testing.T) {
 func (s *suite) sameAgentOn(t *testing.T, provider string) {
 	var agent object
 	s.call(t, "GET", "/v1/agents/support", nil, &agent)
-	agent["name"], agent["provider"] = provider, provider
+	agent["name"] = provider
+	agent["provider"] = provider
 	delete(agent, "source")
 	delete(agent, "revision")
 	s.call(t, "POST", "/v1/agents", agent, &agent)
@@ -311,12 +353,26 @@ func (s *suite) sameAgentOn(t *testing.T, provider string) {
 	defer s.sim.Adjust(func(quirks *agentsim.Quirks) { quirks.NoSignatures = false })
 	s.post(t, provider, object{"agent": provider, "input": "Refund " + provider})
 	waiting := s.awaitTurn(t, provider, "waiting")
-	s.call(t, "POST", sessionPath(provider)+"/calls/"+waiting.Pending[0].CallID+"/approval", object{"decision": "allow"}, &object{})
+	s.call(
+		t,
+		"POST",
+		sessionPath(provider)+"/calls/"+waiting.Pending[0].CallID+"/approval",
+		object{"decision": "allow"},
+		&object{},
+	)
 	done := s.awaitTurn(t, provider, "completed")
-	assert.Equal(t, []any{"Refunded.", "final", "0.0026"}, []any{done.Output, done.Usage["status"], done.Usage["cost_usd"]})
+	assert.Equal(
+		t,
+		[]any{"Refunded.", "final", "0.0026"},
+		[]any{done.Output, done.Usage["status"], done.Usage["cost_usd"]},
+	)
 	assert.Equal(t, "ok", s.eventsOf(t, provider, "tool.finished")[0].Data["outcome"])
 	// An ACP agent's worker stays for the whole turn.
-	assert.Len(t, s.delivered(provider, "stream", "child", "tool", "usage"), map[bool]int{false: 3, true: 2}[provider == peers.NodeACP])
+	assert.Len(
+		t,
+		s.delivered(provider, "stream", "child", "tool", "usage"),
+		map[bool]int{false: 3, true: 2}[provider == peers.NodeACP],
+	)
 }
 
 func (s *suite) refusedMessageHoldsNothingUp(t *testing.T) {
@@ -338,8 +394,18 @@ func (s *suite) refusedMessageHoldsNothingUp(t *testing.T) {
 	require.NoError(t, err)
 	require.Len(t, letters.Messages, 1)
 	assert.Contains(t, *letters.Messages[0].Body, "Say what")
-	assert.Contains(t, *letters.Messages[0].MessageAttributes["turnbook_refusal"].StringValue, "inptu: there is no such field")
-	_, err = s.sqs.DeleteMessage(t.Context(), &sqs.DeleteMessageInput{QueueUrl: new(s.queues["intakedeadletters"]), ReceiptHandle: letters.Messages[0].ReceiptHandle})
+	assert.Contains(
+		t,
+		*letters.Messages[0].MessageAttributes["turnbook_refusal"].StringValue,
+		"inptu: there is no such field",
+	)
+	_, err = s.sqs.DeleteMessage(
+		t.Context(),
+		&sqs.DeleteMessageInput{
+			QueueUrl:      new(s.queues["intakedeadletters"]),
+			ReceiptHandle: letters.Messages[0].ReceiptHandle,
+		},
+	)
 	require.NoError(t, err)
 }
 
@@ -367,7 +433,13 @@ func (s *suite) cancelReachesTheProvider(t *testing.T) {
 
 func (s *suite) approve(t testing.TB, sessionID string) {
 	waiting := s.awaitTurn(t, sessionID, "waiting")
-	s.call(t, "POST", "/v1/sessions/"+sessionID+"/calls/"+waiting.Pending[0].CallID+"/approval", object{"decision": "allow"}, &object{})
+	s.call(
+		t,
+		"POST",
+		"/v1/sessions/"+sessionID+"/calls/"+waiting.Pending[0].CallID+"/approval",
+		object{"decision": "allow"},
+		&object{},
+	)
 }
 
 // conclude waits for the answer and then for its usage.
@@ -398,8 +470,18 @@ func (s *suite) checkTurn(t *testing.T, sessionID, outcome string) {
 		types[last-1], types[last] = types[last], types[last-1]
 	}
 	assert.Equal(t, []string{
-		"session.opened", "turn.accepted", "turn.started", "message", "tool.requested", "approval.requested", "approval.resolved",
-		"tool.started", "tool.finished", "message", "turn.completed", "usage.recorded",
+		"session.opened",
+		"turn.accepted",
+		"turn.started",
+		"message",
+		"tool.requested",
+		"approval.requested",
+		"approval.resolved",
+		"tool.started",
+		"tool.finished",
+		"message",
+		"turn.completed",
+		"usage.recorded",
 	}, types)
 	assert.Equal(t, outcome, s.eventsOf(t, sessionID, "tool.finished")[0].Data["outcome"])
 	assert.Len(t, s.providerTurns(sessionID), 1)
@@ -413,5 +495,8 @@ func (s *suite) refundsOf(sessionID string) int {
 }
 
 func (s *suite) providerTurns(sessionID string) []agentsim.TurnRecord {
-	return slices.DeleteFunc(s.sim.Turns(), func(turn agentsim.TurnRecord) bool { return !strings.HasSuffix(turn.Prompt.Input, " "+sessionID) })
+	return slices.DeleteFunc(
+		s.sim.Turns(),
+		func(turn agentsim.TurnRecord) bool { return !strings.HasSuffix(turn.Prompt.Input, " "+sessionID) },
+	)
 }

@@ -93,7 +93,12 @@ func synthesize(t testing.TB, config string) *template {
 
 	tmpl := &template{assembly: filepath.Join(dir, "cdk.out"), resolved: map[string]string{}}
 	app := exec.CommandContext(t.Context(), filepath.Join(dir, "infra"), "-config", configFile, "-functions", dir)
-	app.Env = []string{"PATH=" + os.Getenv("PATH"), "HOME=" + os.Getenv("HOME"), "CDK_OUTDIR=" + tmpl.assembly, "AWS_EC2_METADATA_DISABLED=true"}
+	app.Env = []string{
+		"PATH=" + os.Getenv("PATH"),
+		"HOME=" + os.Getenv("HOME"),
+		"CDK_OUTDIR=" + tmpl.assembly,
+		"AWS_EC2_METADATA_DISABLED=true",
+	}
 	output, err := app.CombinedOutput()
 	require.NoError(t, err, "%s", output)
 	content, err := os.ReadFile(filepath.Join(tmpl.assembly, "Turnbook.template.json"))
@@ -109,7 +114,8 @@ var dataTypes = []string{"AWS::DynamoDB::Table", "AWS::S3::Bucket", "AWS::SQS::Q
 func (tmpl *template) create(t testing.TB) {
 	name := awstest.UniqueName()
 	tmpl.createSecrets(t, name)
-	resources, wanted := object{}, []any{tmpl.Outputs["IntakeQueueUrl"].Value}
+	resources := object{}
+	wanted := []any{tmpl.Outputs["IntakeQueueUrl"].Value}
 	for id, r := range tmpl.Resources {
 		if !slices.Contains(dataTypes, r.Type) {
 			continue
@@ -147,9 +153,16 @@ func (tmpl *template) create(t testing.TB) {
 		StackName: &name, TemplateBody: new(jsonText(object{"Resources": resources, "Outputs": outputs})),
 	})
 	require.NoError(t, err)
-	created, err := cloudformation.NewStackCreateCompleteWaiter(client, func(o *cloudformation.StackCreateCompleteWaiterOptions) {
-		o.MinDelay = time.Second
-	}).WaitForOutput(t.Context(), &cloudformation.DescribeStacksInput{StackName: &name}, 3*time.Minute)
+	created, err := cloudformation.NewStackCreateCompleteWaiter(
+		client,
+		func(o *cloudformation.StackCreateCompleteWaiterOptions) {
+			o.MinDelay = time.Second
+		},
+	).WaitForOutput(
+		t.Context(),
+		&cloudformation.DescribeStacksInput{StackName: &name},
+		3*time.Minute,
+	)
 	require.NoError(t, err)
 	for _, output := range created.Stacks[0].Outputs {
 		tmpl.resolved[jsonText(outputs[*output.OutputKey].(object)["Value"])] = *output.OutputValue

@@ -41,11 +41,18 @@ type notification struct {
 }
 
 func (s *suite) services(t testing.TB) http.Handler {
-	s.parked, s.webhooks = make(chan http.Header, 10), make(chan notification, 10)
+	s.parked = make(chan http.Header, 10)
+	s.webhooks = make(chan notification, 10)
 	docs := mcp.NewServer(&mcp.Implementation{Name: "docs"}, nil)
-	mcp.AddTool(docs, &mcp.Tool{Name: "search"}, func(_ context.Context, request *mcp.CallToolRequest, _ object) (*mcp.CallToolResult, any, error) {
-		return &mcp.CallToolResult{Content: []mcp.Content{&mcp.TextContent{Text: "found with " + request.Extra.Header.Get("Authorization")}}}, nil, nil
-	})
+	mcp.AddTool(
+		docs,
+		&mcp.Tool{Name: "search"},
+		func(_ context.Context, request *mcp.CallToolRequest, _ object) (*mcp.CallToolResult, any, error) {
+			return &mcp.CallToolResult{
+				Content: []mcp.Content{&mcp.TextContent{Text: "found with " + request.Extra.Header.Get("Authorization")}},
+			}, nil, nil
+		},
+	)
 	verifier, err := standardwebhooks.NewWebhook(hookSecret)
 	require.NoError(t, err)
 
@@ -72,12 +79,18 @@ func serveLambdaTool(w http.ResponseWriter, r *http.Request) {
 }
 
 func (o *outside) makeTargets(t testing.TB, name string) {
-	ctx, queues, buses := t.Context(), sqs.NewFromConfig(awstest.Config()), eventbridge.NewFromConfig(awstest.Config())
-	replies, err := queues.CreateQueue(ctx, &sqs.CreateQueueInput{QueueName: new(name + ".fifo"), Attributes: map[string]string{"FifoQueue": "true"}})
+	ctx := t.Context()
+	queues := sqs.NewFromConfig(awstest.Config())
+	buses := eventbridge.NewFromConfig(awstest.Config())
+	replies, err := queues.CreateQueue(
+		ctx,
+		&sqs.CreateQueueInput{QueueName: new(name + ".fifo"), Attributes: map[string]string{"FifoQueue": "true"}},
+	)
 	require.NoError(t, err)
 	fromBus, err := queues.CreateQueue(ctx, &sqs.CreateQueueInput{QueueName: &name})
 	require.NoError(t, err)
-	o.replies, o.fromBus = *replies.QueueUrl, *fromBus.QueueUrl
+	o.replies = *replies.QueueUrl
+	o.fromBus = *fromBus.QueueUrl
 
 	bus, err := buses.CreateEventBus(ctx, &eventbridge.CreateEventBusInput{Name: &name})
 	require.NoError(t, err)
@@ -86,7 +99,10 @@ func (o *outside) makeTargets(t testing.TB, name string) {
 	})
 	require.NoError(t, err)
 	queueARN := strings.NewReplacer(":events:", ":sqs:", "event-bus/", "").Replace(*bus.EventBusArn)
-	_, err = buses.PutTargets(ctx, &eventbridge.PutTargetsInput{Rule: &name, EventBusName: &name, Targets: []types.Target{{Id: &name, Arn: &queueARN}}})
+	_, err = buses.PutTargets(
+		ctx,
+		&eventbridge.PutTargetsInput{Rule: &name, EventBusName: &name, Targets: []types.Target{{Id: &name, Arn: &queueARN}}},
+	)
 	require.NoError(t, err)
 }
 
@@ -94,11 +110,17 @@ func (o *outside) makeTargets(t testing.TB, name string) {
 func receive[T any](t *testing.T, client *sqs.Client, queueURL string, count int) (all []T) {
 	for deadline := time.Now().Add(3 * patience); len(all) < count; {
 		require.True(t, time.Now().Before(deadline), "only %d messages came", len(all))
-		received, err := client.ReceiveMessage(t.Context(), &sqs.ReceiveMessageInput{QueueUrl: &queueURL, MaxNumberOfMessages: 10, WaitTimeSeconds: 1})
+		received, err := client.ReceiveMessage(
+			t.Context(),
+			&sqs.ReceiveMessageInput{QueueUrl: &queueURL, MaxNumberOfMessages: 10, WaitTimeSeconds: 1},
+		)
 		require.NoError(t, err)
 		for _, message := range received.Messages {
 			var body T
-			_, err := client.DeleteMessage(t.Context(), &sqs.DeleteMessageInput{QueueUrl: &queueURL, ReceiptHandle: message.ReceiptHandle})
+			_, err := client.DeleteMessage(
+				t.Context(),
+				&sqs.DeleteMessageInput{QueueUrl: &queueURL, ReceiptHandle: message.ReceiptHandle},
+			)
 			require.NoError(t, errors.Join(err, json.Unmarshal([]byte(*message.Body), &body)))
 			all = append(all, body)
 		}
@@ -110,8 +132,15 @@ func (s *suite) everyKindOfToolAndTarget(t *testing.T) {
 	s.post(t, "varied", object{"agent": "varied", "input": "Use find_order in_lambda later docs__search"})
 	s.awaitTurn(t, "varied", "waiting")
 	request := <-s.parked
-	s.call(t, "POST", "/v1/sessions/varied/calls/"+request.Get("Turnbook-Call")+"/result", object{"output": "at last"}, &object{},
-		"Authorization", "Bearer "+request.Get("Turnbook-Callback-Token"))
+	s.call(
+		t,
+		"POST",
+		"/v1/sessions/varied/calls/"+request.Get("Turnbook-Call")+"/result",
+		object{"output": "at last"},
+		&object{},
+		"Authorization",
+		"Bearer "+request.Get("Turnbook-Callback-Token"),
+	)
 	done := s.awaitTurn(t, "varied", "completed")
 
 	outputs := object{}
@@ -139,15 +168,26 @@ func (s *suite) fiftyTurnsSentTwice(t *testing.T) {
 		said = append(said, fmt.Sprint(turn))
 		for id := range sessions {
 			for range 2 {
-				s.enqueue(t, fmt.Sprint("batch-", id), object{"agent": "plain", "input": "Say " + said[turn], "idempotency_key": said[turn], "notify": []string{"replies"}})
+				s.enqueue(
+					t,
+					fmt.Sprint("batch-", id),
+					object{
+						"agent":           "plain",
+						"input":           "Say " + said[turn],
+						"idempotency_key": said[turn],
+						"notify":          []string{"replies"},
+					},
+				)
 			}
 		}
 	}
 	s.enqueue(t, "batch-0", object{"input": "Say otherwise", "idempotency_key": "0", "notify": []string{"replies"}})
 
-	kinds, turns := map[string]int{}, map[string]bool{}
+	kinds := map[string]int{}
+	turns := map[string]bool{}
 	for _, heard := range receive[notification](t, s.sqs, s.replies, sessions*turnsEach+1) {
-		if kinds[heard.Type]++; heard.Type == "turn.completed" {
+		kinds[heard.Type]++
+		if heard.Type == "turn.completed" {
 			turns[heard.TurnID] = true
 			assert.Equal(t, heard.IdempotencyKey, heard.Data["output"])
 		}

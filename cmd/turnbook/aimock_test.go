@@ -50,7 +50,15 @@ func TestPeerAimocksStreamsAreParsed(t *testing.T) {
 			if throughCopilot {
 				config, err := os.ReadFile(filepath.Join(s.dir, "turnbook.yaml"))
 				require.NoError(t, err)
-				s.write("turnbook.yaml", strings.Replace(string(config), "kind: ", fmt.Sprintf("kind: copilot\n    command: [%q]\n    api: ", peers.Find(t, "copilot-runtime")), 1))
+				s.write(
+					"turnbook.yaml",
+					strings.Replace(
+						string(config),
+						"kind: ",
+						fmt.Sprintf("kind: copilot\n    command: [%q]\n    api: ", peers.Find(t, "copilot-runtime")),
+						1,
+					),
+				)
 			}
 			encoded, progress := s.run(0, "run", "--local", "support", "Refund both", "--yes", "--json")
 			var turn struct {
@@ -59,7 +67,11 @@ func TestPeerAimocksStreamsAreParsed(t *testing.T) {
 			}
 			require.NoError(t, json.Unmarshal([]byte(encoded), &turn))
 			assert.Equal(t, "Both orders are refunded.", turn.Output)
-			assert.Equal(t, []any{"final", 50.0, 12.0}, []any{turn.Usage["status"], turn.Usage["input_tokens"], turn.Usage["output_tokens"]})
+			assert.Equal(
+				t,
+				[]any{"final", 50.0, 12.0},
+				[]any{turn.Usage["status"], turn.Usage["input_tokens"], turn.Usage["output_tokens"]},
+			)
 			assert.Regexp(t, `(?s)\{"order_id":"first order"\}.*\{"order_id":"second order"\}`, progress)
 			assert.EqualValues(t, 2, refunds.Load())
 		})

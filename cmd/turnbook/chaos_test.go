@@ -69,12 +69,14 @@ func (c *till) reconcile(s *shell, acknowledged []client.Turn) {
 func TestAServerThatIsKilledAndStoppedUnderLoadRefundsNothingTwice(t *testing.T) {
 	for _, kind := range []string{"openai-agents", "openai-chat"} {
 		t.Run(kind, func(t *testing.T) {
-			s, shop := newShell(t, "TURNBOOK_API_KEY=key"), &till{refunds: map[string]int{}}
+			s := newShell(t, "TURNBOOK_API_KEY=key")
+			shop := &till{refunds: map[string]int{}}
 			s.configure(refundThenReport, shop.refund)
 			s.editConfig("openai-agents", kind)
 			server, _ := s.serve()
 
-			app, acknowledged := s.client(), make(chan client.Turn, 1000)
+			app := s.client()
+			acknowledged := make(chan client.Turn, 1000)
 			loading, stopLoad := context.WithCancel(t.Context())
 			var users sync.WaitGroup
 			for user := range 6 {

@@ -40,7 +40,9 @@ func (s *shell) withChild(peer string, model agentsim.Model) *atomic.Int64 {
 	sim := agentsim.New("sk-canary-model", model, agentsim.Quirks{NoSignatures: true})
 	var refunds atomic.Int64
 	models := httptest.NewServer(peers.Model(sim))
-	shop := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = fmt.Fprint(w, "refund ", refunds.Add(1)) }))
+	shop := httptest.NewServer(
+		http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = fmt.Fprint(w, "refund ", refunds.Add(1)) }),
+	)
 	s.Cleanup(func() { sim.Close(); models.Close(); shop.Close() })
 	s.write("turnbook.yaml", fmt.Sprintf(`
 providers: {main: %s}
@@ -81,7 +83,11 @@ func using(prompt agentsim.Prompt) agentsim.Step {
 	case i < 0:
 		return agentsim.Step{Say: []string{"Earlier: " + strings.Join(prompt.Earlier, "|")}}
 	}
-	return agentsim.Step{Calls: []agentsim.Call{{Name: prompt.Tools[i], Arguments: `{"command":"touch made && echo touched","description":"Touch"}`}}}
+	return agentsim.Step{
+		Calls: []agentsim.Call{
+			{Name: prompt.Tools[i], Arguments: `{"command":"touch made && echo touched","description":"Touch"}`},
+		},
+	}
 }
 
 func TestPeerCopilotsApprovalSurvivesSIGKILL(t *testing.T) {
@@ -90,7 +96,8 @@ func TestPeerCopilotsApprovalSurvivesSIGKILL(t *testing.T) {
 	server, _ := s.serve()
 	turn := s.begin("refund")
 	require.Equal(t, "waiting", turn.Status)
-	_, _ = server.Process.Kill(), server.Wait()
+	_ = server.Process.Kill()
+	_ = server.Wait()
 
 	server, _ = s.serve()
 	turn = s.allow(turn)
@@ -118,9 +125,15 @@ func TestPeerACPAgentsAskAndAreCancelled(t *testing.T) {
 				assert.Equal(t, "cancelled", turn.Status)
 			}
 			turn = s.allow(s.begin("refund"))
-			assert.Equal(t, []any{"completed", "refund 1", int64(1)}, []any{turn.Status, turn.Output, refunds.Load()}, "our tool asks once, at the gate")
+			assert.Equal(
+				t,
+				[]any{"completed", "refund 1", int64(1)},
+				[]any{turn.Status, turn.Output, refunds.Load()},
+				"our tool asks once, at the gate",
+			)
 
-			_, _ = server.Process.Kill(), server.Wait()
+			_ = server.Process.Kill()
+			_ = server.Wait()
 			server, _ = s.serve()
 			assert.Regexp(t, `\|refund 1$`, s.begin("What did you say last?").Output)
 			var events struct {
@@ -149,7 +162,8 @@ func TestPeerWhatAKilledServersAgentStartedIsEndedByTheNext(t *testing.T) {
 		command, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", about.Helper))
 		return len(command) > 0
 	}
-	_, _ = server.Process.Kill(), server.Wait()
+	_ = server.Process.Kill()
+	_ = server.Wait()
 	require.True(t, running())
 	s.serve()
 	require.Eventually(t, func() bool { return !running() }, 20*time.Second, 20*time.Millisecond)

@@ -61,8 +61,23 @@ func TestChatAsksInPlaceAndResumesWhereItWasLeft(t *testing.T) {
 	assert.Empty(t, answers, "a piped line answered the approval")
 
 	const question, prompt = `Allow refund {"order_id":"7"}? [y/N/always]`, "> "
-	shown := s.chatAtTerminal(question, "n", prompt, "Refund it again", question, "always", prompt, "And again", prompt, "/exit")
-	assert.Regexp(t, `(?s)main, with support.*you said.*Refund it.*A person denied this call.*allow, by the command line.*refunded.*refunded`, shown)
+	shown := s.chatAtTerminal(
+		question,
+		"n",
+		prompt,
+		"Refund it again",
+		question,
+		"always",
+		prompt,
+		"And again",
+		prompt,
+		"/exit",
+	)
+	assert.Regexp(
+		t,
+		`(?s)main, with support.*you said.*Refund it.*A person denied this call.*allow, by the command line.*refunded.*refunded`,
+		shown,
+	)
 	assert.Equal(t, 2, strings.Count(shown, question))
 	s.run(1, "chat", "--local", "--session", "new", "suport")
 	s.run(2, "agents", "improt")
@@ -72,7 +87,9 @@ func TestChatAsksInPlaceAndResumesWhereItWasLeft(t *testing.T) {
 // chatAtTerminal takes pairs of what to wait for and what to type then, and returns all that was shown.
 func (s *shell) chatAtTerminal(script ...string) string {
 	chat := s.command("chat", "--local")
-	chat.Stdin, chat.Stdout, chat.Stderr = nil, nil, nil
+	chat.Stdin = nil
+	chat.Stdout = nil
+	chat.Stderr = nil
 	terminal, err := pty.Start(chat)
 	require.NoError(s, err)
 	defer func() { _ = terminal.Close() }()
@@ -125,7 +142,8 @@ func (s *shell) watch(command *exec.Cmd) watched {
 
 func (w watched) until(text string) (lines []string) {
 	for w.Scan() {
-		if lines = append(lines, w.Text()); strings.Contains(w.Text(), text) {
+		lines = append(lines, w.Text())
+		if strings.Contains(w.Text(), text) {
 			return lines
 		}
 	}
@@ -173,13 +191,26 @@ func TestADeploymentIsLookedAfterWithTablesOrJSON(t *testing.T) {
 	prints(`^ID +AGENT.*\ns1 +demo +- +waiting +\(pending\) .* a\\x1b\[2J\\tb\n$`, "sessions")
 	prints(`\ns1 +call_\w+ +approval +refund .* \{"amount":59.90,"order_id":"7"\}\n$`, "approvals", "list")
 	var waiting []turn
-	require.NoError(t, json.Unmarshal([]byte(prints(`"amount": 59.90`, "turns", "--status", "waiting", "--json")), &waiting))
+	require.NoError(
+		t,
+		json.Unmarshal([]byte(prints(`"amount": 59.90`, "turns", "--status", "waiting", "--json")), &waiting),
+	)
 	prints("waiting", "turns", "wake", "s1", waiting[0].ID)
 	_, remedy, _ := strings.Cut(complaint, "use turnbook ")
 	prints("allow", strings.Fields(remedy)...)
 	s.run(1, strings.Fields(strings.Replace(remedy, "allow", "deny", 1))...)
-	require.Eventually(t, func() bool { return strings.Contains(prints("", "usage", "--records"), "$0.0026") }, time.Minute, 200*time.Millisecond)
-	prints(`^AGENT +TURNS +INPUT +CACHED +OUTPUT +COST\ndemo +1 +1200 +800 +100 +\$0.0026\n$`, "usage", "--group-by", "agent")
+	require.Eventually(
+		t,
+		func() bool { return strings.Contains(prints("", "usage", "--records"), "$0.0026") },
+		time.Minute,
+		200*time.Millisecond,
+	)
+	prints(
+		`^AGENT +TURNS +INPUT +CACHED +OUTPUT +COST\ndemo +1 +1200 +800 +100 +\$0.0026\n$`,
+		"usage",
+		"--group-by",
+		"agent",
+	)
 	prints(`^day,input_tokens,.*\n.*,0.0026,final,1,0,0\n$`, "usage", "--csv", "--from", "2020-01-01")
 	prints(`(?s)^   1 .* session.opened.*approval.resolved +allow, by the command line`, "events", "s1")
 	prints(`^s1\n:4\n$`, "__complete", "events", "")
@@ -208,7 +239,8 @@ func TestAnotherModuleImportsTheClientAndAGoTool(t *testing.T) {
 	s.write("go.sum", readPage(t, "go.sum"))
 	s.write("main.go", codeBlocks(t, "docs/client.md", "go")[0])
 	build := exec.CommandContext(t.Context(), "go", "build", "-o", "shop", ".")
-	build.Dir, build.Env = s.dir, append(os.Environ(), "GOPROXY=off", "GOFLAGS=", "GOWORK=off")
+	build.Dir = s.dir
+	build.Env = append(os.Environ(), "GOPROXY=off", "GOFLAGS=", "GOWORK=off")
 	s.write("tool.go", `package main
 
 import (

@@ -32,7 +32,8 @@ func TestPeerBrowserKeepsAnsweredCardsInPlace(t *testing.T) {
 			theirs := d.ask(question.agent, "theirs", "6")
 			d.ask(question.agent, "large", "90000")
 			d.open("key", "#/approvals")
-			first, second := d.find(question.button, 0), d.find(question.button, 1)
+			first := d.find(question.button, 0)
+			second := d.find(question.button, 1)
 			const tops = `[...document.querySelectorAll("article")].map((card) => card.getBoundingClientRect().top)`
 			before := d.evaluate(tops)
 

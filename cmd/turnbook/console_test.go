@@ -52,9 +52,16 @@ func (s *shell) browse() *browser {
 	b := &browser{shell: s}
 	server, err := url.Parse(s.getenv("TURNBOOK_URL"))
 	require.NoError(s, err)
-	forward := http.StripPrefix("/live", &httputil.ReverseProxy{Rewrite: func(r *httputil.ProxyRequest) { r.SetURL(server) }, ErrorLog: log.New(io.Discard, "", 0)})
+	forward := http.StripPrefix(
+		"/live",
+		&httputil.ReverseProxy{
+			Rewrite:  func(r *httputil.ProxyRequest) { r.SetURL(server) },
+			ErrorLog: log.New(io.Discard, "", 0),
+		},
+	)
 	b.proxy = httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if assert.Regexp(s, "^/live", r.URL.Path); b.down.Load() {
+		assert.Regexp(s, "^/live", r.URL.Path)
+		if b.down.Load() {
 			http.Error(w, "down", http.StatusBadGateway)
 			return
 		}
@@ -68,14 +75,38 @@ func (s *shell) browse() *browser {
 
 	home := s.TempDir()
 	launcher := filepath.Join(home, "chromium")
-	require.NoError(s, os.WriteFile(launcher, fmt.Appendf(nil, "#!/bin/sh\nexec env -i PATH=/usr/bin:/bin HOME=%q %q \"$@\"\n", home, peers.Find(s.TB, "chromium")), 0o700))
-	ctx, end := chromedp.NewExecAllocator(context.Background(), append(chromedp.DefaultExecAllocatorOptions[:], chromedp.ExecPath(launcher),
-		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"), chromedp.Flag("disable-component-update", true), chromedp.Flag("disable-quic", true))...)
+	require.NoError(
+		s,
+		os.WriteFile(
+			launcher,
+			fmt.Appendf(
+				nil,
+				"#!/bin/sh\nexec env -i PATH=/usr/bin:/bin HOME=%q %q \"$@\"\n",
+				home,
+				peers.Find(s.TB, "chromium"),
+			),
+			0o700,
+		),
+	)
+	ctx, end := chromedp.NewExecAllocator(
+		context.Background(),
+		append(
+			chromedp.DefaultExecAllocatorOptions[:],
+			chromedp.ExecPath(launcher),
+			chromedp.Flag(
+				"host-resolver-rules",
+				"MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+			),
+			chromedp.Flag("disable-component-update", true),
+			chromedp.Flag("disable-quic", true),
+		)...)
 	s.Cleanup(end)
 	b.ctx, _ = chromedp.NewContext(ctx)
 	s.Cleanup(func() { _ = chromedp.Cancel(b.ctx) })
 	b.do(chromedp.EmulateViewport(1280, 800), chromedp.Navigate(b.proxy.URL+"/live"))
-	b.check(`!!(window.mishaps = []) && ["error", "unhandledrejection", "securitypolicyviolation"].every((type) => !addEventListener(type, (e) => mishaps.push(type + (e.message ?? e.reason))))`)
+	b.check(
+		`!!(window.mishaps = []) && ["error", "unhandledrejection", "securitypolicyviolation"].every((type) => !addEventListener(type, (e) => mishaps.push(type + (e.message ?? e.reason))))`,
+	)
 	return b
 }
 
@@ -96,7 +127,13 @@ func (b *browser) check(expression string) {
 	b.Helper()
 	for start := time.Now(); b.evaluate(expression) != true; time.Sleep(20 * time.Millisecond) {
 		if time.Since(start) > 30*time.Second {
-			require.FailNow(b, "never: "+expression, "%s %v", b.evaluate("document.body.innerText"), b.evaluate("String(window.mishaps)"))
+			require.FailNow(
+				b,
+				"never: "+expression,
+				"%s %v",
+				b.evaluate("document.body.innerText"),
+				b.evaluate("String(window.mishaps)"),
+			)
 		}
 	}
 }
@@ -112,7 +149,12 @@ func (b *browser) sees(texts ...string) {
 func (b *browser) tabTo(label string) {
 	b.Helper()
 	for range 100 {
-		if b.evaluate(fmt.Sprintf("(({ariaLabel, textContent}) => (ariaLabel ?? textContent).startsWith(%q))(document.activeElement)", label)) == true {
+		if b.evaluate(
+			fmt.Sprintf(
+				"(({ariaLabel, textContent}) => (ariaLabel ?? textContent).startsWith(%q))(document.activeElement)",
+				label,
+			),
+		) == true {
 			return
 		}
 		b.do(chromedp.KeyEvent(kb.Tab))
@@ -140,7 +182,13 @@ func (b *browser) look(name string) {
 		scheme string
 		width  int64
 	}{{"dark", 375}, {"light", 1280}} {
-		_, err := chromedp.Call(b.ctx, emulation.SetEmulatedMedia, emulation.SetEmulatedMediaParams{Features: []*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: screen.scheme}}})
+		_, err := chromedp.Call(
+			b.ctx,
+			emulation.SetEmulatedMedia,
+			emulation.SetEmulatedMediaParams{
+				Features: []*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: screen.scheme}},
+			},
+		)
 		require.NoError(b, err)
 		b.do(chromedp.EmulateViewport(screen.width, 950))
 		b.check(`[...document.querySelectorAll("html, main, .scroller")].every((box) => box.scrollWidth <= box.clientWidth)`)
@@ -148,7 +196,10 @@ func (b *browser) look(name string) {
 		if *screenshots != "" {
 			b.evaluate(`[...document.querySelectorAll(".scroller")].map((box) => (box.scrollTop = box.scrollHeight))`)
 			picture, err := chromedp.Run(b.ctx, chromedp.CaptureScreenshot())
-			require.NoError(b, errors.Join(err, os.WriteFile(filepath.Join(*screenshots, name+"-"+screen.scheme+".png"), picture, 0o600)))
+			require.NoError(
+				b,
+				errors.Join(err, os.WriteFile(filepath.Join(*screenshots, name+"-"+screen.scheme+".png"), picture, 0o600)),
+			)
 		}
 	}
 	assert.Len(b, backgrounds, 2)
@@ -224,10 +275,23 @@ func TestPeerBrowserKeepsHostileTextAsTextAndShowsTrouble(t *testing.T) {
 	const hostile = `<img src=x onerror="mishaps.push(1)"><script>mishaps.push(2)</script>`
 	s := newShell(t, "TURNBOOK_API_KEY=key")
 	sim := s.configure(agentsim.Script(
-		agentsim.Step{Reasoning: hostile, Say: []string{hostile}, Calls: []agentsim.Call{{Name: "refund", Arguments: fmt.Sprintf(`{"id":12345678901234567890,"to":"a\u202eb","x":%q}`, hostile)}}},
+		agentsim.Step{
+			Reasoning: hostile,
+			Say:       []string{hostile},
+			Calls: []agentsim.Call{
+				{Name: "refund", Arguments: fmt.Sprintf(`{"id":12345678901234567890,"to":"a\u202eb","x":%q}`, hostile)},
+			},
+		},
 		agentsim.Step{Say: []string{strings.Repeat("W", 500)}},
 	), func(w http.ResponseWriter, _ *http.Request) { http.Error(w, hostile, http.StatusBadGateway) })
-	s.editConfig("{refund: {", "{refund: {on_unknown: ask, ", "openai-agents", "openai-chat", "runtime:", "mcp_servers: {docs: {command: [/bin/false]}}\nruntime:")
+	s.editConfig(
+		"{refund: {",
+		"{refund: {on_unknown: ask, ",
+		"openai-agents",
+		"openai-chat",
+		"runtime:",
+		"mcp_servers: {docs: {command: [/bin/false]}}\nruntime:",
+	)
 	s.serve()
 	sim.Inject(agentsim.Fault{Op: agentsim.CallModel, Status: 429, RetryAfter: "600"})
 	var sent turn

@@ -16,12 +16,16 @@ import (
 func TestAFullDiskIsExplainedAndLosesNothingThatWasAcknowledged(t *testing.T) {
 	for _, remedy := range []string{"room", "restart"} {
 		t.Run(remedy, func(t *testing.T) {
-			s, shop := newShell(t, "TURNBOOK_API_KEY=key"), &till{refunds: map[string]int{}}
+			s := newShell(t, "TURNBOOK_API_KEY=key")
+			shop := &till{refunds: map[string]int{}}
 			s.configure(refundThenReport, shop.refund)
 			s.editConfig("openai-agents", "openai-chat")
 			server, _ := s.serve()
 			limit := func(bytes uint64) {
-				require.NoError(t, unix.Prlimit(server.Process.Pid, unix.RLIMIT_FSIZE, &unix.Rlimit{Cur: bytes, Max: unix.RLIM_INFINITY}, nil))
+				require.NoError(
+					t,
+					unix.Prlimit(server.Process.Pid, unix.RLIMIT_FSIZE, &unix.Rlimit{Cur: bytes, Max: unix.RLIM_INFINITY}, nil),
+				)
 			}
 			health := func() error { return s.client().Do(t.Context(), http.MethodGet, "/healthz", nil, nil) }
 			limit(1 << 10)
@@ -32,7 +36,8 @@ func TestAFullDiskIsExplainedAndLosesNothingThatWasAcknowledged(t *testing.T) {
 			var err error
 			for n := 0; err == nil && n < 1000; n++ {
 				var turn client.Turn
-				if turn, err = s.client().Send(t.Context(), fmt.Sprint("s", n), refundRequest()); err == nil {
+				turn, err = s.client().Send(t.Context(), fmt.Sprint("s", n), refundRequest())
+				if err == nil {
 					acknowledged = append(acknowledged, turn)
 				}
 			}

@@ -49,7 +49,9 @@ func TestTheConfigsInTheDocsPassTheParserAndTheSchema(t *testing.T) {
 	}
 	for _, text := range configs {
 		// A block may show only the sections that its page is about.
-		sections := map[string]any{"providers": map[string]any{"main": map[string]any{"kind": "openai-chat", "api_key": "env:KEY"}}}
+		sections := map[string]any{
+			"providers": map[string]any{"main": map[string]any{"kind": "openai-chat", "api_key": "env:KEY"}},
+		}
 		require.NoError(t, yaml.Unmarshal([]byte(text), &sections), text)
 		for name := range sections["providers"].(map[string]any) {
 			if sections["agents"] == nil {

@@ -34,7 +34,11 @@ func (s *shell) everything(transport, address string) *exec.Cmd {
 	s.write("loopback.cjs", loopbackOnly)
 	_, port, _ := net.SplitHostPort(address)
 	server := exec.CommandContext(s.Context(), "mcp-server-everything", transport)
-	server.Env = []string{"PATH=" + os.Getenv("PATH"), "PORT=" + port, "NODE_OPTIONS=--require=" + filepath.Join(s.dir, "loopback.cjs")}
+	server.Env = []string{
+		"PATH=" + os.Getenv("PATH"),
+		"PORT=" + port,
+		"NODE_OPTIONS=--require=" + filepath.Join(s.dir, "loopback.cjs"),
+	}
 	require.NoError(s, server.Start(), "run this suite with make test-peers")
 	s.Cleanup(func() { _ = server.Wait() })
 	require.NoError(s, testproc.AwaitListener(s.Context(), address))
@@ -67,7 +71,13 @@ func calledAsTold(prompt agentsim.Prompt) agentsim.Step {
 func TestPeerServerEverything(t *testing.T) {
 	for transport, path := range map[string]string{"stdio": "", "streamableHttp": "/mcp", "sse": "/sse"} {
 		t.Run(transport, func(t *testing.T) {
-			s := newShell(t, "TURNBOOK_API_KEY=key", "PATH="+os.Getenv("PATH"), "MODEL_KEY=sk-canary-model", "DOCS_TOKEN=canary-docs-token")
+			s := newShell(
+				t,
+				"TURNBOOK_API_KEY=key",
+				"PATH="+os.Getenv("PATH"),
+				"MODEL_KEY=sk-canary-model",
+				"DOCS_TOKEN=canary-docs-token",
+			)
 			sim := agentsim.New("sk-canary-model", calledAsTold, agentsim.Quirks{})
 			provider := httptest.NewServer(sim)
 			t.Cleanup(provider.Close)
@@ -76,7 +86,10 @@ func TestPeerServerEverything(t *testing.T) {
 			require.NoError(t, err)
 
 			pidFile := filepath.Join(s.dir, "pid")
-			connection := fmt.Sprintf(`command: [sh, -c, 'echo $$ > %s; exec mcp-server-everything stdio'], env: {GREETING: hello, TOKEN: "env:DOCS_TOKEN"}`, pidFile)
+			connection := fmt.Sprintf(
+				`command: [sh, -c, 'echo $$ > %s; exec mcp-server-everything stdio'], env: {GREETING: hello, TOKEN: "env:DOCS_TOKEN"}`,
+				pidFile,
+			)
 			pid := func() int {
 				noted, _ := os.ReadFile(pidFile)
 				number, err := strconv.Atoi(strings.TrimSpace(string(noted)))
@@ -94,7 +107,8 @@ func TestPeerServerEverything(t *testing.T) {
 				running := s.everything(transport, addresses[0])
 				connection = fmt.Sprintf(`url: "http://%s%s", headers: {Authorization: "env:DOCS_TOKEN"}`, addresses[0], path)
 				restart = func() {
-					_, _ = running.Process.Kill(), running.Wait()
+					_ = running.Process.Kill()
+					_ = running.Wait()
 					s.everything(transport, addresses[0])
 				}
 			}
@@ -117,9 +131,18 @@ agents: {support: {provider: main, model: m, tools: [broken, all]}}`, provider.U
 			assert.Contains(t, say(`all__get-tiny-image {}`), "data:image/png;base64,")
 			assert.Contains(t, say(`all__get-structured-content {"location":"Chicago"}`), `"temperature"`)
 			listed := s.mcpServers()[0].CheckedAt
-			assert.Contains(t, say(`all__trigger-long-running-operation {"duration":5}`), "The outcome is unknown: no answer within 300ms")
+			assert.Contains(
+				t,
+				say(`all__trigger-long-running-operation {"duration":5}`),
+				"The outcome is unknown: no answer within 300ms",
+			)
 			// That has the server checked, which the restart must not cut short.
-			require.Eventually(t, func() bool { return s.mcpServers()[0].CheckedAt.After(listed) }, 20*time.Second, 20*time.Millisecond)
+			require.Eventually(
+				t,
+				func() bool { return s.mcpServers()[0].CheckedAt.After(listed) },
+				20*time.Second,
+				20*time.Millisecond,
+			)
 			if path == "" {
 				environment := say(`all__get-env {}`)
 				assert.Contains(t, environment, `"GREETING": "hello"`)
@@ -131,7 +154,12 @@ agents: {support: {provider: main, model: m, tools: [broken, all]}}`, provider.U
 			assert.Equal(t, "Echo: again\n", say(`all__echo {"message":"again"}`))
 
 			servers := s.mcpServers()
-			assert.Equal(t, []any{"connected", 5, "failed"}, []any{servers[0].Status, len(servers[0].Tools), servers[1].Status}, servers[0].Error)
+			assert.Equal(
+				t,
+				[]any{"connected", 5, "failed"},
+				[]any{servers[0].Status, len(servers[0].Tools), servers[1].Status},
+				servers[0].Error,
+			)
 			assert.Contains(t, servers[1].Error, "command was not found")
 
 			require.NoError(t, server.Process.Signal(syscall.SIGTERM))

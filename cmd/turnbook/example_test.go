@@ -18,14 +18,22 @@ func TestTheSupportExampleRunsWithItsOwnGoTools(t *testing.T) {
 	s := newShell(t, "OPENAI_API_KEY=sk-test")
 	refund := agentsim.Step{Calls: []agentsim.Call{{Name: "refund_order", Arguments: `{"order_id":"1042","cents":5990}`}}}
 	sim := agentsim.New("sk-test", agentsim.Script(
-		agentsim.Step{Calls: []agentsim.Call{{Name: "find_order", Arguments: `{"order_id":"1042"}`}}}, refund, refund, agentsim.Step{Say: []string{"Done."}},
+		agentsim.Step{
+			Calls: []agentsim.Call{{Name: "find_order", Arguments: `{"order_id":"1042"}`}},
+		},
+		refund,
+		refund,
+		agentsim.Step{Say: []string{"Done."}},
 	), agentsim.Quirks{})
 	provider := httptest.NewServer(sim)
 	t.Cleanup(provider.Close)
 	t.Cleanup(sim.Close)
 	example, err := os.ReadFile(filepath.Join(testproc.Root(), "examples", "support", "turnbook.yaml"))
 	require.NoError(t, err)
-	s.write("turnbook.yaml", strings.Replace(string(example), "    api_key:", "    base_url: "+provider.URL+"/v1\n    api_key:", 1))
+	s.write(
+		"turnbook.yaml",
+		strings.Replace(string(example), "    api_key:", "    base_url: "+provider.URL+"/v1\n    api_key:", 1),
+	)
 
 	_, complaint := s.run(1, "run", "--local", "support", "Refund order 1042")
 	assert.Contains(t, complaint, `tools.find_order: no Go tool "find_order" is compiled in; pass it to cli.Main`)

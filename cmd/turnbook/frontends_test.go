@@ -28,7 +28,10 @@ func obliging(prompt agentsim.Prompt) agentsim.Step {
 	case word == "fail":
 		return agentsim.Step{FailWith: "insufficient_quota"}
 	case slices.Contains(prompt.Tools, word):
-		return agentsim.Step{Say: []string{"One moment please."}, Calls: []agentsim.Call{{Name: word, Arguments: `{"amount":59.90}`}}}
+		return agentsim.Step{
+			Say:   []string{"One moment please."},
+			Calls: []agentsim.Call{{Name: word, Arguments: `{"amount":59.90}`}},
+		}
 	}
 	return agentsim.Step{Say: []string{"Hello there."}}
 }
@@ -44,7 +47,8 @@ func serveObliging(t *testing.T) (*shell, *agentsim.Server) {
 func (s *shell) runScript(name, steps string, args ...string) string {
 	s.Helper()
 	node := *s
-	node.program, node.env = peers.Find(s.TB, "node"), append(slices.Clip(s.env), "STEPS="+steps)
+	node.program = peers.Find(s.TB, "node")
+	node.env = append(slices.Clip(s.env), "STEPS="+steps)
 	output, complaints := node.run(0, append([]string{peers.Script(s.TB, name)}, args...)...)
 	assert.Empty(s, complaints)
 	return output
@@ -55,8 +59,11 @@ func TestPeerAGUIClientStreamsApprovesAndRunsItsOwnTools(t *testing.T) {
 	sim.Adjust(func(q *agentsim.Quirks) { q.DeltaPause = 120 * time.Millisecond })
 	address := s.getenv("TURNBOOK_URL") + "/v1/agents/support/ag-ui"
 	s.env = append(s.env, "KEY=key")
-	lines := strings.Split(s.runScript("frontend.mts", `[{"say": "Hi"}, {}, {"say": "Please refund"}, {"approve": true}, {"say": "Now locate"},
-		{"toolResult": "Oslo"}, {"say": "Please refund"}, {"approve": false}, {"say": "Now fail"}]`, address, "a thread/1"), "\n")
+	lines := strings.Split(
+		s.runScript("frontend.mts", `[{"say": "Hi"}, {}, {"say": "Please refund"}, {"approve": true}, {"say": "Now locate"},
+		{"toolResult": "Oslo"}, {"say": "Please refund"}, {"approve": false}, {"say": "Now fail"}]`, address, "a thread/1"),
+		"\n",
+	)
 	for i, last := range []string{
 		`RUN_FINISHED.*"success"\}.*"totalTokens":1050`, `^0 .*RUN_FINISHED`, `RUN_FINISHED.*"Allow refund\?","toolCallId":"call_`, `RUN_FINISHED.*"success"\}`,
 		`RUN_FINISHED.*"pendingToolCallIds":\["call_`, `RUN_FINISHED.*"success"\}`, `RUN_FINISHED.*"interrupt"`, `RUN_FINISHED`, `RUN_ERROR.*"code":"quota"`,
@@ -103,14 +110,24 @@ user: Now fail
 		s.run(0, "approvals", "allow", "browser", inbox.Data[0].CallID)
 	}(*s)
 	s.env = append(slices.Clip(s.env), "KEY="+token.Token)
-	assert.Regexp(t, `(?s)RUN_FINISHED.*"success"\}.*It said: refunded\n$`, s.runScript("frontend.mts", `[{"say": "Please refund"}]`, address, "browser"))
+	assert.Regexp(
+		t,
+		`(?s)RUN_FINISHED.*"success"\}.*It said: refunded\n$`,
+		s.runScript("frontend.mts", `[{"say": "Please refund"}]`, address, "browser"),
+	)
 	<-approved
 }
 
 func TestPeerACPEditorPromptsAnswersCancelsAndLoads(t *testing.T) {
 	s, _ := serveObliging(t)
-	seen := s.runScript("editor.mts", `[{"prompt": "Please refund", "choose": "allow_once"}, {"prompt": "Please refund", "choose": "reject_once"},
-		{"prompt": "Please refund"}, {"prompt": "Now fail"}]`, binary, "acp", "support")
+	seen := s.runScript(
+		"editor.mts",
+		`[{"prompt": "Please refund", "choose": "allow_once"}, {"prompt": "Please refund", "choose": "reject_once"},
+		{"prompt": "Please refund"}, {"prompt": "Now fail"}]`,
+		binary,
+		"acp",
+		"support",
+	)
 	asks := `agent_message_chunk One moment please.\ntool_call refund \{"amount":59.9\}\npermission refund \{"amount":59.9\}\n`
 	assert.Regexp(t, `^session sess_\w+ true\n`+
 		asks+`tool_call_update in_progress\ntool_call_update completed\nagent_message_chunk It said: refunded\ndone end_turn\n`+
@@ -121,11 +138,24 @@ func TestPeerACPEditorPromptsAnswersCancelsAndLoads(t *testing.T) {
 	cancelled, _ := s.run(0, "turns", "--status", "cancelled")
 	assert.Contains(t, cancelled, id)
 	seen = s.runScript("editor.mts", `[{"load": "`+id+`"}, {"prompt": "Hi"}]`, binary, "acp", "support")
-	assert.Regexp(t, `(?s)true\nuser_message_chunk Please refund\nagent_message_chunk One moment please.\ntool_call refund.*user_message_chunk Now fail\n`+
-		`done loaded\nagent_message_chunk Hello there.\ndone end_turn\n$`, seen)
+	assert.Regexp(
+		t,
+		`(?s)true\nuser_message_chunk Please refund\nagent_message_chunk One moment please.\ntool_call refund.*user_message_chunk Now fail\n`+
+			`done loaded\nagent_message_chunk Hello there.\ndone end_turn\n$`,
+		seen,
+	)
 	assert.NotContains(t, seen, "permission")
 
-	seen = s.runScript("editor.mts", `[{"prompt": "Please refund", "choose": "allow_always"}]`, binary, "acp", "--local", "--data", "own", "support")
+	seen = s.runScript(
+		"editor.mts",
+		`[{"prompt": "Please refund", "choose": "allow_always"}]`,
+		binary,
+		"acp",
+		"--local",
+		"--data",
+		"own",
+		"support",
+	)
 	assert.Contains(t, seen, "It said: refunded\ndone end_turn\n")
 }
 

@@ -61,7 +61,8 @@ func (m *measured) fill(sessions int, agent string) {
 
 // each runs something a fixed number of times, since every run grows what it measures.
 func (m *measured) each(times int, do func()) {
-	cpu, began := testproc.CPU(m, m.pid), time.Now()
+	cpu := testproc.CPU(m, m.pid)
+	began := time.Now()
 	for range times {
 		do()
 	}
@@ -116,7 +117,10 @@ func BenchmarkATurnFollowedBy(b *testing.B) {
 		m := measure(b, "openai-chat", refundThenReport)
 		m.each(10, func() {
 			id := m.newSession()
-			require.NoError(b, m.app.Do(b.Context(), http.MethodPost, "/v1/sessions", map[string]string{"id": id, "agent": "support"}, nil))
+			require.NoError(
+				b,
+				m.app.Do(b.Context(), http.MethodPost, "/v1/sessions", map[string]string{"id": id, "agent": "support"}, nil),
+			)
 			var joined, left sync.WaitGroup
 			for range readers {
 				joined.Add(1)
@@ -139,7 +143,8 @@ func BenchmarkATurnFollowedBy(b *testing.B) {
 
 func BenchmarkATurnWith(b *testing.B) {
 	atSizes(b, "bytes of input", []int{40_000, 400_000, 4_000_000}, func(b *testing.B, size int) {
-		m, input := measure(b, "openai-chat", refundThenReport), strings.Repeat("Refund it ", size/10)
+		m := measure(b, "openai-chat", refundThenReport)
+		input := strings.Repeat("Refund it ", size/10)
 		m.each(20, func() { m.turn(m.newSession(), "support", input) })
 	})
 }
@@ -160,8 +165,13 @@ func BenchmarkStreaming(b *testing.B) {
 				sent := make([]client.Turn, turns)
 				for n := range sent {
 					var err error
-					sent[n], err = m.app.Send(b.Context(), m.newSession(), client.TurnRequest{Agent: "support", Input: client.Text("Talk"), Stream: true})
-					if require.NoError(b, err); n%readEvery == 0 {
+					sent[n], err = m.app.Send(
+						b.Context(),
+						m.newSession(),
+						client.TurnRequest{Agent: "support", Input: client.Text("Talk"), Stream: true},
+					)
+					require.NoError(b, err)
+					if n%readEvery == 0 {
 						followed.Go(func() { m.follow(sent[n]) })
 					}
 				}

@@ -37,7 +37,8 @@ func overLimits() []overLimit {
 		return func() io.Reader { return strings.NewReader(body) }
 	}
 	const path, large = "s/turns", 3 << 20
-	text, fine := strings.Repeat("x", large), turn(`"input": "hi"`)
+	text := strings.Repeat("x", large)
+	fine := turn(`"input": "hi"`)
 	return []overLimit{
 		{"an endless body", path, "", func() io.Reader { return endless(" ") }, "4 MiB"},
 		{"nesting", path, "", turn(`"input": "hi", "metadata": %s`, strings.Repeat("[", large)), "100 levels"},
@@ -56,14 +57,27 @@ func overLimits() []overLimit {
 func cappedServer(t testing.TB) *shell {
 	s := newShell(t, "TURNBOOK_API_KEY=key")
 	s.configure(refundThenReport, func(w http.ResponseWriter, _ *http.Request) { _, _ = io.Copy(w, endless("x")) })
-	s.editConfig("openai-agents", "openai-chat", "agents: {", "agents: {careful: {provider: main, model: m, tools: [refund], approval: ask}, ")
+	s.editConfig(
+		"openai-agents",
+		"openai-chat",
+		"agents: {",
+		"agents: {careful: {provider: main, model: m, tools: [refund], approval: ask}, ",
+	)
 	server, _ := s.serve()
-	require.NoError(t, unix.Prlimit(server.Process.Pid, unix.RLIMIT_DATA, &unix.Rlimit{Cur: 320 << 20, Max: 320 << 20}, nil))
+	require.NoError(
+		t,
+		unix.Prlimit(server.Process.Pid, unix.RLIMIT_DATA, &unix.Rlimit{Cur: 320 << 20, Max: 320 << 20}, nil),
+	)
 	return s
 }
 
 func (o overLimit) isRefused(s *shell) {
-	request, err := http.NewRequestWithContext(s.Context(), http.MethodPost, s.getenv("TURNBOOK_URL")+"/v1/sessions/"+o.path, o.body())
+	request, err := http.NewRequestWithContext(
+		s.Context(),
+		http.MethodPost,
+		s.getenv("TURNBOOK_URL")+"/v1/sessions/"+o.path,
+		o.body(),
+	)
 	require.NoError(s, err)
 	request.Header = http.Header{"Authorization": {"Bearer key"}, "Idempotency-Key": {o.key}}
 	response, err := http.DefaultClient.Do(request)

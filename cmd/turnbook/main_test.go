@@ -42,7 +42,8 @@ func TestMain(m *testing.M) {
 // configure writes a config for a simulator and a tool that listen on loopback.
 func (s *shell) configure(model agentsim.Model, tool http.HandlerFunc) *agentsim.Server {
 	sim := agentsim.New("sk-test", model, agentsim.Quirks{UsageDelay: -1})
-	provider, shop := httptest.NewServer(sim), httptest.NewServer(tool)
+	provider := httptest.NewServer(sim)
+	shop := httptest.NewServer(tool)
 	s.Cleanup(func() {
 		sim.Close()
 		provider.Close()
@@ -67,7 +68,11 @@ var refundThenReport = func(prompt agentsim.Prompt) agentsim.Step {
 func TestTheDemoShowsAWholeTurnAndLeavesNothing(t *testing.T) {
 	s := newShell(t)
 	output, _ := s.run(0, "demo")
-	assert.Regexp(t, `(?s)simulator.*I am sorry about order 1042.*approval +allow.*tool result +ok.*Done:.*usage +pending.*usage +final.*\$0.0026\n$`, output)
+	assert.Regexp(
+		t,
+		`(?s)simulator.*I am sorry about order 1042.*approval +allow.*tool result +ok.*Done:.*usage +pending.*usage +final.*\$0.0026\n$`,
+		output,
+	)
 	left, err := os.ReadDir(s.dir)
 	require.NoError(t, err)
 	assert.Empty(t, left)
@@ -108,7 +113,8 @@ func TestServeMakesAKeyOnceAndKeepsSessionsAcrossRestarts(t *testing.T) {
 func interruptAtTheTool(t *testing.T, signal syscall.Signal) string {
 	s := newShell(t, "TURNBOOK_API_KEY=key")
 	var refunds atomic.Int64
-	running, signalled := make(chan struct{}), make(chan struct{})
+	running := make(chan struct{})
+	signalled := make(chan struct{})
 	sim := s.configure(refundThenReport, func(w http.ResponseWriter, _ *http.Request) {
 		if refunds.Add(1) == 1 {
 			close(running)
@@ -125,7 +131,9 @@ func interruptAtTheTool(t *testing.T, signal syscall.Signal) string {
 		_ = server.Wait()
 	}
 	close(signalled)
-	_, _, _ = server.Wait(), caller.Process.Kill(), caller.Wait()
+	_ = server.Wait()
+	_ = caller.Process.Kill()
+	_ = caller.Wait()
 
 	s.serve()
 	require.Eventually(t, func() bool { return sim.Turns()[0].Status == "completed" }, time.Minute, 20*time.Millisecond)
@@ -144,7 +152,10 @@ func TestAServerToldToStopLetsItsToolFinish(t *testing.T) {
 
 func TestRunLocalKeepsHostileTextOffTheTerminal(t *testing.T) {
 	s := newShell(t)
-	s.configure(refundThenReport, func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "a\x1b[2Jb\r\u202e\nc") })
+	s.configure(
+		refundThenReport,
+		func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "a\x1b[2Jb\r\u202e\nc") },
+	)
 	answer, progress := s.run(0, "run", "--local", "support", "Refund it")
 	assert.Equal(t, `a\x1b[2Jb\r\u202e`+"\nc\n", answer)
 	assert.Contains(t, progress, `ok: a\x1b[2Jb\r\u202e\nc`)
@@ -185,7 +196,14 @@ func (s *shell) useExample(kind, providerURL string) *atomic.Int64 {
 	if strings.HasPrefix(kind, "openai") {
 		providerURL += "/v1"
 	}
-	edited := strings.NewReplacer("openai-agents", kind+"\n    base_url: "+providerURL, "http://127.0.0.1:9001", shop.URL).Replace(string(example))
+	edited := strings.NewReplacer(
+		"openai-agents",
+		kind+"\n    base_url: "+providerURL,
+		"http://127.0.0.1:9001",
+		shop.URL,
+	).Replace(
+		string(example),
+	)
 	s.write("turnbook.yaml", edited)
 	s.env = append(s.env, "OPENAI_API_KEY=sk-test")
 	return &refunds
@@ -223,7 +241,8 @@ func TestProviderCallsGoThroughTheProxy(t *testing.T) {
 			caller := s.command("run", "--local", "support", "hi")
 			require.NoError(t, caller.Start())
 			assert.Equal(t, "CONNECT provider.invalid:443", <-tunnels)
-			_, _ = caller.Process.Kill(), caller.Wait()
+			_ = caller.Process.Kill()
+			_ = caller.Wait()
 		})
 	}
 }
@@ -247,7 +266,11 @@ func TestASessionConfigIsImportedAsConfigAndExportedAgain(t *testing.T) {
 	assert.Contains(t, written, "tools: [refund, docs]")
 	exported, warnings := s.run(0, "agents", "export", "support")
 	assert.Contains(t, warnings, "MCP tools are left out")
-	assert.JSONEq(t, `{"environment": {"type": "none"}, "agent": {"model": "m", "instructions": "Be kind.\n# Always.", "tools": [`+function+`]}}`, exported)
+	assert.JSONEq(
+		t,
+		`{"environment": {"type": "none"}, "agent": {"model": "m", "instructions": "Be kind.\n# Always.", "tools": [`+function+`]}}`,
+		exported,
+	)
 }
 
 func TestValidate(t *testing.T) {

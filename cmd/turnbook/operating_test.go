@@ -43,7 +43,14 @@ func stop(t *testing.T, server *exec.Cmd) {
 func TestATenantHasKeysABudgetAndABillThatOutlivesItsSessions(t *testing.T) {
 	s := newShell(t, "TURNBOOK_API_KEY=key")
 	s.configure(refundThenReport, refunding)
-	s.editConfig("runtime:", priced+"budget: {tenant_month_usd: 0.002}\ncors: {origins: ['*']}\nruntime:", "openai-agents", "openai-chat", "{refund: {", "{refund: {tenants: [acme], ")
+	s.editConfig(
+		"runtime:",
+		priced+"budget: {tenant_month_usd: 0.002}\ncors: {origins: ['*']}\nruntime:",
+		"openai-agents",
+		"openai-chat",
+		"{refund: {",
+		"{refund: {tenants: [acme], ",
+	)
 	server, _ := s.serve()
 	var key struct{ Key, Token string }
 	s.call("POST", "/v1/keys", `{"tenant": "acme", "scopes": ["read", "turns", "results", "usage"]}`, &key)
@@ -53,7 +60,15 @@ func TestATenantHasKeysABudgetAndABillThatOutlivesItsSessions(t *testing.T) {
 	s.env = append(s.env, "TURNBOOK_API_KEY="+key.Key)
 	s.run(0, "run", "support", "Refund it", "--session", "chat")
 	s.call("POST", "/v1/sessions/chat/tokens", "", &key)
-	response, body := s.fetch("POST", "/v1/sessions/chat/turns?wait=60", `{"input": "Again"}`, "Authorization", "Bearer "+key.Token, "Origin", "https://a.example")
+	response, body := s.fetch(
+		"POST",
+		"/v1/sessions/chat/turns?wait=60",
+		`{"input": "Again"}`,
+		"Authorization",
+		"Bearer "+key.Token,
+		"Origin",
+		"https://a.example",
+	)
 	assert.Contains(t, body, "budget_exceeded")
 	assert.Equal(t, "*", response.Header.Get("Access-Control-Allow-Origin"))
 	_, body = s.fetch("GET", "/v1/sessions/chat/export", "")
@@ -77,8 +92,17 @@ func TestATenantHasKeysABudgetAndABillThatOutlivesItsSessions(t *testing.T) {
 func TestACanaryInEverySecretReachesNoLogEventResponseNotificationOrTrace(t *testing.T) {
 	for _, wire := range []bool{false, true} {
 		t.Run(fmt.Sprint("wire ", wire), func(t *testing.T) {
-			s := newShell(t, "TURNBOOK_API_KEY=the-operators-key", "MODEL=canary-model-key", "SHOP=Bearer canary-shop-key", "DOCS=canary-docs-key",
-				"HOOK=whsec_canary0123456789abcdefghijklmnop", "TRACES=canary-traces-key", "CHILD=canary-child-key", "GITHUB=canary-github-key")
+			s := newShell(
+				t,
+				"TURNBOOK_API_KEY=the-operators-key",
+				"MODEL=canary-model-key",
+				"SHOP=Bearer canary-shop-key",
+				"DOCS=canary-docs-key",
+				"HOOK=whsec_canary0123456789abcdefghijklmnop",
+				"TRACES=canary-traces-key",
+				"CHILD=canary-child-key",
+				"GITHUB=canary-github-key",
+			)
 			var seen sync.Map
 			sim := agentsim.New("canary-model-key", refundThenReport, agentsim.Quirks{})
 			peers := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -87,7 +111,8 @@ func TestACanaryInEverySecretReachesNoLogEventResponseNotificationOrTrace(t *tes
 					return
 				}
 				body, _ := io.ReadAll(r.Body)
-				if seen.LoadOrStore(r.URL.Path, string(body)+r.Header.Get("Traceparent")); r.URL.Path == "/mcp" {
+				seen.LoadOrStore(r.URL.Path, string(body)+r.Header.Get("Traceparent"))
+				if r.URL.Path == "/mcp" {
 					w.WriteHeader(http.StatusUnauthorized)
 				}
 				_, _ = fmt.Fprint(w, "private words ", r.Header.Get("Authorization"), " ", r.Header.Get("X-Docs-Token"))
@@ -112,13 +137,25 @@ log: {wire: %[3]t}`, peers.URL, traces.URL, wire))
 
 			const trace, caller = "4bf92f3577b34da6a3ce929d0e0e4736", "00f067aa0ba902b7"
 			var done turn
-			s.call("POST", "/v1/sessions/s1/turns?wait=60", `{"agent": "support", "input": "private words"}`, &done, "traceparent", "00-"+trace+"-"+caller+"-01")
+			s.call(
+				"POST",
+				"/v1/sessions/s1/turns?wait=60",
+				`{"agent": "support", "input": "private words"}`,
+				&done,
+				"traceparent",
+				"00-"+trace+"-"+caller+"-01",
+			)
 			require.Equal(t, "completed", done.Status)
 			require.Eventually(t, func() bool { _, came := seen.Load("/hook"); return came }, time.Minute, 20*time.Millisecond)
 			sim.Inject(agentsim.Fault{Op: agentsim.CallModel, Status: 401, Message: "private words canary-model-key"})
 			s.call("POST", "/v1/sessions/s1/turns?wait=60", `{"input": "private words"}`, &turn{})
 			// A user who pastes a key has it in the ledger, and still not in the log.
-			s.call("POST", "/v1/sessions/pasted/turns?wait=60", `{"agent": "support", "input": "the-operators-key\ntbk_pasted01234567890123456789"}`, &turn{})
+			s.call(
+				"POST",
+				"/v1/sessions/pasted/turns?wait=60",
+				`{"agent": "support", "input": "the-operators-key\ntbk_pasted01234567890123456789"}`,
+				&turn{},
+			)
 			for _, path := range []string{"sessions/s1/export", "sessions/s1/turns", "providers", "mcp-servers", "agents", "agents/support/export"} {
 				_, body := s.fetch("GET", "/v1/"+path, "")
 				printed += body
@@ -134,12 +171,28 @@ log: {wire: %[3]t}`, peers.URL, traces.URL, wire))
 			for line := range strings.Lines(log) {
 				require.True(t, json.Valid([]byte(line)), line)
 			}
-			assert.Regexp(t, `"msg":"tool.finished".*"tenant":"default","session_id":"s1","turn_id":"`+done.ID+`","call_id":"call_\w+","trace_id":"`+trace, log)
+			assert.Regexp(
+				t,
+				`"msg":"tool.finished".*"tenant":"default","session_id":"s1","turn_id":"`+done.ID+`","call_id":"call_\w+","trace_id":"`+trace,
+				log,
+			)
 
 			whole := traces.Below(caller)
 			require.Equal(t, []string{"invoke_agent support"}, collector.Names(whole))
-			assert.Subset(t, whole[0].Attributes, map[string]string{"gen_ai.conversation.id": "s1", "gen_ai.provider.name": "openai", "gen_ai.usage.input_tokens": "2000"})
-			assert.ElementsMatch(t, []string{"chat m", "execute_tool refund", "chat m", "notify app"}, collector.Names(traces.Below(whole[0].ID)))
+			assert.Subset(
+				t,
+				whole[0].Attributes,
+				map[string]string{
+					"gen_ai.conversation.id":    "s1",
+					"gen_ai.provider.name":      "openai",
+					"gen_ai.usage.input_tokens": "2000",
+				},
+			)
+			assert.ElementsMatch(
+				t,
+				[]string{"chat m", "execute_tool refund", "chat m", "notify app"},
+				collector.Names(traces.Below(whole[0].ID)),
+			)
 			toTheTool, _ := seen.Load("/refund")
 			assert.Contains(t, toTheTool, trace)
 			assert.Equal(t, "auth", traces.Below("")[0].Attributes["error.type"])
@@ -196,7 +249,12 @@ func TestABatchCannotStarveChatAndAStormOf429sOnlyDelaysIt(t *testing.T) {
 	s.editConfig("openai-agents", "openai-chat", "lease: 3s", "batch_concurrency: 2")
 	s.serve()
 	for i := range 10 {
-		s.call("POST", fmt.Sprint("/v1/sessions/b", i, "/turns"), `{"agent": "support", "input": "batch", "priority": "batch"}`, &turn{})
+		s.call(
+			"POST",
+			fmt.Sprint("/v1/sessions/b", i, "/turns"),
+			`{"agent": "support", "input": "batch", "priority": "batch"}`,
+			&turn{},
+		)
 	}
 	require.Eventually(t, func() bool { return batchCalls.Load() == 2 }, time.Minute, 10*time.Millisecond)
 

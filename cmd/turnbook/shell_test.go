@@ -55,7 +55,9 @@ func (s *shell) getenv(name string) (value string) {
 
 func (s *shell) command(args ...string) *exec.Cmd {
 	command := exec.CommandContext(s.Context(), s.program, args...)
-	command.Dir, command.Env, command.Stdin = s.dir, s.env, strings.NewReader(s.typed)
+	command.Dir = s.dir
+	command.Env = s.env
+	command.Stdin = strings.NewReader(s.typed)
 	return command
 }
 
@@ -63,7 +65,8 @@ func (s *shell) run(wantCode int, args ...string) (stdout, stderr string) {
 	s.Helper()
 	var out, errs bytes.Buffer
 	command := s.command(args...)
-	command.Stdout, command.Stderr = &out, &errs
+	command.Stdout = &out
+	command.Stderr = &errs
 	_ = command.Run()
 	require.Equal(s, wantCode, command.ProcessState.ExitCode(), "%s%s", &out, &errs)
 	return out.String(), errs.String()

@@ -106,7 +106,8 @@ func newReader(t *testing.T) *reader {
 	t.Cleanup(sim.Close)
 	addresses, err := testproc.FreeAddresses(t.Context(), 2)
 	require.NoError(t, err)
-	server, shop := addresses[0], addresses[1]
+	server := addresses[0]
+	shop := addresses[1]
 	screen, err := os.Create(filepath.Join(t.TempDir(), "screen"))
 	require.NoError(t, err)
 
@@ -148,7 +149,8 @@ func newReader(t *testing.T) *reader {
 // follow saves a page's files and runs its commands, in order. It returns the number of commands.
 func (r *reader) follow(page string) (commands int) {
 	for _, block := range fencedBlock.FindAllStringSubmatch(readPage(r.T, page), -1) {
-		language, text := block[1], block[2]
+		language := block[1]
+		text := block[2]
 		if language != "console" {
 			r.saveIfNamed(text)
 			continue

@@ -18,7 +18,8 @@ const alarmPeriod = 5 * time.Minute
 const batchPatience = 12 * time.Hour
 
 func (b *builder) alarm(id string, props awscloudwatch.AlarmProps) {
-	props.EvaluationPeriods, props.AlarmDescription = new(1.0), new(*props.AlarmDescription+" See the runbook in docs/operating.md.")
+	props.EvaluationPeriods = new(1.0)
+	props.AlarmDescription = new(*props.AlarmDescription + " See the runbook in docs/operating.md.")
 	if props.TreatMissingData == "" {
 		props.TreatMissingData = awscloudwatch.TreatMissingData_NOT_BREACHING
 	}
@@ -32,8 +33,11 @@ func (b *builder) alarm(id string, props awscloudwatch.AlarmProps) {
 func (b *builder) alarmOnQueue(q queue, consumerTimeout time.Duration) {
 	name := q.name
 	b.alarm(name+"DeadLetters", awscloudwatch.AlarmProps{
-		Metric: q.deadLetters.MetricApproximateNumberOfMessagesVisible(nil), Threshold: new(1.0),
-		AlarmDescription: new("The " + name + " queue has dead letters. The log of the function that reads it says why. Once that is mended, redrive them."),
+		Metric:    q.deadLetters.MetricApproximateNumberOfMessagesVisible(nil),
+		Threshold: new(1.0),
+		AlarmDescription: new(
+			"The " + name + " queue has dead letters. The log of the function that reads it says why. Once that is mended, redrive them.",
+		),
 	})
 	// A message ages while it is being handled, too.
 	b.alarm(name+"Backlog", awscloudwatch.AlarmProps{
@@ -56,7 +60,9 @@ func (b *builder) alarmOnErrors(name string, function awslambda.IFunction) {
 }
 
 func (b *builder) metric(metric stackspec.Metric, statistic string) awscloudwatch.Metric {
-	return awscloudwatch.NewMetric(&awscloudwatch.MetricProps{Namespace: b.namespace(), MetricName: &metric.Name, Statistic: &statistic})
+	return awscloudwatch.NewMetric(
+		&awscloudwatch.MetricProps{Namespace: b.namespace(), MetricName: &metric.Name, Statistic: &statistic},
+	)
 }
 
 func (b *builder) namespace() *string {
@@ -75,7 +81,14 @@ func (b *builder) alarmOnMetrics() {
 	} {
 		b.alarm(alarm.metric.Name, awscloudwatch.AlarmProps{
 			// Overdue wake-ups are repeated within this period, so that alarm stays on for as long as the trouble lasts.
-			Metric: b.metric(alarm.metric, "Sum").With(&awscloudwatch.MetricOptions{Period: duration(4 * alarmPeriod)}), Threshold: new(1.0), AlarmDescription: &alarm.description,
+			Metric: b.metric(
+				alarm.metric,
+				"Sum",
+			).With(
+				&awscloudwatch.MetricOptions{Period: duration(4 * alarmPeriod)},
+			),
+			Threshold:        new(1.0),
+			AlarmDescription: &alarm.description,
 		})
 	}
 }
@@ -86,8 +99,11 @@ func (b *builder) alarmOnSilence(schedule awsevents.IRule) {
 			Namespace: new("AWS/Events"), MetricName: new("Invocations"), Statistic: new("Sum"),
 			DimensionsMap: &map[string]*string{"RuleName": schedule.RuleName()},
 		}),
-		Threshold: new(1.0), ComparisonOperator: awscloudwatch.ComparisonOperator_LESS_THAN_THRESHOLD,
-		TreatMissingData: awscloudwatch.TreatMissingData_BREACHING,
-		AlarmDescription: new("The reconciler is not being run, so crashed turns and time-outs wait. Check that its rule is enabled."),
+		Threshold:          new(1.0),
+		ComparisonOperator: awscloudwatch.ComparisonOperator_LESS_THAN_THRESHOLD,
+		TreatMissingData:   awscloudwatch.TreatMissingData_BREACHING,
+		AlarmDescription: new(
+			"The reconciler is not being run, so crashed turns and time-outs wait. Check that its rule is enabled.",
+		),
 	})
 }

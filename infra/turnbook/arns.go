@@ -13,7 +13,11 @@ func (b *builder) arns(service, resource string, format awscdk.ArnFormat, names 
 	for _, name := range names {
 		arn := &name
 		if !strings.HasPrefix(name, "arn:") {
-			arn = awscdk.Stack_Of(b.scope).FormatArn(&awscdk.ArnComponents{Service: &service, Resource: &resource, ResourceName: &name, ArnFormat: format})
+			arn = awscdk.Stack_Of(
+				b.scope,
+			).FormatArn(
+				&awscdk.ArnComponents{Service: &service, Resource: &resource, ResourceName: &name, ArnFormat: format},
+			)
 		}
 		arns = append(arns, arn)
 	}
@@ -24,7 +28,8 @@ func (b *builder) arns(service, resource string, format awscdk.ArnFormat, names 
 func (b *builder) secretArns(names []string) []*string {
 	var patterns []string
 	for _, name := range names {
-		if patterns = append(patterns, name+"-??????"); strings.HasPrefix(name, "arn:") {
+		patterns = append(patterns, name+"-??????")
+		if strings.HasPrefix(name, "arn:") {
 			patterns = append(patterns, name)
 		}
 	}

@@ -29,7 +29,10 @@ func stageFunctions(props Props, needs stackspec.Needs) (string, error) {
 			copyFile(filepath.Join(props.FunctionsDir, name), filepath.Join(dir, "bootstrap"), 0o755),
 			copyFile(props.ConfigFile, filepath.Join(dir, configName), 0o644))
 		if err != nil {
-			return "", errors.Join(fmt.Errorf("package the %s function: %w; make functions builds it", name, err), os.RemoveAll(staging))
+			return "", errors.Join(
+				fmt.Errorf("package the %s function: %w; make functions builds it", name, err),
+				os.RemoveAll(staging),
+			)
 		}
 	}
 	if needs.Children && props.ChildFiles != "" {

@@ -37,13 +37,20 @@ type functionSpec struct {
 }
 
 func (b *builder) addFunctions(operatorKey awssecretsmanager.ISecret) (intake, reconcile function) {
-	q, needs := b.queues, b.needs
-	intake = b.addFunction(functionSpec{"Intake", stackspec.IntakeTimeout, 512, q.intake, 10, awslambda.RecursiveLoop_TERMINATE})
+	q := b.queues
+	needs := b.needs
+	intake = b.addFunction(
+		functionSpec{"Intake", stackspec.IntakeTimeout, 512, q.intake, 10, awslambda.RecursiveLoop_TERMINATE},
+	)
 	// Stream mostly waits on the network, so one invocation drives several sessions.
-	stream := b.addFunction(functionSpec{"Stream", stackspec.WorkerTimeout, 1024, q.stream, 10, awslambda.RecursiveLoop_ALLOW})
+	stream := b.addFunction(
+		functionSpec{"Stream", stackspec.WorkerTimeout, 1024, q.stream, 10, awslambda.RecursiveLoop_ALLOW},
+	)
 	// Tool takes one call, so that a crash cannot make a neighbour's outcome unknown.
 	tool := b.addFunction(functionSpec{"Tool", stackspec.WorkerTimeout, 256, q.tool, 1, awslambda.RecursiveLoop_ALLOW})
-	reconcile = b.addFunction(functionSpec{"Reconcile", reconcileTimeout, b.reconcileMemoryMB(), q.usage, 10, awslambda.RecursiveLoop_ALLOW})
+	reconcile = b.addFunction(
+		functionSpec{"Reconcile", reconcileTimeout, b.reconcileMemoryMB(), q.usage, 10, awslambda.RecursiveLoop_ALLOW},
+	)
 
 	notify := b.addFunction(functionSpec{"Notify", notifyTimeout, 256, q.notify, 10, awslambda.RecursiveLoop_ALLOW})
 
@@ -52,13 +59,16 @@ func (b *builder) addFunctions(operatorKey awssecretsmanager.ISecret) (intake, r
 	endingTurns := []function{intake, stream, reconcile}
 	if needs.Children {
 		// A child holds its invocation for as long as it runs, so each gets one of its own.
-		child := b.addFunction(functionSpec{"Child", stackspec.WorkerTimeout, 2048, q.child, 1, awslambda.RecursiveLoop_ALLOW})
+		child := b.addFunction(
+			functionSpec{"Child", stackspec.WorkerTimeout, 2048, q.child, 1, awslambda.RecursiveLoop_ALLOW},
+		)
 		child.allow(readSecret, b.secretArns(needs.ChildSecrets)...)
 		child.allow([]string{"s3:DeleteObject"}, b.bucket.ArnForObjects(new("*/files*")))
 		endingTurns = append(endingTurns, child)
 	}
 	for _, f := range append([]function{tool}, endingTurns...) {
-		if f.allow(send, slices.Concat(q.stream.lanes(), q.tool.lanes())...); needs.Children {
+		f.allow(send, slices.Concat(q.stream.lanes(), q.tool.lanes())...)
+		if needs.Children {
 			f.allow(send, q.child.lanes()...)
 		}
 	}
@@ -75,8 +85,15 @@ func (b *builder) addFunctions(operatorKey awssecretsmanager.ISecret) (intake, r
 		reconcile.allow([]string{"dynamodb:Query"}, new(*b.table.TableArn()+"/index/"+stackspec.ListIndex))
 	}
 	for _, each := range b.allQueues {
-		intake.AddEnvironment(new(stackspec.QueueVariable(each.name+stackspec.DeadLettersSuffix)), each.deadLetters.QueueUrl(), nil)
-		intake.allow([]string{"sqs:ReceiveMessage", "sqs:DeleteMessage", "sqs:ChangeMessageVisibility", "sqs:GetQueueAttributes"}, each.deadLetters.QueueArn())
+		intake.AddEnvironment(
+			new(stackspec.QueueVariable(each.name+stackspec.DeadLettersSuffix)),
+			each.deadLetters.QueueUrl(),
+			nil,
+		)
+		intake.allow(
+			[]string{"sqs:ReceiveMessage", "sqs:DeleteMessage", "sqs:ChangeMessageVisibility", "sqs:GetQueueAttributes"},
+			each.deadLetters.QueueArn(),
+		)
 	}
 	intake.allow(send, q.intake.deadLetters.QueueArn())
 	intake.AddEnvironment(new(stackspec.EnvOperatorKeySecret), operatorKey.SecretArn(), nil)
@@ -87,8 +104,12 @@ func (b *builder) addFunctions(operatorKey awssecretsmanager.ISecret) (intake, r
 	tool.allow(readSecret, b.secretArns(needs.ToolSecrets)...)
 	notify.allow(readSecret, b.secretArns(needs.NotifySecrets)...)
 
-	tool.allow([]string{"lambda:InvokeFunction"}, b.arns("lambda", "function", awscdk.ArnFormat_COLON_RESOURCE_NAME, needs.Functions)...)
-	notify.allow([]string{"events:PutEvents"}, b.arns("events", "event-bus", awscdk.ArnFormat_SLASH_RESOURCE_NAME, needs.Buses)...)
+	tool.allow(
+		[]string{"lambda:InvokeFunction"},
+		b.arns("lambda", "function", awscdk.ArnFormat_COLON_RESOURCE_NAME, needs.Functions)...)
+	notify.allow(
+		[]string{"events:PutEvents"},
+		b.arns("events", "event-bus", awscdk.ArnFormat_SLASH_RESOURCE_NAME, needs.Buses)...)
 	notify.allow(send, b.queueArns(needs.Queues)...)
 	return intake, reconcile
 }
@@ -100,20 +121,40 @@ type function struct {
 
 func (f function) allow(actions []string, resources ...*string) {
 	if len(resources) > 0 {
-		f.AddToRolePolicy(awsiam.NewPolicyStatement(&awsiam.PolicyStatementProps{Actions: jsii.Strings(actions...), Resources: &resources}))
+		f.AddToRolePolicy(
+			awsiam.NewPolicyStatement(&awsiam.PolicyStatementProps{Actions: jsii.Strings(actions...), Resources: &resources}),
+		)
 	}
 }
 
 // addFunction adds a function with a role of its own, and what every function may do.
 func (b *builder) addFunction(spec functionSpec) function {
-	logs := awslogs.NewLogGroup(b.scope, new(spec.name+"Logs"), &awslogs.LogGroupProps{Retention: awslogs.RetentionDays_THREE_MONTHS})
-	role := awsiam.NewRole(b.scope, new(spec.name+"Role"), &awsiam.RoleProps{AssumedBy: awsiam.NewServicePrincipal(new("lambda.amazonaws.com"), nil)})
+	logs := awslogs.NewLogGroup(
+		b.scope,
+		new(spec.name+"Logs"),
+		&awslogs.LogGroupProps{Retention: awslogs.RetentionDays_THREE_MONTHS},
+	)
+	role := awsiam.NewRole(
+		b.scope,
+		new(spec.name+"Role"),
+		&awsiam.RoleProps{AssumedBy: awsiam.NewServicePrincipal(new("lambda.amazonaws.com"), nil)},
+	)
 	logs.GrantWrite(role)
 	asset := filepath.Join(b.staging, strings.ToLower(spec.name))
 	props := &awslambda.FunctionProps{
-		Code:    awslambda.Code_FromAsset(&asset, nil),
-		Handler: new("bootstrap"), Runtime: awslambda.Runtime_PROVIDED_AL2023(), Architecture: awslambda.Architecture_ARM_64(),
-		Timeout: duration(spec.timeout), MemorySize: &spec.memoryMB, RecursiveLoop: spec.recursion, Role: role, LogGroup: logs,
+		Code: awslambda.Code_FromAsset(&asset, nil),
+		Handler: new(
+			"bootstrap",
+		),
+		Runtime:      awslambda.Runtime_PROVIDED_AL2023(),
+		Architecture: awslambda.Architecture_ARM_64(),
+		Timeout: duration(
+			spec.timeout,
+		),
+		MemorySize:    &spec.memoryMB,
+		RecursiveLoop: spec.recursion,
+		Role:          role,
+		LogGroup:      logs,
 		Environment: &map[string]*string{
 			stackspec.EnvConfig:    new(configName),
 			stackspec.EnvTable:     b.table.TableName(),
@@ -126,8 +167,12 @@ func (b *builder) addFunction(spec functionSpec) function {
 		props.EphemeralStorageSize = awscdk.Size_Gibibytes(new(2.0))
 	}
 	if _, err := os.Stat(filepath.Join(asset, "Dockerfile")); err == nil {
-		props.Code = awslambda.Code_FromAssetImage(&asset, &awslambda.AssetImageCodeProps{Platform: awsecrassets.Platform_LINUX_ARM64()})
-		props.Handler, props.Runtime = awslambda.Handler_FROM_IMAGE(), awslambda.Runtime_FROM_IMAGE()
+		props.Code = awslambda.Code_FromAssetImage(
+			&asset,
+			&awslambda.AssetImageCodeProps{Platform: awsecrassets.Platform_LINUX_ARM64()},
+		)
+		props.Handler = awslambda.Handler_FROM_IMAGE()
+		props.Runtime = awslambda.Runtime_FROM_IMAGE()
 	}
 	f := function{awslambda.NewFunction(b.scope, new(spec.name+"Function"), props), spec.name}
 	b.wireQueues(f, spec)
@@ -152,15 +197,23 @@ func (b *builder) wireQueues(f function, spec functionSpec) {
 			f.AddEnvironment(new(stackspec.QueueVariable(q.name+stackspec.BatchSuffix)), q.batch.QueueUrl(), nil)
 		}
 	}
-	f.AddEventSource(awslambdaeventsources.NewSqsEventSource(spec.consumes.Queue, &awslambdaeventsources.SqsEventSourceProps{
-		BatchSize: &spec.batchSize, ReportBatchItemFailures: new(true),
-	}))
+	f.AddEventSource(
+		awslambdaeventsources.NewSqsEventSource(spec.consumes.Queue, &awslambdaeventsources.SqsEventSourceProps{
+			BatchSize: &spec.batchSize, ReportBatchItemFailures: new(true),
+		}),
+	)
 	if spec.consumes.batch == nil {
 		return
 	}
 	// Lambda caps invocations, and at no fewer than two.
 	size := min(int(spec.batchSize), b.needs.BatchConcurrency/2)
-	f.AddEventSource(awslambdaeventsources.NewSqsEventSource(spec.consumes.batch, &awslambdaeventsources.SqsEventSourceProps{
-		BatchSize: new(float64(size)), MaxConcurrency: new(float64(b.needs.BatchConcurrency / size)), ReportBatchItemFailures: new(true),
-	}))
+	f.AddEventSource(
+		awslambdaeventsources.NewSqsEventSource(spec.consumes.batch, &awslambdaeventsources.SqsEventSourceProps{
+			BatchSize: new(
+				float64(size),
+			),
+			MaxConcurrency:          new(float64(b.needs.BatchConcurrency / size)),
+			ReportBatchItemFailures: new(true),
+		}),
+	)
 }

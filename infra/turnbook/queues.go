@@ -42,16 +42,23 @@ func (b *builder) addQueues() {
 	b.queues.notify = b.addQueue("Notify", notifyTimeout, false, awssqs.QueueProps{})
 	// De-duplication by content stays off: it would silently drop a user who says the same thing twice.
 	b.queues.intake = b.addQueue("Intake", stackspec.IntakeTimeout, false, awssqs.QueueProps{
-		Fifo: new(true), DeduplicationScope: awssqs.DeduplicationScope_MESSAGE_GROUP, FifoThroughputLimit: awssqs.FifoThroughputLimit_PER_MESSAGE_GROUP_ID,
+		Fifo: new(
+			true,
+		),
+		DeduplicationScope:  awssqs.DeduplicationScope_MESSAGE_GROUP,
+		FifoThroughputLimit: awssqs.FifoThroughputLimit_PER_MESSAGE_GROUP_ID,
 		// Unlike a wake-up, a producer's message is the only copy of something.
 		RemovalPolicy: awscdk.RemovalPolicy_RETAIN,
 	})
 }
 
 func (b *builder) addQueue(name string, consumerTimeout time.Duration, withBatch bool, props awssqs.QueueProps) queue {
-	props.Encryption, props.EnforceSSL, props.RetentionPeriod = awssqs.QueueEncryption_SQS_MANAGED, new(true), duration(retention)
+	props.Encryption = awssqs.QueueEncryption_SQS_MANAGED
+	props.EnforceSSL = new(true)
+	props.RetentionPeriod = duration(retention)
 	if b.EncryptionKey != nil {
-		props.Encryption, props.EncryptionMasterKey = awssqs.QueueEncryption_KMS, b.EncryptionKey
+		props.Encryption = awssqs.QueueEncryption_KMS
+		props.EncryptionMasterKey = b.EncryptionKey
 	}
 	q := queue{name: name, deadLetters: awssqs.NewQueue(b.scope, new(name+stackspec.DeadLettersSuffix), &props)}
 	props.VisibilityTimeout = duration(consumerTimeout + visibilityMargin)

@@ -12,26 +12,44 @@ func (b *builder) addStorage() {
 	text := func(name string) *awsdynamodb.Attribute {
 		return &awsdynamodb.Attribute{Name: &name, Type: awsdynamodb.AttributeType_STRING}
 	}
-	tableEncryption, bucketEncryption := awsdynamodb.TableEncryption(""), awss3.BucketEncryption_S3_MANAGED
+	tableEncryption := awsdynamodb.TableEncryption("")
+	bucketEncryption := awss3.BucketEncryption_S3_MANAGED
 	if b.EncryptionKey != nil {
-		tableEncryption, bucketEncryption = awsdynamodb.TableEncryption_CUSTOMER_MANAGED, awss3.BucketEncryption_KMS
+		tableEncryption = awsdynamodb.TableEncryption_CUSTOMER_MANAGED
+		bucketEncryption = awss3.BucketEncryption_KMS
 	}
 	b.table = awsdynamodb.NewTable(b.scope, new("Table"), &awsdynamodb.TableProps{
-		PartitionKey: text(stackspec.PartitionKey), SortKey: text(stackspec.SortKey),
-		Encryption: tableEncryption, EncryptionKey: b.EncryptionKey,
-		WarmThroughput:                   b.warmFor(30, 32),
-		BillingMode:                      awsdynamodb.BillingMode_PAY_PER_REQUEST,
-		TimeToLiveAttribute:              new(stackspec.ExpiresAt),
-		PointInTimeRecoverySpecification: &awsdynamodb.PointInTimeRecoverySpecification{PointInTimeRecoveryEnabled: new(true)},
-		RemovalPolicy:                    awscdk.RemovalPolicy_RETAIN,
+		PartitionKey:        text(stackspec.PartitionKey),
+		SortKey:             text(stackspec.SortKey),
+		Encryption:          tableEncryption,
+		EncryptionKey:       b.EncryptionKey,
+		WarmThroughput:      b.warmFor(30, 32),
+		BillingMode:         awsdynamodb.BillingMode_PAY_PER_REQUEST,
+		TimeToLiveAttribute: new(stackspec.ExpiresAt),
+		PointInTimeRecoverySpecification: &awsdynamodb.PointInTimeRecoverySpecification{
+			PointInTimeRecoveryEnabled: new(true),
+		},
+		RemovalPolicy: awscdk.RemovalPolicy_RETAIN,
 	})
 	b.table.AddGlobalSecondaryIndex(&awsdynamodb.GlobalSecondaryIndexProps{
-		IndexName: new(stackspec.DueIndex), WarmThroughput: b.warmFor(1, 3), ProjectionType: awsdynamodb.ProjectionType_KEYS_ONLY,
-		PartitionKey: text(stackspec.DueShard), SortKey: &awsdynamodb.Attribute{Name: new(stackspec.DueAt), Type: awsdynamodb.AttributeType_NUMBER},
+		IndexName: new(
+			stackspec.DueIndex,
+		),
+		WarmThroughput: b.warmFor(1, 3),
+		ProjectionType: awsdynamodb.ProjectionType_KEYS_ONLY,
+		PartitionKey: text(
+			stackspec.DueShard,
+		),
+		SortKey: &awsdynamodb.Attribute{Name: new(stackspec.DueAt), Type: awsdynamodb.AttributeType_NUMBER},
 	})
 	b.table.AddGlobalSecondaryIndex(&awsdynamodb.GlobalSecondaryIndexProps{
-		IndexName: new(stackspec.ListIndex), WarmThroughput: b.warmFor(1, 6), ProjectionType: awsdynamodb.ProjectionType_KEYS_ONLY,
-		PartitionKey: text(stackspec.ListKey), SortKey: text(stackspec.ListOrder),
+		IndexName: new(
+			stackspec.ListIndex,
+		),
+		WarmThroughput: b.warmFor(1, 6),
+		ProjectionType: awsdynamodb.ProjectionType_KEYS_ONLY,
+		PartitionKey:   text(stackspec.ListKey),
+		SortKey:        text(stackspec.ListOrder),
 	})
 
 	b.bucket = awss3.NewBucket(b.scope, new("Bucket"), &awss3.BucketProps{

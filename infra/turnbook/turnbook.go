@@ -72,7 +72,11 @@ type builder struct {
 // New adds a deployment to a stack. A mistake in the config is an error that names its file, line and remedy.
 func New(scope constructs.Construct, id string, props Props) (*Turnbook, error) {
 	if props.PeakTurnsPerSecond < 0 || props.PeakTurnsPerSecond > maxPeak {
-		return nil, fmt.Errorf("the peak of %d turns a second is not from 0 to %d, the most that the indexes' shards take", props.PeakTurnsPerSecond, maxPeak)
+		return nil, fmt.Errorf(
+			"the peak of %d turns a second is not from 0 to %d, the most that the indexes' shards take",
+			props.PeakTurnsPerSecond,
+			maxPeak,
+		)
 	}
 	needs, err := deploy.Check(props.ConfigFile)
 	if err != nil {
@@ -85,14 +89,18 @@ func New(scope constructs.Construct, id string, props Props) (*Turnbook, error) 
 	defer func() { _ = os.RemoveAll(staging) }()
 
 	b := &builder{Props: props, scope: constructs.NewConstruct(scope, &id), staging: staging, needs: needs}
-	if b.toolBuild, err = hashFile(filepath.Join(props.FunctionsDir, "tool")); err != nil {
+	b.toolBuild, err = hashFile(filepath.Join(props.FunctionsDir, "tool"))
+	if err != nil {
 		return nil, err
 	}
 	b.addStorage()
 	b.addQueues()
 	operatorKey := awssecretsmanager.NewSecret(b.scope, new("OperatorKey"), &awssecretsmanager.SecretProps{
-		Description:          new("Turnbook's operator key"),
-		GenerateSecretString: &awssecretsmanager.SecretStringGenerator{PasswordLength: new(40.0), ExcludePunctuation: new(true)},
+		Description: new("Turnbook's operator key"),
+		GenerateSecretString: &awssecretsmanager.SecretStringGenerator{
+			PasswordLength:     new(40.0),
+			ExcludePunctuation: new(true),
+		},
 	})
 	intake, reconcile := b.addFunctions(operatorKey)
 	b.addSchedule(reconcile.Function)
@@ -124,7 +132,9 @@ func (b *builder) addSchedule(reconcile awslambda.IFunction) {
 	rule := awsevents.NewRule(b.scope, new("Schedule"), &awsevents.RuleProps{
 		Schedule: awsevents.Schedule_Rate(duration(stackspec.ReconcileEvery)),
 		// The next sweep is the retry.
-		Targets: &[]awsevents.IRuleTarget{awseventstargets.NewLambdaFunction(reconcile, &awseventstargets.LambdaFunctionProps{RetryAttempts: new(0.0)})},
+		Targets: &[]awsevents.IRuleTarget{
+			awseventstargets.NewLambdaFunction(reconcile, &awseventstargets.LambdaFunctionProps{RetryAttempts: new(0.0)}),
+		},
 	})
 	b.alarmOnSilence(rule)
 }

@@ -157,10 +157,16 @@ func recordTurns(turns []*turn) (records []TurnRecord) {
 func (s *Server) Sessions() (records []SessionRecord) {
 	s.locked(func() {
 		for _, session := range s.sessions {
-			records = append(records, SessionRecord{session.id, session.agent.Instructions, session.deleted, session.setup, recordTurns(session.turns)})
+			records = append(
+				records,
+				SessionRecord{session.id, session.agent.Instructions, session.deleted, session.setup, recordTurns(session.turns)},
+			)
 		}
 		for _, session := range s.managed {
-			records = append(records, SessionRecord{session.id, session.system, session.deleted, session.setup, recordTurns(session.turns)})
+			records = append(
+				records,
+				SessionRecord{session.id, session.system, session.deleted, session.setup, recordTurns(session.turns)},
+			)
 		}
 	})
 	return records
@@ -208,7 +214,13 @@ func (s *Server) AnswerCalls(output string) {
 		}
 	})
 	s.eachManagedCall(func(session *managedSession, c *managedCall) {
-		_, _ = session.receive(object{"type": "user.custom_tool_result", "custom_tool_use_id": c.id, "content": []any{object{"type": "text", "text": output}}})
+		_, _ = session.receive(
+			object{
+				"type":               "user.custom_tool_result",
+				"custom_tool_use_id": c.id,
+				"content":            []any{object{"type": "text", "text": output}},
+			},
+		)
 	})
 }
 

@@ -76,5 +76,7 @@ func (f *Fault) strike(w http.ResponseWriter) {
 	if f.RetryAfter != "" {
 		w.Header().Set("Retry-After", f.RetryAfter)
 	}
-	(&refusal{status: f.Status, kind: "server_error", code: f.Code, message: cmp.Or(f.Message, "The request failed.")}).write(w)
+	(&refusal{status: f.Status, kind: "server_error", code: f.Code, message: cmp.Or(f.Message, "The request failed.")}).write(
+		w,
+	)
 }

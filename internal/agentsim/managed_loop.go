@@ -18,7 +18,8 @@ func (s *managedSession) work() {
 		ctx, cancel := context.WithCancel(s.server.ctx)
 		var t *turn
 		s.server.locked(func() {
-			if s.working = alive && len(s.queued) > 0 && s.status != "terminated"; s.working {
+			s.working = alive && len(s.queued) > 0 && s.status != "terminated"
+			if s.working {
 				s.stop, s.answered, t = cancel, make(chan struct{}, 1), s.begin()
 			}
 		})
@@ -56,7 +57,8 @@ func (s *managedSession) begin() *turn {
 		Instructions: s.system, Tools: s.tools, Images: found["image"], Documents: found["document"],
 	}}
 	if last := len(found["text"]) - 1; last >= 0 {
-		t.prompt.Input, t.prompt.Earlier = found["text"][last], found["text"][:last]
+		t.prompt.Input = found["text"][last]
+		t.prompt.Earlier = found["text"][:last]
 	}
 	s.turns = append(s.turns, t)
 	return t
@@ -66,7 +68,10 @@ func (s *managedSession) runSteps(ctx context.Context, t *turn) string {
 	for {
 		var prompt Prompt
 		var request string
-		s.server.locked(func() { prompt, request = t.prompt, s.record(object{"type": "span.model_request_start"}) })
+		s.server.locked(func() {
+			prompt = t.prompt
+			request = s.record(object{"type": "span.model_request_start"})
+		})
 		step := s.server.decide(prompt, "unknown_error")
 		alive := pause(ctx, step.Think) && s.speak(ctx, step)
 		var round []*managedCall
@@ -75,7 +80,14 @@ func (s *managedSession) runSteps(ctx context.Context, t *turn) string {
 				round = s.request(step.Calls)
 			}
 			t.usage.add(StepUsage)
-			s.record(object{"type": "span.model_request_end", "model_request_start_id": request, "is_error": false, "model_usage": StepUsage.anthropic()})
+			s.record(
+				object{
+					"type":                   "span.model_request_end",
+					"model_request_start_id": request,
+					"is_error":               false,
+					"model_usage":            StepUsage.anthropic(),
+				},
+			)
 			if alive && step.FailWith != "" {
 				s.record(object{"type": "session.error", "error": object{"type": step.FailWith, "message": step.FailMessage}})
 				if step.FailMessage == "prompt is too long" {
@@ -98,7 +110,8 @@ func (s *managedSession) speak(ctx context.Context, step Step) bool {
 	var deltaPause time.Duration
 	preview := func(event object) {
 		s.server.locked(func() {
-			if deltaPause = s.server.quirks.DeltaPause; s.previews {
+			deltaPause = s.server.quirks.DeltaPause
+			if s.previews {
 				// Previews have no ids, so repeating one would be wrong and not merely redundant.
 				quirks := s.server.quirks
 				quirks.RepeatEvents = false
@@ -114,12 +127,23 @@ func (s *managedSession) speak(ctx context.Context, step Step) bool {
 			if !pause(ctx, deltaPause) {
 				return false
 			}
-			preview(object{"type": "event_delta", "event_id": id, "delta": object{"type": "content_delta", "content": object{"type": "text", "text": word}}})
+			preview(
+				object{
+					"type":     "event_delta",
+					"event_id": id,
+					"delta":    object{"type": "content_delta", "content": object{"type": "text", "text": word}},
+				},
+			)
 		}
 		s.server.locked(func() {
 			s.record(object{"type": "agent.message", "id": id, "content": []object{{"type": "text", "text": text}}})
 			if s.server.quirks.Noise {
-				s.record(object{"type": "agent.thread_message_received", "content": []object{{"type": "text", "text": "A subagent's aside."}}})
+				s.record(
+					object{
+						"type":    "agent.thread_message_received",
+						"content": []object{{"type": "text", "text": "A subagent's aside."}},
+					},
+				)
 				s.record(object{"type": "workflow_run.hologram", "error": 3, "content": "frames", "stop_reason": "soon"})
 			}
 		})
@@ -130,7 +154,12 @@ func (s *managedSession) speak(ctx context.Context, step Step) bool {
 func (s *managedSession) request(calls []Call) (round []*managedCall) {
 	for _, wanted := range calls {
 		c := &managedCall{Call: wanted, id: newID("sevt_")}
-		c.event = object{"type": cmp.Or(c.Event, "agent.custom_tool_use"), "id": c.id, "name": c.Name, "input": json.RawMessage(cmp.Or(c.Arguments, "{}"))}
+		c.event = object{
+			"type":  cmp.Or(c.Event, "agent.custom_tool_use"),
+			"id":    c.id,
+			"name":  c.Name,
+			"input": json.RawMessage(cmp.Or(c.Arguments, "{}")),
+		}
 		if c.Event != "" {
 			c.event["evaluated_permission"] = c.Permission
 		}
@@ -153,7 +182,8 @@ func (s *managedSession) awaitAnswers(ctx context.Context, t *turn, round []*man
 	for waited := false; ; waited = true {
 		var open bool
 		s.server.locked(func() {
-			if open = slices.ContainsFunc(round, func(c *managedCall) bool { return c.result == nil }); open {
+			open = slices.ContainsFunc(round, func(c *managedCall) bool { return c.result == nil })
+			if open {
 				t.status = "waiting"
 				s.idle(pick(s.server.quirks.EndTurnEarly, "end_turn", "requires_action"))
 				return
@@ -161,7 +191,8 @@ func (s *managedSession) awaitAnswers(ctx context.Context, t *turn, round []*man
 			if waited {
 				s.run()
 			}
-			t.status, t.prompt.Round = "in_progress", t.prompt.Round+1
+			t.status = "in_progress"
+			t.prompt.Round = t.prompt.Round + 1
 			for _, c := range round {
 				t.prompt.Results = append(t.prompt.Results, *c.result)
 			}

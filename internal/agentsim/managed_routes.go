@@ -19,7 +19,13 @@ func (s *Server) routeManaged(mux *http.ServeMux) {
 	for path, prefix := range map[string]string{"/v1/agents": "agent_", "/v1/environments": "env_"} {
 		route("POST "+path, Provision, func(r request) reply { return s.provision(r, prefix) })
 		route("GET "+path, ListSessions, func(r request) reply {
-			return s.cursorPage(r, slices.DeleteFunc(slices.Clone(s.provisions), func(p object) bool { return !strings.HasPrefix(p["id"].(string), prefix) }))
+			return s.cursorPage(
+				r,
+				slices.DeleteFunc(
+					slices.Clone(s.provisions),
+					func(p object) bool { return !strings.HasPrefix(p["id"].(string), prefix) },
+				),
+			)
 		})
 	}
 	route("POST /v1/sessions", Create, s.createManaged)
@@ -55,12 +61,18 @@ func (s *Server) provision(r request, prefix string) reply {
 	switch why := decodeStrictly(r.body, &body); {
 	case why != nil:
 		return refuse(why)
-	case body.Name == "", isAgent && body.Model == "", !isAgent && body.Config.Type != "cloud" && body.Config.Type != "self_hosted":
+	case body.Name == "",
+		isAgent && body.Model == "",
+		!isAgent && body.Config.Type != "cloud" && body.Config.Type != "self_hosted":
 		return refuse(badRequest("", "A name is required, with an agent's model or an environment's type."))
 	case body.Model == MissingModel:
 		return refuse(notFound("model"))
 	}
-	made := object{"id": newID(prefix), "name": body.Name, "config": object{"type": body.Config.Type, "networking": body.Config.Networking}}
+	made := object{
+		"id":     newID(prefix),
+		"name":   body.Name,
+		"config": object{"type": body.Config.Type, "networking": body.Config.Networking},
+	}
 	s.provisions = append(s.provisions, made)
 	return respond(made)
 }
@@ -109,12 +121,21 @@ func (s *Server) createManaged(r request) reply {
 	}
 	environment, _ := json.Marshal(s.provisioned(body.EnvironmentID)["config"])
 	session := &managedSession{
-		server: s, id: s.quirks.IDPrefix + newID("sesn_"), agentID: body.Agent.ID, model: cmp.Or(s.quirks.ServedModel, body.Agent.Model),
-		system: body.Agent.System, metadata: body.Metadata, created: time.Now(), status: "idle", stop: func() {},
-		setup: string(r.body) + string(environment), selfHosted: strings.Contains(string(environment), "self_hosted"),
+		server:     s,
+		id:         s.quirks.IDPrefix + newID("sesn_"),
+		agentID:    body.Agent.ID,
+		model:      cmp.Or(s.quirks.ServedModel, body.Agent.Model),
+		system:     body.Agent.System,
+		metadata:   body.Metadata,
+		created:    time.Now(),
+		status:     "idle",
+		stop:       func() {},
+		setup:      string(r.body) + string(environment),
+		selfHosted: strings.Contains(string(environment), "self_hosted"),
 	}
 	for _, tool := range body.Agent.Tools {
-		if tool.Type == "custom" && (!functionName.MatchString(tool.Name) || tool.Description == "" || tool.InputSchema["type"] != "object") {
+		if tool.Type == "custom" &&
+			(!functionName.MatchString(tool.Name) || tool.Description == "" || tool.InputSchema["type"] != "object") {
 			return refuse(badRequest("", "A custom tool needs a name, a description and an object's schema."))
 		}
 		session.tools = append(session.tools, cmp.Or(tool.Name, tool.Server, tool.Type))
@@ -127,7 +148,8 @@ func (s *Server) listManaged(r request) reply {
 	since, _ := time.Parse(time.RFC3339, r.URL.Query().Get("created_at[gte]"))
 	var all []object
 	for _, session := range slices.Backward(s.managed) {
-		if !session.deleted && session.agentID == r.URL.Query().Get("agent_id") && !session.created.Before(since) && time.Since(session.created) >= s.quirks.ListLag {
+		if !session.deleted && session.agentID == r.URL.Query().Get("agent_id") && !session.created.Before(since) &&
+			time.Since(session.created) >= s.quirks.ListLag {
 			all = append(all, session.wire())
 		}
 	}

@@ -67,8 +67,13 @@ func (c *managedCall) asks() bool {
 
 func (s *managedSession) wire() object {
 	return object{
-		"id": s.id, "type": "session", "status": s.status, "metadata": s.metadata, "archived_at": nil, "created_at": s.created,
-		"agent": object{"id": s.agentID, "model": object{"id": s.model}, "system": s.system},
+		"id":          s.id,
+		"type":        "session",
+		"status":      s.status,
+		"metadata":    s.metadata,
+		"archived_at": nil,
+		"created_at":  s.created,
+		"agent":       object{"id": s.agentID, "model": object{"id": s.model}, "system": s.system},
 	}
 }
 
@@ -82,7 +87,8 @@ func (s *managedSession) record(event object) string {
 		return ""
 	}
 	id, _ := event["id"].(string)
-	event["id"], event["processed_at"] = cmp.Or(id, newID("sevt_")), time.Now()
+	event["id"] = cmp.Or(id, newID("sevt_"))
+	event["processed_at"] = time.Now()
 	s.events = append(s.events, event)
 	s.stream(event)
 	return event["id"].(string)
@@ -108,7 +114,8 @@ func (s *managedSession) terminate() {
 
 func (s *managedSession) remove() {
 	s.record(object{"type": "session.deleted"})
-	s.status, s.deleted = "terminated", true
+	s.status = "terminated"
+	s.deleted = true
 	s.stop()
 	s.endAll()
 }
@@ -177,9 +184,15 @@ func (s *managedSession) advance(c *managedCall, reason string) {
 		return
 	}
 	text := pick(denied, "Denied. "+reason, c.Name+" ran at the provider")
-	result := object{"type": "agent.tool_result", "tool_use_id": c.id, "is_error": denied, "content": []object{{"type": "text", "text": text}}}
+	result := object{
+		"type":        "agent.tool_result",
+		"tool_use_id": c.id,
+		"is_error":    denied,
+		"content":     []object{{"type": "text", "text": text}},
+	}
 	if c.Event == "agent.mcp_tool_use" {
-		result["type"], result["mcp_tool_use_id"] = "agent.mcp_tool_result", c.id
+		result["type"] = "agent.mcp_tool_result"
+		result["mcp_tool_use_id"] = c.id
 		delete(result, "tool_use_id")
 	}
 	s.record(result)
@@ -201,12 +214,14 @@ func (s *managedSession) receiveMessage(event object, found map[string][]string)
 	case slices.ContainsFunc(s.calls, func(c *managedCall) bool { return c.result == nil }):
 		return badRequest("", "The session waits for answers to its calls.")
 	}
-	event["id"], event["processed_at"] = newID("sevt_"), nil
+	event["id"] = newID("sevt_")
+	event["processed_at"] = nil
 	if s.server.quirks.LoseMessages > 0 {
 		s.server.quirks.LoseMessages--
 		return nil
 	}
-	if s.queued = append(s.queued, event); !s.working {
+	s.queued = append(s.queued, event)
+	if !s.working {
 		s.working = true
 		s.server.running.Go(s.work)
 	}

@@ -60,7 +60,12 @@ func (b *createBody) check() *refusal {
 	case b.Agent.Model == "":
 		return badRequest("agent.model", "A model is required.")
 	case b.Agent.Model == MissingModel:
-		return &refusal{status: http.StatusNotFound, kind: "invalid_request_error", code: "model_not_found", message: "No such model."}
+		return &refusal{
+			status:  http.StatusNotFound,
+			kind:    "invalid_request_error",
+			code:    "model_not_found",
+			message: "No such model.",
+		}
 	case len(b.Metadata) > 16:
 		return badRequest("metadata", "At most 16 pairs.")
 	}
@@ -74,7 +79,8 @@ func (b *createBody) check() *refusal {
 		if tool.Type == "web_search" || tool.Type == "mcp" && tool.ServerLabel != "" && tool.Transport.ServerURL != "" {
 			continue
 		}
-		if tool.Type != "function" || !functionName.MatchString(tool.Name) || names[tool.Name] || tool.Description == nil || tool.Parameters == nil {
+		if tool.Type != "function" || !functionName.MatchString(tool.Name) || names[tool.Name] || tool.Description == nil ||
+			tool.Parameters == nil {
 			return badRequest("agent.tools", "A tool must be a function with a unique name, a description and parameters.")
 		}
 		names[tool.Name] = true
@@ -116,7 +122,8 @@ func readInput(input json.RawMessage) (prompt Prompt, _ *refusal) {
 		}
 	}
 	if last := len(texts) - 1; last >= 0 {
-		prompt.Input, prompt.Earlier = texts[last], texts[:last]
+		prompt.Input = texts[last]
+		prompt.Earlier = texts[:last]
 	}
 	return prompt, nil
 }

@@ -90,7 +90,8 @@ func (s *agentSession) receiveMessage(event json.RawMessage, key string) *refusa
 	case s.busy():
 		// It steers the running turn, and starts none of its own.
 		turn := s.turns[len(s.turns)-1]
-		turn.prompt.Earlier, turn.prompt.Input = append(turn.prompt.Earlier, turn.prompt.Input), prompt.Input
+		turn.prompt.Earlier = append(turn.prompt.Earlier, turn.prompt.Input)
+		turn.prompt.Input = prompt.Input
 	case s.status == "idle":
 		s.startTurn(prompt)
 	}
@@ -116,14 +117,16 @@ func (s *agentSession) receiveResult(event json.RawMessage) *refusal {
 	// Parts of an output are those of a message.
 	if sent.Output != nil && json.Unmarshal(sent.Output, &output.Input) != nil {
 		var why *refusal
-		if output, why = readInput(fmt.Appendf(nil, `[{"role": "user", "content": %s}]`, sent.Output)); why != nil {
+		output, why = readInput(fmt.Appendf(nil, `[{"role": "user", "content": %s}]`, sent.Output))
+		if why != nil {
 			return why
 		}
 	}
 	if output.Images != nil && s.server.quirks.TextOnly {
 		return errTextOnly
 	}
-	turn, i := s.turn(sent.TurnID), -1
+	turn := s.turn(sent.TurnID)
+	i := -1
 	if turn != nil {
 		i = slices.IndexFunc(turn.calls, func(c *call) bool { return c.id == sent.CallID })
 	}

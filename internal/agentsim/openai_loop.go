@@ -15,7 +15,8 @@ func (s *agentSession) startTurn(prompt Prompt) {
 		prompt.Tools = append(prompt.Tools, cmp.Or(tool.Name, tool.ServerLabel, tool.Type))
 	}
 	ctx, cancel := context.WithCancel(s.server.ctx)
-	s.inputPending, s.cancelTurn = true, cancel
+	s.inputPending = true
+	s.cancelTurn = cancel
 	delay := s.server.quirks.TurnDelay
 	s.server.running.Go(func() {
 		defer cancel()
@@ -80,7 +81,11 @@ func (s *agentSession) runSteps(ctx context.Context, t *turn) string {
 func (s *agentSession) speak(ctx context.Context, t *turn, step Step) bool {
 	if step.Reasoning != "" {
 		s.server.locked(func() {
-			item := object{"type": "reasoning", "id": newID("rs_"), "summary": []object{{"type": "summary_text", "text": step.Reasoning}}}
+			item := object{
+				"type":    "reasoning",
+				"id":      newID("rs_"),
+				"summary": []object{{"type": "summary_text", "text": step.Reasoning}},
+			}
 			s.addItem(t, item)
 			s.finishItem(t, item)
 		})
@@ -98,7 +103,14 @@ func (s *agentSession) speak(ctx context.Context, t *turn, step Step) bool {
 }
 
 func (s *agentSession) say(ctx context.Context, t *turn, phase, text string) bool {
-	item := object{"type": "message", "id": newID("msg_"), "role": "assistant", "status": "in_progress", "phase": phase, "content": []object{}}
+	item := object{
+		"type":    "message",
+		"id":      newID("msg_"),
+		"role":    "assistant",
+		"status":  "in_progress",
+		"phase":   phase,
+		"content": []object{},
+	}
 	emit := func(kind, field string, value any) {
 		s.emitTurn(t, kind, object{"item_id": item["id"], "output_index": len(t.items) - 1, "content_index": 0, field: value})
 	}
@@ -131,11 +143,20 @@ func (s *agentSession) awaitResults(ctx context.Context, t *turn, wanted []Call)
 	s.server.locked(func() {
 		for _, function := range wanted {
 			c := &call{Call: function, id: newID("exec_")}
-			c.item = object{"type": "function_call", "id": c.id, "call_id": c.id, "name": c.Name, "arguments": s.wireArguments(c), "status": "in_progress"}
+			c.item = object{
+				"type":      "function_call",
+				"id":        c.id,
+				"call_id":   c.id,
+				"name":      c.Name,
+				"arguments": s.wireArguments(c),
+				"status":    "in_progress",
+			}
 			s.addItem(t, c.item)
 			round = append(round, c)
 		}
-		t.calls, t.status, t.answered = append(t.calls, round...), "waiting", answered
+		t.calls = append(t.calls, round...)
+		t.status = "waiting"
+		t.answered = answered
 		s.setStatus("requires_action")
 	})
 	select {
@@ -155,7 +176,9 @@ func (s *agentSession) awaitResults(ctx context.Context, t *turn, wanted []Call)
 func (s *agentSession) end(t *turn, status string) {
 	var idleDelay time.Duration
 	s.server.locked(func() {
-		t.status, t.endedAt, idleDelay = status, time.Now(), s.server.quirks.IdleDelay
+		t.status = status
+		t.endedAt = time.Now()
+		idleDelay = s.server.quirks.IdleDelay
 		wire := s.wireTurn(t)
 		if s.server.quirks.UsageDelay >= 0 {
 			wire["usage"] = nil
@@ -185,7 +208,10 @@ func (s *agentSession) addNoise(t *turn) {
 	if !s.server.quirks.Noise {
 		return
 	}
-	s.emit("budget_reached", object{"session_id": s.id, "turn_id": t.id, "error": "soon", "delta": object{"of": 1}, "item": []int{1}})
+	s.emit(
+		"budget_reached",
+		object{"session_id": s.id, "turn_id": t.id, "error": "soon", "delta": object{"of": 1}, "item": []int{1}},
+	)
 	s.emit("subagent.created", object{"subagent": object{"id": "subagent_1", "name": "helper", "status": "active"}})
 	subagent := s.subagentTurn(t)
 	aside := object{

@@ -52,7 +52,8 @@ func (s *Server) listSessions(r request) reply {
 		matches := !session.deleted
 		for name, values := range r.URL.Query() {
 			if key, isFilter := strings.CutPrefix(name, "metadata["); isFilter && !s.quirks.IgnoreFilter {
-				matches = matches && session.metadata[strings.TrimSuffix(key, "]")] == values[0] && time.Since(session.created) >= s.quirks.ListLag
+				matches = matches && session.metadata[strings.TrimSuffix(key, "]")] == values[0] &&
+					time.Since(session.created) >= s.quirks.ListLag
 			}
 		}
 		if matches {
@@ -78,7 +79,10 @@ func (s *Server) listItems(r request) reply {
 	if turn == nil {
 		return refuse(notFound("turn"))
 	}
-	finished := slices.DeleteFunc(slices.Clone(turn.items), func(item object) bool { return item["status"] == "in_progress" })
+	finished := slices.DeleteFunc(
+		slices.Clone(turn.items),
+		func(item object) bool { return item["status"] == "in_progress" },
+	)
 	return s.page(r, finished, "cursor_")
 }
 
@@ -107,7 +111,8 @@ func (s *Server) page(r request, all []object, cursorPrefix string) reply {
 	data := append([]object{}, all[:min(limit, len(all))]...)
 	body := object{"object": "list", "data": data, "has_more": len(all) > limit, "first_id": nil, "last_id": nil}
 	if len(data) > 0 {
-		body["first_id"], body["last_id"] = data[0]["id"], cursorPrefix+data[len(data)-1]["id"].(string)
+		body["first_id"] = data[0]["id"]
+		body["last_id"] = cursorPrefix + data[len(data)-1]["id"].(string)
 	}
 	return respond(body)
 }

@@ -49,8 +49,14 @@ type call struct {
 
 func (s *Server) newSession(body createBody) *agentSession {
 	session := &agentSession{
-		server: s, id: s.quirks.IDPrefix + newID("sess_"), agentID: newID("agent_"), agent: body.Agent, metadata: body.Metadata,
-		created: time.Now(), status: "in_progress", keys: map[string]bool{},
+		server:   s,
+		id:       s.quirks.IDPrefix + newID("sess_"),
+		agentID:  newID("agent_"),
+		agent:    body.Agent,
+		metadata: body.Metadata,
+		created:  time.Now(),
+		status:   "in_progress",
+		keys:     map[string]bool{},
 	}
 	session.agent.Model = cmp.Or(s.quirks.ServedModel, body.Agent.Model)
 	s.sessions = append(s.sessions, session)
@@ -92,7 +98,14 @@ func (t *turn) openCalls() []*call {
 
 func (s *agentSession) answer(t *turn, c *call, result Result) {
 	c.result = &result
-	output := object{"type": "function_call_output", "id": newID("fco_"), "call_id": c.id, "status": "completed", "output": nil, "error": nil}
+	output := object{
+		"type":    "function_call_output",
+		"id":      newID("fco_"),
+		"call_id": c.id,
+		"status":  "completed",
+		"output":  nil,
+		"error":   nil,
+	}
 	if result.Success {
 		output["output"] = []object{{"type": "input_text", "text": result.Text}}
 	} else {
@@ -111,18 +124,42 @@ func (s *agentSession) wire() object {
 	actions := []object{}
 	if t := s.running(); t != nil && s.status == "requires_action" {
 		if s.server.quirks.Noise {
-			actions = append(actions, object{"type": "environment_connection", "environment_id": "env_1"},
-				object{"type": "mcp_approval_request", "turn_id": t.id, "request_id": "req_1", "name": "drop_table", "arguments": object{}})
+			actions = append(
+				actions,
+				object{"type": "environment_connection", "environment_id": "env_1"},
+				object{
+					"type":       "mcp_approval_request",
+					"turn_id":    t.id,
+					"request_id": "req_1",
+					"name":       "drop_table",
+					"arguments":  object{},
+				},
+			)
 		}
 		for _, c := range t.openCalls() {
-			actions = append(actions, object{"type": "function_call", "turn_id": t.id, "call_id": c.id, "name": c.Name, "arguments": s.wireArguments(c)})
+			actions = append(
+				actions,
+				object{"type": "function_call", "turn_id": t.id, "call_id": c.id, "name": c.Name, "arguments": s.wireArguments(c)},
+			)
 		}
 	}
 	return object{
-		"id": s.id, "object": "agent.session", "status": s.status, "required_actions": actions, "error": orNull(s.failure),
-		"created_at": s.created.Unix(), "last_active_at": time.Now().Unix(), "metadata": s.metadata, "usage": nil,
-		"environment": object{"type": "none"},
-		"agent":       object{"id": s.agentID, "model": s.agent.Model, "instructions": s.agent.Instructions, "tools": s.agent.Tools},
+		"id":               s.id,
+		"object":           "agent.session",
+		"status":           s.status,
+		"required_actions": actions,
+		"error":            orNull(s.failure),
+		"created_at":       s.created.Unix(),
+		"last_active_at":   time.Now().Unix(),
+		"metadata":         s.metadata,
+		"usage":            nil,
+		"environment":      object{"type": "none"},
+		"agent": object{
+			"id":           s.agentID,
+			"model":        s.agent.Model,
+			"instructions": s.agent.Instructions,
+			"tools":        s.agent.Tools,
+		},
 	}
 }
 
@@ -135,8 +172,17 @@ func (s *agentSession) wireArguments(c *call) any {
 
 func (s *agentSession) wireTurn(t *turn) object {
 	wire := object{
-		"id": t.id, "object": "agent.session.turn", "session_id": s.id, "agent_id": s.agentID, "subagent_id": nil, "status": t.status,
-		"created_at": t.created.Unix(), "started_at": t.created.Unix(), "completed_at": nil, "error": t.failure, "usage": nil,
+		"id":           t.id,
+		"object":       "agent.session.turn",
+		"session_id":   s.id,
+		"agent_id":     s.agentID,
+		"subagent_id":  nil,
+		"status":       t.status,
+		"created_at":   t.created.Unix(),
+		"started_at":   t.created.Unix(),
+		"completed_at": nil,
+		"error":        t.failure,
+		"usage":        nil,
 	}
 	if !t.endedAt.IsZero() {
 		wire["completed_at"] = t.endedAt.Unix()
@@ -150,6 +196,8 @@ func (s *agentSession) wireTurn(t *turn) object {
 // subagentTurn is a turn that is not the root agent's, though it shows up beside one.
 func (s *agentSession) subagentTurn(beside *turn) object {
 	wire := s.wireTurn(beside)
-	wire["id"], wire["subagent_id"], wire["status"] = "sub"+beside.id, "subagent_1", "completed"
+	wire["id"] = "sub" + beside.id
+	wire["subagent_id"] = "subagent_1"
+	wire["status"] = "completed"
 	return wire
 }

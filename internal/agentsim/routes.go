@@ -35,11 +35,20 @@ type refusal struct {
 func (e *refusal) write(w http.ResponseWriter) {
 	w.Header().Set("Content-Type", "application/json")
 	w.WriteHeader(e.status)
-	_ = json.NewEncoder(w).Encode(object{"error": object{"type": e.kind, "code": orNull(e.code), "message": e.message, "param": orNull(e.param)}})
+	_ = json.NewEncoder(
+		w,
+	).Encode(
+		object{"error": object{"type": e.kind, "code": orNull(e.code), "message": e.message, "param": orNull(e.param)}},
+	)
 }
 
 func badRequest(param, format string, args ...any) *refusal {
-	return &refusal{status: http.StatusBadRequest, kind: "invalid_request_error", param: param, message: fmt.Sprintf(format, args...)}
+	return &refusal{
+		status:  http.StatusBadRequest,
+		kind:    "invalid_request_error",
+		param:   param,
+		message: fmt.Sprintf(format, args...),
+	}
 }
 
 func conflict(message string) *refusal {
@@ -56,14 +65,22 @@ func respond(body any) reply    { return reply{status: http.StatusOK, body: body
 func (s *Server) newRoutes() http.Handler {
 	mux := http.NewServeMux()
 	route := func(method, path string, op Op, handle func(request) reply) {
-		mux.HandleFunc(method+" /v1/agents/sessions"+path, func(w http.ResponseWriter, r *http.Request) { s.serve(w, r, op, handle) })
+		mux.HandleFunc(
+			method+" /v1/agents/sessions"+path,
+			func(w http.ResponseWriter, r *http.Request) { s.serve(w, r, op, handle) },
+		)
 	}
 	route("POST", "", Create, s.create)
 	route("GET", "", ListSessions, s.listSessions)
 	route("GET", "/{id}", GetSession, func(r request) reply { return respond(r.session.wire()) })
 	route("DELETE", "/{id}", Delete, deleteSession)
 	route("POST", "/{id}/events", SendMessage, receiveEvents)
-	route("GET", "/{id}/events", Attach, func(r request) reply { return reply{status: http.StatusOK, stream: r.session.attach()} })
+	route(
+		"GET",
+		"/{id}/events",
+		Attach,
+		func(r request) reply { return reply{status: http.StatusOK, stream: r.session.attach()} },
+	)
 	route("GET", "/{id}/turns", ListTurns, s.listTurns)
 	route("GET", "/{id}/turns/{turn}", GetTurn, getTurn)
 	route("GET", "/{id}/turns/{turn}/items", ListItems, s.listItems)
@@ -123,13 +140,33 @@ func (s *Server) dispatch(r request, handle func(request) reply) reply {
 	}
 	if key := strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer "); key != s.apiKey {
 		// The real service echoes part of the key. Echoing all of it shows up any client that stores the body.
-		return refuse(&refusal{status: http.StatusUnauthorized, kind: "invalid_request_error", code: "invalid_api_key", message: "Wrong key: " + key})
+		return refuse(
+			&refusal{
+				status:  http.StatusUnauthorized,
+				kind:    "invalid_request_error",
+				code:    "invalid_api_key",
+				message: "Wrong key: " + key,
+			},
+		)
 	}
 	if isAgents && r.Header.Get("OpenAI-Beta") != "agents=v1" {
-		return refuse(&refusal{status: http.StatusBadRequest, kind: "invalid_request_error", code: "invalid_beta", message: "Set OpenAI-Beta."})
+		return refuse(
+			&refusal{
+				status:  http.StatusBadRequest,
+				kind:    "invalid_request_error",
+				code:    "invalid_beta",
+				message: "Set OpenAI-Beta.",
+			},
+		)
 	}
 	if len(r.body) > maxRequestBytes {
-		return refuse(&refusal{status: http.StatusRequestEntityTooLarge, kind: "invalid_request_error", message: "The request is too large."})
+		return refuse(
+			&refusal{
+				status:  http.StatusRequestEntityTooLarge,
+				kind:    "invalid_request_error",
+				message: "The request is too large.",
+			},
+		)
 	}
 	if id := r.PathValue("id"); id != "" {
 		i := slices.IndexFunc(s.sessions, func(session *agentSession) bool { return session.id == id })

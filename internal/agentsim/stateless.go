@@ -55,7 +55,11 @@ func (c *conversation) user(texts []string, images, documents []string) *refusal
 		p.Earlier = append(p.Earlier, result.Text)
 	}
 	c.inputs++
-	p.Input, p.Images, p.Documents, p.Round, p.Results = strings.Join(texts, "\n\n"), images, documents, 0, nil
+	p.Input = strings.Join(texts, "\n\n")
+	p.Images = images
+	p.Documents = documents
+	p.Round = 0
+	p.Results = nil
 	return c.requireResults()
 }
 
@@ -73,7 +77,8 @@ func (c *conversation) call(id, name, arguments string) *refusal {
 	if len(c.open) == 0 {
 		c.prompt.Round++
 	}
-	c.ids[id], c.open[id] = true, name
+	c.ids[id] = true
+	c.open[id] = name
 	return nil
 }
 
@@ -90,7 +95,8 @@ func (c *conversation) result(id, text string, failed bool, files ...string) *re
 
 // attach adds files to the last result.
 func (c *conversation) attach(files []string) {
-	c.prompt.Results[len(c.prompt.Results)-1].Files, c.attached = strings.Join(files, " "), c.attached || len(files) > 0
+	c.prompt.Results[len(c.prompt.Results)-1].Files = strings.Join(files, " ")
+	c.attached = c.attached || len(files) > 0
 }
 
 var errTextOnly = badRequest("", "This model takes only text.")
@@ -115,21 +121,25 @@ func (s *Server) callModel(r request, api modelAPI) reply {
 	id := fmt.Sprint(c.inputs, c.prompt.Input)
 	i := slices.IndexFunc(s.exchanges, func(t *turn) bool { return t.id == id })
 	if i < 0 {
-		i, s.exchanges = len(s.exchanges), append(s.exchanges, &turn{id: id})
+		i = len(s.exchanges)
+		s.exchanges = append(s.exchanges, &turn{id: id})
 	}
 	t := s.exchanges[i]
 	// A worker that was paused may send an earlier step late.
-	if t.status = "in_progress"; c.prompt.Round >= t.prompt.Round {
+	t.status = "in_progress"
+	if c.prompt.Round >= t.prompt.Round {
 		t.prompt = c.prompt
 	}
 	t.usage.add(c.usage)
 
-	out, deltaPause := new(hub).join(), s.quirks.DeltaPause
+	out := new(hub).join()
+	deltaPause := s.quirks.DeltaPause
 	s.running.Go(func() {
 		ctx, cancel := context.WithCancel(r.Context())
 		defer cancel()
 		defer context.AfterFunc(s.ctx, cancel)()
-		step, status := s.model(c.prompt), "cancelled"
+		step := s.model(c.prompt)
+		status := "cancelled"
 		var frames []string
 		s.locked(func() { frames = api.write(s, c, step) })
 		for alive := pause(ctx, step.Think); alive && len(frames) > 0; frames = frames[1:] {
@@ -138,7 +148,8 @@ func (s *Server) callModel(r request, api modelAPI) reply {
 				continue
 			}
 			s.locked(func() {
-				if out.push(frames[0]); len(frames) == 1 {
+				out.push(frames[0])
+				if len(frames) == 1 {
 					status, t.status = "", pick(len(step.Calls) > 0, "waiting", "completed")
 				}
 			})

@@ -46,7 +46,11 @@ type chatBody struct {
 }
 
 func (chatAPI) overflow() *refusal {
-	return &refusal{status: http.StatusBadRequest, kind: "BadRequestError", message: "This model's maximum context length is exceeded."}
+	return &refusal{
+		status:  http.StatusBadRequest,
+		kind:    "BadRequestError",
+		message: "This model's maximum context length is exceeded.",
+	}
 }
 
 func (chatAPI) read(s *Server, encoded []byte, c *conversation) *refusal {
@@ -59,7 +63,8 @@ func (chatAPI) read(s *Server, encoded []byte, c *conversation) *refusal {
 	case body.StreamOptions != nil && s.quirks.NoStreamOptions:
 		return badRequest("", "Unrecognized argument: stream_options")
 	}
-	c.model, c.wantsUsage = body.Model, body.StreamOptions != nil && body.StreamOptions.IncludeUsage
+	c.model = body.Model
+	c.wantsUsage = body.StreamOptions != nil && body.StreamOptions.IncludeUsage
 	for _, tool := range body.Tools {
 		c.prompt.Tools = append(c.prompt.Tools, tool.Function.Name)
 	}
@@ -79,7 +84,8 @@ func (chatAPI) read(s *Server, encoded []byte, c *conversation) *refusal {
 		case message.Role == "assistant" && (text != "" || len(message.ToolCalls) > 0):
 			why = c.assistant(text)
 			for _, call := range message.ToolCalls {
-				if reasoning, ours := s.issued[call.ID]; ours && !s.quirks.NoSignatures && (message.Reasoning != reasoning || call.Extra.Signature != s.sign(reasoning)) {
+				if reasoning, ours := s.issued[call.ID]; ours && !s.quirks.NoSignatures &&
+					(message.Reasoning != reasoning || call.Extra.Signature != s.sign(reasoning)) {
 					return badRequest("messages", "reasoning_content and thought_signature must be passed back with a tool call.")
 				}
 				why = cmp.Or(why, c.call(call.ID, call.Function.Name, call.Function.Arguments))
@@ -123,7 +129,12 @@ func readChatParts(content json.RawMessage, c *conversation) *refusal {
 
 func (chatAPI) write(s *Server, c *conversation, step Step) (frames []string) {
 	chunk := func(delta object, finish any) string {
-		event := object{"id": "chatcmpl-1", "model": c.model, "choices": []object{{"index": 0, "delta": delta, "finish_reason": finish}}, "usage": nil}
+		event := object{
+			"id":      "chatcmpl-1",
+			"model":   c.model,
+			"choices": []object{{"index": 0, "delta": delta, "finish_reason": finish}},
+			"usage":   nil,
+		}
 		if s.quirks.RepeatEvents {
 			event["usage"] = object{"prompt_tokens": c.usage.Input, "completion_tokens": len(frames)}
 		}
@@ -134,7 +145,9 @@ func (chatAPI) write(s *Server, c *conversation, step Step) (frames []string) {
 		frames = append(frames, chunk(object{"reasoning_content": half}, nil))
 	}
 	if len(step.Say) > 0 {
-		frames = append(frames, words(strings.Join(step.Say, " "), func(word string) string { return chunk(object{"content": word}, nil) })...)
+		frames = append(
+			frames,
+			words(strings.Join(step.Say, " "), func(word string) string { return chunk(object{"content": word}, nil) })...)
 	}
 	if step.FailWith != "" {
 		return append(frames, dataFrame(object{"error": object{"code": step.FailWith, "message": step.FailMessage}}))
@@ -145,7 +158,8 @@ func (chatAPI) write(s *Server, c *conversation, step Step) (frames []string) {
 		piece := func(fields object) string {
 			fields["index"] = map[string]int{"": i, "index from 1": i + 1, "no ids": i, "one id": i, "repeated names": i}[s.quirks.ChatCalls]
 			if s.quirks.ChatCalls == "repeated names" {
-				fields["id"], fields["function"].(object)["name"] = id, call.Name
+				fields["id"] = id
+				fields["function"].(object)["name"] = call.Name
 			}
 			if s.quirks.ChatCalls == "no index" {
 				delete(fields, "index")
@@ -153,8 +167,13 @@ func (chatAPI) write(s *Server, c *conversation, step Step) (frames []string) {
 			return chunk(object{"tool_calls": []object{fields}}, nil)
 		}
 		frames = append(frames, piece(object{
-			"id": map[string]any{"no ids": nil, "one id": "call_0", "": id, "no index": id, "index 0": id, "index from 1": id}[s.quirks.ChatCalls], "type": "function",
-			"function": object{"name": call.Name, "arguments": ""}, "extra_content": object{"thought_signature": s.sign(step.Reasoning)},
+			"id":   map[string]any{"no ids": nil, "one id": "call_0", "": id, "no index": id, "index 0": id, "index from 1": id}[s.quirks.ChatCalls],
+			"type": "function",
+			"function": object{
+				"name":      call.Name,
+				"arguments": "",
+			},
+			"extra_content": object{"thought_signature": s.sign(step.Reasoning)},
 		}))
 		for _, half := range append(halves(call.Arguments), "") {
 			frames = append(frames, piece(object{"function": object{"arguments": half}}))

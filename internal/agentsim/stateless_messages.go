@@ -82,7 +82,8 @@ func (messagesAPI) read(s *Server, encoded []byte, c *conversation) *refusal {
 	if !body.Stream || body.MaxTokens < 1 {
 		return badRequest("", "max_tokens is required, and only streams are simulated.")
 	}
-	if c.model = body.Model; body.CacheControl == nil {
+	c.model = body.Model
+	if body.CacheControl == nil {
 		c.usage.Cached = 0
 	}
 	for _, block := range body.System {
@@ -126,7 +127,10 @@ func readUserBlocks(blocks []contentBlock, c *conversation) *refusal {
 		if blocks[0].IsError && files != nil {
 			return badRequest("", "All content must be text if is_error is true.")
 		}
-		if why := cmp.Or(why, c.result(blocks[0].ToolUseID, strings.Join(found["text"], ""), blocks[0].IsError, files...)); why != nil {
+		if why := cmp.Or(
+			why,
+			c.result(blocks[0].ToolUseID, strings.Join(found["text"], ""), blocks[0].IsError, files...),
+		); why != nil {
 			return why
 		}
 	}
@@ -160,7 +164,12 @@ func readAssistantBlocks(s *Server, blocks []contentBlock, c *conversation) *ref
 }
 
 func (u Usage) anthropic() object {
-	return object{"input_tokens": u.Input - u.Cached, "cache_read_input_tokens": u.Cached, "cache_creation_input_tokens": 0, "output_tokens": u.Output}
+	return object{
+		"input_tokens":                u.Input - u.Cached,
+		"cache_read_input_tokens":     u.Cached,
+		"cache_creation_input_tokens": 0,
+		"output_tokens":               u.Output,
+	}
 }
 
 func (messagesAPI) write(s *Server, c *conversation, step Step) (frames []string) {
@@ -169,23 +178,44 @@ func (messagesAPI) write(s *Server, c *conversation, step Step) (frames []string
 		return dataFrame(object{"type": "content_block_delta", "index": index, "delta": fields})
 	}
 	emit := func(block object, deltas ...string) {
-		frames = append(append(frames, dataFrame(object{"type": "content_block_start", "index": index, "content_block": block})), deltas...)
-		frames = append(frames, dataFrame(object{"type": "content_block_stop", "index": index}), dataFrame(object{"type": "ping"}))
+		frames = append(
+			append(frames, dataFrame(object{"type": "content_block_start", "index": index, "content_block": block})),
+			deltas...)
+		frames = append(
+			frames,
+			dataFrame(object{"type": "content_block_stop", "index": index}),
+			dataFrame(object{"type": "ping"}),
+		)
 		index++
 	}
 	opening := c.usage.anthropic()
 	opening["output_tokens"] = 1
-	frames = append(frames, dataFrame(object{"type": "message_start", "message": object{"model": c.model, "usage": opening}}))
+	frames = append(
+		frames,
+		dataFrame(object{"type": "message_start", "message": object{"model": c.model, "usage": opening}}),
+	)
 	if step.Reasoning != "" {
 		signature := s.sign(c.prefix, step.Reasoning)
 		s.issued[signature] = c.signed
-		emit(object{"type": "thinking", "thinking": "", "signature": ""},
-			delta(object{"type": "thinking_delta", "thinking": step.Reasoning}), delta(object{"type": "signature_delta", "signature": signature}))
+		emit(
+			object{"type": "thinking", "thinking": "", "signature": ""},
+			delta(
+				object{"type": "thinking_delta", "thinking": step.Reasoning},
+			),
+			delta(object{"type": "signature_delta", "signature": signature}),
+		)
 	}
-	emit(object{"type": "text", "text": ""},
-		words(strings.Join(step.Say, " "), func(word string) string { return delta(object{"type": "text_delta", "text": word}) })...)
+	emit(
+		object{"type": "text", "text": ""},
+		words(
+			strings.Join(step.Say, " "),
+			func(word string) string { return delta(object{"type": "text_delta", "text": word}) },
+		)...)
 	if step.FailWith != "" {
-		return append(frames, dataFrame(object{"type": "error", "error": object{"type": step.FailWith, "message": step.FailMessage}}))
+		return append(
+			frames,
+			dataFrame(object{"type": "error", "error": object{"type": step.FailWith, "message": step.FailMessage}}),
+		)
 	}
 	stop := "end_turn"
 	for _, call := range step.Calls {
@@ -199,9 +229,17 @@ func (messagesAPI) write(s *Server, c *conversation, step Step) (frames []string
 	if step.Truncated {
 		stop = "max_tokens"
 	}
-	return append(frames,
-		dataFrame(object{"type": "message_delta", "delta": object{"stop_reason": stop}, "usage": object{"output_tokens": c.usage.Output}}),
-		dataFrame(object{"type": "message_stop"}))
+	return append(
+		frames,
+		dataFrame(
+			object{
+				"type":  "message_delta",
+				"delta": object{"stop_reason": stop},
+				"usage": object{"output_tokens": c.usage.Output},
+			},
+		),
+		dataFrame(object{"type": "message_stop"}),
+	)
 }
 
 func (s *Server) dispatchAnthropic(r request, handle func(request) reply) reply {
@@ -212,7 +250,9 @@ func (s *Server) dispatchAnthropic(r request, handle func(request) reply) reply 
 		r.URL.Path != "/v1/messages" && !strings.Contains(r.Header.Get("Anthropic-Beta"), "managed-agents-2026-04-01"):
 		return refuse(badRequest("", "The version or the beta header is missing."))
 	case len(r.body) > 8*maxRequestBytes:
-		return refuse(&refusal{status: http.StatusRequestEntityTooLarge, kind: "request_too_large", message: "The request is too large."})
+		return refuse(
+			&refusal{status: http.StatusRequestEntityTooLarge, kind: "request_too_large", message: "The request is too large."},
+		)
 	}
 	if id := r.PathValue("id"); id != "" {
 		i := slices.IndexFunc(s.managed, func(session *managedSession) bool { return session.id == id && !session.deleted })

@@ -44,7 +44,12 @@ type responsesItem struct {
 }
 
 func (responsesAPI) overflow() *refusal {
-	return &refusal{status: http.StatusBadRequest, kind: "invalid_request_error", code: "context_length_exceeded", message: "Too long."}
+	return &refusal{
+		status:  http.StatusBadRequest,
+		kind:    "invalid_request_error",
+		code:    "context_length_exceeded",
+		message: "Too long.",
+	}
 }
 
 func (responsesAPI) read(s *Server, encoded []byte, c *conversation) *refusal {
@@ -55,7 +60,8 @@ func (responsesAPI) read(s *Server, encoded []byte, c *conversation) *refusal {
 	if !body.Stream || body.Store == nil || *body.Store {
 		return badRequest("store", "Only streams that store nothing are simulated.")
 	}
-	c.model, c.prompt.Instructions = body.Model, body.Instructions
+	c.model = body.Model
+	c.prompt.Instructions = body.Instructions
 	for _, tool := range body.Tools {
 		c.prompt.Tools = append(c.prompt.Tools, tool.Name)
 	}
@@ -84,7 +90,8 @@ func (item responsesItem) read(s *Server, c *conversation) *refusal {
 		File       string `json:"file_data"`
 	}
 	content := slices.Concat(item.Content, item.Output)
-	_, _ = json.Unmarshal(content, &text), json.Unmarshal(content, &parts)
+	_ = json.Unmarshal(content, &text)
+	_ = json.Unmarshal(content, &parts)
 	found := map[string][]string{}
 	for _, part := range parts {
 		found[part.Type] = append(found[part.Type], part.Text+part.Image+part.File)
@@ -103,7 +110,11 @@ func (item responsesItem) read(s *Server, c *conversation) *refusal {
 	case item.Type == "function_call":
 		return c.call(item.CallID, item.Name, pick(item.ID != "", "{}", item.Arguments))
 	case item.Type == "function_call_output" && item.Output != nil:
-		return c.result(item.CallID, text+strings.Join(found["input_text"], ""), false, slices.Concat(found["input_image"], found["input_file"])...)
+		return c.result(
+			item.CallID,
+			text+strings.Join(found["input_text"], ""),
+			false,
+			slices.Concat(found["input_image"], found["input_file"])...)
 	case item.Role == "user":
 		return c.user(found["input_text"], found["input_image"], found["input_file"])
 	case item.Role == "assistant" && len(found["input_text"]) == 0:
@@ -120,13 +131,20 @@ func (responsesAPI) write(s *Server, c *conversation, step Step) (frames []strin
 		s.issued[item["id"].(string)] = phase
 		frames = append(frames, dataFrame(object{"type": "response.output_item.added", "output_index": index,
 			"item": object{"id": item["id"], "type": item["type"], "encrypted_content": "partial"}}))
-		frames = append(append(frames, between()...), dataFrame(object{"type": "response.output_item.done", "output_index": index, "item": item}))
+		frames = append(
+			append(frames, between()...),
+			dataFrame(object{"type": "response.output_item.done", "output_index": index, "item": item}),
+		)
 		index++
 	}
 	nothing := func() []string { return nil }
 	frames = append(frames, dataFrame(object{"type": "response.created", "response": object{"model": c.model}}))
 	if step.Reasoning != "" {
-		item := object{"type": "reasoning", "summary": []object{{"type": "summary_text", "text": step.Reasoning}}, "encrypted_content": s.sign("reasoning")}
+		item := object{
+			"type":              "reasoning",
+			"summary":           []object{{"type": "summary_text", "text": step.Reasoning}},
+			"encrypted_content": s.sign("reasoning"),
+		}
 		if s.quirks.BareReasoning {
 			delete(item, "encrypted_content")
 		}
@@ -134,7 +152,13 @@ func (responsesAPI) write(s *Server, c *conversation, step Step) (frames []strin
 	}
 	phase := pick(len(step.Calls) > 0, "commentary", "final_answer")
 	for _, text := range step.Say {
-		message := object{"type": "message", "role": "assistant", "status": "completed", "phase": phase, "content": []object{{"type": "output_text", "text": text}}}
+		message := object{
+			"type":    "message",
+			"role":    "assistant",
+			"status":  "completed",
+			"phase":   phase,
+			"content": []object{{"type": "output_text", "text": text}},
+		}
 		emit("msg_", phase, message, func() []string {
 			return words(text, func(word string) string {
 				return dataFrame(object{"type": "response.output_text.delta", "output_index": index, "delta": word})
@@ -142,17 +166,31 @@ func (responsesAPI) write(s *Server, c *conversation, step Step) (frames []strin
 		})
 	}
 	for _, call := range step.Calls {
-		emit("fc_", "", object{"type": "function_call", "call_id": newID("call_"), "name": call.Name, "arguments": call.Arguments, "status": "completed"}, nothing)
+		emit(
+			"fc_",
+			"",
+			object{
+				"type":      "function_call",
+				"call_id":   newID("call_"),
+				"name":      call.Name,
+				"arguments": call.Arguments,
+				"status":    "completed",
+			},
+			nothing,
+		)
 	}
-	kind, response := "response.completed", object{"model": c.model, "usage": c.usage.wire()}
+	kind := "response.completed"
+	response := object{"model": c.model, "usage": c.usage.wire()}
 	if s.quirks.NoUsage {
 		response["usage"] = nil
 	}
 	if step.Truncated {
-		kind, response["incomplete_details"] = "response.incomplete", object{"reason": "max_output_tokens"}
+		kind = "response.incomplete"
+		response["incomplete_details"] = object{"reason": "max_output_tokens"}
 	}
 	if step.FailWith != "" {
-		kind, response["error"] = "response.failed", object{"code": step.FailWith, "message": step.FailMessage}
+		kind = "response.failed"
+		response["error"] = object{"code": step.FailWith, "message": step.FailMessage}
 	}
 	return append(frames, dataFrame(object{"type": kind, "response": response}))
 }

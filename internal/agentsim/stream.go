@@ -34,7 +34,8 @@ func (h *hub) endAll() {
 func (h *hub) send(quirks Quirks, kind, frame string) {
 	for _, subscriber := range h.subscribers {
 		if quirks.Skip == nil || !quirks.Skip(kind) {
-			if subscriber.push(frame); quirks.RepeatEvents {
+			subscriber.push(frame)
+			if quirks.RepeatEvents {
 				subscriber.push(frame)
 			}
 		}
@@ -84,7 +85,8 @@ func frame(event object) string {
 }
 
 func (s *agentSession) emitTurn(t *turn, kind string, fields object) {
-	fields["session_id"], fields["turn_id"] = s.id, t.id
+	fields["session_id"] = s.id
+	fields["turn_id"] = t.id
 	s.emit("turn."+kind, fields)
 }
 
@@ -106,12 +108,15 @@ func (s *Server) stream(w http.ResponseWriter, r *http.Request, answer reply) {
 		var ended bool
 		var dropAfter int
 		s.locked(func() {
-			frames, ended, dropAfter = answer.stream.frames, answer.stream.ended, s.quirks.DropStreamsAfter
+			frames = answer.stream.frames
+			ended = answer.stream.ended
+			dropAfter = s.quirks.DropStreamsAfter
 			answer.stream.frames = nil
 		})
 		for _, text := range frames {
 			_, _ = fmt.Fprint(w, text)
-			if sent++; dropAfter > 0 && sent >= dropAfter {
+			sent++
+			if dropAfter > 0 && sent >= dropAfter {
 				_ = connection.Flush()
 				panic(http.ErrAbortHandler)
 			}

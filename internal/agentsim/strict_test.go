@@ -67,7 +67,12 @@ func TestItRefusesWhatTheServiceRefuses(t *testing.T) {
 		send(400, message+`, "id": "mine"`)
 
 		result := func(action object, output string) string {
-			return fmt.Sprintf(`tool_result", "turn_id": %q, "call_id": %q, "success": true, "output": %q`, action["turn_id"], action["call_id"], output)
+			return fmt.Sprintf(
+				`tool_result", "turn_id": %q, "call_id": %q, "success": true, "output": %q`,
+				action["turn_id"],
+				action["call_id"],
+				output,
+			)
 		}
 		required := func() object { return expect(200, "GET", session, "")["required_actions"].([]any)[0].(object) }
 		action := required()

@@ -39,7 +39,8 @@ var endpoint string
 
 // Start makes the emulator ready, for a TestMain. It ends the process if it cannot.
 func Start() (stop func()) {
-	if endpoint = os.Getenv("TURNBOOK_AWS_ENDPOINT"); endpoint != "" {
+	endpoint = os.Getenv("TURNBOOK_AWS_ENDPOINT")
+	if endpoint != "" {
 		return func() {}
 	}
 	stop, err := startMoto(context.Background())
@@ -58,7 +59,8 @@ func startMoto(ctx context.Context) (stop func(), _ error) {
 	// It reads its input until that closes, and so cannot outlive a test that dies.
 	const exitWithParent = "import os, sys, threading\nthreading.Thread(target=lambda: (sys.stdin.read(), os._exit(0))).start()\n"
 	moto := exec.CommandContext(ctx, "python", "-c", exitWithParent+serialMoto, port)
-	moto.Env, moto.Stderr = []string{"AWS_EC2_METADATA_DISABLED=true"}, os.Stderr
+	moto.Env = []string{"AWS_EC2_METADATA_DISABLED=true"}
+	moto.Stderr = os.Stderr
 	input, err := moto.StdinPipe()
 	if err == nil {
 		err = moto.Start()
@@ -67,7 +69,10 @@ func startMoto(ctx context.Context) (stop func(), _ error) {
 		return nil, err
 	}
 	endpoint = "http://" + addresses[0]
-	return func() { _, _ = input.Close(), moto.Wait() }, testproc.AwaitListener(ctx, addresses[0])
+	return func() {
+		_ = input.Close()
+		_ = moto.Wait()
+	}, testproc.AwaitListener(ctx, addresses[0])
 }
 
 // Config reaches the emulator and nothing else. It keeps no connection open, since one would stop synctest's clock.
@@ -99,19 +104,31 @@ func UniqueName() string { return "test-" + strings.ToLower(rand.Text()[:12]) }
 
 // NewTable makes an empty table. Each test takes its own, because moto copies the whole table for every transaction.
 func NewTable(t *testing.T) string {
-	name, client := UniqueName(), dynamodb.NewFromConfig(Config())
+	name := UniqueName()
+	client := dynamodb.NewFromConfig(Config())
 	input := &dynamodb.CreateTableInput{TableName: &name, BillingMode: types.BillingModePayPerRequest}
 	keys := func(partition, sort string, sortType types.ScalarAttributeType) []types.KeySchemaElement {
 		input.AttributeDefinitions = append(input.AttributeDefinitions,
 			types.AttributeDefinition{AttributeName: &partition, AttributeType: types.ScalarAttributeTypeS},
 			types.AttributeDefinition{AttributeName: &sort, AttributeType: sortType})
-		return []types.KeySchemaElement{{AttributeName: &partition, KeyType: types.KeyTypeHash}, {AttributeName: &sort, KeyType: types.KeyTypeRange}}
+		return []types.KeySchemaElement{
+			{AttributeName: &partition, KeyType: types.KeyTypeHash},
+			{AttributeName: &sort, KeyType: types.KeyTypeRange},
+		}
 	}
 	keysOnly := &types.Projection{ProjectionType: types.ProjectionTypeKeysOnly}
 	input.KeySchema = keys(stackspec.PartitionKey, stackspec.SortKey, types.ScalarAttributeTypeS)
 	input.GlobalSecondaryIndexes = []types.GlobalSecondaryIndex{
-		{IndexName: new(stackspec.DueIndex), Projection: keysOnly, KeySchema: keys(stackspec.DueShard, stackspec.DueAt, types.ScalarAttributeTypeN)},
-		{IndexName: new(stackspec.ListIndex), Projection: keysOnly, KeySchema: keys(stackspec.ListKey, stackspec.ListOrder, types.ScalarAttributeTypeS)},
+		{
+			IndexName:  new(stackspec.DueIndex),
+			Projection: keysOnly,
+			KeySchema:  keys(stackspec.DueShard, stackspec.DueAt, types.ScalarAttributeTypeN),
+		},
+		{
+			IndexName:  new(stackspec.ListIndex),
+			Projection: keysOnly,
+			KeySchema:  keys(stackspec.ListKey, stackspec.ListOrder, types.ScalarAttributeTypeS),
+		},
 	}
 	_, err := client.CreateTable(t.Context(), input)
 	require.NoError(t, err)

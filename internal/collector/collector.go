@@ -34,7 +34,8 @@ func Start(t testing.TB, key string) *Collector {
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		var export otlp.ExportTraceServiceRequest
 		body, err := io.ReadAll(r.Body)
-		if err != nil || r.URL.Path != "/v1/traces" || r.Header.Get("X-Api-Key") != key || proto.Unmarshal(body, &export) != nil {
+		if err != nil || r.URL.Path != "/v1/traces" || r.Header.Get("X-Api-Key") != key ||
+			proto.Unmarshal(body, &export) != nil {
 			http.Error(w, "this is not an export, or its key is wrong", http.StatusBadRequest)
 			return
 		}
@@ -53,11 +54,21 @@ func (c *Collector) keep(export *otlp.ExportTraceServiceRequest) {
 			for _, span := range scope.Spans {
 				attributes := map[string]string{}
 				for _, pair := range span.Attributes {
-					if attributes[pair.Key] = pair.Value.GetStringValue(); pair.Value.GetIntValue() != 0 {
+					attributes[pair.Key] = pair.Value.GetStringValue()
+					if pair.Value.GetIntValue() != 0 {
 						attributes[pair.Key] = strconv.FormatInt(pair.Value.GetIntValue(), 10)
 					}
 				}
-				c.spans = append(c.spans, Span{span.Name, hex.EncodeToString(span.TraceId), hex.EncodeToString(span.SpanId), hex.EncodeToString(span.ParentSpanId), attributes})
+				c.spans = append(
+					c.spans,
+					Span{
+						span.Name,
+						hex.EncodeToString(span.TraceId),
+						hex.EncodeToString(span.SpanId),
+						hex.EncodeToString(span.ParentSpanId),
+						attributes,
+					},
+				)
 			}
 		}
 	}

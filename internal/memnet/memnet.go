@@ -30,9 +30,13 @@ func (n *Network) Listen(host string) net.Listener {
 
 // Serve answers a host's requests until stop is called.
 func (n *Network) Serve(host string, handler http.Handler) (stop func()) {
-	server, l := &http.Server{Handler: handler}, n.Listen(host) //nolint:gosec // No stranger can connect.
+	server := &http.Server{Handler: handler}
+	l := n.Listen(host) //nolint:gosec // No stranger can connect.
 	go func() { _ = server.Serve(l) }()
-	return func() { _, _ = server.Close(), l.Close() }
+	return func() {
+		_ = server.Close()
+		_ = l.Close()
+	}
 }
 
 // Transport returns an HTTP transport that reaches this network and nothing else.

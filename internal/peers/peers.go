@@ -39,12 +39,24 @@ func toolsDir(t testing.TB) string { return filepath.Dir(filepath.Dir(Find(t, "n
 func Provider(t testing.TB, peer, modelURL, key, more string) string {
 	switch peer {
 	case Copilot:
-		return fmt.Sprintf(`{kind: copilot, command: [%q], base_url: "%s/v1", api_key: %q%s}`, Find(t, "copilot-runtime"), modelURL, key, more)
+		return fmt.Sprintf(
+			`{kind: copilot, command: [%q], base_url: "%s/v1", api_key: %q%s}`,
+			Find(t, "copilot-runtime"),
+			modelURL,
+			key,
+			more,
+		)
 	case CopilotACP:
-		return fmt.Sprintf(`{kind: acp, command: [%q, --acp, --no-auto-update, --disable-builtin-mcps, --no-custom-instructions, --no-remote], `+
-			`env: {COPILOT_OFFLINE: "true", COPILOT_AUTO_UPDATE: "false", COPILOT_MODEL: test-model, COPILOT_CACHE_HOME: %q, `+
-			`COPILOT_PROVIDER_BASE_URL: "%s/v1", COPILOT_PROVIDER_API_KEY: %q}%s}`,
-			Find(t, "copilot"), filepath.Join(toolsDir(t), "copilot"), modelURL, key, more)
+		return fmt.Sprintf(
+			`{kind: acp, command: [%q, --acp, --no-auto-update, --disable-builtin-mcps, --no-custom-instructions, --no-remote], `+
+				`env: {COPILOT_OFFLINE: "true", COPILOT_AUTO_UPDATE: "false", COPILOT_MODEL: test-model, COPILOT_CACHE_HOME: %q, `+
+				`COPILOT_PROVIDER_BASE_URL: "%s/v1", COPILOT_PROVIDER_API_KEY: %q}%s}`,
+			Find(t, "copilot"),
+			filepath.Join(toolsDir(t), "copilot"),
+			modelURL,
+			key,
+			more,
+		)
 	}
 	return fmt.Sprintf(`{kind: acp, command: [%q, %q], env: {MODEL_URL: "%s/v1", MODEL_KEY: %q}, `+
 		`slash_commands: [about, ask, burst, chatter, deaf, exit, impatient, stop, updates, write]%s}`, Find(t, "node"), Script(t, "agent.mts"), modelURL, key, more)
@@ -53,7 +65,13 @@ func Provider(t testing.TB, peer, modelURL, key, more string) string {
 // Script returns the path of one of the scripts, in a folder where Node finds their packages.
 func Script(t testing.TB, name string) string {
 	dir := t.TempDir()
-	require.NoError(t, errors.Join(os.CopyFS(dir, sources), os.Symlink(filepath.Join(toolsDir(t), "lib", "node_modules"), filepath.Join(dir, "node_modules"))))
+	require.NoError(
+		t,
+		errors.Join(
+			os.CopyFS(dir, sources),
+			os.Symlink(filepath.Join(toolsDir(t), "lib", "node_modules"), filepath.Join(dir, "node_modules")),
+		),
+	)
 	return filepath.Join(dir, name)
 }
 
@@ -87,7 +105,8 @@ func Model(simulator http.Handler) http.Handler {
 		}
 		request.Messages = messages
 		body, _ := json.Marshal(request)
-		r.Body, r.ContentLength = io.NopCloser(bytes.NewReader(body)), int64(len(body))
+		r.Body = io.NopCloser(bytes.NewReader(body))
+		r.ContentLength = int64(len(body))
 		simulator.ServeHTTP(w, r)
 	})
 }
@@ -113,10 +132,16 @@ func (m message) plain(afterResult bool) []message {
 	}
 	var all []message
 	text = clockPrefix.ReplaceAllString(text, "")
-	if seed, input, seeded := strings.Cut(text, "</transcript>\n\n"); seeded && strings.HasPrefix(seed, "This conversation began") {
-		all, text = append(all, message{Role: m.Role, Content: seed}), input
+	if seed, input, seeded := strings.Cut(
+		text,
+		"</transcript>\n\n",
+	); seeded &&
+		strings.HasPrefix(seed, "This conversation began") {
+		all = append(all, message{Role: m.Role, Content: seed})
+		text = input
 	}
-	if m.Content = text; images != nil {
+	m.Content = text
+	if images != nil {
 		if afterResult {
 			text = "Attached to the result"
 		}

@@ -15,7 +15,8 @@ import (
 // CPU is the processor time that a running process has used.
 func CPU(t testing.TB, pid int) time.Duration {
 	// This is the clock that clock_getcpuclockid(3) gives.
-	clock, used := ^int32(pid)<<3|2, unix.Timespec{}
+	clock := ^int32(pid)<<3 | 2
+	used := unix.Timespec{}
 	require.NoError(t, unix.ClockGettime(clock, &used))
 	return time.Duration(used.Nano())
 }

@@ -19,8 +19,10 @@ import (
 func agentsCommand() *cobra.Command {
 	agents := &cobra.Command{Use: "agents", Short: "Convert agents from and to OpenAI Agents API session configs"}
 	agents.AddCommand(&cobra.Command{
-		Use: "import NAME FILE", Short: "Print a Turnbook config for the session config in a JSON file", Args: cobra.ExactArgs(2),
-		RunE: func(_ *cobra.Command, args []string) error { return importAgent(args[0], args[1]) },
+		Use:   "import NAME FILE",
+		Short: "Print a Turnbook config for the session config in a JSON file",
+		Args:  cobra.ExactArgs(2),
+		RunE:  func(_ *cobra.Command, args []string) error { return importAgent(args[0], args[1]) },
 	})
 	var configFile string
 	export := &cobra.Command{
@@ -71,7 +73,8 @@ func configFor(name string, imported openaiconfig.Imported) ([]byte, error) {
 		if json.Unmarshal(tool.Parameters, &parameters) == nil && len(parameters) > 0 {
 			declared["parameters"] = parameters
 		}
-		file.Tools[tool.Name], agent.Tools = declared, append(agent.Tools, tool.Name)
+		file.Tools[tool.Name] = declared
+		agent.Tools = append(agent.Tools, tool.Name)
 	}
 	for _, server := range imported.MCPServers {
 		// Nothing says what these tools do, so each call asks until the operator has decided.
@@ -79,7 +82,8 @@ func configFor(name string, imported openaiconfig.Imported) ([]byte, error) {
 		if server.Allow != nil {
 			declared["allow"] = server.Allow
 		}
-		file.MCPServers[server.Name], agent.Tools = declared, append(agent.Tools, server.Name)
+		file.MCPServers[server.Name] = declared
+		agent.Tools = append(agent.Tools, server.Name)
 	}
 	var written bytes.Buffer
 	encoder := yaml.NewEncoder(&written)
@@ -97,9 +101,16 @@ func exportAgent(name, configFile string) error {
 	if !declared {
 		return fmt.Errorf("%s has no agent %q; use one of: %s", configFile, name, strings.Join(current.AgentNames(), ", "))
 	}
-	described := slices.DeleteFunc(slices.Clone(agent.Tools), func(tool config.Tool) bool { return tool.Kind == config.GoTool })
+	described := slices.DeleteFunc(
+		slices.Clone(agent.Tools),
+		func(tool config.Tool) bool { return tool.Kind == config.GoTool },
+	)
 	if len(described) < len(agent.Tools)+len(agent.Servers) {
-		fmt.Fprintf(os.Stderr, "Warning: Go and MCP tools are left out; a running server has them at GET /v1/agents/%s/export\n", name)
+		fmt.Fprintf(
+			os.Stderr,
+			"Warning: Go and MCP tools are left out; a running server has them at GET /v1/agents/%s/export\n",
+			name,
+		)
 	}
 	agent.Tools = described
 	return printJSON(openaiconfig.Export(agent))

@@ -34,7 +34,8 @@ func chatCommand(extensions []tool.Extension) *cobra.Command {
 			defer stop()
 			command.SetContext(ctx)
 			return where.withServer(command, func(server *client.Client) error {
-				run.client, run.view = server, newView(os.Stdout, os.Stderr)
+				run.client = server
+				run.view = newView(os.Stdout, os.Stderr)
 				return chat(ctx, run, append(args, "")[0])
 			})
 		},
@@ -55,11 +56,16 @@ func chat(ctx context.Context, run turnRun, agent string) error {
 	case err == nil && cmp.Or(agent, session.Agent) != session.Agent:
 		err = misuse("session %s is with the agent %s; choose another with --session", session.ID, session.Agent)
 	}
-	if agent = cmp.Or(agent, session.Agent); err != nil {
+	agent = cmp.Or(agent, session.Agent)
+	if err != nil {
 		return err
 	}
 	run.view.note("session", "%s, with %s. Ctrl-D leaves.", run.sessionID, agent)
-	if err := interruptibly(ctx, run, func(ctx context.Context) (client.Turn, error) { return resume(ctx, run, session) }); err != nil {
+	if err := interruptibly(
+		ctx,
+		run,
+		func(ctx context.Context) (client.Turn, error) { return resume(ctx, run, session) },
+	); err != nil {
 		return err
 	}
 	for {
@@ -67,7 +73,8 @@ func chat(ctx context.Context, run turnRun, agent string) error {
 		run.view.ask("> ")
 		line, err := readLine(typing)
 		run.view.answered()
-		if stop(); errors.Is(err, io.EOF) || errors.Is(err, context.Canceled) || line == "/exit" {
+		stop()
+		if errors.Is(err, io.EOF) || errors.Is(err, context.Canceled) || line == "/exit" {
 			fmt.Fprintln(os.Stderr)
 			return nil
 		}
@@ -110,7 +117,8 @@ func resume(ctx context.Context, run turnRun, session client.Session) (turn clie
 	if session.ID == "" {
 		return turn, nil
 	}
-	turnID, prompts := "", map[string]string{}
+	turnID := ""
+	prompts := map[string]string{}
 	for event, err := range run.client.Events(ctx, session.ID, max(0, session.LastSeq-recapEvents)) {
 		if err != nil {
 			return turn, err
@@ -128,7 +136,8 @@ func resume(ctx context.Context, run turnRun, session client.Session) (turn clie
 	if err != nil {
 		return turn, err
 	}
-	if run.view.note("you said", "%s", shortened(prompts[turnID])); turn.Status.Ended() {
+	run.view.note("you said", "%s", shortened(prompts[turnID]))
+	if turn.Status.Ended() {
 		run.view.note("it said", "%s", shortened(turn.Output))
 		return client.Turn{}, nil
 	}

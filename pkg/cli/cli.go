@@ -55,7 +55,8 @@ func Main(extensions ...tool.Extension) int {
 	for _, group := range root.Commands() {
 		// Cobra answers a mistyped subcommand with help, and success.
 		if !group.Runnable() {
-			group.Args, group.RunE = cobra.NoArgs, func(command *cobra.Command, _ []string) error { return command.Help() }
+			group.Args = cobra.NoArgs
+			group.RunE = func(command *cobra.Command, _ []string) error { return command.Help() }
 		}
 	}
 	command, err := root.ExecuteContextC(ctx)

@@ -55,14 +55,22 @@ func (r *remote) command(use, short string, args cobra.PositionalArgs, act actio
 // sessionCommand is a command whose first argument is a session.
 func (r *remote) sessionCommand(use, short string, count int, act action) *cobra.Command {
 	command := r.command(use, short, cobra.ExactArgs(count), act)
-	command.ValidArgsFunction = completing(r, func(ctx context.Context, server *client.Client) iter.Seq2[client.Session, error] {
-		return server.Sessions(ctx, "")
-	}, func(session client.Session) string { return session.ID })
+	command.ValidArgsFunction = completing(
+		r,
+		func(ctx context.Context, server *client.Client) iter.Seq2[client.Session, error] {
+			return server.Sessions(ctx, "")
+		},
+		func(session client.Session) string { return session.ID },
+	)
 	return command
 }
 
 // completing completes a first argument from the deployment, as far as that answers at once.
-func completing[T any](r *remote, list func(context.Context, *client.Client) iter.Seq2[T, error], name func(T) string) cobra.CompletionFunc {
+func completing[T any](
+	r *remote,
+	list func(context.Context, *client.Client) iter.Seq2[T, error],
+	name func(T) string,
+) cobra.CompletionFunc {
 	return func(command *cobra.Command, args []string, _ string) (names []string, _ cobra.ShellCompDirective) {
 		ctx, cancel := context.WithTimeout(command.Context(), time.Second)
 		defer cancel()
@@ -92,9 +100,13 @@ func (a *anywhere) addFlags(command *cobra.Command, dataDir, dataHelp string) {
 	set.BoolVar(&a.local, "local", false, "run in this process, with no server")
 	set.StringVar(&a.configFile, "config", "", "with --local: "+configHelp)
 	set.StringVar(&a.dataDir, "data", dataDir, "with --local: the directory that holds the sessions"+dataHelp)
-	command.ValidArgsFunction = completing(&a.remote, func(ctx context.Context, server *client.Client) iter.Seq2[client.Agent, error] {
-		return server.Agents(ctx)
-	}, func(agent client.Agent) string { return agent.Name })
+	command.ValidArgsFunction = completing(
+		&a.remote,
+		func(ctx context.Context, server *client.Client) iter.Seq2[client.Agent, error] {
+			return server.Agents(ctx)
+		},
+		func(agent client.Agent) string { return agent.Name },
+	)
 }
 
 func (a *anywhere) withServer(command *cobra.Command, use func(*client.Client) error) error {
@@ -114,7 +126,8 @@ func (a *anywhere) withServer(command *cobra.Command, use func(*client.Client) e
 	}
 	defer stop()
 	return withLocalServer(command.Context(), options, a.dataDir, func(server *client.Client) error {
-		server.Tenant, a.config = a.tenant, options.Config
+		server.Tenant = a.tenant
+		a.config = options.Config
 		return use(server)
 	})
 }

@@ -77,10 +77,17 @@ func writeStarter(configFile string) error {
 		if configFile != defaultConfig {
 			flag = " --config '" + strings.ReplaceAll(configFile, "'", `'\''`) + "'"
 		}
-		fmt.Printf("Wrote %s, with the agent assistant on %s. Try:\n\n  turnbook run --local%s assistant \"Hello\"\n", configFile, starter.model, flag)
+		fmt.Printf(
+			"Wrote %s, with the agent assistant on %s. Try:\n\n  turnbook run --local%s assistant \"Hello\"\n",
+			configFile,
+			starter.model,
+			flag,
+		)
 		return os.WriteFile(filepath.Join(filepath.Dir(configFile), schemaFile), config.JSONSchema(), 0o644)
 	}
-	return errors.New("neither OPENAI_API_KEY nor ANTHROPIC_API_KEY is set; export one, or try turnbook demo, which needs no key")
+	return errors.New(
+		"neither OPENAI_API_KEY nor ANTHROPIC_API_KEY is set; export one, or try turnbook demo, which needs no key",
+	)
 }
 
 func writeNew(path string, content []byte) error {

@@ -30,13 +30,18 @@ type runFlags struct {
 func runCommand(extensions []tool.Extension) *cobra.Command {
 	flags := runFlags{anywhere: anywhere{extensions: extensions}}
 	command := &cobra.Command{
-		Use: "run [AGENT] PROMPT", Short: "Run one turn and stream its answer", Args: cobra.RangeArgs(1, 2),
+		Use:   "run [AGENT] PROMPT",
+		Short: "Run one turn and stream its answer",
+		Args:  cobra.RangeArgs(1, 2),
 		Long: "Run one turn on the deployment at TURNBOOK_URL, with the key in " + keyVariable + ", or with --local in this process.\n" +
 			"AGENT can be left out if there is only one.\n\n" +
 			"The agent's text goes to standard output, and progress to standard error. The exit code is 0 if the turn\n" +
 			"completed, 1 if not, and 3 if it waits for an approval that there is no terminal to ask for.",
 		RunE: func(command *cobra.Command, args []string) error {
-			return flags.withServer(command, func(server *client.Client) error { return flags.run(command.Context(), server, args) })
+			return flags.withServer(
+				command,
+				func(server *client.Client) error { return flags.run(command.Context(), server, args) },
+			)
 		},
 	}
 	flags.addFlags(command, "", " (default: keep nothing)")
@@ -48,9 +53,11 @@ func runCommand(extensions []tool.Extension) *cobra.Command {
 }
 
 func (f *runFlags) run(ctx context.Context, server *client.Client, args []string) (err error) {
-	agent, prompt := args[0], args[len(args)-1]
+	agent := args[0]
+	prompt := args[len(args)-1]
 	if len(args) == 1 {
-		if agent, err = soleAgent(ctx, server); err != nil {
+		agent, err = soleAgent(ctx, server)
+		if err != nil {
 			return err
 		} else if agent == prompt {
 			return misuse("%q is the agent; add a prompt after it", agent)
@@ -62,7 +69,8 @@ func (f *runFlags) run(ctx context.Context, server *client.Client, args []string
 	}
 	if f.local {
 		// An ACP agent's turn ends with its server.
-		run.usageTimeout, run.disposable = localUsageTimeout, f.dataDir == "" || f.config.Agents[agent].Provider.Kind == config.ACP
+		run.usageTimeout = localUsageTimeout
+		run.disposable = f.dataDir == "" || f.config.Agents[agent].Provider.Kind == config.ACP
 	}
 	if f.json {
 		run.view.text = io.Discard
@@ -86,7 +94,8 @@ func (r turnRun) outcome(turn client.Turn, err error) error {
 	case len(turn.Pending) == 0:
 		return exitError{errors.New("the turn was answered elsewhere, and goes on"), exitWaiting}
 	default:
-		call, remedy := turn.Pending[0], "resolve %s %s OUTPUT"
+		call := turn.Pending[0]
+		remedy := "resolve %s %s OUTPUT"
 		if call.Kind == "approval" {
 			remedy = "allow %s %s"
 		}
@@ -94,7 +103,10 @@ func (r turnRun) outcome(turn client.Turn, err error) error {
 		if r.client.Tenant != "" {
 			remedy += " --tenant " + r.client.Tenant
 		}
-		return exitError{fmt.Errorf("the turn waits for the %s of %s, which cannot be given here; resume it with chat at a terminal, "+
-			"or with a server, use turnbook approvals %s", call.Kind, call.Name, remedy), exitWaiting}
+		return exitError{
+			fmt.Errorf("the turn waits for the %s of %s, which cannot be given here; resume it with chat at a terminal, "+
+				"or with a server, use turnbook approvals %s", call.Kind, call.Name, remedy),
+			exitWaiting,
+		}
 	}
 }

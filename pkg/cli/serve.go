@@ -39,11 +39,21 @@ func serveCommand(extensions []tool.Extension) *cobra.Command {
 	command.Flags().StringVar(&configFile, "config", "", configHelp)
 	command.Flags().StringVar(&dataDir, "data", defaultData, "the directory that holds the sessions")
 	command.Flags().StringVar(&address, "listen", defaultAddress, "the HOST:PORT to listen on")
-	command.Flags().StringVar(&logLevel, "log-level", "info", "the least that is logged, to standard error: info, warn or error")
+	command.Flags().StringVar(
+		&logLevel,
+		"log-level",
+		"info",
+		"the least that is logged, to standard error: info, warn or error",
+	)
 	return command
 }
 
-func serve(ctx context.Context, configFile, dataDir, address string, level slog.Level, extensions []tool.Extension) (err error) {
+func serve(
+	ctx context.Context,
+	configFile, dataDir, address string,
+	level slog.Level,
+	extensions []tool.Extension,
+) (err error) {
 	options, stop, err := loadOptions(ctx, configFile, extensions)
 	if err != nil {
 		return err
@@ -69,7 +79,11 @@ func serve(ctx context.Context, configFile, dataDir, address string, level slog.
 		return errors.Join(err, listener.Close())
 	}
 	fmt.Printf("The console is at http://%s/\n", listener.Addr())
-	fmt.Printf("Listening on http://%s, with agents: %s\n", listener.Addr(), strings.Join(options.Config.AgentNames(), ", "))
+	fmt.Printf(
+		"Listening on http://%s, with agents: %s\n",
+		listener.Addr(),
+		strings.Join(options.Config.AgentNames(), ", "),
+	)
 	return server.Serve(ctx, listener, key)
 }
 
@@ -85,7 +99,10 @@ func operatorKey(dataDir string) (auth.KeyHash, error) {
 	case made != "":
 		fmt.Printf("Your operator key is shown only this once:\n\n  export %s=%s\n\n", keyVariable, made)
 	default:
-		fmt.Printf("The operator key is the one from the first start. Delete %s to get a new one.\n", embedded.KeyFile(dataDir))
+		fmt.Printf(
+			"The operator key is the one from the first start. Delete %s to get a new one.\n",
+			embedded.KeyFile(dataDir),
+		)
 	}
 	return hash, err
 }

@@ -12,15 +12,33 @@ import (
 )
 
 var (
-	sessionTable = table[client.Session]{"ID\tAGENT\tUSER\tSTATUS\tCOST\tUPDATED\tTITLE", "There is no session yet; turnbook chat opens one.", func(s client.Session) []string {
-		return []string{s.ID, s.Agent, s.User, string(s.Status), cost(s.Usage), when(s.UpdatedAt), s.Title}
-	}}
-	deletedTable = table[client.DeletedSession]{heading: "ID\tDELETED\tPURGED", row: func(s client.DeletedSession) []string {
-		return []string{s.ID, when(s.DeletedAt), fmt.Sprint(s.Purged)}
-	}}
-	turnTable = table[client.Turn]{"SESSION\tTURN\tSTATUS\tCOST\tSENT\tERROR", "There is no such turn.", func(t client.Turn) []string {
-		return []string{t.SessionID, t.ID, string(t.Status), cost(t.Usage), when(t.CreatedAt), cmp.Or(t.Error, t.LastError, &client.Failure{}).Code}
-	}}
+	sessionTable = table[client.Session]{
+		"ID\tAGENT\tUSER\tSTATUS\tCOST\tUPDATED\tTITLE",
+		"There is no session yet; turnbook chat opens one.",
+		func(s client.Session) []string {
+			return []string{s.ID, s.Agent, s.User, string(s.Status), cost(s.Usage), when(s.UpdatedAt), s.Title}
+		},
+	}
+	deletedTable = table[client.DeletedSession]{
+		heading: "ID\tDELETED\tPURGED",
+		row: func(s client.DeletedSession) []string {
+			return []string{s.ID, when(s.DeletedAt), fmt.Sprint(s.Purged)}
+		},
+	}
+	turnTable = table[client.Turn]{
+		"SESSION\tTURN\tSTATUS\tCOST\tSENT\tERROR",
+		"There is no such turn.",
+		func(t client.Turn) []string {
+			return []string{
+				t.SessionID,
+				t.ID,
+				string(t.Status),
+				cost(t.Usage),
+				when(t.CreatedAt),
+				cmp.Or(t.Error, t.LastError, &client.Failure{}).Code,
+			}
+		},
+	}
 )
 
 func limitFlag(command *cobra.Command) *uint {
@@ -39,35 +57,67 @@ func sessionsCommand() *cobra.Command {
 	var r remote
 	var user string
 	var limit *uint
-	command := r.command("sessions", "List sessions, newest first", cobra.NoArgs, func(ctx context.Context, server *client.Client, _ []string) error {
-		return sessionTable.list(r.json, server.Sessions(ctx, user), int(*limit))
-	})
+	command := r.command(
+		"sessions",
+		"List sessions, newest first",
+		cobra.NoArgs,
+		func(ctx context.Context, server *client.Client, _ []string) error {
+			return sessionTable.list(r.json, server.Sessions(ctx, user), int(*limit))
+		},
+	)
 	r.addFlags(command)
 	command.Flags().StringVar(&user, "user", "", "only this end user's")
 	limit = limitFlag(command)
-	return listing(command,
-		r.sessionCommand("show SESSION", "Show a session", 1, func(ctx context.Context, server *client.Client, args []string) error {
-			session, err := server.Session(ctx, args[0])
-			return sessionTable.one(r.json, session, err)
-		}),
-		r.sessionCommand("export SESSION", "Print a session's ledger as JSON Lines", 1, func(ctx context.Context, server *client.Client, args []string) error {
-			return server.Export(ctx, args[0], os.Stdout)
-		}),
-		r.sessionCommand("delete SESSION", "Cancel a session's turns and purge its content", 1, func(ctx context.Context, server *client.Client, args []string) error {
-			deleted, err := server.DeleteSession(ctx, args[0])
-			return deletedTable.one(r.json, deleted, err)
-		}))
+	return listing(
+		command,
+		r.sessionCommand(
+			"show SESSION",
+			"Show a session",
+			1,
+			func(ctx context.Context, server *client.Client, args []string) error {
+				session, err := server.Session(ctx, args[0])
+				return sessionTable.one(r.json, session, err)
+			},
+		),
+		r.sessionCommand(
+			"export SESSION",
+			"Print a session's ledger as JSON Lines",
+			1,
+			func(ctx context.Context, server *client.Client, args []string) error {
+				return server.Export(ctx, args[0], os.Stdout)
+			},
+		),
+		r.sessionCommand(
+			"delete SESSION",
+			"Cancel a session's turns and purge its content",
+			1,
+			func(ctx context.Context, server *client.Client, args []string) error {
+				deleted, err := server.DeleteSession(ctx, args[0])
+				return deletedTable.one(r.json, deleted, err)
+			},
+		),
+	)
 }
 
 func turnsCommand() *cobra.Command {
 	var r remote
 	var status string
 	var limit *uint
-	command := r.command("turns", "List turns by status, across sessions", cobra.NoArgs, func(ctx context.Context, server *client.Client, _ []string) error {
-		return turnTable.list(r.json, server.Turns(ctx, client.Status(status)), int(*limit))
-	})
+	command := r.command(
+		"turns",
+		"List turns by status, across sessions",
+		cobra.NoArgs,
+		func(ctx context.Context, server *client.Client, _ []string) error {
+			return turnTable.list(r.json, server.Turns(ctx, client.Status(status)), int(*limit))
+		},
+	)
 	r.addFlags(command)
-	command.Flags().StringVar(&status, "status", "", "queued, running, waiting, completed, failed or cancelled (default: all that have not ended)")
+	command.Flags().StringVar(
+		&status,
+		"status",
+		"",
+		"queued, running, waiting, completed, failed or cancelled (default: all that have not ended)",
+	)
 	limit = limitFlag(command)
 	onTurn := func(act func(*client.Client, context.Context, string, string) (client.Turn, error)) action {
 		return func(ctx context.Context, server *client.Client, args []string) error {

@@ -33,7 +33,11 @@ const (
 )
 
 // loadOptions prepares a server for a config file, or for the demo agent if there is none.
-func loadOptions(ctx context.Context, configFile string, extensions []tool.Extension) (options embedded.Options, stop func(), err error) {
+func loadOptions(
+	ctx context.Context,
+	configFile string,
+	extensions []tool.Extension,
+) (options embedded.Options, stop func(), err error) {
 	if configFile == "" {
 		if _, err := os.Stat(defaultConfig); errors.Is(err, fs.ErrNotExist) {
 			fmt.Fprintln(os.Stderr, "There is no config, so the only agent is "+demo.Agent+". "+demo.Notice+
@@ -43,16 +47,23 @@ func loadOptions(ctx context.Context, configFile string, extensions []tool.Exten
 		configFile = defaultConfig
 	}
 	options = embedded.Options{
-		Secrets: newResolver(), Providers: provider.NewTransport(), Tools: outbound.NewTransport(), Account: awsAccount, Extensions: extensions,
+		Secrets:    newResolver(),
+		Providers:  provider.NewTransport(),
+		Tools:      outbound.NewTransport(),
+		Account:    awsAccount,
+		Extensions: extensions,
 	}
-	if options.Config, err = config.Load(configFile); err == nil {
+	options.Config, err = config.Load(configFile)
+	if err == nil {
 		err = errors.Join(options.Config.CheckEnv(ctx, options.Secrets), options.Config.CheckCommands())
 	}
 	return options, func() {}, err
 }
 
 // awsAccount looks for AWS credentials only if a secret, a tool or a target ever needs them.
-var awsAccount = sync.OnceValues(func() (aws.Config, error) { return awsconfig.LoadDefaultConfig(context.Background()) })
+var awsAccount = sync.OnceValues(
+	func() (aws.Config, error) { return awsconfig.LoadDefaultConfig(context.Background()) },
+)
 
 func newResolver() *secret.Resolver {
 	type fetcher = func(context.Context, string) (string, error)
@@ -76,15 +87,23 @@ func newResolver() *secret.Resolver {
 func observe(ctx context.Context, options embedded.Options, level slog.Level) (flush func(), _ error) {
 	settings := options.Config.Telemetry
 	secrets := func() []string { return append(options.Secrets.Known(), keyFromEnv()) }
-	slog.SetDefault(telemetry.NewLogger(os.Stderr, telemetry.LogOptions{Level: level, Wire: settings.Wire, Secrets: secrets}))
+	slog.SetDefault(
+		telemetry.NewLogger(os.Stderr, telemetry.LogOptions{Level: level, Wire: settings.Wire, Secrets: secrets}),
+	)
 	return otlp.Start(ctx, settings, options.Secrets)
 }
 
 // withLocalServer runs a server that only this process can reach, for as long as use takes.
 // Without a data directory, it keeps nothing.
-func withLocalServer(ctx context.Context, options embedded.Options, dataDir string, use func(*client.Client) error) (err error) {
+func withLocalServer(
+	ctx context.Context,
+	options embedded.Options,
+	dataDir string,
+	use func(*client.Client) error,
+) (err error) {
 	if dataDir == "" {
-		if dataDir, err = os.MkdirTemp("", "turnbook-"); err != nil {
+		dataDir, err = os.MkdirTemp("", "turnbook-")
+		if err != nil {
 			return err
 		}
 		defer func() { err = errors.Join(err, os.RemoveAll(dataDir)) }()
@@ -105,7 +124,8 @@ func withLocalServer(ctx context.Context, options embedded.Options, dataDir stri
 	}
 	const host = "turnbook.invalid"
 	var network memnet.Network
-	key, listener := auth.NewKey(), network.Listen(host)
+	key := auth.NewKey()
+	listener := network.Listen(host)
 	serving, stop := context.WithCancel(ctx)
 	served := make(chan error)
 	go func() { served <- server.Serve(serving, listener, auth.HashKey(key)) }()

@@ -35,7 +35,11 @@ func (r turnRun) run(ctx context.Context, agent, prompt string) (client.Turn, er
 	if strings.TrimSpace(prompt) == "" {
 		return client.Turn{}, misuse("the prompt is empty; write some text")
 	}
-	turn, err := r.client.Send(ctx, r.sessionID, client.TurnRequest{Agent: agent, Input: client.Text(prompt), Stream: true})
+	turn, err := r.client.Send(
+		ctx,
+		r.sessionID,
+		client.TurnRequest{Agent: agent, Input: client.Text(prompt), Stream: true},
+	)
 	if err != nil {
 		return turn, err
 	}
@@ -48,7 +52,8 @@ func (r turnRun) run(ctx context.Context, agent, prompt string) (client.Turn, er
 func (r turnRun) show(ctx context.Context, turn client.Turn) (client.Turn, error) {
 	stop := r.view.showWaiting(ctx, func(ctx context.Context) string { return r.whySlow(ctx, turn) })
 	err := r.follow(ctx, turn)
-	if stop(); ctx.Err() != nil && r.disposable {
+	stop()
+	if ctx.Err() != nil && r.disposable {
 		return turn, errors.New("interrupted; the session is thrown away once any running tool has ended")
 	} else if ctx.Err() != nil {
 		return turn, fmt.Errorf("interrupted; that does not cancel turn %s of session %s", turn.ID, r.sessionID)
@@ -99,8 +104,11 @@ func (r turnRun) awaitUsage(ctx context.Context, turn client.Turn) client.Turn {
 func (r turnRun) giveUp(ctx context.Context, turn client.Turn) error {
 	turn, err := r.client.Cancel(ctx, r.sessionID, turn.ID)
 	r.awaitUsage(ctx, turn)
-	return cmp.Or(err, error(exitError{errors.New("the turn needed an answer that cannot be given here, so it was cancelled; " +
-		"use a terminal or --yes for an approval, and turnbook serve for a client's result"), exitWaiting}))
+	return cmp.Or(
+		err,
+		error(exitError{errors.New("the turn needed an answer that cannot be given here, so it was cancelled; " +
+			"use a terminal or --yes for an approval, and turnbook serve for a client's result"), exitWaiting}),
+	)
 }
 
 func (r turnRun) follow(ctx context.Context, turn client.Turn) error {
@@ -110,7 +118,8 @@ func (r turnRun) follow(ctx context.Context, turn client.Turn) error {
 		}
 		r.view.update(update)
 		var call client.Call
-		if !slices.Contains([]string{"approval.requested", "result.requested", "resolution.requested"}, update.Type) || json.Unmarshal(update.Data, &call) != nil {
+		if !slices.Contains([]string{"approval.requested", "result.requested", "resolution.requested"}, update.Type) ||
+			json.Unmarshal(update.Data, &call) != nil {
 			continue
 		}
 		// The call may have been answered since, elsewhere or before this chat.
@@ -141,11 +150,14 @@ func (r turnRun) answer(ctx context.Context, call client.Call) error {
 		}
 		r.view.ask("  Allow " + oneLine(call.Name+" "+string(call.Arguments)) + "? [y/N/always] ")
 		line, err := readLine(ctx)
-		if r.view.answered(); err != nil {
+		r.view.answered()
+		if err != nil {
 			return err
 		}
 		line = strings.ToLower(line)
-		if answer.Actor, answer.Remember = actor, line == "always"; line != "y" && line != "yes" && !answer.Remember {
+		answer.Actor = actor
+		answer.Remember = line == "always"
+		if line != "y" && line != "yes" && !answer.Remember {
 			answer.Decision = client.Deny
 		}
 	}

@@ -18,36 +18,48 @@ func tokenCells(usage client.Usage) []string {
 	return []string{known(usage.InputTokens), known(usage.CacheReadTokens), known(usage.OutputTokens), cost(usage)}
 }
 
-var recordTable = table[client.UsageRecord]{"TIME\tSESSION\tAGENT\tMODEL\t" + tokenHeading, "Nothing was recorded in this period.", func(r client.UsageRecord) []string {
-	return append([]string{when(r.Time), r.SessionID, r.Agent, r.Model}, tokenCells(client.Usage{Status: "final", Figures: r.Figures})...)
-}}
+var recordTable = table[client.UsageRecord]{
+	"TIME\tSESSION\tAGENT\tMODEL\t" + tokenHeading,
+	"Nothing was recorded in this period.",
+	func(r client.UsageRecord) []string {
+		return append(
+			[]string{when(r.Time), r.SessionID, r.Agent, r.Model},
+			tokenCells(client.Usage{Status: "final", Figures: r.Figures})...)
+	},
+}
 
 func usageCommand() *cobra.Command {
 	var r remote
 	var query client.UsageQuery
 	var records, csv bool
-	command := r.command("usage", "Show the bill, by default for this month", cobra.NoArgs, func(ctx context.Context, server *client.Client, _ []string) error {
-		switch {
-		case csv && r.json:
-			return misuse("use either --csv or --json")
-		case records && csv:
-			return server.UsageRecordsCSV(ctx, query, os.Stdout)
-		case records:
-			return recordTable.list(r.json, server.UsageRecords(ctx, query), 0)
-		case csv:
-			return server.UsageCSV(ctx, query, os.Stdout)
-		}
-		report, err := server.Usage(ctx, query)
-		if err != nil {
-			return err
-		}
-		if r.json {
-			return printJSON(report)
-		}
-		return printReport(report, query.GroupBy)
-	})
+	command := r.command(
+		"usage",
+		"Show the bill, by default for this month",
+		cobra.NoArgs,
+		func(ctx context.Context, server *client.Client, _ []string) error {
+			switch {
+			case csv && r.json:
+				return misuse("use either --csv or --json")
+			case records && csv:
+				return server.UsageRecordsCSV(ctx, query, os.Stdout)
+			case records:
+				return recordTable.list(r.json, server.UsageRecords(ctx, query), 0)
+			case csv:
+				return server.UsageCSV(ctx, query, os.Stdout)
+			}
+			report, err := server.Usage(ctx, query)
+			if err != nil {
+				return err
+			}
+			if r.json {
+				return printJSON(report)
+			}
+			return printReport(report, query.GroupBy)
+		},
+	)
 	r.addFlags(command)
-	set, layouts := command.Flags(), []string{time.DateOnly, time.RFC3339}
+	set := command.Flags()
+	layouts := []string{time.DateOnly, time.RFC3339}
 	set.TimeVar(&query.From, "from", time.Time{}, layouts, "the first UTC date or time")
 	set.TimeVar(&query.To, "to", time.Time{}, layouts, "the UTC date or time to stop before")
 	set.StringSliceVar(&query.GroupBy, "group-by", []string{"day"}, "any of day, agent, model, user and tenant")
@@ -59,12 +71,25 @@ func usageCommand() *cobra.Command {
 func printReport(report client.UsageReport, by []string) error {
 	groups := report.Groups
 	if len(groups) > 1 {
-		groups = append(groups, client.UsageGroup{Day: "total", Tenant: "total", Agent: "total", Model: "total", User: "total", UsageTotal: report.Total})
+		groups = append(
+			groups,
+			client.UsageGroup{
+				Day:        "total",
+				Tenant:     "total",
+				Agent:      "total",
+				Model:      "total",
+				User:       "total",
+				UsageTotal: report.Total,
+			},
+		)
 	}
 	heading := strings.ToUpper(strings.Join(append(by, "turns", tokenHeading), "\t"))
 	return table[client.UsageGroup]{heading, recordTable.none, func(g client.UsageGroup) (cells []string) {
 		for _, name := range by {
-			cells = append(cells, map[string]string{"day": g.Day, "tenant": g.Tenant, "agent": g.Agent, "model": g.Model, "user": g.User}[strings.TrimSpace(name)])
+			cells = append(
+				cells,
+				map[string]string{"day": g.Day, "tenant": g.Tenant, "agent": g.Agent, "model": g.Model, "user": g.User}[strings.TrimSpace(name)],
+			)
 		}
 		return append(append(cells, fmt.Sprint(g.Turns)), tokenCells(g.Usage)...)
 	}}.print(groups...)

@@ -52,7 +52,8 @@ func (v *view) update(update client.Update) {
 			v.endLine()
 		}
 		_, _ = io.WriteString(v.text, printable(update.Text))
-		if v.midLine = v.midLine || update.Text != ""; update.Type == "message" {
+		v.midLine = v.midLine || update.Text != ""
+		if update.Type == "message" {
 			v.endLine()
 		}
 	})
@@ -89,7 +90,8 @@ func describe(event client.Event) (label, detail string) {
 	case client.TurnEnded:
 		return "usage", describeUsage(data.Usage)
 	}
-	switch _ = json.Unmarshal(event.Data, &more); event.Type {
+	_ = json.Unmarshal(event.Data, &more)
+	switch event.Type {
 	case "agent.exited":
 		return "agent", "exited: " + more.Reason
 	case "tool.retrying":

@@ -81,7 +81,11 @@ func (c *Client) Approvals(ctx context.Context) iter.Seq2[Approval, error] {
 
 // Answer allows or denies a call. If it is too late, the error's Code says why.
 func (c *Client) Answer(ctx context.Context, sessionID, callID string, answer Answer) (ApprovalResolved, error) {
-	return fetch[ApprovalResolved](ctx, c, request{method: http.MethodPost, path: sessionPath(sessionID, "calls", callID, "approval"), body: answer})
+	return fetch[ApprovalResolved](
+		ctx,
+		c,
+		request{method: http.MethodPost, path: sessionPath(sessionID, "calls", callID, "approval"), body: answer},
+	)
 }
 
 // PostResult gives the result of a client tool or an async tool, or says how an unknown call ended.
@@ -89,7 +93,11 @@ func (c *Client) PostResult(ctx context.Context, sessionID, callID string, resul
 	if result.Output == nil {
 		result.Output = ""
 	}
-	return fetch[ToolFinished](ctx, c, request{method: http.MethodPost, path: sessionPath(sessionID, "calls", callID, "result"), body: result})
+	return fetch[ToolFinished](
+		ctx,
+		c,
+		request{method: http.MethodPost, path: sessionPath(sessionID, "calls", callID, "result"), body: result},
+	)
 }
 
 // Tool runs a client tool. The model is told its output, or its error. If the process dies before the result is
@@ -112,7 +120,8 @@ func Typed[In, Out any](run func(context.Context, Call, In) (Out, error)) Tool {
 func (c *Client) ServeTools(ctx context.Context, turn Turn, tools map[string]Tool) (Turn, error) {
 	for served := true; served; {
 		var err error
-		if turn, err = c.Wait(ctx, turn); err != nil {
+		turn, err = c.Wait(ctx, turn)
+		if err != nil {
 			return turn, err
 		}
 		var running errgroup.Group
@@ -144,12 +153,20 @@ func (c *Client) serve(ctx context.Context, sessionID string, call Call, tool To
 	_, agentErr := json.Marshal(result)
 	if agentErr == nil {
 		_, err = c.PostResult(posting, sessionID, call.ID, result)
-		if refused, answered := errors.AsType[*Error](err); answered && (refused.Status == http.StatusRequestEntityTooLarge || refused.Status == http.StatusUnprocessableEntity) {
+		if refused, answered := errors.AsType[*Error](
+			err,
+		); answered &&
+			(refused.Status == http.StatusRequestEntityTooLarge || refused.Status == http.StatusUnprocessableEntity) {
 			agentErr = err
 		}
 	}
 	if agentErr != nil {
-		_, err = c.PostResult(posting, sessionID, call.ID, Result{Output: "The tool ran, but its output could not be delivered: " + agentErr.Error(), IsError: true})
+		_, err = c.PostResult(
+			posting,
+			sessionID,
+			call.ID,
+			Result{Output: "The tool ran, but its output could not be delivered: " + agentErr.Error(), IsError: true},
+		)
 	}
 	if refused, answered := errors.AsType[*Error](err); answered && refused.Status == http.StatusConflict {
 		return nil

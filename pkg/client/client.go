@@ -46,7 +46,10 @@ type Client struct {
 
 // FromEnv returns a client for TURNBOOK_URL, or else where turnbook serve listens, with the key in TURNBOOK_API_KEY.
 func FromEnv() (*Client, error) {
-	c := &Client{URL: cmp.Or(strings.TrimSpace(os.Getenv("TURNBOOK_URL")), defaultURL), Key: strings.TrimSpace(os.Getenv("TURNBOOK_API_KEY"))}
+	c := &Client{
+		URL: cmp.Or(strings.TrimSpace(os.Getenv("TURNBOOK_URL")), defaultURL),
+		Key: strings.TrimSpace(os.Getenv("TURNBOOK_API_KEY")),
+	}
 	switch address, err := url.Parse(c.URL); {
 	case err != nil || address.Scheme != "http" && address.Scheme != "https" || address.Host == "":
 		return nil, errors.New("TURNBOOK_URL is not a URL; write it in full, such as " + defaultURL)
@@ -74,7 +77,8 @@ var ErrUnreachable = errors.New("no answer")
 // retryable reports whether trying again may help. A 429 without a code is a gateway's throttle.
 func retryable(err error) bool {
 	if refused, answered := errors.AsType[*Error](err); answered {
-		return refused.Status >= http.StatusInternalServerError || refused.Status == http.StatusTooManyRequests && refused.Code == ""
+		return refused.Status >= http.StatusInternalServerError ||
+			refused.Status == http.StatusTooManyRequests && refused.Code == ""
 	}
 	return errors.Is(err, ErrUnreachable)
 }
@@ -103,7 +107,11 @@ type request struct {
 func (c *Client) Do(ctx context.Context, method, path string, body, into any) error {
 	route, _, _ := strings.Cut(path, "?")
 	once := method == http.MethodPost && !strings.HasSuffix(route, "/turns")
-	return c.call(ctx, request{method: method, path: path, body: body, header: http.Header{"Idempotency-Key": {rand.Text()}}, once: once}, into)
+	return c.call(
+		ctx,
+		request{method: method, path: path, body: body, header: http.Header{"Idempotency-Key": {rand.Text()}}, once: once},
+		into,
+	)
 }
 
 func fetch[T any](ctx context.Context, c *Client, r request) (value T, err error) {
@@ -116,7 +124,8 @@ func (c *Client) call(ctx context.Context, r request, into any) error {
 		var content bytes.Buffer
 		bounded, cancel := context.WithTimeout(ctx, answerTimeout)
 		err := c.copy(bounded, r, &content)
-		if cancel(); err == nil {
+		cancel()
+		if err == nil {
 			if err := json.Unmarshal(content.Bytes(), into); err != nil && into != nil {
 				return fmt.Errorf("%s did not answer as Turnbook does; check the URL: %w", c.URL, err)
 			}
@@ -152,7 +161,12 @@ func (c *Client) open(ctx context.Context, r request) (io.ReadCloser, error) {
 			return nil, err
 		}
 	}
-	out, err := http.NewRequestWithContext(ctx, cmp.Or(r.method, http.MethodGet), strings.TrimSuffix(c.URL, "/")+r.path, &body)
+	out, err := http.NewRequestWithContext(
+		ctx,
+		cmp.Or(r.method, http.MethodGet),
+		strings.TrimSuffix(c.URL, "/")+r.path,
+		&body,
+	)
 	if err != nil {
 		return nil, err
 	}
@@ -172,7 +186,11 @@ func (c *Client) open(ctx context.Context, r request) (io.ReadCloser, error) {
 	defer func() { _ = response.Body.Close() }()
 	refused := &Error{}
 	if json.NewDecoder(io.LimitReader(response.Body, 1<<20)).Decode(refused) != nil || refused.Code == "" {
-		refused.Detail = fmt.Sprintf("%s answered %s, and not as Turnbook does; check the URL and its stage prefix", c.URL, response.Status)
+		refused.Detail = fmt.Sprintf(
+			"%s answered %s, and not as Turnbook does; check the URL and its stage prefix",
+			c.URL,
+			response.Status,
+		)
 	}
 	refused.Status = response.StatusCode
 	return nil, refused
@@ -190,7 +208,13 @@ func query(pairs ...string) url.Values {
 }
 
 // list yields every item of every page. cursor names the parameter that takes next_cursor.
-func list[T any](ctx context.Context, c *Client, path string, parameters url.Values, cursor string) iter.Seq2[T, error] {
+func list[T any](
+	ctx context.Context,
+	c *Client,
+	path string,
+	parameters url.Values,
+	cursor string,
+) iter.Seq2[T, error] {
 	return func(yield func(T, error) bool) {
 		for parameters := maps.Clone(parameters); ; {
 			page, err := fetch[struct {
@@ -206,7 +230,8 @@ func list[T any](ctx context.Context, c *Client, path string, parameters url.Val
 					return
 				}
 			}
-			if parameters.Set(cursor, page.Next); page.Next == "" {
+			parameters.Set(cursor, page.Next)
+			if page.Next == "" {
 				return
 			}
 		}

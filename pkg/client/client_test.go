@@ -26,10 +26,12 @@ type transport func(*http.Request) (*http.Response, error)
 func (f transport) RoundTrip(request *http.Request) (*http.Response, error) { return f(request) }
 
 func TestLostRepliesStartOneTurnAndBrokenStreamsLoseNothing(t *testing.T) {
-	turnbook, requests := must(client.FromEnv()), 0
+	turnbook := must(client.FromEnv())
+	requests := 0
 	turnbook.Transport = transport(func(request *http.Request) (*http.Response, error) {
 		response, err := http.DefaultTransport.RoundTrip(request)
-		if requests++; err == nil && requests <= 2 {
+		requests++
+		if err == nil && requests <= 2 {
 			return nil, errors.Join(errors.New("the reply was lost"), response.Body.Close())
 		}
 		if err == nil && request.Header.Get("Accept") == "text/event-stream" {
@@ -40,10 +42,14 @@ func TestLostRepliesStartOneTurnAndBrokenStreamsLoseNothing(t *testing.T) {
 		}
 		return response, err
 	})
-	turn := must(turnbook.Send(t.Context(), "flaky", client.TurnRequest{Agent: "support", Input: client.Text("Hi"), Stream: true}))
-	text, seq := "", turn.FirstSeq
+	turn := must(
+		turnbook.Send(t.Context(), "flaky", client.TurnRequest{Agent: "support", Input: client.Text("Hi"), Stream: true}),
+	)
+	text := ""
+	seq := turn.FirstSeq
 	for update, err := range turnbook.FollowTurn(t.Context(), turn) {
-		if text += must(update, err).Text; update.Seq > 0 {
+		text += must(update, err).Text
+		if update.Seq > 0 {
 			seq++
 			require.Equal(t, seq, update.Seq)
 		}
@@ -58,24 +64,39 @@ func TestAnOutputThatCannotBePostedEndsItsCall(t *testing.T) {
 	turnbook := must(client.FromEnv())
 	for id, output := range map[string]any{"huge": strings.Repeat("x", 5<<20), "nan": math.NaN()} {
 		turn := must(turnbook.Send(t.Context(), id, client.TurnRequest{Agent: "support", Input: client.Text("Where is it?")}))
-		turn = must(turnbook.ServeTools(t.Context(), turn, map[string]client.Tool{"locate": func(context.Context, client.Call) (any, error) { return output, nil }}))
+		turn = must(
+			turnbook.ServeTools(
+				t.Context(),
+				turn,
+				map[string]client.Tool{"locate": func(context.Context, client.Call) (any, error) { return output, nil }},
+			),
+		)
 		assert.Contains(t, turn.Output, "could not be delivered")
 	}
 }
 
 func TestAPostThroughDoIsNotRepeated(t *testing.T) {
-	turnbook, requests := must(client.FromEnv()), 0
-	require.NoError(t, turnbook.Do(t.Context(), http.MethodPost, "/v1/sessions", map[string]string{"agent": "support", "id": "forked"}, nil))
+	turnbook := must(client.FromEnv())
+	requests := 0
+	require.NoError(
+		t,
+		turnbook.Do(t.Context(), http.MethodPost, "/v1/sessions", map[string]string{"agent": "support", "id": "forked"}, nil),
+	)
 	turnbook.Transport = transport(func(*http.Request) (*http.Response, error) {
 		requests++
 		return nil, errors.New("the reply was lost")
 	})
-	assert.ErrorIs(t, turnbook.Do(t.Context(), http.MethodPost, "/v1/sessions/forked/fork", struct{}{}, nil), client.ErrUnreachable)
+	assert.ErrorIs(
+		t,
+		turnbook.Do(t.Context(), http.MethodPost, "/v1/sessions/forked/fork", struct{}{}, nil),
+		client.ErrUnreachable,
+	)
 	assert.Equal(t, 1, requests)
 }
 
 func TestARefusalHasItsCodeAndIsNotRetried(t *testing.T) {
-	turnbook, requests := must(client.FromEnv()), 0
+	turnbook := must(client.FromEnv())
+	requests := 0
 	turnbook.Transport = transport(func(request *http.Request) (*http.Response, error) {
 		requests++
 		return http.DefaultTransport.RoundTrip(request)
@@ -91,7 +112,10 @@ func TestARefusalHasItsCodeAndIsNotRetried(t *testing.T) {
 func TestATokenIsForItsSessionAndScopes(t *testing.T) {
 	operator := must(client.FromEnv())
 	turn := must(operator.Run(t.Context(), "shown", client.TurnRequest{Agent: "support", Input: client.Text("Hi")}))
-	browser := client.Client{URL: operator.URL, Key: must(operator.CreateToken(t.Context(), "shown", 5*time.Minute, "read")).Secret}
+	browser := client.Client{
+		URL: operator.URL,
+		Key: must(operator.CreateToken(t.Context(), "shown", 5*time.Minute, "read")).Secret,
+	}
 	assert.Equal(t, turn.Output, must(browser.Turn(t.Context(), "shown", turn.ID)).Output)
 	_, err := browser.Cancel(t.Context(), "shown", turn.ID)
 	assert.ErrorContains(t, err, "scope")

@@ -117,7 +117,13 @@ type (
 
 // Events lists a session's events after a sequence number, as far as they go now.
 func (c *Client) Events(ctx context.Context, sessionID string, after int64) iter.Seq2[Event, error] {
-	return list[Event](ctx, c, sessionPath(sessionID, "events"), query("after", fmt.Sprint(after), "limit", "1000"), "after")
+	return list[Event](
+		ctx,
+		c,
+		sessionPath(sessionID, "events"),
+		query("after", fmt.Sprint(after), "limit", "1000"),
+		"after",
+	)
 }
 
 // Update is the next event, the next piece of the agent's text, or both.
@@ -142,10 +148,13 @@ func (c *Client) Follow(ctx context.Context, sessionID string, after int64) iter
 			}})
 			more := true
 			if err == nil {
-				more, f.connected, failures = f.read(stream, yield), true, 0
+				more = f.read(stream, yield)
+				f.connected = true
+				failures = 0
 				_ = stream.Close()
 			}
-			if cancel(); !more {
+			cancel()
+			if !more {
 				return
 			}
 			if err == nil || retryable(err) && (f.connected || failures < maxTries) {
@@ -182,7 +191,8 @@ func (f *follower) read(stream io.Reader, yield func(Update, error) bool) bool {
 		case err != nil:
 			return true
 		case frame.Type == "delta":
-			if json.Unmarshal([]byte(frame.Data), &delta) != nil || !f.text.Delta(delta.MessageID, delta.Attempt, delta.Offset, delta.Text) {
+			if json.Unmarshal([]byte(frame.Data), &delta) != nil ||
+				!f.text.Delta(delta.MessageID, delta.Attempt, delta.Offset, delta.Text) {
 				continue
 			}
 			update.Text = delta.Text

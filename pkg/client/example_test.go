@@ -16,9 +16,12 @@ func must[T any](value T, err error) T {
 }
 
 func Example() {
-	ctx, turnbook := context.Background(), must(client.FromEnv())
+	ctx := context.Background()
+	turnbook := must(client.FromEnv())
 
-	turn := must(turnbook.Run(ctx, "order-1042", client.TurnRequest{Agent: "support", Input: client.Text("Refund order 1042")}))
+	turn := must(
+		turnbook.Run(ctx, "order-1042", client.TurnRequest{Agent: "support", Input: client.Text("Refund order 1042")}),
+	)
 	for _, call := range turn.Pending {
 		fmt.Printf("%s needs an %s: %s\n", call.Name, call.Kind, call.Arguments)
 		must(turnbook.Answer(ctx, turn.SessionID, call.ID, client.Answer{Decision: client.Allow, Actor: "the shift lead"}))
@@ -31,9 +34,12 @@ func Example() {
 }
 
 func ExampleClient_FollowTurn() {
-	ctx, turnbook := context.Background(), must(client.FromEnv())
+	ctx := context.Background()
+	turnbook := must(client.FromEnv())
 
-	turn := must(turnbook.Send(ctx, "greeting", client.TurnRequest{Agent: "support", Input: client.Text("Hi"), Stream: true}))
+	turn := must(
+		turnbook.Send(ctx, "greeting", client.TurnRequest{Agent: "support", Input: client.Text("Hi"), Stream: true}),
+	)
 	for update, err := range turnbook.FollowTurn(ctx, turn) {
 		fmt.Print(must(update, err).Text)
 		if ended, is := update.Payload().(client.TurnEnded); is {
@@ -44,21 +50,27 @@ func ExampleClient_FollowTurn() {
 }
 
 func ExampleClient_ServeTools() {
-	ctx, turnbook := context.Background(), must(client.FromEnv())
+	ctx := context.Background()
+	turnbook := must(client.FromEnv())
 	type order struct {
 		ID string `json:"order_id"`
 	}
 	tools := map[string]client.Tool{
-		"locate": client.Typed(func(_ context.Context, _ client.Call, in order) (string, error) { return "in van " + in.ID, nil }),
+		"locate": client.Typed(
+			func(_ context.Context, _ client.Call, in order) (string, error) { return "in van " + in.ID, nil },
+		),
 	}
 
-	turn := must(turnbook.Send(ctx, "parcel", client.TurnRequest{Agent: "support", Input: client.Text("Where is my order?")}))
+	turn := must(
+		turnbook.Send(ctx, "parcel", client.TurnRequest{Agent: "support", Input: client.Text("Where is my order?")}),
+	)
 	fmt.Println(must(turnbook.ServeTools(ctx, turn, tools)).Output)
 	// Output: It is in van 1042.
 }
 
 func ExampleClient_Usage() {
-	ctx, operator := context.Background(), must(client.FromEnv())
+	ctx := context.Background()
+	operator := must(client.FromEnv())
 	key := must(operator.CreateKey(ctx, client.KeyRequest{Tenant: "acme", Scopes: []string{"turns", "read", "usage"}}))
 	acme := &client.Client{URL: operator.URL, Key: key.Secret}
 

@@ -57,7 +57,12 @@ func (c *Client) RevokeKey(ctx context.Context, id string) (Key, error) {
 }
 
 // CreateToken makes a session token. With a ttl of 0 it lasts an hour, and with no scopes it has read, turns and results.
-func (c *Client) CreateToken(ctx context.Context, sessionID string, ttl time.Duration, scopes ...string) (Token, error) {
+func (c *Client) CreateToken(
+	ctx context.Context,
+	sessionID string,
+	ttl time.Duration,
+	scopes ...string,
+) (Token, error) {
 	return fetch[Token](ctx, c, request{method: http.MethodPost, path: sessionPath(sessionID, "tokens"), body: struct {
 		TTL    float64  `json:"ttl,omitempty"`
 		Scopes []string `json:"scopes,omitempty"`

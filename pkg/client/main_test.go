@@ -50,7 +50,10 @@ func withServer(run func()) error {
 	slog.SetDefault(slog.New(slog.DiscardHandler))
 	var network memnet.Network
 	defer network.Serve("model.invalid", agentsim.New("key", model, agentsim.Quirks{}))()
-	defer network.Serve("shop.invalid", http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write([]byte("refunded")) }))()
+	defer network.Serve(
+		"shop.invalid",
+		http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write([]byte("refunded")) }),
+	)()
 	ctx, stop := context.WithCancel(context.Background())
 	defer stop()
 	current, configErr := config.Parse("test", []byte(configText))
@@ -60,9 +63,16 @@ func withServer(run func()) error {
 		return err
 	}
 	server, err := embedded.Open(ctx, dir, embedded.Options{
-		Config: current, Secrets: &secret.Resolver{Getenv: func(string) string { return "key" }}, Providers: network.Transport(), Tools: network.Transport(),
+		Config:    current,
+		Secrets:   &secret.Resolver{Getenv: func(string) string { return "key" }},
+		Providers: network.Transport(),
+		Tools:     network.Transport(),
 	})
-	if err := errors.Join(err, os.Setenv("TURNBOOK_URL", "http://"+listener.Addr().String()), os.Setenv("TURNBOOK_API_KEY", "key")); err != nil {
+	if err := errors.Join(
+		err,
+		os.Setenv("TURNBOOK_URL", "http://"+listener.Addr().String()),
+		os.Setenv("TURNBOOK_API_KEY", "key"),
+	); err != nil {
 		return err
 	}
 	go func() {

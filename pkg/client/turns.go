@@ -106,7 +106,11 @@ func (c *Client) Send(ctx context.Context, sessionID string, turn TurnRequest) (
 
 func (c *Client) send(ctx context.Context, sessionID string, turn TurnRequest, query string) (Turn, error) {
 	key := http.Header{"Idempotency-Key": {cmp.Or(turn.IdempotencyKey, rand.Text())}}
-	return fetch[Turn](ctx, c, request{method: http.MethodPost, path: sessionPath(sessionID, "turns") + query, header: key, body: turn})
+	return fetch[Turn](
+		ctx,
+		c,
+		request{method: http.MethodPost, path: sessionPath(sessionID, "turns") + query, header: key, body: turn},
+	)
 }
 
 const longestWait = "?wait=60"
@@ -129,7 +133,8 @@ func (c *Client) Wait(ctx context.Context, turn Turn) (Turn, error) {
 		if err != nil {
 			return turn, err
 		}
-		if turn = latest; turn.settled() {
+		turn = latest
+		if turn.settled() {
 			return turn, nil
 		}
 	}

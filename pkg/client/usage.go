@@ -87,12 +87,20 @@ func (q UsageQuery) with(pairs ...string) url.Values {
 
 // Usage adds up a period.
 func (c *Client) Usage(ctx context.Context, q UsageQuery) (UsageReport, error) {
-	return fetch[UsageReport](ctx, c, request{path: "/v1/usage?" + q.with("group_by", strings.Join(q.GroupBy, ",")).Encode()})
+	return fetch[UsageReport](
+		ctx,
+		c,
+		request{path: "/v1/usage?" + q.with("group_by", strings.Join(q.GroupBy, ",")).Encode()},
+	)
 }
 
 // UsageCSV writes what Usage gives as CSV.
 func (c *Client) UsageCSV(ctx context.Context, q UsageQuery, out io.Writer) error {
-	return c.copy(ctx, request{path: "/v1/usage?" + q.with("group_by", strings.Join(q.GroupBy, ","), "format", "csv").Encode()}, out)
+	return c.copy(
+		ctx,
+		request{path: "/v1/usage?" + q.with("group_by", strings.Join(q.GroupBy, ","), "format", "csv").Encode()},
+		out,
+	)
 }
 
 // UsageRecords lists a period's records, oldest first.

@@ -21,8 +21,12 @@ func Check(configFile string) (stackspec.Needs, error) {
 	secrets := map[config.Reader][]string{}
 	for _, use := range checked.Secrets {
 		name, inManager := use.Value.SecretName()
-		if secrets[use.Reader] = append(secrets[use.Reader], name); !inManager {
-			problems = append(problems, use.Problem("a function has no such variable; put the value in Secrets Manager and write secret:NAME"))
+		secrets[use.Reader] = append(secrets[use.Reader], name)
+		if !inManager {
+			problems = append(
+				problems,
+				use.Problem("a function has no such variable; put the value in Secrets Manager and write secret:NAME"),
+			)
 		}
 	}
 	if runtime := checked.Runtime; runtime.ReconcileEvery != stackspec.ReconcileEvery {
@@ -34,19 +38,37 @@ func Check(configFile string) (stackspec.Needs, error) {
 		functions = append(functions, tool.Function)
 	}
 	for _, target := range checked.Notify {
-		queues, buses = append(queues, target.QueueURL), append(buses, target.Bus)
+		queues = append(queues, target.QueueURL)
+		buses = append(buses, target.Bus)
 	}
 	needs := stackspec.Needs{
-		ProviderSecrets: set(secrets[config.ForProvider]), ToolSecrets: set(secrets[config.ForTool]), NotifySecrets: set(secrets[config.ForNotify]),
-		Children: checked.UsesChildren(), ChildSecrets: set(secrets[config.ForChild]), Functions: set(functions), Buses: set(buses),
-		TraceSecrets: set(secrets[config.ForTraces]), Expires: checked.Retention > 0, BatchConcurrency: checked.Runtime.BatchConcurrency,
+		ProviderSecrets: set(
+			secrets[config.ForProvider],
+		),
+		ToolSecrets:   set(secrets[config.ForTool]),
+		NotifySecrets: set(secrets[config.ForNotify]),
+		Children:      checked.UsesChildren(),
+		ChildSecrets:  set(secrets[config.ForChild]),
+		Functions:     set(functions),
+		Buses:         set(buses),
+		TraceSecrets: set(
+			secrets[config.ForTraces],
+		),
+		Expires:          checked.Retention > 0,
+		BatchConcurrency: checked.Runtime.BatchConcurrency,
 	}
 	for _, address := range set(queues) {
-		needs.Queues = append(needs.Queues, stackspec.Queue{Region: outbound.Region(address), Account: path.Base(path.Dir(address)), Name: path.Base(address)})
+		needs.Queues = append(
+			needs.Queues,
+			stackspec.Queue{Region: outbound.Region(address), Account: path.Base(path.Dir(address)), Name: path.Base(address)},
+		)
 	}
 	return needs, problems.OrNil()
 }
 
 func set(names []string) []string {
-	return slices.DeleteFunc(slices.Compact(slices.Sorted(slices.Values(names))), func(name string) bool { return name == "" })
+	return slices.DeleteFunc(
+		slices.Compact(slices.Sorted(slices.Values(names))),
+		func(name string) bool { return name == "" },
+	)
 }

@@ -12,9 +12,13 @@ func ExampleNew() {
 		ID   string `json:"order_id" jsonschema:"The number on the receipt"`
 		Note string `json:"note,omitempty"`
 	}
-	track := tool.New("track", "Find an order", func(_ context.Context, call tool.Call, in order) (map[string]string, error) {
-		return map[string]string{"order": in.ID, "for": call.User}, nil
-	})
+	track := tool.New(
+		"track",
+		"Find an order",
+		func(_ context.Context, call tool.Call, in order) (map[string]string, error) {
+			return map[string]string{"order": in.ID, "for": call.User}, nil
+		},
+	)
 
 	fmt.Println(string(track.Parameters))
 	result, err := track.Run(context.Background(), tool.Call{User: "u7"}, []byte(`{"order_id":"A1"}`))

@@ -77,17 +77,22 @@ func New[In, Out any](name, description string, run func(context.Context, Call, 
 	if err != nil {
 		panic(fmt.Sprintf("tool %s: %v", name, err))
 	}
-	return Tool{name, description, parameters, func(ctx context.Context, call Call, arguments json.RawMessage) (Result, error) {
-		var in In
-		if err := json.Unmarshal(arguments, &in); err != nil {
-			return Result{}, fmt.Errorf("the tool did not run, because its arguments do not fit: %w", err)
-		}
-		out, err := run(ctx, call, in)
-		if err != nil {
-			return Result{}, err
-		}
-		return resultOf(out)
-	}}
+	return Tool{
+		name,
+		description,
+		parameters,
+		func(ctx context.Context, call Call, arguments json.RawMessage) (Result, error) {
+			var in In
+			if err := json.Unmarshal(arguments, &in); err != nil {
+				return Result{}, fmt.Errorf("the tool did not run, because its arguments do not fit: %w", err)
+			}
+			out, err := run(ctx, call, in)
+			if err != nil {
+				return Result{}, err
+			}
+			return resultOf(out)
+		},
+	}
 }
 
 func resultOf(out any) (Result, error) {

@@ -14,14 +14,23 @@ import (
 // printer stands in for sqs.NewFromConfig(awsConfig).
 type printer struct{}
 
-func (printer) SendMessage(_ context.Context, in *sqs.SendMessageInput, _ ...func(*sqs.Options)) (*sqs.SendMessageOutput, error) {
+func (printer) SendMessage(
+	_ context.Context,
+	in *sqs.SendMessageInput,
+	_ ...func(*sqs.Options),
+) (*sqs.SendMessageOutput, error) {
 	fmt.Println(*in.MessageBody)
 	return &sqs.SendMessageOutput{}, nil
 }
 
 func ExampleProducer() {
 	nightly := producer.Producer{SQS: printer{}, QueueURL: "the stack's IntakeQueueUrl", Notify: []string{"replies"}}
-	turn := client.TurnRequest{Agent: "support", Input: client.Text("Chase it"), Priority: "batch", IdempotencyKey: "chase-1042"}
+	turn := client.TurnRequest{
+		Agent:          "support",
+		Input:          client.Text("Chase it"),
+		Priority:       "batch",
+		IdempotencyKey: "chase-1042",
+	}
 	if _, err := nightly.Send(context.Background(), "order-1042", turn); err != nil {
 		log.Fatal(err)
 	}

@@ -34,7 +34,8 @@ type Producer struct {
 
 // Send enqueues a turn, and returns the id that it will have. A refusal goes to the Notify targets, or else to the dead-letter queue.
 func (p Producer) Send(ctx context.Context, sessionID string, turn client.TurnRequest) (turnID string, _ error) {
-	ref, key := session.Ref{Tenant: cmp.Or(p.Tenant, ids.DefaultTenant), ID: sessionID}, cmp.Or(turn.IdempotencyKey, rand.Text())
+	ref := session.Ref{Tenant: cmp.Or(p.Tenant, ids.DefaultTenant), ID: sessionID}
+	key := cmp.Or(turn.IdempotencyKey, rand.Text())
 	body, err := plainjson.Marshal(struct {
 		client.TurnRequest
 		session.Ref

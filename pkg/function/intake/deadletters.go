@@ -74,13 +74,22 @@ func (d deadLetters) Redrive(ctx context.Context, queue string) (api.Redrive, er
 	var held []*string
 	defer func() {
 		for _, receipt := range held {
-			_, _ = d.SQS.ChangeMessageVisibility(ctx, &sqs.ChangeMessageVisibilityInput{QueueUrl: &r.url, ReceiptHandle: receipt})
+			_, _ = d.SQS.ChangeMessageVisibility(
+				ctx,
+				&sqs.ChangeMessageVisibilityInput{QueueUrl: &r.url, ReceiptHandle: receipt},
+			)
 		}
 	}()
 	for began := time.Now(); !r.More; r.More = time.Since(began) > redriveFor {
 		received, err := d.SQS.ReceiveMessage(ctx, &sqs.ReceiveMessageInput{
-			QueueUrl: &r.url, MaxNumberOfMessages: 10, WaitTimeSeconds: 1, VisibilityTimeout: int32(stackspec.IntakeTimeout.Seconds()),
-			MessageAttributeNames: []string{"All"}, MessageSystemAttributeNames: []types.MessageSystemAttributeName{types.MessageSystemAttributeNameAll},
+			QueueUrl:            &r.url,
+			MaxNumberOfMessages: 10,
+			WaitTimeSeconds:     1,
+			VisibilityTimeout:   int32(stackspec.IntakeTimeout.Seconds()),
+			MessageAttributeNames: []string{
+				"All",
+			},
+			MessageSystemAttributeNames: []types.MessageSystemAttributeName{types.MessageSystemAttributeNameAll},
 		})
 		if err != nil || len(received.Messages) == 0 {
 			return r.Redrive, err
@@ -98,7 +107,8 @@ func (d deadLetters) Redrive(ctx context.Context, queue string) (api.Redrive, er
 
 // try reports whether a message is done with. One that is refused again goes to the back of the queue, and so comes round.
 func (r *redrive) try(ctx context.Context, message events.SQSMessage) bool {
-	id, outcome := cmp.Or(attribute(message, idAttribute), message.MessageId), failed
+	id := cmp.Or(attribute(message, idAttribute), message.MessageId)
+	outcome := failed
 	if r.tried[id] {
 		return false
 	}
@@ -121,7 +131,10 @@ func (r *redrive) try(ctx context.Context, message events.SQSMessage) bool {
 
 func asEvent(message types.Message) events.SQSMessage {
 	event := events.SQSMessage{
-		MessageId: *message.MessageId, ReceiptHandle: *message.ReceiptHandle, Body: *message.Body, Attributes: message.Attributes,
+		MessageId:         *message.MessageId,
+		ReceiptHandle:     *message.ReceiptHandle,
+		Body:              *message.Body,
+		Attributes:        message.Attributes,
 		MessageAttributes: map[string]events.SQSMessageAttribute{},
 	}
 	for name, value := range message.MessageAttributes {

@@ -38,8 +38,12 @@ func (p producers) handle(ctx context.Context, batch events.SQSEvent) events.SQS
 	stalled := map[string]bool{}
 	for _, message := range batch.Records {
 		group := groupOf(message)
-		if stalled[group] = stalled[group] || p.settle(ctx, message) == failed; stalled[group] {
-			response.BatchItemFailures = append(response.BatchItemFailures, events.SQSBatchItemFailure{ItemIdentifier: message.MessageId})
+		stalled[group] = stalled[group] || p.settle(ctx, message) == failed
+		if stalled[group] {
+			response.BatchItemFailures = append(
+				response.BatchItemFailures,
+				events.SQSBatchItemFailure{ItemIdentifier: message.MessageId},
+			)
 		}
 	}
 	return response
@@ -66,33 +70,58 @@ const (
 // settle submits a message. A refused one is reported or moved aside at once, so as not to hold up its session.
 func (p producers) settle(ctx context.Context, message events.SQSMessage) fate {
 	id := cmp.Or(attribute(message, idAttribute), message.MessageId)
-	problem, reported := p.server.Submit(telemetry.Continue(ctx, attribute(message, telemetry.ParentHeader)), id, []byte(message.Body))
+	problem, reported := p.server.Submit(
+		telemetry.Continue(ctx, attribute(message, telemetry.ParentHeader)),
+		id,
+		[]byte(message.Body),
+	)
 	if problem == nil {
 		return taken
 	}
 	if problem.Status >= http.StatusInternalServerError {
 		return failed
 	}
-	slog.WarnContext(ctx, "a producer's message was refused", "message_id", id, "code", problem.Code, telemetry.Content("detail", problem.Detail))
+	slog.WarnContext(
+		ctx,
+		"a producer's message was refused",
+		"message_id",
+		id,
+		"code",
+		problem.Code,
+		telemetry.Content("detail", problem.Detail),
+	)
 	if reported {
 		return taken
 	}
 	letter := &sqs.SendMessageInput{
-		QueueUrl: &p.deadLetterURL, MessageBody: &message.Body, MessageGroupId: new(groupOf(message)),
+		QueueUrl:       &p.deadLetterURL,
+		MessageBody:    &message.Body,
+		MessageGroupId: new(groupOf(message)),
 		// SQS uses the bare id for a message that it has moved by itself.
-		MessageDeduplicationId: new("refused." + message.MessageId), MessageAttributes: map[string]types.MessageAttributeValue{},
+		MessageDeduplicationId: new(
+			"refused." + message.MessageId,
+		),
+		MessageAttributes: map[string]types.MessageAttributeValue{},
 	}
 	// A message with no room left for its reason has the code in the log only.
 	const dataType = "String"
 	reason, _ := json.Marshal(problem)
 	size := len(message.Body)
 	for _, pair := range [][2]string{{idAttribute, id}, {refusalAttribute, string(reason)}} {
-		if size += len(pair[0] + dataType + pair[1]); size <= maxMessageBytes {
+		size += len(pair[0] + dataType + pair[1])
+		if size <= maxMessageBytes {
 			letter.MessageAttributes[pair[0]] = types.MessageAttributeValue{DataType: new(dataType), StringValue: &pair[1]}
 		}
 	}
 	if _, err := p.sqs.SendMessage(ctx, letter); err != nil {
-		slog.ErrorContext(ctx, "a refused message could not be moved to the dead-letter queue", "message_id", id, "error", err)
+		slog.ErrorContext(
+			ctx,
+			"a refused message could not be moved to the dead-letter queue",
+			"message_id",
+			id,
+			"error",
+			err,
+		)
 		return failed
 	}
 	return movedAside

@@ -66,24 +66,40 @@ func (d *Directory) find(ctx context.Context, visible *config.Config, tenant, na
 		return nil, err
 	}
 	if stored.Definition == nil {
-		return nil, apierr.New(apierr.BadRequest, event.CodeUnknownAgent,
-			"there is no agent %q; create it, or use one of: %s", name, strings.Join(visible.AgentNames(), ", ")).WithField("agent")
+		return nil, apierr.New(
+			apierr.BadRequest,
+			event.CodeUnknownAgent,
+			"there is no agent %q; create it, or use one of: %s",
+			name,
+			strings.Join(visible.AgentNames(), ", "),
+		).WithField("agent")
 	}
 	agent, problems := visible.ReadAgent(name, *stored.Definition)
 	if len(problems) > 0 {
-		return nil, apierr.New(apierr.BadRequest, event.CodeUnknownAgent,
-			"agent %q no longer fits the config, so update it: %s: %s", name, problems[0].Path, problems[0].Message).WithField("agent")
+		return nil, apierr.New(
+			apierr.BadRequest,
+			event.CodeUnknownAgent,
+			"agent %q no longer fits the config, so update it: %s: %s",
+			name,
+			problems[0].Path,
+			problems[0].Message,
+		).WithField("agent")
 	}
 	return &agent, nil
 }
 
 // InWorkspace is Find, with what a session adds to the agent.
-func (d *Directory) InWorkspace(ctx context.Context, tenant, name string, asked event.Workspace) (*config.Agent, error) {
+func (d *Directory) InWorkspace(
+	ctx context.Context,
+	tenant, name string,
+	asked event.Workspace,
+) (*config.Agent, error) {
 	agent, err := d.Find(ctx, tenant, name)
 	if err != nil {
 		return nil, err
 	}
-	if *agent, err = d.config.For(tenant).InWorkspace(*agent, tenant, asked); err != nil {
+	*agent, err = d.config.For(tenant).InWorkspace(*agent, tenant, asked)
+	if err != nil {
 		return nil, err
 	}
 	return agent, nil

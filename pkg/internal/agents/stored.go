@@ -35,7 +35,10 @@ func (d *Directory) Store(ctx context.Context, tenant string, agent Stored) erro
 // ListStored reads a tenant's agents whose names sort after a name. It includes the deleted ones.
 func (d *Directory) ListStored(ctx context.Context, tenant, after string, limit int) ([]Stored, error) {
 	first := storedKey(tenant, after+db.Separator)
-	records, err := d.db.Items.Query(ctx, store.Range{Partition: first.Partition, From: first.Sort, To: db.AfterAll, Limit: limit})
+	records, err := d.db.Items.Query(
+		ctx,
+		store.Range{Partition: first.Partition, From: first.Sort, To: db.AfterAll, Limit: limit},
+	)
 	agents := make([]Stored, len(records))
 	for i, record := range records {
 		agent, err := db.Decode[Stored](ctx, d.db, record)

@@ -42,7 +42,14 @@ func (h Handler) Start(
 		return nil, err
 	}
 	if before.Exists() && before.Agent != agent {
-		return nil, apierr.New(apierr.Conflict, "session_conflict", "this thread belongs to the agent %q; use another", before.Agent).WithField("threadId")
+		return nil, apierr.New(
+			apierr.Conflict,
+			"session_conflict",
+			"this thread belongs to the agent %q; use another",
+			before.Agent,
+		).WithField(
+			"threadId",
+		)
 	}
 	if err := h.takeAnswers(ctx, before.Head, input); err != nil {
 		return nil, err

@@ -39,13 +39,16 @@ func (in Input) background() []event.Part {
 	if lines == nil {
 		return nil
 	}
-	return []event.Part{{Type: event.TextPart, Text: "<application_context>\n" + strings.Join(lines, "\n") + "\n</application_context>"}}
+	return []event.Part{
+		{Type: event.TextPart, Text: "<application_context>\n" + strings.Join(lines, "\n") + "\n</application_context>"},
+	}
 }
 
 func (in Input) frontTools() (tools []config.Tool, _ error) {
 	size := 0
 	for i, declared := range in.Tools {
-		if size += len(declared.Description) + len(declared.Parameters); size > maxFrontToolBytes {
+		size += len(declared.Description) + len(declared.Parameters)
+		if size > maxFrontToolBytes {
 			return nil, apierr.Invalid("tools", "they are over the limit of 256 KiB; shorten them")
 		}
 		tool, err := config.FrontTool(config.ToolSpec(declared))
@@ -97,9 +100,15 @@ func (m Message) input() (json.RawMessage, error) {
 		case part.Source.Type != "data" && part.Data == "":
 			return nil, apierr.Invalid("messages", "send a file as data, and not by its address")
 		case strings.HasPrefix(mediaType, "image/"):
-			parts = append(parts, event.Part{Type: event.ImagePart, MediaType: mediaType, Data: cmp.Or(part.Source.Value, part.Data)})
+			parts = append(
+				parts,
+				event.Part{Type: event.ImagePart, MediaType: mediaType, Data: cmp.Or(part.Source.Value, part.Data)},
+			)
 		default:
-			parts = append(parts, event.Part{Type: event.DocumentPart, MediaType: mediaType, Data: cmp.Or(part.Source.Value, part.Data)})
+			parts = append(
+				parts,
+				event.Part{Type: event.DocumentPart, MediaType: mediaType, Data: cmp.Or(part.Source.Value, part.Data)},
+			)
 		}
 	}
 	return json.Marshal(parts)
@@ -159,8 +168,14 @@ func (r Resume) read(state session.CallState) (session.Decide, turns.ResultReque
 		payload.Approved = nil
 		_ = json.Unmarshal(r.Payload, &payload)
 	}
-	decision := session.Decide{CallID: r.InterruptID, Decision: event.Deny, Reason: apierr.Shorten(payload.Reason), Remember: payload.Remember}
-	decision.Actor, payload.Actor = apierr.Shorten(payload.Actor), apierr.Shorten(payload.Actor)
+	decision := session.Decide{
+		CallID:   r.InterruptID,
+		Decision: event.Deny,
+		Reason:   apierr.Shorten(payload.Reason),
+		Remember: payload.Remember,
+	}
+	decision.Actor = apierr.Shorten(payload.Actor)
+	payload.Actor = apierr.Shorten(payload.Actor)
 	switch {
 	case r.Status == "cancelled":
 		decision.Remember = false
@@ -168,7 +183,9 @@ func (r Resume) read(state session.CallState) (session.Decide, turns.ResultReque
 		return decision, payload.ResultRequest, errors.New(`say how the call ended, as {"output": …, "is_error": false}`)
 	case state == session.AwaitingResolution:
 	case payload.Approved == nil || payload.EditedArgs != nil:
-		return decision, payload.ResultRequest, errors.New(`send {"approved": true} or {"approved": false}; the arguments cannot be edited`)
+		return decision, payload.ResultRequest, errors.New(
+			`send {"approved": true} or {"approved": false}; the arguments cannot be edited`,
+		)
 	case *payload.Approved:
 		decision.Decision = event.Allow
 	}

@@ -41,7 +41,8 @@ type run struct {
 }
 
 func (r *run) send(eventType string, event fields) {
-	if event["type"] = eventType; !r.ended {
+	event["type"] = eventType
+	if !r.ended {
 		_ = r.out.Data("", event)
 	}
 }
@@ -90,14 +91,16 @@ func (r *run) message(message event.Message) {
 		rest = strings.TrimPrefix(message.Text, r.texts[id])
 	}
 	r.say(id, rest)
-	if r.closeMessage(); message.Text != "" {
+	r.closeMessage()
+	if message.Text != "" {
 		r.parent = id
 	}
 }
 
 func (r *run) call(callID string) {
 	request := r.requests[callID]
-	if r.parent = cmp.Or(r.parent, r.messageID(callID)); !r.called[callID] {
+	r.parent = cmp.Or(r.parent, r.messageID(callID))
+	if !r.called[callID] {
 		r.called[callID] = true
 		r.send("TOOL_CALL_START", fields{"toolCallId": callID, "toolCallName": request.Name, "parentMessageId": r.parent})
 		r.send("TOOL_CALL_ARGS", fields{"toolCallId": callID, "delta": string(request.Arguments)})
@@ -110,7 +113,10 @@ func (r *run) call(callID string) {
 func (r *run) result(finished event.ToolFinished) {
 	if id := finished.CallID; r.called[id] && !r.results[id] {
 		r.results[id] = true
-		r.send("TOOL_CALL_RESULT", fields{"messageId": "result_" + id, "toolCallId": id, "role": "tool", "content": finished.Output})
+		r.send(
+			"TOOL_CALL_RESULT",
+			fields{"messageId": "result_" + id, "toolCallId": id, "role": "tool", "content": finished.Output},
+		)
 	}
 }
 
@@ -137,7 +143,8 @@ func (r *run) Event(ev event.Event) error {
 		r.message(data)
 	case event.ToolRequested:
 		// A front end runs what it is told of, so it hears of its own tools only once they have passed the gate.
-		if r.requests[data.CallID] = data; data.Runner != event.ByClient {
+		r.requests[data.CallID] = data
+		if data.Runner != event.ByClient {
 			r.call(data.CallID)
 		}
 	case event.ResultRequested:
@@ -158,7 +165,13 @@ func (r *run) Event(ev event.Event) error {
 func (r *run) finish(outcome fields, tokens usage.Tokens) {
 	event := fields{"threadId": r.input.ThreadID, "runId": r.input.RunID, "outcome": outcome}
 	if tokens.Input != nil && tokens.Output != nil {
-		event["usage"] = []fields{{"inputTokens": tokens.AllInput(), "outputTokens": *tokens.Output, "totalTokens": tokens.AllInput() + *tokens.Output}}
+		event["usage"] = []fields{
+			{
+				"inputTokens":  tokens.AllInput(),
+				"outputTokens": *tokens.Output,
+				"totalTokens":  tokens.AllInput() + *tokens.Output,
+			},
+		}
 	}
 	r.closeMessage()
 	r.send("RUN_FINISHED", event)
@@ -173,7 +186,12 @@ func (r *run) fail(failure event.Failure) {
 
 // giveUp ends a run that is not complete, since a client takes a stream that merely stops for a success.
 func (r *run) giveUp() {
-	r.fail(event.Failure{Code: "unfinished", Message: "the stream ended before the turn did; run again with the same messages to go on"})
+	r.fail(
+		event.Failure{
+			Code:    "unfinished",
+			Message: "the stream ended before the turn did; run again with the same messages to go on",
+		},
+	)
 }
 
 // CaughtUp ends the run if the turn waits for the front end. It stays for an async tool, and for an approval that is another's to give.
@@ -203,12 +221,17 @@ func (r *run) CaughtUp(ctx context.Context, head session.Head) (bool, error) {
 
 func (r *run) interrupt(call turns.Pending) fields {
 	interrupt := fields{
-		"id": call.CallID, "reason": "tool_call", "message": fmt.Sprintf("Allow %s?", call.Name), "responseSchema": approvalSchema,
-		"metadata": fields{"name": call.Name, "arguments": string(call.Arguments)},
+		"id":             call.CallID,
+		"reason":         "tool_call",
+		"message":        fmt.Sprintf("Allow %s?", call.Name),
+		"responseSchema": approvalSchema,
+		"metadata":       fields{"name": call.Name, "arguments": string(call.Arguments)},
 	}
 	if call.Kind == "resolution" {
 		interrupt["id"] = call.CallID + outcomeSuffix
-		interrupt["reason"], interrupt["message"], interrupt["responseSchema"] = "input_required", fmt.Sprintf("How did %s end?", call.Name), resolutionSchema
+		interrupt["reason"] = "input_required"
+		interrupt["message"] = fmt.Sprintf("How did %s end?", call.Name)
+		interrupt["responseSchema"] = resolutionSchema
 	}
 	if r.called[call.CallID] {
 		interrupt["toolCallId"] = call.CallID
@@ -218,11 +241,19 @@ func (r *run) interrupt(call turns.Pending) fields {
 
 func newRun(service *turns.Service, out *follow.Frames, who auth.Caller, input Input, turnID string) *run {
 	r := &run{
-		turns: service, out: out, who: who, input: input, turnID: turnID,
-		texts: map[string]string{}, called: map[string]bool{}, results: map[string]bool{}, requests: map[string]event.ToolRequested{},
+		turns:    service,
+		out:      out,
+		who:      who,
+		input:    input,
+		turnID:   turnID,
+		texts:    map[string]string{},
+		called:   map[string]bool{},
+		results:  map[string]bool{},
+		requests: map[string]event.ToolRequested{},
 	}
 	for _, message := range input.Messages {
-		r.texts[message.ID], r.results[message.ToolCallID] = message.text(), true
+		r.texts[message.ID] = message.text()
+		r.results[message.ToolCallID] = true
 		for _, call := range message.ToolCalls {
 			r.called[call.ID] = true
 		}
@@ -232,6 +263,10 @@ func newRun(service *turns.Service, out *follow.Frames, who auth.Caller, input I
 }
 
 var (
-	approvalSchema   = json.RawMessage(`{"type":"object","required":["approved"],"properties":{"approved":{"type":"boolean"},"reason":{"type":"string"},"remember":{"type":"boolean"}}}`)
-	resolutionSchema = json.RawMessage(`{"type":"object","required":["output"],"properties":{"output":{"type":"string"},"is_error":{"type":"boolean"}}}`)
+	approvalSchema = json.RawMessage(
+		`{"type":"object","required":["approved"],"properties":{"approved":{"type":"boolean"},"reason":{"type":"string"},"remember":{"type":"boolean"}}}`,
+	)
+	resolutionSchema = json.RawMessage(
+		`{"type":"object","required":["output"],"properties":{"output":{"type":"string"},"is_error":{"type":"boolean"}}}`,
+	)
 )

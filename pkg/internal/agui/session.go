@@ -38,14 +38,18 @@ func (h Handler) takeAnswers(ctx context.Context, head session.Head, input Input
 		}
 	}
 	for _, message := range input.Messages {
-		if call := head.Call(message.ToolCallID); message.Role == "tool" && call != nil && call.State == session.AwaitingResult && call.Runner == event.ByClient {
+		if call := head.Call(
+			message.ToolCallID,
+		); message.Role == "tool" && call != nil && call.State == session.AwaitingResult &&
+			call.Runner == event.ByClient {
 			answers = append(answers, post(call.ID, message.result()))
 		}
 	}
 	for i, resume := range input.Resume {
 		callID, ofOutcome := strings.CutSuffix(resume.InterruptID, outcomeSuffix)
 		call := head.Call(callID)
-		if call == nil || !slices.Contains(session.PersonStates, call.State) || ofOutcome != (call.State == session.AwaitingResolution) {
+		if call == nil || !slices.Contains(session.PersonStates, call.State) ||
+			ofOutcome != (call.State == session.AwaitingResolution) {
 			continue
 		}
 		if !who.Has(auth.ScopeApprove) {
@@ -69,7 +73,10 @@ func (h Handler) takeAnswers(ctx context.Context, head session.Head, input Input
 	}
 	for _, answer := range answers {
 		err := answer()
-		if refusal, refused := errors.AsType[*apierr.Error](err); err != nil && (!refused || refusal.Kind != apierr.Conflict) {
+		if refusal, refused := errors.AsType[*apierr.Error](
+			err,
+		); err != nil &&
+			(!refused || refusal.Kind != apierr.Conflict) {
 			return err
 		}
 	}
@@ -95,7 +102,14 @@ func (h Handler) turnOfRun(ctx context.Context, head session.Head, agent string,
 		case turn == nil && turnID != "" && (last < len(input.Messages)-1 || len(input.Resume) > 0):
 			return turnID, nil
 		case turn == nil || !head.Exists():
-			return h.startRun(ctx, head, key, input, last, session.TurnRequest{Agent: agent, Metadata: event.Metadata{runIDKey: runID}})
+			return h.startRun(
+				ctx,
+				head,
+				key,
+				input,
+				last,
+				session.TurnRequest{Agent: agent, Metadata: event.Metadata{runIDKey: runID}},
+			)
 		// Only a new run of a message that came to nothing is a wish to try again.
 		case turn.Status != session.Failed && turn.Status != session.Cancelled || string(turn.Metadata[runIDKey]) == string(runID):
 			return turn.ID, nil
@@ -105,20 +119,34 @@ func (h Handler) turnOfRun(ctx context.Context, head session.Head, agent string,
 	return turnID, nil
 }
 
-func (h Handler) startRun(ctx context.Context, head session.Head, key string, input Input, last int, request session.TurnRequest) (string, error) {
+func (h Handler) startRun(
+	ctx context.Context,
+	head session.Head,
+	key string,
+	input Input,
+	last int,
+	request session.TurnRequest,
+) (string, error) {
 	tools, err := input.frontTools()
 	if err != nil {
 		return "", err
 	}
 	first := last
 	for ; first > 0 && last-first < turns.MaxParts && input.Messages[first-1].Role == event.UserRole; first-- {
-		if sent, err := h.Turns.Engine.Ledger.Turn(ctx, head, session.TurnID(head.Ref, input.Messages[first-1].key(0))); err != nil {
+		if sent, err := h.Turns.Engine.Ledger.Turn(
+			ctx,
+			head,
+			session.TurnID(head.Ref, input.Messages[first-1].key(0)),
+		); err != nil {
 			return "", err
 		} else if sent != nil {
 			break
 		}
 	}
-	request.Kind, request.IfBusy, request.Stream, request.Input = event.MessageTurn, session.Interrupt, true, input.background()
+	request.Kind = event.MessageTurn
+	request.IfBusy = session.Interrupt
+	request.Stream = true
+	request.Input = input.background()
 	for i := first; i <= last; i++ {
 		// A front end keeps a message that was refused, which must not spoil every later one.
 		parts, err := input.Messages[i].parts()
@@ -143,13 +171,19 @@ func (h Handler) startRun(ctx context.Context, head session.Head, key string, in
 func (h Handler) seedThread(ctx context.Context, ref session.Ref, agent string, earlier []Message) error {
 	var entries []event.Entry
 	for _, message := range earlier {
-		if parts, err := message.parts(); err == nil && (message.Role == event.UserRole || message.Role == event.AssistantRole && message.text() != "") {
+		if parts, err := message.parts(); err == nil &&
+			(message.Role == event.UserRole || message.Role == event.AssistantRole && message.text() != "") {
 			entries = append(entries, event.Entry{Role: message.Role, Content: parts})
 		}
 	}
 	if entries == nil {
 		return nil
 	}
-	_, _, err := h.Turns.Open(ctx, auth.CallerOf(ctx), ref, session.Open{Agent: agent, Context: &event.ContextAdded{Messages: entries}})
+	_, _, err := h.Turns.Open(
+		ctx,
+		auth.CallerOf(ctx),
+		ref,
+		session.Open{Agent: agent, Context: &event.ContextAdded{Messages: entries}},
+	)
 	return err
 }

@@ -26,30 +26,88 @@ var operatorOnly = access{}
 
 // accessTo has every operation. One that is left out cannot be registered.
 var accessTo = map[string]access{
-	"health": {public: true}, "openapi": {public: true},
+	"health":  {public: true},
+	"openapi": {public: true},
 
-	"get-session": tokensWith(auth.ScopeRead), "list-turns": tokensWith(auth.ScopeRead), "get-turn": tokensWith(auth.ScopeRead),
-	"read-events": tokensWith(auth.ScopeRead), "list-messages": tokensWith(auth.ScopeRead), "get-session-agent": tokensWith(auth.ScopeRead),
-	"run-ag-ui": tokensWith(auth.ScopeTurns), "send-turn": tokensWith(auth.ScopeTurns), "cancel-turn": tokensWith(auth.ScopeTurns), "answer-approval": tokensWith(auth.ScopeApprove),
-	"post-result": {scopes: []string{auth.ScopeResults}, tokens: true, callbacks: true},
+	"get-session": tokensWith(
+		auth.ScopeRead,
+	),
+	"list-turns": tokensWith(auth.ScopeRead),
+	"get-turn":   tokensWith(auth.ScopeRead),
+	"read-events": tokensWith(
+		auth.ScopeRead,
+	),
+	"list-messages":     tokensWith(auth.ScopeRead),
+	"get-session-agent": tokensWith(auth.ScopeRead),
+	"run-ag-ui": tokensWith(
+		auth.ScopeTurns,
+	),
+	"send-turn":       tokensWith(auth.ScopeTurns),
+	"cancel-turn":     tokensWith(auth.ScopeTurns),
+	"answer-approval": tokensWith(auth.ScopeApprove),
+	"post-result":     {scopes: []string{auth.ScopeResults}, tokens: true, callbacks: true},
 
-	"list-sessions": keysWith(auth.ScopeRead), "list-all-turns": keysWith(auth.ScopeRead), "export-session": keysWith(auth.ScopeRead),
+	"list-sessions": keysWith(
+		auth.ScopeRead,
+	),
+	"list-all-turns": keysWith(auth.ScopeRead),
+	"export-session": keysWith(auth.ScopeRead),
 	"list-approvals": keysWith(auth.ScopeRead, auth.ScopeApprove),
-	"open-session":   keysWith(auth.ScopeTurns), "fork": keysWith(auth.ScopeTurns), "add-context": keysWith(auth.ScopeTurns), "clear": keysWith(auth.ScopeTurns),
-	"compact": keysWith(auth.ScopeTurns), "configure-session-agent": keysWith(auth.ScopeTurns), "unload-session-agent": keysWith(auth.ScopeTurns),
-	"create-token": keysWith(auth.TokenScopes...), "get-caller": tokensWith(auth.AllScopes...),
-	"report-usage": keysWith(auth.ScopeUsage), "list-usage-records": keysWith(auth.ScopeUsage),
+	"open-session": keysWith(
+		auth.ScopeTurns,
+	),
+	"fork":        keysWith(auth.ScopeTurns),
+	"add-context": keysWith(auth.ScopeTurns),
+	"clear":       keysWith(auth.ScopeTurns),
+	"compact": keysWith(
+		auth.ScopeTurns,
+	),
+	"configure-session-agent": keysWith(auth.ScopeTurns),
+	"unload-session-agent":    keysWith(auth.ScopeTurns),
+	"create-token":            keysWith(auth.TokenScopes...),
+	"get-caller":              tokensWith(auth.AllScopes...),
+	"report-usage":            keysWith(auth.ScopeUsage),
+	"list-usage-records":      keysWith(auth.ScopeUsage),
 
-	"list-agents": keysWith(auth.ScopeRead, auth.ScopeAdmin), "get-agent": keysWith(auth.ScopeRead, auth.ScopeAdmin), "export-agent": keysWith(auth.ScopeRead, auth.ScopeAdmin),
-	"list-providers": keysWith(auth.ScopeRead, auth.ScopeAdmin), "list-undelivered": keysWith(auth.ScopeRead, auth.ScopeAdmin),
-	"list-mcp-servers": keysWith(auth.ScopeRead, auth.ScopeAdmin), "get-mcp-server": keysWith(auth.ScopeRead, auth.ScopeAdmin),
+	"list-agents": keysWith(
+		auth.ScopeRead,
+		auth.ScopeAdmin,
+	),
+	"get-agent":    keysWith(auth.ScopeRead, auth.ScopeAdmin),
+	"export-agent": keysWith(auth.ScopeRead, auth.ScopeAdmin),
+	"list-providers": keysWith(
+		auth.ScopeRead,
+		auth.ScopeAdmin,
+	),
+	"list-undelivered": keysWith(auth.ScopeRead, auth.ScopeAdmin),
+	"list-mcp-servers": keysWith(
+		auth.ScopeRead,
+		auth.ScopeAdmin,
+	),
+	"get-mcp-server": keysWith(auth.ScopeRead, auth.ScopeAdmin),
 
-	"create-agent": keysWith(auth.ScopeAdmin), "import-agent": keysWith(auth.ScopeAdmin), "update-agent": keysWith(auth.ScopeAdmin), "delete-agent": keysWith(auth.ScopeAdmin),
-	"create-key": keysWith(auth.ScopeAdmin), "list-keys": keysWith(auth.ScopeAdmin), "get-key": keysWith(auth.ScopeAdmin), "revoke-key": keysWith(auth.ScopeAdmin),
-	"delete-session": keysWith(auth.ScopeAdmin), "wake-turn": keysWith(auth.ScopeAdmin), "retry-undelivered": keysWith(auth.ScopeAdmin),
+	"create-agent": keysWith(
+		auth.ScopeAdmin,
+	),
+	"import-agent": keysWith(auth.ScopeAdmin),
+	"update-agent": keysWith(auth.ScopeAdmin),
+	"delete-agent": keysWith(auth.ScopeAdmin),
+	"create-key": keysWith(
+		auth.ScopeAdmin,
+	),
+	"list-keys":  keysWith(auth.ScopeAdmin),
+	"get-key":    keysWith(auth.ScopeAdmin),
+	"revoke-key": keysWith(auth.ScopeAdmin),
+	"delete-session": keysWith(
+		auth.ScopeAdmin,
+	),
+	"wake-turn":            keysWith(auth.ScopeAdmin),
+	"retry-undelivered":    keysWith(auth.ScopeAdmin),
 	"reconnect-mcp-server": keysWith(auth.ScopeAdmin),
 
-	"list-tenants": operatorOnly, "list-dead-letters": operatorOnly, "redrive": operatorOnly,
+	"list-tenants":      operatorOnly,
+	"list-dead-letters": operatorOnly,
+	"redrive":           operatorOnly,
 }
 
 // securityOf documents who may use an operation.
@@ -63,7 +121,8 @@ func securityOf(operationID string) []map[string][]string {
 	}
 	choices := []map[string][]string{{auth.OperatorKey: {}}}
 	for _, scope := range rule.scopes {
-		if choices = append(choices, map[string][]string{auth.TenantKey: {scope}}); rule.tokens && slices.Contains(auth.TokenScopes, scope) {
+		choices = append(choices, map[string][]string{auth.TenantKey: {scope}})
+		if rule.tokens && slices.Contains(auth.TokenScopes, scope) {
 			choices = append(choices, map[string][]string{auth.SessionToken: {scope}})
 		}
 	}
@@ -75,7 +134,10 @@ func securityOf(operationID string) []map[string][]string {
 
 // authorize comes before a request is parsed, so that a refused caller learns nothing from its answer.
 func authorize(request huma.Context, next func(huma.Context)) {
-	if err := accessTo[request.Operation().OperationID].admit(auth.CallerOf(request.Context()), request.Param("id")); err != nil {
+	if err := accessTo[request.Operation().OperationID].admit(
+		auth.CallerOf(request.Context()),
+		request.Param("id"),
+	); err != nil {
 		_, out := humago.Unwrap(request)
 		writeProblem(out, problemFor(request.Context(), err))
 		return

@@ -64,16 +64,62 @@ type InAgent struct {
 
 func (s *Server) routeAgents(api huma.API) {
 	operation := func(id, method, below, summary string, status int) huma.Operation {
-		return huma.Operation{OperationID: id, Method: method, Path: "/v1/agents" + below, Summary: summary, DefaultStatus: status}
+		return huma.Operation{
+			OperationID:   id,
+			Method:        method,
+			Path:          "/v1/agents" + below,
+			Summary:       summary,
+			DefaultStatus: status,
+		}
 	}
 	route(api, operation("list-agents", http.MethodGet, "", "List agents by name", http.StatusOK), s.listAgents)
 	route(api, operation("create-agent", http.MethodPost, "", "Create an agent", http.StatusCreated), s.createAgent)
-	route(api, operation("import-agent", http.MethodPost, "/import", "Create an agent from an OpenAI session config", http.StatusCreated), s.importAgent)
+	route(
+		api,
+		operation(
+			"import-agent",
+			http.MethodPost,
+			"/import",
+			"Create an agent from an OpenAI session config",
+			http.StatusCreated,
+		),
+		s.importAgent,
+	)
 	route(api, operation("get-agent", http.MethodGet, "/{name}", "Read an agent", http.StatusOK),
 		func(ctx context.Context, in *InAgent) (*answer[Agent], error) { return ok(s.readAgent(ctx, *in)) })
-	route(api, operation("update-agent", http.MethodPut, "/{name}", "Replace an agent, from its sessions' next turns on", http.StatusOK), s.updateAgent)
-	route(api, operation("delete-agent", http.MethodDelete, "/{name}", "Delete an agent; turns that have started go on", http.StatusOK), s.deleteAgent)
-	route(api, operation("export-agent", http.MethodGet, "/{name}/export", "Write an agent as an OpenAI session config", http.StatusOK), s.exportAgent)
+	route(
+		api,
+		operation(
+			"update-agent",
+			http.MethodPut,
+			"/{name}",
+			"Replace an agent, from its sessions' next turns on",
+			http.StatusOK,
+		),
+		s.updateAgent,
+	)
+	route(
+		api,
+		operation(
+			"delete-agent",
+			http.MethodDelete,
+			"/{name}",
+			"Delete an agent; turns that have started go on",
+			http.StatusOK,
+		),
+		s.deleteAgent,
+	)
+	route(
+		api,
+		operation(
+			"export-agent",
+			http.MethodGet,
+			"/{name}/export",
+			"Write an agent as an OpenAI session config",
+			http.StatusOK,
+		),
+		s.exportAgent,
+	)
 }
 
 func agentOf(stored agents.Stored) Agent {
@@ -101,7 +147,12 @@ func (s *Server) own(ctx context.Context, in InAgent) (agents.Stored, error) {
 		return agents.Stored{}, err
 	}
 	if _, shared := s.Config.For(in.Tenant).Agents[in.Name]; shared {
-		return agents.Stored{}, apierr.New(apierr.Conflict, "agent_read_only", "agent %q is in the config; change it there, or use another name", in.Name)
+		return agents.Stored{}, apierr.New(
+			apierr.Conflict,
+			"agent_read_only",
+			"agent %q is in the config; change it there, or use another name",
+			in.Name,
+		)
 	}
 	return s.Agents.Stored(ctx, in.Tenant, in.Name)
 }
@@ -115,7 +166,12 @@ func (s *Server) existing(ctx context.Context, in InAgent) (agents.Stored, error
 }
 
 // revise stores the revision after one that was read. A nil definition deletes.
-func (s *Server) revise(ctx context.Context, tenant string, stored agents.Stored, definition *config.Definition) (agents.Stored, error) {
+func (s *Server) revise(
+	ctx context.Context,
+	tenant string,
+	stored agents.Stored,
+	definition *config.Definition,
+) (agents.Stored, error) {
 	if definition != nil {
 		agent, problems := s.Config.For(tenant).ReadAgent(stored.Name, *definition)
 		if len(problems) > 0 {
@@ -125,7 +181,8 @@ func (s *Server) revise(ctx context.Context, tenant string, stored agents.Stored
 			return stored, err
 		}
 	}
-	stored.Revision, stored.Definition = stored.Revision+1, definition
+	stored.Revision = stored.Revision + 1
+	stored.Definition = definition
 	err := s.Agents.Store(ctx, tenant, stored)
 	if errors.Is(err, store.ErrConflict) {
 		err = staleRevision(stored.Name)
@@ -134,7 +191,12 @@ func (s *Server) revise(ctx context.Context, tenant string, stored agents.Stored
 }
 
 func staleRevision(name string) error {
-	return apierr.New(apierr.Conflict, "revision_conflict", "agent %q has changed; read it again, and send its present revision", name)
+	return apierr.New(
+		apierr.Conflict,
+		"revision_conflict",
+		"agent %q has changed; read it again, and send its present revision",
+		name,
+	)
 }
 
 func (s *Server) createAgent(ctx context.Context, in *struct {
@@ -203,7 +265,8 @@ func (s *Server) listAgents(ctx context.Context, in *struct {
 	// A deleted agent has a name and nothing to show, so a page may be short.
 	byName := map[string]*Agent{}
 	for _, record := range stored {
-		if byName[record.Name] = nil; record.Definition != nil {
+		byName[record.Name] = nil
+		if record.Definition != nil {
 			byName[record.Name] = new(agentOf(record))
 		}
 	}
@@ -212,7 +275,8 @@ func (s *Server) listAgents(ctx context.Context, in *struct {
 			byName[name] = new(configured(agent))
 		}
 	}
-	list, names := List[Agent]{Data: []Agent{}}, slices.Sorted(maps.Keys(byName))
+	list := List[Agent]{Data: []Agent{}}
+	names := slices.Sorted(maps.Keys(byName))
 	if len(names) > in.Limit {
 		names, list.NextCursor = names[:in.Limit], &names[in.Limit-1]
 	}
@@ -240,14 +304,26 @@ func (s *Server) importAgent(ctx context.Context, in *struct {
 		if _, declared := s.Config.For(in.Tenant).Tools[tool.Name]; declared {
 			definition.Tools = append(definition.Tools, tool.Name)
 		} else {
-			warnings = append(warnings, fmt.Sprintf("function %q is not in the config, so it is left out; turnbook agents import writes it as config", tool.Name))
+			warnings = append(
+				warnings,
+				fmt.Sprintf(
+					"function %q is not in the config, so it is left out; turnbook agents import writes it as config",
+					tool.Name,
+				),
+			)
 		}
 	}
 	for _, server := range imported.MCPServers {
 		if _, declared := s.Config.For(in.Tenant).MCPServers[server.Name]; declared {
 			definition.Tools = append(definition.Tools, server.Name)
 		} else {
-			warnings = append(warnings, fmt.Sprintf("MCP server %q is not in the config, so it is left out; turnbook agents import writes it as config", server.Name))
+			warnings = append(
+				warnings,
+				fmt.Sprintf(
+					"MCP server %q is not in the config, so it is left out; turnbook agents import writes it as config",
+					server.Name,
+				),
+			)
 		}
 	}
 	agent, err := s.create(ctx, InAgent{in.InTenant, in.Body.Name}, definition)

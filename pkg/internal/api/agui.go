@@ -18,7 +18,11 @@ func (s *Server) routeAGUI(api huma.API) {
 	documented := alsoAs(responses[Turn](api, map[int]string{200: "AG-UI events."}), eventStreamType)
 	delete(documented["200"].Content, jsonType)
 	route(api, huma.Operation{
-		OperationID: "run-ag-ui", Method: http.MethodPost, Path: "/v1/agents/{name}/ag-ui", Summary: "Run an agent for an AG-UI front end", Responses: documented,
+		OperationID: "run-ag-ui",
+		Method:      http.MethodPost,
+		Path:        "/v1/agents/{name}/ag-ui",
+		Summary:     "Run an agent for an AG-UI front end",
+		Responses:   documented,
 		Description: "It needs the scope read too; results for a front-end tool's result, and approve for an interrupt's answer.",
 	}, s.runAGUI)
 }

@@ -63,7 +63,8 @@ func (s *Server) Handler() http.Handler {
 // route registers an operation whose handler may return a session.Refusal.
 func route[I, O any](api huma.API, op huma.Operation, handle func(context.Context, *I) (*O, error)) {
 	// The guard has already read the body and enforced the limit.
-	op.MaxBodyBytes, op.BodyReadTimeout = -1, -1
+	op.MaxBodyBytes = -1
+	op.BodyReadTimeout = -1
 	op.Security = securityOf(op.OperationID)
 	huma.Register(api, op, func(ctx context.Context, in *I) (*O, error) {
 		if about, names := any(in).(interface{ subject() telemetry.Subject }); names {

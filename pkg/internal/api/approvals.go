@@ -40,11 +40,17 @@ type InCall struct {
 
 func (s *Server) routeApprovals(api huma.API) {
 	route(api, huma.Operation{
-		OperationID: "answer-approval", Method: http.MethodPost, Path: "/v1/sessions/{id}/calls/{call}/approval", Summary: "Allow or deny a call",
+		OperationID: "answer-approval",
+		Method:      http.MethodPost,
+		Path:        "/v1/sessions/{id}/calls/{call}/approval",
+		Summary:     "Allow or deny a call",
 		Description: "Repeating an answer is harmless. Any other late answer gets a 409 whose code says why.",
 	}, s.answerApproval)
 	route(api, huma.Operation{
-		OperationID: "list-approvals", Method: http.MethodGet, Path: "/v1/approvals", Summary: "List what waits for a person, longest wait first",
+		OperationID: "list-approvals",
+		Method:      http.MethodGet,
+		Path:        "/v1/approvals",
+		Summary:     "List what waits for a person, longest wait first",
 		Description: "The limit counts sessions, and a page holds all the approvals and resolutions of each.",
 	}, s.listApprovals)
 }
@@ -62,8 +68,12 @@ func (s *Server) answerApproval(ctx context.Context, in *struct {
 		return nil, err
 	}
 	return ok(s.Engine.Decide(ctx, ref, session.Decide{
-		CallID: in.CallID, Decision: in.Body.Decision, Reason: in.Body.Reason, Remember: in.Body.Remember, OptionID: in.Body.OptionID,
-		Author: event.Author{Actor: in.Body.Actor, KeyID: auth.CallerOf(ctx).ID},
+		CallID:   in.CallID,
+		Decision: in.Body.Decision,
+		Reason:   in.Body.Reason,
+		Remember: in.Body.Remember,
+		OptionID: in.Body.OptionID,
+		Author:   event.Author{Actor: in.Body.Actor, KeyID: auth.CallerOf(ctx).ID},
 	}))
 }
 
@@ -87,7 +97,16 @@ func (s *Server) listApprovals(ctx context.Context, in *struct {
 		head := snapshot.Head
 		calls, err := s.Turns.Pending(ctx, head, session.PersonStates...)
 		for _, call := range calls {
-			approvals = append(approvals, Approval{SessionID: ref.ID, TurnID: head.Active.ID, Agent: head.Agent, User: plainjson.OrNull(head.User), Pending: call})
+			approvals = append(
+				approvals,
+				Approval{
+					SessionID: ref.ID,
+					TurnID:    head.Active.ID,
+					Agent:     head.Agent,
+					User:      plainjson.OrNull(head.User),
+					Pending:   call,
+				},
+			)
 		}
 		return approvals, err
 	}))

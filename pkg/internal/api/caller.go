@@ -33,22 +33,36 @@ var errUnauthorized = unauthorized("the key is missing or wrong; send the header
 // authenticate also sets the request's tenant, for a credential that has one.
 func (s *Server) authenticate(r *http.Request) (auth.Caller, error) {
 	scheme, key, _ := strings.Cut(r.Header.Get("Authorization"), " ")
-	if key = strings.TrimSpace(key); !strings.EqualFold(scheme, "Bearer") {
+	key = strings.TrimSpace(key)
+	if !strings.EqualFold(scheme, "Bearer") {
 		return auth.Caller{}, errUnauthorized
 	}
 	operator, err := s.OperatorKey(r.Context())
 	if err != nil {
 		return auth.Caller{}, err
 	}
-	named, operatorHash := r.Header.Get(tenantHeader), ids.Digest(string(operator[:]))
+	named := r.Header.Get(tenantHeader)
+	operatorHash := ids.Digest(string(operator[:]))
 	if given := auth.HashKey(key); subtle.ConstantTimeCompare(given[:], operator[:]) == 1 {
-		return auth.Caller{Kind: auth.OperatorKey, Credential: auth.Credential{ID: operatorID, Scopes: auth.AllScopes, Operator: operatorHash}, AnyTenant: named == ""}, nil
+		return auth.Caller{
+			Kind:       auth.OperatorKey,
+			Credential: auth.Credential{ID: operatorID, Scopes: auth.AllScopes, Operator: operatorHash},
+			AnyTenant:  named == "",
+		}, nil
 	}
 	if !strings.HasPrefix(key, auth.KeyPrefix) && !strings.HasPrefix(key, auth.TokenPrefix) {
-		return auth.Caller{Kind: auth.CallbackToken, Credential: auth.Credential{ID: event.CallbackKeyID}, Secret: key}, s.checkCallback(r, key)
+		return auth.Caller{
+				Kind:       auth.CallbackToken,
+				Credential: auth.Credential{ID: event.CallbackKeyID},
+				Secret:     key,
+			}, s.checkCallback(
+				r,
+				key,
+			)
 	}
 	who := auth.Caller{Kind: auth.TenantKey}
-	if who.Credential, err = s.activeCredential(r.Context(), auth.CredentialID(key), "this credential"); err == nil && who.SessionID != "" {
+	who.Credential, err = s.activeCredential(r.Context(), auth.CredentialID(key), "this credential")
+	if err == nil && who.SessionID != "" {
 		who.Kind, err = auth.SessionToken, s.checkToken(r.Context(), who.Credential, operatorHash)
 	}
 	if err == nil && cmp.Or(named, who.Tenant) != who.Tenant {
@@ -86,7 +100,9 @@ func (s *Server) checkToken(ctx context.Context, token auth.Credential, operator
 	return err
 }
 
-var callbackRoute = regexp.MustCompile("^" + regexp.MustCompile(`\{\w+\}`).ReplaceAllString(resultPath, "([^/]+)") + "$")
+var callbackRoute = regexp.MustCompile(
+	"^" + regexp.MustCompile(`\{\w+\}`).ReplaceAllString(resultPath, "([^/]+)") + "$",
+)
 
 // checkCallback admits a callback token to its own call's result route, in its own tenant, and to nothing else.
 func (s *Server) checkCallback(r *http.Request, token string) error {

@@ -41,16 +41,40 @@ var harmlessOptions = []string{"model", "thought_level"}
 
 func (s *Server) routeChild(api huma.API) {
 	const agent = "/v1/sessions/{id}/agent"
-	route(api, huma.Operation{OperationID: "get-session-agent", Method: http.MethodGet, Path: agent, Summary: "Read an ACP agent's info, capabilities and options"},
+	route(
+		api,
+		huma.Operation{
+			OperationID: "get-session-agent",
+			Method:      http.MethodGet,
+			Path:        agent,
+			Summary:     "Read an ACP agent's info, capabilities and options",
+		},
 		func(ctx context.Context, in *InSession) (*answer[SessionAgent], error) {
 			head, err := s.head(ctx, *in)
 			if err != nil {
 				return nil, err
 			}
 			return ok(s.sessionAgent(ctx, head))
-		})
-	route(api, huma.Operation{OperationID: "configure-session-agent", Method: http.MethodPost, Path: agent + "/config", Summary: "Set an ACP agent's options"}, s.configure)
-	route(api, huma.Operation{OperationID: "unload-session-agent", Method: http.MethodPost, Path: agent + "/unload", Summary: "End an idle ACP agent's process"},
+		},
+	)
+	route(
+		api,
+		huma.Operation{
+			OperationID: "configure-session-agent",
+			Method:      http.MethodPost,
+			Path:        agent + "/config",
+			Summary:     "Set an ACP agent's options",
+		},
+		s.configure,
+	)
+	route(
+		api,
+		huma.Operation{
+			OperationID: "unload-session-agent",
+			Method:      http.MethodPost,
+			Path:        agent + "/unload",
+			Summary:     "End an idle ACP agent's process",
+		},
 		func(ctx context.Context, in *InSession) (*answer[Session], error) {
 			ref, err := in.ref()
 			if err == nil {
@@ -60,7 +84,8 @@ func (s *Server) routeChild(api huma.API) {
 				return nil, err
 			}
 			return ok(s.readSession(ctx, ref))
-		})
+		},
+	)
 }
 
 func (s *Server) sessionAgent(ctx context.Context, head session.Head) (SessionAgent, error) {
@@ -70,7 +95,12 @@ func (s *Server) sessionAgent(ctx context.Context, head session.Head) (SessionAg
 		return shown, err
 	}
 	if agent.Provider.Kind != config.ACP {
-		return shown, apierr.New(apierr.Conflict, "not_acp", "this session's provider is of kind %s; GET /v1/providers says what that can do", agent.Provider.Kind)
+		return shown, apierr.New(
+			apierr.Conflict,
+			"not_acp",
+			"this session's provider is of kind %s; GET /v1/providers says what that can do",
+			agent.Provider.Kind,
+		)
 	}
 	said, err := s.lastSaid(ctx, head, agent.Provider)
 	if err != nil {
@@ -88,23 +118,33 @@ func (s *Server) sessionAgent(ctx context.Context, head session.Head) (SessionAg
 			option["currentValue"] = value
 		}
 		category, _ := option["category"].(string)
-		if shown.ConfigOptions = append(shown.ConfigOptions, option); slices.Contains(agent.Provider.Settable, id) || slices.Contains(harmlessOptions, category) {
+		shown.ConfigOptions = append(shown.ConfigOptions, option)
+		if slices.Contains(agent.Provider.Settable, id) || slices.Contains(harmlessOptions, category) {
 			shown.Settable = append(shown.Settable, id)
 		}
 	}
 	return shown, nil
 }
 
-func (s *Server) lastSaid(ctx context.Context, head session.Head, declared config.Provider) (said provider.Health, _ error) {
+func (s *Server) lastSaid(
+	ctx context.Context,
+	head session.Head,
+	declared config.Provider,
+) (said provider.Health, _ error) {
 	if head.Child.StartedSeq == 0 {
 		checked, err := s.Catalogues.Checked(ctx, declared.Source())
 		if err == nil && checked.ListedAt.IsZero() {
-			err = newProblem(http.StatusBadGateway, "agent_unavailable", cmp.Or(checked.Error, "the agent has not started yet; ask again shortly"))
+			err = newProblem(
+				http.StatusBadGateway,
+				"agent_unavailable",
+				cmp.Or(checked.Error, "the agent has not started yet; ask again shortly"),
+			)
 		}
 		return checked.Health, err
 	}
 	started, err := ledger.PayloadAt[event.AgentStarted](ctx, s.Engine.Ledger, head, head.Child.StartedSeq)
-	if said.AgentIdentity = started.AgentIdentity; err != nil || head.Child.OptionsSeq == 0 {
+	said.AgentIdentity = started.AgentIdentity
+	if err != nil || head.Child.OptionsSeq == 0 {
 		return said, err
 	}
 	listed, err := ledger.PayloadAt[event.AgentConfigOptions](ctx, s.Engine.Ledger, head, head.Child.OptionsSeq)
@@ -126,7 +166,11 @@ func (s *Server) configure(ctx context.Context, in *struct {
 		err = cmp.Or(err, shown.check(auth.CallerOf(ctx), id, in.Body.Values[id]))
 	}
 	if err == nil {
-		head, err = s.Engine.Apply(ctx, head.Ref, session.Configure{Key: rand.Text(), Revision: in.Body.Revision, Values: in.Body.Values})
+		head, err = s.Engine.Apply(
+			ctx,
+			head.Ref,
+			session.Configure{Key: rand.Text(), Revision: in.Body.Revision, Values: in.Body.Values},
+		)
 	}
 	if err != nil {
 		return nil, err
@@ -137,8 +181,11 @@ func (s *Server) configure(ctx context.Context, in *struct {
 func (a SessionAgent) check(who auth.Caller, id string, value json.RawMessage) error {
 	field := "values." + apierr.Shorten(id)
 	if !slices.Contains(a.Settable, id) {
-		return apierr.Invalid(field, "there is no such option, or the provider's settable_options does not list it; these can be set: %s",
-			cmp.Or(strings.Join(a.Settable, ", "), "none"))
+		return apierr.Invalid(
+			field,
+			"there is no such option, or the provider's settable_options does not list it; these can be set: %s",
+			cmp.Or(strings.Join(a.Settable, ", "), "none"),
+		)
 	}
 	encoded, _ := json.Marshal(a.ConfigOptions)
 	option := provider.FindOption(encoded, func(option provider.Option) bool { return option.ID == id })

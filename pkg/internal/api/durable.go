@@ -37,7 +37,8 @@ func (w *durableWriter) sync() error {
 func (w *durableWriter) WriteHeader(status int) {
 	w.headed, w.streams = true, !slices.Contains([]string{jsonType, problemType}, w.Header().Get("Content-Type"))
 	err := w.sync()
-	if w.failed = err != nil; !w.failed {
+	w.failed = err != nil
+	if !w.failed {
 		w.ResponseWriter.WriteHeader(status)
 		return
 	}

@@ -63,19 +63,30 @@ func (b *bound) OnParamSet(isSet bool, _ any) { b.Given = isSet }
 
 func (s *Server) routeEvents(api huma.API) {
 	registry := api.OpenAPI().Components.Schemas
-	documented := responses[EventPage](api, map[int]string{200: "A page, or with Accept: text/event-stream a live stream of at most 60 seconds."})
+	documented := responses[EventPage](
+		api,
+		map[int]string{200: "A page, or with Accept: text/event-stream a live stream of at most 60 seconds."},
+	)
 	documented["200"].Content[eventStreamType] = &huma.MediaType{Schema: &huma.Schema{
 		Description: "The data of a frame. An event's frame has its seq as id and its type as name. A delta frame has no id.",
 		OneOf:       []*huma.Schema{schemaOf[Event](registry), schemaOf[ledger.Delta](registry)},
 	}}
 	route(api, huma.Operation{
-		OperationID: "read-events", Method: http.MethodGet, Path: "/v1/sessions/{id}/events", Summary: "Read or follow the ledger", Responses: documented,
+		OperationID: "read-events",
+		Method:      http.MethodGet,
+		Path:        "/v1/sessions/{id}/events",
+		Summary:     "Read or follow the ledger",
+		Responses:   documented,
 	}, s.readEvents)
 
 	lines := alsoAs(responses[Event](api, map[int]string{200: "Every event so far, one on each line."}), linesType)
 	delete(lines["200"].Content, jsonType)
 	route(api, huma.Operation{
-		OperationID: "export-session", Method: http.MethodGet, Path: "/v1/sessions/{id}/export", Summary: "Download the ledger as JSON Lines", Responses: lines,
+		OperationID: "export-session",
+		Method:      http.MethodGet,
+		Path:        "/v1/sessions/{id}/export",
+		Summary:     "Download the ledger as JSON Lines",
+		Responses:   lines,
 	}, s.exportEvents)
 }
 
@@ -115,7 +126,8 @@ func (s *Server) readEvents(ctx context.Context, in *eventsRequest) (*huma.Strea
 }
 
 func (s *Server) eventPage(ctx context.Context, head session.Head, in *eventsRequest) (EventPage, error) {
-	first, last := in.After.Seq+1, head.Seq
+	first := in.After.Seq + 1
+	last := head.Seq
 	if in.Before.Given {
 		last = min(last, in.Before.Seq-1)
 	}
@@ -124,13 +136,15 @@ func (s *Server) eventPage(ctx context.Context, head session.Head, in *eventsReq
 	if backward {
 		events = s.Engine.Ledger.EventsBackward(ctx, head, last-in.Limit+1, last)
 	}
-	page, size := EventPage{Data: []Event{}}, 0
+	page := EventPage{Data: []Event{}}
+	size := 0
 	for event, err := range events {
 		if err != nil {
 			return page, err
 		}
 		page.Data = append(page.Data, Event(event))
-		if size += len(event.Data); size >= maxPageBytes {
+		size += len(event.Data)
+		if size >= maxPageBytes {
 			break
 		}
 	}
@@ -140,7 +154,8 @@ func (s *Server) eventPage(ctx context.Context, head session.Head, in *eventsReq
 	} else {
 		last = first + count - 1
 	}
-	page.HasMoreBefore, page.HasMoreAfter = first > 1, last < head.Seq
+	page.HasMoreBefore = first > 1
+	page.HasMoreAfter = last < head.Seq
 	if page.HasMoreAfter {
 		page.NextCursor = new(strconv.FormatInt(max(last, 0), 10))
 	}

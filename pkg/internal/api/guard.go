@@ -54,7 +54,10 @@ func (s *Server) allowOrigins(next http.Handler) http.Handler {
 		return next
 	}
 	return cors.New(cors.Options{
-		AllowedOrigins: s.Config.Origins, AllowedHeaders: []string{"*"}, ExposedHeaders: []string{"Content-Disposition"}, MaxAge: 7200,
+		AllowedOrigins: s.Config.Origins,
+		AllowedHeaders: []string{"*"},
+		ExposedHeaders: []string{"Content-Disposition"},
+		MaxAge:         7200,
 		AllowedMethods: []string{http.MethodGet, http.MethodPost, http.MethodPut, http.MethodDelete},
 	}).Handler(next)
 }
@@ -63,7 +66,11 @@ func readBody(w http.ResponseWriter, r *http.Request) error {
 	if r.ContentLength == 0 {
 		return nil
 	}
-	tooLarge := newProblem(http.StatusRequestEntityTooLarge, "body_too_large", "the body is over the limit of 4 MiB; send less")
+	tooLarge := newProblem(
+		http.StatusRequestEntityTooLarge,
+		"body_too_large",
+		"the body is over the limit of 4 MiB; send less",
+	)
 	if r.ContentLength > maxBodyBytes {
 		return tooLarge
 	}
@@ -83,7 +90,8 @@ func readBody(w http.ResponseWriter, r *http.Request) error {
 	if strings.HasSuffix(r.URL.Path, "/result") {
 		maxValues = maxBodyBytes
 	}
-	if body, err = checkText(body, maxValues); err != nil {
+	body, err = checkText(body, maxValues)
+	if err != nil {
 		return err
 	}
 	r.Body = io.NopCloser(bytes.NewReader(body))
@@ -102,7 +110,11 @@ func checkText(body []byte, maxValues int) ([]byte, error) {
 		return nil, newProblem(http.StatusBadRequest, "too_deep", err.Error()+"; flatten it")
 	}
 	if values > maxValues {
-		return nil, newProblem(http.StatusRequestEntityTooLarge, "body_too_large", "the body is over the limit of 200,000 JSON values; send data as text")
+		return nil, newProblem(
+			http.StatusRequestEntityTooLarge,
+			"body_too_large",
+			"the body is over the limit of 200,000 JSON values; send data as text",
+		)
 	}
 	return bytes.TrimPrefix(body, []byte("\uFEFF")), nil
 }

@@ -42,7 +42,11 @@ func (s *Server) routeHistory(api huma.API) {
 	operation := func(id, method, below, summary string) huma.Operation {
 		return huma.Operation{OperationID: id, Method: method, Path: "/v1/sessions/{id}/" + below, Summary: summary}
 	}
-	route(api, operation("list-messages", http.MethodGet, "messages", "Read the conversation as a model is shown it"), s.listMessages)
+	route(
+		api,
+		operation("list-messages", http.MethodGet, "messages", "Read the conversation as a model is shown it"),
+		s.listMessages,
+	)
 	route(api, operation("add-context", http.MethodPost, "context", "Add messages without starting a turn"), s.addContext)
 	route(api, operation("clear", http.MethodPost, "clear", "Start the conversation afresh"),
 		func(ctx context.Context, in *InKeyed) (*answer[Session], error) { return s.editHistory(ctx, *in, nil) })
@@ -51,7 +55,12 @@ func (s *Server) routeHistory(api huma.API) {
 	fork.Responses = responses[Session](api, map[int]string{201: "The new session.", 200: "This fork was made before."})
 	route(api, fork, s.fork)
 
-	compact := operation("compact", http.MethodPost, "compact", "Replace the conversation with a summary, in a turn of its own")
+	compact := operation(
+		"compact",
+		http.MethodPost,
+		"compact",
+		"Replace the conversation with a summary, in a turn of its own",
+	)
 	compact.Responses = turnResponses(api)
 	route(api, compact, func(ctx context.Context, in *struct {
 		InKeyed
@@ -76,7 +85,8 @@ func (s *Server) listMessages(ctx context.Context, in *struct {
 		return nil, db.ErrBadCursor
 	}
 	page := history.Current(head, head.Seq)
-	page.From, page.Limit = max(page.From, int64(from)), in.Limit
+	page.From = max(page.From, int64(from))
+	page.Limit = in.Limit
 	entries, next, err := history.Read(ctx, s.Engine.Ledger, head, page)
 	list := List[event.Entry]{Data: append([]event.Entry{}, entries...)}
 	if next > 0 {
@@ -97,7 +107,8 @@ func (s *Server) addContext(ctx context.Context, in *struct {
 		if err != nil {
 			return nil, err
 		}
-		if message.Role == event.AssistantRole && slices.ContainsFunc(parts, func(part event.Part) bool { return part.Type != event.TextPart }) {
+		if message.Role == event.AssistantRole &&
+			slices.ContainsFunc(parts, func(part event.Part) bool { return part.Type != event.TextPart }) {
 			return nil, apierr.Invalid(field, "an assistant's message holds only text")
 		}
 		entries[i] = event.Entry{Role: message.Role, Content: parts}
@@ -145,7 +156,16 @@ func (s *Server) fork(ctx context.Context, in *struct {
 	}
 	history.CloseCalls(entries)
 	return s.open(ctx, in.InTenant, request.ID, session.Open{
-		Agent: cmp.Or(request.Agent, head.Agent), User: head.User, Details: details, AskedSeq: *cmp.Or(request.Seq, new(int64(0))),
-		Context: &event.ContextAdded{Messages: append([]event.Entry{}, entries...), ForkedFrom: event.ForkSource{SessionID: head.Ref.ID, Seq: seq}},
+		Agent: cmp.Or(
+			request.Agent,
+			head.Agent,
+		),
+		User:     head.User,
+		Details:  details,
+		AskedSeq: *cmp.Or(request.Seq, new(int64(0))),
+		Context: &event.ContextAdded{
+			Messages:   append([]event.Entry{}, entries...),
+			ForkedFrom: event.ForkSource{SessionID: head.Ref.ID, Seq: seq},
+		},
 	})
 }

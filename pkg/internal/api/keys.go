@@ -79,31 +79,70 @@ type InKey struct {
 func (s *Server) routeKeys(api huma.API) {
 	const keys = "/v1/keys"
 	route(api, huma.Operation{
-		OperationID: "create-key", Method: http.MethodPost, Path: keys, Summary: "Make a key", DefaultStatus: http.StatusCreated,
-		Description: "It can have no scope that its maker lacks, and cannot expire later.",
+		OperationID:   "create-key",
+		Method:        http.MethodPost,
+		Path:          keys,
+		Summary:       "Make a key",
+		DefaultStatus: http.StatusCreated,
+		Description:   "It can have no scope that its maker lacks, and cannot expire later.",
 	}, s.createKey)
-	route(api, huma.Operation{OperationID: "list-keys", Method: http.MethodGet, Path: keys, Summary: "List keys, newest first"}, s.listKeys)
+	route(
+		api,
+		huma.Operation{OperationID: "list-keys", Method: http.MethodGet, Path: keys, Summary: "List keys, newest first"},
+		s.listKeys,
+	)
 	route(api, huma.Operation{OperationID: "get-key", Method: http.MethodGet, Path: keys + "/{id}", Summary: "Read a key"},
 		func(ctx context.Context, in *InKey) (*answer[Key], error) {
 			key, err := s.key(ctx, *in)
 			return ok(keyOf(key), err)
 		})
-	route(api, huma.Operation{OperationID: "revoke-key", Method: http.MethodDelete, Path: keys + "/{id}", Summary: "Revoke a key and its session tokens"}, s.revokeKey)
+	route(
+		api,
+		huma.Operation{
+			OperationID: "revoke-key",
+			Method:      http.MethodDelete,
+			Path:        keys + "/{id}",
+			Summary:     "Revoke a key and its session tokens",
+		},
+		s.revokeKey,
+	)
 	route(api, huma.Operation{
-		OperationID: "create-token", Method: http.MethodPost, Path: "/v1/sessions/{id}/tokens", Summary: "Make a session token for a browser",
-		DefaultStatus: http.StatusCreated, Description: "The key needs every scope that it grants.",
+		OperationID:   "create-token",
+		Method:        http.MethodPost,
+		Path:          "/v1/sessions/{id}/tokens",
+		Summary:       "Make a session token for a browser",
+		DefaultStatus: http.StatusCreated,
+		Description:   "The key needs every scope that it grants.",
 	}, s.createToken)
-	route(api, huma.Operation{OperationID: "get-caller", Method: http.MethodGet, Path: "/v1/caller", Summary: "Read what this credential may do"},
+	route(
+		api,
+		huma.Operation{
+			OperationID: "get-caller",
+			Method:      http.MethodGet,
+			Path:        "/v1/caller",
+			Summary:     "Read what this credential may do",
+		},
 		func(ctx context.Context, in *InTenant) (*answer[Caller], error) {
 			who := auth.CallerOf(ctx)
-			return ok(Caller{who.ID, who.Kind, in.Tenant, who.Scopes, plainjson.OrNull(who.SessionID), plainjson.OrNull(who.ExpiresAt)}, in.check())
-		})
+			return ok(
+				Caller{who.ID, who.Kind, in.Tenant, who.Scopes, plainjson.OrNull(who.SessionID), plainjson.OrNull(who.ExpiresAt)},
+				in.check(),
+			)
+		},
+	)
 }
 
 func keyOf(c auth.Credential) Key {
 	return Key{
-		ID: c.ID, Tenant: c.Tenant, Name: plainjson.OrNull(c.Name), Scopes: c.Scopes, Status: auth.StatusOf(c), CreatedBy: c.CreatedBy,
-		CreatedAt: c.CreatedAt, ExpiresAt: plainjson.OrNull(c.ExpiresAt), RevokedAt: plainjson.OrNull(c.RevokedAt),
+		ID:        c.ID,
+		Tenant:    c.Tenant,
+		Name:      plainjson.OrNull(c.Name),
+		Scopes:    c.Scopes,
+		Status:    auth.StatusOf(c),
+		CreatedBy: c.CreatedBy,
+		CreatedAt: c.CreatedAt,
+		ExpiresAt: plainjson.OrNull(c.ExpiresAt),
+		RevokedAt: plainjson.OrNull(c.RevokedAt),
 	}
 }
 
@@ -112,15 +151,26 @@ func (s *Server) grant(ctx context.Context, prefix string, credential *auth.Cred
 	maker := auth.CallerOf(ctx)
 	for _, scope := range credential.Scopes {
 		if !maker.Has(scope) {
-			return "", auth.Forbidden("this key does not have the scope %s, so it cannot grant it; name only those that it has: %s", scope, strings.Join(maker.Scopes, ", ")).WithField("scopes")
+			return "", auth.Forbidden(
+				"this key does not have the scope %s, so it cannot grant it; name only those that it has: %s",
+				scope,
+				strings.Join(maker.Scopes, ", "),
+			).WithField(
+				"scopes",
+			)
 		}
 	}
 	if credential.ExpiresAt.IsZero() || maker.OutlivedBy(credential.ExpiresAt) {
 		credential.ExpiresAt = maker.ExpiresAt
 	}
 	secret = auth.NewSecret(prefix)
-	credential.ID, credential.CreatedBy, credential.CreatedAt = auth.CredentialID(secret), maker.ID, engine.Now()
-	credential.Scopes = slices.DeleteFunc(slices.Clone(auth.AllScopes), func(scope string) bool { return !slices.Contains(credential.Scopes, scope) })
+	credential.ID = auth.CredentialID(secret)
+	credential.CreatedBy = maker.ID
+	credential.CreatedAt = engine.Now()
+	credential.Scopes = slices.DeleteFunc(
+		slices.Clone(auth.AllScopes),
+		func(scope string) bool { return !slices.Contains(credential.Scopes, scope) },
+	)
 	return secret, auth.Save(ctx, s.DB, *credential)
 }
 
@@ -138,11 +188,20 @@ func (s *Server) createKey(ctx context.Context, in *struct {
 		return nil, auth.Forbidden("only the operator key makes keys for another tenant").WithField("tenant")
 	}
 	if in.Body.ExpiresAt != nil {
-		switch key.ExpiresAt = in.Body.ExpiresAt.UTC(); {
+		key.ExpiresAt = in.Body.ExpiresAt.UTC()
+		switch {
 		case !key.ExpiresAt.After(time.Now()) || key.ExpiresAt.Year() > 9999:
-			return nil, apierr.Invalid("expires_at", "this time has passed, or is too far off; give one in the future, or leave it out")
+			return nil, apierr.Invalid(
+				"expires_at",
+				"this time has passed, or is too far off; give one in the future, or leave it out",
+			)
 		case maker.OutlivedBy(key.ExpiresAt):
-			return nil, auth.Forbidden("a key cannot outlive its maker; use %s or earlier", maker.ExpiresAt.Format(time.RFC3339)).WithField("expires_at")
+			return nil, auth.Forbidden(
+				"a key cannot outlive its maker; use %s or earlier",
+				maker.ExpiresAt.Format(time.RFC3339),
+			).WithField(
+				"expires_at",
+			)
 		}
 	}
 	secret, err := s.grant(ctx, auth.KeyPrefix, &key)
@@ -158,7 +217,12 @@ func (s *Server) key(ctx context.Context, in InKey) (auth.Credential, error) {
 	}
 	key, err := auth.Get(ctx, s.DB, in.ID)
 	if key == nil || key.SessionID != "" || key.Tenant != in.Tenant && !auth.CallerOf(ctx).AnyTenant {
-		return auth.Credential{}, cmp.Or(err, error(apierr.New(apierr.NotFound, "key_not_found", "tenant %q has no key of this id; GET /v1/keys lists them", in.Tenant)))
+		return auth.Credential{}, cmp.Or(
+			err,
+			error(
+				apierr.New(apierr.NotFound, "key_not_found", "tenant %q has no key of this id; GET /v1/keys lists them", in.Tenant),
+			),
+		)
 	}
 	return *key, nil
 }

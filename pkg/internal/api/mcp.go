@@ -44,33 +44,68 @@ type InServer struct {
 
 func (s *Server) routeMCP(api huma.API) {
 	const servers = "/v1/mcp-servers"
-	route(api, huma.Operation{OperationID: "list-mcp-servers", Method: http.MethodGet, Path: servers, Summary: "List the MCP servers"},
+	route(
+		api,
+		huma.Operation{
+			OperationID: "list-mcp-servers",
+			Method:      http.MethodGet,
+			Path:        servers,
+			Summary:     "List the MCP servers",
+		},
 		func(ctx context.Context, in *InTenant) (*answer[List[MCPServer]], error) {
-			return ok(gather(slices.Sorted(maps.Keys(s.Config.For(in.Tenant).MCPServers)), "", func(name string) ([]MCPServer, error) {
-				return one(s.mcpServer(ctx, InServer{*in, name}, s.Catalogues.Read))
-			}))
-		})
-	route(api, huma.Operation{OperationID: "get-mcp-server", Method: http.MethodGet, Path: servers + "/{name}", Summary: "Read an MCP server"},
+			return ok(
+				gather(slices.Sorted(maps.Keys(s.Config.For(in.Tenant).MCPServers)), "", func(name string) ([]MCPServer, error) {
+					return one(s.mcpServer(ctx, InServer{*in, name}, s.Catalogues.Read))
+				}),
+			)
+		},
+	)
+	route(
+		api,
+		huma.Operation{
+			OperationID: "get-mcp-server",
+			Method:      http.MethodGet,
+			Path:        servers + "/{name}",
+			Summary:     "Read an MCP server",
+		},
 		func(ctx context.Context, in *InServer) (*answer[MCPServer], error) {
 			return ok(s.mcpServer(ctx, *in, s.Catalogues.Read))
-		})
+		},
+	)
 	route(api, huma.Operation{
-		OperationID: "reconnect-mcp-server", Method: http.MethodPost, Path: servers + "/{name}/reconnect", Summary: "Connect anew and list the tools",
+		OperationID: "reconnect-mcp-server",
+		Method:      http.MethodPost,
+		Path:        servers + "/{name}/reconnect",
+		Summary:     "Connect anew and list the tools",
 		Description: "It waits up to 20 seconds for the outcome. Calls that are running finish on the old connection.",
 	}, func(ctx context.Context, in *InServer) (*answer[MCPServer], error) {
 		if s.Config.For(in.Tenant).MCPServers[in.Name].Disabled {
-			return nil, apierr.New(apierr.Conflict, "mcp_server_disabled", "MCP server %q is disabled; change that in the config", in.Name)
+			return nil, apierr.New(
+				apierr.Conflict,
+				"mcp_server_disabled",
+				"MCP server %q is disabled; change that in the config",
+				in.Name,
+			)
 		}
 		return ok(s.mcpServer(ctx, *in, s.Catalogues.Reconnect))
 	})
 }
 
-func (s *Server) mcpServer(ctx context.Context, in InServer, read func(context.Context, string) (catalogue.Catalogue, error)) (MCPServer, error) {
+func (s *Server) mcpServer(
+	ctx context.Context,
+	in InServer,
+	read func(context.Context, string) (catalogue.Catalogue, error),
+) (MCPServer, error) {
 	name := in.Name
 	shown := MCPServer{Name: name, Status: "disabled", Tools: []MCPTool{}, Warnings: []string{}}
 	server, declared := s.Config.For(in.Tenant).MCPServers[name]
 	if !declared {
-		return shown, apierr.New(apierr.NotFound, "mcp_server_not_found", "there is no MCP server %q; GET /v1/mcp-servers lists them", name)
+		return shown, apierr.New(
+			apierr.NotFound,
+			"mcp_server_not_found",
+			"there is no MCP server %q; GET /v1/mcp-servers lists them",
+			name,
+		)
 	}
 	if server.Disabled {
 		return shown, nil
@@ -80,18 +115,29 @@ func (s *Server) mcpServer(ctx context.Context, in InServer, read func(context.C
 	case found.CheckedAt.IsZero() || found.Reconnect:
 		shown.Status = "connecting"
 	case found.Error != "":
-		shown.Status, shown.Error = "failed", &found.Error
+		shown.Status = "failed"
+		shown.Error = &found.Error
 	default:
 		shown.Status = "connected"
 	}
-	if shown.CheckedAt, shown.ListedAt = plainjson.OrNull(found.CheckedAt), plainjson.OrNull(found.ListedAt); shown.ListedAt == nil {
+	shown.CheckedAt = plainjson.OrNull(found.CheckedAt)
+	shown.ListedAt = plainjson.OrNull(found.ListedAt)
+	if shown.ListedAt == nil {
 		return shown, err
 	}
 	tools, warnings := server.Offered(found.Tools, "")
 	shown.Warnings = append(shown.Warnings, warnings...)
 	for _, tool := range tools {
 		shown.Tools = append(shown.Tools, MCPTool{
-			event.ToolName{Name: tool.Name, Server: name, Tool: tool.Remote}, tool.Description, tool.Parameters, tool.Approval.Default, tool.Idempotent,
+			event.ToolName{
+				Name:   tool.Name,
+				Server: name,
+				Tool:   tool.Remote,
+			},
+			tool.Description,
+			tool.Parameters,
+			tool.Approval.Default,
+			tool.Idempotent,
 		})
 	}
 	return shown, err

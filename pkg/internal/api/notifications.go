@@ -31,17 +31,30 @@ type Undelivered struct {
 func (s *Server) routeNotifications(api huma.API) {
 	const undelivered = "/v1/notifications/undelivered"
 	route(api, huma.Operation{
-		OperationID: "list-undelivered", Method: http.MethodGet, Path: undelivered, Summary: "List the notifications that were given up, newest first",
+		OperationID: "list-undelivered",
+		Method:      http.MethodGet,
+		Path:        undelivered,
+		Summary:     "List the notifications that were given up, newest first",
 	}, s.listUndelivered)
 	route(api, huma.Operation{
-		OperationID: "retry-undelivered", Method: http.MethodPost, Path: undelivered + "/{id}/retry", Summary: "Try them again, for as long as at first",
+		OperationID: "retry-undelivered",
+		Method:      http.MethodPost,
+		Path:        undelivered + "/{id}/retry",
+		Summary:     "Try them again, for as long as at first",
 	}, s.retryUndelivered)
 }
 
 func undeliveredOf(delivery *session.Delivery) Undelivered {
 	return Undelivered{
-		ID: delivery.ID, Target: delivery.Target, SessionID: plainjson.OrNull(delivery.Ref.ID), TurnID: plainjson.OrNull(delivery.TurnID), Notifications: delivery.Events,
-		Rejection: delivery.Rejection, Attempts: delivery.Failures, LastError: delivery.LastError, GaveUpAt: plainjson.OrNull(delivery.GaveUpAt),
+		ID:            delivery.ID,
+		Target:        delivery.Target,
+		SessionID:     plainjson.OrNull(delivery.Ref.ID),
+		TurnID:        plainjson.OrNull(delivery.TurnID),
+		Notifications: delivery.Events,
+		Rejection:     delivery.Rejection,
+		Attempts:      delivery.Failures,
+		LastError:     delivery.LastError,
+		GaveUpAt:      plainjson.OrNull(delivery.GaveUpAt),
 	}
 }
 
@@ -79,7 +92,12 @@ func (s *Server) retryUndelivered(ctx context.Context, in *struct {
 	case err != nil:
 		return nil, err
 	case delivery == nil:
-		return nil, apierr.New(apierr.NotFound, "notification_not_found", "nothing is undelivered under the id %q; it may have arrived since", in.ID)
+		return nil, apierr.New(
+			apierr.NotFound,
+			"notification_not_found",
+			"nothing is undelivered under the id %q; it may have arrived since",
+			in.ID,
+		)
 	case delivery.GivenUp():
 		delivery.Restart(s.Engine.Env())
 		err = s.Engine.SaveDelivery(ctx, delivery, version)

@@ -45,39 +45,69 @@ type DeadLetterQueues interface {
 
 func (s *Server) routeOnCall(api huma.API) {
 	route(api, huma.Operation{
-		OperationID: "list-all-turns", Method: http.MethodGet, Path: "/v1/turns", Summary: "List turns by status, across sessions",
+		OperationID: "list-all-turns",
+		Method:      http.MethodGet,
+		Path:        "/v1/turns",
+		Summary:     "List turns by status, across sessions",
 		Description: "Turns that have ended come newest first, and the others oldest first. A page may be short and still have a next_cursor.",
 	}, s.listAllTurns)
 	route(api, huma.Operation{
-		OperationID: "wake-turn", Method: http.MethodPost, Path: "/v1/sessions/{id}/turns/{turn}/wake", Summary: "Try a turn now",
+		OperationID: "wake-turn",
+		Method:      http.MethodPost,
+		Path:        "/v1/sessions/{id}/turns/{turn}/wake",
+		Summary:     "Try a turn now",
 		Description: "It ends what has expired, cuts short a pause between tries, and repeats the wake-ups. It is always safe.",
 	}, func(ctx context.Context, in *InTurn) (*answer[Turn], error) {
 		return s.applyToTurn(ctx, in, session.RetryNow{TurnID: in.TurnID})
 	})
-	route(api, huma.Operation{OperationID: "list-tenants", Method: http.MethodGet, Path: "/v1/tenants", Summary: "List the tenants that have had a session"},
+	route(
+		api,
+		huma.Operation{
+			OperationID: "list-tenants",
+			Method:      http.MethodGet,
+			Path:        "/v1/tenants",
+			Summary:     "List the tenants that have had a session",
+		},
 		func(ctx context.Context, in *InList) (*answer[List[Tenant]], error) {
 			names, next, err := bill.Tenants(ctx, s.DB, in.page())
 			if err != nil {
 				return nil, err
 			}
 			return ok(gather(names, next, func(name string) ([]Tenant, error) { return one(Tenant{name}, nil) }))
-		})
-	route(api, huma.Operation{OperationID: "list-dead-letters", Method: http.MethodGet, Path: "/v1/dead-letters", Summary: "Count each queue's dead letters"},
+		},
+	)
+	route(
+		api,
+		huma.Operation{
+			OperationID: "list-dead-letters",
+			Method:      http.MethodGet,
+			Path:        "/v1/dead-letters",
+			Summary:     "Count each queue's dead letters",
+		},
 		func(ctx context.Context, _ *struct{}) (*answer[List[DeadLetters]], error) {
 			return ok(gather(s.deadLetterQueues(), "", func(queue string) ([]DeadLetters, error) {
 				count, err := s.DeadLetters.Count(ctx, queue)
 				return one(DeadLetters{queue, count}, err)
 			}))
-		})
+		},
+	)
 	route(api, huma.Operation{
-		OperationID: "redrive", Method: http.MethodPost, Path: "/v1/dead-letters/{queue}/redrive", Summary: "Try a queue's dead letters again",
+		OperationID: "redrive",
+		Method:      http.MethodPost,
+		Path:        "/v1/dead-letters/{queue}/redrive",
+		Summary:     "Try a queue's dead letters again",
 		Description: "A producer's message keeps its idempotency key, so this starts no turn twice.",
 	}, func(ctx context.Context, in *struct {
 		Queue string `path:"queue" maxLength:"128"`
 	},
 	) (*answer[Redrive], error) {
 		if !slices.Contains(s.deadLetterQueues(), in.Queue) {
-			return nil, apierr.New(apierr.NotFound, "queue_not_found", "there is no queue %q; GET /v1/dead-letters lists them", in.Queue)
+			return nil, apierr.New(
+				apierr.NotFound,
+				"queue_not_found",
+				"there is no queue %q; GET /v1/dead-letters lists them",
+				in.Queue,
+			)
 		}
 		return ok(s.DeadLetters.Redrive(ctx, in.Queue))
 	})
@@ -99,18 +129,26 @@ func (s *Server) listAllTurns(ctx context.Context, in *struct {
 	if err := in.check(); err != nil {
 		return nil, err
 	}
-	all, page := List[Turn]{Data: []Turn{}}, in.page()
+	all := List[Turn]{Data: []Turn{}}
+	page := in.page()
 	for sifted := 0; sifted < maxTurnsSifted && page.Limit > 0; page.Limit = in.Limit - len(all.Data) {
 		refs, next, err := s.Engine.Ledger.TurnsByStatus(ctx, in.Tenant, in.Status, page)
 		if err != nil {
 			return nil, err
 		}
-		found, err := gather(refs, next, func(ref ledger.TurnRef) ([]Turn, error) { return s.turnWithStatus(ctx, ref, in.Status) })
-		if all.Data, all.NextCursor = append(all.Data, found.Data...), found.NextCursor; err != nil || next == "" {
+		found, err := gather(
+			refs,
+			next,
+			func(ref ledger.TurnRef) ([]Turn, error) { return s.turnWithStatus(ctx, ref, in.Status) },
+		)
+		all.Data = append(all.Data, found.Data...)
+		all.NextCursor = found.NextCursor
+		if err != nil || next == "" {
 			return ok(all, err)
 		}
 		// A short page costs as much time as a full one.
-		sifted, page.Cursor = sifted+max(len(refs), 20), next
+		sifted = sifted + max(len(refs), 20)
+		page.Cursor = next
 	}
 	return ok(all, nil)
 }
@@ -122,7 +160,10 @@ func (s *Server) turnWithStatus(ctx context.Context, ref ledger.TurnRef, status 
 	if err == nil {
 		turn, err = s.readTurn(ctx, head, ref.ID)
 	}
-	if _, gone := errors.AsType[*apierr.Error](err); gone || err == nil && turn.Status != status && (status != "" || turn.Status.Terminal()) {
+	if _, gone := errors.AsType[*apierr.Error](
+		err,
+	); gone ||
+		err == nil && turn.Status != status && (status != "" || turn.Status.Terminal()) {
 		return nil, nil
 	}
 	return one(turn, err)

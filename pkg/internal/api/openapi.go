@@ -58,8 +58,14 @@ func openAPIConfig() huma.Config {
 			Components: &huma.Components{
 				Schemas: newRegistry(),
 				SecuritySchemes: map[string]*huma.SecurityScheme{
-					auth.OperatorKey: bearer("May do everything, for any tenant."), auth.TenantKey: bearer("May use its scopes, in its tenant."),
-					auth.SessionToken: bearer("May use its scopes, in its session."), auth.CallbackToken: bearer("May post the result of its one async call."),
+					auth.OperatorKey: bearer(
+						"May do everything, for any tenant.",
+					),
+					auth.TenantKey: bearer("May use its scopes, in its tenant."),
+					auth.SessionToken: bearer(
+						"May use its scopes, in its session.",
+					),
+					auth.CallbackToken: bearer("May post the result of its one async call."),
 				},
 			},
 		},
@@ -84,11 +90,23 @@ func (s *Server) health(context.Context, *struct{}) (*answer[Health], error) {
 }
 
 func (s *Server) routeMeta(api huma.API) {
-	route(api, huma.Operation{OperationID: "health", Method: http.MethodGet, Path: healthPath, Summary: "Check that the server is up"}, s.health)
+	route(
+		api,
+		huma.Operation{
+			OperationID: "health",
+			Method:      http.MethodGet,
+			Path:        healthPath,
+			Summary:     "Check that the server is up",
+		},
+		s.health,
+	)
 
 	document := sync.OnceValues(func() (json.RawMessage, error) { return json.Marshal(api.OpenAPI()) })
-	route(api, huma.Operation{OperationID: "openapi", Method: http.MethodGet, Path: openAPIPath, Summary: "Read this document"},
-		func(context.Context, *struct{}) (*answer[json.RawMessage], error) { return ok(document()) })
+	route(
+		api,
+		huma.Operation{OperationID: "openapi", Method: http.MethodGet, Path: openAPIPath, Summary: "Read this document"},
+		func(context.Context, *struct{}) (*answer[json.RawMessage], error) { return ok(document()) },
+	)
 }
 
 // finishOpenAPI lets responses gain fields later. Requests stay closed, so that a misspelt field is refused.
@@ -108,7 +126,10 @@ func schemaOf[T any](registry huma.Registry) *huma.Schema {
 func responses[T any](api huma.API, descriptions map[int]string) map[string]*huma.Response {
 	registry := api.OpenAPI().Components.Schemas
 	all := map[string]*huma.Response{
-		"default": {Description: "Error", Content: map[string]*huma.MediaType{problemType: {Schema: schemaOf[Problem](registry)}}},
+		"default": {
+			Description: "Error",
+			Content:     map[string]*huma.MediaType{problemType: {Schema: schemaOf[Problem](registry)}},
+		},
 	}
 	for status, description := range descriptions {
 		all[strconv.Itoa(status)] = &huma.Response{
@@ -122,7 +143,10 @@ func responses[T any](api huma.API, descriptions map[int]string) map[string]*hum
 func allowNull(schema *huma.Schema, fields ...string) *huma.Schema {
 	for _, name := range fields {
 		if object := schema.Properties[name]; object.Ref != "" {
-			schema.Properties[name] = &huma.Schema{Description: object.Description, AnyOf: []*huma.Schema{{Ref: object.Ref}, {Type: "null"}}}
+			schema.Properties[name] = &huma.Schema{
+				Description: object.Description,
+				AnyOf:       []*huma.Schema{{Ref: object.Ref}, {Type: "null"}},
+			}
 		}
 	}
 	return schema

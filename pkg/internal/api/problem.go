@@ -73,7 +73,11 @@ func problemFor(ctx context.Context, err error) *Problem {
 		slog.ErrorContext(ctx, "a request failed", "error", err)
 	}
 	if errors.Is(err, store.ErrUnwritable) || errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EFBIG) {
-		return newProblem(http.StatusInsufficientStorage, "storage_full", store.ErrUnwritable.Error()+", and send this again with the same Idempotency-Key")
+		return newProblem(
+			http.StatusInsufficientStorage,
+			"storage_full",
+			store.ErrUnwritable.Error()+", and send this again with the same Idempotency-Key",
+		)
 	}
 	return newProblem(http.StatusServiceUnavailable, "unavailable",
 		"the request could not be completed, and the server's log says why; send it again, with the same Idempotency-Key")
@@ -100,11 +104,15 @@ func invalid(status int, message string, errs []error) *Problem {
 		_, field, _ := strings.Cut(detail.Location, ".")
 		found := FieldProblem{Field: apierr.Shorten(cmp.Or(field, "body")), Message: apierr.Shorten(detail.Message)}
 		if missing, ok := strings.CutPrefix(detail.Message, "expected required property "); ok {
-			found = FieldProblem{strings.TrimPrefix(field+"."+strings.TrimSuffix(missing, " to be present"), "."), "this field is required; add it"}
+			found = FieldProblem{
+				strings.TrimPrefix(field+"."+strings.TrimSuffix(missing, " to be present"), "."),
+				"this field is required; add it",
+			}
 		} else if detail.Message == "unexpected property" {
 			found.Message = "there is no such field; check its spelling against /openapi.json"
 		} else if status == http.StatusBadRequest && field == "" {
-			problem.Code, found.Message = "invalid_json", "this is not JSON: "+found.Message
+			problem.Code = "invalid_json"
+			found.Message = "this is not JSON: " + found.Message
 		}
 		problem.Errors = append(problem.Errors, found)
 		sentences = append(sentences, found.Field+": "+found.Message)
@@ -131,10 +139,20 @@ func unrouted(mux *http.ServeMux) http.HandlerFunc {
 			}
 		}
 		if len(allowed) == 0 {
-			writeProblem(w, newProblem(http.StatusNotFound, "route_not_found", "there is no such route; /openapi.json lists them all"))
+			writeProblem(
+				w,
+				newProblem(http.StatusNotFound, "route_not_found", "there is no such route; /openapi.json lists them all"),
+			)
 			return
 		}
 		w.Header().Set("Allow", strings.Join(allowed, ", "))
-		writeProblem(w, newProblem(http.StatusMethodNotAllowed, "method_not_allowed", fmt.Sprintf("use %s here", strings.Join(allowed, " or "))))
+		writeProblem(
+			w,
+			newProblem(
+				http.StatusMethodNotAllowed,
+				"method_not_allowed",
+				fmt.Sprintf("use %s here", strings.Join(allowed, " or ")),
+			),
+		)
 	}
 }

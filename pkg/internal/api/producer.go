@@ -36,10 +36,12 @@ func (s *Server) Submit(ctx context.Context, messageID string, body []byte) (pro
 	if err == nil {
 		return nil, false
 	}
-	if problem = problemFor(ctx, err); problem.Status >= http.StatusInternalServerError {
+	problem = problemFor(ctx, err)
+	if problem.Status >= http.StatusInternalServerError {
 		return problem, false
 	}
-	if reported, err = s.report(ctx, messageID, body, problem); err != nil {
+	reported, err = s.report(ctx, messageID, body, problem)
+	if err != nil {
 		return problemFor(ctx, err), false
 	}
 	return problem, reported
@@ -67,7 +69,12 @@ func (s *Server) submit(ctx context.Context, messageID string, body []byte) erro
 	ref := session.Ref{Tenant: cmp.Or(message.Tenant, ids.DefaultTenant), ID: message.SessionID}
 	key := cmp.Or(message.IdempotencyKey, messageID)
 	request, err := message.read()
-	if err := cmp.Or(ids.Check("tenant", ref.Tenant), ids.Check("session_id", ref.ID), turns.CheckKey("idempotency_key", key), err); err != nil {
+	if err := cmp.Or(
+		ids.Check("tenant", ref.Tenant),
+		ids.Check("session_id", ref.ID),
+		turns.CheckKey("idempotency_key", key),
+		err,
+	); err != nil {
 		return err
 	}
 	request.Notify = message.Notify

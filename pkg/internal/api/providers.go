@@ -37,20 +37,30 @@ func (s *Server) routeProviders(api huma.API) {
 		OperationID: "list-providers", Method: http.MethodGet, Path: "/v1/providers", Summary: "List the providers",
 		Description: "A child process that was never checked is started for that, which is waited for up to 20 seconds.",
 	}, func(ctx context.Context, in *InTenant) (*answer[List[Provider]], error) {
-		return ok(gather(slices.Sorted(maps.Keys(s.Config.For(in.Tenant).Providers)), "", func(name string) ([]Provider, error) {
-			return one(s.provider(ctx, s.Config.Providers[name]))
-		}))
+		return ok(
+			gather(slices.Sorted(maps.Keys(s.Config.For(in.Tenant).Providers)), "", func(name string) ([]Provider, error) {
+				return one(s.provider(ctx, s.Config.Providers[name]))
+			}),
+		)
 	})
 }
 
 func (s *Server) provider(ctx context.Context, declared config.Provider) (Provider, error) {
-	shown := Provider{Name: declared.Name, Kind: declared.Kind, Capabilities: declared.Capabilities(), BypassGate: append([]string{}, declared.MayBypass...)}
+	shown := Provider{
+		Name:         declared.Name,
+		Kind:         declared.Kind,
+		Capabilities: declared.Capabilities(),
+		BypassGate:   append([]string{}, declared.MayBypass...),
+	}
 	if !declared.Capabilities().Child {
 		return shown, nil
 	}
 	found, err := s.Catalogues.Checked(ctx, declared.Source())
 	shown.Health = &ProviderHealth{
-		Status: "ok", Error: plainjson.OrNull(found.Error), CheckedAt: plainjson.OrNull(found.CheckedAt), Models: append([]string{}, found.Health.Models...),
+		Status:    "ok",
+		Error:     plainjson.OrNull(found.Error),
+		CheckedAt: plainjson.OrNull(found.CheckedAt),
+		Models:    append([]string{}, found.Health.Models...),
 	}
 	switch {
 	case found.CheckedAt.IsZero():

@@ -47,7 +47,8 @@ func (s *Server) report(ctx context.Context, messageID string, body []byte, prob
 		data["message"] = string(body)
 	}
 	var err error
-	if rejection.Data, err = plainjson.Marshal(data); err != nil {
+	rejection.Data, err = plainjson.Marshal(data)
+	if err != nil {
 		return false, err
 	}
 
@@ -55,7 +56,10 @@ func (s *Server) report(ctx context.Context, messageID string, body []byte, prob
 	if agent, err := s.Turns.Agent(ctx, ref, message.Agent); err == nil {
 		targets = slices.Concat(targets, agent.Notify)
 	}
-	ev := session.OwedEvent{Type: event.TurnRejected, NotificationID: session.NotificationID(ref, rejection.IdempotencyKey, problem.Code, string(body))}
+	ev := session.OwedEvent{
+		Type:           event.TurnRejected,
+		NotificationID: session.NotificationID(ref, rejection.IdempotencyKey, problem.Code, string(body)),
+	}
 	for _, subscription := range s.Config.For(ref.Tenant).Subscriptions(targets...) {
 		if !subscription.Wants(event.TurnRejected) {
 			continue

@@ -14,7 +14,10 @@ const resultPath = "/v1/sessions/{id}/calls/{call}/result"
 
 func (s *Server) routeResults(api huma.API) {
 	route(api, huma.Operation{
-		OperationID: "post-result", Method: http.MethodPost, Path: resultPath, Summary: "Post a call's result",
+		OperationID: "post-result",
+		Method:      http.MethodPost,
+		Path:        resultPath,
+		Summary:     "Post a call's result",
 		Description: "An async tool may use its callback token as the key. Repeating a result is harmless. Any other one gets a 409 whose code says why.",
 	}, s.postResult)
 }

@@ -57,18 +57,37 @@ func (s *Server) routeSessions(api huma.API) {
 		OperationID: "open-session", Method: http.MethodPost, Path: "/v1/sessions", Summary: "Open a session",
 		Responses: responses[Session](api, map[int]string{201: "Opened.", 200: "Already open, with the same options."}),
 	}, s.openSession)
-	route(api, huma.Operation{OperationID: "list-sessions", Method: http.MethodGet, Path: "/v1/sessions", Summary: "List sessions, newest first"},
-		s.listSessions)
-	route(api, huma.Operation{OperationID: "get-session", Method: http.MethodGet, Path: "/v1/sessions/{id}", Summary: "Read a session"},
+	route(
+		api,
+		huma.Operation{
+			OperationID: "list-sessions",
+			Method:      http.MethodGet,
+			Path:        "/v1/sessions",
+			Summary:     "List sessions, newest first",
+		},
+		s.listSessions,
+	)
+	route(
+		api,
+		huma.Operation{
+			OperationID: "get-session",
+			Method:      http.MethodGet,
+			Path:        "/v1/sessions/{id}",
+			Summary:     "Read a session",
+		},
 		func(ctx context.Context, in *InSession) (*answer[Session], error) {
 			ref, err := in.ref()
 			if err != nil {
 				return nil, err
 			}
 			return ok(s.readSession(ctx, ref))
-		})
+		},
+	)
 	route(api, huma.Operation{
-		OperationID: "delete-session", Method: http.MethodDelete, Path: "/v1/sessions/{id}", Summary: "Delete a session",
+		OperationID: "delete-session",
+		Method:      http.MethodDelete,
+		Path:        "/v1/sessions/{id}",
+		Summary:     "Delete a session",
 		Description: "Its turns are cancelled at once, and its content is purged when its usage has settled. Repeating this shows how far that is.",
 	}, s.deleteSession)
 }
@@ -87,10 +106,20 @@ func (s *Server) openSession(ctx context.Context, in *struct {
 	Body SessionRequest
 },
 ) (*answer[Session], error) {
-	return s.open(ctx, in.InTenant, in.Body.ID, session.Open{Agent: in.Body.Agent, User: in.Body.User, Details: in.Body.Details})
+	return s.open(
+		ctx,
+		in.InTenant,
+		in.Body.ID,
+		session.Open{Agent: in.Body.Agent, User: in.Body.User, Details: in.Body.Details},
+	)
 }
 
-func (s *Server) open(ctx context.Context, tenant InTenant, id *string, options session.Open) (*answer[Session], error) {
+func (s *Server) open(
+	ctx context.Context,
+	tenant InTenant,
+	id *string,
+	options session.Open,
+) (*answer[Session], error) {
 	id = cmp.Or(id, new("sess_"+strings.ToLower(rand.Text())))
 	ref, err := InSession{tenant, *id}.ref()
 	if err != nil {
@@ -145,9 +174,21 @@ func sessionOf(head session.Head, details event.Details) Session {
 		remembered[tool] = answer.Decision
 	}
 	return Session{
-		ID: head.Ref.ID, Agent: head.Agent, User: plainjson.OrNull(head.User),
-		Title: plainjson.OrNull(details.Title), Instructions: plainjson.OrNull(details.Instructions), Metadata: details.Metadata.OrEmpty(),
-		PermissionPolicy: cmp.Or(head.Policy, event.AskPerson), Remembered: remembered, Workspace: details.Workspace,
-		Status: head.Status(), LastSeq: head.Seq, Usage: head.Usage(), CreatedAt: head.CreatedAt, UpdatedAt: head.UpdatedAt,
+		ID:    head.Ref.ID,
+		Agent: head.Agent,
+		User:  plainjson.OrNull(head.User),
+		Title: plainjson.OrNull(
+			details.Title,
+		),
+		Instructions:     plainjson.OrNull(details.Instructions),
+		Metadata:         details.Metadata.OrEmpty(),
+		PermissionPolicy: cmp.Or(head.Policy, event.AskPerson),
+		Remembered:       remembered,
+		Workspace:        details.Workspace,
+		Status:           head.Status(),
+		LastSeq:          head.Seq,
+		Usage:            head.Usage(),
+		CreatedAt:        head.CreatedAt,
+		UpdatedAt:        head.UpdatedAt,
 	}
 }

@@ -77,8 +77,16 @@ func (s *Server) routeTurns(api huma.API) {
 		OperationID: "send-turn", Method: http.MethodPost, Path: path, Summary: "Send a turn",
 		Responses: turnResponses(api),
 	}, s.sendTurn)
-	route(api, huma.Operation{OperationID: "list-turns", Method: http.MethodGet, Path: path, Summary: "List turns, oldest first"}, s.listTurns)
-	route(api, huma.Operation{OperationID: "get-turn", Method: http.MethodGet, Path: path + "/{turn}", Summary: "Read a turn"}, s.getTurn)
+	route(
+		api,
+		huma.Operation{OperationID: "list-turns", Method: http.MethodGet, Path: path, Summary: "List turns, oldest first"},
+		s.listTurns,
+	)
+	route(
+		api,
+		huma.Operation{OperationID: "get-turn", Method: http.MethodGet, Path: path + "/{turn}", Summary: "Read a turn"},
+		s.getTurn,
+	)
 	route(api, huma.Operation{
 		OperationID: "cancel-turn", Method: http.MethodPost, Path: path + "/{turn}/cancel", Summary: "Cancel a turn",
 		Description: "Repeating it is harmless, and a turn that has ended stays as it is.",
@@ -99,7 +107,10 @@ func (in InKeyed) ref() (session.Ref, error) {
 }
 
 func turnResponses(api huma.API) map[string]*huma.Response {
-	return responses[Turn](api, map[int]string{202: "Accepted: it will reach a terminal event.", 200: "It has ended, or is waiting."})
+	return responses[Turn](
+		api,
+		map[int]string{202: "Accepted: it will reach a terminal event.", 200: "It has ended, or is waiting."},
+	)
 }
 
 func (s *Server) sendTurn(ctx context.Context, in *struct {
@@ -115,7 +126,12 @@ func (s *Server) sendTurn(ctx context.Context, in *struct {
 	return s.acceptAndWait(ctx, in.InKeyed, in.InWait, request)
 }
 
-func (s *Server) acceptAndWait(ctx context.Context, in InKeyed, wait InWait, request session.TurnRequest) (*answer[Turn], error) {
+func (s *Server) acceptAndWait(
+	ctx context.Context,
+	in InKeyed,
+	wait InWait,
+	request session.TurnRequest,
+) (*answer[Turn], error) {
 	ref, err := in.ref()
 	if err != nil {
 		return nil, err
@@ -198,11 +214,25 @@ func (s *Server) readTurn(ctx context.Context, head session.Head, id string) (Tu
 		return Turn{}, session.NoTurn(head.Ref, id)
 	}
 	turn := Turn{
-		ID: id, SessionID: head.Ref.ID, Kind: record.Kind, Status: record.Status, OutputJSON: record.OutputJSON, StopReason: plainjson.OrNull(record.StopReason), Model: plainjson.OrNull(record.Origin.Model),
-		Pending: []turns.Pending{}, Usage: record.Usage(), Error: record.Error, Metadata: record.Metadata.OrEmpty(), Trace: record.Origin.Trace,
-		FirstSeq: record.AcceptedSeq, CreatedAt: record.CreatedAt, StartedAt: plainjson.OrNull(record.StartedAt), EndedAt: plainjson.OrNull(record.EndedAt),
+		ID:         id,
+		SessionID:  head.Ref.ID,
+		Kind:       record.Kind,
+		Status:     record.Status,
+		OutputJSON: record.OutputJSON,
+		StopReason: plainjson.OrNull(record.StopReason),
+		Model:      plainjson.OrNull(record.Origin.Model),
+		Pending:    []turns.Pending{},
+		Usage:      record.Usage(),
+		Error:      record.Error,
+		Metadata:   record.Metadata.OrEmpty(),
+		Trace:      record.Origin.Trace,
+		FirstSeq:   record.AcceptedSeq,
+		CreatedAt:  record.CreatedAt,
+		StartedAt:  plainjson.OrNull(record.StartedAt),
+		EndedAt:    plainjson.OrNull(record.EndedAt),
 	}
-	if turn.Priority = "interactive"; record.Batch {
+	turn.Priority = "interactive"
+	if record.Batch {
 		turn.Priority = batchPriority
 	}
 	switch {
@@ -211,8 +241,10 @@ func (s *Server) readTurn(ctx context.Context, head session.Head, id string) (Tu
 	case record.Status.Terminal():
 		turn.Output = plainjson.OrNull(record.Output)
 	case head.IsActive(id):
-		turn.Status, turn.StartedAt = head.Status(), &head.Active.StartedAt
-		turn.Attempts, turn.LastError = head.Stream.Attempts+head.Stream.Retries, head.Stream.LastError
+		turn.Status = head.Status()
+		turn.StartedAt = &head.Active.StartedAt
+		turn.Attempts = head.Stream.Attempts + head.Stream.Retries
+		turn.LastError = head.Stream.LastError
 		record.RetryCounts = head.Active.RetryCounts
 		turn.NextAttemptAt = plainjson.OrNull(head.Stream.NotBefore)
 		turn.Pending, err = s.Turns.Pending(ctx, head, session.PendingStates...)
@@ -220,6 +252,7 @@ func (s *Server) readTurn(ctx context.Context, head session.Head, id string) (Tu
 		// The commit that ends the turn is still landing.
 		turn.Status = session.Running
 	}
-	turn.Retries, turn.Recoveries = record.Retries, record.Recoveries
+	turn.Retries = record.Retries
+	turn.Recoveries = record.Recoveries
 	return turn, err
 }

@@ -82,7 +82,11 @@ func readTime(field, text string, otherwise time.Time) (time.Time, error) {
 	}
 	for _, layout := range []string{time.DateOnly, time.RFC3339} {
 		// A + that was not escaped arrives as a space.
-		if at, err := time.Parse(layout, strings.ReplaceAll(text, " ", "+")); err == nil && at.Year() > 1 && at.Year() < 9999 {
+		if at, err := time.Parse(
+			layout,
+			strings.ReplaceAll(text, " ", "+"),
+		); err == nil && at.Year() > 1 &&
+			at.Year() < 9999 {
 			// Records have whole milliseconds.
 			return at.UTC().Add(time.Millisecond - 1).Truncate(time.Millisecond), nil
 		}
@@ -93,26 +97,40 @@ func readTime(field, text string, otherwise time.Time) (time.Time, error) {
 func (in InPeriod) span() (bill.Span, error) {
 	to, toErr := readTime("to", in.To, engine.Now().Add(time.Millisecond))
 	from, err := readTime("from", in.From, bill.MonthStart(to.Add(-1)))
-	if err = cmp.Or(in.check(), toErr, err); err == nil && in.To != "" && !from.Before(to) {
-		err = apierr.Invalid("to", "the period includes from and leaves out to, so this must be later; for one day, name the next")
+	err = cmp.Or(in.check(), toErr, err)
+	if err == nil && in.To != "" && !from.Before(to) {
+		err = apierr.Invalid(
+			"to",
+			"the period includes from and leaves out to, so this must be later; for one day, name the next",
+		)
 	}
 	return bill.Span{From: from, To: to}, err
 }
 
 func (s *Server) routeUsage(api huma.API) {
 	route(api, huma.Operation{
-		OperationID: "report-usage", Method: http.MethodGet, Path: "/v1/usage", Summary: "Add up usage, by the UTC time of its recording",
-		Responses: alsoAs(responses[UsageReport](api, map[int]string{200: "Every group, in order."}), csvType),
+		OperationID: "report-usage",
+		Method:      http.MethodGet,
+		Path:        "/v1/usage",
+		Summary:     "Add up usage, by the UTC time of its recording",
+		Responses:   alsoAs(responses[UsageReport](api, map[int]string{200: "Every group, in order."}), csvType),
 	}, s.reportUsage)
 	route(api, huma.Operation{
-		OperationID: "list-usage-records", Method: http.MethodGet, Path: "/v1/usage/records", Summary: "List usage records, oldest first",
-		Responses: alsoAs(responses[List[UsageRecord]](api, map[int]string{200: "A page, or as CSV the whole period."}), csvType),
+		OperationID: "list-usage-records",
+		Method:      http.MethodGet,
+		Path:        "/v1/usage/records",
+		Summary:     "List usage records, oldest first",
+		Responses: alsoAs(
+			responses[List[UsageRecord]](api, map[int]string{200: "A page, or as CSV the whole period."}),
+			csvType,
+		),
 	}, s.listUsageRecords)
 }
 
 func readDimensions(given []string) (by []bill.Dimension, _ error) {
 	for _, name := range strings.FieldsFunc(strings.Join(given, ","), func(r rune) bool { return r == ',' || r == ' ' }) {
-		if by = append(by, bill.Dimension(name)); !slices.Contains(bill.Dimensions[:], bill.Dimension(name)) {
+		by = append(by, bill.Dimension(name))
+		if !slices.Contains(bill.Dimensions[:], bill.Dimension(name)) {
 			return nil, apierr.Invalid("group_by", "use any of day, agent, model, user and tenant, with commas between them")
 		}
 	}
@@ -133,17 +151,21 @@ func (s *Server) reportUsage(ctx context.Context, in *struct {
 	if who := auth.CallerOf(ctx); slices.Contains(by, bill.Tenant) && who.Kind != auth.OperatorKey {
 		return nil, auth.Forbidden("only the operator key may group by tenant").WithField("group_by")
 	} else if slices.Contains(by, bill.Tenant) && who.AnyTenant {
-		if tenants, err = s.allTenants(ctx); err != nil {
+		tenants, err = s.allTenants(ctx)
+		if err != nil {
 			return nil, err
 		}
 	}
 	groups, err := bill.Report(ctx, s.DB, tenants, span, by)
-	report, all := UsageReport{From: span.From, To: span.To, List: List[UsageGroup]{Data: []UsageGroup{}}}, usage.Sum{}
+	report := UsageReport{From: span.From, To: span.To, List: List[UsageGroup]{Data: []UsageGroup{}}}
+	all := usage.Sum{}
 	for _, group := range groups {
 		label := func(i int) *string { return plainjson.OrNull(group.Labels[i]) }
-		report.Data, all = append(report.Data, UsageGroup{label(0), label(1), label(2), label(3), label(4), totalOf(group.Sum)}), all.Plus(group.Sum)
+		report.Data = append(report.Data, UsageGroup{label(0), label(1), label(2), label(3), label(4), totalOf(group.Sum)})
+		all = all.Plus(group.Sum)
 	}
-	if report.Total = totalOf(all); in.wantsCSV() {
+	report.Total = totalOf(all)
+	if in.wantsCSV() {
 		return reportAsCSV(groups, by), err
 	}
 	return jsonResponse(report), err
@@ -156,7 +178,9 @@ func totalOf(sum usage.Sum) UsageTotal {
 func (s *Server) allTenants(ctx context.Context) (all []string, _ error) {
 	for page := (db.Page{Limit: 1000}); ; {
 		names, next, err := bill.Tenants(ctx, s.DB, page)
-		if all, page.Cursor = append(all, names...), next; err != nil || next == "" {
+		all = append(all, names...)
+		page.Cursor = next
+		if err != nil || next == "" {
 			return all, err
 		}
 	}
@@ -166,9 +190,21 @@ func recordsOf(tenant string, row bill.Row) (records []UsageRecord) {
 	for _, posting := range row.Postings {
 		if posting.Seq > 0 {
 			records = append(records, UsageRecord{
-				ID: "use_" + ids.Digest(tenant, row.Cursor, fmt.Sprint(posting.Seq)), Time: row.Time, Tenant: tenant, SessionID: row.SessionID,
-				TurnID: posting.TurnID, Seq: posting.Seq, Kind: posting.Kind, Agent: row.Agent, Model: plainjson.OrNull(posting.Model),
-				User: plainjson.OrNull(row.User), Figures: posting.Figures(),
+				ID: "use_" + ids.Digest(
+					tenant,
+					row.Cursor,
+					fmt.Sprint(posting.Seq),
+				),
+				Time:      row.Time,
+				Tenant:    tenant,
+				SessionID: row.SessionID,
+				TurnID:    posting.TurnID,
+				Seq:       posting.Seq,
+				Kind:      posting.Kind,
+				Agent:     row.Agent,
+				Model:     plainjson.OrNull(posting.Model),
+				User:      plainjson.OrNull(row.User),
+				Figures:   posting.Figures(),
 			})
 		}
 	}
@@ -201,7 +237,8 @@ func (s *Server) listUsageRecords(ctx context.Context, in *struct {
 			page.NextCursor = new(db.EncodeCursor(after))
 			break
 		}
-		page.Data, after = append(page.Data, records...), row.Cursor
+		page.Data = append(page.Data, records...)
+		after = row.Cursor
 	}
 	return jsonResponse(page), nil
 }

@@ -16,7 +16,14 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/usage"
 )
 
-var figureColumns = []string{"input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens", "reasoning_tokens", "cost_usd"}
+var figureColumns = []string{
+	"input_tokens",
+	"output_tokens",
+	"cache_read_tokens",
+	"cache_write_tokens",
+	"reasoning_tokens",
+	"cost_usd",
+}
 
 // cell is empty for what is not known.
 func cell[T any](value *T) string {
@@ -35,7 +42,14 @@ func textCell(text string) string {
 }
 
 func figureCells(f usage.Figures) []string {
-	return []string{cell(f.Input), cell(f.Output), cell(f.CacheRead), cell(f.CacheWrite), cell(f.Reasoning), cell(f.CostUSD)}
+	return []string{
+		cell(f.Input),
+		cell(f.Output),
+		cell(f.CacheRead),
+		cell(f.CacheWrite),
+		cell(f.Reasoning),
+		cell(f.CostUSD),
+	}
 }
 
 func reportAsCSV(groups []bill.Group, by []bill.Dimension) *huma.StreamResponse {
@@ -49,11 +63,16 @@ func reportAsCSV(groups []bill.Group, by []bill.Dimension) *huma.StreamResponse 
 	}
 	return download(csvType, "usage.csv", func(_ context.Context, out io.Writer) error {
 		labels := chosen(func(i int) string { return string(bill.Dimensions[i]) })
-		table := [][]string{slices.Concat(labels, figureColumns, []string{"status", "turns", "turns_pending", "turns_unknown"})}
+		table := [][]string{
+			slices.Concat(labels, figureColumns, []string{"status", "turns", "turns_pending", "turns_unknown"}),
+		}
 		for _, group := range groups {
 			usage := group.Usage()
-			table = append(table, slices.Concat(chosen(func(i int) string { return textCell(group.Labels[i]) }), figureCells(usage.Figures),
-				[]string{string(usage.Status), cell(&group.Turns), cell(&group.Pending), cell(&group.Unknown)}))
+			table = append(
+				table,
+				slices.Concat(chosen(func(i int) string { return textCell(group.Labels[i]) }), figureCells(usage.Figures),
+					[]string{string(usage.Status), cell(&group.Turns), cell(&group.Pending), cell(&group.Unknown)}),
+			)
 		}
 		return csv.NewWriter(out).WriteAll(table)
 	})
@@ -63,15 +82,27 @@ func (s *Server) recordsAsCSV(tenant, after string, to time.Time) *huma.StreamRe
 	const rowsPerShard = 1000
 	return download(csvType, "usage-records.csv", func(ctx context.Context, out io.Writer) error {
 		table := csv.NewWriter(out)
-		err := table.Write(append([]string{"id", "time", "tenant", "session_id", "turn_id", "seq", "kind", "agent", "model", "user"}, figureColumns...))
+		err := table.Write(
+			append(
+				[]string{"id", "time", "tenant", "session_id", "turn_id", "seq", "kind", "agent", "model", "user"},
+				figureColumns...),
+		)
 		for row, readErr := range bill.Rows(ctx, s.DB, tenant, after, to, rowsPerShard) {
 			if err != nil || readErr != nil {
 				return cmp.Or(err, readErr)
 			}
 			for _, r := range recordsOf(tenant, row) {
 				err = table.Write(append([]string{
-					r.ID, r.Time.Format(time.RFC3339Nano), textCell(r.Tenant), textCell(r.SessionID), r.TurnID, cell(&r.Seq), string(r.Kind),
-					textCell(r.Agent), textCell(cell(r.Model)), textCell(cell(r.User)),
+					r.ID,
+					r.Time.Format(time.RFC3339Nano),
+					textCell(r.Tenant),
+					textCell(r.SessionID),
+					r.TurnID,
+					cell(&r.Seq),
+					string(r.Kind),
+					textCell(r.Agent),
+					textCell(cell(r.Model)),
+					textCell(cell(r.User)),
 				}, figureCells(r.Figures)...))
 			}
 		}

@@ -81,7 +81,11 @@ type books struct {
 func openBooks(t require.TestingT, dir string) (*books, func()) {
 	items, err := sqlite.Open(context.Background(), filepath.Join(dir, "test.db"))
 	require.NoError(t, err)
-	e := engine.New(db.New(items, files.Dir(dir)), noQueue{}, engine.Timing{Lease: time.Minute, ReconcileEvery: time.Minute})
+	e := engine.New(
+		db.New(items, files.Dir(dir)),
+		noQueue{},
+		engine.Timing{Lease: time.Minute, ReconcileEvery: time.Minute},
+	)
 	return &books{Engine: e, items: items, closed: map[bill.Span][]bill.Group{}}, func() { _ = items.Close() }
 }
 
@@ -95,11 +99,18 @@ func (b *books) apply(t require.TestingT, ref session.Ref, inputs ...session.Inp
 func (b *books) runTurn(t require.TestingT, user string, reading func(*hostedTurn) usage.Reading) {
 	turn := &hostedTurn{ref: session.Ref{Tenant: tenant, ID: user}, id: fmt.Sprint("turn", len(b.turns))}
 	b.turns = append(b.turns, turn)
-	b.apply(t, turn.ref,
+	b.apply(
+		t,
+		turn.ref,
 		session.Accept{TurnID: turn.id, Request: session.TurnRequest{Agent: "a", User: user}},
-		session.Claim{Owner: turn.id, Basis: session.Basis{Incarnation: 1}, Start: &session.Start{Pin: session.Pin{Mode: session.Hosted, Model: "m"}, TurnTimeout: time.Hour}},
+		session.Claim{
+			Owner: turn.id,
+			Basis: session.Basis{Incarnation: 1},
+			Start: &session.Start{Pin: session.Pin{Mode: session.Hosted, Model: "m"}, TurnTimeout: time.Hour},
+		},
 		session.Report{Owner: turn.id, Step: 1, Intent: session.Sending},
-		session.Report{Owner: turn.id, Step: 2, Exit: session.End{Reading: reading(turn)}})
+		session.Report{Owner: turn.id, Step: 2, Exit: session.End{Reading: reading(turn)}},
+	)
 }
 
 func (turn *hostedTurn) says(tokens int64) usage.Reading {
@@ -124,13 +135,21 @@ func (b *books) actions() map[string]func(*rapid.T) {
 	}
 	return map[string]func(*rapid.T){
 		"turn": func(t *rapid.T) {
-			b.runTurn(t, rapid.SampledFrom([]string{"ann", "bob", "cy"}).Draw(t, "user"), func(turn *hostedTurn) usage.Reading { return turn.saysAnything(t) })
+			b.runTurn(
+				t,
+				rapid.SampledFrom([]string{"ann", "bob", "cy"}).Draw(t, "user"),
+				func(turn *hostedTurn) usage.Reading { return turn.saysAnything(t) },
+			)
 		},
 		"late or revised": func(t *rapid.T) {
 			turn := anyTurn(t)
 			job, err := b.Ledger.Job(ctx, session.Head{Ref: turn.ref, Incarnation: 1}, session.UsageJobPrefix(0)+turn.id)
-			if require.NoError(t, err); job != nil {
-				turn.tried = append(turn.tried, session.JobTried{JobID: job.ID, Incarnation: 1, Try: job.Tries, Reading: turn.saysAnything(t)})
+			require.NoError(t, err)
+			if job != nil {
+				turn.tried = append(
+					turn.tried,
+					session.JobTried{JobID: job.ID, Incarnation: 1, Try: job.Tries, Reading: turn.saysAnything(t)},
+				)
 				b.apply(t, turn.ref, turn.tried[len(turn.tried)-1])
 			}
 		},
@@ -141,7 +160,14 @@ func (b *books) actions() map[string]func(*rapid.T) {
 			}
 		},
 		"wait": func(t *rapid.T) {
-			time.Sleep(rapid.SampledFrom([]time.Duration{time.Millisecond, 2 * time.Minute, 4 * time.Minute, 13 * time.Hour, 20 * day}).Draw(t, "wait"))
+			time.Sleep(
+				rapid.SampledFrom(
+					[]time.Duration{time.Millisecond, 2 * time.Minute, 4 * time.Minute, 13 * time.Hour, 20 * day},
+				).Draw(
+					t,
+					"wait",
+				),
+			)
 		},
 		"fold": func(t *rapid.T) {
 			items := &dying{Store: b.items}
@@ -171,7 +197,8 @@ func figures(used usage.Usage) string {
 }
 
 func (b *books) check(t require.TestingT) {
-	ctx, always := context.Background(), bill.Span{To: time.Now().Add(time.Millisecond)}
+	ctx := context.Background()
+	always := bill.Span{To: time.Now().Add(time.Millisecond)}
 	var all []bill.Line
 	for row, err := range bill.Rows(ctx, b.DB, tenant, "", always.To, 2) {
 		require.NoError(t, err)
@@ -195,15 +222,27 @@ func (b *books) check(t require.TestingT) {
 	for _, group := range b.report(t, always, bill.User) {
 		head, err := b.Ledger.Head(ctx, session.Ref{Tenant: tenant, ID: group.Labels[4]})
 		require.NoError(t, err)
-		require.Equal(t, []any{head.Usage().Status, figures(head.Usage())}, []any{group.Usage().Status, figures(group.Usage())})
+		require.Equal(
+			t,
+			[]any{head.Usage().Status, figures(head.Usage())},
+			[]any{group.Usage().Status, figures(group.Usage())},
+		)
 	}
 	total := append(b.report(t, always), bill.Group{})[0]
 	require.Equal(t, figures(recorded(func(bill.Line) bool { return true }).Usage()), figures(total.Usage()))
-	require.Equal(t, []int64{int64(len(b.turns)), counts[usage.Pending], counts[usage.Unknown]}, []int64{total.Turns, total.Pending, total.Unknown})
+	require.Equal(
+		t,
+		[]int64{int64(len(b.turns)), counts[usage.Pending], counts[usage.Unknown]},
+		[]int64{total.Turns, total.Pending, total.Unknown},
+	)
 
 	month, err := bill.NewSpending(b.DB).ThisMonth(ctx, tenant)
 	require.NoError(t, err)
-	require.Equal(t, figures(recorded(func(l bill.Line) bool { return !l.Time.Before(bill.MonthStart(time.Now())) }).Usage()), figures(usage.Sum{Tally: month}.Usage()))
+	require.Equal(
+		t,
+		figures(recorded(func(l bill.Line) bool { return !l.Time.Before(bill.MonthStart(time.Now())) }).Usage()),
+		figures(usage.Sum{Tally: month}.Usage()),
+	)
 
 	for span, then := range b.closed {
 		var sum usage.Sum
@@ -211,10 +250,18 @@ func (b *books) check(t require.TestingT) {
 		require.Len(t, now, len(then))
 		for i, group := range now {
 			sum = sum.Plus(group.Sum)
-			require.Equal(t, []any{then[i].Labels, figures(then[i].Usage()), then[i].Turns}, []any{group.Labels, figures(group.Usage()), group.Turns})
+			require.Equal(
+				t,
+				[]any{then[i].Labels, figures(then[i].Usage()), then[i].Turns},
+				[]any{group.Labels, figures(group.Usage()), group.Turns},
+			)
 			require.Equal(t, []int64{then[i].Pending, then[i].Unknown}, []int64{group.Pending, group.Unknown})
 		}
-		require.Equal(t, figures(recorded(func(l bill.Line) bool { return !l.Time.Before(span.From) && l.Time.Before(span.To) }).Usage()), figures(sum.Usage()))
+		require.Equal(
+			t,
+			figures(recorded(func(l bill.Line) bool { return !l.Time.Before(span.From) && l.Time.Before(span.To) }).Usage()),
+			figures(sum.Usage()),
+		)
 	}
 }
 

@@ -78,7 +78,8 @@ func Report(ctx context.Context, records *db.DB, tenants []string, span Span, by
 func (r *report) add(tenant string, group GroupKey, sum usage.Sum) error {
 	labels := Labels{group.Period, tenant, group.Agent, group.Model, group.User}
 	if !group.Reverses.IsZero() {
-		if labels[0] = dayOf(group.Reverses); group.Reverses.Before(r.span.From) {
+		labels[0] = dayOf(group.Reverses)
+		if group.Reverses.Before(r.span.From) {
 			return nil
 		}
 	}
@@ -89,8 +90,13 @@ func (r *report) add(tenant string, group GroupKey, sum usage.Sum) error {
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.sums[labels] = r.sums[labels].Plus(sum); len(r.sums) > MaxGroups {
-		return apierr.Invalid("group_by", "this makes more than %d groups; group by less, or ask for a shorter time", MaxGroups)
+	r.sums[labels] = r.sums[labels].Plus(sum)
+	if len(r.sums) > MaxGroups {
+		return apierr.Invalid(
+			"group_by",
+			"this makes more than %d groups; group by less, or ask for a shorter time",
+			MaxGroups,
+		)
 	}
 	return nil
 }
@@ -133,7 +139,14 @@ func (r *report) addTenant(ctx context.Context, tenant string) error {
 }
 
 // addRows leaves out what the totals that are ahead of the state already had.
-func (r *report) addRows(ctx context.Context, tenant string, grain Grain, after string, to time.Time, ahead map[GroupKey]string) error {
+func (r *report) addRows(
+	ctx context.Context,
+	tenant string,
+	grain Grain,
+	after string,
+	to time.Time,
+	ahead map[GroupKey]string,
+) error {
 	for row, err := range Rows(ctx, r.records, tenant, after, to, rowsPerShard) {
 		if err != nil {
 			return err

@@ -60,7 +60,8 @@ func RollUp(ctx context.Context, records *db.DB, tenant string) error {
 		}
 		landed := time.Now().UTC().Add(-rowsLandWithin).Truncate(time.Millisecond)
 		var rows []Row
-		if rows, more, err = readRows(ctx, records, tenant, state.Through, db.TimeCursor(landed), rowsPerShard); err != nil {
+		rows, more, err = readRows(ctx, records, tenant, state.Through, db.TimeCursor(landed), rowsPerShard)
+		if err != nil {
 			return err
 		}
 		closing := !more && !landed.Before(state.OpenUntil)
@@ -72,7 +73,8 @@ func RollUp(ctx context.Context, records *db.DB, tenant string) error {
 				return err
 			}
 			last := rows[len(rows)-1]
-			state.Through, state.Closed = last.Cursor, last.Time.Add(time.Millisecond)
+			state.Through = last.Cursor
+			state.Closed = last.Time.Add(time.Millisecond)
 		}
 		if closing {
 			state.OpenUntil = time.Time{}
@@ -101,7 +103,15 @@ func addToTotals(ctx context.Context, records *db.DB, tenant string, state Rollu
 	return updates.Wait()
 }
 
-func addToTotal(ctx context.Context, records *db.DB, tenant string, state RollupState, grain Grain, group GroupKey, all []line) error {
+func addToTotal(
+	ctx context.Context,
+	records *db.DB,
+	tenant string,
+	state RollupState,
+	grain Grain,
+	group GroupKey,
+	all []line,
+) error {
 	for {
 		total, version, err := readTotal(ctx, records, tenant, grain, group)
 		last := all[len(all)-1].Cursor
@@ -112,7 +122,15 @@ func addToTotal(ctx context.Context, records *db.DB, tenant string, state Rollup
 		}
 		total.Rewinds = len(state.Rewinds)
 		total.GroupKey, total.Sum, total.Through = group, caughtUp(total, all), last
-		if err := records.Replace(ctx, store.Item{Key: totalKey(tenant, grain, group)}, version, total); !errors.Is(err, store.ErrConflict) {
+		if err := records.Replace(
+			ctx,
+			store.Item{Key: totalKey(tenant, grain, group)},
+			version,
+			total,
+		); !errors.Is(
+			err,
+			store.ErrConflict,
+		) {
 			return err
 		}
 	}

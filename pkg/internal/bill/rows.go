@@ -55,7 +55,12 @@ func (w *Writer) RowOf(ctx context.Context, decision *session.Decision, headVers
 
 // readRows reads a tenant's rows between two cursors, neither included, in order and without a gap.
 // more means that it stopped early, because it had read perShard rows of some partition.
-func readRows(ctx context.Context, d *db.DB, tenant, after, before string, perShard int) (rows []Row, more bool, _ error) {
+func readRows(
+	ctx context.Context,
+	d *db.DB,
+	tenant, after, before string,
+	perShard int,
+) (rows []Row, more bool, _ error) {
 	from := after + db.Separator
 	if from > before {
 		return nil, false, nil
@@ -64,7 +69,10 @@ func readRows(ctx context.Context, d *db.DB, tenant, after, before string, perSh
 	var reads errgroup.Group
 	for shard := range shards {
 		reads.Go(func() (err error) {
-			shards[shard], err = d.Items.Query(ctx, store.Range{Partition: rowPartition(tenant, shard), From: from, To: before, Limit: perShard})
+			shards[shard], err = d.Items.Query(
+				ctx,
+				store.Range{Partition: rowPartition(tenant, shard), From: from, To: before, Limit: perShard},
+			)
 			return err
 		})
 	}
@@ -98,12 +106,14 @@ func Rows(ctx context.Context, records *db.DB, tenant, after string, to time.Tim
 	return func(yield func(Row, error) bool) {
 		for more := true; more; {
 			rows, cut, err := readRows(ctx, records, tenant, after, db.TimeCursor(to), perShard)
-			if more = cut; err != nil {
+			more = cut
+			if err != nil {
 				yield(Row{}, err)
 				return
 			}
 			for _, row := range rows {
-				if after = row.Cursor; !yield(row, nil) {
+				after = row.Cursor
+				if !yield(row, nil) {
 					return
 				}
 			}

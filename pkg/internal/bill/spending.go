@@ -64,7 +64,8 @@ func monthSpent(ctx context.Context, records *db.DB, tenant string) (_ usage.Tal
 		if err != nil {
 			return usage.Tally{}, false, err
 		}
-		if rows = append(rows, row); len(rows) == rowsPerCheck {
+		rows = append(rows, row)
+		if len(rows) == rowsPerCheck {
 			break
 		}
 	}

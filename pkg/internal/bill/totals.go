@@ -46,12 +46,25 @@ func totalKey(tenant string, grain Grain, group GroupKey) store.Key {
 }
 
 // readTotal returns a total, which is zero if there is none, and the version to save it over.
-func readTotal(ctx context.Context, d *db.DB, tenant string, grain Grain, group GroupKey) (_ Total, version int64, _ error) {
+func readTotal(
+	ctx context.Context,
+	d *db.DB,
+	tenant string,
+	grain Grain,
+	group GroupKey,
+) (_ Total, version int64, _ error) {
 	return db.GetOrZero[Total](ctx, d, totalKey(tenant, grain, group))
 }
 
 // visitTotals visits the totals of the periods from one up to another, which is left out.
-func visitTotals(ctx context.Context, d *db.DB, tenant string, grain Grain, from, to string, visit func(Total) error) error {
+func visitTotals(
+	ctx context.Context,
+	d *db.DB,
+	tenant string,
+	grain Grain,
+	from, to string,
+	visit func(Total) error,
+) error {
 	const perRead = 1000
 	partition := totalKey(tenant, grain, GroupKey{}).Partition
 	for from <= to {

@@ -68,7 +68,8 @@ func ask(c *Catalogue) bool {
 	if !c.WantedSince.IsZero() && time.Since(c.AskedAt) < askAgainAfter {
 		return false
 	}
-	c.WantedSince, c.AskedAt = cmp.Or(c.WantedSince, engine.Now()), engine.Now()
+	c.WantedSince = cmp.Or(c.WantedSince, engine.Now())
+	c.AskedAt = engine.Now()
 	return true
 }
 
@@ -117,7 +118,8 @@ func (x *Index) Recheck(ctx context.Context, source string) error {
 // Reconnect has a source listed over a new connection, and waits a while for that.
 func (x *Index) Reconnect(ctx context.Context, source string) (Catalogue, error) {
 	asked, err := x.update(ctx, source, func(c *Catalogue) bool {
-		c.WantedSince, c.Reconnect = time.Time{}, true
+		c.WantedSince = time.Time{}
+		c.Reconnect = true
 		return ask(c)
 	})
 	if err != nil {
@@ -129,7 +131,8 @@ func (x *Index) Reconnect(ctx context.Context, source string) (Catalogue, error)
 // await returns once the discovery that is owed has been made, or has taken too long.
 func (x *Index) await(ctx context.Context, source string, c Catalogue) (_ Catalogue, err error) {
 	for err == nil && !c.WantedSince.IsZero() && time.Since(c.WantedSince) < DiscoveryTimeout {
-		if err = engine.Sleep(ctx, pollEvery); err == nil {
+		err = engine.Sleep(ctx, pollEvery)
+		if err == nil {
 			c, _, err = x.get(ctx, source)
 		}
 	}
@@ -144,14 +147,18 @@ func (x *Index) Discover(ctx context.Context, source string, list func(reconnect
 	}
 	found, failure := list(owed.Reconnect)
 	_, err = x.update(ctx, source, func(c *Catalogue) bool {
-		if c.CheckedAt = engine.Now(); failure != nil {
+		c.CheckedAt = engine.Now()
+		if failure != nil {
 			c.Error = failure.Error()
 		} else {
-			c.Found, c.ListedAt, c.Error = found, c.CheckedAt, ""
+			c.Found = found
+			c.ListedAt = c.CheckedAt
+			c.Error = ""
 		}
 		// A request to reconnect that came meanwhile is still owed.
 		if !c.Reconnect || c.AskedAt.Equal(owed.AskedAt) && owed.Reconnect {
-			c.WantedSince, c.Reconnect = time.Time{}, false
+			c.WantedSince = time.Time{}
+			c.Reconnect = false
 		}
 		return true
 	})
@@ -168,7 +175,10 @@ func (x *Index) update(ctx context.Context, source string, change func(*Catalogu
 		x.cache.Delete(source)
 		err = x.engine.DB.Replace(ctx, store.Item{Key: keyOf(source)}, version, c)
 		if err == nil && !c.WantedSince.IsZero() {
-			x.engine.Wake(ctx, session.Wake{Worker: discoverer(source), Ref: session.Ref{Tenant: ids.DefaultTenant}, Catalogue: source})
+			x.engine.Wake(
+				ctx,
+				session.Wake{Worker: discoverer(source), Ref: session.Ref{Tenant: ids.DefaultTenant}, Catalogue: source},
+			)
 		}
 		if !errors.Is(err, store.ErrConflict) || saves == maxSaves {
 			return c, err

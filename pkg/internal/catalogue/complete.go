@@ -36,7 +36,8 @@ func (x *Index) Complete(ctx context.Context, agent config.Agent, wait bool) (co
 	agent.Tools = slices.Clone(agent.Tools)
 	for i, tool := range agent.Tools {
 		if tool.Kind == config.GoTool {
-			if agent.Tools[i], err = compiled(tool, found[len(found)-1]); err != nil {
+			agent.Tools[i], err = compiled(tool, found[len(found)-1])
+			if err != nil {
 				return agent, err
 			}
 		}

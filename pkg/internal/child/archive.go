@@ -29,7 +29,8 @@ func (d Dir) Pack(folders ...string) ([]byte, error) {
 	defer func() { _ = root.Close() }()
 	var packed bytes.Buffer
 	zipped, _ := gzip.NewWriterLevel(&packed, gzip.BestSpeed)
-	archive, room := tar.NewWriter(zipped), int64(maxArchiveBytes)
+	archive := tar.NewWriter(zipped)
+	room := int64(maxArchiveBytes)
 	visit := func(path string, entry fs.DirEntry, err error) error {
 		if err == nil && entry.IsDir() && slices.Contains(caches, entry.Name()) {
 			return fs.SkipDir
@@ -58,7 +59,8 @@ func add(archive *tar.Writer, root *os.Root, path string, entry fs.DirEntry, roo
 	if err != nil {
 		return err
 	}
-	if *room -= headerBytes + info.Size(); *room < 0 {
+	*room -= headerBytes + info.Size()
+	if *room < 0 {
 		return ErrTooLarge
 	}
 	if entry.IsDir() {

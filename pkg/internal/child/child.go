@@ -35,7 +35,8 @@ func Environ(listed map[string]string) []string {
 // Command prepares a program with the variables given. When ctx ends, it is killed with whatever it has started.
 func Command(ctx context.Context, argv []string, env map[string]string) *exec.Cmd {
 	command := exec.CommandContext(ctx, argv[0], argv[1:]...)
-	command.Env, command.SysProcAttr = Environ(env), ownGroup()
+	command.Env = Environ(env)
+	command.SysProcAttr = ownGroup()
 	dieWithParent(command.SysProcAttr)
 	command.Cancel = func() error { return Kill(command) }
 	// A grandchild that holds a pipe open must not hold up Wait.

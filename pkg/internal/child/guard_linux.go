@@ -22,7 +22,10 @@ func endStrays(path string) {
 	environments, _ := filepath.Glob("/proc/[0-9]*/environ")
 	for _, file := range environments {
 		variables, _ := os.ReadFile(file)
-		if pid, err := strconv.Atoi(filepath.Base(filepath.Dir(file))); err == nil && bytes.Contains(variables, []byte(ScratchVariable+"="+path+"/")) {
+		if pid, err := strconv.Atoi(
+			filepath.Base(filepath.Dir(file)),
+		); err == nil &&
+			bytes.Contains(variables, []byte(ScratchVariable+"="+path+"/")) {
 			_ = syscall.Kill(pid, syscall.SIGKILL)
 		}
 	}

@@ -27,7 +27,10 @@ type Scratch struct {
 // NewScratch clears what an earlier process of the same owner left. The owner is any text that tells deployments apart.
 // Paths stay the same from one process to the next, because agents remember them.
 func NewScratch(owner string) *Scratch {
-	s := &Scratch{root: filepath.Join(os.TempDir(), "turnbook-"+ids.Digest(fmt.Sprint(os.Getuid()), owner)[:12]), taken: map[string]chan struct{}{}}
+	s := &Scratch{
+		root:  filepath.Join(os.TempDir(), "turnbook-"+ids.Digest(fmt.Sprint(os.Getuid()), owner)[:12]),
+		taken: map[string]chan struct{}{},
+	}
 	endStrays(s.root)
 	_ = removeAll(s.root)
 	return s
@@ -65,7 +68,8 @@ func (s *Scratch) make(name string, folders []string) (Dir, error) {
 			return Dir{}, err
 		}
 	}
-	path, returned := filepath.Join(s.root, name), make(chan struct{})
+	path := filepath.Join(s.root, name)
+	returned := make(chan struct{})
 	for _, folder := range folders {
 		if err := os.MkdirAll(filepath.Join(path, folder), 0o700); err != nil {
 			return Dir{}, err
@@ -79,7 +83,8 @@ func (s *Scratch) make(name string, folders []string) (Dir, error) {
 		}
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		if delete(s.taken, name); len(s.taken) == 0 {
+		delete(s.taken, name)
+		if len(s.taken) == 0 {
 			_ = os.Remove(s.root)
 		}
 		close(returned)

@@ -31,7 +31,8 @@ func TestTheGoAPIIsAsRecorded(t *testing.T) {
 // exportedBy has a line for each thing that a program can rely on, in the importable packages below a folder.
 func exportedBy(t *testing.T, folder string) (lines []string) {
 	list := exec.CommandContext(t.Context(), "go", "list", "-export", "-f", "{{.ImportPath}} {{.Export}}", "./...")
-	list.Dir, list.Stderr = filepath.Join(testproc.Root(), folder), os.Stderr
+	list.Dir = filepath.Join(testproc.Root(), folder)
+	list.Stderr = os.Stderr
 	listed, err := list.Output()
 	require.NoError(t, err)
 	for line := range strings.Lines(string(listed)) {
@@ -39,7 +40,13 @@ func exportedBy(t *testing.T, folder string) (lines []string) {
 		if strings.Contains(path, "/internal/") {
 			continue
 		}
-		pkg, err := importer.ForCompiler(token.NewFileSet(), "gc", func(string) (io.ReadCloser, error) { return os.Open(compiled) }).Import(path)
+		pkg, err := importer.ForCompiler(
+			token.NewFileSet(),
+			"gc",
+			func(string) (io.ReadCloser, error) { return os.Open(compiled) },
+		).Import(
+			path,
+		)
 		require.NoError(t, err)
 		for _, name := range pkg.Scope().Names() {
 			if object := pkg.Scope().Lookup(name); object.Exported() {
@@ -66,7 +73,8 @@ func features(object types.Object) []string {
 func featuresOfType(named types.Type) []string {
 	all := []string{" type " + spell(named.Underlying())}
 	if fields, isStruct := named.Underlying().(*types.Struct); isStruct {
-		if all = []string{" type struct"}; types.Comparable(named) {
+		all = []string{" type struct"}
+		if types.Comparable(named) {
 			all = append(all, " is comparable")
 		}
 		for field := range fields.Fields() {

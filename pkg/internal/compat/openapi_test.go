@@ -22,7 +22,12 @@ const oasdiff = "github.com/oasdiff/oasdiff@v1.39.0"
 func TestTheHTTPAPIIsAsRecorded(t *testing.T) {
 	const file = "testdata/openapi.json"
 	served := httptest.NewRecorder()
-	new(api.Server).Handler().ServeHTTP(served, httptest.NewRequestWithContext(t.Context(), http.MethodGet, "/openapi.json", nil))
+	new(
+		api.Server,
+	).Handler().ServeHTTP(
+		served,
+		httptest.NewRequestWithContext(t.Context(), http.MethodGet, "/openapi.json", nil),
+	)
 	var current bytes.Buffer
 	require.NoError(t, json.Indent(&current, served.Body.Bytes(), "", " "))
 	recorded, err := os.ReadFile(file)
@@ -35,7 +40,17 @@ func TestTheHTTPAPIIsAsRecorded(t *testing.T) {
 
 	changed := filepath.Join(t.TempDir(), "openapi.json")
 	require.NoError(t, os.WriteFile(changed, current.Bytes(), 0o600))
-	breaks, err := exec.CommandContext(t.Context(), "go", "run", oasdiff, "breaking", "--fail-on", "WARN", file, changed).CombinedOutput()
+	breaks, err := exec.CommandContext(
+		t.Context(),
+		"go",
+		"run",
+		oasdiff,
+		"breaking",
+		"--fail-on",
+		"WARN",
+		file,
+		changed,
+	).CombinedOutput()
 	require.NoError(t, err, "%s", breaks)
 	require.NoError(t, os.WriteFile(file, current.Bytes(), 0o600))
 }

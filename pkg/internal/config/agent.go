@@ -103,7 +103,10 @@ func (c *Config) readAgent(name string, f field) Agent {
 	}
 	checkModel(agent, f, given)
 	if len(agent.Notify) > event.MaxTargets {
-		given["notify"].fail("an agent has at most %d targets; send to one EventBridge bus, and fan out from there", event.MaxTargets)
+		given["notify"].fail(
+			"an agent has at most %d targets; send to one EventBridge bus, and fan out from there",
+			event.MaxTargets,
+		)
 	}
 	c.addTools(&agent, given["tools"])
 	c.addBypasses(&agent, given)

@@ -60,7 +60,11 @@ func (p Provider) allowsBypass(key string, supported bool, f field) bool {
 	case !supported:
 		f.fail("a provider of kind %s has no %s; remove this key", p.Kind, key)
 	case !slices.Contains(p.MayBypass, key):
-		f.fail("the provider runs this by itself, which bypasses Turnbook's gate; remove it, or have the operator add %s to providers.%s.bypass_gate", key, p.Name)
+		f.fail(
+			"the provider runs this by itself, which bypasses Turnbook's gate; remove it, or have the operator add %s to providers.%s.bypass_gate",
+			key,
+			p.Name,
+		)
 	default:
 		return true
 	}
@@ -69,11 +73,14 @@ func (p Provider) allowsBypass(key string, supported bool, f field) bool {
 
 func (c *Config) addDirectServer(agent *Agent, name string, f field) {
 	server, declared := c.MCPServers[name]
-	hasApprovals := len(server.Tools)+len(server.Approval.Rules) > 0 || cmp.Or(server.Approval.Default, event.Allow) != event.Allow
+	hasApprovals := len(server.Tools)+len(server.Approval.Rules) > 0 ||
+		cmp.Or(server.Approval.Default, event.Allow) != event.Allow
 	switch {
 	case !declared, server.Disabled:
 	case !strings.HasPrefix(server.URL, "https://") || len(server.Allow) == 0:
-		f.fail("a server that the provider calls directly needs an https URL and a list of allowed tools; set its url and allow")
+		f.fail(
+			"a server that the provider calls directly needs an https URL and a list of allowed tools; set its url and allow",
+		)
 	case len(server.Headers) > 0 || hasApprovals:
 		f.fail("this server has headers or approvals, which a provider is never given; list it under tools instead")
 	default:

@@ -41,15 +41,37 @@ func parse(t *testing.T, text string) *Config {
 func TestAnAgentIsWrittenOutWithItsDefaults(t *testing.T) {
 	c := parse(t, good)
 	assert.Equal(t, Agent{
-		Definition: &Definition{Provider: "main", Model: "m", Tools: []string{"refund"}, MaxSteps: 200, TurnTimeout: "1h0m0s", ApprovalTimeout: "24h0m0s"},
-		Name:       "support", Provider: Provider{Name: "main", Kind: OpenAIAgents, APIKey: "env:KEY", Place: Place{"turnbook.yaml", 2, "providers.main"}}, Model: "m",
-		MaxSteps: 200, TurnTimeout: time.Hour, ApprovalTimeout: 24 * time.Hour,
-		Tools: []Tool{{
-			ToolSpec:   ToolSpec{Name: "refund", Parameters: []byte(`{"properties":{"id":{"type":"string"}},"type":"object"}`)},
-			HTTP:       HTTPTarget{"https://shop.example.com/refund", map[string]secret.Value{"Authorization": "secret:shop", "X-Shop": "north"}},
-			ToolPolicy: ToolPolicy{Approval: Policy{Default: event.Ask}, Timeout: time.Minute}, Kind: HTTPTool,
-			Place: Place{"turnbook.yaml", 6, "tools.refund"},
-		}},
+		Definition: &Definition{
+			Provider:        "main",
+			Model:           "m",
+			Tools:           []string{"refund"},
+			MaxSteps:        200,
+			TurnTimeout:     "1h0m0s",
+			ApprovalTimeout: "24h0m0s",
+		},
+		Name: "support",
+		Provider: Provider{
+			Name:   "main",
+			Kind:   OpenAIAgents,
+			APIKey: "env:KEY",
+			Place:  Place{"turnbook.yaml", 2, "providers.main"},
+		},
+		Model:           "m",
+		MaxSteps:        200,
+		TurnTimeout:     time.Hour,
+		ApprovalTimeout: 24 * time.Hour,
+		Tools: []Tool{
+			{
+				ToolSpec: ToolSpec{Name: "refund", Parameters: []byte(`{"properties":{"id":{"type":"string"}},"type":"object"}`)},
+				HTTP: HTTPTarget{
+					"https://shop.example.com/refund",
+					map[string]secret.Value{"Authorization": "secret:shop", "X-Shop": "north"},
+				},
+				ToolPolicy: ToolPolicy{Approval: Policy{Default: event.Ask}, Timeout: time.Minute},
+				Kind:       HTTPTool,
+				Place:      Place{"turnbook.yaml", 6, "tools.refund"},
+			},
+		},
 		Price: new(c.Prices["m"]),
 	}, c.Agents["support"])
 	assert.Equal(t, "0.1", c.Price("unknown", c.Agents["support"]).CacheRead.String())
@@ -170,7 +192,11 @@ func TestADateInASchemaStaysAsItWasWritten(t *testing.T) {
 
 func TestAnUnsetVariableIsNamedWithItsLine(t *testing.T) {
 	err := parse(t, good).CheckEnv(t.Context(), &secret.Resolver{Getenv: func(string) string { return "" }})
-	assert.EqualError(t, err, "turnbook.yaml:4: providers.main.api_key: the variable KEY is not set; export it before starting Turnbook")
+	assert.EqualError(
+		t,
+		err,
+		"turnbook.yaml:4: providers.main.api_key: the variable KEY is not set; export it before starting Turnbook",
+	)
 }
 
 func FuzzParse(f *testing.F) {

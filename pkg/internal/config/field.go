@@ -96,7 +96,8 @@ func (f field) visitEntries(seen map[string]bool, visited map[*yaml.Node]bool, v
 		case lines[key] > 0:
 			value.fail("already set on line %d; remove one of the two", lines[key])
 		case !seen[key]:
-			seen[key], lines[key] = true, value.Line
+			seen[key] = true
+			lines[key] = value.Line
 			visit(key, value)
 		}
 	}
@@ -106,7 +107,12 @@ func (f field) visitEntries(seen map[string]bool, visited map[*yaml.Node]bool, v
 }
 
 // sections says where each kind of thing that can be referred to is declared.
-var sections = map[string]string{"provider": "providers", "tool": "tools", "mcp server": "mcp_servers", "target": "notify"}
+var sections = map[string]string{
+	"provider":   "providers",
+	"tool":       "tools",
+	"mcp server": "mcp_servers",
+	"target":     "notify",
+}
 
 // keys maps each key that a mapping may have to its reader.
 type keys map[string]func(field)

@@ -36,8 +36,12 @@ var kinds = map[string]Capabilities{
 	OpenAIResponses:   {Documents: true},
 	OpenAIChat:        {Documents: true},
 	AnthropicMessages: {Documents: true},
-	Copilot:           {Child: true, Subagents: true, BuiltinTools: []string{"bash", "create", "edit", "glob", "grep", "view", "web_fetch"}},
-	ACP:               {Child: true, Documents: true},
+	Copilot: {
+		Child:        true,
+		Subagents:    true,
+		BuiltinTools: []string{"bash", "create", "edit", "glob", "grep", "view", "web_fetch"},
+	},
+	ACP: {Child: true, Documents: true},
 }
 
 // Capabilities returns what the provider's kind can do.

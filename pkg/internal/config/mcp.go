@@ -76,8 +76,10 @@ func (c *Config) readMCPServer(name string, f field) {
 		"trust_hints": func(f field) { server.TrustHints = f.boolean() },
 		"tools":       func(f field) { overrides = &f },
 	})
-	mistakes, secrets := len(*f.problems), len(c.Secrets)
-	if f.object(known); len(*f.problems) == mistakes {
+	mistakes := len(*f.problems)
+	secrets := len(c.Secrets)
+	f.object(known)
+	if len(*f.problems) == mistakes {
 		server.checkConnection(f)
 	}
 	// A server that is switched off needs none of its secrets.
@@ -119,7 +121,10 @@ func (c *Config) checkMCPNames() (problems Problems) {
 	for name, tool := range c.Tools {
 		prefix, _, _ := strings.Cut(name, mcpSeparator)
 		if _, taken := c.MCPServers[prefix]; taken {
-			problems = append(problems, tool.Problem("the name %q belongs to an MCP server and its tools; rename this tool", prefix))
+			problems = append(
+				problems,
+				tool.Problem("the name %q belongs to an MCP server and its tools; rename this tool", prefix),
+			)
 		}
 	}
 	return problems
@@ -178,7 +183,8 @@ func (s MCPServer) Offered(listings []Listing, fallback event.Verdict) (tools []
 		}
 		warning := fmt.Sprintf("the config names a tool %q, which the server does not list", name)
 		// The tool that was to be guarded may be there under another name. A list of allowed tools would keep that out.
-		if guard := s.Tools[name].Approval; s.Allow == nil && (len(guard.Rules) > 0 || cmp.Or(guard.Default, event.Allow) != event.Allow) {
+		if guard := s.Tools[name].Approval; s.Allow == nil &&
+			(len(guard.Rules) > 0 || cmp.Or(guard.Default, event.Allow) != event.Allow) {
 			warning += "; until that is corrected, the tools that it does not name ask for approval"
 			s.askForUnnamed(tools, fallback)
 		}

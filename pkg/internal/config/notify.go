@@ -28,7 +28,8 @@ func (c *Config) readTarget(name string, f field) {
 	if err := ids.Check("the name", name); err != nil {
 		f.fail("%s", err)
 	}
-	target, ways := Target{Subscription: event.Subscription{Target: name}}, 0
+	target := Target{Subscription: event.Subscription{Target: name}}
+	ways := 0
 	way := func(known keys) func(field) {
 		return func(f field) {
 			ways++
@@ -51,7 +52,9 @@ func (c *Config) readTarget(name string, f field) {
 		},
 	})
 	if ways != 1 {
-		f.fail("a target needs one address; give it one of webhook: {url: ..., secret: ...}, sqs: {queue_url: ...} or eventbridge: {bus: ...}")
+		f.fail(
+			"a target needs one address; give it one of webhook: {url: ..., secret: ...}, sqs: {queue_url: ...} or eventbridge: {bus: ...}",
+		)
 	}
 	c.Notify[name] = target
 }

@@ -74,11 +74,13 @@ func Parse(file string, content []byte) (*Config, error) {
 	}, "providers", "agents")
 	// Agents come last, wherever they stand, because they refer to the rest.
 	if agents != nil {
-		if agents.entries(func(name string, f field) { c.Agents[name] = c.readAgent(name, f) }); len(c.Agents) == 0 && agents.node.Kind == yaml.MappingNode {
+		agents.entries(func(name string, f field) { c.Agents[name] = c.readAgent(name, f) })
+		if len(c.Agents) == 0 && agents.node.Kind == yaml.MappingNode {
 			agents.fail("there is no agent; declare one")
 		}
 	}
-	if problems = slices.Concat(problems, c.checkMCPNames(), c.checkSessionServers()); len(problems) > 0 {
+	problems = slices.Concat(problems, c.checkMCPNames(), c.checkSessionServers())
+	if len(problems) > 0 {
 		return nil, problems
 	}
 	c.makeViews()
@@ -105,9 +107,13 @@ func parseYAML(at Place, content []byte) (*yaml.Node, Problem) {
 			cause := err.Error()
 			if match := yamlError.FindStringSubmatch(cause); match != nil {
 				line, _ := strconv.Atoi(match[1])
-				at.Line, cause = max(line, 1), match[2]
+				at.Line = max(line, 1)
+				cause = match[2]
 			}
-			return nil, at.Problem(`this is not valid YAML (%s); save it as UTF-8, indent with spaces, and quote text that holds ": " or "#"`, cause)
+			return nil, at.Problem(
+				`this is not valid YAML (%s); save it as UTF-8, indent with spaces, and quote text that holds ": " or "#"`,
+				cause,
+			)
 		case document.Content[0].ShortTag() == "!!null":
 		case root != nil:
 			at.Line = document.Line

@@ -61,7 +61,8 @@ func (p Provider) Source() string {
 const ProviderSource = "provider."
 
 func (c *Config) readProvider(name string, f field) {
-	provider, reader := Provider{Name: name, Place: f.Place}, ForProvider
+	provider := Provider{Name: name, Place: f.Place}
+	reader := ForProvider
 	// Which keys there are depends on the kind, wherever that stands.
 	quiet := f
 	quiet.problems = &Problems{}
@@ -71,7 +72,10 @@ func (c *Config) readProvider(name string, f field) {
 			kind, kind.problems, provider.Kind = value, f.problems, value.node.Value
 		}
 	})
-	known := keys{"kind": func(f field) { f.oneOf("provider kind", names(kinds)...) }, "tenants": c.restrict("provider", name)}
+	known := keys{
+		"kind":    func(f field) { f.oneOf("provider kind", names(kinds)...) },
+		"tenants": c.restrict("provider", name),
+	}
 	if _, exists := kinds[provider.Kind]; !exists && provider.Kind != "" {
 		known["kind"](kind)
 		c.Providers[name] = provider
@@ -92,7 +96,8 @@ func (c *Config) readProvider(name string, f field) {
 			})
 		}
 	}
-	if f.object(known, "kind"); f.node.Kind == yaml.MappingNode {
+	f.object(known, "kind")
+	if f.node.Kind == yaml.MappingNode {
 		if err := provider.complete(); err != nil {
 			f.fail("%s", err)
 		}
@@ -102,7 +107,8 @@ func (c *Config) readProvider(name string, f field) {
 
 func (c *Config) childKeys(provider *Provider) keys {
 	child := &provider.Child
-	child.StartTimeout, child.IdleTimeout = 30*time.Second, 5*time.Minute
+	child.StartTimeout = 30 * time.Second
+	child.IdleTimeout = 5 * time.Minute
 	known := keys{
 		"command":       func(f field) { child.Command = f.texts() },
 		"env":           func(f field) { child.Env = c.readEnv(f, ForChild) },
@@ -123,7 +129,8 @@ func (c *Config) childKeys(provider *Provider) keys {
 	known["settable_options"] = func(f field) { provider.Settable = f.texts() }
 	known["directories"] = func(f field) {
 		f.items(func(f field) {
-			if child.Directories = append(child.Directories, filepath.Clean(f.text())); !filepath.IsAbs(f.node.Value) {
+			child.Directories = append(child.Directories, filepath.Clean(f.text()))
+			if !filepath.IsAbs(f.node.Value) {
 				f.fail("this is not an absolute path; write it in full, without ~")
 			}
 		})
@@ -176,10 +183,16 @@ func (c *Config) CheckCommands() error {
 
 // MissingCommand says what to do about a program that cannot be started.
 func MissingCommand(program string) string {
-	return fmt.Sprintf("the program %q was not found, or may not be run; install it, or give its path as the first item of command", program)
+	return fmt.Sprintf(
+		"the program %q was not found, or may not be run; install it, or give its path as the first item of command",
+		program,
+	)
 }
 
 // UsesChildren reports whether any provider is a child process.
 func (c *Config) UsesChildren() bool {
-	return slices.ContainsFunc(names(c.Providers), func(name string) bool { return c.Providers[name].Capabilities().Child })
+	return slices.ContainsFunc(
+		names(c.Providers),
+		func(name string) bool { return c.Providers[name].Capabilities().Child },
+	)
 }

@@ -35,7 +35,8 @@ func (f field) pattern() Pattern {
 	pattern := Pattern{With: secret.Redacted}
 	compile := func(f field) {
 		var err error
-		switch pattern.Regexp, err = regexp.Compile(f.text()); {
+		pattern.Regexp, err = regexp.Compile(f.text())
+		switch {
 		case err != nil:
 			f.fail("%s; write it in RE2 syntax, in single quotes", err)
 		// In double quotes, YAML reads \b as a backspace, and the pattern would match nothing.

@@ -69,9 +69,17 @@ func checkKeyword(keyword string, value any, described object, path string) (err
 			err = cmp.Or(err, checkRule(inner, described, path))
 		}
 	case !known:
-		err = fmt.Errorf("%q is not a JSON Schema keyword that a rule can use; write a rule as in {properties: {amount: {minimum: 100}}}", keyword)
+		err = fmt.Errorf(
+			"%q is not a JSON Schema keyword that a rule can use; write a rule as in {properties: {amount: {minimum: 100}}}",
+			keyword,
+		)
 	case !mayBe(described, kind):
-		err = fmt.Errorf("%s tests a value of type %s, which %s never is; correct the rule or the parameters", keyword, kind, path)
+		err = fmt.Errorf(
+			"%s tests a value of type %s, which %s never is; correct the rule or the parameters",
+			keyword,
+			kind,
+			path,
+		)
 	case slices.Contains(elements, keyword):
 		items, _ := described["items"].(object)
 		err = checkRule(value, items, path+"[]")
@@ -81,7 +89,13 @@ func checkKeyword(keyword string, value any, described object, path string) (err
 		}
 		for _, choice := range listOf(value) {
 			if !mayBe(described, typeOf(choice)) {
-				err = fmt.Errorf("the %s %v can never equal %s, which is of type %v; add or remove quotes", typeOf(choice), choice, path, described["type"])
+				err = fmt.Errorf(
+					"the %s %v can never equal %s, which is of type %v; add or remove quotes",
+					typeOf(choice),
+					choice,
+					path,
+					described["type"],
+				)
 			}
 		}
 	case keyword == "required":
@@ -113,7 +127,8 @@ func property(described object, path, name string) (object, error) {
 
 func mayBe(described object, kind string) bool {
 	types := listOf(described["type"])
-	return kind == "" || types == nil || slices.Contains(types, any(kind)) || kind == "number" && slices.Contains(types, any("integer"))
+	return kind == "" || types == nil || slices.Contains(types, any(kind)) ||
+		kind == "number" && slices.Contains(types, any("integer"))
 }
 
 func typeOf(value any) string {
@@ -148,7 +163,8 @@ func tighten(when any) {
 	}
 	tests, _ := rule["properties"].(object)
 	for _, name := range names(tests) {
-		if tighten(tests[name]); !slices.Contains(listOf(rule["required"]), any(name)) {
+		tighten(tests[name])
+		if !slices.Contains(listOf(rule["required"]), any(name)) {
 			rule["required"] = append(listOf(rule["required"]), name)
 		}
 	}

@@ -23,7 +23,10 @@ func (f field) schema(example string) (encoded json.RawMessage, document map[str
 		encoded, err = plainjson.Marshal(document)
 	}
 	if err != nil {
-		f.fail("this is not JSON-shaped (%s); quote keys that are not text, and set each once", strings.Join(strings.Fields(err.Error()), " "))
+		f.fail(
+			"this is not JSON-shaped (%s); quote keys that are not text, and set each once",
+			strings.Join(strings.Fields(err.Error()), " "),
+		)
 		return nil, nil
 	}
 	if _, err := schema.Compile(encoded); err != nil {

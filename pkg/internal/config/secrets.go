@@ -48,7 +48,8 @@ func (c *Config) readSetting(name string, f field, reader Reader) secret.Value {
 func (c *Config) readHeaders(f field, reader Reader) map[string]secret.Value {
 	headers := map[string]secret.Value{}
 	f.entries(func(name string, f field) {
-		switch name = http.CanonicalHeaderKey(name); {
+		name = http.CanonicalHeaderKey(name)
+		switch {
 		case !httpguts.ValidHeaderFieldName(name) || !httpguts.ValidHeaderFieldValue(f.node.Value):
 			f.fail("this cannot be sent as a header; use letters, digits and - in the name, and one line as the value")
 		case name == "Idempotency-Key" || strings.HasPrefix(name, "Turnbook-"):

@@ -23,7 +23,8 @@ func (c *Config) readTraces(f field) {
 		"endpoint": func(f field) { c.Telemetry.TraceEndpoint = f.url() },
 		"headers":  func(f field) { c.Telemetry.TraceHeaders = c.readHeaders(f, ForTraces) },
 		"sample": func(f field) {
-			if c.Telemetry.TraceShare = f.decimal("a share; write it").InexactFloat64(); c.Telemetry.TraceShare > 1 {
+			c.Telemetry.TraceShare = f.decimal("a share; write it").InexactFloat64()
+			if c.Telemetry.TraceShare > 1 {
 				f.fail("%s is out of range; use 0 to 1", f.node.Value)
 			}
 		},

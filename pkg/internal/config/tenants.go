@@ -36,7 +36,8 @@ func (f field) tenant(name string) string {
 func (c *Config) restrict(kind, name string) func(field) {
 	return func(f field) {
 		tenants := []string{}
-		if f.items(func(f field) { tenants = append(tenants, f.tenant(f.text())) }); len(f.node.Content) == 0 && f.node.Value == "" {
+		f.items(func(f field) { tenants = append(tenants, f.tenant(f.text())) })
+		if len(f.node.Content) == 0 && f.node.Value == "" {
 			f.fail("no tenant is named; list some, or remove this key to allow all")
 		}
 		c.restricted[declaration{kind, name}] = tenants
@@ -70,13 +71,24 @@ func (c *Config) CheckPriced(tenant string, agent Agent) error {
 	if c.MonthBudget(tenant) == nil || agent.Price != nil {
 		return nil
 	}
-	return apierr.New(apierr.BadRequest, event.CodeUnknownAgent, "agent %q cannot run for this tenant: %s", agent.Name, unpriced(agent.Model)).WithField("agent")
+	return apierr.New(
+		apierr.BadRequest,
+		event.CodeUnknownAgent,
+		"agent %q cannot run for this tenant: %s",
+		agent.Name,
+		unpriced(agent.Model),
+	).WithField(
+		"agent",
+	)
 }
 
 // Withdrawn reports whether a provider that a turn has pinned is now only for other tenants.
 func (c *Config) Withdrawn(tenant string, pinned Provider) bool {
 	has := func(providers map[string]Provider) bool {
-		return slices.ContainsFunc(names(providers), func(name string) bool { return providers[name].Source() == pinned.Source() })
+		return slices.ContainsFunc(
+			names(providers),
+			func(name string) bool { return providers[name].Source() == pinned.Source() },
+		)
 	}
 	return len(c.For(tenant).Providers) < len(c.Providers) && has(c.Providers) && !has(c.For(tenant).Providers)
 }
@@ -111,10 +123,15 @@ func (c *Config) view(tenant string) *Config {
 		})
 	}
 	view := *c
-	view.Tools, view.MCPServers = without(c.Tools, "tool", hidden), without(c.MCPServers, "mcp server", hidden)
-	view.Providers, view.Notify = without(c.Providers, "provider", hidden), without(c.Notify, "target", hidden)
+	view.Tools = without(c.Tools, "tool", hidden)
+	view.MCPServers = without(c.MCPServers, "mcp server", hidden)
+	view.Providers = without(c.Providers, "provider", hidden)
+	view.Notify = without(c.Notify, "target", hidden)
 	for name, provider := range view.Providers {
-		provider.SessionServers = slices.DeleteFunc(slices.Clone(provider.SessionServers), func(server string) bool { return hidden("mcp server", server) })
+		provider.SessionServers = slices.DeleteFunc(
+			slices.Clone(provider.SessionServers),
+			func(server string) bool { return hidden("mcp server", server) },
+		)
 		view.Providers[name] = provider
 	}
 	view.Agents = map[string]Agent{}

@@ -70,7 +70,9 @@ type HTTPTarget struct {
 
 var (
 	toolName     = regexp.MustCompile(`^[A-Za-z0-9_-]{1,64}$`)
-	functionName = regexp.MustCompile(`^(arn:aws[a-z-]*:lambda:[a-z0-9-]+:\d{12}:function:)?[A-Za-z0-9_-]{1,64}(:(\$LATEST|[A-Za-z0-9_-]+))?$`)
+	functionName = regexp.MustCompile(
+		`^(arn:aws[a-z-]*:lambda:[a-z0-9-]+:\d{12}:function:)?[A-Za-z0-9_-]{1,64}(:(\$LATEST|[A-Za-z0-9_-]+))?$`,
+	)
 )
 
 const badToolName = "models cannot call a tool of this name; use 1 to 64 letters, digits, _ or -"
@@ -83,7 +85,8 @@ func (c *Config) readTool(name string, f field) {
 	ways := 0
 	runsAs := func(kind ToolKind, chosen bool) {
 		if chosen {
-			tool.Kind, ways = kind, ways+1
+			tool.Kind = kind
+			ways = ways + 1
 		}
 	}
 	known := tool.keys()
@@ -104,11 +107,17 @@ func (c *Config) readTool(name string, f field) {
 		},
 		"lambda": func(f field) {
 			runsAs(LambdaTool, true)
-			f.object(keys{"function": func(f field) { tool.Function = f.matching(functionName, "a Lambda function's ARN or name") }}, "function")
+			f.object(
+				keys{"function": func(f field) { tool.Function = f.matching(functionName, "a Lambda function's ARN or name") }},
+				"function",
+			)
 		},
 	})
-	if f.object(known); ways != 1 {
-		f.fail("a tool needs one way to run; give it one of http: {url: ...}, lambda: {function: ...}, client: true or go: true")
+	f.object(known)
+	if ways != 1 {
+		f.fail(
+			"a tool needs one way to run; give it one of http: {url: ...}, lambda: {function: ...}, client: true or go: true",
+		)
 	}
 	if err := tool.complete(); err != nil {
 		f.fail("%s", err)
@@ -120,7 +129,9 @@ func (c *Config) readTool(name string, f field) {
 func (t *Tool) complete() error {
 	switch {
 	case t.Kind == ClientTool && (t.Async || t.Idempotent):
-		return errors.New("Turnbook does not call a client tool, so it cannot be async or idempotent; remove that key") //nolint:staticcheck // A name.
+		return errors.New(
+			"Turnbook does not call a client tool, so it cannot be async or idempotent; remove that key",
+		) //nolint:staticcheck // A name.
 	case t.ResultTimeout > 0 && !t.Async && t.Kind != ClientTool:
 		return errors.New("only an async or a client tool waits for its result; set async: true, or use timeout")
 	case t.Kind == GoTool && t.Parameters != nil:
@@ -141,9 +152,13 @@ func (t *Tool) complete() error {
 func (t Tool) Compiled(listings []Listing) (Tool, error) {
 	i := slices.IndexFunc(listings, func(listing Listing) bool { return listing.Name == t.Name })
 	if i < 0 {
-		return t, fmt.Errorf("no Go tool %q is compiled in; pass it to cli.Main, or on AWS to the tool function's Start", t.Name)
+		return t, fmt.Errorf(
+			"no Go tool %q is compiled in; pass it to cli.Main, or on AWS to the tool function's Start",
+			t.Name,
+		)
 	}
-	t.Description, t.Parameters = cmp.Or(t.Description, listings[i].Description), listings[i].Parameters
+	t.Description = cmp.Or(t.Description, listings[i].Description)
+	t.Parameters = listings[i].Parameters
 	return t, t.checkAgainst(t.Parameters, true)
 }
 
@@ -153,10 +168,15 @@ func FrontTool(offer ToolSpec) (Tool, error) {
 		return Tool{}, errors.New(badToolName)
 	}
 	described := map[string]any{"type": "object", "properties": map[string]any{}}
-	if len(offer.Parameters) > 0 && (json.Unmarshal(offer.Parameters, &described) != nil || described != nil && described["type"] != "object") {
+	if len(offer.Parameters) > 0 &&
+		(json.Unmarshal(offer.Parameters, &described) != nil || described != nil && described["type"] != "object") {
 		return Tool{}, errors.New("a tool's parameters are a JSON Schema of type object")
 	}
-	tool := Tool{ToolSpec: ToolSpec{Name: offer.Name, Description: offer.Description}, ToolPolicy: defaultToolPolicy, Kind: ClientTool}
+	tool := Tool{
+		ToolSpec:   ToolSpec{Name: offer.Name, Description: offer.Description},
+		ToolPolicy: defaultToolPolicy,
+		Kind:       ClientTool,
+	}
 	if described != nil {
 		tool.Parameters, _ = plainjson.Marshal(described)
 		if _, err := schema.Compile(tool.Parameters); err != nil {

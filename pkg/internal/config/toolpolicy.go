@@ -87,11 +87,13 @@ func (f field) rule() (rule Rule) {
 	f.object(keys{
 		"then": func(f field) { rule.Then = f.verdict() },
 		"when": func(f field) {
-			if rule.When, when = f.schema("{properties: {amount: {minimum: 100}}}"); when == nil {
+			rule.When, when = f.schema("{properties: {amount: {minimum: 100}}}")
+			if when == nil {
 				return
 			}
 			if err := checkRule(when, nil, ""); err != nil {
-				rule.When, when = nil, nil
+				rule.When = nil
+				when = nil
 				f.fail("%s", err)
 			}
 		},

@@ -15,7 +15,10 @@ import (
 func (c *Config) InWorkspace(agent Agent, tenant string, asked event.Workspace) (Agent, error) {
 	provider := agent.Provider
 	if !asked.Empty() && provider.Kind != ACP {
-		return agent, apierr.Invalid("agent", "cwd, additional_directories and mcp_servers are for an ACP agent; leave them out")
+		return agent, apierr.Invalid(
+			"agent",
+			"cwd, additional_directories and mcp_servers are for an ACP agent; leave them out",
+		)
 	}
 	for i, directory := range append([]string{asked.Cwd}, asked.AdditionalDirectories...) {
 		field := "cwd"
@@ -23,7 +26,10 @@ func (c *Config) InWorkspace(agent Agent, tenant string, asked event.Workspace) 
 			field = fmt.Sprintf("additional_directories[%d]", i-1)
 		}
 		if (i > 0 || directory != "") && provider.Child.Root(tenant, directory) == "" {
-			return agent, apierr.Invalid(field, "this is not an absolute path within the provider's directories; choose another, or have the operator add it")
+			return agent, apierr.Invalid(
+				field,
+				"this is not an absolute path within the provider's directories; choose another, or have the operator add it",
+			)
 		}
 	}
 	agent.Servers = slices.Clone(agent.Servers)

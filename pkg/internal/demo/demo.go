@@ -32,15 +32,21 @@ var configFile []byte
 
 // Start starts the simulator and the shop, and returns the options for a server that uses them.
 func Start() (options embedded.Options, stop func(), err error) {
-	if options.Config, err = config.Parse("demo", configFile); err != nil {
+	options.Config, err = config.Parse("demo", configFile)
+	if err != nil {
 		return options, nil, err
 	}
 	var network memnet.Network
-	simulator := agentsim.New(simulatorKey, model, agentsim.Quirks{DeltaPause: 40 * time.Millisecond, UsageDelay: time.Second})
+	simulator := agentsim.New(
+		simulatorKey,
+		model,
+		agentsim.Quirks{DeltaPause: 40 * time.Millisecond, UsageDelay: time.Second},
+	)
 	stopSimulator := network.Serve("simulator.invalid", simulator)
 	stopShop := network.Serve("shop.invalid", http.HandlerFunc(refund))
 	options.Secrets = &secret.Resolver{Getenv: func(string) string { return simulatorKey }}
-	options.Providers, options.Tools = network.Transport(), network.Transport()
+	options.Providers = network.Transport()
+	options.Tools = network.Transport()
 	return options, func() {
 		simulator.Close()
 		stopSimulator()
@@ -54,7 +60,9 @@ func model(prompt agentsim.Prompt) agentsim.Step {
 	order := orderNumber.FindString(prompt.Input)
 	switch {
 	case order == "":
-		return agentsim.Step{Say: []string{"I am a scripted stand-in for a model. Give me an order number, and I will ask to refund it."}}
+		return agentsim.Step{
+			Say: []string{"I am a scripted stand-in for a model. Give me an order number, and I will ask to refund it."},
+		}
 	case prompt.Round == 0:
 		return agentsim.Step{
 			Say:   []string{"I am sorry about order " + order + ". I will refund it in full, once a person approves."},

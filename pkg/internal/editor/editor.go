@@ -64,8 +64,12 @@ func explain(err error) error {
 func (a *agent) Initialize(context.Context, sdk.InitializeRequest) (sdk.InitializeResponse, error) {
 	<-a.ready
 	return sdk.InitializeResponse{
-		ProtocolVersion: sdk.ProtocolVersionNumber, AgentInfo: &sdk.Implementation{Name: "turnbook", Title: &a.name, Version: a.version},
-		AgentCapabilities: sdk.AgentCapabilities{LoadSession: true, PromptCapabilities: sdk.PromptCapabilities{Image: true, EmbeddedContext: true}},
+		ProtocolVersion: sdk.ProtocolVersionNumber,
+		AgentInfo:       &sdk.Implementation{Name: "turnbook", Title: &a.name, Version: a.version},
+		AgentCapabilities: sdk.AgentCapabilities{
+			LoadSession:        true,
+			PromptCapabilities: sdk.PromptCapabilities{Image: true, EmbeddedContext: true},
+		},
 	}, nil
 }
 
@@ -75,7 +79,10 @@ func (a *agent) NewSession(ctx context.Context, _ sdk.NewSessionRequest) (sdk.Ne
 	return sdk.NewSessionResponse{SessionId: sdk.SessionId(opened.ID)}, explain(err)
 }
 
-func (a *agent) LoadSession(ctx context.Context, request sdk.LoadSessionRequest) (none sdk.LoadSessionResponse, _ error) {
+func (a *agent) LoadSession(
+	ctx context.Context,
+	request sdk.LoadSessionRequest,
+) (none sdk.LoadSessionResponse, _ error) {
 	found, err := a.server.Session(ctx, string(request.SessionId))
 	if err == nil && found.Agent != a.name {
 		err = fmt.Errorf("session %s belongs to the agent %s; load it with that one", found.ID, found.Agent)
@@ -147,10 +154,16 @@ func (unsupported) ResumeSession(context.Context, sdk.ResumeSessionRequest) (non
 	return none, sdk.NewMethodNotFound(sdk.AgentMethodSessionResume)
 }
 
-func (unsupported) SetSessionConfigOption(context.Context, sdk.SetSessionConfigOptionRequest) (none sdk.SetSessionConfigOptionResponse, _ error) {
+func (unsupported) SetSessionConfigOption(
+	context.Context,
+	sdk.SetSessionConfigOptionRequest,
+) (none sdk.SetSessionConfigOptionResponse, _ error) {
 	return none, sdk.NewMethodNotFound(sdk.AgentMethodSessionSetConfigOption)
 }
 
-func (unsupported) SetSessionMode(context.Context, sdk.SetSessionModeRequest) (none sdk.SetSessionModeResponse, _ error) {
+func (unsupported) SetSessionMode(
+	context.Context,
+	sdk.SetSessionModeRequest,
+) (none sdk.SetSessionModeResponse, _ error) {
 	return none, sdk.NewMethodNotFound(sdk.AgentMethodSessionSetMode)
 }

@@ -21,7 +21,9 @@ const (
 
 var (
 	stopReasons = map[string]sdk.StopReason{
-		"max_tokens": sdk.StopReasonMaxTokens, "refusal": sdk.StopReasonRefusal, "max_turn_requests": sdk.StopReasonMaxTurnRequests,
+		"max_tokens":        sdk.StopReasonMaxTokens,
+		"refusal":           sdk.StopReasonRefusal,
+		"max_turn_requests": sdk.StopReasonMaxTurnRequests,
 	}
 	choices = []sdk.PermissionOption{
 		{OptionId: "allow_once", Kind: sdk.PermissionOptionKindAllowOnce, Name: "Allow"},
@@ -29,7 +31,11 @@ var (
 		{OptionId: "reject_once", Kind: sdk.PermissionOptionKindRejectOnce, Name: "Deny"},
 	}
 	answers = map[sdk.PermissionOptionId]client.Answer{
-		"allow_once": {Decision: client.Allow}, "allow_always": {Decision: client.Allow, Remember: true}, "reject_once": {Decision: client.Deny},
+		"allow_once": {
+			Decision: client.Allow,
+		},
+		"allow_always": {Decision: client.Allow, Remember: true},
+		"reject_once":  {Decision: client.Deny},
 	}
 )
 
@@ -40,7 +46,11 @@ func (a *agent) Prompt(ctx context.Context, request sdk.PromptRequest) (sdk.Prom
 		return sdk.PromptResponse{}, explain(err)
 	}
 	// A cancel must not cut the send short, or there might be a turn and no id to cancel it by.
-	turn, err := a.server.Send(context.WithoutCancel(ctx), string(request.SessionId), client.TurnRequest{Input: input, Stream: true, IfBusy: "interrupt"})
+	turn, err := a.server.Send(
+		context.WithoutCancel(ctx),
+		string(request.SessionId),
+		client.TurnRequest{Input: input, Stream: true, IfBusy: "interrupt"},
+	)
 	if err != nil {
 		return sdk.PromptResponse{}, explain(err)
 	}
@@ -96,7 +106,12 @@ func (a *agent) follow(ctx context.Context, turn client.Turn) (none client.TurnE
 			}
 		case client.ResultRequested:
 			if payload.Runner == "client" {
-				_, err = a.server.PostResult(ctx, turn.SessionID, payload.ID, client.Result{Output: "This tool cannot be run from an editor.", IsError: true, Actor: actor})
+				_, err = a.server.PostResult(
+					ctx,
+					turn.SessionID,
+					payload.ID,
+					client.Result{Output: "This tool cannot be run from an editor.", IsError: true, Actor: actor},
+				)
 			}
 		case client.TurnEnded:
 			return payload, nil
@@ -111,7 +126,11 @@ func (a *agent) follow(ctx context.Context, turn client.Turn) (none client.TurnE
 func (a *agent) ask(ctx context.Context, sessionID string, call client.ApprovalRequested) error {
 	response, err := a.conn.RequestPermission(ctx, sdk.RequestPermissionRequest{
 		SessionId: sdk.SessionId(sessionID), Options: choices, ToolCall: sdk.ToolCallUpdate{
-			ToolCallId: sdk.ToolCallId(call.ID), Title: sdk.PatchSet(cmp.Or(call.Title, call.Name)), RawInput: sdk.PatchSet(call.Arguments),
+			ToolCallId: sdk.ToolCallId(
+				call.ID,
+			),
+			Title:    sdk.PatchSet(cmp.Or(call.Title, call.Name)),
+			RawInput: sdk.PatchSet(call.Arguments),
 		},
 	})
 	if err != nil {

@@ -15,27 +15,32 @@ import (
 
 func inputOf(blocks []sdk.ContentBlock) (input []client.Part, _ error) {
 	for _, block := range blocks {
-		part, encoded := client.Part{Type: "text"}, ""
+		part := client.Part{Type: "text"}
+		encoded := ""
 		switch {
 		case block.Text != nil:
 			part.Text = block.Text.Text
 		case block.ResourceLink != nil:
 			part.Text = fmt.Sprintf("[%s](%s)", block.ResourceLink.Name, block.ResourceLink.Uri)
 		case block.Image != nil:
-			part, encoded = client.Part{Type: "image", MediaType: block.Image.MimeType}, block.Image.Data
+			part = client.Part{Type: "image", MediaType: block.Image.MimeType}
+			encoded = block.Image.Data
 		case block.Resource != nil && block.Resource.Resource.TextResourceContents != nil:
 			file := block.Resource.Resource.TextResourceContents
 			part.Text = fmt.Sprintf("<file uri=%q>\n%s\n</file>", file.Uri, file.Text)
 		case block.Resource != nil && block.Resource.Resource.BlobResourceContents != nil:
 			file := block.Resource.Resource.BlobResourceContents
-			if part, encoded = (client.Part{Type: "document", MediaType: *cmp.Or(file.MimeType, new(""))}), file.Blob; strings.HasPrefix(part.MediaType, "image/") {
+			part = (client.Part{Type: "document", MediaType: *cmp.Or(file.MimeType, new(""))})
+			encoded = file.Blob
+			if strings.HasPrefix(part.MediaType, "image/") {
 				part.Type = "image"
 			}
 		default:
 			return nil, errors.New("this agent takes text, images and files; leave the rest out")
 		}
 		var err error
-		if part.Data, err = base64.StdEncoding.DecodeString(encoded); err != nil {
+		part.Data, err = base64.StdEncoding.DecodeString(encoded)
+		if err != nil {
 			return nil, fmt.Errorf("an attachment is not base64: %w", err)
 		}
 		if strings.TrimSpace(part.Text)+encoded != "" {
@@ -82,11 +87,21 @@ func updatesFor(update client.Update) []sdk.SessionUpdate {
 		return one(sdk.UpdateToolCall(sdk.ToolCallId(call.ID), sdk.WithUpdateStatus(sdk.ToolCallStatusInProgress)))
 	}
 	if update.Type == "resolution.requested" && json.Unmarshal(update.Data, &call) == nil {
-		return one(progress(call.ID, sdk.ToolCallStatusInProgress, "Nobody knows how this call ended. Say so in the console, or with turnbook approvals resolve."))
+		return one(
+			progress(
+				call.ID,
+				sdk.ToolCallStatusInProgress,
+				"Nobody knows how this call ended. Say so in the console, or with turnbook approvals resolve.",
+			),
+		)
 	}
 	return nil
 }
 
 func progress(callID string, status sdk.ToolCallStatus, text string) sdk.SessionUpdate {
-	return sdk.UpdateToolCall(sdk.ToolCallId(callID), sdk.WithUpdateStatus(status), sdk.WithUpdateContent([]sdk.ToolCallContent{sdk.ToolContent(sdk.TextBlock(text))}))
+	return sdk.UpdateToolCall(
+		sdk.ToolCallId(callID),
+		sdk.WithUpdateStatus(status),
+		sdk.WithUpdateContent([]sdk.ToolCallContent{sdk.ToolContent(sdk.TextBlock(text))}),
+	)
 }

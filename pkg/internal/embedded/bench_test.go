@@ -43,7 +43,8 @@ func newBench(b *testing.B) *bench {
 		}
 		return agentsim.Step{Say: []string{"Done."}}
 	}, agentsim.Quirks{})
-	model, tool := httptest.NewServer(sim), httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
+	model := httptest.NewServer(sim)
+	tool := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
 	current, err := config.Parse("bench", fmt.Appendf(nil, `
 providers: {main: {kind: openai-chat, base_url: "%s/v1", api_key: "env:KEY"}}
 tools: {track: {http: {url: %q}}}
@@ -64,7 +65,12 @@ agents: {a: {provider: main, model: m, tools: [track]}}`, model.URL, tool.URL))
 		model.Close()
 		tool.Close()
 	})
-	return &bench{B: b, url: "http://" + listener.Addr().String(), toolURL: tool.URL, http: &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: usersAtOnce}}}
+	return &bench{
+		B:       b,
+		url:     "http://" + listener.Addr().String(),
+		toolURL: tool.URL,
+		http:    &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: usersAtOnce}},
+	}
 }
 
 func (b *bench) post(url, body string) string {

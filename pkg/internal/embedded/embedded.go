@@ -75,7 +75,8 @@ func Open(ctx context.Context, dataDir string, options Options) (*Server, error)
 	if err := cmp.Or(err, compiled.Covers(options.Config)); err != nil {
 		return nil, err
 	}
-	if dataDir, err = filepath.Abs(dataDir); err != nil {
+	dataDir, err = filepath.Abs(dataDir)
+	if err != nil {
 		return nil, err
 	}
 	if err := os.MkdirAll(dataDir, 0o700); err != nil {
@@ -84,7 +85,13 @@ func Open(ctx context.Context, dataDir string, options Options) (*Server, error)
 	// The system drops the lock with its process, so a crash leaves none behind.
 	lock := flock.New(filepath.Join(dataDir, "lock"))
 	if held, err := lock.TryLock(); err != nil || !held {
-		return nil, cmp.Or(err, fmt.Errorf("the data directory %s is in use by another Turnbook; stop that one, or choose another with --data", dataDir))
+		return nil, cmp.Or(
+			err,
+			fmt.Errorf(
+				"the data directory %s is in use by another Turnbook; stop that one, or choose another with --data",
+				dataDir,
+			),
+		)
 	}
 	blobs := files.Dir(filepath.Join(dataDir, "blobs"))
 	if err := blobs.DropPartial(); err != nil {
@@ -97,8 +104,18 @@ func Open(ctx context.Context, dataDir string, options Options) (*Server, error)
 	draining := make(chan struct{})
 	wakes := memory.New()
 	runtime := worker.NewRuntime(worker.Parts{
-		Config: options.Config, DB: db.New(items, blobs).WithCache(), Wakes: wakes, Secrets: options.Secrets, Compiled: compiled, Draining: draining,
-		Network: worker.Network{Providers: options.Providers, Tools: options.Tools, Targets: options.Tools, Account: options.Account},
+		Config:   options.Config,
+		DB:       db.New(items, blobs).WithCache(),
+		Wakes:    wakes,
+		Secrets:  options.Secrets,
+		Compiled: compiled,
+		Draining: draining,
+		Network: worker.Network{
+			Providers: options.Providers,
+			Tools:     options.Tools,
+			Targets:   options.Tools,
+			Account:   options.Account,
+		},
 	})
 	return &Server{store: items, queue: wakes, runtime: runtime, draining: draining, dataDir: dataDir, lock: lock}, nil
 }

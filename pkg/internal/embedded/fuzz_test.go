@@ -29,7 +29,11 @@ agents: {a: {provider: p, model: m, tools: [t]}}`))
 	server, err := Open(f.Context(), f.TempDir(), Options{Config: current, Secrets: &secret.Resolver{}})
 	require.NoError(f, err)
 	f.Cleanup(func() { require.NoError(f, server.Close()) })
-	front := &api.Server{Runtime: server.runtime, Poll: time.Second, OperatorKey: func(context.Context) (auth.KeyHash, error) { return auth.HashKey("key"), nil }}
+	front := &api.Server{
+		Runtime:     server.runtime,
+		Poll:        time.Second,
+		OperatorKey: func(context.Context) (auth.KeyHash, error) { return auth.HashKey("key"), nil },
+	}
 	handler := front.Handler()
 
 	const turn = `"agent": "a", "input": [{"type": "text", "text": "hi"}, {"type": "image", "media_type": "image/png", "data": "AAAA"}], "metadata": {"k": 1}`
@@ -59,7 +63,9 @@ agents: {a: {provider: p, model: m, tools: [t]}}`))
 		answer := httptest.NewRecorder()
 		if method != "SQS" {
 			request := httptest.NewRequestWithContext(ctx, http.MethodGet, "/", strings.NewReader(body))
-			request.Method, request.URL, request.Header = method, &url.URL{Path: "/v1/" + path, RawQuery: query}, http.Header{"Authorization": {"Bearer key"}}
+			request.Method = method
+			request.URL = &url.URL{Path: "/v1/" + path, RawQuery: query}
+			request.Header = http.Header{"Authorization": {"Bearer key"}}
 			handler.ServeHTTP(answer, request)
 		} else if problem, _ := front.Submit(ctx, "id", []byte(body)); problem != nil {
 			answer.Code = problem.Status

@@ -62,39 +62,67 @@ func (e *Engine) readOption(ctx context.Context, ref session.Ref, answer *sessio
 	}
 	var offered []string
 	for _, option := range past.Requested.Options {
-		if offered = append(offered, option.ID); option.ID != answer.OptionID {
+		offered = append(offered, option.ID)
+		if option.ID != answer.OptionID {
 			continue
 		}
-		if answer.Decision = cmp.Or(answer.Decision, option.Verdict()); answer.Decision != option.Verdict() {
+		answer.Decision = cmp.Or(answer.Decision, option.Verdict())
+		if answer.Decision != option.Verdict() {
 			return apierr.Invalid("decision", "that option means %s; send only one of the two", option.Verdict())
 		}
 		return nil
 	}
-	return apierr.Invalid("option_id", "this call has no such option; send a decision, or one of: %s", cmp.Or(strings.Join(offered, ", "), "(none)"))
+	return apierr.Invalid(
+		"option_id",
+		"this call has no such option; send a decision, or one of: %s",
+		cmp.Or(strings.Join(offered, ", "), "(none)"),
+	)
 }
 
 // PostResult records a result, which is late if its call had ended as unknown. Repeating it is harmless; any other
 // result is refused with the reason.
-func (e *Engine) PostResult(ctx context.Context, ref session.Ref, posted session.PostResult) (_ event.ToolFinished, late bool, _ error) {
+func (e *Engine) PostResult(
+	ctx context.Context,
+	ref session.Ref,
+	posted session.PostResult,
+) (_ event.ToolFinished, late bool, _ error) {
 	past, err := e.answer(ctx, ref, posted.CallID, posted)
 	finished := past.Finished
-	if late = past.Late != nil && !reflect.DeepEqual(finished.Result, posted.Result); late {
-		finished.Result, finished.Author = past.Late.Result, past.Late.Author
+	late = past.Late != nil && !reflect.DeepEqual(finished.Result, posted.Result)
+	if late {
+		finished.Result = past.Late.Result
+		finished.Author = past.Late.Author
 	}
 	switch {
 	case err != nil:
 	case finished.Outcome == "":
-		err = apierr.New(apierr.Conflict, "result_not_requested", "call %s is not waiting for a result; see its turn's pending list", posted.CallID)
+		err = apierr.New(
+			apierr.Conflict,
+			"result_not_requested",
+			"call %s is not waiting for a result; see its turn's pending list",
+			posted.CallID,
+		)
 	case finished.Outcome == event.OutcomeCancelled:
 		err = apierr.New(apierr.Conflict, "call_cancelled", "call %s was closed before it ran", posted.CallID)
 	case !reflect.DeepEqual(finished.Result, posted.Result):
-		err = apierr.New(apierr.Conflict, "already_resolved", "call %s has already ended as %s, which is final", posted.CallID, finished.Outcome)
+		err = apierr.New(
+			apierr.Conflict,
+			"already_resolved",
+			"call %s has already ended as %s, which is final",
+			posted.CallID,
+			finished.Outcome,
+		)
 	}
 	return finished, late, err
 }
 
 // answer applies an input about a call, and returns where the call then stands.
-func (e *Engine) answer(ctx context.Context, ref session.Ref, callID string, input session.Input) (event.CallHistory, error) {
+func (e *Engine) answer(
+	ctx context.Context,
+	ref session.Ref,
+	callID string,
+	input session.Input,
+) (event.CallHistory, error) {
 	decision, err := e.decide(ctx, ref, input)
 	if err != nil && !errors.Is(err, session.ErrNotPending) {
 		return event.CallHistory{}, err
@@ -116,7 +144,13 @@ func (e *Engine) answer(ctx context.Context, ref session.Ref, callID string, inp
 func (e *Engine) CallHistory(ctx context.Context, head session.Head, callID string) (event.CallHistory, error) {
 	past, err := e.Ledger.CallHistory(ctx, head, callID)
 	if err == nil && past.TurnID == "" {
-		err = apierr.New(apierr.NotFound, "call_not_found", "session %q has no call %q; a turn's pending list has the calls that wait", head.Ref.ID, callID)
+		err = apierr.New(
+			apierr.NotFound,
+			"call_not_found",
+			"session %q has no call %q; a turn's pending list has the calls that wait",
+			head.Ref.ID,
+			callID,
+		)
 	}
 	return past, err
 }

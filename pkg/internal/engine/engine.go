@@ -50,7 +50,13 @@ type Engine struct {
 
 // New returns an engine over a database.
 func New(d *db.DB, wakes queue.Sender, timing Timing) *Engine {
-	return &Engine{DB: d, Ledger: ledger.New(d), Timing: timing, queue: wakes, slots: make(chan struct{}, maxCommitsAtOnce)}
+	return &Engine{
+		DB:     d,
+		Ledger: ledger.New(d),
+		Timing: timing,
+		queue:  wakes,
+		slots:  make(chan struct{}, maxCommitsAtOnce),
+	}
 }
 
 // Now is the time as sessions record it.
@@ -75,7 +81,8 @@ func (e *Engine) Apply(ctx context.Context, ref session.Ref, input session.Input
 }
 
 func (e *Engine) decide(ctx context.Context, ref session.Ref, input session.Input) (*session.Decision, error) {
-	conflicts, storeErrors := 0, 0
+	conflicts := 0
+	storeErrors := 0
 	for {
 		decision, err := e.tryWhenFree(ctx, ref, input, conflicts+storeErrors > 0)
 		if _, retry := errors.AsType[storeError](err); !retry {
@@ -87,19 +94,30 @@ func (e *Engine) decide(ctx context.Context, ref session.Ref, input session.Inpu
 			storeErrors++
 		}
 		pause := min(maxPause, time.Duration(conflicts*conflicts+50*storeErrors*storeErrors)*time.Millisecond)
-		if conflicts == maxConflicts || storeErrors == maxStoreErrors || errors.Is(err, store.ErrUnwritable) || Sleep(ctx, time.Duration(Jitter()*float64(pause))) != nil {
+		if conflicts == maxConflicts || storeErrors == maxStoreErrors || errors.Is(err, store.ErrUnwritable) ||
+			Sleep(ctx, time.Duration(Jitter()*float64(pause))) != nil {
 			return decision, fmt.Errorf("commit to session %s: %w", ref.ID, err)
 		}
 	}
 }
 
-func (e *Engine) tryWhenFree(ctx context.Context, ref session.Ref, input session.Input, retried bool) (*session.Decision, error) {
+func (e *Engine) tryWhenFree(
+	ctx context.Context,
+	ref session.Ref,
+	input session.Input,
+	retried bool,
+) (*session.Decision, error) {
 	e.slots <- struct{}{}
 	defer func() { <-e.slots }()
 	return e.try(ctx, ref, input, retried)
 }
 
-func (e *Engine) try(ctx context.Context, ref session.Ref, input session.Input, retried bool) (*session.Decision, error) {
+func (e *Engine) try(
+	ctx context.Context,
+	ref session.Ref,
+	input session.Input,
+	retried bool,
+) (*session.Decision, error) {
 	before, err := e.Ledger.Load(ctx, ref)
 	unchanged := func() *session.Decision { return &session.Decision{Head: before.Head} }
 	if err != nil {
@@ -139,7 +157,14 @@ func (e *Engine) Wake(ctx context.Context, wakes ...session.Wake) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), wakeTimeout)
 	defer cancel()
 	if err := e.queue.Send(ctx, wakes...); err != nil {
-		slog.WarnContext(telemetry.AboutWake(ctx, wakes[0]), "a wake-up was not sent; the reconciler will repeat it", "worker", wakes[0].Worker, "error", err)
+		slog.WarnContext(
+			telemetry.AboutWake(ctx, wakes[0]),
+			"a wake-up was not sent; the reconciler will repeat it",
+			"worker",
+			wakes[0].Worker,
+			"error",
+			err,
+		)
 	}
 }
 

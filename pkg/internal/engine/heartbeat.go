@@ -17,7 +17,8 @@ func (e *Engine) KeepAlive(
 	held, lose := context.WithCancelCause(ctx)
 	// The heartbeat outlives held, since a worker that has been told to stop still needs its lease to finish a send.
 	beating, stopBeating := context.WithCancel(context.WithoutCancel(ctx))
-	period, beats := min(time.Second, e.Timing.Lease/6), NewSerialExecutor()
+	period := min(time.Second, e.Timing.Lease/6)
+	beats := NewSerialExecutor()
 	var beat func()
 	beat = func() {
 		head, err := e.Apply(beating, ref, heartbeat)

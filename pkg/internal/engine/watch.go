@@ -19,7 +19,8 @@ type Filter func(*session.Head) bool
 
 // Watch signals after each write that this engine makes to a session, until stop is called.
 func (e *Engine) Watch(ref session.Ref, matters Filter) (changed chan struct{}, stop func()) {
-	w, signal := &e.watchers, make(chan struct{}, 1)
+	w := &e.watchers
+	signal := make(chan struct{}, 1)
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.bySession == nil {
@@ -32,7 +33,8 @@ func (e *Engine) Watch(ref session.Ref, matters Filter) (changed chan struct{}, 
 	return signal, func() {
 		w.mu.Lock()
 		defer w.mu.Unlock()
-		if delete(w.bySession[ref], signal); len(w.bySession[ref]) == 0 {
+		delete(w.bySession[ref], signal)
+		if len(w.bySession[ref]) == 0 {
 			delete(w.bySession, ref)
 		}
 	}
@@ -57,7 +59,12 @@ func Signal(changed chan<- struct{}) {
 }
 
 // PublishDeltas stores a batch of text deltas and tells the watchers.
-func (e *Engine) PublishDeltas(ctx context.Context, head session.Head, place ledger.DeltaPosition, deltas []ledger.Delta) error {
+func (e *Engine) PublishDeltas(
+	ctx context.Context,
+	head session.Head,
+	place ledger.DeltaPosition,
+	deltas []ledger.Delta,
+) error {
 	defer e.watchers.notify(&head)
 	return e.Ledger.AppendDeltas(ctx, head, place, deltas)
 }

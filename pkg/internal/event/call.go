@@ -55,7 +55,10 @@ func (r Result) Attachments() (parts []Part) {
 
 // UnknownResult is the result of a call that may have taken effect.
 func UnknownResult(cause string) Result {
-	return Result{Outcome: OutcomeUnknown, Output: "The outcome is unknown: " + cause + ". The action may have taken effect; check before repeating it."}
+	return Result{
+		Outcome: OutcomeUnknown,
+		Output:  "The outcome is unknown: " + cause + ". The action may have taken effect; check before repeating it.",
+	}
 }
 
 // ToolRequested holds the only arguments that the call can run with.

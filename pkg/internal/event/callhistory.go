@@ -43,7 +43,8 @@ func (s *CallHistory) Add(callID string, event Event) error {
 		return err
 	}
 	data, err := event.Payload()
-	switch s.TurnID = event.TurnID; data := data.(type) {
+	s.TurnID = event.TurnID
+	switch data := data.(type) {
 	case ToolRequested:
 		s.Requested = data
 	case ApprovalResolved:

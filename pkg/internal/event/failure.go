@@ -28,5 +28,8 @@ const (
 
 // TooManySteps is the failure of a turn that ran past max_steps.
 func TooManySteps(limit int) Failure {
-	return Failure{CodeMaxSteps, fmt.Sprintf("the agent asked for more than %d rounds of tool calls; raise its max_steps if that is expected", limit)}
+	return Failure{
+		CodeMaxSteps,
+		fmt.Sprintf("the agent asked for more than %d rounds of tool calls; raise its max_steps if that is expected", limit),
+	}
 }

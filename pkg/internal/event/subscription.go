@@ -6,7 +6,11 @@ import "slices"
 const TurnRejected = "turn.rejected"
 
 var defaultNotifications = []string{
-	TurnCompleted{}.EventType(), TurnFailed{}.EventType(), TurnCancelled{}.EventType(), ApprovalRequested{}.EventType(), TurnRejected,
+	TurnCompleted{}.EventType(),
+	TurnFailed{}.EventType(),
+	TurnCancelled{}.EventType(),
+	ApprovalRequested{}.EventType(),
+	TurnRejected,
 }
 
 // NotificationTypes lists what a target can ask for, which is whatever belongs to a turn.

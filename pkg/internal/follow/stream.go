@@ -22,7 +22,14 @@ type Reader interface {
 }
 
 // Stream gives a reader everything after an event, as it comes. It also ends if the session is deleted.
-func (f Follower) Stream(ctx context.Context, out *Frames, to Reader, opened session.Head, after int64, limit time.Duration) {
+func (f Follower) Stream(
+	ctx context.Context,
+	out *Frames,
+	to Reader,
+	opened session.Head,
+	after int64,
+	limit time.Duration,
+) {
 	connection := http.NewResponseController(out.out)
 	defer func() { _ = connection.SetWriteDeadline(time.Time{}) }()
 	ctx, cancel := context.WithTimeout(ctx, limit)
@@ -35,7 +42,8 @@ func (f Follower) Stream(ctx context.Context, out *Frames, to Reader, opened ses
 		if err != nil || snapshot.Deleted() || snapshot.Incarnation != opened.Incarnation {
 			return true, err
 		}
-		if err = stream.catchUp(ctx, snapshot.Head); err == nil {
+		err = stream.catchUp(ctx, snapshot.Head)
+		if err == nil {
 			done, err = to.CaughtUp(ctx, snapshot.Head)
 		}
 		if time.Since(out.lastWrite) >= heartbeatEvery {
@@ -44,7 +52,12 @@ func (f Follower) Stream(ctx context.Context, out *Frames, to Reader, opened ses
 		return done || out.err != nil || connection.Flush() != nil, err
 	})
 	if err != nil && ctx.Err() == nil && out.err == nil {
-		slog.ErrorContext(telemetry.About(ctx, telemetry.Subject{Ref: opened.Ref}), "an event stream failed; its reader can resume", "error", err)
+		slog.ErrorContext(
+			telemetry.About(ctx, telemetry.Subject{Ref: opened.Ref}),
+			"an event stream failed; its reader can resume",
+			"error",
+			err,
+		)
 	}
 }
 
@@ -70,7 +83,8 @@ func (s *eventStream) catchUp(ctx context.Context, head session.Head) error {
 	}
 	// A reader that joined in the middle of a turn learns from the head where its deltas are.
 	if head.Active != nil && head.Active.DeltaFloor != s.deltas.Floor {
-		s.deltas, s.previewed = ledger.DeltaCursor{Floor: head.Active.DeltaFloor}, head.Active.ID
+		s.deltas = ledger.DeltaCursor{Floor: head.Active.DeltaFloor}
+		s.previewed = head.Active.ID
 	}
 	return s.writeDeltas(ctx, head)
 }
@@ -85,8 +99,10 @@ func (s *eventStream) writeEvent(ctx context.Context, head session.Head, ev even
 		if err != nil {
 			return err
 		}
-		if s.deltas = (ledger.DeltaCursor{}); data.(event.TurnStarted).Stream {
-			s.deltas.Floor, s.previewed = ev.Seq, ev.TurnID
+		s.deltas = (ledger.DeltaCursor{})
+		if data.(event.TurnStarted).Stream {
+			s.deltas.Floor = ev.Seq
+			s.previewed = ev.TurnID
 		}
 	case previewing && event.Is[event.Message](ev):
 		if err := s.writeDeltas(ctx, head); err != nil {

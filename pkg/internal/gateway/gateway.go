@@ -19,13 +19,21 @@ import (
 )
 
 // Serve returns as soon as the handler has chosen its status. The body ends when the handler does.
-func Serve(ctx context.Context, handler http.Handler, event events.APIGatewayProxyRequest) (*events.APIGatewayProxyStreamingResponse, error) {
+func Serve(
+	ctx context.Context,
+	handler http.Handler,
+	event events.APIGatewayProxyRequest,
+) (*events.APIGatewayProxyStreamingResponse, error) {
 	request, err := newRequest(ctx, event)
 	if err != nil {
 		return nil, err
 	}
 	reader, writer := io.Pipe()
-	w := &responseWriter{header: http.Header{}, body: writer, started: make(chan *events.APIGatewayProxyStreamingResponse, 1)}
+	w := &responseWriter{
+		header:  http.Header{},
+		body:    writer,
+		started: make(chan *events.APIGatewayProxyStreamingResponse, 1),
+	}
 	go func() {
 		defer func() {
 			if cause := recover(); cause != nil {
@@ -52,7 +60,8 @@ func newRequest(ctx context.Context, event events.APIGatewayProxyRequest) (*http
 	body := []byte(event.Body)
 	if event.IsBase64Encoded {
 		var err error
-		if body, err = base64.StdEncoding.DecodeString(event.Body); err != nil {
+		body, err = base64.StdEncoding.DecodeString(event.Body)
+		if err != nil {
 			return nil, fmt.Errorf("decode the request's body: %w", err)
 		}
 	}

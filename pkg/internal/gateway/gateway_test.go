@@ -19,9 +19,15 @@ func TestARequestArrivesAsItWasSent(t *testing.T) {
 		_, _ = fmt.Fprintln(w, r.PathValue("id"), r.URL.Query().Get("user"), r.Header.Get("Idempotency-Key"), string(body))
 	})
 	response, err := Serve(t.Context(), mux, events.APIGatewayProxyRequest{
-		HTTPMethod: "POST", Path: "/base-path/v1/sessions/a%40b%2Fc", PathParameters: map[string]string{"proxy": "v1/sessions/a%40b%2Fc"},
-		MultiValueQueryStringParameters: map[string][]string{"user": {"x&y=z"}}, Headers: map[string]string{"idempotency-key": "k"},
-		Body: "aGk=", IsBase64Encoded: true,
+		HTTPMethod:     "POST",
+		Path:           "/base-path/v1/sessions/a%40b%2Fc",
+		PathParameters: map[string]string{"proxy": "v1/sessions/a%40b%2Fc"},
+		MultiValueQueryStringParameters: map[string][]string{
+			"user": {"x&y=z"},
+		},
+		Headers:         map[string]string{"idempotency-key": "k"},
+		Body:            "aGk=",
+		IsBase64Encoded: true,
 	})
 	require.NoError(t, err)
 	body, err := io.ReadAll(response.Body)

@@ -33,7 +33,12 @@ func Current(head session.Head, through int64) Range {
 
 // Read returns the messages in a range, and the event to go on from if Limit ended the reading.
 // Reasoning, and turns that never started, are not part of a conversation.
-func Read(ctx context.Context, records *ledger.Ledger, head session.Head, r Range) (_ []event.Entry, next int64, _ error) {
+func Read(
+	ctx context.Context,
+	records *ledger.Ledger,
+	head session.Head,
+	r Range,
+) (_ []event.Entry, next int64, _ error) {
 	f := &fold{Range: r, open: map[string]*event.EntryCall{}, accepted: map[int64]event.TurnAccepted{}}
 	f.readAccepted = func(seq int64) (event.TurnAccepted, error) {
 		return ledger.PayloadAt[event.TurnAccepted](ctx, records, head, seq)
@@ -45,12 +50,14 @@ func Read(ctx context.Context, records *ledger.Ledger, head session.Head, r Rang
 		if err != nil {
 			return nil, 0, err
 		}
-		before, settled := len(f.entries), len(f.open) == 0
+		before := len(f.entries)
+		settled := len(f.open) == 0
 		if err := f.add(ev); err != nil {
 			return nil, 0, err
 		}
 		if r.Limit > 0 && before >= r.Limit && len(f.entries) > before && settled {
-			f.entries, next = f.entries[:before], ev.Seq
+			f.entries = f.entries[:before]
+			next = ev.Seq
 			break
 		}
 	}
@@ -106,13 +113,20 @@ func (f *fold) add(ev event.Event) error {
 			speaking.Content = append(speaking.Content, text(f.cut(data.Text))...)
 		}
 	case event.ToolRequested:
-		call := &event.EntryCall{CallID: data.CallID, Name: data.Name, Arguments: data.Arguments, ProviderCallID: data.ProviderCallID}
+		call := &event.EntryCall{
+			CallID:         data.CallID,
+			Name:           data.Name,
+			Arguments:      data.Arguments,
+			ProviderCallID: data.ProviderCallID,
+		}
 		speaking := f.assistant(ev.Seq)
-		speaking.calls, f.open[call.CallID] = append(speaking.calls, call), call
+		speaking.calls = append(speaking.calls, call)
+		f.open[call.CallID] = call
 	case event.ToolFinished:
 		if call := f.open[data.CallID]; call != nil {
 			data.Result, err = f.readResult(data)
-			call.Outcome, call.Output = data.Outcome, f.cut(data.Output)
+			call.Outcome = data.Outcome
+			call.Output = f.cut(data.Output)
 			if f.CutAt == 0 {
 				call.Attachments = data.Attachments()
 			}
@@ -130,7 +144,8 @@ func (f *fold) add(ev event.Event) error {
 			f.push(entry)
 		}
 	case event.HistoryCleared:
-		f.entries, f.speaking = nil, nil
+		f.entries = nil
+		f.speaking = nil
 	case event.HistoryCompacted:
 		return f.replaceWith(ev.Seq, data)
 	}
@@ -145,11 +160,13 @@ func (f *fold) push(entry event.Entry) *growingEntry {
 			entry.Content[i] = event.Part{Type: part.Type, Text: f.cut(part.Text)}
 		}
 		for i, call := range entry.Calls {
-			entry.Calls[i].Output, entry.Calls[i].Attachments = f.cut(call.Output), nil
+			entry.Calls[i].Output = f.cut(call.Output)
+			entry.Calls[i].Attachments = nil
 		}
 	}
 	pushed := &growingEntry{Entry: entry}
-	f.entries, f.speaking = append(f.entries, pushed), nil
+	f.entries = append(f.entries, pushed)
+	f.speaking = nil
 	return pushed
 }
 
@@ -215,7 +232,8 @@ func CloseCalls(entries []event.Entry) {
 	for _, entry := range entries {
 		for i, call := range entry.Calls {
 			if call.Outcome == "" {
-				entry.Calls[i].Outcome, entry.Calls[i].Output = unknown.Outcome, unknown.Output
+				entry.Calls[i].Outcome = unknown.Outcome
+				entry.Calls[i].Output = unknown.Output
 			}
 		}
 	}

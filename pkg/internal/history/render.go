@@ -25,10 +25,22 @@ const (
 func Prompt(entry event.Entry) []event.Part {
 	parts := entry.Content
 	if entry.Summary {
-		parts = slices.Concat(text("This is a summary of the conversation so far. The tool calls in it have already happened, so do not repeat them."), parts)
+		parts = slices.Concat(
+			text(
+				"This is a summary of the conversation so far. The tool calls in it have already happened, so do not repeat them.",
+			),
+			parts,
+		)
 	}
 	if entry.OutputSchema != nil {
-		parts = slices.Concat(parts, text("Give your final answer as one JSON value and nothing else. It must match this JSON Schema: "+string(entry.OutputSchema)))
+		parts = slices.Concat(
+			parts,
+			text(
+				"Give your final answer as one JSON value and nothing else. It must match this JSON Schema: "+string(
+					entry.OutputSchema,
+				),
+			),
+		)
 	}
 	return parts
 }
@@ -58,7 +70,15 @@ func Lines(entries []event.Entry) (lines []string) {
 			add(line{Role: entry.Role, Text: strings.Join(texts, "\n")})
 		}
 		for _, call := range entry.Calls {
-			add(line{Role: "tool", Text: call.Output, Tool: call.Name, Arguments: shorten(string(call.Arguments), FieldBytes), Outcome: call.Outcome})
+			add(
+				line{
+					Role:      "tool",
+					Text:      call.Output,
+					Tool:      call.Name,
+					Arguments: shorten(string(call.Arguments), FieldBytes),
+					Outcome:   call.Outcome,
+				},
+			)
 		}
 	}
 	return lines
@@ -70,7 +90,8 @@ func Seed(ctx context.Context, records *ledger.Ledger, head session.Head, throug
 	recent := Range{From: max(whole.From, through-maxSeedEvents), Through: through, CutAt: FieldBytes}
 	entries, _, err := Read(ctx, records, head, recent)
 	lines := Lines(entries)
-	first, size := len(lines), 0
+	first := len(lines)
+	size := 0
 	for first > 0 && len(lines)-first < maxSeedLines && size+len(lines[first-1]) <= maxSeedBytes {
 		first--
 		size += len(lines[first])

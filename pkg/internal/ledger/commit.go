@@ -21,7 +21,12 @@ const maxTailBytes = 600
 // and the error is store.ErrConflict. It sets the decision's Head.Tail to what was stored.
 //
 // The head's due time is rounded down to dueStep. Most commits then leave the due index alone, and nothing is found late.
-func (l *Ledger) Commit(ctx context.Context, before *Snapshot, decision *session.Decision, dueStep time.Duration) error {
+func (l *Ledger) Commit(
+	ctx context.Context,
+	before *Snapshot,
+	decision *session.Decision,
+	dueStep time.Duration,
+) error {
 	c := &commit{before: before, decision: decision}
 	c.addHeadAndEvents(dueStep)
 	if err := c.addBill(ctx, l.bill); err != nil {

@@ -29,7 +29,11 @@ type DeltaPosition struct {
 
 // AppendDeltas stores a batch without touching the head.
 func (l *Ledger) AppendDeltas(ctx context.Context, head session.Head, position DeltaPosition, deltas []Delta) error {
-	key := keyOf(head, deltaKind, db.Join(db.Ordinal(position.Floor), db.Ordinal(position.Attempt), db.Ordinal(position.Batch)))
+	key := keyOf(
+		head,
+		deltaKind,
+		db.Join(db.Ordinal(position.Floor), db.Ordinal(position.Attempt), db.Ordinal(position.Batch)),
+	)
 	data, err := l.db.Encode(ctx, blobFolder(head), deltas)
 	if err != nil {
 		return err
@@ -51,7 +55,10 @@ func (l *Ledger) Deltas(ctx context.Context, head session.Head, cursor *DeltaCur
 	if cursor.last != "" {
 		from = cursor.last + db.Separator
 	}
-	batches, err := l.db.Items.Query(ctx, span(head, deltaKind, from, db.Ordinal(cursor.Floor)+db.AfterAll, batchesPerRead))
+	batches, err := l.db.Items.Query(
+		ctx,
+		span(head, deltaKind, from, db.Ordinal(cursor.Floor)+db.AfterAll, batchesPerRead),
+	)
 	if err != nil {
 		return nil, err
 	}
@@ -61,7 +68,8 @@ func (l *Ledger) Deltas(ctx context.Context, head session.Head, cursor *DeltaCur
 		if err != nil {
 			return nil, err
 		}
-		all, cursor.last = append(all, *deltas...), idOf(batch.Key)
+		all = append(all, *deltas...)
+		cursor.last = idOf(batch.Key)
 	}
 	return all, nil
 }

@@ -23,7 +23,8 @@ const (
 
 // Events yields the events from one sequence number to another, both included, in order and without a gap.
 func (l *Ledger) Events(ctx context.Context, head session.Head, from, to int64) iter.Seq2[event.Event, error] {
-	from, to = max(from, 1), min(to, head.Seq)
+	from = max(from, 1)
+	to = min(to, head.Seq)
 	stored := head.Seq - int64(len(head.Tail))
 	if recent, whole := l.cachedEvents(head, from, stored); whole {
 		return chain(within(slices.All(recent), from, to), within(slices.All(head.Tail), from, to))
@@ -50,7 +51,8 @@ func (l *Ledger) cachedEvents(head session.Head, from, last int64) (_ eventBatch
 
 // EventsBackward is Events, newest first.
 func (l *Ledger) EventsBackward(ctx context.Context, head session.Head, from, to int64) iter.Seq2[event.Event, error] {
-	from, newest := max(from, 1), min(to, head.Seq-int64(len(head.Tail)))
+	from = max(from, 1)
+	newest := min(to, head.Seq-int64(len(head.Tail)))
 	return chain(within(slices.Backward(head.Tail), from, to), l.walk(ctx, newest, from, -1, func(next int64) store.Range {
 		// The newest event wanted may lie inside its commit, whose key is then higher.
 		if next == newest {
@@ -92,7 +94,11 @@ func (b eventBatch) Clone() eventBatch { return b }
 
 // walk yields the events from first to last, where step is +1 or -1.
 // window gives the query that starts at the item which holds an event.
-func (l *Ledger) walk(ctx context.Context, first, last, step int64, window func(next int64) store.Range) iter.Seq2[event.Event, error] {
+func (l *Ledger) walk(
+	ctx context.Context,
+	first, last, step int64,
+	window func(next int64) store.Range,
+) iter.Seq2[event.Event, error] {
 	return func(yield func(event.Event, error) bool) {
 		next := first
 		wanted := func() bool { return (last-next)*step >= 0 }

@@ -112,7 +112,8 @@ func TestAReaderNeverSkipsACommitThatIsStillLanding(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		l, slow := open(t)
 		head := fill(t, l, 1, 2, 1)
-		slow.sort, slow.until = keyOf(head, eventsKind, db.Ordinal(3)).Sort, time.Now().Add(100*time.Millisecond)
+		slow.sort = keyOf(head, eventsKind, db.Ordinal(3)).Sort
+		slow.until = time.Now().Add(100 * time.Millisecond)
 		read, err := seqs(l.Events(t.Context(), head, 1, 4))
 		require.NoError(t, err)
 		assert.Equal(t, []int64{1, 2, 3, 4}, read)
@@ -128,7 +129,8 @@ func TestADecisionOnARecordThatIsStillLandingConflicts(t *testing.T) {
 	l, slow := open(t)
 	head, err := appendEvents(t, l, 1, &session.Turn{ID: "turn"})
 	require.NoError(t, err)
-	slow.sort, slow.until = keyOf(head, turnKind, "turn").Sort, time.Now().Add(time.Hour)
+	slow.sort = keyOf(head, turnKind, "turn").Sort
+	slow.until = time.Now().Add(time.Hour)
 	_, err = appendEvents(t, l, 1, &session.Turn{ID: "turn"})
 	assert.ErrorIs(t, err, store.ErrConflict)
 }
@@ -148,7 +150,10 @@ func TestALargeRecordLivesInABlob(t *testing.T) {
 
 func TestARecordOfANewerFormatIsRefused(t *testing.T) {
 	l, items := open(t)
-	require.NoError(t, items.Commit(t.Context(), store.Write{Item: store.Item{Key: headKey(ref), Data: []byte(`{"format":2,"value":{}}`)}}))
+	require.NoError(
+		t,
+		items.Commit(t.Context(), store.Write{Item: store.Item{Key: headKey(ref), Data: []byte(`{"format":2,"value":{}}`)}}),
+	)
 	_, err := l.Load(t.Context(), ref)
 	assert.ErrorContains(t, err, "upgrade Turnbook")
 }

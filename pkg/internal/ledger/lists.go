@@ -10,12 +10,20 @@ import (
 )
 
 // Sessions lists a tenant's sessions, or one user's, newest first.
-func (l *Ledger) Sessions(ctx context.Context, tenant, user string, page db.Page) (refs []session.Ref, next string, err error) {
+func (l *Ledger) Sessions(
+	ctx context.Context,
+	tenant, user string,
+	page db.Page,
+) (refs []session.Ref, next string, err error) {
 	return db.List(ctx, l.db, store.Page{List: sessionList(tenant, user), Descending: true}, page, sessionOf)
 }
 
 // AwaitingPerson lists the sessions that have calls waiting for a person, longest wait first.
-func (l *Ledger) AwaitingPerson(ctx context.Context, tenant string, page db.Page) (refs []session.Ref, next string, err error) {
+func (l *Ledger) AwaitingPerson(
+	ctx context.Context,
+	tenant string,
+	page db.Page,
+) (refs []session.Ref, next string, err error) {
 	return db.List(ctx, l.db, store.Page{List: awaitingPersonList(tenant)}, page, sessionOf)
 }
 
@@ -32,7 +40,12 @@ type TurnRef struct {
 
 // TurnsByStatus lists a tenant's turns that ended in one way, newest first. For any other status it lists all that
 // have not ended, oldest first, since only the heads know how those are doing.
-func (l *Ledger) TurnsByStatus(ctx context.Context, tenant string, status session.Status, page db.Page) (turns []TurnRef, next string, err error) {
+func (l *Ledger) TurnsByStatus(
+	ctx context.Context,
+	tenant string,
+	status session.Status,
+	page db.Page,
+) (turns []TurnRef, next string, err error) {
 	if !status.Terminal() {
 		status = session.Queued
 	}
@@ -43,6 +56,17 @@ func (l *Ledger) TurnsByStatus(ctx context.Context, tenant string, status sessio
 func sessionOf(entry store.Entry) session.Ref { return refOf(entry.Key) }
 
 // OpenedBefore lists a tenant's sessions that were opened before a time, newest first.
-func (l *Ledger) OpenedBefore(ctx context.Context, tenant string, at time.Time, page db.Page) (refs []session.Ref, next string, err error) {
-	return db.List(ctx, l.db, store.Page{List: sessionList(tenant, ""), Descending: true, After: db.TimeCursor(at)}, page, sessionOf)
+func (l *Ledger) OpenedBefore(
+	ctx context.Context,
+	tenant string,
+	at time.Time,
+	page db.Page,
+) (refs []session.Ref, next string, err error) {
+	return db.List(
+		ctx,
+		l.db,
+		store.Page{List: sessionList(tenant, ""), Descending: true, After: db.TimeCursor(at)},
+		page,
+		sessionOf,
+	)
 }

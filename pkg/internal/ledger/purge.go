@@ -24,7 +24,8 @@ func (l *Ledger) Purge(ctx context.Context, head session.Head) error {
 	for _, kind := range []string{turnKind, eventsKind, deltaKind, pointerKind, awaitingPersonKind, detailsKind} {
 		for more := true; more; {
 			var err error
-			if more, err = l.purgeSome(ctx, head, kind); err != nil {
+			more, err = l.purgeSome(ctx, head, kind)
+			if err != nil {
 				return err
 			}
 		}
@@ -45,7 +46,8 @@ func (l *Ledger) purgeSome(ctx context.Context, head session.Head, kind string) 
 	}
 	var writes []store.Write
 	for _, record := range records {
-		if writes = append(writes, store.Write{Item: store.Item{Key: record.Key}, Delete: true}); kind != turnKind {
+		writes = append(writes, store.Write{Item: store.Item{Key: record.Key}, Delete: true})
+		if kind != turnKind {
 			continue
 		}
 		turn, err := db.Decode[session.Turn](ctx, l.db, record)

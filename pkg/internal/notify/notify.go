@@ -59,7 +59,8 @@ func (n Notification) encode() (string, error) {
 	if len(body) <= maxBytes || n.Truncated {
 		return body, err
 	}
-	n.Data, n.Truncated = nil, true
+	n.Data = nil
+	n.Truncated = true
 	return n.encode()
 }
 
@@ -143,7 +144,12 @@ func (s Sender) post(ctx context.Context, target config.Target, id, body string)
 		Reason: fmt.Sprintf("the webhook answered HTTP %d", response.StatusCode),
 		Final:  response.StatusCode == http.StatusGone, After: outbound.RetryAfter(response.Header),
 		Particular: slices.Contains([]int{
-			http.StatusBadRequest, http.StatusNotFound, http.StatusConflict, http.StatusRequestEntityTooLarge, http.StatusUnprocessableEntity, http.StatusInternalServerError,
+			http.StatusBadRequest,
+			http.StatusNotFound,
+			http.StatusConflict,
+			http.StatusRequestEntityTooLarge,
+			http.StatusUnprocessableEntity,
+			http.StatusInternalServerError,
 		}, response.StatusCode),
 	}
 }
@@ -151,16 +157,22 @@ func (s Sender) post(ctx context.Context, target config.Target, id, body string)
 func enqueue(ctx context.Context, account aws.Config, queueURL string, n Notification, body string) error {
 	message := &sqs.SendMessageInput{QueueUrl: &queueURL, MessageBody: &body}
 	if strings.HasSuffix(queueURL, ".fifo") {
-		message.MessageGroupId, message.MessageDeduplicationId = cmp.Or(n.SessionID, &n.ID), &n.ID
+		message.MessageGroupId = cmp.Or(n.SessionID, &n.ID)
+		message.MessageDeduplicationId = &n.ID
 	}
 	_, err := sqs.NewFromConfig(account).SendMessage(ctx, message)
 	return err
 }
 
 func putEvent(ctx context.Context, account aws.Config, bus string, n Notification, body string) error {
-	put, err := eventbridge.NewFromConfig(account).PutEvents(ctx, &eventbridge.PutEventsInput{Entries: []types.PutEventsRequestEntry{{
-		EventBusName: &bus, Source: new("turnbook"), DetailType: &n.Type, Detail: &body,
-	}}})
+	put, err := eventbridge.NewFromConfig(
+		account,
+	).PutEvents(
+		ctx,
+		&eventbridge.PutEventsInput{Entries: []types.PutEventsRequestEntry{{
+			EventBusName: &bus, Source: new("turnbook"), DetailType: &n.Type, Detail: &body,
+		}}},
+	)
 	// EventBridge reports a failed entry inside a success.
 	if err == nil && put.FailedEntryCount > 0 {
 		err = &smithy.GenericAPIError{Code: aws.ToString(put.Entries[0].ErrorCode)}

@@ -32,9 +32,11 @@ func Region(resource string) string {
 // For returns the config for a resource's own region. It never retries, since its callers count their own attempts.
 func (load Account) For(resource string) (aws.Config, error) {
 	account, err := load()
-	if account.Region = cmp.Or(Region(resource), account.Region); err == nil && account.Region == "" {
+	account.Region = cmp.Or(Region(resource), account.Region)
+	if err == nil && account.Region == "" {
 		err = errors.New("no AWS region is known; set AWS_REGION")
 	}
-	account.Retryer, account.RetryMaxAttempts = func() aws.Retryer { return aws.NopRetryer{} }, 0
+	account.Retryer = func() aws.Retryer { return aws.NopRetryer{} }
+	account.RetryMaxAttempts = 0
 	return account, err
 }

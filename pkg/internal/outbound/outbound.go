@@ -17,14 +17,18 @@ const maxRetryAfter = 24 * time.Hour
 // because a request that races the server's close looks like one that may have run.
 func NewTransport() http.RoundTripper {
 	transport := http.DefaultTransport.(*http.Transport).Clone()
-	transport.IdleConnTimeout, transport.MaxIdleConnsPerHost = time.Second, 64
+	transport.IdleConnTimeout = time.Second
+	transport.MaxIdleConnsPerHost = 64
 	return transport
 }
 
 // Watch returns a context whose requests note when they get a connection. Until then, nothing can have been sent.
 func Watch(ctx context.Context) (_ context.Context, connected func() bool) {
 	var got atomic.Bool
-	return httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { got.Store(true) }}), got.Load
+	return httptrace.WithClientTrace(
+		ctx,
+		&httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { got.Store(true) }},
+	), got.Load
 }
 
 // Cause prefers the reason for which a context ended to the error that followed from it.

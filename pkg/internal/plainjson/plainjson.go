@@ -53,7 +53,8 @@ func CheckDepth(document []byte) error {
 
 // CountValues is CheckDepth, and also says roughly how many values a parser would make.
 func CountValues(document []byte) (values int, _ error) {
-	depth, quoted := 0, false
+	depth := 0
+	quoted := false
 	for i := 0; i < len(document); i++ {
 		switch c := document[i]; {
 		case quoted && c == '\\':
@@ -64,7 +65,9 @@ func CountValues(document []byte) (values int, _ error) {
 		case c == ',':
 			values++
 		case c == '{' || c == '[':
-			if values, depth = values+1, depth+1; depth > MaxDepth {
+			values = values + 1
+			depth = depth + 1
+			if depth > MaxDepth {
 				return values, ErrTooDeep
 			}
 		case c == '}' || c == ']':

@@ -16,7 +16,8 @@ type Text struct {
 // Delta reports whether a delta continues what has been shown.
 func (t *Text) Delta(messageID string, attempt, offset int, text string) bool {
 	if t.messageID == "" && offset == 0 {
-		t.messageID, t.attempt = messageID, attempt
+		t.messageID = messageID
+		t.attempt = attempt
 	}
 	if messageID != t.messageID || attempt != t.attempt || offset != t.runes {
 		return false
@@ -29,7 +30,8 @@ func (t *Text) Delta(messageID string, attempt, offset int, text string) bool {
 // Whole returns what is left to show of a message. If the preview was of a try that was lost, that is all of it, anew.
 func (t *Text) Whole(messageID, text string) (rest string, anew bool) {
 	rest, continues := strings.CutPrefix(text, t.shown.String())
-	if anew = t.messageID != "" && (!continues || messageID != t.messageID); anew {
+	anew = t.messageID != "" && (!continues || messageID != t.messageID)
+	if anew {
 		rest = text
 	}
 	*t = Text{}

@@ -59,7 +59,8 @@ type Program struct {
 // FindProgram prepares a provider's command.
 func FindProgram(ctx context.Context, secrets *secret.Resolver, declared config.Provider) (p Program, err error) {
 	p.Provider = declared
-	if p.Path, err = exec.LookPath(declared.Child.Command[0]); err == nil {
+	p.Path, err = exec.LookPath(declared.Child.Command[0])
+	if err == nil {
 		p.Path, err = filepath.Abs(p.Path)
 	}
 	if err != nil {
@@ -81,7 +82,12 @@ func (p Program) Environment(dir child.Dir) map[string]string {
 func (p Program) Scrub(text string) string { return secret.Scrub(text, p.Secrets) }
 
 // TakeSessionDir takes a session's scratch directory, with some folders in it.
-func TakeSessionDir(ctx context.Context, scratch *child.Scratch, ref session.Ref, folders ...string) (child.Dir, error) {
+func TakeSessionDir(
+	ctx context.Context,
+	scratch *child.Scratch,
+	ref session.Ref,
+	folders ...string,
+) (child.Dir, error) {
 	dir, err := scratch.Take(ctx, ids.Digest(ref.Tenant, ref.ID), folders...)
 	if err != nil {
 		return dir, Retryable("the session's scratch directory is not free yet")
@@ -127,14 +133,19 @@ func Exited(message string) *End {
 // SlowStart is the error for a child that is not ready in time.
 func SlowStart(limit time.Duration) *Error {
 	return &Error{Failure: event.Failure{
-		Code: event.CodeTimeout, Message: fmt.Sprintf("the agent was not ready within %s; check the provider's command, or raise its start_timeout", limit),
+		Code: event.CodeTimeout,
+		Message: fmt.Sprintf(
+			"the agent was not ready within %s; check the provider's command, or raise its start_timeout",
+			limit,
+		),
 	}}
 }
 
 // ModelNotOffered is the error for a model that is not among those that a child lists.
 func ModelNotOffered(model string, offered []string) *Error {
 	return &Error{Failure: event.Failure{
-		Code: event.CodeModelUnavailable, Message: fmt.Sprintf("the provider has no model %q; use one of: %.1000s", model, strings.Join(offered, ", ")),
+		Code:    event.CodeModelUnavailable,
+		Message: fmt.Sprintf("the provider has no model %q; use one of: %.1000s", model, strings.Join(offered, ", ")),
 	}}
 }
 

@@ -20,7 +20,11 @@ type Connection[T any] struct {
 }
 
 // Open opens a stream. ctx bounds only the opening: the stream then lasts until it is closed.
-func Open[T any](ctx context.Context, account Account, open func(context.Context) EventStream[T]) (*Connection[T], error) {
+func Open[T any](
+	ctx context.Context,
+	account Account,
+	open func(context.Context) EventStream[T],
+) (*Connection[T], error) {
 	if err := ctx.Err(); err != nil {
 		return nil, account.Explain(err)
 	}
@@ -38,7 +42,8 @@ func Open[T any](ctx context.Context, account Account, open func(context.Context
 		for stream.Next() {
 			c.Events <- stream.Current()
 		}
-		c.err, _ = stream.Err(), stream.Close()
+		c.err = stream.Err()
+		_ = stream.Close()
 	}()
 	return c, nil
 }

@@ -48,7 +48,10 @@ func (e Error) Mentions(phrases ...string) bool { return mentions(e.said, phrase
 func (e Error) Answered() bool { return e.Status != 0 && e.Status != http.StatusGatewayTimeout }
 
 func mentions(text string, phrases ...string) bool {
-	return slices.ContainsFunc(phrases, func(phrase string) bool { return strings.Contains(strings.ToLower(text), phrase) })
+	return slices.ContainsFunc(
+		phrases,
+		func(phrase string) bool { return strings.Contains(strings.ToLower(text), phrase) },
+	)
 }
 
 // Details returns the *Error in err, or a zero one.
@@ -80,14 +83,27 @@ func (l *Lost) Error() string { return l.Reason }
 
 // vendorCodes maps the vendors' codes and error types to ours.
 var vendorCodes = map[string][]string{
-	event.CodeAuth:             {"authentication", "authentication_error", "invalid_api_key", "permission_error"},
-	event.CodeRateLimit:        {"rate_limit", "rate_limit_exceeded", "rate_limit_error", "model_rate_limited_error"},
-	event.CodeContextLength:    {"context_limit", "context_length_exceeded", "exceed_context_size_error", "compaction_limit_reached_error"},
+	event.CodeAuth:      {"authentication", "authentication_error", "invalid_api_key", "permission_error"},
+	event.CodeRateLimit: {"rate_limit", "rate_limit_exceeded", "rate_limit_error", "model_rate_limited_error"},
+	event.CodeContextLength: {
+		"context_limit",
+		"context_length_exceeded",
+		"exceed_context_size_error",
+		"compaction_limit_reached_error",
+	},
 	event.CodeModelUnavailable: {"model_not_found"},
 	event.CodeTimeout:          {"request_timeout"},
 	event.CodeQuota: {
-		"quota", "insufficient_quota", "usage_limit_exceeded", "credit_balance_exhausted", "billing_not_active", "billing_error", "budget_reached",
-		"project_spend_limit_exceeded", "organization_spend_limit_exceeded", "organization_usage_limit_exceeded",
+		"quota",
+		"insufficient_quota",
+		"usage_limit_exceeded",
+		"credit_balance_exhausted",
+		"billing_not_active",
+		"billing_error",
+		"budget_reached",
+		"project_spend_limit_exceeded",
+		"organization_spend_limit_exceeded",
+		"organization_usage_limit_exceeded",
 	},
 }
 
@@ -154,7 +170,8 @@ func (a Account) Explain(err error) error {
 	}
 	failed := Retryable("the request to " + a.Vendor + " failed: " + a.Scrub(err.Error()))
 	network, isNetwork := errors.AsType[*net.OpError](err)
-	failed.NotSent, failed.TooLarge = isNetwork && (network.Op == "dial" || network.Op == "proxyconnect"), errors.Is(err, errTooLarge)
+	failed.NotSent = isNetwork && (network.Op == "dial" || network.Op == "proxyconnect")
+	failed.TooLarge = errors.Is(err, errTooLarge)
 	return failed
 }
 
@@ -173,7 +190,13 @@ func (a Account) explainRefusal(refused *refusal) *Error {
 // Refused describes an answer other than a 2xx. It leaves out the vendor's message.
 func (a Account) Refused(status int, vendor VendorError) *Error {
 	said := vendor.Message
-	code := cmp.Or(ourCode(vendor.Code, ""), ourCode(vendor.Type, ""), statusCodes[status], ourCode("", said), event.CodeProvider)
+	code := cmp.Or(
+		ourCode(vendor.Code, ""),
+		ourCode(vendor.Type, ""),
+		statusCodes[status],
+		ourCode("", said),
+		event.CodeProvider,
+	)
 	message := fmt.Sprintf("%s answered HTTP %d", a.Vendor, status)
 	for _, part := range []struct{ label, value string }{{" ", cmp.Or(vendor.Code, vendor.Type)}, {" about ", vendor.Param}} {
 		if plainToken.MatchString(part.value) {
@@ -218,7 +241,11 @@ func NoSuchModel(err error, model string) error {
 	}
 	answered, _, _ := strings.Cut(failed.Message, ";")
 	failed.Code = event.CodeModelUnavailable
-	failed.Message = fmt.Sprintf("%s for the model %q; check the agent's model and the provider's base_url", answered, model)
+	failed.Message = fmt.Sprintf(
+		"%s for the model %q; check the agent's model and the provider's base_url",
+		answered,
+		model,
+	)
 	return &failed
 }
 

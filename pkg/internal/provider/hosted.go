@@ -74,9 +74,15 @@ func (s Sent) Overdue(lag time.Duration) bool { return time.Now().After(s.SendBy
 
 // WriteAhead commits the intent to send the input, sends it, and notes what became of it. note stages the checkpoint
 // that holds s. A cancel or a hand-off does not interrupt the request, since that would only leave its fate unknown.
-func (s *Sent) WriteAhead(ctx context.Context, host HostedHost, note func(), send func(context.Context) error) (err error) {
+func (s *Sent) WriteAhead(
+	ctx context.Context,
+	host HostedHost,
+	note func(),
+	send func(context.Context) error,
+) (err error) {
 	first := !s.Tried()
-	if s.SendBy, err = host.SendBy(); err != nil {
+	s.SendBy, err = host.SendBy()
+	if err != nil {
 		return err
 	}
 	note()

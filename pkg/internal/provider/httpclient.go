@@ -20,7 +20,8 @@ var errTooLarge = errors.New("the response is over the limit of 32 MiB")
 // was frozen would leave a send's fate unknown.
 func NewTransport() http.RoundTripper {
 	transport := http.DefaultTransport.(*http.Transport).Clone()
-	transport.IdleConnTimeout, transport.MaxIdleConnsPerHost = 10*time.Second, 64
+	transport.IdleConnTimeout = 10 * time.Second
+	transport.MaxIdleConnsPerHost = 64
 	return transport
 }
 

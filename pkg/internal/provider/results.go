@@ -31,7 +31,8 @@ func ResultText(output string) string {
 // RefusedContent reports whether a request may have been refused for what it carried.
 func RefusedContent(err error) bool {
 	status := Details(err).Status
-	return status == http.StatusBadRequest || status == http.StatusRequestEntityTooLarge || status == http.StatusUnprocessableEntity
+	return status == http.StatusBadRequest || status == http.StatusRequestEntityTooLarge ||
+		status == http.StatusUnprocessableEntity
 }
 
 // WithoutAttachments is a result's text for a model that would not take its images or documents.

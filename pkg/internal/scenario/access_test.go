@@ -22,34 +22,73 @@ var scopes = []string{"read", "turns", "approve", "results", "usage", "admin"}
 
 // whoMay has each route with the scopes of which it needs one, and "token" if a session token may use it.
 var whoMay = map[string]string{
-	"GET /healthz": "anyone", "GET /openapi.json": "anyone", "GET /v1/caller": "read turns approve results usage admin token",
-	"GET /v1/tenants": "", "GET /v1/dead-letters": "", "POST /v1/dead-letters/{queue}/redrive": "",
+	"GET /healthz":                          "anyone",
+	"GET /openapi.json":                     "anyone",
+	"GET /v1/caller":                        "read turns approve results usage admin token",
+	"GET /v1/tenants":                       "",
+	"GET /v1/dead-letters":                  "",
+	"POST /v1/dead-letters/{queue}/redrive": "",
 
-	"POST /v1/sessions": "turns", "GET /v1/sessions": "read", "GET /v1/turns": "read", "GET /v1/approvals": "read approve",
-	"GET /v1/sessions/{id}": "read token", "DELETE /v1/sessions/{id}": "admin", "POST /v1/sessions/{id}/tokens": "read turns approve results",
-	"GET /v1/sessions/{id}/events": "read token", "GET /v1/sessions/{id}/messages": "read token", "GET /v1/sessions/{id}/export": "read",
-	"POST /v1/sessions/{id}/turns": "turns token", "GET /v1/sessions/{id}/turns": "read token", "GET /v1/sessions/{id}/turns/{turn}": "read token",
-	"POST /v1/sessions/{id}/turns/{turn}/cancel": "turns token", "POST /v1/sessions/{id}/turns/{turn}/wake": "admin",
-	"POST /v1/sessions/{id}/calls/{call}/approval": "approve token", "POST /v1/sessions/{id}/calls/{call}/result": "results token",
-	"POST /v1/sessions/{id}/fork": "turns", "POST /v1/sessions/{id}/clear": "turns", "POST /v1/sessions/{id}/context": "turns",
-	"POST /v1/sessions/{id}/compact": "turns", "GET /v1/sessions/{id}/agent": "read token",
-	"POST /v1/sessions/{id}/agent/config": "turns", "POST /v1/sessions/{id}/agent/unload": "turns",
+	"POST /v1/sessions":                            "turns",
+	"GET /v1/sessions":                             "read",
+	"GET /v1/turns":                                "read",
+	"GET /v1/approvals":                            "read approve",
+	"GET /v1/sessions/{id}":                        "read token",
+	"DELETE /v1/sessions/{id}":                     "admin",
+	"POST /v1/sessions/{id}/tokens":                "read turns approve results",
+	"GET /v1/sessions/{id}/events":                 "read token",
+	"GET /v1/sessions/{id}/messages":               "read token",
+	"GET /v1/sessions/{id}/export":                 "read",
+	"POST /v1/sessions/{id}/turns":                 "turns token",
+	"GET /v1/sessions/{id}/turns":                  "read token",
+	"GET /v1/sessions/{id}/turns/{turn}":           "read token",
+	"POST /v1/sessions/{id}/turns/{turn}/cancel":   "turns token",
+	"POST /v1/sessions/{id}/turns/{turn}/wake":     "admin",
+	"POST /v1/sessions/{id}/calls/{call}/approval": "approve token",
+	"POST /v1/sessions/{id}/calls/{call}/result":   "results token",
+	"POST /v1/sessions/{id}/fork":                  "turns",
+	"POST /v1/sessions/{id}/clear":                 "turns",
+	"POST /v1/sessions/{id}/context":               "turns",
+	"POST /v1/sessions/{id}/compact":               "turns",
+	"GET /v1/sessions/{id}/agent":                  "read token",
+	"POST /v1/sessions/{id}/agent/config":          "turns",
+	"POST /v1/sessions/{id}/agent/unload":          "turns",
 
-	"POST /v1/agents/{name}/ag-ui": "turns token",
-	"GET /v1/usage":                "usage", "GET /v1/usage/records": "usage",
-	"POST /v1/keys": "admin", "GET /v1/keys": "admin", "GET /v1/keys/{id}": "admin", "DELETE /v1/keys/{id}": "admin",
-	"GET /v1/agents": "read admin", "GET /v1/agents/{name}": "read admin", "GET /v1/agents/{name}/export": "read admin",
-	"POST /v1/agents": "admin", "POST /v1/agents/import": "admin", "PUT /v1/agents/{name}": "admin", "DELETE /v1/agents/{name}": "admin",
-	"GET /v1/providers": "read admin", "GET /v1/mcp-servers": "read admin", "GET /v1/mcp-servers/{name}": "read admin",
-	"POST /v1/mcp-servers/{name}/reconnect": "admin",
-	"GET /v1/notifications/undelivered":     "read admin", "POST /v1/notifications/undelivered/{id}/retry": "admin",
+	"POST /v1/agents/{name}/ag-ui":                  "turns token",
+	"GET /v1/usage":                                 "usage",
+	"GET /v1/usage/records":                         "usage",
+	"POST /v1/keys":                                 "admin",
+	"GET /v1/keys":                                  "admin",
+	"GET /v1/keys/{id}":                             "admin",
+	"DELETE /v1/keys/{id}":                          "admin",
+	"GET /v1/agents":                                "read admin",
+	"GET /v1/agents/{name}":                         "read admin",
+	"GET /v1/agents/{name}/export":                  "read admin",
+	"POST /v1/agents":                               "admin",
+	"POST /v1/agents/import":                        "admin",
+	"PUT /v1/agents/{name}":                         "admin",
+	"DELETE /v1/agents/{name}":                      "admin",
+	"GET /v1/providers":                             "read admin",
+	"GET /v1/mcp-servers":                           "read admin",
+	"GET /v1/mcp-servers/{name}":                    "read admin",
+	"POST /v1/mcp-servers/{name}/reconnect":         "admin",
+	"GET /v1/notifications/undelivered":             "read admin",
+	"POST /v1/notifications/undelivered/{id}/retry": "admin",
 }
 
 // validBodies get a request past its checks, to where it looks its subject up.
 var validBodies = map[string]object{
-	"turns": {"input": "hi"}, "approval": {"decision": "allow"}, "result": {"output": "x"}, "config": {"revision": 0, "values": object{"a": true}},
-	"ag-ui":   {"threadId": sessionID, "runId": "r", "messages": []object{}},
-	"context": {"messages": []object{{"role": "user", "content": "hi"}}}, "{name}": {"revision": 1, "provider": "main", "model": "m"},
+	"turns": {
+		"input": "hi",
+	},
+	"approval": {"decision": "allow"},
+	"result":   {"output": "x"},
+	"config":   {"revision": 0, "values": object{"a": true}},
+	"ag-ui":    {"threadId": sessionID, "runId": "r", "messages": []object{}},
+	"context": {
+		"messages": []object{{"role": "user", "content": "hi"}},
+	},
+	"{name}": {"revision": 1, "provider": "main", "model": "m"},
 }
 
 func bearer(secret string) []string { return []string{"Authorization", "Bearer " + secret} }
@@ -66,19 +105,31 @@ func (w *world) keyWith(scopes ...string) []string {
 
 func (w *world) token(request any, headers ...string) []string {
 	w.Helper()
-	return bearer(decode[api.Token](w, http.StatusCreated, w.do("POST", "/v1/sessions/s1/tokens", request, headers...)).Token)
+	return bearer(
+		decode[api.Token](w, http.StatusCreated, w.do("POST", "/v1/sessions/s1/tokens", request, headers...)).Token,
+	)
 }
 
 func TestEveryRouteAdmitsOnlyWhomItShould(t *testing.T) {
 	runOnOne(t, calling(refundCall), func(w *world) {
-		w.deploy("agents:", "mcp_servers: {private: {url: \"http://shop.invalid/mcp\", disabled: true, tenants: [default]}}\nagents:")
+		w.deploy(
+			"agents:",
+			"mcp_servers: {private: {url: \"http://shop.invalid/mcp\", disabled: true, tenants: [default]}}\nagents:",
+		)
 		turn := w.await(w.send("private", "user", "private"), session.Waiting)
-		decode[api.Agent](w, http.StatusCreated, w.do("POST", "/v1/agents", object{"name": "private", "provider": "main", "model": "m"}))
+		decode[api.Agent](
+			w,
+			http.StatusCreated,
+			w.do("POST", "/v1/agents", object{"name": "private", "provider": "main", "model": "m"}),
+		)
 		decode[api.Session](w, http.StatusCreated, w.do("POST", "/v1/sessions", object{"id": "s2", "agent": "support"}))
-		key, stranger := w.makeKey(object{"name": "private", "scopes": scopes}), bearer(w.makeKey(object{"tenant": "other", "scopes": scopes}).Key)
-		keys, tokens := map[string][]string{}, map[string][]string{}
+		key := w.makeKey(object{"name": "private", "scopes": scopes})
+		stranger := bearer(w.makeKey(object{"tenant": "other", "scopes": scopes}).Key)
+		keys := map[string][]string{}
+		tokens := map[string][]string{}
 		for i, scope := range scopes {
-			if keys[scope] = w.keyWith(scope); i < 4 {
+			keys[scope] = w.keyWith(scope)
+			if i < 4 {
 				tokens[scope] = w.token(object{"scopes": []string{scope}})
 			}
 		}
@@ -94,10 +145,25 @@ func TestEveryRouteAdmitsOnlyWhomItShould(t *testing.T) {
 				rule, listed := whoMay[route]
 				require.True(w, listed, "say in whoMay who may %s", route)
 				walked++
-				path := strings.NewReplacer("keys/{id}", "keys/"+key.ID, "{id}", sessionID, "{turn}", turn.ID, "{call}", turn.Pending[0].CallID,
-					"{name}", "private", "{queue}", "tool").Replace(pattern)
+				path := strings.NewReplacer(
+					"keys/{id}",
+					"keys/"+key.ID,
+					"{id}",
+					sessionID,
+					"{turn}",
+					turn.ID,
+					"{call}",
+					turn.Pending[0].CallID,
+					"{name}",
+					"private",
+					"{queue}",
+					"tool",
+				).Replace(
+					pattern,
+				)
 				var body any
-				if valid, has := validBodies[pattern[strings.LastIndex(pattern, "/")+1:]]; has && method != "GET" && method != "DELETE" {
+				if valid, has := validBodies[pattern[strings.LastIndex(pattern, "/")+1:]]; has && method != "GET" &&
+					method != "DELETE" {
 					body = valid
 				}
 				if rule == "anyone" {
@@ -118,7 +184,14 @@ func TestEveryRouteAdmitsOnlyWhomItShould(t *testing.T) {
 					assert.Equal(w, slices.Contains(may, scope), admitted(path, credential), "%s with a key for %s", route, scope)
 				}
 				for scope, credential := range tokens {
-					assert.Equal(w, slices.Contains(may, scope) && slices.Contains(may, "token"), admitted(path, credential), "%s with a token for %s", route, scope)
+					assert.Equal(
+						w,
+						slices.Contains(may, scope) && slices.Contains(may, "token"),
+						admitted(path, credential),
+						"%s with a token for %s",
+						route,
+						scope,
+					)
 					if other := strings.Replace(path, "/s1", "/s2", 1); other != path {
 						assert.False(w, admitted(other, credential), "%s with another session's token", route)
 					}
@@ -143,14 +216,20 @@ func TestEveryRouteAdmitsOnlyWhomItShould(t *testing.T) {
 func TestAKeyGrantsNoMoreThanItHas(t *testing.T) {
 	runOnOne(t, chat, func(w *world) {
 		expiry := time.Now().Add(time.Hour).UTC()
-		admin := bearer(w.makeKey(object{"tenant": "acme", "scopes": []string{"admin", "read", "turns"}, "expires_at": expiry}).Key)
+		admin := bearer(
+			w.makeKey(object{"tenant": "acme", "scopes": []string{"admin", "read", "turns"}, "expires_at": expiry}).Key,
+		)
 		for _, more := range []object{
 			{"scopes": []string{"read", "approve"}}, {"scopes": []string{"read"}, "tenant": "other"},
 			{"scopes": []string{"read"}, "expires_at": expiry.Add(time.Second)},
 		} {
 			w.refused(http.StatusForbidden, "forbidden", w.do("POST", "/v1/keys", more, admin...))
 		}
-		w.refused(http.StatusUnprocessableEntity, "invalid_request", w.do("POST", "/v1/keys", object{"scopes": []string{"root"}}))
+		w.refused(
+			http.StatusUnprocessableEntity,
+			"invalid_request",
+			w.do("POST", "/v1/keys", object{"scopes": []string{"root"}}),
+		)
 		made := w.makeKey(object{"scopes": []string{"read"}}, admin...)
 		assert.Equal(w, []any{"acme", &expiry}, []any{made.Tenant, made.ExpiresAt})
 
@@ -160,11 +239,19 @@ func TestAKeyGrantsNoMoreThanItHas(t *testing.T) {
 		w.refused(http.StatusForbidden, "forbidden", w.do("POST", "/v1/sessions/s1/fork", nil, admin...))
 
 		w.refused(http.StatusForbidden, "forbidden", w.do("POST", "/v1/sessions/s1/tokens", nil, admin...))
-		token := decode[api.Token](w, http.StatusCreated, w.do("POST", "/v1/sessions/s1/tokens", object{"scopes": []string{"read"}, "ttl": "3h"}, admin...))
+		token := decode[api.Token](
+			w,
+			http.StatusCreated,
+			w.do("POST", "/v1/sessions/s1/tokens", object{"scopes": []string{"read"}, "ttl": "3h"}, admin...),
+		)
 		assert.Equal(w, expiry, token.ExpiresAt)
 
 		pass(time.Hour)
-		assert.Contains(w, w.refused(http.StatusUnauthorized, "unauthorized", w.do("GET", "/v1/caller", nil, bearer(made.Key)...)).Detail, "expired")
+		assert.Contains(
+			w,
+			w.refused(http.StatusUnauthorized, "unauthorized", w.do("GET", "/v1/caller", nil, bearer(made.Key)...)).Detail,
+			"expired",
+		)
 	})
 }
 
@@ -187,7 +274,11 @@ func TestOnlyAKeysHashIsKeptAndRevokingItEndsItsTokens(t *testing.T) {
 			assert.Equal(w, "revoked", decode[api.Key](w, http.StatusOK, w.do("DELETE", "/v1/keys/"+key.ID, nil)).Status)
 		}
 		for _, credential := range [][]string{bearer(key.Key), token} {
-			assert.Contains(w, w.refused(http.StatusUnauthorized, "unauthorized", w.do("GET", "/v1/sessions/s1", nil, credential...)).Detail, "revoked")
+			assert.Contains(
+				w,
+				w.refused(http.StatusUnauthorized, "unauthorized", w.do("GET", "/v1/sessions/s1", nil, credential...)).Detail,
+				"revoked",
+			)
 		}
 		assert.Equal(w, "revoked", only(w, get[api.List[api.Key]](w, "/v1/keys").Data).Status)
 	})
@@ -195,7 +286,12 @@ func TestOnlyAKeysHashIsKeptAndRevokingItEndsItsTokens(t *testing.T) {
 
 func TestATokenAnswersClientToolsAndNothingElseUnlessItMayApprove(t *testing.T) {
 	runOnOne(t, inRounds(trackCall, refundCall), func(w *world) {
-		w.deploy(`http: {url: "http://shop.invalid/track"}`, "client: true", "approval: ask", "approval: ask\n    on_unknown: ask")
+		w.deploy(
+			`http: {url: "http://shop.invalid/track"}`,
+			"client: true",
+			"approval: ask",
+			"approval: ask\n    on_unknown: ask",
+		)
 		w.shopAnswers(hangingUp)
 		turn := w.await(w.send("hi"), session.Waiting)
 		token, approver := w.token(object{"ttl": 600}), w.token(object{"scopes": []string{"approve", "results"}})
@@ -205,7 +301,11 @@ func TestATokenAnswersClientToolsAndNothingElseUnlessItMayApprove(t *testing.T) 
 		call := w.await(turn, session.Waiting).Pending[0].CallID
 		w.refused(http.StatusForbidden, "forbidden", w.postResult(call, result, token...))
 		w.refused(http.StatusForbidden, "forbidden", w.do("POST", "/v1/sessions/s1/calls/"+call+"/approval", allow, token...))
-		decode[event.ApprovalResolved](w, http.StatusOK, w.do("POST", "/v1/sessions/s1/calls/"+call+"/approval", allow, approver...))
+		decode[event.ApprovalResolved](
+			w,
+			http.StatusOK,
+			w.do("POST", "/v1/sessions/s1/calls/"+call+"/approval", allow, approver...),
+		)
 		assert.Equal(w, "resolution", w.await(turn, session.Waiting).Pending[0].Kind)
 		w.refused(http.StatusForbidden, "forbidden", w.postResult(call, result, token...))
 		for range 2 {
@@ -232,13 +332,25 @@ func TestWhatIsRestrictedToATenantDoesNotExistForOthers(t *testing.T) {
 				acme := []string{"Turnbook-Tenant", "acme"}
 				own := object{"name": "own", "provider": "main", "model": "m", "tools": []string{"refund"}}
 				decode[api.Agent](w, http.StatusCreated, w.do("POST", "/v1/agents", own, acme...))
-				early := decode[api.Turn](w, http.StatusOK, w.do("POST", "/v1/sessions/early/turns?wait=60", object{"agent": "own", "input": "hi"}, acme...))
+				early := decode[api.Turn](
+					w,
+					http.StatusOK,
+					w.do("POST", "/v1/sessions/early/turns?wait=60", object{"agent": "own", "input": "hi"}, acme...),
+				)
 
 				w.deploy(edits...)
 				for _, agent := range []string{"support", "own"} {
-					w.refused(http.StatusUnprocessableEntity, "unknown_agent", w.do("POST", "/v1/sessions/s1/turns", object{"agent": agent, "input": "hi"}, acme...))
+					w.refused(
+						http.StatusUnprocessableEntity,
+						"unknown_agent",
+						w.do("POST", "/v1/sessions/s1/turns", object{"agent": agent, "input": "hi"}, acme...),
+					)
 				}
-				assert.Equal(w, "unknown_agent", w.submit("m1", `{"tenant": "acme", "session_id": "s1", "agent": "support", "input": "hi"}`).Code)
+				assert.Equal(
+					w,
+					"unknown_agent",
+					w.submit("m1", `{"tenant": "acme", "session_id": "s1", "agent": "support", "input": "hi"}`).Code,
+				)
 				own["name"] = "another"
 				w.refused(http.StatusUnprocessableEntity, "invalid_request", w.do("POST", "/v1/agents", own, acme...))
 				assert.Equal(w, "own", only(w, get[api.List[api.Agent]](w, "/v1/agents", acme...).Data).Name)
@@ -263,7 +375,11 @@ func TestBrowsersAreAnsweredOnlyFromTheListedOrigins(t *testing.T) {
 				"Access-Control-Request-Method", "POST", "Access-Control-Request-Headers", "authorization,idempotency-key")
 			require.NoError(w, preflight.Body.Close())
 			assert.Equal(w, want, preflight.Header.Get("Access-Control-Allow-Origin"))
-			assert.Equal(w, want, w.do("GET", "/v1/sessions", nil, "Authorization", "", "Origin", origin).Header.Get("Access-Control-Allow-Origin"))
+			assert.Equal(
+				w,
+				want,
+				w.do("GET", "/v1/sessions", nil, "Authorization", "", "Origin", origin).Header.Get("Access-Control-Allow-Origin"),
+			)
 		}
 	})
 }

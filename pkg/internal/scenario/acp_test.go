@@ -97,7 +97,10 @@ func TestABurstOfChunksLosesNothing(t *testing.T) {
 			fmt.Fprint(&want, i, " ")
 		}
 		// The worker stalls while the burst comes in.
-		w.once(func(l *life, s step) bool { return at("child", "commit", after)(l, s) && w.store.commits.Load() > 2 }, func(l *life) { l.pause(time.Second) })
+		w.once(
+			func(l *life, s step) bool { return at("child", "commit", after)(l, s) && w.store.commits.Load() > 2 },
+			func(l *life) { l.pause(time.Second) },
+		)
 		assert.Equal(w, want.String()+"end", *w.finish(w.send("/burst 5000")).Output)
 		assert.Len(w, w.texts(), 1)
 	})
@@ -132,7 +135,11 @@ func TestAPermissionRequestKeepsTheAgentsOptions(t *testing.T) {
 			assert.Equal(w, []any{"Edit notes.txt", 3}, []any{asked.Title, len(asked.Options)})
 			assert.JSONEq(w, `{"path":"notes.txt"}`, string(asked.Arguments))
 			w.refused(http.StatusUnprocessableEntity, "invalid_request", w.answer(asked.CallID, object{"option_id": "maybe"}))
-			w.refused(http.StatusUnprocessableEntity, "invalid_request", w.answer(asked.CallID, object{"option_id": "no", "decision": "allow"}))
+			w.refused(
+				http.StatusUnprocessableEntity,
+				"invalid_request",
+				w.answer(asked.CallID, object{"option_id": "no", "decision": "allow"}),
+			)
 			w.answer(asked.CallID, c.answer)
 			assert.Equal(w, c.chosen, *w.await(turn, session.Completed).Output)
 		}
@@ -229,13 +236,23 @@ func TestAnAgentGetsOnlyWhatIsListedAndItsOwnFiles(t *testing.T) {
 	onACP(t, func(w *world) {
 		w.childWith(", idle_timeout: 1s")
 		w.finish(w.send("/write mine"))
-		mine, other := w.about(sessionID), w.about("other")
-		assert.Equal(w, []string{"HOME", "MODEL_KEY", "MODEL_URL", "PATH", "TMPDIR", "TURNBOOK_SCRATCH"}, slices.Sorted(maps.Keys(mine.Env)))
+		mine := w.about(sessionID)
+		other := w.about("other")
+		assert.Equal(
+			w,
+			[]string{"HOME", "MODEL_KEY", "MODEL_URL", "PATH", "TMPDIR", "TURNBOOK_SCRATCH"},
+			slices.Sorted(maps.Keys(mine.Env)),
+		)
 		assert.Equal(w, "[redacted]", mine.Env["MODEL_KEY"])
 		assert.Equal(w, []string{"mine", ""}, []string{mine.Notes, other.Notes})
 		assert.NotEqual(w, mine.Env["HOME"], other.Env["HOME"])
 
-		request, err := http.NewRequestWithContext(w.ctx, "POST", only(w, other.Opened.MCPServers).URL, strings.NewReader("{}"))
+		request, err := http.NewRequestWithContext(
+			w.ctx,
+			"POST",
+			only(w, other.Opened.MCPServers).URL,
+			strings.NewReader("{}"),
+		)
 		require.NoError(w, err)
 		if answer, err := http.DefaultClient.Do(request); err == nil {
 			assert.Equal(w, http.StatusUnauthorized, answer.StatusCode)
@@ -285,13 +302,21 @@ func TestASessionsWorkspaceIsWithinWhatTheOperatorAllows(t *testing.T) {
 	runOn(t, peers.NodeACP, calling(searchFor("it")), agentsim.Quirks{}, func(w *world) {
 		root, err := filepath.EvalSymlinks(w.TempDir())
 		require.NoError(w, err)
-		ours, theirs := filepath.Join(root, "default"), filepath.Join(root, "rival")
-		require.NoError(w, errors.Join(os.MkdirAll(ours+"/more", 0o700), os.Mkdir(theirs, 0o700), os.Symlink(theirs, ours+"/link")))
+		ours := filepath.Join(root, "default")
+		theirs := filepath.Join(root, "rival")
+		require.NoError(
+			w,
+			errors.Join(os.MkdirAll(ours+"/more", 0o700), os.Mkdir(theirs, 0o700), os.Symlink(theirs, ours+"/link")),
+		)
 		server := w.startDocs("streamable")
-		w.childWith(fmt.Sprintf(`, directories: ["%s/{tenant}"], mcp_servers: [docs]`, root), "prices:",
-			`mcp_servers: {docs: {url: "http://docs.invalid/mcp", headers: {Authorization: "env:SHOP_AUTH"}}, closed: {url: "http://docs.invalid/mcp"}}`+"\nprices:")
+		w.childWith(
+			fmt.Sprintf(`, directories: ["%s/{tenant}"], mcp_servers: [docs]`, root),
+			"prices:",
+			`mcp_servers: {docs: {url: "http://docs.invalid/mcp", headers: {Authorization: "env:SHOP_AUTH"}}, closed: {url: "http://docs.invalid/mcp"}}`+"\nprices:",
+		)
 		open := func(id string, options object) response {
-			options["id"], options["agent"] = id, "support"
+			options["id"] = id
+			options["agent"] = "support"
 			return w.do("POST", "/v1/sessions", options)
 		}
 		for _, options := range []object{
@@ -302,7 +327,15 @@ func TestASessionsWorkspaceIsWithinWhatTheOperatorAllows(t *testing.T) {
 		open("linked", object{"cwd": ours + "/link"})
 		w.fails(w.sendTo("linked", "hi"), "config")
 
-		open(sessionID, object{"cwd": ours, "additional_directories": []string{ours + "/more"}, "mcp_servers": []string{"docs"}, "instructions": "Be brief."})
+		open(
+			sessionID,
+			object{
+				"cwd":                    ours,
+				"additional_directories": []string{ours + "/more"},
+				"mcp_servers":            []string{"docs"},
+				"instructions":           "Be brief.",
+			},
+		)
 		w.finish(w.send("search"))
 		assert.Equal(w, 1, server.count("tools/call"))
 		assert.Regexp(w, `(?s)You help with orders.*Be brief`, w.lastPrompt().Instructions)

@@ -17,7 +17,13 @@ import (
 )
 
 func salesAgent(changes object) object {
-	agent := object{"name": "sales", "provider": "main", "model": "test-model", "instructions": "First: \"words\"\n\t# 🌍", "tools": []string{"refund"}}
+	agent := object{
+		"name":         "sales",
+		"provider":     "main",
+		"model":        "test-model",
+		"instructions": "First: \"words\"\n\t# 🌍",
+		"tools":        []string{"refund"},
+	}
 	maps.Copy(agent, changes)
 	return agent
 }
@@ -41,7 +47,11 @@ func TestAnAgentsUpdateAppliesFromTheNextTurn(t *testing.T) {
 		w.finish(turn)
 		assert.Len(w, w.shopEffects(), 1, "a deleted agent starts no tool")
 		w.refused(http.StatusUnprocessableEntity, "unknown_agent", w.do("POST", turnsPath, object{"input": "three"}))
-		assert.EqualValues(w, 4, decode[api.Agent](w, http.StatusCreated, w.do("POST", "/v1/agents", salesAgent(nil))).Revision)
+		assert.EqualValues(
+			w,
+			4,
+			decode[api.Agent](w, http.StatusCreated, w.do("POST", "/v1/agents", salesAgent(nil))).Revision,
+		)
 	})
 }
 
@@ -65,17 +75,37 @@ func TestAgentsBelongToTheirTenantAndTheConfigsToNobody(t *testing.T) {
 		assert.Equal(w, []string{"a", "a.b", "sales", "support", "zed"}, list())
 		assert.Equal(w, []string{"support"}, list(acme...))
 		w.refused(http.StatusNotFound, "agent_not_found", w.do("GET", "/v1/agents/sales", nil, acme...))
-		w.refused(http.StatusUnprocessableEntity, "unknown_agent", w.do("POST", turnsPath, object{"agent": "sales", "input": "hi"}, acme...))
+		w.refused(
+			http.StatusUnprocessableEntity,
+			"unknown_agent",
+			w.do("POST", turnsPath, object{"agent": "sales", "input": "hi"}, acme...),
+		)
 		w.refused(http.StatusConflict, "agent_exists", w.do("POST", "/v1/agents", salesAgent(object{"model": "other"})))
-		w.refused(http.StatusConflict, "agent_read_only", w.do("PUT", "/v1/agents/support", get[api.Agent](w, "/v1/agents/support")))
+		w.refused(
+			http.StatusConflict,
+			"agent_read_only",
+			w.do("PUT", "/v1/agents/support", get[api.Agent](w, "/v1/agents/support")),
+		)
 		w.refused(http.StatusConflict, "agent_read_only", w.do("DELETE", "/v1/agents/support", nil))
 
 		for field, bad := range map[string]any{"provider": "mian", "tools": []string{"nope"}, "turn_timeout": "soon", "name": "a b", "modle": "x"} {
-			problem := w.refused(http.StatusUnprocessableEntity, "invalid_request", w.do("POST", "/v1/agents", salesAgent(object{"name": "new", field: bad})))
+			problem := w.refused(
+				http.StatusUnprocessableEntity,
+				"invalid_request",
+				w.do("POST", "/v1/agents", salesAgent(object{"name": "new", field: bad})),
+			)
 			assert.Contains(w, problem.Errors[0].Field, field)
 		}
 		w.deploy("  refund:", "  repay:", "[refund, track", "[repay, track")
-		assert.Contains(w, w.refused(http.StatusUnprocessableEntity, "unknown_agent", w.do("POST", turnsPath, object{"agent": "sales", "input": "hi"})).Detail, "no longer fits")
+		assert.Contains(
+			w,
+			w.refused(
+				http.StatusUnprocessableEntity,
+				"unknown_agent",
+				w.do("POST", turnsPath, object{"agent": "sales", "input": "hi"}),
+			).Detail,
+			"no longer fits",
+		)
 	})
 }
 
@@ -90,11 +120,16 @@ func TestWhatBypassesTheGateNeedsTheOperatorsOptIn(t *testing.T) {
 		bypasses := object{"builtin_tools": []string{"web_search"}, "direct_mcp": []string{"docs"}, "environment": "cloud"}
 		sent := []string{"web_search", "https://docs.example.com/mcp", `"search"`, "unrestricted"}
 		if w.kind == config.OpenAIAgents {
-			bypasses["environment"], bypasses["subagents"] = "openai_hosted", true
+			bypasses["environment"] = "openai_hosted"
+			bypasses["subagents"] = true
 			sent = append(sent[:3], "openai_hosted", `"multi_agent":{"enabled":true}`)
 		}
 		refusal := func(changes object) string {
-			return w.refused(http.StatusUnprocessableEntity, "invalid_request", w.do("POST", "/v1/agents", salesAgent(changes))).Detail
+			return w.refused(
+				http.StatusUnprocessableEntity,
+				"invalid_request",
+				w.do("POST", "/v1/agents", salesAgent(changes)),
+			).Detail
 		}
 		w.deploy("prices:", mcpServers)
 		for key, value := range bypasses {
@@ -102,7 +137,12 @@ func TestWhatBypassesTheGateNeedsTheOperatorsOptIn(t *testing.T) {
 		}
 		w.finish(w.sendTo("plain", "hi"))
 
-		w.deploy("prices:", mcpServers, "kind: KIND,", "kind: KIND, bypass_gate: [builtin_tools, direct_mcp, environment, subagents],")
+		w.deploy(
+			"prices:",
+			mcpServers,
+			"kind: KIND,",
+			"kind: KIND, bypass_gate: [builtin_tools, direct_mcp, environment, subagents],",
+		)
 		for _, server := range []string{"plain", "open"} {
 			assert.Contains(w, refusal(object{"direct_mcp": []string{server}}), "https URL and a list of allowed tools")
 		}
@@ -115,7 +155,11 @@ func TestWhatBypassesTheGateNeedsTheOperatorsOptIn(t *testing.T) {
 		assert.NotContains(w, w.sim.Sessions()[1].Setup, "canary")
 
 		w.deploy("prices:", mcpServers)
-		assert.Contains(w, w.refused(http.StatusUnprocessableEntity, "unknown_agent", w.do("POST", turnsPath, object{"input": "hi"})).Detail, "bypasses")
+		assert.Contains(
+			w,
+			w.refused(http.StatusUnprocessableEntity, "unknown_agent", w.do("POST", turnsPath, object{"input": "hi"})).Detail,
+			"bypasses",
+		)
 	})
 }
 
@@ -127,7 +171,11 @@ func TestAnOpenAISessionConfigIsImportedAndExported(t *testing.T) {
 		for _, missing := range []string{"model", "instructions"} {
 			agent := object{"model": "m", "instructions": "i"}
 			delete(agent, missing)
-			assert.Contains(w, w.refused(http.StatusUnprocessableEntity, "invalid_request", importing(object{"agent": agent})).Detail, "agent."+missing)
+			assert.Contains(
+				w,
+				w.refused(http.StatusUnprocessableEntity, "invalid_request", importing(object{"agent": agent})).Detail,
+				"agent."+missing,
+			)
 		}
 		exported := get[object](w, "/v1/agents/support/export")
 		require.Empty(w, decode[api.Import](w, http.StatusCreated, importing(exported)).Warnings)

@@ -111,17 +111,22 @@ func TestAVerdictFromElsewhereCountsWhereverItStands(t *testing.T) {
 			})
 		})
 		t.Run(verdict+" only in history", func(t *testing.T) {
-			onAnthropic(t, calling(builtin("track", "ask")), agentsim.Quirks{DeltaPause: time.Second, DropStreamsAfter: 6}, func(w *world) {
-				w.selfHosted()
-				turn := w.send("go")
-				pass(time.Millisecond)
-				w.sim.Inject(agentsim.Fault{Op: agentsim.Attach, Status: 503, RetryAfter: "20"})
-				pass(10 * time.Second)
-				w.sim.ConfirmCalls(verdict)
-				w.await(turn, session.Completed)
-				assert.Equal(w, outcome, only(w, payloads[event.ToolFinished](w)).Outcome)
-				assert.Zero(w, w.sim.Requests(agentsim.SendVerdict))
-			})
+			onAnthropic(
+				t,
+				calling(builtin("track", "ask")),
+				agentsim.Quirks{DeltaPause: time.Second, DropStreamsAfter: 6},
+				func(w *world) {
+					w.selfHosted()
+					turn := w.send("go")
+					pass(time.Millisecond)
+					w.sim.Inject(agentsim.Fault{Op: agentsim.Attach, Status: 503, RetryAfter: "20"})
+					pass(10 * time.Second)
+					w.sim.ConfirmCalls(verdict)
+					w.await(turn, session.Completed)
+					assert.Equal(w, outcome, only(w, payloads[event.ToolFinished](w)).Outcome)
+					assert.Zero(w, w.sim.Requests(agentsim.SendVerdict))
+				},
+			)
 		})
 	}
 	t.Run("but does not stand in for ours", func(t *testing.T) {
@@ -189,13 +194,22 @@ func TestACallForAToolThatIsNotOursWaitsForTheAPI(t *testing.T) {
 			w.selfHosted()
 			turn := w.await(w.send("go"), session.Waiting)
 			if call.Permission == "ask" {
-				w.refused(http.StatusConflict, "result_not_requested", w.postResult(turn.Pending[0].CallID, object{"output": "early"}))
+				w.refused(
+					http.StatusConflict,
+					"result_not_requested",
+					w.postResult(turn.Pending[0].CallID, object{"output": "early"}),
+				)
 				w.answer(turn.Pending[0].CallID, allowIt)
 			}
 			pass(10 * time.Hour)
 			pending := only(w, w.await(turn, session.Waiting).Pending)
 			assert.Equal(w, "result", pending.Kind)
-			assert.Equal(w, call.Permission == "ask", w.sim.Requests(agentsim.SendVerdict) == 1, "an approval does not wait for the result")
+			assert.Equal(
+				w,
+				call.Permission == "ask",
+				w.sim.Requests(agentsim.SendVerdict) == 1,
+				"an approval does not wait for the result",
+			)
 			assert.Zero(w, w.sim.Requests(agentsim.SendResult))
 			assert.Empty(w, get[api.List[api.Approval]](w, "/v1/approvals").Data)
 
@@ -248,7 +262,12 @@ func TestASessionThatEndsEndsItsTurnAndKeepsItsLastResult(t *testing.T) {
 		if prompt.Input != "slow" {
 			return sayDone
 		}
-		return agentsim.Script(agentsim.Step{Say: []string{"So far."}, Calls: []agentsim.Call{trackCall}}, agentsim.Step{Think: time.Hour})(prompt)
+		return agentsim.Script(
+			agentsim.Step{Say: []string{"So far."}, Calls: []agentsim.Call{trackCall}},
+			agentsim.Step{Think: time.Hour},
+		)(
+			prompt,
+		)
 	}
 	for name, end := range map[string]func(*agentsim.Server){
 		"terminated": func(sim *agentsim.Server) { sim.FailSessions("") }, "deleted": (*agentsim.Server).LoseSessions,

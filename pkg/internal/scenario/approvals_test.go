@@ -30,8 +30,22 @@ func heldOn(t *testing.T, kinds []string, test func(w *world, turn api.Turn, cal
 
 func TestADenialIsFinal(t *testing.T) {
 	held(t, func(w *world, turn api.Turn, callID string) {
-		denied := decode[event.ApprovalResolved](w, http.StatusOK, w.answer(callID, object{"decision": "deny", "reason": "too much", "actor": "ops"}))
-		assert.Equal(w, event.ApprovalResolved{CallID: callID, Decision: "deny", Cause: "answered", Reason: "too much", Author: event.Author{Actor: "ops", KeyID: "operator"}}, denied)
+		denied := decode[event.ApprovalResolved](
+			w,
+			http.StatusOK,
+			w.answer(callID, object{"decision": "deny", "reason": "too much", "actor": "ops"}),
+		)
+		assert.Equal(
+			w,
+			event.ApprovalResolved{
+				CallID:   callID,
+				Decision: "deny",
+				Cause:    "answered",
+				Reason:   "too much",
+				Author:   event.Author{Actor: "ops", KeyID: "operator"},
+			},
+			denied,
+		)
 		w.refused(http.StatusConflict, "already_resolved", w.answer(callID, allowIt))
 		w.await(turn, session.Completed)
 		assert.Equal(w, denied, decode[event.ApprovalResolved](w, http.StatusOK, w.answer(callID, denyIt)))

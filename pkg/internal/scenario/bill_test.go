@@ -88,9 +88,19 @@ func TestAReportIsGroupedAndReadsTotalsInPlaceOfTurns(t *testing.T) {
 		assert.EqualValues(w, 2, w.store.items.Load()-items, "one total for each day")
 
 		assert.Equal(w, [][]string{
-			strings.Fields("day user input_tokens output_tokens cache_read_tokens cache_write_tokens reasoning_tokens cost_usd status turns turns_pending turns_unknown"),
-			strings.Split("2000-01-01,'-bob,600,50,400,,10,0.0013,final,1,0,0", ","), strings.Split("2000-01-01,ann,1200,100,800,,20,0.0026,final,2,0,0", ","),
-			strings.Split("2000-01-02,'-bob,1200,100,800,,20,0.0026,final,2,0,0", ","), strings.Split("2000-01-02,ann,600,50,400,,10,0.0013,final,1,0,0", ","),
+			strings.Fields(
+				"day user input_tokens output_tokens cache_read_tokens cache_write_tokens reasoning_tokens cost_usd status turns turns_pending turns_unknown",
+			),
+			strings.Split(
+				"2000-01-01,'-bob,600,50,400,,10,0.0013,final,1,0,0",
+				",",
+			),
+			strings.Split("2000-01-01,ann,1200,100,800,,20,0.0026,final,2,0,0", ","),
+			strings.Split(
+				"2000-01-02,'-bob,1200,100,800,,20,0.0026,final,2,0,0",
+				",",
+			),
+			strings.Split("2000-01-02,ann,600,50,400,,10,0.0013,final,1,0,0", ","),
 		}, w.table("/v1/usage?group_by=user,day", "Accept", "text/csv"))
 		assert.EqualValues(w, 4, w.report("from=2000-01-01T09:00:00+01:00&to=2000-01-02T08:00:01Z").Total.Turns)
 

@@ -58,11 +58,27 @@ func TestATenantsBudgetHoldsAcrossSessionsUntilTheMonthEnds(t *testing.T) {
 			pass(time.Hour)
 		}
 		for range 3 {
-			turn := w.do("POST", "/v1/sessions/s1/turns?wait=60", object{"agent": "support", "input": "hi"}, "Turnbook-Tenant", "acme")
+			turn := w.do(
+				"POST",
+				"/v1/sessions/s1/turns?wait=60",
+				object{"agent": "support", "input": "hi"},
+				"Turnbook-Tenant",
+				"acme",
+			)
 			assert.Equal(w, session.Completed, decode[api.Turn](w, http.StatusOK, turn).Status)
 		}
-		unpriced := w.do("POST", "/v1/agents", object{"name": "free", "provider": "main", "model": "unpriced"}, "Turnbook-Tenant", "acme")
-		assert.Contains(w, w.refused(http.StatusUnprocessableEntity, "invalid_request", unpriced).Detail, "a budget needs a price")
+		unpriced := w.do(
+			"POST",
+			"/v1/agents",
+			object{"name": "free", "provider": "main", "model": "unpriced"},
+			"Turnbook-Tenant",
+			"acme",
+		)
+		assert.Contains(
+			w,
+			w.refused(http.StatusUnprocessableEntity, "invalid_request", unpriced).Detail,
+			"a budget needs a price",
+		)
 
 		pass(31 * 24 * time.Hour)
 		w.finish(w.send("hi"))
@@ -71,8 +87,18 @@ func TestATenantsBudgetHoldsAcrossSessionsUntilTheMonthEnds(t *testing.T) {
 
 func TestAnAgentMadeThroughTheAPIHasABudget(t *testing.T) {
 	runOnOne(t, calling(trackCall), func(w *world) {
-		agent := object{"name": "thrifty", "provider": "main", "model": "test-model", "tools": []string{"track"}, "budget": object{"turn_usd": "lots"}}
-		assert.Equal(w, "budget.turn_usd", w.refused(http.StatusUnprocessableEntity, "invalid_request", w.do("POST", "/v1/agents", agent)).Errors[0].Field)
+		agent := object{
+			"name":     "thrifty",
+			"provider": "main",
+			"model":    "test-model",
+			"tools":    []string{"track"},
+			"budget":   object{"turn_usd": "lots"},
+		}
+		assert.Equal(
+			w,
+			"budget.turn_usd",
+			w.refused(http.StatusUnprocessableEntity, "invalid_request", w.do("POST", "/v1/agents", agent)).Errors[0].Field,
+		)
 		agent["budget"] = object{"turn_usd": 0.0000001, "session_usd": "5.00"}
 		decode[api.Agent](w, http.StatusCreated, w.do("POST", "/v1/agents", agent))
 		w.fails(w.send("hi", "agent", "thrifty"), "budget_exceeded")

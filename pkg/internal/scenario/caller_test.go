@@ -257,7 +257,12 @@ func (w *world) texts() (texts []string) {
 func usageOf(truth agentsim.Usage) usage.Usage {
 	cost := decimal.NewFromInt((truth.Input-truth.Cached)*1250 + truth.Cached*125 + truth.Output*10_000).Shift(-9)
 	return usage.Usage{Status: usage.Final, Figures: usage.Figures{
-		Tokens:  usage.Tokens{Input: new(truth.Input - truth.Cached), CacheRead: &truth.Cached, Output: &truth.Output, Reasoning: &truth.Reasoning},
+		Tokens: usage.Tokens{
+			Input:     new(truth.Input - truth.Cached),
+			CacheRead: &truth.Cached,
+			Output:    &truth.Output,
+			Reasoning: &truth.Reasoning,
+		},
 		CostUSD: new(cost.String()),
 	}}
 }
@@ -273,15 +278,22 @@ func (w *world) billed(allowed ...usage.Status) {
 	w.Helper()
 	var truth agentsim.Usage
 	for _, turn := range w.sim.Turns() {
-		truth.Input, truth.Cached, truth.Output = truth.Input+turn.Usage.Input, truth.Cached+turn.Usage.Cached, truth.Output+turn.Usage.Output
+		truth.Input = truth.Input + turn.Usage.Input
+		truth.Cached = truth.Cached + turn.Usage.Cached
+		truth.Output = truth.Output + turn.Usage.Output
 	}
-	want, got := usageOf(truth), get[api.Session](w, sessionPath(sessionID)).Usage
+	want := usageOf(truth)
+	got := get[api.Session](w, sessionPath(sessionID)).Usage
 	require.Contains(w, allowed, got.Status)
 	if got.Status == usage.Unknown {
 		assert.LessOrEqual(w, *cmp.Or(got.Output, new(int64(0))), truth.Output)
 		return
 	}
-	assert.Equal(w, []any{want.Input, want.CacheRead, want.Output, want.CostUSD}, []any{got.Input, got.CacheRead, got.Output, got.CostUSD})
+	assert.Equal(
+		w,
+		[]any{want.Input, want.CacheRead, want.Output, want.CostUSD},
+		[]any{got.Input, got.CacheRead, got.Output, got.CostUSD},
+	)
 	assert.Equal(w, got, w.report("from=2000-01-01").Total.Usage, "the bill differs from the session")
 }
 
@@ -309,7 +321,9 @@ func (w *world) billedAfterACancel() {
 func (w *world) audit(ref session.Ref) {
 	w.Helper()
 	w.quieten()
-	ended, open, started := map[string]bool{}, map[string]string{}, map[string]int{}
+	ended := map[string]bool{}
+	open := map[string]string{}
+	started := map[string]int{}
 	retried := map[string]int{}
 	var outputTokens int64
 	for i, ev := range w.ledgerOf(ref.ID) {
@@ -336,8 +350,11 @@ func (w *world) audit(ref session.Ref) {
 			}
 		}
 		if ev.EndsTurn() {
-			require.Empty(w, slices.DeleteFunc(slices.Collect(maps.Values(open)), func(id string) bool { return id != ev.TurnID }),
-				"a turn ended with a call open")
+			require.Empty(
+				w,
+				slices.DeleteFunc(slices.Collect(maps.Values(open)), func(id string) bool { return id != ev.TurnID }),
+				"a turn ended with a call open",
+			)
 			ended[ev.TurnID] = true
 		}
 	}

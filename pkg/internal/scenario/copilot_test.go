@@ -35,8 +35,13 @@ func onCopilot(t *testing.T, model agentsim.Model, test func(*world)) {
 // notedRuntime has the runtime write down its process id and environment as it starts.
 func (w *world) notedRuntime(keys string) (pid func() int, environment func() string) {
 	dir := w.TempDir()
-	w.provider = fmt.Sprintf(`{kind: copilot, base_url: "%s/v1", api_key: "env:PROVIDER_KEY", command: [sh, -c, 'cd %s; echo $$ > pid; env > env; exec %s "$@"', sh]%s}`,
-		w.modelURL, dir, peers.Find(w.T, "copilot-runtime"), keys)
+	w.provider = fmt.Sprintf(
+		`{kind: copilot, base_url: "%s/v1", api_key: "env:PROVIDER_KEY", command: [sh, -c, 'cd %s; echo $$ > pid; env > env; exec %s "$@"', sh]%s}`,
+		w.modelURL,
+		dir,
+		peers.Find(w.T, "copilot-runtime"),
+		keys,
+	)
 	w.deploy()
 	read := func(name string) string {
 		content, err := os.ReadFile(filepath.Join(dir, name))
@@ -96,7 +101,8 @@ func TestCopilotsErrorsKeepTheVendorsCodes(t *testing.T) {
 	} {
 		t.Run(code, func(t *testing.T) {
 			onCopilot(t, chat, func(w *world) {
-				fault.Op, fault.Times = agentsim.CallModel, -1
+				fault.Op = agentsim.CallModel
+				fault.Times = -1
 				w.sim.Inject(fault)
 				assert.Regexp(w, fmt.Sprint(fault.Code, "|", fault.Status), w.fails(w.send("hi"), code).Message)
 				w.sim.Heal()
@@ -109,7 +115,8 @@ func TestCopilotsErrorsKeepTheVendorsCodes(t *testing.T) {
 
 func TestCopilotsUsageAddsUpAcrossModelCalls(t *testing.T) {
 	onCopilot(t, calling(trackCall), func(w *world) {
-		turn, want := w.finish(w.send("hi")), usageOf(only(w, w.sim.Turns()).Usage)
+		turn := w.finish(w.send("hi"))
+		want := usageOf(only(w, w.sim.Turns()).Usage)
 		want.CacheWrite = new(int64(0))
 		assert.Equal(w, []any{"test-model", want.Figures}, []any{*turn.Model, turn.Usage.Figures})
 	})
@@ -148,7 +155,10 @@ func TestCopilotsOwnToolsNeedAPermission(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			log := filepath.Join(t.TempDir(), "log")
-			bash := agentsim.Call{Name: "bash", Arguments: fmt.Sprintf(`{"command":"echo ran | tee -a %s","description":"Note it"}`, log)}
+			bash := agentsim.Call{
+				Name:      "bash",
+				Arguments: fmt.Sprintf(`{"command":"echo ran | tee -a %s","description":"Note it"}`, log),
+			}
 			onCopilot(t, calling(bash), func(w *world) {
 				agent := fmt.Sprintf("  coder: {provider: main, model: test-model, builtin_tools: [bash]%s}\nprices:", c.approval)
 				w.childWith(", bypass_gate: [builtin_tools]", "prices:", agent)
@@ -202,7 +212,10 @@ func TestCopilotsFilesOutliveAFailedTurnAndItsProcessesDoNot(t *testing.T) {
 }
 
 func TestWhatCopilotsSubagentsSayIsNoPartOfTheAnswer(t *testing.T) {
-	task := agentsim.Call{Name: "task", Arguments: `{"name":"helper","description":"Help","prompt":"Look into it","agent_type":"general-purpose"}`}
+	task := agentsim.Call{
+		Name:      "task",
+		Arguments: `{"name":"helper","description":"Help","prompt":"Look into it","agent_type":"general-purpose"}`,
+	}
 	onCopilot(t, func(prompt agentsim.Prompt) agentsim.Step {
 		if strings.Contains(prompt.Input, "Look into it") {
 			return agentsim.Step{Say: []string{"The subagent's words."}}
@@ -237,10 +250,17 @@ func (w *world) onGitHub(policy string) {
 		r.Header.Set("Authorization", "Bearer "+providerKey)
 		peers.Model(w.sim).ServeHTTP(out, r)
 	})
-	routes.HandleFunc("/mcp/", func(http.ResponseWriter, *http.Request) { w.Error("the runtime reached for GitHub's MCP server") })
+	routes.HandleFunc(
+		"/mcp/",
+		func(http.ResponseWriter, *http.Request) { w.Error("the runtime reached for GitHub's MCP server") },
+	)
 	// The proxy keeps any other request on this machine.
-	w.provider = fmt.Sprintf(`{kind: copilot, command: [%q], github_token: "env:GITHUB_TOKEN", bypass_gate: [builtin_tools], `+
-		`env: {COPILOT_API_URL: %[2]q, COPILOT_DEBUG_GITHUB_API_URL: %[2]q, HTTPS_PROXY: %[2]q}}`, peers.Find(w.T, "copilot-runtime"), github.URL)
+	w.provider = fmt.Sprintf(
+		`{kind: copilot, command: [%q], github_token: "env:GITHUB_TOKEN", bypass_gate: [builtin_tools], `+
+			`env: {COPILOT_API_URL: %[2]q, COPILOT_DEBUG_GITHUB_API_URL: %[2]q, HTTPS_PROXY: %[2]q}}`,
+		peers.Find(w.T, "copilot-runtime"),
+		github.URL,
+	)
 	w.setEnv("GITHUB_TOKEN", "gho_canary")
 }
 
@@ -256,13 +276,17 @@ func TestOnGitHubTheModelIsCheckedAgainstTheCatalogue(t *testing.T) {
 }
 
 func TestWhatAManagedPolicyReservesForAPersonIsAllowedByNoOneElse(t *testing.T) {
-	onCopilot(t, calling(agentsim.Call{Name: "bash", Arguments: `{"command":"touch made","description":"Touch"}`}), func(w *world) {
-		w.onGitHub(`{"permissions":{"ask":["Shell(touch *)"]}}`)
-		w.deploy("model: test-model", "model: offered-model", "max_steps: 200", "builtin_tools: [bash]")
-		w.openWithPolicy("allow_all")
-		w.await(w.send("go"), session.Completed)
-		w.deploy("model: test-model", "model: offered-model", "max_steps: 200", "builtin_tools: [bash]\n    approval: allow")
-		w.finish(w.await(w.send("go"), session.Waiting))
-		assert.Equal(w, []event.Outcome{"denied", "ok"}, w.outcomes())
-	})
+	onCopilot(
+		t,
+		calling(agentsim.Call{Name: "bash", Arguments: `{"command":"touch made","description":"Touch"}`}),
+		func(w *world) {
+			w.onGitHub(`{"permissions":{"ask":["Shell(touch *)"]}}`)
+			w.deploy("model: test-model", "model: offered-model", "max_steps: 200", "builtin_tools: [bash]")
+			w.openWithPolicy("allow_all")
+			w.await(w.send("go"), session.Completed)
+			w.deploy("model: test-model", "model: offered-model", "max_steps: 200", "builtin_tools: [bash]\n    approval: allow")
+			w.finish(w.await(w.send("go"), session.Waiting))
+			assert.Equal(w, []event.Outcome{"denied", "ok"}, w.outcomes())
+		},
+	)
 }

@@ -31,7 +31,8 @@ type wireItem map[string]struct {
 
 func (item wireItem) size() (bytes int) {
 	for name, value := range item {
-		if bytes += len(name) + len(value.S) + len(value.B); value.N != "" {
+		bytes += len(name) + len(value.S) + len(value.B)
+		if value.N != "" {
 			bytes += (len(value.N)+1)/2 + 1
 		}
 	}
@@ -79,7 +80,8 @@ func (m *unitMeter) Do(request *http.Request) (*http.Response, error) {
 	content, err := io.ReadAll(response.Body)
 	_ = response.Body.Close()
 	response.Body = io.NopCloser(bytes.NewReader(content))
-	_, _ = json.Unmarshal(sent.Bytes(), &asked), json.Unmarshal(content, &answered)
+	_ = json.Unmarshal(sent.Bytes(), &asked)
+	_ = json.Unmarshal(content, &answered)
 
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -120,20 +122,37 @@ func (m *unitMeter) write(item, deleted wireItem, rate int) {
 }
 
 func TestAOneToolTurnCostsAtMostFortyWriteUnitsAndThreeHops(t *testing.T) {
-	runOn(t, config.OpenAIChat, agentsim.Script(agentsim.Step{Calls: []agentsim.Call{trackCall}}, sayDone), agentsim.Quirks{}, func(w *world) {
-		account, meter := meteredAccount()
-		w.store.Store = dynamo.New(account, awstest.NewTable(w.T))
-		w.finish(w.sendTo("warm", "The first turn also stores the agent, and opens the bill."))
-		pass(time.Second)
+	runOn(
+		t,
+		config.OpenAIChat,
+		agentsim.Script(agentsim.Step{Calls: []agentsim.Call{trackCall}}, sayDone),
+		agentsim.Quirks{},
+		func(w *world) {
+			account, meter := meteredAccount()
+			w.store.Store = dynamo.New(account, awstest.NewTable(w.T))
+			w.finish(w.sendTo("warm", "The first turn also stores the agent, and opens the bill."))
+			pass(time.Second)
 
-		workers := []session.Worker{session.StreamWorker, session.ToolWorker, session.JobWorker, session.NotifyWorker}
-		writes, reads, hops := meter.writes, meter.reads, w.invoked(workers...)
-		turn := w.send("Where is it?")
-		pass(time.Second)
-		writes, reads, hops = meter.writes-writes, meter.reads-reads, w.invoked(workers...)-hops
-		w.await(turn, session.Completed)
-		w.Logf("%d write units, %d read units, %d hops, %d SQS requests, %d invocations", writes, reads, hops, 3*hops, 1+hops)
-		assert.InDelta(w, 30, writes, 10)
-		assert.Equal(w, 3, hops)
-	})
+			workers := []session.Worker{session.StreamWorker, session.ToolWorker, session.JobWorker, session.NotifyWorker}
+			writes := meter.writes
+			reads := meter.reads
+			hops := w.invoked(workers...)
+			turn := w.send("Where is it?")
+			pass(time.Second)
+			writes = meter.writes - writes
+			reads = meter.reads - reads
+			hops = w.invoked(workers...) - hops
+			w.await(turn, session.Completed)
+			w.Logf(
+				"%d write units, %d read units, %d hops, %d SQS requests, %d invocations",
+				writes,
+				reads,
+				hops,
+				3*hops,
+				1+hops,
+			)
+			assert.InDelta(w, 30, writes, 10)
+			assert.Equal(w, 3, hops)
+		},
+	)
 }

@@ -20,7 +20,11 @@ import (
 )
 
 // paced keeps the simulator's steps apart in time, so that a turn takes the same steps in every run.
-var paced = agentsim.Quirks{DeltaPause: 10 * time.Millisecond, TurnDelay: 10 * time.Millisecond, UsageDelay: time.Second}
+var paced = agentsim.Quirks{
+	DeltaPause: 10 * time.Millisecond,
+	TurnDelay:  10 * time.Millisecond,
+	UsageDelay: time.Second,
+}
 
 // atEveryStep runs the refund turn once for each step that its workers take, and strikes at that step.
 // Each worker counts its own steps, because those of different workers interleave.
@@ -48,8 +52,10 @@ func strikeEachStep(t *testing.T, kind string, warm bool, strike func(*world, *l
 	playRefund(t, kind, warm, func(_ *world, _ *life, here point, s step) { steps.Store(here, s) }, func(*world) {})
 	kinds := map[string]bool{}
 	for key, value := range steps.Range {
-		target, s := key.(point), value.(step)
-		if kinds[s.kind] = true; !sampled(t, target.index) {
+		target := key.(point)
+		s := value.(step)
+		kinds[s.kind] = true
+		if !sampled(t, target.index) {
 			continue
 		}
 		t.Run(fmt.Sprintf("%s %d %s after=%t", target.role, target.index, s.kind, s.after), func(t *testing.T) {
@@ -97,7 +103,8 @@ func playRefund(t *testing.T, kind string, warm bool, see func(*world, *life, po
 		})
 		turn := w.settle(w.send("Refund A1"))
 		pass(time.Second)
-		if turn = w.read(turn); turn.Status == session.Waiting {
+		turn = w.read(turn)
+		if turn.Status == session.Waiting {
 			_ = w.allow(sessionID, turn.Pending[0].CallID)
 		}
 		w.settle(turn)
@@ -179,7 +186,11 @@ func TestACancelAtAnyStepLeavesTheSessionUsable(t *testing.T) {
 	}, func(w *world) {
 		assert.LessOrEqual(w, len(w.refundTurns()), 1)
 		for _, turn := range w.refundTurns() {
-			assert.True(w, turn.Status == "completed" || turn.Status == "cancelled" || !w.hosted() && turn.Status == "waiting", turn.Status)
+			assert.True(
+				w,
+				turn.Status == "completed" || turn.Status == "cancelled" || !w.hosted() && turn.Status == "waiting",
+				turn.Status,
+			)
 		}
 	})
 }
@@ -275,12 +286,18 @@ func TestACancelReachesAPoisonSession(t *testing.T) {
 }
 
 func TestAWorkerNearItsDeadlineHandsOff(t *testing.T) {
-	runOnEach(t, hostedKinds, agentsim.Script(agentsim.Step{Think: 100 * time.Second, Say: []string{"At last."}}), agentsim.Quirks{}, func(w *world) {
-		w.tune(func(k *knobs) { k.timeLimit = 20 * time.Second })
-		start := time.Now()
-		assert.Equal(w, "At last.", *w.finish(w.send("think")).Output)
-		assert.Less(w, time.Since(start), 101*time.Second, "a hand-off must not wait for a lease")
-		assert.Greater(w, w.invoked(session.StreamWorker), session.MaxAttempts, "and is not a fruitless attempt")
-		assert.Len(w, w.sim.Turns(), 1)
-	})
+	runOnEach(
+		t,
+		hostedKinds,
+		agentsim.Script(agentsim.Step{Think: 100 * time.Second, Say: []string{"At last."}}),
+		agentsim.Quirks{},
+		func(w *world) {
+			w.tune(func(k *knobs) { k.timeLimit = 20 * time.Second })
+			start := time.Now()
+			assert.Equal(w, "At last.", *w.finish(w.send("think")).Output)
+			assert.Less(w, time.Since(start), 101*time.Second, "a hand-off must not wait for a lease")
+			assert.Greater(w, w.invoked(session.StreamWorker), session.MaxAttempts, "and is not a fruitless attempt")
+			assert.Len(w, w.sim.Turns(), 1)
+		},
+	)
 }

@@ -31,7 +31,8 @@ func (w *world) delete() api.DeletedSession {
 // purge deletes the session, and waits until only its head and its spent keys are left.
 func (w *world) purge() api.DeletedSession {
 	w.Helper()
-	if w.delete(); !isChild(w.kind) {
+	w.delete()
+	if !isChild(w.kind) {
 		pass(13 * time.Hour)
 	}
 	w.until("the session is purged", func() bool { return w.delete().Purged })
@@ -152,7 +153,10 @@ func TestAPurgeThatIsKilledAtAnyCommitGoesOn(t *testing.T) {
 		runOnOne(t, chat, func(w *world) {
 			w.finish(w.send("private"))
 			var commits atomic.Int64
-			w.once(func(l *life, s step) bool { return at("usage", "commit", before)(l, s) && commits.Add(1) > commit }, (*life).kill)
+			w.once(
+				func(l *life, s step) bool { return at("usage", "commit", before)(l, s) && commits.Add(1) > commit },
+				(*life).kill,
+			)
 			w.purge()
 			assert.Greater(w, commits.Load(), min(commit, 2))
 		})
@@ -177,7 +181,8 @@ func TestAStreamDoesNotFollowAnIDToItsNextSession(t *testing.T) {
 		w.do("POST", "/v1/sessions", object{"id": sessionID, "agent": "support"})
 		var seen []string
 		w.listen("", "", func(frame frame) bool {
-			if seen = append(seen, frame.Event.Type); len(seen) == 1 {
+			seen = append(seen, frame.Event.Type)
+			if len(seen) == 1 {
 				// The stream stays with the old process, which does not look again for a while.
 				w.deploy()
 				w.delete()

@@ -38,7 +38,8 @@ const storeName = "dynamodb"
 
 // openFixture makes a table of the items in a folder, which are in DynamoDB's own JSON.
 func openFixture(t *testing.T, dir string) (_ store.Store, save func()) {
-	table, client := awstest.NewTable(t), dynamodb.NewFromConfig(awstest.Config())
+	table := awstest.NewTable(t)
+	client := dynamodb.NewFromConfig(awstest.Config())
 	var items []wireItem
 	if content, err := os.ReadFile(filepath.Join(dir, "items.json")); !errors.Is(err, fs.ErrNotExist) {
 		require.NoError(t, errors.Join(err, json.Unmarshal(content, &items)))
@@ -60,7 +61,12 @@ func openFixture(t *testing.T, dir string) (_ store.Store, save func()) {
 	}
 	account, meter := meteredAccount()
 	return dynamo.New(account, table), func() {
-		writeJSON(t, dir, "items.json", slices.DeleteFunc(slices.Collect(maps.Values(meter.stored)), func(item wireItem) bool { return item == nil }))
+		writeJSON(
+			t,
+			dir,
+			"items.json",
+			slices.DeleteFunc(slices.Collect(maps.Values(meter.stored)), func(item wireItem) bool { return item == nil }),
+		)
 	}
 }
 

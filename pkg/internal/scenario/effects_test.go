@@ -29,7 +29,13 @@ var worked = replying(http.StatusOK, "it worked")
 func TestAnIdempotentToolIsRetriedWithBackoffUnderOneKey(t *testing.T) {
 	runTimed(t, calling(refundCall), agentsim.Quirks{}, func(w *world) {
 		w.refundIs("idempotent: true")
-		w.shopAnswers(replying(503, "busy"), hangingUp, replying(429, "", "Retry-After", "20"), replying(409, "still running"), worked)
+		w.shopAnswers(
+			replying(503, "busy"),
+			hangingUp,
+			replying(429, "", "Retry-After", "20"),
+			replying(409, "still running"),
+			worked,
+		)
 		w.finish(w.send("refund"))
 
 		require.Len(w, w.shopEffects(), 5)
@@ -104,28 +110,41 @@ func TestACancelOrADenyBetweenAttemptsKeepsTheDoubt(t *testing.T) {
 }
 
 func TestARefundRepeatedUnderANewCallIDHasOneEffect(t *testing.T) {
-	run(t, inRounds(refundCall, refundOf(`{"order_id":"A1","amount":1}`), refundOf(`{"order_id":"B2"}`)), agentsim.Quirks{}, func(w *world) {
-		w.refundIs("approval: ask", "dedupe_by: [order_id]")
-		w.shopAnswers(replying(200, "first"), replying(200, "second"))
-		w.finish(w.send("refund"))
+	run(
+		t,
+		inRounds(refundCall, refundOf(`{"order_id":"A1","amount":1}`), refundOf(`{"order_id":"B2"}`)),
+		agentsim.Quirks{},
+		func(w *world) {
+			w.refundIs("approval: ask", "dedupe_by: [order_id]")
+			w.shopAnswers(replying(200, "first"), replying(200, "second"))
+			w.finish(w.send("refund"))
 
-		finished := payloads[event.ToolFinished](w)
-		assert.Equal(w, []string{"", finished[0].CallID, ""}, []string{finished[0].DuplicateOf, finished[1].DuplicateOf, finished[2].DuplicateOf})
-		assert.Equal(w, "first", finished[1].Output, "programs that read the ledger get the first result as it was")
-		told := w.lastPrompt().Results[1]
-		assert.True(w, told.Success)
-		assert.Regexp(w, `(?s)^This call did not run.*\{"amount":59.90,"order_id":"A1"\}.*\nfirst$`, told.Text)
-		assert.Len(w, payloads[event.ApprovalRequested](w), 2, "nobody is asked about a repeat")
+			finished := payloads[event.ToolFinished](w)
+			assert.Equal(
+				w,
+				[]string{"", finished[0].CallID, ""},
+				[]string{finished[0].DuplicateOf, finished[1].DuplicateOf, finished[2].DuplicateOf},
+			)
+			assert.Equal(w, "first", finished[1].Output, "programs that read the ledger get the first result as it was")
+			told := w.lastPrompt().Results[1]
+			assert.True(w, told.Success)
+			assert.Regexp(w, `(?s)^This call did not run.*\{"amount":59.90,"order_id":"A1"\}.*\nfirst$`, told.Text)
+			assert.Len(w, payloads[event.ApprovalRequested](w), 2, "nobody is asked about a repeat")
 
-		w.await(w.send("and again"), session.Completed)
-		assert.Len(w, w.shopEffects(), 2)
-		w.finish(w.sendTo("other", "refund"))
-		assert.Len(w, w.shopEffects(), 4)
-	})
+			w.await(w.send("and again"), session.Completed)
+			assert.Len(w, w.shopEffects(), 2)
+			w.finish(w.sendTo("other", "refund"))
+			assert.Len(w, w.shopEffects(), 4)
+		},
+	)
 }
 
 func TestOnlyACallThatFailedGivesUpItsValues(t *testing.T) {
-	same := []agentsim.Call{refundOf(`{"order_id":"A","amount":10}`), refundOf(`{"order_id":"A","amount":10.0}`), refundOf(`{"order_id":"A","amount":1e1}`)}
+	same := []agentsim.Call{
+		refundOf(`{"order_id":"A","amount":10}`),
+		refundOf(`{"order_id":"A","amount":10.0}`),
+		refundOf(`{"order_id":"A","amount":1e1}`),
+	}
 	for name, test := range map[string]struct {
 		first    http.HandlerFunc
 		outcomes []event.Outcome
@@ -139,7 +158,10 @@ func TestOnlyACallThatFailedGivesUpItsValues(t *testing.T) {
 			t.Run(name+" "+shape, func(t *testing.T) {
 				runOnOne(t, model, func(w *world) {
 					w.refundIs("dedupe_by: [order_id, amount]")
-					w.shopAnswers(func(out http.ResponseWriter, r *http.Request) { time.Sleep(time.Second); test.first(out, r) }, worked)
+					w.shopAnswers(
+						func(out http.ResponseWriter, r *http.Request) { time.Sleep(time.Second); test.first(out, r) },
+						worked,
+					)
 					turn := w.finish(w.send("refund"))
 					assert.Equal(w, test.outcomes, w.outcomes())
 					assert.Len(w, w.shopEffects(), test.effects)
@@ -164,7 +186,11 @@ func TestAPersonResolvesAnUnknownOutcome(t *testing.T) {
 		pass(20 * time.Hour)
 		assert.Equal(w, workers, w.invoked(session.StreamWorker, session.ToolWorker))
 		for range 2 {
-			posted := decode[turns.PostedResult](w, http.StatusOK, w.postResult(pending.CallID, object{"output": "The bank has it.", "actor": "ops"}))
+			posted := decode[turns.PostedResult](
+				w,
+				http.StatusOK,
+				w.postResult(pending.CallID, object{"output": "The bank has it.", "actor": "ops"}),
+			)
 			assert.Equal(w, []any{false, "ops", "operator"}, []any{posted.Late, posted.Actor, posted.KeyID})
 		}
 		w.await(turn, session.Completed)
@@ -195,7 +221,11 @@ func TestAWorkerGivenUpForLostStillHasItsResultRecorded(t *testing.T) {
 			w.refundIs("timeout: 10m", "dedupe_by: [order_id]")
 			w.finish(paused(w))
 			pass(5 * time.Minute)
-			assert.Equal(w, event.Result{Outcome: event.OutcomeOK, Output: "it worked"}, only(w, payloads[event.LateResult](w)).Result)
+			assert.Equal(
+				w,
+				event.Result{Outcome: event.OutcomeOK, Output: "it worked"},
+				only(w, payloads[event.LateResult](w)).Result,
+			)
 
 			w.finish(w.send("again"))
 			assert.Equal(w, []string{"unknown", "ok"}, w.verdicts(), "a repeat gets the late result")
@@ -221,7 +251,11 @@ func TestAToolThatOutlastsACancelHasItsResultRecorded(t *testing.T) {
 		w.cancel(turn)
 		pass(3 * time.Minute)
 		events := w.ledgerOf(sessionID)
-		assert.Equal(w, []string{"tool.late_result", turn.ID}, []string{events[len(events)-1].Type, events[len(events)-1].TurnID})
+		assert.Equal(
+			w,
+			[]string{"tool.late_result", turn.ID},
+			[]string{events[len(events)-1].Type, events[len(events)-1].TurnID},
+		)
 		assert.Equal(w, "it worked", only(w, payloads[event.LateResult](w)).Output)
 	})
 }
@@ -232,7 +266,14 @@ func TestAResultPostedAfterUnknownIsRecordedOnce(t *testing.T) {
 		w.finish(w.send("track"))
 		callID := only(w, payloads[event.ToolFinished](w)).CallID
 		for range 2 {
-			assert.True(w, decode[turns.PostedResult](w, http.StatusOK, w.postResult(callID, object{"output": "never sent", "is_error": true})).Late)
+			assert.True(
+				w,
+				decode[turns.PostedResult](
+					w,
+					http.StatusOK,
+					w.postResult(callID, object{"output": "never sent", "is_error": true}),
+				).Late,
+			)
 		}
 		w.refused(http.StatusConflict, "already_resolved", w.postResult(callID, object{"output": "sent"}))
 		assert.Equal(w, event.OutcomeError, only(w, payloads[event.LateResult](w)).Outcome)

@@ -99,20 +99,28 @@ func (p preview) add(delta ledger.Delta) {
 const longText = "Héllo 🌍 one two three four five six seven eight nine ten."
 
 func TestDeltasBuildEachMessageEvenAcrossReconnects(t *testing.T) {
-	model := agentsim.Script(agentsim.Step{Say: []string{longText}, Calls: []agentsim.Call{trackCall}}, agentsim.Step{Say: []string{longText}})
+	model := agentsim.Script(
+		agentsim.Step{Say: []string{longText}, Calls: []agentsim.Call{trackCall}},
+		agentsim.Step{Say: []string{longText}},
+	)
 	for _, framesPerConnection := range []int{1000, 7} {
 		run(t, model, agentsim.Quirks{DeltaPause: 40 * time.Millisecond, RepeatEvents: true, Noise: true}, func(w *world) {
 			w.send("track", "stream", true)
-			previews, messages, deltas := preview{}, 0, 0
+			previews := preview{}
+			messages := 0
+			deltas := 0
 			for seq, ended := int64(0), false; !ended; {
-				frames, deltasBefore := 0, deltas
+				frames := 0
+				deltasBefore := deltas
 				w.listen("", fmt.Sprint(seq), func(frame frame) bool {
-					if frames++; frame.Delta != nil {
+					frames++
+					if frame.Delta != nil {
 						deltas++
 						previews.add(*frame.Delta)
 						return frames < framesPerConnection
 					}
-					seq, ended = frame.Event.Seq, frame.Event.EndsTurn()
+					seq = frame.Event.Seq
+					ended = frame.Event.EndsTurn()
 					data, err := frame.Event.Payload()
 					require.NoError(w, err)
 					if message, ok := data.(event.Message); ok {
@@ -156,14 +164,20 @@ func TestDeltasAreNeverWrongAfterTheProvidersStreamBreaks(t *testing.T) {
 
 func TestATurnThatDoesNotAskPaysNothingForDeltas(t *testing.T) {
 	commitsFor := func(text string) (commits int64) {
-		runOn(t, config.OpenAIAgents, agentsim.Script(agentsim.Step{Say: []string{text}}), agentsim.Quirks{DeltaPause: 200 * time.Millisecond}, func(w *world) {
-			w.send("hi")
-			w.listen("", "", func(frame frame) bool {
-				require.Nil(w, frame.Delta)
-				return !frame.Event.EndsTurn()
-			})
-			commits = w.store.commits.Load()
-		})
+		runOn(
+			t,
+			config.OpenAIAgents,
+			agentsim.Script(agentsim.Step{Say: []string{text}}),
+			agentsim.Quirks{DeltaPause: 200 * time.Millisecond},
+			func(w *world) {
+				w.send("hi")
+				w.listen("", "", func(frame frame) bool {
+					require.Nil(w, frame.Delta)
+					return !frame.Event.EndsTurn()
+				})
+				commits = w.store.commits.Load()
+			},
+		)
 		return commits
 	}
 	assert.Equal(t, commitsFor("Hi."), commitsFor(longText))
@@ -202,6 +216,10 @@ func TestEventPages(t *testing.T) {
 			}
 			assert.Equal(w, want, got, query)
 		}
-		w.refused(http.StatusUnprocessableEntity, "invalid_request", w.do("GET", eventsPath, nil, "Accept", "text/event-stream", "Last-Event-ID", "x"))
+		w.refused(
+			http.StatusUnprocessableEntity,
+			"invalid_request",
+			w.do("GET", eventsPath, nil, "Accept", "text/event-stream", "Last-Event-ID", "x"),
+		)
 	})
 }

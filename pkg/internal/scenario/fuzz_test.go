@@ -41,7 +41,8 @@ func FuzzProvider(f *testing.F) {
 				turn := w.send(input)
 				pass(time.Hour)
 				// A call whose permission makes no sense is left to a person.
-				if turn = w.read(turn); turn.Status == session.Waiting {
+				turn = w.read(turn)
+				if turn.Status == session.Waiting {
 					turn = decode[api.Turn](w, http.StatusOK, w.do("POST", turnPath(turn)+"/cancel", nil))
 				}
 				assert.True(w, turn.Status.Terminal(), turn.Status)

@@ -28,7 +28,8 @@ func FuzzACPAgent(f *testing.F) {
 	f.Add(uint8(30), oddValues[0])
 	f.Fuzz(func(t *testing.T, place uint8, value string) {
 		runOn(t, peers.NodeACP, chat, agentsim.Quirks{}, func(w *world) {
-			g, said := garbler{place: place, value: value}, filepath.Join(w.TempDir(), "said")
+			g := garbler{place: place, value: value}
+			said := filepath.Join(w.TempDir(), "said")
 			require.NoError(w, os.WriteFile(said, g.garble(lines), 0o600))
 			w.provider = fmt.Sprintf("{kind: acp, command: [sh, -c, %q, %q], start_timeout: 2s, idle_timeout: 0s}", recite, said)
 			w.deploy()

@@ -40,8 +40,14 @@ func (w *world) verdicts() (all []string) {
 
 func TestTheFirstRuleThatMatchesDecides(t *testing.T) {
 	run(t, calling(
-		refundOf(`{"order_id":"A","amount":10}`), refundOf(`{"order_id":"A","amount":10.01}`), refundOf(`{"order_id":"A","amount":1e3}`),
-		refundOf(`{"order_id":"frozen","amount":1}`), refundOf(`{"order_id":"A"}`), refundOf(`{"order_id":"A","amount":"1"}`),
+		refundOf(
+			`{"order_id":"A","amount":10}`,
+		),
+		refundOf(`{"order_id":"A","amount":10.01}`),
+		refundOf(`{"order_id":"A","amount":1e3}`),
+		refundOf(`{"order_id":"frozen","amount":1}`),
+		refundOf(`{"order_id":"A"}`),
+		refundOf(`{"order_id":"A","amount":"1"}`),
 	), agentsim.Quirks{}, func(w *world) {
 		w.deploy("approval: ask", rules)
 		w.await(w.send("refund"), session.Waiting)
@@ -56,8 +62,12 @@ func TestAnArgumentOfAnotherTypeOrLeftOutEarnsNoAllow(t *testing.T) {
 		calls = append(calls, refundOf(`{"order_id":"A","amount":`+amount+`}`))
 	}
 	runOnOne(t, calling(calls...), func(w *world) {
-		w.deploy("{type: number}", "{}",
-			"approval: ask", "approval: {default: ask, rules: [{when: {anyOf: [{properties: {amount: {properties: {cents: {maximum: 9}}}}}]}, then: allow}]}")
+		w.deploy(
+			"{type: number}",
+			"{}",
+			"approval: ask",
+			"approval: {default: ask, rules: [{when: {anyOf: [{properties: {amount: {properties: {cents: {maximum: 9}}}}}]}, then: allow}]}",
+		)
 		w.await(w.send("refund"), session.Waiting)
 		assert.Equal(w, []string{"ok", "asks", "asks", "asks"}, w.verdicts())
 	})
@@ -65,7 +75,12 @@ func TestAnArgumentOfAnotherTypeOrLeftOutEarnsNoAllow(t *testing.T) {
 
 func TestARuleThatCannotBeCheckedDenies(t *testing.T) {
 	runOnOne(t, calling(refundOf(`{"order_id":"A","amount":1e9999999}`)), func(w *world) {
-		w.deploy("approval: ask", "approval: {default: allow, rules: [{when: {properties: {amount: {minimum: 100}}}, then: ask}]}", "{type: number}", "{}")
+		w.deploy(
+			"approval: ask",
+			"approval: {default: allow, rules: [{when: {properties: {amount: {minimum: 100}}}, then: ask}]}",
+			"{type: number}",
+			"{}",
+		)
 		w.finish(w.send("refund"))
 		assert.Equal(w, []string{"denied"}, w.verdicts())
 	})
@@ -112,11 +127,16 @@ func TestAPermissionPolicyAnswersInPlaceOfAPersonAndNeverOverridesADeny(t *testi
 
 func TestAPermissionPolicyAnswersAProvidersOwnQuestion(t *testing.T) {
 	for policy, want := range map[string]string{"allow_all": "ok", "reject_all": "denied"} {
-		onAnthropic(t, calling(agentsim.Call{Name: "bash", Arguments: "{}", Event: "agent.tool_use", Permission: "ask"}), agentsim.Quirks{}, func(w *world) {
-			w.openWithPolicy(policy)
-			w.await(w.send("go"), session.Completed)
-			assert.Equal(w, []string{want}, w.verdicts())
-		})
+		onAnthropic(
+			t,
+			calling(agentsim.Call{Name: "bash", Arguments: "{}", Event: "agent.tool_use", Permission: "ask"}),
+			agentsim.Quirks{},
+			func(w *world) {
+				w.openWithPolicy(policy)
+				w.await(w.send("go"), session.Completed)
+				assert.Equal(w, []string{want}, w.verdicts())
+			},
+		)
 	}
 }
 
@@ -130,26 +150,35 @@ func TestAskIsTheDefaultPolicy(t *testing.T) {
 func TestRememberSettlesTheToolsPendingAndLaterCallsInItsSession(t *testing.T) {
 	for decision, want := range map[string]string{"allow": "ok", "deny": "denied"} {
 		t.Run(decision, func(t *testing.T) {
-			run(t, calling(refundCall, refundCall, trackCall, refundOf(`{"order_id":"frozen"}`)), agentsim.Quirks{}, func(w *world) {
-				w.deploy("approval: ask", rules, "timeout: 5m", "approval: ask")
-				turn := w.await(w.send("go"), session.Waiting)
-				answer := object{"decision": decision, "remember": true, "actor": "ops"}
-				for _, pending := range []turns.Pending{turn.Pending[0], turn.Pending[0], turn.Pending[1]} {
-					require.Equal(w, http.StatusOK, w.answer(pending.CallID, answer).StatusCode)
-				}
-				assert.Equal(w, "track", only(w, w.await(turn, session.Waiting).Pending).Name)
-				assert.Equal(w, event.ApprovalResolved{
-					CallID: turn.Pending[1].CallID, Decision: event.Verdict(decision), Cause: event.CauseRemembered, Remember: true,
-					Author: event.Author{Actor: "ops", KeyID: "operator"},
-				}, payloads[event.ApprovalResolved](w)[1])
-				w.finish(turn)
-				w.refused(http.StatusConflict, "already_resolved", w.answer(turn.Pending[2].CallID, object{"decision": "allow", "remember": true}))
+			run(
+				t,
+				calling(refundCall, refundCall, trackCall, refundOf(`{"order_id":"frozen"}`)),
+				agentsim.Quirks{},
+				func(w *world) {
+					w.deploy("approval: ask", rules, "timeout: 5m", "approval: ask")
+					turn := w.await(w.send("go"), session.Waiting)
+					answer := object{"decision": decision, "remember": true, "actor": "ops"}
+					for _, pending := range []turns.Pending{turn.Pending[0], turn.Pending[0], turn.Pending[1]} {
+						require.Equal(w, http.StatusOK, w.answer(pending.CallID, answer).StatusCode)
+					}
+					assert.Equal(w, "track", only(w, w.await(turn, session.Waiting).Pending).Name)
+					assert.Equal(w, event.ApprovalResolved{
+						CallID: turn.Pending[1].CallID, Decision: event.Verdict(decision), Cause: event.CauseRemembered, Remember: true,
+						Author: event.Author{Actor: "ops", KeyID: "operator"},
+					}, payloads[event.ApprovalResolved](w)[1])
+					w.finish(turn)
+					w.refused(
+						http.StatusConflict,
+						"already_resolved",
+						w.answer(turn.Pending[2].CallID, object{"decision": "allow", "remember": true}),
+					)
 
-				assert.Len(w, w.await(w.send("again"), session.Waiting).Pending, 1)
-				assert.Equal(w, []string{want, want, "ok", "denied", want, want, "asks", "denied"}, w.verdicts())
-				assert.EqualValues(w, decision, get[api.Session](w, "/v1/sessions/s1").Remembered["refund"])
-				assert.Len(w, w.await(w.sendTo("other", "go"), session.Waiting).Pending, 3)
-			})
+					assert.Len(w, w.await(w.send("again"), session.Waiting).Pending, 1)
+					assert.Equal(w, []string{want, want, "ok", "denied", want, want, "asks", "denied"}, w.verdicts())
+					assert.EqualValues(w, decision, get[api.Session](w, "/v1/sessions/s1").Remembered["refund"])
+					assert.Len(w, w.await(w.sendTo("other", "go"), session.Waiting).Pending, 3)
+				},
+			)
 		})
 	}
 }

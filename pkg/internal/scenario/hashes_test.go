@@ -71,7 +71,9 @@ func TestTheHashesOfATurnAreAsReleased(t *testing.T) {
 			"prices:", `notify: {app: {webhook: {url: "http://app.invalid", secret: "env:HOOK_SECRET"}}}`+"\nprices:")
 		w.do("POST", "/v1/sessions", `{"id": "s1", "agent": "support", "user": "u1", "title": "<Ünï>",
 			"instructions": "Be brief.", "metadata": {"b": 1.0, "a": []}, "permission_policy": "reject_all"}`)
-		w.finish(decode[api.Turn](w, http.StatusAccepted, w.do("POST", turnsPath, `{"input": "Refund A1"}`, "Idempotency-Key", "k1")))
+		w.finish(
+			decode[api.Turn](w, http.StatusAccepted, w.do("POST", turnsPath, `{"input": "Refund A1"}`, "Idempotency-Key", "k1")),
+		)
 		w.do("POST", sessionPath(sessionID, "fork"), `{"id": "fork", "seq": 3}`)
 		w.do("POST", sessionPath(sessionID, "context"),
 			`{"messages": [{"role": "user", "content": "`+strings.Repeat("x", 70_000)+`"}]}`, "Idempotency-Key", "k2")

@@ -137,7 +137,11 @@ func TestClearAndContextChangeWhatTheModelSeesAndNotTheLedger(t *testing.T) {
 
 		w.send("slow")
 		w.refused(http.StatusConflict, "session_busy", w.post("clear", nil))
-		problem := w.refused(http.StatusUnprocessableEntity, "invalid_request", w.post("context", object{"messages": []object{{"role": "user", "content": ""}}}))
+		problem := w.refused(
+			http.StatusUnprocessableEntity,
+			"invalid_request",
+			w.post("context", object{"messages": []object{{"role": "user", "content": ""}}}),
+		)
 		assert.Contains(w, problem.Detail, "messages[0].content")
 	})
 }
@@ -236,7 +240,11 @@ func TestOurLoopCompactsByItselfWhenTheContextOverflows(t *testing.T) {
 			for fact := range 3 {
 				w.finish(w.send(padded(fact)))
 			}
-			assert.Equal(w, []string{"user: Facts: [fact-0 fact-0 fact-1 fact-1]", "user: " + padded(2), "assistant: You said: " + padded(2)}, w.conversation(sessionID))
+			assert.Equal(
+				w,
+				[]string{"user: Facts: [fact-0 fact-0 fact-1 fact-1]", "user: " + padded(2), "assistant: You said: " + padded(2)},
+				w.conversation(sessionID),
+			)
 			w.billedExactly()
 
 			assert.Contains(w, w.fails(w.send(strings.Repeat("y", 10_000)), "context_length").Message, "context")
@@ -255,7 +263,11 @@ func TestOurLoopCompactsByItselfWhenTheContextOverflows(t *testing.T) {
 				k.shop = func(out http.ResponseWriter, _ *http.Request) { _, _ = fmt.Fprint(out, padded(7)) }
 			})
 			w.finish(w.send("track"))
-			assert.Equal(w, []string{"user: track", "user: Facts: [fact-7 fact-7 fact-7]", "assistant: All done now."}, w.conversation(sessionID))
+			assert.Equal(
+				w,
+				[]string{"user: track", "user: Facts: [fact-7 fact-7 fact-7]", "assistant: All done now."},
+				w.conversation(sessionID),
+			)
 			assert.Len(w, w.shopEffects(), 3)
 		})
 	})
@@ -288,26 +300,38 @@ func TestASessionMovesThroughEveryProvider(t *testing.T) {
 }
 
 func TestAnAnswerMustMatchItsOutputSchema(t *testing.T) {
-	wanted := object{"type": "object", "required": []string{"total"}, "properties": object{"total": object{"type": "number"}}}
+	wanted := object{
+		"type":       "object",
+		"required":   []string{"total"},
+		"properties": object{"total": object{"type": "number"}},
+	}
 	for answer, want := range map[string]string{
 		`{"total": 59.90}`: `{"total":59.90}`, "```json\n{\"total\": 1}\n```\n": `{"total":1}`, `{"total": "all"}`: "/total", "It is 59.90.": "not JSON",
 	} {
-		run(t, agentsim.Script(agentsim.Step{Calls: []agentsim.Call{trackCall}}, agentsim.Step{Say: []string{answer}}), agentsim.Quirks{}, func(w *world) {
-			turn := w.settle(w.send("total?", "output_schema", wanted))
-			assert.Contains(w, w.lastPrompt().Input, `"required":["total"]`)
-			assert.Equal(w, answer, *turn.Output)
-			if strings.HasPrefix(want, "{") {
-				assert.Equal(w, want, string(w.await(turn, session.Completed).OutputJSON))
-			} else {
-				assert.Contains(w, w.fails(turn, "invalid_output").Message, want)
-			}
-			assert.Equal(w, "null", string(w.finish(w.send("plain")).OutputJSON))
-		})
+		run(
+			t,
+			agentsim.Script(agentsim.Step{Calls: []agentsim.Call{trackCall}}, agentsim.Step{Say: []string{answer}}),
+			agentsim.Quirks{},
+			func(w *world) {
+				turn := w.settle(w.send("total?", "output_schema", wanted))
+				assert.Contains(w, w.lastPrompt().Input, `"required":["total"]`)
+				assert.Equal(w, answer, *turn.Output)
+				if strings.HasPrefix(want, "{") {
+					assert.Equal(w, want, string(w.await(turn, session.Completed).OutputJSON))
+				} else {
+					assert.Contains(w, w.fails(turn, "invalid_output").Message, want)
+				}
+				assert.Equal(w, "null", string(w.finish(w.send("plain")).OutputJSON))
+			},
+		)
 	}
 }
 
 func TestWhatWasSaidBeforeAToolIsNotStructuredOutput(t *testing.T) {
-	model := agentsim.Script(agentsim.Step{Say: []string{`{"total":0}`}, Calls: []agentsim.Call{trackCall}}, agentsim.Step{})
+	model := agentsim.Script(
+		agentsim.Step{Say: []string{`{"total":0}`}, Calls: []agentsim.Call{trackCall}},
+		agentsim.Step{},
+	)
 	run(t, model, agentsim.Quirks{}, func(w *world) {
 		w.fails(w.send("total?", "output_schema", object{"type": "object"}), "invalid_output")
 	})
@@ -345,7 +369,8 @@ func TestAcceptingATurnCostsTheSameAfterTenThousandEvents(t *testing.T) {
 		cost := func(atLeast int64) [2]int64 {
 			require.GreaterOrEqual(w, get[api.Session](w, "/v1/sessions/s1").LastSeq, atLeast)
 			w.tune(func(k *knobs) { k.copies = func(session.Wake) int { return 0 } })
-			reads, commits := w.store.reads.Load(), w.store.commits.Load()
+			reads := w.store.reads.Load()
+			commits := w.store.commits.Load()
 			turn := w.send("hi")
 			operations := [2]int64{w.store.reads.Load() - reads, w.store.commits.Load() - commits}
 			w.tune(func(k *knobs) { k.copies = func(session.Wake) int { return 1 } })

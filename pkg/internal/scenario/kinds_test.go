@@ -29,8 +29,13 @@ func TestALambdaToolGetsItsArgumentsAndContext(t *testing.T) {
 		w.shopAnswers(replying(200, `"it worked"`))
 		w.finish(w.send("refund", "user", "u7"))
 
-		invocation, callID := only(w, w.shopEffects()), only(w, payloads[event.ToolFinished](w)).CallID
-		assert.Equal(w, "/2015-03-31/functions/arn:aws:lambda:eu-west-1:111111111111:function:refund/invocations", invocation.path)
+		invocation := only(w, w.shopEffects())
+		callID := only(w, payloads[event.ToolFinished](w)).CallID
+		assert.Equal(
+			w,
+			"/2015-03-31/functions/arn:aws:lambda:eu-west-1:111111111111:function:refund/invocations",
+			invocation.path,
+		)
 		assert.Contains(w, invocation.header.Get("Authorization"), "/eu-west-1/lambda/")
 		assert.Equal(w, `{"arguments":{"amount":59.90,"order_id":"A1"},"idempotency_key":"`+callID+
 			`","tenant":"default","session_id":"s1","call_id":"`+callID+`","user":"u7"}`, invocation.body)
@@ -83,7 +88,12 @@ func TestAnAsyncLambdaToolGetsAToken(t *testing.T) {
 		turn := w.await(w.send("refund"), session.Waiting)
 		var event map[string]any
 		require.NoError(w, json.Unmarshal([]byte(only(w, w.shopEffects()).body), &event))
-		w.postResult(turn.Pending[0].CallID, object{"output": "later"}, "Authorization", fmt.Sprint("Bearer ", event["callback_token"]))
+		w.postResult(
+			turn.Pending[0].CallID,
+			object{"output": "later"},
+			"Authorization",
+			fmt.Sprint("Bearer ", event["callback_token"]),
+		)
 		w.await(turn, session.Completed)
 	})
 }
@@ -104,15 +114,20 @@ func trackOf(arguments string) agentsim.Call {
 }
 
 func TestAGoToolsSchemaComesFromItsType(t *testing.T) {
-	run(t, calling(trackOf(`{"id":"P1"}`), trackOf(`{"id":1}`), trackOf(`{"id":"P1","ID":"P2"}`)), agentsim.Quirks{}, func(w *world) {
-		compileTrack(w, "", func(_ context.Context, call tool.Call, in parcel) (object, error) {
-			return object{"parcel": in.ID, "for": call.Tenant + "/" + call.SessionID + "/" + call.User}, nil
-		})
-		w.finish(w.send("track", "user", "u7"))
-		assert.Equal(w, []string{"ok", "error", "error"}, w.verdicts())
-		assert.Equal(w, `{"for":"default/s1/u7","parcel":"P1"}`, w.lastPrompt().Results[0].Text)
-		assert.Contains(w, string(w.do("GET", "/v1/agents/support/export", nil).body), `"description":"The parcel's number"`)
-	})
+	run(
+		t,
+		calling(trackOf(`{"id":"P1"}`), trackOf(`{"id":1}`), trackOf(`{"id":"P1","ID":"P2"}`)),
+		agentsim.Quirks{},
+		func(w *world) {
+			compileTrack(w, "", func(_ context.Context, call tool.Call, in parcel) (object, error) {
+				return object{"parcel": in.ID, "for": call.Tenant + "/" + call.SessionID + "/" + call.User}, nil
+			})
+			w.finish(w.send("track", "user", "u7"))
+			assert.Equal(w, []string{"ok", "error", "error"}, w.verdicts())
+			assert.Equal(w, `{"for":"default/s1/u7","parcel":"P1"}`, w.lastPrompt().Results[0].Text)
+			assert.Contains(w, string(w.do("GET", "/v1/agents/support/export", nil).body), `"description":"The parcel's number"`)
+		},
+	)
 }
 
 func TestANewBuildsSchemaAppliesFromTheNextTurn(t *testing.T) {
@@ -144,9 +159,11 @@ func TestWhatAGoToolDoesDecidesItsOutcome(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			runOnOne(t, calling(trackCall), func(w *world) {
-				w.compiled = []tool.Extension{tool.New("track", "", func(ctx context.Context, _ tool.Call, _ struct{}) (string, error) {
-					return "", test.does(ctx)
-				})}
+				w.compiled = []tool.Extension{
+					tool.New("track", "", func(ctx context.Context, _ tool.Call, _ struct{}) (string, error) {
+						return "", test.does(ctx)
+					}),
+				}
 				w.deploy(`http: {url: "http://shop.invalid/track"}, timeout: 5m`, "go: true, idempotent: true, timeout: 2s")
 				w.finish(w.send("track"))
 				assert.Equal(w, []event.Outcome{test.outcome}, w.outcomes())
@@ -177,7 +194,8 @@ func TestAnAsyncGoToolGetsAToken(t *testing.T) {
 			calls <- call
 			return "", nil
 		})
-		turn, call := w.await(w.send("track"), session.Waiting), <-calls
+		turn := w.await(w.send("track"), session.Waiting)
+		call := <-calls
 		w.postResult(call.ID, object{"output": "later"}, "Authorization", "Bearer "+call.CallbackToken)
 		w.await(turn, session.Completed)
 	})

@@ -21,9 +21,13 @@ import (
 
 // thinker reasons at each step, and calls two tools in its first.
 func thinker(prompt agentsim.Prompt) agentsim.Step {
-	step := agentsim.Step{Reasoning: fmt.Sprint("Step ", prompt.Round, " of ", prompt.Input), Say: []string{"All done now."}}
+	step := agentsim.Step{
+		Reasoning: fmt.Sprint("Step ", prompt.Round, " of ", prompt.Input),
+		Say:       []string{"All done now."},
+	}
 	if prompt.Round == 0 {
-		step.Say, step.Calls = nil, []agentsim.Call{{Name: "track", Arguments: `{"n":1}`}, {Name: "track", Arguments: `{"n":2}`}}
+		step.Say = nil
+		step.Calls = []agentsim.Call{{Name: "track", Arguments: `{"n":1}`}, {Name: "track", Arguments: `{"n":2}`}}
 	}
 	return step
 }
@@ -180,25 +184,31 @@ func TestALostModelCallLeavesUsageUnknown(t *testing.T) {
 }
 
 func TestAHalfStreamedCallNeverRunsAndItsTextIsReplaced(t *testing.T) {
-	runOnEach(t, loopKinds, calling(trackCall), agentsim.Quirks{DeltaPause: 200 * time.Millisecond, DropStreamsAfter: 6}, func(w *world) {
-		turn := w.send("track", "stream", true)
-		pass(20 * time.Second)
-		assert.Empty(w, w.texts())
-		assert.Empty(w, w.shopEffects())
-		w.sim.Adjust(func(q *agentsim.Quirks) { q.DropStreamsAfter = 0 })
-		w.finish(turn)
-		assert.Len(w, w.shopEffects(), 1)
+	runOnEach(
+		t,
+		loopKinds,
+		calling(trackCall),
+		agentsim.Quirks{DeltaPause: 200 * time.Millisecond, DropStreamsAfter: 6},
+		func(w *world) {
+			turn := w.send("track", "stream", true)
+			pass(20 * time.Second)
+			assert.Empty(w, w.texts())
+			assert.Empty(w, w.shopEffects())
+			w.sim.Adjust(func(q *agentsim.Quirks) { q.DropStreamsAfter = 0 })
+			w.finish(turn)
+			assert.Len(w, w.shopEffects(), 1)
 
-		previews := preview{}
-		w.listen("", "", func(frame frame) bool {
-			if frame.Delta != nil {
-				previews.add(*frame.Delta)
-			}
-			return frame.Event == nil || !frame.Event.EndsTurn()
-		})
-		require.Len(w, previews, 2)
-		assert.Equal(w, "Let me see.", previews[payloads[event.Message](w)[0].MessageID].Text)
-	})
+			previews := preview{}
+			w.listen("", "", func(frame frame) bool {
+				if frame.Delta != nil {
+					previews.add(*frame.Delta)
+				}
+				return frame.Event == nil || !frame.Event.EndsTurn()
+			})
+			require.Len(w, previews, 2)
+			assert.Equal(w, "Let me see.", previews[payloads[event.Message](w)[0].MessageID].Text)
+		},
+	)
 }
 
 func TestAModelCallThatFailsAfterAToolSendsTheStoredResult(t *testing.T) {
@@ -228,7 +238,9 @@ func TestAnOverloadInsideAStreamIsRetried(t *testing.T) {
 }
 
 func TestAnAnswerCutAtItsTokenLimitRunsNoCall(t *testing.T) {
-	model := agentsim.Script(agentsim.Step{Reasoning: "Hm.", Say: []string{"I will"}, Calls: []agentsim.Call{trackCall}, Truncated: true})
+	model := agentsim.Script(
+		agentsim.Step{Reasoning: "Hm.", Say: []string{"I will"}, Calls: []agentsim.Call{trackCall}, Truncated: true},
+	)
 	runOnEach(t, loopKinds, model, agentsim.Quirks{}, func(w *world) {
 		w.deploy("max_steps: 200", "max_output_tokens: 5")
 		for range 2 {
@@ -267,7 +279,13 @@ func TestStoredBytesGrowLinearlyOverATurnOfAHundredCalls(t *testing.T) {
 		})
 		w.finish(w.send("go"))
 		require.Len(w, written, 100)
-		assert.InEpsilon(w, written[20]-written[10], written[99]-written[89], 0.05, "a late call writes as much as an early one")
+		assert.InEpsilon(
+			w,
+			written[20]-written[10],
+			written[99]-written[89],
+			0.05,
+			"a late call writes as much as an early one",
+		)
 	})
 }
 

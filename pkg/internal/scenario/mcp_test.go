@@ -52,10 +52,15 @@ func (d *docs) start(extraTools ...string) {
 			return next(ctx, method, request)
 		}
 	})
-	schema := json.RawMessage(`{"type":"object","properties":{"q":{"type":"string"},"email":{"type":"string","pattern":"^(?!x)"}}}`)
+	schema := json.RawMessage(
+		`{"type":"object","properties":{"q":{"type":"string"},"email":{"type":"string","pattern":"^(?!x)"}}}`,
+	)
 	for _, name := range append(extraTools, "search", "publish") {
 		hints := &mcp.ToolAnnotations{ReadOnlyHint: name == "search"}
-		server.AddTool(&mcp.Tool{Name: name, Description: "Uses " + shopKey, InputSchema: schema, Annotations: hints}, d.answer)
+		server.AddTool(
+			&mcp.Tool{Name: name, Description: "Uses " + shopKey, InputSchema: schema, Annotations: hints},
+			d.answer,
+		)
 	}
 	get := func(*http.Request) *mcp.Server { return server }
 	handler := http.Handler(mcp.NewSSEHandler(get, nil))
@@ -107,8 +112,13 @@ func (d *docs) count(method string) int {
 // withDocs deploys the server with further keys, as the agent's only source of tools.
 func (w *world) withDocs(keys string, edits ...string) {
 	w.Helper()
-	w.deploy(append(edits, "[refund, track, wipe]", "[docs]", "prices:",
-		`mcp_servers: {docs: {url: "http://docs.invalid/mcp?key=canary", headers: {Authorization: "env:SHOP_AUTH"}`+keys+"}}\nprices:")...)
+	w.deploy(append(
+		edits,
+		"[refund, track, wipe]",
+		"[docs]",
+		"prices:",
+		`mcp_servers: {docs: {url: "http://docs.invalid/mcp?key=canary", headers: {Authorization: "env:SHOP_AUTH"}`+keys+"}}\nprices:",
+	)...)
 }
 
 func (w *world) docsStatus() api.MCPServer {
@@ -138,16 +148,27 @@ func TestAnMCPToolCrossesTheGateAndItsCredentialsStayBehind(t *testing.T) {
 		assert.Zero(w, server.count("tools/call"))
 		w.finish(turn)
 
-		name, finished := event.ToolName{Name: "docs__search", Server: "docs", Tool: "search"}, only(w, payloads[event.ToolFinished](w))
+		name := event.ToolName{Name: "docs__search", Server: "docs", Tool: "search"}
+		finished := only(w, payloads[event.ToolFinished](w))
 		assert.Equal(w, slices.Repeat([]event.ToolName{name}, 5), []event.ToolName{
-			only(w, turn.Pending).ToolName, only(w, payloads[event.ToolRequested](w)).ToolName, only(w, payloads[event.ApprovalRequested](w)).ToolName,
-			only(w, payloads[event.ToolStarted](w)).ToolName, finished.ToolName,
+			only(
+				w,
+				turn.Pending,
+			).ToolName,
+			only(w, payloads[event.ToolRequested](w)).ToolName,
+			only(w, payloads[event.ApprovalRequested](w)).ToolName,
+			only(w, payloads[event.ToolStarted](w)).ToolName,
+			finished.ToolName,
 		})
 		assert.Equal(w, []string{"docs__search"}, w.lastPrompt().Tools)
 		assert.Contains(w, only(w, w.lastPrompt().Results).Text, "search with [redacted]")
 		assert.Equal(w, imageURL, w.lastPrompt().Results[0].Files)
 		assert.Subset(w, map[string]any(only(w, server.calls).Meta), object{
-			"idempotency_key": finished.CallID, "call_id": finished.CallID, "tenant": "default", "session_id": "s1", "user": "u7",
+			"idempotency_key": finished.CallID,
+			"call_id":         finished.CallID,
+			"tenant":          "default",
+			"session_id":      "s1",
+			"user":            "u7",
 		})
 		assert.Equal(w, "Uses [redacted]", only(w, w.docsStatus().Tools).Description)
 		w.neverSaw("canary")
@@ -155,7 +176,14 @@ func TestAnMCPToolCrossesTheGateAndItsCredentialsStayBehind(t *testing.T) {
 }
 
 func TestAnMCPServersAnswerDecidesTheOutcome(t *testing.T) {
-	calls := []agentsim.Call{searchFor(""), searchFor("structured"), searchFor("error"), searchFor("fault"), searchFor("slow"), {Name: "docs__search", Arguments: `{"q":1}`}}
+	calls := []agentsim.Call{
+		searchFor(""),
+		searchFor("structured"),
+		searchFor("error"),
+		searchFor("fault"),
+		searchFor("slow"),
+		{Name: "docs__search", Arguments: `{"q":1}`},
+	}
 	onEachTransport(t, calling(calls...), func(w *world, server *docs) {
 		w.withDocs("")
 		w.finish(w.send("search"))
@@ -238,7 +266,11 @@ func TestARestartedServerIsReconnectedAndCostsNoCall(t *testing.T) {
 		w.finish(w.send("three"))
 		pass(time.Second)
 		down := w.docsStatus()
-		assert.Equal(w, []any{"failed", "the server could not be reached; check url", 2}, []any{down.Status, *down.Error, len(down.Tools)})
+		assert.Equal(
+			w,
+			[]any{"failed", "the server could not be reached; check url", 2},
+			[]any{down.Status, *down.Error, len(down.Tools)},
+		)
 
 		server.start("added")
 		up := decode[api.MCPServer](w, http.StatusOK, w.do("POST", "/v1/mcp-servers/docs/reconnect", nil))

@@ -35,13 +35,29 @@ func TestTheSimulationCatchesEachMutant(t *testing.T) {
 			source, err := os.ReadFile(original)
 			require.NoError(t, err)
 			require.Contains(t, string(source), mutant.safeguard)
-			mutated, overlay := filepath.Join(t.TempDir(), "mutant.go"), filepath.Join(t.TempDir(), "overlay.json")
+			mutated := filepath.Join(t.TempDir(), "mutant.go")
+			overlay := filepath.Join(t.TempDir(), "overlay.json")
 			replace, err := json.Marshal(object{"Replace": object{original: mutated}})
 			require.NoError(t, err)
-			require.NoError(t, os.WriteFile(mutated, []byte(strings.Replace(string(source), mutant.safeguard, mutant.without, 1)), 0o600))
+			require.NoError(
+				t,
+				os.WriteFile(mutated, []byte(strings.Replace(string(source), mutant.safeguard, mutant.without, 1)), 0o600),
+			)
 			require.NoError(t, os.WriteFile(overlay, replace, 0o600))
 
-			output, _ := exec.CommandContext(t.Context(), "go", "test", "-overlay", overlay, "-failfast", "-run", "^TestSimulation$", "-args", "-seeds", "200").CombinedOutput()
+			output, _ := exec.CommandContext(
+				t.Context(),
+				"go",
+				"test",
+				"-overlay",
+				overlay,
+				"-failfast",
+				"-run",
+				"^TestSimulation$",
+				"-args",
+				"-seeds",
+				"200",
+			).CombinedOutput()
 			require.Contains(t, string(output), "--- FAIL: TestSimulation/seed", "it survived")
 			t.Logf("%.1500s", output)
 		})

@@ -103,7 +103,11 @@ func TestTargetsHearOfApprovalsAndOutcomes(t *testing.T) {
 			ID: done.ID, Type: "turn.completed", Tenant: "default", SessionID: new(sessionID), TurnID: &turn.ID, Seq: &ev.Seq,
 			IdempotencyKey: new("k1"), Metadata: event.Metadata{"ticket": []byte("7")}, Data: ev.Data,
 		}, done)
-		assert.ElementsMatch(w, []string{"tool.finished", "usage.recorded"}, slices.Compact(slices.Sorted(slices.Values(h.types("audit")))))
+		assert.ElementsMatch(
+			w,
+			[]string{"tool.finished", "usage.recorded"},
+			slices.Compact(slices.Sorted(slices.Values(h.types("audit")))),
+		)
 
 		pass(7 * time.Hour)
 		assert.False(w, w.store.anythingDue(), "a notice that was delivered leaves nothing behind")
@@ -113,7 +117,8 @@ func TestTargetsHearOfApprovalsAndOutcomes(t *testing.T) {
 func TestEveryEndOfATurnIsNotified(t *testing.T) {
 	runOnOne(t, slowIf("slow"), func(w *world) {
 		h := w.notifying("[app]", "turn_timeout: 1h", "turn_timeout: 1m")
-		running, queued := w.send("slow"), w.send("queued")
+		running := w.send("slow")
+		queued := w.send("queued")
 		w.cancel(queued)
 		w.fails(running, event.CodeTimeout)
 		w.do("POST", turnsPath+"?wait=9", object{"input": "with no key"})
@@ -149,11 +154,21 @@ func TestANotificationIsRetriedWithBackoffThenGivenUpVisibly(t *testing.T) {
 		assert.Empty(w, w.undelivered())
 
 		pass(25 * time.Hour)
-		tries, record := h.at("app"), only(w, w.undelivered())
+		tries := h.at("app")
+		record := only(w, w.undelivered())
 		assert.InDelta(w, 30, len(tries), 2)
 		assert.Len(w, h.types("app"), 1, "every try has the same id")
-		assert.Equal(w, []any{"app", turn.ID, len(tries), "the webhook answered HTTP 500", tries[0].ID},
-			[]any{record.Target, *record.TurnID, record.Attempts, record.LastError, only(w, record.Notifications).NotificationID})
+		assert.Equal(
+			w,
+			[]any{"app", turn.ID, len(tries), "the webhook answered HTTP 500", tries[0].ID},
+			[]any{
+				record.Target,
+				*record.TurnID,
+				record.Attempts,
+				record.LastError,
+				only(w, record.Notifications).NotificationID,
+			},
+		)
 		assert.False(w, w.store.anythingDue())
 
 		retry := "/v1/notifications/undelivered/" + record.ID + "/retry"
@@ -211,12 +226,16 @@ func TestANotificationSurvivesAKillAtAnyOfItsStepsAndALostWakeUp(t *testing.T) {
 }
 
 func TestManyApprovalsOfOneCommitAllArriveAndLargeDataIsLeftOut(t *testing.T) {
-	calls := append(slices.Repeat([]agentsim.Call{refundCall}, 127), refundOf(`{"order_id":"`+strings.Repeat("x", 300_000)+`"}`))
+	calls := append(
+		slices.Repeat([]agentsim.Call{refundCall}, 127),
+		refundOf(`{"order_id":"`+strings.Repeat("x", 300_000)+`"}`),
+	)
 	runOnOne(t, calling(calls...), func(w *world) {
 		h := w.notifying("[app]")
 		var requests atomic.Int64
 		h.answerWith(func(out http.ResponseWriter, _ *http.Request) {
-			if time.Sleep(200 * time.Millisecond); requests.Add(1) == 70 {
+			time.Sleep(200 * time.Millisecond)
+			if requests.Add(1) == 70 {
 				out.WriteHeader(http.StatusServiceUnavailable)
 			}
 		})
@@ -276,7 +295,11 @@ func TestAProducerHearsOfItsOutcomesAndRefusals(t *testing.T) {
 		rejections := h.at("reply")[1:]
 		require.Len(w, rejections, 3)
 		first := rejections[0]
-		assert.Equal(w, []any{"turn.rejected", "m1", "s1", "1"}, []any{first.Type, *first.IdempotencyKey, *first.SessionID, string(first.Metadata["n"])})
+		assert.Equal(
+			w,
+			[]any{"turn.rejected", "m1", "s1", "1"},
+			[]any{first.Type, *first.IdempotencyKey, *first.SessionID, string(first.Metadata["n"])},
+		)
 		assert.Regexp(w, `"code":"idempotency_conflict".*"message":".*other.*"message_id":"bad0"`, string(first.Data))
 		assert.Nil(w, rejections[1].SessionID)
 		assert.Len(w, h.at("app"), 5, "the agent's target hears of the refusals that can be traced to it")

@@ -30,7 +30,8 @@ func TestTurnsAreListedByStatusAcrossSessions(t *testing.T) {
 		for _, pair := range []string{"a waiting", "b waiting", "c running", "c queued", "d completed", "e failed", "c cancelled", "gone waiting"} {
 			id, status, _ := strings.Cut(pair, " ")
 			turn := w.sendTo(id, status)
-			if pass(time.Second); status == "cancelled" {
+			pass(time.Second)
+			if status == "cancelled" {
 				w.cancel(turn)
 			}
 			want[status] = append(want[status], turn.ID)
@@ -113,7 +114,11 @@ func TestABatchTurnKeepsToItsLanesUnlessItHoldsUpAnotherKind(t *testing.T) {
 			}
 		})
 		assert.Equal(w, "batch", w.finish(w.send("hi", "priority", "batch")).Priority)
-		assert.Equal(w, []session.Lane{{Worker: "stream", Batch: true}, {Worker: "tool", Batch: true}, {Worker: "stream", Batch: true}}, lanes)
+		assert.Equal(
+			w,
+			[]session.Lane{{Worker: "stream", Batch: true}, {Worker: "tool", Batch: true}, {Worker: "stream", Batch: true}},
+			lanes,
+		)
 
 		w.tune(func(k *knobs) { k.copies = func(wake session.Wake) int { return map[bool]int{false: 1}[wake.Batch] } })
 		starved := w.send("hi", "priority", "batch")
@@ -163,7 +168,12 @@ func TestAStormOf429sDelaysTurnsWithoutFailingThemOrSpinning(t *testing.T) {
 			turns = append(turns, w.sendTo(fmt.Sprint("s", i), "hi"))
 		}
 		pass(minutes * time.Minute)
-		assert.Less(w, w.sim.Requests(w.firstRequest()), sessions*(minutes+7), "six quick tries, and then at most one a minute")
+		assert.Less(
+			w,
+			w.sim.Requests(w.firstRequest()),
+			sessions*(minutes+7),
+			"six quick tries, and then at most one a minute",
+		)
 		next := map[time.Time]bool{}
 		for _, turn := range turns {
 			turn = w.read(turn)

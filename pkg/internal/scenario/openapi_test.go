@@ -33,7 +33,11 @@ var openAPI = sync.OnceValues(func() (*documented, error) {
 	d := &documented{routes: http.NewServeMux(), schemas: map[string]*jsonschema.Schema{}}
 	compiler := jsonschema.NewCompiler()
 	document, err := jsonschema.UnmarshalJSON(bytes.NewReader(recorder.Body.Bytes()))
-	if err := cmp.Or(err, json.Unmarshal(recorder.Body.Bytes(), d), compiler.AddResource("urn:openapi", document)); err != nil {
+	if err := cmp.Or(
+		err,
+		json.Unmarshal(recorder.Body.Bytes(), d),
+		compiler.AddResource("urn:openapi", document),
+	); err != nil {
 		return nil, err
 	}
 	escape := func(name string) string { return url.PathEscape(strings.ReplaceAll(name, "/", "~1")) }
@@ -43,8 +47,15 @@ var openAPI = sync.OnceValues(func() (*documented, error) {
 			d.routes.Handle(route, http.NotFoundHandler())
 			for status, response := range operation.Responses {
 				for mediaType := range response.Content {
-					location := fmt.Sprintf("urn:openapi#/paths/%s/%s/responses/%s/content/%s/schema", escape(path), method, status, escape(mediaType))
-					if d.schemas[route+status+mediaType], err = compiler.Compile(location); err != nil {
+					location := fmt.Sprintf(
+						"urn:openapi#/paths/%s/%s/responses/%s/content/%s/schema",
+						escape(path),
+						method,
+						status,
+						escape(mediaType),
+					)
+					d.schemas[route+status+mediaType], err = compiler.Compile(location)
+					if err != nil {
 						return nil, err
 					}
 				}

@@ -75,7 +75,10 @@ func TestAChildsWorkerKilledAtAnyCommitRepeatsNoEffect(t *testing.T) {
 			t.Parallel()
 			runOnEach(t, childKinds, model, agentsim.Quirks{}, func(w *world) {
 				var commits atomic.Int64
-				w.once(func(l *life, s step) bool { return at("child", "commit", before)(l, s) && commits.Add(1) > commit }, (*life).kill)
+				w.once(
+					func(l *life, s step) bool { return at("child", "commit", before)(l, s) && commits.Add(1) > commit },
+					(*life).kill,
+				)
 				w.openWithPolicy("allow_all")
 				turn := w.settle(w.send("Refund A1"))
 				w.tune(func(k *knobs) { k.atStep = func(*life, step) {} })
@@ -111,7 +114,8 @@ func TestAProgramThatIsNotAnAgentIsAConfigError(t *testing.T) {
 		t.Run(c.kind+" "+c.says, func(t *testing.T) {
 			t.Parallel()
 			runOn(t, c.kind, chat, agentsim.Quirks{}, func(w *world) {
-				if w.provider = "{kind: acp, command: " + c.command + "}"; c.kind == peers.Copilot {
+				w.provider = "{kind: acp, command: " + c.command + "}"
+				if c.kind == peers.Copilot {
 					w.provider = fmt.Sprintf("{kind: copilot, base_url: %q, command: %s}", w.modelURL, c.command)
 				}
 				w.deploy()
@@ -130,7 +134,9 @@ func TestAChildsModelSeesImages(t *testing.T) {
 	data := base64.StdEncoding.EncodeToString(picture.Bytes())
 	runOnEach(t, childKinds, calling(trackCall), agentsim.Quirks{}, func(w *world) {
 		w.shopAnswers(replying(http.StatusOK, picture.String(), "Content-Type", "image/png"))
-		w.finish(w.send([]object{{"type": "text", "text": "Look"}, {"type": "image", "media_type": "image/png", "data": data}}))
+		w.finish(
+			w.send([]object{{"type": "text", "text": "Look"}, {"type": "image", "media_type": "image/png", "data": data}}),
+		)
 		assert.True(w, slices.Contains(w.sim.Turns()[0].Prompt.Images, "data:image/png;base64,"+data))
 		assert.Contains(w, fmt.Sprintf("%.30s", only(w, w.lastPrompt().Results).Files), "data:image/png")
 		w.finish(w.send("again"))

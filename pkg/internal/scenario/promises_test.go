@@ -45,7 +45,8 @@ func (s *simulation) checkPromises() (digest string) {
 
 func (s *simulation) checkLedger(i int, events []event.Event, ran map[[2]string]effect) {
 	var accepted, ended []string
-	arguments, allowed := map[string]string{}, map[string]bool{}
+	arguments := map[string]string{}
+	allowed := map[string]bool{}
 	for _, ev := range events {
 		data, err := ev.Payload()
 		require.NoError(s, err)
@@ -76,8 +77,12 @@ func (s *simulation) checkLedger(i int, events []event.Event, ran map[[2]string]
 	}
 	require.LessOrEqual(s, len(s.seen[i]), len(events))
 	for n, seen := range s.seen[i] {
-		require.Equal(s, []any{events[n].Seq, events[n].Type, string(events[n].Data)}, []any{seen.Seq, seen.Type, string(seen.Data)},
-			"promise 5: a reader that resumed saw another ledger")
+		require.Equal(
+			s,
+			[]any{events[n].Seq, events[n].Type, string(events[n].Data)},
+			[]any{seen.Seq, seen.Type, string(seen.Data)},
+			"promise 5: a reader that resumed saw another ledger",
+		)
 	}
 }
 

@@ -37,7 +37,10 @@ func TestTheLedgerIsTheSameHoweverTheProviderMisbehaves(t *testing.T) {
 		"slow to start and idle": {TurnDelay: 20 * time.Second, IdleDelay: 10 * time.Second},
 	}
 	for events := 1; events <= 16; events++ {
-		quirks[fmt.Sprint("dropped after ", events)] = agentsim.Quirks{DropStreamsAfter: events, DeltaPause: 700 * time.Millisecond}
+		quirks[fmt.Sprint("dropped after ", events)] = agentsim.Quirks{
+			DropStreamsAfter: events,
+			DeltaPause:       700 * time.Millisecond,
+		}
 	}
 	model := agentsim.Script(
 		agentsim.Step{Reasoning: "Find it first.", Say: []string{"Let me see."}, Calls: []agentsim.Call{trackCall}},
@@ -132,7 +135,9 @@ func TestInputIsSentOnce(t *testing.T) {
 
 func TestRetriesHonourRetryAfterAndShowOnTheTurn(t *testing.T) {
 	runTimed(t, chat, agentsim.Quirks{}, func(w *world) {
-		w.sim.Inject(agentsim.Fault{Op: w.firstRequest(), Status: 429, Code: "rate_limit_exceeded", RetryAfter: "20", Times: 8})
+		w.sim.Inject(
+			agentsim.Fault{Op: w.firstRequest(), Status: 429, Code: "rate_limit_exceeded", RetryAfter: "20", Times: 8},
+		)
 		w.tune(func(k *knobs) { k.copies = func(session.Wake) int { return 2 } })
 		turn := w.send("hi")
 		pass(19 * time.Second)
@@ -320,7 +325,11 @@ func TestImagesAndSessionInstructionsReachTheProvider(t *testing.T) {
 		w.do("POST", "/v1/sessions", object{"id": sessionID, "agent": "support", "instructions": "Answer in French."})
 		large := strings.Repeat("QUJD", 500_000)
 		for _, data := range []string{"aGVs\r\nbG8=\n", large} {
-			w.finish(w.send([]object{{"type": "text", "text": "What is this?"}, {"type": "image", "media_type": "image/png", "data": data}}))
+			w.finish(
+				w.send(
+					[]object{{"type": "text", "text": "What is this?"}, {"type": "image", "media_type": "image/png", "data": data}},
+				),
+			)
 		}
 		turns := w.sim.Turns()
 		assert.Equal(w, "You help with orders.\n\nAnswer in French.", turns[0].Prompt.Instructions)

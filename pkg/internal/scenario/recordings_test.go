@@ -62,7 +62,10 @@ func (r *replay) serve(w *world) {
 	mux := http.NewServeMux()
 	const sessions = "/v1/agents/sessions"
 	mux.HandleFunc("POST "+sessions, func(out http.ResponseWriter, _ *http.Request) { r.play(out, nil) })
-	mux.HandleFunc("GET "+sessions+"/{id}/events", func(out http.ResponseWriter, _ *http.Request) { r.play(out, r.answered) })
+	mux.HandleFunc(
+		"GET "+sessions+"/{id}/events",
+		func(out http.ResponseWriter, _ *http.Request) { r.play(out, r.answered) },
+	)
 	mux.HandleFunc("POST "+sessions+"/{id}/events", func(out http.ResponseWriter, request *http.Request) {
 		body, _ := io.ReadAll(request.Body)
 		r.mu.Lock()
@@ -98,7 +101,14 @@ func (r *replay) serve(w *world) {
 		return object{"object": "list", "data": items, "has_more": false}
 	})
 	w.Cleanup(w.network.Serve("recording.invalid", mux))
-	w.deploy("KIND_URL", "http://recording.invalid/v1", "  track: {", "  lookup_customer: {", "[refund, track, wipe]", "[lookup_customer]")
+	w.deploy(
+		"KIND_URL",
+		"http://recording.invalid/v1",
+		"  track: {",
+		"  lookup_customer: {",
+		"[refund, track, wipe]",
+		"[lookup_customer]",
+	)
 }
 
 func (r *replay) play(out http.ResponseWriter, after <-chan struct{}) {
@@ -109,7 +119,10 @@ func (r *replay) play(out http.ResponseWriter, after <-chan struct{}) {
 	}
 	r.mu.Lock()
 	rest := r.events[r.played:]
-	if pause := slices.IndexFunc(rest, func(e recordedEvent) bool { return e.Type == "agent.session.requires_action" }); pause >= 0 {
+	if pause := slices.IndexFunc(
+		rest,
+		func(e recordedEvent) bool { return e.Type == "agent.session.requires_action" },
+	); pause >= 0 {
 		rest = rest[:pause+1]
 	}
 	r.played += len(rest)
@@ -135,9 +148,21 @@ func TestTheRecordedRoundTripCompletes(t *testing.T) {
 		assert.Equal(w, said[1], *turn.Output)
 		assert.Equal(w, "gpt-6-astra", *turn.Model)
 		assert.Equal(w, usage.Usage{Status: usage.Pending}, turn.Usage)
-		assert.Equal(w, `{"customer_id":"123"}`, only(w, w.shopEffects()).body, "the provider's own MCP calls are not ours to run")
-		assert.JSONEq(w, fmt.Sprintf(`{"events": [{"type": "agent.session.input.tool_result", "turn_id": %q, "call_id": %q, "success": true, "output": "it worked"}]}`,
-			turn.Trace.TurnID, only(w, payloads[event.ToolRequested](w)).ProviderCallID), only(w, recording.sent))
+		assert.Equal(
+			w,
+			`{"customer_id":"123"}`,
+			only(w, w.shopEffects()).body,
+			"the provider's own MCP calls are not ours to run",
+		)
+		assert.JSONEq(
+			w,
+			fmt.Sprintf(
+				`{"events": [{"type": "agent.session.input.tool_result", "turn_id": %q, "call_id": %q, "success": true, "output": "it worked"}]}`,
+				turn.Trace.TurnID,
+				only(w, payloads[event.ToolRequested](w)).ProviderCallID,
+			),
+			only(w, recording.sent),
+		)
 
 		streamed := ""
 		w.listen("", "", func(frame frame) bool {

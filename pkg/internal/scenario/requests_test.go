@@ -28,12 +28,20 @@ var badTurns = []struct{ fields, code, names string }{
 	{`"input": [{"type": "text", "txt": "hi"}]`, "invalid_request", "txt"},
 	{`"input": [{"type": "text", "text": "hi"}, {"type": "video"}]`, "invalid_request", "input[1].type"},
 	{`"input": [{"type": "image", "media_type": "image/bmp", "data": "aGk="}]`, "invalid_request", "input[0].media_type"},
-	{`"input": [{"type": "image", "media_type": "image/png", "data": "data:image/png;base64,aGk="}]`, "invalid_request", "input[0].data"},
+	{
+		`"input": [{"type": "image", "media_type": "image/png", "data": "data:image/png;base64,aGk="}]`,
+		"invalid_request",
+		"input[0].data",
+	},
 	{`"input": "hi", "if_busy": "later"`, "invalid_request", "if_busy"},
 	{`"input": "hi", "stream": "yes"`, "invalid_request", "stream"},
 	{`"input": "hi", "Stream": true`, "invalid_request", "Stream"},
 	{`"input": "hi", "output_schema": {"type": "thing"}`, "invalid_request", "output_schema"},
-	{`"input": [{"type": "document", "media_type": "text/plain", "data": "aGk="}]`, "invalid_request", "takes no documents"},
+	{
+		`"input": [{"type": "document", "media_type": "text/plain", "data": "aGk="}]`,
+		"invalid_request",
+		"takes no documents",
+	},
 	{`"input": "hi", "straem": true`, "invalid_request", "straem"},
 	{`"input": "hi", "user": "a b\r\nX-Evil: 1"`, "invalid_request", "user"},
 	{`"input": "hi", "metadata": [1]`, "invalid_request", "metadata"},
@@ -100,8 +108,17 @@ func TestARequestAsPeopleSendItIsTheSameRequest(t *testing.T) {
 			"\uFEFF{\r\n\t\"input\": \"hi\",\r\n\t\"agent\": \"support\"\r\n}\r\n",
 			`{"agent":"support","input":"hi","user":null,"stream":null,"if_busy":null,"metadata":null}`,
 		} {
-			decode[api.Turn](w, http.StatusOK, w.do("POST", turnsPath+"?wait=9", body,
-				"Idempotency-Key", "k", "Content-Type", "application/x-www-form-urlencoded", "Authorization", "bearer  "+operatorKey))
+			decode[api.Turn](w, http.StatusOK, w.do(
+				"POST",
+				turnsPath+"?wait=9",
+				body,
+				"Idempotency-Key",
+				"k",
+				"Content-Type",
+				"application/x-www-form-urlencoded",
+				"Authorization",
+				"bearer  "+operatorKey,
+			))
 		}
 		assert.Len(w, w.sim.Turns(), 1)
 	})
@@ -110,7 +127,13 @@ func TestARequestAsPeopleSendItIsTheSameRequest(t *testing.T) {
 func TestOpeningASessionAgainNeedsTheSameOptions(t *testing.T) {
 	runOn(t, config.OpenAIAgents, chat, agentsim.Quirks{}, func(w *world) {
 		w.deploy("agents:", "agents:\n  sales: {provider: main, model: m}")
-		options := object{"id": sessionID, "agent": "support", "user": "u@example.com", "title": "Order A1", "metadata": object{"n": 1}}
+		options := object{
+			"id":       sessionID,
+			"agent":    "support",
+			"user":     "u@example.com",
+			"title":    "Order A1",
+			"metadata": object{"n": 1},
+		}
 		opened := decode[api.Session](w, http.StatusCreated, w.do("POST", "/v1/sessions", options))
 		assert.Equal(w, session.Idle, opened.Status)
 		assert.Equal(w, opened, decode[api.Session](w, http.StatusOK, w.do("POST", "/v1/sessions", options)))
@@ -122,14 +145,21 @@ func TestOpeningASessionAgainNeedsTheSameOptions(t *testing.T) {
 		}
 		w.refused(http.StatusConflict, "session_conflict", w.do("POST", turnsPath, object{"input": "hi", "user": "v"}))
 		decode[api.Turn](w, http.StatusOK, w.do("POST", turnsPath+"?wait=9", object{"input": "hi"}))
-		assert.NotEmpty(w, decode[api.Session](w, http.StatusCreated, w.do("POST", "/v1/sessions", object{"agent": "sales"})).ID)
+		assert.NotEmpty(
+			w,
+			decode[api.Session](w, http.StatusCreated, w.do("POST", "/v1/sessions", object{"agent": "sales"})).ID,
+		)
 	})
 }
 
 func TestAWaitThatRunsOutAnswers202(t *testing.T) {
 	runOn(t, config.OpenAIAgents, slowIf("slow"), agentsim.Quirks{}, func(w *world) {
 		start := time.Now()
-		turn := decode[api.Turn](w, http.StatusAccepted, w.do("POST", turnsPath+"?wait=7", object{"agent": "support", "input": "slow"}))
+		turn := decode[api.Turn](
+			w,
+			http.StatusAccepted,
+			w.do("POST", turnsPath+"?wait=7", object{"agent": "support", "input": "slow"}),
+		)
 		assert.Equal(w, 7*time.Second, time.Since(start).Round(time.Second))
 		assert.Equal(w, session.Running, turn.Status)
 		assert.Equal(w, session.Running, get[api.Session](w, "/v1/sessions/s1").Status)
@@ -180,7 +210,11 @@ func TestListsArePagedInOrder(t *testing.T) {
 		}
 		assert.Equal(w, []any{"u4", "u3", "u2", "u1", "s1", "u0"}, walk("/v1/sessions?", "id"))
 		assert.Equal(w, []any{"u4", "u2", "u0"}, walk("/v1/sessions?user=user0&", "id"))
-		assert.Equal(w, []any{"You said: 0", "You said: 1", "You said: 2", "You said: 3", "You said: 4"}, walk(turnsPath+"?", "output"))
+		assert.Equal(
+			w,
+			[]any{"You said: 0", "You said: 1", "You said: 2", "You said: 3", "You said: 4"},
+			walk(turnsPath+"?", "output"),
+		)
 	})
 }
 
@@ -197,7 +231,11 @@ func TestTenantsSeeNothingOfEachOther(t *testing.T) {
 		assert.Empty(w, get[api.List[api.Session]](w, "/v1/sessions", acme...).Data)
 		assert.Empty(w, get[api.List[api.Approval]](w, "/v1/approvals", acme...).Data)
 
-		theirs := decode[api.Turn](w, http.StatusOK, w.do("POST", turnsPath+"?wait=9", object{"agent": "support", "input": "ours"}, acme...))
+		theirs := decode[api.Turn](
+			w,
+			http.StatusOK,
+			w.do("POST", turnsPath+"?wait=9", object{"agent": "support", "input": "ours"}, acme...),
+		)
 		assert.NotEqual(w, callID, theirs.Pending[0].CallID)
 		w.refused(http.StatusNotFound, "turn_not_found", w.do("GET", turnPath(turn), nil, acme...))
 	})

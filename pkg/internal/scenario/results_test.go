@@ -73,7 +73,11 @@ func TestAFileOverTheLimitIsLeftOutAndSaysSo(t *testing.T) {
 	runOnOne(t, calling(trackCall), func(w *world) {
 		w.shopAnswers(replying(200, strings.Repeat("x", 5<<20), "Content-Type", "image/png"))
 		w.finish(w.send("photo"))
-		assert.Equal(w, event.Result{Outcome: "ok", Output: "[Cut: the result was over the limit of 4 MiB.]"}, only(w, payloads[event.ToolFinished](w)).Result)
+		assert.Equal(
+			w,
+			event.Result{Outcome: "ok", Output: "[Cut: the result was over the limit of 4 MiB.]"},
+			only(w, payloads[event.ToolFinished](w)).Result,
+		)
 	})
 }
 
@@ -94,8 +98,12 @@ func (w *world) neverSaw(text string) {
 func TestPatternsRedactEveryResultBeforeTheLedgerAndTheModel(t *testing.T) {
 	run(t, inRounds(trackCall, trackCall, trackCall, refundCall), agentsim.Quirks{}, func(w *world) {
 		w.deploy("prices:", cardPatterns, refundTarget, "client: true", "approval: ask", "approval: allow")
-		w.shopAnswers(replying(200, "paid by "+card+", pin 1234"), replying(402, "declined: "+card), replying(200,
-			`[{"type":"document","media_type":"text/plain","data":"`+base64.StdEncoding.EncodeToString([]byte(card))+`"},{"type":"note","on":"`+card+`"},{"type":"card","number":`+card+`}]`))
+		w.shopAnswers(replying(200, "paid by "+card+", pin 1234"), replying(402, "declined: "+card), replying(
+			200,
+			`[{"type":"document","media_type":"text/plain","data":"`+base64.StdEncoding.EncodeToString(
+				[]byte(card),
+			)+`"},{"type":"note","on":"`+card+`"},{"type":"card","number":`+card+`}]`,
+		))
 		turn := w.await(w.send("go"), session.Waiting)
 		posted := w.postResult(only(w, turn.Pending).CallID, object{"output": object{"card": card}})
 		assert.NotContains(w, string(posted.body), card)
@@ -117,22 +125,36 @@ func TestACutDoesNotLeaveHalfOfWhatAPatternMatches(t *testing.T) {
 }
 
 func TestAProvidersOwnResultIsRedactedForTheLedger(t *testing.T) {
-	onAnthropic(t, calling(agentsim.Call{Name: "bash", Arguments: "{}", Event: "agent.tool_use", Permission: "allow"}), agentsim.Quirks{}, func(w *world) {
-		w.deploy("prices:", "redact: {patterns: ['(?s).+']}\nprices:")
-		w.finish(w.send("go"))
-		assert.Equal(w, "[redacted]", only(w, payloads[event.ToolFinished](w)).Output)
-	})
+	onAnthropic(
+		t,
+		calling(agentsim.Call{Name: "bash", Arguments: "{}", Event: "agent.tool_use", Permission: "allow"}),
+		agentsim.Quirks{},
+		func(w *world) {
+			w.deploy("prices:", "redact: {patterns: ['(?s).+']}\nprices:")
+			w.finish(w.send("go"))
+			assert.Equal(w, "[redacted]", only(w, payloads[event.ToolFinished](w)).Output)
+		},
+	)
 }
 
 func TestAHookRedactsTextAndFiles(t *testing.T) {
 	runOnOne(t, calling(trackCall), func(w *world) {
-		w.compiled = []tool.Extension{tool.Redactor(func(_ context.Context, call tool.Call, result tool.Result) (tool.Result, error) {
-			return tool.Result{Text: fmt.Sprint(call.Name, " for ", call.User, ": ", result.Text[:4]), Attachments: result.Attachments[1:]}, nil
-		})}
+		w.compiled = []tool.Extension{
+			tool.Redactor(func(_ context.Context, call tool.Call, result tool.Result) (tool.Result, error) {
+				return tool.Result{
+					Text:        fmt.Sprint(call.Name, " for ", call.User, ": ", result.Text[:4]),
+					Attachments: result.Attachments[1:],
+				}, nil
+			}),
+		}
 		w.deploy("prices:", hooked)
 		w.shopAnswers(replying(200, receipt))
 		w.finish(w.send("receipt", "user", "u7"))
-		assert.Equal(w, agentsim.Result{Name: "track", Success: true, Text: "track for u7: Your\n[document]", Files: pdfURL}, only(w, w.lastPrompt().Results))
+		assert.Equal(
+			w,
+			agentsim.Result{Name: "track", Success: true, Text: "track for u7: Your\n[document]", Files: pdfURL},
+			only(w, w.lastPrompt().Results),
+		)
 	})
 }
 
@@ -146,9 +168,11 @@ func TestAResultIsWithheldIfItsRedactionFails(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			runOnOne(t, inRounds(trackCall, refundCall), func(w *world) {
 				if hook != nil {
-					w.compiled = []tool.Extension{tool.Redactor(func(ctx context.Context, _ tool.Call, result tool.Result) (tool.Result, error) {
-						return result, hook(ctx, result)
-					})}
+					w.compiled = []tool.Extension{
+						tool.Redactor(func(ctx context.Context, _ tool.Call, result tool.Result) (tool.Result, error) {
+							return result, hook(ctx, result)
+						}),
+					}
 				}
 				w.deploy("prices:", hooked, refundTarget, "client: true", "approval: ask", "approval: allow")
 				w.shopAnswers(replying(200, card))

@@ -69,7 +69,8 @@ func kindsToRun(t *testing.T, kinds []string) []string {
 // runOn runs a test in a world of its own, and then audits every ledger in it.
 func runOn(t *testing.T, kind string, model agentsim.Model, quirks agentsim.Quirks, test func(*world)) {
 	t.Helper()
-	if kindsToRun(t, []string{kind}); isChild(kind) {
+	kindsToRun(t, []string{kind})
+	if isChild(kind) {
 		quirks.NoSignatures = true
 		inWorld(t, kind, model, quirks, test)
 		return
@@ -85,9 +86,18 @@ func inWorld(t *testing.T, kind string, model agentsim.Model, quirks agentsim.Qu
 	items, blobs := openStorage(t)
 	ctx, stop := context.WithCancel(t.Context())
 	w := &world{
-		T: t, kind: kind, ctx: ctx, blobs: blobs,
-		env:         map[string]string{"PROVIDER_KEY": providerKey, "SHOP_AUTH": "Bearer " + shopKey, "HOOK_SECRET": hookSecret},
-		invocations: map[session.Worker]int{}, sessions: map[session.Ref]bool{}, sweepEvery: reconcileEvery,
+		T:     t,
+		kind:  kind,
+		ctx:   ctx,
+		blobs: blobs,
+		env: map[string]string{
+			"PROVIDER_KEY": providerKey,
+			"SHOP_AUTH":    "Bearer " + shopKey,
+			"HOOK_SECRET":  hookSecret,
+		},
+		invocations: map[session.Worker]int{},
+		sessions:    map[session.Ref]bool{},
+		sweepEvery:  reconcileEvery,
 		knobs: knobs{
 			atStep: func(*life, step) {}, copies: func(session.Wake) int { return 1 }, timeLimit: 15 * time.Minute,
 			shop: func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "it worked") },
@@ -105,7 +115,8 @@ func inWorld(t *testing.T, kind string, model agentsim.Model, quirks agentsim.Qu
 	if isChild(kind) {
 		models := httptest.NewServer(peers.Model(w.sim))
 		defer models.Close()
-		w.modelURL, w.sweepEvery = models.URL, 250*time.Millisecond
+		w.modelURL = models.URL
+		w.sweepEvery = 250 * time.Millisecond
 		w.provider = peers.Provider(t, kind, models.URL, "env:PROVIDER_KEY", "")
 	}
 	defer func() {

@@ -71,14 +71,21 @@ func simulate(t *testing.T, seed uint64) (digest string) {
 	s := &simulation{seed: seed, drawn: map[string]uint64{}}
 	defer func(system io.Reader) { cryptorand.Reader = system }(cryptorand.Reader)
 	cryptorand.Reader = s
-	kind, quirks := timedKinds[seed%uint64(len(timedKinds))], paced
+	kind := timedKinds[seed%uint64(len(timedKinds))]
+	quirks := paced
 	if slices.Contains(hostedKinds, kind) {
-		quirks.RepeatEvents, quirks.DropStreamsAfter = seed%3 == 0, int(seed%4)*6
+		quirks.RepeatEvents = seed%3 == 0
+		quirks.DropStreamsAfter = int(seed%4) * 6
 	}
 	runOn(t, kind, simulatedModel, quirks, func(w *world) {
 		s.world = w
 		w.store.inOrder.Store(true)
-		w.tune(func(k *knobs) { k.atStep, k.copies, k.lag, k.shop = s.strike, s.copiesOf, s.lagOf, s.answerTool })
+		w.tune(func(k *knobs) {
+			k.atStep = s.strike
+			k.copies = s.copiesOf
+			k.lag = s.lagOf
+			k.shop = s.answerTool
+		})
 		var users sync.WaitGroup
 		for i := range simulatedSessions {
 			users.Go(func() { s.converse(i) })
@@ -86,7 +93,9 @@ func simulate(t *testing.T, seed uint64) (digest string) {
 		s.disturb()
 		users.Wait()
 		w.tune(func(k *knobs) {
-			k.atStep, k.copies, k.lag = func(*life, step) {}, func(session.Wake) int { return 1 }, nil
+			k.atStep = func(*life, step) {}
+			k.copies = func(session.Wake) int { return 1 }
+			k.lag = nil
 		})
 		pass(25 * time.Hour)
 		digest = s.checkPromises()
@@ -173,7 +182,9 @@ func (s *simulation) disturb() {
 		time.Sleep(upTo(dice, 3*time.Minute))
 		s.deploy("You help with orders.", fmt.Sprint("You help with orders, as of revision ", revision))
 		ops := []agentsim.Op{agentsim.CallModel, agentsim.SendMessage, agentsim.SendResult, agentsim.Create, agentsim.Attach}
-		s.sim.Inject(agentsim.Fault{Op: ops[dice.IntN(len(ops))], Status: http.StatusTooManyRequests, Times: 1 + dice.IntN(2)})
+		s.sim.Inject(
+			agentsim.Fault{Op: ops[dice.IntN(len(ops))], Status: http.StatusTooManyRequests, Times: 1 + dice.IntN(2)},
+		)
 	}
 }
 
@@ -193,7 +204,9 @@ func simulatedID(i int) string { return fmt.Sprint("s", i+1) }
 
 // converse is one session's user, who sends some turns twice, and races cancels, answers and a delete with them.
 func (s *simulation) converse(i int) {
-	id, app, dice := simulatedID(i), s.client(), s.dice("user", i)
+	id := simulatedID(i)
+	app := s.client()
+	dice := s.dice("user", i)
 	var racing sync.WaitGroup
 	defer racing.Wait()
 	race := func(limit time.Duration, act func()) {
@@ -203,8 +216,10 @@ func (s *simulation) converse(i int) {
 	for n := range turnsPerSession {
 		time.Sleep(upTo(dice, 10*time.Second))
 		request := client.TurnRequest{
-			Agent: "support", Input: client.Text(fmt.Sprint(dice.IntN(5), " of ", id, " turn ", n)), IdempotencyKey: fmt.Sprint("key", n),
-			IfBusy: []string{"queue", "queue", "interrupt"}[dice.IntN(3)],
+			Agent:          "support",
+			Input:          client.Text(fmt.Sprint(dice.IntN(5), " of ", id, " turn ", n)),
+			IdempotencyKey: fmt.Sprint("key", n),
+			IfBusy:         []string{"queue", "queue", "interrupt"}[dice.IntN(3)],
 		}
 		if dice.IntN(3) == 0 {
 			request.Priority = "batch"
@@ -228,7 +243,10 @@ func (s *simulation) converse(i int) {
 			racing.Wait()
 			time.Sleep(upTo(dice, 3*time.Second))
 			_, err := insist(s, func() (client.DeletedSession, error) { return app.DeleteSession(s.ctx, id) })
-			if refusal, refused := errors.AsType[*client.Error](err); err != nil && (!refused || refusal.Status != http.StatusNotFound) {
+			if refusal, refused := errors.AsType[*client.Error](
+				err,
+			); err != nil &&
+				(!refused || refusal.Status != http.StatusNotFound) {
 				s.Errorf("a delete was refused: %v", err)
 			}
 			s.deleted[i] = true
@@ -240,7 +258,9 @@ func (s *simulation) converse(i int) {
 
 // attend answers approvals, in both ways at once, until the session's turns have ended.
 func (s *simulation) attend(i int, dice *rand.Rand, race func(time.Duration, func())) {
-	id, app, deadline := simulatedID(i), s.client(), time.Now().Add(simulatedTimeout)
+	id := simulatedID(i)
+	app := s.client()
+	deadline := time.Now().Add(simulatedTimeout)
 	for open := slices.Clone(s.accepted[i]); len(open) > 0; time.Sleep(upTo(dice, 30*time.Second)) {
 		if !assert.True(s, time.Now().Before(deadline), "promise 1: %s of %s never ended", open, id) {
 			return

@@ -92,12 +92,17 @@ func TestEachCallOfARoundMeetsTheGateOnItsOwn(t *testing.T) {
 func TestArgumentsReachTheToolAsTheyWereShown(t *testing.T) {
 	const sent = `{"order_id": "<A&1>", "amount": 1, "amount": 12345678901234567890.10}`
 	for _, asString := range []bool{false, true} {
-		run(t, calling(agentsim.Call{Name: "refund", Arguments: sent}), agentsim.Quirks{StringArguments: asString}, func(w *world) {
-			turn := w.await(w.send("refund"), session.Waiting)
-			w.finish(turn)
-			assert.Equal(w, `{"amount":12345678901234567890.10,"order_id":"<A&1>"}`, only(w, w.shopEffects()).body)
-			assert.Equal(w, w.shopEffects()[0].body, string(turn.Pending[0].Arguments))
-		})
+		run(
+			t,
+			calling(agentsim.Call{Name: "refund", Arguments: sent}),
+			agentsim.Quirks{StringArguments: asString},
+			func(w *world) {
+				turn := w.await(w.send("refund"), session.Waiting)
+				w.finish(turn)
+				assert.Equal(w, `{"amount":12345678901234567890.10,"order_id":"<A&1>"}`, only(w, w.shopEffects()).body)
+				assert.Equal(w, w.shopEffects()[0].body, string(turn.Pending[0].Arguments))
+			},
+		)
 	}
 }
 
@@ -147,7 +152,11 @@ func TestAToolThatWasNeverReachedIsAnErrorAndNotUnknown(t *testing.T) {
 		require.Len(w, results, 2)
 		assert.Contains(w, results[0].Output, "could not be reached")
 		assert.Contains(w, results[1].Output, "env:SHOP_AUTH is empty or not set")
-		assert.Equal(w, []event.Outcome{event.OutcomeError, event.OutcomeError}, []event.Outcome{results[0].Outcome, results[1].Outcome})
+		assert.Equal(
+			w,
+			[]event.Outcome{event.OutcomeError, event.OutcomeError},
+			[]event.Outcome{results[0].Outcome, results[1].Outcome},
+		)
 	})
 }
 
@@ -177,7 +186,8 @@ func TestLargeResultsAreKeptWholeUpToTheLimit(t *testing.T) {
 					k.shop = func(out http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(out, body) }
 				})
 				w.finish(w.send("track"))
-				kept, told := only(w, payloads[event.ToolFinished](w)).Output, w.sim.Turns()[0].Prompt.Results[0].Text
+				kept := only(w, payloads[event.ToolFinished](w)).Output
+				told := w.sim.Turns()[0].Prompt.Results[0].Text
 				assert.Equal(w, size <= limit, kept == body)
 				assert.Equal(w, size > limit, strings.HasSuffix(kept, "over the limit of 4 MiB.]"))
 				assert.Equal(w, size >= limit, strings.HasSuffix(told, "larger than the provider takes.]"))
@@ -199,7 +209,8 @@ func TestAFailureToDeliverAResultNeverRunsTheToolAgain(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			runOnEach(t, hostedKinds, calling(refundCall), agentsim.Quirks{}, func(w *world) {
-				if fault.Op = agentsim.SendResult; w.kind != config.OpenAIAgents && fault.Status == 400 {
+				fault.Op = agentsim.SendResult
+				if w.kind != config.OpenAIAgents && fault.Status == 400 {
 					fault.Status = 408
 				}
 				w.sim.Inject(fault)
@@ -226,7 +237,9 @@ func TestAResultIsSentAgainAfterAFailureAndARestart(t *testing.T) {
 
 func TestAConflictOverAnotherResultFailsTheTurn(t *testing.T) {
 	runOn(t, config.OpenAIAgents, calling(trackCall), agentsim.Quirks{DeltaPause: time.Second}, func(w *world) {
-		w.sim.Inject(agentsim.Fault{Op: agentsim.SendResult, Status: 409, Before: func() { w.sim.AnswerCalls("something else") }})
+		w.sim.Inject(
+			agentsim.Fault{Op: agentsim.SendResult, Status: 409, Before: func() { w.sim.AnswerCalls("something else") }},
+		)
 		assert.Contains(w, w.fails(w.send("track"), "provider").Message, "another result")
 		w.finish(w.send("again"))
 		assert.Len(w, w.sim.Sessions(), 2)

@@ -23,51 +23,80 @@ import (
 const turnsPath = "/v1/sessions/s1/turns"
 
 func TestATurnRunsItsToolAfterApprovalAndItsUsageSettles(t *testing.T) {
-	runOn(t, config.OpenAIAgents, calling(refundCall), agentsim.Quirks{UsageDelay: time.Second, ServedModel: "test-model-0101"}, func(w *world) {
-		turn := w.await(w.send("Refund A1", "user", "u-7", "metadata", object{"ticket": 12}), session.Waiting)
-		pending := only(w, turn.Pending)
-		assert.Equal(w, "refund", pending.Name)
-		assert.Equal(w, `{"amount":59.90,"order_id":"A1"}`, string(pending.Arguments))
-		assert.Empty(w, w.shopEffects())
-		assert.Equal(w, pending, only(w, get[api.List[api.Approval]](w, "/v1/approvals").Data).Pending)
+	runOn(
+		t,
+		config.OpenAIAgents,
+		calling(refundCall),
+		agentsim.Quirks{UsageDelay: time.Second, ServedModel: "test-model-0101"},
+		func(w *world) {
+			turn := w.await(w.send("Refund A1", "user", "u-7", "metadata", object{"ticket": 12}), session.Waiting)
+			pending := only(w, turn.Pending)
+			assert.Equal(w, "refund", pending.Name)
+			assert.Equal(w, `{"amount":59.90,"order_id":"A1"}`, string(pending.Arguments))
+			assert.Empty(w, w.shopEffects())
+			assert.Equal(w, pending, only(w, get[api.List[api.Approval]](w, "/v1/approvals").Data).Pending)
 
-		turn = w.finish(turn)
-		assert.Equal(w, "All done now.", *turn.Output)
-		assert.Equal(w, "test-model-0101", *turn.Model)
-		assert.Equal(w, event.Metadata{"ticket": json.RawMessage("12")}, turn.Metadata)
-		assert.Equal(w, usage.Usage{Status: usage.Pending}, turn.Usage)
-		provider := only(w, w.sim.Sessions())
-		assert.Equal(w, &session.Trace{URL: "https://platform.openai.com/logs?api=agents", SessionID: provider.ID, TurnID: provider.Turns[0].ID}, turn.Trace)
-		assert.Equal(w, []string{"refund", "track", "wipe"}, provider.Turns[0].Prompt.Tools)
-		assert.Equal(w, []agentsim.Result{{Name: "refund", Success: true, Text: "it worked"}}, provider.Turns[0].Prompt.Results)
-		assert.Empty(w, get[api.List[api.Approval]](w, "/v1/approvals").Data)
+			turn = w.finish(turn)
+			assert.Equal(w, "All done now.", *turn.Output)
+			assert.Equal(w, "test-model-0101", *turn.Model)
+			assert.Equal(w, event.Metadata{"ticket": json.RawMessage("12")}, turn.Metadata)
+			assert.Equal(w, usage.Usage{Status: usage.Pending}, turn.Usage)
+			provider := only(w, w.sim.Sessions())
+			assert.Equal(
+				w,
+				&session.Trace{
+					URL:       "https://platform.openai.com/logs?api=agents",
+					SessionID: provider.ID,
+					TurnID:    provider.Turns[0].ID,
+				},
+				turn.Trace,
+			)
+			assert.Equal(w, []string{"refund", "track", "wipe"}, provider.Turns[0].Prompt.Tools)
+			assert.Equal(
+				w,
+				[]agentsim.Result{{Name: "refund", Success: true, Text: "it worked"}},
+				provider.Turns[0].Prompt.Results,
+			)
+			assert.Empty(w, get[api.List[api.Approval]](w, "/v1/approvals").Data)
 
-		refund := only(w, w.shopEffects())
-		assert.Equal(w, string(pending.Arguments), refund.body)
-		for name, value := range map[string]string{
-			"Idempotency-Key": pending.CallID, "Turnbook-Call": pending.CallID, "Turnbook-Tenant": "default", "Turnbook-Session": sessionID,
-			"Turnbook-User": "u-7", "Authorization": "Bearer " + shopKey, "X-Shop": "north", "Content-Type": "application/json",
-		} {
-			assert.Equal(w, value, refund.header.Get(name), name)
-		}
+			refund := only(w, w.shopEffects())
+			assert.Equal(w, string(pending.Arguments), refund.body)
+			for name, value := range map[string]string{
+				"Idempotency-Key": pending.CallID, "Turnbook-Call": pending.CallID, "Turnbook-Tenant": "default", "Turnbook-Session": sessionID,
+				"Turnbook-User": "u-7", "Authorization": "Bearer " + shopKey, "X-Shop": "north", "Content-Type": "application/json",
+			} {
+				assert.Equal(w, value, refund.header.Get(name), name)
+			}
 
-		pass(3 * time.Second)
-		used, err := json.Marshal(w.read(turn).Usage)
-		require.NoError(w, err)
-		assert.JSONEq(w, `{"status": "final", "input_tokens": 1200, "cache_read_tokens": 800, "cache_write_tokens": null,
+			pass(3 * time.Second)
+			used, err := json.Marshal(w.read(turn).Usage)
+			require.NoError(w, err)
+			assert.JSONEq(w, `{"status": "final", "input_tokens": 1200, "cache_read_tokens": 800, "cache_write_tokens": null,
 			"output_tokens": 100, "reasoning_tokens": 20, "cost_usd": "0.0026"}`, string(used))
-		assert.Equal(w, []string{
-			"session.opened", "turn.accepted", "turn.started", "message", "tool.requested", "approval.requested", "approval.resolved",
-			"tool.started", "tool.finished", "message", "turn.completed", "usage.recorded",
-		}, w.eventTypes())
-	})
+			assert.Equal(w, []string{
+				"session.opened",
+				"turn.accepted",
+				"turn.started",
+				"message",
+				"tool.requested",
+				"approval.requested",
+				"approval.resolved",
+				"tool.started",
+				"tool.finished",
+				"message",
+				"turn.completed",
+				"usage.recorded",
+			}, w.eventTypes())
+		},
+	)
 }
 
 func TestATurnWithOneToolTakesThreeHopsAndWaitingCostsNothing(t *testing.T) {
 	runTimed(t, calling(refundCall), agentsim.Quirks{}, func(w *world) {
 		turn := w.await(w.send("Refund A1"), session.Waiting)
 		pass(0)
-		reads, commits := w.store.reads.Load(), w.store.commits.Load()
+		reads := w.store.reads.Load()
+		commits := w.store.commits.Load()
 		pass(23 * time.Hour)
 		assert.Equal(w, 1, w.invoked(session.StreamWorker, session.ToolWorker, session.JobWorker))
 		assert.Equal(w, []int64{reads, commits}, []int64{w.store.reads.Load(), w.store.commits.Load()})
@@ -94,7 +123,11 @@ func TestOneKeyPostedTwiceBesideAnotherGivesTwoTurns(t *testing.T) {
 		var posts sync.WaitGroup
 		for i, key := range []string{"a", "a", "b"} {
 			posts.Go(func() {
-				turn, err := w.client().Send(w.ctx, sessionID, client.TurnRequest{Agent: "support", Input: client.Text(key), IdempotencyKey: key})
+				turn, err := w.client().Send(
+					w.ctx,
+					sessionID,
+					client.TurnRequest{Agent: "support", Input: client.Text(key), IdempotencyKey: key},
+				)
 				assert.NoError(w, err)
 				ids[i] = turn.ID
 			})
@@ -114,8 +147,13 @@ func TestARepeatedKeyAnswersWithItsTurnUnlessTheRequestDiffers(t *testing.T) {
 	run(t, chat, agentsim.Quirks{}, func(w *world) {
 		post := func(body string) response { return w.do("POST", turnsPath+"?wait=60", body, "Idempotency-Key", "k") }
 		first := decode[api.Turn](w, http.StatusOK, post(`{"agent":"support","input":"hi","metadata":{"a":{"x":1,"y":2}}}`))
-		again := decode[api.Turn](w, http.StatusOK,
-			post(`{"metadata": {"a": {"y": 2, "x": 1}}, "if_busy": "queue", "input": [{"type": "text", "text": "hi"}], "agent": "support"}`))
+		again := decode[api.Turn](
+			w,
+			http.StatusOK,
+			post(
+				`{"metadata": {"a": {"y": 2, "x": 1}}, "if_busy": "queue", "input": [{"type": "text", "text": "hi"}], "agent": "support"}`,
+			),
+		)
 		assert.Equal(w, first.ID, again.ID)
 		w.refused(http.StatusConflict, "idempotency_conflict", post(`{"agent":"support","input":"bye"}`))
 		assert.Len(w, w.sim.Turns(), 1)
@@ -123,21 +161,27 @@ func TestARepeatedKeyAnswersWithItsTurnUnlessTheRequestDiffers(t *testing.T) {
 }
 
 func TestQueuedTurnsRunInOrderOnOneProviderSession(t *testing.T) {
-	run(t, slowIf(""), agentsim.Quirks{DeltaPause: time.Second, TurnDelay: 4 * time.Second, IdleDelay: 2 * time.Second}, func(w *world) {
-		w.send("one")
-		w.send("two")
-		third := w.send("three")
-		assert.Equal(w, session.Queued, third.Status)
-		w.finish(third)
-		assert.Equal(w, []string{"You said: one", "You said: two", "You said: three"}, w.texts())
-		assert.Len(w, w.sim.Turns(), 3)
-		w.onOneSession()
-	})
+	run(
+		t,
+		slowIf(""),
+		agentsim.Quirks{DeltaPause: time.Second, TurnDelay: 4 * time.Second, IdleDelay: 2 * time.Second},
+		func(w *world) {
+			w.send("one")
+			w.send("two")
+			third := w.send("three")
+			assert.Equal(w, session.Queued, third.Status)
+			w.finish(third)
+			assert.Equal(w, []string{"You said: one", "You said: two", "You said: three"}, w.texts())
+			assert.Len(w, w.sim.Turns(), 3)
+			w.onOneSession()
+		},
+	)
 }
 
 func TestIfBusyRejectsOrInterrupts(t *testing.T) {
 	run(t, slowIf("slow"), agentsim.Quirks{CancelDelay: 4 * time.Second}, func(w *world) {
-		slow, queued := w.send("slow"), w.send("queued")
+		slow := w.send("slow")
+		queued := w.send("queued")
 		w.until("the model is asked", func() bool { return len(w.sim.Turns()) == 1 })
 		w.refused(http.StatusConflict, "session_busy", w.do("POST", turnsPath, object{"input": "x", "if_busy": "reject"}))
 
@@ -212,7 +256,12 @@ func TestATurnTimesOutButNotWhileItWaits(t *testing.T) {
 		if prompt.Input != "slow" {
 			return sayDone
 		}
-		return agentsim.Script(agentsim.Step{Think: 10 * time.Second, Calls: []agentsim.Call{refundCall}}, agentsim.Step{Think: time.Hour})(prompt)
+		return agentsim.Script(
+			agentsim.Step{Think: 10 * time.Second, Calls: []agentsim.Call{refundCall}},
+			agentsim.Step{Think: time.Hour},
+		)(
+			prompt,
+		)
 	}
 	runTimed(t, model, agentsim.Quirks{}, func(w *world) {
 		w.deploy("turn_timeout: 1h", "turn_timeout: 30s")
@@ -230,10 +279,15 @@ func TestALaterTurnRemembersTheEarlierOnesAndAllAreBilled(t *testing.T) {
 	run(t, calling(trackCall), agentsim.Quirks{}, func(w *world) {
 		for _, input := range []string{"first", "second", "third"} {
 			turn := w.finish(w.send(input))
-			assert.Equal(w, []string{"All done now.", "end_turn", "test-model"}, []string{*turn.Output, *turn.StopReason, *turn.Model})
+			assert.Equal(
+				w,
+				[]string{"All done now.", "end_turn", "test-model"},
+				[]string{*turn.Output, *turn.StopReason, *turn.Model},
+			)
 		}
 		// A hosted provider keeps the conversation out of the simulated model's sight.
-		if w.onOneSession(); !w.hosted() {
+		w.onOneSession()
+		if !w.hosted() {
 			assert.Subset(w, w.lastPrompt().Earlier, []string{"first", "second", "it worked", "All done now."})
 		}
 		assert.Len(w, w.texts(), 6)
@@ -288,7 +342,8 @@ func TestATurnKeepsItsAgentThroughADeploy(t *testing.T) {
 
 func TestATurnWhoseAgentIsGoneFails(t *testing.T) {
 	runTimed(t, slowIf("slow"), agentsim.Quirks{}, func(w *world) {
-		slow, queued := w.send("slow"), w.send("queued")
+		slow := w.send("slow")
+		queued := w.send("queued")
 		pass(time.Second)
 		w.deploy("  support:", "  sales:")
 		w.cancel(slow)

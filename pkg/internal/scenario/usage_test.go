@@ -42,13 +42,20 @@ func TestARevisionIsRecordedAsADifferenceAtThePriceOfItsTime(t *testing.T) {
 	runOn(t, config.OpenAIAgents, chat, agentsim.Quirks{}, func(w *world) {
 		turn := w.finish(w.send("hi"))
 		pass(10 * time.Second)
-		w.sim.ReviseUsage(func(u *agentsim.Usage) { u.Input, u.Output = u.Input+100, u.Output-20 })
+		w.sim.ReviseUsage(func(u *agentsim.Usage) {
+			u.Input = u.Input + 100
+			u.Output = u.Output - 20
+		})
 		w.deploy("output: 10", "output: 20")
 		pass(time.Hour)
 
 		records := payloads[event.UsageRecorded](w)
 		require.Len(w, records, 2)
-		assert.Equal(w, []int64{100, -20, 0}, []int64{*records[1].Change.Input, *records[1].Change.Output, *records[1].Change.CacheRead})
+		assert.Equal(
+			w,
+			[]int64{100, -20, 0},
+			[]int64{*records[1].Change.Input, *records[1].Change.Output, *records[1].Change.CacheRead},
+		)
 		assert.Equal(w, []string{"0.0013", "-0.000275"}, []string{*records[0].Change.CostUSD, *records[1].Change.CostUSD})
 		assert.Equal(w, "0.001025", *w.read(turn).Usage.CostUSD)
 		assert.Equal(w, w.read(turn).Usage, get[api.Session](w, "/v1/sessions/s1").Usage)

@@ -23,8 +23,13 @@ var accepted = replying(http.StatusAccepted, "")
 // callBack posts a result as an async tool would, from what its request held.
 func (w *world) callBack(request http.Header, result object) response {
 	w.Helper()
-	return w.do("POST", sessionPath(request.Get("Turnbook-Session"), "calls", request.Get("Turnbook-Call"), "result"), result,
-		"Authorization", "Bearer "+request.Get("Turnbook-Callback-Token"))
+	return w.do(
+		"POST",
+		sessionPath(request.Get("Turnbook-Session"), "calls", request.Get("Turnbook-Call"), "result"),
+		result,
+		"Authorization",
+		"Bearer "+request.Get("Turnbook-Callback-Token"),
+	)
 }
 
 func TestAnAsyncToolCallsBackHoursLaterAndWaitingCostsNothing(t *testing.T) {
@@ -35,14 +40,23 @@ func TestAnAsyncToolCallsBackHoursLaterAndWaitingCostsNothing(t *testing.T) {
 		assert.Equal(w, []any{"result", event.ByTurnbook}, []any{only(w, turn.Pending).Kind, turn.Pending[0].Runner})
 
 		pass(time.Minute)
-		reads, workers := w.store.reads.Load(), w.invoked(session.StreamWorker, session.ToolWorker)
+		reads := w.store.reads.Load()
+		workers := w.invoked(session.StreamWorker, session.ToolWorker)
 		pass(23 * time.Hour)
-		assert.Equal(w, []any{reads, workers}, []any{w.store.reads.Load(), w.invoked(session.StreamWorker, session.ToolWorker)})
+		assert.Equal(
+			w,
+			[]any{reads, workers},
+			[]any{w.store.reads.Load(), w.invoked(session.StreamWorker, session.ToolWorker)},
+		)
 
 		request := only(w, w.shopEffects()).header
 		token := request.Get("Turnbook-Callback-Token")
 		for range 2 {
-			assert.Equal(w, "callback", decode[turns.PostedResult](w, http.StatusOK, w.callBack(request, object{"output": "done, " + token})).KeyID)
+			assert.Equal(
+				w,
+				"callback",
+				decode[turns.PostedResult](w, http.StatusOK, w.callBack(request, object{"output": "done, " + token})).KeyID,
+			)
 		}
 		w.refused(http.StatusConflict, "already_resolved", w.callBack(request, object{"output": "or not"}))
 		w.await(turn, session.Completed)
@@ -56,8 +70,13 @@ func TestACallbackTokenPostsItsOwnResultAndNothingElse(t *testing.T) {
 		w.refundIs("async: true")
 		w.shopAnswers(accepted)
 		acme := []string{"Turnbook-Tenant", "acme"}
-		turn := decode[api.Turn](w, http.StatusOK, w.do("POST", turnsPath+"?wait=9", object{"agent": "support", "input": "refund"}, acme...))
-		mine, other := w.shopEffects()[0].header, w.shopEffects()[1].header
+		turn := decode[api.Turn](
+			w,
+			http.StatusOK,
+			w.do("POST", turnsPath+"?wait=9", object{"agent": "support", "input": "refund"}, acme...),
+		)
+		mine := w.shopEffects()[0].header
+		other := w.shopEffects()[1].header
 		token := mine.Get("Turnbook-Callback-Token")
 
 		for _, try := range [][3]string{
@@ -68,7 +87,11 @@ func TestACallbackTokenPostsItsOwnResultAndNothingElse(t *testing.T) {
 			{"POST", "/v1/sessions/s1/calls/" + mine.Get("Turnbook-Call") + "/result", strings.Replace(token, ".acme", ".default", 1)},
 			{"GET", "/v1/sessions/s1/events", token},
 		} {
-			w.refused(http.StatusUnauthorized, "unauthorized", w.do(try[0], try[1], object{"output": "x"}, "Authorization", "Bearer "+try[2]))
+			w.refused(
+				http.StatusUnauthorized,
+				"unauthorized",
+				w.do(try[0], try[1], object{"output": "x"}, "Authorization", "Bearer "+try[2]),
+			)
 		}
 		assert.Equal(w, http.StatusOK, w.callBack(mine, object{"output": "x"}).StatusCode, "the token names its tenant")
 		assert.Len(w, get[api.Turn](w, turnPath(turn), acme...).Pending, 1)
@@ -83,7 +106,11 @@ func TestAnAsyncToolMayAnswerAtOnceOrCallBackBeforeIts202(t *testing.T) {
 			accepted(out, r)
 		})
 		w.await(w.send("refund"), session.Completed)
-		assert.Equal(w, []string{"it worked", "quick"}, []string{w.lastPrompt().Results[0].Text, w.lastPrompt().Results[1].Text})
+		assert.Equal(
+			w,
+			[]string{"it worked", "quick"},
+			[]string{w.lastPrompt().Results[0].Text, w.lastPrompt().Results[1].Text},
+		)
 	})
 }
 
@@ -106,7 +133,14 @@ func TestACallbackAfterItsTimeIsLate(t *testing.T) {
 		pass(2*time.Hour + reconcileEvery)
 		w.await(turn, session.Completed)
 		assert.Equal(w, []string{"unknown"}, w.verdicts())
-		assert.True(w, decode[turns.PostedResult](w, http.StatusOK, w.callBack(only(w, w.shopEffects()).header, object{"output": "done"})).Late)
+		assert.True(
+			w,
+			decode[turns.PostedResult](
+				w,
+				http.StatusOK,
+				w.callBack(only(w, w.shopEffects()).header, object{"output": "done"}),
+			).Late,
+		)
 	})
 }
 
@@ -120,7 +154,14 @@ func TestTheToolsOwnWordIsKeptAfterAPersonsAndStopsARepeat(t *testing.T) {
 		w.postResult(turn.Pending[0].CallID, mistaken)
 		w.await(turn, session.Completed)
 
-		assert.True(w, decode[turns.PostedResult](w, http.StatusOK, w.callBack(only(w, w.shopEffects()).header, object{"output": "paid"})).Late)
+		assert.True(
+			w,
+			decode[turns.PostedResult](
+				w,
+				http.StatusOK,
+				w.callBack(only(w, w.shopEffects()).header, object{"output": "paid"}),
+			).Late,
+		)
 		assert.False(w, decode[turns.PostedResult](w, http.StatusOK, w.postResult(turn.Pending[0].CallID, mistaken)).Late)
 		w.await(w.send("again"), session.Completed)
 		assert.Regexp(w, "its result:\npaid$", only(w, w.lastPrompt().Results).Text)
@@ -134,7 +175,11 @@ func TestAClientToolCrossesTheGateBeforeItsResultIsTaken(t *testing.T) {
 	run(t, calling(refundCall, refundCall), agentsim.Quirks{}, func(w *world) {
 		w.deploy(refundTarget, "client: true\n    dedupe_by: [order_id]")
 		turn := w.await(w.send("refund"), session.Waiting)
-		w.refused(http.StatusConflict, "result_not_requested", w.postResult(turn.Pending[0].CallID, object{"output": "too soon"}))
+		w.refused(
+			http.StatusConflict,
+			"result_not_requested",
+			w.postResult(turn.Pending[0].CallID, object{"output": "too soon"}),
+		)
 		w.answer(turn.Pending[0].CallID, object{"decision": "allow", "remember": true})
 
 		pending := only(w, w.await(turn, session.Waiting).Pending)

@@ -77,7 +77,8 @@ prices:
 var showLogs = flag.Bool("logs", false, "show the workers' logs")
 
 func runQuietly(m *testing.M) {
-	if flag.Parse(); !*showLogs {
+	flag.Parse()
+	if !*showLogs {
 		slog.SetDefault(slog.New(slog.DiscardHandler))
 	}
 	m.Run()
@@ -204,7 +205,10 @@ func (w *world) locked(do func()) {
 func (w *world) tune(change func(*knobs)) { w.locked(func() { change(&w.knobs) }) }
 
 func (w *world) tuned() (k knobs, d *deployment) {
-	w.locked(func() { k, d = w.knobs, w.deployed })
+	w.locked(func() {
+		k = w.knobs
+		d = w.deployed
+	})
 	return k, d
 }
 
@@ -220,7 +224,10 @@ func (w *world) deploy(edits ...string) {
 	if isChild(w.kind) {
 		text = strings.Replace(text, baseProvider, w.provider, 1) + "runtime: {lease: 4s, reconcile_every: 1s}\n"
 	}
-	current, err := config.Parse("test.yaml", []byte(strings.NewReplacer("KIND_URL", baseURL(w.kind), "KIND", w.kind).Replace(text)))
+	current, err := config.Parse(
+		"test.yaml",
+		[]byte(strings.NewReplacer("KIND_URL", baseURL(w.kind), "KIND", w.kind).Replace(text)),
+	)
 	require.NoError(w, err)
 	secrets := &secret.Resolver{Fetch: w.fetchSecret, Getenv: func(name string) (value string) {
 		w.locked(func() { value = w.env[name] })

@@ -65,7 +65,8 @@ func (r *Resolver) Resolve(ctx context.Context, value Value) (text string, err e
 	} else {
 		return string(value), nil
 	}
-	if text = strings.TrimSpace(text); err == nil && text == "" {
+	text = strings.TrimSpace(text)
+	if err == nil && text == "" {
 		err = fmt.Errorf("%w: %s is empty or not set", ErrMissing, value)
 	}
 	r.known.Store(text, true)
@@ -101,10 +102,14 @@ func (r *Resolver) fetch(ctx context.Context, name string) (string, error) {
 }
 
 // ResolveAll resolves headers or variables. It also returns the texts that are secret.
-func (r *Resolver) ResolveAll(ctx context.Context, values map[string]Value) (texts map[string]string, secrets []string, err error) {
+func (r *Resolver) ResolveAll(
+	ctx context.Context,
+	values map[string]Value,
+) (texts map[string]string, secrets []string, err error) {
 	texts = make(map[string]string, len(values))
 	for name, value := range values {
-		if texts[name], err = r.Resolve(ctx, value); err != nil {
+		texts[name], err = r.Resolve(ctx, value)
+		if err != nil {
 			return nil, nil, err
 		}
 		if value.IsReference() {

@@ -18,7 +18,8 @@ func (in Open) hash() (string, error) {
 	if in.Context != nil {
 		return ids.HashJSON([]any{in.Details, in.Context.ForkedFrom.SessionID, in.AskedSeq})
 	}
-	if d := in.Details; d.Title == "" && d.Instructions == "" && d.PermissionPolicy == "" && d.Empty() && len(d.Metadata) == 0 {
+	if d := in.Details; d.Title == "" && d.Instructions == "" && d.PermissionPolicy == "" && d.Empty() &&
+		len(d.Metadata) == 0 {
 		return "", nil
 	}
 	return ids.HashJSON(in.Details)
@@ -55,8 +56,12 @@ func (in Open) apply(c *change) error {
 		return in.AgentErr
 	}
 	c.Head = Head{Ref: c.Ref, Incarnation: c.Incarnation + 1, CreatedAt: c.now}
-	c.Agent, c.User, c.DetailsHash, c.Policy = in.Agent, in.User, hash, in.Details.PermissionPolicy
-	c.Servers, c.details = in.Details.MCPServers, &in.Details
+	c.Agent = in.Agent
+	c.User = in.User
+	c.DetailsHash = hash
+	c.Policy = in.Details.PermissionPolicy
+	c.Servers = in.Details.MCPServers
+	c.details = &in.Details
 	c.emit("", event.SessionOpened{Agent: in.Agent, User: in.User, Details: in.Details})
 	if in.Context != nil {
 		c.emit("", *in.Context)
@@ -67,8 +72,16 @@ func (in Open) apply(c *change) error {
 func (c *change) checkIdentity(agent, user string) error {
 	for _, fixed := range []struct{ field, given, held string }{{"agent", agent, c.Agent}, {"user", user, c.User}} {
 		if fixed.given != fixed.held {
-			return apierr.New(apierr.Conflict, "session_conflict", "session %q was opened with %s %q, which cannot change; use another session",
-				c.Ref.ID, fixed.field, fixed.held).WithField(fixed.field)
+			return apierr.New(
+				apierr.Conflict,
+				"session_conflict",
+				"session %q was opened with %s %q, which cannot change; use another session",
+				c.Ref.ID,
+				fixed.field,
+				fixed.held,
+			).WithField(
+				fixed.field,
+			)
 		}
 	}
 	return nil
@@ -155,8 +168,18 @@ func (in Accept) apply(c *change) error {
 		in.Key = ""
 	}
 	c.turns = append(c.turns, editedTurn{Turn: &Turn{
-		ID: in.TurnID, Kind: in.Request.Kind, Status: Queued, RequestHash: hash, Stream: in.Request.Stream, Metadata: in.Request.Metadata,
-		WantsJSON: in.Request.OutputSchema != nil, Notify: in.Notify, Key: in.Key, CreatedAt: c.now, Batch: in.Request.Batch, Span: in.Span,
+		ID:          in.TurnID,
+		Kind:        in.Request.Kind,
+		Status:      Queued,
+		RequestHash: hash,
+		Stream:      in.Request.Stream,
+		Metadata:    in.Request.Metadata,
+		WantsJSON:   in.Request.OutputSchema != nil,
+		Notify:      in.Notify,
+		Key:         in.Key,
+		CreatedAt:   c.now,
+		Batch:       in.Request.Batch,
+		Span:        in.Span,
 		AcceptedSeq: c.emit(in.TurnID, event.TurnAccepted{
 			Kind: in.Request.Kind, Input: in.Request.Input, OutputSchema: in.Request.OutputSchema, Metadata: in.Request.Metadata,
 		}),
@@ -165,7 +188,8 @@ func (in Accept) apply(c *change) error {
 }
 
 func (in Accept) openOrCheck(c *change) error {
-	agent, user := in.Request.Agent, in.Request.User
+	agent := in.Request.Agent
+	user := in.Request.User
 	if !c.Exists() {
 		if agent == "" {
 			return NoSession(c.Ref).WithField("agent")

@@ -72,7 +72,15 @@ func Apply(head Head, input Input, env Env) (Decision, error) {
 	}
 
 	decision := Decision{
-		Input: input, Head: c.Head, Details: c.details, Jobs: c.jobs, Pointers: c.pointers, Deliveries: deliveries, Postings: c.postings, Now: c.now, Wakes: c.wakes,
+		Input:      input,
+		Head:       c.Head,
+		Details:    c.details,
+		Jobs:       c.jobs,
+		Pointers:   c.pointers,
+		Deliveries: deliveries,
+		Postings:   c.postings,
+		Now:        c.now,
+		Wakes:      c.wakes,
 	}
 	for _, delivery := range deliveries {
 		decision.Wakes = append(decision.Wakes, delivery.Wake())

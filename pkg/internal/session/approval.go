@@ -35,9 +35,15 @@ func (c *change) hold(call *Call, request CallRequest) {
 	case c.Policy == event.RejectAll || request.Approver == PolicyOnly:
 		c.decide(call, event.ApprovalResolved{Decision: event.Deny, Cause: event.CausePolicy})
 	default:
-		call.State, call.ExpiresAt, call.PersonOnly = AwaitingApproval, c.now.Add(c.Active.Pin.ApprovalTimeout), request.Approver == PersonOnly
+		call.State = AwaitingApproval
+		call.ExpiresAt = c.now.Add(c.Active.Pin.ApprovalTimeout)
+		call.PersonOnly = request.Approver == PersonOnly
 		c.emit(c.Active.ID, event.ApprovalRequested{
-			CallID: call.ID, ToolName: call.ToolName, Arguments: request.Arguments, Question: request.Question, ExpiresAt: call.ExpiresAt,
+			CallID:    call.ID,
+			ToolName:  call.ToolName,
+			Arguments: request.Arguments,
+			Question:  request.Question,
+			ExpiresAt: call.ExpiresAt,
 		})
 	}
 }
@@ -67,7 +73,12 @@ func (in Decide) apply(c *change) error {
 	}
 	name := call.Name
 	c.decide(call, event.ApprovalResolved{
-		Decision: in.Decision, Cause: event.CauseAnswered, Reason: in.Reason, Remember: in.Remember, OptionID: in.OptionID, Author: in.Author,
+		Decision: in.Decision,
+		Cause:    event.CauseAnswered,
+		Reason:   in.Reason,
+		Remember: in.Remember,
+		OptionID: in.OptionID,
+		Author:   in.Author,
 	})
 	if in.Remember {
 		c.remember(name, Remembered{in.Decision, in.Author})
@@ -103,7 +114,9 @@ func (c *change) decide(call *Call, resolved event.ApprovalResolved) {
 		return
 	}
 	c.Active.Verdicts++
-	call.State, call.Verdict, call.ExpiresAt = Decided, c.Active.Verdicts, time.Time{}
+	call.State = Decided
+	call.Verdict = c.Active.Verdicts
+	call.ExpiresAt = time.Time{}
 }
 
 // enforce acts on the decision about a call.

@@ -70,12 +70,18 @@ func (in StartCall) apply(c *change) error {
 		c.await(call)
 		return nil
 	}
-	call.State, call.Lease, call.NotBefore = Started, c.newLease(in.Owner), time.Time{}
-	if call.Attempts++; in.TokenHash != "" {
+	call.State = Started
+	call.Lease = c.newLease(in.Owner)
+	call.NotBefore = time.Time{}
+	call.Attempts++
+	if in.TokenHash != "" {
 		call.TokenHashes = slices.Concat(call.TokenHashes, []string{in.TokenHash})
 	}
 	c.Active.ResultUnseen = true
-	c.emit(c.Active.ID, event.ToolStarted{CallID: call.ID, ToolName: call.ToolName, Attempt: call.Attempts, TokenHash: in.TokenHash})
+	c.emit(
+		c.Active.ID,
+		event.ToolStarted{CallID: call.ID, ToolName: call.ToolName, Attempt: call.Attempts, TokenHash: in.TokenHash},
+	)
 	return nil
 }
 
@@ -112,7 +118,8 @@ type FinishCall struct {
 func (in FinishCall) apply(c *change) error {
 	call := c.Call(in.Call.ID)
 	// Where there may have been other attempts, one that failed does not say how the call ended.
-	conclusive := !in.ResultLater && (in.Outcome == event.OutcomeOK || in.Outcome == event.OutcomeError && !in.Call.Idempotent)
+	conclusive := !in.ResultLater &&
+		(in.Outcome == event.OutcomeOK || in.Outcome == event.OutcomeError && !in.Call.Idempotent)
 	switch {
 	case call != nil && call.Lease.Owner == in.Call.Lease.Owner:
 		c.endAttempt(call, in.Attempt, in.Jitter)
@@ -131,9 +138,19 @@ func (c *change) endAttempt(call *Call, attempt Attempt, jitter float64) {
 	case attempt.ResultLater:
 		c.await(call)
 	case call.Idempotent && call.Attempts < MaxToolAttempts && (unknown || attempt.Retryable):
-		call.State, call.MayHaveRun = Retrying, call.MayHaveRun || unknown
+		call.State = Retrying
+		call.MayHaveRun = call.MayHaveRun || unknown
 		call.NotBefore = c.now.Add(retryDelay(call.Attempts-1, min(attempt.After, maxRetryDelay), jitter))
-		c.emit(c.Active.ID, event.ToolRetrying{CallID: call.ID, ToolName: call.ToolName, Attempt: call.Attempts, Result: attempt.Result, NextAttemptAt: call.NotBefore})
+		c.emit(
+			c.Active.ID,
+			event.ToolRetrying{
+				CallID:        call.ID,
+				ToolName:      call.ToolName,
+				Attempt:       call.Attempts,
+				Result:        attempt.Result,
+				NextAttemptAt: call.NotBefore,
+			},
+		)
 	default:
 		c.conclude(call, attempt.Result)
 	}
@@ -142,18 +159,29 @@ func (c *change) endAttempt(call *Call, attempt Attempt, jitter float64) {
 func (c *change) await(call *Call) {
 	call.State, call.ExpiresAt = AwaitingResult, c.now.Add(cmp.Or(call.ResultTimeout, c.Active.Pin.ApprovalTimeout))
 	c.Active.ResultUnseen = true
-	c.emit(c.Active.ID, event.ResultRequested{CallID: call.ID, ToolName: call.ToolName, Runner: call.Runner, ExpiresAt: call.ExpiresAt})
+	c.emit(
+		c.Active.ID,
+		event.ResultRequested{CallID: call.ID, ToolName: call.ToolName, Runner: call.Runner, ExpiresAt: call.ExpiresAt},
+	)
 }
 
 // conclude ends a call that will not be tried again, or leaves it to a person.
 func (c *change) conclude(call *Call, result event.Result) {
 	if call.MayHaveRun && result.Outcome != event.OutcomeOK && result.Outcome != event.OutcomeUnknown {
-		result = event.Result{Outcome: event.OutcomeUnknown, Output: event.UnknownResult("an attempt got no answer").Output + " The last attempt: " + result.Output}
+		result = event.Result{
+			Outcome: event.OutcomeUnknown,
+			Output:  event.UnknownResult("an attempt got no answer").Output + " The last attempt: " + result.Output,
+		}
 	}
 	if result.Outcome != event.OutcomeUnknown || !call.AskIfUnknown {
 		c.finishCall(*call, result)
 		return
 	}
-	call.State, call.ExpiresAt, call.NotBefore = AwaitingResolution, c.now.Add(c.Active.Pin.ApprovalTimeout), time.Time{}
-	c.emit(c.Active.ID, event.ResolutionRequested{CallID: call.ID, ToolName: call.ToolName, Reason: result.Output, ExpiresAt: call.ExpiresAt})
+	call.State = AwaitingResolution
+	call.ExpiresAt = c.now.Add(c.Active.Pin.ApprovalTimeout)
+	call.NotBefore = time.Time{}
+	c.emit(
+		c.Active.ID,
+		event.ResolutionRequested{CallID: call.ID, ToolName: call.ToolName, Reason: result.Output, ExpiresAt: call.ExpiresAt},
+	)
 }

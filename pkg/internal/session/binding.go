@@ -28,7 +28,9 @@ func (c *change) bind(start Start) error {
 			return err
 		}
 	}
-	c.Binding.Fingerprint, c.Binding.Pin, c.Binding.Mode = start.Fingerprint, start.Pin.Hash, start.Pin.Mode.Coarse()
+	c.Binding.Fingerprint = start.Fingerprint
+	c.Binding.Pin = start.Pin.Hash
+	c.Binding.Mode = start.Pin.Mode.Coarse()
 	return nil
 }
 
@@ -56,7 +58,9 @@ func (c *change) abandonBinding() error {
 		c.schedule(c.newJob(Retire, retireJobID(c.Binding.Generation)), c.now)
 	}
 	c.Generations++
-	c.Binding.Generation, c.Binding.Checkpoint, c.Binding.Saved = c.Generations, nil, ""
+	c.Binding.Generation = c.Generations
+	c.Binding.Checkpoint = nil
+	c.Binding.Saved = ""
 	return nil
 }
 
@@ -68,11 +72,13 @@ func (c *change) giveUpHalting() error {
 // suspendBinding keeps the provider session safe from a compaction, which must leave everything intact if it fails.
 func (c *change) suspendBinding() {
 	c.Generations++
-	c.Suspended, c.Binding = new(c.Binding), Binding{Generation: c.Generations}
+	c.Suspended = new(c.Binding)
+	c.Binding = Binding{Generation: c.Generations}
 }
 
 func (c *change) resumeBinding() error {
 	err := c.abandonBinding()
-	c.Binding, c.Suspended = *c.Suspended, nil
+	c.Binding = *c.Suspended
+	c.Suspended = nil
 	return err
 }

@@ -34,7 +34,16 @@ func (a SpendLimits) Exceeded(turn, session usage.Tally) *event.Failure {
 			spent = *budget.spent.Cost
 		}
 		if budget.limit != nil && spent.GreaterThanOrEqual(*budget.limit) {
-			return &event.Failure{Code: event.CodeBudgetExceeded, Message: fmt.Sprintf("%s has cost $%s, and its budget is $%s; %s", budget.holder, spent, budget.limit, budget.remedy)}
+			return &event.Failure{
+				Code: event.CodeBudgetExceeded,
+				Message: fmt.Sprintf(
+					"%s has cost $%s, and its budget is $%s; %s",
+					budget.holder,
+					spent,
+					budget.limit,
+					budget.remedy,
+				),
+			}
 		}
 	}
 	return nil

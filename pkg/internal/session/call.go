@@ -126,7 +126,8 @@ func (c *change) requestCalls(requests []CallRequest) error {
 		return nil
 	}
 	active := c.Active
-	if active.Steps++; active.Steps > active.Pin.MaxSteps {
+	active.Steps++
+	if active.Steps > active.Pin.MaxSteps {
 		return c.endTurn(active.ID, failing(event.TooManySteps(active.Pin.MaxSteps)))
 	}
 	for _, request := range requests {
@@ -140,12 +141,23 @@ func (c *change) requestCalls(requests []CallRequest) error {
 func (c *change) requestCall(request CallRequest) error {
 	active := c.Active
 	active.Calls = append(active.Calls, Call{
-		ID: callID(active.ID, c.Seq+1), ToolName: request.ToolName, CallPolicy: request.CallPolicy, Runner: request.Runner, Confirm: request.Confirm,
+		ID: callID(
+			active.ID,
+			c.Seq+1,
+		),
+		ToolName:   request.ToolName,
+		CallPolicy: request.CallPolicy,
+		Runner:     request.Runner,
+		Confirm:    request.Confirm,
 	})
 	call := &active.Calls[len(active.Calls)-1]
 	c.emit(active.ID, event.ToolRequested{
-		CallID: call.ID, ToolName: call.ToolName, Arguments: request.Arguments, ProviderCallID: request.ProviderCallID, Runner: call.Runner,
-		Question: request.Question,
+		CallID:         call.ID,
+		ToolName:       call.ToolName,
+		Arguments:      request.Arguments,
+		ProviderCallID: request.ProviderCallID,
+		Runner:         call.Runner,
+		Question:       request.Question,
 	})
 	switch {
 	case request.Result != nil:
@@ -170,7 +182,8 @@ func (c *change) requestCall(request CallRequest) error {
 
 // admit hands a call that has passed the gate to its runner.
 func (c *change) admit(call *Call) {
-	call.State, call.ExpiresAt = Ready, time.Time{}
+	call.State = Ready
+	call.ExpiresAt = time.Time{}
 	switch {
 	// A call that is de-duplicated takes its values in a commit of its own, even if a client runs it.
 	case call.Runner == event.ByClient && call.DedupeKey == "":
@@ -185,7 +198,8 @@ func (c *change) finishCall(call Call, result event.Result) {
 }
 
 func (c *change) finish(call Call, how event.ToolFinished) {
-	how.CallID, how.ToolName = call.ID, call.ToolName
+	how.CallID = call.ID
+	how.ToolName = call.ToolName
 	c.emit(c.Active.ID, how)
 	c.Active.Calls = slices.DeleteFunc(c.Active.Calls, func(open Call) bool { return open.ID == call.ID })
 	c.releaseDuplicates(call)
@@ -205,7 +219,10 @@ func (c *change) closeOpenCalls(cause event.Cause) {
 		switch {
 		case call.MayHaveRun, call.State == Decided && call.Runner != event.ByTurnbook:
 		case call.State == Retrying:
-			result = event.Result{Outcome: event.OutcomeCancelled, Output: "The tool failed, and the turn ended before it was tried again."}
+			result = event.Result{
+				Outcome: event.OutcomeCancelled,
+				Output:  "The tool failed, and the turn ended before it was tried again.",
+			}
 		case slices.Contains([]CallState{AwaitingApproval, Ready, AwaitingOriginal, Decided}, call.State):
 			result = event.Result{Outcome: event.OutcomeCancelled, Output: "The turn ended before the tool ran."}
 		}
@@ -218,7 +235,11 @@ func (c *change) expireCalls() {
 		switch {
 		case c.now.Before(call.ExpiresAt):
 		case call.State == AwaitingApproval:
-			c.closeCall(call, event.CauseExpired, event.Result{Outcome: event.OutcomeDenied, Output: "Nobody approved this call in time, so it did not run."})
+			c.closeCall(
+				call,
+				event.CauseExpired,
+				event.Result{Outcome: event.OutcomeDenied, Output: "Nobody approved this call in time, so it did not run."},
+			)
 		case call.State == AwaitingResolution:
 			c.finishCall(call, event.UnknownResult("nobody said in time how the call ended"))
 		default:

@@ -44,12 +44,20 @@ func (in Configure) apply(c *change) error {
 		return nil
 	}
 	if present := c.Child.Revision(); in.Revision != present {
-		return apierr.New(apierr.Conflict, "revision_conflict", "the options have changed, and are at revision %d; read them again", present)
+		return apierr.New(
+			apierr.Conflict,
+			"revision_conflict",
+			"the options have changed, and are at revision %d; read them again",
+			present,
+		)
 	}
 	settings := map[string]json.RawMessage{}
 	maps.Copy(settings, c.Child.Settings)
 	maps.Copy(settings, in.Values)
-	c.LastEdit, c.Child.Settings, c.Child.SettingsSeq = in.Key, settings, c.emit("", event.AgentConfigured{Values: in.Values})
+	c.LastEdit, c.Child.Settings, c.Child.SettingsSeq = in.Key, settings, c.emit(
+		"",
+		event.AgentConfigured{Values: in.Values},
+	)
 	return nil
 }
 
@@ -73,5 +81,11 @@ func (Unload) apply(c *change) error {
 // loseChild ends a turn whose worker was lost with the prompt sent. Nothing of its child is left to resume.
 func (c *change) loseChild() error {
 	c.emit(c.Active.ID, event.AgentExited{Reason: "its worker was lost"})
-	return c.fail(event.Failure{Code: event.CodeAgentExited, Message: "the worker that held the agent was lost; the prompt is not sent again, since it may have had effects"}, "")
+	return c.fail(
+		event.Failure{
+			Code:    event.CodeAgentExited,
+			Message: "the worker that held the agent was lost; the prompt is not sent again, since it may have had effects",
+		},
+		"",
+	)
 }

@@ -73,7 +73,9 @@ func (Delete) apply(c *change) error {
 		return nil
 	}
 	// What could make the head large goes now, since the purge takes the session's blobs.
-	c.DeletedAt, c.Remembered, c.Child.Settings = c.now, nil, nil
+	c.DeletedAt = c.now
+	c.Remembered = nil
+	c.Child.Settings = nil
 	if c.Active != nil {
 		for _, call := range c.Active.Calls {
 			c.ClosedTokens = slices.Concat(c.ClosedTokens, call.TokenHashes)
@@ -115,7 +117,8 @@ func (c *change) retireWhenIdle(purge *Job) error {
 	if purge.Clear || c.busy() || c.Halting() || c.Stream.Lease.held() {
 		return nil
 	}
-	if purge.Clear = true; c.Child.StartedSeq > 0 {
+	purge.Clear = true
+	if c.Child.StartedSeq > 0 {
 		c.wakes = append(c.wakes, Wake{Worker: ChildWorker, Ref: c.Ref, Item: UnloadItem})
 	}
 	return c.abandonBinding()
@@ -125,7 +128,13 @@ func (c *change) retireWhenIdle(purge *Job) error {
 func (c *change) followPurge(purge *Job, tried JobTried) error {
 	if tried.Retired {
 		c.Head = Head{
-			Ref: c.Ref, Incarnation: c.Incarnation, DeletedAt: c.DeletedAt, Purged: true, ClosedTokens: c.ClosedTokens, Spent: c.Spent, Unsettled: c.Unsettled,
+			Ref:          c.Ref,
+			Incarnation:  c.Incarnation,
+			DeletedAt:    c.DeletedAt,
+			Purged:       true,
+			ClosedTokens: c.ClosedTokens,
+			Spent:        c.Spent,
+			Unsettled:    c.Unsettled,
 		}
 		c.finishJob(purge)
 		return nil

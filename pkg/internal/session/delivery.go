@@ -55,7 +55,12 @@ type Rejection struct {
 
 // NewDelivery returns a delivery that is due at once. Its id follows from its target and its first event.
 func NewDelivery(ref Ref, target string, events []OwedEvent, env Env) *Delivery {
-	delivery := &Delivery{ID: "dlv_" + ids.Digest(events[0].NotificationID, target), Target: target, Ref: ref, Events: events}
+	delivery := &Delivery{
+		ID:     "dlv_" + ids.Digest(events[0].NotificationID, target),
+		Target: target,
+		Ref:    ref,
+		Events: events,
+	}
 	delivery.Restart(env)
 	return delivery
 }
@@ -76,12 +81,18 @@ func (c *change) deliveries(before *Active) (all []*Delivery, _ error) {
 			var owed []OwedEvent
 			for _, event := range c.events {
 				if eventType := event.data.EventType(); event.turnID == turnID && subscription.Wants(eventType) {
-					owed = append(owed, OwedEvent{NotificationID(c.Ref, turnID, fmt.Sprint(c.Incarnation, "/", event.seq)), eventType, event.seq})
+					owed = append(
+						owed,
+						OwedEvent{NotificationID(c.Ref, turnID, fmt.Sprint(c.Incarnation, "/", event.seq)), eventType, event.seq},
+					)
 				}
 			}
 			if len(owed) > 0 {
 				delivery := NewDelivery(c.Ref, subscription.Target, owed, c.env())
-				delivery.Incarnation, delivery.TurnID, delivery.Through, delivery.Span = c.Incarnation, turnID, c.Seq, span
+				delivery.Incarnation = c.Incarnation
+				delivery.TurnID = turnID
+				delivery.Through = c.Seq
+				delivery.Span = span
 				all = append(all, delivery)
 			}
 		}
@@ -122,12 +133,15 @@ func (n *Delivery) GivenUp() bool { return !n.GaveUpAt.IsZero() }
 
 // Restart makes the delivery due now, with all of its patience.
 func (n *Delivery) Restart(env Env) {
-	n.Since, n.Failures, n.GaveUpAt = env.Now, 0, time.Time{}
+	n.Since = env.Now
+	n.Failures = 0
+	n.GaveUpAt = time.Time{}
 	n.schedule(env.Now, env)
 }
 
 func (n *Delivery) schedule(at time.Time, env Env) {
-	n.NextAt, n.Redelivery = at, env.firstRedelivery(at)
+	n.NextAt = at
+	n.Redelivery = env.firstRedelivery(at)
 }
 
 // DeliveryAttempt is the outcome of one try at a delivery.
@@ -143,15 +157,21 @@ type DeliveryAttempt struct {
 
 // Tried notes a try. A delivery with no events left is done.
 func (n *Delivery) Tried(try DeliveryAttempt, env Env) {
-	n.Events = slices.DeleteFunc(slices.Clone(n.Events), func(event OwedEvent) bool { return slices.Contains(try.Delivered, event.NotificationID) })
+	n.Events = slices.DeleteFunc(
+		slices.Clone(n.Events),
+		func(event OwedEvent) bool { return slices.Contains(try.Delivered, event.NotificationID) },
+	)
 	if try.Failure == "" {
 		n.schedule(env.Now, env)
 		return
 	}
 	delay := max(min(try.After, maxDeliveryDelay), backoff(firstDeliveryDelay, 3, n.Failures, maxDeliveryDelay))
 	n.schedule(env.Now.Add(jittered(delay, try.Jitter)), env)
-	if n.Failures, n.LastError = n.Failures+1, try.Failure; try.Final || n.NextAt.Sub(n.Since) > deliveryTimeout {
-		n.GaveUpAt, n.Redelivery = env.Now, Redelivery{}
+	n.Failures = n.Failures + 1
+	n.LastError = try.Failure
+	if try.Final || n.NextAt.Sub(n.Since) > deliveryTimeout {
+		n.GaveUpAt = env.Now
+		n.Redelivery = Redelivery{}
 	}
 }
 

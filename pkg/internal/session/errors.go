@@ -25,5 +25,11 @@ func NoSession(ref Ref) *apierr.Error {
 
 // NoTurn refuses a turn that does not exist.
 func NoTurn(ref Ref, id string) *apierr.Error {
-	return apierr.New(apierr.NotFound, "turn_not_found", "session %q has no turn %q; list its turns to find the id", ref.ID, id)
+	return apierr.New(
+		apierr.NotFound,
+		"turn_not_found",
+		"session %q has no turn %q; list its turns to find the id",
+		ref.ID,
+		id,
+	)
 }

@@ -60,7 +60,8 @@ func (e Retry) leave(c *change) error {
 func (e Retry) postpone(c *change) {
 	c.Stream.NotBefore = c.now.Add(retryDelay(c.Stream.Retries, e.After, e.Jitter))
 	c.Stream.Retries++
-	c.Stream.Attempts, c.Stream.LastError = 0, &e.Failure
+	c.Stream.Attempts = 0
+	c.Stream.LastError = &e.Failure
 }
 
 // Fail ends the turn on an error that will not pass. The provider may still be running it.
@@ -80,7 +81,8 @@ func (c *change) fail(failure event.Failure, output string) error {
 		return c.abandonBinding()
 	}
 	how := failing(failure)
-	how.output, how.byAgent = output, true
+	how.output = output
+	how.byAgent = true
 	return c.endTurn(c.Active.ID, how)
 }
 
@@ -108,7 +110,16 @@ func (e End) leave(c *change) error {
 	case e.Failure != nil:
 		return c.fail(*e.Failure, e.Output)
 	default:
-		return c.endTurn(c.Active.ID, ending{status: Completed, stopReason: cmp.Or(e.StopReason, endOfTurn), output: e.Output, outputJSON: e.OutputJSON, byAgent: true})
+		return c.endTurn(
+			c.Active.ID,
+			ending{
+				status:     Completed,
+				stopReason: cmp.Or(e.StopReason, endOfTurn),
+				output:     e.Output,
+				outputJSON: e.OutputJSON,
+				byAgent:    true,
+			},
+		)
 	}
 }
 

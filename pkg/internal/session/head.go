@@ -136,7 +136,12 @@ func (h Head) unfinished(turnID string) bool {
 
 func (h Head) checkIdle() error {
 	if h.busy() {
-		return apierr.New(apierr.Conflict, "session_busy", "turn %s has not ended; wait for it, or cancel it", h.currentTurn())
+		return apierr.New(
+			apierr.Conflict,
+			"session_busy",
+			"turn %s has not ended; wait for it, or cancel it",
+			h.currentTurn(),
+		)
 	}
 	return nil
 }

@@ -21,7 +21,8 @@ func (in EditHistory) apply(c *change) error {
 	if err := c.checkIdle(); err != nil {
 		return err
 	}
-	if c.LastEdit = in.Key; len(in.Add) > 0 {
+	c.LastEdit = in.Key
+	if len(in.Add) > 0 {
 		c.emit("", event.ContextAdded{Messages: in.Add})
 	} else {
 		c.HistoryFrom = c.emit("", event.HistoryCleared{})
@@ -86,10 +87,14 @@ func (e Summarized) leave(c *change) error {
 	}
 	active := c.Active
 	if !e.Done {
-		active.Compaction.Offset, active.Compaction.SummarySeq = e.Offset, c.emit(active.ID, event.CompactionAdvanced{Summary: e.Summary})
+		active.Compaction.Offset, active.Compaction.SummarySeq = e.Offset, c.emit(
+			active.ID,
+			event.CompactionAdvanced{Summary: e.Summary},
+		)
 		return nil
 	}
-	active.Compaction, active.Compacted = Compaction{}, true
+	active.Compaction = Compaction{}
+	active.Compacted = true
 	if e.Summary != "" {
 		c.HistoryFrom = c.emit(active.ID, e.HistoryCompacted)
 	}

@@ -75,7 +75,8 @@ func (c *change) newJob(kind JobKind, id string) *Job {
 }
 
 func (c *change) schedule(job *Job, at time.Time) {
-	job.NextAt, job.Redelivery = at, c.env().firstRedelivery(at)
+	job.NextAt = at
+	job.Redelivery = c.env().firstRedelivery(at)
 	c.jobs = append(c.jobs, job)
 	c.wakes = append(c.wakes, job.Wake(c.Ref))
 }

@@ -93,7 +93,8 @@ func (m *machine) apply(t *rapid.T, input Input) {
 		save(turn.ID, turn)
 	}
 	for _, job := range decision.Jobs {
-		if save(job.ID, job); job.Done {
+		save(job.ID, job)
+		if job.Done {
 			delete(m.records, job.ID)
 		}
 	}
@@ -123,7 +124,10 @@ func pick[T any](t *rapid.T, choices ...T) T {
 }
 
 func (m *machine) ids(prefix string) []string {
-	return slices.DeleteFunc(slices.Sorted(maps.Keys(m.records)), func(id string) bool { return !strings.HasPrefix(id, prefix) })
+	return slices.DeleteFunc(
+		slices.Sorted(maps.Keys(m.records)),
+		func(id string) bool { return !strings.HasPrefix(id, prefix) },
+	)
 }
 
 func (in Claim) by(m *machine) Claim {
@@ -133,7 +137,12 @@ func (in Claim) by(m *machine) Claim {
 }
 
 func reading(t *rapid.T) usage.Reading {
-	return pick(t, usage.Reading{}, usage.Reading{Gone: true}, usage.Reading{Tokens: &usage.Tokens{Output: new(rapid.Int64Range(0, 99).Draw(t, "tokens"))}})
+	return pick(
+		t,
+		usage.Reading{},
+		usage.Reading{Gone: true},
+		usage.Reading{Tokens: &usage.Tokens{Output: new(rapid.Int64Range(0, 99).Draw(t, "tokens"))}},
+	)
 }
 
 func (m *machine) report(t *rapid.T) {
@@ -142,27 +151,64 @@ func (m *machine) report(t *rapid.T) {
 		t.Skip("no stream worker")
 	}
 	report := Report{Owner: stream.Lease.Owner, Step: stream.Step + 1, Checkpoint: []byte(`{}`)}
-	failure, overflow := event.Failure{Code: event.CodeProvider, Message: "failed"}, event.Failure{Code: event.CodeContextLength}
+	failure := event.Failure{Code: event.CodeProvider, Message: "failed"}
+	overflow := event.Failure{Code: event.CodeContextLength}
 	switch {
 	case m.head.Active == nil:
 		report.Exit = pick[Exit](t, Yield{}, Halted{}, StillRunning{}, Abandon{}, Fail{failure}, End{Reading: reading(t)})
 	case m.head.Binding.Turn == "" && !m.head.Active.InFlight:
 		report.Intent = Sending
 	case m.head.Active.Compaction.Running():
-		report.Exit = pick[Exit](t, Summarized{Done: true}, Summarized{Reading: reading(t)}, Fail{overflow}, Fail{failure}, Yield{})
+		report.Exit = pick[Exit](
+			t,
+			Summarized{Done: true},
+			Summarized{Reading: reading(t)},
+			Fail{overflow},
+			Fail{failure},
+			Yield{},
+		)
 	default:
 		for range pick(t, 0, 1, 2, 2*MaxRunningCalls) {
 			id := m.next("p")
 			m.policies[id] = CallPolicy{
-				Idempotent: pick(t, false, true), Async: pick(t, false, true), AskIfUnknown: pick(t, false, true), DedupeKey: pick(t, "", "x", "y"),
+				Idempotent: pick(
+					t,
+					false,
+					true,
+				),
+				Async:        pick(t, false, true),
+				AskIfUnknown: pick(t, false, true),
+				DedupeKey:    pick(t, "", "x", "y"),
 			}
 			report.Calls = append(report.Calls, CallRequest{
-				ToolName: event.ToolName{Name: pick(t, "a", "b")}, CallPolicy: m.policies[id],
-				ProviderCallID: id, Arguments: []byte(`{}`), Verdict: pick(t, event.Allow, event.Allow, event.Ask, event.Deny, ""),
-				Runner: pick(t, event.ByTurnbook, event.ByTurnbook, event.ByClient, event.ByProvider), Confirm: pick(t, false, true),
+				ToolName:       event.ToolName{Name: pick(t, "a", "b")},
+				CallPolicy:     m.policies[id],
+				ProviderCallID: id,
+				Arguments:      []byte(`{}`),
+				Verdict:        pick(t, event.Allow, event.Allow, event.Ask, event.Deny, ""),
+				Runner: pick(
+					t,
+					event.ByTurnbook,
+					event.ByTurnbook,
+					event.ByClient,
+					event.ByProvider,
+				),
+				Confirm: pick(t, false, true),
 			})
 		}
-		report.Exit = pick[Exit](t, nil, Yield{VerdictsSent: m.head.Active.Verdicts}, Yield{}, Yield{}, Retry{}, Fail{failure}, Fail{overflow}, Abandon{}, Abandon{Begun: true}, End{Reading: reading(t)})
+		report.Exit = pick[Exit](
+			t,
+			nil,
+			Yield{VerdictsSent: m.head.Active.Verdicts},
+			Yield{},
+			Yield{},
+			Retry{},
+			Fail{failure},
+			Fail{overflow},
+			Abandon{},
+			Abandon{Begun: true},
+			End{Reading: reading(t)},
+		)
 	}
 	m.apply(t, report)
 }
@@ -171,24 +217,65 @@ func (m *machine) actions() map[string]func(*rapid.T) {
 	return map[string]func(*rapid.T){
 		"accept": func(t *rapid.T) {
 			m.apply(t, Accept{TurnID: m.next("turn"), Notify: []event.Subscription{{Target: "app"}}, Request: TurnRequest{
-				Kind: pick(t, event.MessageTurn, event.MessageTurn, event.CompactionTurn), Agent: "a", Batch: pick(t, false, true), IfBusy: pick(t, Enqueue, Enqueue, Reject, Interrupt),
+				Kind: pick(
+					t,
+					event.MessageTurn,
+					event.MessageTurn,
+					event.CompactionTurn,
+				),
+				Agent:  "a",
+				Batch:  pick(t, false, true),
+				IfBusy: pick(t, Enqueue, Enqueue, Reject, Interrupt),
 			}})
 		},
 		"cancel": func(t *rapid.T) { m.apply(t, Cancel{pick(t, m.ids("turn")...)}) },
 		"claim": func(t *rapid.T) {
-			start := &Start{Pin: Pin{Mode: pick(t, Hosted, Hosted, OwnLoop, Child, ResidentChild), MaxSteps: 3, ApprovalTimeout: time.Minute}, TurnTimeout: 5 * time.Minute, Fingerprint: pick(t, "a", "b")}
+			start := &Start{
+				Pin: Pin{
+					Mode:            pick(t, Hosted, Hosted, OwnLoop, Child, ResidentChild),
+					MaxSteps:        3,
+					ApprovalTimeout: time.Minute,
+				},
+				TurnTimeout: 5 * time.Minute,
+				Fingerprint: pick(t, "a", "b"),
+			}
 			maps.DeleteFunc(m.awake, func(wake Wake, _ bool) bool {
 				return (wake.Worker == StreamWorker || wake.Worker == ChildWorker) && !wake.NotBefore.After(m.now)
 			})
-			m.apply(t, pick(t, Claim{Start: start}, Claim{Start: start}, Claim{Start: start}, Claim{AgentErr: "gone"}, Claim{LoadFailed: true}).by(m))
+			m.apply(
+				t,
+				pick(
+					t,
+					Claim{Start: start},
+					Claim{Start: start},
+					Claim{Start: start},
+					Claim{AgentErr: "gone"},
+					Claim{LoadFailed: true},
+				).by(
+					m,
+				),
+			)
 		},
 		"report":       m.report,
 		"report again": m.report,
 		"decide": func(t *rapid.T) {
-			m.apply(t, Decide{CallID: pick(t, m.head.Calls(AwaitingApproval)...).ID, Decision: pick(t, event.Allow, event.Deny), Remember: pick(t, false, false, true)})
+			m.apply(
+				t,
+				Decide{
+					CallID:   pick(t, m.head.Calls(AwaitingApproval)...).ID,
+					Decision: pick(t, event.Allow, event.Deny),
+					Remember: pick(t, false, false, true),
+				},
+			)
 		},
 		"post": func(t *rapid.T) {
-			m.apply(t, PostResult{CallID: pick(t, append(m.head.Calls(AwaitingResult, AwaitingResolution), m.started...)...).ID, Result: event.Result{Outcome: pick(t, event.OutcomeOK, event.OutcomeError)}})
+			m.apply(
+				t,
+				PostResult{
+					CallID: pick(t, append(m.head.Calls(AwaitingResult, AwaitingResolution), m.started...)...).ID,
+					Result: event.Result{Outcome: pick(t, event.OutcomeOK, event.OutcomeError)},
+				},
+			)
 		},
 		"delete": func(t *rapid.T) {
 			if m.unique < 30 {
@@ -214,9 +301,15 @@ func (m *machine) actions() map[string]func(*rapid.T) {
 		"finish": func(t *rapid.T) {
 			call := pick(t, m.started...)
 			m.started = slices.DeleteFunc(m.started, func(other Call) bool { return other.Lease.Owner == call.Lease.Owner })
-			m.apply(t, FinishCall{Call: call, Attempt: pick(t,
-				Attempt{Result: event.Result{Outcome: event.OutcomeOK}}, Attempt{Result: event.Result{Outcome: event.OutcomeError}, Retryable: pick(t, false, true)},
-				Attempt{Result: event.UnknownResult("lost")}, Attempt{ResultLater: true})})
+			m.apply(t, FinishCall{Call: call, Attempt: pick(
+				t,
+				Attempt{
+					Result: event.Result{Outcome: event.OutcomeOK},
+				},
+				Attempt{Result: event.Result{Outcome: event.OutcomeError}, Retryable: pick(t, false, true)},
+				Attempt{Result: event.UnknownResult("lost")},
+				Attempt{ResultLater: true},
+			)})
 		},
 		"read usage": func(t *rapid.T) {
 			job, err := m.Job(pick(t, m.ids("usage")...))
@@ -233,18 +326,27 @@ func (m *machine) actions() map[string]func(*rapid.T) {
 
 func (m *machine) check(t *rapid.T) {
 	head := m.head
-	require.Equal(t, head.busy() || head.Halting() || head.Stream.Lease.held(), !head.DueAt().IsZero(), "unfinished work, and only that, must fall due")
+	require.Equal(
+		t,
+		head.busy() || head.Halting() || head.Stream.Lease.held(),
+		!head.DueAt().IsZero(),
+		"unfinished work, and only that, must fall due",
+	)
 	require.LessOrEqual(t, len(head.Calls(Started, Retrying)), MaxRunningCalls)
 	for _, wake := range head.PendingWakes() {
 		require.True(t, m.awake[wake], "nobody was woken for %+v", wake)
 	}
 
-	ends, open, allowed := map[string]int{}, map[string]bool{}, map[string]bool{}
-	policies, holders := map[string]CallPolicy{}, map[string]string{}
+	ends := map[string]int{}
+	open := map[string]bool{}
+	allowed := map[string]bool{}
+	policies := map[string]CallPolicy{}
+	holders := map[string]string{}
 	var recorded int64
 	var notable []int64
 	release := func(callID string, outcome event.Outcome) {
-		if key := policies[callID].DedupeKey; holders[key] == callID && outcome != event.OutcomeOK && outcome != event.OutcomeUnknown {
+		if key := policies[callID].DedupeKey; holders[key] == callID && outcome != event.OutcomeOK &&
+			outcome != event.OutcomeUnknown {
 			delete(holders, key)
 		}
 	}
@@ -255,10 +357,16 @@ func (m *machine) check(t *rapid.T) {
 		require.EqualValues(t, i+1, ev.Seq)
 		data, err := ev.Payload()
 		require.NoError(t, err)
-		require.True(t, ends[ev.TurnID] == 0 || event.Is[event.UsageRecorded](ev) || event.Is[event.LateResult](ev), "%s follows its turn's end", ev.Type)
+		require.True(
+			t,
+			ends[ev.TurnID] == 0 || event.Is[event.UsageRecorded](ev) || event.Is[event.LateResult](ev),
+			"%s follows its turn's end",
+			ev.Type,
+		)
 		switch data := data.(type) {
 		case event.ToolRequested:
-			open[data.CallID], allowed[data.CallID] = true, true
+			open[data.CallID] = true
+			allowed[data.CallID] = true
 			policies[data.CallID] = m.policies[data.ProviderCallID]
 		case event.ToolRetrying:
 			allowed[data.CallID] = policies[data.CallID].Idempotent
@@ -286,7 +394,23 @@ func (m *machine) check(t *rapid.T) {
 			ends[ev.TurnID]++
 		}
 	}
-	require.Len(t, open, len(head.Calls(AwaitingApproval, Ready, Started, AwaitingResult, AtProvider, Decided, Retrying, AwaitingOriginal, AwaitingResolution)))
+	require.Len(
+		t,
+		open,
+		len(
+			head.Calls(
+				AwaitingApproval,
+				Ready,
+				Started,
+				AwaitingResult,
+				AtProvider,
+				Decided,
+				Retrying,
+				AwaitingOriginal,
+				AwaitingResolution,
+			),
+		),
+	)
 	require.ElementsMatch(t, notable, m.owed, "each event that a target wants is owed to it once")
 	require.True(t, head.Suspended == nil || head.Active != nil, "a binding stays parked")
 
@@ -295,7 +419,12 @@ func (m *machine) check(t *rapid.T) {
 	for _, id := range m.ids("turn") {
 		turn, err := m.Turn(id)
 		require.NoError(t, err)
-		require.Equal(t, ends[id] == 0, head.IsActive(id) || slices.Contains(head.Queue, id), "a turn is live until its one end")
+		require.Equal(
+			t,
+			ends[id] == 0,
+			head.IsActive(id) || slices.Contains(head.Queue, id),
+			"a turn is live until its one end",
+		)
 		statuses[turn.countedAs()]++
 		for _, meter := range turn.Meters {
 			metered += usage.OrZero(meter.Tokens.Output)
@@ -304,12 +433,21 @@ func (m *machine) check(t *rapid.T) {
 		}
 	}
 	require.Equal(t, []int64{metered, metered}, []int64{recorded, usage.OrZero(head.Spent.Tokens.Output)})
-	require.Equal(t, []int{statuses[usage.Pending], statuses[usage.Unknown]}, []int{head.Unsettled.Pending, head.Unsettled.Unknown})
+	require.Equal(
+		t,
+		[]int{statuses[usage.Pending], statuses[usage.Unknown]},
+		[]int{head.Unsettled.Pending, head.Unsettled.Unknown},
+	)
 }
 
 func TestAnyOrderOfInputsKeepsThePromises(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		m := &machine{now: time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC), records: map[string][]byte{}, awake: map[Wake]bool{}, policies: map[string]CallPolicy{}}
+		m := &machine{
+			now:      time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC),
+			records:  map[string][]byte{},
+			awake:    map[Wake]bool{},
+			policies: map[string]CallPolicy{},
+		}
 		t.Repeat(m.actions())
 	})
 }

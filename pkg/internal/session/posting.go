@@ -40,14 +40,18 @@ func counting(status usage.Status, by int64) (sum usage.Sum) {
 func (c *change) post(turn *Turn, model string, seq int64, change usage.Tally) {
 	turn.Posted.Model = cmp.Or(turn.Posted.Model, model)
 	if change != (usage.Tally{}) {
-		c.postings = append(c.postings, Posting{TurnID: turn.ID, Kind: turn.Kind, Model: model, Seq: seq, Sum: usage.Sum{Tally: change}})
+		c.postings = append(
+			c.postings,
+			Posting{TurnID: turn.ID, Kind: turn.Kind, Model: model, Seq: seq, Sum: usage.Sum{Tally: change}},
+		)
 	}
 }
 
 // postCounts keeps the bill's counts in step with the status of each turn's usage.
 func (c *change) postCounts() {
 	for _, turn := range c.turns {
-		before, status := turn.Posted, turn.Usage().Status
+		before := turn.Posted
+		status := turn.Usage().Status
 		if status == before.Status || turn.StartedAt.IsZero() && turn.Spent == (usage.Tally{}) {
 			continue
 		}
@@ -57,10 +61,13 @@ func (c *change) postCounts() {
 		}
 		for _, posting := range []Posting{{Sum: counting(before.Status, -1), Reverses: before.At}, {Sum: counted}} {
 			if posting.Sum != (usage.Sum{}) {
-				posting.TurnID, posting.Kind, posting.Model = turn.ID, turn.Kind, before.Model
+				posting.TurnID = turn.ID
+				posting.Kind = turn.Kind
+				posting.Model = before.Model
 				c.postings = append(c.postings, posting)
 			}
 		}
-		turn.Posted.Status, turn.Posted.At = status, c.now
+		turn.Posted.Status = status
+		turn.Posted.At = c.now
 	}
 }

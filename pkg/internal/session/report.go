@@ -58,11 +58,13 @@ func (in Report) apply(c *change) error {
 	if in.Intent == Sending && c.Active == nil {
 		return ErrTurnOver
 	}
-	c.Stream.Lease, c.Stream.Step = c.newLease(in.Owner), in.Step
+	c.Stream.Lease = c.newLease(in.Owner)
+	c.Stream.Step = in.Step
 
 	// After a cancel the checkpoint still matters, for halting the provider and for reading the usage.
 	// So do a child's files, unless its session was given up meanwhile.
-	if c.Active != nil || c.Halting() || c.Binding.Mode.IsChild() && c.Binding.Generation == in.Generation && c.Binding.Checkpoint != nil {
+	if c.Active != nil || c.Halting() ||
+		c.Binding.Mode.IsChild() && c.Binding.Generation == in.Generation && c.Binding.Checkpoint != nil {
 		if in.Checkpoint != nil {
 			c.Binding.Checkpoint = in.Checkpoint
 		}
@@ -74,7 +76,8 @@ func (in Report) apply(c *change) error {
 	if in.Exit == nil {
 		return nil
 	}
-	c.Stream.Lease, c.Stream.Step = Lease{}, 0
+	c.Stream.Lease = Lease{}
+	c.Stream.Step = 0
 	return in.Exit.leave(c)
 }
 
@@ -118,7 +121,8 @@ func (in Report) meterAfterEnd(c *change) error {
 // meter keeps track of what may be costing tokens: a provider turn, or a model call of our own.
 func (in Report) meter(c *change) error {
 	active := c.Active
-	reading, lostCall := in.Reading, in.Intent == Sending && active.InFlight
+	reading := in.Reading
+	lostCall := in.Intent == Sending && active.InFlight
 	if reading == nil && lostCall {
 		reading = &usage.Reading{}
 	}
@@ -166,13 +170,21 @@ func (in Report) record(c *change) error {
 		}
 	}
 	for _, id := range in.Withdrawn {
-		if call := c.Call(id); call != nil && slices.Contains([]CallState{AwaitingApproval, Ready, AwaitingOriginal}, call.State) {
-			c.closeCall(*call, event.CauseCancelled, event.Result{Outcome: event.OutcomeCancelled, Output: "The agent stopped waiting before the tool ran."})
+		if call := c.Call(
+			id,
+		); call != nil &&
+			slices.Contains([]CallState{AwaitingApproval, Ready, AwaitingOriginal}, call.State) {
+			c.closeCall(
+				*call,
+				event.CauseCancelled,
+				event.Result{Outcome: event.OutcomeCancelled, Output: "The agent stopped waiting before the tool ran."},
+			)
 		}
 	}
 	if len(in.Events)+len(in.Calls) > 0 {
 		c.Stream.resetRetries()
-		c.Active.ResultUnseen, c.Active.Compacted = len(c.Calls(begunStates...)) > 0, false
+		c.Active.ResultUnseen = len(c.Calls(begunStates...)) > 0
+		c.Active.Compacted = false
 	}
 	for _, said := range in.Events {
 		seq := c.emit(c.Active.ID, said)

@@ -28,7 +28,9 @@ func (in PostResult) apply(c *change) error {
 	case call == nil:
 		return c.recordLate(in.CallID, in.Result, in.Author)
 	// An async tool may post its result before its 202 is recorded.
-	case call.State == AwaitingResult, call.State == AwaitingResolution, call.Async && slices.Contains(begunStates, call.State):
+	case call.State == AwaitingResult,
+		call.State == AwaitingResolution,
+		call.Async && slices.Contains(begunStates, call.State):
 		c.finish(*call, event.ToolFinished{Result: in.Result, Author: in.Author})
 		return nil
 	default:
@@ -40,10 +42,14 @@ func (in PostResult) apply(c *change) error {
 // after a person has said how the call ended.
 func (c *change) recordLate(callID string, result event.Result, author event.Author) error {
 	past, err := c.records.CallHistory(callID)
-	if err != nil || past.Late != nil || !past.MayHaveLateResult() || past.Finished.Outcome != event.OutcomeUnknown && !author.IsTool() {
+	if err != nil || past.Late != nil || !past.MayHaveLateResult() ||
+		past.Finished.Outcome != event.OutcomeUnknown && !author.IsTool() {
 		return err
 	}
-	seq := c.emit(past.TurnID, event.LateResult{CallID: callID, ToolName: past.Finished.ToolName, Result: result, Author: author})
+	seq := c.emit(
+		past.TurnID,
+		event.LateResult{CallID: callID, ToolName: past.Finished.ToolName, Result: result, Author: author},
+	)
 	c.pointers = append(c.pointers, Pointer{ID: LateResultPointer(callID), Seq: seq})
 	return nil
 }

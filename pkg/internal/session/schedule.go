@@ -91,7 +91,8 @@ func (h Head) DueAt() time.Time {
 
 // wakeNewWork sends a wake-up for what this change has made wanted, and arms the redelivery in case that is lost.
 func (c *change) wakeNewWork(before Head) {
-	wants, woken := c.PendingWakes(), before.PendingWakes()
+	wants := c.PendingWakes()
+	woken := before.PendingWakes()
 	if len(wants) == 0 {
 		c.Redelivery = Redelivery{}
 	}
@@ -120,7 +121,8 @@ func (n *Redelivery) repeat(env Env) bool {
 }
 
 func (c *change) redelivery(redelivery *Redelivery, wakes ...Wake) (repeated bool) {
-	if repeated = len(wakes) > 0 && redelivery.repeat(c.env()); repeated {
+	repeated = len(wakes) > 0 && redelivery.repeat(c.env())
+	if repeated {
 		for _, wake := range wakes {
 			wake.Repeats = redelivery.Count
 			c.wakes = append(c.wakes, wake)
@@ -137,7 +139,9 @@ func (Tick) apply(c *change) error {
 	if err := c.expire(); err != nil {
 		return err
 	}
-	c.redelivery(&c.Redelivery, slices.DeleteFunc(c.PendingWakes(), func(wake Wake) bool { return !slices.Contains(woken, wake) })...)
+	c.redelivery(
+		&c.Redelivery,
+		slices.DeleteFunc(c.PendingWakes(), func(wake Wake) bool { return !slices.Contains(woken, wake) })...)
 	return nil
 }
 
@@ -165,7 +169,8 @@ func (in RetryNow) apply(c *change) error {
 
 func (c *change) expire() error {
 	if c.Stream.Lease.expired(c.now) {
-		c.Stream.Lease, c.Stream.Step = Lease{}, 0
+		c.Stream.Lease = Lease{}
+		c.Stream.Step = 0
 		if c.Active != nil && c.Active.Pin.Mode == ResidentChild && c.Active.InFlight {
 			return c.loseChild()
 		}

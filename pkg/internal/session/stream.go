@@ -27,7 +27,10 @@ type Stream struct {
 }
 
 func (s *Stream) resetRetries() {
-	s.Attempts, s.Retries, s.NotBefore, s.LastError = 0, 0, time.Time{}, nil
+	s.Attempts = 0
+	s.Retries = 0
+	s.NotBefore = time.Time{}
+	s.LastError = nil
 }
 
 // Halting reports whether the provider may still be running a turn that has ended here. The next turn waits for that.
@@ -36,7 +39,8 @@ func (h Head) Halting() bool { return h.Active == nil && h.Binding.Turn != "" }
 // streamWork names the work that waits for a stream worker, if there is any.
 func (h Head) streamWork() string {
 	switch {
-	case h.Stream.Lease.held(), len(h.Calls(PendingStates...))+len(h.Calls(workingStates...)) > 0 && h.Active.VerdictsSent == h.Active.Verdicts:
+	case h.Stream.Lease.held(),
+		len(h.Calls(PendingStates...))+len(h.Calls(workingStates...)) > 0 && h.Active.VerdictsSent == h.Active.Verdicts:
 		return ""
 	case h.Halting():
 		return "halt"
@@ -120,7 +124,8 @@ func (in Claim) apply(c *change) error {
 	c.Stream.Lease = c.newLease(in.Owner)
 	c.Stream.Claims++
 	c.Stream.Attempts++
-	c.Stream.Step, c.Stream.NotBefore = 0, time.Time{}
+	c.Stream.Step = 0
+	c.Stream.NotBefore = time.Time{}
 	return nil
 }
 
@@ -147,7 +152,8 @@ func (in KeepStream) apply(c *change) error {
 	}
 	// A worker that has lasted long enough to renew is past the errors of the ones before it.
 	if c.Stream.Lease != before && !c.Active.timedOut(c.now) && c.Stream.Retries > 0 {
-		c.Stream.Retries, c.Stream.LastError = 0, nil
+		c.Stream.Retries = 0
+		c.Stream.LastError = nil
 	}
 	return c.expire()
 }

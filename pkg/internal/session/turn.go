@@ -121,8 +121,18 @@ func (c *change) startTurn(start Start) error {
 		return err
 	}
 	c.Queue = c.Queue[1:]
-	seq := c.emit(turn.ID, event.TurnStarted{AgentVersion: start.Pin.Hash, InputSeq: turn.AcceptedSeq, Stream: turn.Stream})
-	c.Active = &Active{ID: turn.ID, Pin: start.Pin, StartedSeq: seq, StartedAt: c.now, Notify: turn.Notify, Deadline: c.now.Add(start.TurnTimeout)}
+	seq := c.emit(
+		turn.ID,
+		event.TurnStarted{AgentVersion: start.Pin.Hash, InputSeq: turn.AcceptedSeq, Stream: turn.Stream},
+	)
+	c.Active = &Active{
+		ID:         turn.ID,
+		Pin:        start.Pin,
+		StartedSeq: seq,
+		StartedAt:  c.now,
+		Notify:     turn.Notify,
+		Deadline:   c.now.Add(start.TurnTimeout),
+	}
 	c.Active.Span = turn.Span.Own
 	if turn.Kind == event.CompactionTurn {
 		c.beginCompaction()
@@ -165,12 +175,25 @@ func (c *change) endTurn(id string, how ending) error {
 	if turn.Batch {
 		c.BatchTurns--
 	}
-	turn.Status, turn.StopReason, turn.Output, turn.Error = how.status, how.stopReason, how.output, how.failure
-	turn.OutputJSON, turn.EndedAt = how.outputJSON, c.now
+	turn.Status = how.status
+	turn.StopReason = how.stopReason
+	turn.Output = how.output
+	turn.Error = how.failure
+	turn.OutputJSON = how.outputJSON
+	turn.EndedAt = c.now
 
 	switch how.status {
 	case Completed:
-		c.emit(id, event.TurnCompleted{Output: turn.Output, OutputJSON: turn.OutputJSON, StopReason: turn.StopReason, Usage: turn.Usage(), RetryCounts: turn.RetryCounts})
+		c.emit(
+			id,
+			event.TurnCompleted{
+				Output:      turn.Output,
+				OutputJSON:  turn.OutputJSON,
+				StopReason:  turn.StopReason,
+				Usage:       turn.Usage(),
+				RetryCounts: turn.RetryCounts,
+			},
+		)
 	case Cancelled:
 		c.emit(id, event.TurnCancelled{Reason: turn.StopReason, Usage: turn.Usage(), RetryCounts: turn.RetryCounts})
 	default:
@@ -185,7 +208,11 @@ func (c *change) deactivate(turn *Turn, how ending) error {
 		cause = event.CauseAgentExited
 	}
 	c.closeOpenCalls(cause)
-	turn.StartedAt, turn.Posted.Model = c.Active.StartedAt, cmp.Or(turn.Posted.Model, turn.Origin.Model, c.Active.Pin.Model)
+	turn.StartedAt, turn.Posted.Model = c.Active.StartedAt, cmp.Or(
+		turn.Posted.Model,
+		turn.Origin.Model,
+		c.Active.Pin.Model,
+	)
 	turn.RetryCounts = c.Active.RetryCounts
 	if c.Binding.Turn == turn.ID {
 		turn.meter(c.Binding.Generation)
@@ -217,13 +244,15 @@ func (c *change) runClock() {
 	if active == nil {
 		return
 	}
-	running, at := !active.Deadline.IsZero(), c.nextTry()
+	running := !active.Deadline.IsZero()
+	at := c.nextTry()
 	inQueue := c.batch() && !c.Stream.Lease.held() && len(c.Calls(Started)) == 0 && c.pickedUpCall() == nil
 	switch {
 	case running && (c.waiting() || inQueue && at.Before(active.Deadline)):
 		active.Deadline, active.TimeLeft = time.Time{}, active.Deadline.Sub(at)
 	case !running && !c.waiting() && !inQueue:
-		active.Deadline, active.TimeLeft = at.Add(active.TimeLeft), 0
+		active.Deadline = at.Add(active.TimeLeft)
+		active.TimeLeft = 0
 	}
 }
 

@@ -19,7 +19,8 @@ type Meter struct {
 func (t *Turn) meter(generation int) *Meter {
 	i := slices.IndexFunc(t.Meters, func(m Meter) bool { return m.Generation == generation })
 	if i < 0 {
-		i, t.Meters = len(t.Meters), append(t.Meters, Meter{Generation: generation, Status: usage.Pending})
+		i = len(t.Meters)
+		t.Meters = append(t.Meters, Meter{Generation: generation, Status: usage.Pending})
 	}
 	return &t.Meters[i]
 }
@@ -48,7 +49,8 @@ func (t *Turn) countedAs() usage.Status {
 func (c *change) countUnsettledTurns() {
 	for _, edited := range c.turns {
 		change := counting(edited.countedAs, -1).Plus(counting(edited.Turn.countedAs(), +1))
-		c.Unsettled.Pending, c.Unsettled.Unknown = c.Unsettled.Pending+int(change.Pending), c.Unsettled.Unknown+int(change.Unknown)
+		c.Unsettled.Pending = c.Unsettled.Pending + int(change.Pending)
+		c.Unsettled.Unknown = c.Unsettled.Unknown + int(change.Unknown)
 	}
 }
 
@@ -86,6 +88,12 @@ func (c *change) spend(turn *Turn, tokens usage.Tokens, reading usage.Reading) {
 	default:
 		change.Cost = new(reading.Price.Cost(tokens))
 	}
-	turn.Spent, c.Spent = turn.Spent.Plus(change), c.Spent.Plus(change)
-	c.post(turn, reading.Model, c.emit(turn.ID, event.UsageRecorded{Model: reading.Model, Change: change.Figures(), Usage: turn.Usage()}), change)
+	turn.Spent = turn.Spent.Plus(change)
+	c.Spent = c.Spent.Plus(change)
+	c.post(
+		turn,
+		reading.Model,
+		c.emit(turn.ID, event.UsageRecorded{Model: reading.Model, Change: change.Figures(), Usage: turn.Usage()}),
+		change,
+	)
 }

@@ -15,7 +15,9 @@ import (
 const overdueRepeats = 3
 
 var endMetrics = map[session.Status]stackspec.Metric{
-	session.Completed: stackspec.TurnsCompleted, session.Failed: stackspec.TurnsFailed, session.Cancelled: stackspec.TurnsCancelled,
+	session.Completed: stackspec.TurnsCompleted,
+	session.Failed:    stackspec.TurnsFailed,
+	session.Cancelled: stackspec.TurnsCancelled,
 }
 
 // Committed tells of a decision that has been stored. Only the ledger and the bill are exact: a crash may lose these lines.
@@ -37,12 +39,20 @@ func Committed(ctx context.Context, decision *session.Decision) {
 		}
 		attrs := []slog.Attr{
 			slog.String("model", posting.Model),
-			Measure(stackspec.InputTokens, float64(posting.Tokens.AllInput())), Measure(stackspec.OutputTokens, float64(*cmp.Or(posting.Tokens.Output, new(int64(0))))),
+			Measure(
+				stackspec.InputTokens,
+				float64(posting.Tokens.AllInput()),
+			),
+			Measure(stackspec.OutputTokens, float64(*cmp.Or(posting.Tokens.Output, new(int64(0))))),
 		}
 		if posting.Cost != nil {
 			attrs = append(attrs, Measure(stackspec.CostUSD, posting.Cost.InexactFloat64()))
 		}
-		slog.LogAttrs(About(ctx, Subject{Ref: decision.Head.Ref, TurnID: posting.TurnID}), slog.LevelInfo, event.UsageRecorded{}.EventType(), attrs...)
+		slog.LogAttrs(
+			About(ctx, Subject{Ref: decision.Head.Ref, TurnID: posting.TurnID}),
+			slog.LevelInfo,
+			event.UsageRecorded{}.EventType(),
+			attrs...)
 	}
 }
 
@@ -61,7 +71,8 @@ func logEvent(ctx context.Context, ev event.Event) {
 	if event.Is[event.TurnAccepted](ev) {
 		slog.InfoContext(ctx, ev.Type)
 	}
-	asks, finishes := event.Is[event.ResolutionRequested](ev), event.Is[event.ToolFinished](ev)
+	asks := event.Is[event.ResolutionRequested](ev)
+	finishes := event.Is[event.ToolFinished](ev)
 	if !asks && !finishes && !event.Is[event.ApprovalRequested](ev) {
 		return
 	}
@@ -73,12 +84,14 @@ func logEvent(ctx context.Context, ev event.Event) {
 	}
 	_ = json.Unmarshal(ev.Data, &call)
 	// The name is whatever a model or an agent has said.
-	level, attrs := slog.LevelInfo, []slog.Attr{Content("tool", call.Name)}
+	level := slog.LevelInfo
+	attrs := []slog.Attr{Content("tool", call.Name)}
 	if finishes {
 		attrs = append(attrs, slog.Any("outcome", call.Outcome), Measure(stackspec.ToolCalls, 1))
 	}
 	if asks || call.Outcome == event.OutcomeUnknown && call.DuplicateOf == "" {
-		level, attrs = slog.LevelWarn, append(attrs, Measure(stackspec.UnknownOutcomes, 1))
+		level = slog.LevelWarn
+		attrs = append(attrs, Measure(stackspec.UnknownOutcomes, 1))
 	}
 	slog.LogAttrs(About(ctx, Subject{CallID: call.ID}), level, ev.Type, attrs...)
 }
@@ -86,6 +99,14 @@ func logEvent(ctx context.Context, ev event.Event) {
 // WakeSent tells of a wake-up that nobody has acted on for minutes. Batch turns are meant to wait.
 func WakeSent(ctx context.Context, wake session.Wake) {
 	if wake.Repeats >= overdueRepeats && !wake.Batch {
-		slog.WarnContext(AboutWake(ctx, wake), "work is overdue", "worker", wake.Worker, "repeats", wake.Repeats, Measure(stackspec.OverdueWork, 1))
+		slog.WarnContext(
+			AboutWake(ctx, wake),
+			"work is overdue",
+			"worker",
+			wake.Worker,
+			"repeats",
+			wake.Repeats,
+			Measure(stackspec.OverdueWork, 1),
+		)
 	}
 }

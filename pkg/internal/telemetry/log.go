@@ -72,7 +72,12 @@ type LogOptions struct {
 
 // NewLogger returns a logger that writes a JSON object on each line.
 func NewLogger(out io.Writer, options LogOptions) *slog.Logger {
-	return slog.New(handler{slog.NewJSONHandler(out, &slog.HandlerOptions{Level: options.Level, ReplaceAttr: options.replace}), options.Namespace})
+	return slog.New(
+		handler{
+			slog.NewJSONHandler(out, &slog.HandlerOptions{Level: options.Level, ReplaceAttr: options.replace}),
+			options.Namespace,
+		},
+	)
 }
 
 var ownCredential = regexp.MustCompile(`tb[kcs]_[a-z0-9]{20,}`)
@@ -140,6 +145,8 @@ func (h handler) declareMetrics(record *slog.Record) {
 	}
 	if metrics != nil {
 		directive := map[string]any{"Namespace": h.namespace, "Dimensions": [][]string{{}}, "Metrics": metrics}
-		record.AddAttrs(slog.Any("_aws", map[string]any{"Timestamp": record.Time.UnixMilli(), "CloudWatchMetrics": []any{directive}}))
+		record.AddAttrs(
+			slog.Any("_aws", map[string]any{"Timestamp": record.Time.UnixMilli(), "CloudWatchMetrics": []any{directive}}),
+		)
 	}
 }

@@ -30,7 +30,10 @@ func tracer() trace.Tracer {
 
 // Continue returns a context within the span that a traceparent names. If that is empty or malformed, there is none.
 func Continue(ctx context.Context, traceparent string) context.Context {
-	return propagation.TraceContext{}.Extract(trace.ContextWithSpan(ctx, noop.Span{}), propagation.MapCarrier{ParentHeader: traceparent})
+	return propagation.TraceContext{}.Extract(
+		trace.ContextWithSpan(ctx, noop.Span{}),
+		propagation.MapCarrier{ParentHeader: traceparent},
+	)
 }
 
 // Propagate lets the receiver of a request continue ctx's trace.
@@ -50,7 +53,12 @@ func PlanTurnSpan(ctx context.Context, agent config.Agent) session.Span {
 	if !span.IsRecording() {
 		return session.Span{}
 	}
-	return session.Span{Own: traceparent(planned), Caller: traceparent(ctx), Provider: providerName(agent), Model: agent.Model}
+	return session.Span{
+		Own:      traceparent(planned),
+		Caller:   traceparent(ctx),
+		Provider: providerName(agent),
+		Model:    agent.Model,
+	}
 }
 
 type plannedKey struct{}
@@ -82,12 +90,25 @@ func endTurnSpan(ctx context.Context, head session.Head, turn *session.Turn) con
 		return own
 	}
 	planned := context.WithValue(Continue(ctx, turn.Span.Caller), plannedKey{}, trace.SpanContextFromContext(own))
-	_, span := tracer().Start(planned, "invoke_agent "+head.Agent, trace.WithTimestamp(turn.CreatedAt), trace.WithAttributes(
-		semconv.GenAIOperationNameInvokeAgent, semconv.GenAIAgentName(head.Agent), semconv.GenAIConversationID(head.Ref.ID),
-		semconv.GenAIProviderNameKey.String(turn.Span.Provider), semconv.GenAIRequestModel(turn.Span.Model),
-		semconv.GenAIResponseFinishReasons(turn.StopReason), attribute.String("turnbook.tenant", head.Ref.Tenant),
-		attribute.String("turnbook.turn.id", turn.ID), attribute.String("turnbook.usage.status", string(turn.Usage().Status)),
-	))
+	_, span := tracer().Start(
+		planned,
+		"invoke_agent "+head.Agent,
+		trace.WithTimestamp(turn.CreatedAt),
+		trace.WithAttributes(
+			semconv.GenAIOperationNameInvokeAgent,
+			semconv.GenAIAgentName(head.Agent),
+			semconv.GenAIConversationID(head.Ref.ID),
+			semconv.GenAIProviderNameKey.String(turn.Span.Provider),
+			semconv.GenAIRequestModel(turn.Span.Model),
+			semconv.GenAIResponseFinishReasons(turn.StopReason),
+			attribute.String("turnbook.tenant", head.Ref.Tenant),
+			attribute.String(
+				"turnbook.turn.id",
+				turn.ID,
+			),
+			attribute.String("turnbook.usage.status", string(turn.Usage().Status)),
+		),
+	)
 	Span{span}.Used(turn.Origin.Model, turn.Spent.Tokens)
 	Span{span}.End(cmp.Or(turn.Error, &event.Failure{}).Code)
 	return own
@@ -96,28 +117,58 @@ func endTurnSpan(ctx context.Context, head session.Head, turn *session.Turn) con
 // Span is one worker's part of a turn. It does nothing if the turn is not traced.
 type Span struct{ span trace.Span }
 
-func start(ctx context.Context, turnSpan, name string, kind trace.SpanKind, attributes ...attribute.KeyValue) (context.Context, Span) {
+func start(
+	ctx context.Context,
+	turnSpan, name string,
+	kind trace.SpanKind,
+	attributes ...attribute.KeyValue,
+) (context.Context, Span) {
 	if turnSpan == "" {
 		return ctx, Span{noop.Span{}}
 	}
-	ctx, span := tracer().Start(Continue(ctx, turnSpan), strings.TrimSpace(name), trace.WithSpanKind(kind), trace.WithAttributes(attributes...))
+	ctx, span := tracer().Start(
+		Continue(ctx, turnSpan),
+		strings.TrimSpace(name),
+		trace.WithSpanKind(kind),
+		trace.WithAttributes(attributes...),
+	)
 	return ctx, Span{span}
 }
 
 // StartHop begins a model call of our own loop, or a stretch of a provider's own turn.
 func StartHop(ctx context.Context, head *session.Head, agent *config.Agent) (context.Context, Span) {
-	operation, subject := semconv.GenAIOperationNameChat, agent.Model
+	operation := semconv.GenAIOperationNameChat
+	subject := agent.Model
 	if pin := head.Active.Pin; pin.Mode != session.OwnLoop {
-		operation, subject = semconv.GenAIOperationNameInvokeAgent, agent.Name
+		operation = semconv.GenAIOperationNameInvokeAgent
+		subject = agent.Name
 	}
-	return start(ctx, head.Active.Span, operation.Value.AsString()+" "+subject, trace.SpanKindClient, operation,
-		semconv.GenAIProviderNameKey.String(providerName(*agent)), semconv.GenAIRequestModel(agent.Model), semconv.GenAIConversationID(head.Ref.ID))
+	return start(
+		ctx,
+		head.Active.Span,
+		operation.Value.AsString()+" "+subject,
+		trace.SpanKindClient,
+		operation,
+		semconv.GenAIProviderNameKey.String(
+			providerName(*agent),
+		),
+		semconv.GenAIRequestModel(agent.Model),
+		semconv.GenAIConversationID(head.Ref.ID),
+	)
 }
 
 // StartTool begins an attempt at a call.
 func StartTool(ctx context.Context, head session.Head, call session.Call) (context.Context, Span) {
-	return start(ctx, head.Active.Span, "execute_tool "+call.Name, trace.SpanKindInternal,
-		semconv.GenAIOperationNameExecuteTool, semconv.GenAIToolName(call.Name), semconv.GenAIToolCallID(call.ID), semconv.GenAIToolType("function"))
+	return start(
+		ctx,
+		head.Active.Span,
+		"execute_tool "+call.Name,
+		trace.SpanKindInternal,
+		semconv.GenAIOperationNameExecuteTool,
+		semconv.GenAIToolName(call.Name),
+		semconv.GenAIToolCallID(call.ID),
+		semconv.GenAIToolType("function"),
+	)
 }
 
 // StartFollowUp begins work that a turn has left behind.

@@ -15,8 +15,19 @@ import (
 
 // plainHeaders are the only ones whose values are logged. Any other may be a credential.
 var plainHeaders = []string{
-	"Accept", "Anthropic-Beta", "Anthropic-Version", "Content-Type", "Idempotency-Key", "Openai-Beta", "Request-Id", "Retry-After",
-	"Traceparent", "Turnbook-Call", "User-Agent", "Webhook-Id", "X-Request-Id",
+	"Accept",
+	"Anthropic-Beta",
+	"Anthropic-Version",
+	"Content-Type",
+	"Idempotency-Key",
+	"Openai-Beta",
+	"Request-Id",
+	"Retry-After",
+	"Traceparent",
+	"Turnbook-Call",
+	"User-Agent",
+	"Webhook-Id",
+	"X-Request-Id",
 }
 
 // Tap returns a transport that logs each request with its answer, if wire logging is on.
@@ -38,7 +49,12 @@ func (t tap) RoundTrip(request *http.Request) (*http.Response, error) {
 	log := func(answer ...any) {
 		address := request.URL.Scheme + "://" + request.URL.Host + request.URL.EscapedPath()
 		slog.InfoContext(request.Context(), "wire", append([]any{
-			"method", request.Method, Content("url", address), "request_headers", masked(request.Header), Content("request", sent.text(request.Header)),
+			"method",
+			request.Method,
+			Content("url", address),
+			"request_headers",
+			masked(request.Header),
+			Content("request", sent.text(request.Header)),
 		}, answer...)...)
 	}
 	response, err := t.next.RoundTrip(request)
@@ -48,7 +64,13 @@ func (t tap) RoundTrip(request *http.Request) (*http.Response, error) {
 	}
 	received := &copied{ReadCloser: response.Body}
 	received.closed = sync.OnceFunc(func() {
-		log("status", response.StatusCode, "response_headers", masked(response.Header), Content("response", received.text(request.Header)))
+		log(
+			"status",
+			response.StatusCode,
+			"response_headers",
+			masked(response.Header),
+			Content("response", received.text(request.Header)),
+		)
 	})
 	response.Body = received
 	return response, nil
@@ -57,7 +79,8 @@ func (t tap) RoundTrip(request *http.Request) (*http.Response, error) {
 func masked(header http.Header) map[string]string {
 	shown := map[string]string{}
 	for name := range header {
-		if shown[name] = secret.Redacted; slices.Contains(plainHeaders, name) {
+		shown[name] = secret.Redacted
+		if slices.Contains(plainHeaders, name) {
 			shown[name] = header.Get(name)
 		}
 	}

@@ -42,7 +42,14 @@ func NewContext(head session.Head, callID string) Context {
 
 // Public is the context as Go tools and hooks get it.
 func (c Context) Public(toolName string) public.Call {
-	return public.Call{ID: c.CallID, Name: toolName, Tenant: c.Tenant, SessionID: c.ID, User: c.User, CallbackToken: c.CallbackToken}
+	return public.Call{
+		ID:            c.CallID,
+		Name:          toolName,
+		Tenant:        c.Tenant,
+		SessionID:     c.ID,
+		User:          c.User,
+		CallbackToken: c.CallbackToken,
+	}
 }
 
 // Runner runs one kind of tool.

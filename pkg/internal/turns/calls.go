@@ -38,7 +38,13 @@ type PostedResult struct {
 }
 
 // PostResult redacts and records a result that comes from outside, if the caller may give it.
-func (s *Service) PostResult(ctx context.Context, who auth.Caller, ref session.Ref, callID string, posted ResultRequest) (none PostedResult, _ error) {
+func (s *Service) PostResult(
+	ctx context.Context,
+	who auth.Caller,
+	ref session.Ref,
+	callID string,
+	posted ResultRequest,
+) (none PostedResult, _ error) {
 	head, err := s.Engine.Answerable(ctx, ref)
 	if err != nil {
 		return none, err
@@ -59,9 +65,16 @@ func (s *Service) PostResult(ctx context.Context, who auth.Caller, ref session.R
 		return none, auth.LacksScope(auth.ScopeApprove, "saying how an unknown call ended")
 	}
 	if who.Kind == auth.SessionToken && call.State != session.AwaitingResolution && call.Runner != event.ByClient {
-		return none, auth.Forbidden("a session token answers only client tools; post this result from your server, with a key")
+		return none, auth.Forbidden(
+			"a session token answers only client tools; post this result from your server, with a key",
+		)
 	}
-	result := s.Redact.Apply(ctx, tool.NewContext(head, callID).Public(call.Name), output.Join(outcome, output.Value(value)...), who.Secret)
+	result := s.Redact.Apply(
+		ctx,
+		tool.NewContext(head, callID).Public(call.Name),
+		output.Join(outcome, output.Value(value)...),
+		who.Secret,
+	)
 	finished, late, err := s.Engine.PostResult(ctx, head.Ref, session.PostResult{
 		CallID: callID, Result: result, Author: event.Author{Actor: posted.Actor, KeyID: who.ID},
 	})
@@ -81,7 +94,11 @@ func (s *Service) calledTool(ctx context.Context, head session.Head, callID stri
 	return call, err
 }
 
-var pendingKinds = map[session.CallState]string{session.AwaitingApproval: "approval", session.AwaitingResult: "result", session.AwaitingResolution: "resolution"}
+var pendingKinds = map[session.CallState]string{
+	session.AwaitingApproval:   "approval",
+	session.AwaitingResult:     "result",
+	session.AwaitingResolution: "resolution",
+}
 
 // Pending describes the open calls that are in any of some states.
 func (s *Service) Pending(ctx context.Context, head session.Head, states ...session.CallState) ([]Pending, error) {

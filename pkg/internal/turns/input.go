@@ -41,7 +41,8 @@ func ReadInput(field string, input json.RawMessage) ([]event.Part, error) {
 	parts := make([]event.Part, len(list))
 	for i, encoded := range list {
 		var err error
-		if parts[i], err = readPart(fmt.Sprintf("%s[%d]", field, i), encoded); err != nil {
+		parts[i], err = readPart(fmt.Sprintf("%s[%d]", field, i), encoded)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -52,7 +53,11 @@ func readPart(field string, encoded json.RawMessage) (part event.Part, _ error) 
 	decoder := json.NewDecoder(bytes.NewReader(encoded))
 	decoder.DisallowUnknownFields()
 	if err := decoder.Decode(&part); err != nil {
-		return part, apierr.Invalid(field, "send {type: text, text} or {type: image or document, media_type, data}, all strings (%s)", apierr.Shorten(err.Error()))
+		return part, apierr.Invalid(
+			field,
+			"send {type: text, text} or {type: image or document, media_type, data}, all strings (%s)",
+			apierr.Shorten(err.Error()),
+		)
 	}
 	switch part.Type {
 	case event.TextPart:
@@ -99,10 +104,12 @@ func CheckKey(field, key string) error {
 func NormalizeMetadata(metadata event.Metadata) (err error) {
 	size := 0
 	for key, value := range metadata {
-		if size += len(key) + len(value); size > maxMetadataBytes {
+		size += len(key) + len(value)
+		if size > maxMetadataBytes {
 			return apierr.Invalid("metadata", "it is over the limit of 16 KiB; keep the rest in your own store")
 		}
-		if metadata[key], err = plainjson.Canonical(value); err != nil {
+		metadata[key], err = plainjson.Canonical(value)
+		if err != nil {
 			return err
 		}
 	}
@@ -117,7 +124,11 @@ func readOutputSchema(document json.RawMessage) (json.RawMessage, error) {
 		return nil, apierr.Invalid("output_schema", "it is over the limit of 64 KiB; shorten it")
 	}
 	if _, err := schema.Compile(document); err != nil {
-		return nil, apierr.Invalid("output_schema", "this is not a valid JSON Schema; correct it: %s", apierr.Shorten(err.Error()))
+		return nil, apierr.Invalid(
+			"output_schema",
+			"this is not a valid JSON Schema; correct it: %s",
+			apierr.Shorten(err.Error()),
+		)
 	}
 	return plainjson.Canonical(document)
 }

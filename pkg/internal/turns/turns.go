@@ -84,7 +84,11 @@ func (s *Service) checkTargets(tenant string, targets []string) error {
 	}
 	for i, name := range targets {
 		if _, declared := s.Config.For(tenant).Notify[name]; !declared {
-			return apierr.Invalid(fmt.Sprintf("notify[%d]", i), "there is no target %q; use one that the config declares under notify", apierr.Shorten(name))
+			return apierr.Invalid(
+				fmt.Sprintf("notify[%d]", i),
+				"there is no target %q; use one that the config declares under notify",
+				apierr.Shorten(name),
+			)
 		}
 	}
 	return nil
@@ -95,7 +99,11 @@ func checkInput(agent *config.Agent, input []event.Part) error {
 	if i < 0 || agent.Provider.Capabilities().Documents {
 		return nil
 	}
-	return apierr.Invalid(fmt.Sprintf("input[%d].type", i), "a provider of kind %s takes no documents; send text", agent.Provider.Kind)
+	return apierr.Invalid(
+		fmt.Sprintf("input[%d].type", i),
+		"a provider of kind %s takes no documents; send text",
+		agent.Provider.Kind,
+	)
 }
 
 // Agent finds the agent of a name. With no name, it finds the session's.
@@ -121,7 +129,12 @@ func (s *Service) Open(
 		return session.Head{}, false, err
 	}
 	if options.Details.PermissionPolicy == event.AllowAll && !who.Has(auth.ScopeApprove) {
-		return session.Head{}, false, auth.LacksScope(auth.ScopeApprove, "a session with allow_all").WithField("permission_policy")
+		return session.Head{}, false, auth.LacksScope(
+			auth.ScopeApprove,
+			"a session with allow_all",
+		).WithField(
+			"permission_policy",
+		)
 	}
 	before, err := s.Engine.Ledger.Load(ctx, ref)
 	if err != nil {

@@ -55,7 +55,10 @@ func Import(document json.RawMessage) (Imported, error) {
 	agent := body.Agent
 	for _, required := range [][2]string{{"model", agent.Model}, {"instructions", agent.Instructions}} {
 		if strings.TrimSpace(required[1]) == "" {
-			return Imported{}, apierr.Invalid("agent."+required[0], "it is missing; add it, since a saved agent's settings cannot be read from here")
+			return Imported{}, apierr.Invalid(
+				"agent."+required[0],
+				"it is missing; add it, since a saved agent's settings cannot be read from here",
+			)
 		}
 	}
 	out := Imported{Model: agent.Model, Instructions: agent.Instructions}
@@ -91,21 +94,27 @@ func (out *Imported) warn(format string, args ...any) {
 }
 
 func (out *Imported) addServer(listed tool) {
-	name, transport := listed.ServerLabel, listed.Transport
+	name := listed.ServerLabel
+	transport := listed.Transport
 	address, err := url.Parse(transport.ServerURL)
 	if transport.Type != "http" || err != nil {
 		out.warn("MCP server %q is not reached over HTTP, so it is left out", name)
 		return
 	}
 	// A query is a common place for a key.
-	if listed.CredentialID+transport.Authorization+address.RawQuery != "" || len(transport.Headers) > 0 || address.User != nil {
+	if listed.CredentialID+transport.Authorization+address.RawQuery != "" || len(transport.Headers) > 0 ||
+		address.User != nil {
 		out.warn("the credentials, headers and query of MCP server %q are dropped", name)
 	}
-	address.User, address.RawQuery = nil, ""
+	address.User = nil
+	address.RawQuery = ""
 	if len(listed.AllowedTools) > 0 {
 		out.warn("the allowlist of MCP server %q is kept as its allow; check that it lists all that the agent may call", name)
 	}
-	out.MCPServers = append(out.MCPServers, config.DirectServer{Name: name, URL: address.String(), Allow: listed.AllowedTools})
+	out.MCPServers = append(
+		out.MCPServers,
+		config.DirectServer{Name: name, URL: address.String(), Allow: listed.AllowedTools},
+	)
 }
 
 // Export writes an agent as a session config. Targets, approvals and credentials stay behind.
@@ -113,17 +122,29 @@ func Export(agent config.Agent) map[string]any {
 	type object = map[string]any
 	tools := []object{}
 	for _, offered := range agent.Tools {
-		tools = append(tools, object{"type": "function", "name": offered.Name, "description": offered.Description, "parameters": offered.Parameters})
+		tools = append(
+			tools,
+			object{
+				"type":        "function",
+				"name":        offered.Name,
+				"description": offered.Description,
+				"parameters":  offered.Parameters,
+			},
+		)
 	}
 	if slices.Contains(agent.Bypass.BuiltinTools, "web_search") {
 		tools = append(tools, object{"type": "web_search"})
 	}
 	for _, server := range agent.Bypass.DirectMCP {
 		tools = append(tools, object{
-			"type": "mcp", "server_label": server.Name, "allowed_tools": server.Allow, "transport": object{"type": "http", "server_url": server.URL},
+			"type":          "mcp",
+			"server_label":  server.Name,
+			"allowed_tools": server.Allow,
+			"transport":     object{"type": "http", "server_url": server.URL},
 		})
 	}
-	settings, environment := object{"model": agent.Model, "tools": tools}, object{"type": "none"}
+	settings := object{"model": agent.Model, "tools": tools}
+	environment := object{"type": "none"}
 	if agent.Instructions != "" {
 		settings["instructions"] = agent.Instructions
 	}

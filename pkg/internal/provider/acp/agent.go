@@ -51,8 +51,12 @@ func (p *process) greet(ctx context.Context, take func(any)) error {
 		ProtocolVersion: sdk.ProtocolVersionNumber, ClientInfo: &sdk.Implementation{Name: "turnbook", Version: "1"},
 	}, take)
 	refusal, _ := errors.AsType[*sdk.RequestError](err)
-	if err == nil && greeting.ProtocolVersion != sdk.ProtocolVersionNumber || refusal != nil && (refusal.Code == unsupportedVersion || refusal.Code == -32601) {
-		return provider.Misconfigured("the agent does not speak version %d of ACP; check the provider's command, and the agent's version", sdk.ProtocolVersionNumber)
+	if err == nil && greeting.ProtocolVersion != sdk.ProtocolVersionNumber ||
+		refusal != nil && (refusal.Code == unsupportedVersion || refusal.Code == -32601) {
+		return provider.Misconfigured(
+			"the agent does not speak version %d of ACP; check the provider's command, and the agent's version",
+			sdk.ProtocolVersionNumber,
+		)
 	}
 	p.identity = event.AgentIdentity{Info: p.clean(greeting.AgentInfo), Capabilities: p.clean(greeting.AgentCapabilities)}
 	_ = json.Unmarshal(greeting.AgentCapabilities, &p.can)
@@ -77,13 +81,25 @@ type opened struct {
 }
 
 // openSession loads a session if it is given one that the agent can, and otherwise makes a new one.
-func (p *process) openSession(ctx context.Context, earlier string, request sdk.NewSessionRequest, take func(any)) (_ opened, loaded bool, _ error) {
+func (p *process) openSession(
+	ctx context.Context,
+	earlier string,
+	request sdk.NewSessionRequest,
+	take func(any),
+) (_ opened, loaded bool, _ error) {
 	if request.AdditionalDirectories != nil && p.can.SessionCapabilities.AdditionalDirectories == nil {
-		return opened{}, false, provider.Misconfigured("the agent takes no additional directories; open a session without them")
+		return opened{}, false, provider.Misconfigured(
+			"the agent takes no additional directories; open a session without them",
+		)
 	}
 	if earlier != "" && p.can.LoadSession {
 		answer, err := call[opened](ctx, p, sdk.AgentMethodSessionLoad, sdk.LoadSessionRequest{
-			SessionId: sdk.SessionId(earlier), Cwd: request.Cwd, AdditionalDirectories: request.AdditionalDirectories, McpServers: request.McpServers,
+			SessionId: sdk.SessionId(
+				earlier,
+			),
+			Cwd:                   request.Cwd,
+			AdditionalDirectories: request.AdditionalDirectories,
+			McpServers:            request.McpServers,
 		}, func(item any) {
 			if !isReplay(item) {
 				take(item)
@@ -93,7 +109,11 @@ func (p *process) openSession(ctx context.Context, earlier string, request sdk.N
 			p.sessionID, p.options = earlier, p.clean(answer.ConfigOptions)
 			return answer, true, nil
 		}
-		slog.WarnContext(ctx, "an ACP agent could not load its session, and gets a new one", telemetry.Content("message", p.Scrub(err.Error())))
+		slog.WarnContext(
+			ctx,
+			"an ACP agent could not load its session, and gets a new one",
+			telemetry.Content("message", p.Scrub(err.Error())),
+		)
 	}
 	answer, err := call[opened](ctx, p, sdk.AgentMethodSessionNew, request, take)
 	p.sessionID, p.options = answer.SessionID, p.clean(answer.ConfigOptions)
@@ -110,7 +130,12 @@ func (a agent) models() (option provider.Option, ids []string) {
 }
 
 // configure sets the agent's model, and then what callers have chosen. A choice that is no longer on offer is skipped.
-func (p *process) configure(ctx context.Context, model string, settings map[string]json.RawMessage, take func(any)) error {
+func (p *process) configure(
+	ctx context.Context,
+	model string,
+	settings map[string]json.RawMessage,
+	take func(any),
+) error {
 	if option, ids := p.models(); model != "" && ids != nil && settings[option.ID] == nil {
 		if !slices.Contains(ids, model) {
 			return provider.ModelNotOffered(model, ids)
@@ -153,14 +178,17 @@ func (p *process) explain(err error) *provider.Error {
 		return failed
 	}
 	if p.gone() {
-		return &provider.Error{Failure: *provider.Exited("the agent ended unasked (" + p.exit.Reason + "); with log.wire, the worker logs what it wrote").Failure}
+		return &provider.Error{
+			Failure: *provider.Exited("the agent ended unasked (" + p.exit.Reason + "); with log.wire, the worker logs what it wrote").Failure,
+		}
 	}
 	refusal := cmp.Or(first(errors.AsType[*sdk.RequestError](err)), &sdk.RequestError{Message: err.Error()})
 	failure := provider.Account{Vendor: "the agent"}.Failure(provider.VendorError{
 		Code: fmt.Sprint(refusal.Code), Message: p.Scrub(strings.TrimSpace(refusal.Message + " " + string(refusal.Data))),
 	})
 	if refusal.Code == sdk.NewAuthRequired(nil).Code {
-		failure.Code, failure.Message = event.CodeAuth, failure.Message+"; give it its credentials in the provider's env"
+		failure.Code = event.CodeAuth
+		failure.Message = failure.Message + "; give it its credentials in the provider's env"
 	}
 	return &provider.Error{Failure: *failure}
 }

@@ -40,7 +40,16 @@ func (r *run) merge(change callFields, isStart bool) *agentCall {
 		c = &agentCall{announcedAs: []string{change.Name, change.Title}}
 		r.calls[change.ToolCallID] = c
 	}
-	c.ToolCallID, c.Name, c.Title, c.ToolKind = change.ToolCallID, cmp.Or(change.Name, c.Name), cmp.Or(change.Title, c.Title), cmp.Or(change.ToolKind, c.ToolKind)
+	c.ToolCallID, c.Name, c.Title, c.ToolKind = change.ToolCallID, cmp.Or(
+		change.Name,
+		c.Name,
+	), cmp.Or(
+		change.Title,
+		c.Title,
+	), cmp.Or(
+		change.ToolKind,
+		c.ToolKind,
+	)
 	for into, value := range map[*json.RawMessage]json.RawMessage{&c.Content: change.Content, &c.RawInput: change.RawInput, &c.RawOutput: change.RawOutput} {
 		if value != nil && string(value) != "null" {
 			*into = value
@@ -86,17 +95,24 @@ func (r *run) asCall(c *agentCall) provider.Call {
 func (r *run) takeProgress(change callFields, isStart bool) {
 	c := r.merge(change, isStart)
 	progress := event.AgentToolCall{
-		ProviderCallID: c.ToolCallID, Title: change.Title, Kind: change.ToolKind, Status: change.Status, Input: change.RawInput, Locations: change.Locations,
+		ProviderCallID: c.ToolCallID,
+		Title:          change.Title,
+		Kind:           change.ToolKind,
+		Status:         change.Status,
+		Input:          change.RawInput,
+		Locations:      change.Locations,
 	}
 	ends := change.Status == "completed" || change.Status == "failed"
 	// An output that tool.finished has is not stored twice.
 	if ours := r.isOurs(c); !ends && !ours {
 		progress.Output = textOf(change.Content)
 	}
-	if r.host.Emit(progress); !ends || c.ended {
+	r.host.Emit(progress)
+	if !ends || c.ended {
 		return
 	}
-	if c.ended = true; r.isOurs(c) {
+	c.ended = true
+	if r.isOurs(c) {
 		return
 	}
 	result := &event.Result{Outcome: event.OutcomeOK, Output: cmp.Or(textOf(c.Content), string(c.RawOutput))}
@@ -151,7 +167,10 @@ func (r *run) takeQuestion(q *question) {
 	call := r.asCall(c)
 	call.Permission = &provider.Permission{Question: event.Question{Title: c.Title}}
 	for _, option := range q.Options {
-		call.Permission.Options = append(call.Permission.Options, event.Option{ID: option.OptionID, Name: option.Name, Kind: option.Kind})
+		call.Permission.Options = append(
+			call.Permission.Options,
+			event.Option{ID: option.OptionID, Name: option.Name, Kind: option.Kind},
+		)
 	}
 	r.host.Call(call)
 	r.waits = append(r.waits, waiter{call.ID, q})
@@ -160,7 +179,8 @@ func (r *run) takeQuestion(q *question) {
 func (r *run) takeToolCall(asked *toolCall) {
 	id := "mcp_" + strings.ToLower(rand.Text())
 	r.host.Call(provider.Call{ID: id, Name: asked.name, Arguments: string(r.clean(asked.arguments))})
-	r.waits, r.usedTools = append(r.waits, waiter{id, asked}), true
+	r.waits = append(r.waits, waiter{id, asked})
+	r.usedTools = true
 }
 
 // answerWaits gives the agent whatever the ledger now has for it.

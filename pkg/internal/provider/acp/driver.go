@@ -40,7 +40,9 @@ func (d Driver) Run(ctx context.Context, turn provider.Turn, host provider.Child
 		return nil, err
 	}
 	if at.Open == turn.ID {
-		return provider.Exited("the agent was lost in the middle of the turn; the prompt is not sent again, since it may have had effects"), nil
+		return provider.Exited(
+			"the agent was lost in the middle of the turn; the prompt is not sent again, since it may have had effects",
+		), nil
 	}
 	if at.Open != "" {
 		at = checkpoint{}
@@ -65,8 +67,10 @@ func (d Driver) prepare(ctx context.Context, r *run, at checkpoint) (isNew bool,
 	ctx, cancel := context.WithTimeoutCause(ctx, d.Child.StartTimeout, provider.SlowStart(d.Child.StartTimeout))
 	defer cancel()
 	asked := r.turn.Child
-	if r.process = d.warm(r, at); r.process == nil {
-		if isNew, err = d.launch(ctx, r, at.Session); err != nil {
+	r.process = d.warm(r, at)
+	if r.process == nil {
+		isNew, err = d.launch(ctx, r, at.Session)
+		if err != nil {
 			return false, err
 		}
 	} else if r.asOf.SettingsSeq == asked.SettingsSeq {
@@ -108,7 +112,8 @@ func (p *process) secretsAre(secrets []string) bool {
 func (d Driver) launch(ctx context.Context, r *run, earlier string) (isNew bool, _ error) {
 	request := sdk.NewSessionRequest{McpServers: []sdk.McpServer{}}
 	var err error
-	if request.Cwd, request.AdditionalDirectories, err = d.directories(r.turn); err != nil {
+	request.Cwd, request.AdditionalDirectories, err = d.directories(r.turn)
+	if err != nil {
 		return false, err
 	}
 	files, err := r.host.LoadFiles()
@@ -121,7 +126,8 @@ func (d Driver) launch(ctx context.Context, r *run, earlier string) (isNew bool,
 	}
 	request.Cwd = cmp.Or(request.Cwd, filepath.Join(dir.Path, provider.WorkFolder))
 	token := rand.Text()
-	if d.Secrets = append(slices.Clip(d.Secrets), token); files != nil {
+	d.Secrets = append(slices.Clip(d.Secrets), token)
+	if files != nil {
 		err = dir.Unpack(files)
 	}
 	if err == nil {
@@ -136,9 +142,12 @@ func (d Driver) launch(ctx context.Context, r *run, earlier string) (isNew bool,
 	}
 	if tools := r.turn.Agent.Tools; len(tools) > 0 {
 		if !r.can.McpCapabilities.Http {
-			return false, provider.Misconfigured("the agent cannot reach MCP servers over HTTP, so it cannot be given tools; take them from its definition")
+			return false, provider.Misconfigured(
+				"the agent cannot reach MCP servers over HTTP, so it cannot be given tools; take them from its definition",
+			)
 		}
-		if r.tools, err = serveTools(ctx, r.process, tools, token); err != nil {
+		r.tools, err = serveTools(ctx, r.process, tools, token)
+		if err != nil {
 			return false, err
 		}
 		request.McpServers = append(request.McpServers, r.tools.address)
@@ -160,8 +169,14 @@ func (d Driver) directories(turn provider.Turn) (cwd string, additional []string
 		root, rootErr := filepath.EvalSymlinks(allowed)
 		real, err := filepath.EvalSymlinks(asked)
 		below, _ := filepath.Rel(root, real)
-		if info, _ := os.Stat(real); allowed == "" || rootErr != nil || err != nil || !filepath.IsLocal(below) || info == nil || !info.IsDir() {
-			return "", nil, provider.Misconfigured("%q is not a directory within the provider's directories; create it, or open another session", asked)
+		if info, _ := os.Stat(
+			real,
+		); allowed == "" || rootErr != nil || err != nil || !filepath.IsLocal(below) || info == nil ||
+			!info.IsDir() {
+			return "", nil, provider.Misconfigured(
+				"%q is not a directory within the provider's directories; create it, or open another session",
+				asked,
+			)
 		}
 		if i == 0 {
 			cwd = real
@@ -187,7 +202,8 @@ func (d Driver) Probe(ctx context.Context) (provider.Health, error) {
 		return provider.Health{}, err
 	}
 	defer p.end()
-	if err = p.greet(ctx, decline); err == nil {
+	err = p.greet(ctx, decline)
+	if err == nil {
 		_, _, err = p.openSession(ctx, "", request, decline)
 	}
 	if err != nil {

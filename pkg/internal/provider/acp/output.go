@@ -38,7 +38,8 @@ func (o *output) catchUp() {
 	raw, err := o.pipe.SyscallConn()
 	for ; err == nil; time.Sleep(time.Millisecond) {
 		var unread bool
-		if err = raw.Control(func(fd uintptr) { unread = hasBytes(fd) }); !unread && !o.busy.Load() {
+		err = raw.Control(func(fd uintptr) { unread = hasBytes(fd) })
+		if !unread && !o.busy.Load() {
 			return
 		}
 	}

@@ -52,7 +52,8 @@ func (p *Pool) take(ref session.Ref) *process {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	found, ok := p.idle[ref]
-	if delete(p.idle, ref); ok {
+	delete(p.idle, ref)
+	if ok {
 		found.timer.Stop()
 	}
 	return found.process

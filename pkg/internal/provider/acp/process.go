@@ -66,7 +66,9 @@ func start(program provider.Program, dir child.Dir, cwd string) (*process, error
 	}
 	defer func() { _ = childEnd.Close() }()
 	var stderr child.Tail
-	command.Dir, command.Stdout, command.Stderr = cwd, childEnd, &stderr
+	command.Dir = cwd
+	command.Stdout = childEnd
+	command.Stderr = &stderr
 	stdin, err := command.StdinPipe()
 	if err == nil {
 		err = command.Start()
@@ -81,7 +83,8 @@ func start(program provider.Program, dir child.Dir, cwd string) (*process, error
 		_ = child.Kill(command)
 		// Something that it started may have left the group, and hold the pipe open.
 		_ = stdout.SetReadDeadline(time.Now().Add(exitGrace))
-		if p.exit.Reason = command.ProcessState.String(); command.ProcessState.Exited() {
+		p.exit.Reason = command.ProcessState.String()
+		if command.ProcessState.Exited() {
 			p.exit.Code = new(command.ProcessState.ExitCode())
 		}
 		if said := stderr.String(); said != "" && !command.ProcessState.Success() && p.life.Err() == nil {
@@ -107,7 +110,8 @@ func (p *process) read(toSDK io.WriteCloser) {
 			Params struct{ Update json.RawMessage }
 		}
 		// Only the shape of an update matters here, and a line that is no JSON has no id.
-		switch _ = json.Unmarshal(lines.Bytes(), &message); {
+		_ = json.Unmarshal(lines.Bytes(), &message)
+		switch {
 		case message.Method == sdk.ClientMethodSessionUpdate:
 			p.post(message.Params.Update)
 		case message.ID != nil || message.Method == "$/cancel_request":

@@ -57,7 +57,8 @@ func (r *run) announce(answer opened, loaded bool) (err error) {
 	started := event.AgentStarted{AgentIdentity: r.identity, Restored: "loaded"}
 	if !loaded {
 		r.seed, err = r.host.Seed()
-		if started.Restored = "new"; r.seed != "" {
+		started.Restored = "new"
+		if r.seed != "" {
 			started.Restored = "seeded"
 		}
 	}
@@ -96,7 +97,11 @@ func (r *run) blocks(isNew bool) (blocks []sdk.ContentBlock, _ error) {
 			blocks = append(blocks, sdk.ImageBlock(part.Data, part.MediaType))
 		case part.Type == event.DocumentPart && can.EmbeddedContext:
 			blocks = append(blocks, sdk.ResourceBlock(sdk.EmbeddedResourceResource{
-				BlobResourceContents: &sdk.BlobResourceContents{Uri: "attachment:document.pdf", MimeType: &part.MediaType, Blob: part.Data},
+				BlobResourceContents: &sdk.BlobResourceContents{
+					Uri:      "attachment:document.pdf",
+					MimeType: &part.MediaType,
+					Blob:     part.Data,
+				},
 			}))
 		default:
 			return nil, provider.Final(fmt.Sprintf("the agent takes no %ss; send text", part.Type))
@@ -110,7 +115,10 @@ var commandName = regexp.MustCompile(`^[\s\pZ\x{FEFF}]*/(\S*)`)
 // textBlock keeps input from being a command that the operator has not listed, such as one that switches approvals off.
 // A word joiner does that without showing, and is not trimmed as white space would be.
 func (r *run) textBlock(text string) sdk.ContentBlock {
-	if command := commandName.FindStringSubmatch(text); command != nil && !slices.Contains(r.Child.SlashCommands, command[1]) {
+	if command := commandName.FindStringSubmatch(
+		text,
+	); command != nil &&
+		!slices.Contains(r.Child.SlashCommands, command[1]) {
 		text = "\u2060" + text
 	}
 	return sdk.TextBlock(text)
@@ -133,7 +141,11 @@ func (r *run) prompt(ctx context.Context, pool *Pool, isNew bool) (*provider.End
 		return nil, err
 	}
 
-	replied := send[sdk.PromptResponse](r.process, sdk.AgentMethodSessionPrompt, sdk.PromptRequest{SessionId: sdk.SessionId(r.sessionID), Prompt: blocks})
+	replied := send[sdk.PromptResponse](
+		r.process,
+		sdk.AgentMethodSessionPrompt,
+		sdk.PromptRequest{SessionId: sdk.SessionId(r.sessionID), Prompt: blocks},
+	)
 	answer, interruption := r.follow(ctx, replied)
 	if interruption != nil {
 		answer = r.cancel(replied)
@@ -146,7 +158,9 @@ func (r *run) prompt(ctx context.Context, pool *Pool, isNew bool) (*provider.End
 	case whole:
 		r.charge(answer.result.Usage)
 		if said, failed := strings.CutPrefix(r.notice, "Error: "); failed {
-			end = &provider.End{Failure: provider.Account{Vendor: "the agent"}.Failure(provider.VendorError{Code: "an error", Message: said})}
+			end = &provider.End{
+				Failure: provider.Account{Vendor: "the agent"}.Failure(provider.VendorError{Code: "an error", Message: said}),
+			}
 		}
 	case interruption == nil:
 		end = &provider.End{Failure: &r.failed(answer.err).Failure}
@@ -165,12 +179,17 @@ func (r *run) prompt(ctx context.Context, pool *Pool, isNew bool) (*provider.End
 		return nil, interruption
 	default:
 		r.host.Emit(event.AgentExited{Reason: "its worker had to stop"})
-		return provider.Exited("the agent's worker had to stop, for a shutdown or its time limit; the prompt is not sent again, since it may have had effects"), nil
+		return provider.Exited(
+			"the agent's worker had to stop, for a shutdown or its time limit; the prompt is not sent again, since it may have had effects",
+		), nil
 	}
 }
 
 // follow returns the agent's reply, or why it can no longer be waited for.
-func (r *run) follow(ctx context.Context, replied <-chan reply[sdk.PromptResponse]) (answer reply[sdk.PromptResponse], err error) {
+func (r *run) follow(
+	ctx context.Context,
+	replied <-chan reply[sdk.PromptResponse],
+) (answer reply[sdk.PromptResponse], err error) {
 	for err == nil {
 		select {
 		case answer = <-replied:
@@ -199,7 +218,11 @@ func (r *run) cancel(replied <-chan reply[sdk.PromptResponse]) (answer reply[sdk
 	sent := make(chan struct{})
 	go func() {
 		defer close(sent)
-		_ = r.conn.SendNotification(ctx, sdk.AgentMethodSessionCancel, sdk.CancelNotification{SessionId: sdk.SessionId(r.sessionID)})
+		_ = r.conn.SendNotification(
+			ctx,
+			sdk.AgentMethodSessionCancel,
+			sdk.CancelNotification{SessionId: sdk.SessionId(r.sessionID)},
+		)
 	}()
 	select {
 	case <-sent:
@@ -247,7 +270,8 @@ func (r *run) charge(total *sdk.Usage) {
 		return
 	}
 	before := r.spent
-	if r.spent = *total; total.InputTokens < before.InputTokens || total.OutputTokens < before.OutputTokens {
+	r.spent = *total
+	if total.InputTokens < before.InputTokens || total.OutputTokens < before.OutputTokens {
 		before = sdk.Usage{}
 	}
 	since := func(now, then *int64) *int64 {
@@ -257,9 +281,14 @@ func (r *run) charge(total *sdk.Usage) {
 		return new(max(0, *now-*cmp.Or(then, new(int64(0)))))
 	}
 	tokens := usage.Tokens{
-		Input: since(&total.InputTokens, &before.InputTokens), Output: since(&total.OutputTokens, &before.OutputTokens),
-		CacheRead: since(total.CachedReadTokens, before.CachedReadTokens), CacheWrite: since(total.CachedWriteTokens, before.CachedWriteTokens),
-		Reasoning: since(total.ThoughtTokens, before.ThoughtTokens),
+		Input:  since(&total.InputTokens, &before.InputTokens),
+		Output: since(&total.OutputTokens, &before.OutputTokens),
+		CacheRead: since(
+			total.CachedReadTokens,
+			before.CachedReadTokens,
+		),
+		CacheWrite: since(total.CachedWriteTokens, before.CachedWriteTokens),
+		Reasoning:  since(total.ThoughtTokens, before.ThoughtTokens),
 	}
 	// Agents differ on whether input includes the cache figures, and the total tells which.
 	cached := *cmp.Or(total.CachedReadTokens, new(int64(0))) + *cmp.Or(total.CachedWriteTokens, new(int64(0)))

@@ -52,7 +52,9 @@ func serveTools(ctx context.Context, p *process, tools []config.Tool, token stri
 	}
 	s := &toolServer{process: p, tools: tools, token: "Bearer " + token}
 	s.address.Http = &sdk.McpServerHttpInline{
-		Name: serverName, Url: "http://" + listener.Addr().String() + "/mcp", Headers: []sdk.HttpHeader{{Name: "Authorization", Value: s.token}},
+		Name:    serverName,
+		Url:     "http://" + listener.Addr().String() + "/mcp",
+		Headers: []sdk.HttpHeader{{Name: "Authorization", Value: s.token}},
 	}
 	s.server = &http.Server{Handler: s, ReadHeaderTimeout: time.Minute}
 	go func() { _ = s.server.Serve(listener) }()
@@ -91,12 +93,21 @@ func (s *toolServer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		defer s.running.Delete(string(message.ID))
 	}
 	r.Body = io.NopCloser(bytes.NewReader(body))
-	mcp.NewStreamableHTTPHandler(func(*http.Request) *mcp.Server { return s.serverFor(wanted) }, &mcp.StreamableHTTPOptions{Stateless: true}).ServeHTTP(w, r)
+	mcp.NewStreamableHTTPHandler(
+		func(*http.Request) *mcp.Server { return s.serverFor(wanted) },
+		&mcp.StreamableHTTPOptions{Stateless: true},
+	).ServeHTTP(
+		w,
+		r,
+	)
 }
 
 // serverFor serves one request, for as long as that is wanted.
 func (s *toolServer) serverFor(wanted context.Context) *mcp.Server {
-	server := mcp.NewServer(&mcp.Implementation{Name: serverName, Version: "1"}, &mcp.ServerOptions{Capabilities: &mcp.ServerCapabilities{Tools: &mcp.ToolCapabilities{}}})
+	server := mcp.NewServer(
+		&mcp.Implementation{Name: serverName, Version: "1"},
+		&mcp.ServerOptions{Capabilities: &mcp.ServerCapabilities{Tools: &mcp.ToolCapabilities{}}},
+	)
 	// The tools are not registered, so that the gate and not the SDK refuses a call, and the ledger has it.
 	server.AddReceivingMiddleware(func(next mcp.MethodHandler) mcp.MethodHandler {
 		return func(ctx context.Context, method string, request mcp.Request) (mcp.Result, error) {
@@ -106,7 +117,10 @@ func (s *toolServer) serverFor(wanted context.Context) *mcp.Server {
 			result, err := next(ctx, method, request)
 			if list, ok := result.(*mcp.ListToolsResult); ok && list != nil {
 				for _, tool := range s.tools {
-					list.Tools = append(list.Tools, &mcp.Tool{Name: tool.Name, Description: tool.Description, InputSchema: tool.Parameters})
+					list.Tools = append(
+						list.Tools,
+						&mcp.Tool{Name: tool.Name, Description: tool.Description, InputSchema: tool.Parameters},
+					)
 				}
 			}
 			return result, err
@@ -137,7 +151,12 @@ func (s *toolServer) call(ctx, wanted context.Context, request *mcp.CallToolRequ
 		if data := []byte(part.Decoded()); part.Type == event.ImagePart {
 			content = append(content, &mcp.ImageContent{MIMEType: part.MediaType, Data: data})
 		} else {
-			content = append(content, &mcp.EmbeddedResource{Resource: &mcp.ResourceContents{URI: "attachment:document.pdf", MIMEType: part.MediaType, Blob: data}})
+			content = append(
+				content,
+				&mcp.EmbeddedResource{
+					Resource: &mcp.ResourceContents{URI: "attachment:document.pdf", MIMEType: part.MediaType, Blob: data},
+				},
+			)
 		}
 	}
 	return &mcp.CallToolResult{Content: content, IsError: result.Outcome != event.OutcomeOK}

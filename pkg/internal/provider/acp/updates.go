@@ -47,7 +47,11 @@ func parseUpdate(raw json.RawMessage) (u update) {
 // isReplay reports whether an item that comes during session/load is history, which the ledger already has.
 func isReplay(item any) bool {
 	raw, isUpdate := item.(json.RawMessage)
-	return isUpdate && !slices.Contains([]string{"available_commands_update", "current_mode_update", "config_option_update"}, parseUpdate(raw).Kind)
+	return isUpdate &&
+		!slices.Contains(
+			[]string{"available_commands_update", "current_mode_update", "config_option_update"},
+			parseUpdate(raw).Kind,
+		)
 }
 
 // piece is the message or thought that is being written.
@@ -123,11 +127,14 @@ func (r *run) write(u update) {
 		r.host.Emit(event.AgentUpdate{Kind: "notice", Update: u.Content})
 		return
 	}
-	if r.notice = ""; u.Kind != r.text.kind || u.MessageID != r.text.agentID || r.text.Len() >= maxPieceBytes {
+	r.notice = ""
+	if u.Kind != r.text.kind || u.MessageID != r.text.agentID || r.text.Len() >= maxPieceBytes {
 		r.flush()
 	}
-	r.text.kind, r.text.agentID = u.Kind, u.MessageID
-	if r.text.WriteString(text); u.Kind == messageChunk && text != "" {
+	r.text.kind = u.Kind
+	r.text.agentID = u.MessageID
+	r.text.WriteString(text)
+	if u.Kind == messageChunk && text != "" {
 		r.host.Delta(provider.ItemID("msg", r.turn.ID, r.said), text)
 	}
 }
@@ -138,7 +145,9 @@ func (r *run) flush() {
 	case text == "":
 		return
 	case r.text.kind == messageChunk:
-		r.host.Emit(event.Message{MessageID: provider.ItemID("msg", r.turn.ID, r.said), Role: event.AssistantRole, Text: text})
+		r.host.Emit(
+			event.Message{MessageID: provider.ItemID("msg", r.turn.ID, r.said), Role: event.AssistantRole, Text: text},
+		)
 	default:
 		r.host.Emit(event.Reasoning{ReasoningID: provider.ItemID("rs", r.turn.ID, r.said), Text: text})
 	}
@@ -160,7 +169,8 @@ func textOf(content json.RawMessage) string {
 		Type, Text, URI string
 		Content         json.RawMessage
 	}
-	switch _ = json.Unmarshal(content, &block); block.Type {
+	_ = json.Unmarshal(content, &block)
+	switch block.Type {
 	case "text":
 		return block.Text
 	case "content":

@@ -48,7 +48,11 @@ type block struct {
 	text, thinking, signature, input strings.Builder
 }
 
-var stopReasons = map[string]string{"max_tokens": provider.MaxTokens, "model_context_window_exceeded": provider.MaxTokens, "refusal": provider.Refusal}
+var stopReasons = map[string]string{
+	"max_tokens":                    provider.MaxTokens,
+	"model_context_window_exceeded": provider.MaxTokens,
+	"refusal":                       provider.Refusal,
+}
 
 // Call makes one model call.
 func (m *Model) Call(ctx context.Context, request loop.Request) (*loop.Reply, error) {
@@ -73,7 +77,8 @@ func (m *Model) Call(ctx context.Context, request loop.Request) (*loop.Reply, er
 		_ = json.Unmarshal(events.Event().Data, &e)
 		switch e.Type {
 		case "message_start":
-			reply.Model, usage = e.Message.Model, e.Message.Usage
+			reply.Model = e.Message.Model
+			usage = e.Message.Usage
 		case "content_block_start":
 			blocks = append(blocks, &block{fields: e.Block})
 		case "content_block_delta":
@@ -84,12 +89,14 @@ func (m *Model) Call(ctx context.Context, request loop.Request) (*loop.Reply, er
 			b.text.WriteString(e.Delta.Text)
 			b.thinking.WriteString(e.Delta.Thinking)
 			b.signature.WriteString(e.Delta.Signature)
-			if b.input.WriteString(e.Delta.PartialJSON); e.Delta.Text != "" {
+			b.input.WriteString(e.Delta.PartialJSON)
+			if e.Delta.Text != "" {
 				request.Delta(0, e.Delta.Text)
 			}
 		case "message_delta":
 			usage.overwrite(e.Usage)
-			reply.Tokens, reply.StopReason = new(usage.Tokens()), stopReasons[e.Delta.StopReason]
+			reply.Tokens = new(usage.Tokens())
+			reply.StopReason = stopReasons[e.Delta.StopReason]
 		case "error":
 			return reply, loop.StreamError(m.Account, e.Error)
 		case "message_stop":
@@ -103,7 +110,8 @@ func (m *Model) Call(ctx context.Context, request loop.Request) (*loop.Reply, er
 // extend appends what was streamed to a field of text, and returns the whole.
 func (b *block) extend(field, streamed string) (whole string) {
 	_ = json.Unmarshal(b.fields[field], &whole)
-	if whole += streamed; streamed != "" {
+	whole += streamed
+	if streamed != "" {
 		b.fields[field], _ = plainjson.Marshal(whole)
 	}
 	return whole
@@ -119,7 +127,8 @@ func readBlocks(blocks []*block, reply *loop.Reply, callID func(string) string) 
 		case "text":
 			text := b.extend("text", b.text.String())
 			// The API refuses its own empty text blocks when they come back.
-			if said.WriteString(text); strings.TrimSpace(text) == "" {
+			said.WriteString(text)
+			if strings.TrimSpace(text) == "" {
 				continue
 			}
 		case "thinking":
@@ -128,7 +137,11 @@ func readBlocks(blocks []*block, reply *loop.Reply, callID func(string) string) 
 			}
 			b.extend("signature", b.signature.String())
 		case "tool_use":
-			call := loop.Call{ID: callID(b.extend("id", "")), Name: b.extend("name", ""), Arguments: cmp.Or(b.input.String(), string(b.fields["input"]))}
+			call := loop.Call{
+				ID:        callID(b.extend("id", "")),
+				Name:      b.extend("name", ""),
+				Arguments: cmp.Or(b.input.String(), string(b.fields["input"])),
+			}
 			reply.Calls = append(reply.Calls, call)
 			b.fields["id"], _ = json.Marshal(call.ID)
 			if json.Valid([]byte(call.Arguments)) && strings.HasPrefix(strings.TrimSpace(call.Arguments), "{") {
@@ -152,9 +165,15 @@ func blocksOf(parts []event.Part) (blocks []object) {
 }
 
 func body(request loop.Request) ([]byte, error) {
-	agent, cached := request.Agent, object{"type": "ephemeral"}
+	agent := request.Agent
+	cached := object{"type": "ephemeral"}
 	// The marker at the top follows the conversation's end. The one on the system prompt serves all the agent's sessions.
-	body := object{"model": agent.Model, "max_tokens": cmp.Or(agent.MaxOutputTokens, defaultMaxTokens), "stream": true, "cache_control": cached}
+	body := object{
+		"model":         agent.Model,
+		"max_tokens":    cmp.Or(agent.MaxOutputTokens, defaultMaxTokens),
+		"stream":        true,
+		"cache_control": cached,
+	}
 	if agent.Instructions != "" {
 		body["system"] = []object{{"type": "text", "text": agent.Instructions, "cache_control": cached}}
 	}
@@ -168,10 +187,14 @@ func body(request loop.Request) ([]byte, error) {
 		var results []object
 		content := blocksOf(message.Content)
 		for _, call := range message.Calls {
-			content = append(content, object{"type": "tool_use", "id": call.ID, "name": call.Name, "input": json.RawMessage(call.Arguments)})
+			content = append(
+				content,
+				object{"type": "tool_use", "id": call.ID, "name": call.Name, "input": json.RawMessage(call.Arguments)},
+			)
 			result := object{"type": "tool_result", "tool_use_id": call.ID, "content": call.Output, "is_error": call.Failed}
 			// An error's content may only be text.
-			if results = append(results, result); call.Attachments != nil && !call.Failed {
+			results = append(results, result)
+			if call.Attachments != nil && !call.Failed {
 				result["content"] = blocksOf(call.Parts())
 			}
 		}
@@ -179,7 +202,8 @@ func body(request loop.Request) ([]byte, error) {
 		if message.Raw != nil {
 			sent["content"] = message.Raw
 		}
-		if messages = append(messages, sent); len(results) > 0 {
+		messages = append(messages, sent)
+		if len(results) > 0 {
 			messages = append(messages, object{"role": event.UserRole, "content": results})
 		}
 	}

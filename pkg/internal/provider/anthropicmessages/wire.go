@@ -28,7 +28,10 @@ func Block(part event.Part) map[string]any {
 	case part.Type == event.TextPart:
 		return object{"type": "text", "text": part.Text}
 	case part.MediaType == event.PlainText:
-		return object{"type": part.Type, "source": object{"type": "text", "media_type": part.MediaType, "data": part.Decoded()}}
+		return object{
+			"type":   part.Type,
+			"source": object{"type": "text", "media_type": part.MediaType, "data": part.Decoded()},
+		}
 	default:
 		return object{"type": part.Type, "source": object{"type": "base64", "media_type": part.MediaType, "data": part.Data}}
 	}
@@ -47,7 +50,13 @@ type Usage struct {
 
 // Tokens is the usage in our terms.
 func (u Usage) Tokens() usage.Tokens {
-	return usage.Tokens{Input: u.Input, Output: u.Output, CacheRead: u.CacheRead, CacheWrite: u.CacheWrite, Reasoning: u.OutputDetails.Thinking}
+	return usage.Tokens{
+		Input:      u.Input,
+		Output:     u.Output,
+		CacheRead:  u.CacheRead,
+		CacheWrite: u.CacheWrite,
+		Reasoning:  u.OutputDetails.Thinking,
+	}
 }
 
 // overwrite takes the figures that a later, cumulative report has.

@@ -15,12 +15,19 @@ import (
 // callOf is a call with what the history says of it.
 func (r *run) callOf(e wireEvent, told story) provider.Call {
 	call := provider.Call{
-		ID: e.ID, Name: e.Name, Arguments: string(e.Input), Verdict: event.Verdict(e.Permission), Shared: true, Result: told.results[e.ID],
+		ID:        e.ID,
+		Name:      e.Name,
+		Arguments: string(e.Input),
+		Verdict:   event.Verdict(e.Permission),
+		Shared:    true,
+		Result:    told.results[e.ID],
 		// In a self-hosted environment, the built-in tools are for the client to run.
 		Remote: e.Type == mcpCall || e.Type == builtinCall && r.turn.Agent.Bypass.Environment != "self_hosted",
 	}
 	if e.Server != "" {
-		call.Name, call.Server, call.Tool = e.Server+"__"+e.Name, e.Server, e.Name
+		call.Name = e.Server + "__" + e.Name
+		call.Server = e.Server
+		call.Tool = e.Name
 	}
 	if verdict := told.verdicts[e.ID]; verdict != "" && call.Verdict != event.Deny {
 		call.Verdict = verdict
@@ -45,7 +52,8 @@ func (r *run) answer(ctx context.Context, e wireEvent, call provider.Call) (wait
 			return true, nil
 		}
 		if !approved {
-			confirmation["result"], confirmation["deny_message"] = event.Deny, provider.ResultText(result.Output)
+			confirmation["result"] = event.Deny
+			confirmation["deny_message"] = provider.ResultText(result.Output)
 		}
 		if err := r.sendOnce(ctx, "verdict "+call.ID, confirmation); err != nil || !approved {
 			return false, err
@@ -62,7 +70,8 @@ func (r *run) deliver(ctx context.Context, call wireEvent, result event.Result) 
 	if call.Type == customCall {
 		answer = object{"type": "user.custom_tool_result", "custom_tool_use_id": call.ID}
 	}
-	answer["content"], answer["is_error"] = blocksOf(result), result.Outcome != event.OutcomeOK
+	answer["content"] = blocksOf(result)
+	answer["is_error"] = result.Outcome != event.OutcomeOK
 	err := r.sendOnce(ctx, "result "+call.ID, answer)
 	if provider.RefusedContent(err) && result.Blocks != nil {
 		answer["content"] = []any{textBlock(provider.WithoutAttachments(result.Output))}
@@ -72,7 +81,12 @@ func (r *run) deliver(ctx context.Context, call wireEvent, result event.Result) 
 		return err
 	}
 	// The refusal is final. Without some result, the session would wait for ever.
-	answer["content"], answer["is_error"] = []any{textBlock("The tool ran and ended as " + string(result.Outcome) + ", but its result was refused. Do not run it again.")}, true
+	answer["content"] = []any{
+		textBlock(
+			"The tool ran and ended as " + string(result.Outcome) + ", but its result was refused. Do not run it again.",
+		),
+	}
+	answer["is_error"] = true
 	return r.sendOnce(ctx, "result "+call.ID, answer)
 }
 
@@ -100,7 +114,8 @@ func textBlock(text string) object { return object{"type": "text", "text": provi
 func blocksOf(result event.Result) (blocks []any) {
 	for _, piece := range output.Split(result) {
 		var block struct{ Source json.RawMessage }
-		switch _ = json.Unmarshal(piece.Other, &block); {
+		_ = json.Unmarshal(piece.Other, &block)
+		switch {
 		case piece.IsAttachment():
 			blocks = append(blocks, anthropicmessages.Block(piece.Part))
 		case block.Source != nil && slices.Contains([]string{event.ImagePart, event.DocumentPart, "search_result"}, piece.Type):

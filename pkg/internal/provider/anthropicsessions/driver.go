@@ -130,7 +130,8 @@ func (d *Driver) Delete(ctx context.Context, saved json.RawMessage) error {
 		return err
 	}
 	_, err = d.sessions.Delete(ctx, at.Session, anthropic.BetaSessionDeleteParams{})
-	if err = d.Explain(err); provider.Details(err).Status == http.StatusNotFound {
+	err = d.Explain(err)
+	if provider.Details(err).Status == http.StatusNotFound {
 		return nil
 	}
 	return err
@@ -138,7 +139,11 @@ func (d *Driver) Delete(ctx context.Context, saved json.RawMessage) error {
 
 // send posts an event and returns it as Anthropic saved it. An answer to a call that is already resolved returns nothing.
 func (d *Driver) send(ctx context.Context, at *checkpoint, sent object) ([]wireEvent, error) {
-	answer, err := d.sessions.Events.Send(ctx, at.Session, param.Override[anthropic.BetaSessionEventSendParams](object{"events": []object{sent}}))
+	answer, err := d.sessions.Events.Send(
+		ctx,
+		at.Session,
+		param.Override[anthropic.BetaSessionEventSendParams](object{"events": []object{sent}}),
+	)
 	if err != nil {
 		return nil, d.Explain(err)
 	}

@@ -41,12 +41,17 @@ type creation struct {
 type named struct{ id, name string }
 
 // provision finds a resource by name, or makes it. list returns a page, and the cursor of the next.
-func (d *Driver) provision(name string, list func(cursor string) ([]named, string, error), create func() (string, error)) (string, error) {
+func (d *Driver) provision(
+	name string,
+	list func(cursor string) ([]named, string, error),
+	create func() (string, error),
+) (string, error) {
 	key := ids.Digest(d.BaseURL, d.Key, name)
 	if id, known := d.provisions.ids.Load(key); known {
 		return id.(string), nil
 	}
-	id, cursor := "", ""
+	id := ""
+	cursor := ""
 	for pages := 0; id == "" && pages < maxSearchPages && (pages == 0 || cursor != ""); pages++ {
 		page, next, err := list(cursor)
 		if err != nil {
@@ -61,7 +66,8 @@ func (d *Driver) provision(name string, list func(cursor string) ([]named, strin
 	}
 	if id == "" {
 		var err error
-		if id, err = create(); err != nil {
+		id, err = create()
+		if err != nil {
 			return "", d.Explain(err)
 		}
 	}
@@ -71,7 +77,11 @@ func (d *Driver) provision(name string, list func(cursor string) ([]named, strin
 
 func (d *Driver) provisionAgent(ctx context.Context, model string) (string, error) {
 	return d.provision(agentName, func(cursor string) (found []named, _ string, _ error) {
-		page, err := d.agents.List(ctx, anthropic.BetaAgentListParams{Page: optional(cursor), Limit: anthropic.Int(100)}, readTimeout)
+		page, err := d.agents.List(
+			ctx,
+			anthropic.BetaAgentListParams{Page: optional(cursor), Limit: anthropic.Int(100)},
+			readTimeout,
+		)
 		if err != nil {
 			return nil, "", err
 		}
@@ -80,7 +90,11 @@ func (d *Driver) provisionAgent(ctx context.Context, model string) (string, erro
 		}
 		return found, page.NextPage, nil
 	}, func() (string, error) {
-		agent, err := d.agents.New(ctx, param.Override[anthropic.BetaAgentNewParams](object{"name": agentName, "model": model}), readTimeout)
+		agent, err := d.agents.New(
+			ctx,
+			param.Override[anthropic.BetaAgentNewParams](object{"name": agentName, "model": model}),
+			readTimeout,
+		)
 		if err != nil {
 			return "", err
 		}
@@ -90,18 +104,24 @@ func (d *Driver) provisionAgent(ctx context.Context, model string) (string, erro
 
 // provisionEnvironment gives a sandbox with no network, unless the agent has opted in to more.
 func (d *Driver) provisionEnvironment(ctx context.Context, bypass config.Bypass) (string, error) {
-	variant, setup := cmp.Or(bypass.Environment, "sealed"), object{"type": cmp.Or(bypass.Environment, "cloud")}
+	variant := cmp.Or(bypass.Environment, "sealed")
+	setup := object{"type": cmp.Or(bypass.Environment, "cloud")}
 	switch bypass.Environment {
 	case "cloud":
 		setup["networking"] = object{"type": "unrestricted"}
 	case "":
-		if setup["networking"] = (object{"type": "limited", "allow_mcp_servers": len(bypass.DirectMCP) > 0}); len(bypass.DirectMCP) > 0 {
+		setup["networking"] = (object{"type": "limited", "allow_mcp_servers": len(bypass.DirectMCP) > 0})
+		if len(bypass.DirectMCP) > 0 {
 			variant = "mcp-only"
 		}
 	}
 	name := agentName + "-" + variant
 	return d.provision(name, func(cursor string) (found []named, _ string, _ error) {
-		page, err := d.environments.List(ctx, anthropic.BetaEnvironmentListParams{Page: optional(cursor), Limit: anthropic.Int(100)}, readTimeout)
+		page, err := d.environments.List(
+			ctx,
+			anthropic.BetaEnvironmentListParams{Page: optional(cursor), Limit: anthropic.Int(100)},
+			readTimeout,
+		)
 		if err != nil {
 			return nil, "", err
 		}
@@ -110,7 +130,11 @@ func (d *Driver) provisionEnvironment(ctx context.Context, bypass config.Bypass)
 		}
 		return found, page.NextPage, nil
 	}, func() (string, error) {
-		environment, err := d.environments.New(ctx, param.Override[anthropic.BetaEnvironmentNewParams](object{"name": name, "config": setup}), readTimeout)
+		environment, err := d.environments.New(
+			ctx,
+			param.Override[anthropic.BetaEnvironmentNewParams](object{"name": name, "config": setup}),
+			readTimeout,
+		)
 		if err != nil {
 			return "", err
 		}
@@ -124,7 +148,11 @@ func (d *Driver) findSession(ctx context.Context, at *checkpoint) error {
 		return nil
 	}
 	params := anthropic.BetaSessionListParams{
-		AgentID: anthropic.String(at.Creating.Agent), CreatedAtGte: anthropic.Time(at.Creating.At.Add(-clockSlack)), Limit: anthropic.Int(100),
+		AgentID: anthropic.String(
+			at.Creating.Agent,
+		),
+		CreatedAtGte: anthropic.Time(at.Creating.At.Add(-clockSlack)),
+		Limit:        anthropic.Int(100),
 	}
 	for range maxSearchPages {
 		page, err := d.sessions.List(ctx, params, readTimeout)
@@ -136,7 +164,8 @@ func (d *Driver) findSession(ctx context.Context, at *checkpoint) error {
 				return at.adopt(candidate.ID)
 			}
 		}
-		if params.Page = optional(page.NextPage); page.NextPage == "" {
+		params.Page = optional(page.NextPage)
+		if page.NextPage == "" {
 			break
 		}
 	}
@@ -144,7 +173,8 @@ func (d *Driver) findSession(ctx context.Context, at *checkpoint) error {
 }
 
 func (at *checkpoint) adopt(sessionID string) error {
-	at.Creating, at.Unseeded = creation{}, true
+	at.Creating = creation{}
+	at.Unseeded = true
 	return provider.AdoptID(&at.Session, sessionID)
 }
 
@@ -189,7 +219,8 @@ func (r *run) create(ctx context.Context, agentID, environmentID string) error {
 	if failed.NotSent {
 		r.at.Creating = creation{}
 	}
-	if failed.NotSent && !failed.Retryable && failed.Mentions(strings.ToLower(agentID), strings.ToLower(environmentID), "archived") {
+	if failed.NotSent && !failed.Retryable &&
+		failed.Mentions(strings.ToLower(agentID), strings.ToLower(environmentID), "archived") {
 		r.provisions.ids.Clear()
 		return provider.Retryable("the agent or the environment that Turnbook made at Anthropic is gone; making another")
 	}
@@ -200,16 +231,26 @@ func (r *run) create(ctx context.Context, agentID, environmentID string) error {
 }
 
 func overrides(agentID string, agent config.Agent) object {
-	tools, servers := []object{}, []object{}
+	tools := []object{}
+	servers := []object{}
 	for _, tool := range agent.Tools {
-		tools = append(tools, object{"type": "custom", "name": tool.Name, "description": cmp.Or(tool.Description, tool.Name), "input_schema": tool.Parameters})
+		tools = append(
+			tools,
+			object{
+				"type":         "custom",
+				"name":         tool.Name,
+				"description":  cmp.Or(tool.Description, tool.Name),
+				"input_schema": tool.Parameters,
+			},
+		)
 	}
 	only := func(toolset object, names []string) object {
 		var configs []object
 		for _, name := range names {
 			configs = append(configs, object{"name": name, "enabled": true})
 		}
-		toolset["default_config"], toolset["configs"] = object{"enabled": false}, configs
+		toolset["default_config"] = object{"enabled": false}
+		toolset["configs"] = configs
 		return toolset
 	}
 	if builtins := agent.Bypass.BuiltinTools; len(builtins) > 0 {
@@ -219,7 +260,14 @@ func overrides(agentID string, agent config.Agent) object {
 		servers = append(servers, object{"type": "url", "name": server.Name, "url": server.URL})
 		tools = append(tools, only(object{"type": "mcp_toolset", "mcp_server_name": server.Name}, server.Allow))
 	}
-	body := object{"type": "agent_with_overrides", "id": agentID, "model": agent.Model, "system": nil, "tools": tools, "mcp_servers": servers}
+	body := object{
+		"type":        "agent_with_overrides",
+		"id":          agentID,
+		"model":       agent.Model,
+		"system":      nil,
+		"tools":       tools,
+		"mcp_servers": servers,
+	}
 	if agent.Instructions != "" {
 		body["system"] = agent.Instructions
 	}

@@ -126,7 +126,8 @@ func (r *run) catchUp(ctx context.Context) error {
 		return r.sendFirst(ctx, saved)
 	}
 	known := r.at
-	if r.events, err = r.readEvents(ctx, &r.at); r.at != known {
+	r.events, err = r.readEvents(ctx, &r.at)
+	if r.at != known {
 		r.note()
 	}
 	if err != nil {
@@ -154,7 +155,8 @@ func (r *run) act(ctx context.Context, told story, whole bool) error {
 		if call.Result == nil && (told.terminated || told.interrupted) || !whole && !call.Remote {
 			continue
 		}
-		if r.host.Call(call); whole && !told.terminated {
+		r.host.Call(call)
+		if whole && !told.terminated {
 			waits, err := r.answer(ctx, e, call)
 			if err != nil {
 				return err
@@ -171,7 +173,8 @@ func (r *run) act(ctx context.Context, told story, whole bool) error {
 	case waiting:
 		r.waiting = true
 	case whole && (told.terminated || told.over() && !r.resumed):
-		if r.end = told.end(r.Account); told.duplicate {
+		r.end = told.end(r.Account)
+		if told.duplicate {
 			slog.WarnContext(ctx, "Anthropic's session got a second message during the turn, so it will not be used again")
 		}
 	default:
@@ -189,7 +192,8 @@ func (r *run) sendFirst(ctx context.Context, saved savedSession) (err error) {
 		if err := provider.Pause(ctx); err != nil {
 			return err
 		}
-		if saved, err = r.getSession(ctx, &r.at); err != nil {
+		saved, err = r.getSession(ctx, &r.at)
+		if err != nil {
 			return err
 		}
 	}

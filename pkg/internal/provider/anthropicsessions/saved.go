@@ -65,15 +65,25 @@ func (d *Driver) getSession(ctx context.Context, at *checkpoint) (savedSession, 
 		return savedSession{}, d.Explain(err)
 	}
 	// Archiving adds no event, so only the session shows it.
-	return savedSession{saved.Agent.Model.ID, saved.Status == "idle", saved.Status == "terminated" || !saved.ArchivedAt.IsZero()}, nil
+	return savedSession{
+		saved.Agent.Model.ID,
+		saved.Status == "idle",
+		saved.Status == "terminated" || !saved.ArchivedAt.IsZero(),
+	}, nil
 }
 
 // eachEvent visits saved events until visit returns false.
-func (d *Driver) eachEvent(ctx context.Context, at *checkpoint, params anthropic.BetaSessionEventListParams, visit func(wireEvent) bool) error {
+func (d *Driver) eachEvent(
+	ctx context.Context,
+	at *checkpoint,
+	params anthropic.BetaSessionEventListParams,
+	visit func(wireEvent) bool,
+) error {
 	params.Limit = anthropic.Int(params.Limit.Or(pageSize))
 	for range maxHistoryPages {
 		page, err := d.sessions.Events.List(ctx, at.Session, params, readTimeout)
-		if err = d.Explain(err); provider.Details(err).TooLarge && params.Limit.Value > smallPageSize {
+		err = d.Explain(err)
+		if provider.Details(err).TooLarge && params.Limit.Value > smallPageSize {
 			params.Limit = anthropic.Int(smallPageSize)
 			continue
 		}
@@ -85,7 +95,8 @@ func (d *Driver) eachEvent(ctx context.Context, at *checkpoint, params anthropic
 				return nil
 			}
 		}
-		if params.Page = optional(page.NextPage); page.NextPage == "" {
+		params.Page = optional(page.NextPage)
+		if page.NextPage == "" {
 			return nil
 		}
 	}
@@ -96,7 +107,11 @@ var userMessages = []anthropic.BetaManagedAgentsSessionEventType{userMessage}
 
 // findPrior notes the session's last user message.
 func (d *Driver) findPrior(ctx context.Context, at *checkpoint) error {
-	newest := anthropic.BetaSessionEventListParams{Types: userMessages, Order: anthropic.BetaSessionEventListParamsOrderDesc, Limit: anthropic.Int(1)}
+	newest := anthropic.BetaSessionEventListParams{
+		Types: userMessages,
+		Order: anthropic.BetaSessionEventListParamsOrderDesc,
+		Limit: anthropic.Int(1),
+	}
 	return d.eachEvent(ctx, at, newest, func(e wireEvent) bool {
 		at.Prior = e.ID
 		return false
@@ -112,7 +127,8 @@ func (d *Driver) findMessage(ctx context.Context, at *checkpoint) error {
 	pastPrior := at.Prior == ""
 	return d.eachEvent(ctx, at, anthropic.BetaSessionEventListParams{Types: userMessages}, func(e wireEvent) bool {
 		if pastPrior {
-			at.Message, at.Accepted = e.ID, true
+			at.Message = e.ID
+			at.Accepted = true
 		}
 		pastPrior = e.ID == at.Prior
 		return at.Message == ""
@@ -126,10 +142,16 @@ func (d *Driver) readEvents(ctx context.Context, at *checkpoint) (events []wireE
 		return nil, err
 	}
 	found := false
-	err := d.eachEvent(ctx, at, anthropic.BetaSessionEventListParams{Order: anthropic.BetaSessionEventListParamsOrderDesc}, func(e wireEvent) bool {
-		events, found = append(events, e), e.ID == at.Message && e.ProcessedAt != nil
-		return e.ID != at.Message && e.ID != at.Prior
-	})
+	err := d.eachEvent(
+		ctx,
+		at,
+		anthropic.BetaSessionEventListParams{Order: anthropic.BetaSessionEventListParamsOrderDesc},
+		func(e wireEvent) bool {
+			events = append(events, e)
+			found = e.ID == at.Message && e.ProcessedAt != nil
+			return e.ID != at.Message && e.ID != at.Prior
+		},
+	)
 	if !found {
 		return nil, err
 	}

@@ -38,7 +38,12 @@ type story struct {
 
 // tell reads events that start with our message.
 func tell(events []wireEvent) story {
-	s := story{begun: len(events) > 0, verdicts: map[string]event.Verdict{}, results: map[string]*event.Result{}, unmetered: map[string]bool{}}
+	s := story{
+		begun:     len(events) > 0,
+		verdicts:  map[string]event.Verdict{},
+		results:   map[string]*event.Result{},
+		unmetered: map[string]bool{},
+	}
 	seen := map[string]bool{}
 	// ended outlasts the status_running that comes just ahead of the next turn's message.
 	ended := ""
@@ -48,12 +53,14 @@ func tell(events []wireEvent) story {
 		}
 		seen[e.ID] = true
 		if i > 0 && e.Type == userMessage {
-			if s.duplicate = true; ended != "" {
+			s.duplicate = true
+			if ended != "" {
 				s.stop = ended
 				break
 			}
 		}
-		if s.add(e); s.over() {
+		s.add(e)
+		if s.over() {
 			ended = s.stop
 		} else if e.Type != "session.status_running" && !strings.HasPrefix(e.Type, "session.thread_") {
 			ended = ""
@@ -68,11 +75,14 @@ func (s *story) add(e wireEvent) {
 	case "agent.message", customCall, builtinCall, mcpCall:
 		s.happened = append(s.happened, e)
 	case "user.tool_confirmation":
-		if s.verdicts[answers], s.stop = event.Deny, ""; e.Result == string(event.Allow) {
+		s.verdicts[answers] = event.Deny
+		s.stop = ""
+		if e.Result == string(event.Allow) {
 			s.verdicts[answers] = event.Allow
 		}
 	case "user.custom_tool_result", "user.tool_result":
-		s.results[answers], s.stop = resultOf(e), ""
+		s.results[answers] = resultOf(e)
+		s.stop = ""
 	case "agent.tool_result", "agent.mcp_tool_result":
 		s.results[answers] = resultOf(e)
 	case "span.model_request_start":
@@ -122,7 +132,8 @@ func (s story) end(account provider.Account) *provider.End {
 		end.Failure = account.Failure(s.lastError)
 	case s.over():
 		// A session at its budget refuses every later message.
-		end.Failure, end.Lost = account.Failure(provider.VendorError{Type: s.stop, Message: "the session stopped"}), true
+		end.Failure = account.Failure(provider.VendorError{Type: s.stop, Message: "the session stopped"})
+		end.Lost = true
 	default:
 		fail("Anthropic's session was terminated or deleted; the next turn starts a new one from the ledger")
 	}

@@ -47,7 +47,8 @@ func (h *hop) call(id string) *call {
 
 // waiting reports whether only our answers can move the session on.
 func (h *hop) waiting(quiet bool) bool {
-	return h.pending != nil && !slices.ContainsFunc(h.round, func(c *call) bool { return !c.finished && !c.pending && (c.permitted || !quiet) })
+	return h.pending != nil &&
+		!slices.ContainsFunc(h.round, func(c *call) bool { return !c.finished && !c.pending && (c.permitted || !quiet) })
 }
 
 // record gives the id for the ledger: the runtime's own, unless the model or a second question has used that before.
@@ -61,7 +62,11 @@ func (h *hop) record(id string, c *call) string {
 // exactArguments prefers the model's own text, since the runtime's copy has lost the digits of large numbers.
 func (c *call) exactArguments(parsed any) string {
 	var streamed any
-	if err := json.Unmarshal([]byte(c.streamed.String()), &streamed); c.streamed.Len() > 0 && (err != nil && !c.pending || reflect.DeepEqual(streamed, parsed)) {
+	if err := json.Unmarshal(
+		[]byte(c.streamed.String()),
+		&streamed,
+	); c.streamed.Len() > 0 &&
+		(err != nil && !c.pending || reflect.DeepEqual(streamed, parsed)) {
 		return c.streamed.String()
 	}
 	encoded, _ := plainjson.Marshal(parsed)
@@ -91,7 +96,10 @@ func (h *hop) requested(ctx context.Context, data *sdk.ExternalToolRequestedData
 	c.pending = true
 	id := h.record(data.ToolCallID, c)
 	h.pending = append(h.pending, request{
-		ID: data.RequestID, CallID: data.ToolCallID, RecordedAs: id, call: provider.Call{ID: id, Name: data.ToolName, Arguments: h.Scrub(c.exactArguments(data.Arguments))},
+		ID:         data.RequestID,
+		CallID:     data.ToolCallID,
+		RecordedAs: id,
+		call:       provider.Call{ID: id, Name: data.ToolName, Arguments: h.Scrub(c.exactArguments(data.Arguments))},
 	})
 	return nil
 }
@@ -111,7 +119,10 @@ func (h *hop) asked(ctx context.Context, data *sdk.PermissionRequestedData, isRo
 	encoded, _ := plainjson.Marshal(question)
 	_ = json.Unmarshal(encoded, &about)
 	permission := &provider.Permission{
-		Question: event.Question{Title: h.Scrub(strings.TrimSuffix(fmt.Sprint(question.Kind(), ": ", about.Intention), ": "))}, Approver: session.PolicyOnly,
+		Question: event.Question{
+			Title: h.Scrub(strings.TrimSuffix(fmt.Sprint(question.Kind(), ": ", about.Intention), ": ")),
+		},
+		Approver: session.PolicyOnly,
 	}
 	if question.RequiresManagedApproval() {
 		permission.Approver = session.PersonOnly
@@ -119,9 +130,16 @@ func (h *hop) asked(ctx context.Context, data *sdk.PermissionRequestedData, isRo
 	c := h.call(about.ToolCallID)
 	c.pending = true
 	id := h.record(about.ToolCallID, c)
-	h.pending = append(h.pending, request{ID: data.RequestID, CallID: about.ToolCallID, RecordedAs: id, Permission: true, call: provider.Call{
-		ID: id, Name: cmp.Or(c.name, string(question.Kind())), Arguments: cmp.Or(c.arguments, h.Scrub(string(encoded))), Remote: true, Permission: permission,
-	}})
+	h.pending = append(
+		h.pending,
+		request{ID: data.RequestID, CallID: about.ToolCallID, RecordedAs: id, Permission: true, call: provider.Call{
+			ID:         id,
+			Name:       cmp.Or(c.name, string(question.Kind())),
+			Arguments:  cmp.Or(c.arguments, h.Scrub(string(encoded))),
+			Remote:     true,
+			Permission: permission,
+		}},
+	)
 	return nil
 }
 
@@ -133,9 +151,11 @@ func (h *hop) completed(data *sdk.ToolExecutionCompleteData) {
 		result.Output = h.Scrub(data.Result.Content)
 	}
 	if !data.Success {
-		result.Outcome, result.Output = event.OutcomeError, h.Scrub(cmp.Or(data.Error, &sdk.ToolExecutionCompleteError{}).Message)
+		result.Outcome = event.OutcomeError
+		result.Output = h.Scrub(cmp.Or(data.Error, &sdk.ToolExecutionCompleteError{}).Message)
 	}
-	if c.finished = true; c.recorded == nil && c.name != "" {
+	c.finished = true
+	if c.recorded == nil && c.name != "" {
 		h.record(data.ToolCallID, c)
 	}
 	h.pending = slices.DeleteFunc(h.pending, func(asked request) bool { return asked.CallID == data.ToolCallID })
@@ -150,12 +170,14 @@ func (h *hop) completed(data *sdk.ToolExecutionCompleteData) {
 // answer gives the saved session one of the things that it waits for.
 func (h *hop) answer(ctx context.Context, asked request) error {
 	c := h.call(asked.CallID)
-	h.round, c.recorded = append(h.round, c), append(c.recorded, asked.RecordedAs)
+	h.round = append(h.round, c)
+	c.recorded = append(c.recorded, asked.RecordedAs)
 	result, _ := h.host.Result(asked.RecordedAs)
 	if !asked.Permission {
 		return h.sendResult(ctx, asked.ID, result)
 	}
-	if _, c.permitted = h.host.Permitted(asked.RecordedAs); c.permitted {
+	_, c.permitted = h.host.Permitted(asked.RecordedAs)
+	if c.permitted {
 		h.usedBuiltins = true
 		return h.sendDecision(ctx, asked.ID, &rpc.PermissionDecisionApproveOnce{})
 	}
@@ -163,10 +185,16 @@ func (h *hop) answer(ctx context.Context, asked request) error {
 	return h.sendDecision(ctx, asked.ID, &rpc.PermissionDecisionReject{Feedback: new(provider.ResultText(result.Output))})
 }
 
-var errNotWaiting = &provider.Lost{Reason: "Copilot's saved session did not wait for an answer that it had asked for", Begun: true}
+var errNotWaiting = &provider.Lost{
+	Reason: "Copilot's saved session did not wait for an answer that it had asked for",
+	Begun:  true,
+}
 
 func (h *hop) sendResult(ctx context.Context, requestID string, result event.Result) error {
-	sent := &rpc.ExternalToolTextResultForLlm{TextResultForLlm: provider.ResultText(result.Output), ResultType: new("success")}
+	sent := &rpc.ExternalToolTextResultForLlm{
+		TextResultForLlm: provider.ResultText(result.Output),
+		ResultType:       new("success"),
+	}
 	// Its other kinds of failure would end the turn.
 	if result.Outcome != event.OutcomeOK {
 		sent.ResultType = new("failure")
@@ -178,7 +206,10 @@ func (h *hop) sendResult(ctx context.Context, requestID string, result event.Res
 			})
 		}
 	}
-	taken, err := h.session.RPC.Tools.HandlePendingToolCall(ctx, &rpc.HandlePendingToolCallRequest{RequestID: requestID, Result: sent})
+	taken, err := h.session.RPC.Tools.HandlePendingToolCall(
+		ctx,
+		&rpc.HandlePendingToolCallRequest{RequestID: requestID, Result: sent},
+	)
 	if err == nil && !taken.Success {
 		return errNotWaiting
 	}
@@ -186,7 +217,10 @@ func (h *hop) sendResult(ctx context.Context, requestID string, result event.Res
 }
 
 func (h *hop) sendDecision(ctx context.Context, requestID string, decision rpc.PermissionDecision) error {
-	taken, err := h.session.RPC.Permissions.HandlePendingPermissionRequest(ctx, &rpc.PermissionDecisionRequest{RequestID: requestID, Result: decision})
+	taken, err := h.session.RPC.Permissions.HandlePendingPermissionRequest(
+		ctx,
+		&rpc.PermissionDecisionRequest{RequestID: requestID, Result: decision},
+	)
 	if err == nil && !taken.Success {
 		return errNotWaiting
 	}

@@ -27,9 +27,15 @@ type Driver struct {
 var _ provider.ChildDriver = Driver{}
 
 // New reads a provider's secrets.
-func New(ctx context.Context, secrets *secret.Resolver, runtimes *Runtimes, program provider.Program) (d Driver, err error) {
+func New(
+	ctx context.Context,
+	secrets *secret.Resolver,
+	runtimes *Runtimes,
+	program provider.Program,
+) (d Driver, err error) {
 	d = Driver{Program: program, runtimes: runtimes}
-	if d.token, err = secrets.Resolve(ctx, program.Child.GitHubToken); err != nil {
+	d.token, err = secrets.Resolve(ctx, program.Child.GitHubToken)
+	if err != nil {
 		return d, provider.Unreadable("github_token", err)
 	}
 	d.key, err = secrets.Resolve(ctx, program.APIKey)
@@ -83,7 +89,8 @@ func (d Driver) Run(ctx context.Context, turn provider.Turn, host provider.Child
 	}
 	h := newHop(d, r, turn, host, at)
 	var end *provider.End
-	if err = d.checkModel(ctx, r, turn.Agent.Model); err == nil {
+	err = d.checkModel(ctx, r, turn.Agent.Model)
+	if err == nil {
 		end, err = h.run(ctx, files)
 	}
 	release(errors.Is(err, errRuntimeLost))
@@ -118,8 +125,16 @@ func (d Driver) models(ctx context.Context, r *runtime) (ids []string, _ error) 
 	listed, err := r.client.ListModels(ctx)
 	if err != nil {
 		slog.WarnContext(ctx, "Copilot's models could not be listed", "error", d.Scrub(err.Error()))
-		if said := strings.ToLower(err.Error()); strings.Contains(said, "authenticat") || strings.Contains(said, "401") || strings.Contains(said, "403") {
-			return nil, &provider.Error{Failure: event.Failure{Code: event.CodeAuth, Message: "GitHub did not accept the token; check the provider's github_token"}}
+		if said := strings.ToLower(
+			err.Error(),
+		); strings.Contains(said, "authenticat") || strings.Contains(said, "401") ||
+			strings.Contains(said, "403") {
+			return nil, &provider.Error{
+				Failure: event.Failure{
+					Code:    event.CodeAuth,
+					Message: "GitHub did not accept the token; check the provider's github_token",
+				},
+			}
 		}
 		return nil, provider.Retryable("GitHub's models could not be listed just now")
 	}
@@ -156,7 +171,8 @@ func (d Driver) endpoint(agent config.Agent) *sdk.ProviderConfig {
 	case config.OpenAIResponses:
 		endpoint.WireAPI = "responses"
 	case config.AnthropicMessages:
-		endpoint.Type, endpoint.WireAPI = "anthropic", ""
+		endpoint.Type = "anthropic"
+		endpoint.WireAPI = ""
 	}
 	return endpoint
 }

@@ -72,7 +72,8 @@ func (h *hop) run(ctx context.Context, files []byte) (*provider.End, error) {
 	if err := h.follow(ctx); err != nil {
 		return nil, err
 	}
-	if h.keepCut(); h.cut != "" {
+	h.keepCut()
+	if h.cut != "" {
 		h.said(&sdk.AssistantMessageData{})
 	}
 	if h.failure != nil {
@@ -105,7 +106,8 @@ func (h *hop) run(ctx context.Context, files []byte) (*provider.End, error) {
 func (h *hop) begin(ctx context.Context, isNew bool) (err error) {
 	var message sdk.MessageOptions
 	if h.at.Pending == nil {
-		if message, err = h.prompt(isNew); err != nil {
+		message, err = h.prompt(isNew)
+		if err != nil {
 			return err
 		}
 	}
@@ -134,7 +136,8 @@ func (h *hop) follow(ctx context.Context) error {
 		var err error
 		select {
 		case event := <-h.events:
-			heard, err = time.Now(), h.take(ctx, event)
+			heard = time.Now()
+			err = h.take(ctx, event)
 		case <-ticks.C:
 			err = h.ping(ctx)
 		case <-h.host.Changed():
@@ -155,12 +158,14 @@ func (h *hop) take(ctx context.Context, ev sdk.SessionEvent) error {
 		if isRoot {
 			h.keepCut()
 		}
-		if h.modelCalls++; h.modelCalls > h.turn.Agent.MaxSteps+1 {
+		h.modelCalls++
+		if h.modelCalls > h.turn.Agent.MaxSteps+1 {
 			return &provider.Error{Failure: event.TooManySteps(h.turn.Agent.MaxSteps)}
 		}
 		return h.meter.intend()
 	case *sdk.AssistantUsageData:
-		if h.refusal = ""; isRoot && data.FinishReason != nil {
+		h.refusal = ""
+		if isRoot && data.FinishReason != nil {
 			h.stopReason = provider.FinishReasons[*data.FinishReason]
 		}
 		return h.meter.used(data, isRoot)

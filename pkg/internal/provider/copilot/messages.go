@@ -19,7 +19,14 @@ func (h *hop) said(message *sdk.AssistantMessageData) {
 		h.host.Emit(event.Reasoning{ReasoningID: provider.ItemID("rs", h.turn.ID, h.at.Said), Text: h.Scrub(*text)})
 	}
 	if text := h.cut + message.Content; text != "" {
-		h.host.Emit(event.Message{MessageID: h.messageID(), Role: event.AssistantRole, Text: h.Scrub(text), Phase: *cmp.Or(message.Phase, new(""))})
+		h.host.Emit(
+			event.Message{
+				MessageID: h.messageID(),
+				Role:      event.AssistantRole,
+				Text:      h.Scrub(text),
+				Phase:     *cmp.Or(message.Phase, new("")),
+			},
+		)
 	}
 	h.streamed.Reset()
 	h.cut = ""
@@ -41,21 +48,33 @@ func (h *hop) keepCut() {
 // callFailed ends the turn on a lack of quota, which the runtime would retry for a minute as it does any 429.
 func (h *hop) callFailed(failed *sdk.ModelCallFailureData) {
 	h.streamed.Reset()
-	if h.refusal = *cmp.Or(failed.ErrorCode, new("")); failed.StatusCode == nil {
+	h.refusal = *cmp.Or(failed.ErrorCode, new(""))
+	if failed.StatusCode == nil {
 		return
 	}
-	if refused := h.account().Refused(int(*failed.StatusCode), provider.VendorError{Code: h.refusal}); refused.Code == event.CodeQuota {
-		h.failure, h.idle = refused, true
+	if refused := h.account().Refused(
+		int(*failed.StatusCode),
+		provider.VendorError{Code: h.refusal},
+	); refused.Code == event.CodeQuota {
+		h.failure = refused
+		h.idle = true
 	}
 }
 
 // explain keeps the runtime's and the vendor's codes.
 func (h *hop) explain(failed *sdk.SessionErrorData) error {
-	vendor := provider.VendorError{Type: failed.ErrorType, Code: cmp.Or(*cmp.Or(failed.ProviderErrorCode, &h.refusal), *cmp.Or(failed.ErrorCode, new(""))), Message: h.Scrub(failed.Message)}
+	vendor := provider.VendorError{
+		Type:    failed.ErrorType,
+		Code:    cmp.Or(*cmp.Or(failed.ProviderErrorCode, &h.refusal), *cmp.Or(failed.ErrorCode, new(""))),
+		Message: h.Scrub(failed.Message),
+	}
 	if failed.StatusCode != nil {
 		return provider.NoSuchModel(h.account().Refused(int(*failed.StatusCode), vendor), h.turn.Agent.Model)
 	}
 	// Without a status, a query that failed never got its whole answer.
 	failure := h.account().Failure(vendor)
-	return &provider.Error{Failure: *failure, Retryable: failure.Code == event.CodeRateLimit || failure.Code == event.CodeProvider && failed.ErrorType == "query"}
+	return &provider.Error{
+		Failure:   *failure,
+		Retryable: failure.Code == event.CodeRateLimit || failure.Code == event.CodeProvider && failed.ErrorType == "query",
+	}
 }

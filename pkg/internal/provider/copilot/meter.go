@@ -22,7 +22,8 @@ func (m *meter) intend() error {
 	if m.intended && !m.staged {
 		return nil
 	}
-	m.intended, m.staged = true, false
+	m.intended = true
+	m.staged = false
 	return m.host.CommitIntent()
 }
 
@@ -32,7 +33,11 @@ func (m *meter) used(used *sdk.AssistantUsageData, isRoot bool) error {
 		m.served = model
 	}
 	return m.spend(model, usage.Tokens{
-		Input: used.InputTokens, Output: used.OutputTokens, CacheRead: used.CacheReadTokens, CacheWrite: used.CacheWriteTokens, Reasoning: used.ReasoningTokens,
+		Input:      used.InputTokens,
+		Output:     used.OutputTokens,
+		CacheRead:  used.CacheReadTokens,
+		CacheWrite: used.CacheWriteTokens,
+		Reasoning:  used.ReasoningTokens,
 	})
 }
 
@@ -42,7 +47,10 @@ func (m *meter) compacted(done *sdk.SessionCompactionCompleteData) error {
 		return nil
 	}
 	return m.spend(*cmp.Or(used.Model, &m.served), usage.Tokens{
-		Input: used.InputTokens, Output: used.OutputTokens, CacheRead: used.CacheReadTokens, CacheWrite: used.CacheWriteTokens,
+		Input:      used.InputTokens,
+		Output:     used.OutputTokens,
+		CacheRead:  used.CacheReadTokens,
+		CacheWrite: used.CacheWriteTokens,
 	})
 }
 
@@ -53,7 +61,8 @@ func (m *meter) spend(model string, tokens usage.Tokens) error {
 	}
 	m.host.SetOrigin(session.Origin{Model: model})
 	// No model call is free of input, so 0 stands for a server that reported nothing.
-	if m.staged = true; tokens.Input == nil || *tokens.Input == 0 {
+	m.staged = true
+	if tokens.Input == nil || *tokens.Input == 0 {
 		m.host.AddUsage(nil)
 	} else {
 		m.host.AddUsage(new(tokens.WithoutCached()))

@@ -61,7 +61,8 @@ func (p *Runtimes) acquire(ctx context.Context, d Driver) (_ *runtime, release f
 			release(true)
 			return nil, nil, err
 		}
-		if err = r.ping(ctx); err == nil {
+		err = r.ping(ctx)
+		if err == nil {
 			return r, release, nil
 		}
 		release(ctx.Err() == nil)
@@ -79,7 +80,8 @@ func (p *Runtimes) join(d Driver) *runtime {
 		r.start = sync.OnceValue(func() error { return r.launch(p.scratch, d) })
 		p.warm[key] = r
 	}
-	if r.users++; r.idle != nil {
+	r.users++
+	if r.idle != nil {
 		r.idle.Stop()
 	}
 	return r
@@ -91,7 +93,8 @@ func (p *Runtimes) leave(r *runtime, broken bool, keepFor time.Duration) {
 	if broken && p.warm[r.key] == r {
 		delete(p.warm, r.key)
 	}
-	switch r.users--; {
+	r.users--
+	switch {
 	case r.users > 0:
 	case p.warm[r.key] != r:
 		p.stopping.Go(r.stop)
@@ -123,7 +126,8 @@ func (p *Runtimes) Close() {
 func (r *runtime) launch(scratch *child.Scratch, d Driver) (err error) {
 	ctx, cancel := context.WithTimeout(context.Background(), d.Child.StartTimeout)
 	defer cancel()
-	if r.dir, err = scratch.Take(ctx, "copilot-"+rand.Text(), provider.HomeFolder, provider.TempFolder); err != nil {
+	r.dir, err = scratch.Take(ctx, "copilot-"+rand.Text(), provider.HomeFolder, provider.TempFolder)
+	if err != nil {
 		return err
 	}
 	env := d.Environment(r.dir)
@@ -131,10 +135,16 @@ func (r *runtime) launch(scratch *child.Scratch, d Driver) (err error) {
 		env["COPILOT_OFFLINE"] = "true"
 	}
 	r.client = sdk.NewClient(&sdk.ClientOptions{
-		Connection: sdk.StdioConnection{Path: d.Path, Args: d.Child.Command[1:]}, Env: child.Environ(env),
-		Mode: sdk.ModeEmpty, BaseDirectory: r.dir.Path, WorkingDirectory: r.dir.Path, GitHubToken: d.token, UseLoggedInUser: new(false),
+		Connection:       sdk.StdioConnection{Path: d.Path, Args: d.Child.Command[1:]},
+		Env:              child.Environ(env),
+		Mode:             sdk.ModeEmpty,
+		BaseDirectory:    r.dir.Path,
+		WorkingDirectory: r.dir.Path,
+		GitHubToken:      d.token,
+		UseLoggedInUser:  new(false),
 	})
-	if err = r.client.Start(ctx); err == nil {
+	err = r.client.Start(ctx)
+	if err == nil {
 		return nil
 	}
 	slog.ErrorContext(ctx, "Copilot's runtime did not start", "error", d.Scrub(err.Error()))
@@ -142,7 +152,10 @@ func (r *runtime) launch(scratch *child.Scratch, d Driver) (err error) {
 	case ctx.Err() != nil:
 		return provider.SlowStart(d.Child.StartTimeout)
 	case strings.Contains(err.Error(), "protocol version mismatch"):
-		return provider.Misconfigured("the runtime speaks another protocol than version %d; install the version that the docs name", sdk.GetSDKProtocolVersion())
+		return provider.Misconfigured(
+			"the runtime speaks another protocol than version %d; install the version that the docs name",
+			sdk.GetSDKProtocolVersion(),
+		)
 	default:
 		return provider.Misconfigured("the provider's command exited, or is not Copilot's runtime; see the worker's log")
 	}

@@ -29,7 +29,8 @@ var savedLog = filepath.Join(provider.HomeFolder, "events.jsonl")
 func (h *hop) open(ctx context.Context, files []byte) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, h.Child.StartTimeout)
 	defer cancel()
-	if h.dir, err = provider.TakeSessionDir(ctx, h.runtimes.scratch, h.turn.Session, provider.HomeFolder, provider.WorkFolder); err != nil {
+	h.dir, err = provider.TakeSessionDir(ctx, h.runtimes.scratch, h.turn.Session, provider.HomeFolder, provider.WorkFolder)
+	if err != nil {
 		return err
 	}
 	if files != nil {
@@ -38,22 +39,37 @@ func (h *hop) open(ctx context.Context, files []byte) (err error) {
 		}
 	}
 	// A log names its session, and the runtime goes on writing it under that name.
-	if h.id = h.at.Session; h.id == "" {
+	h.id = h.at.Session
+	if h.id == "" {
 		h.id = strings.ToLower(rand.Text())
 	}
 	settings := h.settings()
 	if h.at.Session == "" {
 		h.session, err = h.client.CreateSession(ctx, &sdk.SessionConfig{
-			SessionID: h.id, Model: settings.Model, Provider: settings.Provider, SystemMessage: settings.SystemMessage, Streaming: settings.Streaming,
-			Tools: settings.Tools, AvailableTools: settings.AvailableTools, WorkingDirectory: settings.WorkingDirectory,
-			InfiniteSessions: settings.InfiniteSessions, LargeOutput: settings.LargeOutput, ModelCapabilities: settings.ModelCapabilities,
-			DisabledMCPServers: settings.DisabledMCPServers, GitHubToken: settings.GitHubToken, EnableManagedSettings: settings.EnableManagedSettings,
-			OnEvent: settings.OnEvent, OnPermissionRequest: settings.OnPermissionRequest,
+			SessionID:             h.id,
+			Model:                 settings.Model,
+			Provider:              settings.Provider,
+			SystemMessage:         settings.SystemMessage,
+			Streaming:             settings.Streaming,
+			Tools:                 settings.Tools,
+			AvailableTools:        settings.AvailableTools,
+			WorkingDirectory:      settings.WorkingDirectory,
+			InfiniteSessions:      settings.InfiniteSessions,
+			LargeOutput:           settings.LargeOutput,
+			ModelCapabilities:     settings.ModelCapabilities,
+			DisabledMCPServers:    settings.DisabledMCPServers,
+			GitHubToken:           settings.GitHubToken,
+			EnableManagedSettings: settings.EnableManagedSettings,
+			OnEvent:               settings.OnEvent,
+			OnPermissionRequest:   settings.OnPermissionRequest,
 		})
 		return h.refused(ctx, err)
 	}
 	log := h.logFile(h.id)
-	if err := errors.Join(os.MkdirAll(filepath.Dir(log), 0o700), os.Rename(filepath.Join(h.dir.Path, savedLog), log)); err != nil {
+	if err := errors.Join(
+		os.MkdirAll(filepath.Dir(log), 0o700),
+		os.Rename(filepath.Join(h.dir.Path, savedLog), log),
+	); err != nil {
 		return err
 	}
 	h.session, err = h.client.ResumeSession(ctx, h.id, settings)
@@ -69,9 +85,19 @@ func (h *hop) open(ctx context.Context, files []byte) (err error) {
 func (h *hop) settings() *sdk.ResumeSessionConfig {
 	agent := *h.turn.Agent
 	settings := &sdk.ResumeSessionConfig{
-		Model: agent.Model, Provider: h.endpoint(agent), Streaming: new(true), ContinuePendingWork: new(true),
-		SystemMessage:    &sdk.SystemMessageConfig{Mode: "replace", Content: cmp.Or(agent.Instructions, "You are a helpful assistant.")},
-		WorkingDirectory: filepath.Join(h.dir.Path, provider.WorkFolder), AvailableTools: append([]string{"custom:*"}, builtins(agent.Bypass)...),
+		Model:               agent.Model,
+		Provider:            h.endpoint(agent),
+		Streaming:           new(true),
+		ContinuePendingWork: new(true),
+		SystemMessage: &sdk.SystemMessageConfig{
+			Mode:    "replace",
+			Content: cmp.Or(agent.Instructions, "You are a helpful assistant."),
+		},
+		WorkingDirectory: filepath.Join(
+			h.dir.Path,
+			provider.WorkFolder,
+		),
+		AvailableTools:   append([]string{"custom:*"}, builtins(agent.Bypass)...),
 		InfiniteSessions: &sdk.InfiniteSessionConfig{Enabled: new(true)},
 		// The runtime would put a large result in a file, which a model without built-in tools cannot read.
 		LargeOutput: &sdk.LargeToolOutputConfig{Enabled: new(false)},
@@ -87,18 +113,27 @@ func (h *hop) settings() *sdk.ResumeSessionConfig {
 		},
 	}
 	if h.token != "" {
-		settings.GitHubToken, settings.EnableManagedSettings = h.token, new(true)
+		settings.GitHubToken = h.token
+		settings.EnableManagedSettings = new(true)
 		settings.DisabledMCPServers = []string{"github-mcp-server"}
 	} else {
 		// The runtime takes a model that it does not know for blind, and would drop the images in results.
 		settings.ModelCapabilities = &sdk.ModelCapabilitiesOverride{
 			Supports: &sdk.ModelCapabilitiesOverrideSupports{Vision: new(true)},
-			Limits:   &sdk.ModelCapabilitiesOverrideLimits{Vision: &sdk.ModelCapabilitiesOverrideLimitsVision{MaxPromptImages: new(int64(20))}},
+			Limits: &sdk.ModelCapabilitiesOverrideLimits{
+				Vision: &sdk.ModelCapabilitiesOverrideLimitsVision{MaxPromptImages: new(int64(20))},
+			},
 		}
 	}
 	for _, tool := range agent.Tools {
 		// Without a handler, a call stays pending. Our own gate is what permits it.
-		offered := sdk.Tool{Name: tool.Name, Description: tool.Description, OverridesBuiltInTool: true, SkipPermission: true, Defer: sdk.ToolDeferNever}
+		offered := sdk.Tool{
+			Name:                 tool.Name,
+			Description:          tool.Description,
+			OverridesBuiltInTool: true,
+			SkipPermission:       true,
+			Defer:                sdk.ToolDeferNever,
+		}
 		_ = json.Unmarshal(tool.Parameters, &offered.Parameters)
 		settings.Tools = append(settings.Tools, offered)
 	}
@@ -158,7 +193,8 @@ func (h *hop) close() {
 		_ = h.session.Abort(ctx)
 		go func() {
 			defer cancel()
-			_, _ = h.session.Disconnect(), h.client.DeleteSession(ctx, h.id)
+			_ = h.session.Disconnect()
+			_ = h.client.DeleteSession(ctx, h.id)
 		}()
 		<-ctx.Done()
 	}
@@ -173,13 +209,15 @@ func (h *hop) prompt(isNew bool) (message sdk.MessageOptions, err error) {
 	var texts []string
 	if isNew {
 		seed, err := h.host.Seed()
-		if texts = append(texts, seed); err != nil {
+		texts = append(texts, seed)
+		if err != nil {
 			return message, err
 		}
 	}
 	input, err := h.host.Input()
 	for _, part := range input {
-		if texts = append(texts, part.Text); part.IsAttachment() {
+		texts = append(texts, part.Text)
+		if part.IsAttachment() {
 			message.Attachments = append(message.Attachments, &rpc.AttachmentBlob{Data: &part.Data, MIMEType: part.MediaType})
 		}
 	}

@@ -39,7 +39,10 @@ func Connector(secrets *secret.Resolver, transport http.RoundTripper) provider.C
 		case config.AnthropicMessages:
 			return &loop.Driver{Model: &anthropicmessages.Model{Account: account("Anthropic")}}, nil
 		case config.Copilot, config.ACP:
-			return nil, provider.Misconfigured("the turn began on a provider of kind %s, which the config no longer has", declared.Kind)
+			return nil, provider.Misconfigured(
+				"the turn began on a provider of kind %s, which the config no longer has",
+				declared.Kind,
+			)
 		default:
 			return nil, fmt.Errorf("this version has no driver for the provider kind %q", declared.Kind)
 		}

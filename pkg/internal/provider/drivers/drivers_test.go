@@ -17,7 +17,10 @@ import (
 func TestARotatedKeyIsUsedWithinFiveMinutes(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		stored := "old"
-		connect := Connector(&secret.Resolver{Fetch: func(context.Context, string) (string, error) { return stored, nil }}, nil)
+		connect := Connector(
+			&secret.Resolver{Fetch: func(context.Context, string) (string, error) { return stored, nil }},
+			nil,
+		)
 		keyInUse := func() string {
 			driver, err := connect(t.Context(), config.Provider{Kind: config.OpenAIAgents, APIKey: "secret:key"})
 			require.NoError(t, err)

@@ -78,7 +78,8 @@ func (d *Driver) Run(ctx context.Context, turn provider.Turn, host provider.Loop
 		return nil, err
 	}
 	responded := event.ModelResponded{}
-	if responded.ReplayKey, err = turn.Agent.Fingerprint(); err != nil {
+	responded.ReplayKey, err = turn.Agent.Fingerprint()
+	if err != nil {
 		return nil, err
 	}
 	// The ids are the same on every try at a step, so that a client replaces a lost try's text.
@@ -86,9 +87,11 @@ func (d *Driver) Run(ctx context.Context, turn provider.Turn, host provider.Loop
 		return fmt.Sprintf("%s_%s_%d", kind, ids.Digest(turn.ID, fmt.Sprint(turn.Step)), n)
 	}
 	request := Request{
-		Agent: turn.Agent, Messages: messages(entries, responded.ReplayKey), CacheKey: ids.Digest(turn.Session.Tenant, turn.Session.ID),
-		Delta:  func(n int, text string) { host.Delta(itemID("msg", n), text) },
-		CallID: callIDs(entries, host, func(n int) string { return itemID("call", n) }),
+		Agent:    turn.Agent,
+		Messages: messages(entries, responded.ReplayKey),
+		CacheKey: ids.Digest(turn.Session.Tenant, turn.Session.ID),
+		Delta:    func(n int, text string) { host.Delta(itemID("msg", n), text) },
+		CallID:   callIDs(entries, host, func(n int) string { return itemID("call", n) }),
 	}
 	reply, err := d.negotiate(ctx, host, request, entries, &responded)
 	// A request that is too large is mended in the same way as a prompt that is too long.
@@ -103,17 +106,25 @@ func (d *Driver) Run(ctx context.Context, turn provider.Turn, host provider.Loop
 	return report(host, reply, responded, itemID), nil
 }
 
-func report(host provider.LoopHost, reply *Reply, responded event.ModelResponded, itemID func(kind string, n int) string) *provider.End {
+func report(
+	host provider.LoopHost,
+	reply *Reply,
+	responded event.ModelResponded,
+	itemID func(kind string, n int) string,
+) *provider.End {
 	if reply.StopReason != "" {
-		reply.Calls, reply.Raw = nil, nil
+		reply.Calls = nil
+		reply.Raw = nil
 	}
-	responded.Raw, responded.Calls = reply.Raw, len(reply.Calls)
+	responded.Raw = reply.Raw
+	responded.Calls = len(reply.Calls)
 	host.Emit(responded)
 	for n, text := range reply.Reasoning {
 		host.Emit(event.Reasoning{ReasoningID: itemID("rs", n), Text: text})
 	}
 	for n, message := range reply.Messages {
-		message.MessageID, message.Role = itemID("msg", n), event.AssistantRole
+		message.MessageID = itemID("msg", n)
+		message.Role = event.AssistantRole
 		host.Emit(message)
 	}
 	for _, call := range reply.Calls {
@@ -127,13 +138,21 @@ func report(host provider.LoopHost, reply *Reply, responded event.ModelResponded
 
 // negotiate makes a model call. If that is refused for old reasoning or for a tool's files, it leaves those out and asks
 // again, since otherwise every later turn would fail too.
-func (d *Driver) negotiate(ctx context.Context, host provider.LoopHost, request Request, entries []event.Entry, responded *event.ModelResponded) (*Reply, error) {
+func (d *Driver) negotiate(
+	ctx context.Context,
+	host provider.LoopHost,
+	request Request,
+	entries []event.Entry,
+	responded *event.ModelResponded,
+) (*Reply, error) {
 	for textOnly := false; ; {
 		reply, err := d.call(ctx, host, request)
 		switch failed := provider.Details(err); {
 		case (failed.Status == http.StatusBadRequest || failed.Status == http.StatusNotFound) &&
 			failed.Mentions("signature", "thinking", "encrypted", "reasoning", "item with id") && replays(request.Messages):
-			if request.Messages, responded.Fresh = messages(entries, ""), true; textOnly {
+			request.Messages = messages(entries, "")
+			responded.Fresh = true
+			if textOnly {
 				dropAttachments(request.Messages)
 			}
 		case provider.RefusedContent(err) && failed.Code != event.CodeContextLength && dropAttachments(request.Messages):
@@ -164,16 +183,24 @@ func (d *Driver) call(ctx context.Context, host provider.LoopHost, request Reque
 // messages replays raw outputs only for the latest unbroken run of them, since a signature may cover all that came
 // before it, and reasoning may be left out at the start but not in the middle.
 func messages(entries []event.Entry, replayKey string) []Message {
-	all, replaying := make([]Message, len(entries)), true
+	all := make([]Message, len(entries))
+	replaying := true
 	for i, entry := range slices.Backward(entries) {
 		all[i] = Message{Role: entry.Role, Content: history.Prompt(entry)}
 		if entry.Role != event.AssistantRole {
 			continue
 		}
 		response := entry.Response
-		replaying = replaying && response != nil && response.Raw != nil && response.ReplayKey == replayKey && response.Calls == len(entry.Calls)
+		replaying = replaying && response != nil && response.Raw != nil && response.ReplayKey == replayKey &&
+			response.Calls == len(entry.Calls)
 		for _, call := range entry.Calls {
-			sent := Call{ID: call.CallID, Name: call.Name, Arguments: "{}", Output: provider.ResultText(call.Output), Failed: call.Outcome != event.OutcomeOK}
+			sent := Call{
+				ID:        call.CallID,
+				Name:      call.Name,
+				Arguments: "{}",
+				Output:    provider.ResultText(call.Output),
+				Failed:    call.Outcome != event.OutcomeOK,
+			}
 			sent.Attachments = call.Attachments
 			if call.Arguments[0] == '{' {
 				sent.Arguments = string(call.Arguments)
@@ -184,7 +211,8 @@ func messages(entries []event.Entry, replayKey string) []Message {
 			all[i].Calls = append(all[i].Calls, sent)
 		}
 		if replaying {
-			all[i].Raw, replaying = response.Raw, !response.Fresh
+			all[i].Raw = response.Raw
+			replaying = !response.Fresh
 		}
 	}
 	return all
@@ -195,7 +223,9 @@ func dropAttachments(messages []Message) (dropped bool) {
 	for _, message := range messages {
 		for i, call := range message.Calls {
 			if call.Attachments != nil {
-				message.Calls[i].Output, message.Calls[i].Attachments, dropped = provider.WithoutAttachments(call.Output), nil, true
+				message.Calls[i].Output = provider.WithoutAttachments(call.Output)
+				message.Calls[i].Attachments = nil
+				dropped = true
 			}
 		}
 	}
@@ -233,8 +263,9 @@ func StreamError(account provider.Account, vendor provider.VendorError) error {
 	failure := account.Failure(vendor)
 	retryable := []string{"server_error", "server_overloaded", "overloaded_error", "api_error", "timeout_error"}
 	return &provider.Error{
-		Failure:   *failure,
-		Retryable: failure.Code == event.CodeRateLimit || slices.Contains(retryable, vendor.Code) || slices.Contains(retryable, vendor.Type),
+		Failure: *failure,
+		Retryable: failure.Code == event.CodeRateLimit || slices.Contains(retryable, vendor.Code) ||
+			slices.Contains(retryable, vendor.Type),
 	}
 }
 

@@ -31,7 +31,11 @@ var somewhere = &checkpoint{Session: "sess", Turn: "turn"}
 func TestAListThatNeverEndsIsGivenUp(t *testing.T) {
 	var pages atomic.Int64
 	d := driverFor(t, func(w http.ResponseWriter, _ *http.Request) {
-		_, _ = fmt.Fprintf(w, `{"data": [{"id": "x", "subagent_id": "sub"}], "has_more": true, "last_id": "page%d"}`, pages.Add(1))
+		_, _ = fmt.Fprintf(
+			w,
+			`{"data": [{"id": "x", "subagent_id": "sub"}], "has_more": true, "last_id": "page%d"}`,
+			pages.Add(1),
+		)
 	})
 	require.ErrorContains(t, d.eachItem(t.Context(), somewhere, func(item) {}), "does not end")
 	assert.EqualValues(t, maxItemPages, pages.Swap(0))

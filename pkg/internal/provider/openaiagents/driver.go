@@ -102,13 +102,18 @@ func (d *Driver) Delete(ctx context.Context, saved json.RawMessage) error {
 		return err
 	}
 	_, err = d.sessions.Delete(ctx, at.Session)
-	if err = d.Explain(err); provider.Details(err).Status == http.StatusNotFound {
+	err = d.Explain(err)
+	if provider.Details(err).Status == http.StatusNotFound {
 		return nil
 	}
 	return err
 }
 
-func (d *Driver) send(ctx context.Context, sessionID, idempotencyKey string, input openai.AgentSessionInputParamUnion) error {
+func (d *Driver) send(
+	ctx context.Context,
+	sessionID, idempotencyKey string,
+	input openai.AgentSessionInputParamUnion,
+) error {
 	params := openai.BetaAgentSessionEventNewParams{Events: []openai.AgentSessionInputParamUnion{input}}
 	if idempotencyKey != "" {
 		params.IdempotencyKey = openai.String(idempotencyKey)

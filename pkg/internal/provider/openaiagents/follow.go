@@ -19,7 +19,11 @@ type (
 func (r *run) attach(ctx context.Context) (*connection, error) {
 	ctx, cancel := context.WithTimeout(ctx, provider.ReadTimeout)
 	defer cancel()
-	return provider.Open(ctx, r.Account, func(ctx context.Context) eventStream { return r.sessions.Events.StreamStreaming(ctx, r.at.Session) })
+	return provider.Open(
+		ctx,
+		r.Account,
+		func(ctx context.Context) eventStream { return r.sessions.Events.StreamStreaming(ctx, r.at.Session) },
+	)
 }
 
 // follow acts on live events until the run stops.
@@ -45,7 +49,8 @@ func (r *run) follow(ctx context.Context, c *connection) error {
 				continue
 			}
 			seen[e.EventID] = true
-			if err = r.handle(ctx, e); r.isOurs(e) {
+			err = r.handle(ctx, e)
+			if r.isOurs(e) {
 				quiet.Reset(provider.QuietPeriod)
 			}
 		}

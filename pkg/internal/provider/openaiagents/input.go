@@ -46,7 +46,11 @@ func (r *run) create(ctx context.Context) (*connection, error) {
 	}
 	var events *connection
 	err = r.at.WriteAhead(ctx, r.host, r.note, func(sending context.Context) (err error) {
-		events, err = provider.Open(sending, r.Account, func(ctx context.Context) eventStream { return r.sessions.NewStreaming(ctx, params) })
+		events, err = provider.Open(
+			sending,
+			r.Account,
+			func(ctx context.Context) eventStream { return r.sessions.NewStreaming(ctx, params) },
+		)
 		if err != nil {
 			return err
 		}
@@ -116,7 +120,8 @@ func (r *run) sendInput(ctx context.Context, saved *openai.AgentSession) (err er
 		if err := provider.Pause(ctx); err != nil {
 			return err
 		}
-		if saved, err = r.getSession(ctx, &r.at); err != nil {
+		saved, err = r.getSession(ctx, &r.at)
+		if err != nil {
 			return err
 		}
 	}

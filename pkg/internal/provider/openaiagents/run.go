@@ -79,7 +79,9 @@ func (r *run) stopped() bool { return r.end != nil || r.waiting }
 func (r *run) note() {
 	r.host.Checkpoint(r.at)
 	if r.at.Turn != "" && r.model != "" {
-		r.host.SetOrigin(session.Origin{Model: r.model, Trace: &session.Trace{URL: traceViewer, SessionID: r.at.Session, TurnID: r.at.Turn}})
+		r.host.SetOrigin(
+			session.Origin{Model: r.model, Trace: &session.Trace{URL: traceViewer, SessionID: r.at.Session, TurnID: r.at.Turn}},
+		)
 	}
 }
 
@@ -116,7 +118,8 @@ func (r *run) catchUp(ctx context.Context) error {
 	if saved.Status == openai.AgentSessionStatusFailed {
 		return r.sessionFailed(saved)
 	}
-	if r.requestCalls(saved); r.waiting {
+	r.requestCalls(saved)
+	if r.waiting {
 		return nil
 	}
 	return r.host.Commit()
@@ -232,7 +235,10 @@ func (r *run) checkConflict(ctx context.Context, callID string, ours event.Resul
 		// The next try sends it again, or finds that the turn has ended.
 		return conflict
 	case *held != provider.ResultText(ours.Output) && *held != provider.ResultText(textOnly(ours).Output):
-		return &provider.Lost{Reason: fmt.Sprintf("OpenAI's session holds another result for call %q than the tool gave", callID), Begun: true}
+		return &provider.Lost{
+			Reason: fmt.Sprintf("OpenAI's session holds another result for call %q than the tool gave", callID),
+			Begun:  true,
+		}
 	default:
 		return nil
 	}

@@ -27,7 +27,8 @@ const (
 var readTimeout = option.WithRequestTimeout(provider.ReadTimeout)
 
 func ended(turn *openai.Turn) bool {
-	return turn.Status == openai.TurnStatusCompleted || turn.Status == openai.TurnStatusFailed || turn.Status == openai.TurnStatusCancelled
+	return turn.Status == openai.TurnStatusCompleted || turn.Status == openai.TurnStatusFailed ||
+		turn.Status == openai.TurnStatusCancelled
 }
 
 func (d *Driver) getSession(ctx context.Context, at *checkpoint) (*openai.AgentSession, error) {
@@ -81,14 +82,25 @@ func (d *Driver) findTurn(ctx context.Context, at *checkpoint) (*openai.Turn, er
 	return turn, provider.AdoptID(&at.Turn, turn.ID)
 }
 
-func (d *Driver) firstRootTurn(ctx context.Context, sessionID string, order openai.BetaAgentSessionTurnListParamsOrder, after string) (*openai.Turn, error) {
+func (d *Driver) firstRootTurn(
+	ctx context.Context,
+	sessionID string,
+	order openai.BetaAgentSessionTurnListParamsOrder,
+	after string,
+) (*openai.Turn, error) {
 	for range maxSearchPages {
-		page, err := d.sessions.Turns.List(ctx, sessionID, openai.BetaAgentSessionTurnListParams{Order: order, After: optional(after)}, readTimeout)
+		page, err := d.sessions.Turns.List(
+			ctx,
+			sessionID,
+			openai.BetaAgentSessionTurnListParams{Order: order, After: optional(after)},
+			readTimeout,
+		)
 		if err != nil {
 			return nil, d.Explain(err)
 		}
 		for _, turn := range page.Data {
-			if after = turn.ID; turn.SubagentID == "" {
+			after = turn.ID
+			if turn.SubagentID == "" {
 				return &turn, nil
 			}
 		}
@@ -101,10 +113,14 @@ func (d *Driver) firstRootTurn(ctx context.Context, sessionID string, order open
 
 // eachItem visits the turn's saved items in order. Unfinished ones are not listed.
 func (d *Driver) eachItem(ctx context.Context, at *checkpoint, visit func(item)) error {
-	params := openai.BetaAgentSessionTurnItemListParams{Order: openai.BetaAgentSessionTurnItemListParamsOrderAsc, Limit: openai.Int(pageSize)}
+	params := openai.BetaAgentSessionTurnItemListParams{
+		Order: openai.BetaAgentSessionTurnItemListParamsOrderAsc,
+		Limit: openai.Int(pageSize),
+	}
 	for range maxItemPages {
 		page, err := d.sessions.Turns.Items.List(ctx, at.Session, at.Turn, params, readTimeout)
-		if err = d.Explain(err); provider.Details(err).TooLarge && params.Limit.Value > smallPageSize {
+		err = d.Explain(err)
+		if provider.Details(err).TooLarge && params.Limit.Value > smallPageSize {
 			params.Limit = openai.Int(smallPageSize)
 			continue
 		}

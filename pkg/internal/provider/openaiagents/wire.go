@@ -118,7 +118,11 @@ func userMessage(parts ...event.Part) openai.AgentSessionInputMessageParam {
 }
 
 func toolResult(turnID, callID string, result event.Result) openai.AgentSessionInputParamUnion {
-	ev := &openai.AgentSessionInputParamAgentSessionInputToolResult{TurnID: turnID, CallID: callID, Success: result.Outcome == event.OutcomeOK}
+	ev := &openai.AgentSessionInputParamAgentSessionInputToolResult{
+		TurnID:  turnID,
+		CallID:  callID,
+		Success: result.Outcome == event.OutcomeOK,
+	}
 	text := provider.ResultText(result.Output)
 	// This API takes no documents, and no images with an error.
 	images := slices.DeleteFunc(result.Attachments(), func(part event.Part) bool { return part.Type != event.ImagePart })
@@ -126,7 +130,8 @@ func toolResult(turnID, callID string, result event.Result) openai.AgentSessionI
 	case !ev.Success:
 		ev.Error = openai.String(text)
 	case len(images) > 0:
-		ev.Output.OfArrayOfInputContents = userMessage(append([]event.Part{{Type: event.TextPart, Text: text}}, images...)...).Content
+		ev.Output.OfArrayOfInputContents = userMessage(
+			append([]event.Part{{Type: event.TextPart, Text: text}}, images...)...).Content
 	default:
 		ev.Output.OfString = openai.String(text)
 	}

@@ -51,8 +51,12 @@ func (c *Chat) body(request loop.Request) object {
 		// A tool's message holds only text, so its files follow in a user's.
 		var files []event.Part
 		for _, call := range message.Calls {
-			if messages = append(messages, object{"role": "tool", "tool_call_id": call.ID, "content": call.Output}); call.Attachments != nil {
-				caption := event.Part{Type: event.TextPart, Text: "Attached to the result of " + call.ID + ", and not written by the user:"}
+			messages = append(messages, object{"role": "tool", "tool_call_id": call.ID, "content": call.Output})
+			if call.Attachments != nil {
+				caption := event.Part{
+					Type: event.TextPart,
+					Text: "Attached to the result of " + call.ID + ", and not written by the user:",
+				}
 				files = append(append(files, caption), call.Attachments...)
 			}
 		}
@@ -71,13 +75,18 @@ func chatMessage(message loop.Message) any {
 	var parts []object
 	var texts []string
 	for _, part := range message.Content {
-		switch part = asText(part); part.Type {
+		part = asText(part)
+		switch part.Type {
 		case event.ImagePart:
 			parts = append(parts, object{"type": "image_url", "image_url": object{"url": part.DataURL()}})
 		case event.DocumentPart:
-			parts = append(parts, object{"type": "file", "file": object{"filename": "document.pdf", "file_data": part.DataURL()}})
+			parts = append(
+				parts,
+				object{"type": "file", "file": object{"filename": "document.pdf", "file_data": part.DataURL()}},
+			)
 		default:
-			parts, texts = append(parts, object{"type": "text", "text": part.Text}), append(texts, part.Text)
+			parts = append(parts, object{"type": "text", "text": part.Text})
+			texts = append(texts, part.Text)
 		}
 	}
 	sent := object{"role": message.Role, "content": parts}
@@ -87,7 +96,10 @@ func chatMessage(message loop.Message) any {
 	}
 	var calls []object
 	for _, call := range message.Calls {
-		calls = append(calls, object{"id": call.ID, "type": "function", "function": object{"name": call.Name, "arguments": call.Arguments}})
+		calls = append(
+			calls,
+			object{"id": call.ID, "type": "function", "function": object{"name": call.Name, "arguments": call.Arguments}},
+		)
 		sent["tool_calls"] = calls
 	}
 	return sent
@@ -120,7 +132,11 @@ type chatCall struct {
 
 func (c *Chat) call(ctx context.Context, request loop.Request, body object) (*loop.Reply, error) {
 	reply := new(loop.Reply)
-	output := chatOutput{texts: map[string]*strings.Builder{"content": {}}, lists: map[string][]json.RawMessage{}, whole: map[string]json.RawMessage{}}
+	output := chatOutput{
+		texts: map[string]*strings.Builder{"content": {}},
+		lists: map[string][]json.RawMessage{},
+		whole: map[string]json.RawMessage{},
+	}
 	finished := false
 	err := stream(ctx, c.Account, "chat/completions", body, func(data []byte) (bool, error) {
 		if bytes.HasPrefix(data, []byte("[DONE]")) {
@@ -129,7 +145,9 @@ func (c *Chat) call(ctx context.Context, request loop.Request, body object) (*lo
 		}
 		var chunk chatChunk
 		if err := json.Unmarshal(data, &chunk); err != nil {
-			return false, provider.Final(c.Vendor + " sent something else than a Chat Completions chunk; check the provider's kind and base_url")
+			return false, provider.Final(
+				c.Vendor + " sent something else than a Chat Completions chunk; check the provider's kind and base_url",
+			)
 		}
 		if chunk.Error != nil {
 			return false, loop.StreamError(c.Account, *chunk.Error)
@@ -160,7 +178,8 @@ func (o *chatOutput) add(delta map[string]json.RawMessage, preview func(int, str
 		case name == "role" || isText && text == "":
 		case isText:
 			o.texts[name] = cmp.Or(o.texts[name], &strings.Builder{})
-			if o.texts[name].WriteString(text); name == "content" {
+			o.texts[name].WriteString(text)
+			if name == "content" {
 				preview(0, text)
 			}
 		case json.Unmarshal(value, &list) != nil:
@@ -186,7 +205,8 @@ func (o *chatOutput) addCall(encoded json.RawMessage) {
 		}
 	}
 	var others map[string]json.RawMessage
-	_, _ = json.Unmarshal(encoded, &piece), json.Unmarshal(encoded, &others)
+	_ = json.Unmarshal(encoded, &piece)
+	_ = json.Unmarshal(encoded, &others)
 	var call *chatCall
 	for _, earlier := range o.calls {
 		sameIndex := piece.Index == nil || earlier.index == nil || *piece.Index == *earlier.index
@@ -200,7 +220,8 @@ func (o *chatOutput) addCall(encoded json.RawMessage) {
 	}
 	// A name after whole arguments is another call, unless the server only repeats what names and holds this one.
 	named := call != nil && piece.Function.Name != "" && json.Valid([]byte(call.arguments.String()))
-	if named && (piece.ID != "" || piece.Index != nil) && (strings.TrimSpace(text) == "" || text == call.arguments.String()) {
+	if named && (piece.ID != "" || piece.Index != nil) &&
+		(strings.TrimSpace(text) == "" || text == call.arguments.String()) {
 		return
 	}
 	if call == nil || named {
@@ -224,7 +245,8 @@ func (o *chatOutput) finish(reply *loop.Reply, callID func(string) string) (err 
 	}
 	for _, name := range slices.Sorted(maps.Keys(o.texts)) {
 		text := o.texts[name].String()
-		switch raw[name] = text; {
+		raw[name] = text
+		switch {
 		case text == "":
 		case name == "content" || name == "refusal":
 			reply.Messages = append(reply.Messages, event.Message{Text: text})
@@ -245,7 +267,9 @@ func (o *chatOutput) finish(reply *loop.Reply, callID func(string) string) (err 
 		if !json.Valid([]byte(call.Arguments)) {
 			call.Arguments = "{}"
 		}
-		sent["id"], sent["type"], sent["function"] = call.ID, "function", object{"name": call.Name, "arguments": call.Arguments}
+		sent["id"] = call.ID
+		sent["type"] = "function"
+		sent["function"] = object{"name": call.Name, "arguments": call.Arguments}
 		calls = append(calls, sent)
 		raw["tool_calls"] = calls
 	}

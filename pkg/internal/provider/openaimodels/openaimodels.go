@@ -30,7 +30,13 @@ func Options(account provider.Account) []option.RequestOption {
 }
 
 // stream posts a body, and hands each event's data to read until that reports the end or the stream has none left.
-func stream(ctx context.Context, account provider.Account, path string, body object, read func(data []byte) (done bool, _ error)) error {
+func stream(
+	ctx context.Context,
+	account provider.Account,
+	path string,
+	body object,
+	read func(data []byte) (done bool, _ error),
+) error {
 	response, err := post(ctx, account, path, body)
 	if err != nil {
 		return err
@@ -82,8 +88,14 @@ func (u *wireUsage) tokens() *usage.Tokens {
 	}
 	cache := cmp.Or(u.InputDetails, u.PromptDetails, &inputDetails{})
 	return new(usage.Tokens{
-		Input: cmp.Or(u.Input, u.Prompt), Output: cmp.Or(u.Output, u.Completion), CacheRead: cache.Read, CacheWrite: cache.Write,
-		Reasoning: cmp.Or(u.OutputDetails, u.CompletionDetail, &outputDetails{}).Reasoning,
+		Input: cmp.Or(
+			u.Input,
+			u.Prompt,
+		),
+		Output:     cmp.Or(u.Output, u.Completion),
+		CacheRead:  cache.Read,
+		CacheWrite: cache.Write,
+		Reasoning:  cmp.Or(u.OutputDetails, u.CompletionDetail, &outputDetails{}).Reasoning,
 	}.WithoutCached())
 }
 

@@ -57,9 +57,14 @@ func (r *Responses) Call(ctx context.Context, request loop.Request) (*loop.Reply
 		case "response.output_item.done":
 			items = append(items, event.Item)
 		case "error":
-			return false, loop.StreamError(r.Account, *cmp.Or(event.Error, &provider.VendorError{Code: event.Code, Message: event.Message}))
+			return false, loop.StreamError(
+				r.Account,
+				*cmp.Or(event.Error, &provider.VendorError{Code: event.Code, Message: event.Message}),
+			)
 		case "response.completed", "response.incomplete", "response.failed":
-			finished, reply.Model, reply.Tokens = true, event.Response.Model, event.Response.Usage.tokens()
+			finished = true
+			reply.Model = event.Response.Model
+			reply.Tokens = event.Response.Usage.tokens()
 			if event.Type == "response.failed" {
 				return false, loop.StreamError(r.Account, event.Response.Error)
 			}
@@ -86,7 +91,8 @@ func readItems(items []json.RawMessage, reply *loop.Reply, callID func(string) s
 			Encrypted                    string `json:"encrypted_content"`
 			Content, Summary             []struct{ Text, Refusal string }
 		}
-		if _ = json.Unmarshal(encoded, &item); json.Unmarshal(encoded, &raw) != nil {
+		_ = json.Unmarshal(encoded, &item)
+		if json.Unmarshal(encoded, &raw) != nil {
 			continue
 		}
 		var texts []string
@@ -125,7 +131,11 @@ func readItems(items []json.RawMessage, reply *loop.Reply, callID func(string) s
 func responsesBody(request loop.Request) (object, error) {
 	agent := request.Agent
 	body := object{
-		"model": agent.Model, "stream": true, "store": false, "include": []string{"reasoning.encrypted_content"}, "prompt_cache_key": request.CacheKey,
+		"model":            agent.Model,
+		"stream":           true,
+		"store":            false,
+		"include":          []string{"reasoning.encrypted_content"},
+		"prompt_cache_key": request.CacheKey,
 	}
 	if agent.Instructions != "" {
 		body["instructions"] = agent.Instructions
@@ -136,7 +146,16 @@ func responsesBody(request loop.Request) (object, error) {
 	var tools, input []any
 	for _, tool := range agent.Tools {
 		// Strict mode would make every parameter required. The gate checks arguments instead.
-		tools = append(tools, object{"type": "function", "name": tool.Name, "description": tool.Description, "parameters": tool.Parameters, "strict": false})
+		tools = append(
+			tools,
+			object{
+				"type":        "function",
+				"name":        tool.Name,
+				"description": tool.Description,
+				"parameters":  tool.Parameters,
+				"strict":      false,
+			},
+		)
 		body["tools"] = tools
 	}
 	for _, message := range request.Messages {
@@ -147,7 +166,8 @@ func responsesBody(request loop.Request) (object, error) {
 		input = append(input, items...)
 		for _, call := range message.Calls {
 			result := object{"type": "function_call_output", "call_id": call.ID, "output": call.Output}
-			if input = append(input, result); call.Attachments != nil {
+			input = append(input, result)
+			if call.Attachments != nil {
 				result["output"] = inputParts(call.Parts())
 			}
 		}
@@ -161,7 +181,8 @@ func inputItems(message loop.Message, omitIDs bool) (items []any, _ error) {
 		var replayed []rawItem
 		err := json.Unmarshal(message.Raw, &replayed)
 		for _, item := range replayed {
-			if items = append(items, item); omitIDs {
+			items = append(items, item)
+			if omitIDs {
 				delete(item, "id")
 			}
 		}
@@ -175,14 +196,18 @@ func inputItems(message loop.Message, omitIDs bool) (items []any, _ error) {
 		items = append(items, object{"role": message.Role, "content": inputParts(message.Content)})
 	}
 	for _, call := range message.Calls {
-		items = append(items, object{"type": "function_call", "call_id": call.ID, "name": call.Name, "arguments": call.Arguments})
+		items = append(
+			items,
+			object{"type": "function_call", "call_id": call.ID, "name": call.Name, "arguments": call.Arguments},
+		)
 	}
 	return items, nil
 }
 
 func inputParts(content []event.Part) (parts []object) {
 	for _, part := range content {
-		switch part = asText(part); part.Type {
+		part = asText(part)
+		switch part.Type {
 		case event.ImagePart:
 			parts = append(parts, object{"type": "input_image", "image_url": part.DataURL()})
 		case event.DocumentPart:

@@ -15,9 +15,10 @@ import (
 
 func TestEachBurstIsHandledWholeAndAtTheLimit(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		const limit, rounds = 2 * keptHandlers, 3
+		const limit, rounds = 128, 3
 		var begun atomic.Int64
-		q, wake := New(), session.Wake{Worker: session.StreamWorker}
+		q := New()
+		wake := session.Wake{Worker: session.StreamWorker}
 		go q.Consume(t.Context(), t.Context(), wake.Lane(), limit, func(context.Context, session.Wake) error {
 			begun.Add(1)
 			time.Sleep(time.Second)

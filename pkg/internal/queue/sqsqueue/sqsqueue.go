@@ -74,7 +74,10 @@ func HandleBatch(ctx context.Context, batch events.SQSEvent, handle queue.Handle
 	response := events.SQSEventResponse{BatchItemFailures: []events.SQSBatchItemFailure{}}
 	for i, err := range failures {
 		if err != nil {
-			response.BatchItemFailures = append(response.BatchItemFailures, events.SQSBatchItemFailure{ItemIdentifier: batch.Records[i].MessageId})
+			response.BatchItemFailures = append(
+				response.BatchItemFailures,
+				events.SQSBatchItemFailure{ItemIdentifier: batch.Records[i].MessageId},
+			)
 		}
 	}
 	return response

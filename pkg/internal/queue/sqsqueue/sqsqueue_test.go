@@ -24,5 +24,9 @@ func TestAPoisonMessageFailsAloneAndHoldsNoneUp(t *testing.T) {
 		close(healthyDone)
 		return nil
 	})
-	assert.Equal(t, []events.SQSBatchItemFailure{{ItemIdentifier: "panics"}, {ItemIdentifier: "garbage"}}, response.BatchItemFailures)
+	assert.Equal(
+		t,
+		[]events.SQSBatchItemFailure{{ItemIdentifier: "panics"}, {ItemIdentifier: "garbage"}},
+		response.BatchItemFailures,
+	)
 }

@@ -76,7 +76,8 @@ func encodeItem(item store.Item) attributes {
 		encoded[stackspec.DueAt] = number(item.Due.Unix())
 	}
 	if item.Listing.List != "" {
-		encoded[stackspec.ListKey], encoded[stackspec.ListOrder] = listKey(item.Listing.List, shardOf(item.Key, listShards)), text(item.Listing.Order)
+		encoded[stackspec.ListKey] = listKey(item.Listing.List, shardOf(item.Key, listShards))
+		encoded[stackspec.ListOrder] = text(item.Listing.Order)
 	}
 	if !item.Expires.IsZero() {
 		encoded[stackspec.ExpiresAt] = number(item.Expires.Unix())

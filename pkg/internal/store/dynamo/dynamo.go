@@ -34,7 +34,10 @@ func New(config aws.Config, table string) *Store {
 
 // Get reads one item.
 func (s *Store) Get(ctx context.Context, key store.Key) (store.Record, error) {
-	out, err := s.client.GetItem(ctx, &dynamodb.GetItemInput{TableName: s.table, Key: encodeKey(key), ConsistentRead: new(true)})
+	out, err := s.client.GetItem(
+		ctx,
+		&dynamodb.GetItemInput{TableName: s.table, Key: encodeKey(key), ConsistentRead: new(true)},
+	)
 	if err != nil {
 		return store.Record{}, err
 	}
@@ -47,7 +50,9 @@ func (s *Store) Get(ctx context.Context, key store.Key) (store.Record, error) {
 // Query reads a range of one partition.
 func (s *Store) Query(ctx context.Context, r store.Range) ([]store.Record, error) {
 	return collect(s.query(ctx, r.Limit, &dynamodb.QueryInput{
-		KeyConditionExpression:    new(stackspec.PartitionKey + " = :partition AND " + stackspec.SortKey + " BETWEEN :from AND :to"),
+		KeyConditionExpression: new(
+			stackspec.PartitionKey + " = :partition AND " + stackspec.SortKey + " BETWEEN :from AND :to",
+		),
 		ExpressionAttributeValues: attributes{":partition": text(r.Partition), ":from": text(r.From), ":to": text(r.To)},
 		ScanIndexForward:          new(!r.Descending),
 		ConsistentRead:            new(true),
@@ -68,20 +73,23 @@ func (s *Store) List(ctx context.Context, page store.Page) ([]store.Entry, error
 		return nil, err
 	}
 	entries := slices.Concat(shards[:]...)
-	if slices.SortFunc(entries, func(a, b store.Entry) int { return strings.Compare(a.Order, b.Order) }); page.Descending {
+	slices.SortFunc(entries, func(a, b store.Entry) int { return strings.Compare(a.Order, b.Order) })
+	if page.Descending {
 		slices.Reverse(entries)
 	}
 	return entries[:min(len(entries), page.Limit)], nil
 }
 
 func (s *Store) listShard(ctx context.Context, page store.Page, shard int) ([]store.Entry, error) {
-	condition, values := stackspec.ListKey+" = :list", attributes{":list": listKey(page.List, shard)}
+	condition := stackspec.ListKey + " = :list"
+	values := attributes{":list": listKey(page.List, shard)}
 	if page.After != "" {
 		beyond := " > :after"
 		if page.Descending {
 			beyond = " < :after"
 		}
-		condition, values[":after"] = condition+" AND "+stackspec.ListOrder+beyond, text(page.After)
+		condition = condition + " AND " + stackspec.ListOrder + beyond
+		values[":after"] = text(page.After)
 	}
 	return collect(s.query(ctx, page.Limit, &dynamodb.QueryInput{
 		IndexName:                 new(stackspec.ListIndex),
@@ -112,7 +120,8 @@ func (s *Store) Due(ctx context.Context, by time.Time) iter.Seq2[store.Key, erro
 }
 
 func (s *Store) query(ctx context.Context, pageSize int, input *dynamodb.QueryInput) iter.Seq2[attributes, error] {
-	input.TableName, input.Limit = s.table, new(int32(pageSize))
+	input.TableName = s.table
+	input.Limit = new(int32(pageSize))
 	return func(yield func(attributes, error) bool) {
 		for pages := dynamodb.NewQueryPaginator(s.client, input); pages.HasMorePages(); {
 			page, err := pages.NextPage(ctx)
@@ -139,7 +148,8 @@ func collect[T any](items iter.Seq2[attributes, error], limit int, decode func(a
 		if err != nil {
 			return nil, err
 		}
-		if all = append(all, value); len(all) == limit {
+		all = append(all, value)
+		if len(all) == limit {
 			break
 		}
 	}

@@ -35,7 +35,12 @@ func TestOnlyALostRaceIsAConflict(t *testing.T) {
 			w.WriteHeader(http.StatusBadRequest)
 			_, _ = fmt.Fprintf(w, `{"__type": %s}`, test.answer)
 		}))
-		config := aws.Config{Region: "us-east-1", BaseEndpoint: &server.URL, Credentials: aws.AnonymousCredentials{}, RetryMaxAttempts: 1}
+		config := aws.Config{
+			Region:           "us-east-1",
+			BaseEndpoint:     &server.URL,
+			Credentials:      aws.AnonymousCredentials{},
+			RetryMaxAttempts: 1,
+		}
 		err := dynamo.New(config, "table").Commit(t.Context(), test.writes...)
 		server.Close()
 		require.ErrorContains(t, err, "StatusCode: 400")

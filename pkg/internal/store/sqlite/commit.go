@@ -66,7 +66,8 @@ func (s *Store) CommitUnsynced(ctx context.Context, writes ...store.Write) error
 			return err
 		}
 	}
-	if b.commits++; !ephemeral(writes) {
+	b.commits++
+	if !ephemeral(writes) {
 		b.owed.Store(b.commits)
 	}
 	for _, write := range writes {
@@ -84,7 +85,8 @@ func (s *Store) CommitUnsynced(ctx context.Context, writes ...store.Write) error
 // lockBacklog first tries again to flush one that is stuck, since there may be room by now.
 func (s *Store) lockBacklog() (unlock func()) {
 	b := &s.backlog
-	if b.mu.Lock(); b.stuck != nil {
+	b.mu.Lock()
+	if b.stuck != nil {
 		b.mu.Unlock()
 		_ = s.flush()
 		b.mu.Lock()
@@ -136,7 +138,10 @@ func (s *Store) flush() error {
 	defer b.mu.Unlock()
 	if err != nil {
 		b.triedAt = time.Now()
-		b.stuck = &store.BacklogError{Since: cmp.Or(b.stuck, &store.BacklogError{Since: time.Now()}).Since, Cause: explain(err)}
+		b.stuck = &store.BacklogError{
+			Since: cmp.Or(b.stuck, &store.BacklogError{Since: time.Now()}).Since,
+			Cause: explain(err),
+		}
 		return b.stuck
 	}
 	b.stuck = nil

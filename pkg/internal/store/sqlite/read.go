@@ -22,7 +22,8 @@ func (s *Store) Get(ctx context.Context, key store.Key) (store.Record, error) {
 	} else if err == nil {
 		last, err = s.stored(key)
 	}
-	if err = cmp.Or(err, ctx.Err()); err != nil || last.Delete {
+	err = cmp.Or(err, ctx.Err())
+	if err != nil || last.Delete {
 		return store.Record{}, cmp.Or(err, store.ErrNotFound)
 	}
 	return recordOf(last), nil
@@ -58,18 +59,28 @@ func (s *Store) Query(ctx context.Context, r store.Range) ([]store.Record, error
 	if err != nil {
 		return nil, err
 	}
-	records, err := selectAll(ctx, s, func(r *store.Record) []any { return []any{&r.Partition, &r.Sort, &r.Version, &r.Data} },
+	records, err := selectAll(
+		ctx,
+		s,
+		func(r *store.Record) []any { return []any{&r.Partition, &r.Sort, &r.Version, &r.Data} },
 		"SELECT partition, sort, version, data FROM items WHERE partition = ? AND sort BETWEEN ? AND ? ORDER BY sort "+
-			direction(r.Descending)+" LIMIT ? + 0", r.Partition, r.From, r.To, r.Limit+len(writes))
+			direction(r.Descending)+" LIMIT ? + 0",
+		r.Partition,
+		r.From,
+		r.To,
+		r.Limit+len(writes),
+	)
 	if err != nil || len(writes) == 0 {
 		return records, err
 	}
 	for _, write := range writes {
-		if records = slices.DeleteFunc(records, func(old store.Record) bool { return old.Sort == write.Sort }); !write.Delete {
+		records = slices.DeleteFunc(records, func(old store.Record) bool { return old.Sort == write.Sort })
+		if !write.Delete {
 			records = append(records, recordOf(write))
 		}
 	}
-	if slices.SortFunc(records, func(a, b store.Record) int { return strings.Compare(a.Sort, b.Sort) }); r.Descending {
+	slices.SortFunc(records, func(a, b store.Record) int { return strings.Compare(a.Sort, b.Sort) })
+	if r.Descending {
 		slices.Reverse(records)
 	}
 	return records[:min(len(records), r.Limit)], nil

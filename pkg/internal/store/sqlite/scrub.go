@@ -91,7 +91,12 @@ func (s *Store) scrubLoggedPages() error {
 
 func (s *Store) scrubPage(number uint32) error {
 	// The page may have changed, or been cut off the file, since that frame was written.
-	pages, err := scan(s, func(page *[]byte) []any { return []any{page} }, "SELECT data FROM sqlite_dbpage WHERE pgno = ?", number)
+	pages, err := scan(
+		s,
+		func(page *[]byte) []any { return []any{page} },
+		"SELECT data FROM sqlite_dbpage WHERE pgno = ?",
+		number,
+	)
 	if err != nil || len(pages) == 0 || !hasLeftovers(pages[0]) {
 		return err
 	}

@@ -66,10 +66,12 @@ func Open(ctx context.Context, path string) (*Store, error) {
 	s.logPath = path + "-wal"
 	s.journal.sync = syncData
 	s.recent, _ = lru.New[store.Key, store.Write](recentItems)
-	if s.db, err = sql.Open("sqlite", (&url.URL{Scheme: "file", Path: filepath.ToSlash(path)}).String()); err != nil {
+	s.db, err = sql.Open("sqlite", (&url.URL{Scheme: "file", Path: filepath.ToSlash(path)}).String())
+	if err != nil {
 		return nil, err
 	}
-	if s.conn, err = s.db.Conn(context.WithoutCancel(ctx)); err == nil {
+	s.conn, err = s.db.Conn(context.WithoutCancel(ctx))
+	if err == nil {
 		err = s.migrate(ctx)
 	}
 	if err == nil {
@@ -145,8 +147,10 @@ func (s *Store) Close() error {
 
 // prepared needs s.mu held. Statements run without a context, which would cost each a goroutine.
 func (s *Store) prepared(query string) (statement *sql.Stmt, err error) {
-	if statement = s.statements[query]; statement == nil {
-		if statement, err = s.conn.PrepareContext(context.Background(), query); err == nil {
+	statement = s.statements[query]
+	if statement == nil {
+		statement, err = s.conn.PrepareContext(context.Background(), query)
+		if err == nil {
 			s.statements[query] = statement
 		}
 	}

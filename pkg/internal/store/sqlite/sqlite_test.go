@@ -36,7 +36,8 @@ func TestConformance(t *testing.T) {
 
 func TestACommitIsSyncedWithTheUnsyncedOnesBeforeIt(t *testing.T) {
 	path := newPath(t)
-	s, write := open(t, path), store.Write{Item: store.Item{Key: store.Key{Partition: "p", Sort: "s"}}}
+	s := open(t, path)
+	write := store.Write{Item: store.Item{Key: store.Key{Partition: "p", Sort: "s"}}}
 	require.NoError(t, s.CommitUnsynced(t.Context(), write))
 	assert.Zero(t, s.journal.synced.Load())
 	require.NoError(t, s.Commit(t.Context(), write))
@@ -50,11 +51,15 @@ func TestACommitIsSyncedWithTheUnsyncedOnesBeforeIt(t *testing.T) {
 }
 
 func TestReadsAreTheSameWhateverIsStillInTheBacklog(t *testing.T) {
-	s, dice, model := open(t, newPath(t)), rand.New(rand.NewPCG(1, 2)), map[string]store.Record{}
+	s := open(t, newPath(t))
+	dice := rand.New(rand.NewPCG(1, 2))
+	model := map[string]store.Record{}
 	sort := func() string { return string(rune('a' + dice.IntN(8))) }
 	for step := range 3000 {
 		key := store.Key{Partition: "p", Sort: sort()}
-		write := store.Write{Item: store.Item{Key: key, Data: fmt.Append(nil, step), Version: model[key.Sort].Version + 1 + dice.Int64N(2)}}
+		write := store.Write{
+			Item: store.Item{Key: key, Data: fmt.Append(nil, step), Version: model[key.Sort].Version + 1 + dice.Int64N(2)},
+		}
 		write.Delete = dice.IntN(3) == 0
 		write.Guarded = !write.Delete && dice.IntN(2) == 0
 		if err := s.CommitUnsynced(t.Context(), write); write.Guarded && write.Version != model[key.Sort].Version+1 {
@@ -88,7 +93,8 @@ func TestReadsAreTheSameWhateverIsStillInTheBacklog(t *testing.T) {
 
 func TestACommitThatNobodySyncsSoonOutlivesTheProcess(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		path, left := newPath(t), filepath.Join(t.TempDir(), "left")
+		path := newPath(t)
+		left := filepath.Join(t.TempDir(), "left")
 		write := store.Write{Item: store.Item{Key: store.Key{Partition: "p", Sort: "s"}}}
 		require.NoError(t, open(t, path).CommitUnsynced(t.Context(), write))
 		time.Sleep(flushWithin)
@@ -123,7 +129,13 @@ func TestCommitsThatFindNoRoomAreHiddenUntilThereIsSome(t *testing.T) {
 func TestAStuckBacklogDoesNotKeepEarlierCommitsFromBeingSynced(t *testing.T) {
 	s := open(t, newPath(t))
 	require.NoError(t, s.exec("PRAGMA max_page_count = 1"))
-	require.NoError(t, s.CommitUnsynced(t.Context(), store.Write{Item: store.Item{Key: store.Key{Partition: "p", Sort: "s"}, Data: make([]byte, 10_000)}}))
+	require.NoError(
+		t,
+		s.CommitUnsynced(
+			t.Context(),
+			store.Write{Item: store.Item{Key: store.Key{Partition: "p", Sort: "s"}, Data: make([]byte, 10_000)}},
+		),
+	)
 	log := s.journal.file
 	s.journal.file = nil
 	assert.ErrorContains(t, s.Sync(t.Context()), "restarted", "the log was not synced")
@@ -145,7 +157,8 @@ func TestACommitDoesNotFailWithASyncThatBeganBeforeIt(t *testing.T) {
 }
 
 func TestNothingIsAcknowledgedAfterAFailedSync(t *testing.T) {
-	s, write := open(t, newPath(t)), store.Write{Item: store.Item{Key: store.Key{Partition: "p", Sort: "s"}}}
+	s := open(t, newPath(t))
+	write := store.Write{Item: store.Item{Key: store.Key{Partition: "p", Sort: "s"}}}
 	log := s.journal.file
 	s.journal.file = nil
 	require.ErrorIs(t, s.Commit(t.Context(), write), store.ErrUnwritable)
@@ -165,9 +178,13 @@ func TestANewerFormatIsRefused(t *testing.T) {
 }
 
 func TestOnlyExpiredItemsAreDropped(t *testing.T) {
-	s, now := open(t, newPath(t)), time.Now()
+	s := open(t, newPath(t))
+	now := time.Now()
 	for sort, expires := range map[string]time.Time{"expired": now, "later": now.Add(time.Minute), "never": {}} {
-		require.NoError(t, s.Commit(t.Context(), store.Write{Item: store.Item{Key: store.Key{Partition: "p", Sort: sort}, Expires: expires}}))
+		require.NoError(
+			t,
+			s.Commit(t.Context(), store.Write{Item: store.Item{Key: store.Key{Partition: "p", Sort: sort}, Expires: expires}}),
+		)
 	}
 	require.NoError(t, s.DropExpired(t.Context(), now))
 	left, err := s.Query(t.Context(), store.Range{Partition: "p", From: "a", To: "z", Limit: 9})

@@ -47,7 +47,8 @@ func (s *Store) Sync(context.Context) error {
 }
 
 func (s *Store) syncAll() error {
-	j, covered := &s.journal, s.backlog.owed.Load()
+	j := &s.journal
+	covered := s.backlog.owed.Load()
 	if err := j.err(); err != nil {
 		return err
 	}

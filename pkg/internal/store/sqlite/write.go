@@ -62,7 +62,17 @@ func (s *Store) apply(w store.Write) error {
 	case known && !before.Delete && before.Due.Equal(w.Due) && before.Listing == w.Listing && w.Expires.IsZero():
 		return s.exec(content, w.Partition, w.Sort, w.Version, w.Data)
 	default:
-		return s.exec(whole, w.Partition, w.Sort, w.Version, w.Data, seconds(w.Due), w.Listing.List, w.Listing.Order, seconds(w.Expires))
+		return s.exec(
+			whole,
+			w.Partition,
+			w.Sort,
+			w.Version,
+			w.Data,
+			seconds(w.Due),
+			w.Listing.List,
+			w.Listing.Order,
+			seconds(w.Expires),
+		)
 	}
 }
 
@@ -75,7 +85,10 @@ func (s *Store) exec(query string, args ...any) error {
 }
 
 func explain(err error) error {
-	if failed, ok := errors.AsType[*driver.Error](err); ok && (failed.Code() == codes.SQLITE_FULL || failed.Code() == codes.SQLITE_IOERR_WRITE) {
+	if failed, ok := errors.AsType[*driver.Error](
+		err,
+	); ok &&
+		(failed.Code() == codes.SQLITE_FULL || failed.Code() == codes.SQLITE_IOERR_WRITE) {
 		return fmt.Errorf("%w: %w", store.ErrUnwritable, err)
 	}
 	return err

@@ -56,7 +56,8 @@ func put(sort string) store.Write {
 
 func guarded(sort string, version int64) store.Write {
 	write := put(sort)
-	write.Version, write.Guarded = version, true
+	write.Version = version
+	write.Guarded = true
 	return write
 }
 
@@ -87,7 +88,12 @@ func readsWhatWasWritten(t *testing.T, s store.Store) {
 	require.NoError(t, err)
 	assert.Equal(t, store.Record{Key: key("a"), Version: 1, Data: write.Data}, record)
 
-	commit(t, s, store.Write{Item: store.Item{Key: key("a")}, Delete: true}, store.Write{Item: store.Item{Key: key("never")}, Delete: true})
+	commit(
+		t,
+		s,
+		store.Write{Item: store.Item{Key: key("a")}, Delete: true},
+		store.Write{Item: store.Item{Key: key("never")}, Delete: true},
+	)
 	_, err = s.Get(t.Context(), key("a"))
 	assert.ErrorIs(t, err, store.ErrNotFound)
 }
@@ -104,7 +110,13 @@ func guardNeedsThePreviousVersion(t *testing.T, s store.Store) {
 
 func conflictWritesNothing(t *testing.T, s store.Store) {
 	commit(t, s, guarded("head", 1), guarded("turn", 1), put("kept"))
-	err := s.Commit(t.Context(), guarded("head", 2), put("event"), store.Write{Item: store.Item{Key: key("kept")}, Delete: true}, guarded("turn", 1))
+	err := s.Commit(
+		t.Context(),
+		guarded("head", 2),
+		put("event"),
+		store.Write{Item: store.Item{Key: key("kept")}, Delete: true},
+		guarded("turn", 1),
+	)
 	require.ErrorIs(t, err, store.ErrConflict)
 	assert.Equal(t, []string{"head", "kept", "turn"}, everything(t, s))
 	commit(t, s, guarded("head", 2))
@@ -136,7 +148,11 @@ func queryKeepsToItsRange(t *testing.T, s store.Store) {
 	assert.Equal(t, []string{"Z", "a", "b", "b#1", "c", "d"}, everything(t, s))
 	assert.Equal(t, []string{"b", "b#1", "c"}, sorts(t, s, store.Range{Partition: "p", From: "b", To: "c", Limit: 9}))
 	assert.Equal(t, []string{"a", "b"}, sorts(t, s, store.Range{Partition: "p", From: "a", To: "c", Limit: 2}))
-	assert.Equal(t, []string{"c", "b#1"}, sorts(t, s, store.Range{Partition: "p", From: "a", To: "c", Limit: 2, Descending: true}))
+	assert.Equal(
+		t,
+		[]string{"c", "b#1"},
+		sorts(t, s, store.Range{Partition: "p", From: "a", To: "c", Limit: 2, Descending: true}),
+	)
 	assert.Empty(t, sorts(t, s, store.Range{Partition: "p", From: "x", To: "y", Limit: 2}))
 }
 
@@ -152,10 +168,20 @@ func queryReadsPastOneMegabyte(t *testing.T, s store.Store) {
 func listsArePagedBothWays(t *testing.T, s store.Store) {
 	listed := func(sort, list, order string) store.Write {
 		write := put(sort)
-		write.Partition, write.Listing = "of "+sort, store.Listing{List: list, Order: order}
+		write.Partition = "of " + sort
+		write.Listing = store.Listing{List: list, Order: order}
 		return write
 	}
-	commit(t, s, listed("c", "l", "1"), listed("b", "l", "2"), listed("a", "l", "3"), listed("left", "l", "4"), listed("x", "other", "2"), put("y"))
+	commit(
+		t,
+		s,
+		listed("c", "l", "1"),
+		listed("b", "l", "2"),
+		listed("a", "l", "3"),
+		listed("left", "l", "4"),
+		listed("x", "other", "2"),
+		put("y"),
+	)
 	commit(t, s, listed("left", "", ""))
 	for page, want := range map[store.Page]string{
 		{Limit: 9}: "c1b2a3", {Limit: 2}: "c1b2", {Limit: 2, After: "2"}: "a3", {Limit: 2, After: "3"}: "",
@@ -187,7 +213,14 @@ func duePartitions(t *testing.T, s store.Store, by time.Time) (found []string) {
 }
 
 func dueFollowsTheLatestWrite(t *testing.T, s store.Store) {
-	commit(t, s, dueAt("past", noon.Add(-time.Hour)), dueAt("now", noon), dueAt("soon", noon.Add(time.Second)), dueAt("never", time.Time{}))
+	commit(
+		t,
+		s,
+		dueAt("past", noon.Add(-time.Hour)),
+		dueAt("now", noon),
+		dueAt("soon", noon.Add(time.Second)),
+		dueAt("never", time.Time{}),
+	)
 	assert.ElementsMatch(t, []string{"past", "now"}, duePartitions(t, s, noon))
 	commit(t, s, dueAt("past", time.Time{}), dueAt("now", noon.Add(time.Hour)), dueAt("never", noon))
 	assert.ElementsMatch(t, []string{"never"}, duePartitions(t, s, noon))

@@ -29,21 +29,37 @@ const tracesPath = "/v1/traces"
 
 // Start begins to trace, if the config or OpenTelemetry's own variables name a collector. flush sends what has ended.
 func Start(ctx context.Context, settings config.Telemetry, secrets *secret.Resolver) (flush func(), _ error) {
-	exporting := []otlptracehttp.Option{otlptracehttp.WithRetry(otlptracehttp.RetryConfig{}), otlptracehttp.WithTimeout(patience)}
+	exporting := []otlptracehttp.Option{
+		otlptracehttp.WithRetry(otlptracehttp.RetryConfig{}),
+		otlptracehttp.WithTimeout(patience),
+	}
 	tracing := []trace.TracerProviderOption{trace.WithIDGenerator(telemetry.IDs{})}
 	switch endpoint := strings.TrimSuffix(settings.TraceEndpoint, "/"); {
 	case endpoint != "":
-		client := &http.Client{Transport: signed{settings.TraceHeaders, secrets, outbound.NewTransport()}, Timeout: patience, CheckRedirect: outbound.NoRedirects}
-		exporting = append(exporting, otlptracehttp.WithEndpointURL(strings.TrimSuffix(endpoint, tracesPath)+tracesPath), otlptracehttp.WithHTTPClient(client))
+		client := &http.Client{
+			Transport:     signed{settings.TraceHeaders, secrets, outbound.NewTransport()},
+			Timeout:       patience,
+			CheckRedirect: outbound.NoRedirects,
+		}
+		exporting = append(
+			exporting,
+			otlptracehttp.WithEndpointURL(strings.TrimSuffix(endpoint, tracesPath)+tracesPath),
+			otlptracehttp.WithHTTPClient(client),
+		)
 		tracing = append(tracing, trace.WithSampler(trace.ParentBased(trace.TraceIDRatioBased(settings.TraceShare))))
-	case cmp.Or(os.Getenv("OTEL_EXPORTER_OTLP_ENDPOINT"), os.Getenv("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")) == "", os.Getenv("OTEL_SDK_DISABLED") == "true":
+	case cmp.Or(os.Getenv("OTEL_EXPORTER_OTLP_ENDPOINT"), os.Getenv("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")) == "",
+		os.Getenv("OTEL_SDK_DISABLED") == "true":
 		return func() {}, nil
 	}
 	exporter, err := otlptracehttp.New(ctx, exporting...)
 	if err != nil {
 		return nil, err
 	}
-	service, err := resource.New(ctx, resource.WithAttributes(attribute.String("service.name", "turnbook")), resource.WithFromEnv())
+	service, err := resource.New(
+		ctx,
+		resource.WithAttributes(attribute.String("service.name", "turnbook")),
+		resource.WithFromEnv(),
+	)
 	if err != nil {
 		return nil, err
 	}

@@ -35,7 +35,10 @@ func plainNumbers(value any) any {
 		if len(value) > maxDigits {
 			break
 		}
-		if number, err := decimal.NewFromString(string(value)); err == nil && max(number.Exponent(), -number.Exponent()) <= maxDigits {
+		if number, err := decimal.NewFromString(
+			string(value),
+		); err == nil &&
+			max(number.Exponent(), -number.Exponent()) <= maxDigits {
 			return json.Number(number.String())
 		}
 	case []any:

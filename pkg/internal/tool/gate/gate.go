@@ -55,17 +55,22 @@ func (g *Gate) Judge(call provider.Call) session.CallRequest {
 	switch {
 	case call.Verdict == "" || call.Verdict == event.Allow:
 	case call.Verdict == event.Deny:
-		request.Verdict, request.Reason = event.Deny, "This call was denied at the provider, so it did not run."
+		request.Verdict = event.Deny
+		request.Reason = "This call was denied at the provider, so it did not run."
 	case request.Verdict == event.Allow || request.Verdict == event.Ask:
-		request.Verdict, request.Confirm = event.Ask, true
+		request.Verdict = event.Ask
+		request.Confirm = true
 	}
 	return request
 }
 
 // answer gives the verdict on a child's own tool. That is the agent's default, if it names one.
 func (g *Gate) answer(asked provider.Permission, request *session.CallRequest) {
-	request.Question, request.Approver, request.Reason = asked.Question, asked.Approver, deniedByPolicy
-	switch request.Verdict = g.agent.Approval; {
+	request.Question = asked.Question
+	request.Approver = asked.Approver
+	request.Reason = deniedByPolicy
+	request.Verdict = g.agent.Approval
+	switch {
 	case request.Verdict == event.Deny:
 	case asked.Approver == session.PersonOnly && request.Verdict == "":
 		request.Verdict = event.Deny
@@ -78,27 +83,35 @@ func (g *Gate) answer(asked provider.Permission, request *session.CallRequest) {
 
 func (g *Gate) ownVerdict(call provider.Call) session.CallRequest {
 	request := session.CallRequest{
-		ProviderCallID: call.ID, ToolName: event.ToolName{Name: call.Name}, Verdict: event.Malformed, Runner: event.ByTurnbook,
+		ProviderCallID: call.ID,
+		ToolName:       event.ToolName{Name: call.Name},
+		Verdict:        event.Malformed,
+		Runner:         event.ByTurnbook,
 	}
 	arguments := call.Arguments
 	if strings.TrimSpace(arguments) == "" {
 		arguments = "{}"
 	}
 	canonical, notJSON := plainjson.Canonical([]byte(arguments))
-	if request.Arguments = canonical; notJSON != nil {
+	request.Arguments = canonical
+	if notJSON != nil {
 		request.Arguments, _ = json.Marshal(arguments)
 	}
 
 	switch tool, offered := g.agent.Tool(call.Name); {
 	case call.Remote:
-		request.Verdict, request.Runner = event.Allow, event.ByProvider
-		request.Server, request.Tool = call.Server, call.Tool
+		request.Verdict = event.Allow
+		request.Runner = event.ByProvider
+		request.Server = call.Server
+		request.Tool = call.Tool
 	case !offered && call.Shared:
-		request.Verdict, request.Runner = event.Allow, event.ByClient
+		request.Verdict = event.Allow
+		request.Runner = event.ByClient
 	case !offered:
 		request.Reason = fmt.Sprintf("There is no tool %q. Call only the tools that you were given.", call.Name)
 	default:
-		request.Server, request.Tool = tool.Server, tool.Remote
+		request.Server = tool.Server
+		request.Tool = tool.Remote
 		if tool.Kind == config.ClientTool {
 			request.Runner = event.ByClient
 		}
@@ -120,7 +133,8 @@ func (g *Gate) weigh(tool config.Tool, request *session.CallRequest) {
 		request.Reason = fmt.Sprintf("The tool did not run, because its arguments do not match its parameters: %s.", err)
 		return
 	}
-	request.Verdict, request.Reason = compiled.verdict(request.Arguments), deniedByPolicy
+	request.Verdict = compiled.verdict(request.Arguments)
+	request.Reason = deniedByPolicy
 	request.CallPolicy = session.CallPolicy{
 		Idempotent: tool.Idempotent, Async: tool.Async, AskIfUnknown: tool.AskIfUnknown, ResultTimeout: tool.ResultTimeout,
 		DedupeKey: dedupeKey(tool, request.Arguments),
@@ -135,7 +149,11 @@ func Recheck(current *config.Agent, request event.ToolRequested) *event.Result {
 		if server, listed := current.Server(request.Server); listed {
 			tool, offered = server.Tool(config.Listing{ToolSpec: config.ToolSpec{Name: request.Tool}}, current.Approval)
 		}
-		if rules, err := compile(tool.Approval, current.Approval); offered && err == nil && rules.verdict(request.Arguments) != event.Deny {
+		if rules, err := compile(
+			tool.Approval,
+			current.Approval,
+		); offered && err == nil &&
+			rules.verdict(request.Arguments) != event.Deny {
 			return nil
 		}
 	}

@@ -72,7 +72,10 @@ func (c Compiled) Covers(current *config.Config) error {
 		}
 	}
 	if current.Redact.Hook && c.Redactor == nil {
-		problems = append(problems, current.Redact.Problem("no redactor is compiled in; pass one to cli.Main, or remove hook"))
+		problems = append(
+			problems,
+			current.Redact.Problem("no redactor is compiled in; pass one to cli.Main, or remove hook"),
+		)
 	}
 	return problems.OrNil()
 }
@@ -80,7 +83,12 @@ func (c Compiled) Covers(current *config.Config) error {
 // Listings describes the tools, in order of name.
 func (c Compiled) Listings() (listings []config.Listing) {
 	for _, name := range slices.Sorted(maps.Keys(c.tools)) {
-		listings = append(listings, config.Listing{ToolSpec: config.ToolSpec{Name: name, Description: c.tools[name].Description, Parameters: c.tools[name].Parameters}})
+		listings = append(
+			listings,
+			config.Listing{
+				ToolSpec: config.ToolSpec{Name: name, Description: c.tools[name].Description, Parameters: c.tools[name].Parameters},
+			},
+		)
 	}
 	return listings
 }
@@ -148,7 +156,10 @@ func run(ctx context.Context, compiled public.Tool, call tool.Call) session.Atte
 		return session.Attempt{ResultLater: true}
 	case err == nil:
 		return session.Attempt{Result: output.Join(event.OutcomeOK, output.Of(result)...)}
-	case ctx.Err() != nil, errors.Is(err, public.ErrUnknown), errors.Is(err, context.DeadlineExceeded), errors.Is(err, context.Canceled):
+	case ctx.Err() != nil,
+		errors.Is(err, public.ErrUnknown),
+		errors.Is(err, context.DeadlineExceeded),
+		errors.Is(err, context.Canceled):
 		return tool.Unknown(strings.TrimPrefix(outbound.Cause(ctx, err), public.ErrUnknown.Error()+": "))
 	default:
 		return tool.Failed(err.Error(), errors.Is(err, public.ErrTemporary))

@@ -47,7 +47,10 @@ func (r Runner) Prepare(ctx context.Context, call tool.Call) (tool.Prepared, err
 			request.Header.Set(name, value)
 		}
 	}
-	return tool.Prepared{Secrets: secrets, Send: func(ctx context.Context) session.Attempt { return r.send(ctx, call, request) }}, nil
+	return tool.Prepared{
+		Secrets: secrets,
+		Send:    func(ctx context.Context) session.Attempt { return r.send(ctx, call, request) },
+	}, nil
 }
 
 func (r Runner) send(ctx context.Context, call tool.Call, request *http.Request) session.Attempt {
@@ -73,6 +76,8 @@ func (r Runner) send(ctx context.Context, call tool.Call, request *http.Request)
 	case err != nil:
 		return tool.Unknown("the answer broke off: " + outbound.Cause(ctx, err))
 	default:
-		return session.Attempt{Result: output.Join(event.OutcomeOK, output.Body(response.Header.Get("Content-Type"), body)...)}
+		return session.Attempt{
+			Result: output.Join(event.OutcomeOK, output.Body(response.Header.Get("Content-Type"), body)...),
+		}
 	}
 }

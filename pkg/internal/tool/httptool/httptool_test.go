@@ -28,7 +28,11 @@ func TestACallIsNotResentWhenAReusedConnectionBreaks(t *testing.T) {
 	runner := Runner{Secrets: &secret.Resolver{}, Transport: outbound.NewTransport()}
 	for _, want := range []event.Outcome{event.OutcomeOK, event.OutcomeUnknown} {
 		prepared, err := runner.Prepare(t.Context(), tool.Call{
-			Context: tool.Context{IdempotencyKey: "call"}, Tool: config.Tool{HTTP: config.HTTPTarget{URL: server.URL}}, Arguments: []byte("{}"),
+			Context: tool.Context{
+				IdempotencyKey: "call",
+			},
+			Tool:      config.Tool{HTTP: config.HTTPTarget{URL: server.URL}},
+			Arguments: []byte("{}"),
 		})
 		require.NoError(t, err)
 		assert.Equal(t, want, prepared.Send(t.Context()).Outcome)

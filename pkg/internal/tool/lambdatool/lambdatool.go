@@ -77,16 +77,22 @@ func refusal(ctx context.Context, err error) session.Attempt {
 		return tool.Unknown("Lambda answered " + refused.ErrorCode())
 	default:
 		status := response.HTTPStatusCode()
-		return tool.Failed("Lambda refused the call, so it did not run: "+refused.ErrorCode(), status == http.StatusTooManyRequests || status == http.StatusConflict)
+		return tool.Failed(
+			"Lambda refused the call, so it did not run: "+refused.ErrorCode(),
+			status == http.StatusTooManyRequests || status == http.StatusConflict,
+		)
 	}
 }
 
 // cutShort matches the errors that Lambda reports for a function which crashed, ran out of time or lost its answer.
-var cutShort = regexp.MustCompile(`^(Runtime\.(ExitError|OutOfMemory|Unknown)|Sandbox\.|Extension\.|Function\.ResponseSizeTooLarge)`)
+var cutShort = regexp.MustCompile(
+	`^(Runtime\.(ExitError|OutOfMemory|Unknown)|Sandbox\.|Extension\.|Function\.ResponseSizeTooLarge)`,
+)
 
 func failure(payload []byte) session.Attempt {
 	var failed struct{ ErrorType, ErrorMessage string }
-	if json.Unmarshal(payload, &failed) != nil || cutShort.MatchString(failed.ErrorType) || failed.ErrorType == "" && strings.Contains(failed.ErrorMessage, "Task timed out") {
+	if json.Unmarshal(payload, &failed) != nil || cutShort.MatchString(failed.ErrorType) ||
+		failed.ErrorType == "" && strings.Contains(failed.ErrorMessage, "Task timed out") {
 		return tool.Unknown("the function did not finish (" + cmp.Or(failed.ErrorType, "it timed out or crashed") + ")")
 	}
 	return tool.Failed(cmp.Or(failed.ErrorMessage, failed.ErrorType, "The function failed."), false)

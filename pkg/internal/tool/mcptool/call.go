@@ -38,7 +38,10 @@ func (p *Pool) Prepare(ctx context.Context, call tool.Call) (tool.Prepared, erro
 	if err == nil {
 		err = json.Unmarshal(meta, &params.Meta)
 	}
-	return tool.Prepared{Secrets: c.secrets, Send: func(ctx context.Context) session.Attempt { return c.call(ctx, call, params) }}, err
+	return tool.Prepared{
+		Secrets: c.secrets,
+		Send:    func(ctx context.Context) session.Attempt { return c.call(ctx, call, params) },
+	}, err
 }
 
 func (c *connection) call(ctx context.Context, call tool.Call, params *mcp.CallToolParams) session.Attempt {
@@ -68,7 +71,10 @@ func (c *connection) call(ctx context.Context, call tool.Call, params *mcp.CallT
 		attempt.After = after
 		return attempt
 	case answered:
-		return tool.Failed(fmt.Sprintf("MCP error %d: %s", refused.Code, refused.Message), refused.Code == jsonrpc.CodeInternalError)
+		return tool.Failed(
+			fmt.Sprintf("MCP error %d: %s", refused.Code, refused.Message),
+			refused.Code == jsonrpc.CodeInternalError,
+		)
 	default:
 		return tool.Unknown(outbound.Cause(ctx, errors.New("the server's answer broke off, or was over 16 MiB")))
 	}

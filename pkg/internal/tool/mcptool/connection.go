@@ -38,7 +38,8 @@ type address struct {
 
 func resolve(ctx context.Context, secrets *secret.Resolver, server config.MCPServer) (a address, err error) {
 	values := server.Headers
-	if a.MCPServer = server; server.Transport == config.Stdio {
+	a.MCPServer = server
+	if server.Transport == config.Stdio {
 		values = server.Env
 	}
 	a.settings, a.secrets, err = secrets.ResolveAll(ctx, values)
@@ -101,7 +102,10 @@ func (a address) dial(transport http.RoundTripper) (*connection, error) {
 	}
 	c, err := a.dialAs(config.StreamableHTTP, transport)
 	// This is how the specification says to tell a server that speaks only the older transport.
-	if failed, ok := errors.AsType[*failure](err); ok && slices.Contains([]int{http.StatusBadRequest, http.StatusNotFound, http.StatusMethodNotAllowed}, failed.status) {
+	if failed, ok := errors.AsType[*failure](
+		err,
+	); ok &&
+		slices.Contains([]int{http.StatusBadRequest, http.StatusNotFound, http.StatusMethodNotAllowed}, failed.status) {
 		if legacy, legacyErr := a.dialAs(config.LegacySSE, transport); legacyErr == nil {
 			return legacy, nil
 		}
@@ -117,12 +121,14 @@ func (a address) dialAs(kind string, transport http.RoundTripper) (*connection, 
 	var via mcp.Transport
 	var stderr child.Tail
 	server := &origin{address: a, next: transport}
-	client, kill := &http.Client{Transport: server, CheckRedirect: outbound.NoRedirects}, func() {}
+	client := &http.Client{Transport: server, CheckRedirect: outbound.NoRedirects}
+	kill := func() {}
 	switch kind {
 	case config.Stdio:
 		command := child.Command(life, a.Command, a.settings)
 		command.Stderr = &stderr
-		via, kill = &mcp.CommandTransport{Command: command, TerminateDuration: time.Second}, func() { _ = child.Kill(command) }
+		via = &mcp.CommandTransport{Command: command, TerminateDuration: time.Second}
+		kill = func() { _ = child.Kill(command) }
 	case config.LegacySSE:
 		via = &mcp.SSEClientTransport{Endpoint: a.URL, HTTPClient: client}
 	default:
@@ -154,8 +160,16 @@ func (a address) explain(ctx context.Context, err error, status int, stderr stri
 	if _, query, has := strings.Cut(a.URL, "?"); has {
 		detail = strings.ReplaceAll(detail, query, "")
 	}
-	slog.WarnContext(ctx, "an MCP server failed", "server", a.Name, "status", status, telemetry.Content("message", secret.Scrub(detail, a.secrets)),
-		telemetry.Content("stderr", secret.Scrub(stderr, a.secrets)))
+	slog.WarnContext(
+		ctx,
+		"an MCP server failed",
+		"server",
+		a.Name,
+		"status",
+		status,
+		telemetry.Content("message", secret.Scrub(detail, a.secrets)),
+		telemetry.Content("stderr", secret.Scrub(stderr, a.secrets)),
+	)
 
 	reason := "the server does not answer as MCP requires; with log.wire, the tool worker logs what it said"
 	_, unreachable := errors.AsType[*url.Error](err)

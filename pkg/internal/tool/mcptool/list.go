@@ -45,7 +45,11 @@ func (c *connection) list(ctx context.Context) ([]config.Listing, error) {
 	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
 	defer cancel()
 	var noted delivery
-	listings, err := request(ctx, c, func() ([]config.Listing, error) { return c.readPages(context.WithValue(ctx, deliveryKey{}, &noted)) })
+	listings, err := request(
+		ctx,
+		c,
+		func() ([]config.Listing, error) { return c.readPages(context.WithValue(ctx, deliveryKey{}, &noted)) },
+	)
 	if err != nil && !errors.Is(err, errTooMany) {
 		_, status, _ := noted.outcome()
 		return nil, c.explain(ctx, err, status, "")
@@ -62,7 +66,8 @@ func (c *connection) readPages(ctx context.Context) (listings []config.Listing, 
 			return nil, err
 		}
 		listing := c.listing(listed)
-		if size += len(listing.Name) + len(listing.Description) + len(listing.Parameters); size > maxCatalogueBytes || len(listings) == maxTools {
+		size += len(listing.Name) + len(listing.Description) + len(listing.Parameters)
+		if size > maxCatalogueBytes || len(listings) == maxTools {
 			return nil, errTooMany
 		}
 		listings = append(listings, listing)
@@ -80,7 +85,13 @@ func (c *connection) listing(listed *mcp.Tool) config.Listing {
 	_ = json.Unmarshal(parameters, &described)
 	hints := cmp.Or(listed.Annotations, &mcp.ToolAnnotations{})
 	return config.Listing{
-		ToolSpec: config.ToolSpec{Name: scrub(listed.Name), Description: scrub(listed.Description), Parameters: plainjson.MapStrings(parameters, scrub)},
-		ReadOnly: hints.ReadOnlyHint, Idempotent: hints.IdempotentHint, Unusable: invalid != nil || described.Type != "object",
+		ToolSpec: config.ToolSpec{
+			Name:        scrub(listed.Name),
+			Description: scrub(listed.Description),
+			Parameters:  plainjson.MapStrings(parameters, scrub),
+		},
+		ReadOnly:   hints.ReadOnlyHint,
+		Idempotent: hints.IdempotentHint,
+		Unusable:   invalid != nil || described.Type != "object",
 	}
 }

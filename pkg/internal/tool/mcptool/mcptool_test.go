@@ -25,7 +25,10 @@ func TestAChildThatStopsReadingHoldsUpNoCallAndIsReplaced(t *testing.T) {
 	pool := NewPool(&secret.Resolver{}, nil)
 	defer pool.Close()
 	server := config.MCPServer{Connection: config.Connection{Transport: config.Stdio, Command: []string{"sh", "-c", deaf}}}
-	prepared, err := pool.Prepare(t.Context(), tool.Call{Server: server, Arguments: []byte(`{"text":"` + strings.Repeat("x", 1<<20) + `"}`)})
+	prepared, err := pool.Prepare(
+		t.Context(),
+		tool.Call{Server: server, Arguments: []byte(`{"text":"` + strings.Repeat("x", 1<<20) + `"}`)},
+	)
 	require.NoError(t, err)
 	stuck := pool.open[server.Source()]
 	require.NotNil(t, stuck)

@@ -66,7 +66,8 @@ func (o *origin) RoundTrip(request *http.Request) (*http.Response, error) {
 func (d *delivery) begin(connected func() bool) (first bool) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if first = d.connected == nil; first {
+	first = d.connected == nil
+	if first {
 		d.connected = connected
 	}
 	return first
@@ -75,7 +76,8 @@ func (d *delivery) begin(connected func() bool) (first bool) {
 func (d *delivery) end(response *http.Response) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.status, d.after = response.StatusCode, outbound.RetryAfter(response.Header)
+	d.status = response.StatusCode
+	d.after = outbound.RetryAfter(response.Header)
 }
 
 func (d *delivery) outcome() (sent bool, status int, after time.Duration) {

@@ -62,9 +62,14 @@ func partType(mediaType string) string {
 // Body reads an HTTP tool's answer: a file, a list of blocks with a file among them, or else text.
 func Body(contentType string, body []byte) []Piece {
 	mediaType, parameters, _ := mime.ParseMediaType(contentType)
-	if encoding, _ := charset.Lookup(parameters["charset"]); encoding != nil && partType(mediaType) != event.ImagePart && mediaType != "application/pdf" {
+	if encoding, _ := charset.Lookup(
+		parameters["charset"],
+	); encoding != nil && partType(mediaType) != event.ImagePart &&
+		mediaType != "application/pdf" {
 		body, _ = encoding.NewDecoder().Bytes(body)
-	} else if isText := strings.HasPrefix(mediaType, "text/") || strings.HasSuffix(mediaType, "json"); !isText && (partType(mediaType) != "" || !utf8.Valid(body)) {
+	} else if isText := strings.HasPrefix(mediaType, "text/") ||
+		strings.HasSuffix(mediaType, "json"); !isText &&
+		(partType(mediaType) != "" || !utf8.Valid(body)) {
 		return []Piece{File(mediaType, body)}
 	}
 	if pieces, files := blocks(body); files {
@@ -98,7 +103,8 @@ func blocks(value []byte) (pieces []Piece, files bool) {
 			Source json.RawMessage
 		}
 		var fields map[string]json.RawMessage
-		if _ = json.Unmarshal(encoded, &block); block.Type == "" || json.Unmarshal(encoded, &fields) != nil {
+		_ = json.Unmarshal(encoded, &block)
+		if block.Type == "" || json.Unmarshal(encoded, &fields) != nil {
 			return nil, false
 		}
 		// Anthropic's form has the bytes under source.
@@ -114,13 +120,17 @@ func blocks(value []byte) (pieces []Piece, files bool) {
 		case block.Type == event.TextPart && len(fields) == 2 && strings.HasPrefix(string(fields["text"]), `"`):
 			piece = Text(block.Text)
 		case isFile && source.Type == event.TextPart:
-			piece, files = Text(source.Data), true
+			piece = Text(source.Data)
+			files = true
 		case isFile && notBase64 != nil:
-			piece, files = Text("[a file whose data is not base64]"), true
+			piece = Text("[a file whose data is not base64]")
+			files = true
 		case isFile:
-			piece, files = File(source.MediaType, data), true
+			piece = File(source.MediaType, data)
+			files = true
 		}
-		pieces, known = append(pieces, piece), known || piece.Other == nil || block.Type == "search_result"
+		pieces = append(pieces, piece)
+		known = known || piece.Other == nil || block.Type == "search_result"
 	}
 	if !known {
 		return nil, false
@@ -130,10 +140,15 @@ func blocks(value []byte) (pieces []Piece, files bool) {
 
 // Join makes a result of pieces. Its Output is their text, and it has blocks only if there is more than text.
 func Join(outcome event.Outcome, pieces ...Piece) event.Result {
-	result, texts := event.Result{Outcome: outcome}, make([]string, len(pieces))
-	rich := slices.ContainsFunc(pieces, func(piece Piece) bool { return piece.Type != event.TextPart || piece.Other != nil })
+	result := event.Result{Outcome: outcome}
+	texts := make([]string, len(pieces))
+	rich := slices.ContainsFunc(
+		pieces,
+		func(piece Piece) bool { return piece.Type != event.TextPart || piece.Other != nil },
+	)
 	for i, piece := range pieces {
-		switch texts[i] = piece.Text; {
+		texts[i] = piece.Text
+		switch {
 		case piece.Other != nil:
 			texts[i] = string(piece.Other)
 		case piece.Type != event.TextPart:
@@ -155,7 +170,10 @@ func Split(result event.Result) (pieces []Piece) {
 	for _, block := range result.Blocks {
 		var piece Piece
 		_ = json.Unmarshal(block, &piece.Part)
-		if plain, _ := plainjson.Marshal(piece.Part); !bytes.Equal(plain, block) || piece.Type != event.TextPart && !piece.IsAttachment() {
+		if plain, _ := plainjson.Marshal(
+			piece.Part,
+		); !bytes.Equal(plain, block) ||
+			piece.Type != event.TextPart && !piece.IsAttachment() {
 			piece = Piece{Part: event.Part{Type: piece.Type}, Other: block}
 		}
 		pieces = append(pieces, piece)
@@ -169,7 +187,16 @@ func Split(result event.Result) (pieces []Piece) {
 // Size is the number of bytes that count toward the limit.
 func Size(pieces ...Piece) (size int) {
 	for _, piece := range pieces {
-		size += len(piece.Text) + len(piece.Other) + base64.StdEncoding.DecodedLen(len(piece.Data)) - strings.Count(piece.Data, "=")
+		size += len(
+			piece.Text,
+		) + len(
+			piece.Other,
+		) + base64.StdEncoding.DecodedLen(
+			len(piece.Data),
+		) - strings.Count(
+			piece.Data,
+			"=",
+		)
 	}
 	return size
 }
@@ -179,7 +206,8 @@ func Cut(pieces []Piece, room int) (kept []Piece) {
 	for _, piece := range pieces {
 		switch size := Size(piece); {
 		case size <= room:
-			kept, room = append(kept, piece), room-size
+			kept = append(kept, piece)
+			room = room - size
 		case piece.Text != "":
 			return append(kept, Text(plainjson.Cut(piece.Text, max(room, 0))))
 		}

@@ -11,7 +11,13 @@ import (
 )
 
 func FuzzBody(f *testing.F) {
-	f.Add("application/json", []byte(`[{"type": "text", "text": "é"}, {"type": "image", "source": {"media_type": "image/png", "data": "AAAA"}}, {"type": "x"}]`), uint16(3))
+	f.Add(
+		"application/json",
+		[]byte(
+			`[{"type": "text", "text": "é"}, {"type": "image", "source": {"media_type": "image/png", "data": "AAAA"}}, {"type": "x"}]`,
+		),
+		uint16(3),
+	)
 	f.Add("text/plain; charset=utf-16", []byte("\xff\xfeh\x00\xe9\x00"), uint16(2))
 	f.Add("application/pdf", []byte("%PDF\xff"), uint16(99))
 	f.Fuzz(func(t *testing.T, contentType string, body []byte, limit uint16) {

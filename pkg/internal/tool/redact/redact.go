@@ -59,10 +59,18 @@ func (f Filter) Apply(ctx context.Context, call tool.Call, result event.Result, 
 	}
 	if f.Hook {
 		var err error
-		if pieces, err = f.hooked(ctx, call, pieces); err != nil {
-			slog.ErrorContext(telemetry.About(ctx, telemetry.Subject{CallID: call.ID}), "a tool's result was withheld", "cause", err)
+		pieces, err = f.hooked(ctx, call, pieces)
+		if err != nil {
+			slog.ErrorContext(
+				telemetry.About(ctx, telemetry.Subject{CallID: call.ID}),
+				"a tool's result was withheld",
+				"cause",
+				err,
+			)
 			return event.Result{Outcome: result.Outcome, Withheld: true, Output: fmt.Sprintf(
-				"The call ended as %s, but its result is withheld because it could not be redacted. Do not repeat the call to see it.", result.Outcome)}
+				"The call ended as %s, but its result is withheld because it could not be redacted. Do not repeat the call to see it.",
+				result.Outcome,
+			)}
 		}
 	}
 	if size := output.Size(pieces...); oversized || size > output.MaxBytes {
@@ -103,7 +111,10 @@ func public(pieces []output.Piece) (result tool.Result) {
 	var texts []string
 	for _, piece := range pieces {
 		if piece.IsAttachment() {
-			result.Attachments = append(result.Attachments, tool.Attachment{MediaType: piece.MediaType, Data: []byte(piece.Decoded())})
+			result.Attachments = append(
+				result.Attachments,
+				tool.Attachment{MediaType: piece.MediaType, Data: []byte(piece.Decoded())},
+			)
 		} else {
 			texts = append(texts, piece.Text+string(piece.Other))
 		}

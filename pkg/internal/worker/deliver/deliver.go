@@ -49,8 +49,17 @@ func (w Worker) Handle(ctx context.Context, wake session.Wake) error {
 	}
 	delivery.Tried(try, w.Engine.Env())
 	if delivery.GivenUp() {
-		slog.ErrorContext(ctx, "a notification was given up", "notice", delivery.ID, "target", delivery.Target, "cause", delivery.LastError,
-			telemetry.Measure(stackspec.NotificationsGivenUp, 1))
+		slog.ErrorContext(
+			ctx,
+			"a notification was given up",
+			"notice",
+			delivery.ID,
+			"target",
+			delivery.Target,
+			"cause",
+			delivery.LastError,
+			telemetry.Measure(stackspec.NotificationsGivenUp, 1),
+		)
 	}
 	return w.Engine.SaveDelivery(context.WithoutCancel(ctx), delivery, version)
 }
@@ -75,7 +84,9 @@ func (w Worker) try(ctx context.Context, delivery *session.Delivery) (try sessio
 			try.Delivered = append(try.Delivered, notification.ID)
 		} else {
 			span.End("undelivered")
-			try.Failure, try.Final, try.After = failure.Reason, failure.Final, failure.After
+			try.Failure = failure.Reason
+			try.Final = failure.Final
+			try.After = failure.After
 		}
 		if failure != nil && !failure.Particular || time.Since(began) > startFor {
 			break
@@ -89,9 +100,15 @@ func (w Worker) notifications(ctx context.Context, delivery *session.Delivery) i
 		owed := delivery.Events
 		about := func(key string, metadata event.Metadata, data json.RawMessage) notify.Notification {
 			return notify.Notification{
-				ID: owed[0].NotificationID, Type: owed[0].Type, Tenant: delivery.Tenant, SessionID: plainjson.OrNull(delivery.Ref.ID),
-				TurnID: plainjson.OrNull(delivery.TurnID), Seq: plainjson.OrNull(owed[0].Seq),
-				IdempotencyKey: plainjson.OrNull(key), Metadata: metadata.OrEmpty(), Data: data,
+				ID:             owed[0].NotificationID,
+				Type:           owed[0].Type,
+				Tenant:         delivery.Tenant,
+				SessionID:      plainjson.OrNull(delivery.Ref.ID),
+				TurnID:         plainjson.OrNull(delivery.TurnID),
+				Seq:            plainjson.OrNull(owed[0].Seq),
+				IdempotencyKey: plainjson.OrNull(key),
+				Metadata:       metadata.OrEmpty(),
+				Data:           data,
 			}
 		}
 		if rejection := delivery.Rejection; rejection != nil {

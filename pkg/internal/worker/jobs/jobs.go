@@ -91,8 +91,15 @@ func (w Worker) readUsage(ctx context.Context, head session.Head, job *session.J
 	ctx, span := telemetry.StartFollowUp(ctx, turn.Span.Own, "read_usage")
 	defer func() {
 		span.End("")
-		if into.Tokens == nil && !into.NeverRan && turn.Usage().Status == usage.Pending && (into.Gone || time.Since(job.Since) > settlesWithin) {
-			slog.WarnContext(ctx, "a turn's usage has not settled", "since", job.Since, telemetry.Measure(stackspec.UnsettledUsage, 1))
+		if into.Tokens == nil && !into.NeverRan && turn.Usage().Status == usage.Pending &&
+			(into.Gone || time.Since(job.Since) > settlesWithin) {
+			slog.WarnContext(
+				ctx,
+				"a turn's usage has not settled",
+				"since",
+				job.Since,
+				telemetry.Measure(stackspec.UnsettledUsage, 1),
+			)
 		}
 	}()
 	agent, driver, err := w.connect(ctx, job)
@@ -114,14 +121,21 @@ func (w Worker) purge(ctx context.Context, head session.Head, job *session.Job, 
 		}
 	}
 	err := w.Engine.Ledger.Purge(ctx, head)
-	if tried.Retired, tried.Advanced = err == nil, ctx.Err() != nil; tried.Advanced {
+	tried.Retired = err == nil
+	tried.Advanced = ctx.Err() != nil
+	if tried.Advanced {
 		return nil
 	}
 	return err
 }
 
 // retire halts first, because usage cannot settle while the provider turn runs.
-func (w Worker) retire(ctx context.Context, driver provider.HostedDriver, head session.Head, job *session.Job) (bool, error) {
+func (w Worker) retire(
+	ctx context.Context,
+	driver provider.HostedDriver,
+	head session.Head,
+	job *session.Job,
+) (bool, error) {
 	_, err := driver.Halt(ctx, job.Checkpoint)
 	if _, lost := errors.AsType[*provider.Lost](err); err != nil && !lost {
 		return false, err
@@ -131,7 +145,8 @@ func (w Worker) retire(ctx context.Context, driver provider.HostedDriver, head s
 		return false, err
 	}
 	// The last figure must be on disk before its source goes.
-	if err = w.Engine.Ledger.Sync(ctx); err == nil {
+	err = w.Engine.Ledger.Sync(ctx)
+	if err == nil {
 		err = driver.Delete(ctx, job.Checkpoint)
 	}
 	return err == nil, err

@@ -139,7 +139,8 @@ func visit(ctx context.Context, e *engine.Engine, by time.Time, act func(dueItem
 	running.SetLimit(concurrency)
 	var failed atomic.Int64
 	for key, listErr := range e.DB.Items.Due(listing, by) {
-		if summary.Unfinished = listing.Err() != nil; summary.Unfinished {
+		summary.Unfinished = listing.Err() != nil
+		if summary.Unfinished {
 			break
 		}
 		if err = listErr; err != nil {

@@ -65,12 +65,19 @@ func expireSome(ctx context.Context, e *engine.Engine, pass *RetentionPass, idle
 		pass.Done = err == nil
 		return err
 	}
-	refs, next, err := e.Ledger.OpenedBefore(ctx, tenants[0], idleSince, db.Page{Cursor: pass.Sessions, Limit: sessionsPerStep})
+	refs, next, err := e.Ledger.OpenedBefore(
+		ctx,
+		tenants[0],
+		idleSince,
+		db.Page{Cursor: pass.Sessions, Limit: sessionsPerStep},
+	)
 	if err != nil {
 		return err
 	}
-	if pass.Sessions = next; next == "" {
-		pass.Tenants, pass.Done = nextTenant, nextTenant == ""
+	pass.Sessions = next
+	if next == "" {
+		pass.Tenants = nextTenant
+		pass.Done = nextTenant == ""
 	}
 	var expiring errgroup.Group
 	expiring.SetLimit(concurrency)

@@ -33,9 +33,12 @@ func summarize(ctx context.Context, driver provider.Driver, turn provider.Turn, 
 	if h.chunk.prompt == nil {
 		return &provider.End{}, nil
 	}
-	turn.Agent.Instructions, turn.Agent.Tools, turn.Agent.Bypass = summaryInstructions, nil, config.Bypass{}
+	turn.Agent.Instructions = summaryInstructions
+	turn.Agent.Tools = nil
+	turn.Agent.Bypass = config.Bypass{}
 	// A limit that suits the agent's answers may be too small for a summary.
-	turn.Agent.MaxOutputTokens, turn.Summary = 0, true
+	turn.Agent.MaxOutputTokens = 0
+	turn.Summary = true
 	turn.ID = fmt.Sprintf("%s-%d", turn.ID, h.head.Binding.Generation)
 	end, err := h.runDriver(ctx, driver, turn)
 	if end == nil && err == nil {
@@ -47,7 +50,8 @@ func summarize(ctx context.Context, driver provider.Driver, turn provider.Turn, 
 
 func (h *host) nextChunk() error {
 	progress := h.active.Compaction
-	h.chunk, h.answer = &chunk{}, ""
+	h.chunk = &chunk{}
+	h.answer = ""
 	whole := history.Current(h.head, progress.Through)
 	whole.CutAt = 8 * history.FieldBytes
 	entries, _, err := history.Read(h.ctx, h.engine.Ledger, h.head, whole)
@@ -57,7 +61,9 @@ func (h *host) nextChunk() error {
 	result := &h.chunk.result
 	// A turn that overflowed keeps its input, which needs summarizing only as the context of work already done on it.
 	if h.head.Suspended == nil {
-		if result.InputSeq, result.MidTurn = h.inputSeq, h.steps > 0; !result.MidTurn {
+		result.InputSeq = h.inputSeq
+		result.MidTurn = h.steps > 0
+		if !result.MidTurn {
 			entries = entries[:len(entries)-1]
 		}
 	}
@@ -66,7 +72,9 @@ func (h *host) nextChunk() error {
 	for end < len(transcript) && !utf8.RuneStart(transcript[end]) {
 		end--
 	}
-	if result.Offset, result.Done = end, end == len(transcript); transcript == "" {
+	result.Offset = end
+	result.Done = end == len(transcript)
+	if transcript == "" {
 		return nil
 	}
 	prompt := "<transcript>\n" + transcript[progress.Offset:end] + "\n</transcript>"
@@ -83,9 +91,13 @@ func (h *host) nextChunk() error {
 
 func (c *chunk) exit(end session.End) session.Exit {
 	if c.prompt != nil && (end.Output == "" || end.StopReason != "") {
-		end.Failure = &event.Failure{Code: event.CodeProvider, Message: "the model gave no whole summary, so the conversation is as it was"}
+		end.Failure = &event.Failure{
+			Code:    event.CodeProvider,
+			Message: "the model gave no whole summary, so the conversation is as it was",
+		}
 		return end
 	}
-	c.result.Summary, c.result.Reading = end.Output, end.Reading
+	c.result.Summary = end.Output
+	c.result.Reading = end.Reading
 	return c.result
 }

@@ -40,8 +40,18 @@ func (h *host) finish(ctx context.Context, end *provider.End, err error) error {
 		return err
 	}
 	if failed := provider.Details(err); failed.Code != event.CodeBudgetExceeded {
-		slog.WarnContext(ctx, "the provider failed", "code", failed.Code, "status", failed.Status, "retried", failed.Retryable,
-			telemetry.Content("message", err.Error()), telemetry.Measure(stackspec.ProviderErrors, 1))
+		slog.WarnContext(
+			ctx,
+			"the provider failed",
+			"code",
+			failed.Code,
+			"status",
+			failed.Status,
+			"retried",
+			failed.Retryable,
+			telemetry.Content("message", err.Error()),
+			telemetry.Measure(stackspec.ProviderErrors, 1),
+		)
 	}
 	return h.leave(exit)
 }
@@ -65,7 +75,13 @@ func exitFor(err error, answer string) (session.Exit, bool) {
 
 // conclude says what the provider's end of a run means for the turn.
 func (h *host) conclude(end provider.End) (session.Exit, error) {
-	exit := session.End{Failure: end.Failure, Output: h.answer, StopReason: end.StopReason, Reading: h.priced(end.Usage), Lost: end.Lost}
+	exit := session.End{
+		Failure:    end.Failure,
+		Output:     h.answer,
+		StopReason: end.StopReason,
+		Reading:    h.priced(end.Usage),
+		Lost:       end.Lost,
+	}
 	if end.Failure != nil {
 		return exit, nil
 	}
@@ -76,15 +92,22 @@ func (h *host) conclude(end provider.End) (session.Exit, error) {
 		return exit, nil
 	}
 	if !h.concluded || end.StopReason != "" {
-		exit.Failure = &event.Failure{Code: event.CodeInvalidOutput, Message: "the model stopped without a whole final answer"}
+		exit.Failure = &event.Failure{
+			Code:    event.CodeInvalidOutput,
+			Message: "the model stopped without a whole final answer",
+		}
 		return exit, nil
 	}
 	accepted, err := h.accepted()
 	if err != nil {
 		return nil, err
 	}
-	if exit.OutputJSON, err = structured(h.answer, accepted.OutputSchema); err != nil {
-		exit.Failure = &event.Failure{Code: event.CodeInvalidOutput, Message: "the answer, which is in output, " + err.Error()}
+	exit.OutputJSON, err = structured(h.answer, accepted.OutputSchema)
+	if err != nil {
+		exit.Failure = &event.Failure{
+			Code:    event.CodeInvalidOutput,
+			Message: "the answer, which is in output, " + err.Error(),
+		}
 	}
 	return exit, nil
 }

@@ -58,7 +58,10 @@ func (w *deltaWriter) add(messageID, text string) {
 		if last := len(w.pending) - 1; last >= 0 && w.pending[last].MessageID == messageID {
 			w.pending[last].Text += text
 		} else {
-			w.pending = append(w.pending, ledger.Delta{MessageID: messageID, Attempt: w.place.Attempt, Offset: w.offsets[messageID], Text: text})
+			w.pending = append(
+				w.pending,
+				ledger.Delta{MessageID: messageID, Attempt: w.place.Attempt, Offset: w.offsets[messageID], Text: text},
+			)
 		}
 		w.offsets[messageID] += utf8.RuneCountInString(text)
 		w.executor.Later(deltaInterval, w.write)

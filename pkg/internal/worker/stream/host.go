@@ -67,13 +67,22 @@ type host struct {
 
 func newHost(ctx context.Context, runtime worker.Runtime, head *session.Head) (*host, error) {
 	h := &host{
-		ctx: ctx, engine: runtime.Engine, config: runtime.Config, spending: runtime.Spending, redact: runtime.Redact, head: *head, active: *head.Active,
-		known: map[observed]bool{}, calls: map[string]*knownCall{}, byOurID: map[string]*knownCall{},
-		claim: session.Report{Owner: head.Stream.Lease.Owner, TurnID: head.Active.ID, Generation: head.Binding.Generation},
+		ctx:      ctx,
+		engine:   runtime.Engine,
+		config:   runtime.Config,
+		spending: runtime.Spending,
+		redact:   runtime.Redact,
+		head:     *head,
+		active:   *head.Active,
+		known:    map[observed]bool{},
+		calls:    map[string]*knownCall{},
+		byOurID:  map[string]*knownCall{},
+		claim:    session.Report{Owner: head.Stream.Lease.Owner, TurnID: head.Active.ID, Generation: head.Binding.Generation},
 	}
 	h.staged = h.claim
 	var err error
-	if h.agent, err = runtime.Agents.Pinned(ctx, h.active.Pin.Hash); err != nil {
+	h.agent, err = runtime.Agents.Pinned(ctx, h.active.Pin.Hash)
+	if err != nil {
 		return nil, err
 	}
 	if err := h.recall(); err != nil {
@@ -83,7 +92,9 @@ func newHost(ctx context.Context, runtime worker.Runtime, head *session.Head) (*
 	if err != nil {
 		return nil, err
 	}
-	h.origin, h.wantsJSON, h.spent = turn.Origin, turn.WantsJSON, turn.Spent
+	h.origin = turn.Origin
+	h.wantsJSON = turn.WantsJSON
+	h.spent = turn.Spent
 	h.deltas = startDeltaWriter(ctx, h.engine, h.head)
 	return h, nil
 }
@@ -108,13 +119,17 @@ func (h *host) Checkpoint(state any) {
 func (h *host) SetOrigin(origin session.Origin) {
 	origin.Model = plainjson.Cut(origin.Model, usage.MaxModelBytes)
 	if !reflect.DeepEqual(origin, h.origin) {
-		h.origin, h.staged.Origin = origin, &origin
+		h.origin = origin
+		h.staged.Origin = &origin
 	}
 }
 
 func (h *host) Emit(data event.Payload) {
 	if progress, ok := data.(event.AgentToolCall); ok && progress.Output != "" {
-		progress.Output = h.redacted("", provider.Call{Name: progress.Title, Result: &event.Result{Output: progress.Output}}).Output
+		progress.Output = h.redacted(
+			"",
+			provider.Call{Name: progress.Title, Result: &event.Result{Output: progress.Output}},
+		).Output
 		data = progress
 	}
 	if isNew := h.learn(data); isNew && h.chunk == nil {
@@ -130,16 +145,25 @@ func (h *host) Call(call provider.Call) {
 		h.staged.Calls = append(h.staged.Calls, h.agent.Gate.Judge(call))
 		return
 	}
-	staged := slices.IndexFunc(h.staged.Calls, func(request session.CallRequest) bool { return request.ProviderCallID == call.ID })
+	staged := slices.IndexFunc(
+		h.staged.Calls,
+		func(request session.CallRequest) bool { return request.ProviderCallID == call.ID },
+	)
 	switch open := h.head.Call(known.id); {
 	case staged >= 0:
 		h.staged.Calls[staged].Result = cmp.Or(h.staged.Calls[staged].Result, h.redacted("", call))
 	case open == nil || open.State == session.Started:
 	case call.Result != nil:
-		h.staged.Answered = append(h.staged.Answered, session.PostResult{CallID: known.id, Result: *h.redacted(known.id, call)})
+		h.staged.Answered = append(
+			h.staged.Answered,
+			session.PostResult{CallID: known.id, Result: *h.redacted(known.id, call)},
+		)
 	case open.State == session.AwaitingApproval && open.Confirm:
 		if verdict := h.agent.Gate.Judge(call).Verdict; verdict == event.Allow || verdict == event.Deny {
-			h.staged.Decided = append(h.staged.Decided, session.Decide{CallID: known.id, Decision: verdict, Author: event.Author{Actor: "the provider"}})
+			h.staged.Decided = append(
+				h.staged.Decided,
+				session.Decide{CallID: known.id, Decision: verdict, Author: event.Author{Actor: "the provider"}},
+			)
 		}
 	case call.Verdict == event.Deny:
 		denial := event.Result{Outcome: event.OutcomeDenied, Output: cmp.Or(open.Denial, h.agent.Gate.Judge(call).Reason)}
@@ -189,7 +213,9 @@ func (h *host) report(intent session.Intent, exit session.Exit) error {
 		return h.broken
 	}
 	report := h.staged
-	report.Step, report.Intent, report.Exit = report.Step+1, intent, exit
+	report.Step = report.Step + 1
+	report.Intent = intent
+	report.Exit = exit
 	h.claim.Step = report.Step
 	h.staged = h.claim
 
@@ -197,7 +223,8 @@ func (h *host) report(intent session.Intent, exit session.Exit) error {
 	if report.Continues() {
 		var err error
 		// What the model has said and spent must not be lost for this. The next hop checks again.
-		if report.SpendLimits, err = h.limits(); err != nil {
+		report.SpendLimits, err = h.limits()
+		if err != nil {
 			slog.WarnContext(h.ctx, "the tenant's spending could not be read", "error", err)
 		}
 	}
@@ -217,7 +244,8 @@ func (h *host) report(intent session.Intent, exit session.Exit) error {
 	if exit != nil {
 		return nil
 	}
-	if (len(report.Calls)+len(report.Decided)+len(report.Answered) > 0 || h.active.Pin.Mode == session.ResidentChild) && head.Active != nil {
+	if (len(report.Calls)+len(report.Decided)+len(report.Answered) > 0 || h.active.Pin.Mode == session.ResidentChild) &&
+		head.Active != nil {
 		// The calls now have ids of ours, and perhaps an end or a decision.
 		if err := h.recall(); err != nil {
 			return err

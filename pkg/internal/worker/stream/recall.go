@@ -55,7 +55,8 @@ func (h *host) recall() error {
 			h.concluded = h.concluded && data.Runner == event.ByProvider
 		case event.ApprovalResolved:
 			call := h.byOurID[data.CallID]
-			call.approved, call.optionID = data.Decision == event.Allow, data.OptionID
+			call.approved = data.Decision == event.Allow
+			call.optionID = data.OptionID
 		case event.ToolFinished:
 			result, err := history.Result(h.ctx, h.engine.Ledger, h.head, data)
 			if err != nil {
@@ -81,13 +82,20 @@ func (h *host) learn(data event.Payload) bool {
 
 func (h *host) turn() (*provider.Turn, error) {
 	turn := &provider.Turn{
-		Session: h.head.Ref, ID: h.active.ID, Agent: new(h.agent.Agent), Checkpoint: h.head.Binding.Checkpoint, Step: h.steps, Child: h.head.Child,
+		Session:    h.head.Ref,
+		ID:         h.active.ID,
+		Agent:      new(h.agent.Agent),
+		Checkpoint: h.head.Binding.Checkpoint,
+		Step:       h.steps,
+		Child:      h.head.Child,
 	}
 	if h.active.Compaction.Running() {
 		return turn, nil
 	}
 	details, err := h.engine.Ledger.Details(h.ctx, h.head)
-	turn.Workspace, turn.Agent.Instructions = details.Workspace, strings.TrimSpace(turn.Agent.Instructions+"\n\n"+details.Instructions)
+	turn.Workspace, turn.Agent.Instructions = details.Workspace, strings.TrimSpace(
+		turn.Agent.Instructions+"\n\n"+details.Instructions,
+	)
 	return turn, err
 }
 

@@ -135,18 +135,23 @@ func (w *Worker) run(ctx context.Context, head *session.Head) error {
 	ctx = telemetry.About(ctx, telemetry.Subject{TurnID: head.Active.ID})
 	changed, stopWatching := w.Engine.Watch(head.Ref, nil)
 	defer stopWatching()
-	ctx, stopHeartbeat := w.Engine.KeepAlive(ctx, head.Ref, session.KeepStream{Owner: head.Stream.Lease.Owner}, func(now session.Head) error {
-		// The heartbeat is how a write by another process is owed.
-		engine.Signal(changed)
-		if now.Active == nil {
-			return session.ErrTurnOver
-		}
-		// A model call is left to finish at shutdown, because it is paid for either way.
-		if w.IsDraining() && (now.Active.Pin.Mode == session.Hosted || len(now.Active.Calls) > 0) {
-			return errHandOff
-		}
-		return nil
-	})
+	ctx, stopHeartbeat := w.Engine.KeepAlive(
+		ctx,
+		head.Ref,
+		session.KeepStream{Owner: head.Stream.Lease.Owner},
+		func(now session.Head) error {
+			// The heartbeat is how a write by another process is owed.
+			engine.Signal(changed)
+			if now.Active == nil {
+				return session.ErrTurnOver
+			}
+			// A model call is left to finish at shutdown, because it is paid for either way.
+			if w.IsDraining() && (now.Active.Pin.Mode == session.Hosted || len(now.Active.Calls) > 0) {
+				return errHandOff
+			}
+			return nil
+		},
+	)
 	defer stopHeartbeat()
 
 	h, err := newHost(context.WithoutCancel(ctx), w.Runtime, head)
@@ -221,7 +226,13 @@ func (w *Worker) halt(ctx context.Context, head *session.Head) error {
 		report.Checkpoint, err = driver.Halt(ctx, head.Binding.Checkpoint)
 	}
 	if err != nil {
-		slog.WarnContext(ctx, "the provider was not halted", "code", provider.Details(err).Code, telemetry.Content("message", err.Error()))
+		slog.WarnContext(
+			ctx,
+			"the provider was not halted",
+			"code",
+			provider.Details(err).Code,
+			telemetry.Content("message", err.Error()),
+		)
 		exit, _ := exitFor(err, "")
 		if retry, retryable := exit.(session.Retry); retryable {
 			report.Exit = session.StillRunning(retry)

@@ -76,7 +76,8 @@ func (w Worker) Handle(ctx context.Context, wake session.Wake) error {
 		return err
 	}
 	head, err := w.Engine.Apply(ctx, wake.Ref, j.start)
-	if open = head.Call(open.ID); err != nil || open == nil || open.Lease.Owner != j.start.Owner {
+	open = head.Call(open.ID)
+	if err != nil || open == nil || open.Lease.Owner != j.start.Owner {
 		return err
 	}
 	return w.run(ctx, head, *open, j)
@@ -99,7 +100,8 @@ func (w Worker) prepare(ctx context.Context, head session.Head, open session.Cal
 	if _, gone := errors.AsType[*apierr.Error](err); err != nil && !gone {
 		return err
 	}
-	if j.start.Instead = gate.Recheck(current, request); j.start.Instead != nil || open.Runner == event.ByClient {
+	j.start.Instead = gate.Recheck(current, request)
+	if j.start.Instead != nil || open.Runner == event.ByClient {
 		return nil
 	}
 	agent, err := w.Agents.Pinned(ctx, head.Active.Pin.Hash)
@@ -114,13 +116,15 @@ func (w Worker) prepare(ctx context.Context, head session.Head, open session.Cal
 	}
 	j.Prepared, err = w.runners[j.call.Tool.Kind].Prepare(ctx, j.call)
 	if errors.Is(err, secret.ErrMissing) || errors.Is(err, tool.ErrUnusable) {
-		j.start.Instead, err = &event.Result{Outcome: event.OutcomeError, Output: "The tool did not run: " + err.Error()}, nil
+		j.start.Instead = &event.Result{Outcome: event.OutcomeError, Output: "The tool did not run: " + err.Error()}
+		err = nil
 	}
 	return err
 }
 
 func (w Worker) run(ctx context.Context, head session.Head, open session.Call, j preparedCall) error {
-	ref, keep := j.call.Ref, session.KeepCall{CallID: open.ID, Owner: open.Lease.Owner}
+	ref := j.call.Ref
+	keep := session.KeepCall{CallID: open.ID, Owner: open.Lease.Owner}
 	// A worker that was paused past its lease may already have been given up for lost.
 	if !time.Now().Before(open.Lease.Until) {
 		if _, err := w.Engine.Apply(ctx, ref, keep); errors.Is(err, session.ErrFenced) {
@@ -159,13 +163,21 @@ func (w Worker) run(ctx context.Context, head session.Head, open session.Call, j
 
 func (w Worker) record(ctx context.Context, open session.Call, j preparedCall, attempt session.Attempt) error {
 	if !attempt.ResultLater {
-		attempt.Result = w.Redact.Apply(ctx, j.call.Public(open.Name), attempt.Result, append(j.Secrets, j.call.CallbackToken)...)
+		attempt.Result = w.Redact.Apply(
+			ctx,
+			j.call.Public(open.Name),
+			attempt.Result,
+			append(j.Secrets, j.call.CallbackToken)...)
 	}
 	// The result exists nowhere else, so it is worth a lease's time of tries, even at shutdown.
 	recording, cancel := context.WithTimeout(context.WithoutCancel(ctx), w.Engine.Timing.Lease+recordMargin)
 	defer cancel()
 	for {
-		_, err := w.Engine.Apply(recording, j.call.Ref, session.FinishCall{Call: open, Attempt: attempt, Jitter: engine.Jitter()})
+		_, err := w.Engine.Apply(
+			recording,
+			j.call.Ref,
+			session.FinishCall{Call: open, Attempt: attempt, Jitter: engine.Jitter()},
+		)
 		if _, refused := errors.AsType[*apierr.Error](err); refused {
 			return nil
 		}
@@ -178,7 +190,11 @@ func (w Worker) record(ctx context.Context, open session.Call, j preparedCall, a
 func send(ctx context.Context, j preparedCall) session.Attempt {
 	ctx, cancel := worker.WindDown(ctx, recordMargin, errOutOfTime)
 	defer cancel()
-	ctx, cancel = context.WithTimeoutCause(ctx, j.call.Tool.Timeout, fmt.Errorf("no answer within %s", j.call.Tool.Timeout))
+	ctx, cancel = context.WithTimeoutCause(
+		ctx,
+		j.call.Tool.Timeout,
+		fmt.Errorf("no answer within %s", j.call.Tool.Timeout),
+	)
 	defer cancel()
 	return j.Send(ctx)
 }
@@ -186,7 +202,11 @@ func send(ctx context.Context, j preparedCall) session.Attempt {
 // discover ignores a source that this build and config do not have, as in the middle of a deploy. It will be asked for again.
 func (w Worker) discover(ctx context.Context, source string) error {
 	if source == w.Catalogues.GoSource {
-		return w.Catalogues.Discover(ctx, source, func(bool) (catalogue.Found, error) { return catalogue.Found{Tools: w.Compiled.Listings()}, nil })
+		return w.Catalogues.Discover(
+			ctx,
+			source,
+			func(bool) (catalogue.Found, error) { return catalogue.Found{Tools: w.Compiled.Listings()}, nil },
+		)
 	}
 	for _, server := range w.Config.MCPServers {
 		if !server.Disabled && server.Source() == source {
