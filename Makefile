@@ -28,7 +28,7 @@ BUILD_FUNCTIONS := GOOS=linux GOARCH=arm64 CGO_ENABLED=0 $(GO_BUILD) -ldflags '-
 SYNTH = cd infra && go run . -config "$(abspath $(CONFIG))" -stack "$(STACK)" -alarm-topic "$(ALARM_TOPIC)" -kms-key "$(KMS_KEY)" -peak "$(PEAK)" -child-files "$(abspath $(CHILD_FILES))"
 COMPOSE := docker compose -f localstack/compose.yaml
 
-.PHONY: run build test test-all test-peers test-infra test-aws test-dynamo test-functions localstack compat record-api soak mutants fuzz bench dist browser lint functions synth template deploy tools
+.PHONY: run build test test-quick test-race test-all test-peers test-infra test-aws test-dynamo test-functions localstack compat record-api soak mutants fuzz bench dist browser lint functions synth template deploy tools
 
 run: build
 	@bin/turnbook demo
@@ -39,9 +39,19 @@ build:
 test:
 	$(OFFLINE) go test ./...
 
+# These packages link no vendor's SDK and start no program, so they answer in seconds.
+QUICK := $(addprefix ./pkg/internal/,session event db ledger engine history config schema plainjson compat tool tool/gate tool/output queue/memory store/sqlite worker/reconcile)
+test-quick:
+	$(OFFLINE) go test $(QUICK)
+
+# The race detector makes SQLite about ten times slower, so this takes the tests in which goroutines meet.
+test-race:
+	$(OFFLINE) go test -race ./pkg/internal/engine ./pkg/internal/db ./pkg/internal/queue/memory ./pkg/internal/store/sqlite -skip 'Erased|LogDoesNotGrow'
+	$(OFFLINE) go test -race ./pkg/internal/scenario -run 'TestSimulation|Deltas|ParallelCallsRunEight|TargetsHear|RestartedServer|IgnoresItsTimeOut' -args -seeds 5
+
 # The emulator uses one core, so its suite shares the machine. The peers need all of it.
 test-all: tools
-	$(MAKE) --jobs 2 --output-sync test-dynamo test-functions test-infra test
+	$(MAKE) --jobs 2 --output-sync test-dynamo test-functions test-infra test test-race
 	$(MAKE) test-peers
 
 test-peers: tools browser

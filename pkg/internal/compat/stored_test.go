@@ -61,7 +61,8 @@ func onlyGrows(t *testing.T, file string, current []string, harm string) {
 	require.Equal(t, string(recorded), strings.Join(current, ""), file+" "+unrecorded)
 }
 
-// keysOf has a line for each JSON key below a type. A key must be spelt out in a tag, so that a Go name is free to change.
+// keysOf has a line for each JSON key below a type. A key must be spelt out in a tag, so that a Go name is free to
+// change.
 func keysOf(t *testing.T, path string, of reflect.Type) (lines []string) {
 	for slices.Contains([]reflect.Kind{reflect.Pointer, reflect.Slice, reflect.Map}, of.Kind()) {
 		of = of.Elem()

@@ -170,7 +170,9 @@ func TestEveryRouteAdmitsOnlyWhomItShould(t *testing.T) {
 					assert.Equal(w, http.StatusOK, w.do(method, path, nil, "Authorization", "").StatusCode)
 					continue
 				}
-				for _, wrong := range []string{"", "Bearer ", "Bearer wrong", "Bearer tbk_wrong", "Bearer " + key.ID, "Basic " + operatorKey, operatorKey} {
+				for _, wrong := range []string{
+					"", "Bearer ", "Bearer wrong", "Bearer tbk_wrong", "Bearer " + key.ID, "Basic " + operatorKey, operatorKey,
+				} {
 					w.refused(http.StatusUnauthorized, "unauthorized", w.do(method, path, body, "Authorization", wrong))
 				}
 				// An unknown parameter stops a request that is admitted, so that the walk changes nothing.
@@ -325,7 +327,8 @@ func TestATokenAnswersClientToolsAndNothingElseUnlessItMayApprove(t *testing.T) 
 
 func TestWhatIsRestrictedToATenantDoesNotExistForOthers(t *testing.T) {
 	for name, edits := range map[string][]string{
-		"provider": {`"env:PROVIDER_KEY"}`, `"env:PROVIDER_KEY", tenants: [default]}`}, "tool": {"approval: ask", "approval: ask\n    tenants: [default]"},
+		"provider": {`"env:PROVIDER_KEY"}`, `"env:PROVIDER_KEY", tenants: [default]}`}, "tool": {"approval: ask",
+			"approval: ask\n    tenants: [default]"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			runOnOne(t, calling(refundCall), func(w *world) {
@@ -370,7 +373,9 @@ func TestWhatIsRestrictedToATenantDoesNotExistForOthers(t *testing.T) {
 func TestBrowsersAreAnsweredOnlyFromTheListedOrigins(t *testing.T) {
 	runOnOne(t, chat, func(w *world) {
 		w.deploy("prices:", "cors: {origins: [\"https://App.example.com:443/\"]}\nprices:")
-		for origin, want := range map[string]string{"https://app.example.com": "https://app.example.com", "https://evil.example.com": ""} {
+		for origin, want := range map[string]string{
+			"https://app.example.com": "https://app.example.com", "https://evil.example.com": "",
+		} {
 			preflight := w.open("OPTIONS", "/v1/sessions/s1/turns", nil, "Authorization", "", "Origin", origin,
 				"Access-Control-Request-Method", "POST", "Access-Control-Request-Headers", "authorization,idempotency-key")
 			require.NoError(w, preflight.Body.Close())

@@ -312,7 +312,8 @@ func TestASessionsWorkspaceIsWithinWhatTheOperatorAllows(t *testing.T) {
 		w.childWith(
 			fmt.Sprintf(`, directories: ["%s/{tenant}"], mcp_servers: [docs]`, root),
 			"prices:",
-			`mcp_servers: {docs: {url: "http://docs.invalid/mcp", headers: {Authorization: "env:SHOP_AUTH"}}, closed: {url: "http://docs.invalid/mcp"}}`+"\nprices:",
+			`mcp_servers: {docs: {url: "http://docs.invalid/mcp", headers: {Authorization: "env:SHOP_AUTH"}}, closed: {url: `+
+				`"http://docs.invalid/mcp"}}`+"\nprices:",
 		)
 		open := func(id string, options object) response {
 			options["id"] = id
@@ -320,7 +321,8 @@ func TestASessionsWorkspaceIsWithinWhatTheOperatorAllows(t *testing.T) {
 			return w.do("POST", "/v1/sessions", options)
 		}
 		for _, options := range []object{
-			{"cwd": theirs}, {"cwd": ours + "/../rival"}, {"cwd": "more"}, {"additional_directories": []string{root}}, {"mcp_servers": []string{"closed"}},
+			{"cwd": theirs}, {"cwd": ours + "/../rival"}, {"cwd": "more"}, {"additional_directories": []string{root}},
+			{"mcp_servers": []string{"closed"}},
 		} {
 			w.refused(http.StatusUnprocessableEntity, "invalid_request", open("refused", options))
 		}

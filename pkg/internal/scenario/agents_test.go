@@ -88,7 +88,9 @@ func TestAgentsBelongToTheirTenantAndTheConfigsToNobody(t *testing.T) {
 		)
 		w.refused(http.StatusConflict, "agent_read_only", w.do("DELETE", "/v1/agents/support", nil))
 
-		for field, bad := range map[string]any{"provider": "mian", "tools": []string{"nope"}, "turn_timeout": "soon", "name": "a b", "modle": "x"} {
+		for field, bad := range map[string]any{
+			"provider": "mian", "tools": []string{"nope"}, "turn_timeout": "soon", "name": "a b", "modle": "x",
+		} {
 			problem := w.refused(
 				http.StatusUnprocessableEntity,
 				"invalid_request",

@@ -102,7 +102,9 @@ func TestTheProvidersMarkCanOnlyTightenTheGate(t *testing.T) {
 }
 
 func TestAVerdictFromElsewhereCountsWhereverItStands(t *testing.T) {
-	for verdict, outcome := range map[string]event.Outcome{"allow": event.OutcomeOK, "deny": event.OutcomeDenied, "maybe": event.OutcomeDenied} {
+	for verdict, outcome := range map[string]event.Outcome{
+		"allow": event.OutcomeOK, "deny": event.OutcomeDenied, "maybe": event.OutcomeDenied,
+	} {
 		t.Run(verdict+" before the call", func(t *testing.T) {
 			onAnthropic(t, calling(builtin("track", "ask")), agentsim.Quirks{VerdictFirst: verdict}, func(w *world) {
 				w.selfHosted()
@@ -156,7 +158,9 @@ func TestWhatWasSettledAtTheProviderFirstBeatsOurLaterAnswer(t *testing.T) {
 	}{
 		"denied there": {builtin("track", "ask"), "deny", "allow", event.OutcomeDenied},
 		"denied here":  {builtin("track", "ask"), "allow", "deny", event.OutcomeDenied},
-		"already run":  {agentsim.Call{Name: "search", Event: "agent.mcp_tool_use", Permission: "ask"}, "allow", "deny", event.OutcomeOK},
+		"already run": {
+			agentsim.Call{Name: "search", Event: "agent.mcp_tool_use", Permission: "ask"}, "allow", "deny", event.OutcomeOK,
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			onAnthropic(t, calling(test.call), agentsim.Quirks{}, func(w *world) {

@@ -89,7 +89,8 @@ func TestAReportIsGroupedAndReadsTotalsInPlaceOfTurns(t *testing.T) {
 
 		assert.Equal(w, [][]string{
 			strings.Fields(
-				"day user input_tokens output_tokens cache_read_tokens cache_write_tokens reasoning_tokens cost_usd status turns turns_pending turns_unknown",
+				"day user input_tokens output_tokens cache_read_tokens cache_write_tokens reasoning_tokens cost_usd status " +
+					"turns turns_pending turns_unknown",
 			),
 			strings.Split(
 				"2000-01-01,'-bob,600,50,400,,10,0.0013,final,1,0,0",

@@ -36,7 +36,8 @@ func onCopilot(t *testing.T, model agentsim.Model, test func(*world)) {
 func (w *world) notedRuntime(keys string) (pid func() int, environment func() string) {
 	dir := w.TempDir()
 	w.provider = fmt.Sprintf(
-		`{kind: copilot, base_url: "%s/v1", api_key: "env:PROVIDER_KEY", command: [sh, -c, 'cd %s; echo $$ > pid; env > env; exec %s "$@"', sh]%s}`,
+		`{kind: copilot, base_url: "%s/v1", api_key: "env:PROVIDER_KEY", command: [sh, -c, 'cd %s; echo $$ > pid; env > `+
+			`env; exec %s "$@"', sh]%s}`,
 		w.modelURL,
 		dir,
 		peers.Find(w.T, "copilot-runtime"),
@@ -97,7 +98,8 @@ func TestCopilotsErrorsKeepTheVendorsCodes(t *testing.T) {
 		"auth":              {Status: 401, Code: "invalid_api_key", Message: "Incorrect API key " + providerKey},
 		"model_unavailable": {Status: 404, Code: "model_not_found", Message: "No such model"},
 		"quota":             {Status: 429, Code: "insufficient_quota", Message: "You exceeded your quota"},
-		"context_length":    {Status: 400, Code: "context_length_exceeded", Message: "This model's maximum context length is 8 tokens"},
+		"context_length": {Status: 400, Code: "context_length_exceeded", Message: "This model's maximum context length " +
+			"is 8 tokens"},
 	} {
 		t.Run(code, func(t *testing.T) {
 			onCopilot(t, chat, func(w *world) {
@@ -238,10 +240,13 @@ func (w *world) onGitHub(policy string) {
 	github := httptest.NewServer(routes)
 	w.closers = append([]func(){github.Close}, w.closers...)
 	for path, body := range map[string]string{
-		"/copilot_internal/user":             fmt.Sprintf(`{"login":"test","chat_enabled":true,"copilot_plan":"business","endpoints":{"api":%q}}`, github.URL),
+
+		"/copilot_internal/user": fmt.Sprintf(`{"login":"test","chat_enabled":true,`+
+			`"copilot_plan":"business","endpoints":{"api":%q}}`, github.URL),
 		"/copilot_internal/managed_settings": policy,
 		"/models": `{"data":[{"id":"offered-model","name":"Offered","model_picker_enabled":true,
-			"capabilities":{"type":"chat","family":"gpt","supports":{"tool_calls":true,"streaming":true},"limits":{"max_prompt_tokens":100000}}}]}`,
+			"capabilities":{"type":"chat","family":"gpt","supports":{"tool_calls":true,"streaming":true},
+			"limits":{"max_prompt_tokens":100000}}}]}`,
 	} {
 		routes.Handle(path, replying(http.StatusOK, body, "Content-Type", "application/json"))
 	}

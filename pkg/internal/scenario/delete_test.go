@@ -204,7 +204,7 @@ func TestAStalledPurgeCannotSpeakForTheNextSession(t *testing.T) {
 		w.delete()
 		_, deployed := w.tuned()
 		ref := session.Ref{Tenant: ids.DefaultTenant, ID: sessionID}
-		_, err := deployed.runtime.Engine.Apply(w.ctx, ref, session.JobTried{JobID: "purge", Incarnation: 1, Retired: true})
+		_, err := deployed.runtime.Engine.Apply(w.ctx, ref, session.JobTried{JobID: "purge", Incarnation: 1, Done: true})
 		require.NoError(w, err)
 		w.tune(func(k *knobs) { k.copies = func(session.Wake) int { return 1 } })
 		w.purge()

@@ -75,7 +75,8 @@ func sample(t *testing.T, kinds []string) []string {
 	return []string{kinds[crc32.ChecksumIEEE([]byte(t.Name()))%uint32(len(kinds))]}
 }
 
-// sampled strikes with a kill at every third moment, and in the other ways at every seventh. Both fall before and after by turns.
+// sampled strikes with a kill at every third moment, and in the other ways at every seventh. Both fall before and after
+// by turns.
 func sampled(t *testing.T, step int) bool {
 	if strings.Contains(t.Name(), "Killed") {
 		return step%3 == 0

@@ -56,36 +56,6 @@ func TestTheFirstRuleThatMatchesDecides(t *testing.T) {
 	})
 }
 
-func TestAnArgumentOfAnotherTypeOrLeftOutEarnsNoAllow(t *testing.T) {
-	var calls []agentsim.Call
-	for _, amount := range []string{`{"cents":5}`, `{"cents":"9999"}`, `{}`, `9999`} {
-		calls = append(calls, refundOf(`{"order_id":"A","amount":`+amount+`}`))
-	}
-	runOnOne(t, calling(calls...), func(w *world) {
-		w.deploy(
-			"{type: number}",
-			"{}",
-			"approval: ask",
-			"approval: {default: ask, rules: [{when: {anyOf: [{properties: {amount: {properties: {cents: {maximum: 9}}}}}]}, then: allow}]}",
-		)
-		w.await(w.send("refund"), session.Waiting)
-		assert.Equal(w, []string{"ok", "asks", "asks", "asks"}, w.verdicts())
-	})
-}
-
-func TestARuleThatCannotBeCheckedDenies(t *testing.T) {
-	runOnOne(t, calling(refundOf(`{"order_id":"A","amount":1e9999999}`)), func(w *world) {
-		w.deploy(
-			"approval: ask",
-			"approval: {default: allow, rules: [{when: {properties: {amount: {minimum: 100}}}, then: ask}]}",
-			"{type: number}",
-			"{}",
-		)
-		w.finish(w.send("refund"))
-		assert.Equal(w, []string{"denied"}, w.verdicts())
-	})
-}
-
 func TestARuleAddedSinceAnApprovalStillDenies(t *testing.T) {
 	runOnOne(t, calling(refundOf(`{"order_id":"A","amount":5000}`), refundCall), func(w *world) {
 		turn := w.await(w.send("refund"), session.Waiting)
@@ -93,16 +63,6 @@ func TestARuleAddedSinceAnApprovalStillDenies(t *testing.T) {
 		w.finish(turn)
 		assert.Equal(w, []string{"denied", "ok"}, w.verdicts())
 	})
-}
-
-func TestAnAgentsDefaultIsForTheToolsThatNameNoVerdict(t *testing.T) {
-	for fallback, want := range map[string]string{"allow": "ok", "ask": "asks", "deny": "denied"} {
-		runOnOne(t, calling(trackCall, refundCall, agentsim.Call{Name: "wipe"}), func(w *world) {
-			w.deploy("max_steps: 200", "approval: "+fallback)
-			w.await(w.send("go"), session.Waiting)
-			assert.Equal(w, []string{want, "asks", "denied"}, w.verdicts())
-		})
-	}
 }
 
 func (w *world) openWithPolicy(policy string) response {

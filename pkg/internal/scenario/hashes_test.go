@@ -21,7 +21,7 @@ import (
 )
 
 // These hashes are in users' stores, and in what their clients and providers have kept. If one changed, a repeated
-// request would run twice, or a provider session would be dropped. Never edit a value here: mend the code.
+// request would run twice, or a provider session would be dropped. Never edit a value here: fix the code.
 
 // writeLog is a store that keeps the text of every write.
 type writeLog struct {

@@ -306,7 +306,8 @@ func TestAnAnswerMustMatchItsOutputSchema(t *testing.T) {
 		"properties": object{"total": object{"type": "number"}},
 	}
 	for answer, want := range map[string]string{
-		`{"total": 59.90}`: `{"total":59.90}`, "```json\n{\"total\": 1}\n```\n": `{"total":1}`, `{"total": "all"}`: "/total", "It is 59.90.": "not JSON",
+		`{"total": 59.90}`: `{"total":59.90}`, "```json\n{\"total\": 1}\n```\n": `{"total":1}`,
+		`{"total": "all"}`: "/total", "It is 59.90.": "not JSON",
 	} {
 		run(
 			t,
@@ -347,7 +348,8 @@ func TestAnAttachmentThatWasRefusedIsNotSentAgain(t *testing.T) {
 }
 
 func TestOtherFormsOfOverflowAreCompactedToo(t *testing.T) {
-	for _, fault := range []agentsim.Fault{{Status: 413}, {Status: 400, Message: "input length and max_tokens exceed context limit"}} {
+	for _, fault := range []agentsim.Fault{{Status: 413}, {Status: 400, Message: "input length and max_tokens exceed " +
+		"context limit"}} {
 		runOnEach(t, loopKinds, summarizer(chat), agentsim.Quirks{}, func(w *world) {
 			w.finish(w.send("fact-1"))
 			fault.Op = agentsim.CallModel

@@ -55,9 +55,15 @@ func TestLambdasAnswerDecidesTheOutcomeAndIsNeverRetriedByTheSDK(t *testing.T) {
 		outcome event.Outcome
 		output  string
 	}{
-		"an object":    {replying(200, `{"id":1}`), "ok", `{"id":1}`},
-		"an error":     {failed(`{"errorType":"Error","errorMessage":"no such order","trace":["canary"]}`), "error", "no such order"},
-		"a time-out":   {failed(`{"errorType":"Sandbox.Timedout","errorMessage":"Task timed out after 3.00 seconds"}`), "unknown", "Sandbox.Timedout"},
+		"an object": {replying(200, `{"id":1}`), "ok", `{"id":1}`},
+		"an error": {
+			failed(`{"errorType":"Error","errorMessage":"no such order","trace":["canary"]}`), "error", "no such order",
+		},
+		"a time-out": {
+			failed(`{"errorType":"Sandbox.Timedout","errorMessage":"Task timed out after 3.00 seconds"}`),
+			"unknown",
+			"Sandbox.Timedout",
+		},
 		"an older one": {failed(`{"errorMessage":"2026-01-01 Task timed out after 3.00 seconds"}`), "unknown", "timed out"},
 		"a crash":      {failed(`{"errorType":"Runtime.ExitError"}`), "unknown", "Runtime.ExitError"},
 		"throttled":    {refused(429, "TooManyRequestsException"), "error", "did not run: TooManyRequestsException"},

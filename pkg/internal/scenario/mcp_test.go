@@ -117,7 +117,8 @@ func (w *world) withDocs(keys string, edits ...string) {
 		"[refund, track, wipe]",
 		"[docs]",
 		"prices:",
-		`mcp_servers: {docs: {url: "http://docs.invalid/mcp?key=canary", headers: {Authorization: "env:SHOP_AUTH"}`+keys+"}}\nprices:",
+		`mcp_servers: {docs: {url: "http://docs.invalid/mcp?key=canary", `+
+			`headers: {Authorization: "env:SHOP_AUTH"}`+keys+"}}\nprices:",
 	)...)
 }
 
@@ -299,7 +300,9 @@ func TestAFailingServerDoesNotFailItsAgent(t *testing.T) {
 	for want, serve := range map[string]func(*world){
 		"could not be reached": func(*world) {},
 		"answered HTTP 401":    func(w *world) { w.startDocs("streamable"); w.setEnv("SHOP_AUTH", "Bearer other") },
-		"answered HTTP 307":    func(w *world) { w.serve("docs.invalid", replying(307, "", "Location", "http://shop.invalid/")) },
+		"answered HTTP 307": func(w *world) {
+			w.serve("docs.invalid", replying(307, "", "Location", "http://shop.invalid/"))
+		},
 		"secrets could not be": func(w *world) { w.setEnv("SHOP_AUTH", "") },
 		"does not answer as":   func(w *world) { w.serve("docs.invalid", replying(200, "<html>canary</html>")) },
 		"no answer within 15s": func(w *world) {

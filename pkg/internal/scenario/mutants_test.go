@@ -24,10 +24,13 @@ func TestTheSimulationCatchesEachMutant(t *testing.T) {
 		"no fence": {"session/report.go", "c.Stream.Lease.Owner != in.Owner", "false"},
 		"no write-ahead claim": {
 			"worker/toolrun/toolrun.go", "	head, err := w.Engine.Apply(ctx, wake.Ref, j.start)\n",
-			"	if j.start.Instead == nil {\n result := send(ctx, j)\n j.Send = func(context.Context) session.Attempt { return result }\n }\n" +
+			"	if j.start.Instead == nil {\n result := send(ctx, j)\n j.Send = func(context.Context) session.Attempt { return " +
+				"result }\n }\n" +
 				"	head, err := w.Engine.Apply(ctx, wake.Ref, j.start)\n",
 		},
-		"no usage de-duplication": {"session/usage.go", "reading.Tokens.Since(meter.Tokens)", "reading.Tokens.Since(usage.Tokens{})"},
+		"no usage de-duplication": {
+			"session/usage.go", "reading.Tokens.Since(meter.Tokens)", "reading.Tokens.Since(usage.Tokens{})",
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			original, err := filepath.Abs(filepath.Join("..", mutant.file))

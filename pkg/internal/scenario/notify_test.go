@@ -27,7 +27,8 @@ import (
 
 const targets = `notify:
   app: {webhook: {url: "http://hooks.invalid/app", secret: "env:HOOK_SECRET"}}
-  audit: {webhook: {url: "http://hooks.invalid/audit", secret: "env:HOOK_SECRET"}, events: [tool.finished, tool.late_result, usage.recorded]}
+  audit: {webhook: {url: "http://hooks.invalid/audit", secret: "env:HOOK_SECRET"},
+    events: [tool.finished, tool.late_result, usage.recorded]}
   reply: {webhook: {url: "http://hooks.invalid/reply", secret: "env:HOOK_SECRET"}}
 prices:`
 
@@ -281,7 +282,11 @@ func TestAProducerHearsOfItsOutcomesAndRefusals(t *testing.T) {
 			body, code string
 			reported   bool
 		}{
-			{`{"session_id": "s1", "idempotency_key": "m1", "input": "other", "notify": ["reply"], "metadata": {"n": 1}}`, "idempotency_conflict", true},
+			{
+				`{"session_id": "s1", "idempotency_key": "m1", "input": "other", "notify": ["reply"], "metadata": {"n": 1}}`,
+				"idempotency_conflict",
+				true,
+			},
 			{`{"session_id": "a b", "tenant": "#", "input": 7, "notify": ["reply"]}`, "invalid_request", true},
 			{`{"session_id": "s1", "input": "hi", "notify": ["reply", "typo"]}`, "invalid_request", true},
 			{`{"session_id": "s1", "input": "hi", "notify": ["typo"]}`, "invalid_request", false},

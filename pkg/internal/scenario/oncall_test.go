@@ -22,12 +22,17 @@ import (
 func TestTurnsAreListedByStatusAcrossSessions(t *testing.T) {
 	model := func(prompt agentsim.Prompt) agentsim.Step {
 		return map[string]agentsim.Step{
-			"waiting": {Calls: []agentsim.Call{refundCall}}, "running": {Think: time.Hour}, "completed": sayDone, "failed": {FailWith: "invalid_prompt"},
+			"waiting":   {Calls: []agentsim.Call{refundCall}},
+			"running":   {Think: time.Hour},
+			"completed": sayDone,
+			"failed":    {FailWith: "invalid_prompt"},
 		}[prompt.Input]
 	}
 	runOnOne(t, model, func(w *world) {
 		want := map[string][]string{}
-		for _, pair := range []string{"a waiting", "b waiting", "c running", "c queued", "d completed", "e failed", "c cancelled", "gone waiting"} {
+		for _, pair := range []string{
+			"a waiting", "b waiting", "c running", "c queued", "d completed", "e failed", "c cancelled", "gone waiting",
+		} {
 			id, status, _ := strings.Cut(pair, " ")
 			turn := w.sendTo(id, status)
 			pass(time.Second)

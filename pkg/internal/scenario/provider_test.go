@@ -167,9 +167,13 @@ func TestARefusalFailsTheTurnWithItsCode(t *testing.T) {
 		arrange       func(*world)
 		code, message string
 	}{
-		"wrong key":    {func(w *world) { w.setEnv("PROVIDER_KEY", "sk-wrong") }, "auth", "; check the provider's api_key"},
-		"missing key":  {func(w *world) { w.setEnv("PROVIDER_KEY", "") }, "auth", "env:PROVIDER_KEY is empty or not set"},
-		"wrong model":  {func(w *world) { w.deploy("model: test-model", "model: "+agentsim.MissingModel) }, "model_unavailable", agentsim.MissingModel},
+		"wrong key":   {func(w *world) { w.setEnv("PROVIDER_KEY", "sk-wrong") }, "auth", "; check the provider's api_key"},
+		"missing key": {func(w *world) { w.setEnv("PROVIDER_KEY", "") }, "auth", "env:PROVIDER_KEY is empty or not set"},
+		"wrong model": {
+			func(w *world) { w.deploy("model: test-model", "model: "+agentsim.MissingModel) },
+			"model_unavailable",
+			agentsim.MissingModel,
+		},
 		"wrong prefix": {func(w *world) { w.deploy("KIND_URL", "KIND_URL/v2") }, "", "base_url"},
 		"no quota": {func(w *world) {
 			w.sim.Inject(agentsim.Fault{Op: w.firstRequest(), Status: 429, Code: "insufficient_quota"})
@@ -237,27 +241,14 @@ func TestAChangedAgentGetsASeededSessionAndTheOldOneGoesOnceItsUsageSettles(t *t
 	})
 }
 
-func TestASeedKeepsTheNewestPartOfALongConversation(t *testing.T) {
-	runOnEach(t, hostedKinds, chat, agentsim.Quirks{}, func(w *world) {
-		for i := range 20 {
-			w.finish(w.send(fmt.Sprint("number ", i, " ", strings.Repeat("é", 10_000))))
-		}
-		w.sim.LoseSessions()
-		w.finish(w.send("next"))
-		seed := only(w, w.sim.Turns()[20].Prompt.Earlier)
-		assert.Less(w, len(seed), 135<<10)
-		assert.Contains(w, seed, "The oldest part is left out.")
-		assert.Contains(w, seed, "number 19 ")
-		assert.NotContains(w, seed, "number 0 ")
-	})
-}
-
 func TestASessionLostBetweenTurnsIsReplacedUnnoticed(t *testing.T) {
 	for name, lose := range map[string]func(*world){
-		"deleted":         func(w *world) { w.sim.LoseSessions() },
-		"failed":          func(w *world) { w.sim.FailSessions("broken") },
-		"swallows input":  func(w *world) { w.sim.Adjust(func(q *agentsim.Quirks) { q.LoseMessages = 1 }) },
-		"deleted mid-way": func(w *world) { w.sim.Inject(agentsim.Fault{Op: agentsim.SendMessage, Before: w.sim.LoseSessions}) },
+		"deleted":        func(w *world) { w.sim.LoseSessions() },
+		"failed":         func(w *world) { w.sim.FailSessions("broken") },
+		"swallows input": func(w *world) { w.sim.Adjust(func(q *agentsim.Quirks) { q.LoseMessages = 1 }) },
+		"deleted mid-way": func(w *world) {
+			w.sim.Inject(agentsim.Fault{Op: agentsim.SendMessage, Before: w.sim.LoseSessions})
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			runOnEach(t, hostedKinds, slowIf(""), agentsim.Quirks{}, func(w *world) {

@@ -157,7 +157,8 @@ func TestTheRecordedRoundTripCompletes(t *testing.T) {
 		assert.JSONEq(
 			w,
 			fmt.Sprintf(
-				`{"events": [{"type": "agent.session.input.tool_result", "turn_id": %q, "call_id": %q, "success": true, "output": "it worked"}]}`,
+				`{"events": [{"type": "agent.session.input.tool_result", "turn_id": %q, "call_id": %q, "success": true, `+
+					`"output": "it worked"}]}`,
 				turn.Trace.TurnID,
 				only(w, payloads[event.ToolRequested](w)).ProviderCallID,
 			),

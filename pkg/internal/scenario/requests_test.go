@@ -79,7 +79,10 @@ func TestOtherBadRequestsAreRefusedByNameAndStoreNothing(t *testing.T) {
 			{w.do("POST", turnsPath, object{"input": strings.Repeat("x", 4<<20)}), 413, "body_too_large", "4 MiB"},
 			{w.do("POST", turnsPath+"?wait=61", good), 422, "invalid_request", "wait"},
 			{w.do("POST", turnsPath+"?wiat=5", good), 422, "invalid_request", "wiat"},
-			{w.do("POST", turnsPath, good, "Idempotency-Key", strings.Repeat("k", 257)), 422, "invalid_request", "Idempotency-Key"},
+			{
+				w.do("POST", turnsPath, good, "Idempotency-Key", strings.Repeat("k", 257)),
+				422, "invalid_request", "Idempotency-Key",
+			},
 			{w.do("POST", turnsPath, good, "Turnbook-Tenant", "a#b"), 422, "invalid_request", "Turnbook-Tenant"},
 			{w.do("POST", "/v1/sessions/a%2Fb/turns", good), 422, "invalid_request", "id"},
 			{w.do("POST", "/v1/sessions/"+strings.Repeat("s", 129)+"/turns", good), 422, "invalid_request", "128"},
@@ -224,7 +227,8 @@ func TestTenantsSeeNothingOfEachOther(t *testing.T) {
 		for _, answer := range []response{
 			w.do("GET", "/v1/sessions/s1", nil, acme...), w.do("GET", eventsPath, nil, acme...),
 			w.do("GET", turnsPath, nil, acme...), w.do("GET", turnPath(turn), nil, acme...),
-			w.do("POST", turnPath(turn)+"/cancel", nil, acme...), w.do("POST", "/v1/sessions/s1/calls/"+callID+"/approval", allowIt, acme...),
+			w.do("POST", turnPath(turn)+"/cancel", nil, acme...), w.do("POST",
+				"/v1/sessions/s1/calls/"+callID+"/approval", allowIt, acme...),
 		} {
 			w.refused(http.StatusNotFound, "session_not_found", answer)
 		}

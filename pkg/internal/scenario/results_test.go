@@ -22,7 +22,8 @@ import (
 
 const (
 	receipt = `[{"type":"text","text":"Your receipt"},{"type":"image","media_type":"image/png","data":"aGk="},` +
-		`{"type":"document","media_type":"application/pdf","data":"cGRm"},{"type":"document","media_type":"text/plain","data":"bm90ZXM="},` +
+		`{"type":"document","media_type":"application/pdf","data":"cGRm"},` +
+		`{"type":"document","media_type":"text/plain","data":"bm90ZXM="},` +
 		`{"type":"image","media_type":"image/tiff","data":"aGk="}]`
 	imageURL, pdfURL = "data:image/png;base64,aGk=", "data:application/pdf;base64,cGRm"
 )
@@ -160,9 +161,13 @@ func TestAHookRedactsTextAndFiles(t *testing.T) {
 
 func TestAResultIsWithheldIfItsRedactionFails(t *testing.T) {
 	for name, hook := range map[string]func(context.Context, tool.Result) error{
-		"an error":        func(_ context.Context, result tool.Result) error { return errors.New(result.Text) },
-		"a panic":         func(_ context.Context, result tool.Result) error { panic(result.Text) },
-		"too slow":        func(ctx context.Context, _ tool.Result) error { <-ctx.Done(); time.Sleep(time.Millisecond); return nil }, //nolint:unparam // The hook's type asks for it.
+		"an error": func(_ context.Context, result tool.Result) error { return errors.New(result.Text) },
+		"a panic":  func(_ context.Context, result tool.Result) error { panic(result.Text) },
+		"too slow": func(ctx context.Context, _ tool.Result) error { //nolint:unparam // The hook's type asks for it.
+			<-ctx.Done()
+			time.Sleep(time.Millisecond)
+			return nil
+		},
 		"not compiled in": nil,
 	} {
 		t.Run(name, func(t *testing.T) {

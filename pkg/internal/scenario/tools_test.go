@@ -113,22 +113,26 @@ func TestAToolsAnswerDecidesItsOutcome(t *testing.T) {
 		outcome event.Outcome
 		output  string
 	}{
-		"201":           {status(201), event.OutcomeOK, "the body"},
-		"202":           {status(202), event.OutcomeOK, "the body"},
-		"204":           {status(204), event.OutcomeOK, ""},
-		"redirect":      {status(307), event.OutcomeError, "HTTP 307"},
-		"400":           {status(400), event.OutcomeError, "HTTP 400: the body"},
-		"500":           {status(500), event.OutcomeError, "HTTP 500"},
-		"503":           {status(503), event.OutcomeError, "HTTP 503"},
-		"502":           {status(502), event.OutcomeUnknown, "502"},
-		"504":           {status(504), event.OutcomeUnknown, "504"},
-		"hangs up":      {hangingUp, event.OutcomeUnknown, "may have taken effect"},
-		"never answers": {func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() }, event.OutcomeUnknown, "within 5m"},
+		"201":      {status(201), event.OutcomeOK, "the body"},
+		"202":      {status(202), event.OutcomeOK, "the body"},
+		"204":      {status(204), event.OutcomeOK, ""},
+		"redirect": {status(307), event.OutcomeError, "HTTP 307"},
+		"400":      {status(400), event.OutcomeError, "HTTP 400: the body"},
+		"500":      {status(500), event.OutcomeError, "HTTP 500"},
+		"503":      {status(503), event.OutcomeError, "HTTP 503"},
+		"502":      {status(502), event.OutcomeUnknown, "502"},
+		"504":      {status(504), event.OutcomeUnknown, "504"},
+		"hangs up": {hangingUp, event.OutcomeUnknown, "may have taken effect"},
+		"never answers": {
+			func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() }, event.OutcomeUnknown, "within 5m",
+		},
 		"breaks off": {func(out http.ResponseWriter, _ *http.Request) {
 			out.Header().Set("Content-Length", "100")
 			_, _ = io.WriteString(out, "half")
 		}, event.OutcomeUnknown, "broke off"},
-		"is not text": {func(out http.ResponseWriter, _ *http.Request) { _, _ = out.Write([]byte("a\xffb")) }, event.OutcomeOK, "a\uFFFDb"},
+		"is not text": {
+			func(out http.ResponseWriter, _ *http.Request) { _, _ = out.Write([]byte("a\xffb")) }, event.OutcomeOK, "a\uFFFDb",
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			runOn(t, config.OpenAIAgents, calling(trackCall), agentsim.Quirks{}, func(w *world) {

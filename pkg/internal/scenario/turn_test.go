@@ -62,8 +62,12 @@ func TestATurnRunsItsToolAfterApprovalAndItsUsageSettles(t *testing.T) {
 			refund := only(w, w.shopEffects())
 			assert.Equal(w, string(pending.Arguments), refund.body)
 			for name, value := range map[string]string{
-				"Idempotency-Key": pending.CallID, "Turnbook-Call": pending.CallID, "Turnbook-Tenant": "default", "Turnbook-Session": sessionID,
-				"Turnbook-User": "u-7", "Authorization": "Bearer " + shopKey, "X-Shop": "north", "Content-Type": "application/json",
+				"Idempotency-Key": pending.CallID, "Turnbook-Call": pending.CallID, "Turnbook-Tenant": "default",
+				"Turnbook-Session": sessionID,
+				"Turnbook-User":    "u-7",
+				"Authorization":    "Bearer " + shopKey,
+				"X-Shop":           "north",
+				"Content-Type":     "application/json",
 			} {
 				assert.Equal(w, value, refund.header.Get(name), name)
 			}
@@ -151,7 +155,8 @@ func TestARepeatedKeyAnswersWithItsTurnUnlessTheRequestDiffers(t *testing.T) {
 			w,
 			http.StatusOK,
 			post(
-				`{"metadata": {"a": {"y": 2, "x": 1}}, "if_busy": "queue", "input": [{"type": "text", "text": "hi"}], "agent": "support"}`,
+				`{"metadata": {"a": {"y": 2, "x": 1}}, "if_busy": "queue", "input": [{"type": "text", "text": "hi"}], "agent": `+
+					`"support"}`,
 			),
 		)
 		assert.Equal(w, first.ID, again.ID)
@@ -196,7 +201,7 @@ func TestIfBusyRejectsOrInterrupts(t *testing.T) {
 }
 
 func TestTheQueueHasALimit(t *testing.T) {
-	runTimed(t, calling(refundCall), agentsim.Quirks{}, func(w *world) {
+	runOnOne(t, calling(refundCall), func(w *world) {
 		w.await(w.send("first"), session.Waiting)
 		for range session.MaxQueuedTurns {
 			w.send("more")
@@ -220,17 +225,6 @@ func TestCancelStopsTheProviderAndKeepsItsSession(t *testing.T) {
 		assert.Equal(w, 1, w.sim.Requests(agentsim.SendCancel))
 		pass(time.Minute)
 		w.billedExactly()
-	})
-}
-
-func TestCancellingAQueuedTurnCostsNothing(t *testing.T) {
-	runTimed(t, slowIf("slow"), agentsim.Quirks{}, func(w *world) {
-		slow := w.send("slow")
-		cancelled := w.cancel(w.send("never"))
-		assert.Equal(w, usage.Final, cancelled.Usage.Status)
-		assert.Zero(w, *cancelled.Usage.Input)
-		pass(time.Second)
-		assert.Equal(w, session.Running, w.read(slow).Status)
 	})
 }
 

@@ -83,8 +83,14 @@ func TestACallbackTokenPostsItsOwnResultAndNothingElse(t *testing.T) {
 			{"POST", "/v1/sessions/s1/calls/" + other.Get("Turnbook-Call") + "/result", token},
 			{"POST", "/v1/sessions/s2/calls/" + mine.Get("Turnbook-Call") + "/result", token},
 			{"POST", "/v1/sessions/s1/calls/" + mine.Get("Turnbook-Call") + "/approval", token},
-			{"POST", "/v1/sessions/s1/calls/" + mine.Get("Turnbook-Call") + "/result", strings.Replace(token, ".acme", "x.acme", 1)},
-			{"POST", "/v1/sessions/s1/calls/" + mine.Get("Turnbook-Call") + "/result", strings.Replace(token, ".acme", ".default", 1)},
+			{
+				"POST", "/v1/sessions/s1/calls/" + mine.Get("Turnbook-Call") + "/result",
+				strings.Replace(token, ".acme", "x.acme", 1),
+			},
+			{
+				"POST", "/v1/sessions/s1/calls/" + mine.Get("Turnbook-Call") + "/result",
+				strings.Replace(token, ".acme", ".default", 1),
+			},
 			{"GET", "/v1/sessions/s1/events", token},
 		} {
 			w.refused(
@@ -169,7 +175,8 @@ func TestTheToolsOwnWordIsKeptAfterAPersonsAndStopsARepeat(t *testing.T) {
 	})
 }
 
-const refundTarget = `http: {url: "http://shop.invalid/refund", headers: {Authorization: "env:SHOP_AUTH", X-Shop: north}}`
+const refundTarget = `http: {url: "http://shop.invalid/refund", headers: {Authorization: "env:SHOP_AUTH", X-Shop: ` +
+	`north}}`
 
 func TestAClientToolCrossesTheGateBeforeItsResultIsTaken(t *testing.T) {
 	run(t, calling(refundCall, refundCall), agentsim.Quirks{}, func(w *world) {

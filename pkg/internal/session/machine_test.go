@@ -19,7 +19,9 @@ import (
 
 func TestMain(m *testing.M) {
 	// Defaults, which -rapid.seed and -rapid.checks override.
-	for name, value := range map[string]string{"rapid.seed": "1", "rapid.checks": "100", "rapid.steps": "80", "rapid.nofailfile": "true"} {
+	for name, value := range map[string]string{
+		"rapid.seed": "1", "rapid.checks": "100", "rapid.steps": "80", "rapid.nofailfile": "true",
+	} {
 		_ = flag.Set(name, value)
 	}
 	m.Run()
@@ -39,6 +41,15 @@ type machine struct {
 	owed     []int64
 	// unique numbers owners, turns and calls.
 	unique int
+}
+
+func newMachine() *machine {
+	return &machine{
+		now:      time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC),
+		records:  map[string][]byte{},
+		awake:    map[Wake]bool{},
+		policies: map[string]CallPolicy{},
+	}
 }
 
 func load[T any](m *machine, id string) (*T, error) {
@@ -76,10 +87,12 @@ func (m *machine) decide(input Input) (Decision, error) {
 }
 
 // apply commits an input, and checks that applying it again, as after a lost reply, would change nothing.
-func (m *machine) apply(t *rapid.T, input Input) {
+func (m *machine) apply(t require.TestingT, input Input) { _, _ = m.commit(t, input) }
+
+func (m *machine) commit(t require.TestingT, input Input) (Decision, error) {
 	decision, err := m.decide(input)
 	if err != nil {
-		return
+		return decision, err
 	}
 	save := func(id string, record any) {
 		m.records[id], err = json.Marshal(record)
@@ -88,7 +101,10 @@ func (m *machine) apply(t *rapid.T, input Input) {
 	save("head", decision.Head)
 	head, err := load[Head](m, "head")
 	require.NoError(t, err)
-	m.head, m.events = *head, append(m.events, decision.Events...)
+	// The embedded server's cache hands out a head without decoding it, so the two must be the same.
+	require.Equal(t, withoutEmpties(decision.Head), *head)
+	m.head = *head
+	m.events = append(m.events, decision.Events...)
 	for _, turn := range decision.Turns {
 		save(turn.ID, turn)
 	}
@@ -114,6 +130,18 @@ func (m *machine) apply(t *rapid.T, input Input) {
 		again, _ := m.decide(input)
 		require.False(t, again.Changed, "%T is not idempotent", input)
 	}
+	return decision, nil
+}
+
+func withoutEmpties(head Head) Head {
+	head = head.Clone()
+	if len(head.Queue) == 0 {
+		head.Queue = nil
+	}
+	if head.Active != nil && len(head.Active.Calls) == 0 {
+		head.Active.Calls = nil
+	}
+	return head
 }
 
 func pick[T any](t *rapid.T, choices ...T) T {
@@ -442,12 +470,6 @@ func (m *machine) check(t *rapid.T) {
 
 func TestAnyOrderOfInputsKeepsThePromises(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		m := &machine{
-			now:      time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC),
-			records:  map[string][]byte{},
-			awake:    map[Wake]bool{},
-			policies: map[string]CallPolicy{},
-		}
-		t.Repeat(m.actions())
+		t.Repeat(newMachine().actions())
 	})
 }
