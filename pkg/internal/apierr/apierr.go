@@ -1,3 +1,5 @@
+// Package apierr has the errors that turn a request down. The API shows them to the caller as they are.
+// Any other error is only logged.
 package apierr
 
 import (
@@ -6,10 +8,10 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/plainjson"
 )
 
-// Kind groups refusals by what the caller should do about them.
+// Kind groups errors by what the caller should do about them. It decides the HTTP status.
 type Kind int
 
-// The kinds of refusal.
+// The kinds of error.
 const (
 	BadRequest Kind = iota
 	Forbidden
@@ -26,20 +28,20 @@ type Error struct {
 	Message string
 }
 
-func (r *Error) Error() string {
-	if r.Field == "" {
-		return r.Message
+func (e *Error) Error() string {
+	if e.Field == "" {
+		return e.Message
 	}
-	return r.Field + ": " + r.Message
+	return e.Field + ": " + e.Message
 }
 
 // WithField names the field that is refused.
-func (r *Error) WithField(field string) *Error {
-	r.Field = field
-	return r
+func (e *Error) WithField(field string) *Error {
+	e.Field = field
+	return e
 }
 
-// New builds a refusal with a stable code.
+// New builds an error with a stable code.
 func New(kind Kind, code, format string, args ...any) *Error {
 	return &Error{Kind: kind, Code: code, Message: fmt.Sprintf(format, args...)}
 }

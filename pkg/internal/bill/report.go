@@ -67,7 +67,8 @@ func Report(ctx context.Context, records *db.DB, tenants []string, span Span, by
 		return nil, err
 	}
 	var groups []Group
-	for _, labels := range slices.SortedFunc(maps.Keys(r.sums), func(a, b Labels) int { return slices.Compare(a[:], b[:]) }) {
+	inOrder := func(a, b Labels) int { return slices.Compare(a[:], b[:]) }
+	for _, labels := range slices.SortedFunc(maps.Keys(r.sums), inOrder) {
 		if sum := r.sums[labels]; sum != (usage.Sum{}) {
 			groups = append(groups, Group{labels, sum})
 		}
@@ -106,7 +107,7 @@ func (r *report) addTenant(ctx context.Context, tenant string) error {
 	if slices.Contains(r.by, User) {
 		grain = ByUser
 	}
-	// The state is read first, since the totals are then known to reach it at least.
+	// The state is read first. Every total that is read afterwards then includes the rows up to its Through.
 	state, _, err := readState(ctx, r.records, tenant)
 	if err != nil {
 		return err
@@ -138,7 +139,7 @@ func (r *report) addTenant(ctx context.Context, tenant string) error {
 	return r.addRows(ctx, tenant, grain, untotalled, r.span.To, ahead)
 }
 
-// addRows leaves out what the totals that are ahead of the state already had.
+// addRows adds the rows after a cursor. ahead has the totals that are past the state's Through; their rows are skipped.
 func (r *report) addRows(
 	ctx context.Context,
 	tenant string,

@@ -116,7 +116,7 @@ func addToTotal(
 		total, version, err := readTotal(ctx, records, tenant, grain, group)
 		last := all[len(all)-1].Cursor
 		total = state.valid(total)
-		// A total from after a rewind that this state does not know of is left to the rollup that does.
+		// A total that was written after a later rewind is left to the rollup that knows of that rewind.
 		if err != nil || total.Through >= last || total.Rewinds > len(state.Rewinds) {
 			return err
 		}
@@ -136,7 +136,7 @@ func addToTotal(
 	}
 }
 
-// caughtUp adds the lines that a total does not have yet.
+// caughtUp returns a total's sum with the lines added that it does not include yet.
 func caughtUp(total Total, all []line) usage.Sum {
 	for _, l := range all {
 		if l.Cursor > total.Through {

@@ -28,7 +28,7 @@ const (
 
 // Row holds one commit's postings. It has no content, and outlives its session.
 type Row struct {
-	// Cursor orders a tenant's rows by time.
+	// Cursor is the row's sort key, which orders a tenant's rows by time.
 	Cursor    string            `json:"-"`
 	Time      time.Time         `json:"time"`
 	SessionID string            `json:"session_id"`

@@ -12,14 +12,14 @@ import (
 
 const (
 	rowsPerCheck = 2000
-	// reuseFor keeps a busy tenant's budget from costing more reads than its turns do.
+	// reuseFor is how long such a figure is reused, so that checking a busy tenant's budget costs less than its turns.
 	reuseFor = 20 * time.Second
 )
 
 // Spending tells budgets what tenants have spent.
 type Spending struct {
 	records *db.DB
-	// busy has the figures that lacked some rows, and so were behind anyway.
+	// busy caches the figures of tenants with more new rows than one check reads. Those figures are behind anyway.
 	busy *lru.Cache[string, figure]
 }
 
@@ -60,7 +60,8 @@ func monthSpent(ctx context.Context, records *db.DB, tenant string) (_ usage.Tal
 	}
 	total = state.valid(total)
 	var rows []Row
-	for row, err := range Rows(ctx, records, tenant, max(total.Through, db.TimeCursor(start)), start.AddDate(0, 1, 0), rowsPerShard) {
+	after := max(total.Through, db.TimeCursor(start))
+	for row, err := range Rows(ctx, records, tenant, after, start.AddDate(0, 1, 0), rowsPerShard) {
 		if err != nil {
 			return usage.Tally{}, false, err
 		}

@@ -20,14 +20,16 @@ const (
 	cachedTenants = 4096
 )
 
-// RollupState says how far a tenant's rows have been added to its totals. It is due for as long as more may come.
+// RollupState says how far a tenant's rows have been added to its totals. It is in the due index for as long as more
+// rows may come, which is how the reconciler finds it.
 type RollupState struct {
-	// Through is a cursor up to which every total is complete, and Closed a time that is not before it.
+	// Through is the last row that every total includes. No new row is dated before Closed, which is just after that
+	// row.
 	Through string    `json:"through,omitzero"`
 	Closed  time.Time `json:"closed,omitzero"`
 	// OpenUntil is after the time of every row. It is zero once all of them are in the totals.
 	OpenUntil time.Time `json:"open_until,omitzero"`
-	// Rewinds has the cursor that the clock came back to, for each time that it was found to have been ahead.
+	// Rewinds has an entry for each time that the clock was found to have gone back: the cursor that it went back to.
 	Rewinds []string `json:"rewinds,omitempty"`
 }
 

@@ -20,23 +20,25 @@ const (
 	ByUser  Grain = "u"
 )
 
-// GroupKey says which postings a total is of.
+// GroupKey says which postings a total adds up.
 type GroupKey struct {
 	// Period is the month, or the day, in which they were recorded.
 	Period string `json:"period"`
-	// Reverses is when, on an earlier day, the counts that they take back were posted. It goes by the quarter of an hour, as time zones do.
+	// Reverses is set for postings that take back a count of an earlier day. It is when that count was posted, to the
+	// quarter of an hour, so that a report can tell the day in any time zone.
 	Reverses time.Time `json:"reverses,omitzero"`
 	Agent    string    `json:"agent,omitzero"`
 	Model    string    `json:"model,omitzero"`
 	User     string    `json:"user,omitzero"`
 }
 
-// Total is the sum of a group's postings up to a cursor. So it can be brought up to date on its own, and more than once.
+// Total is the sum of one group's postings, up to the row Through. Each total keeps its own Through, so a rollup that
+// is cut short or repeated adds no row twice.
 type Total struct {
 	GroupKey
 	usage.Sum
 	Through string `json:"through"`
-	// Rewinds is how many rewinds the state had when the total was written.
+	// Rewinds is how many entries RollupState.Rewinds had when the total was written.
 	Rewinds int `json:"rewinds,omitzero"`
 }
 

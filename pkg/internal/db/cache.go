@@ -48,8 +48,8 @@ func recall[T any](d *DB, record store.Record) *T {
 	return new(original.Clone())
 }
 
-// RecallImmutable returns a remembered value, or nil, without reading the store. It is only for an item that is written once,
-// under a key that is never used again.
+// RecallImmutable returns a remembered value, or nil, without reading the store. It is only for an item that is written
+// once, under a key that is never used again.
 func RecallImmutable[T Cacheable[T]](d *DB, key store.Key) *T {
 	return recall[T](d, store.Record{Key: key, Data: d.peek(key).data})
 }

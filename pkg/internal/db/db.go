@@ -126,7 +126,8 @@ func (d *DB) Put(ctx context.Context, item store.Item, value any) error {
 	return d.write(ctx, store.Write{Item: item}, value)
 }
 
-// Replace stores a value over the version that was read. If that is no longer the latest, the error is store.ErrConflict.
+// Replace stores a value over the version that was read. If that is no longer the latest, the error is
+// store.ErrConflict.
 func (d *DB) Replace(ctx context.Context, item store.Item, version int64, value any) error {
 	item.Version = version + 1
 	return d.write(ctx, store.Write{Item: item, Guarded: true}, value)

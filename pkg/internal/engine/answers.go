@@ -12,7 +12,8 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/session"
 )
 
-// Decide records a person's answer on a call. Repeating an answer is harmless; any other late one is refused with the reason.
+// Decide records a person's answer on a call. Repeating an answer is harmless; any other late one is refused with the
+// reason.
 func (e *Engine) Decide(ctx context.Context, ref session.Ref, answer session.Decide) (event.ApprovalResolved, error) {
 	if answer.OptionID != "" {
 		if err := e.readOption(ctx, ref, &answer); err != nil {
@@ -116,7 +117,7 @@ func (e *Engine) PostResult(
 	return finished, late, err
 }
 
-// answer applies an input about a call, and returns where the call then stands.
+// answer applies an input about a call, and returns the call's history afterwards.
 func (e *Engine) answer(
 	ctx context.Context,
 	ref session.Ref,
@@ -127,7 +128,8 @@ func (e *Engine) answer(
 	if err != nil && !errors.Is(err, session.ErrNotPending) {
 		return event.CallHistory{}, err
 	}
-	// An answer that was taken is in its own commit. Reading the ledger for each of a round's would cost their square.
+	// An answer that was just accepted is in its own commit, which saves reading the ledger for each call of a large
+	// round.
 	var past event.CallHistory
 	for _, ev := range decision.Events {
 		if err := past.Add(callID, ev); err != nil {

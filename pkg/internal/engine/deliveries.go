@@ -9,7 +9,7 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/store"
 )
 
-// Env is the present, for a decision that needs no session.
+// Env is the present time and the lease, for a decision about a delivery.
 func (e *Engine) Env() session.Env { return session.Env{Now: Now(), Lease: e.Timing.Lease} }
 
 // SaveDelivery stores a delivery over the version that was read, and wakes a worker for its next try.

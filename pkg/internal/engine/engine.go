@@ -1,4 +1,5 @@
-// Package engine is the only code that commits to a session's head: it loads the head, applies an input, commits, and wakes workers.
+// Package engine is the only code that commits to a session's head: it loads the head, applies an input, commits, and
+// wakes workers.
 package engine
 
 import (
@@ -22,7 +23,7 @@ import (
 )
 
 const (
-	// Every conflict is somebody's progress, so conflicts get more tries than a failing store.
+	// A conflict means that another writer made progress, so conflicts get more tries than a failing store.
 	maxConflicts   = 100
 	maxStoreErrors = 4
 	maxPause       = 250 * time.Millisecond
@@ -31,7 +32,7 @@ const (
 	maxCommitsAtOnce = 64
 )
 
-// Timing sets how soon trouble is owed.
+// Timing sets how soon a failure is noticed.
 type Timing struct {
 	Lease          time.Duration
 	ReconcileEvery time.Duration
@@ -62,14 +63,14 @@ func New(d *db.DB, wakes queue.Sender, timing Timing) *Engine {
 // Now is the time as sessions record it.
 func Now() time.Time { return time.Now().UTC().Truncate(time.Millisecond) }
 
-// Jitter is from 0 to 1. It draws on crypto/rand, which is the source that a simulation can seed.
+// Jitter returns a random number from 0 to 1. It uses crypto/rand, because the simulation can seed that.
 func Jitter() float64 {
 	var drawn [4]byte
 	_, _ = rand.Read(drawn[:])
 	return float64(binary.LittleEndian.Uint32(drawn[:])) / (1 << 32)
 }
 
-// storeError pointers a failure to read or commit, as opposed to the state machine's refusal.
+// storeError marks a failure to read or commit, as opposed to the state machine's refusal.
 type storeError struct{ error }
 
 func (e storeError) Unwrap() error { return e.error }
@@ -127,7 +128,7 @@ func (e *Engine) try(
 		Now: Now(), Lease: e.Timing.Lease, Records: records{ctx, &before},
 	})
 	if err != nil || !decision.Changed {
-		// An earlier try may have landed without our knowing, and then it was never synced, nor its wake-ups sent.
+		// An earlier try may have been stored although it reported an error. It was then not synced, and woke nobody.
 		if retried {
 			err = cmp.Or(err, e.Ledger.Sync(ctx))
 			e.Wake(ctx, before.PendingWakes()...)
@@ -168,7 +169,7 @@ func (e *Engine) Wake(ctx context.Context, wakes ...session.Wake) {
 	}
 }
 
-// records serves the state machine's look-ups.
+// records is the session.Records of one try. Its errors make the engine try again.
 type records struct {
 	ctx      context.Context
 	snapshot *ledger.Snapshot

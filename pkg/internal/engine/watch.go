@@ -14,7 +14,7 @@ type watchers struct {
 	bySession map[session.Ref]map[chan struct{}]Filter
 }
 
-// Filter says whether a write that leaves this head is worth a signal. With none, every write is.
+// Filter says whether a write that leaves this head should signal a watch. A nil Filter passes every write.
 type Filter func(*session.Head) bool
 
 // Watch signals after each write that this engine makes to a session, until stop is called.

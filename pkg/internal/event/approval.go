@@ -58,7 +58,7 @@ type Author struct {
 	KeyID string `json:"key_id,omitempty" doc:"The credential that the answer came with."`
 }
 
-// IsTool reports whether a result is the tool's own word.
+// IsTool reports whether a result came from the tool itself, and not from a person or a client.
 func (a Author) IsTool() bool { return a.KeyID == "" || a.KeyID == CallbackKeyID }
 
 // CallbackKeyID is the KeyID of an async tool's own answer.

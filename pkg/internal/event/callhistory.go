@@ -18,20 +18,20 @@ type CallHistory struct {
 }
 
 // LatestResult is the best that is known of how a finished call ended.
-func (s CallHistory) LatestResult() Result {
-	if s.Late != nil {
-		return s.Late.Result
+func (h CallHistory) LatestResult() Result {
+	if h.Late != nil {
+		return h.Late.Result
 	}
-	return s.Finished.Result
+	return h.Finished.Result
 }
 
-// MayHaveLateResult reports whether the call ended without the tool's own word.
-func (s CallHistory) MayHaveLateResult() bool {
-	return s.Finished.DuplicateOf == "" && (s.Finished.Outcome == OutcomeUnknown || s.PersonAsked && !s.Finished.IsTool())
+// MayHaveLateResult reports whether the call finished without a result from the tool, so that one may still arrive.
+func (h CallHistory) MayHaveLateResult() bool {
+	return h.Finished.DuplicateOf == "" && (h.Finished.Outcome == OutcomeUnknown || h.PersonAsked && !h.Finished.IsTool())
 }
 
-// Add notes an event, if that is about the call.
-func (s *CallHistory) Add(callID string, event Event) error {
+// Add takes in an event, if that is about the call.
+func (h *CallHistory) Add(callID string, event Event) error {
 	// Most events are about something else, and searching is far quicker than decoding.
 	if !bytes.Contains(event.Data, []byte(`"`+callID+`"`)) {
 		return nil
@@ -43,20 +43,20 @@ func (s *CallHistory) Add(callID string, event Event) error {
 		return err
 	}
 	data, err := event.Payload()
-	s.TurnID = event.TurnID
+	h.TurnID = event.TurnID
 	switch data := data.(type) {
 	case ToolRequested:
-		s.Requested = data
+		h.Requested = data
 	case ApprovalResolved:
-		s.Resolved = data
+		h.Resolved = data
 	case ToolStarted:
-		s.TokenHashes = append(s.TokenHashes, data.TokenHash)
+		h.TokenHashes = append(h.TokenHashes, data.TokenHash)
 	case ResolutionRequested:
-		s.PersonAsked = true
+		h.PersonAsked = true
 	case ToolFinished:
-		s.Finished = data
+		h.Finished = data
 	case LateResult:
-		s.Late = &data
+		h.Late = &data
 	}
 	return err
 }

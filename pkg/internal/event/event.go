@@ -1,3 +1,5 @@
+// Package event has the events of a session's ledger: their types, their payloads, and the values inside those.
+// All of it is public and stored, so a JSON name never changes.
 package event
 
 import (
@@ -59,7 +61,7 @@ type Payload interface {
 	EventType() string
 }
 
-// Registered has one value of each type of event.
+// Registered has one value of each type of event. Decoding and the OpenAPI document follow from it.
 var Registered = []Payload{
 	SessionOpened{}, TurnAccepted{}, TurnStarted{}, Message{}, Reasoning{}, ModelResponded{},
 	ToolRequested{}, ApprovalRequested{}, ApprovalResolved{}, ToolStarted{}, ToolRetrying{},

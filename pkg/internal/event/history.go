@@ -2,6 +2,8 @@ package event
 
 import "encoding/json"
 
+// The ledger is never rewritten. The events in this file change only what a model is shown of it.
+
 // Entry is one message of a conversation.
 type Entry struct {
 	Seq     int64       `json:"seq" doc:"The event that put it in the conversation."`

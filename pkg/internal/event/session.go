@@ -5,7 +5,7 @@ import "encoding/json"
 // Metadata is the caller's own data. Turnbook reads only what it puts there for an AG-UI run.
 type Metadata map[string]json.RawMessage
 
-// OrEmpty is for answers, which show none as an empty object.
+// OrEmpty is for responses, which show missing metadata as an empty object.
 func (m Metadata) OrEmpty() Metadata {
 	if m == nil {
 		return Metadata{}

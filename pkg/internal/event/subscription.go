@@ -26,13 +26,13 @@ func NotificationTypes() []string {
 	return types
 }
 
-// Subscription names a target of the config, and what it is to hear of. Without Events, it hears of the default ones.
+// Subscription names a target of the config, and the types of event that it gets. Without Events, it gets the defaults.
 type Subscription struct {
 	Target string   `json:"target"`
 	Events []string `json:"events,omitempty"`
 }
 
-// Wants reports whether the target is to hear of a type of event.
+// Wants reports whether the target gets a type of event.
 func (s Subscription) Wants(eventType string) bool {
 	return slices.Contains(s.Events, eventType) || s.Events == nil && slices.Contains(defaultNotifications, eventType)
 }

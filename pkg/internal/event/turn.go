@@ -15,7 +15,7 @@ const (
 	CompactionTurn TurnKind = "compaction"
 )
 
-// RetryCounts counts what a turn has had to get over.
+// RetryCounts counts the failures that a turn has survived.
 type RetryCounts struct {
 	Retries    int `json:"retries,omitzero" required:"false" doc:"The provider's passing errors."`
 	Recoveries int `json:"recoveries,omitzero" required:"false" doc:"The workers that were lost while they drove it."`
@@ -31,7 +31,7 @@ type TurnAccepted struct {
 
 func (TurnAccepted) EventType() string { return "turn.accepted" }
 
-// TurnStarted pointers a turn leaving the queue.
+// TurnStarted says that a turn has left the queue.
 type TurnStarted struct {
 	AgentVersion string `json:"agent_version" doc:"A hash of the agent definition that the turn is pinned to."`
 	InputSeq     int64  `json:"input_seq" doc:"The turn.accepted event that holds the input."`

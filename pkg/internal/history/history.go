@@ -14,10 +14,9 @@ import (
 
 // Range selects part of a conversation.
 type Range struct {
-	// From is the first event to read. It must not come after the clear or compaction that applies at Through, unless
-	// only a part is wanted.
+	// From and Through are the first and last events to read. Current gives the range of the whole conversation.
 	From, Through int64
-	// Limit, if set, ends the reading at the first event that adds messages once there are so many.
+	// Limit, if set, is about how many messages to read. A message is never separated from its calls' results.
 	Limit int
 	// CutAt, if set, shortens each text as it is read, and leaves out attachments and raw outputs.
 	CutAt int
@@ -39,30 +38,30 @@ func Read(
 	head session.Head,
 	r Range,
 ) (_ []event.Entry, next int64, _ error) {
-	f := &fold{Range: r, open: map[string]*event.EntryCall{}, accepted: map[int64]event.TurnAccepted{}}
-	f.readAccepted = func(seq int64) (event.TurnAccepted, error) {
+	b := &builder{Range: r, open: map[string]*event.EntryCall{}, accepted: map[int64]event.TurnAccepted{}}
+	b.readAccepted = func(seq int64) (event.TurnAccepted, error) {
 		return ledger.PayloadAt[event.TurnAccepted](ctx, records, head, seq)
 	}
-	f.readResult = func(finished event.ToolFinished) (event.Result, error) {
+	b.readResult = func(finished event.ToolFinished) (event.Result, error) {
 		return Result(ctx, records, head, finished)
 	}
 	for ev, err := range records.Events(ctx, head, r.From, r.Through) {
 		if err != nil {
 			return nil, 0, err
 		}
-		before := len(f.entries)
-		settled := len(f.open) == 0
-		if err := f.add(ev); err != nil {
+		before := len(b.entries)
+		settled := len(b.open) == 0
+		if err := b.add(ev); err != nil {
 			return nil, 0, err
 		}
-		if r.Limit > 0 && before >= r.Limit && len(f.entries) > before && settled {
-			f.entries = f.entries[:before]
+		if r.Limit > 0 && before >= r.Limit && len(b.entries) > before && settled {
+			b.entries = b.entries[:before]
 			next = ev.Seq
 			break
 		}
 	}
 	var entries []event.Entry
-	for _, entry := range f.entries {
+	for _, entry := range b.entries {
 		if len(entry.Content)+len(entry.Calls)+len(entry.calls) == 0 {
 			continue
 		}
@@ -74,12 +73,13 @@ func Read(
 	return entries, next, nil
 }
 
-type fold struct {
+// builder turns events into messages, one event at a time.
+type builder struct {
 	Range
-	entries []*growingEntry
-	// speaking is the assistant's message that further text and calls belong to.
-	speaking *growingEntry
-	open     map[string]*event.EntryCall
+	entries []*draftEntry
+	// current is the assistant's message that further text and calls belong to.
+	current *draftEntry
+	open    map[string]*event.EntryCall
 
 	// started is the latest turn.started.
 	started      event.Event
@@ -88,29 +88,29 @@ type fold struct {
 	readResult   func(event.ToolFinished) (event.Result, error)
 }
 
-type growingEntry struct {
+type draftEntry struct {
 	event.Entry
 	calls []*event.EntryCall
 }
 
-func (f *fold) add(ev event.Event) error {
+func (b *builder) add(ev event.Event) error {
 	data, err := ev.Payload()
 	switch data := data.(type) {
 	case event.TurnAccepted:
 		// Only the latest is kept, since a turn usually starts before the next is accepted.
-		f.accepted = map[int64]event.TurnAccepted{ev.Seq: data}
+		b.accepted = map[int64]event.TurnAccepted{ev.Seq: data}
 	case event.TurnStarted:
-		f.started = ev
-		return f.addInput(ev.Seq, data.InputSeq)
+		b.started = ev
+		return b.addInput(ev.Seq, data.InputSeq)
 	case event.ModelResponded:
-		f.speaking = f.push(event.Entry{Seq: ev.Seq, Role: event.AssistantRole, Response: &data})
+		b.current = b.push(event.Entry{Seq: ev.Seq, Role: event.AssistantRole, Response: &data})
 	case event.Message:
-		if f.speaking != nil && f.speaking.Response == nil && len(f.speaking.calls) > 0 {
-			f.speaking = nil
+		if b.current != nil && b.current.Response == nil && len(b.current.calls) > 0 {
+			b.current = nil
 		}
 		if strings.TrimSpace(data.Text) != "" {
-			speaking := f.assistant(ev.Seq)
-			speaking.Content = append(speaking.Content, text(f.cut(data.Text))...)
+			current := b.assistant(ev.Seq)
+			current.Content = append(current.Content, text(b.cut(data.Text))...)
 		}
 	case event.ToolRequested:
 		call := &event.EntryCall{
@@ -119,103 +119,104 @@ func (f *fold) add(ev event.Event) error {
 			Arguments:      data.Arguments,
 			ProviderCallID: data.ProviderCallID,
 		}
-		speaking := f.assistant(ev.Seq)
-		speaking.calls = append(speaking.calls, call)
-		f.open[call.CallID] = call
+		current := b.assistant(ev.Seq)
+		current.calls = append(current.calls, call)
+		b.open[call.CallID] = call
 	case event.ToolFinished:
-		if call := f.open[data.CallID]; call != nil {
-			data.Result, err = f.readResult(data)
+		if call := b.open[data.CallID]; call != nil {
+			data.Result, err = b.readResult(data)
 			call.Outcome = data.Outcome
-			call.Output = f.cut(data.Output)
-			if f.CutAt == 0 {
+			call.Output = b.cut(data.Output)
+			if b.CutAt == 0 {
 				call.Attachments = data.Attachments()
 			}
-			delete(f.open, data.CallID)
+			delete(b.open, data.CallID)
 		}
 		// A call that the gate refuses ends at once, ahead of the rest of its round.
-		if f.speaking != nil && f.speaking.Response == nil && len(f.open) == 0 {
-			f.speaking = nil
+		if b.current != nil && b.current.Response == nil && len(b.open) == 0 {
+			b.current = nil
 		}
 	case event.TurnFailed:
-		f.dropRefusedAttachments(ev.TurnID, data.Error)
+		b.dropRefusedAttachments(ev.TurnID, data.Error)
 	case event.ContextAdded:
 		for _, entry := range data.Messages {
 			entry.Seq = ev.Seq
-			f.push(entry)
+			b.push(entry)
 		}
 	case event.HistoryCleared:
-		f.entries = nil
-		f.speaking = nil
+		b.entries = nil
+		b.current = nil
 	case event.HistoryCompacted:
-		return f.replaceWith(ev.Seq, data)
+		return b.replaceWith(ev.Seq, data)
 	}
 	return err
 }
 
-func (f *fold) push(entry event.Entry) *growingEntry {
+func (b *builder) push(entry event.Entry) *draftEntry {
 	entry.Content, entry.Calls = append([]event.Part{}, entry.Content...), slices.Clone(entry.Calls)
-	if f.CutAt > 0 && !entry.Summary {
+	if b.CutAt > 0 && !entry.Summary {
 		entry.Response = nil
 		for i, part := range entry.Content {
-			entry.Content[i] = event.Part{Type: part.Type, Text: f.cut(part.Text)}
+			entry.Content[i] = event.Part{Type: part.Type, Text: b.cut(part.Text)}
 		}
 		for i, call := range entry.Calls {
-			entry.Calls[i].Output = f.cut(call.Output)
+			entry.Calls[i].Output = b.cut(call.Output)
 			entry.Calls[i].Attachments = nil
 		}
 	}
-	pushed := &growingEntry{Entry: entry}
-	f.entries = append(f.entries, pushed)
-	f.speaking = nil
+	pushed := &draftEntry{Entry: entry}
+	b.entries = append(b.entries, pushed)
+	b.current = nil
 	return pushed
 }
 
-func (f *fold) assistant(seq int64) *growingEntry {
-	if f.speaking == nil {
-		f.speaking = f.push(event.Entry{Seq: seq, Role: event.AssistantRole})
+func (b *builder) assistant(seq int64) *draftEntry {
+	if b.current == nil {
+		b.current = b.push(event.Entry{Seq: seq, Role: event.AssistantRole})
 	}
-	return f.speaking
+	return b.current
 }
 
-func (f *fold) addInput(seq, acceptedSeq int64) (err error) {
-	accepted, known := f.accepted[acceptedSeq]
+func (b *builder) addInput(seq, acceptedSeq int64) (err error) {
+	accepted, known := b.accepted[acceptedSeq]
 	if !known {
-		accepted, err = f.readAccepted(acceptedSeq)
+		accepted, err = b.readAccepted(acceptedSeq)
 	}
 	if err == nil && accepted.Kind == event.MessageTurn {
-		f.push(event.Entry{Seq: seq, Role: event.UserRole, Content: accepted.Input, OutputSchema: accepted.OutputSchema})
+		b.push(event.Entry{Seq: seq, Role: event.UserRole, Content: accepted.Input, OutputSchema: accepted.OutputSchema})
 	}
 	return err
 }
 
-// dropRefusedAttachments keeps an image or a document that a provider would not take from failing every later turn too.
-func (f *fold) dropRefusedAttachments(turnID string, failure event.Failure) {
-	last := len(f.entries) - 1
-	if turnID != f.started.TurnID || last < 0 || f.entries[last].Seq != f.started.Seq ||
+// dropRefusedAttachments replaces the images and documents of an input that the provider refused. Sending them again
+// would fail every later turn too.
+func (b *builder) dropRefusedAttachments(turnID string, failure event.Failure) {
+	last := len(b.entries) - 1
+	if turnID != b.started.TurnID || last < 0 || b.entries[last].Seq != b.started.Seq ||
 		failure.Code != event.CodeProvider && failure.Code != event.CodeContextLength {
 		return
 	}
-	for i, part := range f.entries[last].Content {
+	for i, part := range b.entries[last].Content {
 		if part.Type != event.TextPart {
-			f.entries[last].Content[i] = text("[" + part.Type + " that the model could not take]")[0]
+			b.entries[last].Content[i] = text("[" + part.Type + " that the model could not take]")[0]
 		}
 	}
 }
 
-func (f *fold) replaceWith(seq int64, compacted event.HistoryCompacted) error {
-	f.entries = nil
-	f.push(event.Entry{Seq: seq, Role: event.UserRole, Content: text(compacted.Summary), Summary: true})
+func (b *builder) replaceWith(seq int64, compacted event.HistoryCompacted) error {
+	b.entries = nil
+	b.push(event.Entry{Seq: seq, Role: event.UserRole, Content: text(compacted.Summary), Summary: true})
 	if compacted.InputSeq == 0 {
 		return nil
 	}
-	err := f.addInput(seq, compacted.InputSeq)
+	err := b.addInput(seq, compacted.InputSeq)
 	if compacted.MidTurn {
-		slices.Reverse(f.entries)
+		slices.Reverse(b.entries)
 	}
 	return err
 }
 
-func (f *fold) cut(text string) string { return shorten(text, f.CutAt) }
+func (b *builder) cut(text string) string { return shorten(text, b.CutAt) }
 
 func shorten(text string, limit int) string {
 	if limit == 0 || len(text) <= limit {

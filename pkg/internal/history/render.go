@@ -12,7 +12,8 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/session"
 )
 
-// A seed is bounded so that it costs the same in a session of any age, and fits any hosted model's context.
+// A seed is the conversation so far, as text for a new provider session. It is bounded so that it costs the same in a
+// session of any age, and fits any hosted model's context.
 const (
 	maxSeedEvents = 2000
 	maxSeedLines  = 200

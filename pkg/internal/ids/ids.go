@@ -1,3 +1,5 @@
+// Package ids checks the ids that callers give, and makes the hashes that ids and keys are built from.
+// Those hashes are stored, so their bytes never change.
 package ids
 
 import (

@@ -13,7 +13,9 @@ func (l *Ledger) Requests(ctx context.Context, head session.Head, calls []sessio
 		return nil, nil
 	}
 	var requests []event.ToolRequested
-	for data, err := range Payloads(l.Events(ctx, head, session.CallSeq(calls[0].ID), session.CallSeq(calls[len(calls)-1].ID))) {
+	first := session.CallSeq(calls[0].ID)
+	last := session.CallSeq(calls[len(calls)-1].ID)
+	for data, err := range Payloads(l.Events(ctx, head, first, last)) {
 		if err != nil {
 			return nil, err
 		}

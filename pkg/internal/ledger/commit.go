@@ -20,7 +20,8 @@ const maxTailBytes = 600
 // Commit stores all of a decision, if everything that it replaces is still as it was read. Otherwise it stores nothing,
 // and the error is store.ErrConflict. It sets the decision's Head.Tail to what was stored.
 //
-// The head's due time is rounded down to dueStep. Most commits then leave the due index alone, and nothing is found late.
+// The head's due time is rounded down to dueStep. Most commits then leave the due index alone, and nothing
+// is found late.
 func (l *Ledger) Commit(
 	ctx context.Context,
 	before *Snapshot,

@@ -28,8 +28,8 @@ const (
 // deltaDurability is ephemeral because the whole message follows its deltas, as an event.
 const deltaDurability = ephemeral
 
-// durabilityOf defers the commits between the steps of our own loop. That loop commits its intent, with a sync, ahead of
-// each model call and each tool. A hosted or a child driver may talk to its provider without such a commit.
+// durabilityOf defers the commits between the steps of our own loop. That loop commits its intent, with a sync, ahead
+// of each model call and each tool. A hosted or a child driver may talk to its provider without such a commit.
 func durabilityOf(decision *session.Decision) durability {
 	if len(decision.Deliveries)+len(decision.Jobs) > 0 || !betweenOwnSteps(&decision.Head) {
 		return synced

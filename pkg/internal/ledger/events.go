@@ -14,9 +14,10 @@ import (
 )
 
 const (
-	// commitsPerRead bounds one query. A commit's events are one item, keyed by the last one's sequence number.
+	// commitsPerRead bounds one query. The events of one commit are one item, whose key is the last event's number.
 	commitsPerRead = 64
-	// A commit that the head counts may still be landing, so a read that finds a hole waits for it, a little.
+	// On DynamoDB a head can be visible before the events of its own commit. A read that finds such a hole waits for
+	// it.
 	holePause = 20 * time.Millisecond
 	holeTries = 50
 )

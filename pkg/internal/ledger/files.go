@@ -11,8 +11,8 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/session"
 )
 
-// SaveFiles stores a child's saved session, and returns its key. Each has a key of its own, so that deleting one that was
-// replaced can never take its successor.
+// SaveFiles stores a child's files, and returns their key. Every save gets a new key, so deleting an old one can never
+// delete the latest.
 func (l *Ledger) SaveFiles(ctx context.Context, head session.Head, files []byte) (key string, _ error) {
 	key = blobFolder(head) + "/files" + rand.Text()
 	return key, l.db.Blobs.Put(ctx, key, append([]byte{db.Format}, files...))

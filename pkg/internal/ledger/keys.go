@@ -52,7 +52,7 @@ func span(head session.Head, kind, from, to string, limit int) store.Range {
 	}
 }
 
-// blobFolder differs between incarnations, so that a purge which is repeated late cannot take the next one's blobs.
+// blobFolder differs between incarnations, so that a late repeat of a purge cannot delete the next session's blobs.
 func blobFolder(head session.Head) string {
 	return ids.Digest(partition(head.Ref), fmt.Sprint(head.Incarnation))
 }

@@ -8,7 +8,7 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/store"
 )
 
-// spentKey is outside every incarnation, since it is for the next one.
+// spentKey has no incarnation in it, because the session's next incarnation must find it.
 func spentKey(ref session.Ref, turnID string) store.Key {
 	return store.Key{Partition: partition(ref), Sort: db.Join("k", turnID)}
 }
@@ -18,8 +18,8 @@ func (l *Ledger) SpentKey(ctx context.Context, ref session.Ref, turnID string) (
 	return get[session.SpentKey](ctx, l, spentKey(ref, turnID))
 }
 
-// Purge deletes a deleted session's items and blobs, all but its head and its jobs. It can be repeated, and goes on
-// where it stopped. The turns go first, since a turn that is gone tells a delivery that its events are too.
+// Purge deletes a deleted session's items and blobs, except its head and its jobs. It can be repeated, and goes on
+// where it stopped. The turns go first, because a delivery takes a missing turn to mean that the events are gone too.
 func (l *Ledger) Purge(ctx context.Context, head session.Head) error {
 	for _, kind := range []string{turnKind, eventsKind, deltaKind, pointerKind, awaitingPersonKind, detailsKind} {
 		for more := true; more; {

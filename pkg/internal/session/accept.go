@@ -120,7 +120,8 @@ type Accept struct {
 	// Key is the idempotency key, if the caller gave one.
 	Key    string
 	Notify []event.Subscription
-	// FrontTools is for this turn and, so that one list serves, for any others that have not ended.
+	// FrontTools is the hash of the tools that a front end has brought. A session keeps one such list, so it also
+	// applies to the turns that are still queued.
 	FrontTools string
 	Span       Span
 	// Mode is the mode of the agent as it is now.

@@ -1,7 +1,3 @@
-// Package session is the state machine of one session. It does no I/O and reads no clock: Apply turns a head and an
-// input into a Decision, which the engine commits whole and then acts on.
-//
-// Every input is idempotent, because a commit that reports a conflict may be one's own write whose reply was lost.
 package session
 
 import (
@@ -47,7 +43,7 @@ type Decision struct {
 	Jobs       []*Job
 	Pointers   []Pointer
 	Deliveries []*Delivery
-	// Postings are for the bill, at the time Now.
+	// Postings are the lines that this commit adds to the bill. They are dated Now.
 	Postings []Posting
 	Now      time.Time
 	Wakes    []Wake
@@ -55,7 +51,7 @@ type Decision struct {
 
 // Apply decides what an input does. On an error nothing is to be committed.
 func Apply(head Head, input Input, env Env) (Decision, error) {
-	if err := head.admit(input); err != nil {
+	if err := head.checkExists(input); err != nil {
 		return Decision{}, err
 	}
 	c := &change{Head: head.Clone(), now: env.Now, lease: env.Lease, records: env.Records}
@@ -99,7 +95,7 @@ func Apply(head Head, input Input, env Env) (Decision, error) {
 	return decision, nil
 }
 
-// change is a decision in the making.
+// change builds a Decision. It holds a clone of the head, which an input edits in place.
 type change struct {
 	Head
 	now     time.Time
@@ -113,7 +109,7 @@ type change struct {
 	pointers []Pointer
 	postings []Posting
 	wakes    []Wake
-	// wakeAll has every wake-up sent, and not only the new ones.
+	// wakeAll sends a wake-up for all waiting work. Otherwise only new work gets one.
 	wakeAll bool
 }
 

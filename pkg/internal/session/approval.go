@@ -15,7 +15,7 @@ const (
 	AnyApprover Approver = iota
 	// PolicyOnly denies unless the session's policy allows.
 	PolicyOnly
-	// PersonOnly is for what an organization reserves for a person.
+	// PersonOnly needs a person to allow this very call. No policy or remembered answer can allow it.
 	PersonOnly
 )
 
@@ -25,8 +25,8 @@ type Remembered struct {
 	event.Author
 }
 
-// hold makes a call wait for a person, unless the session already has their answer.
-func (c *change) hold(call *Call, request CallRequest) {
+// requestApproval makes a call wait for a person, unless a remembered answer or the session's policy decides it.
+func (c *change) requestApproval(call *Call, request CallRequest) {
 	switch earlier, known := c.Remembered[call.Name]; {
 	case known && (request.Approver != PersonOnly || earlier.Decision == event.Deny):
 		c.decide(call, earlier.resolution())
@@ -52,7 +52,7 @@ func (r Remembered) resolution() event.ApprovalResolved {
 	return event.ApprovalResolved{Decision: r.Decision, Cause: event.CauseRemembered, Remember: true, Author: r.Author}
 }
 
-// Decide is a person's answer on a held call. An answer past the approval's time expires it instead.
+// Decide is a person's answer to an approval. If the approval has already expired, the call is denied instead.
 type Decide struct {
 	CallID   string
 	Decision event.Verdict
@@ -122,7 +122,7 @@ func (c *change) decide(call *Call, resolved event.ApprovalResolved) {
 // enforce acts on the decision about a call.
 func (c *change) enforce(call *Call) {
 	if call.Denial == "" {
-		c.admit(call)
+		c.dispatch(call)
 	} else {
 		c.finishCall(*call, event.Result{Outcome: event.OutcomeDenied, Output: call.Denial})
 	}

@@ -39,7 +39,8 @@ func (h Head) pickedUpCall() *Call {
 	return nil
 }
 
-// StartCall is written ahead of running a tool. The worker may run it only if the call's lease is then its own.
+// StartCall is committed before a tool runs, so that a crash can never run it twice unnoticed. The worker may run the
+// tool only if the call's lease is then its own.
 type StartCall struct {
 	CallID, Owner string
 	// TokenHash is the hash of an async tool's callback token.
@@ -67,7 +68,7 @@ func (in StartCall) apply(c *change) error {
 		}
 	}
 	if call.Runner == event.ByClient {
-		c.await(call)
+		c.requestResult(call)
 		return nil
 	}
 	call.State = Started
@@ -93,20 +94,21 @@ func (in KeepCall) apply(c *change) error {
 	if call == nil {
 		return ErrFenced
 	}
-	return c.keep(&call.Lease, in.Owner)
+	return c.renew(&call.Lease, in.Owner)
 }
 
 // Attempt is how one try at a tool ended.
 type Attempt struct {
 	event.Result
-	// Retryable pointers an error that another try may mend, and After is the least delay that the tool asked for.
+	// Retryable means that another attempt may work. After is the least delay that the tool asked for.
 	Retryable bool
 	After     time.Duration
 	// ResultLater means that an async tool has taken the call, and will post its result.
 	ResultLater bool
 }
 
-// FinishCall records an attempt, even that of a worker which was given up for lost.
+// FinishCall records how an attempt ended. It also takes the result of a worker whose lease has expired, because that
+// is the only way to learn what the tool did.
 type FinishCall struct {
 	// Call is the call as the worker started it.
 	Call Call
@@ -117,7 +119,7 @@ type FinishCall struct {
 
 func (in FinishCall) apply(c *change) error {
 	call := c.Call(in.Call.ID)
-	// Where there may have been other attempts, one that failed does not say how the call ended.
+	// An idempotent tool may have had other attempts, so one error does not say how the call ended.
 	conclusive := !in.ResultLater &&
 		(in.Outcome == event.OutcomeOK || in.Outcome == event.OutcomeError && !in.Call.Idempotent)
 	switch {
@@ -136,7 +138,7 @@ func (c *change) endAttempt(call *Call, attempt Attempt, jitter float64) {
 	unknown := attempt.Outcome == event.OutcomeUnknown
 	switch {
 	case attempt.ResultLater:
-		c.await(call)
+		c.requestResult(call)
 	case call.Idempotent && call.Attempts < MaxToolAttempts && (unknown || attempt.Retryable):
 		call.State = Retrying
 		call.MayHaveRun = call.MayHaveRun || unknown
@@ -156,7 +158,7 @@ func (c *change) endAttempt(call *Call, attempt Attempt, jitter float64) {
 	}
 }
 
-func (c *change) await(call *Call) {
+func (c *change) requestResult(call *Call) {
 	call.State, call.ExpiresAt = AwaitingResult, c.now.Add(cmp.Or(call.ResultTimeout, c.Active.Pin.ApprovalTimeout))
 	c.Active.ResultUnseen = true
 	c.emit(
@@ -165,7 +167,8 @@ func (c *change) await(call *Call) {
 	)
 }
 
-// conclude ends a call that will not be tried again, or leaves it to a person.
+// conclude finishes a call that will not be tried again. If its outcome is unknown and its policy says so, it asks a
+// person instead.
 func (c *change) conclude(call *Call, result event.Result) {
 	if call.MayHaveRun && result.Outcome != event.OutcomeOK && result.Outcome != event.OutcomeUnknown {
 		result = event.Result{

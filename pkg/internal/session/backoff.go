@@ -7,7 +7,7 @@ const (
 	maxRetryDelay   = time.Minute
 )
 
-// retryDelay is the pause before a provider or a tool is tried again. It is never less than what that asked for.
+// retryDelay is the pause before a provider or a tool is tried again. It is at least the delay that they asked for.
 func retryDelay(retries int, asked time.Duration, jitter float64) time.Duration {
 	return jittered(max(asked, backoff(firstRetryDelay, 2, retries, maxRetryDelay)), jitter)
 }

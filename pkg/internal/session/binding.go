@@ -6,14 +6,15 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/usage"
 )
 
-// Binding ties the session to its present provider session.
+// Binding links the session to the provider's own session, for a hosted or a child provider. When that can no longer be
+// used, a new one is started from the ledger.
 type Binding struct {
 	// Generation tells this provider session from the session's others.
 	Generation  int    `json:"generation,omitzero"`
 	Fingerprint string `json:"fingerprint,omitzero"`
 	// Pin is the agent definition whose provider and credentials own the provider session.
 	Pin string `json:"pin,omitzero"`
-	// Checkpoint belongs to the driver.
+	// Checkpoint is the driver's own state, which only the driver reads.
 	Checkpoint json.RawMessage `json:"checkpoint,omitempty"`
 	Mode       CoarseMode      `json:"child,omitzero"`
 	// Saved is the blob from which a child process can resume its session.
@@ -34,7 +35,7 @@ func (c *change) bind(start Start) error {
 	return nil
 }
 
-// releaseBinding parts the provider session from its turn, whose usage a job follows from here on.
+// releaseBinding notes that the provider no longer runs the turn. From here on, a job reads that turn's usage.
 func (c *change) releaseBinding(reading usage.Reading) error {
 	if c.Binding.Turn == "" {
 		return nil
@@ -46,10 +47,11 @@ func (c *change) releaseBinding(reading usage.Reading) error {
 		return err
 	}
 	turn.meter(job.Generation)
-	return c.followUsage(job, reading)
+	return c.takeUsage(job, reading)
 }
 
-// abandonBinding leaves the provider session to a job. The next send seeds a new one from the ledger.
+// abandonBinding stops using the provider session, and schedules a job to delete it. The next turn starts a new one,
+// and gives it the conversation so far.
 func (c *change) abandonBinding() error {
 	if err := c.releaseBinding(usage.Reading{}); err != nil || c.Binding.Checkpoint == nil {
 		return err
@@ -69,7 +71,7 @@ func (c *change) giveUpHalting() error {
 	return c.abandonBinding()
 }
 
-// suspendBinding keeps the provider session safe from a compaction, which must leave everything intact if it fails.
+// suspendBinding puts the provider session aside during a compaction, so that it is untouched if the compaction fails.
 func (c *change) suspendBinding() {
 	c.Generations++
 	c.Suspended = new(c.Binding)

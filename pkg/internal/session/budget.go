@@ -18,16 +18,16 @@ type SpendLimits struct {
 	MonthSpent usage.Tally
 }
 
-// Exceeded says which limit leaves nothing for another model call, if any does.
-func (a SpendLimits) Exceeded(turn, session usage.Tally) *event.Failure {
+// Exceeded returns the failure for the first limit that has been reached, or nil.
+func (l SpendLimits) Exceeded(turn, session usage.Tally) *event.Failure {
 	for _, budget := range []struct {
 		limit          *decimal.Decimal
 		spent          usage.Tally
 		holder, remedy string
 	}{
-		{a.Turn, turn, "the turn", "raise the agent's budget.turn_usd"},
-		{a.Session, session, "the session", "open another, or raise the agent's budget.session_usd"},
-		{a.Month, a.MonthSpent, "this month the tenant", "wait for the next month, or have the operator raise it"},
+		{l.Turn, turn, "the turn", "raise the agent's budget.turn_usd"},
+		{l.Session, session, "the session", "open another, or raise the agent's budget.session_usd"},
+		{l.Month, l.MonthSpent, "this month the tenant", "wait for the next month, or have the operator raise it"},
 	} {
 		spent := decimal.Zero
 		if budget.spent.Cost != nil {
@@ -49,7 +49,7 @@ func (a SpendLimits) Exceeded(turn, session usage.Tally) *event.Failure {
 	return nil
 }
 
-// exceeded counts what this change has spent too.
+// exceeded is SpendLimits.Exceeded with this change's own usage added.
 func (c *change) exceeded(limits SpendLimits) (*event.Failure, error) {
 	if limits == (SpendLimits{}) {
 		return nil, nil
@@ -64,7 +64,7 @@ func (c *change) exceeded(limits SpendLimits) (*event.Failure, error) {
 	return limits.Exceeded(turn.Spent, c.Spent), nil
 }
 
-// unstoppable keeps the calls that the provider runs whatever we say.
+// unstoppable keeps the calls that the provider has run, or will run without asking us. The ledger must show those.
 func unstoppable(requests []CallRequest) []CallRequest {
 	return slices.DeleteFunc(slices.Clone(requests), func(request CallRequest) bool {
 		return request.Result == nil && (request.Runner != event.ByProvider || request.Verdict != event.Allow)

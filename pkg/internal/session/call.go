@@ -14,37 +14,46 @@ const MaxRunningCalls = 8
 // CallState is where an open call stands. A finished call leaves the head.
 type CallState string
 
-// The states of an open call.
+// The states of an open call. The package comment has every transition.
 const (
+	// AwaitingApproval lasts until a person allows or denies the call. At ExpiresAt it is denied.
 	AwaitingApproval CallState = "held"
-	Ready            CallState = "ready"
-	Started          CallState = "started"
-	// Retrying is for an idempotent call between two attempts. It keeps its place among the running calls.
+	// Ready means that the call may run. A tool worker is woken for it, and moves it to Started.
+	Ready CallState = "ready"
+	// Started means that a tool worker holds the call's lease, and the tool may be running. The worker records how it
+	// ended. If the lease expires first, the outcome is unknown.
+	Started CallState = "started"
+	// Retrying is the pause between two attempts at an idempotent call. A tool worker starts it again at NotBefore.
+	// It still counts toward MaxRunningCalls.
 	Retrying CallState = "retrying"
-	// AwaitingOriginal is for a call that repeats one which is still open, and waits to see how that ends.
+	// AwaitingOriginal means that another open call has the same dedupe key. When that one finishes, this one is Ready
+	// again, and runs only if the other failed.
 	AwaitingOriginal CallState = "behind"
-	// Decided is for a call that the provider holds too. Our verdict takes effect once a stream worker has seen that
-	// nobody settled the call there first.
+	// Decided means that we have an answer for a call that can also be answered at the provider. The answer takes effect
+	// once a stream worker has seen that nobody answered there first.
 	Decided CallState = "decided"
-	// AwaitingResult is for a call whose result a client or an async tool is to post.
+	// AwaitingResult lasts until a client or an async tool posts the result. At ExpiresAt the outcome is unknown.
 	AwaitingResult CallState = "awaited"
-	// AwaitingResolution is for a call whose outcome is unknown, until a person says how it ended.
+	// AwaitingResolution means that the outcome is unknown, and a person has been asked how the call ended.
+	// If nobody says by ExpiresAt, the call finishes as unknown.
 	AwaitingResolution CallState = "unresolved"
-	// AtProvider is for a call that the provider is running.
+	// AtProvider means that the provider runs the tool. The call finishes when a stream worker reports its result.
 	AtProvider CallState = "remote"
 )
 
 var (
-	// PersonStates are those in which a call waits for a person, and PendingStates for anybody outside.
-	PersonStates  = []CallState{AwaitingApproval, AwaitingResolution}
+	// PersonStates are the states in which a call waits for a person.
+	PersonStates = []CallState{AwaitingApproval, AwaitingResolution}
+	// PendingStates are the states in which a call waits for anyone outside: a person, a client or an async tool.
 	PendingStates = []CallState{AwaitingApproval, AwaitingResolution, AwaitingResult}
 
+	// workingStates are the states in which a tool worker has the call, or is wanted for it.
 	workingStates = []CallState{Ready, Started, Retrying}
-	// In begunStates, a tool may have taken effect.
+	// begunStates are the states in which the tool may already have taken effect.
 	begunStates = []CallState{Started, Retrying, AwaitingResult, AwaitingResolution}
 )
 
-// CallPolicy is how a call's side effect is looked after.
+// CallPolicy says whether a call may be retried or de-duplicated, and what happens if its outcome is unknown.
 type CallPolicy struct {
 	Idempotent   bool `json:"idempotent,omitzero"`
 	Async        bool `json:"async,omitzero"`
@@ -62,10 +71,11 @@ type Call struct {
 	CallPolicy
 	State  CallState    `json:"state"`
 	Runner event.Runner `json:"runner"`
-	// Confirm means that the provider holds the call too, and waits for our verdict.
+	// Confirm means that the provider has paused the call too, and must be sent our verdict.
 	Confirm    bool `json:"confirm,omitzero"`
 	PersonOnly bool `json:"person_only,omitzero"`
-	// Verdict numbers the decision on a Decided call, and Denial is what the model is told if that was no.
+	// Verdict is the number that Active.Verdicts gave to a Decided call. Denial is what the model is told, if it was
+	// denied.
 	Verdict   int       `json:"verdict,omitzero"`
 	Denial    string    `json:"denial,omitzero"`
 	ExpiresAt time.Time `json:"expires_at,omitzero"`
@@ -172,22 +182,22 @@ func (c *change) requestCall(request CallRequest) error {
 			return err
 		}
 		if request.Verdict == event.Ask {
-			c.hold(call, request)
+			c.requestApproval(call, request)
 		} else {
-			c.admit(call)
+			c.dispatch(call)
 		}
 	}
 	return nil
 }
 
-// admit hands a call that has passed the gate to its runner.
-func (c *change) admit(call *Call) {
+// dispatch hands a call that has passed the gate to whoever runs it.
+func (c *change) dispatch(call *Call) {
 	call.State = Ready
 	call.ExpiresAt = time.Time{}
 	switch {
-	// A call that is de-duplicated takes its values in a commit of its own, even if a client runs it.
+	// A call with a dedupe key stays Ready even if a client runs it, because StartCall must claim the key first.
 	case call.Runner == event.ByClient && call.DedupeKey == "":
-		c.await(call)
+		c.requestResult(call)
 	case call.Runner == event.ByProvider:
 		call.State = AtProvider
 	}
@@ -218,6 +228,7 @@ func (c *change) closeOpenCalls(cause event.Cause) {
 		result := event.UnknownResult("the turn ended before the tool's result came")
 		switch {
 		case call.MayHaveRun, call.State == Decided && call.Runner != event.ByTurnbook:
+			// The tool may have run, so the outcome stays unknown.
 		case call.State == Retrying:
 			result = event.Result{
 				Outcome: event.OutcomeCancelled,
@@ -227,28 +238,5 @@ func (c *change) closeOpenCalls(cause event.Cause) {
 			result = event.Result{Outcome: event.OutcomeCancelled, Output: "The turn ended before the tool ran."}
 		}
 		c.closeCall(call, cause, result)
-	}
-}
-
-func (c *change) expireCalls() {
-	for _, call := range c.Calls(PendingStates...) {
-		switch {
-		case c.now.Before(call.ExpiresAt):
-		case call.State == AwaitingApproval:
-			c.closeCall(
-				call,
-				event.CauseExpired,
-				event.Result{Outcome: event.OutcomeDenied, Output: "Nobody approved this call in time, so it did not run."},
-			)
-		case call.State == AwaitingResolution:
-			c.finishCall(call, event.UnknownResult("nobody said in time how the call ended"))
-		default:
-			c.conclude(c.Call(call.ID), event.UnknownResult("no result was posted in time"))
-		}
-	}
-	for _, call := range c.Calls(Started) {
-		if call.Lease.expired(c.now) {
-			c.endAttempt(c.Call(call.ID), Attempt{Result: event.UnknownResult("the worker that ran the tool was lost")}, 0)
-		}
 	}
 }

@@ -8,12 +8,14 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/event"
 )
 
-// ChildState leads to what the session's child last said of itself, and holds what callers have asked of it.
+// ChildState points to the events in which the child last described itself, and holds the options that callers have
+// set.
 type ChildState struct {
 	// StartedSeq and OptionsSeq are the latest agent.started and agent.config_options events.
 	StartedSeq int64 `json:"started_seq,omitzero"`
 	OptionsSeq int64 `json:"options_seq,omitzero"`
-	// Settings are the values chosen for its config options, as of the event SettingsSeq. The map is replaced, never edited.
+	// Settings are the values chosen for its config options, as of the event SettingsSeq. The map is replaced, never
+	// edited.
 	Settings    map[string]json.RawMessage `json:"settings,omitempty"`
 	SettingsSeq int64                      `json:"settings_seq,omitzero"`
 	// UnloadedSeq is the latest agent.unloaded event. A child that was started before it is not used again.
@@ -23,8 +25,8 @@ type ChildState struct {
 // Revision changes whenever the config options may have.
 func (s ChildState) Revision() int64 { return max(s.OptionsSeq, s.SettingsSeq) }
 
-func (s *ChildState) note(said event.Payload, seq int64) {
-	switch said.(type) {
+func (s *ChildState) track(payload event.Payload, seq int64) {
+	switch payload.(type) {
 	case event.AgentStarted:
 		s.StartedSeq = seq
 	case event.AgentConfigOptions:
@@ -61,7 +63,7 @@ func (in Configure) apply(c *change) error {
 	return nil
 }
 
-// UnloadItem pointers the wake-up that ends a session's idle child.
+// UnloadItem is the Item of the wake-up that ends a session's idle child.
 const UnloadItem = "unload"
 
 // Unload ends the session's child between turns.
@@ -78,7 +80,8 @@ func (Unload) apply(c *change) error {
 	return nil
 }
 
-// loseChild ends a turn whose worker was lost with the prompt sent. Nothing of its child is left to resume.
+// loseChild fails a turn whose worker died after it sent the prompt. A resident child dies with its worker, and cannot
+// be resumed.
 func (c *change) loseChild() error {
 	c.emit(c.Active.ID, event.AgentExited{Reason: "its worker was lost"})
 	return c.fail(

@@ -2,11 +2,12 @@ package session
 
 import "github.com/turnbook/turnbook/pkg/internal/event"
 
-// A call that has started holds its dedupe_by values for as long as it is open, and for good unless it ends in failure.
+// Calls with the same dedupe_by values have the same dedupe key. The first such call to start claims the key. It keeps
+// the key for as long as the session exists, unless it ends in a way that certainly had no effect.
 
 func holderPointer(call Call) string { return "holder." + call.DedupeKey }
 
-// finishDuplicate ends a call as the one that holds its values ended, if there is such a one.
+// finishDuplicate gives a call the result of the earlier call that holds its dedupe key, if there is one.
 func (c *change) finishDuplicate(call Call) (repeated bool, _ error) {
 	if call.DedupeKey == "" {
 		return false, nil
@@ -24,7 +25,8 @@ func (c *change) finishDuplicate(call Call) (repeated bool, _ error) {
 	return true, nil
 }
 
-// claimDedupeKey reports whether a call may start. Otherwise it has ended as a repeat, or waits behind the holder.
+// claimDedupeKey reports whether a call may start. If not, the call has finished as a duplicate, or is
+// AwaitingOriginal.
 func (c *change) claimDedupeKey(call *Call) (first bool, _ error) {
 	if call.DedupeKey == "" {
 		return true, nil

@@ -9,14 +9,14 @@ import (
 )
 
 const (
-	// SpentKeyLifetime outlasts the longest that SQS keeps a message.
+	// SpentKeyLifetime is as long as SQS can keep a message.
 	SpentKeyLifetime = 14 * 24 * time.Hour
-	// turnsPerCommit leaves room in a commit for each turn's deliveries.
+	// turnsPerCommit is how many turns one commit may cancel. Their deliveries must fit in the same transaction.
 	turnsPerCommit = 7
 	purgeJobID     = "purge"
 )
 
-// SpentKey is what is left of a purged turn, so that its message cannot open the session again.
+// SpentKey stays after a turn is purged. It stops a redelivered request from opening the deleted session again.
 type SpentKey struct {
 	// Key is the turn's own, for the notifications that are still owed.
 	Key   string    `json:"key,omitzero"`
@@ -30,8 +30,9 @@ func wasDeleted(ref Ref, remedy string) *apierr.Error {
 	return apierr.New(apierr.Conflict, "session_deleted", "session %q was deleted; %s", ref.ID, remedy)
 }
 
-// admit refuses what a session cannot take because it does not exist. A deleted one's workers still finish their part.
-func (h Head) admit(input Input) error {
+// checkExists refuses an input for a session that does not exist. A deleted session still takes its workers' inputs, so
+// that they can finish.
+func (h Head) checkExists(input Input) error {
 	if h.Exists() {
 		return nil
 	}
@@ -72,7 +73,7 @@ func (Delete) apply(c *change) error {
 	if c.Deleted() {
 		return nil
 	}
-	// What could make the head large goes now, since the purge takes the session's blobs.
+	// These could make the head large enough to need a blob, and the purge deletes the session's blobs.
 	c.DeletedAt = c.now
 	c.Remembered = nil
 	c.Child.Settings = nil
@@ -99,7 +100,7 @@ func (in Expire) apply(c *change) error {
 	return Delete{}.apply(c)
 }
 
-// endSomeTurns leaves the rest to the stream workers that come for them.
+// endSomeTurns cancels as many turns as fit in one commit. Each later Claim cancels some more.
 func (c *change) endSomeTurns() error {
 	for range turnsPerCommit {
 		if !c.busy() {
@@ -112,21 +113,22 @@ func (c *change) endSomeTurns() error {
 	return nil
 }
 
-// retireWhenIdle retires the provider session once no worker can use it. After that, only jobs write to the ledger.
+// retireWhenIdle abandons the provider session once no worker can be using it. After that, only jobs write to the
+// ledger.
 func (c *change) retireWhenIdle(purge *Job) error {
-	if purge.Clear || c.busy() || c.Halting() || c.Stream.Lease.held() {
+	if purge.WorkersGone || c.busy() || c.Halting() || c.Stream.Lease.held() {
 		return nil
 	}
-	purge.Clear = true
+	purge.WorkersGone = true
 	if c.Child.StartedSeq > 0 {
 		c.wakes = append(c.wakes, Wake{Worker: ChildWorker, Ref: c.Ref, Item: UnloadItem})
 	}
 	return c.abandonBinding()
 }
 
-// followPurge never gives up. All that the purge waits for does end.
-func (c *change) followPurge(purge *Job, tried JobTried) error {
-	if tried.Retired {
+// advancePurge retries without a limit. Everything that a purge waits for has a limit of its own.
+func (c *change) advancePurge(purge *Job, tried JobTried) error {
+	if tried.Done {
 		c.Head = Head{
 			Ref:          c.Ref,
 			Incarnation:  c.Incarnation,
@@ -139,7 +141,7 @@ func (c *change) followPurge(purge *Job, tried JobTried) error {
 		c.finishJob(purge)
 		return nil
 	}
-	if tried.Advanced {
+	if tried.MadeProgress {
 		purge.Misses = 0
 	}
 	c.tryAgain(purge, math.MaxInt64/2)

@@ -16,8 +16,8 @@ const (
 	deliveryTimeout    = 24 * time.Hour
 )
 
-// Delivery is what one target is owed for one commit. It is written with the events that it names, and from then on has
-// a record and a due time of its own, so that no target can hold up a session.
+// Delivery is the notifications that one target must get for one commit. It is written in that commit, so none is lost.
+// After that it has a record and a due time of its own, so a slow target cannot hold up the session.
 type Delivery struct {
 	ID     string `json:"id"`
 	Target string `json:"target"`
@@ -39,7 +39,7 @@ type Delivery struct {
 	GaveUpAt   time.Time  `json:"gave_up_at,omitzero"`
 }
 
-// OwedEvent points into the ledger. A rejection's has no Seq.
+// OwedEvent is an event that the target has not taken yet. A rejection is in no ledger, so it has no Seq.
 type OwedEvent struct {
 	NotificationID string `json:"id" doc:"The notification's id."`
 	Type           string `json:"type"`
@@ -70,7 +70,8 @@ func NotificationID(ref Ref, identity ...string) string {
 	return "ntf_" + ids.Digest(append([]string{ref.Tenant, ref.ID}, identity...)...)
 }
 
-// deliveries returns what the turns' targets are owed for this change. before is the active turn as the change found it.
+// deliveries returns what the turns' targets are owed for this change. before is the active turn as the change found
+// it.
 func (c *change) deliveries(before *Active) (all []*Delivery, _ error) {
 	for _, turnID := range c.turnsWithEvents() {
 		subscriptions, span, err := c.subscriptions(turnID, before)
@@ -109,7 +110,7 @@ func (c *change) turnsWithEvents() (ids []string) {
 	return ids
 }
 
-// subscriptions reads a turn's record only if nothing at hand has them.
+// subscriptions returns a turn's targets. It reads the turn's record only if the head does not have them.
 func (c *change) subscriptions(turnID string, before *Active) (_ []event.Subscription, span string, _ error) {
 	for _, active := range []*Active{before, c.Active} {
 		if active != nil && active.ID == turnID {
@@ -124,24 +125,24 @@ func (c *change) subscriptions(turnID string, before *Active) (_ []event.Subscri
 }
 
 // Wake is the wake-up for the delivery's next try.
-func (n *Delivery) Wake() Wake {
-	return Wake{Worker: NotifyWorker, Ref: n.Ref, Item: n.ID, NotBefore: n.NextAt, Repeats: n.Redelivery.Count}
+func (d *Delivery) Wake() Wake {
+	return Wake{Worker: NotifyWorker, Ref: d.Ref, Item: d.ID, NotBefore: d.NextAt, Repeats: d.Redelivery.Count}
 }
 
 // GivenUp reports whether the delivery is no longer tried.
-func (n *Delivery) GivenUp() bool { return !n.GaveUpAt.IsZero() }
+func (d *Delivery) GivenUp() bool { return !d.GaveUpAt.IsZero() }
 
-// Restart makes the delivery due now, with all of its patience.
-func (n *Delivery) Restart(env Env) {
-	n.Since = env.Now
-	n.Failures = 0
-	n.GaveUpAt = time.Time{}
-	n.schedule(env.Now, env)
+// Restart makes the delivery due now, and starts its timeout again.
+func (d *Delivery) Restart(env Env) {
+	d.Since = env.Now
+	d.Failures = 0
+	d.GaveUpAt = time.Time{}
+	d.schedule(env.Now, env)
 }
 
-func (n *Delivery) schedule(at time.Time, env Env) {
-	n.NextAt = at
-	n.Redelivery = env.firstRedelivery(at)
+func (d *Delivery) schedule(at time.Time, env Env) {
+	d.NextAt = at
+	d.Redelivery = env.firstRedelivery(at)
 }
 
 // DeliveryAttempt is the outcome of one try at a delivery.
@@ -155,25 +156,25 @@ type DeliveryAttempt struct {
 	Jitter  float64
 }
 
-// Tried notes a try. A delivery with no events left is done.
-func (n *Delivery) Tried(try DeliveryAttempt, env Env) {
-	n.Events = slices.DeleteFunc(
-		slices.Clone(n.Events),
+// Tried records an attempt, and schedules the next or gives up. A delivery with no events left is done.
+func (d *Delivery) Tried(try DeliveryAttempt, env Env) {
+	d.Events = slices.DeleteFunc(
+		slices.Clone(d.Events),
 		func(event OwedEvent) bool { return slices.Contains(try.Delivered, event.NotificationID) },
 	)
 	if try.Failure == "" {
-		n.schedule(env.Now, env)
+		d.schedule(env.Now, env)
 		return
 	}
-	delay := max(min(try.After, maxDeliveryDelay), backoff(firstDeliveryDelay, 3, n.Failures, maxDeliveryDelay))
-	n.schedule(env.Now.Add(jittered(delay, try.Jitter)), env)
-	n.Failures = n.Failures + 1
-	n.LastError = try.Failure
-	if try.Final || n.NextAt.Sub(n.Since) > deliveryTimeout {
-		n.GaveUpAt = env.Now
-		n.Redelivery = Redelivery{}
+	delay := max(min(try.After, maxDeliveryDelay), backoff(firstDeliveryDelay, 3, d.Failures, maxDeliveryDelay))
+	d.schedule(env.Now.Add(jittered(delay, try.Jitter)), env)
+	d.Failures++
+	d.LastError = try.Failure
+	if try.Final || d.NextAt.Sub(d.Since) > deliveryTimeout {
+		d.GaveUpAt = env.Now
+		d.Redelivery = Redelivery{}
 	}
 }
 
 // Tick reports whether the delivery's wake-up seems lost, or was too far off to be queued, and is to be sent now.
-func (n *Delivery) Tick(env Env) bool { return n.Redelivery.repeat(env) }
+func (d *Delivery) Tick(env Env) bool { return d.Redelivery.repeat(env) }

@@ -11,7 +11,7 @@ var (
 	ErrFenced = errors.New("the lease has passed to another worker")
 	// ErrStale tells a worker that what it read has changed, so it must read the session again.
 	ErrStale = errors.New("the session has changed since it was read")
-	// ErrTurnOver tells a stream worker that its turn was ended under it.
+	// ErrTurnOver tells a stream worker that its turn has ended meanwhile, as by a cancel.
 	ErrTurnOver = errors.New("the turn has ended")
 	// ErrNotPending refuses a decision or a result for a call that is not waiting for it. The ledger says why.
 	ErrNotPending = errors.New("the call is not waiting for that")

@@ -15,14 +15,14 @@ const (
 	endOfTurn    = "end_turn"
 )
 
-// Exit is why a stream worker gives up its lease. Its turn may have been ended under it.
+// Exit is why a stream worker gives up its lease. The turn may have ended meanwhile, so Active may be nil.
 type Exit interface {
 	leave(*change) error
 }
 
-// Yield leaves the turn to its tools, or to a successor.
+// Yield lets the turn go on without this worker: it waits for tools, or the next worker takes over.
 type Yield struct {
-	// VerdictsSent is how many of the turn's verdicts the worker has held up against the provider's history.
+	// VerdictsSent is the value of Active.Verdicts up to which the worker has checked the answers with the provider.
 	VerdictsSent int
 }
 
@@ -39,7 +39,7 @@ func (e Yield) leave(c *change) error {
 	return nil
 }
 
-// Retry puts the turn off after an error that may pass. Only the turn's timeout bounds these.
+// Retry delays the turn after a retryable error. Only the turn's timeout limits how often.
 type Retry struct {
 	Failure event.Failure
 	// After is the least delay that the provider asked for.
@@ -64,7 +64,7 @@ func (e Retry) postpone(c *change) {
 	c.Stream.LastError = &e.Failure
 }
 
-// Fail ends the turn on an error that will not pass. The provider may still be running it.
+// Fail ends the turn on an error that is not retryable. The provider may still be running it.
 type Fail struct{ Failure event.Failure }
 
 func (e Fail) leave(c *change) error {
@@ -74,7 +74,7 @@ func (e Fail) leave(c *change) error {
 	return c.fail(e.Failure, "")
 }
 
-// fail ends the active turn, unless it overflowed the context and a compaction may mend that.
+// fail ends the active turn. If the context was too long, it starts a compaction instead, where that may help.
 func (c *change) fail(failure event.Failure, output string) error {
 	if failure.Code == event.CodeContextLength && c.shrinkContext() {
 		c.Stream.resetRetries()
@@ -126,7 +126,8 @@ func (e End) leave(c *change) error {
 // Abandon gives up the provider session.
 type Abandon struct {
 	Failure event.Failure
-	// Begun ends the turn too. Otherwise it goes on in a new provider session.
+	// Begun means that the provider had started the turn, which then fails, because running it again could repeat a
+	// tool. Otherwise the turn goes on in a new provider session.
 	Begun  bool
 	Output string
 }

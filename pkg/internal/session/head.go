@@ -15,7 +15,7 @@ type Ref struct {
 	ID     string `json:"session_id"`
 }
 
-// Head is a session's present state. Apart from a short tail it holds references, so it does not grow with history.
+// Head is a session's present state, stored as one small item. It does not grow with history, which is in the events.
 type Head struct {
 	Ref Ref `json:"-"`
 	// Incarnation tells this session from an earlier one with the same id. It is 0 until the session opens.
@@ -26,21 +26,22 @@ type Head struct {
 	CreatedAt   time.Time `json:"created_at"`
 	UpdatedAt   time.Time `json:"updated_at"`
 	Seq         int64     `json:"seq"`
-	// Tail has the last few events, while the ledger has not put them in an item. It is replaced, never edited.
+	// Tail has the latest events, until the ledger moves them to an item of their own. It is replaced, never edited.
 	Tail []event.Event `json:"tail,omitempty"`
-	// Purged means that a deleted session's content is gone, and its id is free.
+	// DeletedAt is set from the delete on. Purged means that the content is gone too, and the id is free.
 	DeletedAt time.Time `json:"deleted_at,omitzero"`
 	Purged    bool      `json:"purged,omitzero"`
-	// ClosedTokens are the hashes of the callback tokens whose calls the deletion closed, so that their tools can be told.
+	// ClosedTokens are the hashes of the callback tokens that were open at the delete. A tool that calls back with one
+	// is told that the session was deleted, and not that its token is wrong.
 	ClosedTokens []string `json:"closed_tokens,omitempty"`
 
 	Policy event.PermissionPolicy `json:"policy,omitzero"`
-	// Remembered goes by the tool's name. It is replaced, never edited.
+	// Remembered has the standing answers, by tool name. It is replaced, never edited.
 	Remembered map[string]Remembered `json:"remembered,omitempty"`
 
 	// Servers are the MCP servers that the session adds to its agent's.
 	Servers []string `json:"servers,omitempty"`
-	// FrontTools addresses the stored list of the tools that a front end has brought.
+	// FrontTools is the hash of the stored list of tools that a front end has brought.
 	FrontTools string `json:"front_tools,omitzero"`
 	// NextMode is the mode that the next turn is expected to have. It decides which worker is woken.
 	NextMode CoarseMode `json:"for_child,omitzero"`
@@ -56,7 +57,7 @@ type Head struct {
 	Redelivery Redelivery `json:"nudge,omitzero"`
 	// Suspended is the session's own binding, while a compaction uses provider sessions of its own.
 	Suspended *Binding `json:"parked,omitzero"`
-	// Generations numbers the bindings.
+	// Generations is the last Binding.Generation that was given out.
 	Generations int `json:"generations,omitzero"`
 	// HistoryFrom is the last event that cleared or compacted the conversation.
 	HistoryFrom int64 `json:"history_from,omitzero"`
@@ -80,16 +81,18 @@ type Active struct {
 	Notify     []event.Subscription `json:"notify,omitempty"`
 	Span       string               `json:"span,omitzero"`
 	event.RetryCounts
-	// DeltaFloor is the event that text deltas now being written come after. It is 0 if the turn asked for none.
+	// DeltaFloor is the event that the text deltas now being written follow. It is 0 if the turn does not stream.
 	DeltaFloor int64  `json:"delta_floor,omitzero"`
 	Steps      int    `json:"steps,omitzero"`
 	Calls      []Call `json:"calls,omitempty"`
-	// ResultUnseen is set from a tool's start until the provider shows that it has moved past the result.
+	// ResultUnseen means that a tool has started, and the model has not yet answered its result.
 	ResultUnseen bool `json:"unreported,omitzero"`
-	// Verdicts counts the decisions on calls that the provider holds too, and VerdictsSent those that a stream worker has dealt with.
+	// Verdicts counts the calls that have become Decided. VerdictsSent counts those that a stream worker has checked
+	// with the provider. While they differ, a stream worker is wanted.
 	Verdicts     int `json:"verdicts,omitzero"`
 	VerdictsSent int `json:"told,omitzero"`
-	// InFlight is set during a model call of our own loop or a child's, and for the whole of an ACP prompt.
+	// InFlight means that tokens may be being spent: in a model call of our own loop or a child's, or in a whole ACP
+	// prompt. If it is still set when the worker is lost, the turn's usage is unknown.
 	InFlight   bool       `json:"in_flight,omitzero"`
 	Compaction Compaction `json:"compaction,omitzero"`
 	// Compacted is set from a compaction until the model next answers.
@@ -99,7 +102,8 @@ type Active struct {
 	TimeLeft time.Duration `json:"time_left,omitzero"`
 }
 
-// Lease is one worker's right to act. Past Until it may be taken away, which fences the holder.
+// Lease is one worker's sole right to act. After Until another may take it, and the old holder's commits then fail with
+// ErrFenced.
 type Lease struct {
 	Owner string    `json:"owner"`
 	Until time.Time `json:"until"`
@@ -152,7 +156,8 @@ func (h Head) waiting() bool {
 		(h.Active.Pin.Mode == ResidentChild || !h.Stream.Lease.held()) && h.streamWork() == ""
 }
 
-// batch reports whether nobody is waiting for the session. A batch turn that holds up another kind is hurried along.
+// batch reports whether every unfinished turn has batch priority. A batch turn that is ahead of an interactive one uses
+// the interactive queues, so as not to hold that up.
 func (h Head) batch() bool {
 	unfinished := len(h.Queue)
 	if h.Active != nil {

@@ -1,8 +1,6 @@
 package session
 
 import (
-	"cmp"
-
 	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/usage"
 )
@@ -53,7 +51,8 @@ func (c *change) beginCompaction() {
 	c.Active.Compaction = Compaction{Through: c.Seq, ChunkBytes: firstChunkBytes}
 }
 
-// shrinkContext answers an overflow, and reports false if nothing more can be done. Another's loop compacts for itself.
+// shrinkContext reacts to a context that is too long, and reports false if nothing more can be done. It starts a
+// compaction, or halves the chunks of the one that is running. A hosted or a child loop compacts by itself.
 func (c *change) shrinkContext() bool {
 	switch active := c.Active; {
 	case active.Compaction.Running():
@@ -82,7 +81,10 @@ func (e Summarized) leave(c *change) error {
 	}
 	c.Stream.resetRetries()
 	// Each chunk has a provider session of its own, so that none sees more than its chunk.
-	if err := cmp.Or(c.releaseBinding(e.Reading), c.abandonBinding()); err != nil {
+	if err := c.releaseBinding(e.Reading); err != nil {
+		return err
+	}
+	if err := c.abandonBinding(); err != nil {
 		return err
 	}
 	active := c.Active

@@ -8,7 +8,8 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/ids"
 )
 
-// NewOwner returns a nonce for a claim.
+// NewOwner returns a random name for a lease's holder. After a lost reply, a worker can tell by it whether its claim
+// won.
 func NewOwner() string { return rand.Text()[:12] }
 
 // TurnID derives a turn's id from its idempotency key, so that a repeated request finds the turn it made.

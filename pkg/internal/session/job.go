@@ -13,7 +13,7 @@ const (
 	maxJobDelay   = 3 * time.Hour
 	// usageTimeout is how long usage stays pending without an answer.
 	usageTimeout = 24 * time.Hour
-	// retireTimeout outlasts usageTimeout, since a provider session is deleted only after its usage settles.
+	// retireTimeout is longer than usageTimeout, because a provider session is deleted only after its usage is known.
 	retireTimeout = 3 * usageTimeout
 )
 
@@ -25,7 +25,7 @@ type JobKind string
 
 // The kinds of job.
 const (
-	// ReadUsage follows one provider turn's usage until it settles.
+	// ReadUsage reads one hosted turn's usage from its provider, again and again until the figure is final.
 	ReadUsage JobKind = "usage"
 	// Retire halts and deletes an abandoned provider session, or deletes a child's saved one.
 	Retire JobKind = "retire"
@@ -33,7 +33,8 @@ const (
 	Purge JobKind = "purge"
 )
 
-// Job is work that outlives a turn. It has a record and a due time of its own, so it never holds up the session.
+// Job is background work that outlives a turn. It has a record and a due time of its own, so it never holds up the
+// session.
 type Job struct {
 	ID         string          `json:"id"`
 	Kind       JobKind         `json:"kind"`
@@ -45,13 +46,13 @@ type Job struct {
 	Since      time.Time       `json:"since"`
 	NextAt     time.Time       `json:"next_at"`
 	Redelivery Redelivery      `json:"nudge"`
-	// Tries identifies a try, so that a repeated wake-up counts once.
+	// Tries counts the tries, so that a repeated wake-up cannot record one twice. Misses counts those that got nowhere.
 	Tries  int `json:"tries,omitzero"`
 	Misses int `json:"misses,omitzero"`
 	// Confirmations counts the reads that agreed with the latest figure.
 	Confirmations int `json:"confirmations,omitzero"`
-	// Clear, in a purge, means that no worker has the session any more.
-	Clear bool `json:"clear,omitzero"`
+	// WorkersGone means that no worker has the session any more, so a purge may start.
+	WorkersGone bool `json:"clear,omitzero"`
 	// Done asks for the record to be deleted.
 	Done bool `json:"-"`
 }
@@ -62,8 +63,8 @@ func UsageJobPrefix(generation int) string { return fmt.Sprintf("usage.%d.", gen
 func retireJobID(generation int) string { return fmt.Sprintf("retire.%d", generation) }
 
 // Wake is the wake-up for the job's next try.
-func (ch *Job) Wake(ref Ref) Wake {
-	return Wake{Worker: JobWorker, Ref: ref, Item: ch.ID, NotBefore: ch.NextAt}
+func (j *Job) Wake(ref Ref) Wake {
+	return Wake{Worker: JobWorker, Ref: ref, Item: j.ID, NotBefore: j.NextAt}
 }
 
 func (c *change) newJob(kind JobKind, id string) *Job {
@@ -86,7 +87,7 @@ func (c *change) finishJob(job *Job) {
 	c.jobs = append(c.jobs, job)
 }
 
-// tryAgain schedules a job after a fruitless try. It reports false once patience has run out.
+// tryAgain schedules a job after a try that got nowhere. It reports false once the timeout has passed.
 func (c *change) tryAgain(job *Job, patience time.Duration) bool {
 	left := patience - c.now.Sub(job.Since)
 	if left <= 0 {
@@ -103,8 +104,8 @@ type JobTried struct {
 	// Incarnation is the session's, and Try the job's Tries, when the worker read them.
 	Incarnation, Try int
 	Reading          usage.Reading
-	// Retired says that a Retire or a Purge is done, and Advanced that a Purge ran out of time.
-	Retired, Advanced bool
+	// Done means that a Retire or a Purge has finished. MadeProgress means that a Purge only ran out of time.
+	Done, MadeProgress bool
 }
 
 func (in JobTried) apply(c *change) error {
@@ -115,17 +116,17 @@ func (in JobTried) apply(c *change) error {
 	job.Tries++
 	switch job.Kind {
 	case ReadUsage:
-		return c.followUsage(job, in.Reading)
+		return c.takeUsage(job, in.Reading)
 	case Purge:
-		return c.followPurge(job, in)
+		return c.advancePurge(job, in)
 	}
-	if in.Retired || !c.tryAgain(job, retireTimeout) {
+	if in.Done || !c.tryAgain(job, retireTimeout) {
 		c.finishJob(job)
 	}
 	return nil
 }
 
-func (c *change) followUsage(job *Job, reading usage.Reading) error {
+func (c *change) takeUsage(job *Job, reading usage.Reading) error {
 	if reading.Tokens == nil && !reading.NeverRan && !reading.Gone && c.tryAgain(job, usageTimeout) {
 		return nil
 	}
@@ -160,7 +161,7 @@ type TickJob struct{ JobID string }
 
 func (in TickJob) apply(c *change) error {
 	job, err := c.records.Job(in.JobID)
-	if job != nil && c.redelivery(&job.Redelivery, job.Wake(c.Ref)) {
+	if job != nil && c.redeliver(&job.Redelivery, job.Wake(c.Ref)) {
 		c.jobs = append(c.jobs, job)
 	}
 	return err

@@ -16,11 +16,12 @@ type Posting struct {
 	// Seq is the usage.recorded event. A posting that only counts a turn has none.
 	Seq int64 `json:"seq,omitzero"`
 	usage.Sum
-	// Reverses is the time of the posting whose count this one takes back.
+	// Reverses is set on a posting that takes back a count, as when pending usage becomes final. It is the time of the
+	// posting that added the count.
 	Reverses time.Time `json:"reverses,omitzero"`
 }
 
-// Posted is how the bill counts a turn. It does so from the turn's first figure, or else from its end.
+// Posted is how the bill counts a turn at present. A turn is first counted with its first usage, or else at its end.
 type Posted struct {
 	Model  string       `json:"model,omitzero"`
 	Status usage.Status `json:"status,omitzero"`

@@ -9,11 +9,12 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/usage"
 )
 
-// Intent is what a report says about the turn's input.
+// Intent tells the ledger about a request that may cost money, so that a crash cannot hide it.
 type Intent int
 
 const (
-	// Sending is written ahead of a request that may start a provider turn or a model call. It is refused once the turn has ended.
+	// Sending is committed before a request that may start a provider turn or a model call. Once the turn has ended it
+	// is refused, so the request is never made.
 	Sending Intent = iota + 1
 	// NotSent withdraws Sending after the provider has clearly refused.
 	NotSent
@@ -25,7 +26,7 @@ type Report struct {
 	// TurnID and Generation are the turn and the binding that the worker claimed.
 	TurnID     string
 	Generation int
-	// Step counts the worker's reports from 1.
+	// Step counts the worker's reports from 1, so that a repeated one is ignored.
 	Step       int
 	Intent     Intent
 	Checkpoint json.RawMessage
@@ -34,7 +35,7 @@ type Report struct {
 	Origin *Origin
 	// Reading is a model call's usage in our own loop, and a hosted turn's usage so far.
 	Reading *usage.Reading
-	// Events holds what the model or the agent has said that the ledger lacks.
+	// Events are the messages, reasoning and other events that the ledger does not have yet.
 	Events []event.Payload
 	Calls  []CallRequest
 	// Decided and Answered are for open calls that someone has settled at the provider.
@@ -63,14 +64,14 @@ func (in Report) apply(c *change) error {
 
 	// After a cancel the checkpoint still matters, for halting the provider and for reading the usage.
 	// So do a child's files, unless its session was given up meanwhile.
-	if c.Active != nil || c.Halting() ||
-		c.Binding.Mode.IsChild() && c.Binding.Generation == in.Generation && c.Binding.Checkpoint != nil {
+	sameChild := c.Binding.Mode.IsChild() && c.Binding.Generation == in.Generation && c.Binding.Checkpoint != nil
+	if c.Active != nil || c.Halting() || sameChild {
 		if in.Checkpoint != nil {
 			c.Binding.Checkpoint = in.Checkpoint
 		}
 		c.Binding.Saved = *cmp.Or(in.Saved, &c.Binding.Saved)
 	}
-	if err := in.take(c); err != nil {
+	if err := in.store(c); err != nil {
 		return err
 	}
 	if in.Exit == nil {
@@ -81,14 +82,17 @@ func (in Report) apply(c *change) error {
 	return in.Exit.leave(c)
 }
 
-func (in Report) take(c *change) error {
-	if c.Active != nil {
-		return cmp.Or(in.meter(c), in.record(c))
+func (in Report) store(c *change) error {
+	if c.Active == nil {
+		return in.meterAfterEnd(c)
 	}
-	return in.meterAfterEnd(c)
+	if err := in.meter(c); err != nil {
+		return err
+	}
+	return in.record(c)
 }
 
-// meterAfterEnd bills what a model call or a child spent while its turn was being ended under it.
+// meterAfterEnd bills a model call or a child whose figures arrive after the turn has ended, as after a cancel.
 func (in Report) meterAfterEnd(c *change) error {
 	reading := in.Reading
 	if in.Intent == NotSent && reading == nil {
@@ -157,6 +161,12 @@ func (in Report) record(c *change) error {
 		}
 		turn.Origin = *in.Origin
 	}
+	in.settleCalls(c)
+	in.emitEvents(c)
+	return in.requestCalls(c)
+}
+
+func (in Report) settleCalls(c *change) {
 	// A person or a client may have been quicker, and then their answer stands.
 	for _, decision := range in.Decided {
 		if call := c.Call(decision.CallID); call != nil && call.State == AwaitingApproval {
@@ -181,24 +191,35 @@ func (in Report) record(c *change) error {
 			)
 		}
 	}
+}
+
+func (in Report) emitEvents(c *change) {
+	// Anything new from the model is progress.
 	if len(in.Events)+len(in.Calls) > 0 {
 		c.Stream.resetRetries()
 		c.Active.ResultUnseen = len(c.Calls(begunStates...)) > 0
 		c.Active.Compacted = false
 	}
-	for _, said := range in.Events {
-		seq := c.emit(c.Active.ID, said)
-		c.Child.note(said, seq)
-		if _, isMessage := said.(event.Message); isMessage && c.Active.DeltaFloor > 0 {
+	for _, payload := range in.Events {
+		seq := c.emit(c.Active.ID, payload)
+		c.Child.track(payload, seq)
+		if _, isMessage := payload.(event.Message); isMessage && c.Active.DeltaFloor > 0 {
 			c.Active.DeltaFloor = seq
 		}
 	}
+}
+
+// requestCalls opens the new calls, unless a budget has been reached. Then it fails the turn.
+func (in Report) requestCalls(c *change) error {
 	if !in.Continues() {
 		return c.requestCalls(in.Calls)
 	}
 	failure, err := c.exceeded(in.SpendLimits)
-	if err != nil || failure == nil {
-		return cmp.Or(err, c.requestCalls(in.Calls))
+	if err != nil {
+		return err
+	}
+	if failure == nil {
+		return c.requestCalls(in.Calls)
 	}
 	if err := c.requestCalls(unstoppable(in.Calls)); err != nil || c.Active == nil {
 		return err

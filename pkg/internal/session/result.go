@@ -6,7 +6,7 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/event"
 )
 
-// Pointer is a small record that leads to an event which could otherwise be found only by reading the whole ledger.
+// Pointer is a small record that finds an event without a search of the whole ledger.
 type Pointer struct {
 	ID     string `json:"-"`
 	CallID string `json:"call_id,omitzero"`
@@ -38,8 +38,8 @@ func (in PostResult) apply(c *change) error {
 	}
 }
 
-// recordLate keeps the first result that comes for a call which ended as unknown. The tool's own is also kept
-// after a person has said how the call ended.
+// recordLate records the first result that arrives for a call which finished as unknown. It also records the tool's own
+// result for a call whose outcome a person has given.
 func (c *change) recordLate(callID string, result event.Result, author event.Author) error {
 	past, err := c.records.CallHistory(callID)
 	if err != nil || past.Late != nil || !past.MayHaveLateResult() ||

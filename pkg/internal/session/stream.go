@@ -7,11 +7,11 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/event"
 )
 
-// MaxAttempts is how many workers in a row may take a job and get nowhere.
+// MaxAttempts is how many stream workers in a row may claim a session and make no progress. The turn then fails.
 const MaxAttempts = 5
 
-// Stream is the state of the job that stream workers do: driving the active turn, or halting the provider after a turn
-// was ended without it.
+// Stream is the state of the stream workers' work. That is to drive the active turn, or to halt a provider that still
+// runs a turn which has ended here.
 type Stream struct {
 	Lease Lease `json:"lease,omitzero"`
 	// Claims counts every claim in the session, so it orders the workers.
@@ -38,9 +38,11 @@ func (h Head) Halting() bool { return h.Active == nil && h.Binding.Turn != "" }
 
 // streamWork names the work that waits for a stream worker, if there is any.
 func (h Head) streamWork() string {
+	hasOpenCalls := len(h.Calls(PendingStates...))+len(h.Calls(workingStates...)) > 0
 	switch {
-	case h.Stream.Lease.held(),
-		len(h.Calls(PendingStates...))+len(h.Calls(workingStates...)) > 0 && h.Active.VerdictsSent == h.Active.Verdicts:
+	case h.Stream.Lease.held():
+		return ""
+	case hasOpenCalls && h.Active.VerdictsSent == h.Active.Verdicts:
 		return ""
 	case h.Halting():
 		return "halt"
@@ -52,7 +54,11 @@ func (h Head) streamWork() string {
 }
 
 func (h Head) streamWorker() Worker {
-	if h.Active != nil && h.Active.Pin.Mode.IsChild() || h.Active == nil && h.NextMode.IsChild() && !h.Halting() {
+	isChild := h.NextMode.IsChild() && !h.Halting()
+	if h.Active != nil {
+		isChild = h.Active.Pin.Mode.IsChild()
+	}
+	if isChild {
 		return ChildWorker
 	}
 	return StreamWorker
@@ -71,14 +77,14 @@ func (h Head) Basis() Basis { return Basis{h.Incarnation, h.FrontTools} }
 // The worker has won if the new head's lease is its own.
 type Claim struct {
 	Owner string
-	// Only, if set, is the only kind of job that the worker can do.
+	// Only, if set, makes the claim do nothing if the work is for another kind of worker.
 	Only Worker
 	// Basis is the session as the worker read it. If that has changed, the claim is refused with ErrStale.
 	Basis Basis
 	// LoadFailed means that the worker could not load the agent. It still takes the lease, so that its attempt counts.
 	LoadFailed bool
-	// Start is for the next turn. Without it, AgentErr says why the session's agent cannot run.
-	// With neither, the worker did not expect a turn to start, and a wake-up of that turn's own will.
+	// Start is what the next turn begins with. Without it, AgentErr says why the agent cannot run. With neither, no
+	// turn starts: the worker saw none queued, and a turn that came since has sent its own wake-up.
 	Start    *Start
 	AgentErr string
 }
@@ -109,11 +115,13 @@ func (in Claim) apply(c *change) error {
 		return c.endTurn(c.currentTurn(), c.failingAfterRetries(event.CodeTooManyAttempts,
 			fmt.Sprintf("%d workers in a row took this turn and made no progress; see the stream worker's logs", MaxAttempts)))
 	case c.Active != nil || c.Halting():
+		// The work has begun, and only needs a worker.
 	case c.Deleted():
 		return c.endSomeTurns()
 	case in.AgentErr != "":
 		return c.endTurn(c.currentTurn(), failing(event.Failure{Code: event.CodeUnknownAgent, Message: in.AgentErr}))
 	case in.LoadFailed:
+		// The lease will expire, and the next claim tries again.
 	case in.Start == nil:
 		return nil
 	default:
@@ -131,8 +139,8 @@ func (in Claim) apply(c *change) error {
 
 func (c *change) newLease(owner string) Lease { return Lease{Owner: owner, Until: c.now.Add(c.lease)} }
 
-// keep renews a lease once a third of it is gone, so that most heartbeats are only a read.
-func (c *change) keep(lease *Lease, owner string) error {
+// renew extends a lease once a third of it is gone, so that most heartbeats are only a read.
+func (c *change) renew(lease *Lease, owner string) error {
 	if lease.Owner != owner {
 		return ErrFenced
 	}
@@ -147,10 +155,10 @@ type KeepStream struct{ Owner string }
 
 func (in KeepStream) apply(c *change) error {
 	before := c.Stream.Lease
-	if err := c.keep(&c.Stream.Lease, in.Owner); err != nil {
+	if err := c.renew(&c.Stream.Lease, in.Owner); err != nil {
 		return err
 	}
-	// A worker that has lasted long enough to renew is past the errors of the ones before it.
+	// This worker has run long enough to renew its lease, so the provider's earlier errors are over.
 	if c.Stream.Lease != before && !c.Active.timedOut(c.now) && c.Stream.Retries > 0 {
 		c.Stream.Retries = 0
 		c.Stream.LastError = nil

@@ -27,7 +27,8 @@ const (
 // Terminal reports whether a turn has ended.
 func (s Status) Terminal() bool { return s == Completed || s == Failed || s == Cancelled }
 
-// Turn is a turn's record. It says Queued until the turn ends; while the turn is active, its progress is in the head.
+// Turn is a turn's record. Its Status stays Queued until the turn ends, because an active turn's progress is in the
+// head.
 type Turn struct {
 	ID          string         `json:"id"`
 	Kind        event.TurnKind `json:"kind"`
@@ -53,7 +54,7 @@ type Turn struct {
 	StopReason string          `json:"stop_reason,omitzero"`
 	Error      *event.Failure  `json:"error,omitzero"`
 	Meters     []Meter         `json:"meters,omitempty"`
-	// Unmetered means that a model call of our own loop ended without a figure.
+	// Unmetered means that a model call ended without usage figures, so the turn's usage is unknown.
 	Unmetered bool `json:"unmetered,omitzero"`
 	// CutOff means that the only figure missing is that of the model call which was running when the turn ended.
 	CutOff bool        `json:"cut_off,omitzero"`
@@ -105,7 +106,8 @@ func (in Cancel) apply(c *change) error {
 type Start struct {
 	Pin         Pin
 	TurnTimeout time.Duration
-	// Fingerprint covers what the provider is told about the agent. A provider session serves one fingerprint.
+	// Fingerprint is a hash of what the provider is told about the agent. When it changes, a new provider session
+	// starts.
 	Fingerprint string
 }
 
@@ -226,7 +228,8 @@ func (c *change) deactivate(turn *Turn, how ending) error {
 			return err
 		}
 	}
-	// A model that never heard how its tool ended might call it again. A new provider session is told, in its seed.
+	// A model that never saw its tool's result might call the tool again. A new provider session gets the conversation
+	// from the ledger, with that result in it.
 	if c.Active.ResultUnseen && how.status != Completed {
 		if err := c.abandonBinding(); err != nil {
 			return err
@@ -235,34 +238,4 @@ func (c *change) deactivate(turn *Turn, how ending) error {
 	c.Active = nil
 	c.Stream.resetRetries()
 	return nil
-}
-
-// runClock stops the active turn's time while it waits for a person, or as a batch turn for a worker.
-// A pause between tries counts, so the clock stops and starts at the end of that.
-func (c *change) runClock() {
-	active := c.Active
-	if active == nil {
-		return
-	}
-	running := !active.Deadline.IsZero()
-	at := c.nextTry()
-	inQueue := c.batch() && !c.Stream.Lease.held() && len(c.Calls(Started)) == 0 && c.pickedUpCall() == nil
-	switch {
-	case running && (c.waiting() || inQueue && at.Before(active.Deadline)):
-		active.Deadline, active.TimeLeft = time.Time{}, active.Deadline.Sub(at)
-	case !running && !c.waiting() && !inQueue:
-		active.Deadline = at.Add(active.TimeLeft)
-		active.TimeLeft = 0
-	}
-}
-
-func (c *change) nextTry() time.Time {
-	if c.Stream.NotBefore.After(c.now) {
-		return c.Stream.NotBefore
-	}
-	return c.now
-}
-
-func (a *Active) timedOut(now time.Time) bool {
-	return a != nil && !a.Deadline.IsZero() && !now.Before(a.Deadline)
 }

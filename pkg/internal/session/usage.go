@@ -8,7 +8,8 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/usage"
 )
 
-// Meter holds the latest figure for one provider turn.
+// Meter holds the provider's latest usage figure for a hosted turn. A turn has one for each provider session that it
+// used.
 type Meter struct {
 	Generation int          `json:"generation,omitzero"`
 	Status     usage.Status `json:"status"`
@@ -38,7 +39,7 @@ func (h Head) Usage() usage.Usage {
 	return h.Spent.WithStatus(h.busy() || h.Unsettled.Pending > 0, h.Unsettled.Unknown > 0)
 }
 
-// countedAs is the turn's place in Head.Unsettled.
+// countedAs is the status under which Head.Unsettled counts the turn. It is empty until the turn has ended.
 func (t *Turn) countedAs() usage.Status {
 	if !t.Status.Terminal() {
 		return ""
@@ -54,7 +55,7 @@ func (c *change) countUnsettledTurns() {
 	}
 }
 
-// recordUsage moves a meter to a status and a figure, and puts the difference in the ledger.
+// recordUsage updates a meter. A hosted provider reports totals, so only the difference is billed.
 func (c *change) recordUsage(turn *Turn, meter *Meter, status usage.Status, reading usage.Reading) (changed bool) {
 	var change usage.Tokens
 	var differs bool
@@ -72,7 +73,7 @@ func (c *change) recordUsage(turn *Turn, meter *Meter, status usage.Status, read
 	return true
 }
 
-// charge adds one model call of our own loop. Without a figure, the turn's usage can never be final.
+// charge bills one model call of our own loop or a child's. Without figures, the turn's usage becomes unknown.
 func (c *change) charge(turn *Turn, reading usage.Reading) {
 	c.Active.InFlight = false
 	turn.Unmetered = turn.Unmetered || reading.Tokens == nil || reading.Incomplete

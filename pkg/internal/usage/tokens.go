@@ -34,7 +34,7 @@ func (t Tokens) Since(earlier Tokens) (change Tokens, differs bool) {
 	return change, differs
 }
 
-// AllInput is the input with both cache figures, as other conventions count it.
+// AllInput is the input with both cache figures added, which is how some APIs count it.
 func (t Tokens) AllInput() int64 { return OrZero(t.Input) + OrZero(t.CacheRead) + OrZero(t.CacheWrite) }
 
 // WithoutCached converts figures whose input includes both cache figures.

@@ -1,3 +1,4 @@
+// Package usage has token counts, prices and their sums. A figure that is not known is never taken for zero.
 package usage
 
 import "github.com/shopspring/decimal"
@@ -23,6 +24,7 @@ type Price struct {
 	CacheWrite decimal.Decimal `json:"cache_write"`
 }
 
+// Cost is what some tokens cost, in USD.
 func (p Price) Cost(t Tokens) decimal.Decimal {
 	times := func(rate decimal.Decimal, count *int64) decimal.Decimal {
 		return rate.Mul(decimal.NewFromInt(OrZero(count)))
@@ -37,7 +39,7 @@ type Budget struct {
 	Session *decimal.Decimal `json:"session,omitzero"`
 }
 
-// Reading is the provider's word on one provider turn's usage. The zero value means no word yet.
+// Reading is what a provider has said about the usage of a turn or a model call. The zero value means nothing yet.
 type Reading struct {
 	Tokens *Tokens
 	Model  string
@@ -58,6 +60,7 @@ type Tally struct {
 	Unpriced bool `json:"unpriced,omitzero"`
 }
 
+// Plus adds two tallies.
 func (t Tally) Plus(change Tally) Tally {
 	sum := Tally{Tokens: t.Tokens.Plus(change.Tokens), Cost: t.Cost, Unpriced: t.Unpriced || change.Unpriced}
 	if change.Cost != nil {
@@ -78,6 +81,7 @@ func (t Tally) Figures() Figures {
 	return figures
 }
 
+// WithStatus is the tally as callers see it, given whether any part of it is still pending or is unknown.
 func (t Tally) WithStatus(pending, unknown bool) Usage {
 	switch {
 	case pending:

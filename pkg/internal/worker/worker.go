@@ -85,8 +85,8 @@ func (p Parts) IsDraining() bool {
 	}
 }
 
-// WindDown returns a context that ends, with a cause, while there is still time before ctx's deadline to commit and leave.
-// That is by margin, or by a quarter of the time left if that is less.
+// WindDown returns a context that ends before ctx's deadline, with a cause, so that there is still time to commit. It
+// ends early by margin, or by a quarter of the time left if that is less.
 func WindDown(ctx context.Context, margin time.Duration, cause error) (context.Context, context.CancelFunc) {
 	deadline, ok := ctx.Deadline()
 	if !ok {

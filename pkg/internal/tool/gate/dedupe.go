@@ -10,7 +10,8 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/ids"
 )
 
-// dedupeKey is the same for the calls of a tool whose dedupe_by values are equal. A value that is absent counts as null.
+// dedupeKey is the same for the calls of a tool whose dedupe_by values are equal. A value that is absent counts as
+// null.
 func dedupeKey(tool config.Tool, arguments json.RawMessage) string {
 	if len(tool.DedupeBy) == 0 {
 		return ""

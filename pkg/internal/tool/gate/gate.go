@@ -51,7 +51,7 @@ func (g *Gate) Judge(call provider.Call) session.CallRequest {
 	if asked := call.Permission; asked != nil {
 		g.answer(*asked, &request)
 	}
-	// The provider's mark can only tighten our verdict.
+	// The provider's own verdict can make ours stricter, and never looser.
 	switch {
 	case call.Verdict == "" || call.Verdict == event.Allow:
 	case call.Verdict == event.Deny:
@@ -64,7 +64,7 @@ func (g *Gate) Judge(call provider.Call) session.CallRequest {
 	return request
 }
 
-// answer gives the verdict on a child's own tool. That is the agent's default, if it names one.
+// answer gives the verdict on a tool of a child's own. That is the agent's default approval, if it has one.
 func (g *Gate) answer(asked provider.Permission, request *session.CallRequest) {
 	request.Question = asked.Question
 	request.Approver = asked.Approver
@@ -118,13 +118,13 @@ func (g *Gate) ownVerdict(call provider.Call) session.CallRequest {
 		if notJSON != nil {
 			request.Reason = fmt.Sprintf("The tool did not run, because its arguments are not usable JSON: %s.", notJSON)
 		} else {
-			g.weigh(tool, &request)
+			g.checkArguments(tool, &request)
 		}
 	}
 	return request
 }
 
-func (g *Gate) weigh(tool config.Tool, request *session.CallRequest) {
+func (g *Gate) checkArguments(tool config.Tool, request *session.CallRequest) {
 	compiled, err := g.checks[tool.Name]()
 	if err == nil {
 		err = compiled.parameters.Check(request.Arguments)
@@ -141,8 +141,8 @@ func (g *Gate) weigh(tool config.Tool, request *session.CallRequest) {
 	}
 }
 
-// Recheck asks the present definition about a call that a pinned definition allowed. It returns the denial, if there is one.
-// Taking a tool away from the agent denies it too.
+// Recheck judges a call again just before it runs, by the agent's present definition. It returns the denial, or nil. So
+// a new rule, or taking the tool from the agent, also stops a call that was already approved.
 func Recheck(current *config.Agent, request event.ToolRequested) *event.Result {
 	if current != nil {
 		tool, offered := current.Tool(request.Name)

@@ -64,7 +64,7 @@ func (w Worker) Handle(ctx context.Context, wake session.Wake) error {
 	return w.Engine.SaveDelivery(context.WithoutCancel(ctx), delivery, version)
 }
 
-// try takes the target's address from the present config, so that mending it mends the retries.
+// try takes the target's address from the present config, so that correcting it there also corrects the retries.
 func (w Worker) try(ctx context.Context, delivery *session.Delivery) (try session.DeliveryAttempt, _ error) {
 	try.Jitter = engine.Jitter()
 	target, declared := w.Config.For(delivery.Tenant).Notify[delivery.Target]

@@ -1,5 +1,5 @@
-// Package job is the worker behind the usage queue: it reads late usage, deletes abandoned provider sessions, and
-// purges deleted sessions.
+// Package jobs is the worker for background jobs: it reads late usage, deletes abandoned provider sessions, and purges
+// deleted sessions.
 package jobs
 
 import (
@@ -20,10 +20,10 @@ import (
 // tryTimeout bounds the provider's part of one try.
 const tryTimeout = 20 * time.Second
 
-// settlesWithin is how late usage may be before somebody is told.
+// settlesWithin is how late usage may be before a metric reports it.
 const settlesWithin = time.Hour
 
-// Worker does jobs. It takes no lease: reads and deletes can be repeated, and a try is counted once.
+// Worker runs jobs. It takes no lease, because reads and deletes can be repeated, and a try is counted only once.
 type Worker struct {
 	worker.Runtime
 	connector provider.Connect
@@ -60,7 +60,7 @@ func (w Worker) try(ctx context.Context, head session.Head, job *session.Job, tr
 	}
 	if job.Saved != "" {
 		err := w.Engine.Ledger.DropFiles(ctx, job.Saved)
-		tried.Retired = err == nil
+		tried.Done = err == nil
 		return err
 	}
 	if job.Kind == session.ReadUsage {
@@ -68,12 +68,13 @@ func (w Worker) try(ctx context.Context, head session.Head, job *session.Job, tr
 	}
 	_, driver, err := w.connect(ctx, job)
 	if err == nil {
-		tried.Retired, err = w.retire(ctx, driver, head, job)
+		tried.Done, err = w.retire(ctx, driver, head, job)
 	}
 	return err
 }
 
-// connect takes the pinned provider, not the present config's: only its credentials can see the provider session.
+// connect uses the pinned provider and not the present config's, because only its credentials can see the provider
+// session.
 func (w Worker) connect(ctx context.Context, job *session.Job) (*agents.Pinned, provider.HostedDriver, error) {
 	agent, err := w.Agents.Pinned(ctx, job.Pin)
 	if err != nil {
@@ -116,14 +117,14 @@ func (w Worker) readUsage(ctx context.Context, head session.Head, job *session.J
 
 func (w Worker) purge(ctx context.Context, head session.Head, job *session.Job, tried *session.JobTried) error {
 	for _, kind := range []session.JobKind{session.ReadUsage, session.Retire} {
-		if pending, err := w.Engine.Ledger.HasJob(ctx, head, string(kind)); err != nil || pending || !job.Clear {
+		if pending, err := w.Engine.Ledger.HasJob(ctx, head, string(kind)); err != nil || pending || !job.WorkersGone {
 			return err
 		}
 	}
 	err := w.Engine.Ledger.Purge(ctx, head)
-	tried.Retired = err == nil
-	tried.Advanced = ctx.Err() != nil
-	if tried.Advanced {
+	tried.Done = err == nil
+	tried.MadeProgress = ctx.Err() != nil
+	if tried.MadeProgress {
 		return nil
 	}
 	return err
@@ -144,7 +145,7 @@ func (w Worker) retire(
 	if err != nil || unsettled {
 		return false, err
 	}
-	// The last figure must be on disk before its source goes.
+	// The last usage figure must be on disk before the provider session that it came from is deleted.
 	err = w.Engine.Ledger.Sync(ctx)
 	if err == nil {
 		err = driver.Delete(ctx, job.Checkpoint)

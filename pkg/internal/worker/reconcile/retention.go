@@ -27,8 +27,8 @@ const (
 
 var retentionKey = store.Key{Partition: "retention", Sort: "pass"}
 
-// expire deletes the sessions that have been idle for the retention period, which is 0 if they are kept for ever.
-// It goes through those that are old enough, so that a new period applies to old sessions and a turn pays nothing.
+// expire deletes the sessions that have been idle for the retention period, which is 0 to keep them for ever. It
+// searches the old sessions from time to time. So a new period applies to them too, and a turn pays nothing for it.
 func expire(ctx context.Context, e *engine.Engine, retention time.Duration) error {
 	if retention == 0 {
 		return nil
@@ -94,7 +94,7 @@ func expireSome(ctx context.Context, e *engine.Engine, pass *RetentionPass, idle
 type RetentionPass struct {
 	StartedAt time.Time `json:"started_at"`
 	Done      bool      `json:"done,omitzero"`
-	// Tenants is the cursor of the tenant in hand, and Sessions that of its next sessions.
+	// Tenants is the list cursor of the tenant that is being searched, and Sessions that of its next sessions.
 	Tenants  string         `json:"tenants,omitzero"`
 	Sessions string         `json:"sessions,omitzero"`
 	Clock    RetentionClock `json:"clock,omitzero"`

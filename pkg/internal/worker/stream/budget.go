@@ -5,7 +5,7 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/session"
 )
 
-// limits is the pinned agent's budget, and the tenant's in the present config.
+// limits joins the pinned agent's budget with the tenant's, which comes from the present config.
 func (h *host) limits() (session.SpendLimits, error) {
 	limits := session.SpendLimits{Budget: h.agent.Budget, Month: h.config.MonthBudget(h.head.Ref.Tenant)}
 	var err error
@@ -15,12 +15,13 @@ func (h *host) limits() (session.SpendLimits, error) {
 	return limits, err
 }
 
-// checkAllowed comes before a hop.
+// checkAllowed refuses a hop whose provider has been taken from the tenant, or whose budget has been reached.
 func (h *host) checkAllowed() error {
 	if h.config.Withdrawn(h.head.Ref.Tenant, h.agent.Provider) {
 		return provider.Misconfigured("the turn's provider is no longer for this tenant")
 	}
-	// A hosted turn that is under way goes on to its next tool call, since it may have ended.
+	// A hosted turn that has begun is followed to its next tool call, because it may already have ended at the
+	// provider.
 	if h.head.Binding.Turn != "" {
 		return nil
 	}

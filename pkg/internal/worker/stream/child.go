@@ -57,7 +57,7 @@ func (h *host) Refresh() error {
 		return session.ErrTurnOver
 	}
 	h.head = snapshot.Head
-	return h.recall()
+	return h.catchUp()
 }
 
 func (h *host) Permitted(providerCallID string) (optionID string, _ bool) {

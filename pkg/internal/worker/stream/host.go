@@ -26,7 +26,7 @@ import (
 // maxSendTime bounds one request that changes anything, however long the lease is.
 const maxSendTime = 30 * time.Second
 
-// host is the provider.Host for one claim of one turn.
+// host implements the hosts of package provider for one hop: one claim of one turn, until the worker leaves.
 type host struct {
 	// ctx is never cancelled: what the driver has learnt is committed even when it is told to stop.
 	ctx      context.Context
@@ -40,17 +40,17 @@ type host struct {
 	deltas   *deltaWriter
 	changed  chan struct{}
 
-	// What the ledger already has of this turn.
-	recalled, inputSeq int64
-	known              map[observed]bool
-	// calls goes by the provider's id, and byOurID by ours.
+	// What the ledger already has of this turn, up to the event readThrough. A driver may report it all again.
+	readThrough, inputSeq int64
+	known                 map[eventID]bool
+	// calls is keyed by the provider's id of a call, and byOurID by ours.
 	calls, byOurID map[string]*knownCall
 	steps          int
 	answer         string
 	origin         session.Origin
-	// concluded means that the answer came after the last tool call.
-	concluded bool
-	wantsJSON bool
+	// answerIsFinal means that the answer came after the last tool call.
+	answerIsFinal bool
+	wantsJSON     bool
 	// spent is the turn's cost when the hop began.
 	spent usage.Tally
 	// used is this hop's tokens, unless the provider counts by the turn.
@@ -59,10 +59,10 @@ type host struct {
 	// chunk is set while the driver is made to write a summary, and not to run the turn.
 	chunk *chunk
 
-	// claim is a report with nothing in it.
-	claim, staged session.Report
-	// broken is set once a commit's fate is unknown. Nothing may be reported after it.
-	broken error
+	// staged is the next report. After each commit it is reset to emptyReport.
+	emptyReport, staged session.Report
+	// commitErr is set once it is unknown whether a commit was stored. Nothing may be reported after that.
+	commitErr error
 }
 
 func newHost(ctx context.Context, runtime worker.Runtime, head *session.Head) (*host, error) {
@@ -74,18 +74,22 @@ func newHost(ctx context.Context, runtime worker.Runtime, head *session.Head) (*
 		redact:   runtime.Redact,
 		head:     *head,
 		active:   *head.Active,
-		known:    map[observed]bool{},
+		known:    map[eventID]bool{},
 		calls:    map[string]*knownCall{},
 		byOurID:  map[string]*knownCall{},
-		claim:    session.Report{Owner: head.Stream.Lease.Owner, TurnID: head.Active.ID, Generation: head.Binding.Generation},
+		emptyReport: session.Report{
+			Owner:      head.Stream.Lease.Owner,
+			TurnID:     head.Active.ID,
+			Generation: head.Binding.Generation,
+		},
 	}
-	h.staged = h.claim
+	h.staged = h.emptyReport
 	var err error
 	h.agent, err = runtime.Agents.Pinned(ctx, h.active.Pin.Hash)
 	if err != nil {
 		return nil, err
 	}
-	if err := h.recall(); err != nil {
+	if err := h.catchUp(); err != nil {
 		return nil, err
 	}
 	turn, err := h.engine.Ledger.Turn(ctx, h.head, h.active.ID)
@@ -113,7 +117,7 @@ func (h *host) priced(reading usage.Reading) usage.Reading {
 func (h *host) Checkpoint(state any) {
 	var err error
 	h.staged.Checkpoint, err = plainjson.Marshal(state)
-	h.broken = errors.Join(h.broken, err)
+	h.commitErr = errors.Join(h.commitErr, err)
 }
 
 func (h *host) SetOrigin(origin session.Origin) {
@@ -132,7 +136,7 @@ func (h *host) Emit(data event.Payload) {
 		).Output
 		data = progress
 	}
-	if isNew := h.learn(data); isNew && h.chunk == nil {
+	if isNew := h.observe(data); isNew && h.chunk == nil {
 		h.staged.Events = append(h.staged.Events, data)
 	}
 }
@@ -171,7 +175,8 @@ func (h *host) Call(call provider.Call) {
 	}
 }
 
-// redacted is the result that the provider has for a call. Its model has seen that, but the ledger need not.
+// redacted is a result that the provider already has, after redaction. Its model has seen the original, but the ledger
+// need not keep that.
 func (h *host) redacted(callID string, call provider.Call) *event.Result {
 	if call.Result == nil {
 		return nil
@@ -180,7 +185,7 @@ func (h *host) redacted(callID string, call provider.Call) *event.Result {
 }
 
 func (h *host) Delta(messageID, text string) {
-	if h.chunk == nil && !h.known[identify(event.Message{MessageID: messageID})] {
+	if h.chunk == nil && !h.known[eventIDOf(event.Message{MessageID: messageID})] {
 		h.deltas.add(messageID, text)
 	}
 }
@@ -198,8 +203,8 @@ func (h *host) SendBy() (time.Time, error) {
 }
 
 func (h *host) Commit() error {
-	if reflect.DeepEqual(h.staged, h.claim) {
-		return h.broken
+	if reflect.DeepEqual(h.staged, h.emptyReport) {
+		return h.commitErr
 	}
 	return h.report(0, nil)
 }
@@ -209,20 +214,20 @@ func (h *host) WithdrawIntent() error         { return h.report(session.NotSent,
 func (h *host) leave(exit session.Exit) error { return h.report(0, exit) }
 
 func (h *host) report(intent session.Intent, exit session.Exit) error {
-	if h.broken != nil {
-		return h.broken
+	if h.commitErr != nil {
+		return h.commitErr
 	}
 	report := h.staged
 	report.Step = report.Step + 1
 	report.Intent = intent
 	report.Exit = exit
-	h.claim.Step = report.Step
-	h.staged = h.claim
+	h.emptyReport.Step = report.Step
+	h.staged = h.emptyReport
 
 	h.deltas.flush()
 	if report.Continues() {
 		var err error
-		// What the model has said and spent must not be lost for this. The next hop checks again.
+		// The model's answer and usage must be committed even so. The next hop checks the budget again.
 		report.SpendLimits, err = h.limits()
 		if err != nil {
 			slog.WarnContext(h.ctx, "the tenant's spending could not be read", "error", err)
@@ -235,7 +240,7 @@ func (h *host) report(intent session.Intent, exit session.Exit) error {
 		return err
 	}
 	if err != nil {
-		h.broken = err
+		h.commitErr = err
 		return err
 	}
 	saved := h.head.Binding.Saved
@@ -247,7 +252,7 @@ func (h *host) report(intent session.Intent, exit session.Exit) error {
 	if (len(report.Calls)+len(report.Decided)+len(report.Answered) > 0 || h.active.Pin.Mode == session.ResidentChild) &&
 		head.Active != nil {
 		// The calls now have ids of ours, and perhaps an end or a decision.
-		if err := h.recall(); err != nil {
+		if err := h.catchUp(); err != nil {
 			return err
 		}
 	}

@@ -108,7 +108,7 @@ func (w *Worker) claim(ctx context.Context, ref session.Ref) (*session.Head, err
 	return &head, nil
 }
 
-// nextStart pins the agent as it is now, in case the claim starts a turn. Otherwise it says why none can start.
+// nextStart pins the agent as it is now, in case the claim starts a turn. agentErr says why the agent cannot run.
 func (w *Worker) nextStart(ctx context.Context, head session.Head) (_ *session.Start, agentErr string, _ error) {
 	if len(head.Queue) == 0 {
 		return nil, "", nil
@@ -140,7 +140,7 @@ func (w *Worker) run(ctx context.Context, head *session.Head) error {
 		head.Ref,
 		session.KeepStream{Owner: head.Stream.Lease.Owner},
 		func(now session.Head) error {
-			// The heartbeat is how a write by another process is owed.
+			// The heartbeat is how a write by another process is noticed.
 			engine.Signal(changed)
 			if now.Active == nil {
 				return session.ErrTurnOver
@@ -160,12 +160,12 @@ func (w *Worker) run(ctx context.Context, head *session.Head) error {
 	}
 	defer h.deltas.stop()
 	h.changed = changed
-	end, err := h.trace(ctx, w.connect)
+	end, err := h.driveInSpan(ctx, w.connect)
 	return h.finish(ctx, end, err)
 }
 
-// trace drives a hop that the tenant may have, in a span of its own.
-func (h *host) trace(ctx context.Context, connect provider.Connect) (*provider.End, error) {
+// driveInSpan runs the driver in a trace span, if the tenant may still use the provider and has budget left.
+func (h *host) driveInSpan(ctx context.Context, connect provider.Connect) (*provider.End, error) {
 	if err := h.checkAllowed(); err != nil {
 		return nil, err
 	}
@@ -211,7 +211,8 @@ func (h *host) runDriver(ctx context.Context, driver provider.Driver, turn provi
 	}
 }
 
-// halt stops a provider turn that has ended here. A cancel names no turn, so it must land within this lease or never.
+// halt stops a provider turn that has ended here. The provider's cancel names no turn, so it must arrive while this
+// lease lasts, or it could hit the next one.
 func (w *Worker) halt(ctx context.Context, head *session.Head) error {
 	ctx, cancel := context.WithTimeout(ctx, min(haltTimeout, time.Until(head.Stream.Lease.Until)*3/4))
 	defer cancel()

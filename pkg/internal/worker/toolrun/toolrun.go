@@ -27,7 +27,7 @@ import (
 // recordMargin is the time kept back from a function's deadline for recording the result.
 const recordMargin = 30 * time.Second
 
-// stragglerTimeout is how long a worker stays for the result of a Go tool that ignored its time-out.
+// stragglerTimeout is how long a worker waits for the result of a Go tool that ignored its timeout.
 const stragglerTimeout = time.Minute
 
 var errOutOfTime = errors.New("the worker ran out of time")
@@ -83,7 +83,7 @@ func (w Worker) Handle(ctx context.Context, wake session.Wake) error {
 	return w.run(ctx, head, *open, j)
 }
 
-// preparedCall is one attempt, up to the commit that starts it.
+// preparedCall is a call that is ready to send, with the input that starts it.
 type preparedCall struct {
 	start session.StartCall
 	call  tool.Call
@@ -125,7 +125,7 @@ func (w Worker) prepare(ctx context.Context, head session.Head, open session.Cal
 func (w Worker) run(ctx context.Context, head session.Head, open session.Call, j preparedCall) error {
 	ref := j.call.Ref
 	keep := session.KeepCall{CallID: open.ID, Owner: open.Lease.Owner}
-	// A worker that was paused past its lease may already have been given up for lost.
+	// A worker that was paused past its lease may have lost the call, which has then finished as unknown.
 	if !time.Now().Before(open.Lease.Until) {
 		if _, err := w.Engine.Apply(ctx, ref, keep); errors.Is(err, session.ErrFenced) {
 			return nil
@@ -169,7 +169,7 @@ func (w Worker) record(ctx context.Context, open session.Call, j preparedCall, a
 			attempt.Result,
 			append(j.Secrets, j.call.CallbackToken)...)
 	}
-	// The result exists nowhere else, so it is worth a lease's time of tries, even at shutdown.
+	// The result exists nowhere else, so storing it is retried for as long as a lease, even at shutdown.
 	recording, cancel := context.WithTimeout(context.WithoutCancel(ctx), w.Engine.Timing.Lease+recordMargin)
 	defer cancel()
 	for {
@@ -199,7 +199,8 @@ func send(ctx context.Context, j preparedCall) session.Attempt {
 	return j.Send(ctx)
 }
 
-// discover ignores a source that this build and config do not have, as in the middle of a deploy. It will be asked for again.
+// discover ignores a source that this build and config do not have, as in the middle of a deploy. It will be asked for
+// again.
 func (w Worker) discover(ctx context.Context, source string) error {
 	if source == w.Catalogues.GoSource {
 		return w.Catalogues.Discover(

@@ -19,11 +19,11 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/telemetry"
 )
 
-// finish commits what the end of a hop means for the turn.
+// finish commits the exit that fits how the driver returned.
 func (h *host) finish(ctx context.Context, end *provider.End, err error) error {
 	switch {
-	case h.broken != nil:
-		return h.broken
+	case h.commitErr != nil:
+		return h.commitErr
 	case end != nil:
 		exit, err := h.conclude(*end)
 		if err != nil {
@@ -73,7 +73,7 @@ func exitFor(err error, answer string) (session.Exit, bool) {
 	}
 }
 
-// conclude says what the provider's end of a run means for the turn.
+// conclude turns the provider's end of a turn into an exit. It checks the answer against the turn's output schema.
 func (h *host) conclude(end provider.End) (session.Exit, error) {
 	exit := session.End{
 		Failure:    end.Failure,
@@ -91,7 +91,7 @@ func (h *host) conclude(end provider.End) (session.Exit, error) {
 	if !h.wantsJSON {
 		return exit, nil
 	}
-	if !h.concluded || end.StopReason != "" {
+	if !h.answerIsFinal || end.StopReason != "" {
 		exit.Failure = &event.Failure{
 			Code:    event.CodeInvalidOutput,
 			Message: "the model stopped without a whole final answer",

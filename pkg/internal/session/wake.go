@@ -1,11 +1,8 @@
 package session
 
 import (
-	"fmt"
 	"slices"
 	"time"
-
-	"github.com/turnbook/turnbook/pkg/internal/event"
 )
 
 // maxRedeliveryDelay caps the back-off for work that nobody picks up.
@@ -18,8 +15,9 @@ type Worker string
 const (
 	StreamWorker Worker = "stream"
 	// ChildWorker is a stream worker that can run child processes.
-	ChildWorker  Worker = "child"
-	ToolWorker   Worker = "tool"
+	ChildWorker Worker = "child"
+	ToolWorker  Worker = "tool"
+	// JobWorker runs background jobs. Its queue is named for the most common one.
 	JobWorker    Worker = "usage"
 	NotifyWorker Worker = "notify"
 )
@@ -28,9 +26,9 @@ const (
 type Wake struct {
 	Worker Worker `json:"worker"`
 	Ref
-	// Item is the call, the job or the delivery. A stream worker acts on none but UnloadItem.
+	// Item is the id of the call, job or delivery. A stream worker ignores it, unless it is UnloadItem.
 	Item string `json:"item,omitzero"`
-	// Catalogue, in place of a session, asks which tools a source has, or how a provider is.
+	// Catalogue is set in place of a session. It asks the worker to list a source's tools, or to check a provider.
 	Catalogue string `json:"catalogue,omitzero"`
 	// Batch sends it down its worker's batch lane.
 	Batch     bool      `json:"batch,omitzero"`
@@ -54,7 +52,7 @@ type Redelivery struct {
 	Count int       `json:"count,omitzero"`
 }
 
-// Wants returns a wake-up for each piece of work that has no worker.
+// PendingWakes returns a wake-up for each piece of work that has no worker.
 func (h Head) PendingWakes() []Wake {
 	var wakes []Wake
 	if job := h.streamWork(); job != "" {
@@ -73,7 +71,7 @@ func (h Head) PendingWakes() []Wake {
 	return wakes
 }
 
-// DueAt is the time by which something should have happened. It is zero for an idle session.
+// DueAt is when the reconciler must next look at the session. It is zero for an idle one.
 func (h Head) DueAt() time.Time {
 	times := []time.Time{h.Redelivery.At, h.Stream.Lease.Until}
 	if h.Active != nil {
@@ -89,7 +87,7 @@ func (h Head) DueAt() time.Time {
 	return slices.MinFunc(times, time.Time.Compare)
 }
 
-// wakeNewWork sends a wake-up for what this change has made wanted, and arms the redelivery in case that is lost.
+// wakeNewWork sends a wake-up for the work that this change has added, and schedules a redelivery in case that is lost.
 func (c *change) wakeNewWork(before Head) {
 	wants := c.PendingWakes()
 	woken := before.PendingWakes()
@@ -112,15 +110,15 @@ func (env Env) firstRedelivery(notBefore time.Time) Redelivery {
 }
 
 // repeat reports whether wake-ups are overdue. It does so less and less often, so that a backlog is not made worse.
-func (n *Redelivery) repeat(env Env) bool {
-	if n.At.IsZero() || env.Now.Before(n.At) {
+func (r *Redelivery) repeat(env Env) bool {
+	if r.At.IsZero() || env.Now.Before(r.At) {
 		return false
 	}
-	*n = Redelivery{At: env.Now.Add(backoff(env.Lease, 2, n.Count, maxRedeliveryDelay)), Count: n.Count + 1}
+	*r = Redelivery{At: env.Now.Add(backoff(env.Lease, 2, r.Count, maxRedeliveryDelay)), Count: r.Count + 1}
 	return true
 }
 
-func (c *change) redelivery(redelivery *Redelivery, wakes ...Wake) (repeated bool) {
+func (c *change) redeliver(redelivery *Redelivery, wakes ...Wake) (repeated bool) {
 	repeated = len(wakes) > 0 && redelivery.repeat(c.env())
 	if repeated {
 		for _, wake := range wakes {
@@ -129,62 +127,4 @@ func (c *change) redelivery(redelivery *Redelivery, wakes ...Wake) (repeated boo
 		}
 	}
 	return repeated
-}
-
-// Tick lets time pass: it ends what has expired and repeats the wake-ups that seem lost.
-type Tick struct{}
-
-func (Tick) apply(c *change) error {
-	woken := c.PendingWakes()
-	if err := c.expire(); err != nil {
-		return err
-	}
-	c.redelivery(
-		&c.Redelivery,
-		slices.DeleteFunc(c.PendingWakes(), func(wake Wake) bool { return !slices.Contains(woken, wake) })...)
-	return nil
-}
-
-// RetryNow is a person's redelivery: it ends what has expired, cuts short a pause between tries, and repeats the wake-ups.
-// It takes no lease that is still good, so it can repeat no side effect.
-type RetryNow struct{ TurnID string }
-
-func (in RetryNow) apply(c *change) error {
-	if _, err := c.peekTurn(in.TurnID); err != nil || !c.unfinished(in.TurnID) {
-		return err
-	}
-	if err := c.expire(); err != nil {
-		return err
-	}
-	if c.Active != nil && c.Active.Deadline.IsZero() {
-		c.Active.TimeLeft += c.nextTry().Sub(c.now)
-	}
-	c.Stream.NotBefore = time.Time{}
-	for _, call := range c.Calls(Retrying) {
-		c.Call(call.ID).NotBefore = time.Time{}
-	}
-	c.wakeAll = true
-	return nil
-}
-
-func (c *change) expire() error {
-	if c.Stream.Lease.expired(c.now) {
-		c.Stream.Lease = Lease{}
-		c.Stream.Step = 0
-		if c.Active != nil && c.Active.Pin.Mode == ResidentChild && c.Active.InFlight {
-			return c.loseChild()
-		}
-		if c.Active != nil {
-			c.Active.Recoveries++
-		}
-	}
-	c.expireCalls()
-	if !c.Active.timedOut(c.now) {
-		return nil
-	}
-	message := "the turn ran past its agent's turn_timeout"
-	if call := c.pickedUpCall(); call != nil {
-		message += fmt.Sprintf("; workers could not start the tool %q, and the tool worker's logs say why", call.Name)
-	}
-	return c.endTurn(c.Active.ID, c.failingAfterRetries(event.CodeTimeout, message))
 }

@@ -19,11 +19,11 @@ type knownCall struct {
 	result   *event.Result
 }
 
-// observed identifies an observation by its event type and the provider's id.
-type observed struct{ eventType, id string }
+// eventID tells a repeated event from a new one: by its type, and the provider's id for it.
+type eventID struct{ eventType, id string }
 
-func identify(data event.Payload) observed {
-	key := observed{eventType: data.EventType()}
+func eventIDOf(data event.Payload) eventID {
+	key := eventID{eventType: data.EventType()}
 	switch data := data.(type) {
 	case event.Message:
 		key.id = data.MessageID
@@ -33,10 +33,11 @@ func identify(data event.Payload) observed {
 	return key
 }
 
-// recall reads what it has not yet read of the turn.
-func (h *host) recall() error {
-	defer func() { h.recalled = h.head.Seq }()
-	for data, err := range ledger.Payloads(h.engine.Ledger.Events(h.ctx, h.head, max(h.active.StartedSeq, h.recalled+1), h.head.Seq)) {
+// catchUp reads the turn's events that the host has not read yet.
+func (h *host) catchUp() error {
+	defer func() { h.readThrough = h.head.Seq }()
+	from := max(h.active.StartedSeq, h.readThrough+1)
+	for data, err := range ledger.Payloads(h.engine.Ledger.Events(h.ctx, h.head, from, h.head.Seq)) {
 		if err != nil {
 			return err
 		}
@@ -44,15 +45,15 @@ func (h *host) recall() error {
 		case event.TurnStarted:
 			h.inputSeq = data.InputSeq
 		case event.Message, event.Reasoning:
-			if !h.known[identify(data)] {
-				h.learn(data)
+			if !h.known[eventIDOf(data)] {
+				h.observe(data)
 			}
 		case event.ModelResponded:
 			h.steps++
 		case event.ToolRequested:
 			h.byOurID[data.CallID] = &knownCall{id: data.CallID}
 			h.calls[data.ProviderCallID] = h.byOurID[data.CallID]
-			h.concluded = h.concluded && data.Runner == event.ByProvider
+			h.answerIsFinal = h.answerIsFinal && data.Runner == event.ByProvider
 		case event.ApprovalResolved:
 			call := h.byOurID[data.CallID]
 			call.approved = data.Decision == event.Allow
@@ -68,13 +69,13 @@ func (h *host) recall() error {
 	return nil
 }
 
-// learn notes an observation and reports whether it is new.
-func (h *host) learn(data event.Payload) bool {
+// observe notes an event that a driver or the ledger has, and reports whether it is new.
+func (h *host) observe(data event.Payload) bool {
 	if message, ok := data.(event.Message); ok && strings.TrimSpace(message.Text) != "" {
 		h.answer = message.Text
-		h.concluded = h.concluded || !h.known[identify(data)]
+		h.answerIsFinal = h.answerIsFinal || !h.known[eventIDOf(data)]
 	}
-	key := identify(data)
+	key := eventIDOf(data)
 	isNew := !h.known[key] || key.id == ""
 	h.known[key] = true
 	return isNew

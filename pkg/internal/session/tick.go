@@ -1,0 +1,120 @@
+package session
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/turnbook/turnbook/pkg/internal/event"
+)
+
+// Tick lets time pass: it ends what has expired and repeats the wake-ups that seem lost.
+type Tick struct{}
+
+func (Tick) apply(c *change) error {
+	woken := c.PendingWakes()
+	if err := c.expire(); err != nil {
+		return err
+	}
+	c.redeliver(
+		&c.Redelivery,
+		slices.DeleteFunc(c.PendingWakes(), func(wake Wake) bool { return !slices.Contains(woken, wake) })...)
+	return nil
+}
+
+// RetryNow is a person asking for a turn to be tried now. It ends what has expired, skips any pause between tries, and
+// repeats the wake-ups. It never takes a lease that is still valid, so it cannot repeat a side effect.
+type RetryNow struct{ TurnID string }
+
+func (in RetryNow) apply(c *change) error {
+	if _, err := c.peekTurn(in.TurnID); err != nil || !c.unfinished(in.TurnID) {
+		return err
+	}
+	if err := c.expire(); err != nil {
+		return err
+	}
+	if c.Active != nil && c.Active.Deadline.IsZero() {
+		c.Active.TimeLeft += c.nextTry().Sub(c.now)
+	}
+	c.Stream.NotBefore = time.Time{}
+	for _, call := range c.Calls(Retrying) {
+		c.Call(call.ID).NotBefore = time.Time{}
+	}
+	c.wakeAll = true
+	return nil
+}
+
+func (c *change) expire() error {
+	if c.Stream.Lease.expired(c.now) {
+		c.Stream.Lease = Lease{}
+		c.Stream.Step = 0
+		if c.Active != nil && c.Active.Pin.Mode == ResidentChild && c.Active.InFlight {
+			return c.loseChild()
+		}
+		if c.Active != nil {
+			c.Active.Recoveries++
+		}
+	}
+	c.expireCalls()
+	if !c.Active.timedOut(c.now) {
+		return nil
+	}
+	message := "the turn ran past its agent's turn_timeout"
+	if call := c.pickedUpCall(); call != nil {
+		message += fmt.Sprintf("; workers could not start the tool %q, and the tool worker's logs say why", call.Name)
+	}
+	return c.endTurn(c.Active.ID, c.failingAfterRetries(event.CodeTimeout, message))
+}
+
+// runClock stops or starts the clock of turn_timeout. It is stopped while the turn waits for someone outside, and while
+// a batch turn waits for a worker. A pause between retries does count.
+func (c *change) runClock() {
+	active := c.Active
+	if active == nil {
+		return
+	}
+	running := !active.Deadline.IsZero()
+	at := c.nextTry()
+	inQueue := c.batch() && !c.Stream.Lease.held() && len(c.Calls(Started)) == 0 && c.pickedUpCall() == nil
+	switch {
+	case running && (c.waiting() || inQueue && at.Before(active.Deadline)):
+		active.Deadline, active.TimeLeft = time.Time{}, active.Deadline.Sub(at)
+	case !running && !c.waiting() && !inQueue:
+		active.Deadline = at.Add(active.TimeLeft)
+		active.TimeLeft = 0
+	}
+}
+
+func (c *change) nextTry() time.Time {
+	if c.Stream.NotBefore.After(c.now) {
+		return c.Stream.NotBefore
+	}
+	return c.now
+}
+
+func (a *Active) timedOut(now time.Time) bool {
+	return a != nil && !a.Deadline.IsZero() && !now.Before(a.Deadline)
+}
+
+func (c *change) expireCalls() {
+	for _, call := range c.Calls(PendingStates...) {
+		switch {
+		case c.now.Before(call.ExpiresAt):
+		case call.State == AwaitingApproval:
+			c.closeCall(
+				call,
+				event.CauseExpired,
+				event.Result{Outcome: event.OutcomeDenied, Output: "Nobody approved this call in time, so it did not run."},
+			)
+		case call.State == AwaitingResolution:
+			c.finishCall(call, event.UnknownResult("nobody said in time how the call ended"))
+		default:
+			c.conclude(c.Call(call.ID), event.UnknownResult("no result was posted in time"))
+		}
+	}
+	for _, call := range c.Calls(Started) {
+		if call.Lease.expired(c.now) {
+			c.endAttempt(c.Call(call.ID), Attempt{Result: event.UnknownResult("the worker that ran the tool was lost")}, 0)
+		}
+	}
+}
