@@ -17,7 +17,7 @@ const maxArchiveBytes = 64 << 20
 // ErrTooLarge means that a directory holds more than maxArchiveBytes.
 var ErrTooLarge = errors.New("the agent's files are over the limit of 64 MiB")
 
-// caches are the folders that an agent can do without.
+// caches are the folders that Pack leaves out, since an agent can rebuild them.
 var caches = []string{".cache", ".npm", "node_modules"}
 
 // Pack archives the plain files, links and folders below some of a directory's folders. It follows no link.
@@ -53,6 +53,7 @@ func (d Dir) Pack(folders ...string) ([]byte, error) {
 	return packed.Bytes(), err
 }
 
+// add writes one entry to the archive, and subtracts its size from room.
 func add(archive *tar.Writer, root *os.Root, path string, entry fs.DirEntry, room *int64) error {
 	const headerBytes = 512
 	info, err := entry.Info()

@@ -12,7 +12,7 @@ import (
 	"time"
 )
 
-// inherited is all that a child gets of our own environment: enough to find programs, and no credential.
+// inherited lists the only variables that a child gets from us: enough to find programs, and no credential.
 var inherited = []string{"PATH", "HOME", "TMPDIR"}
 
 // Environ is a child's whole environment, given the variables that the config lists.
@@ -57,7 +57,7 @@ func (t *Tail) Write(p []byte) (int, error) {
 	t.kept = append(t.kept, p...)
 	t.kept = t.kept[max(0, len(t.kept)-limit):]
 	if len(t.kept) == limit {
-		// Half a line may start with half a secret, which scrubbing would not know.
+		// Drop the partial first line. It may start with the end of a secret, which scrubbing would not recognize.
 		_, t.kept, _ = bytes.Cut(t.kept, []byte("\n"))
 	}
 	return len(p), nil

@@ -9,4 +9,4 @@ func hideEnvironment() {}
 
 func dieWithParent(*syscall.SysProcAttr) {}
 
-func endStrays(string) {}
+func killLeftovers(string) {}

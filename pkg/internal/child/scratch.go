@@ -31,7 +31,7 @@ func NewScratch(owner string) *Scratch {
 		root:  filepath.Join(os.TempDir(), "turnbook-"+ids.Digest(fmt.Sprint(os.Getuid()), owner)[:12]),
 		taken: map[string]chan struct{}{},
 	}
-	endStrays(s.root)
+	killLeftovers(s.root)
 	_ = removeAll(s.root)
 	return s
 }
@@ -39,11 +39,11 @@ func NewScratch(owner string) *Scratch {
 // Dir is a scratch directory.
 type Dir struct {
 	Path string
-	// Remove ends what was started for it, deletes it and gives it back.
+	// Remove kills the processes that were started for the directory, deletes it, and lets the next user take it.
 	Remove func()
 }
 
-// Take makes an empty directory with the folders named. It waits while another has the one of that name.
+// Take makes an empty directory that holds the given folders. It waits while someone else is using that name.
 func (s *Scratch) Take(ctx context.Context, name string, folders ...string) (Dir, error) {
 	for {
 		s.mu.Lock()
@@ -61,10 +61,13 @@ func (s *Scratch) Take(ctx context.Context, name string, folders ...string) (Dir
 	}
 }
 
-// make needs s.mu held. The root exists only while it has a directory in it, and is never adopted from anybody else.
+// make creates a directory. The caller holds s.mu. The root exists only while it has a directory in it, and is
+// always made anew, so that we never use one that somebody else created.
 func (s *Scratch) make(name string, folders []string) (Dir, error) {
 	if len(s.taken) == 0 {
-		if err := cmp.Or(removeAll(s.root), os.Mkdir(s.root, 0o700)); err != nil {
+		removeErr := removeAll(s.root)
+		mkdirErr := os.Mkdir(s.root, 0o700)
+		if err := cmp.Or(removeErr, mkdirErr); err != nil {
 			return Dir{}, err
 		}
 	}
@@ -77,7 +80,7 @@ func (s *Scratch) make(name string, folders []string) (Dir, error) {
 	}
 	s.taken[name] = returned
 	return Dir{path, sync.OnceFunc(func() {
-		endStrays(path)
+		killLeftovers(path)
 		if err := removeAll(path); err != nil {
 			slog.Warn("a scratch directory could not be removed", "error", err)
 		}

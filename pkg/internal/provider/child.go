@@ -28,14 +28,14 @@ type Prober interface {
 	Probe(ctx context.Context) (Health, error)
 }
 
-// Permission is an agent's own question about a tool that it runs.
+// Permission is a child's request to run one of its own tools.
 type Permission struct {
 	event.Question
 	// Approver says who may answer it, where the agent's definition names no verdict.
 	Approver session.Approver
 }
 
-// Misconfigured is an error that only the operator can mend.
+// Misconfigured returns an error that only the operator can fix.
 func Misconfigured(format string, args ...any) *Error {
 	return &Error{Failure: event.Failure{Code: event.CodeConfig, Message: fmt.Sprintf(format, args...)}}
 }
@@ -78,7 +78,7 @@ func (p Program) Environment(dir child.Dir) map[string]string {
 	return env
 }
 
-// Scrub takes the program's secrets out of what it has said.
+// Scrub removes the program's secrets from its output.
 func (p Program) Scrub(text string) string { return secret.Scrub(text, p.Secrets) }
 
 // TakeSessionDir takes a session's scratch directory, with some folders in it.
@@ -95,7 +95,8 @@ func TakeSessionDir(
 	return dir, nil
 }
 
-// FreshCallID is a child's own id for a call, with a suffix if that is missing, taken, or a finished call's.
+// FreshCallID returns a child's own id for a call. It adds a random suffix if the id is empty, is taken, or belongs
+// to a finished call.
 func FreshCallID(host ChildHost, id string, taken bool) string {
 	if _, finished := host.Result(id); finished || taken || id == "" {
 		return id + "_" + strings.ToLower(rand.Text()[:8])
@@ -109,7 +110,7 @@ func ItemID(kind, turnID string, n int) string {
 }
 
 // SaveDir stages a scratch directory's home and work folders, or the home alone if both are too large.
-// It reports false, and drops what was saved before, if even that is.
+// If even the home is too large, or cannot be read, it reports false and drops what was saved before.
 func SaveDir(host ChildHost, dir child.Dir) (kept bool, _ error) {
 	files, err := dir.Pack(HomeFolder, WorkFolder)
 	if errors.Is(err, child.ErrTooLarge) {
@@ -149,7 +150,7 @@ func ModelNotOffered(model string, offered []string) *Error {
 	}}
 }
 
-// Health is what a provider that works says of itself.
+// Health is what a probe learns about a working provider.
 type Health struct {
 	Models []string `json:"models,omitempty"`
 	event.AgentIdentity

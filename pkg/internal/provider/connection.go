@@ -29,9 +29,9 @@ func Open[T any](
 		return nil, account.Explain(err)
 	}
 	streaming, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	opened := context.AfterFunc(ctx, cancel)
+	stopWatching := context.AfterFunc(ctx, cancel)
 	stream := open(streaming)
-	opened()
+	stopWatching()
 	if err := stream.Err(); err != nil {
 		cancel()
 		return nil, account.Explain(err)
@@ -56,7 +56,7 @@ func (c *Connection[T]) Close() {
 	}
 }
 
-// Broken is the error to return once Events is closed.
+// Broken says why the stream ended. Call it only after Events is closed.
 func (c *Connection[T]) Broken() error {
 	if c.err != nil {
 		return Retryable(c.account.Vendor + "'s event stream broke: " + c.account.Scrub(c.err.Error()))

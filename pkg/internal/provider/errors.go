@@ -19,9 +19,7 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/secret"
 )
 
-const (
-	maxMessageBytes = 1 << 10
-)
+const maxMessageBytes = 1 << 10
 
 // Error is a provider's refusal, or a failure to reach it. Its Failure is stored, so that must hold no secret.
 type Error struct {
@@ -35,23 +33,21 @@ type Error struct {
 	// NotSent means that the provider is known not to have acted on the request.
 	NotSent  bool
 	TooLarge bool
-	// said is the provider's own message, which may echo part of a key.
-	said string
+	// vendorMessage is the provider's own message, which may echo part of a key.
+	vendorMessage string
 }
 
 func (e *Error) Error() string { return e.Message }
 
 // Mentions reports whether the provider's own message has any of some lower-case phrases.
-func (e Error) Mentions(phrases ...string) bool { return mentions(e.said, phrases...) }
+func (e Error) Mentions(phrases ...string) bool { return mentions(e.vendorMessage, phrases...) }
 
-// Answered reports whether the provider itself refused the request, so that its fate is known.
+// Answered reports whether the provider itself refused the request, so that we know how the request ended.
 func (e Error) Answered() bool { return e.Status != 0 && e.Status != http.StatusGatewayTimeout }
 
 func mentions(text string, phrases ...string) bool {
-	return slices.ContainsFunc(
-		phrases,
-		func(phrase string) bool { return strings.Contains(strings.ToLower(text), phrase) },
-	)
+	lower := strings.ToLower(text)
+	return slices.ContainsFunc(phrases, func(phrase string) bool { return strings.Contains(lower, phrase) })
 }
 
 // Details returns the *Error in err, or a zero one.
@@ -107,7 +103,12 @@ var vendorCodes = map[string][]string{
 	},
 }
 
-// ourCode falls back on the message, since that is the only way in which many servers name an overflow.
+// contextLengthPhrases are how servers say that a prompt is too long. Many have no error code for it.
+var contextLengthPhrases = []string{
+	"prompt is too long", "maximum context length", "context window", "context size", "context limit",
+}
+
+// ourCode translates a vendor's error code, or else guesses from the message. It returns "" if neither is known.
 func ourCode(vendorCode, message string) string {
 	for ours, theirs := range vendorCodes {
 		if slices.Contains(theirs, vendorCode) {
@@ -115,7 +116,7 @@ func ourCode(vendorCode, message string) string {
 		}
 	}
 	switch {
-	case mentions(message, "prompt is too long", "maximum context length", "context window", "context size", "context limit"):
+	case mentions(message, contextLengthPhrases...):
 		return event.CodeContextLength
 	case mentions(message, "credit balance is too low"):
 		return event.CodeQuota
@@ -189,16 +190,16 @@ func (a Account) explainRefusal(refused *refusal) *Error {
 
 // Refused describes an answer other than a 2xx. It leaves out the vendor's message.
 func (a Account) Refused(status int, vendor VendorError) *Error {
-	said := vendor.Message
 	code := cmp.Or(
 		ourCode(vendor.Code, ""),
 		ourCode(vendor.Type, ""),
 		statusCodes[status],
-		ourCode("", said),
+		ourCode("", vendor.Message),
 		event.CodeProvider,
 	)
 	message := fmt.Sprintf("%s answered HTTP %d", a.Vendor, status)
-	for _, part := range []struct{ label, value string }{{" ", cmp.Or(vendor.Code, vendor.Type)}, {" about ", vendor.Param}} {
+	details := []struct{ label, value string }{{" ", cmp.Or(vendor.Code, vendor.Type)}, {" about ", vendor.Param}}
+	for _, part := range details {
 		if plainToken.MatchString(part.value) {
 			message += part.label + a.Scrub(part.value)
 		}
@@ -206,12 +207,14 @@ func (a Account) Refused(status int, vendor VendorError) *Error {
 	if status < http.StatusBadRequest {
 		message += ", a redirect, which is not followed; check the provider's base_url"
 	}
-	unsure := status == http.StatusRequestTimeout || status >= http.StatusInternalServerError
+	mayHaveActed := status == http.StatusRequestTimeout || status >= http.StatusInternalServerError
+	retryableStatus := mayHaveActed || status == http.StatusConflict || status == http.StatusTooManyRequests
 	return &Error{
-		Failure: event.Failure{Code: code, Message: message + remedies[code]},
-		Retryable: (unsure || status == http.StatusConflict || status == http.StatusTooManyRequests) &&
-			code != event.CodeQuota && code != event.CodeContextLength,
-		Status: status, NotSent: !unsure, said: said,
+		Failure:       event.Failure{Code: code, Message: message + remedies[code]},
+		Retryable:     retryableStatus && code != event.CodeQuota && code != event.CodeContextLength,
+		Status:        status,
+		NotSent:       !mayHaveActed,
+		vendorMessage: vendor.Message,
 	}
 }
 
@@ -224,7 +227,7 @@ func (a Account) Failure(vendor VendorError) *event.Failure {
 	}
 }
 
-// Scrub makes a provider's text fit to store.
+// Scrub removes API keys from a provider's text and shortens it, so that it can be stored.
 func (a Account) Scrub(text string) string {
 	if a.Key != "" {
 		text = strings.ReplaceAll(text, a.Key, secret.Redacted)
@@ -249,7 +252,7 @@ func NoSuchModel(err error, model string) error {
 	return &failed
 }
 
-// Unreadable words the failure to read one of a provider's secrets.
+// Unreadable describes a failure to read one of a provider's secrets. It returns nil if err is nil.
 func Unreadable(key string, err error) error {
 	switch {
 	case err == nil:

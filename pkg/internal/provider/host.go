@@ -8,8 +8,9 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/usage"
 )
 
-// A host is a driver's only way to the ledger. Most of its methods only stage what they are given. Everything that is
-// staged goes into one commit at the next Commit, CommitIntent or WithdrawIntent, or when Run returns, even with an error.
+// A host is a driver's only way to the ledger. Most of its methods only stage what they are given: they hold it in
+// memory. Everything that is staged goes into one commit at the next Commit, CommitIntent or WithdrawIntent, or when
+// Run returns, even with an error.
 
 // Recorder is the part of a host that every driver needs.
 type Recorder interface {
@@ -57,7 +58,7 @@ type SessionHost interface {
 // HostedHost is the host of a driver whose provider runs the loop on its own machines.
 type HostedHost interface {
 	SessionHost
-	// SendBy is when a request that changes anything must have ended, so that it cannot overlap the next worker's.
+	// SendBy is the deadline for a request that changes anything, so that it cannot overlap the next worker's.
 	SendBy() (time.Time, error)
 	// Approved reports whether a person has allowed a call.
 	Approved(providerCallID string) bool

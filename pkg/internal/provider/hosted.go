@@ -17,7 +17,7 @@ import (
 // This file holds what the drivers of hosted loops have in common.
 
 const (
-	// QuietPeriod is how long a stream may say nothing of our turn before the saved state is read instead.
+	// QuietPeriod is how long a driver waits for an event of its turn, before it reads the saved state instead.
 	QuietPeriod = 15 * time.Second
 	// IdleTimeout is how long a new turn waits for the session to be idle, before it takes a new one instead.
 	IdleTimeout = 30 * time.Second
@@ -39,7 +39,7 @@ func ParseCheckpoint[T any](saved json.RawMessage) (at T, err error) {
 	return at, err
 }
 
-// Advance runs work on a checkpoint and returns the newer one, also with an error, so that what was learnt is kept.
+// Advance lets work update a checkpoint, and returns the result. It does so even if work fails, to keep its progress.
 func Advance[T any](saved json.RawMessage, work func(at *T) error) (json.RawMessage, error) {
 	at, err := ParseCheckpoint[T](saved)
 	if err != nil {
@@ -60,7 +60,7 @@ func Metadata(createKey string, ref session.Ref) map[string]string {
 
 // Sent is what a checkpoint knows of the request that carried the turn's input.
 type Sent struct {
-	// SendBy is set ahead of the request, which is over by then, one way or the other.
+	// SendBy is the request's deadline. It is saved before sending, so a later worker knows when the request is over.
 	SendBy time.Time `json:"send_by,omitzero"`
 	// Accepted means that the provider acknowledged it.
 	Accepted bool `json:"accepted,omitzero"`
@@ -69,15 +69,16 @@ type Sent struct {
 // Tried reports whether the input may have been sent.
 func (s Sent) Tried() bool { return !s.SendBy.IsZero() }
 
-// Overdue reports whether what the request made would show by now, if that can take as long as lag.
+// Overdue reports whether the request's effect should be visible by now, given that it may take lag to appear.
 func (s Sent) Overdue(lag time.Duration) bool { return time.Now().After(s.SendBy.Add(lag)) }
 
-// WriteAhead commits the intent to send the input, sends it, and notes what became of it. note stages the checkpoint
-// that holds s. A cancel or a hand-off does not interrupt the request, since that would only leave its fate unknown.
+// WriteAhead commits the intent to send the input, sends it, and records the outcome in s. stage must stage the
+// checkpoint that holds s. A cancel or a hand-off does not interrupt the request, since we would then not know whether
+// the input arrived.
 func (s *Sent) WriteAhead(
 	ctx context.Context,
 	host HostedHost,
-	note func(),
+	stage func(),
 	send func(context.Context) error,
 ) (err error) {
 	first := !s.Tried()
@@ -85,7 +86,7 @@ func (s *Sent) WriteAhead(
 	if err != nil {
 		return err
 	}
-	note()
+	stage()
 	if err := host.CommitIntent(); err != nil {
 		return err
 	}
@@ -96,12 +97,13 @@ func (s *Sent) WriteAhead(
 	failed := Details(err)
 	if failed.NotSent && first {
 		*s = Sent{}
-		note()
-		return cmp.Or(host.WithdrawIntent(), err)
+		stage()
+		withdrawErr := host.WithdrawIntent()
+		return cmp.Or(withdrawErr, err)
 	}
 	if err == nil || failed.Answered() {
 		*s = Sent{SendBy: time.Now().UTC().Truncate(time.Millisecond), Accepted: err == nil}
-		note()
+		stage()
 	}
 	return err
 }

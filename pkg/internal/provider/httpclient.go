@@ -16,8 +16,8 @@ const (
 
 var errTooLarge = errors.New("the response is over the limit of 32 MiB")
 
-// NewTransport returns the transport for providers. It keeps a connection only briefly, since one that died while Lambda
-// was frozen would leave a send's fate unknown.
+// NewTransport returns the transport for providers. It keeps idle connections only briefly. One may die while Lambda
+// is frozen, and we could not tell whether a request sent on it had arrived.
 func NewTransport() http.RoundTripper {
 	transport := http.DefaultTransport.(*http.Transport).Clone()
 	transport.IdleConnTimeout = 10 * time.Second
@@ -32,8 +32,8 @@ type Account struct {
 	Transport            http.RoundTripper
 }
 
-// HTTPClient returns the client for a vendor's SDK. It bounds the bodies that an SDK reads whole, and turns every answer
-// but a 2xx into an error for Explain. So no redirect is followed, and refusals are read once for all drivers.
+// HTTPClient returns the client for a vendor's SDK. It limits the bodies that an SDK reads whole, and turns every
+// answer but a 2xx into an error for Explain. So no redirect is followed, and all drivers read refusals the same way.
 func (a Account) HTTPClient() *http.Client { return &http.Client{Transport: bounded{a.Transport}} }
 
 // refusal is an answer other than a 2xx.
@@ -45,6 +45,7 @@ type refusal struct {
 
 func (r *refusal) Error() string { return fmt.Sprint("HTTP ", r.status) }
 
+// bounded is the transport behind HTTPClient.
 type bounded struct{ next http.RoundTripper }
 
 func (b bounded) RoundTrip(request *http.Request) (*http.Response, error) {
@@ -69,6 +70,7 @@ type readCloser struct {
 	io.Closer
 }
 
+// tooLarge turns the error of an http.MaxBytesReader into errTooLarge.
 type tooLarge struct{ io.Reader }
 
 func (r tooLarge) Read(p []byte) (int, error) {

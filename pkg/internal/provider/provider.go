@@ -1,5 +1,5 @@
-// Package provider is the port to the services that run agents. A driver only translates between its wire and the
-// neutral types here: leases, retries, the gate, de-duplication and commits are the host's.
+// Package provider defines the interfaces to the services that run agents. A driver only translates between its
+// vendor's API and the types here. The host takes care of leases, retries, the gate, de-duplication and commits.
 package provider
 
 import (
@@ -60,7 +60,8 @@ type Turn struct {
 	ID      string
 	// Agent is the pinned definition, with the session's own instructions appended.
 	Agent *config.Agent
-	// Checkpoint is the driver's last, perhaps from an earlier turn. It is nil if there is no provider session yet.
+	// Checkpoint is the last one that the driver saved, perhaps in an earlier turn. It is nil if there is no provider
+	// session yet.
 	Checkpoint json.RawMessage
 	// Step counts the turn's finished model calls, in our own loop.
 	Step int
@@ -106,5 +107,5 @@ const (
 	Refusal   = "refusal"
 )
 
-// FinishReasons turns those of Chat Completions into stop reasons.
+// FinishReasons maps the finish reasons of Chat Completions to stop reasons.
 var FinishReasons = map[string]string{"length": MaxTokens, "content_filter": Refusal}

@@ -11,7 +11,7 @@ import (
 // maxResultBytes keeps a tool result, once encoded, under the limit of about 4 MiB for a request.
 const maxResultBytes = 3 << 20
 
-// ResultText is what a model is told of a result. It is the same on every send, so that a repeat is not a conflict.
+// ResultText is the text that a model gets for a result. It is the same on every send, so a repeat is not a conflict.
 func ResultText(output string) string {
 	if strings.TrimSpace(output) == "" {
 		return "(no output)"

@@ -1,7 +1,6 @@
 package acp
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -21,82 +20,86 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/telemetry"
 )
 
-// This file greets an agent, and opens and configures its session.
+// This file initializes an agent, and opens and configures its session.
 
-// agent is what is known of the other end of a process.
+// agent is what we know about the agent that runs in a process.
 type agent struct {
-	identity  event.AgentIdentity
-	name      string
-	can       sdk.AgentCapabilities
-	sessionID string
-	options   json.RawMessage
-	// asOf is what callers had asked of the child when it was last set up.
+	identity     event.AgentIdentity
+	name         string
+	capabilities sdk.AgentCapabilities
+	sessionID    string
+	options      json.RawMessage
+	// asOf is what callers had requested for the child, such as settings, when it was last configured.
 	asOf session.ChildState
-	// spent is the last usage that it reported.
-	spent sdk.Usage
+	// lastUsage is the running total that it last reported.
+	lastUsage sdk.Usage
 }
 
 // unsupportedVersion is the error of an agent that speaks only a later protocol.
 const unsupportedVersion = -32022
 
+// call sends a request and waits for its reply. What the agent sends meanwhile goes to take.
 func call[T any](ctx context.Context, p *process, method string, params any, take func(any)) (T, error) {
 	return await(ctx, p, send[T](p, method, params), take)
 }
 
-func (p *process) greet(ctx context.Context, take func(any)) error {
-	greeting, err := call[struct {
+func (p *process) initialize(ctx context.Context, take func(any)) error {
+	response, err := call[struct {
 		ProtocolVersion              int
 		AgentInfo, AgentCapabilities json.RawMessage
 	}](ctx, p, sdk.AgentMethodInitialize, sdk.InitializeRequest{
 		ProtocolVersion: sdk.ProtocolVersionNumber, ClientInfo: &sdk.Implementation{Name: "turnbook", Version: "1"},
 	}, take)
 	refusal, _ := errors.AsType[*sdk.RequestError](err)
-	if err == nil && greeting.ProtocolVersion != sdk.ProtocolVersionNumber ||
-		refusal != nil && (refusal.Code == unsupportedVersion || refusal.Code == -32601) {
+	const methodNotFound = -32601
+	otherVersion := err == nil && response.ProtocolVersion != sdk.ProtocolVersionNumber
+	refusedVersion := refusal != nil && (refusal.Code == unsupportedVersion || refusal.Code == methodNotFound)
+	if otherVersion || refusedVersion {
 		return provider.Misconfigured(
 			"the agent does not speak version %d of ACP; check the provider's command, and the agent's version",
 			sdk.ProtocolVersionNumber,
 		)
 	}
-	p.identity = event.AgentIdentity{Info: p.clean(greeting.AgentInfo), Capabilities: p.clean(greeting.AgentCapabilities)}
-	_ = json.Unmarshal(greeting.AgentCapabilities, &p.can)
+	p.identity = event.AgentIdentity{
+		Info:         p.scrubJSON(response.AgentInfo),
+		Capabilities: p.scrubJSON(response.AgentCapabilities),
+	}
+	_ = json.Unmarshal(response.AgentCapabilities, &p.capabilities)
 	var info struct{ Name string }
-	_ = json.Unmarshal(greeting.AgentInfo, &info)
+	_ = json.Unmarshal(response.AgentInfo, &info)
 	p.name = info.Name
 	return err
 }
 
-// clean takes the child's secrets out of some JSON of its own.
-func (p *process) clean(value json.RawMessage) json.RawMessage {
+// scrubJSON removes the child's secrets from JSON that it sent.
+func (p *process) scrubJSON(value json.RawMessage) json.RawMessage {
 	if value == nil {
 		return nil
 	}
 	return plainjson.MapStrings(value, p.Scrub)
 }
 
-type opened struct {
+type sessionResponse struct {
 	SessionID     string
 	ConfigOptions json.RawMessage
 	Modes         struct{ CurrentModeID string }
 }
 
-// openSession loads a session if it is given one that the agent can, and otherwise makes a new one.
+// openSession loads the earlier session, if there is one and the agent can load it. Otherwise it makes a new one.
 func (p *process) openSession(
 	ctx context.Context,
 	earlier string,
 	request sdk.NewSessionRequest,
 	take func(any),
-) (_ opened, loaded bool, _ error) {
-	if request.AdditionalDirectories != nil && p.can.SessionCapabilities.AdditionalDirectories == nil {
-		return opened{}, false, provider.Misconfigured(
+) (_ sessionResponse, loaded bool, _ error) {
+	if request.AdditionalDirectories != nil && p.capabilities.SessionCapabilities.AdditionalDirectories == nil {
+		return sessionResponse{}, false, provider.Misconfigured(
 			"the agent takes no additional directories; open a session without them",
 		)
 	}
-	if earlier != "" && p.can.LoadSession {
-		answer, err := call[opened](ctx, p, sdk.AgentMethodSessionLoad, sdk.LoadSessionRequest{
-			SessionId: sdk.SessionId(
-				earlier,
-			),
+	if earlier != "" && p.capabilities.LoadSession {
+		answer, err := call[sessionResponse](ctx, p, sdk.AgentMethodSessionLoad, sdk.LoadSessionRequest{
+			SessionId:             sdk.SessionId(earlier),
 			Cwd:                   request.Cwd,
 			AdditionalDirectories: request.AdditionalDirectories,
 			McpServers:            request.McpServers,
@@ -106,7 +109,8 @@ func (p *process) openSession(
 			}
 		})
 		if err == nil {
-			p.sessionID, p.options = earlier, p.clean(answer.ConfigOptions)
+			p.sessionID = earlier
+			p.options = p.scrubJSON(answer.ConfigOptions)
 			return answer, true, nil
 		}
 		slog.WarnContext(
@@ -115,8 +119,9 @@ func (p *process) openSession(
 			telemetry.Content("message", p.Scrub(err.Error())),
 		)
 	}
-	answer, err := call[opened](ctx, p, sdk.AgentMethodSessionNew, request, take)
-	p.sessionID, p.options = answer.SessionID, p.clean(answer.ConfigOptions)
+	answer, err := call[sessionResponse](ctx, p, sdk.AgentMethodSessionNew, request, take)
+	p.sessionID = answer.SessionID
+	p.options = p.scrubJSON(answer.ConfigOptions)
 	return answer, false, err
 }
 
@@ -165,32 +170,32 @@ func (p *process) set(ctx context.Context, option provider.Option, value any, ta
 	if option.Type == "boolean" {
 		request["type"] = option.Type
 	}
-	answer, err := call[opened](ctx, p, sdk.AgentMethodSessionSetConfigOption, request, take)
+	answer, err := call[sessionResponse](ctx, p, sdk.AgentMethodSessionSetConfigOption, request, take)
 	if answer.ConfigOptions != nil {
-		p.options = p.clean(answer.ConfigOptions)
+		p.options = p.scrubJSON(answer.ConfigOptions)
 	}
 	return err
 }
 
-// explain words a request's failure. It is an exit, which the caller is to record, if the process has ended.
+// explain describes a request's failure. If the process has ended, it returns an exit, which the caller must record.
 func (p *process) explain(err error) *provider.Error {
 	if failed, ok := errors.AsType[*provider.Error](err); ok {
 		return failed
 	}
 	if p.gone() {
-		return &provider.Error{
-			Failure: *provider.Exited("the agent ended unasked (" + p.exit.Reason + "); with log.wire, the worker logs what it wrote").Failure,
-		}
+		message := "the agent ended unasked (" + p.exit.Reason + "); with log.wire, the worker logs what it wrote"
+		return &provider.Error{Failure: *provider.Exited(message).Failure}
 	}
-	refusal := cmp.Or(first(errors.AsType[*sdk.RequestError](err)), &sdk.RequestError{Message: err.Error()})
+	refusal, _ := errors.AsType[*sdk.RequestError](err)
+	if refusal == nil {
+		refusal = &sdk.RequestError{Message: err.Error()}
+	}
 	failure := provider.Account{Vendor: "the agent"}.Failure(provider.VendorError{
 		Code: fmt.Sprint(refusal.Code), Message: p.Scrub(strings.TrimSpace(refusal.Message + " " + string(refusal.Data))),
 	})
 	if refusal.Code == sdk.NewAuthRequired(nil).Code {
 		failure.Code = event.CodeAuth
-		failure.Message = failure.Message + "; give it its credentials in the provider's env"
+		failure.Message += "; give it its credentials in the provider's env"
 	}
 	return &provider.Error{Failure: *failure}
 }
-
-func first[T any](value T, _ bool) T { return value }

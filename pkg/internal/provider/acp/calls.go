@@ -14,7 +14,7 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/provider"
 )
 
-// This file takes an agent's calls to the gate: its questions about its own tools, and its calls of ours.
+// This file passes an agent's calls to the gate: its permission requests for its own tools, and its calls of ours.
 
 // callFields is a tool call, or what has changed of it.
 type callFields struct {
@@ -23,7 +23,7 @@ type callFields struct {
 	Content, Locations, RawInput, RawOutput json.RawMessage
 }
 
-// agentCall is all that the agent has said of one of its calls.
+// agentCall is everything that the agent has reported about one of its calls.
 type agentCall struct {
 	callFields
 	// announcedAs is its first name and title, and askedAs the title in its permission request.
@@ -34,35 +34,33 @@ type agentCall struct {
 	ended    bool
 }
 
+// merge applies an update to the call that it names, and returns that call.
 func (r *run) merge(change callFields, isStart bool) *agentCall {
 	c := r.calls[change.ToolCallID]
 	if c == nil || c.ended && isStart {
 		c = &agentCall{announcedAs: []string{change.Name, change.Title}}
 		r.calls[change.ToolCallID] = c
 	}
-	c.ToolCallID, c.Name, c.Title, c.ToolKind = change.ToolCallID, cmp.Or(
-		change.Name,
-		c.Name,
-	), cmp.Or(
-		change.Title,
-		c.Title,
-	), cmp.Or(
-		change.ToolKind,
-		c.ToolKind,
-	)
-	for into, value := range map[*json.RawMessage]json.RawMessage{&c.Content: change.Content, &c.RawInput: change.RawInput, &c.RawOutput: change.RawOutput} {
+	c.ToolCallID = change.ToolCallID
+	c.Name = cmp.Or(change.Name, c.Name)
+	c.Title = cmp.Or(change.Title, c.Title)
+	c.ToolKind = cmp.Or(change.ToolKind, c.ToolKind)
+	setIfPresent := func(into *json.RawMessage, value json.RawMessage) {
 		if value != nil && string(value) != "null" {
 			*into = value
 		}
 	}
+	setIfPresent(&c.Content, change.Content)
+	setIfPresent(&c.RawInput, change.RawInput)
+	setIfPresent(&c.RawOutput, change.RawOutput)
 	return c
 }
 
 // toolNameForms are how agents name a tool of an MCP server.
 var toolNameForms = []string{"%s-%s", "%s/%s", "%s_%s", "%s.%s", "mcp__%s__%s", "%[2]s (%[1]s MCP Server)"}
 
-// isOurs reports whether a call is for a tool of ours, which meets the gate when it arrives over MCP. A model may choose
-// the title of a command or an edit, or give one in its arguments, so those never pass for one.
+// isOurs reports whether a call is for one of our tools, which the gate checks when the call arrives over MCP. A model
+// could imitate our tool's name in the title of a command or an edit, or in its arguments, so those never count.
 func (r *run) isOurs(c *agentCall) bool {
 	// Copilot announces a call under the model's description of it, if there is one, and asks under the tool's bare name.
 	if r.name == copilot && c.askedAs != "" {
@@ -80,12 +78,12 @@ func (r *run) isOurs(c *agentCall) bool {
 	})
 }
 
-// asCall is the call under a new id for the ledger. Its name is what a remembered answer goes by.
+// asCall gives the call a new id for the ledger. Remembered approvals are looked up by the name that it picks.
 func (r *run) asCall(c *agentCall) provider.Call {
 	id := provider.FreshCallID(r.host, c.ToolCallID, c.recorded != nil)
 	c.recorded = append(c.recorded, id)
 	name := cmp.Or(c.Name, strings.TrimPrefix(c.ToolKind, "other"), c.Title, "tool")
-	// An answer that is remembered for the agent's tool must not stand for ours.
+	// An approval that is remembered for the agent's tool must not apply to our tool of the same name.
 	if _, taken := r.turn.Agent.Tool(name); taken {
 		name = "agent:" + name
 	}
@@ -127,16 +125,17 @@ func (r *run) takeProgress(change callFields, isStart bool) {
 	}
 }
 
-// question is a permission request.
-type question struct {
+// permissionRequest is an agent's request to run one of its own tools.
+type permissionRequest struct {
 	ToolCall callFields
 	Options  []struct{ OptionID, Name, Kind string }
 	// answer takes an option's id, or nothing for a request that is cancelled.
 	answer chan string
 }
 
-// choose returns the narrowest option for a decision. Turnbook remembers answers itself, so that the gate sees every call.
-func (q *question) choose(kinds ...string) string {
+// choose returns the option of the first kind that is on offer. Callers list the "once" kind first: Turnbook remembers
+// answers itself, so that the gate sees every call.
+func (q *permissionRequest) choose(kinds ...string) string {
 	for _, kind := range kinds {
 		for _, option := range q.Options {
 			if option.Kind == kind {
@@ -147,13 +146,13 @@ func (q *question) choose(kinds ...string) string {
 	return ""
 }
 
-// waiter is a *question or a *toolCall, with its id in the ledger.
+// waiter is a *permissionRequest or a *toolCall that has no answer yet, with its id in the ledger.
 type waiter struct {
 	id    string
 	asked any
 }
 
-func (r *run) takeQuestion(q *question) {
+func (r *run) takePermissionRequest(q *permissionRequest) {
 	if r.turn.Summary {
 		q.answer <- q.choose("reject_once")
 		return
@@ -167,10 +166,8 @@ func (r *run) takeQuestion(q *question) {
 	call := r.asCall(c)
 	call.Permission = &provider.Permission{Question: event.Question{Title: c.Title}}
 	for _, option := range q.Options {
-		call.Permission.Options = append(
-			call.Permission.Options,
-			event.Option{ID: option.OptionID, Name: option.Name, Kind: option.Kind},
-		)
+		offered := event.Option{ID: option.OptionID, Name: option.Name, Kind: option.Kind}
+		call.Permission.Options = append(call.Permission.Options, offered)
 	}
 	r.host.Call(call)
 	r.waits = append(r.waits, waiter{call.ID, q})
@@ -178,23 +175,23 @@ func (r *run) takeQuestion(q *question) {
 
 func (r *run) takeToolCall(asked *toolCall) {
 	id := "mcp_" + strings.ToLower(rand.Text())
-	r.host.Call(provider.Call{ID: id, Name: asked.name, Arguments: string(r.clean(asked.arguments))})
+	r.host.Call(provider.Call{ID: id, Name: asked.name, Arguments: string(r.scrubJSON(asked.arguments))})
 	r.waits = append(r.waits, waiter{id, asked})
 	r.usedTools = true
 }
 
-// answerWaits gives the agent whatever the ledger now has for it.
+// answerWaits answers each waiting request that the ledger now has a verdict or a result for.
 func (r *run) answerWaits() {
 	r.waits = slices.DeleteFunc(r.waits, func(w waiter) bool {
 		result, finished := r.host.Result(w.id)
 		chosen, permitted := r.host.Permitted(w.id)
-		switch q, isQuestion := w.asked.(*question); {
-		case !isQuestion && finished:
+		switch q, isPermission := w.asked.(*permissionRequest); {
+		case !isPermission && finished:
 			r.flush()
 			w.asked.(*toolCall).answer <- result
-		case isQuestion && permitted:
+		case isPermission && permitted:
 			q.answer <- cmp.Or(chosen, q.choose("allow_once", "allow_always"))
-		case isQuestion && result.Outcome == event.OutcomeDenied:
+		case isPermission && result.Outcome == event.OutcomeDenied:
 			q.answer <- cmp.Or(chosen, q.choose("reject_once", "reject_always"))
 		case finished:
 			decline(w.asked)
@@ -229,7 +226,7 @@ func (r *run) dismiss() {
 // decline answers what an agent asks outside a turn.
 func decline(item any) {
 	switch asked := item.(type) {
-	case *question:
+	case *permissionRequest:
 		asked.answer <- ""
 	case *toolCall:
 		asked.answer <- event.Result{Outcome: event.OutcomeCancelled, Output: "No turn is running, so the tool did not run."}

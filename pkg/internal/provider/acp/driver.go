@@ -14,7 +14,7 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/provider"
 )
 
-// Driver is one provider's.
+// Driver runs turns for one ACP provider.
 type Driver struct {
 	provider.Program
 	Pool *Pool
@@ -22,9 +22,9 @@ type Driver struct {
 
 var _ provider.ChildDriver = Driver{}
 
-// checkpoint goes with the saved files.
+// checkpoint is what the driver remembers between turns. It is committed together with the saved files.
 type checkpoint struct {
-	// Open names a turn that was prompted and whose end the agent's own session may lack.
+	// Open is the turn whose prompt was sent, and whose end the agent's own session may lack. A clean save clears it.
 	Open string `json:"open,omitzero"`
 	// Session is the agent's id for the session, and Child the process that last held it.
 	Session string `json:"session,omitzero"`
@@ -104,7 +104,8 @@ func (d Driver) warm(r *run, at checkpoint) *process {
 	return nil
 }
 
-// secretsAre leaves out the token of the child's own tool server, which comes last.
+// secretsAre reports whether the child was started with these secrets. It ignores the token of the child's own tool
+// server, which comes last.
 func (p *process) secretsAre(secrets []string) bool {
 	return len(p.Secrets) >= len(secrets) && slices.Equal(p.Secrets[:len(secrets)], secrets)
 }
@@ -137,11 +138,11 @@ func (d Driver) launch(ctx context.Context, r *run, earlier string) (isNew bool,
 		dir.Remove()
 		return false, err
 	}
-	if err := r.greet(ctx, r.takeEarly); err != nil {
+	if err := r.initialize(ctx, r.takeEarly); err != nil {
 		return false, err
 	}
 	if tools := r.turn.Agent.Tools; len(tools) > 0 {
-		if !r.can.McpCapabilities.Http {
+		if !r.capabilities.McpCapabilities.Http {
 			return false, provider.Misconfigured(
 				"the agent cannot reach MCP servers over HTTP, so it cannot be given tools; take them from its definition",
 			)
@@ -159,7 +160,8 @@ func (d Driver) launch(ctx context.Context, r *run, earlier string) (isNew bool,
 	return !loaded, r.announce(answer, loaded)
 }
 
-// directories follows links, which the check when the session was opened could not.
+// directories resolves the turn's directories, and checks that the provider allows them. It follows symbolic links,
+// which the check at the session's opening could not do.
 func (d Driver) directories(turn provider.Turn) (cwd string, additional []string, _ error) {
 	for i, asked := range append([]string{turn.Workspace.Cwd}, turn.Workspace.AdditionalDirectories...) {
 		if asked == "" {
@@ -169,10 +171,10 @@ func (d Driver) directories(turn provider.Turn) (cwd string, additional []string
 		root, rootErr := filepath.EvalSymlinks(allowed)
 		real, err := filepath.EvalSymlinks(asked)
 		below, _ := filepath.Rel(root, real)
-		if info, _ := os.Stat(
-			real,
-		); allowed == "" || rootErr != nil || err != nil || !filepath.IsLocal(below) || info == nil ||
-			!info.IsDir() {
+		info, _ := os.Stat(real)
+		inside := allowed != "" && rootErr == nil && err == nil && filepath.IsLocal(below)
+		isDir := info != nil && info.IsDir()
+		if !inside || !isDir {
 			return "", nil, provider.Misconfigured(
 				"%q is not a directory within the provider's directories; create it, or open another session",
 				asked,
@@ -202,7 +204,7 @@ func (d Driver) Probe(ctx context.Context) (provider.Health, error) {
 		return provider.Health{}, err
 	}
 	defer p.end()
-	err = p.greet(ctx, decline)
+	err = p.initialize(ctx, decline)
 	if err == nil {
 		_, _, err = p.openSession(ctx, "", request, decline)
 	}

@@ -11,7 +11,7 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/session"
 )
 
-// maxIdle bounds the memory that waiting children hold. Past it, a child ends with its turn.
+// maxIdle limits the memory that idle children use. With that many idle, a child is stopped when its turn ends.
 const maxIdle = 16
 
 // Pool keeps each session's child between its turns.
@@ -21,18 +21,18 @@ type Pool struct {
 	keep bool
 
 	mu       sync.Mutex
-	idle     map[session.Ref]idler
+	idle     map[session.Ref]idleChild
 	stopping sync.WaitGroup
 }
 
-type idler struct {
+type idleChild struct {
 	*process
 	timer *time.Timer
 }
 
 // NewPool returns a pool with no child yet.
 func NewPool(scratch *child.Scratch, keep bool) *Pool {
-	return &Pool{scratch: scratch, keep: keep, idle: map[session.Ref]idler{}}
+	return &Pool{scratch: scratch, keep: keep, idle: map[session.Ref]idleChild{}}
 }
 
 func (p *Pool) hasRoom(child *process) bool {
@@ -44,7 +44,7 @@ func (p *Pool) hasRoom(child *process) bool {
 func (p *Pool) put(ref session.Ref, child *process) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.idle[ref] = idler{child, time.AfterFunc(child.Child.IdleTimeout, func() { p.unload(ref, child) })}
+	p.idle[ref] = idleChild{child, time.AfterFunc(child.Child.IdleTimeout, func() { p.unload(ref, child) })}
 }
 
 // take returns the session's idle child, or nil.
@@ -62,6 +62,7 @@ func (p *Pool) take(ref session.Ref) *process {
 // Unload ends a session's child, if that is idle.
 func (p *Pool) Unload(ref session.Ref) { p.unload(ref, nil) }
 
+// unload stops the session's idle child. If only is set, it stops no other child than that one.
 func (p *Pool) unload(ref session.Ref, only *process) {
 	p.mu.Lock()
 	defer p.mu.Unlock()

@@ -40,7 +40,7 @@ type process struct {
 	nonce string
 	dir   child.Dir
 	conn  *sdk.Connection
-	// inbox holds, in the order in which they came, each update, *question, *toolCall and withdrawal.
+	// inbox holds each update, *permissionRequest, *toolCall and withdrawal, in the order in which they came.
 	inbox chan any
 	// exited is closed once exit is set.
 	exited chan struct{}
@@ -59,7 +59,7 @@ func start(program provider.Program, dir child.Dir, cwd string) (*process, error
 	p := &process{Program: program, nonce: rand.Text(), dir: dir, inbox: make(chan any, 256), exited: make(chan struct{})}
 	p.life, p.kill = context.WithCancel(context.Background())
 	command := child.Command(p.life, append([]string{p.Path}, p.Child.Command[1:]...), p.Environment(dir))
-	// The pipe is our own, since Wait would close one of its making with the last lines unread.
+	// We make the pipe ourselves. Wait would close the one from StdoutPipe before its last lines were read.
 	stdout, childEnd, err := os.Pipe()
 	if err != nil {
 		return nil, err
@@ -87,23 +87,27 @@ func start(program provider.Program, dir child.Dir, cwd string) (*process, error
 		if command.ProcessState.Exited() {
 			p.exit.Code = new(command.ProcessState.ExitCode())
 		}
-		if said := stderr.String(); said != "" && !command.ProcessState.Success() && p.life.Err() == nil {
-			slog.Warn("an ACP agent exited", "how", p.exit.Reason, telemetry.Content("stderr", p.Scrub(said)))
+		if text := stderr.String(); text != "" && !command.ProcessState.Success() && p.life.Err() == nil {
+			slog.Warn("an ACP agent exited", "how", p.exit.Reason, telemetry.Content("stderr", p.Scrub(text)))
 		}
 		close(p.exited)
 	}()
 	requests, toSDK := io.Pipe()
-	p.stdin, p.stdout.pipe, p.conn = stdin, stdout, sdk.NewConnection(p.handle, stdin, requests)
+	p.stdin = stdin
+	p.stdout.pipe = stdout
+	p.conn = sdk.NewConnection(p.handle, stdin, requests)
 	// The SDK would log what the agent says.
 	p.conn.SetLogger(slog.New(slog.DiscardHandler))
 	go p.read(toSDK)
 	return p, nil
 }
 
-// read takes updates off the wire itself. The SDK drops the connection once 1,024 are queued, where this makes the agent wait.
+// read puts the agent's updates in the inbox, and passes requests and replies to the SDK. The SDK would drop the
+// connection once 1,024 updates were queued. A full inbox only makes the agent wait.
 func (p *process) read(toSDK io.WriteCloser) {
 	lines := bufio.NewScanner(&p.stdout)
-	for lines.Buffer(nil, maxLineBytes); lines.Scan(); {
+	lines.Buffer(nil, maxLineBytes)
+	for lines.Scan() {
 		var message struct {
 			ID     json.RawMessage
 			Method string
@@ -119,7 +123,7 @@ func (p *process) read(toSDK io.WriteCloser) {
 		}
 	}
 	_ = p.stdout.pipe.Close()
-	// An agent that has closed its output, or overrun a line, is of no more use.
+	// An agent that has closed its output, or written too long a line, is of no more use.
 	select {
 	case <-p.exited:
 	case <-time.After(exitGrace):
@@ -163,7 +167,7 @@ func (p *process) handle(ctx context.Context, method string, params json.RawMess
 	if method != sdk.ClientMethodSessionRequestPermission {
 		return nil, sdk.NewMethodNotFound(method)
 	}
-	asked := &question{answer: make(chan string, 1)}
+	asked := &permissionRequest{answer: make(chan string, 1)}
 	if err := json.Unmarshal(plainjson.MapStrings(params, p.Scrub), asked); err != nil {
 		return nil, sdk.NewInvalidParams(nil)
 	}
@@ -180,7 +184,7 @@ type reply[T any] struct {
 	err    error
 }
 
-// send does not wait, since an agent that has stopped reading would hold a caller for ever.
+// send starts a request and does not wait, since an agent that has stopped reading would block the caller for ever.
 func send[T any](p *process, method string, params any) <-chan reply[T] {
 	replied := make(chan reply[T], 1)
 	go func() {
@@ -190,7 +194,7 @@ func send[T any](p *process, method string, params any) <-chan reply[T] {
 	return replied
 }
 
-// await passes on what the agent sends until its reply, all of which is in the inbox by then.
+// await waits for a reply. Everything that the agent sent before the reply goes to take first.
 func await[T any](ctx context.Context, p *process, replied <-chan reply[T], take func(any)) (result T, _ error) {
 	for {
 		select {
@@ -222,7 +226,7 @@ func (p *process) gone() bool {
 	}
 }
 
-// end gives the agent a moment to finish writing its files.
+// end closes the agent's input, gives it a moment to finish writing its files, and then kills it.
 func (p *process) end() {
 	_ = p.stdin.Close()
 	select {
@@ -234,7 +238,7 @@ func (p *process) end() {
 	p.tools.close()
 }
 
-// stop leaves nothing behind.
+// stop ends the process and removes its scratch directory.
 func (p *process) stop() {
 	p.end()
 	p.dir.Remove()

@@ -19,7 +19,7 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/usage"
 )
 
-// cancelTimeout is how long an agent gets to heed a cancel, before it is killed.
+// cancelTimeout is how long an agent gets to act on a cancel, before it is killed.
 const cancelTimeout = 5 * time.Second
 
 // run is one turn.
@@ -32,11 +32,12 @@ type run struct {
 	early []json.RawMessage
 	seed  string
 	text  piece
-	said  int
-	// notice is what the agent has said on its own account, if the model has said nothing since.
+	// itemCount numbers the turn's messages and thoughts.
+	itemCount int
+	// notice is the last message from the agent program itself. It is cleared when the model writes anything.
 	notice string
 	calls  map[string]*agentCall
-	// waits are what the agent has asked and we have not answered, and usedTools says that one was a tool of ours.
+	// waits holds the agent's requests that have no answer yet. usedTools is set once it has called one of our tools.
 	waits     []waiter
 	usedTools bool
 }
@@ -45,6 +46,7 @@ func newRun(turn provider.Turn, host provider.ChildHost) *run {
 	return &run{turn: turn, host: host, calls: map[string]*agentCall{}}
 }
 
+// takeEarly keeps the updates that come before the prompt, and declines any request.
 func (r *run) takeEarly(item any) {
 	const maxEarly = 1000
 	if update, ok := item.(json.RawMessage); ok && len(r.early) < maxEarly {
@@ -53,7 +55,8 @@ func (r *run) takeEarly(item any) {
 	decline(item)
 }
 
-func (r *run) announce(answer opened, loaded bool) (err error) {
+// announce stages the events that say how the agent started. It also reads the seed if the session is new.
+func (r *run) announce(answer sessionResponse, loaded bool) (err error) {
 	started := event.AgentStarted{AgentIdentity: r.identity, Restored: "loaded"}
 	if !loaded {
 		r.seed, err = r.host.Seed()
@@ -88,14 +91,14 @@ func (r *run) blocks(isNew bool) (blocks []sdk.ContentBlock, _ error) {
 	}
 	input, err := r.host.Input()
 	for _, part := range input {
-		switch can := r.can.PromptCapabilities; {
+		switch capabilities := r.capabilities.PromptCapabilities; {
 		case part.Type == event.TextPart:
 			blocks = append(blocks, r.textBlock(part.Text))
 		case part.MediaType == event.PlainText:
 			blocks = append(blocks, r.textBlock(part.Decoded()))
-		case part.Type == event.ImagePart && can.Image:
+		case part.Type == event.ImagePart && capabilities.Image:
 			blocks = append(blocks, sdk.ImageBlock(part.Data, part.MediaType))
-		case part.Type == event.DocumentPart && can.EmbeddedContext:
+		case part.Type == event.DocumentPart && capabilities.EmbeddedContext:
 			blocks = append(blocks, sdk.ResourceBlock(sdk.EmbeddedResourceResource{
 				BlobResourceContents: &sdk.BlobResourceContents{
 					Uri:      "attachment:document.pdf",
@@ -112,18 +115,17 @@ func (r *run) blocks(isNew bool) (blocks []sdk.ContentBlock, _ error) {
 
 var commandName = regexp.MustCompile(`^[\s\pZ\x{FEFF}]*/(\S*)`)
 
-// textBlock keeps input from being a command that the operator has not listed, such as one that switches approvals off.
-// A word joiner does that without showing, and is not trimmed as white space would be.
+// textBlock keeps input from running a slash command that the operator has not listed, such as one that switches
+// approvals off. It puts a word joiner in front, which is invisible and is not trimmed as white space would be.
 func (r *run) textBlock(text string) sdk.ContentBlock {
-	if command := commandName.FindStringSubmatch(
-		text,
-	); command != nil &&
-		!slices.Contains(r.Child.SlashCommands, command[1]) {
+	command := commandName.FindStringSubmatch(text)
+	if command != nil && !slices.Contains(r.Child.SlashCommands, command[1]) {
 		text = "\u2060" + text
 	}
 	return sdk.TextBlock(text)
 }
 
+// prompt sends the turn's input, follows the agent until the turn ends, and saves its session.
 func (r *run) prompt(ctx context.Context, pool *Pool, isNew bool) (*provider.End, error) {
 	blocks, err := r.blocks(isNew)
 	if err == nil {
@@ -153,23 +155,23 @@ func (r *run) prompt(ctx context.Context, pool *Pool, isNew bool) (*provider.End
 	r.flush()
 	r.dismiss()
 	end := &provider.End{StopReason: strings.TrimPrefix(string(answer.result.StopReason), string(sdk.StopReasonEndTurn))}
-	whole := answer.err == nil
+	complete := answer.err == nil
 	switch {
-	case whole:
-		r.charge(answer.result.Usage)
-		if said, failed := strings.CutPrefix(r.notice, "Error: "); failed {
+	case complete:
+		r.recordUsage(answer.result.Usage)
+		if message, failed := strings.CutPrefix(r.notice, "Error: "); failed {
 			end = &provider.End{
-				Failure: provider.Account{Vendor: "the agent"}.Failure(provider.VendorError{Code: "an error", Message: said}),
+				Failure: provider.Account{Vendor: "the agent"}.Failure(provider.VendorError{Code: "an error", Message: message}),
 			}
 		}
 	case interruption == nil:
 		end = &provider.End{Failure: &r.failed(answer.err).Failure}
 	}
 	if end.Failure != nil {
-		// Its own record may lack a call that had an effect. The ledger does not, and seeds the next turn.
-		whole = !r.usedTools && end.Failure.Code != event.CodeContextLength
+		// The agent's own history may lack a call that had an effect. The ledger has it, so seed the next turn from there.
+		complete = !r.usedTools && end.Failure.Code != event.CodeContextLength
 	}
-	if err := r.leave(pool, whole); err != nil {
+	if err := r.leave(pool, complete); err != nil {
 		return nil, err
 	}
 	switch {
@@ -180,7 +182,8 @@ func (r *run) prompt(ctx context.Context, pool *Pool, isNew bool) (*provider.End
 	default:
 		r.host.Emit(event.AgentExited{Reason: "its worker had to stop"})
 		return provider.Exited(
-			"the agent's worker had to stop, for a shutdown or its time limit; the prompt is not sent again, since it may have had effects",
+			"the agent's worker had to stop, for a shutdown or its time limit; " +
+				"the prompt is not sent again, since it may have had effects",
 		), nil
 	}
 }
@@ -234,24 +237,26 @@ func (r *run) cancel(replied <-chan reply[sdk.PromptResponse]) (answer reply[sdk
 	return answer
 }
 
-// leave saves the session if the agent's own record of it is whole, and keeps the child for the next turn if it can.
-func (r *run) leave(pool *Pool, whole bool) error {
+// leave saves the session, and keeps the child for the next turn if it can. The next turn resumes the agent's own
+// session only if complete is set, which means that the agent's history lacks nothing.
+func (r *run) leave(pool *Pool, complete bool) error {
 	select {
 	case <-r.exited:
 	default:
-		if whole && pool.hasRoom(r.process) {
+		if complete && pool.hasRoom(r.process) {
 			defer pool.put(r.turn.Session, r.process)
-			return r.save(whole)
+			return r.save(complete)
 		}
 	}
 	r.end()
 	defer r.dir.Remove()
-	return r.save(whole)
+	return r.save(complete)
 }
 
-func (r *run) save(whole bool) error {
+func (r *run) save(complete bool) error {
 	kept, err := provider.SaveDir(r.host, r.dir)
-	if at := (checkpoint{Child: r.nonce}); err == nil && whole {
+	if err == nil && complete {
+		at := checkpoint{Child: r.nonce}
 		if kept {
 			at.Session = r.sessionID
 		}
@@ -260,8 +265,9 @@ func (r *run) save(whole bool) error {
 	return err
 }
 
-// charge records the difference, since an agent reports what its process has used so far. Figures that fell are the prompt's own.
-func (r *run) charge(total *sdk.Usage) {
+// recordUsage stages what this prompt used. An agent reports its process's total so far, so the previous total is
+// subtracted. If the figures went down, they are taken to be for this prompt alone.
+func (r *run) recordUsage(total *sdk.Usage) {
 	model, _ := r.models()
 	served, _ := model.CurrentValue.(string)
 	r.host.SetOrigin(session.Origin{Model: cmp.Or(served, r.turn.Agent.Model)})
@@ -269,8 +275,8 @@ func (r *run) charge(total *sdk.Usage) {
 		r.host.AddUsage(nil)
 		return
 	}
-	before := r.spent
-	r.spent = *total
+	before := r.lastUsage
+	r.lastUsage = *total
 	if total.InputTokens < before.InputTokens || total.OutputTokens < before.OutputTokens {
 		before = sdk.Usage{}
 	}
@@ -281,12 +287,9 @@ func (r *run) charge(total *sdk.Usage) {
 		return new(max(0, *now-*cmp.Or(then, new(int64(0)))))
 	}
 	tokens := usage.Tokens{
-		Input:  since(&total.InputTokens, &before.InputTokens),
-		Output: since(&total.OutputTokens, &before.OutputTokens),
-		CacheRead: since(
-			total.CachedReadTokens,
-			before.CachedReadTokens,
-		),
+		Input:      since(&total.InputTokens, &before.InputTokens),
+		Output:     since(&total.OutputTokens, &before.OutputTokens),
+		CacheRead:  since(total.CachedReadTokens, before.CachedReadTokens),
 		CacheWrite: since(total.CachedWriteTokens, before.CachedWriteTokens),
 		Reasoning:  since(total.ThoughtTokens, before.ThoughtTokens),
 	}

@@ -41,7 +41,7 @@ type toolServer struct {
 	process *process
 	tools   []config.Tool
 	token   string
-	// running ends a request that is under way, by its JSON-RPC id.
+	// running maps the JSON-RPC id of each request in progress to the function that cancels it.
 	running sync.Map
 }
 
@@ -93,16 +93,14 @@ func (s *toolServer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		defer s.running.Delete(string(message.ID))
 	}
 	r.Body = io.NopCloser(bytes.NewReader(body))
-	mcp.NewStreamableHTTPHandler(
+	handler := mcp.NewStreamableHTTPHandler(
 		func(*http.Request) *mcp.Server { return s.serverFor(wanted) },
 		&mcp.StreamableHTTPOptions{Stateless: true},
-	).ServeHTTP(
-		w,
-		r,
 	)
+	handler.ServeHTTP(w, r)
 }
 
-// serverFor serves one request, for as long as that is wanted.
+// serverFor returns the MCP server for one request. wanted ends when the agent stops waiting for the answer.
 func (s *toolServer) serverFor(wanted context.Context) *mcp.Server {
 	server := mcp.NewServer(
 		&mcp.Implementation{Name: serverName, Version: "1"},
@@ -117,10 +115,8 @@ func (s *toolServer) serverFor(wanted context.Context) *mcp.Server {
 			result, err := next(ctx, method, request)
 			if list, ok := result.(*mcp.ListToolsResult); ok && list != nil {
 				for _, tool := range s.tools {
-					list.Tools = append(
-						list.Tools,
-						&mcp.Tool{Name: tool.Name, Description: tool.Description, InputSchema: tool.Parameters},
-					)
+					listed := &mcp.Tool{Name: tool.Name, Description: tool.Description, InputSchema: tool.Parameters}
+					list.Tools = append(list.Tools, listed)
 				}
 			}
 			return result, err
@@ -131,7 +127,7 @@ func (s *toolServer) serverFor(wanted context.Context) *mcp.Server {
 
 func (s *toolServer) call(ctx, wanted context.Context, request *mcp.CallToolRequest) *mcp.CallToolResult {
 	asked := &toolCall{name: request.Params.Name, arguments: request.Params.Arguments, answer: make(chan event.Result, 1)}
-	// A call comes over HTTP, and would overtake what the agent said before it.
+	// A call comes over HTTP, so it could overtake what the agent wrote to its output before it.
 	s.process.stdout.catchUp()
 	s.process.post(asked)
 	if token := request.Params.GetProgressToken(); token != nil {
@@ -148,15 +144,12 @@ func (s *toolServer) call(ctx, wanted context.Context, request *mcp.CallToolRequ
 	}
 	content := []mcp.Content{&mcp.TextContent{Text: provider.ResultText(result.Output)}}
 	for _, part := range result.Attachments() {
-		if data := []byte(part.Decoded()); part.Type == event.ImagePart {
+		data := []byte(part.Decoded())
+		if part.Type == event.ImagePart {
 			content = append(content, &mcp.ImageContent{MIMEType: part.MediaType, Data: data})
 		} else {
-			content = append(
-				content,
-				&mcp.EmbeddedResource{
-					Resource: &mcp.ResourceContents{URI: "attachment:document.pdf", MIMEType: part.MediaType, Blob: data},
-				},
-			)
+			resource := &mcp.ResourceContents{URI: "attachment:document.pdf", MIMEType: part.MediaType, Blob: data}
+			content = append(content, &mcp.EmbeddedResource{Resource: resource})
 		}
 	}
 	return &mcp.CallToolResult{Content: content, IsError: result.Outcome != event.OutcomeOK}

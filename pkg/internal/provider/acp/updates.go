@@ -13,7 +13,7 @@ import (
 
 // This file turns an agent's updates into events.
 
-// maxPieceBytes ends a message that never does.
+// maxPieceBytes is the size at which a message is ended and a new one begun, so that none grows without limit.
 const maxPieceBytes = 4 << 20
 
 const (
@@ -21,10 +21,11 @@ const (
 	thoughtChunk = "agent_thought_chunk"
 )
 
-// copilot is the name of an agent whose habits need allowing for.
+// copilot is the name that Copilot's agent reports. Some of its behaviour needs special handling.
 const copilot = "Copilot"
 
-// copilotNotice matches what Copilot itself says, which comes as one chunk of a message. A model's text comes in smaller ones.
+// copilotNotice matches a notice from the Copilot program itself, which comes as one chunk of a message. A model's
+// text comes in smaller chunks.
 var copilotNotice = regexp.MustCompile(`^(Info|Warning|Error): (?s:.){12}`)
 
 // update has the fields of every kind that has an event of its own.
@@ -38,7 +39,7 @@ type update struct {
 	Used, Size                                      int64
 }
 
-// parseUpdate keeps what fits, since a kind that is not known here may use the same field names otherwise.
+// parseUpdate ignores errors, since an unknown kind of update may use these field names for other kinds of value.
 func parseUpdate(raw json.RawMessage) (u update) {
 	_ = json.Unmarshal(raw, &u)
 	return u
@@ -47,11 +48,8 @@ func parseUpdate(raw json.RawMessage) (u update) {
 // isReplay reports whether an item that comes during session/load is history, which the ledger already has.
 func isReplay(item any) bool {
 	raw, isUpdate := item.(json.RawMessage)
-	return isUpdate &&
-		!slices.Contains(
-			[]string{"available_commands_update", "current_mode_update", "config_option_update"},
-			parseUpdate(raw).Kind,
-		)
+	stateKinds := []string{"available_commands_update", "current_mode_update", "config_option_update"}
+	return isUpdate && !slices.Contains(stateKinds, parseUpdate(raw).Kind)
 }
 
 // piece is the message or thought that is being written.
@@ -63,10 +61,10 @@ type piece struct {
 func (r *run) take(item any) {
 	switch item := item.(type) {
 	case json.RawMessage:
-		r.takeUpdate(r.clean(item))
-	case *question:
+		r.takeUpdate(r.scrubJSON(item))
+	case *permissionRequest:
 		r.flush()
-		r.takeQuestion(item)
+		r.takePermissionRequest(item)
 	case *toolCall:
 		next := r.awaitText()
 		r.flush()
@@ -77,7 +75,8 @@ func (r *run) take(item any) {
 	}
 }
 
-// awaitText lets a message end, since an agent may write the last of it after making a call. It returns any other item that came.
+// awaitText waits briefly for the rest of a message, since an agent may write its end after making a call. If anything
+// else comes first, it returns that.
 func (r *run) awaitText() any {
 	for timeUp := time.After(replyGrace); r.text.Len() > 0; {
 		select {
@@ -135,24 +134,23 @@ func (r *run) write(u update) {
 	r.text.agentID = u.MessageID
 	r.text.WriteString(text)
 	if u.Kind == messageChunk && text != "" {
-		r.host.Delta(provider.ItemID("msg", r.turn.ID, r.said), text)
+		r.host.Delta(provider.ItemID("msg", r.turn.ID, r.itemCount), text)
 	}
 }
 
-// flush makes the piece durable. It is scrubbed again, since a secret may have come in two chunks.
+// flush stages the text so far as an event. It scrubs the text again, since a secret may have come in two chunks.
 func (r *run) flush() {
 	switch text := r.Scrub(r.text.String()); {
 	case text == "":
 		return
 	case r.text.kind == messageChunk:
-		r.host.Emit(
-			event.Message{MessageID: provider.ItemID("msg", r.turn.ID, r.said), Role: event.AssistantRole, Text: text},
-		)
+		id := provider.ItemID("msg", r.turn.ID, r.itemCount)
+		r.host.Emit(event.Message{MessageID: id, Role: event.AssistantRole, Text: text})
 	default:
-		r.host.Emit(event.Reasoning{ReasoningID: provider.ItemID("rs", r.turn.ID, r.said), Text: text})
+		r.host.Emit(event.Reasoning{ReasoningID: provider.ItemID("rs", r.turn.ID, r.itemCount), Text: text})
 	}
 	r.text.Reset()
-	r.said++
+	r.itemCount++
 }
 
 // textOf reads a content block, or a tool call's list of them. What has no text, such as a diff, stays JSON.

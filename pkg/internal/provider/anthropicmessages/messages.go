@@ -73,7 +73,7 @@ func (m *Model) Call(ctx context.Context, request loop.Request) (*loop.Reply, er
 	var blocks []*block
 	for events.Next() {
 		var e wireEvent
-		// An event of a type that is not known here may use these field names otherwise.
+		// Errors are ignored, since an unknown type of event may use these field names for other kinds of value.
 		_ = json.Unmarshal(events.Event().Data, &e)
 		switch e.Type {
 		case "message_start":
@@ -119,15 +119,15 @@ func (b *block) extend(field, streamed string) (whole string) {
 
 func readBlocks(blocks []*block, reply *loop.Reply, callID func(string) string) (err error) {
 	var replayed []map[string]json.RawMessage
-	var said strings.Builder
+	var answer strings.Builder
 	for _, b := range blocks {
 		switch b.extend("type", "") {
 		case "":
 			continue
 		case "text":
 			text := b.extend("text", b.text.String())
-			// The API refuses its own empty text blocks when they come back.
-			said.WriteString(text)
+			answer.WriteString(text)
+			// The API refuses its own empty text blocks when they are sent back.
 			if strings.TrimSpace(text) == "" {
 				continue
 			}
@@ -150,8 +150,8 @@ func readBlocks(blocks []*block, reply *loop.Reply, callID func(string) string) 
 		}
 		replayed = append(replayed, b.fields)
 	}
-	if said.Len() > 0 {
-		reply.Messages = []event.Message{{Text: said.String()}}
+	if answer.Len() > 0 {
+		reply.Messages = []event.Message{{Text: answer.String()}}
 	}
 	reply.Raw, err = plainjson.Marshal(replayed)
 	return err
@@ -167,7 +167,8 @@ func blocksOf(parts []event.Part) (blocks []object) {
 func body(request loop.Request) ([]byte, error) {
 	agent := request.Agent
 	cached := object{"type": "ephemeral"}
-	// The marker at the top follows the conversation's end. The one on the system prompt serves all the agent's sessions.
+	// The top-level cache marker caches the conversation up to its end. The marker on the system prompt lets all the
+	// agent's sessions share that part.
 	body := object{
 		"model":         agent.Model,
 		"max_tokens":    cmp.Or(agent.MaxOutputTokens, defaultMaxTokens),
@@ -182,18 +183,16 @@ func body(request loop.Request) ([]byte, error) {
 		tools = append(tools, object{"name": tool.Name, "description": tool.Description, "input_schema": tool.Parameters})
 		body["tools"] = tools
 	}
-	// Neighbours of one role stay apart, since merging them would change what an earlier signature covers.
+	// Consecutive messages of one role are not merged, since that would change what an earlier signature covers.
 	for _, message := range request.Messages {
 		var results []object
 		content := blocksOf(message.Content)
 		for _, call := range message.Calls {
-			content = append(
-				content,
-				object{"type": "tool_use", "id": call.ID, "name": call.Name, "input": json.RawMessage(call.Arguments)},
-			)
+			input := json.RawMessage(call.Arguments)
+			content = append(content, object{"type": "tool_use", "id": call.ID, "name": call.Name, "input": input})
 			result := object{"type": "tool_result", "tool_use_id": call.ID, "content": call.Output, "is_error": call.Failed}
-			// An error's content may only be text.
 			results = append(results, result)
+			// An error's content may only be text.
 			if call.Attachments != nil && !call.Failed {
 				result["content"] = blocksOf(call.Parts())
 			}

@@ -14,7 +14,8 @@ import (
 
 type object = map[string]any
 
-// Options take nothing from the environment, and never retry: a repeated request could start a second turn.
+// Options configures the SDK to read no environment variables and never to retry, since a repeated request could
+// start a second turn.
 func Options(account provider.Account) []option.RequestOption {
 	return []option.RequestOption{
 		option.WithBaseURL(cmp.Or(account.BaseURL, "https://api.anthropic.com")), option.WithAPIKey(account.Key),
@@ -37,7 +38,7 @@ func Block(part event.Part) map[string]any {
 	}
 }
 
-// Usage is one model request's. Its input already excludes both cache figures.
+// Usage is the token counts of one model request. Input already excludes cache reads and writes.
 type Usage struct {
 	Input         *int64 `json:"input_tokens"`
 	Output        *int64 `json:"output_tokens"`
@@ -61,7 +62,9 @@ func (u Usage) Tokens() usage.Tokens {
 
 // overwrite takes the figures that a later, cumulative report has.
 func (u *Usage) overwrite(later Usage) {
-	u.Input, u.Output = cmp.Or(later.Input, u.Input), cmp.Or(later.Output, u.Output)
-	u.CacheRead, u.CacheWrite = cmp.Or(later.CacheRead, u.CacheRead), cmp.Or(later.CacheWrite, u.CacheWrite)
+	u.Input = cmp.Or(later.Input, u.Input)
+	u.Output = cmp.Or(later.Output, u.Output)
+	u.CacheRead = cmp.Or(later.CacheRead, u.CacheRead)
+	u.CacheWrite = cmp.Or(later.CacheWrite, u.CacheWrite)
 	u.OutputDetails.Thinking = cmp.Or(later.OutputDetails.Thinking, u.OutputDetails.Thinking)
 }

@@ -12,15 +12,15 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/tool/output"
 )
 
-// callOf is a call with what the history says of it.
-func (r *run) callOf(e wireEvent, told story) provider.Call {
+// callOf converts a call's event, and adds the verdict and the result that the history has for it.
+func (r *run) callOf(e wireEvent, state turnState) provider.Call {
 	call := provider.Call{
 		ID:        e.ID,
 		Name:      e.Name,
 		Arguments: string(e.Input),
 		Verdict:   event.Verdict(e.Permission),
 		Shared:    true,
-		Result:    told.results[e.ID],
+		Result:    state.results[e.ID],
 		// In a self-hosted environment, the built-in tools are for the client to run.
 		Remote: e.Type == mcpCall || e.Type == builtinCall && r.turn.Agent.Bypass.Environment != "self_hosted",
 	}
@@ -29,7 +29,7 @@ func (r *run) callOf(e wireEvent, told story) provider.Call {
 		call.Server = e.Server
 		call.Tool = e.Name
 	}
-	if verdict := told.verdicts[e.ID]; verdict != "" && call.Verdict != event.Deny {
+	if verdict := state.verdicts[e.ID]; verdict != "" && call.Verdict != event.Deny {
 		call.Verdict = verdict
 	}
 	// The error that Anthropic gives the model in place of a denied call is not the tool's result.
@@ -39,7 +39,8 @@ func (r *run) callOf(e wireEvent, told story) provider.Call {
 	return call
 }
 
-// answer sends what Anthropic is owed for a call. It reports whether the call still waits for a person, a client or a tool.
+// answer sends the verdict or the result that Anthropic needs for a call. It reports whether the call still waits for
+// a person, a client or a tool.
 func (r *run) answer(ctx context.Context, e wireEvent, call provider.Call) (waiting bool, _ error) {
 	if call.Result != nil || call.Verdict == event.Deny {
 		return false, nil
@@ -81,16 +82,13 @@ func (r *run) deliver(ctx context.Context, call wireEvent, result event.Result) 
 		return err
 	}
 	// The refusal is final. Without some result, the session would wait for ever.
-	answer["content"] = []any{
-		textBlock(
-			"The tool ran and ended as " + string(result.Outcome) + ", but its result was refused. Do not run it again.",
-		),
-	}
+	notice := "The tool ran and ended as " + string(result.Outcome) + ", but its result was refused. Do not run it again."
+	answer["content"] = []any{textBlock(notice)}
 	answer["is_error"] = true
 	return r.sendOnce(ctx, "result "+call.ID, answer)
 }
 
-// sendOnce sends an answer unless this connection lately has. Sending one again is harmless.
+// sendOnce sends an answer, unless this run has sent it recently. Sending one again is harmless.
 func (r *run) sendOnce(ctx context.Context, key string, answer object) error {
 	if r.sent[key] {
 		return nil
@@ -98,27 +96,30 @@ func (r *run) sendOnce(ctx context.Context, key string, answer object) error {
 	return provider.Within(ctx, r.host, func(ctx context.Context) error {
 		saved, err := r.send(ctx, &r.at, answer)
 		if provider.Details(err).Status == http.StatusNotFound {
-			if _, gone := r.getSession(ctx, &r.at); gone == nil {
+			if _, readErr := r.getSession(ctx, &r.at); readErr == nil {
 				return provider.Final(err.Error())
 			}
 		}
-		r.sent[key], r.events = err == nil, append(r.events, saved...)
+		r.sent[key] = err == nil
+		r.events = append(r.events, saved...)
 		r.resumed = r.resumed || len(saved) > 0
 		return err
 	})
 }
 
-// textBlock never is empty, since the API refuses that.
+// textBlock returns a block whose text is never empty, since the API refuses that.
 func textBlock(text string) object { return object{"type": "text", "text": provider.ResultText(text)} }
 
 func blocksOf(result event.Result) (blocks []any) {
 	for _, piece := range output.Split(result) {
 		var block struct{ Source json.RawMessage }
 		_ = json.Unmarshal(piece.Other, &block)
+		isNative := block.Source != nil &&
+			slices.Contains([]string{event.ImagePart, event.DocumentPart, "search_result"}, piece.Type)
 		switch {
 		case piece.IsAttachment():
 			blocks = append(blocks, anthropicmessages.Block(piece.Part))
-		case block.Source != nil && slices.Contains([]string{event.ImagePart, event.DocumentPart, "search_result"}, piece.Type):
+		case isNative:
 			blocks = append(blocks, piece.Other)
 		default:
 			blocks = append(blocks, textBlock(piece.Text+string(piece.Other)))

@@ -1,7 +1,7 @@
 // Package anthropicsessions drives Anthropic's Managed Agents.
 //
-// The API has no turns and no idempotency keys. A turn is the stretch of a session's history from our message to the next
-// idle that waits for nothing, and what became of a request is found by reading that history.
+// The API has no turns and no idempotency keys. A turn is the part of a session's history from our message until the
+// session is idle and waits for nothing. To learn whether a request took effect, the driver reads that history.
 package anthropicsessions
 
 import (
@@ -31,7 +31,7 @@ var readTimeout = option.WithRequestTimeout(provider.ReadTimeout)
 // checkpoint is all that the driver remembers between workers.
 type checkpoint struct {
 	Session string `json:"session,omitzero"`
-	// Creating is set ahead of a create. A new session is idle, so a lost one costs nothing.
+	// Creating is saved before a session is created. A new session is idle, so one that we lose track of costs nothing.
 	Creating creation `json:"creating,omitzero"`
 	// Unseeded means that the session has had no message yet.
 	Unseeded bool `json:"unseeded,omitzero"`
@@ -73,16 +73,16 @@ func (d *Driver) Halt(ctx context.Context, saved json.RawMessage) (json.RawMessa
 
 func (d *Driver) halt(ctx context.Context, at *checkpoint) error {
 	for interrupted := false; at.Tried(); {
-		story, err := d.readTurn(ctx, at)
+		state, err := d.readTurn(ctx, at)
 		switch {
 		case err != nil:
 			return err
-		case story.terminated || !story.begun && at.Overdue(messageLag):
+		case state.terminated || !state.begun && at.Overdue(messageLag):
 			return &provider.Lost{Reason: "Anthropic's session has ended, or shows no turn for the message that was sent"}
-		case story.over():
+		case state.over():
 			return nil
 		// An interrupt overtakes a message that is still queued, which would then run after all.
-		case story.begun && !interrupted:
+		case state.begun && !interrupted:
 			if _, err := d.send(ctx, at, object{"type": "user.interrupt"}); err != nil {
 				return err
 			}
@@ -102,15 +102,15 @@ func (d *Driver) Usage(ctx context.Context, saved json.RawMessage) (usage.Readin
 	if err != nil || !at.Tried() {
 		return usage.Reading{NeverRan: err == nil}, err
 	}
-	story, err := d.readTurn(ctx, &at)
+	state, err := d.readTurn(ctx, &at)
 	err = d.confirmLoss(ctx, &at, err)
 	switch _, lost := errors.AsType[*provider.Lost](err); {
 	case lost:
 		return usage.Reading{Gone: true}, nil
 	case err != nil:
 		return usage.Reading{}, err
-	case story.over() || story.terminated:
-		return story.usage(), nil
+	case state.over() || state.terminated:
+		return state.usage(), nil
 	default:
 		return usage.Reading{NeverRan: at.Message == "" && at.Overdue(messageLag)}, nil
 	}
@@ -122,7 +122,7 @@ func (d *Driver) Delete(ctx context.Context, saved json.RawMessage) error {
 	if err == nil {
 		err = d.findSession(ctx, &at)
 	}
-	// A create is sent within a lease.
+	// A create request may run until its worker's lease ends, and its session may be listed later still.
 	if err == nil && at.Session == "" && time.Since(at.Creating.At) < config.MaxLease+provider.ListLag {
 		return provider.Retryable("a session that was not confirmed may still appear")
 	}
@@ -137,7 +137,7 @@ func (d *Driver) Delete(ctx context.Context, saved json.RawMessage) error {
 	return err
 }
 
-// send posts an event and returns it as Anthropic saved it. An answer to a call that is already resolved returns nothing.
+// send posts an event and returns it as Anthropic saved it. It returns none if the event answers a finished call.
 func (d *Driver) send(ctx context.Context, at *checkpoint, sent object) ([]wireEvent, error) {
 	answer, err := d.sessions.Events.Send(
 		ctx,
@@ -154,6 +154,7 @@ func (d *Driver) send(ctx context.Context, at *checkpoint, sent object) ([]wireE
 	return saved, nil
 }
 
+// confirmLoss turns a 404 into a *provider.Lost if the session is really gone.
 func (d *Driver) confirmLoss(ctx context.Context, at *checkpoint, err error) error {
 	if at.Session == "" {
 		return err

@@ -110,7 +110,7 @@ func (d *Driver) provisionEnvironment(ctx context.Context, bypass config.Bypass)
 	case "cloud":
 		setup["networking"] = object{"type": "unrestricted"}
 	case "":
-		setup["networking"] = (object{"type": "limited", "allow_mcp_servers": len(bypass.DirectMCP) > 0})
+		setup["networking"] = object{"type": "limited", "allow_mcp_servers": len(bypass.DirectMCP) > 0}
 		if len(bypass.DirectMCP) > 0 {
 			variant = "mcp-only"
 		}
@@ -142,15 +142,14 @@ func (d *Driver) provisionEnvironment(ctx context.Context, bypass config.Bypass)
 	})
 }
 
-// findSession adopts the session of a create whose answer was never seen, if there is one. Listings cannot filter by metadata.
+// findSession looks for the session of a create request whose response was lost, and puts it in the checkpoint.
+// It checks each session, since listings cannot filter by metadata.
 func (d *Driver) findSession(ctx context.Context, at *checkpoint) error {
 	if at.Session != "" || at.Creating.Key == "" {
 		return nil
 	}
 	params := anthropic.BetaSessionListParams{
-		AgentID: anthropic.String(
-			at.Creating.Agent,
-		),
+		AgentID:      anthropic.String(at.Creating.Agent),
 		CreatedAtGte: anthropic.Time(at.Creating.At.Add(-clockSlack)),
 		Limit:        anthropic.Int(100),
 	}
@@ -198,11 +197,11 @@ func (r *run) ensureSession(ctx context.Context) error {
 		return err
 	}
 	r.at.Creating = creation{Key: rand.Text(), Agent: agentID, At: time.Now().UTC().Truncate(time.Millisecond)}
-	r.note()
+	r.stageCheckpoint()
 	if err := r.host.Commit(); err != nil {
 		return err
 	}
-	defer r.note()
+	defer r.stageCheckpoint()
 	return provider.Within(ctx, r.host, func(ctx context.Context) error { return r.create(ctx, agentID, environmentID) })
 }
 
@@ -230,19 +229,17 @@ func (r *run) create(ctx context.Context, agentID, environmentID string) error {
 	return err
 }
 
+// overrides returns the settings that a session uses in place of the shared agent's.
 func overrides(agentID string, agent config.Agent) object {
 	tools := []object{}
 	servers := []object{}
 	for _, tool := range agent.Tools {
-		tools = append(
-			tools,
-			object{
-				"type":         "custom",
-				"name":         tool.Name,
-				"description":  cmp.Or(tool.Description, tool.Name),
-				"input_schema": tool.Parameters,
-			},
-		)
+		tools = append(tools, object{
+			"type":         "custom",
+			"name":         tool.Name,
+			"description":  cmp.Or(tool.Description, tool.Name),
+			"input_schema": tool.Parameters,
+		})
 	}
 	only := func(toolset object, names []string) object {
 		var configs []object

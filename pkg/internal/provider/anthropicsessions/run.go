@@ -19,7 +19,7 @@ import (
 
 type streamed = anthropic.BetaManagedAgentsStreamSessionEventsUnion
 
-// run is one worker's stretch of one turn, over one connection.
+// run is one worker's part of one turn, over one connection.
 type run struct {
 	*Driver
 	turn provider.Turn
@@ -28,12 +28,13 @@ type run struct {
 
 	// events is the turn so far, from our message on.
 	events []wireEvent
-	// sent holds the answers lately sent, and resumed is set if one of them was news to Anthropic.
+	// sent holds the answers that were sent recently. resumed is set if Anthropic did not already have one of them.
 	sent    map[string]bool
 	resumed bool
 	// previewable holds the messages that began on this connection, so that no delta of theirs was missed.
 	previewable map[string]bool
-	spent       string
+	// stagedUsage is the last usage that was staged, as JSON.
+	stagedUsage string
 
 	// A run stops with an end, or to wait for tools.
 	end     *provider.End
@@ -54,7 +55,7 @@ func (d *Driver) Run(ctx context.Context, turn provider.Turn, host provider.Host
 	return r.end, d.confirmLoss(ctx, &r.at, err)
 }
 
-func (r *run) note() { r.host.Checkpoint(r.at) }
+func (r *run) stageCheckpoint() { r.host.Checkpoint(r.at) }
 
 func (r *run) drive(ctx context.Context) error {
 	if r.at.Session == "" {
@@ -73,7 +74,7 @@ func (r *run) drive(ctx context.Context) error {
 	}
 	defer connection.Close()
 
-	// The stream is open first, so nothing can fall between what is read now and what it says later.
+	// The stream is opened before the history is read, so that no event is missed in between.
 	quiet := time.NewTimer(provider.QuietPeriod)
 	defer quiet.Stop()
 	for err = r.catchUp(ctx); err == nil && r.end == nil && !r.waiting; {
@@ -104,18 +105,18 @@ func (r *run) handle(ctx context.Context, e wireEvent) error {
 	// A deleted session has no history left to read.
 	case e.Type == "session.deleted" && len(r.events) > 0:
 		r.events = append(r.events, e)
-		return r.act(ctx, tell(r.events), true)
+		return r.act(ctx, buildState(r.events), true)
 	// What stops a run is confirmed from the history, in case the stream has left something out.
 	case e.Type == "session.status_idle", e.Type == "session.status_terminated", e.Type == "session.deleted":
 		return r.catchUp(ctx)
 	case len(r.events) > 0 || e.ID == r.at.Message && e.ProcessedAt != nil:
 		r.events = append(r.events, e)
-		return r.act(ctx, tell(r.events), false)
+		return r.act(ctx, buildState(r.events), false)
 	}
 	return nil
 }
 
-// catchUp brings the run level with what Anthropic has saved, sending whatever Anthropic is waiting for.
+// catchUp reads what Anthropic has saved, acts on it, and sends whatever Anthropic is waiting for.
 func (r *run) catchUp(ctx context.Context) error {
 	saved, err := r.getSession(ctx, &r.at)
 	if err != nil {
@@ -128,35 +129,38 @@ func (r *run) catchUp(ctx context.Context) error {
 	known := r.at
 	r.events, err = r.readEvents(ctx, &r.at)
 	if r.at != known {
-		r.note()
+		r.stageCheckpoint()
 	}
 	if err != nil {
 		return err
 	}
 	if len(r.events) == 0 {
-		return r.chaseMessage(ctx, saved)
+		return r.checkPendingMessage(ctx, saved)
 	}
-	told := tell(r.events)
-	told.terminated = told.terminated || saved.terminated
-	return r.act(ctx, told, true)
+	state := buildState(r.events)
+	state.terminated = state.terminated || saved.terminated
+	return r.act(ctx, state, true)
 }
 
-// act stages what has happened. Only if the story is whole, as the history has it, does it also answer, wait or end.
-// Until then it leaves out the calls that are ours to run, so that a round is recorded together.
-func (r *run) act(ctx context.Context, told story, whole bool) error {
+// act stages what has happened. It also answers calls, waits or ends the turn, but only if the state is complete: read
+// from the history, and not pieced together from the stream. Until then it leaves out the calls that are ours to run,
+// so that a round is recorded together.
+func (r *run) act(ctx context.Context, state turnState, complete bool) error {
 	waiting := false
 	r.resumed = false
-	for _, e := range told.happened {
+	for _, e := range state.outputs {
 		if e.Type == "agent.message" {
 			r.host.Emit(event.Message{MessageID: e.ID, Role: event.AssistantRole, Text: textOf(e.Content)})
 			continue
 		}
-		call := r.callOf(e, told)
-		if call.Result == nil && (told.terminated || told.interrupted) || !whole && !call.Remote {
+		call := r.callOf(e, state)
+		abandoned := call.Result == nil && (state.terminated || state.interrupted)
+		postponed := !complete && !call.Remote
+		if abandoned || postponed {
 			continue
 		}
 		r.host.Call(call)
-		if whole && !told.terminated {
+		if complete && !state.terminated {
 			waits, err := r.answer(ctx, e, call)
 			if err != nil {
 				return err
@@ -164,17 +168,18 @@ func (r *run) act(ctx context.Context, told story, whole bool) error {
 			waiting = waiting || waits
 		}
 	}
-	if figures, _ := json.Marshal(told.tokens); told.tokens != (usage.Tokens{}) && string(figures) != r.spent {
-		r.spent = string(figures)
-		r.host.AddUsage(&told.tokens)
+	figures, _ := json.Marshal(state.tokens)
+	if state.tokens != (usage.Tokens{}) && string(figures) != r.stagedUsage {
+		r.stagedUsage = string(figures)
+		r.host.AddUsage(&state.tokens)
 	}
 	switch {
 	// Even an end_turn does not end our turn while a call is open.
 	case waiting:
 		r.waiting = true
-	case whole && (told.terminated || told.over() && !r.resumed):
-		r.end = told.end(r.Account)
-		if told.duplicate {
+	case complete && (state.terminated || state.over() && !r.resumed):
+		r.end = state.end(r.Account)
+		if state.duplicate {
 			slog.WarnContext(ctx, "Anthropic's session got a second message during the turn, so it will not be used again")
 		}
 	default:
@@ -183,10 +188,11 @@ func (r *run) act(ctx context.Context, told story, whole bool) error {
 	return nil
 }
 
-// sendFirst waits for idle, since a message is refused while the session waits for something, and queued while it runs.
+// sendFirst sends the turn's input once the session is idle. Any sooner, the message would be refused (while the
+// session waits for something) or queued (while it runs).
 func (r *run) sendFirst(ctx context.Context, saved savedSession) (err error) {
-	for patience := time.Now().Add(provider.IdleTimeout); !saved.idle || saved.terminated; {
-		if saved.terminated || time.Now().After(patience) {
+	for deadline := time.Now().Add(provider.IdleTimeout); !saved.idle || saved.terminated; {
+		if saved.terminated || time.Now().After(deadline) {
 			return &provider.Lost{Reason: "Anthropic's session has ended, or does not become idle"}
 		}
 		if err := provider.Pause(ctx); err != nil {
@@ -210,8 +216,9 @@ func (r *run) sendFirst(ctx context.Context, saved savedSession) (err error) {
 	return err
 }
 
-// chaseMessage acts on a message that was sent and has not been processed. One read that lacks it proves nothing.
-func (r *run) chaseMessage(ctx context.Context, saved savedSession) error {
+// checkPendingMessage handles a message that was sent and has not been processed. One read that lacks the message
+// proves nothing, so it acts only on the second.
+func (r *run) checkPendingMessage(ctx context.Context, saved savedSession) error {
 	switch {
 	case saved.terminated:
 		return &provider.Lost{Reason: "Anthropic's session has ended"}
@@ -219,7 +226,7 @@ func (r *run) chaseMessage(ctx context.Context, saved savedSession) error {
 		return nil
 	case r.at.Absent == 0:
 		r.at.Absent++
-		r.note()
+		r.stageCheckpoint()
 		return nil
 	case r.at.Accepted:
 		return &provider.Lost{Reason: "Anthropic accepted the message and started no turn"}
@@ -247,7 +254,7 @@ func (r *run) sendMessage(ctx context.Context) error {
 	for _, part := range parts {
 		content = append(content, anthropicmessages.Block(part))
 	}
-	return r.at.WriteAhead(ctx, r.host, r.note, func(ctx context.Context) error {
+	return r.at.WriteAhead(ctx, r.host, r.stageCheckpoint, func(ctx context.Context) error {
 		saved, err := r.send(ctx, &r.at, object{"type": userMessage, "content": content})
 		if len(saved) > 0 {
 			r.at.Message = saved[0].ID

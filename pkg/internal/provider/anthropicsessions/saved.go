@@ -21,7 +21,7 @@ const (
 	userMessage     = "user.message"
 )
 
-// event is the part of a saved or streamed event that matters here.
+// wireEvent is the part of a saved or streamed event that matters here.
 type wireEvent struct {
 	ID, Type, Name string
 	// ProcessedAt is nil while an event of ours is queued.
@@ -48,7 +48,7 @@ type wireEvent struct {
 	Delta   struct{ Content struct{ Text string } }
 }
 
-// parseEvent keeps what fits, since types of event that are not known here may use the same field names otherwise.
+// parseEvent ignores errors, since an unknown type of event may use these field names for other kinds of value.
 func parseEvent(raw string) (parsed wireEvent) {
 	_ = json.Unmarshal([]byte(raw), &parsed)
 	return parsed
@@ -105,7 +105,7 @@ func (d *Driver) eachEvent(
 
 var userMessages = []anthropic.BetaManagedAgentsSessionEventType{userMessage}
 
-// findPrior notes the session's last user message.
+// findPrior puts the session's last user message in the checkpoint.
 func (d *Driver) findPrior(ctx context.Context, at *checkpoint) error {
 	newest := anthropic.BetaSessionEventListParams{
 		Types: userMessages,
@@ -118,8 +118,9 @@ func (d *Driver) findPrior(ctx context.Context, at *checkpoint) error {
 	})
 }
 
-// findMessage looks for a message of ours whose answer was never seen. Having a single writer makes it the first after
-// Prior. Queued messages are listed only at the end of the last page, so this reads forward, with no time filter.
+// findMessage looks for our message when the response to sending it was lost. Only we write to the session, so it is
+// the first one after Prior. Queued messages are listed only at the end of the last page, so this reads forward, with
+// no time filter.
 func (d *Driver) findMessage(ctx context.Context, at *checkpoint) error {
 	if at.Message != "" {
 		return nil
@@ -142,16 +143,12 @@ func (d *Driver) readEvents(ctx context.Context, at *checkpoint) (events []wireE
 		return nil, err
 	}
 	found := false
-	err := d.eachEvent(
-		ctx,
-		at,
-		anthropic.BetaSessionEventListParams{Order: anthropic.BetaSessionEventListParamsOrderDesc},
-		func(e wireEvent) bool {
-			events = append(events, e)
-			found = e.ID == at.Message && e.ProcessedAt != nil
-			return e.ID != at.Message && e.ID != at.Prior
-		},
-	)
+	newestFirst := anthropic.BetaSessionEventListParams{Order: anthropic.BetaSessionEventListParamsOrderDesc}
+	err := d.eachEvent(ctx, at, newestFirst, func(e wireEvent) bool {
+		events = append(events, e)
+		found = e.ID == at.Message && e.ProcessedAt != nil
+		return e.ID != at.Message && e.ID != at.Prior
+	})
 	if !found {
 		return nil, err
 	}
@@ -159,13 +156,13 @@ func (d *Driver) readEvents(ctx context.Context, at *checkpoint) (events []wireE
 	return events, err
 }
 
-func (d *Driver) readTurn(ctx context.Context, at *checkpoint) (story, error) {
+func (d *Driver) readTurn(ctx context.Context, at *checkpoint) (turnState, error) {
 	saved, err := d.getSession(ctx, at)
 	if err != nil {
-		return story{}, err
+		return turnState{}, err
 	}
 	events, err := d.readEvents(ctx, at)
-	told := tell(events)
-	told.terminated = told.terminated || saved.terminated
-	return told, err
+	state := buildState(events)
+	state.terminated = state.terminated || saved.terminated
+	return state, err
 }

@@ -12,7 +12,7 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/secret"
 )
 
-// Options is how children are kept.
+// Options configures the child processes.
 type Options struct {
 	Secrets *secret.Resolver
 	// Owner tells this deployment's scratch directories from those of others on the machine.
@@ -21,14 +21,14 @@ type Options struct {
 	KeepIdle bool
 }
 
-// Children is a process's children.
+// Children holds the child processes that this process has started.
 type Children struct {
 	options  Options
 	runtimes *copilot.Runtimes
 	*acp.Pool
 }
 
-// New starts no child yet.
+// New clears old scratch directories. It starts no child until a turn needs one.
 func New(options Options) *Children {
 	scratch := child.NewScratch(options.Owner)
 	return &Children{options, copilot.NewRuntimes(scratch), acp.NewPool(scratch, options.KeepIdle)}

@@ -18,14 +18,14 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/session"
 )
 
-// call is a tool call that the runtime has told of.
+// call is a tool call that the runtime has reported.
 type call struct {
 	name, arguments string
 	// streamed is the arguments as the model wrote them.
 	streamed strings.Builder
 	// recorded lists the ids under which the ledger has it.
 	recorded []string
-	// permitted marks a built-in tool that has been let run.
+	// permitted marks a built-in tool that has been allowed to run.
 	pending, permitted, finished bool
 }
 
@@ -38,23 +38,24 @@ type request struct {
 	call       provider.Call
 }
 
-func (h *hop) call(id string) *call {
-	if known := h.calls[id]; known == nil || known.finished {
-		h.calls[id] = &call{}
+func (r *run) call(id string) *call {
+	if known := r.calls[id]; known == nil || known.finished {
+		r.calls[id] = &call{}
 	}
-	return h.calls[id]
+	return r.calls[id]
 }
 
 // waiting reports whether only our answers can move the session on.
-func (h *hop) waiting(quiet bool) bool {
-	return h.pending != nil &&
-		!slices.ContainsFunc(h.round, func(c *call) bool { return !c.finished && !c.pending && (c.permitted || !quiet) })
+func (r *run) waiting(quiet bool) bool {
+	return r.pending != nil &&
+		!slices.ContainsFunc(r.round, func(c *call) bool { return !c.finished && !c.pending && (c.permitted || !quiet) })
 }
 
-// record gives the id for the ledger: the runtime's own, unless the model or a second question has used that before.
-func (h *hop) record(id string, c *call) string {
-	_, open := h.host.Permitted(id)
-	id = provider.FreshCallID(h.host, id, open || c.recorded != nil)
+// record picks the call's id in the ledger. That is the runtime's own id, unless the model or an earlier permission
+// request has already used it.
+func (r *run) record(id string, c *call) string {
+	_, open := r.host.Permitted(id)
+	id = provider.FreshCallID(r.host, id, open || c.recorded != nil)
 	c.recorded = append(c.recorded, id)
 	return id
 }
@@ -62,127 +63,130 @@ func (h *hop) record(id string, c *call) string {
 // exactArguments prefers the model's own text, since the runtime's copy has lost the digits of large numbers.
 func (c *call) exactArguments(parsed any) string {
 	var streamed any
-	if err := json.Unmarshal(
-		[]byte(c.streamed.String()),
-		&streamed,
-	); c.streamed.Len() > 0 &&
-		(err != nil && !c.pending || reflect.DeepEqual(streamed, parsed)) {
+	err := json.Unmarshal([]byte(c.streamed.String()), &streamed)
+	malformed := err != nil && !c.pending
+	if c.streamed.Len() > 0 && (malformed || reflect.DeepEqual(streamed, parsed)) {
 		return c.streamed.String()
 	}
 	encoded, _ := plainjson.Marshal(parsed)
 	return strings.TrimPrefix(string(encoded), "null")
 }
 
-func (h *hop) isBuiltin(name string) bool {
-	_, ours := h.turn.Agent.Tool(name)
-	return !ours && slices.Contains(builtins(h.turn.Agent.Bypass), "builtin:"+name)
+func (r *run) isBuiltin(name string) bool {
+	_, ours := r.turn.Agent.Tool(name)
+	return !ours && slices.Contains(builtins(r.turn.Agent.Bypass), "builtin:"+name)
 }
 
-func (h *hop) started(data *sdk.ToolExecutionStartData) {
-	c := h.call(data.ToolCallID)
-	c.name, c.arguments = data.ToolName, h.Scrub(c.exactArguments(data.Arguments))
-	h.usedBuiltins = h.usedBuiltins || h.isBuiltin(c.name)
+func (r *run) onToolStarted(data *sdk.ToolExecutionStartData) {
+	c := r.call(data.ToolCallID)
+	c.name = data.ToolName
+	c.arguments = r.Scrub(c.exactArguments(data.Arguments))
+	r.usedBuiltins = r.usedBuiltins || r.isBuiltin(c.name)
 }
 
-// notForSubagents answers a subagent at once. It cannot wait, because its work is not in the saved session.
+// notForSubagents is the immediate answer to a subagent's call. A subagent cannot wait for a real answer, because its
+// work is not in the saved session.
 const notForSubagents = "A subagent cannot use this. Report back, and let the main agent do it."
 
-func (h *hop) requested(ctx context.Context, data *sdk.ExternalToolRequestedData, isRoot bool) error {
-	// A call that no message made is the runtime's compaction's, which is a subagent in all but name.
-	c := h.call(data.ToolCallID)
-	if !isRoot || !slices.Contains(h.round, c) {
-		return h.sendResult(ctx, data.RequestID, event.Result{Outcome: event.OutcomeDenied, Output: notForSubagents})
+func (r *run) onToolRequested(ctx context.Context, data *sdk.ExternalToolRequestedData, isRoot bool) error {
+	// A call that belongs to no message comes from the runtime's compaction, which is treated as a subagent.
+	c := r.call(data.ToolCallID)
+	if !isRoot || !slices.Contains(r.round, c) {
+		return r.sendResult(ctx, data.RequestID, event.Result{Outcome: event.OutcomeDenied, Output: notForSubagents})
 	}
 	c.pending = true
-	id := h.record(data.ToolCallID, c)
-	h.pending = append(h.pending, request{
+	id := r.record(data.ToolCallID, c)
+	r.pending = append(r.pending, request{
 		ID:         data.RequestID,
 		CallID:     data.ToolCallID,
 		RecordedAs: id,
-		call:       provider.Call{ID: id, Name: data.ToolName, Arguments: h.Scrub(c.exactArguments(data.Arguments))},
+		call:       provider.Call{ID: id, Name: data.ToolName, Arguments: r.Scrub(c.exactArguments(data.Arguments))},
 	})
 	return nil
 }
 
-func (h *hop) asked(ctx context.Context, data *sdk.PermissionRequestedData, isRoot bool) error {
+func (r *run) onPermissionRequested(ctx context.Context, data *sdk.PermissionRequestedData, isRoot bool) error {
 	question := data.PermissionRequest
 	own, isOwn := question.(*rpc.PermissionRequestCustomTool)
 	switch {
 	case data.ResolvedByHook != nil && *data.ResolvedByHook:
 		return nil
 	case isOwn && !own.RequiresManagedApproval():
-		return h.sendDecision(ctx, data.RequestID, &rpc.PermissionDecisionApproveOnce{})
+		return r.sendDecision(ctx, data.RequestID, &rpc.PermissionDecisionApproveOnce{})
 	case !isRoot:
-		return h.sendDecision(ctx, data.RequestID, &rpc.PermissionDecisionReject{Feedback: new(notForSubagents)})
+		return r.sendDecision(ctx, data.RequestID, &rpc.PermissionDecisionReject{Feedback: new(notForSubagents)})
 	}
 	var about struct{ ToolCallID, Intention string }
 	encoded, _ := plainjson.Marshal(question)
 	_ = json.Unmarshal(encoded, &about)
 	permission := &provider.Permission{
 		Question: event.Question{
-			Title: h.Scrub(strings.TrimSuffix(fmt.Sprint(question.Kind(), ": ", about.Intention), ": ")),
+			Title: r.Scrub(strings.TrimSuffix(fmt.Sprint(question.Kind(), ": ", about.Intention), ": ")),
 		},
 		Approver: session.PolicyOnly,
 	}
 	if question.RequiresManagedApproval() {
 		permission.Approver = session.PersonOnly
 	}
-	c := h.call(about.ToolCallID)
+	c := r.call(about.ToolCallID)
 	c.pending = true
-	id := h.record(about.ToolCallID, c)
-	h.pending = append(
-		h.pending,
-		request{ID: data.RequestID, CallID: about.ToolCallID, RecordedAs: id, Permission: true, call: provider.Call{
+	id := r.record(about.ToolCallID, c)
+	r.pending = append(r.pending, request{
+		ID:         data.RequestID,
+		CallID:     about.ToolCallID,
+		RecordedAs: id,
+		Permission: true,
+		call: provider.Call{
 			ID:         id,
 			Name:       cmp.Or(c.name, string(question.Kind())),
-			Arguments:  cmp.Or(c.arguments, h.Scrub(string(encoded))),
+			Arguments:  cmp.Or(c.arguments, r.Scrub(string(encoded))),
 			Remote:     true,
 			Permission: permission,
-		}},
-	)
+		},
+	})
 	return nil
 }
 
-// completed records what the runtime settled by itself: a built-in tool's result, or a call that it could not make.
-func (h *hop) completed(data *sdk.ToolExecutionCompleteData) {
-	c := h.call(data.ToolCallID)
+// onToolCompleted records a call that the runtime ended by itself: a built-in tool, or a call that it could not make.
+func (r *run) onToolCompleted(data *sdk.ToolExecutionCompleteData) {
+	c := r.call(data.ToolCallID)
 	result := &event.Result{Outcome: event.OutcomeOK}
 	if data.Result != nil {
-		result.Output = h.Scrub(data.Result.Content)
+		result.Output = r.Scrub(data.Result.Content)
 	}
 	if !data.Success {
 		result.Outcome = event.OutcomeError
-		result.Output = h.Scrub(cmp.Or(data.Error, &sdk.ToolExecutionCompleteError{}).Message)
+		result.Output = r.Scrub(cmp.Or(data.Error, &sdk.ToolExecutionCompleteError{}).Message)
 	}
 	c.finished = true
 	if c.recorded == nil && c.name != "" {
-		h.record(data.ToolCallID, c)
+		r.record(data.ToolCallID, c)
 	}
-	h.pending = slices.DeleteFunc(h.pending, func(asked request) bool { return asked.CallID == data.ToolCallID })
-	if len(h.pending) == 0 {
-		h.pending = nil
+	r.pending = slices.DeleteFunc(r.pending, func(asked request) bool { return asked.CallID == data.ToolCallID })
+	if len(r.pending) == 0 {
+		r.pending = nil
 	}
 	for _, id := range c.recorded {
-		h.host.Call(provider.Call{ID: id, Name: c.name, Arguments: c.arguments, Remote: h.isBuiltin(c.name), Result: result})
+		r.host.Call(provider.Call{ID: id, Name: c.name, Arguments: c.arguments, Remote: r.isBuiltin(c.name), Result: result})
 	}
 }
 
 // answer gives the saved session one of the things that it waits for.
-func (h *hop) answer(ctx context.Context, asked request) error {
-	c := h.call(asked.CallID)
-	h.round = append(h.round, c)
+func (r *run) answer(ctx context.Context, asked request) error {
+	c := r.call(asked.CallID)
+	r.round = append(r.round, c)
 	c.recorded = append(c.recorded, asked.RecordedAs)
-	result, _ := h.host.Result(asked.RecordedAs)
+	result, _ := r.host.Result(asked.RecordedAs)
 	if !asked.Permission {
-		return h.sendResult(ctx, asked.ID, result)
+		return r.sendResult(ctx, asked.ID, result)
 	}
-	_, c.permitted = h.host.Permitted(asked.RecordedAs)
+	_, c.permitted = r.host.Permitted(asked.RecordedAs)
 	if c.permitted {
-		h.usedBuiltins = true
-		return h.sendDecision(ctx, asked.ID, &rpc.PermissionDecisionApproveOnce{})
+		r.usedBuiltins = true
+		return r.sendDecision(ctx, asked.ID, &rpc.PermissionDecisionApproveOnce{})
 	}
 	// A rejection without feedback would abort the turn.
-	return h.sendDecision(ctx, asked.ID, &rpc.PermissionDecisionReject{Feedback: new(provider.ResultText(result.Output))})
+	return r.sendDecision(ctx, asked.ID, &rpc.PermissionDecisionReject{Feedback: new(provider.ResultText(result.Output))})
 }
 
 var errNotWaiting = &provider.Lost{
@@ -190,12 +194,12 @@ var errNotWaiting = &provider.Lost{
 	Begun:  true,
 }
 
-func (h *hop) sendResult(ctx context.Context, requestID string, result event.Result) error {
+func (r *run) sendResult(ctx context.Context, requestID string, result event.Result) error {
 	sent := &rpc.ExternalToolTextResultForLlm{
 		TextResultForLlm: provider.ResultText(result.Output),
 		ResultType:       new("success"),
 	}
-	// Its other kinds of failure would end the turn.
+	// Always use "failure", since the runtime's other types of failed result would end the turn.
 	if result.Outcome != event.OutcomeOK {
 		sent.ResultType = new("failure")
 	}
@@ -206,23 +210,23 @@ func (h *hop) sendResult(ctx context.Context, requestID string, result event.Res
 			})
 		}
 	}
-	taken, err := h.session.RPC.Tools.HandlePendingToolCall(
+	taken, err := r.session.RPC.Tools.HandlePendingToolCall(
 		ctx,
 		&rpc.HandlePendingToolCallRequest{RequestID: requestID, Result: sent},
 	)
 	if err == nil && !taken.Success {
 		return errNotWaiting
 	}
-	return h.refused(ctx, err)
+	return r.requestError(ctx, err)
 }
 
-func (h *hop) sendDecision(ctx context.Context, requestID string, decision rpc.PermissionDecision) error {
-	taken, err := h.session.RPC.Permissions.HandlePendingPermissionRequest(
+func (r *run) sendDecision(ctx context.Context, requestID string, decision rpc.PermissionDecision) error {
+	taken, err := r.session.RPC.Permissions.HandlePendingPermissionRequest(
 		ctx,
 		&rpc.PermissionDecisionRequest{RequestID: requestID, Result: decision},
 	)
 	if err == nil && !taken.Success {
 		return errNotWaiting
 	}
-	return h.refused(ctx, err)
+	return r.requestError(ctx, err)
 }

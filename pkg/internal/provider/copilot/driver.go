@@ -16,7 +16,7 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/secret"
 )
 
-// Driver is one provider's.
+// Driver runs turns for one Copilot provider.
 type Driver struct {
 	provider.Program
 	runtimes *Runtimes
@@ -47,7 +47,7 @@ func (d Driver) account() provider.Account {
 	return provider.Account{Vendor: "Copilot's model", Key: cmp.Or(d.token, d.key)}
 }
 
-// checkpoint goes with the saved files.
+// checkpoint is what the driver remembers between workers. It is committed together with the saved files.
 type checkpoint struct {
 	// Session is the id of the saved session. Without it, only the working files are of use.
 	Session string `json:"session,omitzero"`
@@ -55,8 +55,8 @@ type checkpoint struct {
 	Open string `json:"open,omitzero"`
 	// Pending is what the saved session waits for.
 	Pending []request `json:"pending,omitempty"`
-	// Said counts the turn's messages.
-	Said int `json:"said,omitzero"`
+	// MessageCount counts the turn's messages.
+	MessageCount int `json:"said,omitzero"`
 	// Working means that built-in tools may have run since the files were saved.
 	Working bool `json:"working,omitzero"`
 }
@@ -83,52 +83,50 @@ func (d Driver) Run(ctx context.Context, turn provider.Turn, host provider.Child
 		at.Session = ""
 	}
 
-	r, release, err := d.runtimes.acquire(ctx, d)
+	rt, release, err := d.runtimes.acquire(ctx, d)
 	if err != nil {
 		return nil, err
 	}
-	h := newHop(d, r, turn, host, at)
+	r := newRun(d, rt, turn, host, at)
 	var end *provider.End
-	err = d.checkModel(ctx, r, turn.Agent.Model)
+	err = d.checkModel(ctx, rt, turn.Agent.Model)
 	if err == nil {
-		end, err = h.run(ctx, files)
+		end, err = r.drive(ctx, files)
 	}
 	release(errors.Is(err, errRuntimeLost))
 	// Another try would start from the last save, and so repeat what the built-in tools have done since.
-	if failed, ok := errors.AsType[*provider.Error](err); ok && h.at.Working && h.usedBuiltins {
+	if failed, ok := errors.AsType[*provider.Error](err); ok && r.at.Working && r.usedBuiltins {
 		return &provider.End{Failure: &failed.Failure}, nil
 	}
-	if err != nil && !h.usedBuiltins && h.at.Working {
-		h.at.Working = false
-		host.Checkpoint(h.at)
+	if err != nil && !r.usedBuiltins && r.at.Working {
+		r.at.Working = false
+		host.Checkpoint(r.at)
 	}
 	return end, err
 }
 
 // Probe starts the runtime, and on GitHub lists its models.
 func (d Driver) Probe(ctx context.Context) (health provider.Health, _ error) {
-	r, release, err := d.runtimes.acquire(ctx, d)
+	rt, release, err := d.runtimes.acquire(ctx, d)
 	if err != nil {
 		return health, err
 	}
 	defer release(false)
 	if d.token != "" {
-		health.Models, err = d.models(ctx, r)
+		health.Models, err = d.models(ctx, rt)
 	}
 	return health, err
 }
 
 // models is cached by the SDK, for as long as the runtime lives.
-func (d Driver) models(ctx context.Context, r *runtime) (ids []string, _ error) {
+func (d Driver) models(ctx context.Context, rt *runtime) (ids []string, _ error) {
 	ctx, cancel := context.WithTimeout(ctx, d.Child.StartTimeout)
 	defer cancel()
-	listed, err := r.client.ListModels(ctx)
+	listed, err := rt.client.ListModels(ctx)
 	if err != nil {
 		slog.WarnContext(ctx, "Copilot's models could not be listed", "error", d.Scrub(err.Error()))
-		if said := strings.ToLower(
-			err.Error(),
-		); strings.Contains(said, "authenticat") || strings.Contains(said, "401") ||
-			strings.Contains(said, "403") {
+		text := strings.ToLower(err.Error())
+		if strings.Contains(text, "authenticat") || strings.Contains(text, "401") || strings.Contains(text, "403") {
 			return nil, &provider.Error{
 				Failure: event.Failure{
 					Code:    event.CodeAuth,
@@ -147,11 +145,11 @@ func (d Driver) models(ctx context.Context, r *runtime) (ids []string, _ error) 
 }
 
 // checkModel is needed because the runtime would silently take another model in place of one that GitHub lacks.
-func (d Driver) checkModel(ctx context.Context, r *runtime, model string) error {
+func (d Driver) checkModel(ctx context.Context, rt *runtime, model string) error {
 	if d.token == "" {
 		return nil
 	}
-	ids, err := d.models(ctx, r)
+	ids, err := d.models(ctx, rt)
 	if err == nil && !slices.Contains(ids, model) {
 		err = provider.ModelNotOffered(model, ids)
 	}

@@ -9,70 +9,66 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/provider"
 )
 
-// This file turns what the model says, and how it fails, into ours.
+// This file turns the model's messages and failures into our events and errors.
 
 // messageID is the same on every try, so that a client replaces a lost try's text.
-func (h *hop) messageID() string { return provider.ItemID("msg", h.turn.ID, h.at.Said) }
+func (r *run) messageID() string { return provider.ItemID("msg", r.turn.ID, r.at.MessageCount) }
 
-func (h *hop) said(message *sdk.AssistantMessageData) {
+func (r *run) onMessage(message *sdk.AssistantMessageData) {
 	if text := message.ReasoningText; text != nil && *text != "" {
-		h.host.Emit(event.Reasoning{ReasoningID: provider.ItemID("rs", h.turn.ID, h.at.Said), Text: h.Scrub(*text)})
+		r.host.Emit(event.Reasoning{ReasoningID: provider.ItemID("rs", r.turn.ID, r.at.MessageCount), Text: r.Scrub(*text)})
 	}
-	if text := h.cut + message.Content; text != "" {
-		h.host.Emit(
-			event.Message{
-				MessageID: h.messageID(),
-				Role:      event.AssistantRole,
-				Text:      h.Scrub(text),
-				Phase:     *cmp.Or(message.Phase, new("")),
-			},
-		)
+	if text := r.cut + message.Content; text != "" {
+		r.host.Emit(event.Message{
+			MessageID: r.messageID(),
+			Role:      event.AssistantRole,
+			Text:      r.Scrub(text),
+			Phase:     *cmp.Or(message.Phase, new("")),
+		})
 	}
-	h.streamed.Reset()
-	h.cut = ""
-	h.at.Said++
-	h.host.Checkpoint(h.at)
+	r.streamed.Reset()
+	r.cut = ""
+	r.at.MessageCount++
+	r.host.Checkpoint(r.at)
 	for _, requested := range message.ToolRequests {
-		h.round = append(h.round, h.call(requested.ToolCallID))
+		r.round = append(r.round, r.call(requested.ToolCallID))
 	}
 }
 
-// keepCut holds on to text that ended at the token limit. The runtime has the model go on, and tells only of the last part.
-func (h *hop) keepCut() {
-	if h.stopReason == provider.MaxTokens {
-		h.cut += h.streamed.String()
+// keepCut keeps text that ended at the token limit. The runtime has the model continue, and reports only the last part.
+func (r *run) keepCut() {
+	if r.stopReason == provider.MaxTokens {
+		r.cut += r.streamed.String()
 	}
-	h.streamed.Reset()
+	r.streamed.Reset()
 }
 
-// callFailed ends the turn on a lack of quota, which the runtime would retry for a minute as it does any 429.
-func (h *hop) callFailed(failed *sdk.ModelCallFailureData) {
-	h.streamed.Reset()
-	h.refusal = *cmp.Or(failed.ErrorCode, new(""))
+// onModelCallFailed ends the turn on a lack of quota, which the runtime would retry for a minute as it does any 429.
+func (r *run) onModelCallFailed(failed *sdk.ModelCallFailureData) {
+	r.streamed.Reset()
+	r.refusal = *cmp.Or(failed.ErrorCode, new(""))
 	if failed.StatusCode == nil {
 		return
 	}
-	if refused := h.account().Refused(
-		int(*failed.StatusCode),
-		provider.VendorError{Code: h.refusal},
-	); refused.Code == event.CodeQuota {
-		h.failure = refused
-		h.idle = true
+	refused := r.account().Refused(int(*failed.StatusCode), provider.VendorError{Code: r.refusal})
+	if refused.Code == event.CodeQuota {
+		r.failure = refused
+		r.idle = true
 	}
 }
 
-// explain keeps the runtime's and the vendor's codes.
-func (h *hop) explain(failed *sdk.SessionErrorData) error {
+// explain turns a session's error into ours, and keeps the runtime's and the vendor's codes.
+func (r *run) explain(failed *sdk.SessionErrorData) error {
 	vendor := provider.VendorError{
 		Type:    failed.ErrorType,
-		Code:    cmp.Or(*cmp.Or(failed.ProviderErrorCode, &h.refusal), *cmp.Or(failed.ErrorCode, new(""))),
-		Message: h.Scrub(failed.Message),
+		Code:    cmp.Or(*cmp.Or(failed.ProviderErrorCode, &r.refusal), *cmp.Or(failed.ErrorCode, new(""))),
+		Message: r.Scrub(failed.Message),
 	}
 	if failed.StatusCode != nil {
-		return provider.NoSuchModel(h.account().Refused(int(*failed.StatusCode), vendor), h.turn.Agent.Model)
+		return provider.NoSuchModel(r.account().Refused(int(*failed.StatusCode), vendor), r.turn.Agent.Model)
 	}
 	// Without a status, a query that failed never got its whole answer.
-	failure := h.account().Failure(vendor)
+	failure := r.account().Failure(vendor)
 	return &provider.Error{
 		Failure:   *failure,
 		Retryable: failure.Code == event.CodeRateLimit || failure.Code == event.CodeProvider && failed.ErrorType == "query",

@@ -13,12 +13,13 @@ import (
 // meter charges each model call on its own, at the price of the model that served it.
 type meter struct {
 	host provider.ChildHost
-	// intended means that the ledger expects a model call, and staged that one's usage waits for the next commit.
+	// intended means that the ledger expects a model call. staged means that a call's usage waits for the next commit.
 	intended, staged bool
 	served           string
 }
 
-func (m *meter) intend() error {
+// commitIntent makes sure that the ledger expects a model call. It also commits the previous call's usage.
+func (m *meter) commitIntent() error {
 	if m.intended && !m.staged {
 		return nil
 	}
@@ -54,14 +55,14 @@ func (m *meter) compacted(done *sdk.SessionCompactionCompleteData) error {
 	})
 }
 
-// spend takes figures whose input includes both cache figures, as the runtime gives them for every API.
+// spend stages a model call's usage. The runtime counts cache reads and writes as part of the input, for every API.
 func (m *meter) spend(model string, tokens usage.Tokens) error {
-	if err := m.intend(); err != nil {
+	if err := m.commitIntent(); err != nil {
 		return err
 	}
 	m.host.SetOrigin(session.Origin{Model: model})
-	// No model call is free of input, so 0 stands for a server that reported nothing.
 	m.staged = true
+	// Every model call has some input, so 0 means that the server reported nothing.
 	if tokens.Input == nil || *tokens.Input == 0 {
 		m.host.AddUsage(nil)
 	} else {
@@ -71,8 +72,8 @@ func (m *meter) spend(model string, tokens usage.Tokens) error {
 	return nil
 }
 
-// settle ends a hop. If no model call is known to have been lost, one that was only intended is withdrawn.
-func (m *meter) settle(noneLost bool) error {
+// finish ends a run. It withdraws an intent that no usage followed, unless that model call may have been lost.
+func (m *meter) finish(noneLost bool) error {
 	if m.staged || !noneLost {
 		return nil
 	}

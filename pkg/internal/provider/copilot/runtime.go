@@ -1,7 +1,8 @@
 // Package copilot runs turns on GitHub Copilot's runtime, through its SDK. No other package imports that SDK.
 //
-// The runtime keeps nothing between workers: each restores the session from its saved log, runs it until it ends or needs
-// a tool, and saves it again. So waiting costs nothing, and a worker that dies loses only the model call that it was in.
+// The runtime keeps nothing between workers. Each worker restores the session from its saved log, runs it until it
+// ends or needs a tool, and saves it again. So waiting costs nothing, and a worker that dies loses only the model call
+// that it was in.
 package copilot
 
 import (
@@ -47,17 +48,18 @@ type runtime struct {
 	client *sdk.Client
 	dir    child.Dir
 
-	// These are the pool's, under its lock.
+	// These fields are guarded by the lock of Runtimes.
 	users int
 	idle  *time.Timer
 }
 
-// acquire returns a runtime that has just answered. A caller that finds it broken says so to release.
+// acquire returns a runtime that has just answered a ping. Passing true to release has that runtime replaced.
 func (p *Runtimes) acquire(ctx context.Context, d Driver) (_ *runtime, release func(broken bool), err error) {
 	for range 2 {
 		r := p.join(d)
 		release = func(broken bool) { p.leave(r, broken, d.Child.IdleTimeout) }
-		if err = r.start(); err != nil {
+		err = r.start()
+		if err != nil {
 			release(true)
 			return nil, nil, err
 		}

@@ -25,28 +25,29 @@ import (
 // savedLog is the session's log among its saved files.
 var savedLog = filepath.Join(provider.HomeFolder, "events.jsonl")
 
-// open makes a session, from saved files if there are any. Holding its scratch directory keeps other workers from its id.
-func (h *hop) open(ctx context.Context, files []byte) (err error) {
-	ctx, cancel := context.WithTimeout(ctx, h.Child.StartTimeout)
+// open creates the session, or resumes it from saved files. While it holds the session's scratch directory, no other
+// worker can use the same session id.
+func (r *run) open(ctx context.Context, files []byte) (err error) {
+	ctx, cancel := context.WithTimeout(ctx, r.Child.StartTimeout)
 	defer cancel()
-	h.dir, err = provider.TakeSessionDir(ctx, h.runtimes.scratch, h.turn.Session, provider.HomeFolder, provider.WorkFolder)
+	r.dir, err = provider.TakeSessionDir(ctx, r.runtimes.scratch, r.turn.Session, provider.HomeFolder, provider.WorkFolder)
 	if err != nil {
 		return err
 	}
 	if files != nil {
-		if err := h.dir.Unpack(files); err != nil {
+		if err := r.dir.Unpack(files); err != nil {
 			return err
 		}
 	}
 	// A log names its session, and the runtime goes on writing it under that name.
-	h.id = h.at.Session
-	if h.id == "" {
-		h.id = strings.ToLower(rand.Text())
+	r.id = r.at.Session
+	if r.id == "" {
+		r.id = strings.ToLower(rand.Text())
 	}
-	settings := h.settings()
-	if h.at.Session == "" {
-		h.session, err = h.client.CreateSession(ctx, &sdk.SessionConfig{
-			SessionID:             h.id,
+	settings := r.settings()
+	if r.at.Session == "" {
+		r.session, err = r.client.CreateSession(ctx, &sdk.SessionConfig{
+			SessionID:             r.id,
 			Model:                 settings.Model,
 			Provider:              settings.Provider,
 			SystemMessage:         settings.SystemMessage,
@@ -63,48 +64,44 @@ func (h *hop) open(ctx context.Context, files []byte) (err error) {
 			OnEvent:               settings.OnEvent,
 			OnPermissionRequest:   settings.OnPermissionRequest,
 		})
-		return h.refused(ctx, err)
+		return r.requestError(ctx, err)
 	}
-	log := h.logFile(h.id)
-	if err := errors.Join(
-		os.MkdirAll(filepath.Dir(log), 0o700),
-		os.Rename(filepath.Join(h.dir.Path, savedLog), log),
-	); err != nil {
+	log := r.logFile(r.id)
+	mkdirErr := os.MkdirAll(filepath.Dir(log), 0o700)
+	renameErr := os.Rename(filepath.Join(r.dir.Path, savedLog), log)
+	if err := errors.Join(mkdirErr, renameErr); err != nil {
 		return err
 	}
-	h.session, err = h.client.ResumeSession(ctx, h.id, settings)
-	if failed, ok := errors.AsType[*provider.Error](h.refused(ctx, err)); ok && !failed.Retryable {
+	r.session, err = r.client.ResumeSession(ctx, r.id, settings)
+	if failed, ok := errors.AsType[*provider.Error](r.requestError(ctx, err)); ok && !failed.Retryable {
 		slog.WarnContext(ctx, "a saved session could not be resumed", telemetry.Content("message", failed.Message))
-		return &provider.Lost{Reason: "Copilot's runtime could not resume the saved session", Begun: h.at.Pending != nil}
+		return &provider.Lost{Reason: "Copilot's runtime could not resume the saved session", Begun: r.at.Pending != nil}
 	} else if ok {
 		return failed
 	}
 	return nil
 }
 
-func (h *hop) settings() *sdk.ResumeSessionConfig {
-	agent := *h.turn.Agent
+func (r *run) settings() *sdk.ResumeSessionConfig {
+	agent := *r.turn.Agent
 	settings := &sdk.ResumeSessionConfig{
 		Model:               agent.Model,
-		Provider:            h.endpoint(agent),
+		Provider:            r.endpoint(agent),
 		Streaming:           new(true),
 		ContinuePendingWork: new(true),
 		SystemMessage: &sdk.SystemMessageConfig{
 			Mode:    "replace",
 			Content: cmp.Or(agent.Instructions, "You are a helpful assistant."),
 		},
-		WorkingDirectory: filepath.Join(
-			h.dir.Path,
-			provider.WorkFolder,
-		),
+		WorkingDirectory: filepath.Join(r.dir.Path, provider.WorkFolder),
 		AvailableTools:   append([]string{"custom:*"}, builtins(agent.Bypass)...),
 		InfiniteSessions: &sdk.InfiniteSessionConfig{Enabled: new(true)},
 		// The runtime would put a large result in a file, which a model without built-in tools cannot read.
 		LargeOutput: &sdk.LargeToolOutputConfig{Enabled: new(false)},
 		OnEvent: func(event sdk.SessionEvent) {
 			select {
-			case h.events <- event:
-			case <-h.closed:
+			case r.events <- event:
+			case <-r.closed:
 			}
 		},
 		// The question is also an event, and is answered from there, perhaps by another worker.
@@ -112,12 +109,12 @@ func (h *hop) settings() *sdk.ResumeSessionConfig {
 			return &rpc.PermissionDecisionNoResult{}, nil
 		},
 	}
-	if h.token != "" {
-		settings.GitHubToken = h.token
+	if r.token != "" {
+		settings.GitHubToken = r.token
 		settings.EnableManagedSettings = new(true)
 		settings.DisabledMCPServers = []string{"github-mcp-server"}
 	} else {
-		// The runtime takes a model that it does not know for blind, and would drop the images in results.
+		// The runtime assumes that an unknown model cannot see images, and would drop them from results.
 		settings.ModelCapabilities = &sdk.ModelCapabilitiesOverride{
 			Supports: &sdk.ModelCapabilitiesOverrideSupports{Vision: new(true)},
 			Limits: &sdk.ModelCapabilitiesOverrideLimits{
@@ -154,13 +151,13 @@ func builtins(bypass config.Bypass) (filters []string) {
 	return filters
 }
 
-// refused tells the runtime's own refusal of a request from its not answering.
-func (h *hop) refused(ctx context.Context, err error) error {
+// requestError describes a failed request to the runtime. A refusal is final. A missing answer is retryable.
+func (r *run) requestError(ctx context.Context, err error) error {
 	if err == nil {
 		return nil
 	}
 	if refusal, ok := errors.AsType[*sdk.RPCError](err); ok {
-		return provider.Final(h.account().Scrub(h.Scrub("Copilot's runtime refused: " + refusal.Message)))
+		return provider.Final(r.account().Scrub(r.Scrub("Copilot's runtime refused: " + refusal.Message)))
 	}
 	if cause := context.Cause(ctx); cause != nil && !errors.Is(cause, context.DeadlineExceeded) {
 		return provider.Retryable("the worker was told to stop")
@@ -169,52 +166,52 @@ func (h *hop) refused(ctx context.Context, err error) error {
 }
 
 // save stages the session's files, and reports false if they are too large to keep.
-func (h *hop) save(ctx context.Context) (kept bool, _ error) {
+func (r *run) save(ctx context.Context) (kept bool, _ error) {
 	// Events reach us before the log has them.
-	if _, err := h.client.RPC.Sessions.Save(ctx, &rpc.SessionsSaveRequest{SessionID: h.id}); err != nil {
-		return false, h.refused(ctx, err)
+	if _, err := r.client.RPC.Sessions.Save(ctx, &rpc.SessionsSaveRequest{SessionID: r.id}); err != nil {
+		return false, r.requestError(ctx, err)
 	}
-	log, err := os.ReadFile(h.logFile(h.id))
+	log, err := os.ReadFile(r.logFile(r.id))
 	if err == nil {
-		err = os.WriteFile(filepath.Join(h.dir.Path, savedLog), log, 0o600)
+		err = os.WriteFile(filepath.Join(r.dir.Path, savedLog), log, 0o600)
 	}
 	if err != nil {
 		return false, err
 	}
-	return provider.SaveDir(h.host, h.dir)
+	return provider.SaveDir(r.host, r.dir)
 }
 
 // close leaves nothing of the session in the runtime or on disk.
-func (h *hop) close() {
-	close(h.closed)
-	if h.session != nil {
+func (r *run) close() {
+	close(r.closed)
+	if r.session != nil {
 		ctx, cancel := context.WithTimeout(context.Background(), stopGrace)
 		defer cancel()
-		_ = h.session.Abort(ctx)
+		_ = r.session.Abort(ctx)
 		go func() {
 			defer cancel()
-			_ = h.session.Disconnect()
-			_ = h.client.DeleteSession(ctx, h.id)
+			_ = r.session.Disconnect()
+			_ = r.client.DeleteSession(ctx, r.id)
 		}()
 		<-ctx.Done()
 	}
-	if h.dir.Remove != nil {
-		_ = os.RemoveAll(filepath.Dir(h.logFile(h.id)))
-		h.dir.Remove()
+	if r.dir.Remove != nil {
+		_ = os.RemoveAll(filepath.Dir(r.logFile(r.id)))
+		r.dir.Remove()
 	}
 }
 
-// prompt sends the turn's input, after the conversation so far if the session is new.
-func (h *hop) prompt(isNew bool) (message sdk.MessageOptions, err error) {
+// prompt builds the message with the turn's input, after the conversation so far if the session is new.
+func (r *run) prompt(isNew bool) (message sdk.MessageOptions, err error) {
 	var texts []string
 	if isNew {
-		seed, err := h.host.Seed()
+		seed, err := r.host.Seed()
 		texts = append(texts, seed)
 		if err != nil {
 			return message, err
 		}
 	}
-	input, err := h.host.Input()
+	input, err := r.host.Input()
 	for _, part := range input {
 		texts = append(texts, part.Text)
 		if part.IsAttachment() {

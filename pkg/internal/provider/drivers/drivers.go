@@ -1,4 +1,5 @@
-// Package drivers links the driver of every service. Only programs that talk to providers import it, since the vendors' SDKs are large.
+// Package drivers links the driver of every service. Only programs that talk to providers import it, since the
+// vendors' SDKs are large.
 package drivers
 
 import (

@@ -19,7 +19,7 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/usage"
 )
 
-// Model makes one streamed model call. Even with an error it has a reply, which holds the usage if that is known.
+// Model makes one streamed model call. It returns a reply even with an error, to carry any usage that is known.
 type Model interface {
 	Call(context.Context, Request) (*Reply, error)
 }
@@ -93,8 +93,8 @@ func (d *Driver) Run(ctx context.Context, turn provider.Turn, host provider.Loop
 		Delta:    func(n int, text string) { host.Delta(itemID("msg", n), text) },
 		CallID:   callIDs(entries, host, func(n int) string { return itemID("call", n) }),
 	}
-	reply, err := d.negotiate(ctx, host, request, entries, &responded)
-	// A request that is too large is mended in the same way as a prompt that is too long.
+	reply, err := d.callWithFallbacks(ctx, host, request, entries, &responded)
+	// A request that is too large is handled in the same way as a prompt that is too long.
 	if failed := provider.Details(err); failed.Status == http.StatusRequestEntityTooLarge {
 		failed.Code = event.CodeContextLength
 		return nil, &failed
@@ -106,6 +106,7 @@ func (d *Driver) Run(ctx context.Context, turn provider.Turn, host provider.Loop
 	return report(host, reply, responded, itemID), nil
 }
 
+// report stages a reply's events and calls. It returns the turn's end, or nil if there are calls to wait for.
 func report(
 	host provider.LoopHost,
 	reply *Reply,
@@ -136,9 +137,9 @@ func report(
 	return &provider.End{StopReason: reply.StopReason}
 }
 
-// negotiate makes a model call. If that is refused for old reasoning or for a tool's files, it leaves those out and asks
-// again, since otherwise every later turn would fail too.
-func (d *Driver) negotiate(
+// callWithFallbacks makes a model call. If the provider refuses earlier reasoning or a tool's files, it leaves those
+// out and asks again, since otherwise every later turn would fail too.
+func (d *Driver) callWithFallbacks(
 	ctx context.Context,
 	host provider.LoopHost,
 	request Request,
@@ -147,15 +148,21 @@ func (d *Driver) negotiate(
 ) (*Reply, error) {
 	for textOnly := false; ; {
 		reply, err := d.call(ctx, host, request)
-		switch failed := provider.Details(err); {
-		case (failed.Status == http.StatusBadRequest || failed.Status == http.StatusNotFound) &&
-			failed.Mentions("signature", "thinking", "encrypted", "reasoning", "item with id") && replays(request.Messages):
+		failed := provider.Details(err)
+		refusedReasoning := (failed.Status == http.StatusBadRequest || failed.Status == http.StatusNotFound) &&
+			failed.Mentions("signature", "thinking", "encrypted", "reasoning", "item with id")
+		switch {
+		case refusedReasoning && replays(request.Messages):
 			request.Messages = messages(entries, "")
 			responded.Fresh = true
 			if textOnly {
 				dropAttachments(request.Messages)
 			}
-		case provider.RefusedContent(err) && failed.Code != event.CodeContextLength && dropAttachments(request.Messages):
+		case provider.RefusedContent(err) && failed.Code != event.CodeContextLength:
+			dropped := dropAttachments(request.Messages)
+			if !dropped {
+				return reply, err
+			}
 			textOnly = true
 		default:
 			return reply, err
@@ -163,7 +170,7 @@ func (d *Driver) negotiate(
 	}
 }
 
-// call writes the intent ahead, because a call that is lost was still paid for.
+// call makes one model call. It commits the intent first, because a call whose reply is lost is still paid for.
 func (d *Driver) call(ctx context.Context, host provider.LoopHost, request Request) (*Reply, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
@@ -173,15 +180,17 @@ func (d *Driver) call(ctx context.Context, host provider.LoopHost, request Reque
 	}
 	reply, err := d.Model.Call(ctx, request)
 	if failed := provider.Details(err); failed.NotSent || failed.Answered() {
-		return reply, cmp.Or(host.WithdrawIntent(), err)
+		withdrawErr := host.WithdrawIntent()
+		return reply, cmp.Or(withdrawErr, err)
 	}
 	host.SetOrigin(session.Origin{Model: cmp.Or(reply.Model, request.Agent.Model)})
 	host.AddUsage(reply.Tokens)
 	return reply, err
 }
 
-// messages replays raw outputs only for the latest unbroken run of them, since a signature may cover all that came
-// before it, and reasoning may be left out at the start but not in the middle.
+// messages turns the conversation into a request's messages. It sends the provider's raw output back only for the
+// latest consecutive replies that have one. A signature may cover everything before it, so reasoning may be left out
+// at the start but not in the middle.
 func messages(entries []event.Entry, replayKey string) []Message {
 	all := make([]Message, len(entries))
 	replaying := true
@@ -241,7 +250,8 @@ func replays(messages []Message) bool {
 	return slices.ContainsFunc(messages, func(m Message) bool { return m.Raw != nil })
 }
 
-func callIDs(entries []event.Entry, host provider.LoopHost, mint func(n int) string) func(string) string {
+// callIDs returns the function for Request.CallID.
+func callIDs(entries []event.Entry, host provider.LoopHost, newID func(n int) string) func(string) string {
 	taken := map[string]bool{"": true}
 	for _, entry := range entries {
 		for _, call := range entry.Calls {
@@ -251,14 +261,14 @@ func callIDs(entries []event.Entry, host provider.LoopHost, mint func(n int) str
 	return func(id string) string {
 		// A compaction may have taken an earlier call of this turn out of the conversation.
 		if _, finished := host.Result(id); finished || taken[id] {
-			id = mint(len(taken))
+			id = newID(len(taken))
 		}
 		taken[id] = true
 		return id
 	}
 }
 
-// StreamError is an error that came inside a stream. Overloads, rate limits and the server's own faults pass.
+// StreamError describes an error that came inside a stream. Overloads, rate limits and server faults are retryable.
 func StreamError(account provider.Account, vendor provider.VendorError) error {
 	failure := account.Failure(vendor)
 	retryable := []string{"server_error", "server_overloaded", "overloaded_error", "api_error", "timeout_error"}

@@ -22,7 +22,7 @@ type checkpoint struct {
 	Turn  string `json:"turn,omitzero"`
 }
 
-// overdue reports whether the session or turn that the input should have made would be visible by now.
+// overdue reports whether the session or turn that the input should have made ought to be visible by now.
 func (at *checkpoint) overdue() bool {
 	if at.Session == "" {
 		return at.Overdue(provider.ListLag)

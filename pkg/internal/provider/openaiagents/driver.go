@@ -1,7 +1,8 @@
-// Package openaiagents drives OpenAI's Agents API. OpenAI runs the loop, and offers every tool back to us as a function.
+// Package openaiagents drives OpenAI's Agents API. OpenAI runs the loop, and offers every tool back to us as a
+// function.
 //
-// The event stream has no replay, so it is only a prompt to act: whatever matters is read again from the saved session,
-// turn and items.
+// The event stream cannot replay missed events, so the driver uses it only as a signal to act. Whatever matters is
+// read again from the saved session, turn and items.
 package openaiagents
 
 import (
@@ -17,10 +18,8 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/usage"
 )
 
-const (
-	// traceViewer has no documented link to one session, so a trace also carries the ids to search it for.
-	traceViewer = "https://platform.openai.com/logs?api=agents"
-)
+// traceViewer has no documented link to one session, so a trace also carries the ids to search it for.
+const traceViewer = "https://platform.openai.com/logs?api=agents"
 
 // Driver is a provider.HostedDriver for one OpenAI project.
 type Driver struct {
@@ -67,7 +66,7 @@ func (d *Driver) halt(ctx context.Context, at *checkpoint) error {
 	return nil
 }
 
-// Usage reads the figure on the checkpoint's turn.
+// Usage reads the token counts of the checkpoint's turn, once it has ended.
 func (d *Driver) Usage(ctx context.Context, saved json.RawMessage) (usage.Reading, error) {
 	at, err := provider.ParseCheckpoint[checkpoint](saved)
 	if err != nil {
@@ -121,6 +120,7 @@ func (d *Driver) send(
 	return d.Explain(d.sessions.Events.New(ctx, sessionID, params))
 }
 
+// confirmLoss turns a 404 into a *provider.Lost if the session is really gone.
 func (d *Driver) confirmLoss(ctx context.Context, at *checkpoint, err error) error {
 	if at.Session == "" {
 		return err

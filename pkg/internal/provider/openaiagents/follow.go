@@ -19,11 +19,9 @@ type (
 func (r *run) attach(ctx context.Context) (*connection, error) {
 	ctx, cancel := context.WithTimeout(ctx, provider.ReadTimeout)
 	defer cancel()
-	return provider.Open(
-		ctx,
-		r.Account,
-		func(ctx context.Context) eventStream { return r.sessions.Events.StreamStreaming(ctx, r.at.Session) },
-	)
+	return provider.Open(ctx, r.Account, func(ctx context.Context) eventStream {
+		return r.sessions.Events.StreamStreaming(ctx, r.at.Session)
+	})
 }
 
 // follow acts on live events until the run stops.
@@ -37,7 +35,7 @@ func (r *run) follow(ctx context.Context, c *connection) error {
 		case <-ctx.Done():
 			return ctx.Err()
 		case <-quiet.C:
-			// A 202 does not say that a result is safe, so one that is still required goes again.
+			// A 202 does not mean that OpenAI has kept a result, so any that it still requires is sent again.
 			clear(r.delivered)
 			err = r.catchUp(ctx)
 			quiet.Reset(provider.QuietPeriod)
@@ -66,11 +64,12 @@ func (r *run) isOurs(e wireEvent) bool {
 	return r.at.Turn != "" && e.TurnID == r.at.Turn
 }
 
-// handle ignores every type of event that it does not name. That includes error, which a failed turn or session follows.
+// handle acts on one live event. It ignores the types that it does not name. One of those is error, since the event
+// of a failed turn or session always follows it.
 func (r *run) handle(ctx context.Context, e wireEvent) error {
 	switch kind := strings.TrimPrefix(e.Type, "agent.session."); {
 	case kind == "turn.created" && r.at.Turn == "" && e.Turn.SubagentID == "" && e.Turn.ID != r.at.Prior:
-		defer r.note()
+		defer r.stageCheckpoint()
 		return provider.AdoptID(&r.at.Turn, e.Turn.ID)
 	case kind == "requires_action" && r.at.Turn != "":
 		r.requestCalls(&e.Session)
@@ -83,9 +82,9 @@ func (r *run) handle(ctx context.Context, e wireEvent) error {
 		r.host.Delta(e.ItemID, e.Delta)
 	case kind == "turn.item.done":
 		done := parseItem(e.JSON.Item.Raw())
-		if said := done.said(); said != nil {
+		if payload := done.payload(); payload != nil {
 			r.streamed = append(r.streamed, done)
-			r.host.Emit(said)
+			r.host.Emit(payload)
 			return r.host.Commit()
 		}
 	case kind == "turn.completed", kind == "turn.failed", kind == "turn.cancelled":

@@ -16,7 +16,7 @@ import (
 
 // This file gets a turn's input to OpenAI exactly once.
 
-// adopt settles a create whose answer was never seen: it takes over the session, or makes sure that there is none.
+// adopt handles a create request whose response was lost: it takes over the session, or makes sure that there is none.
 func (r *run) adopt(ctx context.Context) error {
 	if r.at.Session != "" || !r.at.Tried() {
 		return nil
@@ -26,7 +26,7 @@ func (r *run) adopt(ctx context.Context) error {
 		return err
 	}
 	if r.at.Session != "" {
-		r.note()
+		r.stageCheckpoint()
 		return nil
 	}
 	if !overdue {
@@ -45,12 +45,10 @@ func (r *run) create(ctx context.Context) (*connection, error) {
 		return nil, err
 	}
 	var events *connection
-	err = r.at.WriteAhead(ctx, r.host, r.note, func(sending context.Context) (err error) {
-		events, err = provider.Open(
-			sending,
-			r.Account,
-			func(ctx context.Context) eventStream { return r.sessions.NewStreaming(ctx, params) },
-		)
+	err = r.at.WriteAhead(ctx, r.host, r.stageCheckpoint, func(sending context.Context) (err error) {
+		events, err = provider.Open(sending, r.Account, func(ctx context.Context) eventStream {
+			return r.sessions.NewStreaming(ctx, params)
+		})
 		if err != nil {
 			return err
 		}
@@ -108,13 +106,14 @@ func (r *run) awaitSession(ctx context.Context, events *connection) error {
 	}
 }
 
-// sendInput starts a turn in an existing session. Sent any sooner than idle, the input would steer the last turn or be lost.
+// sendInput starts a turn in an existing session. It waits for the session to be idle, since input that is sent sooner
+// would join the previous turn or be lost.
 func (r *run) sendInput(ctx context.Context, saved *openai.AgentSession) (err error) {
-	for patience := time.Now().Add(provider.IdleTimeout); saved.Status != openai.AgentSessionStatusIdle; {
+	for deadline := time.Now().Add(provider.IdleTimeout); saved.Status != openai.AgentSessionStatusIdle; {
 		if saved.Status == openai.AgentSessionStatusFailed {
 			return r.sessionFailed(saved)
 		}
-		if time.Now().After(patience) {
+		if time.Now().After(deadline) {
 			return &provider.Lost{Reason: "OpenAI's session does not become idle"}
 		}
 		if err := provider.Pause(ctx); err != nil {
@@ -135,8 +134,8 @@ func (r *run) sendInput(ctx context.Context, saved *openai.AgentSession) (err er
 	return r.sendMessage(ctx)
 }
 
-// chaseInput acts on input that was sent and has not become a turn.
-func (r *run) chaseInput(ctx context.Context, saved *openai.AgentSession) error {
+// checkPendingInput handles input that was sent and has not become a turn.
+func (r *run) checkPendingInput(ctx context.Context, saved *openai.AgentSession) error {
 	switch {
 	case saved.Status == openai.AgentSessionStatusFailed:
 		return r.sessionFailed(saved)
@@ -155,7 +154,7 @@ func (r *run) sendMessage(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return r.at.WriteAhead(ctx, r.host, r.note, func(sending context.Context) error {
+	return r.at.WriteAhead(ctx, r.host, r.stageCheckpoint, func(sending context.Context) error {
 		return r.send(sending, r.at.Session, r.turn.ID, openai.AgentSessionInputParamUnion{
 			OfParamAgentSessionInputMessage: &openai.AgentSessionInputParamAgentSessionInputMessage{
 				Input: []openai.AgentSessionInputMessageParam{userMessage(input...)},

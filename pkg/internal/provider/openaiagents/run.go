@@ -15,7 +15,7 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/usage"
 )
 
-// run is one worker's stretch of one turn, over one connection.
+// run is one worker's part of one turn, over one connection.
 type run struct {
 	*Driver
 	turn provider.Turn
@@ -26,7 +26,7 @@ type run struct {
 	delivered map[string]bool
 	// previewable holds the messages whose first part began on this connection, so that no delta of theirs was missed.
 	previewable map[string]bool
-	// streamed is what the connection has said, in case the saved items lag behind it.
+	// streamed holds the items that came on this connection, in case the saved items lag behind.
 	streamed []item
 
 	// A run stops with an end, or to wait for tools.
@@ -64,7 +64,7 @@ func (r *run) drive(ctx context.Context) error {
 		return err
 	}
 	defer events.Close()
-	// The stream is open first, so nothing can fall between what is read now and what it says later.
+	// The stream is opened before the saved state is read, so that no event is missed in between.
 	if !created {
 		if err := r.catchUp(ctx); err != nil {
 			return err
@@ -75,17 +75,16 @@ func (r *run) drive(ctx context.Context) error {
 
 func (r *run) stopped() bool { return r.end != nil || r.waiting }
 
-// note stages the checkpoint, and the turn's origin once that is whole.
-func (r *run) note() {
+// stageCheckpoint stages the checkpoint, and the turn's origin once both its id and its model are known.
+func (r *run) stageCheckpoint() {
 	r.host.Checkpoint(r.at)
 	if r.at.Turn != "" && r.model != "" {
-		r.host.SetOrigin(
-			session.Origin{Model: r.model, Trace: &session.Trace{URL: traceViewer, SessionID: r.at.Session, TurnID: r.at.Turn}},
-		)
+		trace := &session.Trace{URL: traceViewer, SessionID: r.at.Session, TurnID: r.at.Turn}
+		r.host.SetOrigin(session.Origin{Model: r.model, Trace: trace})
 	}
 }
 
-// catchUp brings the run level with what OpenAI has saved, sending whatever OpenAI is waiting for.
+// catchUp reads what OpenAI has saved, acts on it, and sends whatever OpenAI is waiting for.
 func (r *run) catchUp(ctx context.Context) error {
 	saved, err := r.getSession(ctx, &r.at)
 	if err != nil {
@@ -106,9 +105,9 @@ func (r *run) catchUp(ctx context.Context) error {
 		return err
 	}
 	if turn == nil {
-		return r.chaseInput(ctx, saved)
+		return r.checkPendingInput(ctx, saved)
 	}
-	r.note()
+	r.stageCheckpoint()
 	if ended(turn) {
 		return r.finish(ctx, turn)
 	}
@@ -131,17 +130,17 @@ func (r *run) sessionFailed(saved *openai.AgentSession) error {
 
 func (r *run) readItems(ctx context.Context) error {
 	listed := map[string]bool{}
-	say := func(saved item) {
-		if said := saved.said(); said != nil && !listed[saved.ID] {
+	emit := func(saved item) {
+		if payload := saved.payload(); payload != nil && !listed[saved.ID] {
 			listed[saved.ID] = true
-			r.host.Emit(said)
+			r.host.Emit(payload)
 		}
 	}
-	if err := r.eachItem(ctx, &r.at, say); err != nil {
+	if err := r.eachItem(ctx, &r.at, emit); err != nil {
 		return err
 	}
 	for _, streamed := range r.streamed {
-		say(streamed)
+		emit(streamed)
 	}
 	return nil
 }
@@ -151,7 +150,7 @@ func (r *run) finish(ctx context.Context, turn *openai.Turn) error {
 		return err
 	}
 	r.end = &provider.End{Failure: r.failure(turn), Usage: usage.Reading{Tokens: tokens(turn.Usage)}}
-	// These come of what the session holds, so every later turn in it would fail too.
+	// These errors are caused by the session's content, so every later turn in it would fail too.
 	r.end.Lost = turn.Error.Code == "context_length_exceeded" || turn.Error.Code == "invalid_request"
 	return nil
 }
@@ -193,7 +192,7 @@ func (r *run) deliverResults(ctx context.Context, saved *openai.AgentSession) (a
 	return answered, nil
 }
 
-// unregistered is in the refusal of a result that came too soon.
+// unregistered is part of OpenAI's error message for a result that was sent too soon.
 const unregistered = "unknown pending tool call"
 
 func textOnly(result event.Result) event.Result {

@@ -36,12 +36,12 @@ func (d *Driver) getSession(ctx context.Context, at *checkpoint) (*openai.AgentS
 	return saved, d.Explain(err)
 }
 
-// findSession adopts the session of a create whose answer was never seen, if there is one.
+// findSession looks for the session of a create request whose response was lost, and puts it in the checkpoint.
 func (d *Driver) findSession(ctx context.Context, at *checkpoint) error {
 	if at.Session != "" || !at.Tried() {
 		return nil
 	}
-	// The filter finds it in a project of any size but may lag; the plain listing is prompt but may be crowded.
+	// The filtered listing works in a project of any size, but may lag. The plain one is up to date, but may be too long.
 	for _, filter := range []*map[string]string{{provider.CreateKeyName: at.CreateKey}, nil} {
 		params := openai.BetaAgentSessionListParams{Metadata: filter, Limit: openai.Int(pageSize)}
 		for range maxSearchPages {
@@ -65,8 +65,8 @@ func (d *Driver) findSession(ctx context.Context, at *checkpoint) error {
 	return nil
 }
 
-// findTurn reads the turn that our input started, or nil if none has appeared. Having a single writer makes that the
-// first root turn after Prior.
+// findTurn reads the turn that our input started, or nil if none has appeared. Only we write to the session, so it is
+// the first turn after Prior that is not a subagent's.
 func (d *Driver) findTurn(ctx context.Context, at *checkpoint) (*openai.Turn, error) {
 	if err := d.findSession(ctx, at); err != nil || at.Session == "" {
 		return nil, err

@@ -28,7 +28,7 @@ type item struct {
 	Error   textPieces `json:"error"`
 }
 
-// parseItem keeps what fits, since kinds of item that are not known here may use the same field names otherwise.
+// parseItem ignores errors, since an unknown kind of item may use these field names for other kinds of value.
 func parseItem(raw string) (parsed item) {
 	_ = json.Unmarshal([]byte(raw), &parsed)
 	return parsed
@@ -50,8 +50,8 @@ func (t *textPieces) UnmarshalJSON(data []byte) error {
 	return nil
 }
 
-// said returns the item as a message or a reasoning summary, or nil.
-func (i item) said() event.Payload {
+// payload returns the item as a message or a reasoning summary, or nil.
+func (i item) payload() event.Payload {
 	summary := strings.Join(i.Summary, "\n\n")
 	switch {
 	case i.Status == "in_progress":
@@ -130,8 +130,8 @@ func toolResult(turnID, callID string, result event.Result) openai.AgentSessionI
 	case !ev.Success:
 		ev.Error = openai.String(text)
 	case len(images) > 0:
-		ev.Output.OfArrayOfInputContents = userMessage(
-			append([]event.Part{{Type: event.TextPart, Text: text}}, images...)...).Content
+		parts := append([]event.Part{{Type: event.TextPart, Text: text}}, images...)
+		ev.Output.OfArrayOfInputContents = userMessage(parts...).Content
 	default:
 		ev.Output.OfString = openai.String(text)
 	}

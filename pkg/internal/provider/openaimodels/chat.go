@@ -57,7 +57,8 @@ func (c *Chat) body(request loop.Request) object {
 					Type: event.TextPart,
 					Text: "Attached to the result of " + call.ID + ", and not written by the user:",
 				}
-				files = append(append(files, caption), call.Attachments...)
+				files = append(files, caption)
+				files = append(files, call.Attachments...)
 			}
 		}
 		if files != nil {
@@ -80,10 +81,8 @@ func chatMessage(message loop.Message) any {
 		case event.ImagePart:
 			parts = append(parts, object{"type": "image_url", "image_url": object{"url": part.DataURL()}})
 		case event.DocumentPart:
-			parts = append(
-				parts,
-				object{"type": "file", "file": object{"filename": "document.pdf", "file_data": part.DataURL()}},
-			)
+			file := object{"filename": "document.pdf", "file_data": part.DataURL()}
+			parts = append(parts, object{"type": "file", "file": file})
 		default:
 			parts = append(parts, object{"type": "text", "text": part.Text})
 			texts = append(texts, part.Text)
@@ -96,10 +95,8 @@ func chatMessage(message loop.Message) any {
 	}
 	var calls []object
 	for _, call := range message.Calls {
-		calls = append(
-			calls,
-			object{"id": call.ID, "type": "function", "function": object{"name": call.Name, "arguments": call.Arguments}},
-		)
+		function := object{"name": call.Name, "arguments": call.Arguments}
+		calls = append(calls, object{"id": call.ID, "type": "function", "function": function})
 		sent["tool_calls"] = calls
 	}
 	return sent
@@ -152,8 +149,9 @@ func (c *Chat) call(ctx context.Context, request loop.Request, body object) (*lo
 		if chunk.Error != nil {
 			return false, loop.StreamError(c.Account, *chunk.Error)
 		}
-		// Some servers repeat running totals, so the last figure stands and none is added up.
-		reply.Model, reply.Tokens = cmp.Or(chunk.Model, reply.Model), cmp.Or(chunk.Usage.tokens(), reply.Tokens)
+		reply.Model = cmp.Or(chunk.Model, reply.Model)
+		// Some servers repeat running totals, so keep the last figure and do not add them up.
+		reply.Tokens = cmp.Or(chunk.Usage.tokens(), reply.Tokens)
 		for _, choice := range chunk.Choices {
 			output.add(choice.Delta, request.Delta)
 			finished = finished || choice.FinishReason != ""
@@ -163,7 +161,7 @@ func (c *Chat) call(ctx context.Context, request loop.Request, body object) (*lo
 	})
 	// A stream that breaks after the finish reason has lost only its usage.
 	if !finished {
-		// A running total is not what the call cost.
+		// Leave out the usage: a running total is not what the whole call cost.
 		return &loop.Reply{Model: reply.Model}, loop.EndedEarly(c.Account, err)
 	}
 	err = output.finish(reply, request.CallID)
@@ -174,7 +172,8 @@ func (o *chatOutput) add(delta map[string]json.RawMessage, preview func(int, str
 	for name, value := range delta {
 		var text string
 		var list []json.RawMessage
-		switch isText := json.Unmarshal(value, &text) == nil; {
+		isText := json.Unmarshal(value, &text) == nil
+		switch {
 		case name == "role" || isText && text == "":
 		case isText:
 			o.texts[name] = cmp.Or(o.texts[name], &strings.Builder{})
@@ -194,7 +193,8 @@ func (o *chatOutput) add(delta map[string]json.RawMessage, preview func(int, str
 	}
 }
 
-// addCall starts a call on a new id, and otherwise goes by the index, which some servers leave out or never change.
+// addCall adds a streamed piece of a tool call. A new id starts a new call. Otherwise the piece is matched by its
+// index, which some servers leave out or never change.
 func (o *chatOutput) addCall(encoded json.RawMessage) {
 	var piece struct {
 		ID       string
@@ -218,10 +218,10 @@ func (o *chatOutput) addCall(encoded json.RawMessage) {
 	if json.Unmarshal(piece.Function.Arguments, &text) != nil {
 		text = string(piece.Function.Arguments)
 	}
-	// A name after whole arguments is another call, unless the server only repeats what names and holds this one.
+	// A name that follows complete arguments starts another call, unless the server is only repeating this one.
 	named := call != nil && piece.Function.Name != "" && json.Valid([]byte(call.arguments.String()))
-	if named && (piece.ID != "" || piece.Index != nil) &&
-		(strings.TrimSpace(text) == "" || text == call.arguments.String()) {
+	identified := piece.ID != "" || piece.Index != nil
+	if named && identified && (strings.TrimSpace(text) == "" || text == call.arguments.String()) {
 		return
 	}
 	if call == nil || named {

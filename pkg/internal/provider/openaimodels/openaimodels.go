@@ -1,6 +1,6 @@
 // Package openaimodels makes model calls for our own loop, over OpenAI's Responses and Chat Completions APIs.
 //
-// Bodies are plain JSON and not the SDK's types, because outputs must be replayed with the fields that those do not know.
+// Bodies are plain JSON and not the SDK's types, because outputs must be sent back with fields that the SDK lacks.
 package openaimodels
 
 import (
@@ -21,7 +21,8 @@ import (
 
 type object = map[string]any
 
-// Options take nothing from the environment, and never retry: a repeated request would be paid for twice.
+// Options configures the SDK to read no environment variables and never to retry, since a repeated request would be
+// paid for twice.
 func Options(account provider.Account) []option.RequestOption {
 	return []option.RequestOption{
 		option.WithBaseURL(cmp.Or(account.BaseURL, "https://api.openai.com/v1")), option.WithAPIKey(account.Key),
@@ -61,7 +62,7 @@ func post(ctx context.Context, account provider.Account, path string, body objec
 	return response, account.Explain(err)
 }
 
-// wireUsage is either API's. Both count cached tokens inside input.
+// wireUsage is the usage of either API. Both count cached tokens as part of the input.
 type wireUsage struct {
 	Input            *int64         `json:"input_tokens"`
 	Output           *int64         `json:"output_tokens"`
@@ -88,10 +89,7 @@ func (u *wireUsage) tokens() *usage.Tokens {
 	}
 	cache := cmp.Or(u.InputDetails, u.PromptDetails, &inputDetails{})
 	return new(usage.Tokens{
-		Input: cmp.Or(
-			u.Input,
-			u.Prompt,
-		),
+		Input:      cmp.Or(u.Input, u.Prompt),
 		Output:     cmp.Or(u.Output, u.Completion),
 		CacheRead:  cache.Read,
 		CacheWrite: cache.Write,

@@ -45,7 +45,7 @@ func (r *Responses) Call(ctx context.Context, request loop.Request) (*loop.Reply
 	finished := false
 	err = stream(ctx, r.Account, "responses", body, func(data []byte) (bool, error) {
 		var event responseEvent
-		// An event of a type that is not known here may use these field names otherwise.
+		// Errors are ignored, since an unknown type of event may use these field names for other kinds of value.
 		_ = json.Unmarshal(data, &event)
 		switch event.Type {
 		case "response.output_text.delta":
@@ -53,14 +53,12 @@ func (r *Responses) Call(ctx context.Context, request loop.Request) (*loop.Reply
 				messageIndexes = append(messageIndexes, event.OutputIndex)
 			}
 			request.Delta(slices.Index(messageIndexes, event.OutputIndex), event.Delta)
-		// Only the copy in done has the whole of the encrypted reasoning.
 		case "response.output_item.done":
+			// Only this event has the whole of the encrypted reasoning.
 			items = append(items, event.Item)
 		case "error":
-			return false, loop.StreamError(
-				r.Account,
-				*cmp.Or(event.Error, &provider.VendorError{Code: event.Code, Message: event.Message}),
-			)
+			vendor := cmp.Or(event.Error, &provider.VendorError{Code: event.Code, Message: event.Message})
+			return false, loop.StreamError(r.Account, *vendor)
 		case "response.completed", "response.incomplete", "response.failed":
 			finished = true
 			reply.Model = event.Response.Model
@@ -117,7 +115,7 @@ func readItems(items []json.RawMessage, reply *loop.Reply, callID func(string) s
 			} else {
 				raw["summary"] = json.RawMessage("[]")
 			}
-			// Without its content, the item would be looked for in a store that never had it.
+			// Do not send the item back without its content: OpenAI would look it up, and has stored nothing.
 			if item.Encrypted == "" {
 				continue
 			}
@@ -146,16 +144,13 @@ func responsesBody(request loop.Request) (object, error) {
 	var tools, input []any
 	for _, tool := range agent.Tools {
 		// Strict mode would make every parameter required. The gate checks arguments instead.
-		tools = append(
-			tools,
-			object{
-				"type":        "function",
-				"name":        tool.Name,
-				"description": tool.Description,
-				"parameters":  tool.Parameters,
-				"strict":      false,
-			},
-		)
+		tools = append(tools, object{
+			"type":        "function",
+			"name":        tool.Name,
+			"description": tool.Description,
+			"parameters":  tool.Parameters,
+			"strict":      false,
+		})
 		body["tools"] = tools
 	}
 	for _, message := range request.Messages {

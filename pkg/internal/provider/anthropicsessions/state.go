@@ -17,12 +17,12 @@ const (
 	requiresAction = "requires_action"
 )
 
-// story is what a turn's events add up to. It is told anew from the start each time, so neither a repeated event nor the
-// order of a call and its verdict can matter.
-type story struct {
+// turnState is what a turn's events add up to. It is rebuilt from the first event each time, so neither a repeated
+// event nor the order of a call and its verdict can matter.
+type turnState struct {
 	begun bool
-	// happened holds the messages and the calls, in order.
-	happened []wireEvent
+	// outputs holds the agent's messages and calls, in order.
+	outputs  []wireEvent
 	verdicts map[string]event.Verdict
 	results  map[string]*event.Result
 
@@ -36,16 +36,16 @@ type story struct {
 	unmetered map[string]bool
 }
 
-// tell reads events that start with our message.
-func tell(events []wireEvent) story {
-	s := story{
+// buildState adds up a turn's events. The first one must be our message.
+func buildState(events []wireEvent) turnState {
+	s := turnState{
 		begun:     len(events) > 0,
 		verdicts:  map[string]event.Verdict{},
 		results:   map[string]*event.Result{},
 		unmetered: map[string]bool{},
 	}
 	seen := map[string]bool{}
-	// ended outlasts the status_running that comes just ahead of the next turn's message.
+	// ended remembers the stop reason across the status_running that comes just before the next turn's message.
 	ended := ""
 	for i, e := range events {
 		if seen[e.ID] {
@@ -69,11 +69,11 @@ func tell(events []wireEvent) story {
 	return s
 }
 
-func (s *story) add(e wireEvent) {
+func (s *turnState) add(e wireEvent) {
 	answers := cmp.Or(e.ToolUseID, e.CustomToolUseID, e.MCPToolUseID)
 	switch e.Type {
 	case "agent.message", customCall, builtinCall, mcpCall:
-		s.happened = append(s.happened, e)
+		s.outputs = append(s.outputs, e)
 	case "user.tool_confirmation":
 		s.verdicts[answers] = event.Deny
 		s.stop = ""
@@ -109,16 +109,16 @@ func (s *story) add(e wireEvent) {
 }
 
 // over reports whether Anthropic has stopped, and waits for nothing.
-func (s story) over() bool { return s.stop != "" && s.stop != requiresAction }
+func (s turnState) over() bool { return s.stop != "" && s.stop != requiresAction }
 
-func (s story) usage() usage.Reading {
+func (s turnState) usage() usage.Reading {
 	return usage.Reading{Tokens: &s.tokens, Settled: true, Incomplete: len(s.unmetered) > 0}
 }
 
-// end is for a story that is over or terminated.
-func (s story) end(account provider.Account) *provider.End {
+// end describes how the turn ended. Call it only if the turn is over or the session is terminated.
+func (s turnState) end(account provider.Account) *provider.End {
 	end := &provider.End{Usage: s.usage(), Lost: s.terminated || s.duplicate}
-	// Whatever a second message cost is not in this story.
+	// The cost of a second message is not counted here.
 	end.Usage.Incomplete = end.Usage.Incomplete || s.duplicate
 	fail := func(message string) { end.Failure = &event.Failure{Code: event.CodeProvider, Message: message} }
 	switch {
