@@ -13,10 +13,14 @@ import (
 
 // access says who may use an operation, besides the operator.
 type access struct {
-	// scopes has those of which a key needs one.
+	// A key needs at least one of these scopes.
 	scopes []string
-	// tokens admits a session token with such a scope, to its own session.
-	tokens, callbacks, public bool
+	// tokens also allows a session token with one of the scopes, for its own session only.
+	tokens bool
+	// callbacks also allows an async tool's callback token.
+	callbacks bool
+	// public needs no credential.
+	public bool
 }
 
 func keysWith(scopes ...string) access   { return access{scopes: scopes} }
@@ -24,44 +28,32 @@ func tokensWith(scopes ...string) access { return access{scopes: scopes, tokens:
 
 var operatorOnly = access{}
 
-// accessTo has every operation. One that is left out cannot be registered.
+// accessTo has the access rule of every operation. Registering an operation that is not listed panics.
 var accessTo = map[string]access{
 	"health":  {public: true},
 	"openapi": {public: true},
 
-	"get-session": tokensWith(
-		auth.ScopeRead,
-	),
-	"list-turns": tokensWith(auth.ScopeRead),
-	"get-turn":   tokensWith(auth.ScopeRead),
-	"read-events": tokensWith(
-		auth.ScopeRead,
-	),
+	"get-session":       tokensWith(auth.ScopeRead),
+	"list-turns":        tokensWith(auth.ScopeRead),
+	"get-turn":          tokensWith(auth.ScopeRead),
+	"read-events":       tokensWith(auth.ScopeRead),
 	"list-messages":     tokensWith(auth.ScopeRead),
 	"get-session-agent": tokensWith(auth.ScopeRead),
-	"run-ag-ui": tokensWith(
-		auth.ScopeTurns,
-	),
-	"send-turn":       tokensWith(auth.ScopeTurns),
-	"cancel-turn":     tokensWith(auth.ScopeTurns),
-	"answer-approval": tokensWith(auth.ScopeApprove),
-	"post-result":     {scopes: []string{auth.ScopeResults}, tokens: true, callbacks: true},
+	"run-ag-ui":         tokensWith(auth.ScopeTurns),
+	"send-turn":         tokensWith(auth.ScopeTurns),
+	"cancel-turn":       tokensWith(auth.ScopeTurns),
+	"answer-approval":   tokensWith(auth.ScopeApprove),
+	"post-result":       {scopes: []string{auth.ScopeResults}, tokens: true, callbacks: true},
 
-	"list-sessions": keysWith(
-		auth.ScopeRead,
-	),
-	"list-all-turns": keysWith(auth.ScopeRead),
-	"export-session": keysWith(auth.ScopeRead),
-	"list-approvals": keysWith(auth.ScopeRead, auth.ScopeApprove),
-	"open-session": keysWith(
-		auth.ScopeTurns,
-	),
-	"fork":        keysWith(auth.ScopeTurns),
-	"add-context": keysWith(auth.ScopeTurns),
-	"clear":       keysWith(auth.ScopeTurns),
-	"compact": keysWith(
-		auth.ScopeTurns,
-	),
+	"list-sessions":           keysWith(auth.ScopeRead),
+	"list-all-turns":          keysWith(auth.ScopeRead),
+	"export-session":          keysWith(auth.ScopeRead),
+	"list-approvals":          keysWith(auth.ScopeRead, auth.ScopeApprove),
+	"open-session":            keysWith(auth.ScopeTurns),
+	"fork":                    keysWith(auth.ScopeTurns),
+	"add-context":             keysWith(auth.ScopeTurns),
+	"clear":                   keysWith(auth.ScopeTurns),
+	"compact":                 keysWith(auth.ScopeTurns),
 	"configure-session-agent": keysWith(auth.ScopeTurns),
 	"unload-session-agent":    keysWith(auth.ScopeTurns),
 	"create-token":            keysWith(auth.TokenScopes...),
@@ -69,38 +61,23 @@ var accessTo = map[string]access{
 	"report-usage":            keysWith(auth.ScopeUsage),
 	"list-usage-records":      keysWith(auth.ScopeUsage),
 
-	"list-agents": keysWith(
-		auth.ScopeRead,
-		auth.ScopeAdmin,
-	),
-	"get-agent":    keysWith(auth.ScopeRead, auth.ScopeAdmin),
-	"export-agent": keysWith(auth.ScopeRead, auth.ScopeAdmin),
-	"list-providers": keysWith(
-		auth.ScopeRead,
-		auth.ScopeAdmin,
-	),
+	"list-agents":      keysWith(auth.ScopeRead, auth.ScopeAdmin),
+	"get-agent":        keysWith(auth.ScopeRead, auth.ScopeAdmin),
+	"export-agent":     keysWith(auth.ScopeRead, auth.ScopeAdmin),
+	"list-providers":   keysWith(auth.ScopeRead, auth.ScopeAdmin),
 	"list-undelivered": keysWith(auth.ScopeRead, auth.ScopeAdmin),
-	"list-mcp-servers": keysWith(
-		auth.ScopeRead,
-		auth.ScopeAdmin,
-	),
-	"get-mcp-server": keysWith(auth.ScopeRead, auth.ScopeAdmin),
+	"list-mcp-servers": keysWith(auth.ScopeRead, auth.ScopeAdmin),
+	"get-mcp-server":   keysWith(auth.ScopeRead, auth.ScopeAdmin),
 
-	"create-agent": keysWith(
-		auth.ScopeAdmin,
-	),
-	"import-agent": keysWith(auth.ScopeAdmin),
-	"update-agent": keysWith(auth.ScopeAdmin),
-	"delete-agent": keysWith(auth.ScopeAdmin),
-	"create-key": keysWith(
-		auth.ScopeAdmin,
-	),
-	"list-keys":  keysWith(auth.ScopeAdmin),
-	"get-key":    keysWith(auth.ScopeAdmin),
-	"revoke-key": keysWith(auth.ScopeAdmin),
-	"delete-session": keysWith(
-		auth.ScopeAdmin,
-	),
+	"create-agent":         keysWith(auth.ScopeAdmin),
+	"import-agent":         keysWith(auth.ScopeAdmin),
+	"update-agent":         keysWith(auth.ScopeAdmin),
+	"delete-agent":         keysWith(auth.ScopeAdmin),
+	"create-key":           keysWith(auth.ScopeAdmin),
+	"list-keys":            keysWith(auth.ScopeAdmin),
+	"get-key":              keysWith(auth.ScopeAdmin),
+	"revoke-key":           keysWith(auth.ScopeAdmin),
+	"delete-session":       keysWith(auth.ScopeAdmin),
 	"wake-turn":            keysWith(auth.ScopeAdmin),
 	"retry-undelivered":    keysWith(auth.ScopeAdmin),
 	"reconnect-mcp-server": keysWith(auth.ScopeAdmin),
@@ -132,12 +109,11 @@ func securityOf(operationID string) []map[string][]string {
 	return choices
 }
 
-// authorize comes before a request is parsed, so that a refused caller learns nothing from its answer.
+// authorize checks the operation's access rule. It runs before the request is parsed, so that a refused caller learns
+// nothing from validation errors.
 func authorize(request huma.Context, next func(huma.Context)) {
-	if err := accessTo[request.Operation().OperationID].admit(
-		auth.CallerOf(request.Context()),
-		request.Param("id"),
-	); err != nil {
+	rule := accessTo[request.Operation().OperationID]
+	if err := rule.admit(auth.CallerOf(request.Context()), request.Param("id")); err != nil {
 		_, out := humago.Unwrap(request)
 		writeProblem(out, problemFor(request.Context(), err))
 		return

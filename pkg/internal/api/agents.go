@@ -63,86 +63,49 @@ type InAgent struct {
 }
 
 func (s *Server) routeAgents(api huma.API) {
-	operation := func(id, method, below, summary string, status int) huma.Operation {
-		return huma.Operation{
-			OperationID:   id,
-			Method:        method,
-			Path:          "/v1/agents" + below,
-			Summary:       summary,
-			DefaultStatus: status,
-		}
-	}
-	route(api, operation("list-agents", http.MethodGet, "", "List agents by name", http.StatusOK), s.listAgents)
-	route(api, operation("create-agent", http.MethodPost, "", "Create an agent", http.StatusCreated), s.createAgent)
-	route(
-		api,
-		operation(
-			"import-agent",
-			http.MethodPost,
-			"/import",
-			"Create an agent from an OpenAI session config",
-			http.StatusCreated,
-		),
-		s.importAgent,
-	)
-	route(api, operation("get-agent", http.MethodGet, "/{name}", "Read an agent", http.StatusOK),
-		func(ctx context.Context, in *InAgent) (*answer[Agent], error) { return ok(s.readAgent(ctx, *in)) })
-	route(
-		api,
-		operation(
-			"update-agent",
-			http.MethodPut,
-			"/{name}",
-			"Replace an agent, from its sessions' next turns on",
-			http.StatusOK,
-		),
-		s.updateAgent,
-	)
-	route(
-		api,
-		operation(
-			"delete-agent",
-			http.MethodDelete,
-			"/{name}",
-			"Delete an agent; turns that have started go on",
-			http.StatusOK,
-		),
-		s.deleteAgent,
-	)
-	route(
-		api,
-		operation(
-			"export-agent",
-			http.MethodGet,
-			"/{name}/export",
-			"Write an agent as an OpenAI session config",
-			http.StatusOK,
-		),
-		s.exportAgent,
-	)
+	const all, named = "/v1/agents", "/v1/agents/{name}"
+	route(api, operation("list-agents", http.MethodGet, all, "List agents by name"), s.listAgents)
+
+	create := operation("create-agent", http.MethodPost, all, "Create an agent")
+	create.DefaultStatus = http.StatusCreated
+	route(api, create, s.createAgent)
+
+	importing := operation("import-agent", http.MethodPost, all+"/import", "Create an agent from an OpenAI session config")
+	importing.DefaultStatus = http.StatusCreated
+	route(api, importing, s.importAgent)
+
+	route(api, operation("get-agent", http.MethodGet, named, "Read an agent"),
+		func(ctx context.Context, in *InAgent) (*reply[Agent], error) { return ok(s.readAgent(ctx, *in)) })
+	route(api, operation("update-agent", http.MethodPut, named, "Replace an agent, from its sessions' next turns on"),
+		s.updateAgent)
+	route(api, operation("delete-agent", http.MethodDelete, named, "Delete an agent; turns that have started go on"),
+		s.deleteAgent)
+	route(api, operation("export-agent", http.MethodGet, named+"/export", "Write an agent as an OpenAI session config"),
+		s.exportAgent)
 }
 
 func agentOf(stored agents.Stored) Agent {
 	return Agent{Name: stored.Name, Source: "api", Revision: stored.Revision, Definition: *stored.Definition}
 }
 
-func configured(agent config.Agent) Agent {
+func agentFromConfig(agent config.Agent) Agent {
 	return Agent{Name: agent.Name, Source: "config", Definition: *agent.Definition}
 }
 
 func (s *Server) readAgent(ctx context.Context, in InAgent) (Agent, error) {
 	if agent, shared := s.Config.For(in.Tenant).Agents[in.Name]; shared {
-		return configured(agent), nil
+		return agentFromConfig(agent), nil
 	}
-	stored, err := s.existing(ctx, in)
+	stored, err := s.existingAgent(ctx, in)
 	if err != nil {
 		return Agent{}, err
 	}
 	return agentOf(stored), nil
 }
 
-// own reads the record that a tenant's agent of a name has or would have.
-func (s *Server) own(ctx context.Context, in InAgent) (agents.Stored, error) {
+// storedAgent reads the record of a tenant's own agent. The record has no definition if the agent does not exist. An
+// agent from the config is refused, because the API cannot change it.
+func (s *Server) storedAgent(ctx context.Context, in InAgent) (agents.Stored, error) {
 	if err := cmp.Or(in.check(), ids.Check("name", in.Name)); err != nil {
 		return agents.Stored{}, err
 	}
@@ -157,16 +120,16 @@ func (s *Server) own(ctx context.Context, in InAgent) (agents.Stored, error) {
 	return s.Agents.Stored(ctx, in.Tenant, in.Name)
 }
 
-func (s *Server) existing(ctx context.Context, in InAgent) (agents.Stored, error) {
-	stored, err := s.own(ctx, in)
+func (s *Server) existingAgent(ctx context.Context, in InAgent) (agents.Stored, error) {
+	stored, err := s.storedAgent(ctx, in)
 	if err == nil && stored.Definition == nil {
 		err = apierr.New(apierr.NotFound, "agent_not_found", "there is no agent %q; GET /v1/agents lists them", in.Name)
 	}
 	return stored, err
 }
 
-// revise stores the revision after one that was read. A nil definition deletes.
-func (s *Server) revise(
+// saveRevision stores a definition as the next revision of the record. A nil definition deletes the agent.
+func (s *Server) saveRevision(
 	ctx context.Context,
 	tenant string,
 	stored agents.Stored,
@@ -181,7 +144,7 @@ func (s *Server) revise(
 			return stored, err
 		}
 	}
-	stored.Revision = stored.Revision + 1
+	stored.Revision++
 	stored.Definition = definition
 	err := s.Agents.Store(ctx, tenant, stored)
 	if errors.Is(err, store.ErrConflict) {
@@ -203,17 +166,17 @@ func (s *Server) createAgent(ctx context.Context, in *struct {
 	InTenant
 	Body AgentRequest
 },
-) (*answer[Agent], error) {
+) (*reply[Agent], error) {
 	agent, err := s.create(ctx, InAgent{in.InTenant, in.Body.Name}, in.Body.Definition)
-	return &answer[Agent]{http.StatusCreated, agent}, err
+	return &reply[Agent]{http.StatusCreated, agent}, err
 }
 
 func (s *Server) create(ctx context.Context, in InAgent, definition config.Definition) (Agent, error) {
-	stored, err := s.own(ctx, in)
+	stored, err := s.storedAgent(ctx, in)
 	switch {
 	case err != nil:
 	case stored.Definition == nil:
-		stored, err = s.revise(ctx, in.Tenant, stored, &definition)
+		stored, err = s.saveRevision(ctx, in.Tenant, stored, &definition)
 	case !reflect.DeepEqual(*stored.Definition, definition):
 		err = apierr.New(apierr.Conflict, "agent_exists", "agent %q exists; update it with PUT, or use another name", in.Name)
 	}
@@ -227,8 +190,8 @@ func (s *Server) updateAgent(ctx context.Context, in *struct {
 	InAgent
 	Body UpdateRequest
 },
-) (*answer[Agent], error) {
-	stored, err := s.existing(ctx, in.InAgent)
+) (*reply[Agent], error) {
+	stored, err := s.existingAgent(ctx, in.InAgent)
 	switch {
 	case err != nil:
 	case cmp.Or(in.Body.Name, in.Name) != in.Name:
@@ -236,7 +199,7 @@ func (s *Server) updateAgent(ctx context.Context, in *struct {
 	case stored.Revision != in.Body.Revision:
 		err = staleRevision(in.Name)
 	default:
-		stored, err = s.revise(ctx, in.Tenant, stored, &in.Body.Definition)
+		stored, err = s.saveRevision(ctx, in.Tenant, stored, &in.Body.Definition)
 	}
 	if err != nil {
 		return nil, err
@@ -244,12 +207,12 @@ func (s *Server) updateAgent(ctx context.Context, in *struct {
 	return ok(agentOf(stored), nil)
 }
 
-func (s *Server) deleteAgent(ctx context.Context, in *InAgent) (*answer[Agent], error) {
-	stored, err := s.existing(ctx, *in)
+func (s *Server) deleteAgent(ctx context.Context, in *InAgent) (*reply[Agent], error) {
+	stored, err := s.existingAgent(ctx, *in)
 	if err != nil {
 		return nil, err
 	}
-	_, err = s.revise(ctx, in.Tenant, stored, nil)
+	_, err = s.saveRevision(ctx, in.Tenant, stored, nil)
 	return ok(agentOf(stored), err)
 }
 
@@ -257,12 +220,12 @@ func (s *Server) listAgents(ctx context.Context, in *struct {
 	InTenant
 	InList
 },
-) (*answer[List[Agent]], error) {
+) (*reply[List[Agent]], error) {
 	if err := cmp.Or(in.check(), ids.Check("cursor", cmp.Or(in.Cursor, "first"))); err != nil {
 		return nil, err
 	}
 	stored, err := s.Agents.ListStored(ctx, in.Tenant, in.Cursor, in.Limit+1)
-	// A deleted agent has a name and nothing to show, so a page may be short.
+	// A deleted agent counts towards the limit but is not shown, so a page may be short.
 	byName := map[string]*Agent{}
 	for _, record := range stored {
 		byName[record.Name] = nil
@@ -272,13 +235,14 @@ func (s *Server) listAgents(ctx context.Context, in *struct {
 	}
 	for name, agent := range s.Config.For(in.Tenant).Agents {
 		if name > in.Cursor {
-			byName[name] = new(configured(agent))
+			byName[name] = new(agentFromConfig(agent))
 		}
 	}
 	list := List[Agent]{Data: []Agent{}}
 	names := slices.Sorted(maps.Keys(byName))
 	if len(names) > in.Limit {
-		names, list.NextCursor = names[:in.Limit], &names[in.Limit-1]
+		names = names[:in.Limit]
+		list.NextCursor = &names[in.Limit-1]
 	}
 	for _, name := range names {
 		if agent := byName[name]; agent != nil {
@@ -293,44 +257,33 @@ func (s *Server) importAgent(ctx context.Context, in *struct {
 	InTenant
 	Body ImportRequest
 },
-) (*answer[Import], error) {
+) (*reply[Import], error) {
 	imported, err := openaiconfig.Import(in.Body.Config)
 	if err != nil {
 		return nil, err
 	}
 	definition := config.Definition{Provider: in.Body.Provider, Model: imported.Model, Instructions: imported.Instructions}
+	const leftOut = "%s %q is not in the config, so it is left out; turnbook agents import writes it as config"
 	warnings := append([]string{}, imported.Warnings...)
 	for _, tool := range imported.Tools {
 		if _, declared := s.Config.For(in.Tenant).Tools[tool.Name]; declared {
 			definition.Tools = append(definition.Tools, tool.Name)
 		} else {
-			warnings = append(
-				warnings,
-				fmt.Sprintf(
-					"function %q is not in the config, so it is left out; turnbook agents import writes it as config",
-					tool.Name,
-				),
-			)
+			warnings = append(warnings, fmt.Sprintf(leftOut, "function", tool.Name))
 		}
 	}
 	for _, server := range imported.MCPServers {
 		if _, declared := s.Config.For(in.Tenant).MCPServers[server.Name]; declared {
 			definition.Tools = append(definition.Tools, server.Name)
 		} else {
-			warnings = append(
-				warnings,
-				fmt.Sprintf(
-					"MCP server %q is not in the config, so it is left out; turnbook agents import writes it as config",
-					server.Name,
-				),
-			)
+			warnings = append(warnings, fmt.Sprintf(leftOut, "MCP server", server.Name))
 		}
 	}
 	agent, err := s.create(ctx, InAgent{in.InTenant, in.Body.Name}, definition)
-	return &answer[Import]{http.StatusCreated, Import{agent, warnings}}, err
+	return &reply[Import]{http.StatusCreated, Import{agent, warnings}}, err
 }
 
-func (s *Server) exportAgent(ctx context.Context, in *InAgent) (*answer[map[string]any], error) {
+func (s *Server) exportAgent(ctx context.Context, in *InAgent) (*reply[map[string]any], error) {
 	if _, err := s.readAgent(ctx, *in); err != nil {
 		return nil, err
 	}

@@ -15,7 +15,7 @@ import (
 )
 
 func (s *Server) routeAGUI(api huma.API) {
-	documented := alsoAs(responses[Turn](api, map[int]string{200: "AG-UI events."}), eventStreamType)
+	documented := withMediaType(responses[Turn](api, map[int]string{200: "AG-UI events."}), eventStreamType)
 	delete(documented["200"].Content, jsonType)
 	route(api, huma.Operation{
 		OperationID: "run-ag-ui",
@@ -23,7 +23,8 @@ func (s *Server) routeAGUI(api huma.API) {
 		Path:        "/v1/agents/{name}/ag-ui",
 		Summary:     "Run an agent for an AG-UI front end",
 		Responses:   documented,
-		Description: "It needs the scope read too; results for a front-end tool's result, and approve for an interrupt's answer.",
+		Description: "It needs the scope read too; results for a front-end tool's result, " +
+			"and approve for an interrupt's answer.",
 	}, s.runAGUI)
 }
 

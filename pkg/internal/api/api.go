@@ -1,4 +1,4 @@
-// Package api is the way in: the HTTP API, and the producers' messages that share its rules.
+// Package api serves the HTTP API. It also accepts producers' queue messages, by the same rules.
 package api
 
 import (
@@ -26,7 +26,8 @@ type Server struct {
 	OperatorKey func(context.Context) (auth.KeyHash, error)
 	// Poll is how often a wait or a stream looks for what other processes have written.
 	Poll time.Duration
-	// MaxRun bounds an AG-UI run, whose client cannot resume it. The default is that of any stream.
+	// MaxRun limits how long an AG-UI run may stream. Its client cannot resume it. The default is the same as for any
+	// other stream.
 	MaxRun      time.Duration
 	DeadLetters DeadLetterQueues
 	// CheckStorage, if set, says why nothing can be stored. Its error is shown to anyone.
@@ -60,14 +61,19 @@ func (s *Server) Handler() http.Handler {
 	return s.allowOrigins(s.guard(mux))
 }
 
-// route registers an operation whose handler may return a session.Refusal.
+// operation describes a route that needs only a summary in the OpenAPI document.
+func operation(id, method, path, summary string) huma.Operation {
+	return huma.Operation{OperationID: id, Method: method, Path: path, Summary: summary}
+}
+
+// route registers an operation, and turns any error from its handler into a Problem.
 func route[I, O any](api huma.API, op huma.Operation, handle func(context.Context, *I) (*O, error)) {
 	// The guard has already read the body and enforced the limit.
 	op.MaxBodyBytes = -1
 	op.BodyReadTimeout = -1
 	op.Security = securityOf(op.OperationID)
 	huma.Register(api, op, func(ctx context.Context, in *I) (*O, error) {
-		if about, names := any(in).(interface{ subject() telemetry.Subject }); names {
+		if about, hasSubject := any(in).(interface{ subject() telemetry.Subject }); hasSubject {
 			ctx = telemetry.About(ctx, about.subject())
 		}
 		out, err := handle(ctx, in)
@@ -78,14 +84,14 @@ func route[I, O any](api huma.API, op huma.Operation, handle func(context.Contex
 	})
 }
 
-// answer is a JSON response.
-type answer[T any] struct {
+// reply is a JSON response.
+type reply[T any] struct {
 	Status int
 	Body   T
 }
 
-func ok[T any](body T, err error) (*answer[T], error) {
-	return &answer[T]{Status: http.StatusOK, Body: body}, err
+func ok[T any](body T, err error) (*reply[T], error) {
+	return &reply[T]{Status: http.StatusOK, Body: body}, err
 }
 
 // InTenant is the part of a request that names the tenant.

@@ -59,7 +59,7 @@ func (s *Server) answerApproval(ctx context.Context, in *struct {
 	InCall
 	Body ApprovalRequest
 },
-) (*answer[event.ApprovalResolved], error) {
+) (*reply[event.ApprovalResolved], error) {
 	ref, err := in.ref()
 	if in.Body.Decision == "" && in.Body.OptionID == "" {
 		err = apierr.Invalid("decision", "this field is required; add it")
@@ -81,7 +81,7 @@ func (s *Server) listApprovals(ctx context.Context, in *struct {
 	InTenant
 	InList
 },
-) (*answer[List[Approval]], error) {
+) (*reply[List[Approval]], error) {
 	if err := in.check(); err != nil {
 		return nil, err
 	}

@@ -30,7 +30,7 @@ func unauthorized(detail string) *Problem {
 
 var errUnauthorized = unauthorized("the key is missing or wrong; send the header Authorization: Bearer KEY")
 
-// authenticate also sets the request's tenant, for a credential that has one.
+// authenticate identifies the caller. If the credential belongs to a tenant, it sets the request's tenant header.
 func (s *Server) authenticate(r *http.Request) (auth.Caller, error) {
 	scheme, key, _ := strings.Cut(r.Header.Get("Authorization"), " ")
 	key = strings.TrimSpace(key)
@@ -51,19 +51,14 @@ func (s *Server) authenticate(r *http.Request) (auth.Caller, error) {
 		}, nil
 	}
 	if !strings.HasPrefix(key, auth.KeyPrefix) && !strings.HasPrefix(key, auth.TokenPrefix) {
-		return auth.Caller{
-				Kind:       auth.CallbackToken,
-				Credential: auth.Credential{ID: event.CallbackKeyID},
-				Secret:     key,
-			}, s.checkCallback(
-				r,
-				key,
-			)
+		who := auth.Caller{Kind: auth.CallbackToken, Credential: auth.Credential{ID: event.CallbackKeyID}, Secret: key}
+		return who, s.checkCallback(r, key)
 	}
 	who := auth.Caller{Kind: auth.TenantKey}
 	who.Credential, err = s.activeCredential(r.Context(), auth.CredentialID(key), "this credential")
 	if err == nil && who.SessionID != "" {
-		who.Kind, err = auth.SessionToken, s.checkToken(r.Context(), who.Credential, operatorHash)
+		who.Kind = auth.SessionToken
+		err = s.checkToken(r.Context(), who.Credential, operatorHash)
 	}
 	if err == nil && cmp.Or(named, who.Tenant) != who.Tenant {
 		err = auth.Forbidden("this credential is for the tenant %q; leave the header out", who.Tenant).WithField(tenantHeader)
@@ -72,7 +67,7 @@ func (s *Server) authenticate(r *http.Request) (auth.Caller, error) {
 	return who, err
 }
 
-// activeCredential reads it anew for each request, so that a revocation holds at once.
+// activeCredential reads a credential from the store on every request, so that revoking it takes effect at once.
 func (s *Server) activeCredential(ctx context.Context, id, what string) (auth.Credential, error) {
 	credential, err := auth.Get(ctx, s.DB, id)
 	if credential == nil {
@@ -84,7 +79,7 @@ func (s *Server) activeCredential(ctx context.Context, id, what string) (auth.Cr
 	return *credential, err
 }
 
-// checkToken ends a token with the key that made it, and with its session.
+// checkToken refuses a session token if the key that made it no longer works, or if its session has been deleted.
 func (s *Server) checkToken(ctx context.Context, token auth.Credential, operatorHash string) error {
 	if token.CreatedBy != operatorID {
 		if _, err := s.activeCredential(ctx, token.CreatedBy, "the key that made this token"); err != nil {
@@ -111,7 +106,7 @@ func (s *Server) checkCallback(r *http.Request, token string) error {
 	if tenant == "" || match == nil || r.Method != http.MethodPost {
 		return errUnauthorized
 	}
-	var past event.CallHistory
+	var history event.CallHistory
 	var snapshot ledger.Snapshot
 	ref, err := InSession{InTenant{tenant}, match[1]}.ref()
 	if err == nil {
@@ -119,13 +114,15 @@ func (s *Server) checkCallback(r *http.Request, token string) error {
 	}
 	switch open := snapshot.Call(match[2]); {
 	case open != nil:
-		past.TokenHashes = open.TokenHashes
+		history.TokenHashes = open.TokenHashes
 	case snapshot.Exists():
-		past, err = s.Engine.Ledger.CallHistory(r.Context(), snapshot.Head, match[2])
+		history, err = s.Engine.Ledger.CallHistory(r.Context(), snapshot.Head, match[2])
 	default:
-		past.TokenHashes = snapshot.ClosedTokens
+		history.TokenHashes = snapshot.ClosedTokens
 	}
-	if _, refused := errors.AsType[*apierr.Error](err); refused || err == nil && !slices.Contains(past.TokenHashes, hash) {
+	_, refused := errors.AsType[*apierr.Error](err)
+	wrongToken := err == nil && !slices.Contains(history.TokenHashes, hash)
+	if refused || wrongToken {
 		return errUnauthorized
 	}
 	r.Header.Set(tenantHeader, tenant)

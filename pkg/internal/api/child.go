@@ -22,7 +22,8 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/session"
 )
 
-// SessionAgent is what a session's ACP agent last said of itself. Before the first turn, it is what a new one says.
+// SessionAgent is what a session's ACP agent last reported about itself. Before the first turn, it is what a newly
+// started agent reports.
 type SessionAgent struct {
 	event.AgentIdentity
 	ConfigOptions []map[string]any `json:"config_options" nullable:"false" doc:"In ACP's own form, with the values that the next turn will have."`
@@ -36,46 +37,24 @@ type ConfigureRequest struct {
 	Values   map[string]json.RawMessage `json:"values" minProperties:"1" maxProperties:"100" doc:"By the option's id: one of its values, or a boolean."`
 }
 
-// harmlessOptions are the categories that any caller may set. Others, such as a mode, may switch permission requests off.
+// harmlessOptions are the categories of option that any caller may set. Others, such as a mode, may switch permission
+// requests off.
 var harmlessOptions = []string{"model", "thought_level"}
 
 func (s *Server) routeChild(api huma.API) {
 	const agent = "/v1/sessions/{id}/agent"
-	route(
-		api,
-		huma.Operation{
-			OperationID: "get-session-agent",
-			Method:      http.MethodGet,
-			Path:        agent,
-			Summary:     "Read an ACP agent's info, capabilities and options",
-		},
-		func(ctx context.Context, in *InSession) (*answer[SessionAgent], error) {
+	route(api, operation("get-session-agent", http.MethodGet, agent, "Read an ACP agent's info, capabilities and options"),
+		func(ctx context.Context, in *InSession) (*reply[SessionAgent], error) {
 			head, err := s.head(ctx, *in)
 			if err != nil {
 				return nil, err
 			}
 			return ok(s.sessionAgent(ctx, head))
-		},
-	)
-	route(
-		api,
-		huma.Operation{
-			OperationID: "configure-session-agent",
-			Method:      http.MethodPost,
-			Path:        agent + "/config",
-			Summary:     "Set an ACP agent's options",
-		},
-		s.configure,
-	)
-	route(
-		api,
-		huma.Operation{
-			OperationID: "unload-session-agent",
-			Method:      http.MethodPost,
-			Path:        agent + "/unload",
-			Summary:     "End an idle ACP agent's process",
-		},
-		func(ctx context.Context, in *InSession) (*answer[Session], error) {
+		})
+	route(api, operation("configure-session-agent", http.MethodPost, agent+"/config", "Set an ACP agent's options"),
+		s.configure)
+	route(api, operation("unload-session-agent", http.MethodPost, agent+"/unload", "End an idle ACP agent's process"),
+		func(ctx context.Context, in *InSession) (*reply[Session], error) {
 			ref, err := in.ref()
 			if err == nil {
 				_, err = s.Engine.Apply(ctx, ref, session.Unload{})
@@ -84,8 +63,7 @@ func (s *Server) routeChild(api huma.API) {
 				return nil, err
 			}
 			return ok(s.readSession(ctx, ref))
-		},
-	)
+		})
 }
 
 func (s *Server) sessionAgent(ctx context.Context, head session.Head) (SessionAgent, error) {
@@ -102,13 +80,13 @@ func (s *Server) sessionAgent(ctx context.Context, head session.Head) (SessionAg
 			agent.Provider.Kind,
 		)
 	}
-	said, err := s.lastSaid(ctx, head, agent.Provider)
+	reported, err := s.lastReported(ctx, head, agent.Provider)
 	if err != nil {
 		return shown, err
 	}
-	shown.AgentIdentity = said.AgentIdentity
+	shown.AgentIdentity = reported.AgentIdentity
 	var options []map[string]any
-	_ = json.Unmarshal(said.Options, &options)
+	_ = json.Unmarshal(reported.Options, &options)
 	for _, option := range options {
 		id, isOption := option["id"].(string)
 		if !isOption {
@@ -126,11 +104,11 @@ func (s *Server) sessionAgent(ctx context.Context, head session.Head) (SessionAg
 	return shown, nil
 }
 
-func (s *Server) lastSaid(
+func (s *Server) lastReported(
 	ctx context.Context,
 	head session.Head,
 	declared config.Provider,
-) (said provider.Health, _ error) {
+) (reported provider.Health, _ error) {
 	if head.Child.StartedSeq == 0 {
 		checked, err := s.Catalogues.Checked(ctx, declared.Source())
 		if err == nil && checked.ListedAt.IsZero() {
@@ -143,20 +121,20 @@ func (s *Server) lastSaid(
 		return checked.Health, err
 	}
 	started, err := ledger.PayloadAt[event.AgentStarted](ctx, s.Engine.Ledger, head, head.Child.StartedSeq)
-	said.AgentIdentity = started.AgentIdentity
+	reported.AgentIdentity = started.AgentIdentity
 	if err != nil || head.Child.OptionsSeq == 0 {
-		return said, err
+		return reported, err
 	}
 	listed, err := ledger.PayloadAt[event.AgentConfigOptions](ctx, s.Engine.Ledger, head, head.Child.OptionsSeq)
-	said.Options = listed.Options
-	return said, err
+	reported.Options = listed.Options
+	return reported, err
 }
 
 func (s *Server) configure(ctx context.Context, in *struct {
 	InSession
 	Body ConfigureRequest
 },
-) (*answer[SessionAgent], error) {
+) (*reply[SessionAgent], error) {
 	head, err := s.head(ctx, in.InSession)
 	if err != nil {
 		return nil, err
@@ -166,11 +144,8 @@ func (s *Server) configure(ctx context.Context, in *struct {
 		err = cmp.Or(err, shown.check(auth.CallerOf(ctx), id, in.Body.Values[id]))
 	}
 	if err == nil {
-		head, err = s.Engine.Apply(
-			ctx,
-			head.Ref,
-			session.Configure{Key: rand.Text(), Revision: in.Body.Revision, Values: in.Body.Values},
-		)
+		change := session.Configure{Key: rand.Text(), Revision: in.Body.Revision, Values: in.Body.Values}
+		head, err = s.Engine.Apply(ctx, head.Ref, change)
 	}
 	if err != nil {
 		return nil, err

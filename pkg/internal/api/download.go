@@ -24,7 +24,8 @@ func jsonResponse(body any) *huma.StreamResponse {
 	}}
 }
 
-// download streams a file of any length. If that fails, the connection is broken, so that no part can pass for the whole.
+// download streams a file of any length. If writing fails, it breaks the connection, so that the client cannot mistake
+// part of the file for all of it.
 func download(mediaType, name string, write func(context.Context, io.Writer) error) *huma.StreamResponse {
 	return &huma.StreamResponse{Body: func(response huma.Context) {
 		response.SetHeader("Content-Type", mediaType+"; charset=utf-8")
@@ -34,14 +35,15 @@ func download(mediaType, name string, write func(context.Context, io.Writer) err
 		if err == nil {
 			err = out.Flush()
 		}
-		if err != nil && !errors.Is(err, errAnswered) {
+		if err != nil && !errors.Is(err, errProblemSent) {
 			slog.WarnContext(response.Context(), "a download was cut short", "error", err)
 			panic(http.ErrAbortHandler)
 		}
 	}}
 }
 
-func alsoAs(documented map[string]*huma.Response, mediaType string) map[string]*huma.Response {
+// withMediaType documents one more media type for an operation's 200 response.
+func withMediaType(documented map[string]*huma.Response, mediaType string) map[string]*huma.Response {
 	documented["200"].Content[mediaType] = &huma.MediaType{Schema: &huma.Schema{Type: huma.TypeString}}
 	return documented
 }

@@ -27,7 +27,7 @@ const (
 	maxPageBytes = 4 << 20
 )
 
-// EventPage is a stretch of the ledger, oldest first.
+// EventPage is a page of the ledger, oldest first.
 type EventPage struct {
 	Data          []Event `json:"data" nullable:"false"`
 	NextCursor    *string `json:"next_cursor" doc:"Pass it as after, for the next page. Null if there is nothing after this page."`
@@ -37,29 +37,29 @@ type EventPage struct {
 
 type eventsRequest struct {
 	InSession
-	After       bound  `query:"after" doc:"Only events with a higher seq."`
-	Before      bound  `query:"before" doc:"Only events with a lower seq. Without after, the page is the newest of them."`
-	Limit       int64  `query:"limit" minimum:"1" maximum:"1000" default:"100" doc:"A page also ends once it holds 4 MiB."`
-	Accept      string `header:"Accept" hidden:"true"`
-	LastEventID string `header:"Last-Event-ID" doc:"For a stream: takes the place of after."`
+	After       optionalSeq `query:"after" doc:"Only events with a higher seq."`
+	Before      optionalSeq `query:"before" doc:"Only events with a lower seq. Without after, the page is the newest of them."`
+	Limit       int64       `query:"limit" minimum:"1" maximum:"1000" default:"100" doc:"A page also ends once it holds 4 MiB."`
+	Accept      string      `header:"Accept" hidden:"true"`
+	LastEventID string      `header:"Last-Event-ID" doc:"For a stream: takes the place of after."`
 }
 
-// bound is a sequence number that tells 0 from absent.
-type bound struct {
+// optionalSeq is a sequence number in a query, where 0 and absent mean different things.
+type optionalSeq struct {
 	Seq   int64
 	Given bool
 }
 
-// Schema makes a bound a huma.SchemaProvider.
-func (bound) Schema(huma.Registry) *huma.Schema {
+// Schema makes an optionalSeq a huma.SchemaProvider.
+func (optionalSeq) Schema(huma.Registry) *huma.Schema {
 	return &huma.Schema{Type: huma.TypeInteger, Minimum: new(0.0), Maximum: new(float64(1 << 40))}
 }
 
-// Receiver makes a bound a huma.ParamWrapper.
-func (b *bound) Receiver() reflect.Value { return reflect.ValueOf(&b.Seq).Elem() }
+// Receiver makes an optionalSeq a huma.ParamWrapper.
+func (b *optionalSeq) Receiver() reflect.Value { return reflect.ValueOf(&b.Seq).Elem() }
 
-// OnParamSet makes a bound a huma.ParamReactor.
-func (b *bound) OnParamSet(isSet bool, _ any) { b.Given = isSet }
+// OnParamSet makes an optionalSeq a huma.ParamReactor.
+func (b *optionalSeq) OnParamSet(isSet bool, _ any) { b.Given = isSet }
 
 func (s *Server) routeEvents(api huma.API) {
 	registry := api.OpenAPI().Components.Schemas
@@ -79,7 +79,7 @@ func (s *Server) routeEvents(api huma.API) {
 		Responses:   documented,
 	}, s.readEvents)
 
-	lines := alsoAs(responses[Event](api, map[int]string{200: "Every event so far, one on each line."}), linesType)
+	lines := withMediaType(responses[Event](api, map[int]string{200: "Every event so far, one on each line."}), linesType)
 	delete(lines["200"].Content, jsonType)
 	route(api, huma.Operation{
 		OperationID: "export-session",
@@ -148,7 +148,8 @@ func (s *Server) eventPage(ctx context.Context, head session.Head, in *eventsReq
 			break
 		}
 	}
-	if count := int64(len(page.Data)); backward {
+	count := int64(len(page.Data))
+	if backward {
 		slices.Reverse(page.Data)
 		first = last - count + 1
 	} else {

@@ -18,7 +18,7 @@ import (
 
 const (
 	maxBodyBytes = 4 << 20
-	// maxBodyValues bounds the parser, which spends far more on a value than the two bytes that it takes to write one.
+	// maxBodyValues limits the parser's work. A value can be written in two bytes, but costs far more to parse.
 	maxBodyValues   = 200_000
 	bodyReadTimeout = time.Minute
 )
@@ -48,7 +48,8 @@ func (s *Server) guard(next http.Handler) http.Handler {
 	})
 }
 
-// allowOrigins answers browsers' preflight requests, which carry no key. Any header may be sent, since there are no cookies.
+// allowOrigins answers browsers' preflight requests, which carry no key. Any header may be sent, since there are no
+// cookies.
 func (s *Server) allowOrigins(next http.Handler) http.Handler {
 	if s.Config == nil || len(s.Config.Origins) == 0 {
 		return next
@@ -86,7 +87,7 @@ func readBody(w http.ResponseWriter, r *http.Request) error {
 	}
 	_ = connection.SetReadDeadline(time.Time{})
 	maxValues := maxBodyValues
-	// A tool's result is whatever the tool gave, and its poster cannot be asked for less.
+	// Whoever posts a tool's result cannot make it smaller, so only the limit on bytes applies.
 	if strings.HasSuffix(r.URL.Path, "/result") {
 		maxValues = maxBodyBytes
 	}
@@ -100,7 +101,8 @@ func readBody(w http.ResponseWriter, r *http.Request) error {
 	return nil
 }
 
-// checkText refuses what a JSON parser would quietly alter or choke on.
+// checkText refuses a body that a JSON parser would silently alter, or that is too deep or too large to parse. It
+// removes a byte order mark.
 func checkText(body []byte, maxValues int) ([]byte, error) {
 	if !utf8.Valid(body) {
 		return nil, newProblem(http.StatusBadRequest, "invalid_json", "the body is not UTF-8; encode it as UTF-8")

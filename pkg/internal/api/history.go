@@ -39,34 +39,26 @@ type MessageRequest struct {
 }
 
 func (s *Server) routeHistory(api huma.API) {
-	operation := func(id, method, below, summary string) huma.Operation {
-		return huma.Operation{OperationID: id, Method: method, Path: "/v1/sessions/{id}/" + below, Summary: summary}
-	}
-	route(
-		api,
-		operation("list-messages", http.MethodGet, "messages", "Read the conversation as a model is shown it"),
-		s.listMessages,
-	)
-	route(api, operation("add-context", http.MethodPost, "context", "Add messages without starting a turn"), s.addContext)
-	route(api, operation("clear", http.MethodPost, "clear", "Start the conversation afresh"),
-		func(ctx context.Context, in *InKeyed) (*answer[Session], error) { return s.editHistory(ctx, *in, nil) })
+	const path = "/v1/sessions/{id}"
+	list := operation("list-messages", http.MethodGet, path+"/messages", "Read the conversation as a model is shown it")
+	route(api, list, s.listMessages)
+	route(api, operation("add-context", http.MethodPost, path+"/context", "Add messages without starting a turn"),
+		s.addContext)
+	route(api, operation("clear", http.MethodPost, path+"/clear", "Start the conversation afresh"),
+		func(ctx context.Context, in *InKeyed) (*reply[Session], error) { return s.editHistory(ctx, *in, nil) })
 
-	fork := operation("fork", http.MethodPost, "fork", "Copy the conversation into a new session")
+	fork := operation("fork", http.MethodPost, path+"/fork", "Copy the conversation into a new session")
 	fork.Responses = responses[Session](api, map[int]string{201: "The new session.", 200: "This fork was made before."})
 	route(api, fork, s.fork)
 
-	compact := operation(
-		"compact",
-		http.MethodPost,
-		"compact",
-		"Replace the conversation with a summary, in a turn of its own",
-	)
+	compact := operation("compact", http.MethodPost, path+"/compact",
+		"Replace the conversation with a summary, in a turn of its own")
 	compact.Responses = turnResponses(api)
 	route(api, compact, func(ctx context.Context, in *struct {
 		InKeyed
 		InWait
 	},
-	) (*answer[Turn], error) {
+	) (*reply[Turn], error) {
 		return s.acceptAndWait(ctx, in.InKeyed, in.InWait, session.TurnRequest{Kind: event.CompactionTurn})
 	})
 }
@@ -75,7 +67,7 @@ func (s *Server) listMessages(ctx context.Context, in *struct {
 	InSession
 	InList
 },
-) (*answer[List[event.Entry]], error) {
+) (*reply[List[event.Entry]], error) {
 	head, err := s.head(ctx, in.InSession)
 	if err != nil {
 		return nil, err
@@ -99,7 +91,7 @@ func (s *Server) addContext(ctx context.Context, in *struct {
 	InKeyed
 	Body ContextRequest
 },
-) (*answer[Session], error) {
+) (*reply[Session], error) {
 	entries := make([]event.Entry, len(in.Body.Messages))
 	for i, message := range in.Body.Messages {
 		field := fmt.Sprintf("messages[%d].content", i)
@@ -107,8 +99,8 @@ func (s *Server) addContext(ctx context.Context, in *struct {
 		if err != nil {
 			return nil, err
 		}
-		if message.Role == event.AssistantRole &&
-			slices.ContainsFunc(parts, func(part event.Part) bool { return part.Type != event.TextPart }) {
+		hasFile := slices.ContainsFunc(parts, func(part event.Part) bool { return part.Type != event.TextPart })
+		if message.Role == event.AssistantRole && hasFile {
 			return nil, apierr.Invalid(field, "an assistant's message holds only text")
 		}
 		entries[i] = event.Entry{Role: message.Role, Content: parts}
@@ -116,7 +108,7 @@ func (s *Server) addContext(ctx context.Context, in *struct {
 	return s.editHistory(ctx, in.InKeyed, entries)
 }
 
-func (s *Server) editHistory(ctx context.Context, in InKeyed, add []event.Entry) (*answer[Session], error) {
+func (s *Server) editHistory(ctx context.Context, in InKeyed, add []event.Entry) (*reply[Session], error) {
 	ref, err := in.ref()
 	if err != nil {
 		return nil, err
@@ -131,12 +123,12 @@ func (s *Server) editHistory(ctx context.Context, in InKeyed, add []event.Entry)
 	return ok(s.readSession(ctx, ref))
 }
 
-// fork copies, so that a fork depends on nothing of its source.
+// fork copies the messages into the new session, so that it does not depend on the original in any way.
 func (s *Server) fork(ctx context.Context, in *struct {
 	InSession
 	Body *ForkRequest
 },
-) (*answer[Session], error) {
+) (*reply[Session], error) {
 	head, err := s.head(ctx, in.InSession)
 	if err != nil {
 		return nil, err
@@ -156,10 +148,7 @@ func (s *Server) fork(ctx context.Context, in *struct {
 	}
 	history.CloseCalls(entries)
 	return s.open(ctx, in.InTenant, request.ID, session.Open{
-		Agent: cmp.Or(
-			request.Agent,
-			head.Agent,
-		),
+		Agent:    cmp.Or(request.Agent, head.Agent),
 		User:     head.User,
 		Details:  details,
 		AskedSeq: *cmp.Or(request.Seq, new(int64(0))),

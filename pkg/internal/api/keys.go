@@ -86,26 +86,14 @@ func (s *Server) routeKeys(api huma.API) {
 		DefaultStatus: http.StatusCreated,
 		Description:   "It can have no scope that its maker lacks, and cannot expire later.",
 	}, s.createKey)
-	route(
-		api,
-		huma.Operation{OperationID: "list-keys", Method: http.MethodGet, Path: keys, Summary: "List keys, newest first"},
-		s.listKeys,
-	)
-	route(api, huma.Operation{OperationID: "get-key", Method: http.MethodGet, Path: keys + "/{id}", Summary: "Read a key"},
-		func(ctx context.Context, in *InKey) (*answer[Key], error) {
+	route(api, operation("list-keys", http.MethodGet, keys, "List keys, newest first"), s.listKeys)
+	route(api, operation("get-key", http.MethodGet, keys+"/{id}", "Read a key"),
+		func(ctx context.Context, in *InKey) (*reply[Key], error) {
 			key, err := s.key(ctx, *in)
 			return ok(keyOf(key), err)
 		})
-	route(
-		api,
-		huma.Operation{
-			OperationID: "revoke-key",
-			Method:      http.MethodDelete,
-			Path:        keys + "/{id}",
-			Summary:     "Revoke a key and its session tokens",
-		},
-		s.revokeKey,
-	)
+	route(api, operation("revoke-key", http.MethodDelete, keys+"/{id}", "Revoke a key and its session tokens"),
+		s.revokeKey)
 	route(api, huma.Operation{
 		OperationID:   "create-token",
 		Method:        http.MethodPost,
@@ -114,22 +102,18 @@ func (s *Server) routeKeys(api huma.API) {
 		DefaultStatus: http.StatusCreated,
 		Description:   "The key needs every scope that it grants.",
 	}, s.createToken)
-	route(
-		api,
-		huma.Operation{
-			OperationID: "get-caller",
-			Method:      http.MethodGet,
-			Path:        "/v1/caller",
-			Summary:     "Read what this credential may do",
-		},
-		func(ctx context.Context, in *InTenant) (*answer[Caller], error) {
+	route(api, operation("get-caller", http.MethodGet, "/v1/caller", "Read what this credential may do"),
+		func(ctx context.Context, in *InTenant) (*reply[Caller], error) {
 			who := auth.CallerOf(ctx)
-			return ok(
-				Caller{who.ID, who.Kind, in.Tenant, who.Scopes, plainjson.OrNull(who.SessionID), plainjson.OrNull(who.ExpiresAt)},
-				in.check(),
-			)
-		},
-	)
+			return ok(Caller{
+				ID:        who.ID,
+				Kind:      who.Kind,
+				Tenant:    in.Tenant,
+				Scopes:    who.Scopes,
+				SessionID: plainjson.OrNull(who.SessionID),
+				ExpiresAt: plainjson.OrNull(who.ExpiresAt),
+			}, in.check())
+		})
 }
 
 func keyOf(c auth.Credential) Key {
@@ -146,7 +130,8 @@ func keyOf(c auth.Credential) Key {
 	}
 }
 
-// grant stores a credential that has no more than its maker, and returns its secret.
+// grant stores a new credential and returns its secret. The credential cannot have a scope that the caller lacks, or
+// expire later than the caller does.
 func (s *Server) grant(ctx context.Context, prefix string, credential *auth.Credential) (secret string, _ error) {
 	maker := auth.CallerOf(ctx)
 	for _, scope := range credential.Scopes {
@@ -155,9 +140,7 @@ func (s *Server) grant(ctx context.Context, prefix string, credential *auth.Cred
 				"this key does not have the scope %s, so it cannot grant it; name only those that it has: %s",
 				scope,
 				strings.Join(maker.Scopes, ", "),
-			).WithField(
-				"scopes",
-			)
+			).WithField("scopes")
 		}
 	}
 	if credential.ExpiresAt.IsZero() || maker.OutlivedBy(credential.ExpiresAt) {
@@ -167,6 +150,7 @@ func (s *Server) grant(ctx context.Context, prefix string, credential *auth.Cred
 	credential.ID = auth.CredentialID(secret)
 	credential.CreatedBy = maker.ID
 	credential.CreatedAt = engine.Now()
+	// This puts the scopes in a fixed order, without repeats.
 	credential.Scopes = slices.DeleteFunc(
 		slices.Clone(auth.AllScopes),
 		func(scope string) bool { return !slices.Contains(credential.Scopes, scope) },
@@ -178,7 +162,7 @@ func (s *Server) createKey(ctx context.Context, in *struct {
 	InTenant
 	Body KeyRequest
 },
-) (*answer[Key], error) {
+) (*reply[Key], error) {
 	maker := auth.CallerOf(ctx)
 	key := auth.Credential{Tenant: cmp.Or(in.Body.Tenant, in.Tenant), Name: in.Body.Name, Scopes: in.Body.Scopes}
 	if err := cmp.Or(in.check(), ids.Check("tenant", key.Tenant)); err != nil {
@@ -199,35 +183,32 @@ func (s *Server) createKey(ctx context.Context, in *struct {
 			return nil, auth.Forbidden(
 				"a key cannot outlive its maker; use %s or earlier",
 				maker.ExpiresAt.Format(time.RFC3339),
-			).WithField(
-				"expires_at",
-			)
+			).WithField("expires_at")
 		}
 	}
 	secret, err := s.grant(ctx, auth.KeyPrefix, &key)
 	shown := keyOf(key)
 	shown.Key = secret
-	return &answer[Key]{http.StatusCreated, shown}, err
+	return &reply[Key]{http.StatusCreated, shown}, err
 }
 
-// key lets the operator find any tenant's key by its id, unless it has named a tenant.
+// key reads one of the tenant's keys. The operator can read any tenant's key, unless the request names a tenant.
 func (s *Server) key(ctx context.Context, in InKey) (auth.Credential, error) {
 	if err := cmp.Or(in.check(), ids.Check("id", in.ID)); err != nil {
 		return auth.Credential{}, err
 	}
 	key, err := auth.Get(ctx, s.DB, in.ID)
 	if key == nil || key.SessionID != "" || key.Tenant != in.Tenant && !auth.CallerOf(ctx).AnyTenant {
-		return auth.Credential{}, cmp.Or(
-			err,
-			error(
-				apierr.New(apierr.NotFound, "key_not_found", "tenant %q has no key of this id; GET /v1/keys lists them", in.Tenant),
-			),
-		)
+		if err == nil {
+			err = apierr.New(apierr.NotFound, "key_not_found",
+				"tenant %q has no key of this id; GET /v1/keys lists them", in.Tenant)
+		}
+		return auth.Credential{}, err
 	}
 	return *key, nil
 }
 
-func (s *Server) revokeKey(ctx context.Context, in *InKey) (*answer[Key], error) {
+func (s *Server) revokeKey(ctx context.Context, in *InKey) (*reply[Key], error) {
 	key, err := s.key(ctx, *in)
 	if err == nil && key.RevokedAt.IsZero() {
 		key.RevokedAt = engine.Now()
@@ -240,7 +221,7 @@ func (s *Server) listKeys(ctx context.Context, in *struct {
 	InTenant
 	InList
 },
-) (*answer[List[Key]], error) {
+) (*reply[List[Key]], error) {
 	if err := in.check(); err != nil {
 		return nil, err
 	}
@@ -271,7 +252,7 @@ func (s *Server) createToken(ctx context.Context, in *struct {
 	InSession
 	Body *TokenRequest
 },
-) (*answer[Token], error) {
+) (*reply[Token], error) {
 	request := cmp.Or(in.Body, &TokenRequest{})
 	if request.Scopes == nil {
 		request.Scopes = []string{auth.ScopeRead, auth.ScopeTurns, auth.ScopeResults}
@@ -289,5 +270,5 @@ func (s *Server) createToken(ctx context.Context, in *struct {
 		ExpiresAt: engine.Now().Add(lifetime), Operator: auth.CallerOf(ctx).Operator,
 	}
 	secret, err := s.grant(ctx, auth.TokenPrefix, &token)
-	return &answer[Token]{http.StatusCreated, Token{secret, token.SessionID, token.Scopes, token.ExpiresAt}}, err
+	return &reply[Token]{http.StatusCreated, Token{secret, token.SessionID, token.Scopes, token.ExpiresAt}}, err
 }

@@ -23,7 +23,7 @@ type List[T any] struct {
 	NextCursor *string `json:"next_cursor" doc:"Null on the last page."`
 }
 
-// gather reads what an index page names, a few at a time, keeping the order.
+// gather calls read for each key of an index page, a few at a time. It returns the results in the order of the keys.
 func gather[K, T any](keys []K, next string, read func(K) ([]T, error)) (List[T], error) {
 	const concurrency = 8
 	found := make([][]T, len(keys))

@@ -44,41 +44,24 @@ type InServer struct {
 
 func (s *Server) routeMCP(api huma.API) {
 	const servers = "/v1/mcp-servers"
-	route(
-		api,
-		huma.Operation{
-			OperationID: "list-mcp-servers",
-			Method:      http.MethodGet,
-			Path:        servers,
-			Summary:     "List the MCP servers",
-		},
-		func(ctx context.Context, in *InTenant) (*answer[List[MCPServer]], error) {
-			return ok(
-				gather(slices.Sorted(maps.Keys(s.Config.For(in.Tenant).MCPServers)), "", func(name string) ([]MCPServer, error) {
-					return one(s.mcpServer(ctx, InServer{*in, name}, s.Catalogues.Read))
-				}),
-			)
-		},
-	)
-	route(
-		api,
-		huma.Operation{
-			OperationID: "get-mcp-server",
-			Method:      http.MethodGet,
-			Path:        servers + "/{name}",
-			Summary:     "Read an MCP server",
-		},
-		func(ctx context.Context, in *InServer) (*answer[MCPServer], error) {
+	route(api, operation("list-mcp-servers", http.MethodGet, servers, "List the MCP servers"),
+		func(ctx context.Context, in *InTenant) (*reply[List[MCPServer]], error) {
+			names := slices.Sorted(maps.Keys(s.Config.For(in.Tenant).MCPServers))
+			return ok(gather(names, "", func(name string) ([]MCPServer, error) {
+				return one(s.mcpServer(ctx, InServer{*in, name}, s.Catalogues.Read))
+			}))
+		})
+	route(api, operation("get-mcp-server", http.MethodGet, servers+"/{name}", "Read an MCP server"),
+		func(ctx context.Context, in *InServer) (*reply[MCPServer], error) {
 			return ok(s.mcpServer(ctx, *in, s.Catalogues.Read))
-		},
-	)
+		})
 	route(api, huma.Operation{
 		OperationID: "reconnect-mcp-server",
 		Method:      http.MethodPost,
 		Path:        servers + "/{name}/reconnect",
 		Summary:     "Connect anew and list the tools",
 		Description: "It waits up to 20 seconds for the outcome. Calls that are running finish on the old connection.",
-	}, func(ctx context.Context, in *InServer) (*answer[MCPServer], error) {
+	}, func(ctx context.Context, in *InServer) (*reply[MCPServer], error) {
 		if s.Config.For(in.Tenant).MCPServers[in.Name].Disabled {
 			return nil, apierr.New(
 				apierr.Conflict,
@@ -129,15 +112,11 @@ func (s *Server) mcpServer(
 	shown.Warnings = append(shown.Warnings, warnings...)
 	for _, tool := range tools {
 		shown.Tools = append(shown.Tools, MCPTool{
-			event.ToolName{
-				Name:   tool.Name,
-				Server: name,
-				Tool:   tool.Remote,
-			},
-			tool.Description,
-			tool.Parameters,
-			tool.Approval.Default,
-			tool.Idempotent,
+			ToolName:    event.ToolName{Name: tool.Name, Server: name, Tool: tool.Remote},
+			Description: tool.Description,
+			Parameters:  tool.Parameters,
+			Approval:    tool.Approval.Default,
+			Idempotent:  tool.Idempotent,
 		})
 	}
 	return shown, err

@@ -15,7 +15,7 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/session"
 )
 
-// Undelivered is what a target never took, of the notifications of one commit.
+// Undelivered is the notifications of one commit that a target never accepted.
 type Undelivered struct {
 	ID            string              `json:"id"`
 	Target        string              `json:"target"`
@@ -30,18 +30,12 @@ type Undelivered struct {
 
 func (s *Server) routeNotifications(api huma.API) {
 	const undelivered = "/v1/notifications/undelivered"
-	route(api, huma.Operation{
-		OperationID: "list-undelivered",
-		Method:      http.MethodGet,
-		Path:        undelivered,
-		Summary:     "List the notifications that were given up, newest first",
-	}, s.listUndelivered)
-	route(api, huma.Operation{
-		OperationID: "retry-undelivered",
-		Method:      http.MethodPost,
-		Path:        undelivered + "/{id}/retry",
-		Summary:     "Try them again, for as long as at first",
-	}, s.retryUndelivered)
+	list := operation("list-undelivered", http.MethodGet, undelivered,
+		"List the notifications that were given up, newest first")
+	route(api, list, s.listUndelivered)
+	retry := operation("retry-undelivered", http.MethodPost, undelivered+"/{id}/retry",
+		"Try them again, for as long as at first")
+	route(api, retry, s.retryUndelivered)
 }
 
 func undeliveredOf(delivery *session.Delivery) Undelivered {
@@ -62,7 +56,7 @@ func (s *Server) listUndelivered(ctx context.Context, in *struct {
 	InTenant
 	InList
 },
-) (*answer[List[Undelivered]], error) {
+) (*reply[List[Undelivered]], error) {
 	if err := in.check(); err != nil {
 		return nil, err
 	}
@@ -83,7 +77,7 @@ func (s *Server) retryUndelivered(ctx context.Context, in *struct {
 	InTenant
 	ID string `path:"id"`
 },
-) (*answer[Undelivered], error) {
+) (*reply[Undelivered], error) {
 	if err := cmp.Or(in.check(), ids.Check("id", in.ID)); err != nil {
 		return nil, err
 	}

@@ -14,8 +14,8 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/session"
 )
 
-// maxTurnsSifted bounds one request's search among the turns that have not ended.
-const maxTurnsSifted = 1000
+// maxTurnsScanned limits how many turns one request looks at while it filters by status.
+const maxTurnsScanned = 1000
 
 // Tenant is a tenant that has had a session.
 type Tenant struct {
@@ -28,7 +28,7 @@ type DeadLetters struct {
 	Messages int    `json:"messages" doc:"As SQS estimates it."`
 }
 
-// Redrive is the outcome of one go at a queue's dead letters.
+// Redrive is the outcome of one request to retry a queue's dead letters.
 type Redrive struct {
 	Queue    string `json:"queue"`
 	Redriven int    `json:"redriven"`
@@ -36,7 +36,7 @@ type Redrive struct {
 	More     bool   `json:"more" doc:"Time ran out, so repeat the request."`
 }
 
-// DeadLetterQueues is the port to the stack's dead letters. The embedded server has none.
+// DeadLetterQueues gives access to the stack's dead-letter queues. The embedded server has none.
 type DeadLetterQueues interface {
 	Names() []string
 	Count(ctx context.Context, queue string) (int, error)
@@ -49,48 +49,34 @@ func (s *Server) routeOnCall(api huma.API) {
 		Method:      http.MethodGet,
 		Path:        "/v1/turns",
 		Summary:     "List turns by status, across sessions",
-		Description: "Turns that have ended come newest first, and the others oldest first. A page may be short and still have a next_cursor.",
+		Description: "Turns that have ended come newest first, and the others oldest first. " +
+			"A page may be short and still have a next_cursor.",
 	}, s.listAllTurns)
 	route(api, huma.Operation{
 		OperationID: "wake-turn",
 		Method:      http.MethodPost,
 		Path:        "/v1/sessions/{id}/turns/{turn}/wake",
 		Summary:     "Try a turn now",
-		Description: "It ends what has expired, cuts short a pause between tries, and repeats the wake-ups. It is always safe.",
-	}, func(ctx context.Context, in *InTurn) (*answer[Turn], error) {
+		Description: "It ends what has expired, cuts short a pause between tries, and repeats the wake-ups. " +
+			"It is always safe.",
+	}, func(ctx context.Context, in *InTurn) (*reply[Turn], error) {
 		return s.applyToTurn(ctx, in, session.RetryNow{TurnID: in.TurnID})
 	})
-	route(
-		api,
-		huma.Operation{
-			OperationID: "list-tenants",
-			Method:      http.MethodGet,
-			Path:        "/v1/tenants",
-			Summary:     "List the tenants that have had a session",
-		},
-		func(ctx context.Context, in *InList) (*answer[List[Tenant]], error) {
+	route(api, operation("list-tenants", http.MethodGet, "/v1/tenants", "List the tenants that have had a session"),
+		func(ctx context.Context, in *InList) (*reply[List[Tenant]], error) {
 			names, next, err := bill.Tenants(ctx, s.DB, in.page())
 			if err != nil {
 				return nil, err
 			}
 			return ok(gather(names, next, func(name string) ([]Tenant, error) { return one(Tenant{name}, nil) }))
-		},
-	)
-	route(
-		api,
-		huma.Operation{
-			OperationID: "list-dead-letters",
-			Method:      http.MethodGet,
-			Path:        "/v1/dead-letters",
-			Summary:     "Count each queue's dead letters",
-		},
-		func(ctx context.Context, _ *struct{}) (*answer[List[DeadLetters]], error) {
+		})
+	route(api, operation("list-dead-letters", http.MethodGet, "/v1/dead-letters", "Count each queue's dead letters"),
+		func(ctx context.Context, _ *struct{}) (*reply[List[DeadLetters]], error) {
 			return ok(gather(s.deadLetterQueues(), "", func(queue string) ([]DeadLetters, error) {
 				count, err := s.DeadLetters.Count(ctx, queue)
 				return one(DeadLetters{queue, count}, err)
 			}))
-		},
-	)
+		})
 	route(api, huma.Operation{
 		OperationID: "redrive",
 		Method:      http.MethodPost,
@@ -100,7 +86,7 @@ func (s *Server) routeOnCall(api huma.API) {
 	}, func(ctx context.Context, in *struct {
 		Queue string `path:"queue" maxLength:"128"`
 	},
-	) (*answer[Redrive], error) {
+	) (*reply[Redrive], error) {
 		if !slices.Contains(s.deadLetterQueues(), in.Queue) {
 			return nil, apierr.New(
 				apierr.NotFound,
@@ -125,13 +111,13 @@ func (s *Server) listAllTurns(ctx context.Context, in *struct {
 	InList
 	Status session.Status `query:"status" enum:"queued,running,waiting,completed,failed,cancelled" doc:"The default is every turn that has not ended."`
 },
-) (*answer[List[Turn]], error) {
+) (*reply[List[Turn]], error) {
 	if err := in.check(); err != nil {
 		return nil, err
 	}
 	all := List[Turn]{Data: []Turn{}}
 	page := in.page()
-	for sifted := 0; sifted < maxTurnsSifted && page.Limit > 0; page.Limit = in.Limit - len(all.Data) {
+	for scanned := 0; scanned < maxTurnsScanned && page.Limit > 0; page.Limit = in.Limit - len(all.Data) {
 		refs, next, err := s.Engine.Ledger.TurnsByStatus(ctx, in.Tenant, in.Status, page)
 		if err != nil {
 			return nil, err
@@ -147,23 +133,23 @@ func (s *Server) listAllTurns(ctx context.Context, in *struct {
 			return ok(all, err)
 		}
 		// A short page costs as much time as a full one.
-		sifted = sifted + max(len(refs), 20)
+		scanned += max(len(refs), 20)
 		page.Cursor = next
 	}
 	return ok(all, nil)
 }
 
-// turnWithStatus checks the index, which may lag behind an end or a deletion.
+// turnWithStatus returns a turn only if it still has the status. The index may list a turn that has since ended or been
+// deleted.
 func (s *Server) turnWithStatus(ctx context.Context, ref ledger.TurnRef, status session.Status) ([]Turn, error) {
 	head, err := s.Engine.Ledger.Head(ctx, ref.Session)
 	var turn Turn
 	if err == nil {
 		turn, err = s.readTurn(ctx, head, ref.ID)
 	}
-	if _, gone := errors.AsType[*apierr.Error](
-		err,
-	); gone ||
-		err == nil && turn.Status != status && (status != "" || turn.Status.Terminal()) {
+	_, gone := errors.AsType[*apierr.Error](err)
+	matches := turn.Status == status || status == "" && !turn.Status.Terminal()
+	if gone || err == nil && !matches {
 		return nil, nil
 	}
 	return one(turn, err)

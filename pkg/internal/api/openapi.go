@@ -58,13 +58,9 @@ func openAPIConfig() huma.Config {
 			Components: &huma.Components{
 				Schemas: newRegistry(),
 				SecuritySchemes: map[string]*huma.SecurityScheme{
-					auth.OperatorKey: bearer(
-						"May do everything, for any tenant.",
-					),
-					auth.TenantKey: bearer("May use its scopes, in its tenant."),
-					auth.SessionToken: bearer(
-						"May use its scopes, in its session.",
-					),
+					auth.OperatorKey:   bearer("May do everything, for any tenant."),
+					auth.TenantKey:     bearer("May use its scopes, in its tenant."),
+					auth.SessionToken:  bearer("May use its scopes, in its session."),
 					auth.CallbackToken: bearer("May post the result of its one async call."),
 				},
 			},
@@ -80,7 +76,7 @@ type Health struct {
 	Status string `json:"status" enum:"ok"`
 }
 
-func (s *Server) health(context.Context, *struct{}) (*answer[Health], error) {
+func (s *Server) health(context.Context, *struct{}) (*reply[Health], error) {
 	if s.CheckStorage != nil {
 		if err := s.CheckStorage(); err != nil {
 			return nil, newProblem(http.StatusInsufficientStorage, "storage_full", err.Error())
@@ -90,23 +86,11 @@ func (s *Server) health(context.Context, *struct{}) (*answer[Health], error) {
 }
 
 func (s *Server) routeMeta(api huma.API) {
-	route(
-		api,
-		huma.Operation{
-			OperationID: "health",
-			Method:      http.MethodGet,
-			Path:        healthPath,
-			Summary:     "Check that the server is up",
-		},
-		s.health,
-	)
+	route(api, operation("health", http.MethodGet, healthPath, "Check that the server is up"), s.health)
 
 	document := sync.OnceValues(func() (json.RawMessage, error) { return json.Marshal(api.OpenAPI()) })
-	route(
-		api,
-		huma.Operation{OperationID: "openapi", Method: http.MethodGet, Path: openAPIPath, Summary: "Read this document"},
-		func(context.Context, *struct{}) (*answer[json.RawMessage], error) { return ok(document()) },
-	)
+	route(api, operation("openapi", http.MethodGet, openAPIPath, "Read this document"),
+		func(context.Context, *struct{}) (*reply[json.RawMessage], error) { return ok(document()) })
 }
 
 // finishOpenAPI lets responses gain fields later. Requests stay closed, so that a misspelt field is refused.
@@ -122,7 +106,7 @@ func schemaOf[T any](registry huma.Registry) *huma.Schema {
 	return registry.Schema(reflect.TypeFor[T](), true, "")
 }
 
-// responses documents an operation that has two outcomes with one body.
+// responses documents an operation's successful statuses, which share one type of body, and its error response.
 func responses[T any](api huma.API, descriptions map[int]string) map[string]*huma.Response {
 	registry := api.OpenAPI().Components.Schemas
 	all := map[string]*huma.Response{

@@ -57,7 +57,8 @@ var refusalStatus = map[apierr.Kind]int{
 	apierr.OverLimit:  http.StatusTooManyRequests,
 }
 
-// problemFor shows a refusal as it is. Any other error is logged, and the caller learns only that it may try again.
+// problemFor turns an error into a response. A refusal is shown as it is. Any other error is logged, and the caller
+// learns only that it may try again.
 func problemFor(ctx context.Context, err error) *Problem {
 	if problem, ok := errors.AsType[*Problem](err); ok {
 		return problem
@@ -92,7 +93,7 @@ func init() {
 	}
 }
 
-// invalid words what huma found wrong. It leaves out the values, which may be large or private.
+// invalid turns huma's validation errors into a Problem. It leaves out the values, which may be large or private.
 func invalid(status int, message string, errs []error) *Problem {
 	problem := newProblem(status, "invalid_request", message)
 	var sentences []string
@@ -129,7 +130,7 @@ func writeProblem(w http.ResponseWriter, problem *Problem) {
 	_ = huma.DefaultJSONFormat.Marshal(w, problem)
 }
 
-// unrouted answers what no route takes, telling a wrong method from a wrong path.
+// unrouted answers a request that matches no route: 405 if only the method is wrong, and otherwise 404.
 func unrouted(mux *http.ServeMux) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		var allowed []string
@@ -139,20 +140,12 @@ func unrouted(mux *http.ServeMux) http.HandlerFunc {
 			}
 		}
 		if len(allowed) == 0 {
-			writeProblem(
-				w,
-				newProblem(http.StatusNotFound, "route_not_found", "there is no such route; /openapi.json lists them all"),
-			)
+			const detail = "there is no such route; /openapi.json lists them all"
+			writeProblem(w, newProblem(http.StatusNotFound, "route_not_found", detail))
 			return
 		}
 		w.Header().Set("Allow", strings.Join(allowed, ", "))
-		writeProblem(
-			w,
-			newProblem(
-				http.StatusMethodNotAllowed,
-				"method_not_allowed",
-				fmt.Sprintf("use %s here", strings.Join(allowed, " or ")),
-			),
-		)
+		detail := fmt.Sprintf("use %s here", strings.Join(allowed, " or "))
+		writeProblem(w, newProblem(http.StatusMethodNotAllowed, "method_not_allowed", detail))
 	}
 }

@@ -40,7 +40,7 @@ func (s *Server) Submit(ctx context.Context, messageID string, body []byte) (pro
 	if problem.Status >= http.StatusInternalServerError {
 		return problem, false
 	}
-	reported, err = s.report(ctx, messageID, body, problem)
+	reported, err = s.notifyRejection(ctx, messageID, body, problem)
 	if err != nil {
 		return problemFor(ctx, err), false
 	}
@@ -69,12 +69,13 @@ func (s *Server) submit(ctx context.Context, messageID string, body []byte) erro
 	ref := session.Ref{Tenant: cmp.Or(message.Tenant, ids.DefaultTenant), ID: message.SessionID}
 	key := cmp.Or(message.IdempotencyKey, messageID)
 	request, err := message.read()
-	if err := cmp.Or(
+	err = cmp.Or(
 		ids.Check("tenant", ref.Tenant),
 		ids.Check("session_id", ref.ID),
 		turns.CheckKey("idempotency_key", key),
 		err,
-	); err != nil {
+	)
+	if err != nil {
 		return err
 	}
 	request.Notify = message.Notify

@@ -36,12 +36,11 @@ func (s *Server) routeProviders(api huma.API) {
 	route(api, huma.Operation{
 		OperationID: "list-providers", Method: http.MethodGet, Path: "/v1/providers", Summary: "List the providers",
 		Description: "A child process that was never checked is started for that, which is waited for up to 20 seconds.",
-	}, func(ctx context.Context, in *InTenant) (*answer[List[Provider]], error) {
-		return ok(
-			gather(slices.Sorted(maps.Keys(s.Config.For(in.Tenant).Providers)), "", func(name string) ([]Provider, error) {
-				return one(s.provider(ctx, s.Config.Providers[name]))
-			}),
-		)
+	}, func(ctx context.Context, in *InTenant) (*reply[List[Provider]], error) {
+		names := slices.Sorted(maps.Keys(s.Config.For(in.Tenant).Providers))
+		return ok(gather(names, "", func(name string) ([]Provider, error) {
+			return one(s.provider(ctx, s.Config.Providers[name]))
+		}))
 	})
 }
 

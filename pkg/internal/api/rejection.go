@@ -14,12 +14,18 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/turns"
 )
 
-// maxEchoBytes keeps a refused message's copy from crowding its reason out of the notification.
+// maxEchoBytes is the largest refused message that is copied into its notification. A larger one could leave no room
+// for the reason.
 const maxEchoBytes = 32 << 10
 
-// report tells the targets of a refused message, and of its agent. It returns whether the message named one that
-// listens, and so whether its producer will hear.
-func (s *Server) report(ctx context.Context, messageID string, body []byte, problem *Problem) (heard bool, _ error) {
+// notifyRejection sends turn.rejected to the targets of a refused message, and to those of its agent. It reports
+// whether the message itself named a target that takes this event, so that its producer will find out.
+func (s *Server) notifyRejection(
+	ctx context.Context,
+	messageID string,
+	body []byte,
+	problem *Problem,
+) (producerNotified bool, _ error) {
 	// Whatever can be read of the message is used.
 	var message struct {
 		Tenant, Agent  string
@@ -69,7 +75,7 @@ func (s *Server) report(ctx context.Context, messageID string, body []byte, prob
 		if err := s.Engine.SaveDelivery(ctx, delivery, 0); err != nil {
 			return false, err
 		}
-		heard = heard || slices.Contains(message.Notify, subscription.Target)
+		producerNotified = producerNotified || slices.Contains(message.Notify, subscription.Target)
 	}
-	return heard, nil
+	return producerNotified, nil
 }

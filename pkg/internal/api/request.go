@@ -27,8 +27,8 @@ type TurnRequest struct {
 // Input is a string or a list of parts, still as JSON.
 type Input struct{ json.RawMessage }
 
-// Schema makes an Input a huma.SchemaProvider. The choice is documented in an extension, which huma does not check:
-// it would say only that no choice matched, where parts names the field.
+// Schema makes an Input a huma.SchemaProvider. The oneOf is in an extension so that huma does not check it. huma would
+// say only that no choice matched, while turns.ReadInput names the field that is wrong.
 func (Input) Schema(registry huma.Registry) *huma.Schema {
 	return &huma.Schema{Extensions: map[string]any{"oneOf": []*huma.Schema{
 		{Type: huma.TypeString}, {Type: huma.TypeArray, Items: schemaOf[event.Part](registry), MaxItems: new(turns.MaxParts)},

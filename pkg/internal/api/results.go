@@ -18,7 +18,8 @@ func (s *Server) routeResults(api huma.API) {
 		Method:      http.MethodPost,
 		Path:        resultPath,
 		Summary:     "Post a call's result",
-		Description: "An async tool may use its callback token as the key. Repeating a result is harmless. Any other one gets a 409 whose code says why.",
+		Description: "An async tool may use its callback token as the key. Repeating a result is harmless. " +
+			"Any other one gets a 409 whose code says why.",
 	}, s.postResult)
 }
 
@@ -26,7 +27,7 @@ func (s *Server) postResult(ctx context.Context, in *struct {
 	InCall
 	Body turns.ResultRequest
 },
-) (*answer[turns.PostedResult], error) {
+) (*reply[turns.PostedResult], error) {
 	ref, err := in.ref()
 	if err != nil {
 		return nil, err

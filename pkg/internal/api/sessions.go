@@ -57,42 +57,26 @@ func (s *Server) routeSessions(api huma.API) {
 		OperationID: "open-session", Method: http.MethodPost, Path: "/v1/sessions", Summary: "Open a session",
 		Responses: responses[Session](api, map[int]string{201: "Opened.", 200: "Already open, with the same options."}),
 	}, s.openSession)
-	route(
-		api,
-		huma.Operation{
-			OperationID: "list-sessions",
-			Method:      http.MethodGet,
-			Path:        "/v1/sessions",
-			Summary:     "List sessions, newest first",
-		},
-		s.listSessions,
-	)
-	route(
-		api,
-		huma.Operation{
-			OperationID: "get-session",
-			Method:      http.MethodGet,
-			Path:        "/v1/sessions/{id}",
-			Summary:     "Read a session",
-		},
-		func(ctx context.Context, in *InSession) (*answer[Session], error) {
+	route(api, operation("list-sessions", http.MethodGet, "/v1/sessions", "List sessions, newest first"), s.listSessions)
+	route(api, operation("get-session", http.MethodGet, "/v1/sessions/{id}", "Read a session"),
+		func(ctx context.Context, in *InSession) (*reply[Session], error) {
 			ref, err := in.ref()
 			if err != nil {
 				return nil, err
 			}
 			return ok(s.readSession(ctx, ref))
-		},
-	)
+		})
 	route(api, huma.Operation{
 		OperationID: "delete-session",
 		Method:      http.MethodDelete,
 		Path:        "/v1/sessions/{id}",
 		Summary:     "Delete a session",
-		Description: "Its turns are cancelled at once, and its content is purged when its usage has settled. Repeating this shows how far that is.",
+		Description: "Its turns are cancelled at once, and its content is purged when its usage has settled. " +
+			"Repeating this shows how far that is.",
 	}, s.deleteSession)
 }
 
-func (s *Server) deleteSession(ctx context.Context, in *InSession) (*answer[DeletedSession], error) {
+func (s *Server) deleteSession(ctx context.Context, in *InSession) (*reply[DeletedSession], error) {
 	ref, err := in.ref()
 	if err != nil {
 		return nil, err
@@ -105,13 +89,9 @@ func (s *Server) openSession(ctx context.Context, in *struct {
 	InTenant
 	Body SessionRequest
 },
-) (*answer[Session], error) {
-	return s.open(
-		ctx,
-		in.InTenant,
-		in.Body.ID,
-		session.Open{Agent: in.Body.Agent, User: in.Body.User, Details: in.Body.Details},
-	)
+) (*reply[Session], error) {
+	options := session.Open{Agent: in.Body.Agent, User: in.Body.User, Details: in.Body.Details}
+	return s.open(ctx, in.InTenant, in.Body.ID, options)
 }
 
 func (s *Server) open(
@@ -119,7 +99,7 @@ func (s *Server) open(
 	tenant InTenant,
 	id *string,
 	options session.Open,
-) (*answer[Session], error) {
+) (*reply[Session], error) {
 	id = cmp.Or(id, new("sess_"+strings.ToLower(rand.Text())))
 	ref, err := InSession{tenant, *id}.ref()
 	if err != nil {
@@ -127,7 +107,7 @@ func (s *Server) open(
 	}
 	head, isNew, err := s.Turns.Open(ctx, auth.CallerOf(ctx), ref, options)
 	if isNew {
-		return &answer[Session]{http.StatusCreated, sessionOf(head, options.Details)}, err
+		return &reply[Session]{http.StatusCreated, sessionOf(head, options.Details)}, err
 	}
 	return ok(sessionOf(head, options.Details), err)
 }
@@ -137,7 +117,7 @@ func (s *Server) listSessions(ctx context.Context, in *struct {
 	InList
 	User string `query:"user" doc:"Only this end user's sessions."`
 },
-) (*answer[List[Session]], error) {
+) (*reply[List[Session]], error) {
 	if err := cmp.Or(in.check(), turns.CheckUser(in.User)); err != nil {
 		return nil, err
 	}
@@ -146,7 +126,7 @@ func (s *Server) listSessions(ctx context.Context, in *struct {
 		return nil, err
 	}
 	return ok(gather(refs, next, func(ref session.Ref) ([]Session, error) {
-		// The list may be behind a deletion, and the id may be another user's by now.
+		// The index may still list a deleted session, whose id may belong to another user by now.
 		snapshot, err := s.Engine.Ledger.Load(ctx, ref)
 		if err != nil || !snapshot.Exists() || in.User != "" && snapshot.User != in.User {
 			return nil, err
@@ -174,12 +154,10 @@ func sessionOf(head session.Head, details event.Details) Session {
 		remembered[tool] = answer.Decision
 	}
 	return Session{
-		ID:    head.Ref.ID,
-		Agent: head.Agent,
-		User:  plainjson.OrNull(head.User),
-		Title: plainjson.OrNull(
-			details.Title,
-		),
+		ID:               head.Ref.ID,
+		Agent:            head.Agent,
+		User:             plainjson.OrNull(head.User),
+		Title:            plainjson.OrNull(details.Title),
 		Instructions:     plainjson.OrNull(details.Instructions),
 		Metadata:         details.Metadata.OrEmpty(),
 		PermissionPolicy: cmp.Or(head.Policy, event.AskPerson),

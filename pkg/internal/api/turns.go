@@ -52,8 +52,8 @@ func (Turn) TransformSchema(_ huma.Registry, schema *huma.Schema) *huma.Schema {
 	return allowNull(schema, "error", "trace", "last_error")
 }
 
-// settled reports whether waiting longer would bring nothing without the caller's help.
-func (t Turn) settled() bool { return t.Status.Terminal() || t.Status == session.Waiting }
+// endedOrWaiting reports whether the turn has ended or needs an answer from outside. A wait for it then returns.
+func (t Turn) endedOrWaiting() bool { return t.Status.Terminal() || t.Status == session.Waiting }
 
 // InTurn is the part of a request that names a turn.
 type InTurn struct {
@@ -77,20 +77,12 @@ func (s *Server) routeTurns(api huma.API) {
 		OperationID: "send-turn", Method: http.MethodPost, Path: path, Summary: "Send a turn",
 		Responses: turnResponses(api),
 	}, s.sendTurn)
-	route(
-		api,
-		huma.Operation{OperationID: "list-turns", Method: http.MethodGet, Path: path, Summary: "List turns, oldest first"},
-		s.listTurns,
-	)
-	route(
-		api,
-		huma.Operation{OperationID: "get-turn", Method: http.MethodGet, Path: path + "/{turn}", Summary: "Read a turn"},
-		s.getTurn,
-	)
+	route(api, operation("list-turns", http.MethodGet, path, "List turns, oldest first"), s.listTurns)
+	route(api, operation("get-turn", http.MethodGet, path+"/{turn}", "Read a turn"), s.getTurn)
 	route(api, huma.Operation{
 		OperationID: "cancel-turn", Method: http.MethodPost, Path: path + "/{turn}/cancel", Summary: "Cancel a turn",
 		Description: "Repeating it is harmless, and a turn that has ended stays as it is.",
-	}, func(ctx context.Context, in *InTurn) (*answer[Turn], error) {
+	}, func(ctx context.Context, in *InTurn) (*reply[Turn], error) {
 		return s.applyToTurn(ctx, in, session.Cancel{TurnID: in.TurnID})
 	})
 }
@@ -118,7 +110,7 @@ func (s *Server) sendTurn(ctx context.Context, in *struct {
 	InWait
 	Body TurnRequest
 },
-) (*answer[Turn], error) {
+) (*reply[Turn], error) {
 	request, err := in.Body.read()
 	if err != nil {
 		return nil, err
@@ -131,7 +123,7 @@ func (s *Server) acceptAndWait(
 	in InKeyed,
 	wait InWait,
 	request session.TurnRequest,
-) (*answer[Turn], error) {
+) (*reply[Turn], error) {
 	ref, err := in.ref()
 	if err != nil {
 		return nil, err
@@ -141,17 +133,17 @@ func (s *Server) acceptAndWait(
 		return nil, err
 	}
 	turn, err := s.awaitTurn(ctx, ref, id, wait)
-	if turn.settled() {
+	if turn.endedOrWaiting() {
 		return ok(turn, err)
 	}
-	return &answer[Turn]{http.StatusAccepted, turn}, err
+	return &reply[Turn]{http.StatusAccepted, turn}, err
 }
 
 func (s *Server) getTurn(ctx context.Context, in *struct {
 	InTurn
 	InWait
 },
-) (*answer[Turn], error) {
+) (*reply[Turn], error) {
 	ref, err := in.ref()
 	if err != nil {
 		return nil, err
@@ -163,7 +155,7 @@ func (s *Server) listTurns(ctx context.Context, in *struct {
 	InSession
 	InList
 },
-) (*answer[List[Turn]], error) {
+) (*reply[List[Turn]], error) {
 	head, err := s.head(ctx, in.InSession)
 	if err != nil {
 		return nil, err
@@ -175,7 +167,7 @@ func (s *Server) listTurns(ctx context.Context, in *struct {
 	return ok(gather(ids, next, func(id string) ([]Turn, error) { return one(s.readTurn(ctx, head, id)) }))
 }
 
-func (s *Server) applyToTurn(ctx context.Context, in *InTurn, input session.Input) (*answer[Turn], error) {
+func (s *Server) applyToTurn(ctx context.Context, in *InTurn, input session.Input) (*reply[Turn], error) {
 	ref, err := in.ref()
 	if err != nil {
 		return nil, err
@@ -188,19 +180,19 @@ func (s *Server) applyToTurn(ctx context.Context, in *InTurn, input session.Inpu
 }
 
 func (s *Server) awaitTurn(ctx context.Context, ref session.Ref, id string, wait InWait) (turn Turn, _ error) {
-	maySettle := func(head *session.Head) bool { return !head.IsActive(id) || head.Status() == session.Waiting }
-	err := s.follower().Until(ctx, ref, time.Duration(wait.Wait)*time.Second, maySettle, func() (bool, error) {
+	mayBeDone := func(head *session.Head) bool { return !head.IsActive(id) || head.Status() == session.Waiting }
+	err := s.follower().Until(ctx, ref, time.Duration(wait.Wait)*time.Second, mayBeDone, func() (bool, error) {
 		head, err := s.Engine.Ledger.Head(ctx, ref)
-		if err != nil || wait.Wait > 0 && !maySettle(&head) {
+		if err != nil || wait.Wait > 0 && !mayBeDone(&head) {
 			return false, err
 		}
 		turn, err = s.readTurn(ctx, head, id)
-		return turn.settled(), err
+		return turn.endedOrWaiting(), err
 	})
-	if err != nil || turn.settled() || wait.Wait == 0 {
+	if err != nil || turn.endedOrWaiting() || wait.Wait == 0 {
 		return turn, err
 	}
-	// The wait skipped every change that could not settle the turn, so what it last read may be old.
+	// The wait did not read the turn while it was running, so read it once more for its present state.
 	return s.awaitTurn(ctx, ref, id, InWait{})
 }
 
@@ -249,7 +241,7 @@ func (s *Server) readTurn(ctx context.Context, head session.Head, id string) (Tu
 		turn.NextAttemptAt = plainjson.OrNull(head.Stream.NotBefore)
 		turn.Pending, err = s.Turns.Pending(ctx, head, session.PendingStates...)
 	case record.AcceptedSeq <= head.Seq && !slices.Contains(head.Queue, id):
-		// The commit that ends the turn is still landing.
+		// The commit that ends the turn is only partly visible so far.
 		turn.Status = session.Running
 	}
 	turn.Retries = record.Retries

@@ -63,7 +63,7 @@ type UsageRecord struct {
 	usage.Figures
 }
 
-// InPeriod is the part of a request that asks for a stretch of the bill.
+// InPeriod is the part of a request that asks for a period of the bill.
 type InPeriod struct {
 	InTenant
 	From   string `query:"from" maxLength:"64" doc:"A UTC date, or a time in RFC 3339. It is included. The default is the start of the month in which the period ends."`
@@ -82,11 +82,8 @@ func readTime(field, text string, otherwise time.Time) (time.Time, error) {
 	}
 	for _, layout := range []string{time.DateOnly, time.RFC3339} {
 		// A + that was not escaped arrives as a space.
-		if at, err := time.Parse(
-			layout,
-			strings.ReplaceAll(text, " ", "+"),
-		); err == nil && at.Year() > 1 &&
-			at.Year() < 9999 {
+		at, err := time.Parse(layout, strings.ReplaceAll(text, " ", "+"))
+		if err == nil && at.Year() > 1 && at.Year() < 9999 {
 			// Records have whole milliseconds.
 			return at.UTC().Add(time.Millisecond - 1).Truncate(time.Millisecond), nil
 		}
@@ -113,14 +110,14 @@ func (s *Server) routeUsage(api huma.API) {
 		Method:      http.MethodGet,
 		Path:        "/v1/usage",
 		Summary:     "Add up usage, by the UTC time of its recording",
-		Responses:   alsoAs(responses[UsageReport](api, map[int]string{200: "Every group, in order."}), csvType),
+		Responses:   withMediaType(responses[UsageReport](api, map[int]string{200: "Every group, in order."}), csvType),
 	}, s.reportUsage)
 	route(api, huma.Operation{
 		OperationID: "list-usage-records",
 		Method:      http.MethodGet,
 		Path:        "/v1/usage/records",
 		Summary:     "List usage records, oldest first",
-		Responses: alsoAs(
+		Responses: withMediaType(
 			responses[List[UsageRecord]](api, map[int]string{200: "A page, or as CSV the whole period."}),
 			csvType,
 		),
@@ -148,9 +145,12 @@ func (s *Server) reportUsage(ctx context.Context, in *struct {
 		return nil, err
 	}
 	tenants := []string{in.Tenant}
-	if who := auth.CallerOf(ctx); slices.Contains(by, bill.Tenant) && who.Kind != auth.OperatorKey {
+	who := auth.CallerOf(ctx)
+	byTenant := slices.Contains(by, bill.Tenant)
+	if byTenant && who.Kind != auth.OperatorKey {
 		return nil, auth.Forbidden("only the operator key may group by tenant").WithField("group_by")
-	} else if slices.Contains(by, bill.Tenant) && who.AnyTenant {
+	}
+	if byTenant && who.AnyTenant {
 		tenants, err = s.allTenants(ctx)
 		if err != nil {
 			return nil, err
@@ -190,11 +190,7 @@ func recordsOf(tenant string, row bill.Row) (records []UsageRecord) {
 	for _, posting := range row.Postings {
 		if posting.Seq > 0 {
 			records = append(records, UsageRecord{
-				ID: "use_" + ids.Digest(
-					tenant,
-					row.Cursor,
-					fmt.Sprint(posting.Seq),
-				),
+				ID:        "use_" + ids.Digest(tenant, row.Cursor, fmt.Sprint(posting.Seq)),
 				Time:      row.Time,
 				Tenant:    tenant,
 				SessionID: row.SessionID,
@@ -222,7 +218,7 @@ func (s *Server) listUsageRecords(ctx context.Context, in *struct {
 	if err := cmp.Or(cursorErr, err); err != nil {
 		return nil, err
 	}
-	// The default start moves at the end of a month, and must not move a walk that has begun.
+	// The cursor wins over from, because the default from changes when a month ends, perhaps between two pages.
 	after := cmp.Or(cursor, db.TimeCursor(span.From))
 	if in.wantsCSV() {
 		return s.recordsAsCSV(in.Tenant, after, span.To), nil

@@ -68,11 +68,9 @@ func reportAsCSV(groups []bill.Group, by []bill.Dimension) *huma.StreamResponse 
 		}
 		for _, group := range groups {
 			usage := group.Usage()
-			table = append(
-				table,
-				slices.Concat(chosen(func(i int) string { return textCell(group.Labels[i]) }), figureCells(usage.Figures),
-					[]string{string(usage.Status), cell(&group.Turns), cell(&group.Pending), cell(&group.Unknown)}),
-			)
+			names := chosen(func(i int) string { return textCell(group.Labels[i]) })
+			counts := []string{string(usage.Status), cell(&group.Turns), cell(&group.Pending), cell(&group.Unknown)}
+			table = append(table, slices.Concat(names, figureCells(usage.Figures), counts))
 		}
 		return csv.NewWriter(out).WriteAll(table)
 	})
@@ -82,11 +80,8 @@ func (s *Server) recordsAsCSV(tenant, after string, to time.Time) *huma.StreamRe
 	const rowsPerShard = 1000
 	return download(csvType, "usage-records.csv", func(ctx context.Context, out io.Writer) error {
 		table := csv.NewWriter(out)
-		err := table.Write(
-			append(
-				[]string{"id", "time", "tenant", "session_id", "turn_id", "seq", "kind", "agent", "model", "user"},
-				figureColumns...),
-		)
+		columns := []string{"id", "time", "tenant", "session_id", "turn_id", "seq", "kind", "agent", "model", "user"}
+		err := table.Write(append(columns, figureColumns...))
 		for row, readErr := range bill.Rows(ctx, s.DB, tenant, after, to, rowsPerShard) {
 			if err != nil || readErr != nil {
 				return cmp.Or(err, readErr)
