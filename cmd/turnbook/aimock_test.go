@@ -25,7 +25,8 @@ const fixtures = `{"fixtures": [
 	 "response": {"content": "Both orders are refunded.", "reasoning": "They worked.",
 	              "usage": {"prompt_tokens": 30, "completion_tokens": 7, "input_tokens": 30, "output_tokens": 7}}},
 	{"match": {"userMessage": "Refund both", "hasToolResult": false},
-	 "response": {"toolCalls": [{"name": "refund", "arguments": "{\"order_id\":\"first order\"}"}, {"name": "refund", "arguments": "{\"order_id\":\"second order\"}"}],
+	 "response": {"toolCalls": [{"name": "refund", "arguments": "{\"order_id\":\"first order\"}"}, ` +
+	`{"name": "refund", "arguments": "{\"order_id\":\"second order\"}"}],
 	              "usage": {"prompt_tokens": 20, "completion_tokens": 5, "input_tokens": 20, "output_tokens": 5}}}
 ]}`
 

@@ -39,7 +39,8 @@ func refundRequest() client.TurnRequest {
 	return client.TurnRequest{Agent: "support", Input: client.Text("Refund it"), IdempotencyKey: "once"}
 }
 
-// reconcile checks that each acknowledged turn completes, with one refund at most, and with one for certain if it says so.
+// reconcile checks that each acknowledged turn completes, with one refund at most, and with one for certain if it says
+// so.
 func (c *till) reconcile(s *shell, acknowledged []client.Turn) {
 	app := s.client()
 	ctx, cancel := context.WithTimeout(s.Context(), 2*time.Minute)

@@ -108,7 +108,9 @@ func TestPeerCopilotsApprovalSurvivesSIGKILL(t *testing.T) {
 }
 
 func TestPeerACPAgentsAskAndAreCancelled(t *testing.T) {
-	for peer, own := range map[string]struct{ input, output string }{peers.CopilotACP: {"bash", "touched"}, peers.NodeACP: {"/ask", "once"}} {
+	for peer, own := range map[string]struct{ input, output string }{
+		peers.CopilotACP: {"bash", "touched"}, peers.NodeACP: {"/ask", "once"},
+	} {
 		t.Run(peer, func(t *testing.T) {
 			s := newShell(t)
 			refunds := s.withChild(peer, using)

@@ -75,7 +75,8 @@ func TestChatAsksInPlaceAndResumesWhereItWasLeft(t *testing.T) {
 	)
 	assert.Regexp(
 		t,
-		`(?s)main, with support.*you said.*Refund it.*A person denied this call.*allow, by the command line.*refunded.*refunded`,
+		`(?s)main, with support.*you said.*Refund it.*A person denied this call.*allow, by the command line.*refunded.*`+
+			`refunded`,
 		shown,
 	)
 	assert.Equal(t, 2, strings.Count(shown, question))

@@ -105,7 +105,9 @@ func (s *shell) browse() *browser {
 	s.Cleanup(func() { _ = chromedp.Cancel(b.ctx) })
 	b.do(chromedp.EmulateViewport(1280, 800), chromedp.Navigate(b.proxy.URL+"/live"))
 	b.check(
-		`!!(window.mishaps = []) && ["error", "unhandledrejection", "securitypolicyviolation"].every((type) => !addEventListener(type, (e) => mishaps.push(type + (e.message ?? e.reason))))`,
+		`!!(window.mishaps = []) && ["error", "unhandledrejection", ` +
+			`"securitypolicyviolation"].every((type) => !addEventListener(type, ` +
+			`(e) => mishaps.push(type + (e.message ?? e.reason))))`,
 	)
 	return b
 }
@@ -221,7 +223,9 @@ func TestPeerBrowserRunsTheDemoByKeyboard(t *testing.T) {
 	b.sees("the key is missing or wrong")
 	b.look("sign-in")
 	b.signIn("key")
-	for view, empty := range map[string]string{"Approvals": "Nothing is waiting", "Usage": "No usage in this period", "Status": "None is declared"} {
+	for view, empty := range map[string]string{
+		"Approvals": "Nothing is waiting", "Usage": "No usage in this period", "Status": "None is declared",
+	} {
 		b.sees("Sign out")
 		b.press(view)
 		b.sees(empty)

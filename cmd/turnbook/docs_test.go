@@ -31,7 +31,8 @@ func readPage(t *testing.T, page string) string {
 }
 
 func codeBlocks(t *testing.T, page, language string) (blocks []string) {
-	for _, match := range regexp.MustCompile("(?s)```"+language+"\n(.*?)```").FindAllStringSubmatch(readPage(t, page), -1) {
+	block := regexp.MustCompile("(?s)```" + language + "\n(.*?)```")
+	for _, match := range block.FindAllStringSubmatch(readPage(t, page), -1) {
 		blocks = append(blocks, match[1])
 	}
 	return blocks
@@ -70,7 +71,8 @@ func TestTheConfigsInTheDocsPassTheParserAndTheSchema(t *testing.T) {
 
 func TestTheLinksInTheDocsLeadSomewhere(t *testing.T) {
 	for _, page := range pages(t) {
-		for _, link := range regexp.MustCompile(`\]\(([\w./-]*)(?:#([\w-]+))?\)`).FindAllStringSubmatch(readPage(t, page), -1) {
+		links := regexp.MustCompile(`\]\(([\w./-]*)(?:#([\w-]+))?\)`)
+		for _, link := range links.FindAllStringSubmatch(readPage(t, page), -1) {
 			target := page
 			if link[1] != "" {
 				target = filepath.Join(filepath.Dir(page), link[1])

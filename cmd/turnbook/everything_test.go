@@ -87,7 +87,8 @@ func TestPeerServerEverything(t *testing.T) {
 
 			pidFile := filepath.Join(s.dir, "pid")
 			connection := fmt.Sprintf(
-				`command: [sh, -c, 'echo $$ > %s; exec mcp-server-everything stdio'], env: {GREETING: hello, TOKEN: "env:DOCS_TOKEN"}`,
+				`command: [sh, -c, 'echo $$ > %s; exec mcp-server-everything stdio'], env: {GREETING: hello, `+
+					`TOKEN: "env:DOCS_TOKEN"}`,
 				pidFile,
 			)
 			pid := func() int {

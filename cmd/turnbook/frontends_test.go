@@ -65,8 +65,15 @@ func TestPeerAGUIClientStreamsApprovesAndRunsItsOwnTools(t *testing.T) {
 		"\n",
 	)
 	for i, last := range []string{
-		`RUN_FINISHED.*"success"\}.*"totalTokens":1050`, `^0 .*RUN_FINISHED`, `RUN_FINISHED.*"Allow refund\?","toolCallId":"call_`, `RUN_FINISHED.*"success"\}`,
-		`RUN_FINISHED.*"pendingToolCallIds":\["call_`, `RUN_FINISHED.*"success"\}`, `RUN_FINISHED.*"interrupt"`, `RUN_FINISHED`, `RUN_ERROR.*"code":"quota"`,
+		`RUN_FINISHED.*"success"\}.*"totalTokens":1050`,
+		`^0 .*RUN_FINISHED`,
+		`RUN_FINISHED.*"Allow refund\?","toolCallId":"call_`,
+		`RUN_FINISHED.*"success"\}`,
+		`RUN_FINISHED.*"pendingToolCallIds":\["call_`,
+		`RUN_FINISHED.*"success"\}`,
+		`RUN_FINISHED.*"interrupt"`,
+		`RUN_FINISHED`,
+		`RUN_ERROR.*"code":"quota"`,
 	} {
 		assert.Regexp(t, last, lines[i])
 	}
@@ -128,9 +135,11 @@ func TestPeerACPEditorPromptsAnswersCancelsAndLoads(t *testing.T) {
 		"acp",
 		"support",
 	)
-	asks := `agent_message_chunk One moment please.\ntool_call refund \{"amount":59.9\}\npermission refund \{"amount":59.9\}\n`
+	asks := `agent_message_chunk One moment please.\ntool_call refund \{"amount":59.9\}\n` +
+		`permission refund \{"amount":59.9\}\n`
 	assert.Regexp(t, `^session sess_\w+ true\n`+
-		asks+`tool_call_update in_progress\ntool_call_update completed\nagent_message_chunk It said: refunded\ndone end_turn\n`+
+		asks+`tool_call_update in_progress\ntool_call_update completed\nagent_message_chunk It said: refunded\n`+
+		`done end_turn\n`+
 		asks+`tool_call_update failed\nagent_message_chunk It said: A person denied.*\ndone end_turn\n`+
 		asks+`(.*\n)*done cancelled\ndone the turn failed \(quota\)`, seen)
 
@@ -140,7 +149,8 @@ func TestPeerACPEditorPromptsAnswersCancelsAndLoads(t *testing.T) {
 	seen = s.runScript("editor.mts", `[{"load": "`+id+`"}, {"prompt": "Hi"}]`, binary, "acp", "support")
 	assert.Regexp(
 		t,
-		`(?s)true\nuser_message_chunk Please refund\nagent_message_chunk One moment please.\ntool_call refund.*user_message_chunk Now fail\n`+
+		`(?s)true\nuser_message_chunk Please refund\nagent_message_chunk One moment please.\ntool_call refund.*`+
+			`user_message_chunk Now fail\n`+
 			`done loaded\nagent_message_chunk Hello there.\ndone end_turn\n$`,
 		seen,
 	)
@@ -159,14 +169,16 @@ func TestPeerACPEditorPromptsAnswersCancelsAndLoads(t *testing.T) {
 	assert.Contains(t, seen, "It said: refunded\ndone end_turn\n")
 }
 
-// What needs an AWS account or a package from elsewhere is left out, as is what other tests run, and a make target is only looked up.
+// What needs an AWS account or a package from elsewhere is left out, as is what other tests run, and a make target is
+// only looked up.
 func TestPeerShellRunsTheCommandsInTheDocs(t *testing.T) {
 	s, _ := serveObliging(t)
 	require.NoError(t, os.MkdirAll(filepath.Join(s.dir, "bin"), 0o700))
 	require.NoError(t, os.Symlink(binary, filepath.Join(s.dir, "bin", "turnbook")))
 	s.program, s.env = "/bin/bash", append(s.env, "PATH="+filepath.Join(s.dir, "bin")+":/usr/bin:/bin")
 	elsewhere := regexp.MustCompile(`(?m)\b(aws|npx|npm|go|docker) |turnbook (serve|init)|\$CALLBACK_TOKEN`)
-	prelude := `set -eo pipefail; curl() { command curl -sS --fail-with-body "$@"; }; make() { command make -C ` + testproc.Root() + ` -n "$@" >/dev/null; }` + "\n"
+	prelude := `set -eo pipefail; curl() { command curl -sS --fail-with-body "$@"; }; ` +
+		`make() { command make -C ` + testproc.Root() + ` -n "$@" >/dev/null; }` + "\n"
 	ran := 0
 	for _, page := range pages(t) {
 		for _, block := range codeBlocks(t, page, "sh") {

@@ -18,7 +18,8 @@ import (
 	"github.com/turnbook/turnbook/pkg/client"
 )
 
-// measured is a compiled server. Its own processor time and memory are reported, apart from the simulator's and the callers'.
+// measured is a compiled server. Its own processor time and memory are reported, apart from the simulator's and the
+// callers'.
 type measured struct {
 	*testing.B
 	app      *client.Client

@@ -70,7 +70,8 @@ func TestTheDemoShowsAWholeTurnAndLeavesNothing(t *testing.T) {
 	output, _ := s.run(0, "demo")
 	assert.Regexp(
 		t,
-		`(?s)simulator.*I am sorry about order 1042.*approval +allow.*tool result +ok.*Done:.*usage +pending.*usage +final.*\$0.0026\n$`,
+		`(?s)simulator.*I am sorry about order 1042.*approval +allow.*tool result +ok.*Done:.*usage +pending.*`+
+			`usage +final.*\$0.0026\n$`,
 		output,
 	)
 	left, err := os.ReadDir(s.dir)
@@ -249,10 +250,12 @@ func TestProviderCallsGoThroughTheProxy(t *testing.T) {
 
 func TestASessionConfigIsImportedAsConfigAndExportedAgain(t *testing.T) {
 	s := newShell(t)
-	const function = `{"type": "function", "name": "refund", "description": "Refund: yes", "parameters": {"type": "object", "required": ["id"]}}`
+	const function = `{"type": "function", "name": "refund", "description": "Refund: yes", "parameters": {"type": ` +
+		`"object", "required": ["id"]}}`
 	s.write("session.json", `{
 		"environment": {"type": "openai_hosted"},
-		"agent": {"model": "m", "instructions": "Be kind.\n# Always.", "multi_agent": {"enabled": true}, "tools": [`+function+`, {"type": "web_search"},
+		"agent": {"model": "m", "instructions": "Be kind.\n# Always.", "multi_agent": {"enabled": true}, "tools": [`+
+		function+`, {"type": "web_search"},
 			{"type": "mcp", "server_label": "docs", "allowed_tools": ["search"],
 			 "transport": {"type": "http", "server_url": "https://docs.example.com/mcp?key=canary", "authorization": "canary"}},
 			{"type": "mcp", "server_label": "local", "transport": {"type": "stdio"}}]}}`)
@@ -268,7 +271,8 @@ func TestASessionConfigIsImportedAsConfigAndExportedAgain(t *testing.T) {
 	assert.Contains(t, warnings, "MCP tools are left out")
 	assert.JSONEq(
 		t,
-		`{"environment": {"type": "none"}, "agent": {"model": "m", "instructions": "Be kind.\n# Always.", "tools": [`+function+`]}}`,
+		`{"environment": {"type": "none"}, `+
+			`"agent": {"model": "m", "instructions": "Be kind.\n# Always.", "tools": [`+function+`]}}`,
 		exported,
 	)
 }

@@ -156,7 +156,9 @@ log: {wire: %[3]t}`, peers.URL, traces.URL, wire))
 				`{"agent": "support", "input": "the-operators-key\ntbk_pasted01234567890123456789"}`,
 				&turn{},
 			)
-			for _, path := range []string{"sessions/s1/export", "sessions/s1/turns", "providers", "mcp-servers", "agents", "agents/support/export"} {
+			for _, path := range []string{
+				"sessions/s1/export", "sessions/s1/turns", "providers", "mcp-servers", "agents", "agents/support/export",
+			} {
 				_, body := s.fetch("GET", "/v1/"+path, "")
 				printed += body
 			}
@@ -173,7 +175,8 @@ log: {wire: %[3]t}`, peers.URL, traces.URL, wire))
 			}
 			assert.Regexp(
 				t,
-				`"msg":"tool.finished".*"tenant":"default","session_id":"s1","turn_id":"`+done.ID+`","call_id":"call_\w+","trace_id":"`+trace,
+				`"msg":"tool.finished".*"tenant":"default","session_id":"s1","turn_id":"`+done.ID+
+					`","call_id":"call_\w+","trace_id":"`+trace,
 				log,
 			)
 
@@ -203,7 +206,9 @@ log: {wire: %[3]t}`, peers.URL, traces.URL, wire))
 func TestServeRefusesADataDirectoryThatIsInUseOrNewer(t *testing.T) {
 	s := newShell(t, "TURNBOOK_API_KEY=key")
 	server, _ := s.serve()
-	for _, args := range [][]string{{"serve", "--listen", "127.0.0.1:0"}, {"run", "--local", "--data", ".turnbook", "demo", "hi"}} {
+	for _, args := range [][]string{
+		{"serve", "--listen", "127.0.0.1:0"}, {"run", "--local", "--data", ".turnbook", "demo", "hi"},
+	} {
 		_, complaint := s.run(1, args...)
 		assert.Contains(t, complaint, "is in use by another Turnbook")
 	}

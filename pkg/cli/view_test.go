@@ -12,7 +12,8 @@ import (
 )
 
 func TestAPreviewThatRunsAheadOfANoteIsNotPrintedAgain(t *testing.T) {
-	for previewed, want := range map[string]string{"All done.": "All done.\n", "All ": "All \ndone.\n", "Lost": "Lost\nAll done.\n"} {
+	cases := map[string]string{"All done.": "All done.\n", "All ": "All \ndone.\n", "Lost": "Lost\nAll done.\n"}
+	for previewed, want := range cases {
 		var printed strings.Builder
 		var text preview.Text
 		v := newView(&printed, io.Discard)

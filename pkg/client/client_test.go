@@ -129,9 +129,19 @@ func TestTheTypesHaveTheFieldsOfTheOpenAPIDocument(t *testing.T) {
 	}
 	require.NoError(t, must(client.FromEnv()).Do(t.Context(), "GET", "/openapi.json", nil, &document))
 	for name, value := range map[string]any{
-		"Turn": client.Turn{}, "TurnRequest": client.TurnRequest{}, "Session": client.Session{}, "SessionRequest": client.SessionOptions{},
-		"DeletedSession": client.DeletedSession{}, "Approval": client.Approval{}, "ApprovalRequest": client.Answer{}, "ResultRequest": client.Result{},
-		"Key": client.Key{}, "KeyRequest": client.KeyRequest{}, "Token": client.Token{}, "UsageGroup": client.UsageGroup{}, "UsageRecord": client.UsageRecord{},
+		"Turn":            client.Turn{},
+		"TurnRequest":     client.TurnRequest{},
+		"Session":         client.Session{},
+		"SessionRequest":  client.SessionOptions{},
+		"DeletedSession":  client.DeletedSession{},
+		"Approval":        client.Approval{},
+		"ApprovalRequest": client.Answer{},
+		"ResultRequest":   client.Result{},
+		"Key":             client.Key{},
+		"KeyRequest":      client.KeyRequest{},
+		"Token":           client.Token{},
+		"UsageGroup":      client.UsageGroup{},
+		"UsageRecord":     client.UsageRecord{},
 	} {
 		var fields []string
 		for _, field := range reflect.VisibleFields(reflect.TypeOf(value)) {

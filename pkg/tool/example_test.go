@@ -2,6 +2,7 @@ package tool_test
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 
 	"github.com/turnbook/turnbook/pkg/tool"
@@ -20,10 +21,26 @@ func ExampleNew() {
 		},
 	)
 
-	fmt.Println(string(track.Parameters))
+	parameters, _ := json.MarshalIndent(track.Parameters, "", "  ")
+	fmt.Println(string(parameters))
 	result, err := track.Run(context.Background(), tool.Call{User: "u7"}, []byte(`{"order_id":"A1"}`))
 	fmt.Println(result.Text, err)
 	// Output:
-	// {"type":"object","properties":{"order_id":{"type":"string","description":"The number on the receipt"},"note":{"type":"string"}},"required":["order_id"],"additionalProperties":false}
+	// {
+	//   "type": "object",
+	//   "properties": {
+	//     "order_id": {
+	//       "type": "string",
+	//       "description": "The number on the receipt"
+	//     },
+	//     "note": {
+	//       "type": "string"
+	//     }
+	//   },
+	//   "required": [
+	//     "order_id"
+	//   ],
+	//   "additionalProperties": false
+	// }
 	// {"for":"u7","order":"A1"} <nil>
 }

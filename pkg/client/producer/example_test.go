@@ -2,6 +2,7 @@ package producer_test
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"log"
 
@@ -19,8 +20,9 @@ func (printer) SendMessage(
 	in *sqs.SendMessageInput,
 	_ ...func(*sqs.Options),
 ) (*sqs.SendMessageOutput, error) {
-	fmt.Println(*in.MessageBody)
-	return &sqs.SendMessageOutput{}, nil
+	body, err := json.MarshalIndent(json.RawMessage(*in.MessageBody), "", "  ")
+	fmt.Println(string(body))
+	return &sqs.SendMessageOutput{}, err
 }
 
 func ExampleProducer() {
@@ -35,5 +37,20 @@ func ExampleProducer() {
 		log.Fatal(err)
 	}
 	// Output:
-	// {"input":[{"type":"text","text":"Chase it"}],"agent":"support","priority":"batch","tenant":"default","session_id":"order-1042","idempotency_key":"chase-1042","notify":["replies"]}
+	// {
+	//   "input": [
+	//     {
+	//       "type": "text",
+	//       "text": "Chase it"
+	//     }
+	//   ],
+	//   "agent": "support",
+	//   "priority": "batch",
+	//   "tenant": "default",
+	//   "session_id": "order-1042",
+	//   "idempotency_key": "chase-1042",
+	//   "notify": [
+	//     "replies"
+	//   ]
+	// }
 }

@@ -36,10 +36,12 @@ agents: {a: {provider: p, model: m, tools: [t]}}`))
 	}
 	handler := front.Handler()
 
-	const turn = `"agent": "a", "input": [{"type": "text", "text": "hi"}, {"type": "image", "media_type": "image/png", "data": "AAAA"}], "metadata": {"k": 1}`
+	const turn = `"agent": "a", "input": [{"type": "text", "text": "hi"}, {"type": "image", "media_type": ` +
+		`"image/png", "data": "AAAA"}], "metadata": {"k": 1}`
 	for _, seed := range [][4]string{
 		{"POST", "sessions", "", `{"id": "s", "agent": "a", "user": "u", "title": "t", "permission_policy": "allow_all"}`},
-		{"POST", "sessions/s/turns", "", `{` + turn + `, "if_busy": "interrupt", "output_schema": {"type": "object", "required": ["a"]}}`},
+		{"POST", "sessions/s/turns", "", `{` + turn + `, "if_busy": "interrupt", "output_schema": {"type": "object", ` +
+			`"required": ["a"]}}`},
 		{"SQS", "", "", `{` + turn + `, "session_id": "q", "tenant": "x", "idempotency_key": "k"}`},
 		{"POST", "sessions/s/calls/call_3_x/result", "", `{"output": [{"type": "text", "text": "ok"}]}`},
 		{"POST", "sessions/s/calls/call_3_x/approval", "", `{"decision": "allow"}`},
@@ -47,9 +49,12 @@ agents: {a: {provider: p, model: m, tools: [t]}}`))
 		{"POST", "sessions/s/messages", "", `{"messages": [{"role": "user", "content": "hi"}]}`},
 		{"POST", "sessions/s/tokens", "", `{"expires_in": 60}`},
 		{"POST", "keys", "", `{"tenant": "x", "scopes": ["read"]}`},
-		{"POST", "agents", "", `{"name": "b", "provider": "p", "model": "m", "tools": ["t"], "turn_timeout": "1m", "budget": {"turn_usd": 0.5}}`},
-		{"POST", "agents/import", "provider=p&name=c", `{"model": "m", "tools": [{"type": "function", "name": "t"}, {"type": "mcp", "server_label": "d"}]}`},
-		{"POST", "agents/a/ag-ui", "", `{"threadId": "g", "runId": "1", "messages": [{"id": "1", "role": "user", "content": "hi"}], "tools": [{"name": "f"}]}`},
+		{"POST", "agents", "", `{"name": "b", "provider": "p", "model": "m", "tools": ["t"], "turn_timeout": "1m", ` +
+			`"budget": {"turn_usd": 0.5}}`},
+		{"POST", "agents/import", "provider=p&name=c", `{"model": "m", "tools": [{"type": "function", "name": "t"}, ` +
+			`{"type": "mcp", "server_label": "d"}]}`},
+		{"POST", "agents/a/ag-ui", "", `{"threadId": "g", "runId": "1", "messages": [{"id": "1", "role": "user", ` +
+			`"content": "hi"}], "tools": [{"name": "f"}]}`},
 		{"GET", "sessions/s/events", "after=1&limit=2", ""},
 		{"GET", "sessions", "cursor=MDE&user=u", ""},
 		{"GET", "usage", "group_by=day,user&from=2026-01-01&to=2026-02-01T00:00:00Z&format=csv", ""},
