@@ -11,15 +11,15 @@ import (
 )
 
 func acpCommand(extensions []tool.Extension) *cobra.Command {
-	where := anywhere{extensions: extensions}
+	flags := serverFlags{extensions: extensions}
 	command := &cobra.Command{
 		Use: "acp AGENT", Short: "Serve an agent to an ACP editor, over standard input and output", Args: cobra.ExactArgs(1),
 		RunE: func(command *cobra.Command, args []string) error {
-			return where.withServer(command, func(server *client.Client) error {
+			return flags.withServer(command, func(server *client.Client) error {
 				return editor.Serve(command.Context(), server, args[0], version(), os.Stdin, os.Stdout)
 			})
 		},
 	}
-	where.addFlags(command, defaultData, "")
+	flags.addFlags(command, defaultData, "")
 	return command
 }

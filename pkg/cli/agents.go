@@ -57,7 +57,8 @@ func importAgent(name, file string) error {
 	return err
 }
 
-// configFor makes each function a client tool, since in the Agents API it is the client that runs them.
+// configFor writes a config for an imported agent. Each function becomes a client tool, because in the Agents API the
+// client runs them.
 func configFor(name string, imported openaiconfig.Imported) ([]byte, error) {
 	type object = map[string]any
 	agent := config.Definition{Provider: "openai", Model: imported.Model, Instructions: imported.Instructions}
@@ -66,7 +67,12 @@ func configFor(name string, imported openaiconfig.Imported) ([]byte, error) {
 		Tools      object `yaml:",omitempty"`
 		MCPServers object `yaml:"mcp_servers,omitempty"`
 		Agents     object
-	}{object{agent.Provider: object{"kind": config.OpenAIAgents, "api_key": "env:OPENAI_API_KEY"}}, object{}, object{}, object{name: &agent}}
+	}{
+		Providers:  object{agent.Provider: object{"kind": config.OpenAIAgents, "api_key": "env:OPENAI_API_KEY"}},
+		Tools:      object{},
+		MCPServers: object{},
+		Agents:     object{name: &agent},
+	}
 	for _, tool := range imported.Tools {
 		declared := object{"description": tool.Description, "client": true}
 		var parameters object

@@ -15,7 +15,7 @@ var (
 		"SESSION\tCALL\tNEEDS\tTOOL\tEXPIRES\tARGUMENTS",
 		"Nothing waits for a person.",
 		func(a client.Approval) []string {
-			return []string{a.SessionID, a.ID, a.Kind, a.Name, when(a.ExpiresAt), string(a.Arguments)}
+			return []string{a.SessionID, a.ID, a.Kind, a.Name, formatTime(a.ExpiresAt), string(a.Arguments)}
 		},
 	}
 	answerTable = table[client.ApprovalResolved]{heading: "CALL\tDECISION", row: func(a client.ApprovalResolved) []string {
@@ -75,7 +75,7 @@ func approvalsCommand() *cobra.Command {
 	)
 	resolve.Flags().BoolVar(&result.IsError, "error", false, "the call failed")
 	resolve.Flags().StringVar(&result.Actor, "actor", actor, "who says so, for the ledger")
-	return listing(
+	return withSubcommands(
 		command,
 		deciding(client.Allow, "Let a call run"),
 		deciding(client.Deny, "Keep a call from running"),

@@ -22,25 +22,25 @@ import (
 const recapEvents = 200
 
 func chatCommand(extensions []tool.Extension) *cobra.Command {
-	where := anywhere{extensions: extensions}
+	flags := serverFlags{extensions: extensions}
 	run := turnRun{interactive: atTerminal(), quiet: true}
 	command := &cobra.Command{
 		Use: "chat [AGENT]", Short: "Talk with an agent, in a session that is kept", Args: cobra.MaximumNArgs(1),
 		Long: "Talk with an agent. Each line is a turn, and approvals are asked for in place.\n" +
 			"Ctrl-C cancels a turn. Ctrl-D or /exit leaves, and the next chat resumes the session.",
 		RunE: func(command *cobra.Command, args []string) error {
-			// Here an interrupt is for the turn, so the command and its local server must outlast it.
+			// In a chat, Ctrl-C cancels only the turn, so it must not stop the command or its local server.
 			ctx, stop := signal.NotifyContext(context.WithoutCancel(command.Context()), syscall.SIGTERM)
 			defer stop()
 			command.SetContext(ctx)
-			return where.withServer(command, func(server *client.Client) error {
+			return flags.withServer(command, func(server *client.Client) error {
 				run.client = server
 				run.view = newView(os.Stdout, os.Stderr)
 				return chat(ctx, run, append(args, "")[0])
 			})
 		},
 	}
-	where.addFlags(command, defaultData, "")
+	flags.addFlags(command, defaultData, "")
 	command.Flags().StringVar(&run.sessionID, "session", "main", "the session to continue or open")
 	command.Flags().BoolVarP(&run.allowAll, "yes", "y", false, "allow every call that needs approval")
 	return command
@@ -54,18 +54,15 @@ func chat(ctx context.Context, run turnRun, agent string) error {
 	case hasCode(err, "session_not_found"):
 		err = run.client.Do(ctx, http.MethodGet, "/v1/agents/"+url.PathEscape(agent), nil, nil)
 	case err == nil && cmp.Or(agent, session.Agent) != session.Agent:
-		err = misuse("session %s is with the agent %s; choose another with --session", session.ID, session.Agent)
+		err = usageError("session %s is with the agent %s; choose another with --session", session.ID, session.Agent)
 	}
 	agent = cmp.Or(agent, session.Agent)
 	if err != nil {
 		return err
 	}
-	run.view.note("session", "%s, with %s. Ctrl-D leaves.", run.sessionID, agent)
-	if err := interruptibly(
-		ctx,
-		run,
-		func(ctx context.Context) (client.Turn, error) { return resume(ctx, run, session) },
-	); err != nil {
+	run.view.status("session", "%s, with %s. Ctrl-D leaves.", run.sessionID, agent)
+	err = interruptibly(ctx, run, func(ctx context.Context) (client.Turn, error) { return resume(ctx, run, session) })
+	if err != nil {
 		return err
 	}
 	for {
@@ -79,7 +76,7 @@ func chat(ctx context.Context, run turnRun, agent string) error {
 			return nil
 		}
 		if run.interactive && len(line) >= maxTerminalLine {
-			run.view.note("not sent", "a terminal cuts lines at 4 KiB; use turnbook run for long text")
+			run.view.status("not sent", "a terminal cuts lines at 4 KiB; use turnbook run for long text")
 		} else if err == nil && line != "" {
 			err = interruptibly(ctx, run, func(ctx context.Context) (client.Turn, error) { return run.run(ctx, agent, line) })
 		}
@@ -89,7 +86,8 @@ func chat(ctx context.Context, run turnRun, agent string) error {
 	}
 }
 
-// interruptibly shows a turn, which Ctrl-C cancels. Only what would spoil the next turn too ends the chat.
+// interruptibly shows a turn, and cancels it on Ctrl-C. It returns an error, which ends the chat, only for a problem
+// that would affect the next turn too.
 func interruptibly(ctx context.Context, run turnRun, show func(context.Context) (client.Turn, error)) error {
 	showing, stop := signal.NotifyContext(ctx, os.Interrupt)
 	defer stop()
@@ -97,22 +95,24 @@ func interruptibly(ctx context.Context, run turnRun, show func(context.Context) 
 	if showing.Err() != nil && ctx.Err() == nil && turn.ID != "" {
 		cancelling, stop := signal.NotifyContext(ctx, os.Interrupt)
 		defer stop()
-		run.view.note("turn", "cancelling; another Ctrl-C leaves")
+		run.view.status("turn", "cancelling; another Ctrl-C leaves")
 		turn, err = run.client.Cancel(cancelling, turn.SessionID, turn.ID)
 	}
 	if err != nil || turn.ID == "" {
 		return err
 	}
-	// Nobody watches a script, whose next lines take this one's success for granted.
-	if trouble := run.outcome(turn, nil); !run.interactive && turn.Status != client.Cancelled {
-		return trouble
-	} else if trouble != nil {
-		run.view.note("turn", "%s", trouble)
+	turnErr := run.outcome(turn, nil)
+	// A script stops at a failed turn, because its next lines assume that this one succeeded.
+	if !run.interactive && turn.Status != client.Cancelled {
+		return turnErr
+	}
+	if turnErr != nil {
+		run.view.status("turn", "%s", turnErr)
 	}
 	return nil
 }
 
-// resume shows the last exchange again, and takes its turn up if that has not ended.
+// resume shows the last exchange again, and follows its turn if that has not ended.
 func resume(ctx context.Context, run turnRun, session client.Session) (turn client.Turn, _ error) {
 	if session.ID == "" {
 		return turn, nil
@@ -136,9 +136,9 @@ func resume(ctx context.Context, run turnRun, session client.Session) (turn clie
 	if err != nil {
 		return turn, err
 	}
-	run.view.note("you said", "%s", shortened(prompts[turnID]))
+	run.view.status("you said", "%s", shortened(prompts[turnID]))
 	if turn.Status.Ended() {
-		run.view.note("it said", "%s", shortened(turn.Output))
+		run.view.status("it said", "%s", shortened(turn.Output))
 		return client.Turn{}, nil
 	}
 	return run.show(ctx, turn)

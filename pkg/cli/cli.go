@@ -66,19 +66,19 @@ func Main(extensions ...tool.Extension) int {
 	if !errors.Is(err, context.Canceled) {
 		fmt.Fprintln(os.Stderr, printable(err.Error()))
 	}
-	exit, chosen := errors.AsType[exitError](err)
-	refused, answered := errors.AsType[*client.Error](err)
+	exit, hasExitCode := errors.AsType[exitError](err)
+	refused, fromServer := errors.AsType[*client.Error](err)
 	switch {
-	case chosen:
+	case hasExitCode:
 		return exit.code
 	case !parsed:
 		fmt.Fprintf(os.Stderr, "Usage: %s\nSee %s --help.\n", command.UseLine(), command.CommandPath())
 		return exitUsage
 	case ctx.Err() != nil:
 		return exitInterrupted
-	case answered && (refused.Status == http.StatusUnauthorized || refused.Status == http.StatusForbidden):
+	case fromServer && (refused.Status == http.StatusUnauthorized || refused.Status == http.StatusForbidden):
 		return exitRefused
-	case answered && refused.Status >= http.StatusInternalServerError, errors.Is(err, client.ErrUnreachable):
+	case fromServer && refused.Status >= http.StatusInternalServerError, errors.Is(err, client.ErrUnreachable):
 		return exitUnavailable
 	default:
 		return exitFailed

@@ -55,7 +55,7 @@ func (r *remote) command(use, short string, args cobra.PositionalArgs, act actio
 // sessionCommand is a command whose first argument is a session.
 func (r *remote) sessionCommand(use, short string, count int, act action) *cobra.Command {
 	command := r.command(use, short, cobra.ExactArgs(count), act)
-	command.ValidArgsFunction = completing(
+	command.ValidArgsFunction = completeFirstArg(
 		r,
 		func(ctx context.Context, server *client.Client) iter.Seq2[client.Session, error] {
 			return server.Sessions(ctx, "")
@@ -65,8 +65,8 @@ func (r *remote) sessionCommand(use, short string, count int, act action) *cobra
 	return command
 }
 
-// completing completes a first argument from the deployment, as far as that answers at once.
-func completing[T any](
+// completeFirstArg completes a command's first argument with names from the deployment. It waits a second at most.
+func completeFirstArg[T any](
 	r *remote,
 	list func(context.Context, *client.Client) iter.Seq2[T, error],
 	name func(T) string,
@@ -84,8 +84,8 @@ func completing[T any](
 	}
 }
 
-// anywhere has the flags of a command that may also bring its own server.
-type anywhere struct {
+// serverFlags has the flags of a command that either calls a deployment or, with --local, starts its own server.
+type serverFlags struct {
 	remote
 	local               bool
 	configFile, dataDir string
@@ -94,13 +94,13 @@ type anywhere struct {
 	config *config.Config
 }
 
-func (a *anywhere) addFlags(command *cobra.Command, dataDir, dataHelp string) {
+func (a *serverFlags) addFlags(command *cobra.Command, dataDir, dataHelp string) {
 	set := command.Flags()
 	set.StringVar(&a.tenant, "tenant", "", "with the operator key: the tenant to act for")
 	set.BoolVar(&a.local, "local", false, "run in this process, with no server")
 	set.StringVar(&a.configFile, "config", "", "with --local: "+configHelp)
 	set.StringVar(&a.dataDir, "data", dataDir, "with --local: the directory that holds the sessions"+dataHelp)
-	command.ValidArgsFunction = completing(
+	command.ValidArgsFunction = completeFirstArg(
 		&a.remote,
 		func(ctx context.Context, server *client.Client) iter.Seq2[client.Agent, error] {
 			return server.Agents(ctx)
@@ -109,14 +109,14 @@ func (a *anywhere) addFlags(command *cobra.Command, dataDir, dataHelp string) {
 	)
 }
 
-func (a *anywhere) withServer(command *cobra.Command, use func(*client.Client) error) error {
+func (a *serverFlags) withServer(command *cobra.Command, use func(*client.Client) error) error {
 	if !a.local {
 		if command.Flags().Changed("config") || command.Flags().Changed("data") {
-			return misuse("a server has its own config and data; add --local to use --config or --data")
+			return usageError("a server has its own config and data; add --local to use --config or --data")
 		}
 		server, err := a.connect()
 		if err != nil {
-			return misuse("%w, or add --local to run without a server", err)
+			return usageError("%w, or add --local to run without a server", err)
 		}
 		return use(server)
 	}
@@ -132,7 +132,7 @@ func (a *anywhere) withServer(command *cobra.Command, use func(*client.Client) e
 	})
 }
 
-// soleAgent is for a command that names none.
+// soleAgent returns the deployment's only agent, for a command that names none. It fails unless there is exactly one.
 func soleAgent(ctx context.Context, server *client.Client) (string, error) {
 	agents, _, err := collect(server.Agents(ctx), 20)
 	var names []string
@@ -140,16 +140,16 @@ func soleAgent(ctx context.Context, server *client.Client) (string, error) {
 		names = append(names, agent.Name)
 	}
 	if err != nil || len(names) != 1 {
-		return "", cmp.Or(err, misuse("name an agent, one of: %s", strings.Join(names, ", ")))
+		return "", cmp.Or(err, usageError("name an agent, one of: %s", strings.Join(names, ", ")))
 	}
 	return names[0], nil
 }
 
-func misuse(format string, args ...any) error {
+func usageError(format string, args ...any) error {
 	return exitError{fmt.Errorf(format, args...), exitUsage}
 }
 
 func hasCode(err error, code string) bool {
-	refused, answered := errors.AsType[*client.Error](err)
-	return answered && refused.Code == code
+	refused, fromServer := errors.AsType[*client.Error](err)
+	return fromServer && refused.Code == code
 }

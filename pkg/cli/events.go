@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -24,14 +23,20 @@ func eventsCommand() *cobra.Command {
 		func(ctx context.Context, server *client.Client, args []string) error {
 			if !follow {
 				for event, err := range server.Events(ctx, args[0], int64(after)) {
-					if err := cmp.Or(err, r.printEvent(event)); err != nil {
+					if err != nil {
+						return err
+					}
+					if err := r.printEvent(event); err != nil {
 						return err
 					}
 				}
 				return nil
 			}
 			for update, err := range server.Follow(ctx, args[0], int64(after)) {
-				if err := cmp.Or(err, r.printEvent(update.Event)); err != nil {
+				if err != nil {
+					return err
+				}
+				if err := r.printEvent(update.Event); err != nil {
 					return err
 				}
 			}

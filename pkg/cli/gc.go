@@ -10,7 +10,8 @@ import (
 const (
 	// minHeapGoal is how large the heap may always get before a collection.
 	minHeapGoal = 64 << 20
-	// minGCPercent applies to a large heap. That belongs to many turns that mostly wait, so collecting often is cheap.
+	// minGCPercent applies to a large heap. A large heap means many turns that mostly wait, so there is processor time to
+	// collect often.
 	minGCPercent = 12
 	// goMinHeap is Go's own smallest heap, which it scales by the GC percent.
 	goMinHeap = 4 << 20

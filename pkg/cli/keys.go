@@ -19,7 +19,7 @@ var keyTable = table[client.Key]{
 	func(k client.Key) []string {
 		expires := "never"
 		if k.ExpiresAt != nil {
-			expires = when(*k.ExpiresAt)
+			expires = formatTime(*k.ExpiresAt)
 		}
 		return []string{k.ID, k.Tenant, k.Name, strings.Join(k.Scopes, ","), k.Status, expires}
 	},
@@ -45,7 +45,7 @@ func keysCommand() *cobra.Command {
 		cobra.NoArgs,
 		func(ctx context.Context, server *client.Client, _ []string) error {
 			if len(request.Scopes) == 0 {
-				return misuse("say what the key may do, as in --scopes read,turns")
+				return usageError("say what the key may do, as in --scopes read,turns")
 			}
 			for i, scope := range request.Scopes {
 				request.Scopes[i] = strings.TrimSpace(scope)
@@ -53,7 +53,7 @@ func keysCommand() *cobra.Command {
 			if lifetime != "" {
 				duration, err := config.ParseDuration(lifetime)
 				if err != nil {
-					return misuse("--expires-in: write a number with a unit, such as 12h or 90d")
+					return usageError("--expires-in: write a number with a unit, such as 12h or 90d")
 				}
 				request.ExpiresAt = time.Now().Add(duration)
 			}
@@ -74,7 +74,7 @@ func keysCommand() *cobra.Command {
 		"",
 		"how long it lasts, such as 90d (default: as long as your own key)",
 	)
-	return listing(
+	return withSubcommands(
 		command,
 		create,
 		r.command(

@@ -18,22 +18,23 @@ import (
 	"github.com/turnbook/turnbook/pkg/tool"
 )
 
-// localUsageTimeout is how long a local server stays up for late usage. A deployment settles it by itself.
+// localUsageTimeout is how long a local server stays up for late usage. A deployment reads it in the background.
 const localUsageTimeout = 15 * time.Second
 
 type runFlags struct {
-	anywhere
+	serverFlags
 	yes       bool
 	sessionID string
 }
 
 func runCommand(extensions []tool.Extension) *cobra.Command {
-	flags := runFlags{anywhere: anywhere{extensions: extensions}}
+	flags := runFlags{serverFlags: serverFlags{extensions: extensions}}
 	command := &cobra.Command{
 		Use:   "run [AGENT] PROMPT",
 		Short: "Run one turn and stream its answer",
 		Args:  cobra.RangeArgs(1, 2),
-		Long: "Run one turn on the deployment at TURNBOOK_URL, with the key in " + keyVariable + ", or with --local in this process.\n" +
+		Long: "Run one turn on the deployment at TURNBOOK_URL, with the key in " + keyVariable +
+			", or with --local in this process.\n" +
 			"AGENT can be left out if there is only one.\n\n" +
 			"The agent's text goes to standard output, and progress to standard error. The exit code is 0 if the turn\n" +
 			"completed, 1 if not, and 3 if it waits for an approval that there is no terminal to ask for.",
@@ -59,8 +60,9 @@ func (f *runFlags) run(ctx context.Context, server *client.Client, args []string
 		agent, err = soleAgent(ctx, server)
 		if err != nil {
 			return err
-		} else if agent == prompt {
-			return misuse("%q is the agent; add a prompt after it", agent)
+		}
+		if agent == prompt {
+			return usageError("%q is the agent; add a prompt after it", agent)
 		}
 	}
 	run := turnRun{

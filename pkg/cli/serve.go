@@ -31,7 +31,7 @@ func serveCommand(extensions []tool.Extension) *cobra.Command {
 		RunE: func(command *cobra.Command, _ []string) error {
 			var level slog.Level
 			if level.UnmarshalText([]byte(logLevel)) != nil {
-				return misuse("--log-level: use info, warn or error")
+				return usageError("--log-level: use info, warn or error")
 			}
 			return serve(command.Context(), configFile, dataDir, address, level, extensions)
 		},
@@ -59,7 +59,7 @@ func serve(
 		return err
 	}
 	defer stop()
-	flush, err := observe(ctx, options, level)
+	flush, err := startTelemetry(ctx, options, level)
 	if err != nil {
 		return err
 	}

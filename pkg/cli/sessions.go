@@ -16,13 +16,13 @@ var (
 		"ID\tAGENT\tUSER\tSTATUS\tCOST\tUPDATED\tTITLE",
 		"There is no session yet; turnbook chat opens one.",
 		func(s client.Session) []string {
-			return []string{s.ID, s.Agent, s.User, string(s.Status), cost(s.Usage), when(s.UpdatedAt), s.Title}
+			return []string{s.ID, s.Agent, s.User, string(s.Status), cost(s.Usage), formatTime(s.UpdatedAt), s.Title}
 		},
 	}
 	deletedTable = table[client.DeletedSession]{
 		heading: "ID\tDELETED\tPURGED",
 		row: func(s client.DeletedSession) []string {
-			return []string{s.ID, when(s.DeletedAt), fmt.Sprint(s.Purged)}
+			return []string{s.ID, formatTime(s.DeletedAt), fmt.Sprint(s.Purged)}
 		},
 	}
 	turnTable = table[client.Turn]{
@@ -34,7 +34,7 @@ var (
 				t.ID,
 				string(t.Status),
 				cost(t.Usage),
-				when(t.CreatedAt),
+				formatTime(t.CreatedAt),
 				cmp.Or(t.Error, t.LastError, &client.Failure{}).Code,
 			}
 		},
@@ -45,8 +45,9 @@ func limitFlag(command *cobra.Command) *uint {
 	return command.Flags().Uint("limit", 50, "how many to list; 0 is all")
 }
 
-// listing makes a command's bare form available as its subcommand list too.
-func listing(parent *cobra.Command, others ...*cobra.Command) *cobra.Command {
+// withSubcommands adds subcommands to a command that lists things, and one more, list, that does the same as the
+// parent.
+func withSubcommands(parent *cobra.Command, others ...*cobra.Command) *cobra.Command {
 	list := &cobra.Command{Use: "list", Short: parent.Short, Args: cobra.NoArgs, RunE: parent.RunE}
 	list.Flags().AddFlagSet(parent.Flags())
 	parent.AddCommand(append(others, list)...)
@@ -68,7 +69,7 @@ func sessionsCommand() *cobra.Command {
 	r.addFlags(command)
 	command.Flags().StringVar(&user, "user", "", "only this end user's")
 	limit = limitFlag(command)
-	return listing(
+	return withSubcommands(
 		command,
 		r.sessionCommand(
 			"show SESSION",
@@ -125,7 +126,7 @@ func turnsCommand() *cobra.Command {
 			return turnTable.one(r.json, turn, err)
 		}
 	}
-	return listing(command,
+	return withSubcommands(command,
 		r.sessionCommand("show SESSION TURN", "Show a turn", 2, onTurn((*client.Client).Turn)),
 		r.sessionCommand("cancel SESSION TURN", "Cancel a turn", 2, onTurn((*client.Client).Cancel)),
 		r.sessionCommand("wake SESSION TURN", "Have a turn that seems stuck tried now", 2, onTurn((*client.Client).Wake)))

@@ -83,8 +83,8 @@ func newResolver() *secret.Resolver {
 	}}
 }
 
-// observe starts the process's log and its traces.
-func observe(ctx context.Context, options embedded.Options, level slog.Level) (flush func(), _ error) {
+// startTelemetry sets up the process's log and its traces.
+func startTelemetry(ctx context.Context, options embedded.Options, level slog.Level) (flush func(), _ error) {
 	settings := options.Config.Telemetry
 	secrets := func() []string { return append(options.Secrets.Known(), keyFromEnv()) }
 	slog.SetDefault(
@@ -113,7 +113,7 @@ func withLocalServer(
 	if options.Config.Telemetry.Wire {
 		level = slog.LevelInfo
 	}
-	flush, err := observe(ctx, options, level)
+	flush, err := startTelemetry(ctx, options, level)
 	if err != nil {
 		return err
 	}

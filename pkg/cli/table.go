@@ -25,7 +25,7 @@ func collect[T any](items iter.Seq2[T, error], limit int) (all []T, more bool, _
 	return all, false, nil
 }
 
-// table says how people are shown a kind of thing.
+// table describes how to print one kind of item as a table.
 type table[T any] struct {
 	// heading has a tab between its columns, and none is what to say in place of an empty table.
 	heading, none string
@@ -80,16 +80,16 @@ func printJSON(value any) error {
 	return encoder.Encode(value)
 }
 
-func when(at time.Time) string { return at.Local().Format("2006-01-02 15:04") }
+func formatTime(at time.Time) string { return at.Local().Format("2006-01-02 15:04") }
 
-func known[T any](value *T) string {
+func formatOptional[T any](value *T) string {
 	if value == nil {
 		return ""
 	}
 	return fmt.Sprint(*value)
 }
 
-// cost marks a figure that may still rise.
+// cost formats a cost. One that is not final, and so may still rise, gets its status after it.
 func cost(usage client.Usage) string {
 	text := ""
 	if usage.CostUSD != nil {

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -33,7 +32,7 @@ type turnRun struct {
 // run returns the turn once it has ended, or once it needs an answer that cannot be asked for.
 func (r turnRun) run(ctx context.Context, agent, prompt string) (client.Turn, error) {
 	if strings.TrimSpace(prompt) == "" {
-		return client.Turn{}, misuse("the prompt is empty; write some text")
+		return client.Turn{}, usageError("the prompt is empty; write some text")
 	}
 	turn, err := r.client.Send(
 		ctx,
@@ -44,7 +43,7 @@ func (r turnRun) run(ctx context.Context, agent, prompt string) (client.Turn, er
 		return turn, err
 	}
 	if !r.quiet {
-		r.view.note("session", "%s, %s", r.sessionID, turn.ID)
+		r.view.status("session", "%s, %s", r.sessionID, turn.ID)
 	}
 	return r.show(ctx, turn)
 }
@@ -55,7 +54,8 @@ func (r turnRun) show(ctx context.Context, turn client.Turn) (client.Turn, error
 	stop()
 	if ctx.Err() != nil && r.disposable {
 		return turn, errors.New("interrupted; the session is thrown away once any running tool has ended")
-	} else if ctx.Err() != nil {
+	}
+	if ctx.Err() != nil {
 		return turn, fmt.Errorf("interrupted; that does not cancel turn %s of session %s", turn.ID, r.sessionID)
 	}
 	if err == nil {
@@ -65,7 +65,7 @@ func (r turnRun) show(ctx context.Context, turn client.Turn) (client.Turn, error
 	case err != nil:
 		return turn, err
 	case r.disposable && !turn.Status.Ended():
-		return turn, r.giveUp(ctx, turn)
+		return turn, r.cancelUnanswerable(ctx, turn)
 	case turn.Status.Ended():
 		return r.awaitUsage(ctx, turn), nil
 	}
@@ -85,30 +85,33 @@ func (r turnRun) whySlow(ctx context.Context, turn client.Turn) string {
 	return ""
 }
 
-// awaitUsage is for a local server, which would otherwise stop before the figure came.
+// awaitUsage waits for a turn's pending usage. A local server would otherwise stop before the usage arrived.
 func (r turnRun) awaitUsage(ctx context.Context, turn client.Turn) client.Turn {
-	for patience := time.Now().Add(r.usageTimeout); turn.Usage.Status == "pending" && time.Now().Before(patience); time.Sleep(100 * time.Millisecond) {
+	deadline := time.Now().Add(r.usageTimeout)
+	for turn.Usage.Status == "pending" && time.Now().Before(deadline) {
 		latest, err := r.client.Turn(ctx, r.sessionID, turn.ID)
 		if err != nil {
 			break
 		}
 		turn = latest
+		time.Sleep(100 * time.Millisecond)
 	}
 	if r.view.usagePending && turn.Usage.Status != "pending" {
-		r.view.note("usage", "%s", describeUsage(turn.Usage))
+		r.view.status("usage", "%s", describeUsage(turn.Usage))
 	}
 	return turn
 }
 
-// giveUp cancels a turn that nobody could ever answer, and stays for the provider to hear of it.
-func (r turnRun) giveUp(ctx context.Context, turn client.Turn) error {
+// cancelUnanswerable cancels a turn that waits for an answer that nobody can give. It then waits for the usage, which
+// gives the cancellation time to reach the provider.
+func (r turnRun) cancelUnanswerable(ctx context.Context, turn client.Turn) error {
 	turn, err := r.client.Cancel(ctx, r.sessionID, turn.ID)
 	r.awaitUsage(ctx, turn)
-	return cmp.Or(
-		err,
-		error(exitError{errors.New("the turn needed an answer that cannot be given here, so it was cancelled; " +
-			"use a terminal or --yes for an approval, and turnbook serve for a client's result"), exitWaiting}),
-	)
+	if err != nil {
+		return err
+	}
+	return exitError{errors.New("the turn needed an answer that cannot be given here, so it was cancelled; " +
+		"use a terminal or --yes for an approval, and turnbook serve for a client's result"), exitWaiting}
 }
 
 func (r turnRun) follow(ctx context.Context, turn client.Turn) error {
@@ -118,8 +121,11 @@ func (r turnRun) follow(ctx context.Context, turn client.Turn) error {
 		}
 		r.view.update(update)
 		var call client.Call
-		if !slices.Contains([]string{"approval.requested", "result.requested", "resolution.requested"}, update.Type) ||
-			json.Unmarshal(update.Data, &call) != nil {
+		needsAnswer := slices.Contains(
+			[]string{"approval.requested", "result.requested", "resolution.requested"},
+			update.Type,
+		)
+		if !needsAnswer || json.Unmarshal(update.Data, &call) != nil {
 			continue
 		}
 		// The call may have been answered since, elsewhere or before this chat.
@@ -129,6 +135,7 @@ func (r turnRun) follow(ctx context.Context, turn client.Turn) error {
 		case err != nil:
 			return err
 		case i < 0, now.Pending[i].Kind == "result" && now.Pending[i].Runner != "client":
+		// It has been answered, or an async tool will answer it. Keep following.
 		case now.Pending[i].Kind != "approval" || !r.allowAll && !r.interactive:
 			return nil
 		default:
@@ -146,7 +153,7 @@ func (r turnRun) answer(ctx context.Context, call client.Call) error {
 	answer := client.Answer{Decision: client.Allow, Actor: actor + ", unasked"}
 	if !r.allowAll {
 		if discardTypedLines() {
-			r.view.note("not sent", "what was typed before this question")
+			r.view.status("not sent", "what was typed before this question")
 		}
 		r.view.ask("  Allow " + oneLine(call.Name+" "+string(call.Arguments)) + "? [y/N/always] ")
 		line, err := readLine(ctx)
@@ -163,8 +170,8 @@ func (r turnRun) answer(ctx context.Context, call client.Call) error {
 	}
 	_, err := r.client.Answer(ctx, r.sessionID, call.ID, answer)
 	// Somebody else was quicker, and the stream will show what they decided.
-	if refused, answered := errors.AsType[*client.Error](err); answered && refused.Status == http.StatusConflict {
-		r.view.note("not sent", "that call had been answered elsewhere")
+	if refused, fromServer := errors.AsType[*client.Error](err); fromServer && refused.Status == http.StatusConflict {
+		r.view.status("not sent", "that call had been answered elsewhere")
 		return nil
 	}
 	return err

@@ -22,7 +22,8 @@ var typedLines = sync.OnceValue(func() <-chan string {
 	lines := make(chan string)
 	go func() {
 		defer close(lines)
-		for in := bufio.NewReader(os.Stdin); ; {
+		in := bufio.NewReader(os.Stdin)
+		for {
 			line, err := in.ReadString('\n')
 			if line != "" {
 				lines <- strings.TrimSpace(line)
@@ -35,7 +36,7 @@ var typedLines = sync.OnceValue(func() <-chan string {
 	return lines
 })
 
-// discardTypedLines keeps what a person typed before a question from answering it.
+// discardTypedLines drops the lines that were typed before a question, so that they are not taken as its answer.
 func discardTypedLines() (dropped bool) {
 	for {
 		select {

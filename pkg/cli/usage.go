@@ -15,7 +15,12 @@ import (
 const tokenHeading = "INPUT\tCACHED\tOUTPUT\tCOST"
 
 func tokenCells(usage client.Usage) []string {
-	return []string{known(usage.InputTokens), known(usage.CacheReadTokens), known(usage.OutputTokens), cost(usage)}
+	return []string{
+		formatOptional(usage.InputTokens),
+		formatOptional(usage.CacheReadTokens),
+		formatOptional(usage.OutputTokens),
+		cost(usage),
+	}
 }
 
 var recordTable = table[client.UsageRecord]{
@@ -23,7 +28,7 @@ var recordTable = table[client.UsageRecord]{
 	"Nothing was recorded in this period.",
 	func(r client.UsageRecord) []string {
 		return append(
-			[]string{when(r.Time), r.SessionID, r.Agent, r.Model},
+			[]string{formatTime(r.Time), r.SessionID, r.Agent, r.Model},
 			tokenCells(client.Usage{Status: "final", Figures: r.Figures})...)
 	},
 }
@@ -39,7 +44,7 @@ func usageCommand() *cobra.Command {
 		func(ctx context.Context, server *client.Client, _ []string) error {
 			switch {
 			case csv && r.json:
-				return misuse("use either --csv or --json")
+				return usageError("use either --csv or --json")
 			case records && csv:
 				return server.UsageRecordsCSV(ctx, query, os.Stdout)
 			case records:
@@ -84,13 +89,13 @@ func printReport(report client.UsageReport, by []string) error {
 		)
 	}
 	heading := strings.ToUpper(strings.Join(append(by, "turns", tokenHeading), "\t"))
-	return table[client.UsageGroup]{heading, recordTable.none, func(g client.UsageGroup) (cells []string) {
+	row := func(g client.UsageGroup) (cells []string) {
+		labels := map[string]string{"day": g.Day, "tenant": g.Tenant, "agent": g.Agent, "model": g.Model, "user": g.User}
 		for _, name := range by {
-			cells = append(
-				cells,
-				map[string]string{"day": g.Day, "tenant": g.Tenant, "agent": g.Agent, "model": g.Model, "user": g.User}[strings.TrimSpace(name)],
-			)
+			cells = append(cells, labels[strings.TrimSpace(name)])
 		}
-		return append(append(cells, fmt.Sprint(g.Turns)), tokenCells(g.Usage)...)
-	}}.print(groups...)
+		cells = append(cells, fmt.Sprint(g.Turns))
+		return append(cells, tokenCells(g.Usage)...)
+	}
+	return table[client.UsageGroup]{heading, recordTable.none, row}.print(groups...)
 }

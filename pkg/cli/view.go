@@ -20,18 +20,19 @@ const maxResultRunes = 200
 // view shows a turn: the agent's text on one writer, and what happens around it on another.
 type view struct {
 	text, progress io.Writer
-	// usagePending is about the last figure shown.
+	// usagePending is set if the last usage that was shown was still pending.
 	usagePending bool
 
 	mu sync.Mutex
-	// midLine is set within the agent's text, asking within a question, and waiting within the waiting line.
+	// These say what the unfinished last line holds: the agent's text, a question, or the count of seconds waited.
 	midLine, asking, waiting bool
 	lastShown                time.Time
 }
 
 func newView(text, progress io.Writer) *view { return &view{text: text, progress: progress} }
 
-func (v *view) showing(show func()) {
+// draw runs show under the lock, after it has erased the count of seconds waited.
+func (v *view) draw(show func()) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	v.clearWaiting()
@@ -47,7 +48,7 @@ func (v *view) endLine() {
 }
 
 func (v *view) update(update client.Update) {
-	v.showing(func() {
+	v.draw(func() {
 		if update.Anew {
 			v.endLine()
 		}
@@ -61,11 +62,11 @@ func (v *view) update(update client.Update) {
 		v.usagePending = ended.Usage.Status == "pending"
 	}
 	if label, detail := describe(update.Event); label != "" {
-		v.note(label, "%s", detail)
+		v.status(label, "%s", detail)
 	}
 }
 
-// describe sums an event up. It has a label if it belongs in a turn's progress.
+// describe summarises an event. The label is empty if the event is not shown in a turn's progress.
 func describe(event client.Event) (label, detail string) {
 	var more struct {
 		CallID         string `json:"call_id"`
@@ -106,27 +107,28 @@ func shortened(text string) string {
 	return fmt.Sprintf("%.*s", maxResultRunes, strings.TrimSpace(text))
 }
 
-// oneLine is for text from a model or a tool, which must not pass for a line or a column of Turnbook's.
+// oneLine escapes line breaks and tabs, so that text from a model or a tool cannot fake a line or a column of output.
 func oneLine(text string) string {
 	return strings.NewReplacer("\n", `\n`, "\t", `\t`).Replace(printable(text))
 }
 
-func (v *view) note(label, format string, args ...any) {
-	v.showing(func() {
+// status prints one labelled line of progress.
+func (v *view) status(label, format string, args ...any) {
+	v.draw(func() {
 		v.endLine()
 		_, _ = fmt.Fprintf(v.progress, "  %-12s %s\n", label, oneLine(fmt.Sprintf(format, args...)))
 	})
 }
 
 func (v *view) ask(question string) {
-	v.showing(func() {
+	v.draw(func() {
 		v.endLine()
 		v.asking = true
 		_, _ = io.WriteString(v.progress, question)
 	})
 }
 
-func (v *view) answered() { v.showing(func() { v.asking = false }) }
+func (v *view) answered() { v.draw(func() { v.asking = false }) }
 
 func describeUsage(usage client.Usage) string {
 	var figures []string

@@ -16,14 +16,14 @@ import (
 
 const (
 	waitingAfter = time.Second
-	// askWhyEvery is also how long a turn may be silent before a log is told why.
+	// askWhyEvery is how often to ask the server why a silent turn is slow.
 	askWhyEvery = 3 * time.Second
 )
 
 // showWaiting says why nothing is happening, until stop is called. A terminal also gets a line that counts the seconds.
 func (v *view) showWaiting(ctx context.Context, why func(context.Context) string) (stop func()) {
 	ctx, cancel := context.WithCancel(ctx)
-	v.showing(func() {})
+	v.draw(func() {})
 	var running sync.WaitGroup
 	every := func(period time.Duration, do func()) {
 		running.Go(func() {
@@ -32,14 +32,14 @@ func (v *view) showWaiting(ctx context.Context, why func(context.Context) string
 			}
 		})
 	}
-	told := ""
+	lastReason := ""
 	every(askWhyEvery, func() {
 		if v.silence() < askWhyEvery/2 {
 			return
 		}
-		if reason := why(ctx); reason != "" && reason != told && v.silence() > 0 {
-			v.note("waiting", "%s", reason)
-			told = reason
+		if reason := why(ctx); reason != "" && reason != lastReason && v.silence() > 0 {
+			v.status("waiting", "%s", reason)
+			lastReason = reason
 		}
 	})
 	if file, isFile := v.progress.(*os.File); isFile && term.IsTerminal(int(file.Fd())) {
@@ -48,11 +48,11 @@ func (v *view) showWaiting(ctx context.Context, why func(context.Context) string
 	return func() {
 		cancel()
 		running.Wait()
-		v.showing(v.endLine)
+		v.draw(v.endLine)
 	}
 }
 
-// silence is 0 while a person is being asked.
+// silence is how long ago something was last shown. It is 0 while a person is being asked a question.
 func (v *view) silence() time.Duration {
 	v.mu.Lock()
 	defer v.mu.Unlock()

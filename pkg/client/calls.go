@@ -37,7 +37,7 @@ type Option struct {
 	Kind string `json:"kind"`
 }
 
-// Approval is a call that waits for a person, with where it belongs.
+// Approval is a call that waits for a person, with its session and turn.
 type Approval struct {
 	SessionID string `json:"session_id"`
 	TurnID    string `json:"turn_id"`
@@ -55,7 +55,7 @@ const (
 	Deny  Decision = "deny"
 )
 
-// Answer settles an approval. It needs a Decision or an OptionID.
+// Answer allows or denies a call that waits for approval. It needs a Decision or an OptionID.
 type Answer struct {
 	Decision Decision `json:"decision,omitempty"`
 	OptionID string   `json:"option_id,omitempty"`
@@ -81,11 +81,8 @@ func (c *Client) Approvals(ctx context.Context) iter.Seq2[Approval, error] {
 
 // Answer allows or denies a call. If it is too late, the error's Code says why.
 func (c *Client) Answer(ctx context.Context, sessionID, callID string, answer Answer) (ApprovalResolved, error) {
-	return fetch[ApprovalResolved](
-		ctx,
-		c,
-		request{method: http.MethodPost, path: sessionPath(sessionID, "calls", callID, "approval"), body: answer},
-	)
+	r := request{method: http.MethodPost, path: sessionPath(sessionID, "calls", callID, "approval"), body: answer}
+	return fetch[ApprovalResolved](ctx, c, r)
 }
 
 // PostResult gives the result of a client tool or an async tool, or says how an unknown call ended.
@@ -93,11 +90,8 @@ func (c *Client) PostResult(ctx context.Context, sessionID, callID string, resul
 	if result.Output == nil {
 		result.Output = ""
 	}
-	return fetch[ToolFinished](
-		ctx,
-		c,
-		request{method: http.MethodPost, path: sessionPath(sessionID, "calls", callID, "result"), body: result},
-	)
+	r := request{method: http.MethodPost, path: sessionPath(sessionID, "calls", callID, "result"), body: result}
+	return fetch[ToolFinished](ctx, c, r)
 }
 
 // Tool runs a client tool. The model is told its output, or its error. If the process dies before the result is
@@ -150,26 +144,25 @@ func (c *Client) serve(ctx context.Context, sessionID string, call Call, tool To
 	// The tool has run, so its result is posted even if ctx has ended since.
 	posting, cancel := context.WithTimeout(context.WithoutCancel(ctx), answerTimeout)
 	defer cancel()
-	_, agentErr := json.Marshal(result)
-	if agentErr == nil {
+	_, outputErr := json.Marshal(result)
+	if outputErr == nil {
 		_, err = c.PostResult(posting, sessionID, call.ID, result)
-		if refused, answered := errors.AsType[*Error](
-			err,
-		); answered &&
-			(refused.Status == http.StatusRequestEntityTooLarge || refused.Status == http.StatusUnprocessableEntity) {
-			agentErr = err
+		if hasStatus(err, http.StatusRequestEntityTooLarge) || hasStatus(err, http.StatusUnprocessableEntity) {
+			outputErr = err
 		}
 	}
-	if agentErr != nil {
-		_, err = c.PostResult(
-			posting,
-			sessionID,
-			call.ID,
-			Result{Output: "The tool ran, but its output could not be delivered: " + agentErr.Error(), IsError: true},
-		)
+	if outputErr != nil {
+		result = Result{Output: "The tool ran, but its output could not be delivered: " + outputErr.Error(), IsError: true}
+		_, err = c.PostResult(posting, sessionID, call.ID, result)
 	}
-	if refused, answered := errors.AsType[*Error](err); answered && refused.Status == http.StatusConflict {
+	// A conflict means that the call has already ended some other way.
+	if hasStatus(err, http.StatusConflict) {
 		return nil
 	}
 	return err
+}
+
+func hasStatus(err error, status int) bool {
+	refused, fromServer := errors.AsType[*Error](err)
+	return fromServer && refused.Status == status
 }

@@ -1,4 +1,5 @@
-// Package client calls a Turnbook deployment. It makes idempotency keys, retries what is safe to repeat, and resumes streams.
+// Package client calls a Turnbook deployment. It makes idempotency keys, retries what is safe to repeat, and resumes
+// streams.
 package client
 
 import (
@@ -28,7 +29,7 @@ const (
 	maxTries   = 5
 	firstPause = 200 * time.Millisecond
 	maxPause   = 5 * time.Second
-	// answerTimeout outlasts the longest wait or stream, so only a dead connection meets it.
+	// answerTimeout is longer than any wait or stream, so only a dead connection reaches it.
 	answerTimeout = 90 * time.Second
 )
 
@@ -50,7 +51,8 @@ func FromEnv() (*Client, error) {
 		URL: cmp.Or(strings.TrimSpace(os.Getenv("TURNBOOK_URL")), defaultURL),
 		Key: strings.TrimSpace(os.Getenv("TURNBOOK_API_KEY")),
 	}
-	switch address, err := url.Parse(c.URL); {
+	address, err := url.Parse(c.URL)
+	switch {
 	case err != nil || address.Scheme != "http" && address.Scheme != "https" || address.Host == "":
 		return nil, errors.New("TURNBOOK_URL is not a URL; write it in full, such as " + defaultURL)
 	case c.Key == "":
@@ -76,7 +78,7 @@ var ErrUnreachable = errors.New("no answer")
 
 // retryable reports whether trying again may help. A 429 without a code is a gateway's throttle.
 func retryable(err error) bool {
-	if refused, answered := errors.AsType[*Error](err); answered {
+	if refused, fromServer := errors.AsType[*Error](err); fromServer {
 		return refused.Status >= http.StatusInternalServerError ||
 			refused.Status == http.StatusTooManyRequests && refused.Code == ""
 	}
@@ -98,7 +100,7 @@ type request struct {
 	method, path string
 	header       http.Header
 	body         any
-	// once is for what would not be safe to repeat.
+	// once turns retries off, for a request that is not safe to repeat.
 	once bool
 }
 
@@ -107,11 +109,8 @@ type request struct {
 func (c *Client) Do(ctx context.Context, method, path string, body, into any) error {
 	route, _, _ := strings.Cut(path, "?")
 	once := method == http.MethodPost && !strings.HasSuffix(route, "/turns")
-	return c.call(
-		ctx,
-		request{method: method, path: path, body: body, header: http.Header{"Idempotency-Key": {rand.Text()}}, once: once},
-		into,
-	)
+	header := http.Header{"Idempotency-Key": {rand.Text()}}
+	return c.call(ctx, request{method: method, path: path, body: body, header: header, once: once}, into)
 }
 
 func fetch[T any](ctx context.Context, c *Client, r request) (value T, err error) {

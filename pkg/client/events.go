@@ -85,7 +85,7 @@ type (
 	ApprovalRequested Call
 	// ResultRequested says that a call waits for its result to be posted. Its arguments are in its ToolRequested.
 	ResultRequested Call
-	// ApprovalResolved settles an approval.
+	// ApprovalResolved is the answer to an approval.
 	ApprovalResolved struct {
 		CallID string `json:"call_id"`
 		Answer
@@ -132,7 +132,7 @@ type Update struct {
 	Event
 	// Text continues the agent's message. With a message event, it is whatever of that had not been given yet.
 	Text string
-	// Anew means that the text given for this message was from a try that was lost, and that Text replaces it.
+	// Anew means that the text given so far for this message came from a failed attempt, and that Text replaces it.
 	Anew bool
 }
 
@@ -219,11 +219,13 @@ func (c *Client) FollowTurn(ctx context.Context, turn Turn) iter.Seq2[Update, er
 	return func(yield func(Update, error) bool) {
 		started := false
 		for update, err := range c.Follow(ctx, turn.SessionID, turn.FirstSeq) {
+			// Skip other turns' events. Text has no turn id, so it counts as this turn's once the turn has started.
 			if err == nil && update.TurnID != turn.ID && (update.Seq > 0 || !started) {
 				continue
 			}
 			started = started || update.Type == "turn.started"
-			if _, ended := update.Payload().(TurnEnded); !yield(update, err) || ended {
+			_, ended := update.Payload().(TurnEnded)
+			if !yield(update, err) || ended {
 				return
 			}
 		}

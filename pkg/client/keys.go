@@ -56,7 +56,8 @@ func (c *Client) RevokeKey(ctx context.Context, id string) (Key, error) {
 	return fetch[Key](ctx, c, request{method: http.MethodDelete, path: "/v1/keys/" + url.PathEscape(id)})
 }
 
-// CreateToken makes a session token. With a ttl of 0 it lasts an hour, and with no scopes it has read, turns and results.
+// CreateToken makes a session token. With a ttl of 0 it lasts an hour, and with no scopes it has read, turns and
+// results.
 func (c *Client) CreateToken(
 	ctx context.Context,
 	sessionID string,

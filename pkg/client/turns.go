@@ -48,7 +48,7 @@ type TurnRequest struct {
 	IfBusy string `json:"if_busy,omitempty"`
 	// Priority is interactive or batch.
 	Priority string `json:"priority,omitempty"`
-	// Stream has Follow give the text as it is written.
+	// Stream makes Follow yield the text as it is written.
 	Stream bool `json:"stream,omitempty"`
 	// OutputSchema is a JSON Schema that the answer must match.
 	OutputSchema json.RawMessage `json:"output_schema,omitempty"`
@@ -106,11 +106,8 @@ func (c *Client) Send(ctx context.Context, sessionID string, turn TurnRequest) (
 
 func (c *Client) send(ctx context.Context, sessionID string, turn TurnRequest, query string) (Turn, error) {
 	key := http.Header{"Idempotency-Key": {cmp.Or(turn.IdempotencyKey, rand.Text())}}
-	return fetch[Turn](
-		ctx,
-		c,
-		request{method: http.MethodPost, path: sessionPath(sessionID, "turns") + query, header: key, body: turn},
-	)
+	r := request{method: http.MethodPost, path: sessionPath(sessionID, "turns") + query, header: key, body: turn}
+	return fetch[Turn](ctx, c, r)
 }
 
 const longestWait = "?wait=60"
@@ -118,15 +115,16 @@ const longestWait = "?wait=60"
 // Run is Send and then Wait. A turn that fails is no error: see its Status.
 func (c *Client) Run(ctx context.Context, sessionID string, turn TurnRequest) (Turn, error) {
 	sent, err := c.send(ctx, sessionID, turn, longestWait)
-	if err != nil || sent.settled() {
+	if err != nil || sent.endedOrWaiting() {
 		return sent, err
 	}
 	return c.Wait(ctx, sent)
 }
 
-func (t Turn) settled() bool { return t.Status.Ended() || t.Status == Waiting }
+func (t Turn) endedOrWaiting() bool { return t.Status.Ended() || t.Status == Waiting }
 
-// Wait returns a turn once it has ended, or waits for a person, a client or an async tool. If ctx ends, the turn goes on.
+// Wait returns a turn once it has ended, or waits for a person, a client or an async tool. If ctx ends, the turn goes
+// on.
 func (c *Client) Wait(ctx context.Context, turn Turn) (Turn, error) {
 	for {
 		latest, err := fetch[Turn](ctx, c, request{path: sessionPath(turn.SessionID, "turns", turn.ID) + longestWait})
@@ -134,7 +132,7 @@ func (c *Client) Wait(ctx context.Context, turn Turn) (Turn, error) {
 			return turn, err
 		}
 		turn = latest
-		if turn.settled() {
+		if turn.endedOrWaiting() {
 			return turn, nil
 		}
 	}
@@ -155,7 +153,7 @@ func (c *Client) Cancel(ctx context.Context, sessionID, turnID string) (Turn, er
 	return fetch[Turn](ctx, c, request{method: http.MethodPost, path: sessionPath(sessionID, "turns", turnID, "cancel")})
 }
 
-// Wake has a turn that seems stuck tried now.
+// Wake asks the server to try a turn now, for one that seems stuck.
 func (c *Client) Wake(ctx context.Context, sessionID, turnID string) (Turn, error) {
 	return fetch[Turn](ctx, c, request{method: http.MethodPost, path: sessionPath(sessionID, "turns", turnID, "wake")})
 }

@@ -27,7 +27,7 @@ type Usage struct {
 	Figures
 }
 
-// UsageQuery asks for a stretch of the bill. By default that is this month so far.
+// UsageQuery asks for a period of the bill. By default that is this month so far.
 type UsageQuery struct {
 	// From is included, and To is not.
 	From, To time.Time
@@ -87,20 +87,14 @@ func (q UsageQuery) with(pairs ...string) url.Values {
 
 // Usage adds up a period.
 func (c *Client) Usage(ctx context.Context, q UsageQuery) (UsageReport, error) {
-	return fetch[UsageReport](
-		ctx,
-		c,
-		request{path: "/v1/usage?" + q.with("group_by", strings.Join(q.GroupBy, ",")).Encode()},
-	)
+	r := request{path: "/v1/usage?" + q.with("group_by", strings.Join(q.GroupBy, ",")).Encode()}
+	return fetch[UsageReport](ctx, c, r)
 }
 
 // UsageCSV writes what Usage gives as CSV.
 func (c *Client) UsageCSV(ctx context.Context, q UsageQuery, out io.Writer) error {
-	return c.copy(
-		ctx,
-		request{path: "/v1/usage?" + q.with("group_by", strings.Join(q.GroupBy, ","), "format", "csv").Encode()},
-		out,
-	)
+	parameters := q.with("group_by", strings.Join(q.GroupBy, ","), "format", "csv")
+	return c.copy(ctx, request{path: "/v1/usage?" + parameters.Encode()}, out)
 }
 
 // UsageRecords lists a period's records, oldest first.

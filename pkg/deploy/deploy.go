@@ -42,22 +42,18 @@ func Check(configFile string) (stackspec.Needs, error) {
 		buses = append(buses, target.Bus)
 	}
 	needs := stackspec.Needs{
-		ProviderSecrets: set(
-			secrets[config.ForProvider],
-		),
-		ToolSecrets:   set(secrets[config.ForTool]),
-		NotifySecrets: set(secrets[config.ForNotify]),
-		Children:      checked.UsesChildren(),
-		ChildSecrets:  set(secrets[config.ForChild]),
-		Functions:     set(functions),
-		Buses:         set(buses),
-		TraceSecrets: set(
-			secrets[config.ForTraces],
-		),
+		ProviderSecrets:  sortedSet(secrets[config.ForProvider]),
+		ToolSecrets:      sortedSet(secrets[config.ForTool]),
+		NotifySecrets:    sortedSet(secrets[config.ForNotify]),
+		Children:         checked.UsesChildren(),
+		ChildSecrets:     sortedSet(secrets[config.ForChild]),
+		Functions:        sortedSet(functions),
+		Buses:            sortedSet(buses),
+		TraceSecrets:     sortedSet(secrets[config.ForTraces]),
 		Expires:          checked.Retention > 0,
 		BatchConcurrency: checked.Runtime.BatchConcurrency,
 	}
-	for _, address := range set(queues) {
+	for _, address := range sortedSet(queues) {
 		needs.Queues = append(
 			needs.Queues,
 			stackspec.Queue{Region: outbound.Region(address), Account: path.Base(path.Dir(address)), Name: path.Base(address)},
@@ -66,7 +62,8 @@ func Check(configFile string) (stackspec.Needs, error) {
 	return needs, problems.OrNil()
 }
 
-func set(names []string) []string {
+// sortedSet sorts names, and drops repeats and empty ones.
+func sortedSet(names []string) []string {
 	return slices.DeleteFunc(
 		slices.Compact(slices.Sorted(slices.Values(names))),
 		func(name string) bool { return name == "" },

@@ -1,5 +1,5 @@
-// Package tool lets a program compile its own tools, and its own redaction, into Turnbook. Pass them to cli.Main for the
-// embedded server, or on AWS to the Start of a function.
+// Package tool lets a program compile its own tools, and its own redaction, into Turnbook. Pass them to cli.Main for
+// the embedded server, or on AWS to the Start of a function.
 package tool
 
 import (
@@ -20,7 +20,7 @@ type Extension interface{ extends() }
 func (Tool) extends()     {}
 func (Redactor) extends() {}
 
-// Call says whose call it is.
+// Call identifies a call, and the tenant, session and user that it is for.
 type Call struct {
 	// ID is the same on every attempt. Use it as the idempotency key for whatever the tool calls.
 	ID string
@@ -53,7 +53,8 @@ var (
 	ErrTemporary = errors.New("temporary failure")
 )
 
-// Tool is a function that agents may call, once the config declares it with go: true. New makes one from a typed function.
+// Tool is a function that agents may call, once the config declares it with go: true. New makes one from a typed
+// function.
 type Tool struct {
 	Name, Description string
 	// Parameters is a JSON Schema of type object.
@@ -61,8 +62,9 @@ type Tool struct {
 	Run        func(ctx context.Context, call Call, arguments json.RawMessage) (Result, error)
 }
 
-// New makes a tool whose parameters are derived from the struct In. A field is required unless its json tag has omitempty
-// or omitzero, and a jsonschema tag describes it. The model gets a string or a Result as it is, and any other Out as JSON.
+// New makes a tool whose parameters are derived from the struct In. A field is required unless its json tag has
+// omitempty or omitzero, and a jsonschema tag describes it. The model gets a string or a Result as it is, and any other
+// Out as JSON.
 //
 // It panics if In cannot be described by a JSON Schema.
 func New[In, Out any](name, description string, run func(context.Context, Call, In) (Out, error)) Tool {

@@ -1,4 +1,5 @@
-// Package producer sends turns to a deployment's intake queue. It is apart from client so that only producers link the AWS SDK.
+// Package producer sends turns to a deployment's intake queue. It is apart from client so that only producers link the
+// AWS SDK.
 package producer
 
 import (
@@ -32,7 +33,8 @@ type Producer struct {
 	Notify []string
 }
 
-// Send enqueues a turn, and returns the id that it will have. A refusal goes to the Notify targets, or else to the dead-letter queue.
+// Send enqueues a turn, and returns the id that it will have. A refusal goes to the Notify targets, or else to the
+// dead-letter queue.
 func (p Producer) Send(ctx context.Context, sessionID string, turn client.TurnRequest) (turnID string, _ error) {
 	ref := session.Ref{Tenant: cmp.Or(p.Tenant, ids.DefaultTenant), ID: sessionID}
 	key := cmp.Or(turn.IdempotencyKey, rand.Text())
@@ -50,8 +52,10 @@ func (p Producer) Send(ctx context.Context, sessionID string, turn client.TurnRe
 	}
 	_, err = p.SQS.SendMessage(ctx, &sqs.SendMessageInput{
 		QueueUrl: &p.QueueURL, MessageBody: new(string(body)),
-		// Two tenants may use one session id, and a key used again for another request must arrive, to be refused.
-		MessageGroupId: new(ids.Digest(ref.Tenant, ref.ID)), MessageDeduplicationId: new(ids.Digest(string(body))),
+		// The group includes the tenant, because two tenants may use the same session id.
+		MessageGroupId: new(ids.Digest(ref.Tenant, ref.ID)),
+		// SQS drops only exact repeats. A key that is used again for a different request must arrive, to be refused.
+		MessageDeduplicationId: new(ids.Digest(string(body))),
 	})
 	return session.TurnID(ref, key), err
 }

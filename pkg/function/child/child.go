@@ -9,7 +9,8 @@ import (
 	"github.com/turnbook/turnbook/pkg/tool"
 )
 
-// Start serves Lambda invocations. It never returns. A redactor among the extensions sees the results of a child's own tools.
+// Start serves Lambda invocations. It never returns. A redactor among the extensions sees the results of a child's own
+// tools.
 func Start(extensions ...tool.Extension) {
 	onaws.Start(extensions, func(f *onaws.Function) onaws.QueueHandler {
 		running := children.New(children.Options{Secrets: f.Secrets, Owner: f.Env(stackspec.EnvTable)})

@@ -21,15 +21,16 @@ import (
 
 const (
 	intakeQueue = "intake"
-	// redriveFor bounds one request.
-	redriveFor = 20 * time.Second
+	// redriveTimeout bounds one request.
+	redriveTimeout = 20 * time.Second
 )
 
 func deadLetterVariable(queue string) string {
 	return stackspec.QueueVariable(queue + stackspec.DeadLettersSuffix)
 }
 
-// deadLetters redrives by itself. SQS's own redrive gives a message a new id, and so perhaps a new idempotency key.
+// deadLetters counts and retries dead letters. It does not use SQS's own redrive, which gives a message a new id, and
+// so perhaps a new idempotency key.
 type deadLetters struct {
 	*onaws.Function
 	producers producers
@@ -37,7 +38,10 @@ type deadLetters struct {
 
 func (deadLetters) Names() []string {
 	names := []string{intakeQueue}
-	for _, worker := range []session.Worker{session.StreamWorker, session.ChildWorker, session.ToolWorker, session.JobWorker, session.NotifyWorker} {
+	workers := []session.Worker{
+		session.StreamWorker, session.ChildWorker, session.ToolWorker, session.JobWorker, session.NotifyWorker,
+	}
+	for _, worker := range workers {
 		names = append(names, string(worker))
 	}
 	return slices.DeleteFunc(names, func(name string) bool { return os.Getenv(deadLetterVariable(name)) == "" })
@@ -59,18 +63,19 @@ func (d deadLetters) Count(ctx context.Context, queue string) (count int, _ erro
 	return count, nil
 }
 
-// redrive is one go at a queue.
+// redrive is one pass over a dead-letter queue.
 type redrive struct {
 	deadLetters
 	api.Redrive
 	url string
-	// tried goes by a message's first id, and stalled by its group.
+	// tried has the original ids of the messages tried so far. stalled has the groups in which a message failed.
 	tried, stalled map[string]bool
 }
 
 func (d deadLetters) Redrive(ctx context.Context, queue string) (api.Redrive, error) {
 	r := &redrive{d, api.Redrive{Queue: queue}, os.Getenv(deadLetterVariable(queue)), map[string]bool{}, map[string]bool{}}
-	// What stays is hidden while this goes on, so that it can get past, and shown again at the end.
+	// Messages that stay in the queue are kept hidden, so that the pass can reach the ones behind them. They are made
+	// visible again at the end.
 	var held []*string
 	defer func() {
 		for _, receipt := range held {
@@ -80,15 +85,13 @@ func (d deadLetters) Redrive(ctx context.Context, queue string) (api.Redrive, er
 			)
 		}
 	}()
-	for began := time.Now(); !r.More; r.More = time.Since(began) > redriveFor {
+	for began := time.Now(); !r.More; r.More = time.Since(began) > redriveTimeout {
 		received, err := d.SQS.ReceiveMessage(ctx, &sqs.ReceiveMessageInput{
-			QueueUrl:            &r.url,
-			MaxNumberOfMessages: 10,
-			WaitTimeSeconds:     1,
-			VisibilityTimeout:   int32(stackspec.IntakeTimeout.Seconds()),
-			MessageAttributeNames: []string{
-				"All",
-			},
+			QueueUrl:                    &r.url,
+			MaxNumberOfMessages:         10,
+			WaitTimeSeconds:             1,
+			VisibilityTimeout:           int32(stackspec.IntakeTimeout.Seconds()),
+			MessageAttributeNames:       []string{"All"},
 			MessageSystemAttributeNames: []types.MessageSystemAttributeName{types.MessageSystemAttributeNameAll},
 		})
 		if err != nil || len(received.Messages) == 0 {
@@ -97,7 +100,10 @@ func (d deadLetters) Redrive(ctx context.Context, queue string) (api.Redrive, er
 		for _, message := range received.Messages {
 			if !r.try(ctx, asEvent(message)) {
 				held = append(held, message.ReceiptHandle)
-			} else if _, err := d.SQS.DeleteMessage(ctx, &sqs.DeleteMessageInput{QueueUrl: &r.url, ReceiptHandle: message.ReceiptHandle}); err != nil {
+				continue
+			}
+			_, err := d.SQS.DeleteMessage(ctx, &sqs.DeleteMessageInput{QueueUrl: &r.url, ReceiptHandle: message.ReceiptHandle})
+			if err != nil {
 				return r.Redrive, err
 			}
 		}
@@ -105,7 +111,8 @@ func (d deadLetters) Redrive(ctx context.Context, queue string) (api.Redrive, er
 	return r.Redrive, nil
 }
 
-// try reports whether a message is done with. One that is refused again goes to the back of the queue, and so comes round.
+// try retries a message, and reports whether it can be deleted. One that is refused again is copied to the back of the
+// queue, so the pass may see it twice.
 func (r *redrive) try(ctx context.Context, message events.SQSMessage) bool {
 	id := cmp.Or(attribute(message, idAttribute), message.MessageId)
 	outcome := failed
@@ -113,15 +120,16 @@ func (r *redrive) try(ctx context.Context, message events.SQSMessage) bool {
 		return false
 	}
 	r.tried[id] = true
-	if wake, isWake := sqsqueue.Decode(message.Body); r.Queue != intakeQueue {
+	if r.Queue != intakeQueue {
+		wake, isWake := sqsqueue.Decode(message.Body)
 		if isWake && r.Wakes.Send(ctx, wake) == nil {
-			outcome = taken
+			outcome = handled
 		}
 	} else if !r.stalled[groupOf(message)] {
-		outcome = r.producers.settle(ctx, message)
+		outcome = r.producers.submit(ctx, message)
 		r.stalled[groupOf(message)] = outcome == failed
 	}
-	if outcome == taken {
+	if outcome == handled {
 		r.Redriven++
 	} else {
 		r.Kept++

@@ -18,10 +18,10 @@ import (
 	"github.com/turnbook/turnbook/pkg/tool"
 )
 
-// pollEvery is how often a wait or a stream reads the head, since the writers are other functions.
+// pollEvery is how often a wait or a stream looks for changes. It must poll, because other functions make them.
 const pollEvery = 250 * time.Millisecond
 
-// event is either trigger's.
+// event holds either trigger's payload: an API request or a batch from the queue.
 type event struct {
 	events.APIGatewayProxyRequest
 	events.SQSEvent
@@ -41,7 +41,7 @@ func Start(extensions ...tool.Extension) {
 		queue := producers{server: server, sqs: f.SQS, deadLetterURL: f.Env(deadLetterVariable(intakeQueue))}
 		server.DeadLetters = deadLetters{f, queue}
 		routes := server.Handler()
-		// A streamed answer outlasts the function's return, and the invocation ends with it.
+		// A streamed response goes on after the function has returned, so the traces are flushed when it ends.
 		handler := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			defer f.Flush()
 			routes.ServeHTTP(w, r)

@@ -32,13 +32,16 @@ type producers struct {
 	deadLetterURL string
 }
 
-// handle takes a batch in order. After a message that must come again, the rest of its group must too, to keep their order.
+// handle submits a batch in order. If a message fails, the rest of its group fails too, so that SQS delivers them again
+// in the same order.
 func (p producers) handle(ctx context.Context, batch events.SQSEvent) events.SQSEventResponse {
 	response := events.SQSEventResponse{BatchItemFailures: []events.SQSBatchItemFailure{}}
 	stalled := map[string]bool{}
 	for _, message := range batch.Records {
 		group := groupOf(message)
-		stalled[group] = stalled[group] || p.settle(ctx, message) == failed
+		if !stalled[group] {
+			stalled[group] = p.submit(ctx, message) == failed
+		}
 		if stalled[group] {
 			response.BatchItemFailures = append(
 				response.BatchItemFailures,
@@ -57,53 +60,44 @@ func attribute(message events.SQSMessage, name string) string {
 	return aws.ToString(message.MessageAttributes[name].StringValue)
 }
 
-// fate is what became of a message.
-type fate int
+// disposition is what became of a message.
+type disposition int
 
 const (
-	// failed means that it must come again.
-	failed fate = iota
-	taken
-	movedAside
+	// failed means that the message stays in its queue, to be tried again.
+	failed disposition = iota
+	// handled means that it was accepted, or that its refusal is being reported to its producer.
+	handled
+	// deadLettered means that it was refused, and copied to the dead-letter queue.
+	deadLettered
 )
 
-// settle submits a message. A refused one is reported or moved aside at once, so as not to hold up its session.
-func (p producers) settle(ctx context.Context, message events.SQSMessage) fate {
+// submit hands a message to the API. A refused one is reported or moved to the dead-letter queue at once, so that it
+// does not hold up its session.
+func (p producers) submit(ctx context.Context, message events.SQSMessage) disposition {
 	id := cmp.Or(attribute(message, idAttribute), message.MessageId)
-	problem, reported := p.server.Submit(
-		telemetry.Continue(ctx, attribute(message, telemetry.ParentHeader)),
-		id,
-		[]byte(message.Body),
-	)
+	traced := telemetry.Continue(ctx, attribute(message, telemetry.ParentHeader))
+	problem, reported := p.server.Submit(traced, id, []byte(message.Body))
 	if problem == nil {
-		return taken
+		return handled
 	}
 	if problem.Status >= http.StatusInternalServerError {
 		return failed
 	}
-	slog.WarnContext(
-		ctx,
-		"a producer's message was refused",
-		"message_id",
-		id,
-		"code",
-		problem.Code,
-		telemetry.Content("detail", problem.Detail),
-	)
+	slog.WarnContext(ctx, "a producer's message was refused",
+		"message_id", id, "code", problem.Code, telemetry.Content("detail", problem.Detail))
 	if reported {
-		return taken
+		return handled
 	}
 	letter := &sqs.SendMessageInput{
 		QueueUrl:       &p.deadLetterURL,
 		MessageBody:    &message.Body,
 		MessageGroupId: new(groupOf(message)),
 		// SQS uses the bare id for a message that it has moved by itself.
-		MessageDeduplicationId: new(
-			"refused." + message.MessageId,
-		),
-		MessageAttributes: map[string]types.MessageAttributeValue{},
+		MessageDeduplicationId: new("refused." + message.MessageId),
+		MessageAttributes:      map[string]types.MessageAttributeValue{},
 	}
-	// A message with no room left for its reason has the code in the log only.
+	// An attribute is left out if it would take the message over SQS's limit. The refusal's code is then only in the log.
 	const dataType = "String"
 	reason, _ := json.Marshal(problem)
 	size := len(message.Body)
@@ -114,15 +108,9 @@ func (p producers) settle(ctx context.Context, message events.SQSMessage) fate {
 		}
 	}
 	if _, err := p.sqs.SendMessage(ctx, letter); err != nil {
-		slog.ErrorContext(
-			ctx,
-			"a refused message could not be moved to the dead-letter queue",
-			"message_id",
-			id,
-			"error",
-			err,
-		)
+		slog.ErrorContext(ctx, "a refused message could not be moved to the dead-letter queue",
+			"message_id", id, "error", err)
 		return failed
 	}
-	return movedAside
+	return deadLettered
 }

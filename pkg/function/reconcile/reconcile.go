@@ -1,4 +1,4 @@
-// Package reconcile is the function that sweeps overdue work on a schedule, and settles late usage from its queue.
+// Package reconcile is the function that runs the reconciler on a schedule, and background jobs from its queue.
 package reconcile
 
 import (

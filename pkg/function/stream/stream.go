@@ -8,7 +8,8 @@ import (
 	"github.com/turnbook/turnbook/pkg/tool"
 )
 
-// Start serves Lambda invocations. It never returns. A redactor among the extensions sees the results of tools that a provider ran.
+// Start serves Lambda invocations. It never returns. A redactor among the extensions sees the results of tools that a
+// provider ran.
 func Start(extensions ...tool.Extension) {
 	onaws.Start(extensions, func(f *onaws.Function) onaws.QueueHandler {
 		return onaws.Consume(stream.New(f.Runtime, drivers.Connector(f.Secrets, f.Network.Providers)).Handle)

@@ -1,5 +1,5 @@
-// Package agui translates between the AG-UI protocol and a session. A run changes the session as its input asks
-// (session.go), and then tells the front end what happens in the turn (run.go).
+// Package agui translates between the AG-UI protocol and a session. A run applies its input to the session
+// (session.go), and then streams the turn to the front end (run.go).
 package agui
 
 import (
@@ -47,11 +47,9 @@ func (h Handler) Start(
 			"session_conflict",
 			"this thread belongs to the agent %q; use another",
 			before.Agent,
-		).WithField(
-			"threadId",
-		)
+		).WithField("threadId")
 	}
-	if err := h.takeAnswers(ctx, before.Head, input); err != nil {
+	if err := h.applyAnswers(ctx, before.Head, input); err != nil {
 		return nil, err
 	}
 	turnID, err := h.turnOfRun(ctx, before.Head, agent, input)
@@ -71,6 +69,6 @@ func (h Handler) Start(
 		r := newRun(h.Turns, out, auth.CallerOf(ctx), input, turnID)
 		r.closeEarlierCalls(ctx, head)
 		h.Follower.Stream(ctx, out, r, head, turn.AcceptedSeq, h.MaxRun)
-		r.giveUp()
+		r.failIfUnfinished()
 	}, nil
 }

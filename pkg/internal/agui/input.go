@@ -25,8 +25,9 @@ type Input struct {
 	Resume   []Resume  `json:"resume,omitempty" maxItems:"1000"`
 }
 
-// background is what the front end says besides the user. It is input like any other, since a browser can write it.
-func (in Input) background() []event.Part {
+// appContext returns the front end's system messages and context as ordinary input. They are not treated as
+// instructions, because a browser can write them.
+func (in Input) appContext() []event.Part {
 	var lines []string
 	for _, message := range in.Messages {
 		if message.Role == "system" || message.Role == "developer" {
@@ -81,18 +82,21 @@ func (m Message) result() turns.ResultRequest {
 	return turns.ResultRequest{Output: output, IsError: m.Error != ""}
 }
 
-// input rewrites AG-UI's content as ours. A file by URL is refused, since no caller may make Turnbook fetch one.
+// input converts AG-UI content to Turnbook's input. A file given by URL is refused, because no caller may make Turnbook
+// fetch a URL.
 func (m Message) input() (json.RawMessage, error) {
 	var given []struct {
 		Type, Text, MimeType, Data string
 		Source                     struct{ Type, Value, MimeType string }
 	}
-	if inParts := json.Unmarshal(m.Content, &given) == nil; !inParts {
+	isList := json.Unmarshal(m.Content, &given) == nil
+	if !isList {
 		return m.Content, nil
 	}
 	var parts []event.Part
 	for _, part := range given {
 		mediaType := cmp.Or(part.Source.MimeType, part.MimeType)
+		data := cmp.Or(part.Source.Value, part.Data)
 		switch {
 		case part.Type == event.TextPart && strings.TrimSpace(part.Text) == "":
 		case part.Type == event.TextPart:
@@ -100,15 +104,9 @@ func (m Message) input() (json.RawMessage, error) {
 		case part.Source.Type != "data" && part.Data == "":
 			return nil, apierr.Invalid("messages", "send a file as data, and not by its address")
 		case strings.HasPrefix(mediaType, "image/"):
-			parts = append(
-				parts,
-				event.Part{Type: event.ImagePart, MediaType: mediaType, Data: cmp.Or(part.Source.Value, part.Data)},
-			)
+			parts = append(parts, event.Part{Type: event.ImagePart, MediaType: mediaType, Data: data})
 		default:
-			parts = append(
-				parts,
-				event.Part{Type: event.DocumentPart, MediaType: mediaType, Data: cmp.Or(part.Source.Value, part.Data)},
-			)
+			parts = append(parts, event.Part{Type: event.DocumentPart, MediaType: mediaType, Data: data})
 		}
 	}
 	return json.Marshal(parts)
@@ -154,7 +152,8 @@ type Resume struct {
 	Payload     json.RawMessage `json:"payload,omitempty"`
 }
 
-// read takes nothing for a yes that does not say so.
+// read converts the answer to a decision, or to a result if the call's outcome is unknown. Only an explicit approval
+// allows a call.
 func (r Resume) read(state session.CallState) (session.Decide, turns.ResultRequest, error) {
 	var payload struct {
 		Approved *bool

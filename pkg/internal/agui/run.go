@@ -20,7 +20,7 @@ import (
 
 type fields = map[string]any
 
-// run tells a turn from its start, and leaves out what the front end's messages show that it has.
+// run streams a turn from its start. It leaves out whatever the front end's messages show that it already has.
 type run struct {
 	turns  *turns.Service
 	out    *follow.Frames
@@ -28,10 +28,10 @@ type run struct {
 	input  Input
 	turnID string
 
-	// The front end has these texts by message, and these calls and their results.
+	// What the front end already has: texts by message id, and calls and results by call id.
 	texts           map[string]string
 	called, results map[string]bool
-	// requests holds the calls that it has not been told of yet.
+	// requests holds the calls that have not been sent to the front end yet.
 	requests map[string]event.ToolRequested
 
 	text preview.Text
@@ -50,7 +50,7 @@ func (r *run) send(eventType string, event fields) {
 // messageID is unique in the thread, which a provider's need not be.
 func (r *run) messageID(id string) string { return "msg_" + ids.Digest(r.turnID, id) }
 
-func (r *run) say(id, text string) {
+func (r *run) sendText(id, text string) {
 	if text == "" {
 		return
 	}
@@ -72,13 +72,14 @@ func (r *run) closeMessage() {
 func (r *run) Delta(delta ledger.Delta) error {
 	id := r.messageID(delta.MessageID)
 	if _, has := r.texts[id]; r.started && !has && r.text.Delta(id, delta.Attempt, delta.Offset, delta.Text) {
-		r.say(id, delta.Text)
+		r.sendText(id, delta.Text)
 	}
 	return r.out.Err()
 }
 
-// message gives a text whose preview was lost a new id, since AG-UI cannot take text back.
-func (r *run) message(message event.Message) {
+// sendMessage sends the rest of a finished message. If the text sent so far was from a failed attempt, the message is
+// sent again under a new id, because AG-UI cannot take text back.
+func (r *run) sendMessage(message event.Message) {
 	id := r.messageID(message.MessageID)
 	rest, anew := r.text.Whole(id, message.Text)
 	if had, has := r.texts[id]; has {
@@ -90,14 +91,14 @@ func (r *run) message(message event.Message) {
 		id += "_anew"
 		rest = strings.TrimPrefix(message.Text, r.texts[id])
 	}
-	r.say(id, rest)
+	r.sendText(id, rest)
 	r.closeMessage()
 	if message.Text != "" {
 		r.parent = id
 	}
 }
 
-func (r *run) call(callID string) {
+func (r *run) sendCall(callID string) {
 	request := r.requests[callID]
 	r.parent = cmp.Or(r.parent, r.messageID(callID))
 	if !r.called[callID] {
@@ -109,8 +110,8 @@ func (r *run) call(callID string) {
 	delete(r.requests, callID)
 }
 
-// result says nothing of a call that the front end was never told of, which it might run.
-func (r *run) result(finished event.ToolFinished) {
+// sendResult skips a call that was never sent to the front end. Sending it now might make the front end run it.
+func (r *run) sendResult(finished event.ToolFinished) {
 	if id := finished.CallID; r.called[id] && !r.results[id] {
 		r.results[id] = true
 		r.send(
@@ -120,12 +121,13 @@ func (r *run) result(finished event.ToolFinished) {
 	}
 }
 
-// closeEarlierCalls says how calls ended that were answered together with a new message, which interrupted their turn.
+// closeEarlierCalls sends the results of calls from an earlier turn. That is needed when one run both answers a call
+// and brings a new message, which interrupts the call's turn.
 func (r *run) closeEarlierCalls(ctx context.Context, head session.Head) {
 	for _, resume := range r.input.Resume {
 		if id := strings.TrimSuffix(resume.InterruptID, outcomeSuffix); r.called[id] && head.Call(id) == nil {
-			if past, err := r.turns.Engine.Ledger.CallHistory(ctx, head, id); err == nil && past.TurnID != r.turnID {
-				r.result(past.Finished)
+			if history, err := r.turns.Engine.Ledger.CallHistory(ctx, head, id); err == nil && history.TurnID != r.turnID {
+				r.sendResult(history.Finished)
 			}
 		}
 	}
@@ -140,17 +142,17 @@ func (r *run) Event(ev event.Event) error {
 	case event.TurnStarted:
 		r.started = true
 	case event.Message:
-		r.message(data)
+		r.sendMessage(data)
 	case event.ToolRequested:
-		// A front end runs what it is told of, so it hears of its own tools only once they have passed the gate.
+		// A front end runs any call that it receives, so calls to its own tools are sent only once they pass the gate.
 		r.requests[data.CallID] = data
 		if data.Runner != event.ByClient {
-			r.call(data.CallID)
+			r.sendCall(data.CallID)
 		}
 	case event.ResultRequested:
-		r.call(data.CallID)
+		r.sendCall(data.CallID)
 	case event.ToolFinished:
-		r.result(data)
+		r.sendResult(data)
 		r.parent = ""
 	case event.TurnCompleted:
 		r.finish(fields{"type": "success"}, data.Usage.Tokens)
@@ -184,17 +186,16 @@ func (r *run) fail(failure event.Failure) {
 	r.ended = true
 }
 
-// giveUp ends a run that is not complete, since a client takes a stream that merely stops for a success.
-func (r *run) giveUp() {
-	r.fail(
-		event.Failure{
-			Code:    "unfinished",
-			Message: "the stream ended before the turn did; run again with the same messages to go on",
-		},
-	)
+// failIfUnfinished sends an error unless the run has ended. A client would take a stream that just stops for a success.
+func (r *run) failIfUnfinished() {
+	r.fail(event.Failure{
+		Code:    "unfinished",
+		Message: "the stream ended before the turn did; run again with the same messages to go on",
+	})
 }
 
-// CaughtUp ends the run if the turn waits for the front end. It stays for an async tool, and for an approval that is another's to give.
+// CaughtUp ends the run if the turn waits for the front end. The run stays open while the turn waits for an async tool,
+// or for an approval that this caller may not give.
 func (r *run) CaughtUp(ctx context.Context, head session.Head) (bool, error) {
 	if r.ended || !head.IsActive(r.turnID) || head.Status() != session.Waiting {
 		return r.ended, nil
@@ -264,7 +265,8 @@ func newRun(service *turns.Service, out *follow.Frames, who auth.Caller, input I
 
 var (
 	approvalSchema = json.RawMessage(
-		`{"type":"object","required":["approved"],"properties":{"approved":{"type":"boolean"},"reason":{"type":"string"},"remember":{"type":"boolean"}}}`,
+		`{"type":"object","required":["approved"],"properties":` +
+			`{"approved":{"type":"boolean"},"reason":{"type":"string"},"remember":{"type":"boolean"}}}`,
 	)
 	resolutionSchema = json.RawMessage(
 		`{"type":"object","required":["output"],"properties":{"output":{"type":"string"},"is_error":{"type":"boolean"}}}`,

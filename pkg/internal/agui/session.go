@@ -20,12 +20,14 @@ const (
 	runIDKey          = "ag_ui_run"
 	// maxRetriesOfMessage bounds how often one message may fail and be sent again.
 	maxRetriesOfMessage = 20
-	// outcomeSuffix keeps a late answer to a call's approval from answering the question of its outcome.
+	// outcomeSuffix marks the id of an interrupt that asks how a call ended, so that a late answer to the same call's
+	// approval is not mistaken for the answer to it.
 	outcomeSuffix = ":outcome"
 )
 
-// takeAnswers passes on what answers a call that still waits. Anything else is old, or came second, and the stream will show that.
-func (h Handler) takeAnswers(ctx context.Context, head session.Head, input Input) error {
+// applyAnswers records the input's answers to calls that still wait. Other answers are ignored: they are old, or
+// someone else answered first, and the stream will show that.
+func (h Handler) applyAnswers(ctx context.Context, head session.Head, input Input) error {
 	var answers []func() error
 	who := auth.CallerOf(ctx)
 	post := func(callID string, result turns.ResultRequest) func() error {
@@ -38,10 +40,9 @@ func (h Handler) takeAnswers(ctx context.Context, head session.Head, input Input
 		}
 	}
 	for _, message := range input.Messages {
-		if call := head.Call(
-			message.ToolCallID,
-		); message.Role == "tool" && call != nil && call.State == session.AwaitingResult &&
-			call.Runner == event.ByClient {
+		call := head.Call(message.ToolCallID)
+		awaitsClient := call != nil && call.State == session.AwaitingResult && call.Runner == event.ByClient
+		if message.Role == "tool" && awaitsClient {
 			answers = append(answers, post(call.ID, message.result()))
 		}
 	}
@@ -61,7 +62,10 @@ func (h Handler) takeAnswers(ctx context.Context, head session.Head, input Input
 			return apierr.Invalid(fmt.Sprintf("resume[%d].payload", i), "%s", err)
 		case call.State == session.AwaitingApproval:
 			decision.KeyID = who.ID
-			answers = append(answers, func() error { _, err := h.Turns.Engine.Decide(ctx, head.Ref, decision); return err })
+			answers = append(answers, func() error {
+				_, err := h.Turns.Engine.Decide(ctx, head.Ref, decision)
+				return err
+			})
 		case resume.Status == "cancelled":
 			answers = append(answers, func() error {
 				_, err := h.Turns.Engine.Apply(ctx, head.Ref, session.Cancel{TurnID: head.Active.ID})
@@ -73,17 +77,17 @@ func (h Handler) takeAnswers(ctx context.Context, head session.Head, input Input
 	}
 	for _, answer := range answers {
 		err := answer()
-		if refusal, refused := errors.AsType[*apierr.Error](
-			err,
-		); err != nil &&
-			(!refused || refusal.Kind != apierr.Conflict) {
+		refusal, refused := errors.AsType[*apierr.Error](err)
+		tooLate := refused && refusal.Kind == apierr.Conflict
+		if err != nil && !tooLate {
 			return err
 		}
 	}
 	return nil
 }
 
-// turnOfRun finds the turn of the last user message, and starts it if there is none. Every run resends all the messages.
+// turnOfRun finds the turn of the last user message, and starts it if there is none. Every run resends all the
+// messages.
 func (h Handler) turnOfRun(ctx context.Context, head session.Head, agent string, input Input) (turnID string, _ error) {
 	last := len(input.Messages) - 1
 	for last >= 0 && input.Messages[last].Role != event.UserRole {
@@ -102,16 +106,13 @@ func (h Handler) turnOfRun(ctx context.Context, head session.Head, agent string,
 		case turn == nil && turnID != "" && (last < len(input.Messages)-1 || len(input.Resume) > 0):
 			return turnID, nil
 		case turn == nil || !head.Exists():
-			return h.startRun(
-				ctx,
-				head,
-				key,
-				input,
-				last,
-				session.TurnRequest{Agent: agent, Metadata: event.Metadata{runIDKey: runID}},
-			)
-		// Only a new run of a message that came to nothing is a wish to try again.
-		case turn.Status != session.Failed && turn.Status != session.Cancelled || string(turn.Metadata[runIDKey]) == string(runID):
+			request := session.TurnRequest{Agent: agent, Metadata: event.Metadata{runIDKey: runID}}
+			return h.startRun(ctx, head, key, input, last, request)
+		}
+		// A message is tried again only if its turn failed or was cancelled, and this is a new run.
+		unsuccessful := turn.Status == session.Failed || turn.Status == session.Cancelled
+		sameRun := string(turn.Metadata[runIDKey]) == string(runID)
+		if !unsuccessful || sameRun {
 			return turn.ID, nil
 		}
 		turnID = turn.ID
@@ -131,24 +132,24 @@ func (h Handler) startRun(
 	if err != nil {
 		return "", err
 	}
+	// The turn also takes the user messages just before the last one, if they have had no turn of their own.
 	first := last
 	for ; first > 0 && last-first < turns.MaxParts && input.Messages[first-1].Role == event.UserRole; first-- {
-		if sent, err := h.Turns.Engine.Ledger.Turn(
-			ctx,
-			head,
-			session.TurnID(head.Ref, input.Messages[first-1].key(0)),
-		); err != nil {
+		earlierID := session.TurnID(head.Ref, input.Messages[first-1].key(0))
+		sent, err := h.Turns.Engine.Ledger.Turn(ctx, head, earlierID)
+		if err != nil {
 			return "", err
-		} else if sent != nil {
+		}
+		if sent != nil {
 			break
 		}
 	}
 	request.Kind = event.MessageTurn
 	request.IfBusy = session.Interrupt
 	request.Stream = true
-	request.Input = input.background()
+	request.Input = input.appContext()
 	for i := first; i <= last; i++ {
-		// A front end keeps a message that was refused, which must not spoil every later one.
+		// A front end resends a message that was refused. Skip it, or every later message would be refused too.
 		parts, err := input.Messages[i].parts()
 		if err != nil && i == last {
 			return "", err
@@ -171,19 +172,16 @@ func (h Handler) startRun(
 func (h Handler) seedThread(ctx context.Context, ref session.Ref, agent string, earlier []Message) error {
 	var entries []event.Entry
 	for _, message := range earlier {
-		if parts, err := message.parts(); err == nil &&
-			(message.Role == event.UserRole || message.Role == event.AssistantRole && message.text() != "") {
+		parts, err := message.parts()
+		wanted := message.Role == event.UserRole || message.Role == event.AssistantRole && message.text() != ""
+		if err == nil && wanted {
 			entries = append(entries, event.Entry{Role: message.Role, Content: parts})
 		}
 	}
 	if entries == nil {
 		return nil
 	}
-	_, _, err := h.Turns.Open(
-		ctx,
-		auth.CallerOf(ctx),
-		ref,
-		session.Open{Agent: agent, Context: &event.ContextAdded{Messages: entries}},
-	)
+	options := session.Open{Agent: agent, Context: &event.ContextAdded{Messages: entries}}
+	_, _, err := h.Turns.Open(ctx, auth.CallerOf(ctx), ref, options)
 	return err
 }

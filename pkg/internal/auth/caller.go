@@ -38,7 +38,7 @@ type Caller struct {
 	Kind string
 	// AnyTenant means that the operator has named no tenant.
 	AnyTenant bool
-	// Secret is a callback token, which a tool might echo in its result.
+	// Secret is the callback token itself. It is kept so that it can be redacted if the tool echoes it in its result.
 	Secret string
 }
 

@@ -20,7 +20,7 @@ type Credential struct {
 	ExpiresAt time.Time `json:"expires_at,omitzero"`
 	RevokedAt time.Time `json:"revoked_at,omitzero"`
 
-	// A token has a session. Operator is a hash of the operator key that made it, if one did.
+	// These are set only for a session token. Operator is a hash of the operator key that made it, if one did.
 	SessionID   string `json:"session_id,omitzero"`
 	Incarnation int    `json:"incarnation,omitzero"`
 	Operator    string `json:"operator,omitzero"`
@@ -32,7 +32,7 @@ func credentialKey(id string) store.Key {
 
 func keyList(tenant string) string { return db.Join("keys", tenant) }
 
-// Get reads a key or a token, or nil.
+// Get reads a key or a token. It returns nil if there is none.
 func Get(ctx context.Context, d *db.DB, id string) (*Credential, error) {
 	credential, _, err := db.Get[Credential](ctx, d, credentialKey(id))
 	return credential, err

@@ -20,7 +20,7 @@ func NewKey() string { return NewSecret(KeyPrefix) }
 // NewSecret makes the secret of a key or a token.
 func NewSecret(prefix string) string { return prefix + strings.ToLower(rand.Text()) }
 
-// CredentialID is a hash, so the secret finds its record and cannot be had from it.
+// CredentialID derives a credential's id from its secret. It is a hash, so the id does not reveal the secret.
 func CredentialID(secret string) string {
 	if strings.HasPrefix(secret, TokenPrefix) {
 		return "tok_" + ids.Digest(secret)

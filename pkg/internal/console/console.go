@@ -15,7 +15,8 @@ import (
 //go:embed web
 var web embed.FS
 
-// joined concatenates files in the order of their names. The scripts share one scope, and start with DOMContentLoaded.
+// joined concatenates the files that match, in the order of their names. It also returns their hash, for the
+// Content-Security-Policy. The scripts share one scope, and start on DOMContentLoaded.
 func joined(pattern string) (content []byte, policy string) {
 	names, _ := fs.Glob(web, pattern)
 	for _, name := range names {
@@ -34,8 +35,9 @@ var page = sync.OnceValues(func() (html []byte, policy string) {
 	script, scriptHash := joined("web/*.js")
 	html = bytes.Replace(html, []byte("</style>"), append(style, "</style>"...), 1)
 	html = bytes.Replace(html, []byte("</script>"), append(script, "</script>"...), 1)
-	return html, "default-src 'none'; script-src " + scriptHash + "; style-src " + styleHash + "; connect-src 'self'; img-src data:; " +
-		"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'"
+	return html, "default-src 'none'; script-src " + scriptHash + "; style-src " + styleHash + "; " +
+		"connect-src 'self'; img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; " +
+		"require-trusted-types-for 'script'; trusted-types 'none'"
 })
 
 // Handler serves the page.

@@ -1,4 +1,5 @@
-// Package demo is an agent that needs no key and no network: the real driver, against a simulator with a scripted model.
+// Package demo is an agent that needs no key and no network: the real driver, against a simulator with a scripted
+// model.
 package demo
 
 import (
@@ -22,7 +23,8 @@ const (
 	// Prompt is a request that makes it call its tool.
 	Prompt = "Order 1042 arrived broken. Please refund it."
 	// Notice tells the user what is and is not real.
-	Notice = "The demo agent runs on a simulator of OpenAI's Agents API, with a scripted model and a made-up price. Nothing leaves this machine."
+	Notice = "The demo agent runs on a simulator of OpenAI's Agents API, with a scripted model and a made-up price. " +
+		"Nothing leaves this machine."
 
 	simulatorKey = "simulated"
 )

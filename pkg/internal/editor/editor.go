@@ -31,7 +31,8 @@ func Serve(ctx context.Context, server *client.Client, agentName, version string
 	return nil
 }
 
-// watchedInput tells an editor that has left from an SDK that has given up, which the SDK does not.
+// watchedInput records whether the input has ended. The SDK closes the connection in the same way whether the editor
+// has left or a message could not be read, and this tells the two apart.
 type watchedInput struct {
 	io.Reader
 	ended atomic.Bool
@@ -52,8 +53,8 @@ type agent struct {
 	ready chan struct{}
 }
 
-// explain puts the cause in the message, which is all that most editors show.
-func explain(err error) error {
+// rpcError makes a JSON-RPC error with the cause in its message, which is all that most editors show.
+func rpcError(err error) error {
 	const internalError = -32603
 	if err == nil {
 		return nil
@@ -76,7 +77,7 @@ func (a *agent) Initialize(context.Context, sdk.InitializeRequest) (sdk.Initiali
 // NewSession leaves out the editor's directory and MCP servers, since only the operator says what an agent can reach.
 func (a *agent) NewSession(ctx context.Context, _ sdk.NewSessionRequest) (sdk.NewSessionResponse, error) {
 	opened, err := a.server.OpenSession(ctx, client.SessionOptions{Agent: a.name})
-	return sdk.NewSessionResponse{SessionId: sdk.SessionId(opened.ID)}, explain(err)
+	return sdk.NewSessionResponse{SessionId: sdk.SessionId(opened.ID)}, rpcError(err)
 }
 
 func (a *agent) LoadSession(
@@ -88,13 +89,13 @@ func (a *agent) LoadSession(
 		err = fmt.Errorf("session %s belongs to the agent %s; load it with that one", found.ID, found.Agent)
 	}
 	if err != nil {
-		return none, explain(err)
+		return none, rpcError(err)
 	}
-	// A turn's input is told when it starts, since it may have been accepted during the turn before.
+	// A turn's input is sent when the turn starts, because it may have been accepted during the turn before.
 	inputs := map[string][]client.Part{}
 	for event, err := range a.server.Events(ctx, found.ID, 0) {
 		if err != nil {
-			return none, explain(err)
+			return none, rpcError(err)
 		}
 		update := client.Update{Event: event}
 		switch payload := event.Payload().(type) {
@@ -103,19 +104,19 @@ func (a *agent) LoadSession(
 		case client.Message:
 			update.Text = payload.Text
 		}
-		told := updatesFor(update)
+		updates := updatesFor(update)
 		if event.Type == "turn.started" {
-			told = userUpdates(inputs[event.TurnID])
+			updates = userUpdates(inputs[event.TurnID])
 			delete(inputs, event.TurnID)
 		}
-		if err := a.tell(ctx, request.SessionId, told...); err != nil {
+		if err := a.sendUpdates(ctx, request.SessionId, updates...); err != nil {
 			return none, err
 		}
 	}
 	return none, nil
 }
 
-func (a *agent) tell(ctx context.Context, id sdk.SessionId, updates ...sdk.SessionUpdate) error {
+func (a *agent) sendUpdates(ctx context.Context, id sdk.SessionId, updates ...sdk.SessionUpdate) error {
 	for _, update := range updates {
 		if err := a.conn.SessionUpdate(ctx, sdk.SessionNotification{SessionId: id, Update: update}); err != nil {
 			return err

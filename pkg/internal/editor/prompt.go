@@ -15,7 +15,7 @@ import (
 
 const (
 	actor = "the editor"
-	// cancelTimeout bounds what must still reach the server after the editor has cancelled.
+	// cancelTimeout limits the request that cancels a turn on the server, after the editor has cancelled.
 	cancelTimeout = 30 * time.Second
 )
 
@@ -31,19 +31,17 @@ var (
 		{OptionId: "reject_once", Kind: sdk.PermissionOptionKindRejectOnce, Name: "Deny"},
 	}
 	answers = map[sdk.PermissionOptionId]client.Answer{
-		"allow_once": {
-			Decision: client.Allow,
-		},
+		"allow_once":   {Decision: client.Allow},
 		"allow_always": {Decision: client.Allow, Remember: true},
 		"reject_once":  {Decision: client.Deny},
 	}
 )
 
-// Prompt takes the place of any turn that an earlier editor left unfinished.
+// Prompt runs a turn. It interrupts any turn that an earlier editor left unfinished.
 func (a *agent) Prompt(ctx context.Context, request sdk.PromptRequest) (sdk.PromptResponse, error) {
 	input, err := inputOf(request.Prompt)
 	if err != nil {
-		return sdk.PromptResponse{}, explain(err)
+		return sdk.PromptResponse{}, rpcError(err)
 	}
 	// A cancel must not cut the send short, or there might be a turn and no id to cancel it by.
 	turn, err := a.server.Send(
@@ -52,12 +50,12 @@ func (a *agent) Prompt(ctx context.Context, request sdk.PromptRequest) (sdk.Prom
 		client.TurnRequest{Input: input, Stream: true, IfBusy: "interrupt"},
 	)
 	if err != nil {
-		return sdk.PromptResponse{}, explain(err)
+		return sdk.PromptResponse{}, rpcError(err)
 	}
 	ended, err := a.follow(ctx, turn)
 	switch {
 	case ctx.Err() != nil:
-		return sdk.PromptResponse{StopReason: sdk.StopReasonCancelled}, explain(a.cancel(ctx, turn))
+		return sdk.PromptResponse{StopReason: sdk.StopReasonCancelled}, rpcError(a.cancel(ctx, turn))
 	case ended.Status == client.Cancelled:
 		return sdk.PromptResponse{StopReason: sdk.StopReasonCancelled}, nil
 	case ended.Error != nil && ended.Error.Code == "max_steps":
@@ -65,7 +63,7 @@ func (a *agent) Prompt(ctx context.Context, request sdk.PromptRequest) (sdk.Prom
 	case ended.Error != nil:
 		err = ended.Error
 	}
-	return sdk.PromptResponse{StopReason: cmp.Or(stopReasons[ended.StopReason], sdk.StopReasonEndTurn)}, explain(err)
+	return sdk.PromptResponse{StopReason: cmp.Or(stopReasons[ended.StopReason], sdk.StopReasonEndTurn)}, rpcError(err)
 }
 
 func (a *agent) cancel(ctx context.Context, turn client.Turn) error {
@@ -80,7 +78,8 @@ func (a *agent) cancel(ctx context.Context, turn client.Turn) error {
 	return err
 }
 
-// follow asks for permissions on the side, so that an answer from elsewhere still moves the turn on.
+// follow streams a turn to the editor. It asks for permissions in the background, so that the turn still moves on if a
+// call is answered somewhere else.
 func (a *agent) follow(ctx context.Context, turn client.Turn) (none client.TurnEnded, _ error) {
 	var asking sync.WaitGroup
 	defer asking.Wait()
@@ -89,7 +88,7 @@ func (a *agent) follow(ctx context.Context, turn client.Turn) (none client.TurnE
 	withdraw := map[string]func(){}
 	for update, err := range a.server.FollowTurn(ctx, turn) {
 		if err == nil {
-			err = a.tell(ctx, sdk.SessionId(turn.SessionID), updatesFor(update)...)
+			err = a.sendUpdates(ctx, sdk.SessionId(turn.SessionID), updatesFor(update)...)
 		}
 		switch payload := update.Payload().(type) {
 		case client.ApprovalRequested:
@@ -116,7 +115,8 @@ func (a *agent) follow(ctx context.Context, turn client.Turn) (none client.TurnE
 		case client.TurnEnded:
 			return payload, nil
 		}
-		if err = unlessLate(err); err != nil {
+		err = ignoreConflict(err)
+		if err != nil {
 			return none, cmp.Or(context.Cause(ctx), err)
 		}
 	}
@@ -126,11 +126,9 @@ func (a *agent) follow(ctx context.Context, turn client.Turn) (none client.TurnE
 func (a *agent) ask(ctx context.Context, sessionID string, call client.ApprovalRequested) error {
 	response, err := a.conn.RequestPermission(ctx, sdk.RequestPermissionRequest{
 		SessionId: sdk.SessionId(sessionID), Options: choices, ToolCall: sdk.ToolCallUpdate{
-			ToolCallId: sdk.ToolCallId(
-				call.ID,
-			),
-			Title:    sdk.PatchSet(cmp.Or(call.Title, call.Name)),
-			RawInput: sdk.PatchSet(call.Arguments),
+			ToolCallId: sdk.ToolCallId(call.ID),
+			Title:      sdk.PatchSet(cmp.Or(call.Title, call.Name)),
+			RawInput:   sdk.PatchSet(call.Arguments),
 		},
 	})
 	if err != nil {
@@ -142,11 +140,11 @@ func (a *agent) ask(ctx context.Context, sessionID string, call client.ApprovalR
 	}
 	answer.Actor = actor
 	_, err = a.server.Answer(ctx, sessionID, call.ID, answer)
-	return unlessLate(err)
+	return ignoreConflict(err)
 }
 
-// unlessLate drops the refusal of an answer that somebody else has given first.
-func unlessLate(err error) error {
+// ignoreConflict drops the error that means that somebody else has answered first.
+func ignoreConflict(err error) error {
 	if refused, answered := errors.AsType[*client.Error](err); answered && refused.Status == http.StatusConflict {
 		return nil
 	}

@@ -30,7 +30,7 @@ func inputOf(blocks []sdk.ContentBlock) (input []client.Part, _ error) {
 			part.Text = fmt.Sprintf("<file uri=%q>\n%s\n</file>", file.Uri, file.Text)
 		case block.Resource != nil && block.Resource.Resource.BlobResourceContents != nil:
 			file := block.Resource.Resource.BlobResourceContents
-			part = (client.Part{Type: "document", MediaType: *cmp.Or(file.MimeType, new(""))})
+			part = client.Part{Type: "document", MediaType: *cmp.Or(file.MimeType, new(""))}
 			encoded = file.Blob
 			if strings.HasPrefix(part.MediaType, "image/") {
 				part.Type = "image"
@@ -62,7 +62,7 @@ func userUpdates(input []client.Part) (updates []sdk.SessionUpdate) {
 }
 
 func updatesFor(update client.Update) []sdk.SessionUpdate {
-	one := func(told sdk.SessionUpdate) []sdk.SessionUpdate { return []sdk.SessionUpdate{told} }
+	one := func(only sdk.SessionUpdate) []sdk.SessionUpdate { return []sdk.SessionUpdate{only} }
 	if update.Anew {
 		update.Text = "\n\n" + update.Text
 	}
@@ -87,13 +87,8 @@ func updatesFor(update client.Update) []sdk.SessionUpdate {
 		return one(sdk.UpdateToolCall(sdk.ToolCallId(call.ID), sdk.WithUpdateStatus(sdk.ToolCallStatusInProgress)))
 	}
 	if update.Type == "resolution.requested" && json.Unmarshal(update.Data, &call) == nil {
-		return one(
-			progress(
-				call.ID,
-				sdk.ToolCallStatusInProgress,
-				"Nobody knows how this call ended. Say so in the console, or with turnbook approvals resolve.",
-			),
-		)
+		const text = "Nobody knows how this call ended. Say so in the console, or with turnbook approvals resolve."
+		return one(progress(call.ID, sdk.ToolCallStatusInProgress, text))
 	}
 	return nil
 }

@@ -44,7 +44,8 @@ var concurrency = map[session.Worker]int{
 	session.NotifyWorker: 256,
 }
 
-// shutdownGrace is how long running tools, model calls and requests get to finish. A tool cut off then is unknown.
+// shutdownGrace is how long running tools, model calls and requests get to finish. A tool call that is cut off then has
+// an unknown outcome.
 const shutdownGrace = 20 * time.Second
 
 // Options is what a server needs besides its data.
@@ -84,13 +85,14 @@ func Open(ctx context.Context, dataDir string, options Options) (*Server, error)
 	}
 	// The system drops the lock with its process, so a crash leaves none behind.
 	lock := flock.New(filepath.Join(dataDir, "lock"))
-	if held, err := lock.TryLock(); err != nil || !held {
-		return nil, cmp.Or(
-			err,
-			fmt.Errorf(
-				"the data directory %s is in use by another Turnbook; stop that one, or choose another with --data",
-				dataDir,
-			),
+	held, err := lock.TryLock()
+	if err != nil {
+		return nil, err
+	}
+	if !held {
+		return nil, fmt.Errorf(
+			"the data directory %s is in use by another Turnbook; stop that one, or choose another with --data",
+			dataDir,
 		)
 	}
 	blobs := files.Dir(filepath.Join(dataDir, "blobs"))
@@ -123,7 +125,8 @@ func Open(ctx context.Context, dataDir string, options Options) (*Server, error)
 // Close closes the data directory.
 func (s *Server) Close() error { return errors.Join(s.store.Close(), s.lock.Unlock()) }
 
-// Serve works until ctx ends. It then lets running tools and model calls finish, and leaves the rest for the next start.
+// Serve works until ctx ends. It then lets running tools and model calls finish, and leaves the rest for the next
+// start.
 func (s *Server) Serve(ctx context.Context, listener net.Listener, operatorKey auth.KeyHash) error {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
@@ -186,7 +189,8 @@ func (s *Server) reconcile(ctx context.Context) {
 	logFailure(reconcile.Restore(ctx, s.runtime.Engine))
 	for ctx.Err() == nil {
 		_, err := reconcile.Run(ctx, s.runtime)
-		logFailure(errors.Join(err, s.store.DropExpired(ctx, time.Now())))
+		dropErr := s.store.DropExpired(ctx, time.Now())
+		logFailure(errors.Join(err, dropErr))
 		_ = engine.Sleep(ctx, s.runtime.Config.Runtime.ReconcileEvery)
 	}
 }

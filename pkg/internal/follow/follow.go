@@ -21,16 +21,16 @@ type Follower struct {
 	Draining <-chan struct{}
 }
 
-// Until calls look now, and again after each change that passes the filter. It returns when look is done or fails,
-// the time is up, or the caller has left.
+// Until calls check now, and again after each change that passes the filter. It returns when check is done or fails,
+// the time is up, ctx ends, or the server shuts down.
 func (f Follower) Until(
-	ctx context.Context, ref session.Ref, limit time.Duration, filter engine.Filter, look func() (done bool, err error),
+	ctx context.Context, ref session.Ref, limit time.Duration, filter engine.Filter, check func() (done bool, err error),
 ) error {
 	changed, stop := f.Engine.Watch(ref, filter)
 	defer stop()
 	timeUp := time.After(limit)
 	for {
-		if done, err := look(); done || err != nil || limit == 0 {
+		if done, err := check(); done || err != nil || limit == 0 {
 			return err
 		}
 		select {

@@ -49,14 +49,17 @@ func (f Follower) Stream(
 		if time.Since(out.lastWrite) >= heartbeatEvery {
 			out.Printf(": heartbeat\n\n")
 		}
-		return done || out.err != nil || connection.Flush() != nil, err
+		if done || out.err != nil {
+			return true, err
+		}
+		disconnected := connection.Flush() != nil
+		return disconnected, err
 	})
 	if err != nil && ctx.Err() == nil && out.err == nil {
 		slog.ErrorContext(
 			telemetry.About(ctx, telemetry.Subject{Ref: opened.Ref}),
 			"an event stream failed; its reader can resume",
-			"error",
-			err,
+			"error", err,
 		)
 	}
 }
@@ -67,8 +70,9 @@ type eventStream struct {
 	reader Reader
 	// seq is the last event given.
 	seq int64
-	// deltas is the place in the text of the turn previewed. It has no floor while there is none.
-	deltas    ledger.DeltaCursor
+	// deltas is the position in the deltas of the turn whose text is being streamed. Its Floor is 0 if there is none.
+	deltas ledger.DeltaCursor
+	// previewed is that turn's id.
 	previewed string
 }
 
@@ -99,7 +103,7 @@ func (s *eventStream) writeEvent(ctx context.Context, head session.Head, ev even
 		if err != nil {
 			return err
 		}
-		s.deltas = (ledger.DeltaCursor{})
+		s.deltas = ledger.DeltaCursor{}
 		if data.(event.TurnStarted).Stream {
 			s.deltas.Floor = ev.Seq
 			s.previewed = ev.TurnID

@@ -40,7 +40,7 @@ func Serve(
 				if cause != http.ErrAbortHandler { //nolint:errorlint // It is never wrapped.
 					slog.ErrorContext(ctx, "a request panicked", "error", fmt.Sprint(cause), "stack", string(debug.Stack()))
 				}
-				// A body that has begun must not seem whole.
+				// If the body has begun, break it, so that the client does not take it for complete.
 				if w.sent {
 					_ = writer.CloseWithError(http.ErrAbortHandler)
 				}

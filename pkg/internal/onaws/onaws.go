@@ -86,11 +86,8 @@ func (f *Function) wire(ctx context.Context, extensions []tool.Extension) error 
 	if err != nil {
 		return err
 	}
-	client := awshttp.NewBuildableClient().WithTimeout(
-		callTimeout,
-	).WithTransportOptions(
-		func(t *http.Transport) { t.MaxIdleConnsPerHost = t.MaxIdleConns },
-	)
+	keepConnections := func(t *http.Transport) { t.MaxIdleConnsPerHost = t.MaxIdleConns }
+	client := awshttp.NewBuildableClient().WithTimeout(callTimeout).WithTransportOptions(keepConnections)
 	account, err := awsconfig.LoadDefaultConfig(ctx, awsconfig.WithHTTPClient(client))
 	if err != nil {
 		return err
@@ -134,10 +131,8 @@ func (f *Function) laneURLs() map[session.Lane]string {
 		urls[session.Lane{Worker: session.StreamWorker, Batch: batch}] = stream
 		urls[session.Lane{Worker: session.ToolWorker, Batch: batch}] = f.Env(variable(session.ToolWorker))
 		// There is a child function only if the config has a provider that needs it.
-		urls[session.Lane{Worker: session.ChildWorker, Batch: batch}] = cmp.Or(
-			os.Getenv(variable(session.ChildWorker)),
-			stream,
-		)
+		child := cmp.Or(os.Getenv(variable(session.ChildWorker)), stream)
+		urls[session.Lane{Worker: session.ChildWorker, Batch: batch}] = child
 	}
 	return urls
 }

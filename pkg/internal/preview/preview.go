@@ -6,14 +6,14 @@ import (
 	"unicode/utf8"
 )
 
-// Text follows one message at a time. What it skips of any message comes with the whole of it.
+// Text tracks what has been shown of one message at a time. Any delta that it skips is made up for by Whole.
 type Text struct {
 	messageID      string
 	attempt, runes int
 	shown          strings.Builder
 }
 
-// Delta reports whether a delta continues what has been shown.
+// Delta reports whether a delta continues what has been shown, and if so records it as shown.
 func (t *Text) Delta(messageID string, attempt, offset int, text string) bool {
 	if t.messageID == "" && offset == 0 {
 		t.messageID = messageID
@@ -27,7 +27,8 @@ func (t *Text) Delta(messageID string, attempt, offset int, text string) bool {
 	return true
 }
 
-// Whole returns what is left to show of a message. If the preview was of a try that was lost, that is all of it, anew.
+// Whole takes a finished message, and returns the part that has not been shown. If what was shown came from a failed
+// attempt, it returns the whole text, and anew is true.
 func (t *Text) Whole(messageID, text string) (rest string, anew bool) {
 	rest, continues := strings.CutPrefix(text, t.shown.String())
 	anew = t.messageID != "" && (!continues || messageID != t.messageID)

@@ -57,7 +57,7 @@ func (s *Service) PostResult(
 	if posted.IsError {
 		outcome = event.OutcomeError
 	}
-	call, err := s.calledTool(ctx, head, callID)
+	call, err := s.findCall(ctx, head, callID)
 	if err != nil {
 		return none, err
 	}
@@ -69,26 +69,23 @@ func (s *Service) PostResult(
 			"a session token answers only client tools; post this result from your server, with a key",
 		)
 	}
-	result := s.Redact.Apply(
-		ctx,
-		tool.NewContext(head, callID).Public(call.Name),
-		output.Join(outcome, output.Value(value)...),
-		who.Secret,
-	)
+	unredacted := output.Join(outcome, output.Value(value)...)
+	result := s.Redact.Apply(ctx, tool.NewContext(head, callID).Public(call.Name), unredacted, who.Secret)
 	finished, late, err := s.Engine.PostResult(ctx, head.Ref, session.PostResult{
 		CallID: callID, Result: result, Author: event.Author{Actor: posted.Actor, KeyID: who.ID},
 	})
 	return PostedResult{finished, late}, err
 }
 
-// calledTool shows a closed call that a person was asked about as still unresolved, so that a repeat meets the same rule.
-func (s *Service) calledTool(ctx context.Context, head session.Head, callID string) (session.Call, error) {
+// findCall returns an open or a closed call. If a person was asked how a closed call ended, it is shown as still
+// waiting for that, so that repeating the result needs the same scope.
+func (s *Service) findCall(ctx context.Context, head session.Head, callID string) (session.Call, error) {
 	if call := head.Call(callID); call != nil {
 		return *call, nil
 	}
-	past, err := s.Engine.CallHistory(ctx, head, callID)
-	call := session.Call{ToolName: past.Requested.ToolName, Runner: past.Requested.Runner}
-	if past.PersonAsked {
+	history, err := s.Engine.CallHistory(ctx, head, callID)
+	call := session.Call{ToolName: history.Requested.ToolName, Runner: history.Requested.Runner}
+	if history.PersonAsked {
 		call.State = session.AwaitingResolution
 	}
 	return call, err

@@ -1,5 +1,5 @@
-// Package turns is how work enters a session, whoever asks: the HTTP API, a producer or a front end.
-// It checks a request by one set of rules, and hands it to the engine.
+// Package turns accepts turns and results for a session, whether they come from the HTTP API, a producer or a front
+// end. It checks them all by the same rules, and hands them to the engine.
 package turns
 
 import (
@@ -106,7 +106,7 @@ func checkInput(agent *config.Agent, input []event.Part) error {
 	)
 }
 
-// Agent finds the agent of a name. With no name, it finds the session's.
+// Agent finds an agent by name. With no name, it finds the session's agent.
 func (s *Service) Agent(ctx context.Context, ref session.Ref, name string) (*config.Agent, error) {
 	if name != "" {
 		return s.Agents.Find(ctx, ref.Tenant, name)
@@ -129,12 +129,8 @@ func (s *Service) Open(
 		return session.Head{}, false, err
 	}
 	if options.Details.PermissionPolicy == event.AllowAll && !who.Has(auth.ScopeApprove) {
-		return session.Head{}, false, auth.LacksScope(
-			auth.ScopeApprove,
-			"a session with allow_all",
-		).WithField(
-			"permission_policy",
-		)
+		refusal := auth.LacksScope(auth.ScopeApprove, "a session with allow_all")
+		return session.Head{}, false, refusal.WithField("permission_policy")
 	}
 	before, err := s.Engine.Ledger.Load(ctx, ref)
 	if err != nil {
