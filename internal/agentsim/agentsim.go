@@ -14,14 +14,14 @@ import (
 	"time"
 )
 
-// Quirks are the simulator's switches. The zero value is a prompt service whose usage is never in a turn's last event.
+// Quirks are the simulator's switches. With the zero value it has no delays, and a turn's last event has no usage.
 type Quirks struct {
-	// DeltaPause passes between the words of a message, and TurnDelay between input and its turn.
+	// DeltaPause is the wait between the words of a message, and TurnDelay the wait between input and its turn.
 	DeltaPause, TurnDelay time.Duration
-	// CancelDelay passes before a cancel takes effect, and IdleDelay between a turn's end and idle.
+	// CancelDelay is the wait before a cancel takes effect, and IdleDelay the wait between a turn's end and idle.
 	// A message that is sent during IdleDelay is accepted and lost.
 	CancelDelay, IdleDelay time.Duration
-	// UsageDelay passes after a turn's end before it has usage. If it is negative, the last event has it already.
+	// UsageDelay is how long after its end a turn gets its usage. If it is negative, the last event has it already.
 	UsageDelay time.Duration
 	// ListLag hides a new session from filtered listings, and IgnoreFilter ignores their filter.
 	ListLag      time.Duration
@@ -56,12 +56,12 @@ type Quirks struct {
 	ContextBytes int
 	// NoUsage leaves the usage out of a model call, and NoStreamOptions refuses a request for it.
 	NoUsage, NoStreamOptions bool
-	// ChatCalls is how a Chat Completions server numbers calls: "", "no index", "index 0", "index from 1", "no ids", "one id"
-	// or "repeated names".
+	// ChatCalls is how a Chat Completions server numbers calls: "", "no index", "index 0", "index from 1", "no ids",
+	// "one id" or "repeated names".
 	ChatCalls string
 	// NoItemIDs refuses ids on the items sent to the Responses API, and BareReasoning leaves out encrypted content.
 	NoItemIDs, BareReasoning bool
-	// SigningKey is part of each signature, so changing it spoils them all.
+	// SigningKey is part of each signature, so changing it makes them all invalid.
 	SigningKey string
 
 	// HideQueued leaves queued input out of an Anthropic session's history.
@@ -214,13 +214,11 @@ func (s *Server) AnswerCalls(output string) {
 		}
 	})
 	s.eachManagedCall(func(session *managedSession, c *managedCall) {
-		_, _ = session.receive(
-			object{
-				"type":               "user.custom_tool_result",
-				"custom_tool_use_id": c.id,
-				"content":            []any{object{"type": "text", "text": output}},
-			},
-		)
+		_, _ = session.receive(object{
+			"type":               "user.custom_tool_result",
+			"custom_tool_use_id": c.id,
+			"content":            []any{object{"type": "text", "text": output}},
+		})
 	})
 }
 

@@ -27,21 +27,21 @@ const (
 	CallModel    Op = "call model"
 )
 
-// Fault spoils requests of one kind.
+// Fault makes requests of one kind fail.
 type Fault struct {
 	Op Op
-	// Times is how many requests it spoils. 0 means one, and a negative number all.
+	// Times is how many requests fail. 0 means one, and a negative number all.
 	Times int
-	// Applied lets the request take effect first, so that only its reply is spoilt.
+	// Applied lets the request take effect first, so that only its reply fails.
 	Applied bool
 	// Status is the error to answer with. Without one, the connection is broken instead.
 	Status                    int
 	Code, Message, RetryAfter string
-	// Before runs when the fault strikes.
+	// Before runs just before a request is failed.
 	Before func()
 }
 
-// Inject adds faults. Those for one kind of request strike in order.
+// Inject adds faults. Those for one kind of request are used in order.
 func (s *Server) Inject(faults ...Fault) {
 	s.locked(func() {
 		for _, fault := range faults {
@@ -54,7 +54,7 @@ func (s *Server) Inject(faults ...Fault) {
 // Heal removes every fault.
 func (s *Server) Heal() { s.locked(func() { s.faults = nil }) }
 
-// nextFault counts a request, and returns the fault that strikes it, or nil.
+// nextFault counts a request, and returns the fault that applies to it, or nil.
 func (s *Server) nextFault(op Op) (fault *Fault) {
 	s.locked(func() {
 		s.requests[op]++
@@ -69,14 +69,14 @@ func (s *Server) nextFault(op Op) (fault *Fault) {
 	return fault
 }
 
-func (f *Fault) strike(w http.ResponseWriter) {
+func (f *Fault) fail(w http.ResponseWriter) {
 	if f.Status == 0 {
 		panic(http.ErrAbortHandler)
 	}
 	if f.RetryAfter != "" {
 		w.Header().Set("Retry-After", f.RetryAfter)
 	}
-	(&refusal{status: f.Status, kind: "server_error", code: f.Code, message: cmp.Or(f.Message, "The request failed.")}).write(
-		w,
-	)
+	message := cmp.Or(f.Message, "The request failed.")
+	refused := &refusal{status: f.Status, kind: "server_error", code: f.Code, message: message}
+	refused.write(w)
 }

@@ -20,7 +20,9 @@ func (s *managedSession) work() {
 		s.server.locked(func() {
 			s.working = alive && len(s.queued) > 0 && s.status != "terminated"
 			if s.working {
-				s.stop, s.answered, t = cancel, make(chan struct{}, 1), s.begin()
+				s.stop = cancel
+				s.answered = make(chan struct{}, 1)
+				t = s.begin()
 			}
 		})
 		if t == nil {
@@ -80,14 +82,12 @@ func (s *managedSession) runSteps(ctx context.Context, t *turn) string {
 				round = s.request(step.Calls)
 			}
 			t.usage.add(StepUsage)
-			s.record(
-				object{
-					"type":                   "span.model_request_end",
-					"model_request_start_id": request,
-					"is_error":               false,
-					"model_usage":            StepUsage.anthropic(),
-				},
-			)
+			s.record(object{
+				"type":                   "span.model_request_end",
+				"model_request_start_id": request,
+				"is_error":               false,
+				"model_usage":            StepUsage.anthropic(),
+			})
 			if alive && step.FailWith != "" {
 				s.record(object{"type": "session.error", "error": object{"type": step.FailWith, "message": step.FailMessage}})
 				if step.FailMessage == "prompt is too long" {
@@ -127,23 +127,19 @@ func (s *managedSession) speak(ctx context.Context, step Step) bool {
 			if !pause(ctx, deltaPause) {
 				return false
 			}
-			preview(
-				object{
-					"type":     "event_delta",
-					"event_id": id,
-					"delta":    object{"type": "content_delta", "content": object{"type": "text", "text": word}},
-				},
-			)
+			preview(object{
+				"type":     "event_delta",
+				"event_id": id,
+				"delta":    object{"type": "content_delta", "content": object{"type": "text", "text": word}},
+			})
 		}
 		s.server.locked(func() {
 			s.record(object{"type": "agent.message", "id": id, "content": []object{{"type": "text", "text": text}}})
 			if s.server.quirks.Noise {
-				s.record(
-					object{
-						"type":    "agent.thread_message_received",
-						"content": []object{{"type": "text", "text": "A subagent's aside."}},
-					},
-				)
+				s.record(object{
+					"type":    "agent.thread_message_received",
+					"content": []object{{"type": "text", "text": "A subagent's aside."}},
+				})
 				s.record(object{"type": "workflow_run.hologram", "error": 3, "content": "frames", "stop_reason": "soon"})
 			}
 		})
@@ -192,7 +188,7 @@ func (s *managedSession) awaitAnswers(ctx context.Context, t *turn, round []*man
 				s.run()
 			}
 			t.status = "in_progress"
-			t.prompt.Round = t.prompt.Round + 1
+			t.prompt.Round++
 			for _, c := range round {
 				t.prompt.Results = append(t.prompt.Results, *c.result)
 			}

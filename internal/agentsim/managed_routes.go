@@ -19,13 +19,8 @@ func (s *Server) routeManaged(mux *http.ServeMux) {
 	for path, prefix := range map[string]string{"/v1/agents": "agent_", "/v1/environments": "env_"} {
 		route("POST "+path, Provision, func(r request) reply { return s.provision(r, prefix) })
 		route("GET "+path, ListSessions, func(r request) reply {
-			return s.cursorPage(
-				r,
-				slices.DeleteFunc(
-					slices.Clone(s.provisions),
-					func(p object) bool { return !strings.HasPrefix(p["id"].(string), prefix) },
-				),
-			)
+			otherKind := func(p object) bool { return !strings.HasPrefix(p["id"].(string), prefix) }
+			return s.cursorPage(r, slices.DeleteFunc(slices.Clone(s.provisions), otherKind))
 		})
 	}
 	route("POST /v1/sessions", Create, s.createManaged)

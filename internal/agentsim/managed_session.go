@@ -9,7 +9,7 @@ import (
 	"time"
 )
 
-// managedSession is guarded by its server's lock.
+// managedSession is a session of Anthropic's API. It is guarded by its server's lock.
 type managedSession struct {
 	hub
 	server                            *Server
@@ -151,16 +151,21 @@ func (s *managedSession) receive(event object) (kept bool, _ *refusal) {
 		return false, badRequest("", "No such call.")
 	}
 	c := s.calls[i]
-	resultKind := map[string]string{"": "user.custom_tool_result", "agent.tool_use": pick(s.selfHosted, "user.tool_result", "")}[c.Event]
+	resultKinds := map[string]string{
+		"":               "user.custom_tool_result",
+		"agent.tool_use": pick(s.selfHosted, "user.tool_result", ""),
+	}
+	isVerdict := sent.Type == "user.tool_confirmation"
+	wrongVerdict := c.Permission == "" || c.Permission == "allow" || sent.Result == "allow" && sent.DenyMessage != ""
+	wrongResult := sent.Type != resultKinds[c.Event] || c.result == nil && c.asks()
 	switch {
-	case sent.Type == "user.tool_confirmation" && (c.Permission == "" || c.Permission == "allow" || sent.Result == "allow" && sent.DenyMessage != ""),
-		sent.Type != "user.tool_confirmation" && (sent.Type != resultKind || c.result == nil && c.asks()):
+	case isVerdict && wrongVerdict, !isVerdict && wrongResult:
 		return false, badRequest("", "That is the wrong kind of answer for this call.")
 	case s.server.quirks.TextOnly && len(found["image"])+len(found["document"]) > 0:
 		return false, errTextOnly
-	case c.result != nil, sent.Type == "user.tool_confirmation" && c.verdict != "":
+	case c.result != nil, isVerdict && c.verdict != "":
 		return false, nil
-	case sent.Type == "user.tool_confirmation":
+	case isVerdict:
 		s.confirm(c, event)
 	default:
 		s.record(event)

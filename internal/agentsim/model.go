@@ -32,7 +32,7 @@ type Result struct {
 
 // Step is one model call's output.
 type Step struct {
-	// Think passes before anything is said.
+	// Think is the wait before any output.
 	Think     time.Duration
 	Reasoning string
 	Say       []string

@@ -111,10 +111,11 @@ func readInput(input json.RawMessage) (prompt Prompt, _ *refusal) {
 			return prompt, badRequest("input", "Only user messages with content are accepted.")
 		}
 		for _, part := range message.Content {
+			isImageURL := strings.HasPrefix(part.ImageURL, "data:image/") || strings.HasPrefix(part.ImageURL, "https://")
 			switch {
 			case part.Type == "input_text" && part.Text != "":
 				texts = append(texts, part.Text)
-			case part.Type == "input_image" && (strings.HasPrefix(part.ImageURL, "data:image/") || strings.HasPrefix(part.ImageURL, "https://")):
+			case part.Type == "input_image" && isImageURL:
 				prompt.Images = append(prompt.Images, part.ImageURL)
 			default:
 				return prompt, badRequest("input", "A part must be input_text or input_image, and not empty.")

@@ -38,7 +38,8 @@ func pause(ctx context.Context, duration time.Duration) bool {
 }
 
 func (s *agentSession) begin(t *turn) {
-	s.inputPending, s.turns = false, append(s.turns, t)
+	s.inputPending = false
+	s.turns = append(s.turns, t)
 	s.addNoise(t)
 	s.emitTurn(t, "created", object{"turn": s.wireTurn(t)})
 	s.addItem(t, object{

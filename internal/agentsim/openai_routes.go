@@ -12,7 +12,8 @@ import (
 // create ignores Idempotency-Key, as the real service does.
 func (s *Server) create(r request) reply {
 	var body createBody
-	if why := cmp.Or(decodeStrictly(r.body, &body), body.check()); why != nil {
+	decodeErr := decodeStrictly(r.body, &body)
+	if why := cmp.Or(decodeErr, body.check()); why != nil {
 		return refuse(why)
 	}
 	prompt, why := readInput(body.Input)
@@ -86,7 +87,8 @@ func (s *Server) listItems(r request) reply {
 	return s.page(r, finished, "cursor_")
 }
 
-// page cuts a list that is oldest first. With a cursorPrefix, last_id is not an item's id, and only it will do as after.
+// page returns one page of a list that is oldest first. With a cursorPrefix, last_id is not an item's id, and "after"
+// accepts only such a cursor.
 func (s *Server) page(r request, all []object, cursorPrefix string) reply {
 	query := r.URL.Query()
 	limit, err := strconv.Atoi(cmp.Or(query.Get("limit"), "20"))

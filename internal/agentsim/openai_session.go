@@ -8,7 +8,7 @@ import (
 	"time"
 )
 
-// agentSession is guarded by its server's lock, as is everything in it.
+// agentSession is a session of OpenAI's Agents API. It is guarded by its server's lock, as is everything in it.
 type agentSession struct {
 	server   *Server
 	id       string

@@ -35,11 +35,8 @@ type refusal struct {
 func (e *refusal) write(w http.ResponseWriter) {
 	w.Header().Set("Content-Type", "application/json")
 	w.WriteHeader(e.status)
-	_ = json.NewEncoder(
-		w,
-	).Encode(
-		object{"error": object{"type": e.kind, "code": orNull(e.code), "message": e.message, "param": orNull(e.param)}},
-	)
+	details := object{"type": e.kind, "code": orNull(e.code), "message": e.message, "param": orNull(e.param)}
+	_ = json.NewEncoder(w).Encode(object{"error": details})
 }
 
 func badRequest(param, format string, args ...any) *refusal {
@@ -75,17 +72,19 @@ func (s *Server) newRoutes() http.Handler {
 	route("GET", "/{id}", GetSession, func(r request) reply { return respond(r.session.wire()) })
 	route("DELETE", "/{id}", Delete, deleteSession)
 	route("POST", "/{id}/events", SendMessage, receiveEvents)
-	route(
-		"GET",
-		"/{id}/events",
-		Attach,
-		func(r request) reply { return reply{status: http.StatusOK, stream: r.session.attach()} },
-	)
+	route("GET", "/{id}/events", Attach, func(r request) reply {
+		return reply{status: http.StatusOK, stream: r.session.attach()}
+	})
 	route("GET", "/{id}/turns", ListTurns, s.listTurns)
 	route("GET", "/{id}/turns/{turn}", GetTurn, getTurn)
 	route("GET", "/{id}/turns/{turn}/items", ListItems, s.listItems)
 	s.routeManaged(mux)
-	for path, api := range map[string]modelAPI{"/v1/chat/completions": chatAPI{}, "/v1/responses": responsesAPI{}, "/v1/messages": messagesAPI{}} {
+	modelAPIs := map[string]modelAPI{
+		"/v1/chat/completions": chatAPI{},
+		"/v1/responses":        responsesAPI{},
+		"/v1/messages":         messagesAPI{},
+	}
+	for path, api := range modelAPIs {
 		mux.HandleFunc("POST "+path, func(w http.ResponseWriter, r *http.Request) {
 			s.serve(w, r, CallModel, func(r request) reply { return s.callModel(r, api) })
 		})
@@ -104,7 +103,7 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request, op Op, handle fun
 	}
 	fault := s.nextFault(op)
 	if fault != nil && !fault.Applied {
-		fault.strike(w)
+		fault.fail(w)
 		return
 	}
 	var answer reply
@@ -118,7 +117,7 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request, op Op, handle fun
 	}
 	switch {
 	case fault != nil:
-		fault.strike(w)
+		fault.fail(w)
 	case answer.refusal != nil:
 		answer.refusal.write(w)
 	case answer.stream != nil:
@@ -140,33 +139,27 @@ func (s *Server) dispatch(r request, handle func(request) reply) reply {
 	}
 	if key := strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer "); key != s.apiKey {
 		// The real service echoes part of the key. Echoing all of it shows up any client that stores the body.
-		return refuse(
-			&refusal{
-				status:  http.StatusUnauthorized,
-				kind:    "invalid_request_error",
-				code:    "invalid_api_key",
-				message: "Wrong key: " + key,
-			},
-		)
+		return refuse(&refusal{
+			status:  http.StatusUnauthorized,
+			kind:    "invalid_request_error",
+			code:    "invalid_api_key",
+			message: "Wrong key: " + key,
+		})
 	}
 	if isAgents && r.Header.Get("OpenAI-Beta") != "agents=v1" {
-		return refuse(
-			&refusal{
-				status:  http.StatusBadRequest,
-				kind:    "invalid_request_error",
-				code:    "invalid_beta",
-				message: "Set OpenAI-Beta.",
-			},
-		)
+		return refuse(&refusal{
+			status:  http.StatusBadRequest,
+			kind:    "invalid_request_error",
+			code:    "invalid_beta",
+			message: "Set OpenAI-Beta.",
+		})
 	}
 	if len(r.body) > maxRequestBytes {
-		return refuse(
-			&refusal{
-				status:  http.StatusRequestEntityTooLarge,
-				kind:    "invalid_request_error",
-				message: "The request is too large.",
-			},
-		)
+		return refuse(&refusal{
+			status:  http.StatusRequestEntityTooLarge,
+			kind:    "invalid_request_error",
+			message: "The request is too large.",
+		})
 	}
 	if id := r.PathValue("id"); id != "" {
 		i := slices.IndexFunc(s.sessions, func(session *agentSession) bool { return session.id == id })

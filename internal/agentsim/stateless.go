@@ -103,7 +103,8 @@ var errTextOnly = badRequest("", "This model takes only text.")
 
 func (s *Server) callModel(r request, api modelAPI) reply {
 	c := &conversation{open: map[string]string{}, ids: map[string]bool{}, usage: StepUsage}
-	if why := cmp.Or(api.read(s, r.body, c), c.requireResults()); why != nil {
+	readErr := api.read(s, r.body, c)
+	if why := cmp.Or(readErr, c.requireResults()); why != nil {
 		return refuse(why)
 	}
 	switch {
@@ -150,7 +151,8 @@ func (s *Server) callModel(r request, api modelAPI) reply {
 			s.locked(func() {
 				out.push(frames[0])
 				if len(frames) == 1 {
-					status, t.status = "", pick(len(step.Calls) > 0, "waiting", "completed")
+					status = ""
+					t.status = pick(len(step.Calls) > 0, "waiting", "completed")
 				}
 			})
 		}

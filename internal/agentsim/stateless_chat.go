@@ -88,7 +88,8 @@ func (chatAPI) read(s *Server, encoded []byte, c *conversation) *refusal {
 					(message.Reasoning != reasoning || call.Extra.Signature != s.sign(reasoning)) {
 					return badRequest("messages", "reasoning_content and thought_signature must be passed back with a tool call.")
 				}
-				why = cmp.Or(why, c.call(call.ID, call.Function.Name, call.Function.Arguments))
+				callErr := c.call(call.ID, call.Function.Name, call.Function.Arguments)
+				why = cmp.Or(why, callErr)
 			}
 		default:
 			why = badRequest("messages", "A message has a wrong role, or no content.")
@@ -119,7 +120,7 @@ func readChatParts(content json.RawMessage, c *conversation) *refusal {
 	for _, part := range parts {
 		found[part.Type] = append(found[part.Type], part.Text+part.Image.URL+part.File.Data)
 	}
-	// A model reads a message that is captioned so as part of the result before it.
+	// A message with this caption holds the files of the result before it.
 	if len(c.prompt.Results) > 0 && len(parts) > 1 && strings.HasPrefix(parts[0].Text, "Attached to the result") {
 		c.attach(slices.Concat(found["image_url"], found["file"]))
 		return c.requireResults()
@@ -145,9 +146,8 @@ func (chatAPI) write(s *Server, c *conversation, step Step) (frames []string) {
 		frames = append(frames, chunk(object{"reasoning_content": half}, nil))
 	}
 	if len(step.Say) > 0 {
-		frames = append(
-			frames,
-			words(strings.Join(step.Say, " "), func(word string) string { return chunk(object{"content": word}, nil) })...)
+		wordFrame := func(word string) string { return chunk(object{"content": word}, nil) }
+		frames = append(frames, words(strings.Join(step.Say, " "), wordFrame)...)
 	}
 	if step.FailWith != "" {
 		return append(frames, dataFrame(object{"error": object{"code": step.FailWith, "message": step.FailMessage}}))
@@ -155,8 +155,11 @@ func (chatAPI) write(s *Server, c *conversation, step Step) (frames []string) {
 	for i, call := range step.Calls {
 		id := newID("call_")
 		s.issued[id] = step.Reasoning
+		// These give the call's index and id for each value of the ChatCalls quirk.
+		indexes := map[string]int{"": i, "index from 1": i + 1, "no ids": i, "one id": i, "repeated names": i}
+		ids := map[string]any{"no ids": nil, "one id": "call_0", "": id, "no index": id, "index 0": id, "index from 1": id}
 		piece := func(fields object) string {
-			fields["index"] = map[string]int{"": i, "index from 1": i + 1, "no ids": i, "one id": i, "repeated names": i}[s.quirks.ChatCalls]
+			fields["index"] = indexes[s.quirks.ChatCalls]
 			if s.quirks.ChatCalls == "repeated names" {
 				fields["id"] = id
 				fields["function"].(object)["name"] = call.Name
@@ -167,7 +170,7 @@ func (chatAPI) write(s *Server, c *conversation, step Step) (frames []string) {
 			return chunk(object{"tool_calls": []object{fields}}, nil)
 		}
 		frames = append(frames, piece(object{
-			"id":   map[string]any{"no ids": nil, "one id": "call_0", "": id, "no index": id, "index 0": id, "index from 1": id}[s.quirks.ChatCalls],
+			"id":   ids[s.quirks.ChatCalls],
 			"type": "function",
 			"function": object{
 				"name":      call.Name,

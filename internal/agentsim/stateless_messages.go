@@ -9,7 +9,7 @@ import (
 	"strings"
 )
 
-// messagesAPI is Anthropic's Messages API, with signatures that cover the system prompt, the tools and all earlier messages.
+// messagesAPI is Anthropic's Messages API. Its signatures cover the system prompt, the tools and all earlier messages.
 type messagesAPI struct{}
 
 type messagesBody struct {
@@ -127,10 +127,8 @@ func readUserBlocks(blocks []contentBlock, c *conversation) *refusal {
 		if blocks[0].IsError && files != nil {
 			return badRequest("", "All content must be text if is_error is true.")
 		}
-		if why := cmp.Or(
-			why,
-			c.result(blocks[0].ToolUseID, strings.Join(found["text"], ""), blocks[0].IsError, files...),
-		); why != nil {
+		resultErr := c.result(blocks[0].ToolUseID, strings.Join(found["text"], ""), blocks[0].IsError, files...)
+		if why := cmp.Or(why, resultErr); why != nil {
 			return why
 		}
 	}
@@ -138,7 +136,8 @@ func readUserBlocks(blocks []contentBlock, c *conversation) *refusal {
 		return c.requireResults()
 	}
 	found, why := readBlocks(blocks)
-	return cmp.Or(why, c.user(found["text"], found["image"], found["document"]))
+	userErr := c.user(found["text"], found["image"], found["document"])
+	return cmp.Or(why, userErr)
 }
 
 func readAssistantBlocks(s *Server, blocks []contentBlock, c *conversation) *refusal {
@@ -155,7 +154,8 @@ func readAssistantBlocks(s *Server, blocks []contentBlock, c *conversation) *ref
 		case block.Type == "text" && strings.TrimSpace(block.Text) != "":
 			c.prompt.Earlier = append(c.prompt.Earlier, block.Text)
 		case block.Type == "tool_use" && block.Input != nil && toolUseID.MatchString(block.ID):
-			why = cmp.Or(why, c.call(block.ID, block.Name, "{}"))
+			callErr := c.call(block.ID, block.Name, "{}")
+			why = cmp.Or(why, callErr)
 		default:
 			return badRequest("", "A content block is empty, or of a wrong type.")
 		}
@@ -178,9 +178,8 @@ func (messagesAPI) write(s *Server, c *conversation, step Step) (frames []string
 		return dataFrame(object{"type": "content_block_delta", "index": index, "delta": fields})
 	}
 	emit := func(block object, deltas ...string) {
-		frames = append(
-			append(frames, dataFrame(object{"type": "content_block_start", "index": index, "content_block": block})),
-			deltas...)
+		frames = append(frames, dataFrame(object{"type": "content_block_start", "index": index, "content_block": block}))
+		frames = append(frames, deltas...)
 		frames = append(
 			frames,
 			dataFrame(object{"type": "content_block_stop", "index": index}),
@@ -199,18 +198,12 @@ func (messagesAPI) write(s *Server, c *conversation, step Step) (frames []string
 		s.issued[signature] = c.signed
 		emit(
 			object{"type": "thinking", "thinking": "", "signature": ""},
-			delta(
-				object{"type": "thinking_delta", "thinking": step.Reasoning},
-			),
+			delta(object{"type": "thinking_delta", "thinking": step.Reasoning}),
 			delta(object{"type": "signature_delta", "signature": signature}),
 		)
 	}
-	emit(
-		object{"type": "text", "text": ""},
-		words(
-			strings.Join(step.Say, " "),
-			func(word string) string { return delta(object{"type": "text_delta", "text": word}) },
-		)...)
+	wordFrame := func(word string) string { return delta(object{"type": "text_delta", "text": word}) }
+	emit(object{"type": "text", "text": ""}, words(strings.Join(step.Say, " "), wordFrame)...)
 	if step.FailWith != "" {
 		return append(
 			frames,

@@ -110,11 +110,8 @@ func (item responsesItem) read(s *Server, c *conversation) *refusal {
 	case item.Type == "function_call":
 		return c.call(item.CallID, item.Name, pick(item.ID != "", "{}", item.Arguments))
 	case item.Type == "function_call_output" && item.Output != nil:
-		return c.result(
-			item.CallID,
-			text+strings.Join(found["input_text"], ""),
-			false,
-			slices.Concat(found["input_image"], found["input_file"])...)
+		files := slices.Concat(found["input_image"], found["input_file"])
+		return c.result(item.CallID, text+strings.Join(found["input_text"], ""), false, files...)
 	case item.Role == "user":
 		return c.user(found["input_text"], found["input_image"], found["input_file"])
 	case item.Role == "assistant" && len(found["input_text"]) == 0:
@@ -131,10 +128,8 @@ func (responsesAPI) write(s *Server, c *conversation, step Step) (frames []strin
 		s.issued[item["id"].(string)] = phase
 		frames = append(frames, dataFrame(object{"type": "response.output_item.added", "output_index": index,
 			"item": object{"id": item["id"], "type": item["type"], "encrypted_content": "partial"}}))
-		frames = append(
-			append(frames, between()...),
-			dataFrame(object{"type": "response.output_item.done", "output_index": index, "item": item}),
-		)
+		frames = append(frames, between()...)
+		frames = append(frames, dataFrame(object{"type": "response.output_item.done", "output_index": index, "item": item}))
 		index++
 	}
 	nothing := func() []string { return nil }
@@ -166,18 +161,14 @@ func (responsesAPI) write(s *Server, c *conversation, step Step) (frames []strin
 		})
 	}
 	for _, call := range step.Calls {
-		emit(
-			"fc_",
-			"",
-			object{
-				"type":      "function_call",
-				"call_id":   newID("call_"),
-				"name":      call.Name,
-				"arguments": call.Arguments,
-				"status":    "completed",
-			},
-			nothing,
-		)
+		item := object{
+			"type":      "function_call",
+			"call_id":   newID("call_"),
+			"name":      call.Name,
+			"arguments": call.Arguments,
+			"status":    "completed",
+		}
+		emit("fc_", "", item, nothing)
 	}
 	kind := "response.completed"
 	response := object{"model": c.model, "usage": c.usage.wire()}

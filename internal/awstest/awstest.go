@@ -57,7 +57,8 @@ func startMoto(ctx context.Context) (stop func(), _ error) {
 	}
 	_, port, _ := net.SplitHostPort(addresses[0])
 	// It reads its input until that closes, and so cannot outlive a test that dies.
-	const exitWithParent = "import os, sys, threading\nthreading.Thread(target=lambda: (sys.stdin.read(), os._exit(0))).start()\n"
+	const exitWithParent = "import os, sys, threading\n" +
+		"threading.Thread(target=lambda: (sys.stdin.read(), os._exit(0))).start()\n"
 	moto := exec.CommandContext(ctx, "python", "-c", exitWithParent+serialMoto, port)
 	moto.Env = []string{"AWS_EC2_METADATA_DISABLED=true"}
 	moto.Stderr = os.Stderr

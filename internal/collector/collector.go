@@ -59,16 +59,13 @@ func (c *Collector) keep(export *otlp.ExportTraceServiceRequest) {
 						attributes[pair.Key] = strconv.FormatInt(pair.Value.GetIntValue(), 10)
 					}
 				}
-				c.spans = append(
-					c.spans,
-					Span{
-						span.Name,
-						hex.EncodeToString(span.TraceId),
-						hex.EncodeToString(span.SpanId),
-						hex.EncodeToString(span.ParentSpanId),
-						attributes,
-					},
-				)
+				c.spans = append(c.spans, Span{
+					Name:       span.Name,
+					Trace:      hex.EncodeToString(span.TraceId),
+					ID:         hex.EncodeToString(span.SpanId),
+					Parent:     hex.EncodeToString(span.ParentSpanId),
+					Attributes: attributes,
+				})
 			}
 		}
 	}

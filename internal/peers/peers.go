@@ -5,7 +5,6 @@ import (
 	"bytes"
 	"embed"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -48,7 +47,8 @@ func Provider(t testing.TB, peer, modelURL, key, more string) string {
 		)
 	case CopilotACP:
 		return fmt.Sprintf(
-			`{kind: acp, command: [%q, --acp, --no-auto-update, --disable-builtin-mcps, --no-custom-instructions, --no-remote], `+
+			`{kind: acp, command: [%q, --acp, --no-auto-update, --disable-builtin-mcps, `+
+				`--no-custom-instructions, --no-remote], `+
 				`env: {COPILOT_OFFLINE: "true", COPILOT_AUTO_UPDATE: "false", COPILOT_MODEL: test-model, COPILOT_CACHE_HOME: %q, `+
 				`COPILOT_PROVIDER_BASE_URL: "%s/v1", COPILOT_PROVIDER_API_KEY: %q}%s}`,
 			Find(t, "copilot"),
@@ -58,20 +58,23 @@ func Provider(t testing.TB, peer, modelURL, key, more string) string {
 			more,
 		)
 	}
-	return fmt.Sprintf(`{kind: acp, command: [%q, %q], env: {MODEL_URL: "%s/v1", MODEL_KEY: %q}, `+
-		`slash_commands: [about, ask, burst, chatter, deaf, exit, impatient, stop, updates, write]%s}`, Find(t, "node"), Script(t, "agent.mts"), modelURL, key, more)
+	return fmt.Sprintf(
+		`{kind: acp, command: [%q, %q], env: {MODEL_URL: "%s/v1", MODEL_KEY: %q}, `+
+			`slash_commands: [about, ask, burst, chatter, deaf, exit, impatient, stop, updates, write]%s}`,
+		Find(t, "node"),
+		Script(t, "agent.mts"),
+		modelURL,
+		key,
+		more,
+	)
 }
 
 // Script returns the path of one of the scripts, in a folder where Node finds their packages.
 func Script(t testing.TB, name string) string {
 	dir := t.TempDir()
-	require.NoError(
-		t,
-		errors.Join(
-			os.CopyFS(dir, sources),
-			os.Symlink(filepath.Join(toolsDir(t), "lib", "node_modules"), filepath.Join(dir, "node_modules")),
-		),
-	)
+	require.NoError(t, os.CopyFS(dir, sources))
+	modules := filepath.Join(toolsDir(t), "lib", "node_modules")
+	require.NoError(t, os.Symlink(modules, filepath.Join(dir, "node_modules")))
 	return filepath.Join(dir, name)
 }
 
@@ -84,8 +87,8 @@ const (
 
 var clockPrefix = regexp.MustCompile(`<current_datetime>[^<]*</current_datetime>\s*`)
 
-// Model stands in front of a simulator, whose strictness is meant for Turnbook's own requests. It takes from a peer's
-// Chat Completions request what the simulator does not know, and makes a seeded transcript a message of its own.
+// Model adapts a peer's Chat Completions requests for the simulator, whose strict checks are meant for Turnbook's own.
+// It removes the fields that the simulator does not know, and makes a seeded transcript a message of its own.
 func Model(simulator http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		var request struct {
@@ -132,11 +135,8 @@ func (m message) plain(afterResult bool) []message {
 	}
 	var all []message
 	text = clockPrefix.ReplaceAllString(text, "")
-	if seed, input, seeded := strings.Cut(
-		text,
-		"</transcript>\n\n",
-	); seeded &&
-		strings.HasPrefix(seed, "This conversation began") {
+	seed, input, seeded := strings.Cut(text, "</transcript>\n\n")
+	if seeded && strings.HasPrefix(seed, "This conversation began") {
 		all = append(all, message{Role: m.Role, Content: seed})
 		text = input
 	}

@@ -44,7 +44,7 @@ const (
 	ReconcileEvery = time.Minute
 )
 
-// A worker's queue has its name. These follow that in the names of its batch lane and of its dead letters.
+// A worker's queue is named after the worker. Its batch queue and its dead-letter queue add these suffixes.
 const (
 	BatchSuffix       = "Batch"
 	DeadLettersSuffix = "DeadLetters"

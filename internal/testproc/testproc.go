@@ -19,12 +19,8 @@ func Root() string {
 
 // Build compiles packages, named from a folder below Root, into the folder out, with the tags that the Makefile uses.
 func Build(ctx context.Context, module, out string, packages ...string) error {
-	build := exec.CommandContext(
-		ctx,
-		"go",
-		append(
-			[]string{"build", "-tags", "lambda.norpc,grpcnotrace", "-o", out + string(filepath.Separator)},
-			packages...)...)
+	args := []string{"build", "-tags", "lambda.norpc,grpcnotrace", "-o", out + string(filepath.Separator)}
+	build := exec.CommandContext(ctx, "go", append(args, packages...)...)
 	build.Dir = filepath.Join(Root(), module)
 	if output, err := build.CombinedOutput(); err != nil {
 		return fmt.Errorf("go build: %w\n%s", err, output)
