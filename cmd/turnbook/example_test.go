@@ -4,6 +4,7 @@ import (
 	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -45,5 +46,5 @@ func TestTheSupportExampleRunsWithItsOwnGoTools(t *testing.T) {
 	results := sim.Turns()[0].Prompt.Results
 	assert.Contains(t, results[0].Text, `"card":"[card]"`)
 	assert.Contains(t, results[1].Text, "Refunded 5990 cents")
-	assert.Equal(t, results[1], results[2], "the repeat did not run")
+	assert.Regexp(t, "^This call did not run.*\n"+regexp.QuoteMeta(results[1].Text)+"$", results[2].Text)
 }

@@ -124,6 +124,9 @@ type Accept struct {
 	// applies to the turns that are still queued.
 	FrontTools string
 	Span       Span
+	// Agent is the agent that Notify, Span and Mode were worked out from. If the session has since been replaced by one
+	// with another agent, the turn is refused with ErrStale.
+	Agent string
 	// Mode is the mode of the agent as it is now.
 	Mode Mode
 	// AgentErr, if set, refuses a turn that is new: its agent does not exist, or cannot take this input.
@@ -199,6 +202,9 @@ func (in Accept) openOrCheck(c *change) error {
 	}
 	if err := c.checkIdentity(cmp.Or(agent, c.Agent), cmp.Or(user, c.User)); err != nil {
 		return err
+	}
+	if in.Agent != "" && in.Agent != c.Agent {
+		return ErrStale
 	}
 	return in.AgentErr
 }

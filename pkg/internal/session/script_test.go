@@ -19,7 +19,7 @@ import (
 // TestScripts runs each file in testdata. A script is a list of inputs, each followed by ---- and the decision that it
 // must give. To fill in a new script, or to see what a change does to the old ones, run with -rewrite and read the diff.
 //
-//	accept TURN [batch] [if_busy=…]     a turn is sent
+//	accept TURN [batch] [if_busy=…] [looked_up=AGENT]
 //	cancel TURN
 //	delete
 //	claim WORKER [mode=…] [stale] [load_failed]
@@ -70,7 +70,7 @@ func (s *script) input(t *testing.T, d *datadriven.TestData) Input {
 	subject := word(d, 0)
 	switch d.Cmd {
 	case "accept":
-		return Accept{TurnID: subject, Request: TurnRequest{
+		return Accept{TurnID: subject, Agent: option(d, "looked_up"), Request: TurnRequest{
 			Kind: event.MessageTurn, Agent: "support", Batch: d.HasArg("batch"), IfBusy: IfBusy(option(d, "if_busy")),
 		}}
 	case "cancel":

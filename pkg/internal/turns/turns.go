@@ -58,6 +58,7 @@ func (s *Service) Accept(ctx context.Context, sub Submission) (turnID string, _ 
 	accept.AgentErr = err
 	if err == nil {
 		accept.Notify = s.Config.Subscriptions(slices.Concat(agent.Notify, request.Notify)...)
+		accept.Agent = agent.Name
 		accept.Mode = agents.ModeOf(agent.Provider)
 		accept.Span = telemetry.PlanTurnSpan(ctx, *agent)
 	}

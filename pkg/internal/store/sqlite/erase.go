@@ -2,7 +2,7 @@ package sqlite
 
 import (
 	"context"
-	"fmt"
+	"log/slog"
 )
 
 // EraseDeleted leaves no copy of a deleted item in the files, and gives the space back.
@@ -25,8 +25,10 @@ func (s *Store) rebuildOnce(ctx context.Context) error {
 	if err := s.conn.QueryRowContext(ctx, "PRAGMA auto_vacuum").Scan(&autoVacuum); err != nil || autoVacuum != 0 {
 		return err
 	}
+	// The file is still usable if this fails, and the next start tries again.
 	if _, err := s.conn.ExecContext(ctx, "VACUUM"); err != nil {
-		return fmt.Errorf("rewrite it for this version, which needs free space of twice its size: %w", err)
+		slog.WarnContext(ctx, "the database was not rewritten, so it may still hold sessions that were purged earlier; "+
+			"free twice its size on the disk, and restart", "error", err)
 	}
 	return nil
 }

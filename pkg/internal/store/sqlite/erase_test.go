@@ -91,18 +91,24 @@ func TestErasingGivesSpaceBack(t *testing.T) {
 	assert.Less(t, len(contentOf(t, path)), 100_000)
 }
 
-func TestWhatAnOlderVersionDeletedIsErasedAtOpen(t *testing.T) {
-	path := filepath.Join(t.TempDir(), "old.db")
+// olderDatabase has one item, and once had another that said "private".
+func olderDatabase(t *testing.T) (path string) {
+	path = filepath.Join(t.TempDir(), "old.db")
 	old, err := sql.Open("sqlite", path)
 	require.NoError(t, err)
 	_, err = old.ExecContext(t.Context(), "PRAGMA journal_mode = WAL;"+schema+`PRAGMA user_version = 1;
-		INSERT INTO items (partition, sort, version, data) VALUES ('p', 'kept', 1, x'01'), ('p', 'gone', 1, ?);
+		INSERT INTO items (partition, sort, version, data) VALUES ('p', 'kept', 1, zeroblob(1000000)), ('p', 'gone', 1, ?);
 		DELETE FROM items WHERE sort = 'gone'`, []byte(strings.Repeat("private", 5000)))
 	require.NoError(t, errors.Join(err, old.Close()))
+	return path
+}
+
+func TestWhatAnOlderVersionDeletedIsErasedAtOpen(t *testing.T) {
+	path := olderDatabase(t)
 
 	s := open(t, path)
 
 	assert.NotContains(t, string(contentOf(t, path)), "private")
-	_, err = s.Get(t.Context(), item("kept").Key)
+	_, err := s.Get(t.Context(), item("kept").Key)
 	assert.NoError(t, err)
 }
