@@ -80,6 +80,7 @@ compat:
 	go test -tags compat -count=1 ./pkg/internal/compat
 
 record-api:
+	@echo "The first run builds oasdiff and the CDK construct, which takes minutes."
 	go test -tags compat -count=1 ./pkg/internal/compat -args -record
 
 # A seed is 20 turns.

@@ -154,7 +154,7 @@ type Resume struct {
 
 // read converts the answer to a decision, or to a result if the call's outcome is unknown. Only an explicit approval
 // allows a call.
-func (r Resume) read(state session.CallState) (session.Decide, turns.ResultRequest, error) {
+func (r Resume) read(state session.CallState) (session.ResolveApproval, turns.ResultRequest, error) {
 	var payload struct {
 		Approved *bool
 		Reason   string
@@ -167,7 +167,7 @@ func (r Resume) read(state session.CallState) (session.Decide, turns.ResultReque
 		payload.Approved = nil
 		_ = json.Unmarshal(r.Payload, &payload)
 	}
-	decision := session.Decide{
+	decision := session.ResolveApproval{
 		CallID:   r.InterruptID,
 		Decision: event.Deny,
 		Reason:   apierr.Shorten(payload.Reason),

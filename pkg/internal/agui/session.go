@@ -63,7 +63,7 @@ func (h Handler) applyAnswers(ctx context.Context, head session.Head, input Inpu
 		case call.State == session.AwaitingApproval:
 			decision.KeyID = who.ID
 			answers = append(answers, func() error {
-				_, err := h.Turns.Engine.Decide(ctx, head.Ref, decision)
+				_, err := h.Turns.Engine.ResolveApproval(ctx, head.Ref, decision)
 				return err
 			})
 		case resume.Status == "cancelled":

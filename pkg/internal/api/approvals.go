@@ -67,7 +67,7 @@ func (s *Server) answerApproval(ctx context.Context, in *struct {
 	if err != nil {
 		return nil, err
 	}
-	return ok(s.Engine.Decide(ctx, ref, session.Decide{
+	return ok(s.Engine.ResolveApproval(ctx, ref, session.ResolveApproval{
 		CallID:   in.CallID,
 		Decision: in.Body.Decision,
 		Reason:   in.Body.Reason,

@@ -110,8 +110,8 @@ func (b *books) runTurn(t require.TestingT, user string, reading func(*hostedTur
 			Basis: session.Basis{Incarnation: 1},
 			Start: &session.Start{Pin: session.Pin{Mode: session.Hosted, Model: "m"}, TurnTimeout: time.Hour},
 		},
-		session.Report{Owner: turn.id, Step: 1, Intent: session.Sending},
-		session.Report{Owner: turn.id, Step: 2, Exit: session.End{Reading: reading(turn)}},
+		session.Report{Owner: turn.id, Seq: 1, Intent: session.Sending},
+		session.Report{Owner: turn.id, Seq: 2, Exit: session.End{Reading: reading(turn)}},
 	)
 }
 

@@ -22,12 +22,8 @@ const oasdiff = "github.com/oasdiff/oasdiff@v1.39.0"
 func TestTheHTTPAPIIsAsRecorded(t *testing.T) {
 	const file = "testdata/openapi.json"
 	served := httptest.NewRecorder()
-	new(
-		api.Server,
-	).Handler().ServeHTTP(
-		served,
-		httptest.NewRequestWithContext(t.Context(), http.MethodGet, "/openapi.json", nil),
-	)
+	request := httptest.NewRequestWithContext(t.Context(), http.MethodGet, "/openapi.json", nil)
+	new(api.Server).Handler().ServeHTTP(served, request)
 	var current bytes.Buffer
 	require.NoError(t, json.Indent(&current, served.Body.Bytes(), "", " "))
 	recorded, err := os.ReadFile(file)

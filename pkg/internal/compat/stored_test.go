@@ -50,7 +50,8 @@ func onlyGrows(t *testing.T, file string, current []string, harm string) {
 	current = slices.Compact(slices.Sorted(slices.Values(current)))
 	recorded, err := os.ReadFile(file)
 	require.NoError(t, err)
-	gone := slices.DeleteFunc(slices.Collect(strings.Lines(string(recorded))), func(line string) bool {
+	recordedLines := slices.Collect(strings.Lines(string(recorded)))
+	gone := slices.DeleteFunc(slices.Clone(recordedLines), func(line string) bool {
 		return slices.Contains(current, line)
 	})
 	require.Empty(t, gone, harm)
@@ -58,7 +59,8 @@ func onlyGrows(t *testing.T, file string, current []string, harm string) {
 		require.NoError(t, os.WriteFile(file, []byte(strings.Join(current, "")), 0o600))
 		return
 	}
-	require.Equal(t, string(recorded), strings.Join(current, ""), file+" "+unrecorded)
+	added := slices.DeleteFunc(current, func(line string) bool { return slices.Contains(recordedLines, line) })
+	require.Empty(t, added, file+" "+unrecorded)
 }
 
 // keysOf has a line for each JSON key below a type. A key must be spelt out in a tag, so that a Go name is free to

@@ -12,9 +12,9 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/session"
 )
 
-// Decide records a person's answer on a call. Repeating an answer is harmless; any other late one is refused with the
+// ResolveApproval records a person's answer on a call. Repeating an answer is harmless; any other late one is refused with the
 // reason.
-func (e *Engine) Decide(ctx context.Context, ref session.Ref, answer session.Decide) (event.ApprovalResolved, error) {
+func (e *Engine) ResolveApproval(ctx context.Context, ref session.Ref, answer session.ResolveApproval) (event.ApprovalResolved, error) {
 	if answer.OptionID != "" {
 		if err := e.readOption(ctx, ref, &answer); err != nil {
 			return event.ApprovalResolved{}, err
@@ -52,7 +52,7 @@ func (e *Engine) Answerable(ctx context.Context, ref session.Ref) (session.Head,
 }
 
 // readOption fills in the decision that one of an agent's own options stands for.
-func (e *Engine) readOption(ctx context.Context, ref session.Ref, answer *session.Decide) error {
+func (e *Engine) readOption(ctx context.Context, ref session.Ref, answer *session.ResolveApproval) error {
 	head, err := e.Answerable(ctx, ref)
 	if err != nil {
 		return err
@@ -124,7 +124,7 @@ func (e *Engine) answer(
 	callID string,
 	input session.Input,
 ) (event.CallHistory, error) {
-	decision, err := e.decide(ctx, ref, input)
+	decision, err := e.applyWithRetry(ctx, ref, input)
 	if err != nil && !errors.Is(err, session.ErrNotPending) {
 		return event.CallHistory{}, err
 	}

@@ -77,11 +77,11 @@ func (e storeError) Unwrap() error { return e.error }
 
 // Apply commits an input's effect and returns the head that results.
 func (e *Engine) Apply(ctx context.Context, ref session.Ref, input session.Input) (session.Head, error) {
-	decision, err := e.decide(ctx, ref, input)
+	decision, err := e.applyWithRetry(ctx, ref, input)
 	return decision.Head, err
 }
 
-func (e *Engine) decide(ctx context.Context, ref session.Ref, input session.Input) (*session.Decision, error) {
+func (e *Engine) applyWithRetry(ctx context.Context, ref session.Ref, input session.Input) (*session.Decision, error) {
 	conflicts := 0
 	storeErrors := 0
 	for {

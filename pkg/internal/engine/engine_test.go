@@ -112,9 +112,9 @@ func claim(owner string, mode session.Mode) session.Claim {
 func (r *rig) requestCall(mode session.Mode, verdict event.Verdict) (callID string) {
 	call := session.CallRequest{Arguments: []byte("{}"), Verdict: verdict, Runner: event.ByTurnbook}
 	head := r.apply(accept("t1"), claim("w1", mode),
-		session.Report{Owner: "w1", Step: 1, Intent: session.Sending},
+		session.Report{Owner: "w1", Seq: 1, Intent: session.Sending},
 		session.Report{
-			Owner: "w1", Step: 2, Reading: &usage.Reading{}, Calls: []session.CallRequest{call}, Exit: session.Yield{},
+			Owner: "w1", Seq: 2, Reading: &usage.Reading{}, Calls: []session.CallRequest{call}, Exit: session.Yield{},
 		})
 	return head.Active.Calls[0].ID
 }
@@ -190,17 +190,19 @@ func TestAHeartbeatKeepsALeaseAndEndsItsContextOnceThatIsLost(t *testing.T) {
 		assert.Equal(r.t, "w1", r.apply(claim("w2", session.OwnLoop)).Stream.Lease.Owner)
 		require.NoError(r.t, held.Err())
 
-		r.apply(session.Report{Owner: "w1", Step: 1, Exit: session.Yield{}}, claim("w2", session.OwnLoop))
+		r.apply(session.Report{Owner: "w1", Seq: 1, Exit: session.Yield{}}, claim("w2", session.OwnLoop))
 		time.Sleep(2 * time.Second)
 		assert.ErrorIs(r.t, context.Cause(held), session.ErrFenced)
 	})
 }
 
 func TestALateAnswerIsHarmlessOrIsRefusedWithTheReason(t *testing.T) {
-	allow := func(callID string) session.Decide { return session.Decide{CallID: callID, Decision: event.Allow} }
+	allow := func(callID string) session.ResolveApproval {
+		return session.ResolveApproval{CallID: callID, Decision: event.Allow}
+	}
 	for wantCode, first := range map[string]func(r *rig, callID string){
 		"":                   func(r *rig, callID string) { r.apply(allow(callID)) },
-		"already_resolved":   func(r *rig, callID string) { r.apply(session.Decide{CallID: callID, Decision: event.Deny}) },
+		"already_resolved":   func(r *rig, callID string) { r.apply(session.ResolveApproval{CallID: callID, Decision: event.Deny}) },
 		"approval_expired":   func(*rig, string) { time.Sleep(time.Hour) },
 		"approval_cancelled": func(r *rig, _ string) { r.apply(session.Cancel{TurnID: "t1"}) },
 		"session_deleted":    func(r *rig, _ string) { r.apply(session.Delete{}) },
@@ -209,7 +211,7 @@ func TestALateAnswerIsHarmlessOrIsRefusedWithTheReason(t *testing.T) {
 			callID := r.requestCall(session.OwnLoop, event.Ask)
 			first(r, callID)
 
-			_, err := r.Decide(r.t.Context(), ref, allow(callID))
+			_, err := r.ResolveApproval(r.t.Context(), ref, allow(callID))
 
 			if wantCode == "" {
 				assert.NoError(r.t, err)

@@ -20,16 +20,16 @@ const maxTailBytes = 600
 // Commit stores all of a decision, if everything that it replaces is still as it was read. Otherwise it stores nothing,
 // and the error is store.ErrConflict. It sets the decision's Head.Tail to what was stored.
 //
-// The head's due time is rounded down to dueStep. Most commits then leave the due index alone, and nothing
+// The head's due time is rounded down to duePrecision. Most commits then leave the due index alone, and nothing
 // is found late.
 func (l *Ledger) Commit(
 	ctx context.Context,
 	before *Snapshot,
 	decision *session.Decision,
-	dueStep time.Duration,
+	duePrecision time.Duration,
 ) error {
 	c := &commit{before: before, decision: decision}
-	c.addHeadAndEvents(dueStep)
+	c.addHeadAndEvents(duePrecision)
 	if err := c.addBill(ctx, l.bill); err != nil {
 		return err
 	}
@@ -90,9 +90,9 @@ func (c *commit) remove(key store.Key) {
 	c.entries = append(c.entries, entry{Write: store.Write{Item: store.Item{Key: key}, Delete: true}})
 }
 
-func (c *commit) addHeadAndEvents(dueStep time.Duration) {
+func (c *commit) addHeadAndEvents(duePrecision time.Duration) {
 	head := &c.decision.Head
-	headItem := store.Item{Key: headKey(head.Ref), Due: head.DueAt().Truncate(dueStep)}
+	headItem := store.Item{Key: headKey(head.Ref), Due: head.DueAt().Truncate(duePrecision)}
 	if head.Exists() {
 		headItem.Listing = sessionListing(*head, "")
 	}
@@ -107,8 +107,8 @@ func (c *commit) addHeadAndEvents(dueStep time.Duration) {
 		return
 	}
 	item := store.Item{Key: keyOf(*head, eventsKind, db.Ordinal(head.Seq))}
-	// An item can be in one list only, and a turn's record is in the list for its status.
-	// So the events that accept a turn stand for it in its session's list.
+	// The turn's own item is already listed by its status, and an item can be in only one list. So this item is listed
+	// in its place, to find a session's turns.
 	if i := slices.IndexFunc(c.decision.Events, event.Is[event.TurnAccepted]); i >= 0 {
 		accepted := c.decision.Events[i]
 		item.Listing = store.Listing{List: turnList(*head), Order: db.Join(db.Ordinal(accepted.Seq), accepted.TurnID)}

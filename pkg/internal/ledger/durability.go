@@ -11,8 +11,8 @@ import (
 // This file decides which commits wait for the disk. That matters only on the embedded server, where the wait is most
 // of what a commit costs. On DynamoDB every commit is durable when it returns.
 //
-// The rule is that nothing leaves the process while a power cut could still undo a commit behind it. A sync also covers
-// all the commits before it. So a commit may skip the wait if another commit must come before anything is sent.
+// The rule: before sending anything out, sync every commit that it depends on. A sync covers all the commits before it.
+// So a commit may skip the wait if another commit must come before anything is sent.
 
 type durability int
 

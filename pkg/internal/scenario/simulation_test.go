@@ -243,10 +243,8 @@ func (s *simulation) converse(i int) {
 			racing.Wait()
 			time.Sleep(upTo(dice, 3*time.Second))
 			_, err := insist(s, func() (client.DeletedSession, error) { return app.DeleteSession(s.ctx, id) })
-			if refusal, refused := errors.AsType[*client.Error](
-				err,
-			); err != nil &&
-				(!refused || refusal.Status != http.StatusNotFound) {
+			refusal, refused := errors.AsType[*client.Error](err)
+			if err != nil && (!refused || refusal.Status != http.StatusNotFound) {
 				s.Errorf("a delete was refused: %v", err)
 			}
 			s.deleted[i] = true

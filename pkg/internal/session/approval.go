@@ -29,11 +29,11 @@ type Remembered struct {
 func (c *change) requestApproval(call *Call, request CallRequest) {
 	switch earlier, known := c.Remembered[call.Name]; {
 	case known && (request.Approver != PersonOnly || earlier.Decision == event.Deny):
-		c.decide(call, earlier.resolution())
+		c.resolve(call, earlier.resolution())
 	case c.Policy == event.AllowAll && request.Approver != PersonOnly:
-		c.decide(call, event.ApprovalResolved{Decision: event.Allow, Cause: event.CausePolicy})
+		c.resolve(call, event.ApprovalResolved{Decision: event.Allow, Cause: event.CausePolicy})
 	case c.Policy == event.RejectAll || request.Approver == PolicyOnly:
-		c.decide(call, event.ApprovalResolved{Decision: event.Deny, Cause: event.CausePolicy})
+		c.resolve(call, event.ApprovalResolved{Decision: event.Deny, Cause: event.CausePolicy})
 	default:
 		call.State = AwaitingApproval
 		call.ExpiresAt = c.now.Add(c.Active.Pin.ApprovalTimeout)
@@ -52,8 +52,8 @@ func (r Remembered) resolution() event.ApprovalResolved {
 	return event.ApprovalResolved{Decision: r.Decision, Cause: event.CauseRemembered, Remember: true, Author: r.Author}
 }
 
-// Decide is a person's answer to an approval. If the approval has already expired, the call is denied instead.
-type Decide struct {
+// ResolveApproval is a person's answer to an approval. If the approval has already expired, the call is denied instead.
+type ResolveApproval struct {
 	CallID   string
 	Decision event.Verdict
 	Reason   string
@@ -62,7 +62,7 @@ type Decide struct {
 	event.Author
 }
 
-func (in Decide) apply(c *change) error {
+func (in ResolveApproval) apply(c *change) error {
 	if call := c.Call(in.CallID); call == nil || call.State != AwaitingApproval {
 		return ErrNotPending
 	}
@@ -72,7 +72,7 @@ func (in Decide) apply(c *change) error {
 		return nil
 	}
 	name := call.Name
-	c.decide(call, event.ApprovalResolved{
+	c.resolve(call, event.ApprovalResolved{
 		Decision: in.Decision,
 		Cause:    event.CauseAnswered,
 		Reason:   in.Reason,
@@ -92,12 +92,12 @@ func (c *change) remember(tool string, answer Remembered) {
 	c.Remembered = all
 	for _, call := range c.Calls(AwaitingApproval) {
 		if call.Name == tool && (!call.PersonOnly || answer.Decision == event.Deny) {
-			c.decide(c.Call(call.ID), answer.resolution())
+			c.resolve(c.Call(call.ID), answer.resolution())
 		}
 	}
 }
 
-func (c *change) decide(call *Call, resolved event.ApprovalResolved) {
+func (c *change) resolve(call *Call, resolved event.ApprovalResolved) {
 	resolved.CallID = call.ID
 	c.emit(c.Active.ID, resolved)
 	switch {
@@ -115,7 +115,7 @@ func (c *change) decide(call *Call, resolved event.ApprovalResolved) {
 	}
 	c.Active.Verdicts++
 	call.State = Decided
-	call.Verdict = c.Active.Verdicts
+	call.VerdictSeq = c.Active.Verdicts
 	call.ExpiresAt = time.Time{}
 }
 

@@ -18,8 +18,8 @@ func (call *Call) Startable(now time.Time) bool {
 
 func (h Head) freeSlots() int { return MaxRunningCalls - len(h.Calls(Started, Retrying)) }
 
-// PickUpCall says that a tool worker is about to prepare a call whose wake-up had to be sent again.
-// The call no longer waits in a queue, so a batch turn's clock runs, and the turn ends even if no worker gets further.
+// PickUpCall starts a batch turn's clock, which is stopped while its call waits in a queue. So if workers keep failing
+// to prepare the call, the turn still ends, by its timeout.
 type PickUpCall struct{ CallID string }
 
 func (in PickUpCall) apply(c *change) error {

@@ -74,12 +74,12 @@ type Call struct {
 	// Confirm means that the provider has paused the call too, and must be sent our verdict.
 	Confirm    bool `json:"confirm,omitzero"`
 	PersonOnly bool `json:"person_only,omitzero"`
-	// Verdict is the number that Active.Verdicts gave to a Decided call. Denial is what the model is told, if it was
+	// VerdictSeq is the number that Active.Verdicts gave to a Decided call. Denial is what the model is told, if it was
 	// denied.
-	Verdict   int       `json:"verdict,omitzero"`
-	Denial    string    `json:"denial,omitzero"`
-	ExpiresAt time.Time `json:"expires_at,omitzero"`
-	Lease     Lease     `json:"lease,omitzero"`
+	VerdictSeq int       `json:"verdict,omitzero"`
+	Denial     string    `json:"denial,omitzero"`
+	ExpiresAt  time.Time `json:"expires_at,omitzero"`
+	Lease      Lease     `json:"lease,omitzero"`
 	// TokenHashes are those of an async call's callback tokens.
 	TokenHashes []string  `json:"token_hashes,omitempty"`
 	Attempts    int       `json:"attempts,omitzero"`
@@ -136,8 +136,8 @@ func (c *change) requestCalls(requests []CallRequest) error {
 		return nil
 	}
 	active := c.Active
-	active.Steps++
-	if active.Steps > active.Pin.MaxSteps {
+	active.Rounds++
+	if active.Rounds > active.Pin.MaxSteps {
 		return c.endTurn(active.ID, failing(event.TooManySteps(active.Pin.MaxSteps)))
 	}
 	for _, request := range requests {

@@ -44,7 +44,7 @@ func (h Head) checkExists(input Input) error {
 		return nil
 	case Expire:
 		return nil
-	case Decide, PostResult:
+	case ResolveApproval, PostResult:
 		return h.CheckAnswerable()
 	case Cancel, RetryNow, EditHistory, Configure, Unload:
 	default:

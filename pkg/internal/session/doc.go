@@ -5,48 +5,50 @@
 // Every input is idempotent. A commit that reports a conflict may in fact be our own write whose reply was lost, so the
 // engine applies the same input again.
 //
+// Records are stored as JSON, and a JSON name never changes. So some differ from their field's Go name.
+//
 // docs/lifecycle.md draws these tables, and testdata has scripts that show them at work.
 //
 // # A turn
 //
-//	From              Input                                     To
-//	(none)            Accept                                    queued
-//	queued            Claim, once the turns before it ended     running
-//	running           Report: only people or clients can go on  waiting
-//	waiting           Decide, PostResult, or a call expires     running
-//	running           Report with the exit End                  completed or failed
-//	running           Report with Fail; past a budget or limit  failed
-//	running           Tick past turn_timeout                    failed
-//	queued, running   Claim, after MaxAttempts without progress failed
-//	queued            Claim, with no agent that can run         failed
-//	any but ended     Cancel, Delete, Accept with Interrupt     cancelled
+//	From             Input                                           To
+//	(none)           Accept                                          queued
+//	queued           Claim, once the turns before it ended           running
+//	running          Report: only people or clients can go on        waiting
+//	waiting          ResolveApproval, PostResult, or a call expires  running
+//	running          Report with the exit End                        completed or failed
+//	running          Report with Fail; past a budget or limit        failed
+//	running          Tick past turn_timeout                          failed
+//	queued, running  Claim, after MaxAttempts without progress       failed
+//	queued           Claim, with no agent that can run               failed
+//	any but ended    Cancel, Delete, Accept with Interrupt           cancelled
 //
 // Only queued and the three ends are stored in the turn's record. Running and waiting are derived from the head.
 //
 // # A call
 //
-//	From                Input                                   To
-//	(none)              Report: the gate allows                 Ready
-//	(none)              Report: the gate asks                   AwaitingApproval
-//	(none)              Report: denied, malformed or duplicate  finished
-//	AwaitingApproval    Decide: allow                           Ready
-//	AwaitingApproval    Decide: deny; or it expires             finished
-//	AwaitingApproval    Decide, if the provider holds it too    Decided
-//	Decided             Report with the exit Yield              Ready or finished
-//	Ready               StartCall                               Started
-//	Ready               StartCall, beside an open duplicate     AwaitingOriginal
-//	Ready               StartCall, after a finished duplicate   finished
-//	AwaitingOriginal    the other call finishes                 Ready
-//	Started             FinishCall                              finished
-//	Started             FinishCall: an async tool took it       AwaitingResult
-//	Started             an idempotent tool fails or is lost     Retrying
-//	Retrying            StartCall                               Started
-//	Started             the outcome is unknown                  finished, or AwaitingResolution if AskIfUnknown
-//	AwaitingResult      PostResult                              finished
-//	AwaitingResult      it expires: the outcome is unknown      finished, or AwaitingResolution if AskIfUnknown
-//	AwaitingResolution  PostResult; or it expires               finished
-//	AtProvider          Report with its result                  finished
-//	any                 the turn ends                           finished
+//	From                Input                                          To
+//	(none)              Report: the gate allows                        Ready
+//	(none)              Report: the gate asks                          AwaitingApproval
+//	(none)              Report: denied, malformed or duplicate         finished
+//	AwaitingApproval    ResolveApproval: allow                         Ready
+//	AwaitingApproval    ResolveApproval: deny; or it expires           finished
+//	AwaitingApproval    ResolveApproval, if the provider holds it too  Decided
+//	Decided             Report with the exit Yield                     Ready or finished
+//	Ready               StartCall                                      Started
+//	Ready               StartCall, beside an open duplicate            AwaitingOriginal
+//	Ready               StartCall, after a finished duplicate          finished
+//	AwaitingOriginal    the other call finishes                        Ready
+//	Started             FinishCall                                     finished
+//	Started             FinishCall: an async tool took it              AwaitingResult
+//	Started             an idempotent tool fails or is lost            Retrying
+//	Retrying            StartCall                                      Started
+//	Started             the outcome is unknown                         finished, or AwaitingResolution if AskIfUnknown
+//	AwaitingResult      PostResult                                     finished
+//	AwaitingResult      it expires: the outcome is unknown             finished, or AwaitingResolution if AskIfUnknown
+//	AwaitingResolution  PostResult; or it expires                      finished
+//	AtProvider          Report with its result                         finished
+//	any                 the turn ends                                  finished
 //
 // In place of Ready, a client's tool goes to AwaitingResult, and a tool that the provider runs goes to AtProvider.
 // A finished call leaves the head, and is then only in the ledger's events.

@@ -31,7 +31,7 @@ func (e Yield) leave(c *change) error {
 	if c.Active != nil {
 		c.Active.VerdictsSent = max(c.Active.VerdictsSent, e.VerdictsSent)
 		for _, call := range c.Calls(Decided) {
-			if call.Verdict <= c.Active.VerdictsSent {
+			if call.VerdictSeq <= c.Active.VerdictsSent {
 				c.enforce(c.Call(call.ID))
 			}
 		}

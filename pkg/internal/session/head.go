@@ -81,10 +81,12 @@ type Active struct {
 	Notify     []event.Subscription `json:"notify,omitempty"`
 	Span       string               `json:"span,omitzero"`
 	event.RetryCounts
-	// DeltaFloor is the event that the text deltas now being written follow. It is 0 if the turn does not stream.
-	DeltaFloor int64  `json:"delta_floor,omitzero"`
-	Steps      int    `json:"steps,omitzero"`
-	Calls      []Call `json:"calls,omitempty"`
+	// DeltaFloor is the seq of the event after which the present text deltas belong. It is 0 if the turn does not
+	// stream.
+	DeltaFloor int64 `json:"delta_floor,omitzero"`
+	// Rounds counts the rounds of calls, which max_steps limits.
+	Rounds int    `json:"steps,omitzero"`
+	Calls  []Call `json:"calls,omitempty"`
 	// ResultUnseen means that a tool has started, and the model has not yet answered its result.
 	ResultUnseen bool `json:"unreported,omitzero"`
 	// Verdicts counts the calls that have become Decided. VerdictsSent counts those that a stream worker has checked

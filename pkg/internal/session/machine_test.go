@@ -178,7 +178,7 @@ func (m *machine) report(t *rapid.T) {
 	if !stream.Lease.held() {
 		t.Skip("no stream worker")
 	}
-	report := Report{Owner: stream.Lease.Owner, Step: stream.Step + 1, Checkpoint: []byte(`{}`)}
+	report := Report{Owner: stream.Lease.Owner, Seq: stream.ReportSeq + 1, Checkpoint: []byte(`{}`)}
 	failure := event.Failure{Code: event.CodeProvider, Message: "failed"}
 	overflow := event.Failure{Code: event.CodeContextLength}
 	switch {
@@ -289,7 +289,7 @@ func (m *machine) actions() map[string]func(*rapid.T) {
 		"decide": func(t *rapid.T) {
 			m.apply(
 				t,
-				Decide{
+				ResolveApproval{
 					CallID:   pick(t, m.head.Calls(AwaitingApproval)...).ID,
 					Decision: pick(t, event.Allow, event.Deny),
 					Remember: pick(t, false, false, true),

@@ -26,8 +26,8 @@ type Report struct {
 	// TurnID and Generation are the turn and the binding that the worker claimed.
 	TurnID     string
 	Generation int
-	// Step counts the worker's reports from 1, so that a repeated one is ignored.
-	Step       int
+	// Seq counts the worker's reports from 1, so that a repeated one is ignored.
+	Seq        int
 	Intent     Intent
 	Checkpoint json.RawMessage
 	// Saved, if set, replaces Binding.Saved.
@@ -39,7 +39,7 @@ type Report struct {
 	Events []event.Payload
 	Calls  []CallRequest
 	// Decided and Answered are for open calls that someone has settled at the provider.
-	Decided  []Decide
+	Decided  []ResolveApproval
 	Answered []PostResult
 	// Withdrawn are the calls that the agent no longer waits for.
 	Withdrawn []string
@@ -53,14 +53,14 @@ func (in Report) apply(c *change) error {
 	if c.Stream.Lease.Owner != in.Owner {
 		return ErrFenced
 	}
-	if in.Step <= c.Stream.Step {
+	if in.Seq <= c.Stream.ReportSeq {
 		return nil
 	}
 	if in.Intent == Sending && c.Active == nil {
 		return ErrTurnOver
 	}
 	c.Stream.Lease = c.newLease(in.Owner)
-	c.Stream.Step = in.Step
+	c.Stream.ReportSeq = in.Seq
 
 	// After a cancel the checkpoint still matters, for halting the provider and for reading the usage.
 	// So do a child's files, unless its session was given up meanwhile.
@@ -78,7 +78,7 @@ func (in Report) apply(c *change) error {
 		return nil
 	}
 	c.Stream.Lease = Lease{}
-	c.Stream.Step = 0
+	c.Stream.ReportSeq = 0
 	return in.Exit.leave(c)
 }
 
@@ -180,15 +180,10 @@ func (in Report) settleCalls(c *change) {
 		}
 	}
 	for _, id := range in.Withdrawn {
-		if call := c.Call(
-			id,
-		); call != nil &&
-			slices.Contains([]CallState{AwaitingApproval, Ready, AwaitingOriginal}, call.State) {
-			c.closeCall(
-				*call,
-				event.CauseCancelled,
-				event.Result{Outcome: event.OutcomeCancelled, Output: "The agent stopped waiting before the tool ran."},
-			)
+		call := c.Call(id)
+		if call != nil && slices.Contains([]CallState{AwaitingApproval, Ready, AwaitingOriginal}, call.State) {
+			result := event.Result{Outcome: event.OutcomeCancelled, Output: "The agent stopped waiting before the tool ran."}
+			c.closeCall(*call, event.CauseCancelled, result)
 		}
 	}
 }

@@ -23,7 +23,7 @@ import (
 //	cancel TURN
 //	delete
 //	claim WORKER [mode=…] [stale] [load_failed]
-//	report WORKER [intent] [say] [tokens=N] [call=(VERDICT, OPTION…)]… [exit=yield|end|retry|halted]
+//	report WORKER [intent] [respond|say] [tokens=N] [call=(VERDICT, OPTION…)]… [exit=yield|end|retry|halted]
 //	decide CALL allow|deny [remember]   calls are numbered from 1
 //	pick_up CALL
 //	start CALL
@@ -105,7 +105,7 @@ func (s *script) claim(d *datadriven.TestData) Claim {
 }
 
 func (s *script) reportOf(d *datadriven.TestData) Report {
-	report := Report{Owner: word(d, 0), Step: s.head.Stream.Step + 1}
+	report := Report{Owner: word(d, 0), Seq: s.head.Stream.ReportSeq + 1}
 	for _, ev := range s.events {
 		if event.Is[event.TurnStarted](ev) {
 			report.TurnID = ev.TurnID
@@ -115,7 +115,9 @@ func (s *script) reportOf(d *datadriven.TestData) Report {
 		report.Intent = Sending
 	}
 	if d.HasArg("say") {
-		report.Events = []event.Payload{event.Message{Text: "Hello"}}
+		report.Events = []event.Payload{event.ModelResponded{}, event.Message{Text: "Hello"}}
+	} else if d.HasArg("respond") {
+		report.Events = []event.Payload{event.ModelResponded{}}
 	}
 	if tokens, err := strconv.ParseInt(option(d, "tokens"), 10, 64); err == nil {
 		report.Reading = &usage.Reading{Tokens: &usage.Tokens{Output: &tokens}}
@@ -150,7 +152,7 @@ func (s *script) callInput(t *testing.T, d *datadriven.TestData, callID string) 
 	result := event.Result{Outcome: event.Outcome(how)}
 	switch d.Cmd {
 	case "decide":
-		return Decide{CallID: callID, Decision: event.Verdict(how), Remember: d.HasArg("remember")}
+		return ResolveApproval{CallID: callID, Decision: event.Verdict(how), Remember: d.HasArg("remember")}
 	case "pick_up":
 		return PickUpCall{CallID: callID}
 	case "start":

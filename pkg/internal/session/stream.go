@@ -16,8 +16,8 @@ type Stream struct {
 	Lease Lease `json:"lease,omitzero"`
 	// Claims counts every claim in the session, so it orders the workers.
 	Claims int `json:"claims,omitzero"`
-	// Step is the holder's last report.
-	Step int `json:"step,omitzero"`
+	// ReportSeq is the Seq of the holder's last report.
+	ReportSeq int `json:"step,omitzero"`
 	// Attempts counts the claims since the last progress or orderly exit.
 	Attempts int `json:"attempts,omitzero"`
 	// Retries counts the provider's retryable errors since the last progress.
@@ -132,7 +132,7 @@ func (in Claim) apply(c *change) error {
 	c.Stream.Lease = c.newLease(in.Owner)
 	c.Stream.Claims++
 	c.Stream.Attempts++
-	c.Stream.Step = 0
+	c.Stream.ReportSeq = 0
 	c.Stream.NotBefore = time.Time{}
 	return nil
 }

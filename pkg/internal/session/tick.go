@@ -47,7 +47,7 @@ func (in RetryNow) apply(c *change) error {
 func (c *change) expire() error {
 	if c.Stream.Lease.expired(c.now) {
 		c.Stream.Lease = Lease{}
-		c.Stream.Step = 0
+		c.Stream.ReportSeq = 0
 		if c.Active != nil && c.Active.Pin.Mode == ResidentChild && c.Active.InFlight {
 			return c.loseChild()
 		}

@@ -36,10 +36,8 @@ func plainNumbers(value any) any {
 		if len(value) > maxDigits {
 			break
 		}
-		if number, err := decimal.NewFromString(
-			string(value),
-		); err == nil &&
-			max(number.Exponent(), -number.Exponent()) <= maxDigits {
+		number, err := decimal.NewFromString(string(value))
+		if err == nil && max(number.Exponent(), -number.Exponent()) <= maxDigits {
 			return json.Number(number.String())
 		}
 	case []any:

@@ -65,7 +65,7 @@ func (h *host) nextChunk() error {
 	// A turn that overflowed keeps its input, which needs summarizing only as the context of work already done on it.
 	if h.head.Suspended == nil {
 		result.InputSeq = h.inputSeq
-		result.MidTurn = h.steps > 0
+		result.MidTurn = h.modelCalls > 0
 		if !result.MidTurn {
 			entries = entries[:len(entries)-1]
 		}

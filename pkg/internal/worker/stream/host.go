@@ -45,7 +45,7 @@ type host struct {
 	known                 map[eventID]bool
 	// calls is keyed by the provider's id of a call, and byOurID by ours.
 	calls, byOurID map[string]*knownCall
-	steps          int
+	modelCalls     int
 	answer         string
 	origin         session.Origin
 	// answerIsFinal means that the answer came after the last tool call.
@@ -166,7 +166,7 @@ func (h *host) Call(call provider.Call) {
 		if verdict := h.agent.Gate.Judge(call).Verdict; verdict == event.Allow || verdict == event.Deny {
 			h.staged.Decided = append(
 				h.staged.Decided,
-				session.Decide{CallID: known.id, Decision: verdict, Author: event.Author{Actor: "the provider"}},
+				session.ResolveApproval{CallID: known.id, Decision: verdict, Author: event.Author{Actor: "the provider"}},
 			)
 		}
 	case call.Verdict == event.Deny:
@@ -218,10 +218,10 @@ func (h *host) report(intent session.Intent, exit session.Exit) error {
 		return h.commitErr
 	}
 	report := h.staged
-	report.Step = report.Step + 1
+	report.Seq = report.Seq + 1
 	report.Intent = intent
 	report.Exit = exit
-	h.emptyReport.Step = report.Step
+	h.emptyReport.Seq = report.Seq
 	h.staged = h.emptyReport
 
 	h.deltas.flush()

@@ -49,7 +49,7 @@ func (h *host) catchUp() error {
 				h.observe(data)
 			}
 		case event.ModelResponded:
-			h.steps++
+			h.modelCalls++
 		case event.ToolRequested:
 			h.byOurID[data.CallID] = &knownCall{id: data.CallID}
 			h.calls[data.ProviderCallID] = h.byOurID[data.CallID]
@@ -87,16 +87,15 @@ func (h *host) turn() (*provider.Turn, error) {
 		ID:         h.active.ID,
 		Agent:      new(h.agent.Agent),
 		Checkpoint: h.head.Binding.Checkpoint,
-		Step:       h.steps,
+		Step:       h.modelCalls,
 		Child:      h.head.Child,
 	}
 	if h.active.Compaction.Running() {
 		return turn, nil
 	}
 	details, err := h.engine.Ledger.Details(h.ctx, h.head)
-	turn.Workspace, turn.Agent.Instructions = details.Workspace, strings.TrimSpace(
-		turn.Agent.Instructions+"\n\n"+details.Instructions,
-	)
+	turn.Workspace = details.Workspace
+	turn.Agent.Instructions = strings.TrimSpace(turn.Agent.Instructions + "\n\n" + details.Instructions)
 	return turn, err
 }
 

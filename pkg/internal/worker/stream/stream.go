@@ -27,7 +27,7 @@ const (
 
 var errHandOff = errors.New("the worker's time is nearly up")
 
-// Worker takes one job for each wake-up: it runs a turn until that ends or must wait, or it halts the provider.
+// Worker drives turns. For each wake-up it runs a turn until that ends or must wait, or it halts the provider.
 type Worker struct {
 	worker.Runtime
 	connect provider.Connect
@@ -115,7 +115,7 @@ func (w *Worker) nextStart(ctx context.Context, head session.Head) (_ *session.S
 	}
 	agent, err := w.Agents.Of(ctx, head)
 	if err == nil {
-		// Only a worker that has nothing else to do waits for the next turn's tools.
+		// Wait for the discovery of tools only if no turn is active or being halted.
 		*agent, err = w.Catalogues.Complete(ctx, *agent, head.Active == nil && !head.Halting())
 	}
 	if refusal, ok := errors.AsType[*apierr.Error](err); ok {
@@ -217,7 +217,7 @@ func (w *Worker) halt(ctx context.Context, head *session.Head) error {
 	ctx, cancel := context.WithTimeout(ctx, min(haltTimeout, time.Until(head.Stream.Lease.Until)*3/4))
 	defer cancel()
 	ctx = telemetry.About(ctx, telemetry.Subject{TurnID: head.Binding.Turn})
-	report := session.Report{Owner: head.Stream.Lease.Owner, Step: 1, Exit: session.Halted{}}
+	report := session.Report{Owner: head.Stream.Lease.Owner, Seq: 1, Exit: session.Halted{}}
 	agent, err := w.Agents.Pinned(ctx, head.Binding.Pin)
 	if err != nil {
 		return err

@@ -65,7 +65,8 @@ func (w Worker) Handle(ctx context.Context, wake session.Wake) error {
 		return err
 	}
 	ctx = telemetry.About(ctx, telemetry.Subject{TurnID: snapshot.Active.ID})
-	// An earlier worker may have failed or died before it could commit anything. A first try saves this write.
+	// An earlier worker may have failed or died before it could commit anything. The pick-up is recorded only after a
+	// redelivery, so that the usual path needs no extra commit.
 	if snapshot.Redelivery.Count > 0 && !open.PickedUp {
 		if _, err := w.Engine.Apply(ctx, wake.Ref, session.PickUpCall{CallID: open.ID}); err != nil {
 			return err
