@@ -1,5 +1,5 @@
-// Package agents finds agent definitions, in the config or in a tenant's store, and pins the one that a turn runs under
-// so that no deploy or update can change a turn in flight.
+// Package agents finds agent definitions, in the config or in a tenant's store. It also pins them: each turn runs under
+// a stored copy, so that no deploy or update can change a turn that has started.
 package agents
 
 import (
@@ -88,7 +88,7 @@ func (d *Directory) find(ctx context.Context, visible *config.Config, tenant, na
 	return &agent, nil
 }
 
-// InWorkspace is Find, with what a session adds to the agent.
+// InWorkspace is like Find, but also checks a session's workspace and adds its MCP servers.
 func (d *Directory) InWorkspace(
 	ctx context.Context,
 	tenant, name string,
@@ -111,14 +111,14 @@ func (d *Directory) Of(ctx context.Context, head session.Head) (*config.Agent, e
 	if err != nil || head.FrontTools == "" {
 		return agent, err
 	}
-	brought, err := d.Pinned(ctx, head.FrontTools)
+	front, err := d.Pinned(ctx, head.FrontTools)
 	if err != nil {
 		return nil, err
 	}
-	return new(agent.WithFrontTools(brought.Tools)), nil
+	return new(agent.WithFrontTools(front.Tools)), nil
 }
 
-// StoreFrontTools keeps a front end's tools as a definition of their own, and returns what leads to them.
+// StoreFrontTools stores a front end's tools as a pinned definition, and returns its hash.
 func (d *Directory) StoreFrontTools(ctx context.Context, tools []config.Tool) (hash string, _ error) {
 	if len(tools) == 0 {
 		return "", nil
@@ -140,7 +140,7 @@ func (d *Directory) Pin(ctx context.Context, agent config.Agent) (*session.Start
 		if err := d.db.Put(ctx, store.Item{Key: pinKey(hash)}, agent); err != nil {
 			return nil, err
 		}
-		d.remember(hash, agent)
+		d.cache(hash, agent)
 	}
 	fingerprint, err := agent.Fingerprint()
 	return &session.Start{
@@ -161,7 +161,7 @@ func (d *Directory) Pinned(ctx context.Context, hash string) (*Pinned, error) {
 	if agent == nil {
 		return nil, fmt.Errorf("read agent version %s: %w", hash, cmp.Or(err, store.ErrNotFound))
 	}
-	return d.remember(hash, *agent), nil
+	return d.cache(hash, *agent), nil
 }
 
 func pinKey(hash string) store.Key {
@@ -182,7 +182,7 @@ func ModeOf(provider config.Provider) session.Mode {
 	}
 }
 
-func (d *Directory) remember(hash string, agent config.Agent) *Pinned {
+func (d *Directory) cache(hash string, agent config.Agent) *Pinned {
 	pinned := &Pinned{Agent: agent, Gate: gate.New(agent)}
 	d.pins.Add(hash, pinned)
 	return pinned

@@ -1,6 +1,7 @@
-// Package catalogue knows the tools that the config does not describe: an MCP server's, and those compiled into the tool
-// function. Only a tool worker can list them, so it does that in the background, into records that every function reads.
-// The health of a provider that is a child process is kept in the same way.
+// Package catalogue stores the tool lists that are not in the config: those of MCP servers, and the Go tools compiled
+// into the tool function. Only a tool worker can list them. It does so in the background, which is called a discovery,
+// and stores the result where every function can read it. The health of a provider that is a child process is stored in
+// the same way.
 package catalogue
 
 import (
@@ -19,7 +20,7 @@ import (
 )
 
 const (
-	// refreshAfter is how old a list may be before a turn has it read again, for the turns that follow.
+	// refreshAfter is the age at which a turn asks for a list to be read again. That turn still uses the old list.
 	refreshAfter = 10 * time.Minute
 	// askAgainAfter is the pause after a failure, and after a wake-up that may have been lost.
 	askAgainAfter = 30 * time.Second
@@ -50,21 +51,24 @@ func New(e *engine.Engine, current *config.Config, toolBuild string) *Index {
 	return &Index{engine: e, config: current, GoSource: "go." + toolBuild}
 }
 
-// Read returns a source's catalogue as it is. If that needs renewing, it asks a worker to.
+// Read returns a source's stored catalogue. If that is stale, it also asks a worker to refresh it.
 func (x *Index) Read(ctx context.Context, source string) (Catalogue, error) {
-	return x.update(ctx, source, func(c *Catalogue) bool { return stale(*c) && ask(c) })
+	return x.update(ctx, source, func(c *Catalogue) bool { return stale(*c) && requestDiscovery(c) })
 }
 
-// stale holds for Go tools too: in the middle of a deploy, old code can run under the new build's name.
+// stale reports whether a catalogue should be read again. Go tools go stale too, because during a deploy old code can
+// run under the new build's name.
 func stale(c Catalogue) bool {
-	return broken(c) || time.Since(c.CheckedAt) >= refreshAfter
+	return needsRetry(c) || time.Since(c.CheckedAt) >= refreshAfter
 }
 
-func broken(c Catalogue) bool {
+// needsRetry reports whether a source was never checked, or its last check failed long enough ago to try again.
+func needsRetry(c Catalogue) bool {
 	return c.CheckedAt.IsZero() || c.Error != "" && time.Since(c.CheckedAt) >= askAgainAfter
 }
 
-func ask(c *Catalogue) bool {
+// requestDiscovery marks a discovery as pending. It reports false if a recent request is still pending.
+func requestDiscovery(c *Catalogue) bool {
 	if !c.WantedSince.IsZero() && time.Since(c.AskedAt) < askAgainAfter {
 		return false
 	}
@@ -73,7 +77,7 @@ func ask(c *Catalogue) bool {
 	return true
 }
 
-func discoverer(source string) session.Worker {
+func workerFor(source string) session.Worker {
 	if strings.HasPrefix(source, config.ProviderSource) {
 		return session.ChildWorker
 	}
@@ -103,24 +107,24 @@ func (x *Index) Warm(ctx context.Context) (err error) {
 		}
 	}
 	for source := range sources {
-		_, failed := x.update(ctx, source, func(c *Catalogue) bool { return broken(*c) && ask(c) })
+		_, failed := x.update(ctx, source, func(c *Catalogue) bool { return needsRetry(*c) && requestDiscovery(c) })
 		err = errors.Join(err, failed)
 	}
 	return err
 }
 
-// Recheck asks for a source to be checked, after a call to it went wrong.
+// Recheck asks for a source to be checked again, after a call to it failed.
 func (x *Index) Recheck(ctx context.Context, source string) error {
-	_, err := x.update(ctx, source, func(c *Catalogue) bool { return c.Error == "" && ask(c) })
+	_, err := x.update(ctx, source, func(c *Catalogue) bool { return c.Error == "" && requestDiscovery(c) })
 	return err
 }
 
-// Reconnect has a source listed over a new connection, and waits a while for that.
+// Reconnect asks a worker to list a source over a new connection, and waits up to DiscoveryTimeout for the result.
 func (x *Index) Reconnect(ctx context.Context, source string) (Catalogue, error) {
 	asked, err := x.update(ctx, source, func(c *Catalogue) bool {
 		c.WantedSince = time.Time{}
 		c.Reconnect = true
-		return ask(c)
+		return requestDiscovery(c)
 	})
 	if err != nil {
 		return asked, err
@@ -128,7 +132,7 @@ func (x *Index) Reconnect(ctx context.Context, source string) (Catalogue, error)
 	return x.await(ctx, source, asked)
 }
 
-// await returns once the discovery that is owed has been made, or has taken too long.
+// await polls until the pending discovery has finished, or has taken too long.
 func (x *Index) await(ctx context.Context, source string, c Catalogue) (_ Catalogue, err error) {
 	for err == nil && !c.WantedSince.IsZero() && time.Since(c.WantedSince) < DiscoveryTimeout {
 		err = engine.Sleep(ctx, pollEvery)
@@ -139,13 +143,13 @@ func (x *Index) await(ctx context.Context, source string, c Catalogue) (_ Catalo
 	return c, err
 }
 
-// Discover is the worker's side. It lists a source if that is still owed, and stores the outcome.
+// Discover runs in the worker. If a discovery is still pending, it lists the source and stores the result.
 func (x *Index) Discover(ctx context.Context, source string, list func(reconnect bool) (Found, error)) error {
-	owed, _, err := x.get(ctx, source)
-	if err != nil || owed.WantedSince.IsZero() {
+	pending, _, err := x.get(ctx, source)
+	if err != nil || pending.WantedSince.IsZero() {
 		return err
 	}
-	found, failure := list(owed.Reconnect)
+	found, failure := list(pending.Reconnect)
 	_, err = x.update(ctx, source, func(c *Catalogue) bool {
 		c.CheckedAt = engine.Now()
 		if failure != nil {
@@ -155,8 +159,9 @@ func (x *Index) Discover(ctx context.Context, source string, list func(reconnect
 			c.ListedAt = c.CheckedAt
 			c.Error = ""
 		}
-		// A request to reconnect that came meanwhile is still owed.
-		if !c.Reconnect || c.AskedAt.Equal(owed.AskedAt) && owed.Reconnect {
+		// A request to reconnect that arrived during this discovery stays pending.
+		reconnected := pending.Reconnect && c.AskedAt.Equal(pending.AskedAt)
+		if !c.Reconnect || reconnected {
 			c.WantedSince = time.Time{}
 			c.Reconnect = false
 		}
@@ -165,7 +170,8 @@ func (x *Index) Discover(ctx context.Context, source string, list func(reconnect
 	return err
 }
 
-// update stores a change to a catalogue if change reports one, and sends a wake-up if a discovery is then owed.
+// update applies change to a catalogue, and saves it if change returns true. It then wakes a worker if a discovery is
+// pending.
 func (x *Index) update(ctx context.Context, source string, change func(*Catalogue) bool) (Catalogue, error) {
 	for saves := 1; ; saves++ {
 		c, version, err := x.get(ctx, source)
@@ -177,7 +183,7 @@ func (x *Index) update(ctx context.Context, source string, change func(*Catalogu
 		if err == nil && !c.WantedSince.IsZero() {
 			x.engine.Wake(
 				ctx,
-				session.Wake{Worker: discoverer(source), Ref: session.Ref{Tenant: ids.DefaultTenant}, Catalogue: source},
+				session.Wake{Worker: workerFor(source), Ref: session.Ref{Tenant: ids.DefaultTenant}, Catalogue: source},
 			)
 		}
 		if !errors.Is(err, store.ErrConflict) || saves == maxSaves {

@@ -29,7 +29,7 @@ func (x *Index) Complete(ctx context.Context, agent config.Agent, wait bool) (co
 	if slices.ContainsFunc(agent.Tools, func(tool config.Tool) bool { return tool.Kind == config.GoTool }) {
 		sources = append(sources, x.GoSource)
 	}
-	found, err := x.gather(ctx, sources, wait)
+	found, err := x.readAll(ctx, sources, wait)
 	if err != nil {
 		return agent, err
 	}
@@ -49,16 +49,18 @@ func (x *Index) Complete(ctx context.Context, agent config.Agent, wait bool) (co
 	return agent, nil
 }
 
-// gather asks for every source before it waits for any. A source that is empty gives an empty catalogue.
-func (x *Index) gather(ctx context.Context, sources []string, wait bool) (found []Catalogue, err error) {
+// readAll reads each source's catalogue. It requests every discovery before it waits for any. An empty name gives an
+// empty catalogue.
+func (x *Index) readAll(ctx context.Context, sources []string, wait bool) (found []Catalogue, err error) {
 	found = make([]Catalogue, len(sources))
 	for i, source := range sources {
 		if source != "" && err == nil {
-			found[i], err = x.recent(ctx, source)
+			found[i], err = x.readCached(ctx, source)
 		}
 	}
 	for i, source := range sources {
-		switch unlisted := found[i].CheckedAt.IsZero() && time.Since(found[i].WantedSince) < DiscoveryTimeout; {
+		unlisted := found[i].CheckedAt.IsZero() && time.Since(found[i].WantedSince) < DiscoveryTimeout
+		switch {
 		case err != nil || !unlisted:
 		case wait:
 			found[i], err = x.await(ctx, source, found[i])
@@ -69,7 +71,7 @@ func (x *Index) gather(ctx context.Context, sources []string, wait bool) (found 
 	return found, err
 }
 
-func (x *Index) recent(ctx context.Context, source string) (Catalogue, error) {
+func (x *Index) readCached(ctx context.Context, source string) (Catalogue, error) {
 	// Round(0) compares by the wall clock, which keeps running while Lambda is frozen.
 	now := time.Now().Round(0)
 	if entry, ok := x.cache.Load(source); ok && now.Before(entry.(cached).until) {

@@ -24,7 +24,8 @@ type Catalogue struct {
 	// CheckedAt is the time of the last try, and Error says why that failed.
 	CheckedAt time.Time `json:"checked_at,omitzero"`
 	Error     string    `json:"error,omitzero"`
-	// WantedSince is set while a discovery is owed, and AskedAt is when the last wake-up for it was sent.
+	// WantedSince is set from when a discovery is requested until a worker stores its result. AskedAt is when the last
+	// wake-up for it was sent.
 	WantedSince time.Time `json:"wanted_since,omitzero"`
 	AskedAt     time.Time `json:"asked_at,omitzero"`
 	// Reconnect asks for that discovery to use a new connection.

@@ -16,7 +16,8 @@ import (
 
 func names[V any](declared map[string]V) []string { return slices.Sorted(maps.Keys(declared)) }
 
-// Agent is a whole agent definition, with its provider and tools written out. Its JSON is what a turn pins.
+// Agent is a complete agent definition, with its provider and tools filled in. A turn pins it: the turn runs under a
+// stored copy of this JSON, so later changes to the config do not affect it.
 type Agent struct {
 	Name            string        `json:"name"`
 	Provider        Provider      `json:"provider"`
@@ -29,7 +30,8 @@ type Agent struct {
 	ModelSettings
 	Bypass Bypass       `json:"bypass,omitzero"`
 	Budget usage.Budget `json:"budget,omitzero"`
-	// Price keeps a turn on the bill, and under its budget, if a deploy drops its model's.
+	// Price is the model's price when the agent was pinned. The turn is still billed, and held to its budget, if a
+	// deploy removes that price from the config.
 	Price *usage.Price `json:"price,omitzero"`
 	// Servers add their tools to Tools, and Go tools get their schemas, when a turn starts.
 	Servers []MCPServer `json:"servers,omitempty"`
@@ -41,16 +43,16 @@ type Agent struct {
 	Definition *Definition `json:"-"`
 }
 
-// Fingerprint covers what the provider is told about the agent.
+// Fingerprint is a hash of what the provider is told about the agent.
 func (a *Agent) Fingerprint() (string, error) {
-	told := []any{a.Provider, a.Model, a.Instructions, a.Bypass}
+	parts := []any{a.Provider, a.Model, a.Instructions, a.Bypass}
 	for _, tool := range a.Tools {
-		told = append(told, tool.ToolSpec)
+		parts = append(parts, tool.ToolSpec)
 	}
 	if settings := fingerprinted(a.ModelSettings); len(settings) > 0 {
-		told = append(told, settings)
+		parts = append(parts, settings)
 	}
-	return ids.HashJSON(told)
+	return ids.HashJSON(parts)
 }
 
 // Tool returns one of the agent's tools.
@@ -117,13 +119,13 @@ func (c *Config) readAgent(name string, f field) Agent {
 	return agent
 }
 
-// value is for a duration that has been checked.
+// value parses a duration that has already been checked.
 func (d Duration) value() time.Duration {
 	parsed, _ := ParseDuration(string(d))
 	return parsed
 }
 
-// amountOf is for an amount that has been checked. It is nil if there is none.
+// amountOf parses an amount that has already been checked. It returns nil if there is no amount.
 func amountOf(dollars Dollars) *decimal.Decimal {
 	if dollars == nil {
 		return nil

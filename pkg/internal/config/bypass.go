@@ -16,7 +16,7 @@ const (
 	directMCP    = "direct_mcp"
 )
 
-// Bypass is what an agent has the provider do by itself, where the gate cannot stop it.
+// Bypass lists what the provider may do by itself for an agent. The gate cannot stop any of it.
 type Bypass struct {
 	BuiltinTools []string       `json:"builtin_tools,omitempty"`
 	Subagents    bool           `json:"subagents,omitzero"`
@@ -24,7 +24,7 @@ type Bypass struct {
 	DirectMCP    []DirectServer `json:"direct_mcp,omitempty"`
 }
 
-// DirectServer is an MCP server as a provider is told of it.
+// DirectServer is an MCP server that the provider calls directly.
 type DirectServer struct {
 	Name  string   `json:"name"`
 	URL   string   `json:"url"`
@@ -61,7 +61,8 @@ func (p Provider) allowsBypass(key string, supported bool, f field) bool {
 		f.fail("a provider of kind %s has no %s; remove this key", p.Kind, key)
 	case !slices.Contains(p.MayBypass, key):
 		f.fail(
-			"the provider runs this by itself, which bypasses Turnbook's gate; remove it, or have the operator add %s to providers.%s.bypass_gate",
+			"the provider runs this by itself, which bypasses Turnbook's gate; remove it, "+
+				"or have the operator add %s to providers.%s.bypass_gate",
 			key,
 			p.Name,
 		)

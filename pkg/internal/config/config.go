@@ -32,7 +32,7 @@ type Config struct {
 // MaxLease bounds Runtime.Lease.
 const MaxLease = 5 * time.Minute
 
-// Runtime sets how soon trouble is noticed.
+// Runtime sets how soon stalled work is noticed, and how much batch work runs at once.
 type Runtime struct {
 	Place
 	Lease          time.Duration
@@ -41,7 +41,7 @@ type Runtime struct {
 	BatchConcurrency int
 }
 
-// Reader is the function that may read a secret.
+// Reader says which Lambda functions may read a secret.
 type Reader string
 
 // The readers.
@@ -63,7 +63,8 @@ type SecretUse struct {
 // AgentNames lists the agents in order.
 func (c *Config) AgentNames() []string { return names(c.Agents) }
 
-// Price returns the price of the model that served, else of the one requested, else the one that the agent was pinned with.
+// Price returns the price of the model that answered. If that has none, it tries the model that was requested, and then
+// the price that was pinned with the agent.
 func (c *Config) Price(served string, agent Agent) *usage.Price {
 	for _, model := range []string{served, agent.Model} {
 		if price, ok := c.Prices[model]; ok {
@@ -73,7 +74,8 @@ func (c *Config) Price(served string, agent Agent) *usage.Price {
 	return agent.Price
 }
 
-// Priced gives a reading the model that is billed, which is the one that served if that is known, and its price.
+// Priced sets a reading's model and price. The model is the one that answered if that is known, and otherwise the
+// agent's.
 func (c *Config) Priced(reading usage.Reading, served string, agent Agent) usage.Reading {
 	reading.Model = cmp.Or(served, agent.Model)
 	reading.Price = c.Price(reading.Model, agent)

@@ -172,7 +172,8 @@ func yamlOf(declared any) (*yaml.Node, error) {
 // MarshalYAML makes a Definition a yaml.Marshaler.
 func (d Definition) MarshalYAML() (any, error) { return yamlOf(d) }
 
-// fingerprinted returns the settings that are set and that a provider session depends on.
+// fingerprinted returns the settings that go into the fingerprint: those that are set, and that a provider session
+// depends on.
 func fingerprinted(settings any) map[string]any {
 	value := reflect.ValueOf(settings)
 	set := map[string]any{}

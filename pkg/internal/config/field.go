@@ -13,7 +13,7 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// Place is where something stands in a config file.
+// Place is a position in a config file.
 type Place struct {
 	File string
 	Line int
@@ -36,7 +36,8 @@ type Problems []Problem
 
 func (ps Problems) Error() string {
 	var lines []string
-	for _, p := range slices.SortedStableFunc(slices.Values(ps), func(a, b Problem) int { return cmp.Compare(a.Line, b.Line) }) {
+	byLine := func(a, b Problem) int { return cmp.Compare(a.Line, b.Line) }
+	for _, p := range slices.SortedStableFunc(slices.Values(ps), byLine) {
 		lines = append(lines, fmt.Sprintf("%s:%d: %s", p.File, p.Line, strings.TrimPrefix(p.Path+": "+p.Message, ": ")))
 	}
 	return strings.Join(lines, "\n")
@@ -50,7 +51,7 @@ func (ps Problems) OrNil() error {
 	return ps
 }
 
-// field is a YAML value that knows its place. Its readers note what is wrong and go on, so one run reports everything.
+// field is a YAML value with its position. Its methods record each problem and continue, so one run reports them all.
 type field struct {
 	Place
 	node     *yaml.Node
@@ -67,7 +68,7 @@ func (f field) child(path string, line int, node *yaml.Node) field {
 
 func (f field) isEmpty() bool { return f.node.ShortTag() == "!!null" }
 
-// entries visits a mapping, and then what it takes over from others through <<.
+// entries visits a mapping's own keys, and then those that it merges in with <<.
 func (f field) entries(visit func(key string, value field)) {
 	f.visitEntries(map[string]bool{}, map[*yaml.Node]bool{}, visit)
 }
@@ -147,7 +148,7 @@ func (f field) items(visit func(field)) {
 	}
 }
 
-// at is the place of a list's item.
+// at returns item i of a list.
 func (f field) at(i int) field {
 	return f.child(fmt.Sprintf("[%d]", i), f.node.Content[i].Line, f.node.Content[i])
 }
@@ -201,7 +202,8 @@ func (f field) count(least, most int) int {
 
 func (f field) number(least, most float64) float64 {
 	n, err := parseFloat(f.node.Value)
-	if inRange := n >= least && n <= most; err != nil || !inRange {
+	inRange := n >= least && n <= most
+	if err != nil || !inRange {
 		f.fail("%q will not do; use a number from %v to %v", f.node.Value, least, most)
 	}
 	return n

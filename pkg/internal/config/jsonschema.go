@@ -9,7 +9,7 @@ import (
 	"strconv"
 )
 
-// sectionsSchema has every part of the file but an agent, which is empty there.
+// sectionsSchema describes the whole file except an agent, which JSONSchema fills in.
 //
 //go:embed sections.schema.json
 var sectionsSchema []byte

@@ -11,7 +11,8 @@ const (
 	ACP               = "acp"
 )
 
-// Capabilities is what a kind of provider can do, besides text, images, tools, deltas and output_schema, which all can.
+// Capabilities is what a kind of provider can do. Every kind also supports text, images, tools, deltas and
+// output_schema.
 type Capabilities struct {
 	HostedLoop   bool     `json:"hosted_loop" doc:"The provider runs the loop, on its own machines."`
 	Child        bool     `json:"child_process" doc:"A child process runs the loop. With neither, Turnbook does."`

@@ -38,7 +38,7 @@ type MCPServer struct {
 	Tools map[string]ToolPolicy `json:"tools,omitempty"`
 }
 
-// Connection is all that decides which server is reached.
+// Connection holds every setting that decides which server is reached.
 type Connection struct {
 	// Transport is empty if the server is tried as streamable HTTP, and then as legacy SSE.
 	Transport string                  `json:"transport,omitzero"`
@@ -48,7 +48,8 @@ type Connection struct {
 	Env       map[string]secret.Value `json:"env,omitempty"`
 }
 
-// Source names the server's catalogue, which so outlasts any change to the config but one to the connection.
+// Source is the name under which the server's tool list is stored. It depends only on the connection, so other changes
+// to the config keep the list.
 func (c Connection) Source() string {
 	hash, _ := ids.HashJSON(c)
 	return "mcp." + hash
@@ -76,15 +77,15 @@ func (c *Config) readMCPServer(name string, f field) {
 		"trust_hints": func(f field) { server.TrustHints = f.boolean() },
 		"tools":       func(f field) { overrides = &f },
 	})
-	mistakes := len(*f.problems)
-	secrets := len(c.Secrets)
+	problemsBefore := len(*f.problems)
+	secretsBefore := len(c.Secrets)
 	f.object(known)
-	if len(*f.problems) == mistakes {
+	if len(*f.problems) == problemsBefore {
 		server.checkConnection(f)
 	}
 	// A server that is switched off needs none of its secrets.
 	if server.Disabled {
-		c.Secrets = c.Secrets[:secrets]
+		c.Secrets = c.Secrets[:secretsBefore]
 	}
 	if overrides != nil {
 		server.Tools = map[string]ToolPolicy{}
@@ -94,10 +95,10 @@ func (c *Config) readMCPServer(name string, f field) {
 			} else if server.Allow != nil && !slices.Contains(server.Allow, tool) {
 				f.fail("allow leaves this tool out; add it there, or correct its name")
 			}
-			handling := server.ToolPolicy
-			f.object(handling.keys())
-			handling.Approval.Default = cmp.Or(handling.Approval.Default, server.Approval.Default)
-			server.Tools[tool] = handling
+			policy := server.ToolPolicy
+			f.object(policy.keys())
+			policy.Approval.Default = cmp.Or(policy.Approval.Default, server.Approval.Default)
+			server.Tools[tool] = policy
 		})
 	}
 	c.MCPServers[name] = server
@@ -116,7 +117,7 @@ func (c *Connection) checkConnection(f field) {
 	}
 }
 
-// checkMCPNames keeps a name from standing for two things.
+// checkMCPNames refuses a tool whose name could be mistaken for an MCP server or one of its tools.
 func (c *Config) checkMCPNames() (problems Problems) {
 	for name, tool := range c.Tools {
 		prefix, _, _ := strings.Cut(name, mcpSeparator)
@@ -142,7 +143,8 @@ func (s MCPServer) offeredName(remote string) string {
 	return name[:min(len(name), 57)] + "_" + ids.Digest(remote)[:6]
 }
 
-// Tool is one of the server's tools, for an agent whose own default verdict is given. It reports false if that is not allowed.
+// Tool applies the config's policy to a tool that the server lists. fallback is the agent's default verdict. It reports
+// false if the server is disabled, or Allow leaves the tool out.
 func (s MCPServer) Tool(listing Listing, fallback event.Verdict) (Tool, bool) {
 	tool := Tool{ToolSpec: listing.ToolSpec, Kind: MCPTool, Server: s.Name, Remote: listing.Name, ToolPolicy: s.ToolPolicy}
 	tool.Name = s.offeredName(listing.Name)
@@ -157,7 +159,7 @@ func (s MCPServer) Tool(listing Listing, fallback event.Verdict) (Tool, bool) {
 	return tool, !s.Disabled && (s.Allow == nil || slices.Contains(s.Allow, listing.Name))
 }
 
-// Offered returns the tools that an agent gets from a catalogue, and says what keeps others from it.
+// Offered returns the listed tools that an agent gets, and warnings about tools that are unusable or missing.
 func (s MCPServer) Offered(listings []Listing, fallback event.Verdict) (tools []Tool, warnings []string) {
 	listed := map[string]bool{}
 	for _, listing := range listings {
@@ -167,7 +169,8 @@ func (s MCPServer) Offered(listings []Listing, fallback event.Verdict) (tools []
 		}
 		listed[listing.Name] = true
 		// The server's rules are for all of its tools, and so may name arguments that only some have.
-		err := tool.checkAgainst(tool.Parameters, !reflect.DeepEqual(tool.Approval.Rules, s.Approval.Rules))
+		hasOwnRules := !reflect.DeepEqual(tool.Approval.Rules, s.Approval.Rules)
+		err := tool.checkAgainst(tool.Parameters, hasOwnRules)
 		if listing.Unusable {
 			err = errors.New("its input schema is not a JSON Schema of type object that stands alone")
 		}
@@ -182,9 +185,11 @@ func (s MCPServer) Offered(listings []Listing, fallback event.Verdict) (tools []
 			continue
 		}
 		warning := fmt.Sprintf("the config names a tool %q, which the server does not list", name)
-		// The tool that was to be guarded may be there under another name. A list of allowed tools would keep that out.
-		if guard := s.Tools[name].Approval; s.Allow == nil &&
-			(len(guard.Rules) > 0 || cmp.Or(guard.Default, event.Allow) != event.Allow) {
+		// The server may have renamed a tool that the config guards, which would leave it unguarded. With an allow
+		// list, the new name is not offered at all.
+		approval := s.Tools[name].Approval
+		isGuarded := len(approval.Rules) > 0 || cmp.Or(approval.Default, event.Allow) != event.Allow
+		if s.Allow == nil && isGuarded {
 			warning += "; until that is corrected, the tools that it does not name ask for approval"
 			s.askForUnnamed(tools, fallback)
 		}

@@ -29,21 +29,23 @@ func (c *Config) readTarget(name string, f field) {
 		f.fail("%s", err)
 	}
 	target := Target{Subscription: event.Subscription{Target: name}}
-	ways := 0
-	way := func(known keys) func(field) {
+	addresses := 0
+	address := func(known keys) func(field) {
 		return func(f field) {
-			ways++
+			addresses++
 			f.object(known, names(known)...)
 		}
 	}
 	f.object(keys{
 		"tenants": c.restrict("target", name),
-		"webhook": way(keys{
+		"webhook": address(keys{
 			"url":    func(f field) { target.URL = f.url() },
 			"secret": func(f field) { target.Secret = c.readSecret(f, ForNotify) },
 		}),
-		"sqs":         way(keys{"queue_url": func(f field) { target.QueueURL = f.matching(queueURL, "an SQS queue's URL") }}),
-		"eventbridge": way(keys{"bus": func(f field) { target.Bus = f.matching(busName, "an event bus's name or ARN") }}),
+		"sqs": address(keys{
+			"queue_url": func(f field) { target.QueueURL = f.matching(queueURL, "an SQS queue's URL") },
+		}),
+		"eventbridge": address(keys{"bus": func(f field) { target.Bus = f.matching(busName, "an event bus's name or ARN") }}),
 		"events": func(f field) {
 			f.items(func(f field) { target.Events = append(target.Events, f.oneOf("event", event.NotificationTypes()...)) })
 			if target.Events == nil {
@@ -51,9 +53,10 @@ func (c *Config) readTarget(name string, f field) {
 			}
 		},
 	})
-	if ways != 1 {
+	if addresses != 1 {
 		f.fail(
-			"a target needs one address; give it one of webhook: {url: ..., secret: ...}, sqs: {queue_url: ...} or eventbridge: {bus: ...}",
+			"a target needs one address; give it one of webhook: {url: ..., secret: ...}, " +
+				"sqs: {queue_url: ...} or eventbridge: {bus: ...}",
 		)
 	}
 	c.Notify[name] = target

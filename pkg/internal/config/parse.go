@@ -72,7 +72,7 @@ func Parse(file string, content []byte) (*Config, error) {
 		"tenants": func(f field) { f.entries(c.readTenant) },
 		"agents":  func(f field) { agents = &f },
 	}, "providers", "agents")
-	// Agents come last, wherever they stand, because they refer to the rest.
+	// Agents are read last, wherever they are in the file, because they refer to the other sections.
 	if agents != nil {
 		agents.entries(func(name string, f field) { c.Agents[name] = c.readAgent(name, f) })
 		if len(c.Agents) == 0 && agents.node.Kind == yaml.MappingNode {
@@ -155,7 +155,7 @@ func (c *Config) readRuntime(f field) {
 
 var webOrigin = regexp.MustCompile(`^(\*|[a-z][a-z0-9+.-]*://(\*\.)?[a-z0-9._\[\]:-]+)$`)
 
-// readOrigin writes an origin as a browser sends it.
+// readOrigin reads a CORS origin, and normalizes it to the form that a browser sends.
 func (c *Config) readOrigin(f field) {
 	origin := strings.ToLower(strings.TrimSuffix(f.text(), "/"))
 	if !webOrigin.MatchString(origin) {
@@ -169,7 +169,7 @@ func (c *Config) readOrigin(f field) {
 	c.Origins = append(c.Origins, origin)
 }
 
-// readRetention takes no minutes, which would delete at once what was meant to be kept for months.
+// readRetention refuses minutes. Someone who writes 3m may mean months, and would lose the sessions almost at once.
 func (c *Config) readRetention(f field) {
 	if strings.HasSuffix(f.node.Value, "m") {
 		f.fail("%q would be minutes, not months; write days, such as 90d, or hours or seconds", f.node.Value)

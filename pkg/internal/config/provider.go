@@ -46,12 +46,12 @@ type Child struct {
 	API             string       `json:"api,omitzero"`
 	MaxPromptTokens int          `json:"max_prompt_tokens,omitzero"`
 
-	// For ACP: Directories are where a session may work, and SlashCommands those of the agent's that input may give.
+	// For ACP: Directories are where a session may work. SlashCommands are the agent's commands that input may use.
 	Directories   []string `json:"directories,omitempty"`
 	SlashCommands []string `json:"slash_commands,omitempty"`
 }
 
-// Source names the record of a provider's health.
+// Source is the name under which the provider's health is stored.
 func (p Provider) Source() string {
 	hash, _ := ids.HashJSON(p)
 	return ProviderSource + hash
@@ -63,13 +63,15 @@ const ProviderSource = "provider."
 func (c *Config) readProvider(name string, f field) {
 	provider := Provider{Name: name, Place: f.Place}
 	reader := ForProvider
-	// Which keys there are depends on the kind, wherever that stands.
+	// The allowed keys depend on the kind, so find that first. Problems are reported by the second pass.
 	quiet := f
 	quiet.problems = &Problems{}
 	var kind field
 	quiet.entries(func(key string, value field) {
 		if key == "kind" {
-			kind, kind.problems, provider.Kind = value, f.problems, value.node.Value
+			kind = value
+			kind.problems = f.problems
+			provider.Kind = value.node.Value
 		}
 	})
 	known := keys{
@@ -138,6 +140,7 @@ func (c *Config) childKeys(provider *Provider) keys {
 	return known
 }
 
+// complete adds the defaults that depend on other keys, and refuses keys that do not go together.
 func (p *Provider) complete() error {
 	child := &p.Child
 	switch onGitHub := child.GitHubToken != ""; {

@@ -8,8 +8,8 @@ import (
 	"strings"
 )
 
-// JSON Schema ignores what it does not know, and passes a test on a value that is absent or of another type. So a slip in
-// a rule would match every call, or none. This file finds such slips.
+// JSON Schema ignores unknown keywords, and a test passes if the value is absent or of another type. So a mistake in an
+// approval rule would silently match every call, or none. This file finds such mistakes.
 
 type object = map[string]any
 
@@ -47,33 +47,33 @@ func listOf(value any) []any {
 	return []any{value}
 }
 
-// checkRule walks a rule beside the schema of the value that it tests, which is nil where that is not known.
-func checkRule(when any, described object, path string) error {
+// checkRule checks a rule against the schema of the value that it tests. valueSchema is nil if that is not known.
+func checkRule(when any, valueSchema object, path string) error {
 	rule, isSchema := when.(object)
 	if !isSchema {
 		return fmt.Errorf("%v would not be compared with %s; write {const: %[1]v}", when, cmp.Or(path, "the arguments"))
 	}
 	for _, keyword := range names(rule) {
-		if err := checkKeyword(keyword, rule[keyword], described, path); err != nil {
+		if err := checkKeyword(keyword, rule[keyword], valueSchema, path); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func checkKeyword(keyword string, value any, described object, path string) (err error) {
+func checkKeyword(keyword string, value any, valueSchema object, path string) (err error) {
 	kind, known := keywordTypes[keyword]
 	switch {
 	case slices.Contains(combining, keyword):
 		for _, inner := range listOf(value) {
-			err = cmp.Or(err, checkRule(inner, described, path))
+			err = cmp.Or(err, checkRule(inner, valueSchema, path))
 		}
 	case !known:
 		err = fmt.Errorf(
 			"%q is not a JSON Schema keyword that a rule can use; write a rule as in {properties: {amount: {minimum: 100}}}",
 			keyword,
 		)
-	case !mayBe(described, kind):
+	case !mayBe(valueSchema, kind):
 		err = fmt.Errorf(
 			"%s tests a value of type %s, which %s never is; correct the rule or the parameters",
 			keyword,
@@ -81,32 +81,32 @@ func checkKeyword(keyword string, value any, described object, path string) (err
 			path,
 		)
 	case slices.Contains(elements, keyword):
-		items, _ := described["items"].(object)
+		items, _ := valueSchema["items"].(object)
 		err = checkRule(value, items, path+"[]")
 	case keyword == "const" || keyword == "enum":
 		if keyword == "const" {
 			value = []any{value}
 		}
 		for _, choice := range listOf(value) {
-			if !mayBe(described, typeOf(choice)) {
+			if !mayBe(valueSchema, typeOf(choice)) {
 				err = fmt.Errorf(
 					"the %s %v can never equal %s, which is of type %v; add or remove quotes",
 					typeOf(choice),
 					choice,
 					path,
-					described["type"],
+					valueSchema["type"],
 				)
 			}
 		}
 	case keyword == "required":
 		for _, name := range listOf(value) {
-			_, missing := property(described, path, fmt.Sprint(name))
+			_, missing := property(valueSchema, path, fmt.Sprint(name))
 			err = cmp.Or(err, missing)
 		}
 	case keyword == "properties":
 		tests, _ := value.(object)
 		for _, name := range names(tests) {
-			inner, missing := property(described, path, name)
+			inner, missing := property(valueSchema, path, name)
 			err = cmp.Or(err, missing, checkRule(tests[name], inner, strings.TrimPrefix(path+"."+name, ".")))
 		}
 	}
@@ -114,10 +114,10 @@ func checkKeyword(keyword string, value any, described object, path string) (err
 }
 
 // property finds the schema of an argument. Below the top, an object that describes no properties may have any.
-func property(described object, path, name string) (object, error) {
-	declared, _ := described["properties"].(object)
+func property(valueSchema object, path, name string) (object, error) {
+	declared, _ := valueSchema["properties"].(object)
 	found, ok := declared[name]
-	if !ok && described != nil && (path == "" || len(declared) > 0) {
+	if !ok && valueSchema != nil && (path == "" || len(declared) > 0) {
 		return nil, fmt.Errorf("the argument %q is not among the tool's parameters (%s); correct one of the two",
 			strings.TrimPrefix(path+"."+name, "."), cmp.Or(strings.Join(names(declared), ", "), "it has none"))
 	}
@@ -125,8 +125,8 @@ func property(described object, path, name string) (object, error) {
 	return inner, nil
 }
 
-func mayBe(described object, kind string) bool {
-	types := listOf(described["type"])
+func mayBe(valueSchema object, kind string) bool {
+	types := listOf(valueSchema["type"])
 	return kind == "" || types == nil || slices.Contains(types, any(kind)) ||
 		kind == "number" && slices.Contains(types, any("integer"))
 }
@@ -148,8 +148,9 @@ func typeOf(value any) string {
 	}
 }
 
-// tighten makes an allow rule's tests fail on a value that is absent or of another type, which must not earn an allow.
-func tighten(when any) {
+// makeStrict rewrites an allow rule so that its tests fail on a value that is absent or of another type. Otherwise such
+// a call would be allowed.
+func makeStrict(when any) {
 	rule, _ := when.(object)
 	for _, keyword := range names(rule) {
 		if kind := keywordTypes[keyword]; kind != "" && rule["type"] == nil {
@@ -157,13 +158,13 @@ func tighten(when any) {
 		}
 		if slices.Contains([]string{"allOf", "anyOf", "oneOf", "then", "else", "items", "contains"}, keyword) {
 			for _, inner := range listOf(rule[keyword]) {
-				tighten(inner)
+				makeStrict(inner)
 			}
 		}
 	}
 	tests, _ := rule["properties"].(object)
 	for _, name := range names(tests) {
-		tighten(tests[name])
+		makeStrict(tests[name])
 		if !slices.Contains(listOf(rule["required"]), any(name)) {
 			rule["required"] = append(listOf(rule["required"]), name)
 		}

@@ -26,7 +26,8 @@ func (c *Config) readSecret(f field, reader Reader) secret.Value {
 	return value
 }
 
-// readRetiredSecrets notes secrets that only pinned definitions still name, so that the stack goes on granting them.
+// readRetiredSecrets records secrets that only the pinned definitions of running turns still use, so that the stack
+// keeps granting access to them.
 func (c *Config) readRetiredSecrets(f field) {
 	known := keys{}
 	for _, reader := range []Reader{ForProvider, ForChild, ForTool} {

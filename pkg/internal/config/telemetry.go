@@ -4,7 +4,7 @@ import "github.com/turnbook/turnbook/pkg/internal/secret"
 
 // Telemetry is what is logged and traced.
 type Telemetry struct {
-	// Wire has outgoing requests and their answers logged, content and all.
+	// Wire logs outgoing requests and their responses, including their content.
 	Wire bool
 	// TraceEndpoint is an OTLP/HTTP collector's base URL.
 	TraceEndpoint string

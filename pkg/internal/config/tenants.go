@@ -14,9 +14,9 @@ import (
 
 // tenancy is what differs between tenants. None of it is part of what a turn pins.
 type tenancy struct {
-	// restricted has the only tenants that may use a declaration.
+	// restricted lists, for each declaration with a tenants key, the tenants that may use it.
 	restricted map[declaration][]string
-	// views has the config as each tenant named in restricted sees it, and under "" as the others do.
+	// views holds the config as each tenant named in restricted sees it. The key "" is for all other tenants.
 	views map[string]*Config
 	// monthBudget is for the tenants that monthBudgets does not name.
 	monthBudget  *decimal.Decimal
@@ -66,20 +66,14 @@ func unpriced(model string) string {
 	return fmt.Sprintf("a budget needs a price, and the model %q has none; add it under prices", model)
 }
 
-// CheckPriced refuses an agent that a tenant's budget could not hold back.
+// CheckPriced refuses an agent with no price if the tenant has a monthly budget, which could then not be enforced.
 func (c *Config) CheckPriced(tenant string, agent Agent) error {
 	if c.MonthBudget(tenant) == nil || agent.Price != nil {
 		return nil
 	}
-	return apierr.New(
-		apierr.BadRequest,
-		event.CodeUnknownAgent,
-		"agent %q cannot run for this tenant: %s",
-		agent.Name,
-		unpriced(agent.Model),
-	).WithField(
-		"agent",
-	)
+	const format = "agent %q cannot run for this tenant: %s"
+	err := apierr.New(apierr.BadRequest, event.CodeUnknownAgent, format, agent.Name, unpriced(agent.Model))
+	return err.WithField("agent")
 }
 
 // Withdrawn reports whether a provider that a turn has pinned is now only for other tenants.
@@ -137,8 +131,11 @@ func (c *Config) view(tenant string) *Config {
 	view.Agents = map[string]Agent{}
 	for name, agent := range c.Agents {
 		uses := agent.Definition
-		if !hidden("provider", uses.Provider) && !hidden("tool", uses.Tools...) && !hidden("target", uses.Notify...) &&
-			!hidden("mcp server", slices.Concat(uses.Tools, uses.DirectMCP)...) {
+		usesHidden := hidden("provider", uses.Provider) ||
+			hidden("tool", uses.Tools...) ||
+			hidden("target", uses.Notify...) ||
+			hidden("mcp server", slices.Concat(uses.Tools, uses.DirectMCP)...)
+		if !usesHidden {
 			agent.Provider = view.Providers[uses.Provider]
 			view.Agents[name] = agent
 		}

@@ -82,11 +82,11 @@ func (c *Config) readTool(name string, f field) {
 		f.fail(badToolName)
 	}
 	tool := Tool{ToolSpec: ToolSpec{Name: name}, ToolPolicy: defaultToolPolicy, Place: f.Place}
-	ways := 0
+	kindsGiven := 0
 	runsAs := func(kind ToolKind, chosen bool) {
 		if chosen {
 			tool.Kind = kind
-			ways = ways + 1
+			kindsGiven++
 		}
 	}
 	known := tool.keys()
@@ -114,7 +114,7 @@ func (c *Config) readTool(name string, f field) {
 		},
 	})
 	f.object(known)
-	if ways != 1 {
+	if kindsGiven != 1 {
 		f.fail(
 			"a tool needs one way to run; give it one of http: {url: ...}, lambda: {function: ...}, client: true or go: true",
 		)
@@ -129,9 +129,8 @@ func (c *Config) readTool(name string, f field) {
 func (t *Tool) complete() error {
 	switch {
 	case t.Kind == ClientTool && (t.Async || t.Idempotent):
-		return errors.New(
-			"Turnbook does not call a client tool, so it cannot be async or idempotent; remove that key",
-		) //nolint:staticcheck // A name.
+		//nolint:staticcheck // The message starts with a name.
+		return errors.New("Turnbook does not call a client tool, so it cannot be async or idempotent; remove that key")
 	case t.ResultTimeout > 0 && !t.Async && t.Kind != ClientTool:
 		return errors.New("only an async or a client tool waits for its result; set async: true, or use timeout")
 	case t.Kind == GoTool && t.Parameters != nil:
@@ -148,7 +147,7 @@ func (t *Tool) complete() error {
 	return t.checkAgainst(t.Parameters, true)
 }
 
-// Compiled completes a Go tool from the tools that a tool worker has.
+// Compiled fills in a Go tool's description and parameters from the tools that are compiled into the tool worker.
 func (t Tool) Compiled(listings []Listing) (Tool, error) {
 	i := slices.IndexFunc(listings, func(listing Listing) bool { return listing.Name == t.Name })
 	if i < 0 {
@@ -162,15 +161,18 @@ func (t Tool) Compiled(listings []Listing) (Tool, error) {
 	return t, t.checkAgainst(t.Parameters, true)
 }
 
-// FrontTool is a client tool that a front end declares for itself. It has no address, so it needs no operator.
+// FrontTool checks a client tool that a front end declares. Turnbook calls no address for it, so the operator need not
+// declare it.
 func FrontTool(offer ToolSpec) (Tool, error) {
 	if !toolName.MatchString(offer.Name) {
 		return Tool{}, errors.New(badToolName)
 	}
 	described := map[string]any{"type": "object", "properties": map[string]any{}}
-	if len(offer.Parameters) > 0 &&
-		(json.Unmarshal(offer.Parameters, &described) != nil || described != nil && described["type"] != "object") {
-		return Tool{}, errors.New("a tool's parameters are a JSON Schema of type object")
+	if len(offer.Parameters) > 0 {
+		err := json.Unmarshal(offer.Parameters, &described)
+		if err != nil || described != nil && described["type"] != "object" {
+			return Tool{}, errors.New("a tool's parameters are a JSON Schema of type object")
+		}
 	}
 	tool := Tool{
 		ToolSpec:   ToolSpec{Name: offer.Name, Description: offer.Description},
@@ -187,13 +189,15 @@ func FrontTool(offer ToolSpec) (Tool, error) {
 	return tool, err
 }
 
-// WithFrontTools adds the tools whose names are not the agent's own, nor could be one of its MCP servers'.
+// WithFrontTools adds a front end's tools. It skips those whose names the agent already has, or that could belong to
+// one of its MCP servers.
 func (a Agent) WithFrontTools(tools []Tool) Agent {
 	a.Tools = slices.Clip(a.Tools)
 	for _, tool := range tools {
 		prefix, _, _ := strings.Cut(tool.Name, mcpSeparator)
 		_, isTool := a.Tool(tool.Name)
-		if _, isServers := a.Server(prefix); !isTool && !isServers {
+		_, isServerPrefix := a.Server(prefix)
+		if !isTool && !isServerPrefix {
 			a.Tools = append(a.Tools, tool)
 		}
 	}

@@ -12,7 +12,7 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/plainjson"
 )
 
-// ToolPolicy is how a tool's calls are gated, and how their side effects are looked after.
+// ToolPolicy says which of a tool's calls need approval, and how timeouts, repeats and unknown outcomes are handled.
 type ToolPolicy struct {
 	Approval     Policy        `json:"approval,omitzero"`
 	Timeout      time.Duration `json:"timeout"`
@@ -23,7 +23,7 @@ type ToolPolicy struct {
 
 var defaultToolPolicy = ToolPolicy{Timeout: time.Minute}
 
-// Policy is the first rule that matches, or else Default, or else the agent's own.
+// Policy decides a call's verdict: the first rule that matches, or else Default, or else the agent's default.
 type Policy struct {
 	Default event.Verdict `json:"default,omitzero"`
 	Rules   []Rule        `json:"rules,omitempty"`
@@ -35,29 +35,29 @@ type Rule struct {
 	Then event.Verdict   `json:"then"`
 }
 
-func (h *ToolPolicy) keys() keys {
+func (p *ToolPolicy) keys() keys {
 	return keys{
-		"approval":   func(f field) { h.Approval = f.policy() },
-		"timeout":    func(f field) { h.Timeout = f.duration(time.Millisecond, stackspec.MaxToolTimeout) },
-		"idempotent": func(f field) { h.Idempotent = f.boolean() },
-		"dedupe_by":  func(f field) { h.DedupeBy = f.texts() },
-		"on_unknown": func(f field) { h.AskIfUnknown = f.oneOf("on_unknown", "continue", "ask") == "ask" },
+		"approval":   func(f field) { p.Approval = f.policy() },
+		"timeout":    func(f field) { p.Timeout = f.duration(time.Millisecond, stackspec.MaxToolTimeout) },
+		"idempotent": func(f field) { p.Idempotent = f.boolean() },
+		"dedupe_by":  func(f field) { p.DedupeBy = f.texts() },
+		"on_unknown": func(f field) { p.AskIfUnknown = f.oneOf("on_unknown", "continue", "ask") == "ask" },
 	}
 }
 
-// checkAgainst refuses what does not fit a tool's parameters. Under dedupe_by, an argument that the tool lacks would make
-// every call a repeat of the first.
-func (h ToolPolicy) checkAgainst(parameters json.RawMessage, withRules bool) error {
-	if len(h.DedupeBy)+len(h.Approval.Rules) == 0 {
+// checkAgainst refuses a policy that does not fit the tool's parameters. If dedupe_by named an argument that the tool
+// lacks, every call would look like a repeat of the first.
+func (p ToolPolicy) checkAgainst(parameters json.RawMessage, withRules bool) error {
+	if len(p.DedupeBy)+len(p.Approval.Rules) == 0 {
 		return nil
 	}
 	described := decodeSchema(parameters)
-	for _, name := range h.DedupeBy {
+	for _, name := range p.DedupeBy {
 		if _, err := property(described, "", name); err != nil {
 			return fmt.Errorf("in dedupe_by, %w", err)
 		}
 	}
-	for i, rule := range h.Approval.Rules {
+	for i, rule := range p.Approval.Rules {
 		if when := decodeSchema(rule.When); withRules && when != nil {
 			if err := checkRule(when, described, ""); err != nil {
 				return fmt.Errorf("in approval.rules[%d], %w", i, err)
@@ -99,7 +99,7 @@ func (f field) rule() (rule Rule) {
 		},
 	}, "when", "then")
 	if rule.Then == event.Allow && when != nil {
-		tighten(when)
+		makeStrict(when)
 		rule.When, _ = plainjson.Marshal(when)
 	}
 	return rule

@@ -65,8 +65,8 @@ func CountValues(document []byte) (values int, _ error) {
 		case c == ',':
 			values++
 		case c == '{' || c == '[':
-			values = values + 1
-			depth = depth + 1
+			values++
+			depth++
 			if depth > MaxDepth {
 				return values, ErrTooDeep
 			}
@@ -91,7 +91,7 @@ func MapStrings(document json.RawMessage, rewrite func(string) string) json.RawM
 	})
 }
 
-// OrNull is a value for a field in which the zero value is null.
+// OrNull returns a pointer to value, or nil for the zero value, which JSON then writes as null.
 func OrNull[T comparable](value T) *T {
 	var zero T
 	if value == zero {
@@ -100,5 +100,5 @@ func OrNull[T comparable](value T) *T {
 	return &value
 }
 
-// Cut keeps at most so many bytes of a text, and no part of a character, which JSON could not hold.
+// Cut shortens text to at most limit bytes. It drops invalid UTF-8, such as half a character, which JSON cannot hold.
 func Cut(text string, limit int) string { return strings.ToValidUTF8(text[:min(len(text), limit)], "") }

@@ -24,7 +24,7 @@ func isHuge(value any) bool {
 	return scientific && (err != nil || power > maxDigits || power < -maxDigits)
 }
 
-// comparesNumbers reports whether a key or a value of a schema can make the library work out a document's numbers.
+// comparesNumbers reports whether a key or a value in a schema can make the library compare a document's numbers.
 func comparesNumbers(value any) bool {
 	_, isNumber := value.(json.Number)
 	return isNumber || value == "integer" || value == "uniqueItems"

@@ -13,11 +13,11 @@ import (
 
 const (
 	location = "urn:turnbook:schema"
-	// maxComplaints keeps an error short enough to read, however much is wrong.
-	maxComplaints = 10
+	// maxMessages keeps an error short enough to read, however much is wrong.
+	maxMessages = 10
 )
 
-// ErrUncheckable means that a document neither matches nor departs from a schema.
+// ErrUncheckable means that it cannot be decided whether a document matches a schema.
 var ErrUncheckable = errors.New("a number in it is too large to check")
 
 // Schema is a compiled JSON Schema.
@@ -29,7 +29,8 @@ type Schema struct {
 // Compile compiles a schema that stands alone: a $ref to a file or a URL is an error.
 func Compile(document json.RawMessage) (*Schema, error) { return compile(document, nil) }
 
-// CompileForeign is for a schema whose author checks documents too. It skips the patterns that RE2 lacks, such as lookaheads.
+// CompileForeign compiles the schema of a server that also checks its own input. Patterns that RE2 cannot compile, such
+// as lookaheads, match everything.
 func CompileForeign(document json.RawMessage) (*Schema, error) {
 	return compile(document, func(pattern string) (jsonschema.Regexp, error) {
 		if compiled, err := regexp.Compile(pattern); err == nil {
@@ -63,7 +64,7 @@ func compile(document json.RawMessage, patterns jsonschema.RegexpEngine) (*Schem
 	return &Schema{compiled, anyIn(value, comparesNumbers)}, nil
 }
 
-// Check names each place where a document departs from the schema.
+// Check returns an error that names the places where a document does not match the schema.
 func (s *Schema) Check(document json.RawMessage) error {
 	value, err := jsonschema.UnmarshalJSON(bytes.NewReader(document))
 	if err != nil {
@@ -80,16 +81,16 @@ func explain(err error) error {
 	if !ok {
 		return err
 	}
-	var complaints []string
+	var messages []string
 	var collect func(*jsonschema.ValidationError)
 	collect = func(e *jsonschema.ValidationError) {
-		if len(e.Causes) == 0 && len(complaints) < maxComplaints {
-			complaints = append(complaints, strings.TrimPrefix(e.Error(), "at '': "))
+		if len(e.Causes) == 0 && len(messages) < maxMessages {
+			messages = append(messages, strings.TrimPrefix(e.Error(), "at '': "))
 		}
 		for _, cause := range e.Causes {
 			collect(cause)
 		}
 	}
 	collect(mismatch)
-	return errors.New(strings.Join(complaints, "; "))
+	return errors.New(strings.Join(messages, "; "))
 }

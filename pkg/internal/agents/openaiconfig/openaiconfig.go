@@ -49,7 +49,9 @@ func Import(document json.RawMessage) (Imported, error) {
 		VaultIDs    []string `json:"vault_ids"`
 	}
 	var fields struct{ Agent map[string]json.RawMessage }
-	if err := cmp.Or(json.Unmarshal(document, &body), json.Unmarshal(document, &fields)); err != nil {
+	bodyErr := json.Unmarshal(document, &body)
+	fieldsErr := json.Unmarshal(document, &fields)
+	if err := cmp.Or(bodyErr, fieldsErr); err != nil {
 		return Imported{}, apierr.Invalid("config", "this is not the JSON body that creates an Agents API session: %s", err)
 	}
 	agent := body.Agent
@@ -102,8 +104,8 @@ func (out *Imported) addServer(listed tool) {
 		return
 	}
 	// A query is a common place for a key.
-	if listed.CredentialID+transport.Authorization+address.RawQuery != "" || len(transport.Headers) > 0 ||
-		address.User != nil {
+	hasCredentials := listed.CredentialID != "" || transport.Authorization != "" || address.User != nil
+	if hasCredentials || len(transport.Headers) > 0 || address.RawQuery != "" {
 		out.warn("the credentials, headers and query of MCP server %q are dropped", name)
 	}
 	address.User = nil
@@ -117,20 +119,17 @@ func (out *Imported) addServer(listed tool) {
 	)
 }
 
-// Export writes an agent as a session config. Targets, approvals and credentials stay behind.
+// Export writes an agent as a session config. It leaves out targets, approvals and credentials.
 func Export(agent config.Agent) map[string]any {
 	type object = map[string]any
 	tools := []object{}
 	for _, offered := range agent.Tools {
-		tools = append(
-			tools,
-			object{
-				"type":        "function",
-				"name":        offered.Name,
-				"description": offered.Description,
-				"parameters":  offered.Parameters,
-			},
-		)
+		tools = append(tools, object{
+			"type":        "function",
+			"name":        offered.Name,
+			"description": offered.Description,
+			"parameters":  offered.Parameters,
+		})
 	}
 	if slices.Contains(agent.Bypass.BuiltinTools, "web_search") {
 		tools = append(tools, object{"type": "web_search"})
