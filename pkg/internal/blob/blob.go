@@ -1,4 +1,4 @@
-// Package blob is the port to storage for what is too large for an item.
+// Package blob is the interface to storage for data that is too large for a database item.
 package blob
 
 import (
@@ -6,7 +6,7 @@ import (
 	"errors"
 )
 
-// ErrNotFound answers a read of a missing blob.
+// ErrNotFound is the error for a read of a missing blob.
 var ErrNotFound = errors.New("no such blob")
 
 // Store holds immutable blobs. A key is made of letters, digits and slashes.

@@ -29,7 +29,7 @@ import (
 )
 
 const (
-	// Timeout bounds one notification's way to a target.
+	// Timeout limits one attempt to send a notification.
 	Timeout = 15 * time.Second
 	// maxBytes fits every kind of target, with room for EventBridge's own fields.
 	maxBytes = 240 << 10
@@ -67,9 +67,11 @@ func (n Notification) encode() (string, error) {
 // Failure is why a target did not take a notification. Any caller may read it, so it holds no address.
 type Failure struct {
 	Reason string
-	Final  bool
-	After  time.Duration
-	// Particular means that the target is up, and may take other notifications.
+	// Final means that sending must not be tried again.
+	Final bool
+	// After is the wait that the target asked for with Retry-After.
+	After time.Duration
+	// Particular means that the failure may concern only this notification: the target is up, and may take others.
 	Particular bool
 }
 
@@ -142,7 +144,8 @@ func (s Sender) post(ctx context.Context, target config.Target, id, body string)
 	}
 	return &Failure{
 		Reason: fmt.Sprintf("the webhook answered HTTP %d", response.StatusCode),
-		Final:  response.StatusCode == http.StatusGone, After: outbound.RetryAfter(response.Header),
+		Final:  response.StatusCode == http.StatusGone,
+		After:  outbound.RetryAfter(response.Header),
 		Particular: slices.Contains([]int{
 			http.StatusBadRequest,
 			http.StatusNotFound,
@@ -165,14 +168,9 @@ func enqueue(ctx context.Context, account aws.Config, queueURL string, n Notific
 }
 
 func putEvent(ctx context.Context, account aws.Config, bus string, n Notification, body string) error {
-	put, err := eventbridge.NewFromConfig(
-		account,
-	).PutEvents(
-		ctx,
-		&eventbridge.PutEventsInput{Entries: []types.PutEventsRequestEntry{{
-			EventBusName: &bus, Source: new("turnbook"), DetailType: &n.Type, Detail: &body,
-		}}},
-	)
+	entry := types.PutEventsRequestEntry{EventBusName: &bus, Source: new("turnbook"), DetailType: &n.Type, Detail: &body}
+	input := &eventbridge.PutEventsInput{Entries: []types.PutEventsRequestEntry{entry}}
+	put, err := eventbridge.NewFromConfig(account).PutEvents(ctx, input)
 	// EventBridge reports a failed entry inside a success.
 	if err == nil && put.FailedEntryCount > 0 {
 		err = &smithy.GenericAPIError{Code: aws.ToString(put.Entries[0].ErrorCode)}

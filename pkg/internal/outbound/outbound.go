@@ -10,7 +10,7 @@ import (
 	"time"
 )
 
-// maxRetryAfter keeps a wild header from parking work for days.
+// maxRetryAfter keeps an unreasonable header from delaying work for days.
 const maxRetryAfter = 24 * time.Hour
 
 // NewTransport returns the transport for such requests. It drops idle connections before any usual server would,
@@ -22,16 +22,15 @@ func NewTransport() http.RoundTripper {
 	return transport
 }
 
-// Watch returns a context whose requests note when they get a connection. Until then, nothing can have been sent.
+// Watch returns a context, and a function that reports whether a request under it has got a connection. Until one has,
+// nothing can have been sent.
 func Watch(ctx context.Context) (_ context.Context, connected func() bool) {
 	var got atomic.Bool
-	return httptrace.WithClientTrace(
-		ctx,
-		&httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { got.Store(true) }},
-	), got.Load
+	trace := &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { got.Store(true) }}
+	return httptrace.WithClientTrace(ctx, trace), got.Load
 }
 
-// Cause prefers the reason for which a context ended to the error that followed from it.
+// Cause returns why ctx ended, if it has, and otherwise the text of err.
 func Cause(ctx context.Context, err error) string {
 	if ctx.Err() != nil {
 		return context.Cause(ctx).Error()
@@ -51,5 +50,6 @@ func RetryAfter(header http.Header) time.Duration {
 	return 0
 }
 
-// NoRedirects is a client's CheckRedirect. A redirect would take credentials to an address that the operator never named.
+// NoRedirects is a CheckRedirect that follows none. A redirect would send credentials to an address that the operator
+// never named.
 func NoRedirects(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }

@@ -1,4 +1,4 @@
-// Package queue is the port for wake-ups.
+// Package queue is the interface for sending and handling wake-ups.
 package queue
 
 import (
@@ -24,7 +24,8 @@ type Sender interface {
 // Handler acts on one wake-up. After an error it may get the wake-up again.
 type Handler func(ctx context.Context, wake session.Wake) error
 
-// Guarded logs a failure, and turns a panic into one, so that a poison session cannot take its neighbours down.
+// Guarded runs the handler and logs its error. A panic becomes an error, so that one bad session cannot stop the others
+// in the process.
 func (h Handler) Guarded(ctx context.Context, wake session.Wake) (err error) {
 	ctx = telemetry.AboutWake(ctx, wake)
 	defer func() {

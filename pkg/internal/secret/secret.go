@@ -81,7 +81,7 @@ func (r *Resolver) Known() (texts []string) {
 	return longestFirst(texts)
 }
 
-// longestFirst has a secret that holds another scrubbed whole.
+// longestFirst sorts secrets so that one which contains another is scrubbed first, and so in full.
 func longestFirst(secrets []string) []string {
 	slices.SortFunc(secrets, func(a, b string) int { return cmp.Or(len(b)-len(a), strings.Compare(a, b)) })
 	return secrets
@@ -128,11 +128,13 @@ func Scrub(text string, secrets []string) string {
 	const minWordLength, minLength = 8, 6
 	for _, whole := range secrets {
 		for word := range strings.FieldsSeq(whole) {
-			if len(word) < minWordLength && word != whole || len(word) < minLength {
+			isShortPart := len(word) < minWordLength && word != whole
+			if isShortPart || len(word) < minLength {
 				continue
 			}
 			quoted, _ := json.Marshal(word)
-			for _, form := range []string{word, string(quoted[1 : len(quoted)-1]), strings.ReplaceAll(word, "/", `\/`), url.QueryEscape(word)} {
+			inJSON := string(quoted[1 : len(quoted)-1])
+			for _, form := range []string{word, inJSON, strings.ReplaceAll(word, "/", `\/`), url.QueryEscape(word)} {
 				text = strings.ReplaceAll(text, form, Redacted)
 			}
 		}

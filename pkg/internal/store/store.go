@@ -1,4 +1,4 @@
-// Package store is the port to a database. It knows items, keys and two indexes, and nothing about sessions.
+// Package store is the interface to a database. It knows items, keys and two indexes, and nothing about sessions.
 package store
 
 import (
@@ -16,15 +16,15 @@ const (
 )
 
 var (
-	// ErrNotFound answers a read of a missing item.
+	// ErrNotFound is the error for a read of a missing item.
 	ErrNotFound = errors.New("no such item")
-	// ErrUnwritable means that the disk took no more.
+	// ErrUnwritable means that the disk refused a write, usually because it is full.
 	ErrUnwritable = errors.New("the data directory cannot be written to; free some space on its disk")
 	// ErrConflict means that a commit lost a race and wrote nothing, or that it is a repeat of one that won.
 	ErrConflict = errors.New("another commit came first")
 )
 
-// Key places an item. The items of a partition are ordered by Sort, bytewise.
+// Key identifies an item. The items of a partition are ordered by Sort, bytewise.
 type Key struct{ Partition, Sort string }
 
 // Item is what a store holds.
@@ -49,7 +49,7 @@ type Write struct {
 	Delete bool
 	// Guarded makes the commit depend on the stored version being Version-1. A missing item has version 0.
 	Guarded bool
-	// Ephemeral means that no Sync need wait for this write, because nothing is lost with it.
+	// Ephemeral means that Sync need not wait for this write to reach the disk, because losing it does no harm.
 	Ephemeral bool
 }
 
@@ -83,7 +83,7 @@ type Record struct {
 // Store is a database. Get and Query are consistent; the indexes behind List and Due may lag.
 type Store interface {
 	Get(ctx context.Context, key Key) (Record, error)
-	// Query may see a commit before an earlier one that is still landing.
+	// Query may return a later commit's items while those of an earlier commit are still being written.
 	Query(ctx context.Context, r Range) ([]Record, error)
 	// Commit applies all of its writes or none.
 	Commit(ctx context.Context, writes ...Write) error
@@ -92,20 +92,20 @@ type Store interface {
 	Due(ctx context.Context, by time.Time) iter.Seq2[Key, error]
 }
 
-// Syncer is a store on a disk of our own, where waiting for that is most of what a commit costs.
+// Syncer is a store on a local disk. Waiting for the disk is most of a commit's cost, so callers may put that off.
 type Syncer interface {
 	// CommitUnsynced is Commit, except that a crash may undo it, with all later ones, until the next Commit or Sync.
 	CommitUnsynced(ctx context.Context, writes ...Write) error
 	Sync(ctx context.Context) error
 }
 
-// Eraser is a store whose files keep what was deleted until it is told to erase that.
+// Eraser is a store whose files keep deleted data until EraseDeleted is called.
 type Eraser interface {
 	EraseDeleted(ctx context.Context) error
 }
 
-// BacklogError is a Syncer's error while it holds commits that its disk will not take. They land if that changes. Meanwhile it
-// takes no more, and no read that began after Since shows them.
+// BacklogError means that a Syncer holds commits in memory that its disk has refused. They are written once the disk
+// accepts them. Until then the store takes no more commits, and no read that began after Since shows them.
 type BacklogError struct {
 	Since time.Time
 	Cause error

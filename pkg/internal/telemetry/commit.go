@@ -11,7 +11,8 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/session"
 )
 
-// overdueRepeats is about five minutes' worth, by default. One or two are usual after a lost message or a long delay.
+// overdueRepeats is how many redeliveries make work overdue: about five minutes, by default. One or two are usual after
+// a lost message or a long delay.
 const overdueRepeats = 3
 
 var endMetrics = map[session.Status]stackspec.Metric{
@@ -20,7 +21,8 @@ var endMetrics = map[session.Status]stackspec.Metric{
 	session.Cancelled: stackspec.TurnsCancelled,
 }
 
-// Committed tells of a decision that has been stored. Only the ledger and the bill are exact: a crash may lose these lines.
+// Committed writes the logs, metrics and spans for a decision that has been stored. A crash may lose them, so only the
+// ledger and the bill are exact.
 func Committed(ctx context.Context, decision *session.Decision) {
 	for _, ev := range decision.Events {
 		ctx := context.WithValue(ctx, subjectKey{}, Subject{Ref: decision.Head.Ref, TurnID: ev.TurnID})
@@ -39,10 +41,7 @@ func Committed(ctx context.Context, decision *session.Decision) {
 		}
 		attrs := []slog.Attr{
 			slog.String("model", posting.Model),
-			Measure(
-				stackspec.InputTokens,
-				float64(posting.Tokens.AllInput()),
-			),
+			Measure(stackspec.InputTokens, float64(posting.Tokens.AllInput())),
 			Measure(stackspec.OutputTokens, float64(*cmp.Or(posting.Tokens.Output, new(int64(0))))),
 		}
 		if posting.Cost != nil {
@@ -83,7 +82,7 @@ func logEvent(ctx context.Context, ev event.Event) {
 		DuplicateOf string `json:"duplicate_of"`
 	}
 	_ = json.Unmarshal(ev.Data, &call)
-	// The name is whatever a model or an agent has said.
+	// The tool's name comes from a model or an agent, so it is logged as content.
 	level := slog.LevelInfo
 	attrs := []slog.Attr{Content("tool", call.Name)}
 	if finishes {
@@ -96,16 +95,14 @@ func logEvent(ctx context.Context, ev event.Event) {
 	slog.LogAttrs(About(ctx, Subject{CallID: call.ID}), level, ev.Type, attrs...)
 }
 
-// WakeSent tells of a wake-up that nobody has acted on for minutes. Batch turns are meant to wait.
+// WakeSent logs a warning if nobody has acted on a wake-up for minutes. It skips batch turns, which are meant to wait.
 func WakeSent(ctx context.Context, wake session.Wake) {
 	if wake.Repeats >= overdueRepeats && !wake.Batch {
 		slog.WarnContext(
 			AboutWake(ctx, wake),
 			"work is overdue",
-			"worker",
-			wake.Worker,
-			"repeats",
-			wake.Repeats,
+			"worker", wake.Worker,
+			"repeats", wake.Repeats,
 			Measure(stackspec.OverdueWork, 1),
 		)
 	}

@@ -30,7 +30,9 @@ type subjectKey struct{}
 // About returns a context whose log lines carry a subject's ids, in addition to those that ctx has.
 func About(ctx context.Context, s Subject) context.Context {
 	known, _ := ctx.Value(subjectKey{}).(Subject)
-	s.Ref, s.TurnID, s.CallID = cmp.Or(s.Ref, known.Ref), cmp.Or(s.TurnID, known.TurnID), cmp.Or(s.CallID, known.CallID)
+	s.Ref = cmp.Or(s.Ref, known.Ref)
+	s.TurnID = cmp.Or(s.TurnID, known.TurnID)
+	s.CallID = cmp.Or(s.CallID, known.CallID)
 	return context.WithValue(ctx, subjectKey{}, s)
 }
 
@@ -102,7 +104,7 @@ func (o LogOptions) replace(_ []string, attr slog.Attr) slog.Attr {
 		if !o.Wire || value == "" {
 			return slog.Attr{}
 		}
-		// It is cut only afterwards, since half of a secret would not be recognised.
+		// Scrub before cutting, since half of a secret would not be recognised.
 		text := o.scrub(string(value))
 		return slog.String(attr.Key, text[:min(len(text), maxContentBytes)])
 	}
@@ -121,7 +123,12 @@ func (h handler) WithAttrs(attrs []slog.Attr) slog.Handler {
 func (h handler) Handle(ctx context.Context, record slog.Record) error {
 	record = record.Clone()
 	subject, _ := ctx.Value(subjectKey{}).(Subject)
-	for _, id := range [][2]string{{"tenant", subject.Tenant}, {"session_id", subject.ID}, {"turn_id", subject.TurnID}, {"call_id", subject.CallID}} {
+	for _, id := range [][2]string{
+		{"tenant", subject.Tenant},
+		{"session_id", subject.ID},
+		{"turn_id", subject.TurnID},
+		{"call_id", subject.CallID},
+	} {
 		if id[1] != "" {
 			record.AddAttrs(slog.String(id[0], id[1]))
 		}
@@ -135,7 +142,8 @@ func (h handler) Handle(ctx context.Context, record slog.Record) error {
 	return h.Handler.Handle(ctx, record)
 }
 
-// declareMetrics gives them no dimensions, since CloudWatch charges for each combination. The line has the ids.
+// declareMetrics marks a line's measures as CloudWatch metrics. They have no dimensions, because CloudWatch charges for
+// each combination. The ids are in the line itself.
 func (h handler) declareMetrics(record *slog.Record) {
 	var metrics []stackspec.Metric
 	for attr := range record.Attrs {

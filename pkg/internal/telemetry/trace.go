@@ -47,7 +47,8 @@ func traceparent(ctx context.Context) string {
 	return header.Get(ParentHeader)
 }
 
-// PlanTurnSpan samples a new turn and chooses its span's ids. Whichever process ends the turn exports that span.
+// PlanTurnSpan decides whether a new turn is traced, and chooses its span's ids. Whichever process ends the turn
+// exports that span.
 func PlanTurnSpan(ctx context.Context, agent config.Agent) session.Span {
 	planned, span := tracer().Start(ctx, "")
 	if !span.IsRecording() {
@@ -63,7 +64,8 @@ func PlanTurnSpan(ctx context.Context, agent config.Agent) session.Span {
 
 type plannedKey struct{}
 
-// IDs is the tracer provider's generator of ids, which gives a turn's span those that were planned.
+// IDs generates trace and span ids. A turn's span gets the ids that PlanTurnSpan chose, and other spans get random
+// ones.
 type IDs struct{}
 
 // NewIDs is for a span with no parent.
@@ -102,10 +104,7 @@ func endTurnSpan(ctx context.Context, head session.Head, turn *session.Turn) con
 			semconv.GenAIRequestModel(turn.Span.Model),
 			semconv.GenAIResponseFinishReasons(turn.StopReason),
 			attribute.String("turnbook.tenant", head.Ref.Tenant),
-			attribute.String(
-				"turnbook.turn.id",
-				turn.ID,
-			),
+			attribute.String("turnbook.turn.id", turn.ID),
 			attribute.String("turnbook.usage.status", string(turn.Usage().Status)),
 		),
 	)
@@ -135,7 +134,7 @@ func start(
 	return ctx, Span{span}
 }
 
-// StartHop begins a model call of our own loop, or a stretch of a provider's own turn.
+// StartHop starts the span of one model call in our own loop, or of one worker's part of a turn that the provider runs.
 func StartHop(ctx context.Context, head *session.Head, agent *config.Agent) (context.Context, Span) {
 	operation := semconv.GenAIOperationNameChat
 	subject := agent.Model
@@ -149,9 +148,7 @@ func StartHop(ctx context.Context, head *session.Head, agent *config.Agent) (con
 		operation.Value.AsString()+" "+subject,
 		trace.SpanKindClient,
 		operation,
-		semconv.GenAIProviderNameKey.String(
-			providerName(*agent),
-		),
+		semconv.GenAIProviderNameKey.String(providerName(*agent)),
 		semconv.GenAIRequestModel(agent.Model),
 		semconv.GenAIConversationID(head.Ref.ID),
 	)
@@ -171,12 +168,13 @@ func StartTool(ctx context.Context, head session.Head, call session.Call) (conte
 	)
 }
 
-// StartFollowUp begins work that a turn has left behind.
+// StartFollowUp starts the span of a turn's background work, such as reading late usage or sending a notification.
 func StartFollowUp(ctx context.Context, turnSpan, name string) (context.Context, Span) {
 	return start(ctx, turnSpan, name, trace.SpanKindClient)
 }
 
-// Used notes the model that served, and the counts that are known. By the conventions, input includes the cache figures.
+// Used records the model that answered, and the token counts that are known. OpenTelemetry's conventions count cached
+// tokens as input too.
 func (s Span) Used(model string, tokens usage.Tokens) {
 	if model != "" {
 		s.span.SetAttributes(semconv.GenAIResponseModel(model))
@@ -185,9 +183,11 @@ func (s Span) Used(model string, tokens usage.Tokens) {
 		tokens.Input = new(tokens.AllInput())
 	}
 	for key, count := range map[attribute.Key]*int64{
-		semconv.GenAIUsageInputTokensKey: tokens.Input, semconv.GenAIUsageOutputTokensKey: tokens.Output,
-		semconv.GenAIUsageCacheReadInputTokensKey: tokens.CacheRead, semconv.GenAIUsageCacheCreationInputTokensKey: tokens.CacheWrite,
-		semconv.GenAIUsageReasoningOutputTokensKey: tokens.Reasoning,
+		semconv.GenAIUsageInputTokensKey:              tokens.Input,
+		semconv.GenAIUsageOutputTokensKey:             tokens.Output,
+		semconv.GenAIUsageCacheReadInputTokensKey:     tokens.CacheRead,
+		semconv.GenAIUsageCacheCreationInputTokensKey: tokens.CacheWrite,
+		semconv.GenAIUsageReasoningOutputTokensKey:    tokens.Reasoning,
 	} {
 		if count != nil {
 			s.span.SetAttributes(key.Int64(*count))

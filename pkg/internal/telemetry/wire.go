@@ -42,18 +42,17 @@ type tap struct{ next http.RoundTripper }
 
 func (t tap) RoundTrip(request *http.Request) (*http.Response, error) {
 	request = request.Clone(request.Context())
-	sent := &copied{}
+	sent := &bodyRecorder{}
 	if request.Body != nil && request.Body != http.NoBody {
-		sent.ReadCloser, request.Body = request.Body, sent
+		sent.ReadCloser = request.Body
+		request.Body = sent
 	}
 	log := func(answer ...any) {
 		address := request.URL.Scheme + "://" + request.URL.Host + request.URL.EscapedPath()
 		slog.InfoContext(request.Context(), "wire", append([]any{
-			"method",
-			request.Method,
+			"method", request.Method,
 			Content("url", address),
-			"request_headers",
-			masked(request.Header),
+			"request_headers", masked(request.Header),
 			Content("request", sent.text(request.Header)),
 		}, answer...)...)
 	}
@@ -62,13 +61,11 @@ func (t tap) RoundTrip(request *http.Request) (*http.Response, error) {
 		log("error", err)
 		return nil, err
 	}
-	received := &copied{ReadCloser: response.Body}
+	received := &bodyRecorder{ReadCloser: response.Body}
 	received.closed = sync.OnceFunc(func() {
 		log(
-			"status",
-			response.StatusCode,
-			"response_headers",
-			masked(response.Header),
+			"status", response.StatusCode,
+			"response_headers", masked(response.Header),
 			Content("response", received.text(request.Header)),
 		)
 	})
@@ -87,8 +84,8 @@ func masked(header http.Header) map[string]string {
 	return shown
 }
 
-// copied keeps the start of a body as it is read.
-type copied struct {
+// bodyRecorder keeps the start of a body as it is read.
+type bodyRecorder struct {
 	io.ReadCloser
 	closed func()
 
@@ -96,7 +93,7 @@ type copied struct {
 	start bytes.Buffer
 }
 
-func (c *copied) Read(p []byte) (int, error) {
+func (c *bodyRecorder) Read(p []byte) (int, error) {
 	n, err := c.ReadCloser.Read(p)
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -106,15 +103,16 @@ func (c *copied) Read(p []byte) (int, error) {
 	return n, err
 }
 
-func (c *copied) Close() error {
+func (c *bodyRecorder) Close() error {
 	if c.closed != nil {
 		defer c.closed()
 	}
 	return c.ReadCloser.Close()
 }
 
-// text leaves out the credentials of the request, which a server may echo. The logger knows only the config's, as written.
-func (c *copied) text(sent http.Header) string {
+// text returns the recorded body without the request's credentials, which a server may echo. The logger scrubs only the
+// config's secrets, and only in the form in which they are stored.
+func (c *bodyRecorder) text(sent http.Header) string {
 	credentials := []string{sent.Get("Authorization"), sent.Get("X-Amz-Security-Token")}
 	if decoded, err := base64.StdEncoding.DecodeString(strings.TrimPrefix(credentials[0], "Basic ")); err == nil {
 		credentials = append(credentials, strings.ReplaceAll(string(decoded), ":", " "))

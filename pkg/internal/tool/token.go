@@ -9,7 +9,8 @@ import (
 
 const tokenPrefix = "tbc_"
 
-// NewCallbackToken makes the credential for one async call's result. It names its tenant, so that it needs no other header.
+// NewCallbackToken makes the credential that an async tool uses to post one call's result. The token includes the
+// tenant, so the request needs no other header.
 func NewCallbackToken(tenant string) (token, hash string) {
 	token = tokenPrefix + strings.ToLower(rand.Text()) + "." + tenant
 	return token, ids.Digest(token)

@@ -1,4 +1,5 @@
-// Package tool is the port to whatever runs a call. Leases, retries, redaction and commits are the tool worker's.
+// Package tool is the interface to the code that runs a call. The tool worker handles leases, retries, redaction and
+// commits.
 package tool
 
 import (
@@ -19,7 +20,7 @@ import (
 type Call struct {
 	Context
 	Tool config.Tool
-	// Server is an MCP tool's.
+	// Server is set for an MCP tool.
 	Server    config.MCPServer
 	Arguments json.RawMessage
 	// Repeat is set from the second attempt on.
@@ -54,21 +55,22 @@ func (c Context) Public(toolName string) public.Call {
 
 // Runner runs one kind of tool.
 type Runner interface {
-	// Prepare does everything that can be done ahead of the call, and nothing that has its effect.
-	// An error that wraps secret.ErrMissing or ErrUnusable ends the call; after any other, it is prepared again later.
+	// Prepare does all the work that can be done before the call, without causing the call's effect. An error that
+	// wraps secret.ErrMissing or ErrUnusable ends the call. After any other error, the call is prepared again later.
 	Prepare(ctx context.Context, call Call) (Prepared, error)
 }
 
-// ErrUnusable means that a tool cannot run until the operator mends something.
+// ErrUnusable means that a tool cannot run until the operator fixes something.
 var ErrUnusable = errors.New("it is not set up")
 
-// Prepared is a call that lacks nothing but to be sent.
+// Prepared is a call that is ready to send.
 type Prepared struct {
 	// Send makes one attempt, and returns soon after ctx ends.
 	Send func(ctx context.Context) session.Attempt
 	// Secrets are what the tool is given, and might echo.
 	Secrets []string
-	// Straggler, if set, tells of an attempt that Send stopped waiting for. It reports false if there is none, or ctx ends first.
+	// Straggler, if set, waits for the late result of an attempt that Send stopped waiting for. It reports false if
+	// there is none, or if ctx ends first.
 	Straggler func(ctx context.Context) (session.Attempt, bool)
 }
 
@@ -87,13 +89,14 @@ func Unknown(cause string) session.Attempt {
 	return session.Attempt{Result: event.UnknownResult(cause)}
 }
 
-// Refused is an attempt that an HTTP status other than 2xx answered.
+// Refused is an attempt that got an HTTP status other than 2xx.
 func Refused(call Call, status int, body string) session.Attempt {
 	if status == http.StatusBadGateway || status == http.StatusGatewayTimeout {
 		return Unknown(fmt.Sprintf("a gateway answered HTTP %d", status))
 	}
 	// To a repeated key, 409 is the usual way to say that the first request is still running.
-	retryable := status >= http.StatusInternalServerError || status == http.StatusConflict && call.Repeat ||
+	stillRunning := status == http.StatusConflict && call.Repeat
+	retryable := stillRunning || status >= http.StatusInternalServerError ||
 		slices.Contains([]int{http.StatusRequestTimeout, http.StatusTooEarly, http.StatusTooManyRequests}, status)
 	return Failed(fmt.Sprintf("HTTP %d: %s", status, body), retryable)
 }

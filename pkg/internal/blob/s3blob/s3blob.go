@@ -52,7 +52,8 @@ func (b *Bucket) Delete(ctx context.Context, key string) error {
 
 // DeleteFolder removes a folder's blobs.
 func (b *Bucket) DeleteFolder(ctx context.Context, folder string) error {
-	for pages := s3.NewListObjectsV2Paginator(b.client, &s3.ListObjectsV2Input{Bucket: b.name, Prefix: new(folder + "/")}); pages.HasMorePages(); {
+	pages := s3.NewListObjectsV2Paginator(b.client, &s3.ListObjectsV2Input{Bucket: b.name, Prefix: new(folder + "/")})
+	for pages.HasMorePages() {
 		page, err := pages.NextPage(ctx)
 		if err != nil {
 			return err

@@ -1,4 +1,5 @@
-// Package memory delivers wake-ups inside one process. Those that die with it are restored from due times.
+// Package memory delivers wake-ups inside one process. Wake-ups that are lost when the process exits are sent again,
+// from the due times in the store.
 package memory
 
 import (
@@ -36,7 +37,7 @@ func (q *Queue) Send(_ context.Context, wakes ...session.Wake) error {
 	return nil
 }
 
-// lane needs q.mu held.
+// lane returns the named lane, and creates it if need be. The caller must hold q.mu.
 func (q *Queue) lane(name session.Lane) *lane {
 	if q.lanes[name] == nil {
 		q.lanes[name] = &lane{arrived: make(chan struct{}, 1)}

@@ -20,8 +20,8 @@ const (
 	// deflatedAttribute takes the place of dataAttribute for data that is long enough to cost another write unit.
 	deflatedAttribute = "z"
 	deflateFrom       = 600
-	// These spread the indexes over partitions, each of which takes 1,000 writes a second. Raising one is safe; lowering
-	// it would strand items.
+	// These spread the indexes over partitions, each of which takes 1,000 writes a second. Raising one is safe.
+	// Lowering one would hide the items in the shards that are no longer read.
 	dueShards  = 16
 	listShards = 4
 )
@@ -53,7 +53,7 @@ func shardOf(key store.Key, shards uint32) int {
 	return int(crc32.ChecksumIEEE([]byte(key.Partition)) % shards)
 }
 
-// listKey puts the shard first, where no list's name has a digit.
+// listKey prefixes a list's name with its shard. No list's name starts with a digit, so the keys cannot clash.
 func listKey(list string, shard int) types.AttributeValue {
 	if shard > 0 {
 		list = strconv.Itoa(shard) + list

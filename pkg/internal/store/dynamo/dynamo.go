@@ -88,7 +88,7 @@ func (s *Store) listShard(ctx context.Context, page store.Page, shard int) ([]st
 		if page.Descending {
 			beyond = " < :after"
 		}
-		condition = condition + " AND " + stackspec.ListOrder + beyond
+		condition += " AND " + stackspec.ListOrder + beyond
 		values[":after"] = text(page.After)
 	}
 	return collect(s.query(ctx, page.Limit, &dynamodb.QueryInput{
@@ -101,7 +101,8 @@ func (s *Store) listShard(ctx context.Context, page store.Page, shard int) ([]st
 	})
 }
 
-// Due yields what is due, shard by shard. The order of shards is random, so that a sweep cut short starves none.
+// Due yields what is due, shard by shard. The shards are read in random order, so that sweeps which run out of time do
+// not always miss the same ones.
 func (s *Store) Due(ctx context.Context, by time.Time) iter.Seq2[store.Key, error] {
 	const pageSize = 500
 	return func(yield func(store.Key, error) bool) {

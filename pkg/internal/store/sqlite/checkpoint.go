@@ -38,8 +38,8 @@ func (s *Store) checkpoint(mode string) error {
 	return nil
 }
 
-// checkpointIfDue follows a transaction. It needs s.mu held.
-func (s *Store) checkpointIfDue(writes []numbered) {
+// checkpointIfDue counts a transaction's writes, and checkpoints if the log has grown large. It needs s.mu held.
+func (s *Store) checkpointIfDue(writes []pendingWrite) {
 	for _, write := range writes {
 		s.loggedBytes += len(write.Data) + loggedPerWrite
 	}

@@ -19,24 +19,25 @@ const (
 	retryAfter = 100 * time.Millisecond
 )
 
-// backlog has the commits that SQLite does not have yet. It gets them in one transaction, with each item as it was last
-// written, so a page that many commits change goes to the log once.
+// backlog holds the commits that are not in SQLite yet. A flush writes them in one transaction, with only the last
+// write of each item, so a page that many commits change goes to the log once.
 type backlog struct {
 	mu sync.Mutex
-	// writes goes by partition, and then by sort key.
-	writes  map[string]map[string]numbered
+	// writes is keyed by partition, and then by sort key.
+	writes  map[string]map[string]pendingWrite
 	commits int64
-	// owed is the last commit that must reach the disk.
-	owed  atomic.Int64
-	timer *time.Timer
-	// stuck is set while SQLite refuses them.
-	stuck   *store.BacklogError
-	triedAt time.Time
+	// mustSync is the number of the last commit that must reach the disk.
+	mustSync atomic.Int64
+	timer    *time.Timer
+	// flushErr is set when SQLite refuses a flush, and cleared by the next flush that succeeds.
+	flushErr *store.BacklogError
+	triedAt  time.Time
 
 	flushing sync.Mutex
 }
 
-type numbered struct {
+// pendingWrite is a write in the backlog, with the number of its commit.
+type pendingWrite struct {
 	store.Write
 	commit int64
 }
@@ -58,8 +59,8 @@ func (s *Store) CommitUnsynced(ctx context.Context, writes ...store.Write) error
 	}
 	b := &s.backlog
 	defer s.lockBacklog()()
-	if b.stuck != nil {
-		return b.stuck
+	if b.flushErr != nil {
+		return b.flushErr
 	}
 	for _, write := range writes {
 		if err := s.checkGuard(write); err != nil {
@@ -68,13 +69,13 @@ func (s *Store) CommitUnsynced(ctx context.Context, writes ...store.Write) error
 	}
 	b.commits++
 	if !ephemeral(writes) {
-		b.owed.Store(b.commits)
+		b.mustSync.Store(b.commits)
 	}
 	for _, write := range writes {
 		if b.writes[write.Partition] == nil {
-			b.writes[write.Partition] = map[string]numbered{}
+			b.writes[write.Partition] = map[string]pendingWrite{}
 		}
-		b.writes[write.Partition][write.Sort] = numbered{write, b.commits}
+		b.writes[write.Partition][write.Sort] = pendingWrite{write, b.commits}
 	}
 	if b.timer == nil {
 		b.timer = time.AfterFunc(flushWithin, func() { _ = s.flush() })
@@ -82,11 +83,11 @@ func (s *Store) CommitUnsynced(ctx context.Context, writes ...store.Write) error
 	return nil
 }
 
-// lockBacklog first tries again to flush one that is stuck, since there may be room by now.
+// lockBacklog locks the backlog. If the last flush failed, it first tries again, since the disk may have room by now.
 func (s *Store) lockBacklog() (unlock func()) {
 	b := &s.backlog
 	b.mu.Lock()
-	if b.stuck != nil {
+	if b.flushErr != nil {
 		b.mu.Unlock()
 		_ = s.flush()
 		b.mu.Lock()
@@ -102,14 +103,20 @@ func (s *Store) checkGuard(write store.Write) (err error) {
 	if !waiting {
 		last.Write, err = s.stored(write.Key)
 	}
-	if err == nil && (last.Delete != (write.Version == 1) || !last.Delete && last.Version != write.Version-1) {
+	if err != nil {
+		return err
+	}
+	exists := !last.Delete
+	mustExist := write.Version != 1
+	if exists != mustExist || exists && last.Version != write.Version-1 {
 		return store.ErrConflict
 	}
-	return err
+	return nil
 }
 
-// waiting returns the backlog's writes in a range. None is shown while it is stuck, since they may never be stored.
-func (s *Store) waiting(r store.Range) (writes []store.Write, _ error) {
+// pendingIn returns the backlog's writes in a range. After a failed flush it returns the error in their place, since
+// they may never be stored.
+func (s *Store) pendingIn(r store.Range) (writes []store.Write, _ error) {
 	b := &s.backlog
 	defer s.lockBacklog()()
 	for sort, write := range b.writes[r.Partition] {
@@ -117,8 +124,8 @@ func (s *Store) waiting(r store.Range) (writes []store.Write, _ error) {
 			writes = append(writes, write.Write)
 		}
 	}
-	if b.stuck != nil && len(writes) > 0 {
-		return nil, b.stuck
+	if b.flushErr != nil && len(writes) > 0 {
+		return nil, b.flushErr
 	}
 	return writes, nil
 }
@@ -138,13 +145,14 @@ func (s *Store) flush() error {
 	defer b.mu.Unlock()
 	if err != nil {
 		b.triedAt = time.Now()
-		b.stuck = &store.BacklogError{
-			Since: cmp.Or(b.stuck, &store.BacklogError{Since: time.Now()}).Since,
-			Cause: explain(err),
+		since := time.Now()
+		if b.flushErr != nil {
+			since = b.flushErr.Since
 		}
-		return b.stuck
+		b.flushErr = &store.BacklogError{Since: since, Cause: explain(err)}
+		return b.flushErr
 	}
-	b.stuck = nil
+	b.flushErr = nil
 	for _, write := range writes {
 		partition := b.writes[write.Partition]
 		if partition[write.Sort].commit == write.commit {
@@ -157,15 +165,15 @@ func (s *Store) flush() error {
 	return nil
 }
 
-func (b *backlog) snapshot() (writes []numbered, _ error) {
+func (b *backlog) snapshot() (writes []pendingWrite, _ error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.timer != nil {
 		b.timer.Stop()
 		b.timer = nil
 	}
-	if b.stuck != nil && time.Since(b.triedAt) < retryAfter {
-		return nil, b.stuck
+	if b.flushErr != nil && time.Since(b.triedAt) < retryAfter {
+		return nil, b.flushErr
 	}
 	for _, partition := range b.writes {
 		writes = slices.AppendSeq(writes, maps.Values(partition))

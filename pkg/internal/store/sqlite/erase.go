@@ -19,7 +19,7 @@ func (s *Store) EraseDeleted(ctx context.Context) error {
 	return s.checkpoint(truncateLog)
 }
 
-// rebuildOnce rewrites a file from a version that neither erased what it deleted nor gave space back.
+// rebuildOnce rewrites a file made by an older version of Turnbook, which did not erase deleted data or free its space.
 func (s *Store) rebuildOnce(ctx context.Context) error {
 	var autoVacuum int
 	if err := s.conn.QueryRowContext(ctx, "PRAGMA auto_vacuum").Scan(&autoVacuum); err != nil || autoVacuum != 0 {

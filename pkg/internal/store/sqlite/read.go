@@ -15,7 +15,7 @@ const duePageSize = 500
 
 // Get reads one item.
 func (s *Store) Get(ctx context.Context, key store.Key) (store.Record, error) {
-	writes, err := s.waiting(store.Range{Partition: key.Partition, From: key.Sort, To: key.Sort})
+	writes, err := s.pendingIn(store.Range{Partition: key.Partition, From: key.Sort, To: key.Sort})
 	var last store.Write
 	if len(writes) > 0 {
 		last = writes[0]
@@ -33,7 +33,7 @@ func recordOf(write store.Write) store.Record {
 	return store.Record{Key: write.Key, Version: write.Version, Data: write.Data}
 }
 
-// stored is an item as SQLite has it, or else a delete.
+// stored returns an item as SQLite has it, ignoring the backlog. A missing item is returned as a delete.
 func (s *Store) stored(key store.Key) (store.Write, error) {
 	if last, known := s.recent.Get(key); known {
 		return last, nil
@@ -55,7 +55,7 @@ func (s *Store) stored(key store.Key) (store.Write, error) {
 
 // Query reads a range of one partition. It looks at the backlog first, so that a flush meanwhile hides nothing.
 func (s *Store) Query(ctx context.Context, r store.Range) ([]store.Record, error) {
-	writes, err := s.waiting(r)
+	writes, err := s.pendingIn(r)
 	if err != nil {
 		return nil, err
 	}
@@ -86,7 +86,7 @@ func (s *Store) Query(ctx context.Context, r store.Range) ([]store.Record, error
 	return records[:min(len(records), r.Limit)], nil
 }
 
-// List reads a page of a list. Like Due, it lags only while the backlog is stuck.
+// List reads a page of a list. Like Due, it misses recent commits only while flushes are failing.
 func (s *Store) List(ctx context.Context, page store.Page) ([]store.Entry, error) {
 	_ = s.flush()
 	beyond := "list_order > ?"
@@ -134,7 +134,8 @@ func direction(descending bool) string {
 	return "ASC"
 }
 
-// selectAll is given limits as ? + 0, since SQLite compiles a statement anew whenever a bare one is bound.
+// selectAll runs a query and returns its rows. Callers write a limit as "? + 0", because SQLite compiles a statement
+// again each time that a bare "?" limit is bound.
 func selectAll[T any](ctx context.Context, s *Store, columns func(*T) []any, query string, args ...any) ([]T, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -144,7 +145,7 @@ func selectAll[T any](ctx context.Context, s *Store, columns func(*T) []any, que
 	return scan(s, columns, query, args...)
 }
 
-// scan needs s.mu held.
+// scan is selectAll for a caller that already holds s.mu.
 func scan[T any](s *Store, columns func(*T) []any, query string, args ...any) ([]T, error) {
 	statement, err := s.prepared(query)
 	if err != nil {

@@ -43,10 +43,12 @@ CREATE INDEX IF NOT EXISTS items_expires ON items (expires) WHERE expires IS NOT
 type Store struct {
 	backlog backlog
 	journal journal
-	// recent has the writes that SQLite last took, and a delete for each item that it was found not to have. It changes only under mu.
+	// recent caches the latest writes to SQLite. An item that is known to be missing is cached as a delete. The cache
+	// changes only under mu.
 	recent *lru.Cache[store.Key, store.Write]
 
-	// With one connection, SQLite needs no file locks and keeps its pages cached. Nothing holds it while the log is synced.
+	// With one connection, SQLite needs no file locks and keeps its pages cached. mu guards that connection, and is not
+	// held while the log is synced.
 	mu         sync.Mutex
 	db         *sql.DB
 	conn       *sql.Conn
@@ -62,7 +64,7 @@ func Open(ctx context.Context, path string) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Store{backlog: backlog{writes: map[string]map[string]numbered{}}, statements: map[string]*sql.Stmt{}}
+	s := &Store{backlog: backlog{writes: map[string]map[string]pendingWrite{}}, statements: map[string]*sql.Stmt{}}
 	s.logPath = path + "-wal"
 	s.journal.sync = syncData
 	s.recent, _ = lru.New[store.Key, store.Write](recentItems)
@@ -145,7 +147,8 @@ func (s *Store) Close() error {
 	return errors.Join(err, s.db.Close())
 }
 
-// prepared needs s.mu held. Statements run without a context, which would cost each a goroutine.
+// prepared returns the cached statement for a query. It needs s.mu held. Statements run with a context that cannot be
+// cancelled, because one that can costs a goroutine for each.
 func (s *Store) prepared(query string) (statement *sql.Stmt, err error) {
 	statement = s.statements[query]
 	if statement == nil {

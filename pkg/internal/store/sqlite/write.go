@@ -12,7 +12,7 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/store"
 )
 
-func (s *Store) transact(writes []numbered) error {
+func (s *Store) transact(writes []pendingWrite) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	err := s.inTransaction(func() error {
@@ -52,18 +52,18 @@ func (s *Store) inTransaction(do func() error) error {
 }
 
 func (s *Store) apply(w store.Write) error {
-	const content = "UPDATE items SET version = ?3, data = ?4 WHERE partition = ?1 AND sort = ?2"
-	const whole = `INSERT INTO items VALUES (?1, ?2, ?3, ?4, ?5, nullif(?6, ''), nullif(?7, ''), ?8) ON CONFLICT DO UPDATE
+	const updateData = "UPDATE items SET version = ?3, data = ?4 WHERE partition = ?1 AND sort = ?2"
+	const upsert = `INSERT INTO items VALUES (?1, ?2, ?3, ?4, ?5, nullif(?6, ''), nullif(?7, ''), ?8) ON CONFLICT DO UPDATE
 		SET version = ?3, data = ?4, due = ?5, list = nullif(?6, ''), list_order = nullif(?7, ''), expires = ?8`
 	switch before, known := s.recent.Peek(w.Key); {
 	case w.Delete:
 		return s.exec("DELETE FROM items WHERE partition = ? AND sort = ?", w.Partition, w.Sort)
 	// SQLite rewrites an index for any column that is set, even to the value that it has.
 	case known && !before.Delete && before.Due.Equal(w.Due) && before.Listing == w.Listing && w.Expires.IsZero():
-		return s.exec(content, w.Partition, w.Sort, w.Version, w.Data)
+		return s.exec(updateData, w.Partition, w.Sort, w.Version, w.Data)
 	default:
 		return s.exec(
-			whole,
+			upsert,
 			w.Partition,
 			w.Sort,
 			w.Version,
@@ -84,17 +84,16 @@ func (s *Store) exec(query string, args ...any) error {
 	return err
 }
 
+// explain wraps the errors of a full or failing disk in store.ErrUnwritable.
 func explain(err error) error {
-	if failed, ok := errors.AsType[*driver.Error](
-		err,
-	); ok &&
-		(failed.Code() == codes.SQLITE_FULL || failed.Code() == codes.SQLITE_IOERR_WRITE) {
+	failed, ok := errors.AsType[*driver.Error](err)
+	if ok && (failed.Code() == codes.SQLITE_FULL || failed.Code() == codes.SQLITE_IOERR_WRITE) {
 		return fmt.Errorf("%w: %w", store.ErrUnwritable, err)
 	}
 	return err
 }
 
-// DropExpired does what DynamoDB's time to live does by itself.
+// DropExpired deletes the items that have expired. On AWS, DynamoDB's time to live does this.
 func (s *Store) DropExpired(_ context.Context, now time.Time) error {
 	if err := s.flush(); err != nil {
 		return err

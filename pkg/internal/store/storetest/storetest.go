@@ -1,4 +1,4 @@
-// Package storetest holds every store, with its blobs, to the same behaviour.
+// Package storetest is the test suite that every store and every blob store must pass.
 package storetest
 
 import (

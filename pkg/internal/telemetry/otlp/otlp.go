@@ -22,8 +22,8 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/telemetry"
 )
 
-// patience bounds what a collector that is down can add to an invocation.
-const patience = 2 * time.Second
+// exportTimeout limits the time that a collector which is down can add to an invocation.
+const exportTimeout = 2 * time.Second
 
 const tracesPath = "/v1/traces"
 
@@ -31,14 +31,14 @@ const tracesPath = "/v1/traces"
 func Start(ctx context.Context, settings config.Telemetry, secrets *secret.Resolver) (flush func(), _ error) {
 	exporting := []otlptracehttp.Option{
 		otlptracehttp.WithRetry(otlptracehttp.RetryConfig{}),
-		otlptracehttp.WithTimeout(patience),
+		otlptracehttp.WithTimeout(exportTimeout),
 	}
 	tracing := []trace.TracerProviderOption{trace.WithIDGenerator(telemetry.IDs{})}
 	switch endpoint := strings.TrimSuffix(settings.TraceEndpoint, "/"); {
 	case endpoint != "":
 		client := &http.Client{
-			Transport:     signed{settings.TraceHeaders, secrets, outbound.NewTransport()},
-			Timeout:       patience,
+			Transport:     headerTransport{settings.TraceHeaders, secrets, outbound.NewTransport()},
+			Timeout:       exportTimeout,
 			CheckRedirect: outbound.NoRedirects,
 		}
 		exporting = append(
@@ -68,7 +68,7 @@ func Start(ctx context.Context, settings config.Telemetry, secrets *secret.Resol
 	otel.SetErrorHandler(otel.ErrorHandlerFunc(dropped))
 	otel.SetTracerProvider(provider)
 	return func() {
-		ctx, cancel := context.WithTimeout(context.Background(), patience)
+		ctx, cancel := context.WithTimeout(context.Background(), exportTimeout)
 		defer cancel()
 		if err := provider.ForceFlush(ctx); err != nil {
 			dropped(err)
@@ -76,15 +76,16 @@ func Start(ctx context.Context, settings config.Telemetry, secrets *secret.Resol
 	}, nil
 }
 
-// signed reads the headers' secrets for each request, so that they can be rotated and never hold up a start.
-type signed struct {
+// headerTransport adds the configured headers. It resolves their secrets for each request, so that they can be rotated
+// and never delay startup.
+type headerTransport struct {
 	headers map[string]secret.Value
 	secrets *secret.Resolver
 	next    http.RoundTripper
 }
 
-func (s signed) RoundTrip(request *http.Request) (*http.Response, error) {
-	headers, _, err := s.secrets.ResolveAll(request.Context(), s.headers)
+func (t headerTransport) RoundTrip(request *http.Request) (*http.Response, error) {
+	headers, _, err := t.secrets.ResolveAll(request.Context(), t.headers)
 	if err != nil {
 		return nil, err
 	}
@@ -92,5 +93,5 @@ func (s signed) RoundTrip(request *http.Request) (*http.Response, error) {
 	for name, value := range headers {
 		request.Header.Set(name, value)
 	}
-	return s.next.RoundTrip(request)
+	return t.next.RoundTrip(request)
 }

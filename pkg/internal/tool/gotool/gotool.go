@@ -25,13 +25,13 @@ import (
 // grace is how long a tool gets to return once its context has ended.
 const grace = 5 * time.Second
 
-// Compiled is what a program has added to Turnbook.
+// Compiled holds the tools and the redactor that a program has added to Turnbook.
 type Compiled struct {
 	tools    map[string]public.Tool
 	Redactor public.Redactor
 }
 
-// Collect sorts a program's extensions, and checks them against the config.
+// Collect separates a program's extensions into tools and a redactor, and checks them against the config.
 func Collect(current *config.Config, extensions ...public.Extension) (Compiled, error) {
 	compiled := Compiled{tools: map[string]public.Tool{}}
 	for _, extension := range extensions {
@@ -53,14 +53,14 @@ func Collect(current *config.Config, extensions ...public.Extension) (Compiled, 
 			return compiled, fmt.Errorf("a %T is not an extension; pass a tool.Tool or a tool.Redactor by value", extension)
 		}
 	}
-	// The key is what makes a function that was compiled without the hook withhold results.
+	// The config must set redact.hook, because that makes a function compiled without the redactor withhold results.
 	if compiled.Redactor != nil && !current.Redact.Hook {
 		return compiled, errors.New("a redactor is compiled in; add redact: {hook: true} to the config")
 	}
 	return compiled, nil
 }
 
-// Covers reports what the config needs and is not compiled in.
+// Covers returns an error if the config needs a tool or a redactor that is not compiled in.
 func (c Compiled) Covers(current *config.Config) error {
 	var problems config.Problems
 	for _, declared := range current.Tools {
@@ -83,12 +83,8 @@ func (c Compiled) Covers(current *config.Config) error {
 // Listings describes the tools, in order of name.
 func (c Compiled) Listings() (listings []config.Listing) {
 	for _, name := range slices.Sorted(maps.Keys(c.tools)) {
-		listings = append(
-			listings,
-			config.Listing{
-				ToolSpec: config.ToolSpec{Name: name, Description: c.tools[name].Description, Parameters: c.tools[name].Parameters},
-			},
-		)
+		spec := config.ToolSpec{Name: name, Description: c.tools[name].Description, Parameters: c.tools[name].Parameters}
+		listings = append(listings, config.Listing{ToolSpec: spec})
 	}
 	return listings
 }
@@ -121,7 +117,7 @@ func (e *execution) send(ctx context.Context) session.Attempt {
 	go func() {
 		attempt := tool.Unknown("the tool panicked")
 		defer func() {
-			// The panic's value may quote a secret, and its stack cannot.
+			// Log only the stack, because the panic's value may contain a secret.
 			if recover() != nil {
 				slog.ErrorContext(ctx, "a Go tool panicked", "tool", e.tool.Name, "stack", string(debug.Stack()))
 			}

@@ -23,7 +23,8 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/tool/output"
 )
 
-// Runner runs Lambda tools. It always waits for the function, since Lambda repeats an asynchronous invocation by itself.
+// Runner runs Lambda tools. It always invokes synchronously, because Lambda retries an asynchronous invocation by
+// itself.
 type Runner struct {
 	Account   outbound.Account
 	Transport http.RoundTripper
@@ -66,7 +67,8 @@ func invoke(ctx context.Context, client *lambda.Client, call tool.Call, ev []byt
 	}
 }
 
-// refusal gives only AWS's code, because its message names our role and account.
+// refusal turns an error from Lambda's API into an attempt. It passes on only AWS's error code, because the message
+// names our role and account.
 func refusal(ctx context.Context, err error) session.Attempt {
 	refused, isRefusal := errors.AsType[smithy.APIError](err)
 	response, answered := errors.AsType[*awshttp.ResponseError](err)
@@ -84,15 +86,16 @@ func refusal(ctx context.Context, err error) session.Attempt {
 	}
 }
 
-// cutShort matches the errors that Lambda reports for a function which crashed, ran out of time or lost its answer.
-var cutShort = regexp.MustCompile(
+// unfinishedError matches the errors that Lambda reports for a function that crashed, timed out or lost its answer.
+var unfinishedError = regexp.MustCompile(
 	`^(Runtime\.(ExitError|OutOfMemory|Unknown)|Sandbox\.|Extension\.|Function\.ResponseSizeTooLarge)`,
 )
 
 func failure(payload []byte) session.Attempt {
 	var failed struct{ ErrorType, ErrorMessage string }
-	if json.Unmarshal(payload, &failed) != nil || cutShort.MatchString(failed.ErrorType) ||
-		failed.ErrorType == "" && strings.Contains(failed.ErrorMessage, "Task timed out") {
+	err := json.Unmarshal(payload, &failed)
+	timedOut := failed.ErrorType == "" && strings.Contains(failed.ErrorMessage, "Task timed out")
+	if err != nil || timedOut || unfinishedError.MatchString(failed.ErrorType) {
 		return tool.Unknown("the function did not finish (" + cmp.Or(failed.ErrorType, "it timed out or crashed") + ")")
 	}
 	return tool.Failed(cmp.Or(failed.ErrorMessage, failed.ErrorType, "The function failed."), false)

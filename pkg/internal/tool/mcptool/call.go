@@ -20,7 +20,7 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/tool/output"
 )
 
-// Prepare connects.
+// Prepare connects to the tool's server, and builds the request.
 func (p *Pool) Prepare(ctx context.Context, call tool.Call) (tool.Prepared, error) {
 	c, err := p.connect(ctx, call.Server, false)
 	// The SDK copies arguments into headers only for a tool that it has listed on this connection.
@@ -45,17 +45,17 @@ func (p *Pool) Prepare(ctx context.Context, call tool.Call) (tool.Prepared, erro
 }
 
 func (c *connection) call(ctx context.Context, call tool.Call, params *mcp.CallToolParams) session.Attempt {
-	if c.life.Err() != nil {
+	if c.lifetime.Err() != nil {
 		return tool.Unreached("the connection to the server had ended")
 	}
-	var noted delivery
+	var trace requestTrace
 	result, err := request(ctx, c, func() (*mcp.CallToolResult, error) {
-		return c.session.CallTool(context.WithValue(ctx, deliveryKey{}, &noted), params)
+		return c.session.CallTool(context.WithValue(ctx, requestTraceKey{}, &trace), params)
 	})
 	if err == nil {
 		return attemptOf(result)
 	}
-	sent, status, after := noted.outcome()
+	sent, status, after := trace.outcome()
 	refused, _ := errors.AsType[*jsonrpc.Error](err)
 	// The SDK uses these codes for a broken connection, and servers the first of them for a time-out.
 	answered := refused != nil && (refused.Code > -32001 || refused.Code < -32005)
@@ -88,7 +88,7 @@ func attemptOf(result *mcp.CallToolResult) session.Attempt {
 	for _, content := range result.Content {
 		pieces = append(pieces, pieceOf(content))
 	}
-	// Where there is content, it says the same.
+	// Structured content repeats the plain content, so it is used only if there is none.
 	if len(pieces) == 0 && result.StructuredContent != nil {
 		structured, _ := plainjson.Marshal(result.StructuredContent)
 		pieces = append(pieces, output.Text(string(structured)))

@@ -49,14 +49,15 @@ func resolve(ctx context.Context, secrets *secret.Resolver, server config.MCPSer
 type connection struct {
 	address
 	session *mcp.ClientSession
-	// life ends with the session.
-	life context.Context
-	end  context.CancelCauseFunc
+	// lifetime is cancelled when the MCP session ends.
+	lifetime context.Context
+	end      context.CancelCauseFunc
 	// busy counts the requests that are still waited for.
 	busy atomic.Int64
 }
 
-// request waits for the SDK only as long as ctx lasts, since the SDK cannot give up on a child that has stopped reading.
+// request runs do, and stops waiting for it when ctx ends. The SDK itself blocks for ever on a child that has stopped
+// reading.
 func request[T any](ctx context.Context, c *connection, do func() (T, error)) (result T, err error) {
 	c.busy.Add(1)
 	defer c.busy.Add(-1)
@@ -77,18 +78,18 @@ func request[T any](ctx context.Context, c *connection, do func() (T, error)) (r
 	}
 }
 
-// close lets the calls that are running finish, and then gives the server a moment to go by itself.
+// close waits for running calls to finish, and then gives the server closeGrace to exit by itself.
 func (c *connection) close() {
 	for c.busy.Load() > 0 {
 		time.Sleep(100 * time.Millisecond)
 	}
 	defer time.AfterFunc(closeGrace, func() { c.end(nil) }).Stop()
 	_ = c.session.Close()
-	<-c.life.Done()
+	<-c.lifetime.Done()
 }
 
-// failure says why a server could not be used, in words of our own: anybody with a key may read them, so they hold no
-// address and nothing that the server wrote.
+// failure says why a server could not be used. Anybody with a key may read the reason, so it holds no address and
+// nothing that the server wrote.
 type failure struct {
 	reason string
 	status int
@@ -101,11 +102,9 @@ func (a address) dial(transport http.RoundTripper) (*connection, error) {
 		return a.dialAs(a.Transport, transport)
 	}
 	c, err := a.dialAs(config.StreamableHTTP, transport)
-	// This is how the specification says to tell a server that speaks only the older transport.
-	if failed, ok := errors.AsType[*failure](
-		err,
-	); ok &&
-		slices.Contains([]int{http.StatusBadRequest, http.StatusNotFound, http.StatusMethodNotAllowed}, failed.status) {
+	// The MCP specification says to detect a server that has only the older transport by these statuses.
+	legacyStatuses := []int{http.StatusBadRequest, http.StatusNotFound, http.StatusMethodNotAllowed}
+	if failed, ok := errors.AsType[*failure](err); ok && slices.Contains(legacyStatuses, failed.status) {
 		if legacy, legacyErr := a.dialAs(config.LegacySSE, transport); legacyErr == nil {
 			return legacy, nil
 		}
@@ -115,7 +114,7 @@ func (a address) dial(transport http.RoundTripper) (*connection, error) {
 
 func (a address) dialAs(kind string, transport http.RoundTripper) (*connection, error) {
 	a.Transport = kind
-	life, end := context.WithCancelCause(context.Background())
+	lifetime, end := context.WithCancelCause(context.Background())
 	defer time.AfterFunc(connectTimeout, func() { end(context.DeadlineExceeded) }).Stop()
 
 	var via mcp.Transport
@@ -125,22 +124,22 @@ func (a address) dialAs(kind string, transport http.RoundTripper) (*connection, 
 	kill := func() {}
 	switch kind {
 	case config.Stdio:
-		command := child.Command(life, a.Command, a.settings)
+		command := child.Command(lifetime, a.Command, a.settings)
 		command.Stderr = &stderr
 		via = &mcp.CommandTransport{Command: command, TerminateDuration: time.Second}
 		kill = func() { _ = child.Kill(command) }
 	case config.LegacySSE:
 		via = &mcp.SSEClientTransport{Endpoint: a.URL, HTTPClient: client}
 	default:
-		// A standing stream would not survive Lambda's freeze.
+		// A stream that stays open would break when Lambda freezes the process.
 		via = &mcp.StreamableClientTransport{Endpoint: a.URL, HTTPClient: client, DisableStandaloneSSE: true}
 	}
 	// With no capabilities, a server can ask for nothing. A multi-round trip would send the call again.
 	session, err := mcp.NewClient(&mcp.Implementation{Name: "turnbook", Version: "1"}, &mcp.ClientOptions{
 		Capabilities: &mcp.ClientCapabilities{}, MultiRoundTrip: &mcp.MultiRoundTripOptions{Disabled: true},
-	}).Connect(life, via, nil)
+	}).Connect(lifetime, via, nil)
 	if err != nil {
-		err = a.explain(life, err, int(server.lastStatus.Load()), stderr.String())
+		err = a.explain(lifetime, err, int(server.lastStatus.Load()), stderr.String())
 		end(nil)
 		kill()
 		return nil, err
@@ -150,10 +149,10 @@ func (a address) dialAs(kind string, transport http.RoundTripper) (*connection, 
 		end(nil)
 		kill()
 	}()
-	return &connection{address: a, session: session, life: life, end: end}, nil
+	return &connection{address: a, session: session, lifetime: lifetime, end: end}, nil
 }
 
-// explain logs an error for the operator, and words it for everybody else.
+// explain logs the error's details for the operator, and returns a failure that is safe to show to anybody.
 func (a address) explain(ctx context.Context, err error, status int, stderr string) *failure {
 	detail := err.Error()
 	// A URL's query is a common place for a key.
@@ -163,10 +162,8 @@ func (a address) explain(ctx context.Context, err error, status int, stderr stri
 	slog.WarnContext(
 		ctx,
 		"an MCP server failed",
-		"server",
-		a.Name,
-		"status",
-		status,
+		"server", a.Name,
+		"status", status,
 		telemetry.Content("message", secret.Scrub(detail, a.secrets)),
 		telemetry.Content("stderr", secret.Scrub(stderr, a.secrets)),
 	)

@@ -17,7 +17,7 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/secret"
 )
 
-// The limits of a catalogue, all of which each turn's definition may hold.
+// These limit a server's tool list, because each turn's pinned definition may hold all of it.
 const (
 	maxTools          = 1000
 	maxCatalogueBytes = 4 << 20
@@ -44,14 +44,12 @@ func (p *Pool) List(ctx context.Context, server config.MCPServer, reconnect bool
 func (c *connection) list(ctx context.Context) ([]config.Listing, error) {
 	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
 	defer cancel()
-	var noted delivery
-	listings, err := request(
-		ctx,
-		c,
-		func() ([]config.Listing, error) { return c.readPages(context.WithValue(ctx, deliveryKey{}, &noted)) },
-	)
+	var trace requestTrace
+	listings, err := request(ctx, c, func() ([]config.Listing, error) {
+		return c.readPages(context.WithValue(ctx, requestTraceKey{}, &trace))
+	})
 	if err != nil && !errors.Is(err, errTooMany) {
-		_, status, _ := noted.outcome()
+		_, status, _ := trace.outcome()
 		return nil, c.explain(ctx, err, status, "")
 	}
 	return listings, err
@@ -72,7 +70,7 @@ func (c *connection) readPages(ctx context.Context) (listings []config.Listing, 
 		}
 		listings = append(listings, listing)
 	}
-	// A steady order keeps a provider's session and its prompt cache.
+	// A stable order keeps the provider session and its prompt cache valid.
 	slices.SortStableFunc(listings, func(a, b config.Listing) int { return cmp.Compare(a.Name, b.Name) })
 	return listings, nil
 }

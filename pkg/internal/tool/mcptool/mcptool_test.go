@@ -17,7 +17,8 @@ import (
 
 // deaf greets a client, and then never reads again.
 const deaf = `read line; echo '{"jsonrpc":"2.0","id":1,"error":{"code":-32601,"message":"no"}}'
-read line; echo '{"jsonrpc":"2.0","id":2,"result":{"protocolVersion":"2025-06-18","capabilities":{},"serverInfo":{"name":"deaf","version":"1"}}}'
+read line; echo '{"jsonrpc":"2.0","id":2,"result":{"protocolVersion":"2025-06-18","capabilities":{},` +
+	`"serverInfo":{"name":"deaf","version":"1"}}}'
 trap '' TERM; sleep 600`
 
 func TestAChildThatStopsReadingHoldsUpNoCallAndIsReplaced(t *testing.T) {
@@ -39,5 +40,5 @@ func TestAChildThatStopsReadingHoldsUpNoCallAndIsReplaced(t *testing.T) {
 	_, err = pool.List(ctx, server, false)
 	require.ErrorContains(t, err, "no answer")
 	assert.Empty(t, pool.open)
-	<-stuck.life.Done()
+	<-stuck.lifetime.Done()
 }

@@ -16,22 +16,23 @@ import (
 
 var errOtherOrigin = errors.New("the server sent Turnbook to another address than its url, which was refused")
 
-// origin is the HTTP transport to one server. It adds the headers, and takes them nowhere else.
+// origin is the HTTP transport to one server. It adds the configured headers, and refuses requests to any other origin
+// so that they cannot leak.
 type origin struct {
 	address
 	next       http.RoundTripper
 	lastStatus atomic.Int64
 }
 
-// delivery is what became of the request that carried a call, which the SDK's errors do not say.
-type delivery struct {
+// requestTrace records what happened to the HTTP request that carried a call. The SDK's errors do not say.
+type requestTrace struct {
 	mu        sync.Mutex
 	connected func() bool
 	status    int
 	after     time.Duration
 }
 
-type deliveryKey struct{}
+type requestTraceKey struct{}
 
 func (o *origin) RoundTrip(request *http.Request) (*http.Response, error) {
 	if own, err := url.Parse(o.URL); err != nil || own.Scheme != request.URL.Scheme || own.Host != request.URL.Host {
@@ -43,8 +44,8 @@ func (o *origin) RoundTrip(request *http.Request) (*http.Response, error) {
 		request.Header.Set(name, value)
 	}
 	// Later requests under the same context resume the call's stream, or cancel it.
-	noted, _ := ctx.Value(deliveryKey{}).(*delivery)
-	carries := noted != nil && noted.begin(connected)
+	trace, _ := ctx.Value(requestTraceKey{}).(*requestTrace)
+	isFirst := trace != nil && trace.begin(connected)
 
 	response, err := o.next.RoundTrip(request)
 	if err != nil {
@@ -53,8 +54,8 @@ func (o *origin) RoundTrip(request *http.Request) (*http.Response, error) {
 	if request.Method != http.MethodDelete {
 		o.lastStatus.Store(int64(response.StatusCode))
 	}
-	if carries {
-		noted.end(response)
+	if isFirst {
+		trace.end(response)
 	}
 	// The SDK bounds each event of a stream, and nothing else.
 	if response.StatusCode/100 != 2 || !strings.HasPrefix(response.Header.Get("Content-Type"), "text/event-stream") {
@@ -63,25 +64,25 @@ func (o *origin) RoundTrip(request *http.Request) (*http.Response, error) {
 	return response, nil
 }
 
-func (d *delivery) begin(connected func() bool) (first bool) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	first = d.connected == nil
+func (t *requestTrace) begin(connected func() bool) (first bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	first = t.connected == nil
 	if first {
-		d.connected = connected
+		t.connected = connected
 	}
 	return first
 }
 
-func (d *delivery) end(response *http.Response) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	d.status = response.StatusCode
-	d.after = outbound.RetryAfter(response.Header)
+func (t *requestTrace) end(response *http.Response) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.status = response.StatusCode
+	t.after = outbound.RetryAfter(response.Header)
 }
 
-func (d *delivery) outcome() (sent bool, status int, after time.Duration) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	return d.connected != nil && d.connected(), d.status, d.after
+func (t *requestTrace) outcome() (sent bool, status int, after time.Duration) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.connected != nil && t.connected(), t.status, t.after
 }

@@ -35,9 +35,9 @@ func NewPool(secrets *secret.Resolver, transport http.RoundTripper) *Pool {
 	return &Pool{secrets: secrets, transport: transport, open: map[string]*connection{}}
 }
 
-// connect returns a connection that has just shown itself alive, so that a server's restart costs no call its outcome.
-// An error is a *failure, unless a secret could not be read.
-func (p *Pool) connect(ctx context.Context, server config.MCPServer, anew bool) (*connection, error) {
+// connect returns a connection that was just checked or made, so that a server's restart does not leave a call with an
+// unknown outcome. An error is a *failure, unless a secret could not be read.
+func (p *Pool) connect(ctx context.Context, server config.MCPServer, reconnect bool) (*connection, error) {
 	resolved, err := resolve(ctx, p.secrets, server)
 	if err != nil {
 		return nil, err
@@ -46,7 +46,7 @@ func (p *Pool) connect(ctx context.Context, server config.MCPServer, anew bool) 
 	p.mu.Lock()
 	known := p.open[source]
 	p.mu.Unlock()
-	if known != nil && !anew && slices.Equal(known.secrets, resolved.secrets) && known.alive(ctx) {
+	if known != nil && !reconnect && slices.Equal(known.secrets, resolved.secrets) && known.alive(ctx) {
 		return known, nil
 	}
 	dialed, err, _ := p.dialing.Do(source, func() (any, error) {
@@ -87,10 +87,11 @@ func (p *Pool) Close() {
 	p.closing.Wait()
 }
 
-// alive does not ping a child, which may answer one request at a time, and whose exit is seen anyway.
+// alive reports whether a connection still works. A child process is not pinged: it may answer only one request at a
+// time, and its exit is noticed anyway.
 func (c *connection) alive(ctx context.Context) bool {
-	if c.life.Err() != nil || c.Transport == config.Stdio {
-		return c.life.Err() == nil
+	if c.lifetime.Err() != nil || c.Transport == config.Stdio {
+		return c.lifetime.Err() == nil
 	}
 	// From this version of the protocol on, there is no session to lose.
 	if c.session.InitializeResult().ProtocolVersion >= "2026-07-28" && c.Transport == config.StreamableHTTP {

@@ -21,7 +21,8 @@ import (
 const (
 	// MaxBytes is where a result is cut.
 	MaxBytes = 4 << 20
-	// ReadBytes is how much of a larger one to read, so that redaction sees the whole of whatever the cut runs through.
+	// ReadBytes is how much of a larger result to read. The extra bytes let redaction match a secret that spans the
+	// cut.
 	ReadBytes = MaxBytes + 64<<10
 	// BodyBytes is ReadBytes for a body that may hold its files in base64.
 	BodyBytes = ReadBytes * 4 / 3
@@ -62,14 +63,13 @@ func partType(mediaType string) string {
 // Body reads an HTTP tool's answer: a file, a list of blocks with a file among them, or else text.
 func Body(contentType string, body []byte) []Piece {
 	mediaType, parameters, _ := mime.ParseMediaType(contentType)
-	if encoding, _ := charset.Lookup(
-		parameters["charset"],
-	); encoding != nil && partType(mediaType) != event.ImagePart &&
-		mediaType != "application/pdf" {
+	encoding, _ := charset.Lookup(parameters["charset"])
+	isBinary := partType(mediaType) == event.ImagePart || mediaType == "application/pdf"
+	isText := strings.HasPrefix(mediaType, "text/") || strings.HasSuffix(mediaType, "json")
+	switch {
+	case encoding != nil && !isBinary:
 		body, _ = encoding.NewDecoder().Bytes(body)
-	} else if isText := strings.HasPrefix(mediaType, "text/") ||
-		strings.HasSuffix(mediaType, "json"); !isText &&
-		(partType(mediaType) != "" || !utf8.Valid(body)) {
+	case !isText && (partType(mediaType) != "" || !utf8.Valid(body)):
 		return []Piece{File(mediaType, body)}
 	}
 	if pieces, files := blocks(body); files {
@@ -90,7 +90,8 @@ func Value(value json.RawMessage) []Piece {
 	return []Piece{Text(string(value))}
 }
 
-// blocks returns nil for a list that only happens to hold objects with a type, such as a list of transactions.
+// blocks parses a list of content blocks, and reports whether any is a file. It returns nil for a list that only
+// happens to hold objects with a type, such as a list of transactions.
 func blocks(value []byte) (pieces []Piece, files bool) {
 	var list []json.RawMessage
 	if plainjson.CheckDepth(value) != nil || json.Unmarshal(bytes.ToValidUTF8(value, []byte("\uFFFD")), &list) != nil {
@@ -112,7 +113,8 @@ func blocks(value []byte) (pieces []Piece, files bool) {
 		_ = json.Unmarshal(block.Source, &source)
 		data, notBase64 := base64.StdEncoding.DecodeString(source.Data)
 		piece := Piece{Part: event.Part{Type: block.Type}, Other: encoded}
-		switch isFile := event.MediaTypes[block.Type] != nil && source.Data != "" && source.MediaType != ""; {
+		isFile := event.MediaTypes[block.Type] != nil && source.Data != "" && source.MediaType != ""
+		switch {
 		case block.Type == event.TextPart && len(fields) == 1:
 			// An empty text is stored like this, but it is no sign that the list is of blocks.
 			pieces = append(pieces, Text(""))
@@ -142,7 +144,7 @@ func blocks(value []byte) (pieces []Piece, files bool) {
 func Join(outcome event.Outcome, pieces ...Piece) event.Result {
 	result := event.Result{Outcome: outcome}
 	texts := make([]string, len(pieces))
-	rich := slices.ContainsFunc(
+	needsBlocks := slices.ContainsFunc(
 		pieces,
 		func(piece Piece) bool { return piece.Type != event.TextPart || piece.Other != nil },
 	)
@@ -154,7 +156,8 @@ func Join(outcome event.Outcome, pieces ...Piece) event.Result {
 		case piece.Type != event.TextPart:
 			texts[i] = "[" + piece.Type + "]"
 		}
-		if block := piece.Other; rich {
+		if needsBlocks {
+			block := piece.Other
 			if block == nil {
 				block, _ = plainjson.Marshal(piece.Part)
 			}
@@ -170,10 +173,9 @@ func Split(result event.Result) (pieces []Piece) {
 	for _, block := range result.Blocks {
 		var piece Piece
 		_ = json.Unmarshal(block, &piece.Part)
-		if plain, _ := plainjson.Marshal(
-			piece.Part,
-		); !bytes.Equal(plain, block) ||
-			piece.Type != event.TextPart && !piece.IsAttachment() {
+		plain, _ := plainjson.Marshal(piece.Part)
+		isKnownType := piece.Type == event.TextPart || piece.IsAttachment()
+		if !isKnownType || !bytes.Equal(plain, block) {
 			piece = Piece{Part: event.Part{Type: piece.Type}, Other: block}
 		}
 		pieces = append(pieces, piece)
@@ -187,16 +189,8 @@ func Split(result event.Result) (pieces []Piece) {
 // Size is the number of bytes that count toward the limit.
 func Size(pieces ...Piece) (size int) {
 	for _, piece := range pieces {
-		size += len(
-			piece.Text,
-		) + len(
-			piece.Other,
-		) + base64.StdEncoding.DecodedLen(
-			len(piece.Data),
-		) - strings.Count(
-			piece.Data,
-			"=",
-		)
+		fileBytes := base64.StdEncoding.DecodedLen(len(piece.Data)) - strings.Count(piece.Data, "=")
+		size += len(piece.Text) + len(piece.Other) + fileBytes
 	}
 	return size
 }
@@ -207,7 +201,7 @@ func Cut(pieces []Piece, room int) (kept []Piece) {
 		switch size := Size(piece); {
 		case size <= room:
 			kept = append(kept, piece)
-			room = room - size
+			room -= size
 		case piece.Text != "":
 			return append(kept, Text(plainjson.Cut(piece.Text, max(room, 0))))
 		}

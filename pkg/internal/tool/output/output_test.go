@@ -14,7 +14,8 @@ func FuzzBody(f *testing.F) {
 	f.Add(
 		"application/json",
 		[]byte(
-			`[{"type": "text", "text": "é"}, {"type": "image", "source": {"media_type": "image/png", "data": "AAAA"}}, {"type": "x"}]`,
+			`[{"type": "text", "text": "é"}, `+
+				`{"type": "image", "source": {"media_type": "image/png", "data": "AAAA"}}, {"type": "x"}]`,
 		),
 		uint16(3),
 	)

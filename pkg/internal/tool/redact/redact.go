@@ -1,4 +1,5 @@
-// Package redact makes a tool's result fit for the ledger and the model. Every result passes through it, and it fails closed.
+// Package redact removes secrets from a tool's result, and limits its size, before the ledger or the model gets it.
+// Every result passes through it. A result that cannot be redacted is withheld.
 package redact
 
 import (
@@ -29,14 +30,16 @@ type Filter struct {
 	Redactor tool.Redactor
 }
 
-// Apply takes out the secrets that the tool was given, and what the patterns and the hook find. It then cuts what is too large.
+// Apply removes the secrets that the tool was given, and whatever the patterns and the hook find. It then cuts a result
+// that is too large.
 func (f Filter) Apply(ctx context.Context, call tool.Call, result event.Result, secrets ...string) event.Result {
 	pieces := output.Split(result)
 	oversized := output.Size(pieces...) > output.MaxBytes
 	if oversized {
 		pieces = output.Cut(pieces, output.ReadBytes)
 	}
-	// What lies past the limit is read only as context. It goes, even if redaction makes room for it.
+	// The bytes past the limit are read only so that patterns can match across it. They are dropped even if redaction
+	// makes room for them.
 	excess := max(0, output.Size(pieces...)-output.MaxBytes)
 
 	clean := func(text string) string {
@@ -59,16 +62,16 @@ func (f Filter) Apply(ctx context.Context, call tool.Call, result event.Result, 
 	}
 	if f.Hook {
 		var err error
-		pieces, err = f.hooked(ctx, call, pieces)
+		pieces, err = f.runHook(ctx, call, pieces)
 		if err != nil {
 			slog.ErrorContext(
 				telemetry.About(ctx, telemetry.Subject{CallID: call.ID}),
 				"a tool's result was withheld",
-				"cause",
-				err,
+				"cause", err,
 			)
 			return event.Result{Outcome: result.Outcome, Withheld: true, Output: fmt.Sprintf(
-				"The call ended as %s, but its result is withheld because it could not be redacted. Do not repeat the call to see it.",
+				"The call ended as %s, but its result is withheld because it could not be redacted. "+
+					"Do not repeat the call to see it.",
 				result.Outcome,
 			)}
 		}
@@ -79,8 +82,8 @@ func (f Filter) Apply(ctx context.Context, call tool.Call, result event.Result, 
 	return output.Join(result.Outcome, pieces...)
 }
 
-// hooked never passes on the hook's own error or panic, which may quote the result.
-func (f Filter) hooked(ctx context.Context, call tool.Call, pieces []output.Piece) ([]output.Piece, error) {
+// runHook runs the Go redactor. It never passes on the hook's own error or panic, which may quote the result.
+func (f Filter) runHook(ctx context.Context, call tool.Call, pieces []output.Piece) ([]output.Piece, error) {
 	if f.Redactor == nil {
 		return nil, errors.New("the config sets redact.hook, but this function was compiled without one; pass it to Start")
 	}
@@ -92,7 +95,7 @@ func (f Filter) hooked(ctx context.Context, call tool.Call, pieces []output.Piec
 			_ = recover()
 			close(redacted)
 		}()
-		if result, err := f.Redactor(ctx, call, public(pieces)); err == nil {
+		if result, err := f.Redactor(ctx, call, publicResult(pieces)); err == nil {
 			redacted <- &result
 		}
 	}()
@@ -107,7 +110,7 @@ func (f Filter) hooked(ctx context.Context, call tool.Call, pieces []output.Piec
 	}
 }
 
-func public(pieces []output.Piece) (result tool.Result) {
+func publicResult(pieces []output.Piece) (result tool.Result) {
 	var texts []string
 	for _, piece := range pieces {
 		if piece.IsAttachment() {
