@@ -77,7 +77,7 @@ func synth(o options) error {
 	return writePlain(*app.Outdir(), *stack.TemplateFile(), o.plainDir)
 }
 
-// closeJSII does not wait for ever, since Node can hang on its way out, when the work is done.
+// closeJSII stops CDK's Node process. It waits only a while, because Node can hang as it exits, after the work is done.
 func closeJSII() {
 	closed := make(chan struct{})
 	go func() {

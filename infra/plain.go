@@ -23,7 +23,8 @@ func plainSynthesizer() awscdk.IStackSynthesizer {
 // writePlain copies the template out of a cloud assembly, and zips each function under the name that it has there.
 func writePlain(assembly, templateFile, dir string) error {
 	assets, err := filepath.Glob(filepath.Join(assembly, "asset.*"))
-	if err = errors.Join(err, os.MkdirAll(dir, 0o755)); err != nil {
+	mkdirErr := os.MkdirAll(dir, 0o755)
+	if err := errors.Join(err, mkdirErr); err != nil {
 		return err
 	}
 	for _, asset := range assets {
@@ -32,10 +33,8 @@ func writePlain(assembly, templateFile, dir string) error {
 				"a plain template cannot hold a container image; ship the child's files without a Dockerfile, or use make deploy",
 			)
 		}
-		if err := zipFolder(
-			asset,
-			filepath.Join(dir, strings.TrimPrefix(filepath.Base(asset), "asset.")+".zip"),
-		); err != nil {
+		name := strings.TrimPrefix(filepath.Base(asset), "asset.") + ".zip"
+		if err := zipFolder(asset, filepath.Join(dir, name)); err != nil {
 			return err
 		}
 	}

@@ -114,7 +114,8 @@ func TestTheStack(t *testing.T) {
 			function, recursion string
 			batchSize           float64
 		}{
-			"Intake": {"Intake", "Terminate", 10}, "Stream": {"Stream", "Allow", 10}, "Tool": {"Tool", "Allow", 1}, "Usage": {"Reconcile", "Allow", 10},
+			"Intake": {"Intake", "Terminate", 10}, "Stream": {"Stream", "Allow", 10},
+			"Tool": {"Tool", "Allow", 1}, "Usage": {"Reconcile", "Allow", 10},
 			"Notify": {"Notify", "Allow", 10},
 		} {
 			queueID, queue := queues.named(t, queueName+"Queue")
@@ -156,7 +157,8 @@ func TestTheStack(t *testing.T) {
 		require.NoError(t, err)
 		_, dashboard := find(template, "AWS::CloudWatch::Dashboard").named(t, "Dashboard")
 		for id := range alarms {
-			kind := regexp.MustCompile(`^Turnbook(?:Intake|Stream|Tool|Usage|Notify|Reconcile)?(\w+)Alarm`).FindStringSubmatch(id)[1]
+			pattern := regexp.MustCompile(`^Turnbook(?:Intake|Stream|Tool|Usage|Notify|Reconcile)?(\w+)Alarm`)
+			kind := pattern.FindStringSubmatch(id)[1]
 			assert.Contains(t, string(runbook), "### "+kind+"\n")
 			assert.Contains(t, text(dashboard), id)
 		}
@@ -191,7 +193,9 @@ func TestTheStack(t *testing.T) {
 
 	t.Run("lets each function read only its own secrets", func(t *testing.T) {
 		secrets := []string{"OperatorKey", "secret:turnbook/openai-key-??????", "secret:turnbook/shop-auth-??????"}
-		for name, own := range map[string]string{"Intake": secrets[0], "Stream": secrets[1], "Reconcile": secrets[1], "Tool": secrets[2], "Notify": ""} {
+		for name, own := range map[string]string{
+			"Intake": secrets[0], "Stream": secrets[1], "Reconcile": secrets[1], "Tool": secrets[2], "Notify": "",
+		} {
 			_, policy := policies.named(t, name+"Role")
 			for _, secret := range secrets {
 				assert.Equal(t, secret == own, strings.Contains(text(policy), secret), "%s and %s", name, secret)
@@ -222,7 +226,8 @@ func TestCdkNagFindsOnlyWhatIsAccepted(t *testing.T) {
 
 	// Each finding must start with one of these, and each of these must be found.
 	accepted := map[string]string{
-		"AwsSolutions-APIG1:":                         "access logs need the account's one API Gateway role, which is not ours to set",
+		"AwsSolutions-APIG1:": "access logs need the account's one API Gateway role, " +
+			"which is not ours to set",
 		"AwsSolutions-APIG6:":                         "so do execution logs",
 		"AwsSolutions-APIG2:":                         "the intake function validates requests",
 		"AwsSolutions-APIG3:":                         "a web ACL is the operator's choice, and has a monthly cost",
@@ -235,7 +240,8 @@ func TestCdkNagFindsOnlyWhatIsAccepted(t *testing.T) {
 	annotations := assertions.Annotations_FromStack(stack)
 	fromNag := assertions.Match_StringLikeRegexp(new("AwsSolutions"))
 	found := map[string]bool{}
-	for _, finding := range slices.Concat(*annotations.FindError(new("*"), fromNag), *annotations.FindWarning(new("*"), fromNag)) {
+	findings := slices.Concat(*annotations.FindError(new("*"), fromNag), *annotations.FindWarning(new("*"), fromNag))
+	for _, finding := range findings {
 		message := finding.Entry.Data.(string)
 		known := false
 		for prefix := range accepted {
@@ -312,7 +318,8 @@ tools:
 	for grant, holder := range map[string]string{
 		`"Action":"lambda:InvokeFunction","Effect":"Allow","Resource":["` + function + `",{"Fn::Join"`: "Tool",
 		`:function:track"`: "Tool", "docs-key": "Tool", "off-key": "",
-		"hook-key": "Notify", `:sqs:eu-west-1:222222222222:replies.fifo"`: "Notify", `:event-bus/orders"`: "Notify", "events:PutEvents": "Notify",
+		"hook-key": "Notify", `:sqs:eu-west-1:222222222222:replies.fifo"`: "Notify",
+		`:event-bus/orders"`: "Notify", "events:PutEvents": "Notify",
 	} {
 		for _, name := range []string{"Intake", "Stream", "Tool", "Notify", "Reconcile"} {
 			_, policy := policies.named(t, name+"Role")

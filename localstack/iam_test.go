@@ -27,7 +27,8 @@ import (
 // access is an action on a resource. In a grant, the resource may hold wildcards.
 type access struct{ action, resource string }
 
-// role stands between one function and the emulator, which enforces no IAM, and refuses what the template does not grant.
+// role stands between one function and the emulator, which enforces no IAM, and refuses what the template does not
+// grant.
 type role struct {
 	endpoint string
 	grants   []access

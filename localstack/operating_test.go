@@ -315,7 +315,9 @@ func (s *suite) metricsAreInTheNamespace(t *testing.T) {
 			}
 		}
 	}
-	for _, name := range []string{"TurnsCompleted", "TurnsFailed", "TurnSeconds", "ToolCalls", "UnknownOutcomes", "CostUSD", "InputTokens"} {
+	for _, name := range []string{
+		"TurnsCompleted", "TurnsFailed", "TurnSeconds", "ToolCalls", "UnknownOutcomes", "CostUSD", "InputTokens",
+	} {
 		assert.True(t, measured[name], name)
 	}
 }

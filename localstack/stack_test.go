@@ -63,7 +63,8 @@ agents:
   support: {provider: main, model: test-model, tools: [refund]}
   plain: {provider: openai-chat, model: test-model}
   paying: {provider: openai-chat, model: test-model, tools: [pay]}
-  varied: {provider: openai-responses, model: test-model, tools: [find_order, in_lambda, later, docs], notify: [hook, bus]}
+  varied: {provider: openai-responses, model: test-model, tools: [find_order, in_lambda, later, docs], ` +
+	`notify: [hook, bus]}
 prices:
   test-model: {input: 1.25, cache_read: 0.125, output: 10}
 runtime: {lease: %[8]s}
@@ -150,7 +151,9 @@ func newSuite(t testing.TB) *suite {
 		shop.Close()
 	})
 	folder := awstest.UniqueName()
-	for name, value := range map[string]string{"/provider": providerKey, "/shop": shopKey + "\n", "/hook": hookSecret, "/traces": "canary-traces-key"} {
+	for name, value := range map[string]string{
+		"/provider": providerKey, "/shop": shopKey + "\n", "/hook": hookSecret, "/traces": "canary-traces-key",
+	} {
 		_, err := secretsmanager.NewFromConfig(awstest.Config()).CreateSecret(t.Context(),
 			&secretsmanager.CreateSecretInput{Name: new(folder + name), SecretString: &value})
 		require.NoError(t, err)
@@ -250,7 +253,9 @@ func TestTheCompiledFunctions(t *testing.T) {
 		}
 	}
 
-	for _, kind := range []string{"anthropic-sessions", "openai-responses", "openai-chat", "anthropic-messages", peers.Copilot, peers.NodeACP} {
+	for _, kind := range []string{
+		"anthropic-sessions", "openai-responses", "openai-chat", "anthropic-messages", peers.Copilot, peers.NodeACP,
+	} {
 		t.Run("the same agent on "+kind, func(t *testing.T) { s.sameAgentOn(t, kind) })
 	}
 	t.Run("a refused message holds nothing up", s.refusedMessageHoldsNothingUp)

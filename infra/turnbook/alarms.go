@@ -15,7 +15,7 @@ import (
 // alarmPeriod is CloudWatch's default period.
 const alarmPeriod = 5 * time.Minute
 
-const batchPatience = 12 * time.Hour
+const maxBatchAge = 12 * time.Hour
 
 func (b *builder) alarm(id string, props awscloudwatch.AlarmProps) {
 	props.EvaluationPeriods = new(1.0)
@@ -36,7 +36,8 @@ func (b *builder) alarmOnQueue(q queue, consumerTimeout time.Duration) {
 		Metric:    q.deadLetters.MetricApproximateNumberOfMessagesVisible(nil),
 		Threshold: new(1.0),
 		AlarmDescription: new(
-			"The " + name + " queue has dead letters. The log of the function that reads it says why. Once that is mended, redrive them.",
+			"The " + name + " queue has dead letters. The log of the function that reads it says why. " +
+				"Once that is mended, redrive them.",
 		),
 	})
 	// A message ages while it is being handled, too.
@@ -46,7 +47,7 @@ func (b *builder) alarmOnQueue(q queue, consumerTimeout time.Duration) {
 	})
 	if q.batch != nil {
 		b.alarm(name+"BatchBacklog", awscloudwatch.AlarmProps{
-			Metric: q.batch.MetricApproximateAgeOfOldestMessage(nil), Threshold: new(batchPatience.Seconds()),
+			Metric: q.batch.MetricApproximateAgeOfOldestMessage(nil), Threshold: new(maxBatchAge.Seconds()),
 			AlarmDescription: new("Batch work has waited half a day for the " + name + " function."),
 		})
 	}
@@ -79,14 +80,10 @@ func (b *builder) alarmOnMetrics() {
 		{stackspec.UnsettledUsage, "A provider has given no figure for a turn that ended over an hour ago."},
 		{stackspec.NotificationsGivenUp, "A target never took a notification."},
 	} {
+		// Overdue wake-ups are repeated within this period, so that alarm stays on for as long as the trouble lasts.
+		period := &awscloudwatch.MetricOptions{Period: duration(4 * alarmPeriod)}
 		b.alarm(alarm.metric.Name, awscloudwatch.AlarmProps{
-			// Overdue wake-ups are repeated within this period, so that alarm stays on for as long as the trouble lasts.
-			Metric: b.metric(
-				alarm.metric,
-				"Sum",
-			).With(
-				&awscloudwatch.MetricOptions{Period: duration(4 * alarmPeriod)},
-			),
+			Metric:           b.metric(alarm.metric, "Sum").With(period),
 			Threshold:        new(1.0),
 			AlarmDescription: &alarm.description,
 		})

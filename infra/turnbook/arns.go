@@ -8,23 +8,21 @@ import (
 	"github.com/turnbook/turnbook/internal/stackspec"
 )
 
-// arns keeps what is an ARN already, and places each name in the stack's own account and region.
+// arns turns names into ARNs in the stack's own account and region. A name that is already an ARN is kept.
 func (b *builder) arns(service, resource string, format awscdk.ArnFormat, names []string) (arns []*string) {
 	for _, name := range names {
 		arn := &name
 		if !strings.HasPrefix(name, "arn:") {
-			arn = awscdk.Stack_Of(
-				b.scope,
-			).FormatArn(
-				&awscdk.ArnComponents{Service: &service, Resource: &resource, ResourceName: &name, ArnFormat: format},
-			)
+			parts := &awscdk.ArnComponents{Service: &service, Resource: &resource, ResourceName: &name, ArnFormat: format}
+			arn = awscdk.Stack_Of(b.scope).FormatArn(parts)
 		}
 		arns = append(arns, arn)
 	}
 	return arns
 }
 
-// secretArns matches the six random characters that end a secret's ARN, and that a name or a partial ARN lacks.
+// secretArns returns IAM patterns for secrets. A secret's full ARN ends in six random characters, which a name or a
+// partial ARN lacks, so the patterns end in wildcards.
 func (b *builder) secretArns(names []string) []*string {
 	var patterns []string
 	for _, name := range names {

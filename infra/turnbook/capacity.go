@@ -4,14 +4,14 @@ import "github.com/aws/aws-cdk-go/awscdk/v2/awsdynamodb"
 
 // docs/scaling.md has the arithmetic behind this file.
 const (
-	// usualPeak is the turns a second that a new table takes as it is.
+	// usualPeak is the turns a second that a new table handles without warming.
 	usualPeak = 100
 	maxPeak   = 2000
 
 	newTableReads, newTableWrites = 12_000, 4_000
 )
 
-// warmFor takes the capacity units that one turn needs.
+// warmFor returns the warm throughput for the peak rate, given the capacity units that one turn needs.
 func (b *builder) warmFor(reads, writes int) *awsdynamodb.WarmThroughput {
 	if b.PeakTurnsPerSecond <= usualPeak {
 		return nil
@@ -22,5 +22,6 @@ func (b *builder) warmFor(reads, writes int) *awsdynamodb.WarmThroughput {
 	}
 }
 
-// reconcileMemoryMB buys processor time, to total each minute's bill within half of the next.
+// reconcileMemoryMB grows with the peak rate, because Lambda gives more processor time with more memory. The reconciler
+// must roll up a minute's usage in half a minute.
 func (b *builder) reconcileMemoryMB() float64 { return float64(max(512, 3*b.PeakTurnsPerSecond)) }

@@ -20,7 +20,7 @@ import (
 )
 
 const (
-	// notifyTimeout is ample for a try, which bounds its own time.
+	// notifyTimeout is more than one attempt at a delivery needs, since that has its own time limit.
 	notifyTimeout = time.Minute
 	// reconcileTimeout keeps one sweep from overlapping the next.
 	reconcileTimeout = stackspec.ReconcileEvery
@@ -46,7 +46,7 @@ func (b *builder) addFunctions(operatorKey awssecretsmanager.ISecret) (intake, r
 	stream := b.addFunction(
 		functionSpec{"Stream", stackspec.WorkerTimeout, 1024, q.stream, 10, awslambda.RecursiveLoop_ALLOW},
 	)
-	// Tool takes one call, so that a crash cannot make a neighbour's outcome unknown.
+	// Tool takes one call at a time, so that a crash cannot make another call's outcome unknown.
 	tool := b.addFunction(functionSpec{"Tool", stackspec.WorkerTimeout, 256, q.tool, 1, awslambda.RecursiveLoop_ALLOW})
 	reconcile = b.addFunction(
 		functionSpec{"Reconcile", reconcileTimeout, b.reconcileMemoryMB(), q.usage, 10, awslambda.RecursiveLoop_ALLOW},
@@ -72,7 +72,7 @@ func (b *builder) addFunctions(operatorKey awssecretsmanager.ISecret) (intake, r
 			f.allow(send, q.child.lanes()...)
 		}
 	}
-	// A tool worker never ends a turn, so it leaves no chore.
+	// A tool worker never ends a turn, so it starts no background job and does not need this queue.
 	for _, f := range endingTurns {
 		f.allow(send, q.usage.QueueArn())
 	}
@@ -142,15 +142,11 @@ func (b *builder) addFunction(spec functionSpec) function {
 	logs.GrantWrite(role)
 	asset := filepath.Join(b.staging, strings.ToLower(spec.name))
 	props := &awslambda.FunctionProps{
-		Code: awslambda.Code_FromAsset(&asset, nil),
-		Handler: new(
-			"bootstrap",
-		),
-		Runtime:      awslambda.Runtime_PROVIDED_AL2023(),
-		Architecture: awslambda.Architecture_ARM_64(),
-		Timeout: duration(
-			spec.timeout,
-		),
+		Code:          awslambda.Code_FromAsset(&asset, nil),
+		Handler:       new("bootstrap"),
+		Runtime:       awslambda.Runtime_PROVIDED_AL2023(),
+		Architecture:  awslambda.Architecture_ARM_64(),
+		Timeout:       duration(spec.timeout),
 		MemorySize:    &spec.memoryMB,
 		RecursiveLoop: spec.recursion,
 		Role:          role,
@@ -205,13 +201,11 @@ func (b *builder) wireQueues(f function, spec functionSpec) {
 	if spec.consumes.batch == nil {
 		return
 	}
-	// Lambda caps invocations, and at no fewer than two.
+	// Lambda limits invocations and not messages, and its lowest limit is two. So batches shrink to fit.
 	size := min(int(spec.batchSize), b.needs.BatchConcurrency/2)
 	f.AddEventSource(
 		awslambdaeventsources.NewSqsEventSource(spec.consumes.batch, &awslambdaeventsources.SqsEventSourceProps{
-			BatchSize: new(
-				float64(size),
-			),
+			BatchSize:               new(float64(size)),
 			MaxConcurrency:          new(float64(b.needs.BatchConcurrency / size)),
 			ReportBatchItemFailures: new(true),
 		}),

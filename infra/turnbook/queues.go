@@ -12,7 +12,8 @@ import (
 const (
 	maxReceives = 5
 	retention   = 14 * 24 * time.Hour
-	// visibilityMargin can be small, because leases and not redelivery are what recover a turn.
+	// visibilityMargin can be small, because a turn is recovered when its lease expires, and not when SQS repeats a
+	// message.
 	visibilityMargin = 30 * time.Second
 )
 
@@ -20,7 +21,7 @@ type queue struct {
 	awssqs.Queue
 	name        string
 	deadLetters awssqs.Queue
-	// batch, if set, is the lane for batch turns. It shares the dead letters.
+	// batch, if set, is a second queue for batch turns. It has the same dead-letter queue.
 	batch awssqs.Queue
 }
 
@@ -42,9 +43,7 @@ func (b *builder) addQueues() {
 	b.queues.notify = b.addQueue("Notify", notifyTimeout, false, awssqs.QueueProps{})
 	// De-duplication by content stays off: it would silently drop a user who says the same thing twice.
 	b.queues.intake = b.addQueue("Intake", stackspec.IntakeTimeout, false, awssqs.QueueProps{
-		Fifo: new(
-			true,
-		),
+		Fifo:                new(true),
 		DeduplicationScope:  awssqs.DeduplicationScope_MESSAGE_GROUP,
 		FifoThroughputLimit: awssqs.FifoThroughputLimit_PER_MESSAGE_GROUP_ID,
 		// Unlike a wake-up, a producer's message is the only copy of something.

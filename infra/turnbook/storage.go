@@ -32,20 +32,14 @@ func (b *builder) addStorage() {
 		RemovalPolicy: awscdk.RemovalPolicy_RETAIN,
 	})
 	b.table.AddGlobalSecondaryIndex(&awsdynamodb.GlobalSecondaryIndexProps{
-		IndexName: new(
-			stackspec.DueIndex,
-		),
+		IndexName:      new(stackspec.DueIndex),
 		WarmThroughput: b.warmFor(1, 3),
 		ProjectionType: awsdynamodb.ProjectionType_KEYS_ONLY,
-		PartitionKey: text(
-			stackspec.DueShard,
-		),
-		SortKey: &awsdynamodb.Attribute{Name: new(stackspec.DueAt), Type: awsdynamodb.AttributeType_NUMBER},
+		PartitionKey:   text(stackspec.DueShard),
+		SortKey:        &awsdynamodb.Attribute{Name: new(stackspec.DueAt), Type: awsdynamodb.AttributeType_NUMBER},
 	})
 	b.table.AddGlobalSecondaryIndex(&awsdynamodb.GlobalSecondaryIndexProps{
-		IndexName: new(
-			stackspec.ListIndex,
-		),
+		IndexName:      new(stackspec.ListIndex),
 		WarmThroughput: b.warmFor(1, 6),
 		ProjectionType: awsdynamodb.ProjectionType_KEYS_ONLY,
 		PartitionKey:   text(stackspec.ListKey),
@@ -54,8 +48,10 @@ func (b *builder) addStorage() {
 
 	b.bucket = awss3.NewBucket(b.scope, new("Bucket"), &awss3.BucketProps{
 		BlockPublicAccess: awss3.BlockPublicAccess_BLOCK_ALL(),
-		Encryption:        bucketEncryption, EncryptionKey: b.EncryptionKey, BucketKeyEnabled: new(b.EncryptionKey != nil),
-		EnforceSSL:    new(true),
-		RemovalPolicy: awscdk.RemovalPolicy_RETAIN,
+		Encryption:        bucketEncryption,
+		EncryptionKey:     b.EncryptionKey,
+		BucketKeyEnabled:  new(b.EncryptionKey != nil),
+		EnforceSSL:        new(true),
+		RemovalPolicy:     awscdk.RemovalPolicy_RETAIN,
 	})
 }

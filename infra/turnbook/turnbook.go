@@ -123,7 +123,7 @@ func (b *builder) addAPI(intake awslambda.IFunction) awsapigateway.RestApi {
 			AllowTestInvoke:      new(false),
 		},
 	})
-	// Outputs are the app's to choose.
+	// Remove the output that CDK adds. The app chooses the stack's outputs.
 	api.Node().TryRemoveChild(new("Endpoint"))
 	return api
 }
@@ -131,7 +131,7 @@ func (b *builder) addAPI(intake awslambda.IFunction) awsapigateway.RestApi {
 func (b *builder) addSchedule(reconcile awslambda.IFunction) {
 	rule := awsevents.NewRule(b.scope, new("Schedule"), &awsevents.RuleProps{
 		Schedule: awsevents.Schedule_Rate(duration(stackspec.ReconcileEvery)),
-		// The next sweep is the retry.
+		// A failed run is not retried, because the next scheduled run does the same work.
 		Targets: &[]awsevents.IRuleTarget{
 			awseventstargets.NewLambdaFunction(reconcile, &awseventstargets.LambdaFunctionProps{RetryAttempts: new(0.0)}),
 		},
