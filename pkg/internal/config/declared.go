@@ -19,9 +19,11 @@ import (
 //	hint         a description for editors alone
 //	range        "least,most", which a number or a Duration must have
 //	choices      the values that a string may have
-//	refers       what a string must be the name of, as in sections
+//	refers       what a string names in the config: provider, tool, mcp server or target
 //	unset        the value that applies if the key is left out
-//	fingerprint  "no" for a model setting that may change without a new provider session
+//	fingerprint  "no" if a change should neither start a new provider session nor drop earlier reasoning
+//
+// Any other tag, such as maxLength, is huma's, and applies only in the API.
 type declaredKey struct{ reflect.StructField }
 
 // declaredKeys lists a struct's keys in order, with those of its embedded structs.

@@ -12,9 +12,13 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/session"
 )
 
-// ResolveApproval records a person's answer on a call. Repeating an answer is harmless; any other late one is refused with the
-// reason.
-func (e *Engine) ResolveApproval(ctx context.Context, ref session.Ref, answer session.ResolveApproval) (event.ApprovalResolved, error) {
+// ResolveApproval records a person's answer on a call. Repeating an answer is harmless. Any other late one is refused
+// with the reason.
+func (e *Engine) ResolveApproval(
+	ctx context.Context,
+	ref session.Ref,
+	answer session.ResolveApproval,
+) (event.ApprovalResolved, error) {
 	if answer.OptionID != "" {
 		if err := e.readOption(ctx, ref, &answer); err != nil {
 			return event.ApprovalResolved{}, err

@@ -201,8 +201,10 @@ func TestALateAnswerIsHarmlessOrIsRefusedWithTheReason(t *testing.T) {
 		return session.ResolveApproval{CallID: callID, Decision: event.Allow}
 	}
 	for wantCode, first := range map[string]func(r *rig, callID string){
-		"":                   func(r *rig, callID string) { r.apply(allow(callID)) },
-		"already_resolved":   func(r *rig, callID string) { r.apply(session.ResolveApproval{CallID: callID, Decision: event.Deny}) },
+		"": func(r *rig, callID string) { r.apply(allow(callID)) },
+		"already_resolved": func(r *rig, callID string) {
+			r.apply(session.ResolveApproval{CallID: callID, Decision: event.Deny})
+		},
 		"approval_expired":   func(*rig, string) { time.Sleep(time.Hour) },
 		"approval_cancelled": func(r *rig, _ string) { r.apply(session.Cancel{TurnID: "t1"}) },
 		"session_deleted":    func(r *rig, _ string) { r.apply(session.Delete{}) },

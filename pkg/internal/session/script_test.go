@@ -17,7 +17,8 @@ import (
 )
 
 // TestScripts runs each file in testdata. A script is a list of inputs, each followed by ---- and the decision that it
-// must give. To fill in a new script, or to see what a change does to the old ones, run with -rewrite and read the diff.
+// must give. To fill in a new script, or to see what a change does to the old ones, run with -rewrite
+// and read the diff.
 //
 //	accept TURN [batch] [if_busy=…] [looked_up=AGENT]
 //	cancel TURN
