@@ -278,9 +278,9 @@ func (w *world) billed(allowed ...usage.Status) {
 	w.Helper()
 	var truth agentsim.Usage
 	for _, turn := range w.sim.Turns() {
-		truth.Input = truth.Input + turn.Usage.Input
-		truth.Cached = truth.Cached + turn.Usage.Cached
-		truth.Output = truth.Output + turn.Usage.Output
+		truth.Input += turn.Usage.Input
+		truth.Cached += turn.Usage.Cached
+		truth.Output += turn.Usage.Output
 	}
 	want := usageOf(truth)
 	got := get[api.Session](w, sessionPath(sessionID)).Usage

@@ -43,8 +43,8 @@ func TestARevisionIsRecordedAsADifferenceAtThePriceOfItsTime(t *testing.T) {
 		turn := w.finish(w.send("hi"))
 		pass(10 * time.Second)
 		w.sim.ReviseUsage(func(u *agentsim.Usage) {
-			u.Input = u.Input + 100
-			u.Output = u.Output - 20
+			u.Input += 100
+			u.Output -= 20
 		})
 		w.deploy("output: 10", "output: 20")
 		pass(time.Hour)

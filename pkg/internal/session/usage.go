@@ -50,8 +50,8 @@ func (t *Turn) countedAs() usage.Status {
 func (c *change) countUnsettledTurns() {
 	for _, edited := range c.turns {
 		change := counting(edited.countedAs, -1).Plus(counting(edited.Turn.countedAs(), +1))
-		c.Unsettled.Pending = c.Unsettled.Pending + int(change.Pending)
-		c.Unsettled.Unknown = c.Unsettled.Unknown + int(change.Unknown)
+		c.Unsettled.Pending += int(change.Pending)
+		c.Unsettled.Unknown += int(change.Unknown)
 	}
 }
 

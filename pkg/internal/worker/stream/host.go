@@ -218,7 +218,7 @@ func (h *host) report(intent session.Intent, exit session.Exit) error {
 		return h.commitErr
 	}
 	report := h.staged
-	report.Seq = report.Seq + 1
+	report.Seq++
 	report.Intent = intent
 	report.Exit = exit
 	h.emptyReport.Seq = report.Seq
