@@ -39,8 +39,8 @@ build:
 test:
 	$(OFFLINE) go test ./...
 
-# These packages link no vendor's SDK and start no program, so they answer in seconds.
-QUICK := $(addprefix ./pkg/internal/,session event db ledger engine history config schema plainjson compat tool tool/gate tool/output queue/memory store/sqlite worker/reconcile)
+# These packages link no provider's SDK and start no program, so they answer in seconds.
+QUICK := $(addprefix ./pkg/internal/,session event db ledger engine history config schema plainjson compat tool tool/gate tool/output queue/memory store/sqlite worker/stream worker/reconcile)
 test-quick:
 	$(OFFLINE) go test $(QUICK)
 

@@ -8,7 +8,7 @@ import (
 
 	"github.com/turnbook/turnbook/internal/stackspec"
 	"github.com/turnbook/turnbook/pkg/internal/config"
-	"github.com/turnbook/turnbook/pkg/internal/outbound"
+	"github.com/turnbook/turnbook/pkg/internal/outbound/awsaccount"
 )
 
 // Check reads a config file. Its error names the file, the line and the remedy of each problem.
@@ -56,7 +56,7 @@ func Check(configFile string) (stackspec.Needs, error) {
 	for _, address := range sortedSet(queues) {
 		needs.Queues = append(
 			needs.Queues,
-			stackspec.Queue{Region: outbound.Region(address), Account: path.Base(path.Dir(address)), Name: path.Base(address)},
+			stackspec.Queue{Region: awsaccount.Region(address), Account: path.Base(path.Dir(address)), Name: path.Base(address)},
 		)
 	}
 	return needs, problems.OrNil()

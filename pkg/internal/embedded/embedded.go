@@ -23,7 +23,7 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/config"
 	"github.com/turnbook/turnbook/pkg/internal/db"
 	"github.com/turnbook/turnbook/pkg/internal/engine"
-	"github.com/turnbook/turnbook/pkg/internal/outbound"
+	"github.com/turnbook/turnbook/pkg/internal/outbound/awsaccount"
 	"github.com/turnbook/turnbook/pkg/internal/queue/memory"
 	"github.com/turnbook/turnbook/pkg/internal/secret"
 	"github.com/turnbook/turnbook/pkg/internal/session"
@@ -54,7 +54,7 @@ type Options struct {
 	Secrets *secret.Resolver
 	// Providers carries the requests to providers, and Tools those to tools and webhooks.
 	Providers, Tools http.RoundTripper
-	Account          outbound.Account
+	Account          awsaccount.Account
 	Extensions       []tool.Extension
 }
 

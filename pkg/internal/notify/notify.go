@@ -24,6 +24,7 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/config"
 	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/outbound"
+	"github.com/turnbook/turnbook/pkg/internal/outbound/awsaccount"
 	"github.com/turnbook/turnbook/pkg/internal/plainjson"
 	"github.com/turnbook/turnbook/pkg/internal/secret"
 )
@@ -79,7 +80,7 @@ type Failure struct {
 type Sender struct {
 	Secrets   *secret.Resolver
 	Transport http.RoundTripper
-	Account   outbound.Account
+	Account   awsaccount.Account
 }
 
 // Send returns nil once the target has the notification.

@@ -14,7 +14,7 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/db"
 	"github.com/turnbook/turnbook/pkg/internal/engine"
 	"github.com/turnbook/turnbook/pkg/internal/ids"
-	"github.com/turnbook/turnbook/pkg/internal/outbound"
+	"github.com/turnbook/turnbook/pkg/internal/outbound/awsaccount"
 	"github.com/turnbook/turnbook/pkg/internal/queue"
 	"github.com/turnbook/turnbook/pkg/internal/secret"
 	"github.com/turnbook/turnbook/pkg/internal/telemetry"
@@ -42,7 +42,7 @@ type Parts struct {
 // Network carries the workers' requests to the outside.
 type Network struct {
 	Providers, Tools, Targets http.RoundTripper
-	Account                   outbound.Account
+	Account                   awsaccount.Account
 }
 
 // Runtime is what every worker, and the API, is built from.

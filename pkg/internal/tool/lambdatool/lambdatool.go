@@ -17,6 +17,7 @@ import (
 
 	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/outbound"
+	"github.com/turnbook/turnbook/pkg/internal/outbound/awsaccount"
 	"github.com/turnbook/turnbook/pkg/internal/plainjson"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 	"github.com/turnbook/turnbook/pkg/internal/tool"
@@ -26,7 +27,7 @@ import (
 // Runner runs Lambda tools. It always invokes synchronously, because Lambda retries an asynchronous invocation by
 // itself.
 type Runner struct {
-	Account   outbound.Account
+	Account   awsaccount.Account
 	Transport http.RoundTripper
 }
 

@@ -1,4 +1,6 @@
-package outbound
+// Package awsaccount gives tools and targets the AWS config for a resource. It is apart from outbound so that the gate
+// and the drivers do not link the AWS SDK.
+package awsaccount
 
 import (
 	"cmp"
