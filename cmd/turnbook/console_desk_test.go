@@ -69,9 +69,9 @@ func (d desk) ask(agent, session, amounts string, headers ...string) waitingTurn
 }
 
 // post acts as a colleague does, outside the browser.
-func (d desk) post(path, body string, headers ...string) {
+func (d desk) post(path, body string) {
 	d.Helper()
-	d.call("POST", path, body, new(any), headers...)
+	d.call("POST", path, body, new(any))
 }
 
 func (d desk) open(key, hash string) {
