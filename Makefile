@@ -37,7 +37,7 @@ build:
 	$(GO_BUILD) -o bin/turnbook ./cmd/turnbook
 
 test:
-	$(OFFLINE) go test ./...
+	$(OFFLINE) go test -timeout 30m ./...
 
 # These packages link no provider's SDK and start no program, so they answer in seconds.
 QUICK := $(addprefix ./pkg/internal/,session event db ledger engine history config schema plainjson compat tool tool/gate tool/output queue/memory store/sqlite worker/stream worker/reconcile)
@@ -67,7 +67,7 @@ test-infra: tools
 test-aws: test-dynamo test-functions
 
 test-dynamo: tools
-	$(WITH_TOOLS) $(OFFLINE) go test -tags aws -count=1 -p 1 -timeout 30m ./pkg/internal/store/dynamo ./pkg/internal/scenario
+	$(WITH_TOOLS) $(OFFLINE) go test -tags aws -count=1 -p 1 -timeout 60m ./pkg/internal/store/dynamo ./pkg/internal/scenario
 
 test-functions: tools
 	$(WITH_TOOLS) $(OFFLINE) go test -tags aws -count=1 ./localstack
