@@ -178,6 +178,9 @@ func (d Definition) MarshalYAML() (any, error) { return yamlOf(d) }
 // depends on.
 func fingerprinted(settings any) map[string]any {
 	value := reflect.ValueOf(settings)
+	if value.IsZero() {
+		return nil
+	}
 	set := map[string]any{}
 	for _, key := range declaredKeys(value.Type()) {
 		if field := value.FieldByIndex(key.Index); !field.IsZero() && key.Tag.Get("fingerprint") != "no" {

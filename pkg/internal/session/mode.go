@@ -3,8 +3,6 @@ package session
 import (
 	"encoding/json"
 	"time"
-
-	"github.com/turnbook/turnbook/pkg/internal/plainjson"
 )
 
 // Mode says who runs a turn's loop of model calls and tool calls.
@@ -57,7 +55,7 @@ type pinFields Pin
 
 // MarshalJSON writes format 1.
 func (p Pin) MarshalJSON() ([]byte, error) {
-	return plainjson.Marshal(storedPin{
+	return json.Marshal(storedPin{
 		pinFields: pinFields(p),
 		Hosted:    p.Mode == Hosted,
 		Child:     p.Mode.IsChild(),
