@@ -26,8 +26,9 @@ func validateCommand() *cobra.Command {
 				return err
 			}
 			// A config may be checked where it will not run, so a variable or a program that is missing here is no error.
-			if unset := errors.Join(checked.CheckEnv(command.Context(), newResolver()), checked.CheckCommands()); unset != nil {
-				fmt.Fprintf(os.Stderr, "Warning:\n%s\n", printable(unset.Error()))
+			unset := errors.Join(checked.CheckEnv(command.Context(), newResolver()), checked.CheckCommands())
+			if warnings := errors.Join(unset, checked.Warnings.OrNil()); warnings != nil {
+				fmt.Fprintf(os.Stderr, "Warning:\n%s\n", printable(warnings.Error()))
 			}
 			fmt.Printf("%s is valid, with agents: %s\n", configFile, strings.Join(checked.AgentNames(), ", "))
 			return nil

@@ -148,7 +148,7 @@ func (d *Directory) Pin(ctx context.Context, agent config.Agent) (*session.Start
 			Hash: hash, Model: agent.Model, Mode: ModeOf(agent.Provider),
 			MaxSteps: agent.MaxSteps, ApprovalTimeout: agent.ApprovalTimeout,
 		},
-		TurnTimeout: agent.TurnTimeout, Fingerprint: fingerprint,
+		TurnTimeout: agent.TurnTimeout, Fingerprint: fingerprint, Omitted: agent.Omitted,
 	}, err
 }
 

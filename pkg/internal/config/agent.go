@@ -28,8 +28,11 @@ type Agent struct {
 	TurnTimeout     time.Duration `json:"turn_timeout"`
 	ApprovalTimeout time.Duration `json:"approval_timeout"`
 	ModelSettings
-	Bypass Bypass       `json:"bypass,omitzero"`
-	Budget usage.Budget `json:"budget,omitzero"`
+	Fallback []Model `json:"fallback,omitempty"`
+	// OutputRetries is nil for the default, which RetriesForOutput applies.
+	OutputRetries *int         `json:"output_retries,omitempty"`
+	Bypass        Bypass       `json:"bypass,omitzero"`
+	Budget        usage.Budget `json:"budget,omitzero"`
 	// Price is the model's price when the agent was pinned. The turn is still billed, and held to its budget, if a
 	// deploy removes that price from the config.
 	Price *usage.Price `json:"price,omitzero"`
@@ -37,22 +40,22 @@ type Agent struct {
 	Servers []MCPServer `json:"servers,omitempty"`
 	// Approval is the verdict for the tools that name none.
 	Approval event.Verdict `json:"approval,omitzero"`
+	// Omitted lists the tools that the agent should have, and starts this turn without. The ledger gets it, not the pin.
+	Omitted []event.OmittedTools `json:"-"`
 	// Notify is not part of what a turn pins: the turn keeps it from when it was accepted.
 	Notify []string `json:"-"`
 	// Definition is the agent as it was written, with its defaults. It is not pinned either.
 	Definition *Definition `json:"-"`
 }
 
-// Fingerprint is a hash of what the provider is told about the agent.
-func (a *Agent) Fingerprint() (string, error) {
-	parts := []any{a.Provider, a.Model, a.Instructions, a.Bypass}
-	for _, tool := range a.Tools {
-		parts = append(parts, tool.ToolSpec)
+const defaultOutputRetries = 2
+
+// RetriesForOutput is how often an answer that does not match the turn's output schema goes back to the model.
+func (a Agent) RetriesForOutput() int {
+	if a.OutputRetries == nil {
+		return defaultOutputRetries
 	}
-	if settings := fingerprinted(a.ModelSettings); len(settings) > 0 {
-		parts = append(parts, settings)
-	}
-	return ids.HashJSON(parts)
+	return *a.OutputRetries
 }
 
 // Tool returns one of the agent's tools.
@@ -78,7 +81,9 @@ func (c *Config) ReadAgent(name string, definition Definition) (Agent, Problems)
 		return Agent{}, Problems{{Message: err.Error()}}
 	}
 	var problems Problems
-	agent := c.readAgent(name, field{node: node, problems: &problems})
+	whole := field{node: node, problems: &problems}
+	agent := c.readAgent(name, whole)
+	c.checkAllowedParams(definition, whole)
 	return agent, problems
 }
 
@@ -98,12 +103,13 @@ func (c *Config) readAgent(name string, f field) Agent {
 		TurnTimeout:     written.TurnTimeout.value(),
 		ApprovalTimeout: written.ApprovalTimeout.value(),
 		ModelSettings:   written.ModelSettings,
+		OutputRetries:   written.OutputRetries,
 		Budget:          usage.Budget{Turn: amountOf(written.Budget.Turn), Session: amountOf(written.Budget.Session)},
 		Approval:        event.Verdict(written.Approval),
 		Notify:          written.Notify,
 		Definition:      &written,
 	}
-	checkModel(agent, f, given)
+	checkModel(agent, f)
 	if len(agent.Notify) > event.MaxTargets {
 		given["notify"].fail(
 			"an agent has at most %d targets; send to one EventBridge bus, and fan out from there",
@@ -112,11 +118,18 @@ func (c *Config) readAgent(name string, f field) Agent {
 	}
 	c.addTools(&agent, given["tools"])
 	c.addBypasses(&agent, given)
-	agent.Price = c.Price("", agent)
+	checkSettings(agent, f)
+	c.addPrice(&agent, f)
+	c.addFallbacks(&agent, given["fallback"])
+	return agent
+}
+
+// addPrice pins the price of the agent's model. A budget cannot be held without one.
+func (c *Config) addPrice(agent *Agent, f field) {
+	agent.Price = c.Price("", *agent)
 	if agent.Price == nil && (agent.Budget != usage.Budget{} || c.monthBudget != nil) {
 		f.fail("%s", unpriced(agent.Model))
 	}
-	return agent
 }
 
 // value parses a duration that has already been checked.
@@ -133,8 +146,8 @@ func amountOf(dollars Dollars) *decimal.Decimal {
 	return new(decimal.RequireFromString(dollars.(string)))
 }
 
-func checkModel(agent Agent, whole field, given map[string]field) {
-	f, isGiven := given["model"]
+func checkModel(agent Agent, whole field) {
+	f, isGiven := whole.key("model")
 	switch {
 	// An ACP agent has a model of its own.
 	case !isGiven && agent.Provider.Kind != ACP && whole.node.Kind == yaml.MappingNode:

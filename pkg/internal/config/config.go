@@ -2,7 +2,6 @@
 package config
 
 import (
-	"cmp"
 	"time"
 
 	"github.com/turnbook/turnbook/pkg/internal/secret"
@@ -27,6 +26,8 @@ type Config struct {
 	tenancy
 	// Secrets lists every reference to a secret.
 	Secrets []SecretUse
+	// Warnings are about what is valid, but probably not what was meant.
+	Warnings Problems
 }
 
 // MaxLease bounds Runtime.Lease.
@@ -62,22 +63,3 @@ type SecretUse struct {
 
 // AgentNames lists the agents in order.
 func (c *Config) AgentNames() []string { return names(c.Agents) }
-
-// Price returns the price of the model that answered. If that has none, it tries the model that was requested, and then
-// the price that was pinned with the agent.
-func (c *Config) Price(served string, agent Agent) *usage.Price {
-	for _, model := range []string{served, agent.Model} {
-		if price, ok := c.Prices[model]; ok {
-			return &price
-		}
-	}
-	return agent.Price
-}
-
-// Priced sets a reading's model and price. The model is the one that answered if that is known, and otherwise the
-// agent's.
-func (c *Config) Priced(reading usage.Reading, served string, agent Agent) usage.Reading {
-	reading.Model = cmp.Or(served, agent.Model)
-	reading.Price = c.Price(reading.Model, agent)
-	return reading
-}

@@ -11,7 +11,7 @@ import (
 )
 
 // A declared key is a struct field. Its Go type says how the value is read: string, bool, int, float64, Duration,
-// Dollars, or a pointer, a slice or a struct of those. Use a pointer where 0 or false differs from "not set".
+// Dollars, Params, or a pointer, a slice or a struct of those. Use a pointer where 0 or false differs from "not set".
 // Its tags say the rest:
 //
 //	json         the key's name
@@ -96,6 +96,8 @@ func (c *Config) readValue(f field, key declaredKey, into reflect.Value) {
 		*target = Duration(f.duration(rangeOf(key, ParseDuration)).String())
 	case *Dollars:
 		*target = f.dollars().String()
+	case *Params:
+		*target = f.params()
 	default:
 		c.readCompound(f, key, into)
 	}
@@ -150,6 +152,12 @@ func yamlOf(declared any) (*yaml.Node, error) {
 		node.SetString(text)
 		return node, nil
 	}
+	switch declared := declared.(type) {
+	case Params:
+		return declared.yaml()
+	case []Fallback:
+		return yamlOfList(declared)
+	}
 	if value.Kind() != reflect.Struct {
 		return node, node.Encode(declared)
 	}
@@ -174,18 +182,14 @@ func yamlOf(declared any) (*yaml.Node, error) {
 // MarshalYAML makes a Definition a yaml.Marshaler.
 func (d Definition) MarshalYAML() (any, error) { return yamlOf(d) }
 
-// fingerprinted returns the settings that go into the fingerprint: those that are set, and that a provider session
-// depends on.
-func fingerprinted(settings any) map[string]any {
-	value := reflect.ValueOf(settings)
-	if value.IsZero() {
-		return nil
-	}
-	set := map[string]any{}
-	for _, key := range declaredKeys(value.Type()) {
-		if field := value.FieldByIndex(key.Index); !field.IsZero() && key.Tag.Get("fingerprint") != "no" {
-			set[key.name()] = field.Interface()
+func yamlOfList[T any](items []T) (*yaml.Node, error) {
+	list := &yaml.Node{Kind: yaml.SequenceNode}
+	for _, item := range items {
+		written, err := yamlOf(item)
+		if err != nil {
+			return nil, err
 		}
+		list.Content = append(list.Content, written)
 	}
-	return set
+	return list, nil
 }

@@ -107,6 +107,28 @@ func (f field) visitEntries(seen map[string]bool, visited map[*yaml.Node]bool, v
 	}
 }
 
+// key finds one of a mapping's keys. It reports no problems, since the mapping has been read or will be.
+func (f field) key(name string) (found field, isGiven bool) {
+	quiet := f
+	quiet.problems = &Problems{}
+	quiet.entries(func(key string, value field) {
+		if key == name && !value.isEmpty() {
+			found = value
+			found.problems = f.problems
+			isGiven = true
+		}
+	})
+	return found, isGiven
+}
+
+// keyOrSelf is where to report a problem with a key, which may be inherited and so not written here.
+func (f field) keyOrSelf(name string) field {
+	if found, isGiven := f.key(name); isGiven {
+		return found
+	}
+	return f
+}
+
 // sections says where each kind of thing that can be referred to is declared.
 var sections = map[string]string{
 	"provider":   "providers",

@@ -42,6 +42,8 @@ func schemaOf(of reflect.Type, key declaredKey) jsonObject {
 		return jsonObject{"$ref": "#/$defs/duration"}
 	case *Dollars:
 		return jsonObject{"$ref": "#/$defs/number"}
+	case *Params:
+		return jsonObject{"type": "object"}
 	}
 	switch of.Kind() {
 	case reflect.Pointer:

@@ -1,5 +1,7 @@
 package config
 
+import "slices"
+
 // The kinds of provider.
 const (
 	OpenAIAgents      = "openai-agents"
@@ -7,6 +9,7 @@ const (
 	OpenAIResponses   = "openai-responses"
 	OpenAIChat        = "openai-chat"
 	AnthropicMessages = "anthropic-messages"
+	BedrockConverse   = "bedrock-converse"
 	Copilot           = "copilot"
 	ACP               = "acp"
 )
@@ -24,26 +27,56 @@ type Capabilities struct {
 	DirectMCP    bool     `json:"direct_mcp"`
 }
 
-var kinds = map[string]Capabilities{
+// kind is all that the config knows of a kind of provider.
+type kind struct {
+	Capabilities
+	// settings are the ModelSettings that a hosted or a child kind takes. Our own loop takes them all.
+	settings []string
+	// efforts and maxTemperature, if set, narrow what reasoning_effort and temperature may be.
+	efforts        []string
+	maxTemperature float64
+}
+
+func (k kind) takes(setting string) bool {
+	// Every kind is allowed max_output_tokens, though a hosted one or an ACP agent has no use for it.
+	return !k.HostedLoop && !k.Child || setting == "max_output_tokens" || slices.Contains(k.settings, setting)
+}
+
+var anthropicEfforts = []string{"low", "medium", "high", "xhigh", "max"}
+
+var kinds = map[string]kind{
 	OpenAIAgents: {
-		HostedLoop: true, LateUsage: true,
-		BuiltinTools: []string{"web_search"}, Subagents: true, Environments: []string{"openai_hosted"}, DirectMCP: true,
+		Capabilities: Capabilities{
+			HostedLoop: true, LateUsage: true,
+			BuiltinTools: []string{"web_search"}, Subagents: true, Environments: []string{"openai_hosted"}, DirectMCP: true,
+		},
+		settings: []string{"reasoning_effort"},
 	},
 	AnthropicSessions: {
-		HostedLoop: true, Documents: true,
-		BuiltinTools: []string{"bash", "edit", "glob", "grep", "read", "web_fetch", "web_search", "write"},
-		Environments: []string{"cloud", "self_hosted"}, DirectMCP: true,
+		Capabilities: Capabilities{
+			HostedLoop: true, Documents: true,
+			BuiltinTools: []string{"bash", "edit", "glob", "grep", "read", "web_fetch", "web_search", "write"},
+			Environments: []string{"cloud", "self_hosted"}, DirectMCP: true,
+		},
+		settings: []string{"reasoning_effort"},
+		efforts:  anthropicEfforts,
 	},
-	OpenAIResponses:   {Documents: true},
-	OpenAIChat:        {Documents: true},
-	AnthropicMessages: {Documents: true},
+	OpenAIResponses:   {Capabilities: Capabilities{Documents: true}},
+	OpenAIChat:        {Capabilities: Capabilities{Documents: true}},
+	AnthropicMessages: {Capabilities: Capabilities{Documents: true}, efforts: anthropicEfforts, maxTemperature: 1},
+	BedrockConverse:   {Capabilities: Capabilities{Documents: true}, maxTemperature: 1},
 	Copilot: {
-		Child:        true,
-		Subagents:    true,
-		BuiltinTools: []string{"bash", "create", "edit", "glob", "grep", "view", "web_fetch"},
+		Capabilities: Capabilities{
+			Child:        true,
+			Subagents:    true,
+			BuiltinTools: []string{"bash", "create", "edit", "glob", "grep", "view", "web_fetch"},
+		},
+		settings: []string{"reasoning_effort"},
 	},
-	ACP: {Child: true, Documents: true},
+	ACP: {Capabilities: Capabilities{Child: true, Documents: true}, settings: []string{"reasoning_effort"}},
 }
 
 // Capabilities returns what the provider's kind can do.
-func (p Provider) Capabilities() Capabilities { return kinds[p.Kind] }
+func (p Provider) Capabilities() Capabilities { return kinds[p.Kind].Capabilities }
+
+func (p Provider) runsItsOwnLoop() bool { return p.Capabilities().HostedLoop || p.Capabilities().Child }

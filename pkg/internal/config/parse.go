@@ -124,26 +124,6 @@ func parseYAML(at Place, content []byte) (*yaml.Node, Problem) {
 	}
 }
 
-func (c *Config) readPrice(model string, f field) {
-	rates := map[string]decimal.Decimal{}
-	known := keys{}
-	for _, kind := range []string{"input", "output", "cache_read", "cache_write"} {
-		known[kind] = func(f field) {
-			rates[kind] = f.decimal("a price; write USD per million tokens")
-		}
-	}
-	f.object(known, "input", "output")
-	orInput := func(kind string) decimal.Decimal {
-		if rate, ok := rates[kind]; ok {
-			return rate
-		}
-		return rates["input"]
-	}
-	c.Prices[model] = usage.Price{
-		Input: rates["input"], Output: rates["output"], CacheRead: orInput("cache_read"), CacheWrite: orInput("cache_write"),
-	}
-}
-
 func (c *Config) readRuntime(f field) {
 	f.object(keys{
 		"lease":             func(f field) { c.Runtime.Lease = f.duration(time.Second, MaxLease) },

@@ -19,16 +19,24 @@ import (
 
 // Provider is an account with a service that runs agents, or a program that does.
 type Provider struct {
-	Kind    string       `json:"kind"`
-	BaseURL string       `json:"base_url,omitzero"`
+	Kind string `json:"kind"`
+	// BaseURL is an address, or a reference to one.
+	BaseURL secret.Value `json:"base_url,omitzero"`
 	APIKey  secret.Value `json:"api_key"`
 	// OmitItemIDs is for Responses hosts that refuse the ids of replayed items.
-	OmitItemIDs bool  `json:"omit_item_ids,omitzero"`
-	Child       Child `json:"child,omitzero"`
+	OmitItemIDs bool                    `json:"omit_item_ids,omitzero"`
+	Child       Child                   `json:"child,omitzero"`
+	Headers     map[string]secret.Value `json:"headers,omitempty"`
+	// AWS is set for Bedrock.
+	AWS AWS `json:"aws,omitzero"`
+	// IdleTimeout is how long a model call may be silent. It is 0 for the default.
+	IdleTimeout time.Duration `json:"idle_timeout,omitzero"`
 
 	// The rest is not part of what a turn pins.
 	Name      string   `json:"-"`
 	MayBypass []string `json:"-"`
+	// AllowParams are the params that an agent made through the API may set.
+	AllowParams []string `json:"-"`
 	// SessionServers are the MCP servers that a session may add, and Settable the config options that it may set.
 	SessionServers, Settable []string `json:"-"`
 	Place                    `json:"-"`
@@ -49,11 +57,25 @@ type Child struct {
 	// For ACP: Directories are where a session may work. SlashCommands are the agent's commands that input may use.
 	Directories   []string `json:"directories,omitempty"`
 	SlashCommands []string `json:"slash_commands,omitempty"`
+	// Usage is what an ACP agent's token counts cover: UsagePerTurn or UsageCumulative. It is empty unless declared.
+	Usage string `json:"usage,omitzero"`
+}
+
+// What an ACP agent's token counts may cover.
+const (
+	UsagePerTurn    = "per_turn"
+	UsageCumulative = "cumulative"
+)
+
+// identity is the provider without the keys that change nothing about who answers.
+func (p Provider) identity() Provider {
+	p.IdleTimeout = 0
+	return p
 }
 
 // Source is the name under which the provider's health is stored.
 func (p Provider) Source() string {
-	hash, _ := ids.HashJSON(p)
+	hash, _ := ids.HashJSON(p.identity())
 	return ProviderSource + hash
 }
 
@@ -64,16 +86,10 @@ func (c *Config) readProvider(name string, f field) {
 	provider := Provider{Name: name, Place: f.Place}
 	reader := ForProvider
 	// The allowed keys depend on the kind, so find that first. Problems are reported by the second pass.
-	quiet := f
-	quiet.problems = &Problems{}
-	var kind field
-	quiet.entries(func(key string, value field) {
-		if key == "kind" {
-			kind = value
-			kind.problems = f.problems
-			provider.Kind = value.node.Value
-		}
-	})
+	kind, hasKind := f.key("kind")
+	if hasKind {
+		provider.Kind = kind.node.Value
+	}
 	known := keys{
 		"kind":    func(f field) { f.oneOf("provider kind", names(kinds)...) },
 		"tenants": c.restrict("provider", name),
@@ -90,13 +106,19 @@ func (c *Config) readProvider(name string, f field) {
 		known["omit_item_ids"] = func(f field) { provider.OmitItemIDs = f.boolean() }
 	}
 	if provider.Kind != ACP {
-		known["base_url"] = func(f field) { provider.BaseURL = f.url() }
+		known["base_url"] = func(f field) { provider.BaseURL = c.readAddress(f, reader) }
+		known["headers"] = func(f field) { provider.Headers = c.readHeaders(f, reader) }
 		known["api_key"] = func(f field) { provider.APIKey = c.readSecret(f, reader) }
 		known["bypass_gate"] = func(f field) {
 			f.items(func(f field) {
 				provider.MayBypass = append(provider.MayBypass, f.oneOf("bypass", builtinTools, directMCP, environment, subagents))
 			})
 		}
+	}
+	if !provider.runsItsOwnLoop() {
+		known["aws"] = func(f field) { provider.AWS = readAWS(f) }
+		known["idle_timeout"] = func(f field) { provider.IdleTimeout = f.duration(100*time.Millisecond, day) }
+		known["allow_params"] = func(f field) { provider.AllowParams = f.texts() }
 	}
 	f.object(known, "kind")
 	if f.node.Kind == yaml.MappingNode {
@@ -128,6 +150,7 @@ func (c *Config) childKeys(provider *Provider) keys {
 	known["slash_commands"] = func(f field) {
 		f.items(func(f field) { child.SlashCommands = append(child.SlashCommands, strings.TrimPrefix(f.text(), "/")) })
 	}
+	known["usage"] = func(f field) { child.Usage = f.oneOf("usage", UsagePerTurn, UsageCumulative) }
 	known["settable_options"] = func(f field) { provider.Settable = f.texts() }
 	known["directories"] = func(f field) {
 		f.items(func(f field) {
@@ -149,12 +172,17 @@ func (p *Provider) complete() error {
 	case p.Kind == ACP:
 	case p.Kind == Copilot && onGitHub == (p.BaseURL != ""):
 		return errors.New("give it either a github_token for GitHub's models, or the base_url of your own endpoint")
-	case onGitHub && (p.APIKey != "" || child.API != "" || child.MaxPromptTokens > 0):
-		return errors.New("api, api_key and max_prompt_tokens are for an endpoint of your own; remove them, or use base_url")
+	case onGitHub && (p.APIKey != "" || child.API != "" || child.MaxPromptTokens > 0 || len(p.Headers) > 0):
+		return errors.New(
+			"api, api_key, headers and max_prompt_tokens are for an endpoint of your own; remove them, or use base_url",
+		)
 	case p.Kind == Copilot && !onGitHub:
 		child.API = cmp.Or(child.API, OpenAIChat)
+	case p.Kind == BedrockConverse && !p.OnBedrock():
+		return errors.New("aws is missing; add it, as in aws: {region: us-east-1}")
+	case p.OnBedrock():
 	// A server of one's own, such as Ollama, may need no key.
-	case !onGitHub && p.APIKey == "" && p.BaseURL == "":
+	case !onGitHub && p.APIKey == "" && p.BaseURL == "" && len(p.Headers) == 0:
 		return errors.New("api_key is missing; add it")
 	}
 	return nil

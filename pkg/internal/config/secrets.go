@@ -75,6 +75,14 @@ func (c *Config) readEnv(f field, reader Reader) map[string]secret.Value {
 	return env
 }
 
+// readAddress reads a URL, or a reference to one.
+func (c *Config) readAddress(f field, reader Reader) secret.Value {
+	if secret.Value(f.node.Value).IsReference() {
+		return c.readSecret(f, reader)
+	}
+	return secret.Value(f.url())
+}
+
 func (f field) url() string {
 	address, err := url.Parse(f.node.Value)
 	switch {

@@ -68,12 +68,17 @@ func unpriced(model string) string {
 
 // CheckPriced refuses an agent with no price if the tenant has a monthly budget, which could then not be enforced.
 func (c *Config) CheckPriced(tenant string, agent Agent) error {
-	if c.MonthBudget(tenant) == nil || agent.Price != nil {
+	if c.MonthBudget(tenant) == nil {
 		return nil
 	}
-	const format = "agent %q cannot run for this tenant: %s"
-	err := apierr.New(apierr.BadRequest, event.CodeUnknownAgent, format, agent.Name, unpriced(agent.Model))
-	return err.WithField("agent")
+	for _, on := range agent.OnEachModel() {
+		if on.Price == nil {
+			const format = "agent %q cannot run for this tenant: %s"
+			err := apierr.New(apierr.BadRequest, event.CodeUnknownAgent, format, agent.Name, unpriced(on.Model))
+			return err.WithField("agent")
+		}
+	}
+	return nil
 }
 
 // Withdrawn reports whether a provider that a turn has pinned is now only for other tenants.
@@ -135,6 +140,9 @@ func (c *Config) view(tenant string) *Config {
 			hidden("tool", uses.Tools...) ||
 			hidden("target", uses.Notify...) ||
 			hidden("mcp server", slices.Concat(uses.Tools, uses.DirectMCP)...)
+		for _, fallback := range uses.Fallback {
+			usesHidden = usesHidden || hidden("provider", fallback.Provider)
+		}
 		if !usesHidden {
 			agent.Provider = view.Providers[uses.Provider]
 			view.Agents[name] = agent

@@ -66,6 +66,7 @@ var Registered = []Payload{
 	SessionOpened{}, TurnAccepted{}, TurnStarted{}, Message{}, Reasoning{}, ModelResponded{},
 	ToolRequested{}, ApprovalRequested{}, ApprovalResolved{}, ToolStarted{}, ToolRetrying{},
 	ResultRequested{}, ResolutionRequested{}, ToolFinished{}, LateResult{},
+	ToolsOmitted{},
 	UsageRecorded{}, TurnCompleted{}, TurnFailed{}, TurnCancelled{},
 	ContextAdded{}, HistoryCleared{}, CompactionAdvanced{}, HistoryCompacted{},
 	AgentStarted{}, AgentExited{}, AgentToolCall{}, AgentPlan{}, AgentCommands{}, AgentMode{}, AgentConfigOptions{},

@@ -105,3 +105,17 @@ type TurnCancelled struct {
 }
 
 func (TurnCancelled) EventType() string { return "turn.cancelled" }
+
+// ToolsOmitted follows turn.started if the turn runs without some of its agent's tools.
+type ToolsOmitted struct {
+	Tools []OmittedTools `json:"tools" nullable:"false"`
+}
+
+func (ToolsOmitted) EventType() string { return "tools.omitted" }
+
+// OmittedTools is one tool that the model is not offered, or all the tools of a server.
+type OmittedTools struct {
+	Server string `json:"server,omitempty" doc:"The MCP server."`
+	Tool   string `json:"tool,omitempty" doc:"Absent if all of the server's tools are left out."`
+	Reason string `json:"reason"`
+}

@@ -16,8 +16,8 @@ import (
 type Recorder interface {
 	// SetOrigin stages which model serves the turn, and where the provider shows it.
 	SetOrigin(session.Origin)
-	// AddUsage stages the usage of a model call, of an ACP prompt, or of a hosted turn so far. Nil means "not known".
-	AddUsage(*usage.Tokens)
+	// AddUsage stages the usage of a model call, of an ACP prompt, or of a hosted turn so far. The host prices it.
+	AddUsage(usage.Reading)
 	// Emit stages an event. It skips an event.Message or an event.Reasoning whose id the ledger already has.
 	// The last message that is not empty, skipped or not, is the turn's answer.
 	Emit(event.Payload)

@@ -118,7 +118,7 @@ func (in Report) meterAfterEnd(c *change) error {
 		turn.CutOff = false
 		turn.Unmetered = reading.Incomplete
 	}
-	c.spend(turn, *reading.Tokens, *reading)
+	c.spend(turn, *reading.Tokens, reading.Surcharge(), *reading)
 	return nil
 }
 

@@ -109,6 +109,8 @@ type Start struct {
 	// Fingerprint is a hash of what the provider is told about the agent. When it changes, a new provider session
 	// starts.
 	Fingerprint string
+	// Omitted lists the agent's tools that the turn must do without.
+	Omitted []event.OmittedTools
 }
 
 func (c *change) startTurn(start Start) error {
@@ -134,6 +136,9 @@ func (c *change) startTurn(start Start) error {
 		StartedAt:  c.now,
 		Notify:     turn.Notify,
 		Deadline:   c.now.Add(start.TurnTimeout),
+	}
+	if len(start.Omitted) > 0 && turn.Kind == event.MessageTurn {
+		c.emit(turn.ID, event.ToolsOmitted{Tools: start.Omitted})
 	}
 	c.Active.Span = turn.Span.Own
 	if turn.Kind == event.CompactionTurn {

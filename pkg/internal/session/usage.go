@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/shopspring/decimal"
+
 	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/usage"
 )
@@ -14,6 +16,8 @@ type Meter struct {
 	Generation int          `json:"generation,omitzero"`
 	Status     usage.Status `json:"status"`
 	Tokens     usage.Tokens `json:"tokens,omitzero"`
+	// Surcharge is what has been billed for long model calls, beyond the ordinary rates.
+	Surcharge decimal.Decimal `json:"surcharge,omitzero"`
 }
 
 // meter returns the turn's meter for one provider session, opening it if need be.
@@ -68,8 +72,14 @@ func (c *change) recordUsage(turn *Turn, meter *Meter, status usage.Status, read
 	if !differs {
 		change = usage.Tokens{}
 	}
-	meter.Status, meter.Tokens = status, meter.Tokens.Plus(change)
-	c.spend(turn, change, reading)
+	surcharge := decimal.Zero
+	if differs && len(reading.Calls) > 0 {
+		surcharge = reading.Surcharge().Sub(meter.Surcharge)
+		meter.Surcharge = reading.Surcharge()
+	}
+	meter.Status = status
+	meter.Tokens = meter.Tokens.Plus(change)
+	c.spend(turn, change, surcharge, reading)
 	return true
 }
 
@@ -77,17 +87,17 @@ func (c *change) recordUsage(turn *Turn, meter *Meter, status usage.Status, read
 func (c *change) charge(turn *Turn, reading usage.Reading) {
 	c.Active.InFlight = false
 	turn.Unmetered = turn.Unmetered || reading.Tokens == nil || reading.Incomplete
-	c.spend(turn, *cmp.Or(reading.Tokens, &usage.Tokens{}), reading)
+	c.spend(turn, *cmp.Or(reading.Tokens, &usage.Tokens{}), reading.Surcharge(), reading)
 }
 
-func (c *change) spend(turn *Turn, tokens usage.Tokens, reading usage.Reading) {
+func (c *change) spend(turn *Turn, tokens usage.Tokens, surcharge decimal.Decimal, reading usage.Reading) {
 	change := usage.Tally{Tokens: tokens}
 	switch {
 	case tokens == usage.Tokens{}:
 	case reading.Price == nil:
 		change.Unpriced = true
 	default:
-		change.Cost = new(reading.Price.Cost(tokens))
+		change.Cost = new(reading.Price.Cost(tokens).Add(surcharge))
 	}
 	turn.Spent = turn.Spent.Plus(change)
 	c.Spent = c.Spent.Plus(change)

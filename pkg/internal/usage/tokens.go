@@ -39,7 +39,10 @@ func (t Tokens) AllInput() int64 { return OrZero(t.Input) + OrZero(t.CacheRead) 
 
 // WithoutCached converts figures whose input includes both cache figures.
 func (t Tokens) WithoutCached() Tokens {
-	t.Input = new(max(0, OrZero(t.Input)-OrZero(t.CacheRead)-OrZero(t.CacheWrite)))
+	// A count that is missing or negative stays so, for Reading.Checked to find.
+	if t.Input != nil && *t.Input >= 0 {
+		t.Input = new(max(0, *t.Input-max(0, OrZero(t.CacheRead))-max(0, OrZero(t.CacheWrite))))
+	}
 	return t
 }
 

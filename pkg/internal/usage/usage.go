@@ -16,23 +16,6 @@ const (
 // MaxModelBytes bounds a model's name, which is in every row of the bill.
 const MaxModelBytes = 512
 
-// Price is in USD per million tokens.
-type Price struct {
-	Input      decimal.Decimal `json:"input"`
-	Output     decimal.Decimal `json:"output"`
-	CacheRead  decimal.Decimal `json:"cache_read"`
-	CacheWrite decimal.Decimal `json:"cache_write"`
-}
-
-// Cost is what some tokens cost, in USD.
-func (p Price) Cost(t Tokens) decimal.Decimal {
-	times := func(rate decimal.Decimal, count *int64) decimal.Decimal {
-		return rate.Mul(decimal.NewFromInt(OrZero(count)))
-	}
-	return decimal.Sum(times(p.Input, t.Input), times(p.Output, t.Output),
-		times(p.CacheRead, t.CacheRead), times(p.CacheWrite, t.CacheWrite)).Shift(-6)
-}
-
 // Budget is what an agent's turn, and its whole session, may cost in USD. Nil is no limit.
 type Budget struct {
 	Turn    *decimal.Decimal `json:"turn,omitzero"`
@@ -42,14 +25,42 @@ type Budget struct {
 // Reading is what a provider has said about the usage of a turn or a model call. The zero value means nothing yet.
 type Reading struct {
 	Tokens *Tokens
-	Model  string
-	Price  *Price
-	// Settled means that the figure will not be revised, and Incomplete that it lacks a model call.
+	// Calls are the model calls that Tokens adds up, if the provider tells them apart. Only they can have a surcharge.
+	Calls []Tokens
+	Model string
+	Price *Price
+	// Settled means that the figure will not be revised, and Incomplete that it lacks a model call or a count.
 	Settled, Incomplete bool
 	// NeverRan means that the input is known not to have started a provider turn.
 	NeverRan bool
 	// Gone means that the provider can no longer say.
 	Gone bool
+}
+
+// OfCall is the reading of one model call. Nil tokens are not known.
+func OfCall(tokens *Tokens) Reading {
+	if tokens == nil {
+		return Reading{}
+	}
+	return Reading{Tokens: tokens, Calls: []Tokens{*tokens}}
+}
+
+// Checked drops negative counts. The reading is incomplete if it then has only one of the input and the output.
+func (r Reading) Checked() Reading {
+	if r.Tokens == nil {
+		return r
+	}
+	tokens := *r.Tokens
+	for _, count := range tokens.counts() {
+		if OrZero(*count) < 0 {
+			*count = nil
+			r.Incomplete = true
+			r.Calls = nil
+		}
+	}
+	r.Incomplete = r.Incomplete || (tokens.Input == nil) != (tokens.Output == nil)
+	r.Tokens = &tokens
+	return r
 }
 
 // Tally is a sum of recorded changes.

@@ -272,7 +272,7 @@ func (r *run) recordUsage(total *sdk.Usage) {
 	served, _ := model.CurrentValue.(string)
 	r.host.SetOrigin(session.Origin{Model: cmp.Or(served, r.turn.Agent.Model)})
 	if total == nil {
-		r.host.AddUsage(nil)
+		r.host.AddUsage(usage.Reading{})
 		return
 	}
 	before := r.lastUsage
@@ -298,5 +298,5 @@ func (r *run) recordUsage(total *sdk.Usage) {
 	if total.TotalTokens < total.InputTokens+total.OutputTokens+cached {
 		tokens = tokens.WithoutCached()
 	}
-	r.host.AddUsage(&tokens)
+	r.host.AddUsage(usage.Reading{Tokens: &tokens})
 }

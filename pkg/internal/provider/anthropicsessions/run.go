@@ -171,7 +171,7 @@ func (r *run) act(ctx context.Context, state turnState, complete bool) error {
 	figures, _ := json.Marshal(state.tokens)
 	if state.tokens != (usage.Tokens{}) && string(figures) != r.stagedUsage {
 		r.stagedUsage = string(figures)
-		r.host.AddUsage(&state.tokens)
+		r.host.AddUsage(state.usage())
 	}
 	switch {
 	// Even an end_turn does not end our turn while a call is open.

@@ -31,7 +31,9 @@ type turnState struct {
 	lastError                          provider.VendorError
 	interrupted, terminated, duplicate bool
 
+	// tokens is the sum of calls.
 	tokens usage.Tokens
+	calls  []usage.Tokens
 	// unmetered holds the model requests that have begun and have no usage.
 	unmetered map[string]bool
 }
@@ -90,6 +92,7 @@ func (s *turnState) add(e wireEvent) {
 	case "span.model_request_end":
 		if e.Usage != nil {
 			s.tokens = s.tokens.Plus(e.Usage.Tokens())
+			s.calls = append(s.calls, e.Usage.Tokens())
 		}
 		// A request that failed was not charged for.
 		if e.Usage != nil || e.IsError {
@@ -112,7 +115,7 @@ func (s *turnState) add(e wireEvent) {
 func (s turnState) over() bool { return s.stop != "" && s.stop != requiresAction }
 
 func (s turnState) usage() usage.Reading {
-	return usage.Reading{Tokens: &s.tokens, Settled: true, Incomplete: len(s.unmetered) > 0}
+	return usage.Reading{Tokens: &s.tokens, Calls: s.calls, Settled: true, Incomplete: len(s.unmetered) > 0}
 }
 
 // end describes how the turn ended. Call it only if the turn is over or the session is terminated.

@@ -162,7 +162,7 @@ func (d Driver) endpoint(agent config.Agent) *sdk.ProviderConfig {
 		return nil
 	}
 	endpoint := &sdk.ProviderConfig{
-		Type: "openai", WireAPI: "completions", BaseURL: d.BaseURL, APIKey: d.key,
+		Type: "openai", WireAPI: "completions", BaseURL: string(d.BaseURL), APIKey: d.key,
 		MaxPromptTokens: d.Child.MaxPromptTokens, MaxOutputTokens: agent.MaxOutputTokens,
 	}
 	switch d.Child.API {

@@ -64,9 +64,9 @@ func (m *meter) spend(model string, tokens usage.Tokens) error {
 	m.staged = true
 	// Every model call has some input, so 0 means that the server reported nothing.
 	if tokens.Input == nil || *tokens.Input == 0 {
-		m.host.AddUsage(nil)
+		m.host.AddUsage(usage.Reading{})
 	} else {
-		m.host.AddUsage(new(tokens.WithoutCached()))
+		m.host.AddUsage(usage.OfCall(new(tokens.WithoutCached())))
 	}
 	m.host.SetOrigin(session.Origin{Model: cmp.Or(m.served, model)})
 	return nil

@@ -26,7 +26,7 @@ func Connector(secrets *secret.Resolver, transport http.RoundTripper) provider.C
 			return nil, provider.Unreadable("api_key", err)
 		}
 		account := func(vendor string) provider.Account {
-			return provider.Account{Vendor: vendor, BaseURL: declared.BaseURL, Key: key, Transport: transport}
+			return provider.Account{Vendor: vendor, BaseURL: string(declared.BaseURL), Key: key, Transport: transport}
 		}
 		switch declared.Kind {
 		case config.OpenAIAgents:

@@ -184,7 +184,7 @@ func (d *Driver) call(ctx context.Context, host provider.LoopHost, request Reque
 		return reply, cmp.Or(withdrawErr, err)
 	}
 	host.SetOrigin(session.Origin{Model: cmp.Or(reply.Model, request.Agent.Model)})
-	host.AddUsage(reply.Tokens)
+	host.AddUsage(usage.OfCall(reply.Tokens))
 	return reply, err
 }
 

@@ -103,9 +103,9 @@ func newHost(ctx context.Context, runtime worker.Runtime, head *session.Head) (*
 	return h, nil
 }
 
-func (h *host) AddUsage(tokens *usage.Tokens) {
-	h.staged.Reading = new(h.priced(usage.Reading{Tokens: tokens}))
-	if tokens != nil && h.active.Pin.Mode != session.Hosted {
+func (h *host) AddUsage(reading usage.Reading) {
+	h.staged.Reading = new(h.priced(reading))
+	if tokens := h.staged.Reading.Tokens; tokens != nil && h.active.Pin.Mode != session.Hosted {
 		h.used = h.used.Plus(*tokens)
 	}
 }

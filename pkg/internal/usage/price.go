@@ -1,0 +1,45 @@
+package usage
+
+import "github.com/shopspring/decimal"
+
+// Rates are in USD per million tokens.
+type Rates struct {
+	Input      decimal.Decimal `json:"input"`
+	Output     decimal.Decimal `json:"output"`
+	CacheRead  decimal.Decimal `json:"cache_read"`
+	CacheWrite decimal.Decimal `json:"cache_write"`
+}
+
+// Cost is what some tokens cost, in USD.
+func (r Rates) Cost(t Tokens) decimal.Decimal {
+	times := func(rate decimal.Decimal, count *int64) decimal.Decimal {
+		return rate.Mul(decimal.NewFromInt(OrZero(count)))
+	}
+	return decimal.Sum(times(r.Input, t.Input), times(r.Output, t.Output),
+		times(r.CacheRead, t.CacheRead), times(r.CacheWrite, t.CacheWrite)).Shift(-6)
+}
+
+// Price is a model's rates.
+type Price struct {
+	Rates
+	LongContext *LongContext `json:"long_context,omitzero"`
+}
+
+// LongContext is the rates for the whole of a model call whose input, cached or not, is over a number of tokens.
+type LongContext struct {
+	Over int64 `json:"over"`
+	Rates
+}
+
+// Surcharge is what the reading's long model calls cost beyond the ordinary rates.
+func (r Reading) Surcharge() (extra decimal.Decimal) {
+	if r.Price == nil || r.Price.LongContext == nil {
+		return extra
+	}
+	for _, call := range r.Calls {
+		if tier := r.Price.LongContext; call.AllInput() > tier.Over {
+			extra = extra.Add(tier.Cost(call).Sub(r.Price.Cost(call)))
+		}
+	}
+	return extra
+}
