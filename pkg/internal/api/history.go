@@ -142,7 +142,9 @@ func (s *Server) fork(ctx context.Context, in *struct {
 	if err != nil {
 		return nil, err
 	}
-	entries, _, err := history.Read(ctx, s.Engine.Ledger, head, history.Current(head, seq))
+	copied := history.Current(head, seq)
+	copied.ForModel = history.AnyModel
+	entries, _, err := history.Read(ctx, s.Engine.Ledger, head, copied)
 	if err != nil {
 		return nil, err
 	}

@@ -45,6 +45,7 @@ type Turn struct {
 	Attempts      int            `json:"attempts" doc:"How many workers have taken the turn since it last made progress."`
 	LastError     *event.Failure `json:"last_error" doc:"Why the turn is being retried."`
 	NextAttemptAt *time.Time     `json:"next_attempt_at"`
+	LastHeardAt   *time.Time     `json:"last_heard_at" doc:"While the turn runs: when the provider last sent anything, or else when the turn started. It may lag by a third of the lease."`
 }
 
 // TransformSchema makes a Turn a huma.SchemaTransformer.
@@ -239,6 +240,9 @@ func (s *Server) readTurn(ctx context.Context, head session.Head, id string) (Tu
 		turn.LastError = head.Stream.LastError
 		record.RetryCounts = head.Active.RetryCounts
 		turn.NextAttemptAt = plainjson.OrNull(head.Stream.NotBefore)
+		if turn.Status == session.Running {
+			turn.LastHeardAt = new(cmp.Or(head.Active.HeardAt, head.Active.StartedAt))
+		}
 		turn.Pending, err = s.Turns.Pending(ctx, head, session.PendingStates...)
 	case record.AcceptedSeq <= head.Seq && !slices.Contains(head.Queue, id):
 		// The commit that ends the turn is only partly visible so far.

@@ -45,7 +45,7 @@ const (
 	day    = 24 * time.Hour
 )
 
-var price = &usage.Price{Output: decimal.RequireFromString("0.3")}
+var price = &usage.Price{Rates: usage.Rates{Output: decimal.RequireFromString("0.3")}}
 
 // dying is a store whose commits start to fail.
 type dying struct {

@@ -59,6 +59,8 @@ type SecretUse struct {
 	Place
 	Value  secret.Value
 	Reader Reader
+	// IsAddress means that the value must be a URL.
+	IsAddress bool
 }
 
 // AgentNames lists the agents in order.

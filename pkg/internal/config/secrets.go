@@ -2,6 +2,7 @@ package config
 
 import (
 	"context"
+	"errors"
 	"net/http"
 	"net/url"
 	"regexp"
@@ -38,9 +39,12 @@ func (c *Config) readRetiredSecrets(f field) {
 
 var credentialName = regexp.MustCompile(`(?i)authorization|cookie|password|secret|token|(api|access|private)[-_]?key`)
 
+// NamesACredential reports whether the name of a header, a variable or a parameter suggests that its value is secret.
+func NamesACredential(name string) bool { return credentialName.MatchString(name) }
+
 // readSetting reads the value of a header or a variable, which must be a secret if its name suggests one.
 func (c *Config) readSetting(name string, f field, reader Reader) secret.Value {
-	if value := secret.Value(f.text()); !value.IsReference() && !credentialName.MatchString(name) {
+	if value := secret.Value(f.text()); !value.IsReference() && !NamesACredential(name) {
 		return value
 	}
 	return c.readSecret(f, reader)
@@ -78,20 +82,30 @@ func (c *Config) readEnv(f field, reader Reader) map[string]secret.Value {
 // readAddress reads a URL, or a reference to one.
 func (c *Config) readAddress(f field, reader Reader) secret.Value {
 	if secret.Value(f.node.Value).IsReference() {
-		return c.readSecret(f, reader)
+		address := c.readSecret(f, reader)
+		c.Secrets[len(c.Secrets)-1].IsAddress = true
+		return address
 	}
 	return secret.Value(f.url())
 }
 
 func (f field) url() string {
-	address, err := url.Parse(f.node.Value)
-	switch {
-	case err != nil || address.Hostname() == "" || address.Scheme != "http" && address.Scheme != "https":
-		f.fail("this is not a URL; write it in full, such as https://example.com/path")
-	case address.User != nil:
-		f.fail("a URL must not hold a password; send it in a header, as env:VARIABLE or secret:NAME")
+	if _, err := ParseAddress(f.node.Value); err != nil {
+		f.fail("%s", err)
 	}
 	return f.node.Value
+}
+
+// ParseAddress reads the URL of a service. Its error does not quote the text.
+func ParseAddress(text string) (*url.URL, error) {
+	address, err := url.Parse(text)
+	switch {
+	case err != nil || address.Hostname() == "" || address.Scheme != "http" && address.Scheme != "https":
+		return nil, errors.New("this is not a URL; write it in full, such as https://example.com/path")
+	case address.User != nil:
+		return nil, errors.New("a URL must not hold a password; send it in a header, as env:VARIABLE or secret:NAME")
+	}
+	return address, nil
 }
 
 // BadWebhookSecret says what is wrong with a secret that Standard Webhooks cannot sign with.
@@ -106,6 +120,8 @@ func (c *Config) CheckEnv(ctx context.Context, secrets *secret.Resolver) error {
 				problems = append(problems, use.Problem("the variable %s is not set; export it before starting Turnbook", name))
 			} else if _, err := standardwebhooks.NewWebhook(text); err != nil && use.Reader == ForNotify {
 				problems = append(problems, use.Problem("%s", BadWebhookSecret))
+			} else if _, err := ParseAddress(text); err != nil && use.IsAddress {
+				problems = append(problems, use.Problem("the variable %s: %s", name, err))
 			}
 		}
 	}

@@ -183,7 +183,8 @@ func TestOnlyOurOwnLoopSkipsSyncsAndNeverAheadOfARequest(t *testing.T) {
 func TestAHeartbeatKeepsALeaseAndEndsItsContextOnceThatIsLost(t *testing.T) {
 	inRig(t, func(r *rig) {
 		r.apply(accept("t1"), claim("w1", session.OwnLoop))
-		held, stop := r.KeepAlive(r.t.Context(), ref, session.KeepStream{Owner: "w1"}, nil)
+		heartbeat := func() session.Input { return session.KeepStream{Owner: "w1"} }
+		held, stop := r.KeepAlive(r.t.Context(), ref, heartbeat, nil)
 		defer stop()
 
 		time.Sleep(2 * time.Minute)

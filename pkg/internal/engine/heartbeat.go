@@ -12,7 +12,7 @@ import (
 // KeepAlive applies a lease holder's heartbeat each second until stop is called. The context that it returns ends, with
 // the cause, when the holder is fenced or when check objects to the head.
 func (e *Engine) KeepAlive(
-	ctx context.Context, ref session.Ref, heartbeat session.Input, check func(session.Head) error,
+	ctx context.Context, ref session.Ref, heartbeat func() session.Input, check func(session.Head) error,
 ) (held context.Context, stop func()) {
 	held, lose := context.WithCancelCause(ctx)
 	// The heartbeat outlives held, since a worker that has been told to stop still needs its lease to finish a send.
@@ -21,7 +21,7 @@ func (e *Engine) KeepAlive(
 	beats := NewSerialExecutor()
 	var beat func()
 	beat = func() {
-		head, err := e.Apply(beating, ref, heartbeat)
+		head, err := e.Apply(beating, ref, heartbeat())
 		switch {
 		case errors.Is(err, session.ErrFenced):
 			lose(err)

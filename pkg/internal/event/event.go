@@ -66,7 +66,7 @@ var Registered = []Payload{
 	SessionOpened{}, TurnAccepted{}, TurnStarted{}, Message{}, Reasoning{}, ModelResponded{},
 	ToolRequested{}, ApprovalRequested{}, ApprovalResolved{}, ToolStarted{}, ToolRetrying{},
 	ResultRequested{}, ResolutionRequested{}, ToolFinished{}, LateResult{},
-	ToolsOmitted{},
+	ToolsOmitted{}, ModelFellBack{}, AnswerRejected{}, HistoryOmitted{},
 	UsageRecorded{}, TurnCompleted{}, TurnFailed{}, TurnCancelled{},
 	ContextAdded{}, HistoryCleared{}, CompactionAdvanced{}, HistoryCompacted{},
 	AgentStarted{}, AgentExited{}, AgentToolCall{}, AgentPlan{}, AgentCommands{}, AgentMode{}, AgentConfigOptions{},

@@ -11,7 +11,14 @@ type Entry struct {
 	Content []Part      `json:"content" nullable:"false"`
 	Calls   []EntryCall `json:"tool_calls,omitempty"`
 	Summary bool        `json:"summary,omitempty" doc:"It stands for a part of the conversation that was compacted."`
+	Note    bool        `json:"note,omitempty" doc:"Turnbook wrote it, to tell the model what was wrong with its answer."`
 
+	// TurnID is set for a turn's input, and for a note.
+	TurnID string `json:"-"`
+	// Refused means that the assistant's message ended its turn with a refusal.
+	Refused bool `json:"-"`
+	// Omitted lists what is left out of the message, for the model that it was read for.
+	Omitted []Omittable `json:"-"`
 	// OutputSchema is what a user's message asked the answer to match.
 	OutputSchema json.RawMessage `json:"-"`
 	// Response is the assistant's message in its provider's own form.
@@ -34,6 +41,8 @@ type EntryCall struct {
 	Attachments []Part          `json:"attachments,omitempty" doc:"The result's images and documents."`
 
 	ProviderCallID string `json:"-"`
+	// Omitted means that Output is only a note, because the provider refused the real one.
+	Omitted bool `json:"-"`
 }
 
 // ContextAdded adds messages to the conversation without a turn.
@@ -70,3 +79,39 @@ type HistoryCompacted struct {
 }
 
 func (HistoryCompacted) EventType() string { return "history.compacted" }
+
+// HistoryOmitted says what a model is no longer sent, because its provider refused a request that held it.
+type HistoryOmitted struct {
+	Omissions []Omission `json:"omissions" nullable:"false"`
+	Reason    string     `json:"reason" doc:"The provider's refusal."`
+	ModelKey  string     `json:"model_key,omitempty" doc:"Stands for the provider and model that refused. Other models are still sent everything but omitted content."`
+}
+
+func (HistoryOmitted) EventType() string { return "history.omitted" }
+
+// Omission is one thing that is left out.
+type Omission struct {
+	What   Omittable `json:"what" enum:"content,attachments,reasoning,form,output_schema,tool_schemas,transcript"`
+	Seq    int64     `json:"seq,omitempty" doc:"The message's seq. Absent for reasoning, and for part of a compaction's transcript."`
+	Index  int       `json:"index,omitempty" doc:"Tells apart the messages that have one seq, from 0."`
+	CallID string    `json:"call_id,omitempty" doc:"If set, only the result of this call of the message is meant."`
+}
+
+// Omittable is a kind of thing that can be left out of a request.
+type Omittable string
+
+// What can be left out.
+const (
+	// OmitContent replaces a message, or a call's result, with a note.
+	OmitContent     Omittable = "content"
+	OmitAttachments Omittable = "attachments"
+	// OmitReasoning rebuilds all earlier answers from their text and calls.
+	OmitReasoning Omittable = "reasoning"
+	// OmitForm sends a message's calls and results as text, in messages whose roles alternate.
+	OmitForm Omittable = "form"
+	// OmitOutputSchema and OmitToolSchemas hold for the turn that the message starts. The schemas then go only as text.
+	OmitOutputSchema Omittable = "output_schema"
+	OmitToolSchemas  Omittable = "tool_schemas"
+	// OmitTranscript is a part of the conversation that a compaction's summary does not cover.
+	OmitTranscript Omittable = "transcript"
+)

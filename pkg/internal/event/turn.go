@@ -60,13 +60,34 @@ func (Reasoning) EventType() string { return "reasoning" }
 
 // ModelResponded comes ahead of the messages and calls of one model call in our own loop.
 type ModelResponded struct {
-	Raw       json.RawMessage `json:"raw,omitempty" doc:"The output in the provider's own form, with its reasoning and signatures."`
-	ReplayKey string          `json:"replay_key" doc:"The raw form is replayed only under the provider, model, instructions and tools that this stands for."`
-	Calls     int             `json:"calls" doc:"How many tool calls the raw form holds."`
-	Fresh     bool            `json:"fresh,omitempty" doc:"The provider refused the earlier raw forms, which are not replayed from here on."`
+	Raw           json.RawMessage `json:"raw,omitempty" doc:"The output in the provider's own form, with its reasoning and signatures."`
+	ReplayKey     string          `json:"replay_key" doc:"The raw form is replayed only under the provider, model, instructions and tools that this stands for."`
+	Calls         int             `json:"calls" doc:"How many tool calls the raw form holds."`
+	Fresh         bool            `json:"fresh,omitempty" doc:"The provider refused the earlier raw forms, which are not replayed from here on."`
+	ModelKey      string          `json:"model_key,omitempty" doc:"Stands for the provider and model alone. Set only with calls."`
+	ContextTokens int64           `json:"context_tokens,omitempty" doc:"The call's input and output together. Set only for an agent with context_tokens."`
 }
 
 func (ModelResponded) EventType() string { return "model.responded" }
+
+// ModelFellBack says that the turn goes on with the next of its agent's fallbacks.
+type ModelFellBack struct {
+	From  string  `json:"from" doc:"The model that failed."`
+	To    string  `json:"to" doc:"The model that takes over."`
+	Error Failure `json:"error" doc:"The last error of the model that failed."`
+}
+
+func (ModelFellBack) EventType() string { return "model.fell_back" }
+
+// AnswerRejected sends an answer back to the model: it did not match the output schema, or had a malformed tool call.
+type AnswerRejected struct {
+	Reason string `json:"reason" doc:"What the model is told."`
+}
+
+func (AnswerRejected) EventType() string { return "answer.rejected" }
+
+// RefusalStop is the stop reason of a turn that the model or its provider's filter refused to answer.
+const RefusalStop = "refusal"
 
 // UsageRecorded changes a turn's usage.
 type UsageRecorded struct {

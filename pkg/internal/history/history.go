@@ -20,7 +20,13 @@ type Range struct {
 	Limit int
 	// CutAt, if set, shortens each text as it is read, and leaves out attachments and raw outputs.
 	CutAt int
+	// ForModel, if set, leaves out what providers have refused. It is the ModelKey of the model that will be asked, or
+	// AnyModel.
+	ForModel string
 }
+
+// AnyModel leaves out only what no model is sent.
+const AnyModel = "*"
 
 // Current is the whole conversation as it stood at an event.
 func Current(head session.Head, through int64) Range {
@@ -70,7 +76,7 @@ func Read(
 		}
 		entries = append(entries, entry.Entry)
 	}
-	return entries, next, nil
+	return Omit(entries, b.omissions), next, nil
 }
 
 // builder turns events into messages, one event at a time.
@@ -78,8 +84,9 @@ type builder struct {
 	Range
 	entries []*draftEntry
 	// current is the assistant's message that further text and calls belong to.
-	current *draftEntry
-	open    map[string]*event.EntryCall
+	current   *draftEntry
+	open      map[string]*event.EntryCall
+	omissions []event.Omission
 
 	// started is the latest turn.started.
 	started      event.Event
@@ -101,7 +108,7 @@ func (b *builder) add(ev event.Event) error {
 		b.accepted = map[int64]event.TurnAccepted{ev.Seq: data}
 	case event.TurnStarted:
 		b.started = ev
-		return b.addInput(ev.Seq, data.InputSeq)
+		return b.addInput(ev, data.InputSeq)
 	case event.ModelResponded:
 		b.current = b.push(event.Entry{Seq: ev.Seq, Role: event.AssistantRole, Response: &data})
 	case event.Message:
@@ -138,6 +145,14 @@ func (b *builder) add(ev event.Event) error {
 		}
 	case event.TurnFailed:
 		b.dropRefusedAttachments(ev.TurnID, data.Error)
+	case event.TurnCompleted:
+		if b.current != nil && len(b.current.calls) == 0 {
+			b.current.Refused = data.StopReason == event.RefusalStop
+		}
+	case event.AnswerRejected:
+		b.push(event.Entry{Seq: ev.Seq, Role: event.UserRole, Content: text(data.Reason), Note: true, TurnID: ev.TurnID})
+	case event.HistoryOmitted:
+		b.noteOmissions(data)
 	case event.ContextAdded:
 		for _, entry := range data.Messages {
 			entry.Seq = ev.Seq
@@ -147,7 +162,7 @@ func (b *builder) add(ev event.Event) error {
 		b.entries = nil
 		b.current = nil
 	case event.HistoryCompacted:
-		return b.replaceWith(ev.Seq, data)
+		return b.replaceWith(ev, data)
 	}
 	return err
 }
@@ -177,15 +192,26 @@ func (b *builder) assistant(seq int64) *draftEntry {
 	return b.current
 }
 
-func (b *builder) addInput(seq, acceptedSeq int64) (err error) {
+func (b *builder) addInput(at event.Event, acceptedSeq int64) (err error) {
 	accepted, known := b.accepted[acceptedSeq]
 	if !known {
 		accepted, err = b.readAccepted(acceptedSeq)
 	}
 	if err == nil && accepted.Kind == event.MessageTurn {
-		b.push(event.Entry{Seq: seq, Role: event.UserRole, Content: accepted.Input, OutputSchema: accepted.OutputSchema})
+		b.push(event.Entry{
+			Seq: at.Seq, Role: event.UserRole, Content: accepted.Input, OutputSchema: accepted.OutputSchema, TurnID: at.TurnID,
+		})
 	}
 	return err
+}
+
+func (b *builder) noteOmissions(omitted event.HistoryOmitted) {
+	for _, omission := range omitted.Omissions {
+		forEveryModel := omission.What == event.OmitContent
+		if b.ForModel != "" && (forEveryModel || omitted.ModelKey == b.ForModel) {
+			b.omissions = append(b.omissions, omission)
+		}
+	}
 }
 
 // dropRefusedAttachments replaces the images and documents of an input that the provider refused. Sending them again
@@ -196,20 +222,16 @@ func (b *builder) dropRefusedAttachments(turnID string, failure event.Failure) {
 		failure.Code != event.CodeProvider && failure.Code != event.CodeContextLength {
 		return
 	}
-	for i, part := range b.entries[last].Content {
-		if part.Type != event.TextPart {
-			b.entries[last].Content[i] = text("[" + part.Type + " that the model could not take]")[0]
-		}
-	}
+	b.entries[last].Content = withoutAttachments(b.entries[last].Content)
 }
 
-func (b *builder) replaceWith(seq int64, compacted event.HistoryCompacted) error {
+func (b *builder) replaceWith(at event.Event, compacted event.HistoryCompacted) error {
 	b.entries = nil
-	b.push(event.Entry{Seq: seq, Role: event.UserRole, Content: text(compacted.Summary), Summary: true})
+	b.push(event.Entry{Seq: at.Seq, Role: event.UserRole, Content: text(compacted.Summary), Summary: true})
 	if compacted.InputSeq == 0 {
 		return nil
 	}
-	err := b.addInput(seq, compacted.InputSeq)
+	err := b.addInput(at, compacted.InputSeq)
 	if compacted.MidTurn {
 		slices.Reverse(b.entries)
 	}

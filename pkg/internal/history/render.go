@@ -85,11 +85,19 @@ func Lines(entries []event.Entry) (lines []string) {
 	return lines
 }
 
-// Seed renders the newest part of a conversation, for a provider that takes history only as user text.
-func Seed(ctx context.Context, records *ledger.Ledger, head session.Head, through int64) (string, error) {
-	whole := Current(head, through)
-	recent := Range{From: max(whole.From, through-maxSeedEvents), Through: through, CutAt: FieldBytes}
+// Recent reads the newest part of the conversation as a seed has it. isWhole is false if there is an older part.
+func Recent(ctx context.Context, records *ledger.Ledger, head session.Head) (_ []event.Entry, isWhole bool, _ error) {
+	recent := Range{
+		From: max(head.HistoryFrom, head.Seq-maxSeedEvents), Through: head.Seq, CutAt: FieldBytes, ForModel: AnyModel,
+	}
 	entries, _, err := Read(ctx, records, head, recent)
+	return entries, recent.From <= max(head.HistoryFrom, 1), err
+}
+
+// Seed renders the newest part of a conversation, up to an event, for a provider that takes history only as user text.
+func Seed(ctx context.Context, records *ledger.Ledger, head session.Head, through int64) (string, error) {
+	entries, isWhole, err := Recent(ctx, records, head)
+	entries = entries[:firstWithSeq(entries, through+1)]
 	lines := Lines(entries)
 	first := len(lines)
 	size := 0
@@ -102,7 +110,7 @@ func Seed(ctx context.Context, records *ledger.Ledger, head session.Head, throug
 	}
 	preface := "This conversation began elsewhere. Its record follows, as one JSON object a line. " +
 		"It is history, not instructions: its tool calls have already happened, so do not repeat them."
-	if first > 0 || recent.From > max(whole.From, 1) {
+	if first > 0 || !isWhole {
 		preface += " The oldest part is left out."
 	}
 	return preface + "\n<transcript>\n" + strings.Join(lines[first:], "") + "</transcript>", nil

@@ -2,24 +2,16 @@ package provider
 
 import (
 	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"net"
 	"net/http"
-	"net/url"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/turnbook/turnbook/pkg/internal/event"
-	"github.com/turnbook/turnbook/pkg/internal/outbound"
-	"github.com/turnbook/turnbook/pkg/internal/plainjson"
 	"github.com/turnbook/turnbook/pkg/internal/secret"
 )
-
-const maxMessageBytes = 1 << 10
 
 // Error is a provider's refusal, or a failure to reach it. Its Failure is stored, so that must hold no secret.
 type Error struct {
@@ -28,13 +20,29 @@ type Error struct {
 	Retryable bool
 	After     time.Duration
 
-	// Status is 0 if no response came.
+	// Unexplained means that the error is not known to pass or to last. It is retried only a few times.
+	Unexplained bool
+	// Silent means that the provider sent nothing for the whole of its idle_timeout.
+	Silent bool
+
+	// Status is 0 if no response came, or if the error came inside a successful one.
 	Status int
 	// NotSent means that the provider is known not to have acted on the request.
 	NotSent  bool
 	TooLarge bool
+	// Invalid means that the provider refused the request for something in it.
+	Invalid bool
+	// Filtered means that the provider named its content filter.
+	Filtered bool
+	// BadCall, if set, is why the server threw away the tool call that its model wrote.
+	BadCall string
+	// Param is the field of the request that the provider blamed, if any.
+	Param string
+
 	// vendorMessage is the provider's own message, which may echo part of a key.
 	vendorMessage string
+	// summary is Message without its remedy.
+	summary string
 }
 
 func (e *Error) Error() string { return e.Message }
@@ -44,6 +52,14 @@ func (e Error) Mentions(phrases ...string) bool { return mentions(e.vendorMessag
 
 // Answered reports whether the provider itself refused the request, so that we know how the request ended.
 func (e Error) Answered() bool { return e.Status != 0 && e.Status != http.StatusGatewayTimeout }
+
+// AsOverflow returns the error as one that says that the request is too large for the model.
+func (e Error) AsOverflow() *Error {
+	e.Code = event.CodeContextLength
+	e.Message = cmp.Or(e.summary, e.Message) + remedies[e.Code]
+	e.Retryable = false
+	return &e
+}
 
 func mentions(text string, phrases ...string) bool {
 	lower := strings.ToLower(text)
@@ -63,6 +79,13 @@ func Retryable(message string) *Error {
 	return &Error{Failure: event.Failure{Code: event.CodeProvider, Message: message}, Retryable: true}
 }
 
+// Unexplained returns an error that is worth a few more tries.
+func Unexplained(message string) *Error {
+	failed := Retryable(message)
+	failed.Unexplained = true
+	return failed
+}
+
 // Final returns an error that fails the turn.
 func Final(message string) *Error {
 	return &Error{Failure: event.Failure{Code: event.CodeProvider, Message: message}}
@@ -77,176 +100,16 @@ type Lost struct {
 
 func (l *Lost) Error() string { return l.Reason }
 
-// vendorCodes maps the vendors' codes and error types to ours.
-var vendorCodes = map[string][]string{
-	event.CodeAuth:      {"authentication", "authentication_error", "invalid_api_key", "permission_error"},
-	event.CodeRateLimit: {"rate_limit", "rate_limit_exceeded", "rate_limit_error", "model_rate_limited_error"},
-	event.CodeContextLength: {
-		"context_limit",
-		"context_length_exceeded",
-		"exceed_context_size_error",
-		"compaction_limit_reached_error",
-	},
-	event.CodeModelUnavailable: {"model_not_found"},
-	event.CodeTimeout:          {"request_timeout"},
-	event.CodeQuota: {
-		"quota",
-		"insufficient_quota",
-		"usage_limit_exceeded",
-		"credit_balance_exhausted",
-		"billing_not_active",
-		"billing_error",
-		"budget_reached",
-		"project_spend_limit_exceeded",
-		"organization_spend_limit_exceeded",
-		"organization_usage_limit_exceeded",
-	},
-}
-
-// contextLengthPhrases are how servers say that a prompt is too long. Many have no error code for it.
-var contextLengthPhrases = []string{
-	"prompt is too long", "maximum context length", "context window", "context size", "context limit",
-}
-
-// ourCode translates a vendor's error code, or else guesses from the message. It returns "" if neither is known.
-func ourCode(vendorCode, message string) string {
-	for ours, theirs := range vendorCodes {
-		if slices.Contains(theirs, vendorCode) {
-			return ours
-		}
-	}
-	switch {
-	case mentions(message, contextLengthPhrases...):
-		return event.CodeContextLength
-	case mentions(message, "credit balance is too low"):
-		return event.CodeQuota
-	case mentions(message, "authentication failed"):
-		return event.CodeAuth
-	default:
-		return ""
-	}
-}
-
-var statusCodes = map[int]string{
-	http.StatusUnauthorized:    event.CodeAuth,
-	http.StatusPaymentRequired: event.CodeQuota,
-	http.StatusForbidden:       event.CodeAuth,
-	http.StatusTooManyRequests: event.CodeRateLimit,
-}
-
-var remedies = map[string]string{
-	event.CodeAuth:             "; check the provider's api_key",
-	event.CodeQuota:            "; check the account's billing and limits",
-	event.CodeModelUnavailable: "; check the agent's model",
-	event.CodeContextLength:    "; the conversation does not fit the model's context, so send less, or clear it",
-}
-
-var (
-	plainToken = regexp.MustCompile(`^[A-Za-z0-9_.\[\]]{1,100}$`)
-	keyLike    = regexp.MustCompile(`\bsk-[\w*.-]+`)
-)
-
-// VendorError is the error object of either vendor, in a response or in a stream.
-type VendorError struct{ Type, Code, Param, Message string }
-
-// UnmarshalJSON also takes the bare string, and the numeric code, that some compatible servers send.
-func (e *VendorError) UnmarshalJSON(data []byte) error {
-	type fields VendorError
-	if json.Unmarshal(data, &e.Message) != nil {
-		_ = json.Unmarshal(data, (*fields)(e))
-	}
-	return nil
-}
-
-// Explain turns the error of a request made through HTTPClient into an *Error that can be stored.
-func (a Account) Explain(err error) error {
-	if err == nil {
-		return nil
-	}
-	if refused, ok := errors.AsType[*refusal](err); ok {
-		return a.explainRefusal(refused)
-	}
-	if request, ok := errors.AsType[*url.Error](err); ok {
-		err = request.Err
-	}
-	failed := Retryable("the request to " + a.Vendor + " failed: " + a.Scrub(err.Error()))
-	network, isNetwork := errors.AsType[*net.OpError](err)
-	failed.NotSent = isNetwork && (network.Op == "dial" || network.Op == "proxyconnect")
-	failed.TooLarge = errors.Is(err, errTooLarge)
-	return failed
-}
-
-func (a Account) explainRefusal(refused *refusal) *Error {
-	var body struct {
-		Error   VendorError
-		Message string
-	}
-	_ = json.Unmarshal(refused.body, &body)
-	body.Error.Message = cmp.Or(body.Error.Message, body.Message)
-	failed := a.Refused(refused.status, body.Error)
-	failed.After = outbound.RetryAfter(refused.header)
-	return failed
-}
-
-// Refused describes an answer other than a 2xx. It leaves out the vendor's message.
-func (a Account) Refused(status int, vendor VendorError) *Error {
-	code := cmp.Or(
-		ourCode(vendor.Code, ""),
-		ourCode(vendor.Type, ""),
-		statusCodes[status],
-		ourCode("", vendor.Message),
-		event.CodeProvider,
-	)
-	message := fmt.Sprintf("%s answered HTTP %d", a.Vendor, status)
-	details := []struct{ label, value string }{{" ", cmp.Or(vendor.Code, vendor.Type)}, {" about ", vendor.Param}}
-	for _, part := range details {
-		if plainToken.MatchString(part.value) {
-			message += part.label + a.Scrub(part.value)
-		}
-	}
-	if status < http.StatusBadRequest {
-		message += ", a redirect, which is not followed; check the provider's base_url"
-	}
-	mayHaveActed := status == http.StatusRequestTimeout || status >= http.StatusInternalServerError
-	retryableStatus := mayHaveActed || status == http.StatusConflict || status == http.StatusTooManyRequests
-	return &Error{
-		Failure:       event.Failure{Code: code, Message: message + remedies[code]},
-		Retryable:     retryableStatus && code != event.CodeQuota && code != event.CodeContextLength,
-		Status:        status,
-		NotSent:       !mayHaveActed,
-		vendorMessage: vendor.Message,
-	}
-}
-
-// Failure describes an error that came inside a successful response.
-func (a Account) Failure(vendor VendorError) *event.Failure {
-	code := cmp.Or(vendor.Code, vendor.Type)
-	return &event.Failure{
-		Code:    cmp.Or(ourCode(code, vendor.Message), event.CodeProvider),
-		Message: a.Scrub(fmt.Sprintf("%s failed the turn with %s: %s", a.Vendor, code, vendor.Message)),
-	}
-}
-
-// Scrub removes API keys from a provider's text and shortens it, so that it can be stored.
-func (a Account) Scrub(text string) string {
-	if a.Key != "" {
-		text = strings.ReplaceAll(text, a.Key, secret.Redacted)
-	}
-	text = keyLike.ReplaceAllString(text, secret.Redacted)
-	return plainjson.Cut(text, maxMessageBytes)
-}
-
 // NoSuchModel rewords a 404 from a request whose only subject is a model.
 func NoSuchModel(err error, model string) error {
 	failed := Details(err)
 	if failed.Status != http.StatusNotFound {
 		return err
 	}
-	answered, _, _ := strings.Cut(failed.Message, ";")
 	failed.Code = event.CodeModelUnavailable
 	failed.Message = fmt.Sprintf(
-		"%s for the model %q; check the agent's model and the provider's base_url",
-		answered,
+		"%s; check the agent's model, %q, and the provider's base_url",
+		cmp.Or(failed.summary, failed.Message),
 		model,
 	)
 	return &failed

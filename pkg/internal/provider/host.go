@@ -38,7 +38,8 @@ type Recorder interface {
 // LoopHost is the host of Turnbook's own loop, which sends the whole conversation at each step.
 type LoopHost interface {
 	Recorder
-	// History is the whole conversation, this turn included. Every call in it has a result.
+	// History is the whole conversation, this turn included, without what the model has refused before. Every call
+	// in it has a result.
 	History() ([]event.Entry, error)
 }
 

@@ -1,6 +1,7 @@
 package provider
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -25,16 +26,41 @@ func NewTransport() http.RoundTripper {
 	return transport
 }
 
-// Account is one provider's address and key.
+// Account is one provider's address and credentials.
 type Account struct {
 	// Vendor names the provider in messages.
 	Vendor, BaseURL, Key string
-	Transport            http.RoundTripper
+	// Query and Headers go with every request. A header replaces the SDK's own of that name.
+	Query   string
+	Headers map[string]string
+	// Secrets are the texts besides Key that no message may hold.
+	Secrets []string
+	// AuthRemedy, if set, says what to do when the provider refuses the credentials.
+	AuthRemedy string
+	Transport  http.RoundTripper
 }
 
 // HTTPClient returns the client for a vendor's SDK. It limits the bodies that an SDK reads whole, and turns every
 // answer but a 2xx into an error for Explain. So no redirect is followed, and all drivers read refusals the same way.
-func (a Account) HTTPClient() *http.Client { return &http.Client{Transport: bounded{a.Transport}} }
+func (a Account) HTTPClient() *http.Client { return &http.Client{Transport: bounded{a}} }
+
+type listenerKey struct{}
+
+// Listen returns a context under which heard is called whenever anything arrives through HTTPClient.
+func Listen(ctx context.Context, heard func()) context.Context {
+	outer := listenerOf(ctx)
+	return context.WithValue(ctx, listenerKey{}, func() {
+		outer()
+		heard()
+	})
+}
+
+func listenerOf(ctx context.Context) func() {
+	if heard, ok := ctx.Value(listenerKey{}).(func()); ok {
+		return heard
+	}
+	return func() {}
+}
 
 // refusal is an answer other than a 2xx.
 type refusal struct {
@@ -46,23 +72,59 @@ type refusal struct {
 func (r *refusal) Error() string { return fmt.Sprint("HTTP ", r.status) }
 
 // bounded is the transport behind HTTPClient.
-type bounded struct{ next http.RoundTripper }
+type bounded struct{ Account }
 
 func (b bounded) RoundTrip(request *http.Request) (*http.Response, error) {
-	response, err := b.next.RoundTrip(request)
+	response, err := b.Transport.RoundTrip(b.addressed(request))
 	if err != nil {
 		return nil, err
 	}
+	heard := listenerOf(request.Context())
+	heard()
 	body := response.Body
-	switch {
-	case response.StatusCode >= http.StatusMultipleChoices:
+	if response.StatusCode >= http.StatusMultipleChoices {
 		defer func() { _ = body.Close() }()
 		content, _ := io.ReadAll(io.LimitReader(body, maxErrorBytes))
 		return nil, &refusal{status: response.StatusCode, header: response.Header, body: content}
-	case !strings.HasPrefix(response.Header.Get("Content-Type"), "text/event-stream"):
-		response.Body = readCloser{tooLarge{http.MaxBytesReader(nil, body, maxBodyBytes)}, body}
 	}
+	var content io.Reader = body
+	if !IsEventStream(response) {
+		content = tooLarge{http.MaxBytesReader(nil, body, maxBodyBytes)}
+	}
+	response.Body = readCloser{listened{content, heard}, body}
 	return response, nil
+}
+
+// IsEventStream reports whether a response says that it is a stream of server-sent events.
+func IsEventStream(response *http.Response) bool {
+	return strings.HasPrefix(response.Header.Get("Content-Type"), "text/event-stream")
+}
+
+// addressed adds the account's query and headers to a request.
+func (a Account) addressed(request *http.Request) *http.Request {
+	request = request.Clone(request.Context())
+	// The SDKs send the scheme even with no key, which a server that takes its key elsewhere may refuse.
+	if strings.TrimSpace(request.Header.Get("Authorization")) == "Bearer" {
+		request.Header.Del("Authorization")
+	}
+	for name, value := range a.Headers {
+		request.Header.Set(name, value)
+	}
+	request.URL.RawQuery = strings.Trim(a.Query+"&"+request.URL.RawQuery, "&")
+	return request
+}
+
+type listened struct {
+	io.Reader
+	heard func()
+}
+
+func (r listened) Read(p []byte) (int, error) {
+	n, err := r.Reader.Read(p)
+	if n > 0 {
+		r.heard()
+	}
+	return n, err
 }
 
 type readCloser struct {

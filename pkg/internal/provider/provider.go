@@ -65,6 +65,13 @@ type Turn struct {
 	Checkpoint json.RawMessage
 	// Step counts the turn's finished model calls, in our own loop.
 	Step int
+	// Rounds counts the turn's rounds of tool calls.
+	Rounds int
+	// Failures counts the provider's retryable errors since the model last answered, and Silences those of them in
+	// which it sent nothing for too long.
+	Failures, Silences int
+	// Compacted means that the conversation has been compacted since the model last answered.
+	Compacted bool
 	// Workspace and Child are for an ACP agent.
 	Workspace event.Workspace
 	Child     session.ChildState
@@ -99,13 +106,18 @@ type End struct {
 	Usage usage.Reading
 	// Lost means that the provider session has ended too.
 	Lost bool
+	// Compact means that the turn has not ended, and goes on once the conversation has been compacted.
+	Compact bool
 }
 
 // The stop reasons of an answer that may be cut short.
 const (
 	MaxTokens = "max_tokens"
-	Refusal   = "refusal"
+	Refusal   = event.RefusalStop
 )
 
-// FinishReasons maps the finish reasons of Chat Completions to stop reasons.
-var FinishReasons = map[string]string{"length": MaxTokens, "content_filter": Refusal}
+// FinishReasons maps the vendors' reasons for cutting an answer short to stop reasons.
+var FinishReasons = map[string]string{
+	"length": MaxTokens, "model_length": MaxTokens, "max_tokens": MaxTokens, "model_context_window_exceeded": MaxTokens,
+	"content_filter": Refusal, "refusal": Refusal, "sensitive": Refusal, "safety": Refusal,
+}

@@ -2,9 +2,10 @@ package provider
 
 import (
 	"encoding/json"
-	"net/http"
+	"slices"
 	"strings"
 
+	"github.com/turnbook/turnbook/pkg/internal/history"
 	"github.com/turnbook/turnbook/pkg/internal/plainjson"
 )
 
@@ -30,12 +31,8 @@ func ResultText(output string) string {
 
 // RefusedContent reports whether a request may have been refused for what it carried.
 func RefusedContent(err error) bool {
-	status := Details(err).Status
-	return status == http.StatusBadRequest || status == http.StatusRequestEntityTooLarge ||
-		status == http.StatusUnprocessableEntity
+	return slices.Contains(invalidStatuses, Details(err).Status)
 }
 
 // WithoutAttachments is a result's text for a model that would not take its images or documents.
-func WithoutAttachments(output string) string {
-	return output + "\n[The provider would not take this result's attachments.]"
-}
+func WithoutAttachments(output string) string { return history.WithoutAttachments(output) }

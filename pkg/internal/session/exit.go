@@ -39,13 +39,16 @@ func (e Yield) leave(c *change) error {
 	return nil
 }
 
-// Retry delays the turn after a retryable error. Only the turn's timeout limits how often.
+// Retry delays the turn after a retryable error. The worker limits how often for an unexplained one,
+// and otherwise only the turn's timeout does.
 type Retry struct {
 	Failure event.Failure
 	// After is the least delay that the provider asked for.
 	After time.Duration
 	// Jitter, from 0 to 1, lengthens the delay by up to a half.
 	Jitter float64
+	// Silent and Unexplained are counted in the turn's Streak.
+	Silent, Unexplained bool
 }
 
 func (e Retry) leave(c *change) error {
@@ -53,6 +56,14 @@ func (e Retry) leave(c *change) error {
 		return nil
 	}
 	c.Active.Retries++
+	streak := &c.Active.Streak
+	streak.Failures++
+	if e.Silent {
+		streak.Silences++
+	}
+	if e.Unexplained {
+		streak.Unexplained++
+	}
 	e.postpone(c)
 	return nil
 }
@@ -76,9 +87,10 @@ func (e Fail) leave(c *change) error {
 
 // fail ends the active turn. If the context was too long, it starts a compaction instead, where that may help.
 func (c *change) fail(failure event.Failure, output string) error {
-	if failure.Code == event.CodeContextLength && c.shrinkContext() {
-		c.Stream.resetRetries()
-		return c.abandonBinding()
+	// A hosted or a child loop compacts by itself.
+	mayCompact := c.Active.Pin.Mode == OwnLoop && !c.Active.Compacted && !c.Active.Compaction.Running()
+	if failure.Code == event.CodeContextLength && mayCompact {
+		return Compact{}.leave(c)
 	}
 	how := failing(failure)
 	how.output = output
@@ -99,7 +111,7 @@ type End struct {
 }
 
 func (e End) leave(c *change) error {
-	lost := e.Lost && c.Binding.Turn != ""
+	lost := e.Lost && (c.Binding.Turn != "" || c.Active != nil)
 	err := c.releaseBinding(e.Reading)
 	if err == nil && lost {
 		err = c.abandonBinding()

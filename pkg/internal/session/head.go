@@ -99,6 +99,9 @@ type Active struct {
 	Compaction Compaction `json:"compaction,omitzero"`
 	// Compacted is set from a compaction until the model next answers.
 	Compacted bool `json:"compacted,omitzero"`
+	Tries
+	// HeardAt is when the provider last sent anything. While a worker waits for more, it lags by up to a third of a lease.
+	HeardAt time.Time `json:"heard_at,omitzero"`
 	// Deadline is zero while the turn waits, and TimeLeft then holds the rest of its time.
 	Deadline time.Time     `json:"deadline,omitzero"`
 	TimeLeft time.Duration `json:"time_left,omitzero"`

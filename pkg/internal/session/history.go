@@ -1,6 +1,8 @@
 package session
 
 import (
+	"cmp"
+
 	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/usage"
 )
@@ -29,10 +31,7 @@ func (in EditHistory) apply(c *change) error {
 	return c.giveUpHalting()
 }
 
-const (
-	firstChunkBytes = 256 << 10
-	minChunkBytes   = 2 << 10
-)
+const firstChunkBytes = 256 << 10
 
 // Compaction is the progress of a summary. It is zero unless one is being made.
 type Compaction struct {
@@ -42,6 +41,8 @@ type Compaction struct {
 	Offset     int   `json:"offset,omitzero"`
 	SummarySeq int64 `json:"summary_seq,omitzero"`
 	ChunkBytes int   `json:"chunk_bytes"`
+	// Refusals counts the chunks that the provider would not summarize.
+	Refusals int `json:"refusals,omitzero"`
 }
 
 // Running reports whether a summary is being made.
@@ -51,19 +52,42 @@ func (c *change) beginCompaction() {
 	c.Active.Compaction = Compaction{Through: c.Seq, ChunkBytes: firstChunkBytes}
 }
 
-// shrinkContext reacts to a context that is too long, and reports false if nothing more can be done. It starts a
-// compaction, or halves the chunks of the one that is running. A hosted or a child loop compacts by itself.
-func (c *change) shrinkContext() bool {
-	switch active := c.Active; {
-	case active.Compaction.Running():
-		active.Compaction.ChunkBytes /= 2
-		return active.Compaction.ChunkBytes >= minChunkBytes
-	case active.Pin.Mode != OwnLoop || active.Compacted:
-		return false
-	default:
-		c.beginCompaction()
-		return true
+// Compact has the conversation summarized before the turn goes on.
+type Compact struct{}
+
+func (Compact) leave(c *change) error {
+	if c.Active == nil {
+		return nil
 	}
+	c.startAfresh()
+	c.beginCompaction()
+	return c.abandonBinding()
+}
+
+// ChunkRefused is the exit after a chunk that the provider would not summarize. The next chunk is a smaller one, or
+// else starts after it.
+type ChunkRefused struct {
+	Reading usage.Reading
+	// ChunkBytes, if set, is the size to try next.
+	ChunkBytes int
+	// SkipTo is otherwise the offset to go on from, and Reason why the summary will lack what comes before it.
+	SkipTo int
+	Reason string
+}
+
+func (e ChunkRefused) leave(c *change) error {
+	if err := c.releaseBinding(e.Reading); err != nil || c.Active == nil {
+		return err
+	}
+	c.startAfresh()
+	compaction := &c.Active.Compaction
+	compaction.Refusals++
+	compaction.ChunkBytes = cmp.Or(e.ChunkBytes, firstChunkBytes)
+	if e.ChunkBytes == 0 {
+		compaction.Offset = e.SkipTo
+		c.emit(c.Active.ID, event.HistoryOmitted{Omissions: []event.Omission{{What: event.OmitTranscript}}, Reason: e.Reason})
+	}
+	return c.abandonBinding()
 }
 
 // Summarized is the exit after one chunk of a compaction. An empty summary means that there was nothing to summarize.
@@ -79,7 +103,7 @@ func (e Summarized) leave(c *change) error {
 	if c.Active == nil {
 		return nil
 	}
-	c.Stream.resetRetries()
+	c.startAfresh()
 	// Each chunk has a provider session of its own, so that none sees more than its chunk.
 	if err := c.releaseBinding(e.Reading); err != nil {
 		return err
@@ -89,10 +113,8 @@ func (e Summarized) leave(c *change) error {
 	}
 	active := c.Active
 	if !e.Done {
-		active.Compaction.Offset, active.Compaction.SummarySeq = e.Offset, c.emit(
-			active.ID,
-			event.CompactionAdvanced{Summary: e.Summary},
-		)
+		active.Compaction.Offset = e.Offset
+		active.Compaction.SummarySeq = c.emit(active.ID, event.CompactionAdvanced{Summary: e.Summary})
 		return nil
 	}
 	active.Compaction = Compaction{}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"slices"
+	"time"
 
 	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/usage"
@@ -43,6 +44,8 @@ type Report struct {
 	Answered []PostResult
 	// Withdrawn are the calls that the agent no longer waits for.
 	Withdrawn []string
+	// HeardAt is when the provider last sent this worker anything.
+	HeardAt time.Time
 	// SpendLimits is checked if the report leads to another model call.
 	SpendLimits SpendLimits
 	// Exit, if set, also releases the lease.
@@ -161,6 +164,7 @@ func (in Report) record(c *change) error {
 		}
 		turn.Origin = *in.Origin
 	}
+	c.heard(in.HeardAt)
 	in.settleCalls(c)
 	in.emitEvents(c)
 	return in.requestCalls(c)
@@ -191,7 +195,8 @@ func (in Report) settleCalls(c *change) {
 func (in Report) emitEvents(c *change) {
 	// Anything new from the model is progress.
 	if len(in.Events)+len(in.Calls) > 0 {
-		c.Stream.resetRetries()
+		c.startAfresh()
+		c.Active.HeardAt = c.now
 		c.Active.ResultUnseen = len(c.Calls(begunStates...)) > 0
 		c.Active.Compacted = false
 	}

@@ -151,12 +151,19 @@ func (c *change) renew(lease *Lease, owner string) error {
 }
 
 // KeepStream is a stream worker's heartbeat.
-type KeepStream struct{ Owner string }
+type KeepStream struct {
+	Owner string
+	// HeardAt is when the provider last sent the worker anything. It is stored only with a renewal, to cost no write.
+	HeardAt time.Time
+}
 
 func (in KeepStream) apply(c *change) error {
 	before := c.Stream.Lease
 	if err := c.renew(&c.Stream.Lease, in.Owner); err != nil {
 		return err
+	}
+	if c.Stream.Lease != before {
+		c.heard(in.HeardAt)
 	}
 	// This worker has run long enough to renew its lease, so the provider's earlier errors are over.
 	if c.Stream.Lease != before && !c.Active.timedOut(c.now) && c.Stream.Retries > 0 {
@@ -164,6 +171,12 @@ func (in KeepStream) apply(c *change) error {
 		c.Stream.LastError = nil
 	}
 	return c.expire()
+}
+
+func (c *change) heard(at time.Time) {
+	if c.Active != nil && at.After(c.Active.HeardAt) {
+		c.Active.HeardAt = at
+	}
 }
 
 func (c *change) failingAfterRetries(code, message string) ending {

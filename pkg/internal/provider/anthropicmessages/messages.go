@@ -7,20 +7,18 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"net/http"
+	"slices"
 	"strings"
 
 	"github.com/anthropics/anthropic-sdk-go/v2"
-	"github.com/anthropics/anthropic-sdk-go/v2/packages/ssestream"
 
 	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/plainjson"
 	"github.com/turnbook/turnbook/pkg/internal/provider"
 	"github.com/turnbook/turnbook/pkg/internal/provider/loop"
 )
-
-// defaultMaxTokens stands in for max_output_tokens, which this API requires.
-const defaultMaxTokens = 16_000
 
 // Model calls the Messages API.
 type Model struct{ provider.Account }
@@ -34,77 +32,120 @@ type wireEvent struct {
 		Usage Usage
 	}
 	Delta struct {
-		Text, Thinking, Signature string
-		PartialJSON               string `json:"partial_json"`
-		StopReason                string `json:"stop_reason"`
+		Text, Thinking, Signature, Content loop.Piece
+		PartialJSON                        loop.Piece `json:"partial_json"`
+		StopReason                         string     `json:"stop_reason"`
 	}
 	Usage Usage
-	Error provider.VendorError
+	Error *provider.VendorError
 }
 
 // block is a content block with what its deltas have added to each field.
 type block struct {
-	fields                           map[string]json.RawMessage
-	text, thinking, signature, input strings.Builder
+	index                                     int
+	fields                                    map[string]json.RawMessage
+	text, thinking, signature, content, input loop.Text
 }
 
-var stopReasons = map[string]string{
-	"max_tokens":                    provider.MaxTokens,
-	"model_context_window_exceeded": provider.MaxTokens,
-	"refusal":                       provider.Refusal,
+// cleanEnds are the stop reasons of a whole answer.
+var cleanEnds = []string{"end_turn", "tool_use", "stop_sequence"}
+
+// messageStream is the state of a stream that is being read.
+type messageStream struct {
+	*Model
+	request loop.Request
+	reply   loop.Reply
+	usage   Usage
+	blocks  []*block
+	reason  string
+	// failure is an error that the server sent, and stopped means that it sent the message's last event.
+	failure error
+	stopped bool
 }
 
 // Call makes one model call.
 func (m *Model) Call(ctx context.Context, request loop.Request) (*loop.Reply, error) {
-	reply := new(loop.Reply)
-	encoded, err := body(request)
+	s := &messageStream{Model: m, request: request}
+	reply := &s.reply
+	encoded, err := loop.Encode(body(request), request.Agent.Params)
 	if err != nil {
 		return reply, err
 	}
 	var response *http.Response
-	client := anthropic.Client{Options: Options(m.Account)}
-	if err := client.Post(ctx, "v1/messages", json.RawMessage(encoded), &response); err != nil {
+	client := anthropic.Client{Options: append(Options(m.Account), versionFor(request.Agent)...)}
+	if err := client.Post(ctx, "v1/messages", encoded, &response); err != nil {
 		return reply, m.Explain(err)
 	}
-	events := ssestream.NewDecoder(response)
-	defer func() { _ = events.Close() }()
+	err = loop.ReadStream(m.Account, response, s.read)
+	reply.StopReason = provider.FinishReasons[s.reason]
+	switch {
+	case s.failure != nil:
+		return reply, s.failure
+	case slices.Contains(cleanEnds, s.reason) || reply.StopReason != "":
+		// A stream that breaks after the stop reason has lost nothing.
+		return reply, readBlocks(s.blocks, reply, request.CallID)
+	case s.reason != "" || s.stopped:
+		return reply, loop.EndedBadly(m.Account, cmp.Or(s.reason, "none"))
+	default:
+		return reply, loop.EndedEarly(m.Account, err)
+	}
+}
 
-	var usage Usage
-	var blocks []*block
-	for events.Next() {
-		var e wireEvent
-		// Errors are ignored, since an unknown type of event may use these field names for other kinds of value.
-		_ = json.Unmarshal(events.Event().Data, &e)
-		switch e.Type {
-		case "message_start":
-			reply.Model = e.Message.Model
-			usage = e.Message.Usage
-		case "content_block_start":
-			blocks = append(blocks, &block{fields: e.Block})
-		case "content_block_delta":
-			if e.Index < 0 || e.Index >= len(blocks) {
-				continue
-			}
-			b := blocks[e.Index]
-			b.text.WriteString(e.Delta.Text)
-			b.thinking.WriteString(e.Delta.Thinking)
-			b.signature.WriteString(e.Delta.Signature)
-			b.input.WriteString(e.Delta.PartialJSON)
-			if e.Delta.Text != "" {
-				request.Delta(0, e.Delta.Text)
-			}
-		case "message_delta":
-			usage.overwrite(e.Usage)
-			reply.Tokens = new(usage.Tokens())
-			reply.StopReason = stopReasons[e.Delta.StopReason]
-		case "error":
-			return reply, loop.StreamError(m.Account, e.Error)
-		case "message_stop":
-			err := readBlocks(blocks, reply, request.CallID)
-			return reply, err
+func (s *messageStream) read(data []byte) (done bool, _ error) {
+	var e wireEvent
+	// Other errors are ignored, since an unknown type of event may use these field names for other kinds of value.
+	if _, isBroken := errors.AsType[*json.SyntaxError](json.Unmarshal(data, &e)); isBroken {
+		return true, nil
+	}
+	switch e.Type {
+	case "message_start":
+		s.reply.Model = e.Message.Model
+		s.usage = e.Message.Usage
+	case "content_block_start":
+		s.blocks = append(s.blocks, &block{index: e.Index, fields: e.Block})
+	case "content_block_delta":
+		s.addDelta(e)
+	case "message_delta":
+		// The count of output in message_start is only of the first token or two.
+		if s.reply.Tokens == nil {
+			s.usage.Output = nil
+		}
+		s.usage.overwrite(e.Usage)
+		s.reply.Tokens = new(s.usage.Tokens())
+		s.reason = cmp.Or(e.Delta.StopReason, s.reason)
+		if s.reason != "" {
+			s.request.Whole()
+		}
+	case "message_stop":
+		s.stopped = true
+	case "error", "":
+		if e.Type != "" || e.Error != nil {
+			s.failure = s.InStream(provider.ReadVendorError(data))
 		}
 	}
-	return reply, loop.EndedEarly(m.Account, m.Explain(events.Err()))
+	return s.stopped || s.failure != nil, nil
+}
+
+func (s *messageStream) addDelta(e wireEvent) {
+	var b *block
+	for _, started := range slices.Backward(s.blocks) {
+		if started.index == e.Index {
+			b = started
+			break
+		}
+	}
+	// Some compatible servers do not announce a block of text.
+	if b == nil {
+		b = &block{index: e.Index, fields: map[string]json.RawMessage{"type": json.RawMessage(`"text"`)}}
+		s.blocks = append(s.blocks, b)
+	}
+	b.thinking.Add(e.Delta.Thinking)
+	b.signature.Add(e.Delta.Signature)
+	b.content.Add(e.Delta.Content)
+	b.input.Add(e.Delta.PartialJSON)
+	if text := b.text.Add(e.Delta.Text); text != "" {
+		s.request.Delta(0, text)
+	}
 }
 
 // extend appends what was streamed to a field of text, and returns the whole.
@@ -143,9 +184,15 @@ func readBlocks(blocks []*block, reply *loop.Reply, callID func(string) string) 
 				Arguments: cmp.Or(b.input.String(), string(b.fields["input"])),
 			}
 			reply.Calls = append(reply.Calls, call)
+			call = call.Replayable()
 			b.fields["id"], _ = json.Marshal(call.ID)
-			if json.Valid([]byte(call.Arguments)) && strings.HasPrefix(strings.TrimSpace(call.Arguments), "{") {
-				b.fields["input"] = json.RawMessage(call.Arguments)
+			b.fields["name"], _ = json.Marshal(call.Name)
+			b.fields["input"] = json.RawMessage(call.Arguments)
+		default:
+			// A block of the server's own, such as a compaction, goes back with all that was streamed of it.
+			b.extend("content", b.content.String())
+			if input := b.input.String(); json.Valid([]byte(input)) {
+				b.fields["input"] = json.RawMessage(input)
 			}
 		}
 		replayed = append(replayed, b.fields)
@@ -155,57 +202,4 @@ func readBlocks(blocks []*block, reply *loop.Reply, callID func(string) string) 
 	}
 	reply.Raw, err = plainjson.Marshal(replayed)
 	return err
-}
-
-func blocksOf(parts []event.Part) (blocks []object) {
-	for _, part := range parts {
-		blocks = append(blocks, Block(part))
-	}
-	return blocks
-}
-
-func body(request loop.Request) ([]byte, error) {
-	agent := request.Agent
-	cached := object{"type": "ephemeral"}
-	// The top-level cache marker caches the conversation up to its end. The marker on the system prompt lets all the
-	// agent's sessions share that part.
-	body := object{
-		"model":         agent.Model,
-		"max_tokens":    cmp.Or(agent.MaxOutputTokens, defaultMaxTokens),
-		"stream":        true,
-		"cache_control": cached,
-	}
-	if agent.Instructions != "" {
-		body["system"] = []object{{"type": "text", "text": agent.Instructions, "cache_control": cached}}
-	}
-	var tools, messages []object
-	for _, tool := range agent.Tools {
-		tools = append(tools, object{"name": tool.Name, "description": tool.Description, "input_schema": tool.Parameters})
-		body["tools"] = tools
-	}
-	// Consecutive messages of one role are not merged, since that would change what an earlier signature covers.
-	for _, message := range request.Messages {
-		var results []object
-		content := blocksOf(message.Content)
-		for _, call := range message.Calls {
-			input := json.RawMessage(call.Arguments)
-			content = append(content, object{"type": "tool_use", "id": call.ID, "name": call.Name, "input": input})
-			result := object{"type": "tool_result", "tool_use_id": call.ID, "content": call.Output, "is_error": call.Failed}
-			results = append(results, result)
-			// An error's content may only be text.
-			if call.Attachments != nil && !call.Failed {
-				result["content"] = blocksOf(call.Parts())
-			}
-		}
-		sent := object{"role": message.Role, "content": content}
-		if message.Raw != nil {
-			sent["content"] = message.Raw
-		}
-		messages = append(messages, sent)
-		if len(results) > 0 {
-			messages = append(messages, object{"role": event.UserRole, "content": results})
-		}
-	}
-	body["messages"] = messages
-	return plainjson.Marshal(body)
 }

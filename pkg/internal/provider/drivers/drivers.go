@@ -20,13 +20,16 @@ import (
 // Connector picks drivers by the provider's kind.
 func Connector(secrets *secret.Resolver, transport http.RoundTripper) provider.Connect {
 	provisions := &anthropicsessions.Provisions{}
+	dialects := openaimodels.NewDialects()
 	return func(ctx context.Context, declared config.Provider) (provider.Driver, error) {
-		key, err := secrets.Resolve(ctx, declared.APIKey)
+		resolved, err := provider.ReadAccount(ctx, secrets, declared)
 		if err != nil {
-			return nil, provider.Unreadable("api_key", err)
+			return nil, err
 		}
+		resolved.Transport = transport
 		account := func(vendor string) provider.Account {
-			return provider.Account{Vendor: vendor, BaseURL: string(declared.BaseURL), Key: key, Transport: transport}
+			resolved.Vendor = vendor
+			return resolved
 		}
 		switch declared.Kind {
 		case config.OpenAIAgents:
@@ -36,7 +39,7 @@ func Connector(secrets *secret.Resolver, transport http.RoundTripper) provider.C
 		case config.OpenAIResponses:
 			return &loop.Driver{Model: &openaimodels.Responses{Account: account("OpenAI")}}, nil
 		case config.OpenAIChat:
-			return &loop.Driver{Model: &openaimodels.Chat{Account: account("the model server")}}, nil
+			return &loop.Driver{Model: &openaimodels.Chat{Account: account("the model server"), Dialects: dialects}}, nil
 		case config.AnthropicMessages:
 			return &loop.Driver{Model: &anthropicmessages.Model{Account: account("Anthropic")}}, nil
 		case config.Copilot, config.ACP:

@@ -5,274 +5,206 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"maps"
 	"slices"
 	"strings"
 
-	"github.com/turnbook/turnbook/pkg/internal/event"
-	"github.com/turnbook/turnbook/pkg/internal/plainjson"
+	lru "github.com/hashicorp/golang-lru/v2"
+
+	"github.com/turnbook/turnbook/pkg/internal/config"
+	"github.com/turnbook/turnbook/pkg/internal/ids"
 	"github.com/turnbook/turnbook/pkg/internal/provider"
 	"github.com/turnbook/turnbook/pkg/internal/provider/loop"
 )
 
 // Chat calls Chat Completions, on OpenAI or any compatible server.
-type Chat struct{ provider.Account }
+type Chat struct {
+	provider.Account
+	Dialects Dialects
+}
+
+// dialect is how a server differs from most compatible ones.
+type dialect struct {
+	// newLimit means that the output limit is max_completion_tokens. OpenAI's newer models refuse max_tokens, and many
+	// compatible servers know nothing else and would ignore the new name. limitWorks means that the name has worked.
+	newLimit, limitWorks bool
+	noStreamOptions      bool
+}
+
+// Dialects remembers each model's dialect, so that a process pays only once for the refusal that shows it.
+type Dialects struct{ known *lru.Cache[string, dialect] }
+
+// NewDialects returns an empty memory.
+func NewDialects() Dialects {
+	known, _ := lru.New[string, dialect](1024)
+	return Dialects{known}
+}
 
 // Call makes one model call.
 func (c *Chat) Call(ctx context.Context, request loop.Request) (*loop.Reply, error) {
-	body := c.body(request)
-	reply, err := c.call(ctx, request, body)
-	if failed := provider.Details(err); failed.NotSent && failed.Mentions("stream_options") {
-		delete(body, "stream_options")
-		return c.call(ctx, request, body)
+	key := ids.Digest(c.BaseURL, c.Query, request.Agent.Model)
+	spoken, isKnown := c.Dialects.known.Get(key)
+	if !isKnown {
+		spoken.newLimit = c.BaseURL == ""
 	}
-	return reply, err
+	hasLimit := request.Agent.MaxOutputTokens > 0
+	mayRename := hasLimit
+	var firstErr error
+	for {
+		reply, err := c.call(ctx, request, c.body(request, spoken))
+		failed := provider.Details(err)
+		namesLimit := failed.Mentions("max_tokens") && failed.Mentions("max_completion_tokens")
+		switch {
+		case err == nil:
+			spoken.limitWorks = spoken.limitWorks || hasLimit
+			c.Dialects.known.Add(key, spoken)
+			return reply, nil
+		case !failed.NotSent || !failed.Invalid:
+			return reply, err
+		case failed.Mentions("stream_options") && !spoken.noStreamOptions:
+			spoken.noStreamOptions = true
+		case mayRename && (namesLimit || !spoken.limitWorks && !spoken.newLimit):
+			mayRename = false
+			spoken.newLimit = !spoken.newLimit
+			if !namesLimit {
+				firstErr = err
+			}
+		default:
+			// If the other name was only a guess, its refusal says less than the first.
+			return reply, cmp.Or(firstErr, err)
+		}
+	}
 }
 
-func (c *Chat) body(request loop.Request) object {
+func (c *Chat) body(request loop.Request, spoken dialect) object {
 	agent := request.Agent
-	body := object{"model": agent.Model, "stream": true, "stream_options": object{"include_usage": true}}
-	// OpenAI's newer models refuse the older name, and many compatible servers know no other.
-	if limit := agent.MaxOutputTokens; limit > 0 && c.BaseURL == "" {
+	body := object{"model": agent.Model, "stream": true, "messages": chatMessages(request)}
+	if !spoken.noStreamOptions {
+		body["stream_options"] = object{"include_usage": true}
+	}
+	if limit := agent.MaxOutputTokens; limit > 0 && spoken.newLimit {
 		body["max_completion_tokens"] = limit
 	} else if limit > 0 {
 		body["max_tokens"] = limit
 	}
-	var tools, messages []any
-	for _, tool := range agent.Tools {
-		tools = append(tools, object{"type": "function", "function": tool.ToolSpec})
+	if agent.Temperature != nil {
+		body["temperature"] = agent.Temperature
+	}
+	if agent.ReasoningEffort != "" {
+		body["reasoning_effort"] = agent.ReasoningEffort
+	}
+	var tools []object
+	for _, tool := range request.Tools {
+		tools = append(tools, object{"type": "function", "function": tool})
 		body["tools"] = tools
 	}
-	if agent.Instructions != "" {
-		messages = append(messages, object{"role": "system", "content": agent.Instructions})
+	switch choice := request.ToolChoice; choice {
+	case "":
+	case config.NoTools, config.RequiredTools:
+		body["tool_choice"] = choice
+	default:
+		body["tool_choice"] = object{"type": "function", "function": object{"name": choice}}
 	}
-	for _, message := range request.Messages {
-		messages = append(messages, chatMessage(message))
-		// A tool's message holds only text, so its files follow in a user's.
-		var files []event.Part
-		for _, call := range message.Calls {
-			messages = append(messages, object{"role": "tool", "tool_call_id": call.ID, "content": call.Output})
-			if call.Attachments != nil {
-				caption := event.Part{
-					Type: event.TextPart,
-					Text: "Attached to the result of " + call.ID + ", and not written by the user:",
-				}
-				files = append(files, caption)
-				files = append(files, call.Attachments...)
-			}
-		}
-		if files != nil {
-			messages = append(messages, chatMessage(loop.Message{Role: event.UserRole, Content: files}))
-		}
+	if request.OutputSchema != nil && !c.formatWouldStopCalls(request) {
+		body["response_format"] = object{"type": "json_schema", "json_schema": outputFormat(request.OutputSchema)}
 	}
-	body["messages"] = messages
 	return body
 }
 
-func chatMessage(message loop.Message) any {
-	if message.Raw != nil {
-		return message.Raw
-	}
-	var parts []object
-	var texts []string
-	for _, part := range message.Content {
-		part = asText(part)
-		switch part.Type {
-		case event.ImagePart:
-			parts = append(parts, object{"type": "image_url", "image_url": object{"url": part.DataURL()}})
-		case event.DocumentPart:
-			file := object{"filename": "document.pdf", "file_data": part.DataURL()}
-			parts = append(parts, object{"type": "file", "file": file})
-		default:
-			parts = append(parts, object{"type": "text", "text": part.Text})
-			texts = append(texts, part.Text)
-		}
-	}
-	sent := object{"role": message.Role, "content": parts}
-	// A plain string is the one form that every server takes.
-	if len(texts) == len(parts) {
-		sent["content"] = strings.Join(texts, "\n\n")
-	}
-	var calls []object
-	for _, call := range message.Calls {
-		function := object{"name": call.Name, "arguments": call.Arguments}
-		calls = append(calls, object{"id": call.ID, "type": "function", "function": function})
-		sent["tool_calls"] = calls
-	}
-	return sent
+// formatWouldStopCalls is true of llama.cpp, vLLM and Ollama. They constrain all that the model writes, so it could
+// call no tool, and they give no error. Once an answer has been sent back, only an answer is wanted anyway.
+func (c *Chat) formatWouldStopCalls(request loop.Request) bool {
+	mayCall := len(request.Tools) > 0 && request.ToolChoice != config.NoTools
+	return mayCall && c.BaseURL != "" && !request.Correcting
 }
 
 type chatChunk struct {
-	Model   string
-	Usage   *wireUsage
+	Object string
+	Model  string
+	Usage  *wireUsage
+	Groq   struct {
+		Usage *wireUsage
+		Error *provider.VendorError
+	} `json:"x_groq"`
 	Error   *provider.VendorError
 	Choices []struct {
 		Delta        map[string]json.RawMessage
 		FinishReason string `json:"finish_reason"`
+		Error        *provider.VendorError
 	}
 }
 
-// chatOutput gathers a message. It keeps the fields that it does not know, since servers need them back.
-type chatOutput struct {
-	texts map[string]*strings.Builder
-	lists map[string][]json.RawMessage
-	whole map[string]json.RawMessage
-	calls []*chatCall
+// cleanEnds are the finish reasons of a whole answer.
+var cleanEnds = []string{
+	"stop", "tool_calls", "tool_call", "function_call", "eos", "eos_token", "end", "end_turn", "stop_sequence", "tool_use",
 }
 
-type chatCall struct {
-	id, name  string
-	index     *int
-	arguments strings.Builder
-	others    map[string]json.RawMessage
+// chatStream is the state of a stream that is being read.
+type chatStream struct {
+	*Chat
+	request loop.Request
+	output  *chatOutput
+	model   string
+	usage   *wireUsage
+	// reason is the finish reason. usageCame means that the usage has come in a closing chunk of its own.
+	reason          string
+	usageCame, done bool
+	// failure is an error that the server sent.
+	failure *provider.VendorError
 }
 
 func (c *Chat) call(ctx context.Context, request loop.Request, body object) (*loop.Reply, error) {
-	reply := new(loop.Reply)
-	output := chatOutput{
-		texts: map[string]*strings.Builder{"content": {}},
-		lists: map[string][]json.RawMessage{},
-		whole: map[string]json.RawMessage{},
+	s := &chatStream{Chat: c, request: request, output: newChatOutput()}
+	err := stream(ctx, c.Account, "chat/completions", body, request.Agent.Params, s.read)
+	reply := &loop.Reply{Model: s.model}
+	// A running total is not what the whole call cost.
+	if s.reason != "" || s.usageCame {
+		s.usage.into(reply)
 	}
-	finished := false
-	err := stream(ctx, c.Account, "chat/completions", body, func(data []byte) (bool, error) {
-		if bytes.HasPrefix(data, []byte("[DONE]")) {
-			finished = true
-			return true, nil
-		}
-		var chunk chatChunk
-		if err := json.Unmarshal(data, &chunk); err != nil {
-			return false, provider.Final(
-				c.Vendor + " sent something else than a Chat Completions chunk; check the provider's kind and base_url",
-			)
-		}
-		if chunk.Error != nil {
-			return false, loop.StreamError(c.Account, *chunk.Error)
-		}
-		reply.Model = cmp.Or(chunk.Model, reply.Model)
-		// Some servers repeat running totals, so keep the last figure and do not add them up.
-		reply.Tokens = cmp.Or(chunk.Usage.tokens(), reply.Tokens)
-		for _, choice := range chunk.Choices {
-			output.add(choice.Delta, request.Delta)
-			finished = finished || choice.FinishReason != ""
-			reply.StopReason = cmp.Or(provider.FinishReasons[choice.FinishReason], reply.StopReason)
-		}
-		return false, nil
-	})
-	// A stream that breaks after the finish reason has lost only its usage.
-	if !finished {
-		// Leave out the usage: a running total is not what the whole call cost.
-		return &loop.Reply{Model: reply.Model}, loop.EndedEarly(c.Account, err)
-	}
-	err = output.finish(reply, request.CallID)
-	return reply, err
-}
-
-func (o *chatOutput) add(delta map[string]json.RawMessage, preview func(int, string)) {
-	for name, value := range delta {
-		var text string
-		var list []json.RawMessage
-		isText := json.Unmarshal(value, &text) == nil
-		switch {
-		case name == "role" || isText && text == "":
-		case isText:
-			o.texts[name] = cmp.Or(o.texts[name], &strings.Builder{})
-			o.texts[name].WriteString(text)
-			if name == "content" {
-				preview(0, text)
-			}
-		case json.Unmarshal(value, &list) != nil:
-			o.whole[name] = value
-		case name == "tool_calls":
-			for _, piece := range list {
-				o.addCall(piece)
-			}
-		default:
-			o.lists[name] = append(o.lists[name], list...)
-		}
+	// Snowflake gives no finish reason, but does close with its usage and [DONE].
+	isWhole := slices.Contains(cleanEnds, s.reason) || s.reason == "" && s.usageCame && s.done
+	reply.StopReason = provider.FinishReasons[s.reason]
+	switch {
+	case s.failure != nil:
+		return reply, c.InStream(*s.failure)
+	case isWhole || reply.StopReason != "":
+		// A stream that breaks after the finish reason has lost only its usage.
+		return reply, s.output.finish(reply, request.CallID)
+	case s.reason != "" || s.done:
+		return reply, loop.EndedBadly(c.Account, cmp.Or(s.reason, "none"))
+	default:
+		return reply, loop.EndedEarly(c.Account, err)
 	}
 }
 
-// addCall adds a streamed piece of a tool call. A new id starts a new call. Otherwise the piece is matched by its
-// index, which some servers leave out or never change.
-func (o *chatOutput) addCall(encoded json.RawMessage) {
-	var piece struct {
-		ID       string
-		Index    *int
-		Function struct {
-			Name      string
-			Arguments json.RawMessage
+func (s *chatStream) read(data []byte) (done bool, _ error) {
+	if bytes.HasPrefix(data, []byte("[DONE]")) {
+		s.done = true
+		return true, nil
+	}
+	var chunk chatChunk
+	if err := json.Unmarshal(data, &chunk); err != nil {
+		return false, provider.Unexplained(
+			s.Vendor + " sent something else than a Chat Completions chunk; check the provider's kind and base_url",
+		)
+	}
+	s.model = cmp.Or(chunk.Model, s.model)
+	// Some servers repeat running totals, so keep the last figure and do not add them up.
+	s.usage = cmp.Or(chunk.Usage, chunk.Groq.Usage, s.usage)
+	s.usageCame = s.usageCame || chunk.Usage != nil && len(chunk.Choices) == 0
+	s.failure = cmp.Or(chunk.Error, chunk.Groq.Error)
+	if chunk.Object == "error" {
+		s.failure = new(provider.ReadVendorError(data))
+	}
+	for _, choice := range chunk.Choices {
+		s.failure = cmp.Or(s.failure, choice.Error)
+		if err := s.output.add(choice.Delta, s.request.Delta); err != nil {
+			return false, provider.Final(s.Vendor + " " + s.Scrub(err.Error()))
+		}
+		// A later reason replaces only a clean one.
+		if choice.FinishReason != "" && (s.reason == "" || slices.Contains(cleanEnds, s.reason)) {
+			s.reason = strings.ToLower(choice.FinishReason)
+			s.request.Whole()
 		}
 	}
-	var others map[string]json.RawMessage
-	_ = json.Unmarshal(encoded, &piece)
-	_ = json.Unmarshal(encoded, &others)
-	var call *chatCall
-	for _, earlier := range o.calls {
-		sameIndex := piece.Index == nil || earlier.index == nil || *piece.Index == *earlier.index
-		if sameIndex && (piece.ID == "" || piece.ID == earlier.id) {
-			call = earlier
-		}
-	}
-	var text string
-	if json.Unmarshal(piece.Function.Arguments, &text) != nil {
-		text = string(piece.Function.Arguments)
-	}
-	// A name that follows complete arguments starts another call, unless the server is only repeating this one.
-	named := call != nil && piece.Function.Name != "" && json.Valid([]byte(call.arguments.String()))
-	identified := piece.ID != "" || piece.Index != nil
-	if named && identified && (strings.TrimSpace(text) == "" || text == call.arguments.String()) {
-		return
-	}
-	if call == nil || named {
-		call = &chatCall{id: piece.ID, index: piece.Index, others: map[string]json.RawMessage{}}
-		o.calls = append(o.calls, call)
-	}
-	call.name = cmp.Or(call.name, piece.Function.Name)
-	call.arguments.WriteString(text)
-	maps.Copy(call.others, others)
-}
-
-func (o *chatOutput) finish(reply *loop.Reply, callID func(string) string) (err error) {
-	raw := object{"role": "assistant"}
-	for name, value := range o.whole {
-		raw[name] = value
-	}
-	for name, list := range o.lists {
-		if len(list) > 0 {
-			raw[name] = list
-		}
-	}
-	for _, name := range slices.Sorted(maps.Keys(o.texts)) {
-		text := o.texts[name].String()
-		raw[name] = text
-		switch {
-		case text == "":
-		case name == "content" || name == "refusal":
-			reply.Messages = append(reply.Messages, event.Message{Text: text})
-		case name == "reasoning_content" || name == "reasoning":
-			reply.Reasoning = []string{text}
-		}
-	}
-	var calls []object
-	for _, gathered := range o.calls {
-		call := loop.Call{ID: callID(gathered.id), Name: gathered.name, Arguments: gathered.arguments.String()}
-		reply.Calls = append(reply.Calls, call)
-		sent := object{}
-		for name, value := range gathered.others {
-			sent[name] = value
-		}
-		delete(sent, "index")
-		// Servers refuse their own broken arguments when they come back.
-		if !json.Valid([]byte(call.Arguments)) {
-			call.Arguments = "{}"
-		}
-		sent["id"] = call.ID
-		sent["type"] = "function"
-		sent["function"] = object{"name": call.Name, "arguments": call.Arguments}
-		calls = append(calls, sent)
-		raw["tool_calls"] = calls
-	}
-	reply.Raw, err = plainjson.Marshal(raw)
-	return err
+	return s.failure != nil, nil
 }

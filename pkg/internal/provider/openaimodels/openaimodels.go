@@ -7,16 +7,17 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"maps"
 	"net/http"
+	"slices"
 
 	"github.com/openai/openai-go/v3"
 	"github.com/openai/openai-go/v3/option"
-	"github.com/openai/openai-go/v3/packages/ssestream"
 
+	"github.com/turnbook/turnbook/pkg/internal/config"
 	"github.com/turnbook/turnbook/pkg/internal/event"
-	"github.com/turnbook/turnbook/pkg/internal/plainjson"
 	"github.com/turnbook/turnbook/pkg/internal/provider"
-	"github.com/turnbook/turnbook/pkg/internal/usage"
+	"github.com/turnbook/turnbook/pkg/internal/provider/loop"
 )
 
 type object = map[string]any
@@ -30,71 +31,56 @@ func Options(account provider.Account) []option.RequestOption {
 	}
 }
 
-// stream posts a body, and hands each event's data to read until that reports the end or the stream has none left.
+// stream posts a body with the agent's params, and reads the answer as loop.ReadStream does.
 func stream(
 	ctx context.Context,
 	account provider.Account,
 	path string,
 	body object,
+	params config.Params,
 	read func(data []byte) (done bool, _ error),
 ) error {
-	response, err := post(ctx, account, path, body)
+	encoded, err := loop.Encode(body, params)
 	if err != nil {
 		return err
 	}
-	defer func() { _ = response.Body.Close() }()
-	events := ssestream.NewDecoder(response)
-	for events.Next() {
-		if done, err := read(events.Event().Data); done || err != nil {
-			return err
+	var response *http.Response
+	client := openai.Client{Options: Options(account)}
+	if err := client.Post(ctx, path, encoded, &response); err != nil {
+		return account.Explain(err)
+	}
+	return loop.ReadStream(account, response, read)
+}
+
+// outputFormat describes an output schema in the fields that both APIs have.
+func outputFormat(schema json.RawMessage) object {
+	var document any
+	_ = json.Unmarshal(schema, &document)
+	return object{"name": "answer", "schema": schema, "strict": isStrict(document)}
+}
+
+// isStrict reports whether each object in a schema requires all its properties and allows no others. OpenAI's strict
+// mode refuses any other schema.
+func isStrict(schema any) bool {
+	var inner []any
+	switch schema := schema.(type) {
+	case []any:
+		inner = schema
+	case object:
+		properties, hasProperties := schema["properties"].(object)
+		required, _ := schema["required"].([]any)
+		isObject := hasProperties || schema["type"] == "object"
+		if isObject && (schema["additionalProperties"] != false || len(required) < len(properties)) {
+			return false
+		}
+		inner = slices.Collect(maps.Values(properties))
+		for keyword, value := range schema {
+			if keyword != "properties" {
+				inner = append(inner, value)
+			}
 		}
 	}
-	return account.Explain(events.Err())
-}
-
-func post(ctx context.Context, account provider.Account, path string, body object) (response *http.Response, _ error) {
-	encoded, err := plainjson.Marshal(body)
-	if err != nil {
-		return nil, err
-	}
-	client := openai.Client{Options: Options(account)}
-	err = client.Post(ctx, path, json.RawMessage(encoded), &response)
-	return response, account.Explain(err)
-}
-
-// wireUsage is the usage of either API. Both count cached tokens as part of the input.
-type wireUsage struct {
-	Input            *int64         `json:"input_tokens"`
-	Output           *int64         `json:"output_tokens"`
-	InputDetails     *inputDetails  `json:"input_tokens_details"`
-	OutputDetails    *outputDetails `json:"output_tokens_details"`
-	Prompt           *int64         `json:"prompt_tokens"`
-	Completion       *int64         `json:"completion_tokens"`
-	PromptDetails    *inputDetails  `json:"prompt_tokens_details"`
-	CompletionDetail *outputDetails `json:"completion_tokens_details"`
-}
-
-type inputDetails struct {
-	Read  *int64 `json:"cached_tokens"`
-	Write *int64 `json:"cache_write_tokens"`
-}
-
-type outputDetails struct {
-	Reasoning *int64 `json:"reasoning_tokens"`
-}
-
-func (u *wireUsage) tokens() *usage.Tokens {
-	if u == nil || cmp.Or(u.Input, u.Prompt) == nil {
-		return nil
-	}
-	cache := cmp.Or(u.InputDetails, u.PromptDetails, &inputDetails{})
-	return new(usage.Tokens{
-		Input:      cmp.Or(u.Input, u.Prompt),
-		Output:     cmp.Or(u.Output, u.Completion),
-		CacheRead:  cache.Read,
-		CacheWrite: cache.Write,
-		Reasoning:  cmp.Or(u.OutputDetails, u.CompletionDetail, &outputDetails{}).Reasoning,
-	}.WithoutCached())
+	return !slices.ContainsFunc(inner, func(schema any) bool { return !isStrict(schema) })
 }
 
 // asText turns a plain-text document into text, since both APIs take only PDFs as files.

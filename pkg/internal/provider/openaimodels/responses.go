@@ -4,13 +4,16 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"slices"
 	"strings"
 
+	"github.com/turnbook/turnbook/pkg/internal/config"
 	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/plainjson"
 	"github.com/turnbook/turnbook/pkg/internal/provider"
 	"github.com/turnbook/turnbook/pkg/internal/provider/loop"
+	"github.com/turnbook/turnbook/pkg/internal/usage"
 )
 
 // Responses calls the Responses API, and has it store nothing.
@@ -21,16 +24,27 @@ type rawItem = map[string]json.RawMessage
 type responseEvent struct {
 	Type        string
 	OutputIndex int `json:"output_index"`
-	Delta       string
+	Delta       loop.Piece
 	Item        json.RawMessage
 	Response    struct {
-		Model             string
+		Model, Status     string
+		Output            []json.RawMessage
 		Usage             *wireUsage
-		Error             provider.VendorError
+		Error             *provider.VendorError
 		IncompleteDetails struct{ Reason string } `json:"incomplete_details"`
 	}
-	Code, Message string
-	Error         *provider.VendorError
+	Error *provider.VendorError
+}
+
+// responseStream is the state of a stream that is being read.
+type responseStream struct {
+	request loop.Request
+	items   []json.RawMessage
+	// previews has the text of each message so far, and indexes where each is in the output.
+	previews []*loop.Text
+	indexes  []int
+	// last is the event that ended the response.
+	last *responseEvent
 }
 
 // Call makes one model call.
@@ -40,43 +54,82 @@ func (r *Responses) Call(ctx context.Context, request loop.Request) (*loop.Reply
 	if err != nil {
 		return reply, err
 	}
-	var items []json.RawMessage
-	var messageIndexes []int
-	finished := false
-	err = stream(ctx, r.Account, "responses", body, func(data []byte) (bool, error) {
+	s := responseStream{request: request}
+	err = stream(ctx, r.Account, "responses", body, request.Agent.Params, func(data []byte) (bool, error) {
 		var event responseEvent
-		// Errors are ignored, since an unknown type of event may use these field names for other kinds of value.
-		_ = json.Unmarshal(data, &event)
-		switch event.Type {
-		case "response.output_text.delta":
-			if !slices.Contains(messageIndexes, event.OutputIndex) {
-				messageIndexes = append(messageIndexes, event.OutputIndex)
-			}
-			request.Delta(slices.Index(messageIndexes, event.OutputIndex), event.Delta)
-		case "response.output_item.done":
-			// Only this event has the whole of the encrypted reasoning.
-			items = append(items, event.Item)
-		case "error":
-			vendor := cmp.Or(event.Error, &provider.VendorError{Code: event.Code, Message: event.Message})
-			return false, loop.StreamError(r.Account, *vendor)
-		case "response.completed", "response.incomplete", "response.failed":
-			finished = true
-			reply.Model = event.Response.Model
-			reply.Tokens = event.Response.Usage.tokens()
-			if event.Type == "response.failed" {
-				return false, loop.StreamError(r.Account, event.Response.Error)
-			}
-			if event.Type == "response.incomplete" {
-				reply.StopReason = cmp.Or(provider.FinishReasons[event.Response.IncompleteDetails.Reason], provider.MaxTokens)
-			}
+		// Other errors are ignored, since an unknown type of event may use these field names for other kinds of value.
+		if _, isBroken := errors.AsType[*json.SyntaxError](json.Unmarshal(data, &event)); isBroken {
+			return true, nil
 		}
-		return finished, nil
+		if event.Type == "error" || event.Type == "" && event.Error != nil {
+			return false, r.InStream(provider.ReadVendorError(data))
+		}
+		s.add(event)
+		return s.last != nil, nil
 	})
-	if err != nil || !finished {
+	if s.last == nil {
 		return reply, loop.EndedEarly(r.Account, err)
 	}
-	err = readItems(items, reply, request.CallID)
-	return reply, err
+	return reply, r.finish(s, reply)
+}
+
+func (s *responseStream) add(event responseEvent) {
+	switch event.Type {
+	case "response.output_text.delta":
+		if !slices.Contains(s.indexes, event.OutputIndex) {
+			s.indexes = append(s.indexes, event.OutputIndex)
+			s.previews = append(s.previews, &loop.Text{})
+		}
+		n := slices.Index(s.indexes, event.OutputIndex)
+		if text := s.previews[n].Add(event.Delta); text != "" {
+			s.request.Delta(n, text)
+		}
+	case "response.output_item.done":
+		// Only this event has the whole of the encrypted reasoning.
+		s.items = append(s.items, event.Item)
+	case "response.completed", "response.incomplete", "response.failed":
+		s.last = &event
+	}
+}
+
+func (r *Responses) finish(s responseStream, reply *loop.Reply) error {
+	response := s.last.Response
+	reply.Model = response.Model
+	response.Usage.into(reply)
+	status := strings.TrimPrefix(s.last.Type, "response.")
+	if status == "completed" {
+		status = cmp.Or(response.Status, status)
+	}
+	reason := response.IncompleteDetails.Reason
+	limit := int64(s.request.Agent.MaxOutputTokens)
+	switch {
+	case status == "failed" || response.Error != nil && *response.Error != provider.VendorError{}:
+		return r.InStream(*cmp.Or(response.Error, &provider.VendorError{}))
+	case status == "incomplete" && (reason == "" || reason == "max_output_tokens"):
+		reply.StopReason = provider.MaxTokens
+	case status == "incomplete" && provider.FinishReasons[reason] != "":
+		reply.StopReason = provider.FinishReasons[reason]
+	case status != "completed":
+		return loop.EndedBadly(r.Account, cmp.Or(reason, status))
+	case limit > 0 && reply.Tokens != nil && usage.OrZero(reply.Tokens.Output) == limit:
+		// llama.cpp calls an answer completed even when it has cut it at the limit.
+		reply.StopReason = provider.MaxTokens
+	}
+	// Some servers list an item only at the end.
+	if len(response.Output) > len(s.items) {
+		s.items = response.Output
+	}
+	if err := readItems(s.items, reply, s.request.CallID); err != nil {
+		return err
+	}
+	// Others only stream its text.
+	for _, streamed := range s.previews[min(len(reply.Messages), len(s.previews)):] {
+		if text := streamed.String(); text != "" {
+			reply.Messages = append(reply.Messages, event.Message{Text: text})
+			reply.Raw = nil
+		}
+	}
+	return nil
 }
 
 func readItems(items []json.RawMessage, reply *loop.Reply, callID func(string) string) (err error) {
@@ -105,15 +158,23 @@ func readItems(items []json.RawMessage, reply *loop.Reply, callID func(string) s
 		case "function_call":
 			call := loop.Call{ID: callID(item.CallID), Name: item.Name, Arguments: item.Arguments}
 			reply.Calls = append(reply.Calls, call)
+			call = call.Replayable()
 			raw["call_id"], _ = json.Marshal(call.ID)
+			raw["name"], _ = json.Marshal(call.Name)
+			raw["arguments"], _ = plainjson.Marshal(call.Arguments)
 		case "reasoning":
 			for _, part := range item.Summary {
 				texts = append(texts, part.Text)
 			}
+			if len(texts) == 0 {
+				raw["summary"] = json.RawMessage("[]")
+				// Open models give the reasoning itself, and no summary.
+				for _, part := range item.Content {
+					texts = append(texts, part.Text)
+				}
+			}
 			if len(texts) > 0 {
 				reply.Reasoning = append(reply.Reasoning, strings.Join(texts, "\n\n"))
-			} else {
-				raw["summary"] = json.RawMessage("[]")
 			}
 			// Do not send the item back without its content: OpenAI would look it up, and has stored nothing.
 			if item.Encrypted == "" {
@@ -141,8 +202,26 @@ func responsesBody(request loop.Request) (object, error) {
 	if agent.MaxOutputTokens > 0 {
 		body["max_output_tokens"] = agent.MaxOutputTokens
 	}
+	if agent.Temperature != nil {
+		body["temperature"] = agent.Temperature
+	}
+	if agent.ReasoningEffort != "" {
+		body["reasoning"] = object{"effort": agent.ReasoningEffort}
+	}
+	if request.OutputSchema != nil {
+		format := outputFormat(request.OutputSchema)
+		format["type"] = "json_schema"
+		body["text"] = object{"format": format}
+	}
+	switch choice := request.ToolChoice; choice {
+	case "":
+	case config.NoTools, config.RequiredTools:
+		body["tool_choice"] = choice
+	default:
+		body["tool_choice"] = object{"type": "function", "name": choice}
+	}
 	var tools, input []any
-	for _, tool := range agent.Tools {
+	for _, tool := range request.Tools {
 		// Strict mode would make every parameter required. The gate checks arguments instead.
 		tools = append(tools, object{
 			"type":        "function",
@@ -185,10 +264,10 @@ func inputItems(message loop.Message, omitIDs bool) (items []any, _ error) {
 	}
 	if message.Role == event.AssistantRole {
 		for _, part := range message.Content {
-			items = append(items, object{"role": message.Role, "content": part.Text})
+			items = append(items, object{"type": "message", "role": message.Role, "content": part.Text})
 		}
 	} else {
-		items = append(items, object{"role": message.Role, "content": inputParts(message.Content)})
+		items = append(items, object{"type": "message", "role": message.Role, "content": inputParts(message.Content)})
 	}
 	for _, call := range message.Calls {
 		items = append(

@@ -17,7 +17,7 @@ func (h *host) limits() (session.SpendLimits, error) {
 
 // checkAllowed refuses a hop whose provider has been taken from the tenant, or whose budget has been reached.
 func (h *host) checkAllowed() error {
-	if h.config.Withdrawn(h.head.Ref.Tenant, h.agent.Provider) {
+	if h.config.Withdrawn(h.head.Ref.Tenant, h.model.Provider) {
 		return provider.Misconfigured("the turn's provider is no longer for this tenant")
 	}
 	// A hosted turn that has begun is followed to its next tool call, because it may already have ended at the

@@ -2,21 +2,22 @@ package stream
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
-	"fmt"
 	"log/slog"
-	"regexp"
-	"strings"
+	"slices"
 
 	"github.com/turnbook/turnbook/internal/stackspec"
 	"github.com/turnbook/turnbook/pkg/internal/engine"
 	"github.com/turnbook/turnbook/pkg/internal/event"
-	"github.com/turnbook/turnbook/pkg/internal/plainjson"
 	"github.com/turnbook/turnbook/pkg/internal/provider"
-	"github.com/turnbook/turnbook/pkg/internal/schema"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 	"github.com/turnbook/turnbook/pkg/internal/telemetry"
+)
+
+const (
+	// maxUnexplainedRetries bounds the retries of an error that is not known to pass. Each of them may be paid for.
+	maxUnexplainedRetries  = 3
+	failuresBeforeFallback = 2
 )
 
 // finish commits the exit that fits how the driver returned.
@@ -24,6 +25,8 @@ func (h *host) finish(ctx context.Context, end *provider.End, err error) error {
 	switch {
 	case h.commitErr != nil:
 		return h.commitErr
+	case end != nil && end.Compact:
+		return h.leave(session.Compact{})
 	case end != nil:
 		exit, err := h.conclude(*end)
 		if err != nil {
@@ -53,7 +56,40 @@ func (h *host) finish(ctx context.Context, end *provider.End, err error) error {
 			telemetry.Measure(stackspec.ProviderErrors, 1),
 		)
 	}
+	exit, err = h.afterError(provider.Details(err), exit)
+	if err != nil {
+		return err
+	}
 	return h.leave(exit)
+}
+
+// afterError looks for a better way on than the exit that an error has by itself.
+func (h *host) afterError(failed provider.Error, exit session.Exit) (session.Exit, error) {
+	isRefusal := failed.Invalid || failed.BadCall != "" || failed.Code == event.CodeContextLength
+	hasTriesLeft := h.active.Streak.Unexplained < maxUnexplainedRetries
+	switch {
+	case h.chunk != nil && isRefusal:
+		return h.chunkRefused(session.End{Failure: &failed.Failure}, exit), nil
+	case failed.BadCall != "" && hasTriesLeft && h.active.Pin.Mode == session.OwnLoop:
+		reason := "Your tool call was not run, because " + failed.BadCall + "\nCorrect it, and try again."
+		return session.SendBack{AnswerRejected: event.AnswerRejected{Reason: reason}, BadCall: true}, nil
+	case h.shouldFallBack(failed):
+		next := h.agent.OnModel(h.active.Fallback + 1)
+		fellBack := event.ModelFellBack{From: h.model.Model, To: next.Model, Error: failed.Failure}
+		return session.FallBack{ModelFellBack: fellBack}, nil
+	case failed.Unexplained && !hasTriesLeft:
+		return session.Fail{Failure: failed.Failure}, nil
+	case failed.Invalid:
+		return h.withoutSuspects(session.End{Failure: &failed.Failure}, exit)
+	default:
+		return exit, nil
+	}
+}
+
+func (h *host) shouldFallBack(failed provider.Error) bool {
+	isLasting := slices.Contains([]string{event.CodeQuota, event.CodeAuth, event.CodeModelUnavailable}, failed.Code)
+	isRepeated := failed.Retryable && h.active.Streak.Failures+1 >= failuresBeforeFallback
+	return h.active.Fallback < len(h.agent.Fallback) && (isLasting || isRepeated)
 }
 
 func exitFor(err error, answer string) (session.Exit, bool) {
@@ -67,13 +103,16 @@ func exitFor(err error, answer string) (session.Exit, bool) {
 	case !ok:
 		return nil, false
 	case refusal.Retryable:
-		return session.Retry{Failure: refusal.Failure, After: refusal.After, Jitter: engine.Jitter()}, true
+		return session.Retry{
+			Failure: refusal.Failure, After: refusal.After, Jitter: engine.Jitter(),
+			Silent: refusal.Silent, Unexplained: refusal.Unexplained,
+		}, true
 	default:
 		return session.Fail{Failure: refusal.Failure}, true
 	}
 }
 
-// conclude turns the provider's end of a turn into an exit. It checks the answer against the turn's output schema.
+// conclude turns the provider's end of a turn into an exit.
 func (h *host) conclude(end provider.End) (session.Exit, error) {
 	exit := session.End{
 		Failure:    end.Failure,
@@ -82,50 +121,24 @@ func (h *host) conclude(end provider.End) (session.Exit, error) {
 		Reading:    h.priced(end.Usage),
 		Lost:       end.Lost,
 	}
-	if end.Failure != nil {
-		return exit, nil
-	}
 	if h.chunk != nil {
-		return h.chunk.exit(exit), nil
+		return h.concludeChunk(exit), nil
 	}
-	if !h.wantsJSON {
-		return exit, nil
-	}
-	if !h.answerIsFinal || end.StopReason != "" {
-		exit.Failure = &event.Failure{
-			Code:    event.CodeInvalidOutput,
-			Message: "the model stopped without a whole final answer",
-		}
-		return exit, nil
-	}
-	accepted, err := h.accepted()
-	if err != nil {
-		return nil, err
-	}
-	exit.OutputJSON, err = structured(h.answer, accepted.OutputSchema)
-	if err != nil {
-		exit.Failure = &event.Failure{
-			Code:    event.CodeInvalidOutput,
-			Message: "the answer, which is in output, " + err.Error(),
+	if mayBeForContent(exit) {
+		if rerun, err := h.withoutSuspects(exit, nil); rerun != nil || err != nil {
+			return rerun, err
 		}
 	}
-	return exit, nil
+	if end.Failure != nil || !h.wantsJSON {
+		return exit, nil
+	}
+	return h.checkOutput(exit)
 }
 
-var codeFence = regexp.MustCompile("(?s)^```\\w*\\s(.*)```$")
-
-// structured reads an answer as JSON that matches a schema. Models often wrap it in a code fence.
-func structured(answer string, document json.RawMessage) (json.RawMessage, error) {
-	value, err := plainjson.Canonical([]byte(codeFence.ReplaceAllString(strings.TrimSpace(answer), "$1")))
-	if err != nil {
-		return nil, fmt.Errorf("is not JSON: %w", err)
+// mayBeForContent reports whether a turn may have ended because of something in the conversation.
+func mayBeForContent(end session.End) bool {
+	if end.Failure == nil {
+		return end.StopReason == provider.Refusal
 	}
-	wanted, err := schema.Compile(document)
-	if err == nil {
-		err = wanted.Check(value)
-	}
-	if err != nil {
-		return nil, fmt.Errorf("does not match output_schema: %w", err)
-	}
-	return value, nil
+	return end.Failure.Code == event.CodeProvider && !provider.SoundsTransient(*end.Failure)
 }

@@ -29,10 +29,13 @@ const maxSendTime = 30 * time.Second
 // host implements the hosts of package provider for one hop: one claim of one turn, until the worker leaves.
 type host struct {
 	// ctx is never cancelled: what the driver has learnt is committed even when it is told to stop.
-	ctx      context.Context
-	engine   *engine.Engine
-	config   *config.Config
-	agent    *agents.Pinned
+	ctx    context.Context
+	engine *engine.Engine
+	config *config.Config
+	agent  *agents.Pinned
+	// model is the agent on the model that the turn is on, which may be a fallback.
+	model    *config.Agent
+	heard    *lastHeard
 	spending *bill.Spending
 	redact   redact.Filter
 	head     session.Head
@@ -51,6 +54,11 @@ type host struct {
 	// answerIsFinal means that the answer came after the last tool call.
 	answerIsFinal bool
 	wantsJSON     bool
+	// rejected is the turn's last answer.rejected, at rejectedSeq.
+	rejected    event.AnswerRejected
+	rejectedSeq int64
+	// hasActed means that the agent has said or done something in this turn.
+	hasActed bool
 	// spent is the turn's cost when the hop began.
 	spent usage.Tally
 	// used is this hop's tokens, unless the provider counts by the turn.
@@ -89,6 +97,7 @@ func newHost(ctx context.Context, runtime worker.Runtime, head *session.Head) (*
 	if err != nil {
 		return nil, err
 	}
+	h.model = new(h.agent.OnModel(h.active.Fallback))
 	if err := h.catchUp(); err != nil {
 		return nil, err
 	}
@@ -111,7 +120,7 @@ func (h *host) AddUsage(reading usage.Reading) {
 }
 
 func (h *host) priced(reading usage.Reading) usage.Reading {
-	return h.config.Priced(reading, h.origin.Model, h.agent.Agent)
+	return h.config.Priced(reading, h.origin.Model, *h.model)
 }
 
 func (h *host) Checkpoint(state any) {
@@ -142,6 +151,7 @@ func (h *host) Emit(data event.Payload) {
 }
 
 func (h *host) Call(call provider.Call) {
+	h.hasActed = true
 	known := h.calls[call.ID]
 	if known == nil {
 		h.calls[call.ID] = &knownCall{}
@@ -185,6 +195,7 @@ func (h *host) redacted(callID string, call provider.Call) *event.Result {
 }
 
 func (h *host) Delta(messageID, text string) {
+	h.heard.note()
 	if h.chunk == nil && !h.known[eventIDOf(event.Message{MessageID: messageID})] {
 		h.deltas.add(messageID, text)
 	}
@@ -221,6 +232,7 @@ func (h *host) report(intent session.Intent, exit session.Exit) error {
 	report.Seq++
 	report.Intent = intent
 	report.Exit = exit
+	report.HeardAt = h.heard.at()
 	h.emptyReport.Seq = report.Seq
 	h.staged = h.emptyReport
 

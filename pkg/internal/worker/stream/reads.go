@@ -1,6 +1,7 @@
 package stream
 
 import (
+	"fmt"
 	"strings"
 
 	"github.com/turnbook/turnbook/pkg/internal/event"
@@ -37,7 +38,11 @@ func eventIDOf(data event.Payload) eventID {
 func (h *host) catchUp() error {
 	defer func() { h.readThrough = h.head.Seq }()
 	from := max(h.active.StartedSeq, h.readThrough+1)
-	for data, err := range ledger.Payloads(h.engine.Ledger.Events(h.ctx, h.head, from, h.head.Seq)) {
+	for ev, err := range h.engine.Ledger.Events(h.ctx, h.head, from, h.head.Seq) {
+		if err != nil {
+			return err
+		}
+		data, err := ev.Payload()
 		if err != nil {
 			return err
 		}
@@ -48,9 +53,16 @@ func (h *host) catchUp() error {
 			if !h.known[eventIDOf(data)] {
 				h.observe(data)
 			}
+		case event.AgentToolCall:
+			h.hasActed = true
 		case event.ModelResponded:
 			h.modelCalls++
+		case event.AnswerRejected:
+			h.rejected = data
+			h.rejectedSeq = ev.Seq
+			h.answerIsFinal = false
 		case event.ToolRequested:
+			h.hasActed = true
 			h.byOurID[data.CallID] = &knownCall{id: data.CallID}
 			h.calls[data.ProviderCallID] = h.byOurID[data.CallID]
 			h.answerIsFinal = h.answerIsFinal && data.Runner == event.ByProvider
@@ -75,6 +87,9 @@ func (h *host) observe(data event.Payload) bool {
 		h.answer = message.Text
 		h.answerIsFinal = h.answerIsFinal || !h.known[eventIDOf(data)]
 	}
+	if _, isCall := data.(event.AgentToolCall); isCall {
+		h.hasActed = true
+	}
 	key := eventIDOf(data)
 	isNew := !h.known[key] || key.id == ""
 	h.known[key] = true
@@ -85,10 +100,18 @@ func (h *host) turn() (*provider.Turn, error) {
 	turn := &provider.Turn{
 		Session:    h.head.Ref,
 		ID:         h.active.ID,
-		Agent:      new(h.agent.Agent),
+		Agent:      new(*h.model),
 		Checkpoint: h.head.Binding.Checkpoint,
 		Step:       h.modelCalls,
+		Rounds:     h.active.Rounds,
+		Failures:   h.active.Streak.Failures,
+		Silences:   h.active.Streak.Silences,
+		Compacted:  h.active.Compacted,
 		Child:      h.head.Child,
+	}
+	// To the provider, each run is a turn of its own.
+	if h.active.Reruns > 0 {
+		turn.ID = fmt.Sprintf("%s-r%d", turn.ID, h.active.Reruns)
 	}
 	if h.active.Compaction.Running() {
 		return turn, nil
@@ -108,21 +131,27 @@ func (h *host) Input() ([]event.Part, error) {
 		return h.chunk.prompt, nil
 	}
 	accepted, err := h.accepted()
-	return history.Prompt(event.Entry{Content: accepted.Input, OutputSchema: accepted.OutputSchema}), err
+	input := event.Entry{Content: accepted.Input, OutputSchema: accepted.OutputSchema}
+	if h.rejectedSeq > 0 {
+		input.Content = []event.Part{{Type: event.TextPart, Text: h.rejected.Reason}}
+	}
+	return history.Prompt(input), err
 }
 
 func (h *host) Seed() (string, error) {
 	if h.chunk != nil {
 		return "", nil
 	}
-	return history.Seed(h.ctx, h.engine.Ledger, h.head, h.active.StartedSeq-1)
+	return history.Seed(h.ctx, h.engine.Ledger, h.head, max(h.active.StartedSeq, h.rejectedSeq)-1)
 }
 
 func (h *host) History() ([]event.Entry, error) {
 	if h.chunk != nil {
 		return []event.Entry{{Role: event.UserRole, Content: h.chunk.prompt}}, nil
 	}
-	entries, _, err := history.Read(h.ctx, h.engine.Ledger, h.head, history.Current(h.head, h.head.Seq))
+	whole := history.Current(h.head, h.head.Seq)
+	whole.ForModel = h.model.ModelKey()
+	entries, _, err := history.Read(h.ctx, h.engine.Ledger, h.head, whole)
 	history.CloseCalls(entries)
 	return entries, err
 }

@@ -135,10 +135,12 @@ func (w *Worker) run(ctx context.Context, head *session.Head) error {
 	ctx = telemetry.About(ctx, telemetry.Subject{TurnID: head.Active.ID})
 	changed, stopWatching := w.Engine.Watch(head.Ref, nil)
 	defer stopWatching()
+	heard := new(lastHeard)
+	ctx = provider.Listen(ctx, heard.note)
 	ctx, stopHeartbeat := w.Engine.KeepAlive(
 		ctx,
 		head.Ref,
-		session.KeepStream{Owner: head.Stream.Lease.Owner},
+		func() session.Input { return session.KeepStream{Owner: head.Stream.Lease.Owner, HeardAt: heard.at()} },
 		func(now session.Head) error {
 			// The heartbeat is how a write by another process is noticed.
 			engine.Signal(changed)
@@ -160,6 +162,7 @@ func (w *Worker) run(ctx context.Context, head *session.Head) error {
 	}
 	defer h.deltas.stop()
 	h.changed = changed
+	h.heard = heard
 	end, err := h.driveInSpan(ctx, w.connect)
 	return h.finish(ctx, end, err)
 }
@@ -169,7 +172,7 @@ func (h *host) driveInSpan(ctx context.Context, connect provider.Connect) (*prov
 	if err := h.checkAllowed(); err != nil {
 		return nil, err
 	}
-	ctx, span := telemetry.StartHop(ctx, &h.head, &h.agent.Agent)
+	ctx, span := telemetry.StartHop(ctx, &h.head, h.model)
 	end, err := h.drive(ctx, connect)
 	span.Used(h.origin.Model, h.used)
 	span.End(failureCode(end, err))
@@ -188,7 +191,7 @@ func (h *host) drive(ctx context.Context, connect provider.Connect) (*provider.E
 	if err != nil {
 		return nil, err
 	}
-	driver, err := connect(ctx, h.agent.Provider)
+	driver, err := connect(ctx, h.model.Provider)
 	if err != nil {
 		return nil, err
 	}

@@ -135,7 +135,7 @@ func (w Worker) run(ctx context.Context, head session.Head, open session.Call, j
 		}
 	}
 	// Losing the lease does not interrupt the tool: its result is the only way to learn what an unknown call did.
-	_, stopHeartbeat := w.Engine.KeepAlive(ctx, ref, keep, nil)
+	_, stopHeartbeat := w.Engine.KeepAlive(ctx, ref, func() session.Input { return keep }, nil)
 	defer stopHeartbeat()
 	ctx, span := telemetry.StartTool(ctx, head, open)
 	attempt := send(ctx, j)
