@@ -70,6 +70,8 @@ type Quirks struct {
 	EndTurnEarly bool
 	// VerdictFirst, if set, is a verdict that someone gives each call that asks, ahead of the call's own event.
 	VerdictFirst string
+	// HostedUsage may edit the usage that a hosted session shows: Anthropic's for each round, OpenAI's for a whole turn.
+	HostedUsage func(round int, wire map[string]any)
 }
 
 // Server is the simulated service, for one project.

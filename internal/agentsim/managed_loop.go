@@ -82,11 +82,15 @@ func (s *managedSession) runSteps(ctx context.Context, t *turn) string {
 				round = s.request(step.Calls)
 			}
 			t.usage.add(StepUsage)
+			used := StepUsage.anthropic()
+			if edit := s.server.quirks.HostedUsage; edit != nil {
+				edit(prompt.Round, used)
+			}
 			s.record(object{
 				"type":                   "span.model_request_end",
 				"model_request_start_id": request,
 				"is_error":               false,
-				"model_usage":            StepUsage.anthropic(),
+				"model_usage":            used,
 			})
 			if alive && step.FailWith != "" {
 				s.record(object{"type": "session.error", "error": object{"type": step.FailWith, "message": step.FailMessage}})

@@ -12,6 +12,9 @@ import (
 
 // This file and the other managed ones are Anthropic's sessions API.
 
+// maxManagedTools counts a toolset as one tool.
+const maxManagedTools = 256
+
 func (s *Server) routeManaged(mux *http.ServeMux) {
 	route := func(pattern string, op Op, handle func(request) reply) {
 		mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) { s.serve(w, r, op, handle) })
@@ -85,10 +88,10 @@ func (s *Server) provisioned(id string) object {
 func (s *Server) createManaged(r request) reply {
 	var body struct {
 		Agent struct {
-			Type   string `json:"type"`
-			ID     string `json:"id"`
-			Model  string `json:"model"`
-			System string `json:"system"`
+			Type   string       `json:"type"`
+			ID     string       `json:"id"`
+			Model  managedModel `json:"model"`
+			System string       `json:"system"`
 			Tools  []struct {
 				Type          string   `json:"type"`
 				Name          string   `json:"name"`
@@ -111,15 +114,18 @@ func (s *Server) createManaged(r request) reply {
 			return refuse(notFound("resource " + id))
 		}
 	}
-	if body.Agent.Model == MissingModel {
+	if body.Agent.Model.ID == MissingModel {
 		return refuse(notFound("model"))
+	}
+	if len(body.Agent.Tools) > maxManagedTools {
+		return refuse(badRequest("", "agent.tools: at most %d are allowed.", maxManagedTools))
 	}
 	environment, _ := json.Marshal(s.provisioned(body.EnvironmentID)["config"])
 	session := &managedSession{
 		server:     s,
 		id:         s.quirks.IDPrefix + newID("sesn_"),
 		agentID:    body.Agent.ID,
-		model:      cmp.Or(s.quirks.ServedModel, body.Agent.Model),
+		model:      cmp.Or(s.quirks.ServedModel, body.Agent.Model.ID),
 		system:     body.Agent.System,
 		metadata:   body.Metadata,
 		created:    time.Now(),
@@ -127,6 +133,7 @@ func (s *Server) createManaged(r request) reply {
 		stop:       func() {},
 		setup:      string(r.body) + string(environment),
 		selfHosted: strings.Contains(string(environment), "self_hosted"),
+		sealed:     strings.Contains(string(environment), `"type":"limited"`),
 	}
 	for _, tool := range body.Agent.Tools {
 		if tool.Type == "custom" &&

@@ -18,6 +18,8 @@ type managedSession struct {
 	metadata                          map[string]string
 	created                           time.Time
 	selfHosted, previews              bool
+	// sealed means that the environment allows no host. That binds the web tools too, though they run outside it.
+	sealed bool
 
 	status  string
 	deleted bool
@@ -189,10 +191,20 @@ func (s *managedSession) advance(c *managedCall, reason string) {
 		return
 	}
 	text := pick(denied, "Denied. "+reason, c.Name+" ran at the provider")
+	failed := denied
+	if !denied && s.sealed && c.Event == "agent.tool_use" {
+		switch c.Name {
+		case "web_search":
+			text = "No results."
+		case "web_fetch":
+			text = "The environment does not allow this host."
+			failed = true
+		}
+	}
 	result := object{
 		"type":        "agent.tool_result",
 		"tool_use_id": c.id,
-		"is_error":    denied,
+		"is_error":    failed,
 		"content":     []object{{"type": "text", "text": text}},
 	}
 	if c.Event == "agent.mcp_tool_use" {
@@ -201,7 +213,7 @@ func (s *managedSession) advance(c *managedCall, reason string) {
 		delete(result, "tool_use_id")
 	}
 	s.record(result)
-	s.resolve(c, !denied, text)
+	s.resolve(c, !failed, text)
 }
 
 func (s *managedSession) resolve(c *managedCall, success bool, text string) {

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"net/http"
 	"regexp"
+	"slices"
 	"strings"
 )
 
@@ -49,7 +50,12 @@ type agentBody struct {
 	MultiAgent struct {
 		Enabled bool `json:"enabled"`
 	} `json:"multi_agent"`
+	Reasoning struct {
+		Effort *string `json:"effort"`
+	} `json:"reasoning"`
 }
+
+var agentEfforts = []string{"none", "minimal", "low", "medium", "high", "xhigh", "max"}
 
 var functionName = regexp.MustCompile(`^[A-Za-z0-9_-]{1,64}$`)
 
@@ -66,6 +72,8 @@ func (b *createBody) check() *refusal {
 			code:    "model_not_found",
 			message: "No such model.",
 		}
+	case b.Agent.Reasoning.Effort != nil && !slices.Contains(agentEfforts, *b.Agent.Reasoning.Effort):
+		return badRequest("agent.reasoning.effort", "No such effort.")
 	case len(b.Metadata) > 16:
 		return badRequest("metadata", "At most 16 pairs.")
 	}

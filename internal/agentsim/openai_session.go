@@ -187,7 +187,11 @@ func (s *agentSession) wireTurn(t *turn) object {
 	if !t.endedAt.IsZero() {
 		wire["completed_at"] = t.endedAt.Unix()
 		if time.Since(t.endedAt) >= s.server.quirks.UsageDelay {
-			wire["usage"] = t.usage.wire()
+			used := t.usage.wire()
+			if edit := s.server.quirks.HostedUsage; edit != nil {
+				edit(0, used)
+			}
+			wire["usage"] = used
 		}
 	}
 	return wire
