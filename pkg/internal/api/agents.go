@@ -265,6 +265,14 @@ func (s *Server) importAgent(ctx context.Context, in *struct {
 	definition := config.Definition{Provider: in.Body.Provider, Model: imported.Model, Instructions: imported.Instructions}
 	const leftOut = "%s %q is not in the config, so it is left out; turnbook agents import writes it as config"
 	warnings := append([]string{}, imported.Warnings...)
+	definition.ReasoningEffort = imported.ReasoningEffort
+	_, problems := s.Config.For(in.Tenant).ReadAgent(in.Body.Name, definition)
+	for _, problem := range problems {
+		if problem.Path == "reasoning_effort" {
+			definition.ReasoningEffort = ""
+			warnings = append(warnings, "reasoning.effort is left out: "+problem.Message)
+		}
+	}
 	for _, tool := range imported.Tools {
 		if _, declared := s.Config.For(in.Tenant).Tools[tool.Name]; declared {
 			definition.Tools = append(definition.Tools, tool.Name)

@@ -24,6 +24,14 @@ type Bypass struct {
 	DirectMCP    []DirectServer `json:"direct_mcp,omitempty"`
 }
 
+// HasWebTools reports whether the provider may search or fetch the web.
+func (b Bypass) HasWebTools() bool {
+	return slices.Contains(b.BuiltinTools, "web_search") || slices.Contains(b.BuiltinTools, "web_fetch")
+}
+
+// HasShell reports whether the provider may run commands.
+func (b Bypass) HasShell() bool { return slices.Contains(b.BuiltinTools, "bash") }
+
 // DirectServer is an MCP server that the provider calls directly.
 type DirectServer struct {
 	Name  string   `json:"name"`
@@ -51,6 +59,19 @@ func (c *Config) addBypasses(agent *Agent, given map[string]field) {
 		agent.Bypass.Environment = f.oneOf(environment, can.Environments...)
 	}
 	agent.Bypass.Subagents = uses(subagents, written.Subagents, can.Subagents)
+	if agent.Provider.Kind == AnthropicSessions && written.Environment == "" {
+		checkWebTools(agent.Bypass, given[builtinTools])
+	}
+}
+
+// checkWebTools keeps the network that Anthropic's web tools need from going to bash unasked.
+func checkWebTools(bypass Bypass, f field) {
+	if bypass.HasWebTools() && bypass.HasShell() {
+		f.fail(
+			"Anthropic's web tools work only in a sandbox with an open network, which bash could use too; " +
+				"allow that with environment: cloud, or remove either bash or the web tools",
+		)
+	}
 }
 
 func (p Provider) allowsBypass(key string, supported bool, f field) bool {

@@ -17,6 +17,7 @@ import (
 // Imported is what carries over from a session config. It holds no credential.
 type Imported struct {
 	Model, Instructions string
+	ReasoningEffort     string
 	Tools               []config.ToolSpec
 	MCPServers          []config.DirectServer
 	Warnings            []string
@@ -35,7 +36,10 @@ type tool struct {
 	} `json:"transport"`
 }
 
-const bypassing = "bypass the gate, so it is left out"
+const (
+	bypassing     = "bypass the gate, so it is left out"
+	noCounterpart = "setting %q has no counterpart, so it is left out"
+)
 
 // Import reads a session config.
 func Import(document json.RawMessage) (Imported, error) {
@@ -84,11 +88,32 @@ func Import(document json.RawMessage) (Imported, error) {
 		out.warn("the vaults' credentials are dropped")
 	}
 	for _, name := range slices.Sorted(maps.Keys(fields.Agent)) {
-		if !slices.Contains([]string{"model", "instructions", "tools", "multi_agent"}, name) {
-			out.warn("setting %q has no counterpart, so it is left out", name)
+		if !slices.Contains([]string{"model", "instructions", "tools", "multi_agent", "reasoning"}, name) {
+			out.warn(noCounterpart, name)
 		}
 	}
+	if reasoning, isSet := fields.Agent["reasoning"]; isSet {
+		out.addReasoning(reasoning)
+	}
 	return out, nil
+}
+
+var efforts = []string{"none", "minimal", "low", "medium", "high", "xhigh", "max"}
+
+func (out *Imported) addReasoning(reasoning json.RawMessage) {
+	var settings map[string]any
+	if json.Unmarshal(reasoning, &settings) != nil {
+		out.warn(noCounterpart, "reasoning")
+	}
+	for _, name := range slices.Sorted(maps.Keys(settings)) {
+		switch text, _ := settings[name].(string); {
+		case settings[name] == nil:
+		case name == "effort" && slices.Contains(efforts, text):
+			out.ReasoningEffort = text
+		default:
+			out.warn(noCounterpart, "reasoning."+name)
+		}
+	}
 }
 
 func (out *Imported) warn(format string, args ...any) {
@@ -123,7 +148,8 @@ func (out *Imported) addServer(listed tool) {
 func Export(agent config.Agent) map[string]any {
 	type object = map[string]any
 	tools := []object{}
-	for _, offered := range agent.Tools {
+	for _, declared := range agent.Tools {
+		offered := declared.Offered()
 		tools = append(tools, object{
 			"type":        "function",
 			"name":        offered.Name,
@@ -146,6 +172,9 @@ func Export(agent config.Agent) map[string]any {
 	environment := object{"type": "none"}
 	if agent.Instructions != "" {
 		settings["instructions"] = agent.Instructions
+	}
+	if agent.ReasoningEffort != "" {
+		settings["reasoning"] = object{"effort": agent.ReasoningEffort}
 	}
 	if agent.Bypass.Subagents {
 		settings["multi_agent"] = object{"enabled": true}

@@ -35,6 +35,8 @@ type checkpoint struct {
 	Creating creation `json:"creating,omitzero"`
 	// Unseeded means that the session has had no message yet.
 	Unseeded bool `json:"unseeded,omitzero"`
+	// Web means that the session's network was opened for its web tools. An older session of such an agent lacks that.
+	Web bool `json:"web,omitzero"`
 
 	// For is our turn, to which the fields below belong.
 	For string `json:"for"`

@@ -102,20 +102,8 @@ func (d *Driver) provisionAgent(ctx context.Context, model string) (string, erro
 	})
 }
 
-// provisionEnvironment gives a sandbox with no network, unless the agent has opted in to more.
 func (d *Driver) provisionEnvironment(ctx context.Context, bypass config.Bypass) (string, error) {
-	variant := cmp.Or(bypass.Environment, "sealed")
-	setup := object{"type": cmp.Or(bypass.Environment, "cloud")}
-	switch bypass.Environment {
-	case "cloud":
-		setup["networking"] = object{"type": "unrestricted"}
-	case "":
-		setup["networking"] = object{"type": "limited", "allow_mcp_servers": len(bypass.DirectMCP) > 0}
-		if len(bypass.DirectMCP) > 0 {
-			variant = "mcp-only"
-		}
-	}
-	name := agentName + "-" + variant
+	name, setup := environmentFor(bypass)
 	return d.provision(name, func(cursor string) (found []named, _ string, _ error) {
 		page, err := d.environments.List(
 			ctx,
@@ -196,6 +184,7 @@ func (r *run) ensureSession(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	r.at.Web = opensForWebTools(r.turn.Agent.Bypass)
 	r.at.Creating = creation{Key: rand.Text(), Agent: agentID, At: time.Now().UTC().Truncate(time.Millisecond)}
 	r.stageCheckpoint()
 	if err := r.host.Commit(); err != nil {
@@ -234,11 +223,12 @@ func overrides(agentID string, agent config.Agent) object {
 	tools := []object{}
 	servers := []object{}
 	for _, tool := range agent.Tools {
+		offered := tool.Offered()
 		tools = append(tools, object{
 			"type":         "custom",
-			"name":         tool.Name,
-			"description":  cmp.Or(tool.Description, tool.Name),
-			"input_schema": tool.Parameters,
+			"name":         offered.Name,
+			"description":  cmp.Or(offered.Description, offered.Name),
+			"input_schema": offered.Parameters,
 		})
 	}
 	only := func(toolset object, names []string) object {
@@ -264,6 +254,9 @@ func overrides(agentID string, agent config.Agent) object {
 		"system":      nil,
 		"tools":       tools,
 		"mcp_servers": servers,
+	}
+	if agent.ReasoningEffort != "" {
+		body["model"] = object{"id": agent.Model, "effort": agent.ReasoningEffort}
 	}
 	if agent.Instructions != "" {
 		body["system"] = agent.Instructions

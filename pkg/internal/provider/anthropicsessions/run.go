@@ -48,7 +48,12 @@ func (d *Driver) Run(ctx context.Context, turn provider.Turn, host provider.Host
 		return nil, err
 	}
 	if at.For != turn.ID {
-		at = checkpoint{Session: at.Session, Creating: at.Creating, Unseeded: at.Unseeded && !at.Tried(), For: turn.ID}
+		at = checkpoint{
+			Session: at.Session, Creating: at.Creating, Unseeded: at.Unseeded && !at.Tried(), Web: at.Web, For: turn.ID,
+		}
+	}
+	if at.Session != "" && !at.Tried() && !at.Web && opensForWebTools(turn.Agent.Bypass) {
+		return nil, &provider.Lost{Reason: "Anthropic's session has no network for its web tools"}
 	}
 	r := &run{Driver: d, turn: turn, host: host, at: at, sent: map[string]bool{}, previewable: map[string]bool{}}
 	err = r.drive(ctx)

@@ -36,6 +36,8 @@ type turnState struct {
 	calls  []usage.Tokens
 	// unmetered holds the model requests that have begun and have no usage.
 	unmetered map[string]bool
+	// miscounted means that a model request's usage lacks a count, or has a negative one.
+	miscounted bool
 }
 
 // buildState adds up a turn's events. The first one must be our message.
@@ -91,8 +93,7 @@ func (s *turnState) add(e wireEvent) {
 		s.unmetered[e.ID] = true
 	case "span.model_request_end":
 		if e.Usage != nil {
-			s.tokens = s.tokens.Plus(e.Usage.Tokens())
-			s.calls = append(s.calls, e.Usage.Tokens())
+			s.addCall(e.Usage.Tokens(), e.IsError)
 		}
 		// A request that failed was not charged for.
 		if e.Usage != nil || e.IsError {
@@ -111,11 +112,21 @@ func (s *turnState) add(e wireEvent) {
 	}
 }
 
+// addCall checks a model request's usage on its own, since the sum would hide a count that is missing or negative.
+func (s *turnState) addCall(reported usage.Tokens, failed bool) {
+	call := usage.OfCall(&reported).Checked()
+	isEmpty := reported.Input == nil && reported.Output == nil
+	s.miscounted = s.miscounted || call.Incomplete || isEmpty && !failed
+	s.tokens = s.tokens.Plus(*call.Tokens)
+	s.calls = append(s.calls, *call.Tokens)
+}
+
 // over reports whether Anthropic has stopped, and waits for nothing.
 func (s turnState) over() bool { return s.stop != "" && s.stop != requiresAction }
 
 func (s turnState) usage() usage.Reading {
-	return usage.Reading{Tokens: &s.tokens, Calls: s.calls, Settled: true, Incomplete: len(s.unmetered) > 0}
+	incomplete := s.miscounted || len(s.unmetered) > 0
+	return usage.Reading{Tokens: &s.tokens, Calls: s.calls, Settled: true, Incomplete: incomplete}
 }
 
 // end describes how the turn ended. Call it only if the turn is over or the session is terminated.

@@ -78,10 +78,16 @@ func arguments(action openai.AgentSessionRequiredActionUnion) string {
 
 // tokens is nil for null usage. OpenAI counts cached tokens inside input, and does not report cache writes.
 func tokens(used openai.TokenUsage) *usage.Tokens {
-	if !used.JSON.InputTokens.Valid() || !used.JSON.OutputTokens.Valid() {
+	var counted usage.Tokens
+	if used.JSON.InputTokens.Valid() {
+		counted.Input = new(used.InputTokens)
+	}
+	if used.JSON.OutputTokens.Valid() {
+		counted.Output = new(used.OutputTokens)
+	}
+	if counted == (usage.Tokens{}) {
 		return nil
 	}
-	counted := &usage.Tokens{Input: new(used.InputTokens), Output: new(used.OutputTokens)}
 	if used.InputTokensDetails.JSON.CachedTokens.Valid() {
 		counted.CacheRead = new(used.InputTokensDetails.CachedTokens)
 	}
