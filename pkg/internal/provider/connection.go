@@ -1,6 +1,9 @@
 package provider
 
-import "context"
+import (
+	"context"
+	"errors"
+)
 
 // EventStream is either SDK's stream of events.
 type EventStream[T any] interface {
@@ -34,6 +37,10 @@ func Open[T any](
 	stopWatching()
 	if err := stream.Err(); err != nil {
 		cancel()
+		// The SDK saw only our cancel, and not its reason.
+		if errors.Is(err, context.Canceled) && errors.Is(ctx.Err(), context.DeadlineExceeded) {
+			return nil, Retryable(account.Vendor + " did not answer in time when its event stream was opened")
+		}
 		return nil, account.Explain(err)
 	}
 	c := &Connection[T]{Events: make(chan T), account: account, cancel: cancel}
