@@ -18,7 +18,9 @@ type Chunk = {
 };
 
 const settings: Record<string, string | boolean> = { model: "test-model", mode: "careful", verbose: false };
-const usage = { inputTokens: 0, outputTokens: 0, cachedReadTokens: 0, totalTokens: 0 };
+if (process.env.THINKS) settings.thought_level = "medium";
+const noUsage = { inputTokens: 0, outputTokens: 0, cachedReadTokens: 0, totalTokens: 0 };
+let usage = { ...noUsage };
 let opened: { sessionId: string; cwd: string; mcpServers: acp.McpServer[] };
 let messages: Message[] = [];
 let turn = new AbortController();
@@ -33,6 +35,7 @@ function configOptions(): acp.SessionConfigOption[] {
   return [
     select("model", "test-model", "other-model"),
     select("mode", "careful", "reckless"),
+    ...(process.env.THINKS ? [{ ...select("thought_level", "low", "medium", "high"), id: "effort" }] : []),
     { id: "verbose", name: "verbose", type: "boolean", currentValue: settings.verbose === true },
   ];
 }
@@ -209,6 +212,9 @@ class Turn {
       case "/write":
         writeFileSync(join(opened.cwd, "notes.txt"), argument);
         break;
+      case "/usage":
+        usage = JSON.parse(argument) as typeof usage;
+        break;
       case "/stop":
         return argument as acp.StopReason;
       default: {
@@ -242,12 +248,13 @@ acp.agent()
     return { configOptions: configOptions() };
   })
   .onRequest("session/set_config_option", ({ params }) => {
-    settings[params.configId] = params.value;
+    settings[params.configId === "effort" ? "thought_level" : params.configId] = params.value;
     return { configOptions: configOptions() };
   })
   .onNotification("session/cancel", () => turn.abort())
   .onRequest("session/prompt", async ({ params, client }) => {
     turn = new AbortController();
+    usage = { ...noUsage };
     const last = params.prompt.at(-1);
     const [name, argument = "", ...rest] = last?.type === "text" ? last.text.split(" ") : [""];
     let stopReason: acp.StopReason = "end_turn";

@@ -60,7 +60,7 @@ func Provider(t testing.TB, peer, modelURL, key, more string) string {
 	}
 	return fmt.Sprintf(
 		`{kind: acp, command: [%q, %q], env: {MODEL_URL: "%s/v1", MODEL_KEY: %q}, `+
-			`slash_commands: [about, ask, burst, chatter, deaf, exit, impatient, stop, updates, write]%s}`,
+			`slash_commands: [about, ask, burst, chatter, deaf, exit, impatient, stop, updates, usage, write]%s}`,
 		Find(t, "node"),
 		Script(t, "agent.mts"),
 		modelURL,

@@ -18,6 +18,7 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/provider"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 	"github.com/turnbook/turnbook/pkg/internal/telemetry"
+	"github.com/turnbook/turnbook/pkg/internal/usage"
 )
 
 // This file initializes an agent, and opens and configures its session.
@@ -31,8 +32,8 @@ type agent struct {
 	options      json.RawMessage
 	// asOf is what callers had requested for the child, such as settings, when it was last configured.
 	asOf session.ChildState
-	// lastUsage is the running total that it last reported.
-	lastUsage sdk.Usage
+	// totals is what it has reported so far, if it counts cumulatively. A new process counts from zero.
+	totals usage.Tokens
 }
 
 // unsupportedVersion is the error of an agent that speaks only a later protocol.
@@ -128,10 +129,14 @@ func (p *process) openSession(
 // models lists the values of the agent's option for its model, if it has one.
 func (a agent) models() (option provider.Option, ids []string) {
 	option = provider.FindOption(a.options, func(option provider.Option) bool { return option.Category == "model" })
+	return option, namesOf(option)
+}
+
+func namesOf(option provider.Option) (names []string) {
 	for _, choice := range option.Choices() {
-		ids = append(ids, fmt.Sprint(choice))
+		names = append(names, fmt.Sprint(choice))
 	}
-	return option, ids
+	return names
 }
 
 // configure sets the agent's model, and then what callers have chosen. A choice that is no longer on offer is skipped.
@@ -160,6 +165,34 @@ func (p *process) configure(
 		}
 	}
 	return nil
+}
+
+// setEffort sets the agent's thought level, unless a caller has chosen one. Call it once the model is set, since the
+// levels may depend on that.
+func (p *process) setEffort(
+	ctx context.Context,
+	effort string,
+	settings map[string]json.RawMessage,
+	take func(any),
+) error {
+	option := provider.FindOption(p.options, func(o provider.Option) bool { return o.Category == "thought_level" })
+	switch levels := namesOf(option); {
+	case effort == "" || option.Takes(settings[option.ID]):
+		return nil
+	case levels == nil:
+		return provider.Misconfigured(
+			"the agent has no config option of category thought_level, so it cannot be given a reasoning_effort; " +
+				"remove that key, or use a model that has such levels",
+		)
+	case !slices.Contains(levels, effort):
+		return provider.Misconfigured(
+			"the agent has no thought level %q; remove reasoning_effort, or use one of: %.1000s",
+			effort,
+			strings.Join(levels, ", "),
+		)
+	default:
+		return p.set(ctx, option, effort, take)
+	}
 }
 
 func (p *process) set(ctx context.Context, option provider.Option, value any, take func(any)) error {

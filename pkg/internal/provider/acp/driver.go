@@ -80,6 +80,9 @@ func (d Driver) prepare(ctx context.Context, r *run, at checkpoint) (isNew bool,
 	if err := r.configure(ctx, r.turn.Agent.Model, asked.Settings, r.takeEarly); err != nil {
 		return false, err
 	}
+	if err := r.setEffort(ctx, r.turn.Agent.ReasoningEffort, asked.Settings, r.takeEarly); err != nil {
+		return false, err
+	}
 	if r.options != nil {
 		r.host.Emit(event.AgentConfigOptions{Options: r.options})
 	}

@@ -1,7 +1,6 @@
 package acp
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -16,7 +15,6 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/provider"
 	"github.com/turnbook/turnbook/pkg/internal/session"
-	"github.com/turnbook/turnbook/pkg/internal/usage"
 )
 
 // cancelTimeout is how long an agent gets to act on a cancel, before it is killed.
@@ -125,6 +123,11 @@ func (r *run) textBlock(text string) sdk.ContentBlock {
 	return sdk.TextBlock(text)
 }
 
+type promptResponse struct {
+	StopReason sdk.StopReason
+	Usage      json.RawMessage
+}
+
 // prompt sends the turn's input, follows the agent until the turn ends, and saves its session.
 func (r *run) prompt(ctx context.Context, pool *Pool, isNew bool) (*provider.End, error) {
 	blocks, err := r.blocks(isNew)
@@ -143,7 +146,7 @@ func (r *run) prompt(ctx context.Context, pool *Pool, isNew bool) (*provider.End
 		return nil, err
 	}
 
-	replied := send[sdk.PromptResponse](
+	replied := send[promptResponse](
 		r.process,
 		sdk.AgentMethodSessionPrompt,
 		sdk.PromptRequest{SessionId: sdk.SessionId(r.sessionID), Prompt: blocks},
@@ -191,8 +194,8 @@ func (r *run) prompt(ctx context.Context, pool *Pool, isNew bool) (*provider.End
 // follow returns the agent's reply, or why it can no longer be waited for.
 func (r *run) follow(
 	ctx context.Context,
-	replied <-chan reply[sdk.PromptResponse],
-) (answer reply[sdk.PromptResponse], err error) {
+	replied <-chan reply[promptResponse],
+) (answer reply[promptResponse], err error) {
 	for err == nil {
 		select {
 		case answer = <-replied:
@@ -214,7 +217,7 @@ func (r *run) follow(
 	return answer, err
 }
 
-func (r *run) cancel(replied <-chan reply[sdk.PromptResponse]) (answer reply[sdk.PromptResponse]) {
+func (r *run) cancel(replied <-chan reply[promptResponse]) (answer reply[promptResponse]) {
 	ctx, stop := context.WithTimeout(context.Background(), cancelTimeout)
 	defer stop()
 	// The cancel goes first, or the agent would take its dismissed calls for results and go on.
@@ -263,40 +266,4 @@ func (r *run) save(complete bool) error {
 		r.host.Checkpoint(at)
 	}
 	return err
-}
-
-// recordUsage stages what this prompt used. An agent reports its process's total so far, so the previous total is
-// subtracted. If the figures went down, they are taken to be for this prompt alone.
-func (r *run) recordUsage(total *sdk.Usage) {
-	model, _ := r.models()
-	served, _ := model.CurrentValue.(string)
-	r.host.SetOrigin(session.Origin{Model: cmp.Or(served, r.turn.Agent.Model)})
-	if total == nil {
-		r.host.AddUsage(usage.Reading{})
-		return
-	}
-	before := r.lastUsage
-	r.lastUsage = *total
-	if total.InputTokens < before.InputTokens || total.OutputTokens < before.OutputTokens {
-		before = sdk.Usage{}
-	}
-	since := func(now, then *int64) *int64 {
-		if now == nil {
-			return nil
-		}
-		return new(max(0, *now-*cmp.Or(then, new(int64(0)))))
-	}
-	tokens := usage.Tokens{
-		Input:      since(&total.InputTokens, &before.InputTokens),
-		Output:     since(&total.OutputTokens, &before.OutputTokens),
-		CacheRead:  since(total.CachedReadTokens, before.CachedReadTokens),
-		CacheWrite: since(total.CachedWriteTokens, before.CachedWriteTokens),
-		Reasoning:  since(total.ThoughtTokens, before.ThoughtTokens),
-	}
-	// Agents differ on whether input includes the cache figures, and the total tells which.
-	cached := *cmp.Or(total.CachedReadTokens, new(int64(0))) + *cmp.Or(total.CachedWriteTokens, new(int64(0)))
-	if total.TotalTokens < total.InputTokens+total.OutputTokens+cached {
-		tokens = tokens.WithoutCached()
-	}
-	r.host.AddUsage(usage.Reading{Tokens: &tokens})
 }

@@ -115,7 +115,8 @@ func (s *toolServer) serverFor(wanted context.Context) *mcp.Server {
 			result, err := next(ctx, method, request)
 			if list, ok := result.(*mcp.ListToolsResult); ok && list != nil {
 				for _, tool := range s.tools {
-					listed := &mcp.Tool{Name: tool.Name, Description: tool.Description, InputSchema: tool.Parameters}
+					offered := tool.Offered()
+					listed := &mcp.Tool{Name: offered.Name, Description: offered.Description, InputSchema: offered.Parameters}
 					list.Tools = append(list.Tools, listed)
 				}
 			}
