@@ -8,9 +8,6 @@ import (
 	"slices"
 	"strings"
 
-	sdk "github.com/github/copilot-sdk/go"
-
-	"github.com/turnbook/turnbook/pkg/internal/config"
 	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/provider"
 	"github.com/turnbook/turnbook/pkg/internal/secret"
@@ -20,8 +17,10 @@ import (
 type Driver struct {
 	provider.Program
 	runtimes *Runtimes
-	// token is for GitHub's models, and key for an endpoint of the operator's own.
-	token, key string
+	// token is for GitHub's models. The rest is for an endpoint of the operator's own.
+	token        string
+	address, key string
+	headers      map[string]string
 }
 
 var _ provider.ChildDriver = Driver{}
@@ -38,9 +37,14 @@ func New(
 	if err != nil {
 		return d, provider.Unreadable("github_token", err)
 	}
-	d.key, err = secrets.Resolve(ctx, program.APIKey)
-	d.Secrets = append(d.Secrets, d.token, d.key)
-	return d, provider.Unreadable("api_key", err)
+	if d.token != "" {
+		d.Secrets = append(d.Secrets, d.token)
+	} else {
+		err = d.readEndpoint(ctx, secrets)
+	}
+	// The longest is scrubbed first, since one secret may hold another. The order also names the warm runtime.
+	slices.SortFunc(d.Secrets, func(a, b string) int { return cmp.Or(len(b)-len(a), strings.Compare(a, b)) })
+	return d, err
 }
 
 func (d Driver) account() provider.Account {
@@ -74,6 +78,9 @@ func (d Driver) Run(ctx context.Context, turn provider.Turn, host provider.Child
 		at.Open = turn.ID
 	case at.Open != turn.ID:
 		at = checkpoint{Open: turn.ID}
+	}
+	if err := d.checkEffort(turn.Agent.ReasoningEffort); err != nil {
+		return nil, err
 	}
 	files, err := host.LoadFiles()
 	if err != nil {
@@ -154,23 +161,4 @@ func (d Driver) checkModel(ctx context.Context, rt *runtime, model string) error
 		err = provider.ModelNotOffered(model, ids)
 	}
 	return err
-}
-
-// endpoint is nil for GitHub's own models.
-func (d Driver) endpoint(agent config.Agent) *sdk.ProviderConfig {
-	if d.token != "" {
-		return nil
-	}
-	endpoint := &sdk.ProviderConfig{
-		Type: "openai", WireAPI: "completions", BaseURL: string(d.BaseURL), APIKey: d.key,
-		MaxPromptTokens: d.Child.MaxPromptTokens, MaxOutputTokens: agent.MaxOutputTokens,
-	}
-	switch d.Child.API {
-	case config.OpenAIResponses:
-		endpoint.WireAPI = "responses"
-	case config.AnthropicMessages:
-		endpoint.Type = "anthropic"
-		endpoint.WireAPI = ""
-	}
-	return endpoint
 }

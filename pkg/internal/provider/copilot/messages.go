@@ -46,7 +46,7 @@ func (r *run) keepCut() {
 // onModelCallFailed ends the turn on a lack of quota, which the runtime would retry for a minute as it does any 429.
 func (r *run) onModelCallFailed(failed *sdk.ModelCallFailureData) {
 	r.streamed.Reset()
-	r.refusal = *cmp.Or(failed.ErrorCode, new(""))
+	r.refusal = r.Scrub(*cmp.Or(failed.ErrorCode, new("")))
 	if failed.StatusCode == nil {
 		return
 	}
@@ -61,7 +61,7 @@ func (r *run) onModelCallFailed(failed *sdk.ModelCallFailureData) {
 func (r *run) explain(failed *sdk.SessionErrorData) error {
 	vendor := provider.VendorError{
 		Type:    failed.ErrorType,
-		Code:    cmp.Or(*cmp.Or(failed.ProviderErrorCode, &r.refusal), *cmp.Or(failed.ErrorCode, new(""))),
+		Code:    r.Scrub(cmp.Or(*cmp.Or(failed.ProviderErrorCode, &r.refusal), *cmp.Or(failed.ErrorCode, new("")))),
 		Message: r.Scrub(failed.Message),
 	}
 	if failed.StatusCode != nil {

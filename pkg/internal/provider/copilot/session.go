@@ -49,6 +49,7 @@ func (r *run) open(ctx context.Context, files []byte) (err error) {
 		r.session, err = r.client.CreateSession(ctx, &sdk.SessionConfig{
 			SessionID:             r.id,
 			Model:                 settings.Model,
+			ReasoningEffort:       settings.ReasoningEffort,
 			Provider:              settings.Provider,
 			SystemMessage:         settings.SystemMessage,
 			Streaming:             settings.Streaming,
@@ -86,6 +87,7 @@ func (r *run) settings() *sdk.ResumeSessionConfig {
 	agent := *r.turn.Agent
 	settings := &sdk.ResumeSessionConfig{
 		Model:               agent.Model,
+		ReasoningEffort:     agent.ReasoningEffort,
 		Provider:            r.endpoint(agent),
 		Streaming:           new(true),
 		ContinuePendingWork: new(true),
@@ -123,18 +125,28 @@ func (r *run) settings() *sdk.ResumeSessionConfig {
 		}
 	}
 	for _, tool := range agent.Tools {
-		// Without a handler, a call stays pending. Our own gate is what permits it.
-		offered := sdk.Tool{
-			Name:                 tool.Name,
-			Description:          tool.Description,
-			OverridesBuiltInTool: true,
-			SkipPermission:       true,
-			Defer:                sdk.ToolDeferNever,
-		}
-		_ = json.Unmarshal(tool.Parameters, &offered.Parameters)
-		settings.Tools = append(settings.Tools, offered)
+		settings.Tools = append(settings.Tools, toolOf(tool.Offered()))
 	}
 	return settings
+}
+
+// toolOf returns a tool without a handler, so that a call stays pending. Our own gate is what permits it.
+func toolOf(spec config.ToolSpec) sdk.Tool {
+	// The SDK wants a map, which sorts the schema's own keywords. What is below them stays raw, and keeps its order.
+	var keywords map[string]json.RawMessage
+	_ = json.Unmarshal(spec.Parameters, &keywords)
+	parameters := map[string]any{}
+	for name, value := range keywords {
+		parameters[name] = value
+	}
+	return sdk.Tool{
+		Name:                 spec.Name,
+		Description:          spec.Description,
+		Parameters:           parameters,
+		OverridesBuiltInTool: true,
+		SkipPermission:       true,
+		Defer:                sdk.ToolDeferNever,
+	}
 }
 
 func builtins(bypass config.Bypass) (filters []string) {
