@@ -64,6 +64,20 @@ type Quirks struct {
 	// SigningKey is part of each signature, so changing it makes them all invalid.
 	SigningKey string
 
+	// Filter, if set, is a word that is refused anywhere in a conversation. FilterAs says how: "" for each vendor's own
+	// way, "unknown words", "403" or "500".
+	Filter, FilterAs string
+	// BadImage refuses each image whose data: URL holds it.
+	BadImage string
+	// OverflowAs is how a prompt past ContextBytes is refused: "" for each vendor's own way, "bare message", "array",
+	// "unknown words", "429" or "429 in unknown words".
+	OverflowAs string
+	// NoFormat refuses constrained decoding.
+	NoFormat bool
+	// ChatHost is whose habits a Chat Completions server has: "groq", "openrouter", "mistral", "deepseek", "xai",
+	// "azure", or "unknown field" for one that refuses a field of its own which nobody has heard of.
+	ChatHost string
+
 	// HideQueued leaves queued input out of an Anthropic session's history.
 	HideQueued bool
 	// EndTurnEarly has an Anthropic session say end_turn while it waits for calls.

@@ -1,6 +1,10 @@
 package agentsim
 
-import "time"
+import (
+	"slices"
+	"strings"
+	"time"
+)
 
 // Model decides a turn's next step. The turn ends with the first step that calls no tool.
 type Model func(Prompt) Step
@@ -19,6 +23,8 @@ type Prompt struct {
 	// Reasoned counts the pieces of reasoning that a stateless API was given back.
 	Reasoned int
 	Results  []Result
+	// Request is the JSON of the request to a stateless API.
+	Request string
 }
 
 // Result is a tool's result as the service received it.
@@ -41,6 +47,8 @@ type Step struct {
 	FailWith, FailMessage string
 	// Truncated ends a model call at its token limit.
 	Truncated bool
+	// refused ends a call to Anthropic's Messages API with the stop reason refusal.
+	refused bool
 }
 
 // Call is a function call. Arguments is JSON, or else it is given as a string.
@@ -86,10 +94,21 @@ func Script(steps ...Step) Model {
 
 // decide asks the model, unless the prompt is too long for it.
 func (s *Server) decide(prompt Prompt, overflowCode string) Step {
-	var limit int
-	s.locked(func() { limit = s.quirks.ContextBytes })
-	if limit > 0 && prompt.size() > limit {
+	var quirks Quirks
+	s.locked(func() { quirks = s.quirks })
+	switch {
+	case quirks.ContextBytes > 0 && prompt.size() > quirks.ContextBytes:
 		return Step{FailWith: overflowCode, FailMessage: "prompt is too long"}
+	case prompt.holds(quirks.Filter):
+		return Step{FailWith: "invalid_prompt", FailMessage: "The prompt was flagged."}
 	}
 	return s.model(prompt)
+}
+
+func (p Prompt) holds(word string) bool {
+	texts := append(slices.Clone(p.Earlier), p.Input)
+	for _, result := range p.Results {
+		texts = append(texts, result.Text)
+	}
+	return word != "" && strings.Contains(strings.Join(texts, "\n"), word)
 }

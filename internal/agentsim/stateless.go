@@ -24,8 +24,13 @@ type modelAPI interface {
 // conversation is a request, whatever its form.
 type conversation struct {
 	attached bool
-	model    string
-	prompt   Prompt
+	// images holds every image of a user's message, and version is Anthropic's header of that name.
+	images  []string
+	version string
+	// constrained means that the request asks for constrained decoding.
+	constrained bool
+	model       string
+	prompt      Prompt
 	// inputs counts the user's messages, and open holds the calls that still need a result.
 	inputs int
 	open   map[string]string
@@ -57,6 +62,7 @@ func (c *conversation) user(texts []string, images, documents []string) *refusal
 	c.inputs++
 	p.Input = strings.Join(texts, "\n\n")
 	p.Images = images
+	c.images = append(c.images, images...)
 	p.Documents = documents
 	p.Round = 0
 	p.Results = nil
@@ -73,6 +79,9 @@ func (c *conversation) assistant(text string) *refusal {
 func (c *conversation) call(id, name, arguments string) *refusal {
 	if id == "" || c.ids[id] || !json.Valid([]byte(arguments)) {
 		return badRequest("messages", "A tool call needs an id of its own, and arguments that are JSON.")
+	}
+	if !toolName.MatchString(name) {
+		return badRequest("messages", "A tool call's name does not match the pattern %s.", toolName)
 	}
 	if len(c.open) == 0 {
 		c.prompt.Round++
@@ -103,6 +112,8 @@ var errTextOnly = badRequest("", "This model takes only text.")
 
 func (s *Server) callModel(r request, api modelAPI) reply {
 	c := &conversation{open: map[string]string{}, ids: map[string]bool{}, usage: StepUsage}
+	c.version = r.Header.Get("Anthropic-Version")
+	c.prompt.Request = string(r.body)
 	readErr := api.read(s, r.body, c)
 	if why := cmp.Or(readErr, c.requireResults()); why != nil {
 		return refuse(why)
@@ -115,7 +126,15 @@ func (s *Server) callModel(r request, api modelAPI) reply {
 	case c.model == MissingModel:
 		return refuse(notFound("model"))
 	case s.quirks.ContextBytes > 0 && c.prompt.size() > s.quirks.ContextBytes:
-		return refuse(api.overflow())
+		return s.overflow(api)
+	case c.constrained && s.quirks.NoFormat:
+		return refuse(badRequest("", "This model cannot do that."))
+	case s.quirks.BadImage != "" && strings.Contains(strings.Join(c.images, " "), s.quirks.BadImage):
+		return refuse(badRequest("", "The image could not be processed."))
+	}
+	filtered := c.prompt.holds(s.quirks.Filter)
+	if _, refusesInStream := api.(messagesAPI); filtered && (s.quirks.FilterAs != "" || !refusesInStream) {
+		return s.filtered()
 	}
 	c.model = cmp.Or(s.quirks.ServedModel, c.model)
 
@@ -139,7 +158,10 @@ func (s *Server) callModel(r request, api modelAPI) reply {
 		ctx, cancel := context.WithCancel(r.Context())
 		defer cancel()
 		defer context.AfterFunc(s.ctx, cancel)()
-		step := s.model(c.prompt)
+		step := Step{refused: true}
+		if !filtered {
+			step = s.model(c.prompt)
+		}
 		status := "cancelled"
 		var frames []string
 		s.locked(func() { frames = api.write(s, c, step) })

@@ -17,8 +17,17 @@ type chatBody struct {
 	StreamOptions *struct {
 		IncludeUsage bool `json:"include_usage"`
 	} `json:"stream_options"`
-	MaxTokens int `json:"max_tokens"`
-	Tools     []struct {
+	MaxTokens           int     `json:"max_tokens"`
+	MaxCompletionTokens int     `json:"max_completion_tokens"`
+	Temperature         float64 `json:"temperature"`
+	Seed                int64   `json:"seed"`
+	ReasoningEffort     string  `json:"reasoning_effort"`
+	ToolChoice          any     `json:"tool_choice"`
+	Format              struct {
+		Type       string       `json:"type"`
+		JSONSchema outputFormat `json:"json_schema"`
+	} `json:"response_format"`
+	Tools []struct {
 		Type     string `json:"type"`
 		Function struct {
 			Name        string `json:"name"`
@@ -26,23 +35,26 @@ type chatBody struct {
 			Parameters  object `json:"parameters"`
 		} `json:"function"`
 	} `json:"tools"`
-	Messages []struct {
-		Role       string          `json:"role"`
-		Content    json.RawMessage `json:"content"`
-		Reasoning  string          `json:"reasoning_content"`
-		ToolCallID string          `json:"tool_call_id"`
-		ToolCalls  []struct {
-			ID       string `json:"id"`
-			Type     string `json:"type"`
-			Function struct {
-				Name      string `json:"name"`
-				Arguments string `json:"arguments"`
-			} `json:"function"`
-			Extra struct {
-				Signature string `json:"thought_signature"`
-			} `json:"extra_content"`
-		} `json:"tool_calls"`
-	} `json:"messages"`
+	Messages []chatMessage `json:"messages"`
+}
+
+type chatMessage struct {
+	Role       string          `json:"role"`
+	Content    json.RawMessage `json:"content"`
+	Reasoning  *string         `json:"reasoning_content"`
+	Details    []object        `json:"reasoning_details"`
+	ToolCallID string          `json:"tool_call_id"`
+	ToolCalls  []struct {
+		ID       string `json:"id"`
+		Type     string `json:"type"`
+		Function struct {
+			Name      string `json:"name"`
+			Arguments string `json:"arguments"`
+		} `json:"function"`
+		Extra struct {
+			Signature string `json:"thought_signature"`
+		} `json:"extra_content"`
+	} `json:"tool_calls"`
 }
 
 func (chatAPI) overflow() *refusal {
@@ -66,7 +78,16 @@ func (chatAPI) read(s *Server, encoded []byte, c *conversation) *refusal {
 	c.model = body.Model
 	c.wantsUsage = body.StreamOptions != nil && body.StreamOptions.IncludeUsage
 	for _, tool := range body.Tools {
-		c.prompt.Tools = append(c.prompt.Tools, tool.Function.Name)
+		if why := c.offer(tool.Function.Name, tool.Function.Parameters); why != nil {
+			return why
+		}
+	}
+	named, _ := body.ToolChoice.(object)
+	function, _ := named["function"].(object)
+	name, _ := function["name"].(string)
+	formatErr := c.constrain(body.Format.JSONSchema.Schema, body.Format.JSONSchema.Strict)
+	if why := cmp.Or(c.choose(body.ToolChoice != nil, name), formatErr, s.checkChatHost(body)); why != nil {
+		return why
 	}
 	for _, message := range body.Messages {
 		var text string
@@ -84,8 +105,8 @@ func (chatAPI) read(s *Server, encoded []byte, c *conversation) *refusal {
 		case message.Role == "assistant" && (text != "" || len(message.ToolCalls) > 0):
 			why = c.assistant(text)
 			for _, call := range message.ToolCalls {
-				if reasoning, ours := s.issued[call.ID]; ours && !s.quirks.NoSignatures &&
-					(message.Reasoning != reasoning || call.Extra.Signature != s.sign(reasoning)) {
+				if reasoning, ours := s.issued[call.ID]; ours && !s.quirks.NoSignatures && s.quirks.ChatHost == "" &&
+					(*cmp.Or(message.Reasoning, new("")) != reasoning || call.Extra.Signature != s.sign(reasoning)) {
 					return badRequest("messages", "reasoning_content and thought_signature must be passed back with a tool call.")
 				}
 				callErr := c.call(call.ID, call.Function.Name, call.Function.Arguments)
@@ -142,11 +163,11 @@ func (chatAPI) write(s *Server, c *conversation, step Step) (frames []string) {
 		return dataFrame(event)
 	}
 	frames = append(frames, chunk(object{"role": "assistant", "content": nil, "refusal": nil}, nil))
-	for _, half := range halves(step.Reasoning) {
-		frames = append(frames, chunk(object{"reasoning_content": half}, nil))
+	for _, delta := range s.chatReasoning(step.Reasoning) {
+		frames = append(frames, chunk(delta, nil))
 	}
 	if len(step.Say) > 0 {
-		wordFrame := func(word string) string { return chunk(object{"content": word}, nil) }
+		wordFrame := func(word string) string { return chunk(object{"content": s.chatContent(word)}, nil) }
 		frames = append(frames, words(strings.Join(step.Say, " "), wordFrame)...)
 	}
 	if step.FailWith != "" {
@@ -154,6 +175,9 @@ func (chatAPI) write(s *Server, c *conversation, step Step) (frames []string) {
 	}
 	for i, call := range step.Calls {
 		id := newID("call_")
+		if s.quirks.ChatHost == "mistral" {
+			id = newID("")[:9]
+		}
 		s.issued[id] = step.Reasoning
 		// These give the call's index and id for each value of the ChatCalls quirk.
 		indexes := map[string]int{"": i, "index from 1": i + 1, "no ids": i, "one id": i, "repeated names": i}
@@ -185,7 +209,12 @@ func (chatAPI) write(s *Server, c *conversation, step Step) (frames []string) {
 	// Some servers say stop even after tool calls.
 	frames = append(frames, chunk(object{}, pick(step.Truncated, "length", "stop")))
 	if u := c.usage; c.wantsUsage && !s.quirks.NoUsage {
+		total := u.Input + u.Output
+		if s.quirks.ChatHost == "xai" {
+			u.Output -= u.Reasoning
+		}
 		frames = append(frames, dataFrame(object{"model": c.model, "choices": []object{}, "usage": object{
+			"total_tokens":  total,
 			"prompt_tokens": u.Input, "prompt_tokens_details": object{"cached_tokens": u.Cached},
 			"completion_tokens": u.Output, "completion_tokens_details": object{"reasoning_tokens": u.Reasoning},
 		}}))

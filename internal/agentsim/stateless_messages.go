@@ -18,7 +18,17 @@ type messagesBody struct {
 	Stream       bool           `json:"stream"`
 	CacheControl object         `json:"cache_control"`
 	System       []contentBlock `json:"system"`
-	Tools        []struct {
+	Temperature  *float64       `json:"temperature"`
+	TopK         *int           `json:"top_k"`
+	ToolChoice   *struct {
+		Type string `json:"type"`
+		Name string `json:"name"`
+	} `json:"tool_choice"`
+	Output struct {
+		Effort string       `json:"effort"`
+		Format outputFormat `json:"format"`
+	} `json:"output_config"`
+	Tools []struct {
 		Name        string `json:"name"`
 		Description string `json:"description"`
 		InputSchema object `json:"input_schema"`
@@ -90,7 +100,19 @@ func (messagesAPI) read(s *Server, encoded []byte, c *conversation) *refusal {
 		c.prompt.Instructions += block.Text
 	}
 	for _, tool := range body.Tools {
-		c.prompt.Tools = append(c.prompt.Tools, tool.Name)
+		if why := c.offer(tool.Name, tool.InputSchema); why != nil {
+			return why
+		}
+	}
+	if (body.Temperature != nil || body.TopK != nil) && c.version != "2023-06-01" {
+		return badRequest("", "This version of the API takes no sampling settings.")
+	}
+	why := c.constrain(body.Output.Format.Schema, true)
+	if choice := body.ToolChoice; choice != nil {
+		why = cmp.Or(why, c.choose(true, choice.Name))
+	}
+	if why != nil {
+		return why
 	}
 	c.prefix = s.sign(c.prompt.Instructions, body.Tools)
 	for _, message := range body.Messages {
@@ -221,6 +243,9 @@ func (messagesAPI) write(s *Server, c *conversation, step Step) (frames []string
 	}
 	if step.Truncated {
 		stop = "max_tokens"
+	}
+	if step.refused {
+		stop = "refusal"
 	}
 	return append(
 		frames,

@@ -1,6 +1,7 @@
 package agentsim
 
 import (
+	"cmp"
 	"encoding/json"
 	"net/http"
 	"slices"
@@ -18,7 +19,17 @@ type responsesBody struct {
 	CacheKey        string   `json:"prompt_cache_key"`
 	Instructions    string   `json:"instructions"`
 	MaxOutputTokens int      `json:"max_output_tokens"`
-	Tools           []struct {
+	Temperature     float64  `json:"temperature"`
+	Seed            int64    `json:"seed"`
+	ToolChoice      any      `json:"tool_choice"`
+	Reasoning       struct {
+		Effort  string `json:"effort"`
+		Summary string `json:"summary"`
+	} `json:"reasoning"`
+	Text struct {
+		Format outputFormat `json:"format"`
+	} `json:"text"`
+	Tools []struct {
 		Type        string `json:"type"`
 		Name        string `json:"name"`
 		Description string `json:"description"`
@@ -63,7 +74,15 @@ func (responsesAPI) read(s *Server, encoded []byte, c *conversation) *refusal {
 	c.model = body.Model
 	c.prompt.Instructions = body.Instructions
 	for _, tool := range body.Tools {
-		c.prompt.Tools = append(c.prompt.Tools, tool.Name)
+		if why := c.offer(tool.Name, tool.Parameters); why != nil {
+			return why
+		}
+	}
+	named, _ := body.ToolChoice.(object)
+	name, _ := named["name"].(string)
+	formatErr := c.constrain(body.Text.Format.Schema, body.Text.Format.Strict)
+	if why := cmp.Or(c.choose(body.ToolChoice != nil, name), formatErr); why != nil {
+		return why
 	}
 	for i, item := range body.Input {
 		phase, issued := s.issued[item.ID]
@@ -106,15 +125,15 @@ func (item responsesItem) read(s *Server, c *conversation) *refusal {
 	case item.Type == "reasoning":
 		c.prompt.Reasoned++
 		return nil
-	// It takes its own items back as they were, even with broken arguments.
 	case item.Type == "function_call":
-		return c.call(item.CallID, item.Name, pick(item.ID != "", "{}", item.Arguments))
+		return c.call(item.CallID, item.Name, item.Arguments)
 	case item.Type == "function_call_output" && item.Output != nil:
 		files := slices.Concat(found["input_image"], found["input_file"])
 		return c.result(item.CallID, text+strings.Join(found["input_text"], ""), false, files...)
 	case item.Role == "user":
 		return c.user(found["input_text"], found["input_image"], found["input_file"])
-	case item.Role == "assistant" && len(found["input_text"]) == 0:
+	// OpenAI can tell a message by its role. llama.cpp needs the type.
+	case item.Role == "assistant" && item.Type == "message" && len(found["input_text"]) == 0:
 		return c.assistant(text + strings.Join(found["output_text"], ""))
 	default:
 		return badRequest("input", "An item has a wrong type or role.")

@@ -2,6 +2,7 @@ package config
 
 import (
 	"cmp"
+	"reflect"
 
 	"github.com/shopspring/decimal"
 
@@ -59,4 +60,13 @@ func (c *Config) Priced(reading usage.Reading, served string, agent Agent) usage
 	reading.Model = cmp.Or(served, agent.Model)
 	reading.Price = c.Price(reading.Model, agent)
 	return reading
+}
+
+// PricedTurn is Priced for the usage of a whole hosted turn that had some rounds of tool calls. OpenAI gives only the
+// turn's total. Each round is one more model call, unless the provider also runs tools that Turnbook does not see.
+func (c *Config) PricedTurn(reading usage.Reading, rounds int, served string, agent Agent) usage.Reading {
+	if reflect.ValueOf(agent.Bypass).IsZero() {
+		reading = reading.Spread(rounds + 1)
+	}
+	return c.Priced(reading, served, agent)
 }

@@ -174,7 +174,8 @@ func (p *Provider) complete() error {
 		return errors.New("give it either a github_token for GitHub's models, or the base_url of your own endpoint")
 	case onGitHub && (p.APIKey != "" || child.API != "" || child.MaxPromptTokens > 0 || len(p.Headers) > 0):
 		return errors.New(
-			"api, api_key, headers and max_prompt_tokens are for an endpoint of your own; remove them, or use base_url",
+			"api, api_key and max_prompt_tokens are for an endpoint of your own, and so are headers; " +
+				"remove them, or use base_url",
 		)
 	case p.Kind == Copilot && !onGitHub:
 		child.API = cmp.Or(child.API, OpenAIChat)

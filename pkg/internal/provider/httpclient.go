@@ -23,6 +23,8 @@ func NewTransport() http.RoundTripper {
 	transport := http.DefaultTransport.(*http.Transport).Clone()
 	transport.IdleConnTimeout = 10 * time.Second
 	transport.MaxIdleConnsPerHost = 64
+	// Without pings, each retry of a silent request would go over the same dead HTTP/2 connection.
+	transport.HTTP2 = &http.HTTP2Config{SendPingTimeout: 30 * time.Second}
 	return transport
 }
 

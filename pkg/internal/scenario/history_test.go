@@ -180,7 +180,7 @@ func TestCompactWorksInChunksThatFitTheModel(t *testing.T) {
 		turn := w.finish(w.compact())
 		const summary = "Facts: [fact-0 fact-1 fact-2 fact-3 fact-4 fact-5 fact-6 fact-7]"
 		assert.Equal(w, []any{event.CompactionTurn, summary}, []any{turn.Kind, *turn.Output})
-		assert.Len(w, payloads[event.CompactionAdvanced](w), 4)
+		assert.Len(w, payloads[event.CompactionAdvanced](w), 3)
 		assert.Equal(w, []string{"user: " + summary}, w.conversation(sessionID))
 
 		w.finish(w.send("next"))
@@ -315,7 +315,7 @@ func TestAnAnswerMustMatchItsOutputSchema(t *testing.T) {
 			agentsim.Quirks{},
 			func(w *world) {
 				turn := w.settle(w.send("total?", "output_schema", wanted))
-				assert.Contains(w, w.lastPrompt().Input, `"required":["total"]`)
+				assert.Contains(w, w.sim.Turns()[0].Prompt.Input, `"required":["total"]`)
 				assert.Equal(w, answer, *turn.Output)
 				if strings.HasPrefix(want, "{") {
 					assert.Equal(w, want, string(w.await(turn, session.Completed).OutputJSON))

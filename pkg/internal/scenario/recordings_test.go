@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -40,19 +38,15 @@ type replay struct {
 }
 
 func loadRecording(t *testing.T, name string) *replay {
-	folder := os.Getenv("TURNBOOK_RECORDINGS")
-	if folder == "" {
-		t.Skip("set TURNBOOK_RECORDINGS to the folder of recorded Agents API streams")
-	}
-	content, err := os.ReadFile(filepath.Join(folder, name))
-	require.NoError(t, err)
+	content := recorded(t, name)
 	var raws []json.RawMessage
 	require.NoError(t, json.Unmarshal(content, &raws))
 	r := &replay{events: make([]recordedEvent, len(raws))}
 	for i, raw := range raws {
 		require.NoError(t, json.Unmarshal(raw, &r.events[i]))
-		r.events[i].raw, err = json.Marshal(raw)
+		compact, err := json.Marshal(raw)
 		require.NoError(t, err)
+		r.events[i].raw = compact
 	}
 	return r
 }

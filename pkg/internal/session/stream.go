@@ -165,8 +165,9 @@ func (in KeepStream) apply(c *change) error {
 	if c.Stream.Lease != before {
 		c.heard(in.HeardAt)
 	}
-	// This worker has run long enough to renew its lease, so the provider's earlier errors are over.
-	if c.Stream.Lease != before && !c.Active.timedOut(c.now) && c.Stream.Retries > 0 {
+	// The provider has answered, and has gone on long enough for the lease to be renewed, so its earlier errors are over.
+	hasAnswered := !in.HeardAt.IsZero() || c.Binding.Mode.IsChild()
+	if hasAnswered && c.Stream.Lease != before && !c.Active.timedOut(c.now) && c.Stream.Retries > 0 {
 		c.Stream.Retries = 0
 		c.Stream.LastError = nil
 	}

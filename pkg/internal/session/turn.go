@@ -54,6 +54,8 @@ type Turn struct {
 	StopReason string          `json:"stop_reason,omitzero"`
 	Error      *event.Failure  `json:"error,omitzero"`
 	Meters     []Meter         `json:"meters,omitempty"`
+	// Rounds counts a hosted turn's rounds of calls, for pricing usage that comes late.
+	Rounds int `json:"rounds,omitzero"`
 	// Unmetered means that a model call ended without usage figures, so the turn's usage is unknown.
 	Unmetered bool `json:"unmetered,omitzero"`
 	// CutOff means that the only figure missing is that of the model call which was running when the turn ended.
@@ -221,6 +223,9 @@ func (c *change) deactivate(turn *Turn, how ending) error {
 		c.Active.Pin.Model,
 	)
 	turn.RetryCounts = c.Active.RetryCounts
+	if c.Active.Pin.Mode == Hosted {
+		turn.Rounds = c.Active.Rounds
+	}
 	if c.Binding.Turn == turn.ID {
 		turn.meter(c.Binding.Generation)
 	}

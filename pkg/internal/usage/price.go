@@ -1,6 +1,10 @@
 package usage
 
-import "github.com/shopspring/decimal"
+import (
+	"slices"
+
+	"github.com/shopspring/decimal"
+)
 
 // Rates are in USD per million tokens.
 type Rates struct {
@@ -29,6 +33,19 @@ type Price struct {
 type LongContext struct {
 	Over int64 `json:"over"`
 	Rates
+}
+
+// Spread takes a reading that does not tell its model calls apart as that many calls of equal size.
+func (r Reading) Spread(calls int) Reading {
+	if r.Tokens == nil || r.Calls != nil {
+		return r
+	}
+	each := *r.Tokens
+	for _, count := range each.counts() {
+		*count = new(OrZero(*count) / int64(calls))
+	}
+	r.Calls = slices.Repeat([]Tokens{each}, calls)
+	return r
 }
 
 // Surcharge is what the reading's long model calls cost beyond the ordinary rates.

@@ -111,7 +111,7 @@ func (w Worker) readUsage(ctx context.Context, head session.Head, job *session.J
 	if err != nil {
 		return err
 	}
-	*into = w.Config.Priced(reading, turn.Origin.Model, agent.Agent)
+	*into = w.Config.PricedTurn(reading, turn.Rounds, turn.Origin.Model, agent.Agent)
 	return nil
 }
 

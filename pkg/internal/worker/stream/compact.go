@@ -144,8 +144,8 @@ func (h *host) concludeChunk(end session.End) session.Exit {
 		// The last part was skipped.
 		end.Output = cmp.Or(c.soFar, nothingSummarized)
 	case c.prompt == nil:
-	case end.Failure != nil && (end.Failure.Code == event.CodeContextLength || mayBeForContent(end)):
-		return h.chunkRefused(end, end)
+	case end.Failure != nil && end.Failure.Code == event.CodeContextLength:
+		return h.chunkRefused(end, end, true)
 	case end.Failure != nil:
 		return end
 	case end.Output == "" || end.StopReason != "":
@@ -153,28 +153,24 @@ func (h *host) concludeChunk(end session.End) session.Exit {
 			Code:    event.CodeProvider,
 			Message: "the model gave no whole summary, so the conversation is as it was",
 		}
-		// A compaction that someone asked for can wait. A turn that has overflowed cannot go on without one.
-		if h.head.Suspended != nil && end.StopReason != provider.Refusal {
-			return end
-		}
-		return h.chunkRefused(end, end)
+		return h.chunkRefused(end, end, false)
 	}
 	c.result.Summary = end.Output
 	c.result.Reading = end.Reading
 	return c.result
 }
 
-// chunkRefused halves a chunk that the provider will not summarize, whether for its size or for something in it. What
-// cannot be halved is skipped.
-func (h *host) chunkRefused(end session.End, failure session.Exit) session.Exit {
+// chunkRefused halves a chunk that the provider will not summarize, whether for its size or for something in it, and
+// skips what cannot be halved. A turn that has overflowed cannot go on otherwise. But a compaction that someone asked
+// for loses nothing: it only halves a chunk that may be too large, and otherwise ends with failure.
+func (h *host) chunkRefused(end session.End, failure session.Exit, mayBeSize bool) session.Exit {
 	c := h.chunk
 	refused := session.ChunkRefused{Reading: end.Reading, SkipTo: c.result.Offset, Reason: end.Failure.Message}
 	isAskedFor := h.head.Suspended != nil
 	isHopeless := h.active.Compaction.Refusals >= maxChunkRefusals
 	canHalve := strings.Contains(c.text[:len(c.text)-1], "\n") || len(c.text)/2 >= minChunkBytes
 	switch {
-	case isAskedFor && (isHopeless || !canHalve && c.result.Done && c.soFar == ""):
-		// The provider may be refusing every request, and then the conversation must stay as it is.
+	case isAskedFor && (isHopeless || !canHalve || !mayBeSize):
 		return failure
 	case isHopeless:
 		refused.SkipTo = c.transcriptBytes

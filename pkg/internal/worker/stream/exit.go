@@ -69,7 +69,7 @@ func (h *host) afterError(failed provider.Error, exit session.Exit) (session.Exi
 	hasTriesLeft := h.active.Streak.Unexplained < maxUnexplainedRetries
 	switch {
 	case h.chunk != nil && isRefusal:
-		return h.chunkRefused(session.End{Failure: &failed.Failure}, exit), nil
+		return h.chunkRefused(session.End{Failure: &failed.Failure}, exit, !failed.Filtered), nil
 	case failed.BadCall != "" && hasTriesLeft && h.active.Pin.Mode == session.OwnLoop:
 		reason := "Your tool call was not run, because " + failed.BadCall + "\nCorrect it, and try again."
 		return session.SendBack{AnswerRejected: event.AnswerRejected{Reason: reason}, BadCall: true}, nil
@@ -118,7 +118,7 @@ func (h *host) conclude(end provider.End) (session.Exit, error) {
 		Failure:    end.Failure,
 		Output:     h.answer,
 		StopReason: end.StopReason,
-		Reading:    h.priced(end.Usage),
+		Reading:    h.config.PricedTurn(end.Usage, h.active.Rounds, h.origin.Model, *h.model),
 		Lost:       end.Lost,
 	}
 	if h.chunk != nil {

@@ -52,7 +52,7 @@ agents: {support: {provider: main, model: m}}`))
 
 func TestAModelCallIsBilledWhenACancelRefusesTheNextOne(t *testing.T) {
 	billed := usageAfter(t, func(host provider.LoopHost) error {
-		host.AddUsage(usage.OfCall(&usage.Tokens{Output: new(int64(7))}))
+		host.AddUsage(usage.OfCall(&usage.Tokens{Input: new(int64(1)), Output: new(int64(7))}))
 		return host.CommitIntent()
 	})
 	assert.Equal(t, usage.Final, billed.Status)
