@@ -1,11 +1,10 @@
-// Package schema checks JSON against an operator's JSON Schema.
+// Package schema checks JSON against a JSON Schema, and fits a tool's schema to what models take.
 package schema
 
 import (
 	"bytes"
 	"encoding/json"
 	"errors"
-	"regexp"
 	"strings"
 
 	"github.com/santhosh-tekuri/jsonschema/v6"
@@ -24,23 +23,25 @@ var ErrUncheckable = errors.New("a number in it is too large to check")
 type Schema struct {
 	compiled        *jsonschema.Schema
 	comparesNumbers bool
+	dialect         dialect
+	// source is kept only if a pattern backtracks.
+	source any
 }
 
-// Compile compiles a schema that stands alone: a $ref to a file or a URL is an error.
-func Compile(document json.RawMessage) (*Schema, error) { return compile(document, nil) }
+// Compile compiles a schema that stands alone: a $ref to a file or a URL is an error. A pattern is read as RE2 if it
+// can be, and otherwise as ECMA-262.
+func Compile(document json.RawMessage) (*Schema, error) { return compile(document, ecma) }
 
-// CompileForeign compiles the schema of a server that also checks its own input. Patterns that RE2 cannot compile, such
-// as lookaheads, match everything.
+// CompileRule is Compile for an approval rule. It takes only RE2 patterns, so a verdict never depends on time.
+func CompileRule(document json.RawMessage) (*Schema, error) { return compile(document, onlyRE2) }
+
+// CompileForeign is Compile for the schema of a server that also checks its own input. A pattern in a dialect that is
+// not known here matches everything.
 func CompileForeign(document json.RawMessage) (*Schema, error) {
-	return compile(document, func(pattern string) (jsonschema.Regexp, error) {
-		if compiled, err := regexp.Compile(pattern); err == nil {
-			return compiled, nil
-		}
-		return regexp.MustCompile(""), nil
-	})
+	return compile(document, ecmaOrUnchecked)
 }
 
-func compile(document json.RawMessage, patterns jsonschema.RegexpEngine) (*Schema, error) {
+func compile(document json.RawMessage, dialect dialect) (*Schema, error) {
 	value, err := jsonschema.UnmarshalJSON(bytes.NewReader(document))
 	if err != nil {
 		return nil, err
@@ -48,8 +49,21 @@ func compile(document json.RawMessage, patterns jsonschema.RegexpEngine) (*Schem
 	if anyIn(value, isHuge) {
 		return nil, errors.New("a number in it has more than 1,000 digits when it is written out")
 	}
+	engine := &patterns{dialect: dialect}
+	compiled, err := compileWith(engine, value)
+	if err != nil {
+		return nil, err
+	}
+	schema := &Schema{compiled: compiled, comparesNumbers: anyIn(value, comparesNumbers), dialect: dialect}
+	if engine.backtracks.Load() {
+		schema.source = value
+	}
+	return schema, nil
+}
+
+func compileWith(engine *patterns, value any) (*jsonschema.Schema, error) {
 	compiler := jsonschema.NewCompiler()
-	compiler.UseRegexpEngine(patterns)
+	compiler.UseRegexpEngine(engine.compile)
 	compiler.UseLoader(jsonschema.SchemeURLLoader{})
 	if err := compiler.AddResource(location, value); err != nil {
 		return nil, err
@@ -58,10 +72,7 @@ func compile(document json.RawMessage, patterns jsonschema.RegexpEngine) (*Schem
 	if invalid, ok := errors.AsType[*jsonschema.SchemaValidationError](err); ok {
 		err = invalid.Err
 	}
-	if err != nil {
-		return nil, explain(err)
-	}
-	return &Schema{compiled, anyIn(value, comparesNumbers)}, nil
+	return compiled, explain(err)
 }
 
 // Check returns an error that names the places where a document does not match the schema.
@@ -73,7 +84,26 @@ func (s *Schema) Check(document json.RawMessage) error {
 	if s.comparesNumbers && anyIn(value, isHuge) {
 		return ErrUncheckable
 	}
+	if s.source != nil {
+		return s.checkInTime(value)
+	}
 	return explain(s.compiled.Validate(value))
+}
+
+// checkInTime compiles the schema again, because the library has no other way to give each check a time limit of its
+// own.
+func (s *Schema) checkInTime(value any) error {
+	engine := &patterns{dialect: s.dialect}
+	compiled, err := compileWith(engine, s.source)
+	if err != nil {
+		return err
+	}
+	err = compiled.Validate(value)
+	// Under not or oneOf, a match that was given up could have let the document pass.
+	if engine.ranOut {
+		return errTooSlow
+	}
+	return explain(err)
 }
 
 func explain(err error) error {

@@ -35,7 +35,7 @@ func New(agent config.Agent) *Gate {
 	g := &Gate{agent: agent, checks: map[string]func() (*check, error){}}
 	for _, tool := range agent.Tools {
 		g.checks[tool.Name] = sync.OnceValues(func() (*check, error) {
-			// The config's own schemas have passed the strict compiler.
+			// The config's own schemas have passed schema.Compile, so all of their patterns are checked.
 			parameters, parametersErr := schema.CompileForeign(tool.Parameters)
 			rules, rulesErr := compile(tool.Approval, agent.Approval)
 			return &check{parameters, rules}, errors.Join(parametersErr, rulesErr)

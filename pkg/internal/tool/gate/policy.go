@@ -24,7 +24,7 @@ type rule struct {
 func compile(written config.Policy, agentDefault event.Verdict) (policy, error) {
 	compiled := policy{fallback: cmp.Or(written.Default, agentDefault, event.Allow)}
 	for _, r := range written.Rules {
-		when, err := schema.Compile(r.When)
+		when, err := schema.CompileRule(r.When)
 		if err != nil {
 			return policy{}, err
 		}
