@@ -1,21 +1,48 @@
 package config
 
 import (
+	"bytes"
+	"encoding/json"
 	"reflect"
 
 	"github.com/turnbook/turnbook/pkg/internal/ids"
+	"github.com/turnbook/turnbook/pkg/internal/plainjson"
 )
 
 // Fingerprint is a hash of what the provider is told about the agent.
 func (a *Agent) Fingerprint() (string, error) {
 	parts := []any{a.Provider.identity(), a.Model, a.Instructions, a.Bypass}
 	for _, tool := range a.Tools {
-		parts = append(parts, tool.ToolSpec)
+		parts = append(parts, tool.fingerprinted())
 	}
 	if settings := fingerprinted(a.ModelSettings); len(settings) > 0 {
 		parts = append(parts, settings)
 	}
 	return ids.HashJSON(parts)
+}
+
+// fingerprinted is the tool in the form that stored fingerprints were made from. That form must never change: a Go
+// tool's schema is as it was given, and any other is sorted.
+func (t Tool) fingerprinted() ToolSpec {
+	spec := t.ToolSpec
+	if t.Kind != GoTool {
+		spec.Parameters = sortedSchema(spec.Parameters, t.Kind == MCPTool || t.HashAsFloats)
+	}
+	return spec
+}
+
+// sortedSchema sorts a schema's keys. With asFloats, it also rounds and spells each number as a float64.
+func sortedSchema(document json.RawMessage, asFloats bool) json.RawMessage {
+	decoder := json.NewDecoder(bytes.NewReader(document))
+	if !asFloats {
+		decoder.UseNumber()
+	}
+	var value any
+	if decoder.Decode(&value) != nil {
+		return document
+	}
+	sorted, _ := plainjson.Marshal(value)
+	return sorted
 }
 
 // ModelKey is a hash of the agent's provider and model alone.

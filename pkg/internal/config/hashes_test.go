@@ -1,6 +1,8 @@
 package config
 
 import (
+	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -17,7 +19,7 @@ providers:
 tools:
   refund:
     description: Refund <an> order
-    parameters: {type: object, properties: {id: {type: string}, amount: {type: number}}}
+    parameters: {properties: {amount: {type: number}, id: {type: string}}, type: object}
     http: {url: "https://shop.example.com/refund", headers: {Authorization: "secret:shop"}}
     approval: {default: ask, rules: [{when: {properties: {amount: {minimum: 100}}}, then: deny}]}
     dedupe_by: [id]
@@ -71,4 +73,71 @@ func TestTheNamesOfCataloguesAndMCPToolsAreAsReleased(t *testing.T) {
 	assert.Equal(t, "mcp.j1xtanfgty7ddxyp991b6bhn", c.MCPServers["docs"].Source())
 	assert.Equal(t, "mcp.bvm8g3vhe3tkrkkhs7qhnbyg", c.MCPServers["files"].Source())
 	assert.Equal(t, "files__read_file_dfvh99", c.MCPServers["files"].offeredName("read.file"))
+}
+
+func TestTheAuthorsOrderIsKeptAndLeavesTheFingerprintAsReleased(t *testing.T) {
+	agent := parse(t, strings.Replace(
+		everyKey,
+		"{properties: {amount: {type: number}, id: {type: string}}, type: object}",
+		"{type: object, properties: {id: {type: string}, amount: {type: number}}}",
+		1,
+	)).Agents["full"]
+	assert.Equal(
+		t,
+		`{"type":"object","properties":{"id":{"type":"string"},"amount":{"type":"number"}}}`,
+		string(agent.Tools[0].Parameters),
+	)
+	fingerprint, err := agent.Fingerprint()
+	require.NoError(t, err)
+	assert.Equal(t, "f8zjc5wbqnad2vmdd0dk6cnf", fingerprint)
+}
+
+func TestAnchorsAndMergesKeepTheAuthorsOrder(t *testing.T) {
+	c := parse(t, `
+providers: {p: {kind: openai-chat, api_key: "env:KEY"}}
+agents: {a: {provider: p, model: m}}
+tools:
+  first:
+    client: true
+    parameters: {type: object, properties: &base {why: &text {type: string, title: T}, answer: {}}}
+  second:
+    client: true
+    parameters:
+      type: object
+      properties: {z: {anyOf: [*text]}, <<: [*base, {why: {}, m: {}}], answer: {type: "null", default: null}, a: {}}
+`)
+	const text = `{"type":"string","title":"T"}`
+	assert.Equal(
+		t,
+		`{"type":"object","properties":{"z":{"anyOf":[`+text+`]},"why":`+text+
+			`,"answer":{"type":"null","default":null},"m":{},"a":{}}}`,
+		string(c.Tools["second"].Parameters),
+	)
+}
+
+func TestEachKindOfToolHasItsReleasedFingerprint(t *testing.T) {
+	const written = `{"type":"object","properties":{"why":{"title":"\u003c"},"id":{"enum":[1790000000000000123,1.0]}}}`
+	spec := ToolSpec{Name: "t", Parameters: []byte(written)}
+	front, err := FrontTool(spec)
+	require.NoError(t, err)
+	assert.Contains(t, string(front.Parameters), "[1790000000000000123,1.0]")
+	declared := parse(t, strings.Replace(everyKey, "export: {", "export: {parameters: "+written+", ", 1)).Tools["export"]
+	declared.Name = "t"
+
+	const sorted = `{"properties":{"id":{"enum":[%s,1]},"why":{"title":"<"}},"type":"object"}`
+	for _, test := range []struct {
+		tool     Tool
+		released string
+	}{
+		{Tool{ToolSpec: spec, Kind: GoTool}, written},
+		{Tool{ToolSpec: spec, Kind: MCPTool}, fmt.Sprintf(sorted, "1790000000000000000")},
+		{front, fmt.Sprintf(sorted, "1790000000000000000")},
+		{declared, fmt.Sprintf(sorted, "1790000000000000123")},
+	} {
+		want, err := ids.HashJSON([]any{Provider{}, "", "", Bypass{}, ToolSpec{Name: "t", Parameters: []byte(test.released)}})
+		require.NoError(t, err)
+		fingerprint, err := (&Agent{Tools: []Tool{test.tool}}).Fingerprint()
+		require.NoError(t, err)
+		assert.Equal(t, want, fingerprint, test.tool.Kind)
+	}
 }

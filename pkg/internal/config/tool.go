@@ -1,6 +1,7 @@
 package config
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/json"
 	"errors"
@@ -31,6 +32,8 @@ type Listing struct {
 	Idempotent bool `json:"idempotent,omitzero"`
 	// Unusable means that the gate cannot check arguments against Parameters.
 	Unusable bool `json:"unusable,omitzero"`
+	// NeedsTask means that an MCP server runs the tool only as a task.
+	NeedsTask bool `json:"needs_task,omitzero"`
 }
 
 // ToolKind is how a tool runs.
@@ -58,6 +61,9 @@ type Tool struct {
 	Remote        string        `json:"remote,omitzero"`
 	Async         bool          `json:"async,omitzero"`
 	ResultTimeout time.Duration `json:"result_timeout,omitzero"`
+	// HashAsFloats makes the fingerprint read the schema's numbers as floats. It is set for a front end's tool, if that
+	// makes a difference.
+	HashAsFloats bool `json:"hash_as_floats,omitzero"`
 
 	Place `json:"-"`
 }
@@ -167,26 +173,40 @@ func FrontTool(offer ToolSpec) (Tool, error) {
 	if !toolName.MatchString(offer.Name) {
 		return Tool{}, errors.New(badToolName)
 	}
-	described := map[string]any{"type": "object", "properties": map[string]any{}}
-	if len(offer.Parameters) > 0 {
-		err := json.Unmarshal(offer.Parameters, &described)
-		if err != nil || described != nil && described["type"] != "object" {
-			return Tool{}, errors.New("a tool's parameters are a JSON Schema of type object")
-		}
+	tool := Tool{ToolSpec: offer, ToolPolicy: defaultToolPolicy, Kind: ClientTool}
+	var err error
+	tool.Parameters, err = frontParameters(offer.Parameters)
+	if err != nil {
+		return Tool{}, err
 	}
-	tool := Tool{
-		ToolSpec:   ToolSpec{Name: offer.Name, Description: offer.Description},
-		ToolPolicy: defaultToolPolicy,
-		Kind:       ClientTool,
-	}
-	if described != nil {
-		tool.Parameters, _ = plainjson.Marshal(described)
-		if _, err := schema.Compile(tool.Parameters); err != nil {
-			return Tool{}, fmt.Errorf("its parameters are not a valid JSON Schema: %w", err)
-		}
-	}
-	err := tool.complete()
+	tool.HashAsFloats = !bytes.Equal(sortedSchema(tool.Parameters, true), sortedSchema(tool.Parameters, false))
+	err = tool.complete()
 	return tool, err
+}
+
+// frontParameters checks a front end's schema, and adds the type and the properties if it lacks them.
+func frontParameters(given json.RawMessage) (json.RawMessage, error) {
+	if len(given) == 0 || string(given) == "null" {
+		return nil, nil
+	}
+	decoded, _ := plainjson.Decode(given)
+	described, isObject := decoded.(*plainjson.Object)
+	if !isObject || described.Has("type") && described.Get("type") != "object" {
+		return nil, errors.New("a tool's parameters are a JSON Schema of type object")
+	}
+	whole := &plainjson.Object{}
+	if !described.Has("properties") {
+		whole.Set("properties", &plainjson.Object{})
+	}
+	for keyword, value := range described.All() {
+		whole.Set(keyword, value)
+	}
+	whole.Set("type", "object")
+	parameters := plainjson.Encode(whole)
+	if _, err := schema.Compile(parameters); err != nil {
+		return nil, fmt.Errorf("its parameters are not a valid JSON Schema: %w", err)
+	}
+	return parameters, nil
 }
 
 // WithFrontTools adds a front end's tools. It skips those whose names the agent already has, or that could belong to

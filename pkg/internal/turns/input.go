@@ -130,5 +130,8 @@ func readOutputSchema(document json.RawMessage) (json.RawMessage, error) {
 			apierr.Shorten(err.Error()),
 		)
 	}
-	return plainjson.Canonical(document)
+	if err := plainjson.CheckDepth(document); err != nil {
+		return nil, err
+	}
+	return plainjson.Ordered(document)
 }

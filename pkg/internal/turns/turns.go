@@ -66,7 +66,7 @@ func (s *Service) Accept(ctx context.Context, sub Submission) (turnID string, _ 
 	return accept.TurnID, err
 }
 
-// normalize checks a request, and gives equal requests equal bytes, so that a repeat has the hash of the first.
+// normalize checks a request, and gives equal requests one form, so that a repeat has the hash of the first.
 func (s *Service) normalize(tenant string, request session.TurnRequest) (session.TurnRequest, error) {
 	outputSchema, err := readOutputSchema(request.OutputSchema)
 	err = cmp.Or(err, CheckUser(request.User), NormalizeMetadata(request.Metadata), s.checkTargets(tenant, request.Notify))
