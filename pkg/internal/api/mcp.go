@@ -3,6 +3,7 @@ package api
 import (
 	"context"
 	"encoding/json"
+	"fmt"
 	"maps"
 	"net/http"
 	"slices"
@@ -108,8 +109,10 @@ func (s *Server) mcpServer(
 	if shown.ListedAt == nil {
 		return shown, err
 	}
-	tools, warnings := server.Offered(found.Tools, "")
-	shown.Warnings = append(shown.Warnings, warnings...)
+	tools, omitted := server.Offered(found.Tools, "")
+	for _, left := range omitted {
+		shown.Warnings = append(shown.Warnings, fmt.Sprintf("tool %q is left out: %s", left.Tool, left.Reason))
+	}
 	for _, tool := range tools {
 		shown.Tools = append(shown.Tools, MCPTool{
 			ToolName:    event.ToolName{Name: tool.Name, Server: name, Tool: tool.Remote},

@@ -90,7 +90,7 @@ func (x *Index) Checked(ctx context.Context, source string) (Catalogue, error) {
 	if err != nil || !c.CheckedAt.IsZero() {
 		return c, err
 	}
-	return x.await(ctx, source, c)
+	return x.await(ctx, source, c, DiscoveryTimeout)
 }
 
 // Warm asks for the catalogues that were never read, or whose servers are failing, so that no turn has to.
@@ -129,12 +129,12 @@ func (x *Index) Reconnect(ctx context.Context, source string) (Catalogue, error)
 	if err != nil {
 		return asked, err
 	}
-	return x.await(ctx, source, asked)
+	return x.await(ctx, source, asked, DiscoveryTimeout)
 }
 
-// await polls until the pending discovery has finished, or has taken too long.
-func (x *Index) await(ctx context.Context, source string, c Catalogue) (_ Catalogue, err error) {
-	for err == nil && !c.WantedSince.IsZero() && time.Since(c.WantedSince) < DiscoveryTimeout {
+// await polls until the pending discovery has finished, or is older than timeout.
+func (x *Index) await(ctx context.Context, source string, c Catalogue, timeout time.Duration) (_ Catalogue, err error) {
+	for err == nil && !c.WantedSince.IsZero() && time.Since(c.WantedSince) < timeout {
 		err = engine.Sleep(ctx, pollEvery)
 		if err == nil {
 			c, _, err = x.get(ctx, source)

@@ -1,6 +1,7 @@
 package catalogue
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -18,7 +19,8 @@ const goTimeout = 15 * time.Minute
 var ErrNotYet = errors.New("the agent's tools are not known yet")
 
 // Complete returns an agent with all of its tools written out. If wait is set, it waits for a source that was never
-// listed. A server that fails only leaves its tools out; a Go tool that is missing is a *session.Refusal.
+// listed. A server that fails only leaves its tools out, which Omitted then says. A Go tool that is missing is an
+// *apierr.Error.
 func (x *Index) Complete(ctx context.Context, agent config.Agent, wait bool) (config.Agent, error) {
 	sources := make([]string, len(agent.Servers))
 	for i, server := range agent.Servers {
@@ -43,10 +45,38 @@ func (x *Index) Complete(ctx context.Context, agent config.Agent, wait bool) (co
 		}
 	}
 	for i, server := range agent.Servers {
-		tools, _ := server.Offered(found[i].Tools, agent.Approval)
+		tools, omitted := offeredBy(server, found[i], agent.Approval)
 		agent.Tools = append(agent.Tools, tools...)
+		agent.Omitted = slices.Concat(agent.Omitted, omitted)
+	}
+	agent = agent.WithinToolLimits()
+	for i, server := range agent.Servers {
+		agent.Instructions = withInstructions(agent, server.Name, found[i].Instructions)
 	}
 	return agent, nil
+}
+
+// offeredBy returns the tools that an agent gets from a server, and those that it should have got.
+func offeredBy(server config.MCPServer, c Catalogue, fallback event.Verdict) ([]config.Tool, []event.OmittedTools) {
+	switch {
+	case server.Disabled:
+		return nil, nil
+	case c.ListedAt.IsZero():
+		reason := cmp.Or(c.Error, "the server has not listed its tools yet")
+		return nil, []event.OmittedTools{{Server: server.Name, Reason: reason}}
+	default:
+		return server.Offered(c.Tools, fallback)
+	}
+}
+
+// turnTimeout is how long a turn waits for a source that was never listed.
+func (x *Index) turnTimeout(source string) time.Duration {
+	for _, server := range x.config.MCPServers {
+		if server.Transport == config.Stdio && server.Source() == source {
+			return config.MCPStartTimeout + DiscoveryTimeout
+		}
+	}
+	return DiscoveryTimeout
 }
 
 // readAll reads each source's catalogue. It requests every discovery before it waits for any. An empty name gives an
@@ -59,11 +89,13 @@ func (x *Index) readAll(ctx context.Context, sources []string, wait bool) (found
 		}
 	}
 	for i, source := range sources {
-		unlisted := found[i].CheckedAt.IsZero() && time.Since(found[i].WantedSince) < DiscoveryTimeout
-		switch {
-		case err != nil || !unlisted:
+		if err != nil || !found[i].CheckedAt.IsZero() {
+			continue
+		}
+		switch timeout := x.turnTimeout(source); {
+		case time.Since(found[i].WantedSince) >= timeout:
 		case wait:
-			found[i], err = x.await(ctx, source, found[i])
+			found[i], err = x.await(ctx, source, found[i], timeout)
 		default:
 			err = ErrNotYet
 		}

@@ -14,6 +14,8 @@ import (
 type Found struct {
 	Tools  []config.Listing `json:"tools,omitempty"`
 	Health provider.Health  `json:"health,omitzero"`
+	// Instructions is what an MCP server says about its tools.
+	Instructions string `json:"instructions,omitzero"`
 }
 
 // Catalogue is what a worker last found at a source.

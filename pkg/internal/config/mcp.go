@@ -9,6 +9,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/ids"
@@ -21,6 +22,9 @@ const (
 	LegacySSE      = "sse"
 	Stdio          = "stdio"
 )
+
+// MCPStartTimeout is how long a server that is a child process gets to start. npx and uvx may first download it.
+const MCPStartTimeout = time.Minute
 
 // mcpSeparator joins a server's name to its tool's.
 const mcpSeparator = "__"
@@ -117,7 +121,8 @@ func (c *Connection) checkConnection(f field) {
 	}
 }
 
-// checkMCPNames refuses a tool whose name could be mistaken for an MCP server or one of its tools.
+// checkMCPNames refuses a tool whose name could be mistaken for an MCP server or one of its tools. It also
+// refuses an agent with too many tools.
 func (c *Config) checkMCPNames() (problems Problems) {
 	for name, tool := range c.Tools {
 		prefix, _, _ := strings.Cut(name, mcpSeparator)
@@ -128,7 +133,7 @@ func (c *Config) checkMCPNames() (problems Problems) {
 			)
 		}
 	}
-	return problems
+	return append(problems, c.checkToolCounts()...)
 }
 
 var unsafeInName = regexp.MustCompile(`[^A-Za-z0-9_-]`)
@@ -159,8 +164,8 @@ func (s MCPServer) Tool(listing Listing, fallback event.Verdict) (Tool, bool) {
 	return tool, !s.Disabled && (s.Allow == nil || slices.Contains(s.Allow, listing.Name))
 }
 
-// Offered returns the listed tools that an agent gets, and warnings about tools that are unusable or missing.
-func (s MCPServer) Offered(listings []Listing, fallback event.Verdict) (tools []Tool, warnings []string) {
+// Offered returns the listed tools that an agent gets, and those that are unusable or missing.
+func (s MCPServer) Offered(listings []Listing, fallback event.Verdict) (tools []Tool, omitted []event.OmittedTools) {
 	listed := map[string]bool{}
 	for _, listing := range listings {
 		tool, allowed := s.Tool(listing, fallback)
@@ -174,8 +179,11 @@ func (s MCPServer) Offered(listings []Listing, fallback event.Verdict) (tools []
 		if listing.Unusable {
 			err = errors.New("its input schema is not a JSON Schema of type object that stands alone")
 		}
+		if listing.NeedsTask {
+			err = errors.New("its server runs it only as a task, which Turnbook does not ask for")
+		}
 		if err != nil {
-			warnings = append(warnings, fmt.Sprintf("tool %q is left out: %s", listing.Name, err))
+			omitted = append(omitted, event.OmittedTools{Server: s.Name, Tool: listing.Name, Reason: err.Error()})
 			continue
 		}
 		tools = append(tools, tool)
@@ -193,9 +201,9 @@ func (s MCPServer) Offered(listings []Listing, fallback event.Verdict) (tools []
 			warning += "; until that is corrected, the tools that it does not name ask for approval"
 			s.askForUnnamed(tools, fallback)
 		}
-		warnings = append(warnings, warning)
+		omitted = append(omitted, event.OmittedTools{Server: s.Name, Tool: name, Reason: warning})
 	}
-	return tools, warnings
+	return tools, omitted
 }
 
 func (s MCPServer) askForUnnamed(tools []Tool, fallback event.Verdict) {

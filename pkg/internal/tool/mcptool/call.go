@@ -49,11 +49,11 @@ func (c *connection) call(ctx context.Context, call tool.Call, params *mcp.CallT
 		return tool.Unreached("the connection to the server had ended")
 	}
 	var trace requestTrace
-	result, err := request(ctx, c, func() (*mcp.CallToolResult, error) {
-		return c.session.CallTool(context.WithValue(ctx, requestTraceKey{}, &trace), params)
+	attempt, err := request(ctx, c, func() (session.Attempt, error) {
+		return c.send(context.WithValue(ctx, requestTraceKey{}, &trace), params)
 	})
 	if err == nil {
-		return attemptOf(result)
+		return attempt
 	}
 	sent, status, after := trace.outcome()
 	refused, _ := errors.AsType[*jsonrpc.Error](err)
@@ -80,7 +80,17 @@ func (c *connection) call(ctx context.Context, call tool.Call, params *mcp.CallT
 	}
 }
 
-func attemptOf(result *mcp.CallToolResult) session.Attempt {
+func (c *connection) send(ctx context.Context, params *mcp.CallToolParams) (session.Attempt, error) {
+	result, written, err := verbatim(ctx, func(ctx context.Context) (*mcp.CallToolResult, error) {
+		return c.session.CallTool(ctx, params)
+	})
+	if err != nil {
+		return session.Attempt{}, err
+	}
+	return attemptOf(result, written), nil
+}
+
+func attemptOf(result *mcp.CallToolResult, written json.RawMessage) session.Attempt {
 	if result.NeedsInput() {
 		return tool.Failed("The server asked for more input, which Turnbook does not give.", false)
 	}
@@ -88,11 +98,7 @@ func attemptOf(result *mcp.CallToolResult) session.Attempt {
 	for _, content := range result.Content {
 		pieces = append(pieces, pieceOf(content))
 	}
-	// Structured content repeats the plain content, so it is used only if there is none.
-	if len(pieces) == 0 && result.StructuredContent != nil {
-		structured, _ := plainjson.Marshal(result.StructuredContent)
-		pieces = append(pieces, output.Text(string(structured)))
-	}
+	pieces = withStructured(pieces, written)
 	outcome := event.OutcomeOK
 	if result.IsError {
 		outcome = event.OutcomeError

@@ -23,10 +23,18 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/telemetry"
 )
 
-// connectTimeout bounds starting or reaching a server, and again listing its tools.
-const connectTimeout = 15 * time.Second
+const (
+	// connectTimeout bounds reaching a server, and again listing its tools.
+	connectTimeout = 15 * time.Second
+	closeGrace     = 3 * time.Second
+)
 
-const closeGrace = 3 * time.Second
+const (
+	// lastHandshakeVersion is the last version of MCP that begins with initialize.
+	lastHandshakeVersion = "2025-11-25"
+	// firstStatelessVersion begins with server/discover, and has no session.
+	firstStatelessVersion = "2026-07-28"
+)
 
 // address is a server with its secrets read.
 type address struct {
@@ -93,11 +101,16 @@ func (c *connection) close() {
 type failure struct {
 	reason string
 	status int
+	// mayBeVersion means that a child started and then failed, which another version of the protocol might avoid.
+	mayBeVersion bool
 }
 
 func (f *failure) Error() string { return f.reason }
 
 func (a address) dial(transport http.RoundTripper) (*connection, error) {
+	if a.Transport == config.Stdio {
+		return a.start()
+	}
 	if a.Transport != "" {
 		return a.dialAs(a.Transport, transport)
 	}
@@ -112,21 +125,41 @@ func (a address) dial(transport http.RoundTripper) (*connection, error) {
 	return c, err
 }
 
+// start begins with initialize, because older servers exit or fall silent at any other first message. A server that
+// refuses it is started again, for the newest version of the protocol.
+func (a address) start() (*connection, error) {
+	deadline := time.Now().Add(config.MCPStartTimeout)
+	c, err := a.open(nil, lastHandshakeVersion, deadline)
+	if failed, ok := errors.AsType[*failure](err); ok && failed.mayBeVersion {
+		return a.open(nil, "", deadline)
+	}
+	return c, err
+}
+
 func (a address) dialAs(kind string, transport http.RoundTripper) (*connection, error) {
 	a.Transport = kind
+	return a.open(transport, "", time.Now().Add(connectTimeout))
+}
+
+// open makes one try to connect. An empty version is the newest that both sides know.
+func (a address) open(transport http.RoundTripper, version string, deadline time.Time) (*connection, error) {
 	lifetime, end := context.WithCancelCause(context.Background())
-	defer time.AfterFunc(connectTimeout, func() { end(context.DeadlineExceeded) }).Stop()
+	timedOut := noAnswer(connectTimeout)
+	if a.Transport == config.Stdio {
+		timedOut = noAnswer(config.MCPStartTimeout)
+	}
+	defer time.AfterFunc(time.Until(deadline), func() { end(timedOut) }).Stop()
 
 	var via mcp.Transport
 	var stderr child.Tail
 	server := &origin{address: a, next: transport}
 	client := &http.Client{Transport: server, CheckRedirect: outbound.NoRedirects}
 	kill := func() {}
-	switch kind {
+	switch a.Transport {
 	case config.Stdio:
 		command := child.Command(lifetime, a.Command, a.settings)
 		command.Stderr = &stderr
-		via = &mcp.CommandTransport{Command: command, TerminateDuration: time.Second}
+		via = stdio{command: command, noise: &stderr}
 		kill = func() { _ = child.Kill(command) }
 	case config.LegacySSE:
 		via = &mcp.SSEClientTransport{Endpoint: a.URL, HTTPClient: client}
@@ -135,21 +168,31 @@ func (a address) dialAs(kind string, transport http.RoundTripper) (*connection, 
 		via = &mcp.StreamableClientTransport{Endpoint: a.URL, HTTPClient: client, DisableStandaloneSSE: true}
 	}
 	// With no capabilities, a server can ask for nothing. A multi-round trip would send the call again.
-	session, err := mcp.NewClient(&mcp.Implementation{Name: "turnbook", Version: "1"}, &mcp.ClientOptions{
+	peer := mcp.NewClient(&mcp.Implementation{Name: "turnbook", Version: "1"}, &mcp.ClientOptions{
 		Capabilities: &mcp.ClientCapabilities{}, MultiRoundTrip: &mcp.MultiRoundTripOptions{Disabled: true},
-	}).Connect(lifetime, via, nil)
+	})
+	peer.AddSendingMiddleware(server.noteVersion, uncached)
+	session, err := peer.Connect(lifetime, &tap{transport: via}, &mcp.ClientSessionOptions{ProtocolVersion: version})
 	if err != nil {
 		err = a.explain(lifetime, err, int(server.lastStatus.Load()), stderr.String())
 		end(nil)
 		kill()
 		return nil, err
 	}
+	server.version.Store(session.InitializeResult().ProtocolVersion)
 	go func() {
 		_ = session.Wait()
 		end(nil)
 		kill()
 	}()
 	return &connection{address: a, session: session, lifetime: lifetime, end: end}, nil
+}
+
+// noAnswer is the cause with which a request to a server times out.
+type noAnswer time.Duration
+
+func (n noAnswer) Error() string {
+	return fmt.Sprintf("the server gave no answer within %s", time.Duration(n))
 }
 
 // explain logs the error's details for the operator, and returns a failure that is safe to show to anybody.
@@ -170,13 +213,18 @@ func (a address) explain(ctx context.Context, err error, status int, stderr stri
 
 	reason := "the server does not answer as MCP requires; with log.wire, the tool worker logs what it said"
 	_, unreachable := errors.AsType[*url.Error](err)
+	waited, timedOut := errors.AsType[noAnswer](context.Cause(ctx))
+	mayBeVersion := false
 	switch {
-	case errors.Is(context.Cause(ctx), context.DeadlineExceeded):
-		reason = fmt.Sprintf("the server gave no answer within %s", connectTimeout)
+	case timedOut:
+		reason = waited.Error()
+	case errors.Is(ctx.Err(), context.DeadlineExceeded):
+		reason = "the server gave no answer in time"
 	case errors.Is(err, exec.ErrNotFound), errors.Is(err, fs.ErrNotExist), errors.Is(err, fs.ErrPermission):
 		reason = "the server's command was not found, or may not be run; check command"
 	case a.Transport == config.Stdio:
 		reason = "the server's command exited, or does not speak MCP; with log.wire, the tool worker logs what it wrote"
+		mayBeVersion = true
 	case errors.Is(err, errOtherOrigin):
 		reason = errOtherOrigin.Error()
 	case unreachable:
@@ -184,5 +232,5 @@ func (a address) explain(ctx context.Context, err error, status int, stderr stri
 	case status >= http.StatusMultipleChoices:
 		reason = fmt.Sprintf("the server answered HTTP %d; check url and headers", status)
 	}
-	return &failure{reason, status}
+	return &failure{reason, status, mayBeVersion}
 }

@@ -1,6 +1,7 @@
 package mcptool
 
 import (
+	"context"
 	"errors"
 	"net/http"
 	"net/url"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
+	"github.com/turnbook/turnbook/pkg/internal/config"
 	"github.com/turnbook/turnbook/pkg/internal/outbound"
 )
 
@@ -22,6 +24,8 @@ type origin struct {
 	address
 	next       http.RoundTripper
 	lastStatus atomic.Int64
+	// version is the version of the protocol, once it has been agreed.
+	version atomic.Value
 }
 
 // requestTrace records what happened to the HTTP request that carried a call. The SDK's errors do not say.
@@ -43,6 +47,7 @@ func (o *origin) RoundTrip(request *http.Request) (*http.Response, error) {
 	for name, value := range o.settings {
 		request.Header.Set(name, value)
 	}
+	o.addProtocolHeaders(request)
 	// Later requests under the same context resume the call's stream, or cancel it.
 	trace, _ := ctx.Value(requestTraceKey{}).(*requestTrace)
 	isFirst := trace != nil && trace.begin(connected)
@@ -62,6 +67,30 @@ func (o *origin) RoundTrip(request *http.Request) (*http.Response, error) {
 		response.Body = http.MaxBytesReader(nil, response.Body, mcp.DefaultMaxEventSize)
 	}
 	return response, nil
+}
+
+// noteVersion learns the version as soon as initialize is answered, since the next message must already name it.
+func (o *origin) noteVersion(next mcp.MethodHandler) mcp.MethodHandler {
+	return func(ctx context.Context, method string, request mcp.Request) (mcp.Result, error) {
+		result, err := next(ctx, method, request)
+		if agreed, ok := result.(*mcp.InitializeResult); ok && err == nil {
+			o.version.Store(agreed.ProtocolVersion)
+		}
+		return result, err
+	}
+}
+
+// addProtocolHeaders adds the headers that the SDK leaves out when its transport is behind a tap.
+func (o *origin) addProtocolHeaders(request *http.Request) {
+	const versionHeader = "Mcp-Protocol-Version"
+	version, _ := o.version.Load().(string)
+	if o.Transport != config.StreamableHTTP || version == "" || request.Header.Get(versionHeader) != "" {
+		return
+	}
+	request.Header.Set(versionHeader, version)
+	if method, ok := request.Context().Value(methodKey{}).(string); ok && version >= firstStatelessVersion {
+		request.Header.Set("Mcp-Method", method)
+	}
 }
 
 func (t *requestTrace) begin(connected func() bool) (first bool) {

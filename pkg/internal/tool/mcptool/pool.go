@@ -93,8 +93,8 @@ func (c *connection) alive(ctx context.Context) bool {
 	if c.lifetime.Err() != nil || c.Transport == config.Stdio {
 		return c.lifetime.Err() == nil
 	}
-	// From this version of the protocol on, there is no session to lose.
-	if c.session.InitializeResult().ProtocolVersion >= "2026-07-28" && c.Transport == config.StreamableHTTP {
+	// The stateless protocol has no session to lose.
+	if c.session.InitializeResult().ProtocolVersion >= firstStatelessVersion && c.Transport == config.StreamableHTTP {
 		return true
 	}
 	ctx, cancel := context.WithTimeout(ctx, pingTimeout)

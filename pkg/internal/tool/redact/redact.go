@@ -57,7 +57,7 @@ func (f Filter) Apply(ctx context.Context, call tool.Call, result event.Result, 
 				pieces[i] = output.Text(whole)
 			}
 		} else if piece.Type == event.TextPart {
-			pieces[i].Text = clean(piece.Text)
+			pieces[i].Text = clean(cleanEscaped(piece.Text, clean))
 		}
 	}
 	if f.Hook {
@@ -80,6 +80,26 @@ func (f Filter) Apply(ctx context.Context, call tool.Call, result event.Result, 
 		pieces = append(output.Cut(pieces, min(size-excess, output.MaxBytes-len(cutNotice)-1)), output.Text(cutNotice))
 	}
 	return output.Join(result.Outcome, pieces...)
+}
+
+// cleanEscaped cleans the strings that have escapes, in each line that is JSON. As they are written, a pattern could
+// miss them: after \n, there is no \b before a number.
+func cleanEscaped(text string, clean func(string) string) string {
+	needsEscape := func(r rune) bool { return r < ' ' || strings.ContainsRune("\"\\\u2028\u2029", r) }
+	ifEscaped := func(content string) string {
+		if strings.ContainsFunc(content, needsEscape) {
+			return clean(content)
+		}
+		return content
+	}
+	var cleaned strings.Builder
+	for line := range strings.Lines(text) {
+		if strings.ContainsAny(line[:1], `{["`) && strings.Contains(line, `\`) {
+			line = string(plainjson.MapStrings([]byte(line), ifEscaped))
+		}
+		cleaned.WriteString(line)
+	}
+	return cleaned.String()
 }
 
 // runHook runs the Go redactor. It never passes on the hook's own error or panic, which may quote the result.

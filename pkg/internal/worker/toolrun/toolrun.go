@@ -212,9 +212,9 @@ func (w Worker) discover(ctx context.Context, source string) error {
 	}
 	for _, server := range w.Config.MCPServers {
 		if !server.Disabled && server.Source() == source {
-			return w.Catalogues.Discover(ctx, source, func(reconnect bool) (found catalogue.Found, err error) {
-				found.Tools, err = w.servers.List(ctx, server, reconnect)
-				return found, err
+			return w.Catalogues.Discover(ctx, source, func(reconnect bool) (catalogue.Found, error) {
+				offer, err := w.servers.List(ctx, server, reconnect)
+				return catalogue.Found{Tools: offer.Tools, Instructions: offer.Instructions}, err
 			})
 		}
 	}
