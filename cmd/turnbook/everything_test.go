@@ -51,6 +51,7 @@ func (s *shell) everything(transport, address string) *exec.Cmd {
 type mcpServer struct {
 	Status, Error string
 	Tools         []any
+	Warnings      []string
 	CheckedAt     time.Time `json:"checked_at"`
 }
 
@@ -116,7 +117,8 @@ func TestPeerServerEverything(t *testing.T) {
 			s.write("turnbook.yaml", fmt.Sprintf(`
 providers: {main: {kind: anthropic-messages, base_url: %q, api_key: "env:MODEL_KEY"}}
 mcp_servers:
-  all: {%s, allow: [echo, get-env, get-tiny-image, get-structured-content, trigger-long-running-operation],
+  all: {%s, allow: [echo, get-env, get-tiny-image, get-structured-content, trigger-long-running-operation,
+                    simulate-research-query],
         tools: {trigger-long-running-operation: {timeout: 300ms}, get-env: {approval: ask}}}
   broken: {command: [no-such-program]}
 agents: {support: {provider: main, model: m, tools: [broken, all]}}`, provider.URL, connection))
@@ -130,7 +132,11 @@ agents: {support: {provider: main, model: m, tools: [broken, all]}}`, provider.U
 			assert.Contains(t, say(`all__echo {}`), "do not match its parameters")
 			assert.Contains(t, say(`all__get-sum {"a":1,"b":2}`), "There is no tool")
 			assert.Contains(t, say(`all__get-tiny-image {}`), "data:image/png;base64,")
-			assert.Contains(t, say(`all__get-structured-content {"location":"Chicago"}`), `"temperature"`)
+			weather := say(`all__get-structured-content {"location":"Chicago"}`)
+			assert.Equal(t, 1, strings.Count(weather, `"temperature"`), weather)
+			assert.Contains(t, say(`all__simulate-research-query {"topic":"a"}`), "There is no tool")
+			assert.Contains(t, s.mcpServers()[0].Warnings[0], "only as a task")
+			assert.Contains(t, sim.Turns()[0].Prompt.Instructions, `<mcp_server_instructions server="all">`)
 			listed := s.mcpServers()[0].CheckedAt
 			assert.Contains(
 				t,
