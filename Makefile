@@ -21,6 +21,12 @@ LAMBDA_EMULATOR := github.com/aws/aws-lambda-runtime-interface-emulator/cmd/aws-
 # The tools live outside the checkout, under a name that changes with the list of them.
 TOOLS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/turnbook/tools-$(firstword $(shell echo $(PEERS) $(COPILOT_VERSION) $(LAMBDA_EMULATOR) | cat - tools.yml | cksum))
 WITH_TOOLS := PATH="$(TOOLS)/bin:$$PATH"
+# llama.cpp and its model have a folder of their own, so that a change to them does not install the other tools again.
+MODEL_TOOLS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/turnbook/model-$(firstword $(shell cksum <model-tools.yml))
+MODEL_NAME := HuggingFaceTB/SmolLM2-135M-Instruct
+MODEL_REVISION := 12fd25f77366fa6b3b4b768ec3050bf629380bac
+TO_GGUF := internal/peers/llama/to_gguf.py
+MODEL_FILE := $(MODEL_TOOLS)/$(firstword $(shell echo $(MODEL_NAME) $(MODEL_REVISION) | cat - $(TO_GGUF) | cksum)).gguf
 OFFLINE := AWS_EC2_METADATA_DISABLED=true AWS_ACCESS_KEY_ID=test AWS_SECRET_ACCESS_KEY=test AWS_REGION=us-east-1 CDK_DISABLE_CLI_TELEMETRY=true
 # These tags drop debugging pages, whose use of reflection would keep every method of every SDK in a program.
 GO_BUILD := go build -tags lambda.norpc,grpcnotrace
@@ -29,6 +35,7 @@ SYNTH = cd infra && go run . -config "$(abspath $(CONFIG))" -stack "$(STACK)" -a
 COMPOSE := docker compose -f localstack/compose.yaml
 
 .PHONY: run build test test-quick test-race test-all test-peers test-infra test-aws test-dynamo test-functions localstack compat record-api soak mutants fuzz bench dist browser lint functions synth template deploy tools
+.PHONY: test-model
 
 run: build
 	@bin/turnbook demo
@@ -53,10 +60,15 @@ test-race:
 test-all: tools
 	$(MAKE) --jobs 2 --output-sync test-dynamo test-functions test-infra test test-race
 	$(MAKE) test-peers
+	$(MAKE) test-model
 
 test-peers: tools browser
 	$(WITH_TOOLS) $(OFFLINE) go test -tags peers -count=1 -run Peer ./cmd/turnbook
 	$(WITH_TOOLS) $(OFFLINE) go test -tags peers -count=1 -parallel 4 ./pkg/internal/scenario
+
+test-model: $(MODEL_FILE)
+	LLAMA_SERVER="$(MODEL_TOOLS)/bin/llama-server" LLAMA_MODEL="$(MODEL_FILE)" \
+		$(OFFLINE) go test -tags peers -count=1 -run RealModel ./cmd/turnbook
 
 # W3005 objects to the DependsOn that CDK adds from each function to its role.
 test-infra: tools
@@ -106,12 +118,16 @@ bench: tools
 
 # The linter's cache holds the paths of the checkout that filled it, and misreports in any other.
 lint: export GOLANGCI_LINT_CACHE = $(TOOLS)/lint-cache/$(firstword $(shell pwd -P | cksum))
-lint: tools compat
+lint: tools compat $(MODEL_TOOLS)/ready
 	$(WITH_TOOLS) golangci-lint run ./...
 	$(WITH_TOOLS) golangci-lint run --build-tags aws,compat ./pkg/internal/compat ./pkg/internal/store/dynamo ./pkg/internal/scenario ./localstack
 	$(WITH_TOOLS) golangci-lint run --build-tags peers ./cmd/turnbook ./pkg/internal/scenario
 	cd infra && $(WITH_TOOLS) golangci-lint run ./...
 	$(WITH_TOOLS) mypy --strict --cache-dir "$(TOOLS)/mypy-cache" internal/awstest/serial_moto.py
+	$(WITH_TOOLS) mypy --strict --cache-dir "$(MODEL_TOOLS)/mypy-cache" \
+		--python-executable "$(MODEL_TOOLS)/bin/python" $(TO_GGUF)
+	"$(MODEL_TOOLS)/bin/ruff" check --no-cache --line-length 120 --extend-select E501 internal
+	"$(MODEL_TOOLS)/bin/ruff" format --no-cache --line-length 120 --check internal
 	cp internal/peers/*.mts "$(TOOLS)/lib" && cd "$(TOOLS)/lib" && $(WITH_TOOLS) tsc --noEmit --strict --skipLibCheck --module nodenext --target esnext --types node *.mts
 	$(WITH_TOOLS) tsc --project pkg/internal/console
 	$(WITH_TOOLS) actionlint
@@ -164,3 +180,18 @@ $(TOOLS)/ready:
 	env -i HOME="$(TOOLS)/copilot" COPILOT_CACHE_HOME="$(TOOLS)/copilot" COPILOT_OFFLINE=true COPILOT_AUTO_UPDATE=false "$(TOOLS)/bin/copilot" --version
 	ln -s "$(TOOLS)"/copilot/pkg/*/$(COPILOT_VERSION)/prebuilds/*/copilot-runtime "$(TOOLS)/bin/copilot-runtime"
 	touch "$@"
+
+$(MODEL_TOOLS)/ready:
+	@command -v micromamba >/dev/null || { echo "This target needs micromamba; install that first." >&2; exit 1; }
+	rm -rf "$(MODEL_TOOLS)"
+	micromamba create --yes --quiet --prefix "$(MODEL_TOOLS)" --override-channels --channel conda-forge \
+		--file model-tools.yml
+	touch "$@"
+
+# The file gets its name last, so that an interrupted conversion leaves nothing that looks whole.
+$(MODEL_FILE): $(MODEL_TOOLS)/ready
+	"$(MODEL_TOOLS)/bin/hf" download --quiet --revision $(MODEL_REVISION) --local-dir "$@.parts" $(MODEL_NAME) \
+		config.json tokenizer.json tokenizer_config.json model.safetensors
+	"$(MODEL_TOOLS)/bin/python" $(TO_GGUF) "$@.parts" "$@.parts/model.gguf"
+	mv "$@.parts/model.gguf" "$@"
+	rm -r "$@.parts"
