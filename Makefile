@@ -82,7 +82,7 @@ test-dynamo: tools
 	$(WITH_TOOLS) $(OFFLINE) go test -tags aws -count=1 -p 1 -timeout 60m ./pkg/internal/store/dynamo ./pkg/internal/scenario
 
 test-functions: tools
-	$(WITH_TOOLS) $(OFFLINE) go test -tags aws -count=1 ./localstack
+	$(WITH_TOOLS) $(OFFLINE) go test -tags aws -count=1 -timeout 40m ./localstack
 
 localstack:
 	$(COMPOSE) up --detach --wait
