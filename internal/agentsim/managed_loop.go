@@ -69,12 +69,14 @@ func (s *managedSession) begin() *turn {
 func (s *managedSession) runSteps(ctx context.Context, t *turn) string {
 	for {
 		var prompt Prompt
+		var flagged bool
 		var request string
 		s.server.locked(func() {
 			prompt = t.prompt
+			flagged = s.server.isFlagged(s.turns)
 			request = s.record(object{"type": "span.model_request_start"})
 		})
-		step := s.server.decide(prompt, "unknown_error")
+		step := s.server.decide(prompt, flagged, "unknown_error")
 		alive := pause(ctx, step.Think) && s.speak(ctx, step)
 		var round []*managedCall
 		s.server.locked(func() {

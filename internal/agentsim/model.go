@@ -92,17 +92,22 @@ func Script(steps ...Step) Model {
 	return func(prompt Prompt) Step { return steps[min(prompt.Round, len(steps)-1)] }
 }
 
-// decide asks the model, unless the prompt is too long for it.
-func (s *Server) decide(prompt Prompt, overflowCode string) Step {
+// decide asks the model, unless the prompt is too long for it or is flagged.
+func (s *Server) decide(prompt Prompt, flagged bool, overflowCode string) Step {
 	var quirks Quirks
 	s.locked(func() { quirks = s.quirks })
 	switch {
 	case quirks.ContextBytes > 0 && prompt.size() > quirks.ContextBytes:
 		return Step{FailWith: overflowCode, FailMessage: "prompt is too long"}
-	case prompt.holds(quirks.Filter):
+	case flagged:
 		return Step{FailWith: "invalid_prompt", FailMessage: "The prompt was flagged."}
 	}
 	return s.model(prompt)
+}
+
+// isFlagged reports whether the filter refuses any turn of a hosted session, since each is part of every later prompt.
+func (s *Server) isFlagged(turns []*turn) bool {
+	return slices.ContainsFunc(turns, func(t *turn) bool { return t.prompt.holds(s.quirks.Filter) })
 }
 
 func (p Prompt) holds(word string) bool {

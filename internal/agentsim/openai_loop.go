@@ -55,11 +55,13 @@ func (s *agentSession) begin(t *turn) {
 func (s *agentSession) runSteps(ctx context.Context, t *turn) string {
 	for {
 		var prompt Prompt
+		var flagged bool
 		s.server.locked(func() {
 			t.usage.add(StepUsage)
 			prompt = t.prompt
+			flagged = s.server.isFlagged(s.turns)
 		})
-		step := s.server.decide(prompt, "context_length_exceeded")
+		step := s.server.decide(prompt, flagged, "context_length_exceeded")
 		if !pause(ctx, step.Think) || !s.speak(ctx, t, step) {
 			return "cancelled"
 		}

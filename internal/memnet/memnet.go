@@ -39,8 +39,10 @@ func (n *Network) Serve(host string, handler http.Handler) (stop func()) {
 	}
 }
 
-// Transport returns an HTTP transport that reaches this network and nothing else.
-func (n *Network) Transport() *http.Transport { return &http.Transport{DialContext: n.dial} }
+// Transport returns an HTTP transport that reaches this network and nothing else. An https URL needs no TLS there.
+func (n *Network) Transport() *http.Transport {
+	return &http.Transport{DialContext: n.dial, DialTLSContext: n.dial}
+}
 
 func (n *Network) dial(ctx context.Context, _, address string) (net.Conn, error) {
 	host, _, _ := net.SplitHostPort(address)

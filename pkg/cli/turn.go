@@ -72,6 +72,9 @@ func (r turnRun) show(ctx context.Context, turn client.Turn) (client.Turn, error
 	return turn, nil
 }
 
+// longSilence is well past the lag of a turn's LastHeardAt.
+const longSilence = 30 * time.Second
+
 func (r turnRun) whySlow(ctx context.Context, turn client.Turn) string {
 	turn, err := r.client.Turn(ctx, r.sessionID, turn.ID)
 	switch {
@@ -81,6 +84,8 @@ func (r turnRun) whySlow(ctx context.Context, turn client.Turn) string {
 		return "trying again after: " + turn.LastError.Message
 	case turn.Status == client.Queued:
 		return "the turn has not started"
+	case turn.LastHeardAt != nil && time.Since(*turn.LastHeardAt) > longSilence:
+		return "the provider was last heard at " + turn.LastHeardAt.Local().Format(time.TimeOnly)
 	}
 	return ""
 }

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -72,6 +73,8 @@ func describe(event client.Event) (label, detail string) {
 		CallID         string `json:"call_id"`
 		Attempt        int
 		Output, Reason string
+		Omissions      []struct{ What string }
+		Tools          []struct{ Server, Tool, Reason string }
 	}
 	switch data := event.Payload().(type) {
 	case client.Message:
@@ -86,6 +89,8 @@ func describe(event client.Event) (label, detail string) {
 		return "waiting", "for the result of " + data.ID
 	case client.ToolFinished:
 		return "tool result", data.Outcome + ": " + shortened(data.Output)
+	case client.ModelFellBack:
+		return "fallback", fmt.Sprintf("to %s, after: %s", data.To, data.Error.Message)
 	case client.UsageRecorded:
 		return "", describeUsage(data.Usage)
 	case client.TurnEnded:
@@ -95,6 +100,20 @@ func describe(event client.Event) (label, detail string) {
 	switch event.Type {
 	case "agent.exited":
 		return "agent", "exited: " + more.Reason
+	case "answer.rejected":
+		return "sent back", shortened(more.Reason)
+	case "history.omitted":
+		var kinds []string
+		for _, omission := range more.Omissions {
+			kinds = append(kinds, omission.What)
+		}
+		return "left out", fmt.Sprintf("%s, after: %s", strings.Join(slices.Compact(kinds), ", "), more.Reason)
+	case "tools.omitted":
+		var reasons []string
+		for _, omitted := range more.Tools {
+			reasons = append(reasons, cmp.Or(omitted.Tool, omitted.Server)+": "+omitted.Reason)
+		}
+		return "no tools", strings.Join(reasons, "; ")
 	case "tool.retrying":
 		return "tool retry", fmt.Sprintf("attempt %d: %s", more.Attempt, shortened(more.Output))
 	case "resolution.requested":

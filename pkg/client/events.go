@@ -49,6 +49,8 @@ func (e Event) Payload() any {
 		return decode[ResultRequested](e)
 	case "tool.finished":
 		return decode[ToolFinished](e)
+	case "model.fell_back":
+		return decode[ModelFellBack](e)
 	case "usage.recorded":
 		return decode[UsageRecorded](e)
 	case "turn.completed", "turn.failed", "turn.cancelled":
@@ -99,6 +101,12 @@ type (
 		// Outcome is ok, error, denied, cancelled or unknown.
 		Outcome string `json:"outcome"`
 		Output  string `json:"output"`
+	}
+	// ModelFellBack says that the turn goes on with the next of its agent's fallbacks.
+	ModelFellBack struct {
+		From  string  `json:"from"`
+		To    string  `json:"to"`
+		Error Failure `json:"error"`
 	}
 	// UsageRecorded changes a turn's usage, perhaps after its end.
 	UsageRecorded struct {

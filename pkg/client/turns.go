@@ -88,6 +88,8 @@ type Turn struct {
 	Attempts      int        `json:"attempts"`
 	LastError     *Failure   `json:"last_error"`
 	NextAttemptAt *time.Time `json:"next_attempt_at"`
+	// LastHeardAt is when the provider of a running turn last sent anything, or else when the turn started.
+	LastHeardAt *time.Time `json:"last_heard_at"`
 }
 
 // Failure says why a turn failed.

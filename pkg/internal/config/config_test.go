@@ -62,7 +62,7 @@ func TestAnAgentIsWrittenOutWithItsDefaults(t *testing.T) {
 		ApprovalTimeout: 24 * time.Hour,
 		Tools: []Tool{
 			{
-				ToolSpec: ToolSpec{Name: "refund", Parameters: []byte(`{"properties":{"id":{"type":"string"}},"type":"object"}`)},
+				ToolSpec: ToolSpec{Name: "refund", Parameters: []byte(`{"type":"object","properties":{"id":{"type":"string"}}}`)},
 				HTTP: HTTPTarget{
 					"https://shop.example.com/refund",
 					map[string]secret.Value{"Authorization": "secret:shop", "X-Shop": "north"},

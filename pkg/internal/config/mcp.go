@@ -133,7 +133,7 @@ func (c *Config) checkMCPNames() (problems Problems) {
 			)
 		}
 	}
-	return append(problems, c.checkToolCounts()...)
+	return problems
 }
 
 var unsafeInName = regexp.MustCompile(`[^A-Za-z0-9_-]`)

@@ -79,7 +79,7 @@ func Parse(file string, content []byte) (*Config, error) {
 			agents.fail("there is no agent; declare one")
 		}
 	}
-	problems = slices.Concat(problems, c.checkMCPNames(), c.checkSessionServers())
+	problems = slices.Concat(problems, c.checkMCPNames(), c.checkToolCounts(), c.checkSessionServers())
 	if len(problems) > 0 {
 		return nil, problems
 	}

@@ -36,6 +36,7 @@ type Turn = {
   pending: Pending[];
   last_error: Failure | null;
   next_attempt_at: string | null;
+  last_heard_at: string | null;
   recoveries: number;
 };
 type Part = { type: string; text?: string; media_type?: string; data?: string };

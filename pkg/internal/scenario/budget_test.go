@@ -1,17 +1,21 @@
 package scenario
 
 import (
+	"encoding/json"
 	"net/http"
 	"testing"
 	"time"
 
+	"github.com/shopspring/decimal"
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/turnbook/turnbook/internal/agentsim"
 	"github.com/turnbook/turnbook/internal/peers"
 	"github.com/turnbook/turnbook/pkg/internal/api"
 	"github.com/turnbook/turnbook/pkg/internal/config"
 	"github.com/turnbook/turnbook/pkg/internal/session"
+	"github.com/turnbook/turnbook/pkg/internal/usage"
 )
 
 // Each of the simulator's model calls costs $0.0013.
@@ -114,4 +118,14 @@ func TestABudgetHoldsWhenADeployDropsTheModelsPrice(t *testing.T) {
 		w.answer(turn.Pending[0].CallID, object{"decision": "allow"})
 		w.fails(turn, "budget_exceeded")
 	})
+}
+
+func TestAnAmountOfZeroIsStoredAsZeroAndNotAsNone(t *testing.T) {
+	runOnOne(t, chat, func(w *world) {
+		w.deploy("{input: 1.25, cache_read: 0.125, output: 10}", "{input: 0, output: 0}")
+		assert.Equal(w, new("0"), w.finish(w.send("free")).Usage.CostUSD)
+	})
+	stored, err := json.Marshal(usage.Budget{Turn: new(decimal.Zero)})
+	require.NoError(t, err)
+	assert.JSONEq(t, `{"turn": "0"}`, string(stored))
 }

@@ -3,6 +3,7 @@ package scenario
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/turnbook/turnbook/internal/agentsim"
 	"github.com/turnbook/turnbook/pkg/internal/api"
+	"github.com/turnbook/turnbook/pkg/internal/config"
 	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/ids"
 	"github.com/turnbook/turnbook/pkg/internal/session"
@@ -34,7 +36,7 @@ func atEveryStep(t *testing.T, strike func(*world, *life), check func(w *world))
 			for _, kind := range kindsToRun(t, timedKinds) {
 				// Our own loop keeps no session, so its second turn takes the same steps as its first.
 				if start == "new session" || slices.Contains(hostedKinds, kind) {
-					t.Run(kind, func(t *testing.T) { strikeEachStep(t, kind, start == "existing session", strike, check) })
+					t.Run(kind, func(t *testing.T) { strikeEachStep(t, playRefund(kind, start == "existing session"), strike, check) })
 				}
 			}
 		})
@@ -47,9 +49,12 @@ type point struct {
 	index int
 }
 
-func strikeEachStep(t *testing.T, kind string, warm bool, strike func(*world, *life), check func(w *world)) {
+// play runs a turn in a world of its own. It calls watch once the world is ready, and then at the end.
+type play func(t *testing.T, watch, then func(*world))
+
+func strikeEachStep(t *testing.T, turn play, strike func(*world, *life), check func(w *world)) {
 	var steps sync.Map
-	playRefund(t, kind, warm, func(_ *world, _ *life, here point, s step) { steps.Store(here, s) }, func(*world) {})
+	turn(t, seeingSteps(func(_ *world, _ *life, here point, s step) { steps.Store(here, s) }), func(*world) {})
 	kinds := map[string]bool{}
 	for key, value := range steps.Range {
 		target := key.(point)
@@ -61,12 +66,12 @@ func strikeEachStep(t *testing.T, kind string, warm bool, strike func(*world, *l
 		t.Run(fmt.Sprintf("%s %d %s after=%t", target.role, target.index, s.kind, s.after), func(t *testing.T) {
 			t.Parallel()
 			var struck atomic.Bool
-			playRefund(t, kind, warm, func(w *world, l *life, here point, _ step) {
+			turn(t, seeingSteps(func(w *world, l *life, here point, _ step) {
 				if here == target {
 					struck.Store(true)
 					strike(w, l)
 				}
-			}, func(w *world) {
+			}), func(w *world) {
 				require.True(w, struck.Load(), "the step was never reached")
 				pass(5 * time.Minute)
 				check(w)
@@ -78,18 +83,8 @@ func strikeEachStep(t *testing.T, kind string, warm bool, strike func(*world, *l
 	require.Len(t, kinds, 4, "commits, provider calls, tool calls and wake-ups must all be among the steps")
 }
 
-func playRefund(t *testing.T, kind string, warm bool, see func(*world, *life, point, step), then func(*world)) {
-	model := func(prompt agentsim.Prompt) agentsim.Step {
-		if prompt.Input == "Hello" {
-			return sayDone
-		}
-		return calling(refundCall)(prompt)
-	}
-	runOn(t, kind, model, paced, func(w *world) {
-		if warm {
-			w.finish(w.send("Hello"))
-			pass(7 * time.Hour)
-		}
+func seeingSteps(see func(*world, *life, point, step)) func(*world) {
+	return func(w *world) {
 		var mu sync.Mutex
 		counts := map[string]int{}
 		w.tune(func(k *knobs) {
@@ -101,16 +96,75 @@ func playRefund(t *testing.T, kind string, warm bool, see func(*world, *life, po
 				see(w, l, here, s)
 			}
 		})
-		turn := w.settle(w.send("Refund A1"))
-		pass(time.Second)
-		turn = w.read(turn)
-		if turn.Status == session.Waiting {
-			_ = w.allow(sessionID, turn.Pending[0].CallID)
+	}
+}
+
+func playRefund(kind string, warm bool) play {
+	model := func(prompt agentsim.Prompt) agentsim.Step {
+		if prompt.Input == "Hello" {
+			return sayDone
 		}
-		w.settle(turn)
-		pass(50 * time.Second)
-		then(w)
-	})
+		return calling(refundCall)(prompt)
+	}
+	return func(t *testing.T, watch, then func(*world)) {
+		runOn(t, kind, model, paced, func(w *world) {
+			if warm {
+				w.finish(w.send("Hello"))
+				pass(7 * time.Hour)
+			}
+			watch(w)
+			turn := w.settle(w.send("Refund A1"))
+			pass(time.Second)
+			turn = w.read(turn)
+			if turn.Status == session.Waiting {
+				_ = w.allow(sessionID, turn.Pending[0].CallID)
+			}
+			w.settle(turn)
+			pass(50 * time.Second)
+			then(w)
+		})
+	}
+}
+
+// playTroubles is a turn that follows a refused one, calls a tool, and has its first answer sent back. On our own loop
+// it also falls back.
+func playTroubles(kind string) play {
+	model := func(prompt agentsim.Prompt) agentsim.Step {
+		if strings.Contains(fmt.Sprint(prompt.Earlier, prompt.Input), "Your answer") {
+			return sayTotal(prompt)
+		}
+		return calling(trackCall)(prompt)
+	}
+	quirks := paced
+	quirks.Filter = banned
+	return func(t *testing.T, watch, then func(*world)) {
+		runOn(t, kind, model, quirks, func(w *world) {
+			w.settle(w.send(banned))
+			pass(7 * time.Hour)
+			if !w.hosted() {
+				w.deploy("model: test-model", "model: "+agentsim.MissingModel+"\n    fallback: [{provider: main, model: test-model}]")
+			}
+			watch(w)
+			w.settle(w.send("total?", "output_schema", closedSchema))
+			pass(50 * time.Second)
+			then(w)
+		})
+	}
+}
+
+func TestAWorkerKilledAtAnyStepOfATurnInTroubleChangesNothing(t *testing.T) {
+	for _, kind := range kindsToRun(t, []string{config.OpenAIChat, config.AnthropicSessions}) {
+		t.Run(kind, func(t *testing.T) {
+			strikeEachStep(t, playTroubles(kind), func(_ *world, l *life) { l.kill() }, func(w *world) {
+				turns := get[api.List[api.Turn]](w, turnsPath).Data
+				assert.Equal(w, `{"total":1}`, string(w.finish(turns[1]).OutputJSON))
+				assert.Len(w, payloads[event.ToolStarted](w), 1)
+				assert.Len(w, payloads[event.HistoryOmitted](w), 1)
+				assert.Len(w, payloads[event.AnswerRejected](w), 1)
+				assert.Equal(w, !w.hosted(), len(payloads[event.ModelFellBack](w)) == 1)
+			})
+		})
+	}
 }
 
 func (w *world) refundTurns() []agentsim.TurnRecord {

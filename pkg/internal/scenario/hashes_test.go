@@ -66,6 +66,9 @@ func TestTheHashesOfATurnAreAsReleased(t *testing.T) {
 		log := w.logWrites()
 		w.serve("app.invalid", replying(http.StatusOK, ""))
 		w.deploy(
+			// Format 1 sorted a schema's keys, and an agent's version depends on their order.
+			"{type: object, properties: {order_id: {type: string}, amount: {type: number}}, required: [order_id]}",
+			"{properties: {amount: {type: number}, order_id: {type: string}}, required: [order_id], type: object}",
 			"approval: ask", "dedupe_by: [order_id, amount]",
 			"max_steps: 200", "max_output_tokens: 900\n    notify: [app]\n    budget: {turn_usd: 1.50}",
 			"prices:", `notify: {app: {webhook: {url: "http://app.invalid", secret: "env:HOOK_SECRET"}}}`+"\nprices:")

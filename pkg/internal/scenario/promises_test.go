@@ -113,7 +113,8 @@ func (s *simulation) checkSessionsGoOn() {
 	s.finish(waiting)
 	for i := range simulatedSessions {
 		if !s.deleted[i] {
-			s.finish(s.sendTo(simulatedID(i), "0 afterwards"))
+			turn := s.finish(s.sendTo(simulatedID(i), "0 afterwards"))
+			assert.Equal(s, "end_turn", *turn.StopReason, "promise 8: the session is still refused")
 		}
 	}
 }

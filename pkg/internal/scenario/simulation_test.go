@@ -12,6 +12,7 @@ import (
 	"math/rand/v2"
 	"net/http"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -72,12 +73,12 @@ func simulate(t *testing.T, seed uint64) (digest string) {
 	defer func(system io.Reader) { cryptorand.Reader = system }(cryptorand.Reader)
 	cryptorand.Reader = s
 	kind := timedKinds[seed%uint64(len(timedKinds))]
-	quirks := paced
+	quirks := strict(paced, s.dice("provider"), kind)
 	if slices.Contains(hostedKinds, kind) {
 		quirks.RepeatEvents = seed%3 == 0
 		quirks.DropStreamsAfter = int(seed%4) * 6
 	}
-	runOn(t, kind, simulatedModel, quirks, func(w *world) {
+	runOn(t, kind, summarizer(simulatedModel), quirks, func(w *world) {
 		s.world = w
 		w.store.inOrder.Store(true)
 		w.tune(func(k *knobs) {
@@ -103,6 +104,20 @@ func simulate(t *testing.T, seed uint64) (digest string) {
 	return digest
 }
 
+// strict gives the provider a filter, and for our own loop a small context and some host's habits.
+func strict(quirks agentsim.Quirks, dice *rand.Rand, kind string) agentsim.Quirks {
+	oneOf := func(choices ...string) string { return choices[dice.IntN(len(choices))] }
+	quirks.Filter = banned
+	if slices.Contains(loopKinds, kind) {
+		quirks.FilterAs = oneOf(filterForms...)
+		quirks.BadImage = "YmFk"
+		quirks.ContextBytes = 3000
+		quirks.OverflowAs = oneOf("", "bare message", "array", "unknown words", "429")
+		quirks.ChatHost = oneOf("", "groq", "openrouter", "mistral", "deepseek", "xai", "unknown field")
+	}
+	return quirks
+}
+
 // dice gives each subject a sequence of its own, so that the order in which goroutines draw changes nothing.
 func (s *simulation) dice(subject ...any) *rand.Rand { return rand.New(s.source(subject...)) }
 
@@ -126,13 +141,35 @@ func upTo(dice *rand.Rand, limit time.Duration) time.Duration {
 
 func simulatedModel(prompt agentsim.Prompt) agentsim.Step {
 	refund := agentsim.Call{Name: "refund", Arguments: fmt.Sprintf(`{"order_id":%q}`, prompt.Input)}
-	return map[byte]agentsim.Model{
-		'0': chat,
-		'1': calling(trackCall),
-		'2': calling(refund),
-		'3': calling(refund, trackCall, agentsim.Call{Name: "wipe", Arguments: "{}"}),
-		'4': inRounds(trackCall, refund),
-	}[prompt.Input[0]](prompt)
+	model, isInput := map[string]agentsim.Model{
+		"1": calling(trackCall),
+		"2": calling(refund),
+		"3": calling(refund, trackCall, agentsim.Call{Name: "wipe", Arguments: "{}"}),
+		"4": inRounds(trackCall, refund),
+		"5": calling(agentsim.Call{Name: "several.at_once", Arguments: `{"order_id": "A`}),
+	}[prompt.Input[:min(len(prompt.Input), 1)]]
+	// A hosted provider passes on no broken call.
+	if !isInput || prompt.Request == "" && prompt.Input[0] == '5' {
+		model = chat
+	}
+	step := model(prompt)
+	step.Reasoning = "Let me think."
+	return step
+}
+
+// simulatedInput starts with the digit that tells simulatedModel what to do. Some inputs are refused.
+func (s *simulation) simulatedInput(dice *rand.Rand, id string, n int) []client.Part {
+	text := fmt.Sprint(dice.IntN(6), " of ", id, " turn ", n)
+	switch dice.IntN(12) {
+	case 0:
+		return client.Text(text + " " + banned)
+	case 1:
+		return append(client.Text(text), client.Part{Type: "image", MediaType: "image/png", Data: []byte("bad")})
+	case 2, 3, 4:
+		return client.Text(text + " " + strings.Repeat("x", 1400))
+	default:
+		return client.Text(text)
+	}
 }
 
 func (s *simulation) strike(l *life, at step) {
@@ -170,6 +207,8 @@ func (s *simulation) answerTool(out http.ResponseWriter, r *http.Request) {
 		hangingUp(out, r)
 	case 1:
 		replying(http.StatusBadGateway, "try later")(out, r)
+	case 2:
+		replying(http.StatusOK, banned)(out, r)
 	default:
 		replying(http.StatusOK, "it worked")(out, r)
 	}
@@ -180,10 +219,14 @@ func (s *simulation) disturb() {
 	dice := s.dice("operator")
 	for revision := range 3 {
 		time.Sleep(upTo(dice, 3*time.Minute))
-		s.deploy("You help with orders.", fmt.Sprint("You help with orders, as of revision ", revision))
+		edits := []string{"You help with orders.", fmt.Sprint("You help with orders, as of revision ", revision)}
+		if !s.hosted() {
+			edits = append(edits, "max_steps: 200", "fallback: [{provider: main, model: spare-model}]")
+		}
+		s.deploy(edits...)
 		ops := []agentsim.Op{agentsim.CallModel, agentsim.SendMessage, agentsim.SendResult, agentsim.Create, agentsim.Attach}
 		s.sim.Inject(
-			agentsim.Fault{Op: ops[dice.IntN(len(ops))], Status: http.StatusTooManyRequests, Times: 1 + dice.IntN(2)},
+			agentsim.Fault{Op: ops[dice.IntN(len(ops))], Status: http.StatusTooManyRequests, Times: 1 + dice.IntN(3)},
 		)
 	}
 }
@@ -217,7 +260,7 @@ func (s *simulation) converse(i int) {
 		time.Sleep(upTo(dice, 10*time.Second))
 		request := client.TurnRequest{
 			Agent:          "support",
-			Input:          client.Text(fmt.Sprint(dice.IntN(5), " of ", id, " turn ", n)),
+			Input:          s.simulatedInput(dice, id, n),
 			IdempotencyKey: fmt.Sprint("key", n),
 			IfBusy:         []string{"queue", "queue", "interrupt"}[dice.IntN(3)],
 		}

@@ -244,6 +244,7 @@ func TestUsageIsCheckedAgainstTheServersOwnTotal(t *testing.T) {
 		},
 		"a total too small": {`1000,"completion_tokens":50,"total_tokens":60`, "unknown", "0.0025"},
 		"no output":         {`1000`, "unknown", "0.002"},
+		"all zeros":         {`0,"completion_tokens":0,"total_tokens":0`, "unknown", "0"},
 		"negative output":   {`1000,"completion_tokens":-50`, "unknown", "0.002"},
 		"negative input":    {`-1000,"completion_tokens":50`, "unknown", "0.0005"},
 		"at the tier":       {`272000,"completion_tokens":100`, "final", "0.545"},

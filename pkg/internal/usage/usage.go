@@ -18,8 +18,8 @@ const MaxModelBytes = 512
 
 // Budget is what an agent's turn, and its whole session, may cost in USD. Nil is no limit.
 type Budget struct {
-	Turn    *decimal.Decimal `json:"turn,omitzero"`
-	Session *decimal.Decimal `json:"session,omitzero"`
+	Turn    *decimal.Decimal `json:"turn,omitempty"`
+	Session *decimal.Decimal `json:"session,omitempty"`
 }
 
 // Reading is what a provider has said about the usage of a turn or a model call. The zero value means nothing yet.
@@ -66,7 +66,7 @@ func (r Reading) Checked() Reading {
 // Tally is a sum of recorded changes.
 type Tally struct {
 	Tokens Tokens           `json:"tokens,omitzero"`
-	Cost   *decimal.Decimal `json:"cost,omitzero"`
+	Cost   *decimal.Decimal `json:"cost,omitempty"`
 	// Unpriced is set once tokens had no price, since Cost would then understate.
 	Unpriced bool `json:"unpriced,omitzero"`
 }

@@ -64,6 +64,7 @@ class Timeline {
     fill(shown.footer,
       badge(turn.status),
       turn.recoveries > 0 && h("span", {}, "recovered from a lost worker"),
+      isSilent(turn) && h("span", {}, "the provider was last heard at ", timeOf(turn.last_heard_at ?? "")),
       turn.last_error && h("span", {}, turn.last_error.message, nextTry));
   }
 
@@ -149,6 +150,15 @@ class Timeline {
 }
 
 /**
+ * The server's figure lags, so only a long silence is shown.
+ * @param {Turn} turn
+ */
+function isSilent({ last_heard_at, next_attempt_at }) {
+  const longSilence = 30_000;
+  return !!last_heard_at && !next_attempt_at && Date.now() - Date.parse(last_heard_at) > longSilence;
+}
+
+/**
  * A preview can arrive before the events that precede its message, so a step goes above any preview.
  * @param {ShownTurn} turn
  * @param {Node} step
@@ -164,6 +174,15 @@ function addStep({ steps }, step) {
 const timelineNotes = {
   "history.cleared": () => "The conversation was cleared",
   "history.compacted": () => "The conversation was replaced by a summary",
+  "history.omitted": (data) => {
+    const kinds = new Set(data.omissions.map((/** @type {{what: string}} */ omission) => omission.what));
+    return `Left out of what the model is sent: ${[...kinds].join(", ").replaceAll("_", " ")} (${data.reason})`;
+  },
+  "tools.omitted": (data) =>
+    data.tools.map((/** @type {{server?: string, tool?: string, reason: string}} */ { server, tool, reason }) =>
+      `Running without ${tool ?? `the tools of ${server}`}: ${reason}`).join(". "),
+  "model.fell_back": (data) => `Fell back from ${data.from} to ${data.to}: ${data.error.message}`,
+  "answer.rejected": (data) => `Sent back to the model: ${data.reason}`,
   "context.added": (data) =>
     data.forked_from ? `Forked from ${data.forked_from.session_id}` : `${data.messages.length} messages were added`,
   "agent.started": (data) => `The agent started (${data.restored})`,

@@ -39,7 +39,9 @@ func (s *step) call(ctx context.Context, request Request) (*Reply, error) {
 	}
 	s.host.SetOrigin(session.Origin{Model: cmp.Or(reply.Model, request.Agent.Model)})
 	reading := usage.OfCall(reply.Tokens)
-	reading.Incomplete = reply.Inexact
+	// Some servers report zeros for what they do not count.
+	isUncounted := reply.Tokens != nil && reply.Tokens.AllInput() == 0 && len(reply.Messages) > 0
+	reading.Incomplete = reply.Inexact || isUncounted
 	s.host.AddUsage(reading)
 	return reply, err
 }

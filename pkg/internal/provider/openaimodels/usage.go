@@ -48,13 +48,12 @@ func (u *wireUsage) into(reply *loop.Reply) {
 	input := usage.OrZero(tokens.Input)
 	output := usage.OrZero(tokens.Output)
 	reasoning := usage.OrZero(tokens.Reasoning)
-	// Every call has some input, so 0 means that the server counts nothing.
-	if input == 0 {
+	if tokens.Input == nil && tokens.Output == nil {
 		return
 	}
 	reply.Tokens = new(tokens.WithoutCached())
 	switch beside := u.Total - input - output; {
-	case tokens.Output == nil || input < 0 || output < 0:
+	case tokens.Input == nil || tokens.Output == nil || input < 0 || output < 0:
 		// Reading.Checked makes these unknown.
 	case u.Total == 0:
 		// With no total, reasoning can be seen to be counted apart only if it is more than the output.
