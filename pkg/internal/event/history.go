@@ -92,7 +92,7 @@ func (HistoryOmitted) EventType() string { return "history.omitted" }
 // Omission is one thing that is left out.
 type Omission struct {
 	What   Omittable `json:"what" enum:"content,attachments,reasoning,form,output_schema,tool_schemas,transcript"`
-	Seq    int64     `json:"seq,omitempty" doc:"The message's seq. Absent for reasoning, and for part of a compaction's transcript."`
+	Seq    int64     `json:"seq,omitempty" doc:"The message's seq. Absent for reasoning and for transcript."`
 	Index  int       `json:"index,omitempty" doc:"Tells apart the messages that have one seq, from 0."`
 	CallID string    `json:"call_id,omitempty" doc:"If set, only the result of this call of the message is meant."`
 }
@@ -112,6 +112,6 @@ const (
 	// OmitOutputSchema and OmitToolSchemas hold for the turn that the message starts. The schemas then go only as text.
 	OmitOutputSchema Omittable = "output_schema"
 	OmitToolSchemas  Omittable = "tool_schemas"
-	// OmitTranscript is a part of the conversation that a compaction's summary does not cover.
+	// OmitTranscript is a part of the conversation that a compaction's summary, or a seed, does not cover.
 	OmitTranscript Omittable = "transcript"
 )

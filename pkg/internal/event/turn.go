@@ -64,6 +64,7 @@ type ModelResponded struct {
 	ReplayKey     string          `json:"replay_key" doc:"The raw form is replayed only under the provider, model, instructions and tools that this stands for."`
 	Calls         int             `json:"calls" doc:"How many tool calls the raw form holds."`
 	Fresh         bool            `json:"fresh,omitempty" doc:"The provider refused the earlier raw forms, which are not replayed from here on."`
+	Refused       bool            `json:"refused,omitempty" doc:"The model, or its provider's filter, refused to answer."`
 	ModelKey      string          `json:"model_key,omitempty" doc:"Stands for the provider and model alone. Set only with calls."`
 	ContextTokens int64           `json:"context_tokens,omitempty" doc:"The call's input and output together. Set only for an agent with context_tokens."`
 }

@@ -110,7 +110,7 @@ func (b *builder) add(ev event.Event) error {
 		b.started = ev
 		return b.addInput(ev, data.InputSeq)
 	case event.ModelResponded:
-		b.current = b.push(event.Entry{Seq: ev.Seq, Role: event.AssistantRole, Response: &data})
+		b.current = b.push(event.Entry{Seq: ev.Seq, Role: event.AssistantRole, Response: &data, Refused: data.Refused})
 	case event.Message:
 		if b.current != nil && b.current.Response == nil && len(b.current.calls) > 0 {
 			b.current = nil
@@ -146,6 +146,7 @@ func (b *builder) add(ev event.Event) error {
 	case event.TurnFailed:
 		b.dropRefusedAttachments(ev.TurnID, data.Error)
 	case event.TurnCompleted:
+		// A hosted provider's refusal, and any in format 1, shows only here.
 		if b.current != nil && len(b.current.calls) == 0 {
 			b.current.Refused = data.StopReason == event.RefusalStop
 		}

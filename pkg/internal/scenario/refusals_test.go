@@ -136,6 +136,23 @@ func TestAnOlderMessageThatAFilterNowRefusesIsLeftOutOfASummary(t *testing.T) {
 	})
 }
 
+func TestACompactionGetsPastARefusalThatLooksLikeAnotherError(t *testing.T) {
+	eachForm(t, []string{"403", "500"}, func(t *testing.T, form string) {
+		runOnEach(t, loopKinds, summarizer(chat), agentsim.Quirks{}, func(w *world) {
+			w.finish(w.send(banned))
+			w.finish(w.send(padded(1)))
+			w.sim.Adjust(func(q *agentsim.Quirks) {
+				q.Filter = banned
+				q.FilterAs = form
+				q.ContextBytes = 3000
+			})
+			w.finish(w.send(padded(2)))
+			assert.Contains(w, w.conversation(sessionID)[0], "fact-1")
+			w.billedExactly()
+		})
+	})
+}
+
 func TestARefusalThatIsNotAboutTheConversationCostsItNothing(t *testing.T) {
 	runOnEach(t, loopKinds, echoing(trackCall), agentsim.Quirks{}, func(w *world) {
 		w.finish(w.send("call about fact-1"))
@@ -303,6 +320,39 @@ func TestAProviderSessionThatHoldsARefusedInputIsReplacedWithoutIt(t *testing.T)
 		assert.Contains(w, fmt.Sprint(w.sim.Turns()[len(w.sim.Turns())-2].Prompt), "fact-1", "the new provider session has the rest")
 		w.lateUsageArrives()
 		w.billedAfterALoss()
+	})
+}
+
+func TestAProviderThatNowRefusesAnOlderMessageGetsASessionWithNoSeed(t *testing.T) {
+	runOnEach(t, hostedKinds, chat, agentsim.Quirks{}, func(w *world) {
+		w.finish(w.send(banned))
+		w.sim.Adjust(func(q *agentsim.Quirks) { q.Filter = banned })
+		w.fails(w.send("one"), "provider")
+		w.finish(w.send("two"))
+		w.finish(w.send("three"))
+		assert.Equal(w, []event.Omittable{event.OmitContent, event.OmitTranscript}, w.omitted())
+	})
+}
+
+func TestRefusedInputsInARowDoNotCostAProviderTheConversation(t *testing.T) {
+	runOnEach(t, hostedKinds, chat, agentsim.Quirks{Filter: banned}, func(w *world) {
+		w.finish(w.send("fact-1"))
+		w.fails(w.send(banned), "provider")
+		w.fails(w.send(banned), "provider")
+		w.finish(w.send("Hello"))
+		assert.Contains(w, w.lastSent(), "fact-1")
+	})
+}
+
+func TestImportedMessagesThatAFilterRefusesDoNotFailTheFirstTurn(t *testing.T) {
+	runOnEach(t, loopKinds, echoing(), agentsim.Quirks{Filter: banned}, func(w *world) {
+		w.do("POST", "/v1/sessions", object{"id": sessionID, "agent": "support"})
+		w.post("context", object{"messages": []object{
+			{"role": "user", "content": banned}, {"role": "assistant", "content": "No."},
+			{"role": "user", "content": "fact-1"}, {"role": "assistant", "content": "Yes."},
+		}})
+		w.recovers(8)
+		assert.Contains(w, w.lastSent(), "fact-1")
 	})
 }
 

@@ -296,10 +296,9 @@ func TestEveryDriverBillsALongCallAtItsTierAndTwoShortOnesNot(t *testing.T) {
 func TestAResponseThatUsedItsWholeLimitIsTakenAsCut(t *testing.T) {
 	runOn(t, config.OpenAIResponses, chat, agentsim.Quirks{}, func(w *world) {
 		end := `{"type":"response.completed","response":{"usage":{"input_tokens":9,"output_tokens":16}}}`
-		w.answerFirst(streaming(trackItem, end))
+		w.answerFirst(streaming(`{"type":"response.output_text.delta","delta":"Your refund is $1"}`, end))
 		w.deploy("KIND_URL", w.wireURL(), "max_steps: 200", "max_output_tokens: 16")
 		assert.Equal(w, "max_tokens", *w.finish(w.send("hi")).StopReason)
-		assert.Empty(w, w.shopEffects())
 	})
 }
 

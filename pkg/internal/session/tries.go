@@ -17,6 +17,8 @@ type Tries struct {
 	Corrections int `json:"corrections,omitzero"`
 	// Reruns counts the times that a hosted or a child provider has had to start the turn again.
 	Reruns int `json:"reruns,omitzero"`
+	// Unseeded means that the turn runs in a provider session which is not given the conversation so far.
+	Unseeded bool `json:"unseeded,omitzero"`
 }
 
 // Streak counts retryable errors in a row.
@@ -78,7 +80,10 @@ func (e SendBack) leave(c *change) error {
 }
 
 // Rerun starts the turn again in a new provider session, which is seeded without what the old one was refused for.
-type Rerun struct{ Reading usage.Reading }
+type Rerun struct {
+	Reading  usage.Reading
+	Unseeded bool
+}
 
 func (e Rerun) leave(c *change) error {
 	if err := c.releaseBinding(e.Reading); err != nil || c.Active == nil {
@@ -86,5 +91,6 @@ func (e Rerun) leave(c *change) error {
 	}
 	c.startAfresh()
 	c.Active.Reruns++
+	c.Active.Unseeded = e.Unseeded
 	return c.abandonBinding()
 }

@@ -37,10 +37,11 @@ func (d *Driver) Run(ctx context.Context, turn provider.Turn, host provider.Loop
 		return s.compactOr(nil, overflow)
 	}
 	reply, err := s.call(ctx, s.request(s.entries, nil))
+	r := recovery{step: s, reply: reply, err: err, first: provider.Details(err)}
 	if turn.Summary {
-		return s.conclude(reply, err)
+		return r.recoverSummary(ctx)
 	}
-	return s.recover(ctx, reply, err)
+	return r.recover(ctx)
 }
 
 // step is one step of a turn. It makes one model call, and more only if the provider refuses that.
@@ -87,6 +88,7 @@ func (s *step) report(reply *Reply) *provider.End {
 		reply.Raw = nil
 	}
 	responded := event.ModelResponded{Raw: reply.Raw, ReplayKey: s.replayKey, Calls: len(reply.Calls), Fresh: s.fresh}
+	responded.Refused = reply.StopReason == provider.Refusal
 	if len(reply.Calls) > 0 {
 		responded.ModelKey = s.turn.Agent.ModelKey()
 	}

@@ -19,16 +19,6 @@ import (
 // a bad setting, costs the conversation nothing. A refused request is free. A probe is a request for part of the
 // conversation, made only to learn where the cause lies: its answer is paid for and thrown away.
 
-const (
-	// A retryable error may hide a refusal, as when a server answers 500 to an image. That is looked into at every
-	// eighth failure in a row: first at the eighth, when a minute's rate limit is surely over, or else at the third.
-	lookEvery             = 8
-	firstLookAtAnyError   = 7
-	firstLookAtServerBugs = 2
-	// A 429 is put down to size only if the conversation is this many times its turn's input.
-	minOversize = 4
-)
-
 // aboutConversation matches the names of the request's fields that a recovery can change.
 var aboutConversation = regexp.MustCompile(`^($|messages|input|prompt|content|tools|text|response_format|output_config)`)
 
@@ -41,14 +31,13 @@ type recovery struct {
 	first provider.Error
 }
 
-// recover ends the step, given the result of its first call.
-func (s *step) recover(ctx context.Context, reply *Reply, err error) (*provider.End, error) {
-	r := recovery{step: s, reply: reply, err: err, first: provider.Details(err)}
+// recover ends the step.
+func (r recovery) recover(ctx context.Context) (*provider.End, error) {
 	switch first := r.first; {
-	case err == nil && reply.StopReason != provider.Refusal, s.inputIndex(s.entries) < 0:
-	case err == nil:
+	case r.err == nil && r.reply.StopReason != provider.Refusal, r.inputIndex(r.entries) < 0:
+	case r.err == nil:
 		// The model ran and refused. Unless something else is new to it, that is simply its answer to the input.
-		if len(history.Suspects(s.entries, s.turn.ID)) > 0 {
+		if len(history.Suspects(r.entries, r.turn.ID)) > 0 || r.isNewToModel() {
 			return r.searchContent(ctx)
 		}
 	case first.Status == http.StatusForbidden:
@@ -57,10 +46,10 @@ func (s *step) recover(ctx context.Context, reply *Reply, err error) (*provider.
 			return r.searchContent(ctx)
 		}
 	case first.Status == http.StatusNotFound && first.Code != event.CodeModelUnavailable:
-		return r.tryEach(ctx, s.withoutReasoning(), r.giveUp)
+		return r.tryEach(ctx, r.withoutReasoning(), r.giveUp)
 	case first.Status == http.StatusRequestEntityTooLarge && first.Invalid:
-		return r.tryEach(ctx, s.withoutAttachments(history.LastAnswer(s.entries)), r.giveUp)
-	case first.Invalid && aboutConversation.MatchString(first.Param) && !s.hasBegun(reply):
+		return r.tryEach(ctx, r.withoutAttachments(history.LastAnswer(r.entries)), r.giveUp)
+	case first.Invalid && aboutConversation.MatchString(first.Param) && !r.hasBegun(r.reply):
 		return r.search(ctx)
 	case first.Retryable && r.isDueALook():
 		return r.lookBehindRetries(ctx)
@@ -71,6 +60,12 @@ func (s *step) recover(ctx context.Context, reply *Reply, err error) (*provider.
 // hasBegun reports whether the model wrote anything, which shows that the provider took the request.
 func (s *step) hasBegun(reply *Reply) bool {
 	return s.previewed || reply.Tokens != nil && usage.OrZero(reply.Tokens.Output) > 0
+}
+
+// isNewToModel reports whether the last answer was imported, or was given under another model or prompt.
+func (r recovery) isNewToModel() bool {
+	last := history.LastAnswer(r.entries)
+	return last >= 0 && (r.entries[last].Response == nil || r.entries[last].Response.ReplayKey != r.replayKey)
 }
 
 func (r recovery) followsAnUnansweredTurn() bool {
@@ -162,50 +157,13 @@ func (r recovery) isRefused(reply *Reply, err error) bool {
 		return r.err == nil && reply.StopReason == provider.Refusal
 	case failed.BadCall != "", failed.Code == event.CodeContextLength:
 		return false
+	case failed.Status == http.StatusForbidden:
+		return true
+	case failed.Status == http.StatusInternalServerError && r.turn.Failures >= firstLookAtServerBugs:
+		// The search has been cut short by this before.
+		return true
 	default:
 		return failed.Invalid || failed.Status != 0 && failed.Status == r.first.Status ||
 			failed.Unexplained && r.first.Unexplained
 	}
-}
-
-func (r recovery) isDueALook() bool {
-	if r.first.Status == http.StatusInternalServerError || r.first.Unexplained {
-		return r.turn.Failures%lookEvery == firstLookAtServerBugs
-	}
-	return r.first.Answered() && r.turn.Failures%lookEvery == firstLookAtAnyError
-}
-
-// lookBehindRetries takes a retryable error for a refusal if the provider answers the bare text of the input, and
-// straight after that fails the whole request again.
-func (r recovery) lookBehindRetries(ctx context.Context) (*provider.End, error) {
-	input := []event.Entry{r.inputIn(r.entries)}
-	isThrottled := r.first.Code == event.CodeRateLimit
-	isAlreadyBare := len(r.entries) == 1 && !hasAttachments(input[0].Content)
-	if isAlreadyBare || isThrottled && r.estimate(r.entries) < minOversize*r.estimate(input) {
-		return r.giveUp(ctx)
-	}
-	if _, err := r.call(ctx, r.probeOf(input, history.OmissionAt(input, 0, event.OmitAttachments))); err != nil {
-		return r.conclude(nil, keepHostError(err, r.err))
-	}
-	reply, err := r.call(ctx, r.request(r.entries, nil))
-	if !r.isRefused(reply, err) {
-		return r.conclude(reply, err)
-	}
-	if isThrottled {
-		return r.compactOr(r.reply, r.err)
-	}
-	// If the input itself turns out to be the cause, waiting will not help.
-	final := r.first
-	final.Retryable = false
-	r.err = &final
-	return r.search(ctx)
-}
-
-// keepHostError returns the first call's error in place of a later one from the provider. Any other error, such as a
-// lost lease, must reach the host.
-func keepHostError(later, first error) error {
-	if provider.Details(later).Code == "" {
-		return later
-	}
-	return first
 }

@@ -101,7 +101,6 @@ func (r *Responses) finish(s responseStream, reply *loop.Reply) error {
 		status = cmp.Or(response.Status, status)
 	}
 	reason := response.IncompleteDetails.Reason
-	limit := int64(s.request.Agent.MaxOutputTokens)
 	switch {
 	case status == "failed" || response.Error != nil && *response.Error != provider.VendorError{}:
 		return r.InStream(*cmp.Or(response.Error, &provider.VendorError{}))
@@ -111,9 +110,6 @@ func (r *Responses) finish(s responseStream, reply *loop.Reply) error {
 		reply.StopReason = provider.FinishReasons[reason]
 	case status != "completed":
 		return loop.EndedBadly(r.Account, cmp.Or(reason, status))
-	case limit > 0 && reply.Tokens != nil && usage.OrZero(reply.Tokens.Output) == limit:
-		// llama.cpp calls an answer completed even when it has cut it at the limit.
-		reply.StopReason = provider.MaxTokens
 	}
 	// Some servers list an item only at the end.
 	if len(response.Output) > len(s.items) {
@@ -122,7 +118,12 @@ func (r *Responses) finish(s responseStream, reply *loop.Reply) error {
 	if err := readItems(s.items, reply, s.request.CallID); err != nil {
 		return err
 	}
-	// Others only stream its text.
+	// llama.cpp calls an answer completed even when it has cut it at the limit. A cut call is found by its arguments.
+	limit := int64(s.request.Agent.MaxOutputTokens)
+	if limit > 0 && reply.Tokens != nil && usage.OrZero(reply.Tokens.Output) == limit && len(reply.Calls) == 0 {
+		reply.StopReason = cmp.Or(reply.StopReason, provider.MaxTokens)
+	}
+	// Some servers only stream a message's text.
 	for _, streamed := range s.previews[min(len(reply.Messages), len(s.previews)):] {
 		if text := streamed.String(); text != "" {
 			reply.Messages = append(reply.Messages, event.Message{Text: text})

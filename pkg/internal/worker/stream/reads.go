@@ -139,7 +139,7 @@ func (h *host) Input() ([]event.Part, error) {
 }
 
 func (h *host) Seed() (string, error) {
-	if h.chunk != nil {
+	if h.chunk != nil || h.active.Unseeded && h.rejectedSeq == 0 {
 		return "", nil
 	}
 	return history.Seed(h.ctx, h.engine.Ledger, h.head, max(h.active.StartedSeq, h.rejectedSeq)-1)

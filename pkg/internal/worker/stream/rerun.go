@@ -16,8 +16,11 @@ import (
 func (h *host) withoutSuspects(end session.End, otherwise session.Exit) (session.Exit, error) {
 	// A provider that has run a tool, or answered, has taken the conversation.
 	hasAnswered := h.hasActed || h.answer != "" && end.Failure != nil
-	if h.active.Pin.Mode == session.OwnLoop || h.active.Reruns > 0 || hasAnswered {
+	if h.active.Pin.Mode == session.OwnLoop || h.active.Corrections > 0 || hasAnswered {
 		return otherwise, nil
+	}
+	if h.active.Reruns > 0 {
+		return h.withoutSeed(end, otherwise), nil
 	}
 	entries, _, err := history.Recent(h.ctx, h.engine.Ledger, h.head)
 	if err != nil {
@@ -39,4 +42,20 @@ func (h *host) withoutSuspects(end session.End, otherwise session.Exit) (session
 		return end, nil
 	}
 	return session.Rerun{Reading: end.Reading}, nil
+}
+
+// withoutSeed is for a turn that has failed again without the suspects. The cause is then older, or is the turn's own
+// input, and a run with no seed tells which.
+func (h *host) withoutSeed(end session.End, otherwise session.Exit) session.Exit {
+	switch {
+	case end.Failure == nil:
+		return otherwise
+	case h.active.Unseeded:
+		// The conversation was not the cause, so the next provider session gets it again.
+		end.Lost = true
+		return end
+	default:
+		h.Emit(event.HistoryOmitted{Omissions: []event.Omission{{What: event.OmitTranscript}}, Reason: end.Failure.Message})
+		return session.Rerun{Reading: end.Reading, Unseeded: true}
+	}
 }
