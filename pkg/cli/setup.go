@@ -60,7 +60,7 @@ func loadOptions(
 	return options, func() {}, err
 }
 
-// awsAccount looks for AWS credentials only if a secret, a tool or a target ever needs them.
+// awsAccount looks for AWS credentials only if a secret, a provider, a tool or a target ever needs them.
 var awsAccount = sync.OnceValues(
 	func() (aws.Config, error) { return awsconfig.LoadDefaultConfig(context.Background()) },
 )

@@ -16,7 +16,8 @@ import (
 // Start serves Lambda invocations. It never returns.
 func Start() {
 	onaws.Start(nil, func(f *onaws.Function) func(context.Context, events.SQSEvent) (any, error) {
-		runJobs := onaws.Consume(jobs.New(f.Runtime, drivers.Connector(f.Secrets, f.Network.Providers)).Handle)
+		connect := drivers.Connector(f.Secrets, f.Network.Providers, f.Network.Account)
+		runJobs := onaws.Consume(jobs.New(f.Runtime, connect).Handle)
 		return func(ctx context.Context, batch events.SQSEvent) (any, error) {
 			// The schedule's event has no records, and nothing else that matters.
 			if len(batch.Records) > 0 {

@@ -12,6 +12,7 @@ import (
 // provider ran.
 func Start(extensions ...tool.Extension) {
 	onaws.Start(extensions, func(f *onaws.Function) onaws.QueueHandler {
-		return onaws.Consume(stream.New(f.Runtime, drivers.Connector(f.Secrets, f.Network.Providers)).Handle)
+		connect := drivers.Connector(f.Secrets, f.Network.Providers, f.Network.Account)
+		return onaws.Consume(stream.New(f.Runtime, connect).Handle)
 	})
 }

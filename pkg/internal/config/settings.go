@@ -52,6 +52,9 @@ func checkSettings(agent Agent, f field) {
 			strings.Join(can.efforts, ", "),
 		)
 	}
+	if agent.Provider.Kind == BedrockConverse && settings.ReasoningEffort != "" {
+		checkConverseEffort(agent, f.keyOrSelf("reasoning_effort"))
+	}
 	if can.takes("tool_choice") && settings.ForcesACall() {
 		checkToolChoice(agent, f.keyOrSelf("tool_choice"))
 	}

@@ -205,6 +205,9 @@ func (s Span) End(errorCode string) {
 }
 
 func providerName(agent config.Agent) string {
+	if agent.Provider.OnBedrock() {
+		return semconv.GenAIProviderNameAWSBedrock.Value.AsString()
+	}
 	vendor, _, _ := strings.Cut(agent.Provider.Kind, "-")
 	return vendor
 }

@@ -6,6 +6,7 @@ import (
 	"io"
 	"log/slog"
 	"net/http"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -27,8 +28,13 @@ var plainHeaders = []string{
 	"Turnbook-Call",
 	"User-Agent",
 	"Webhook-Id",
+	"X-Amzn-Errortype",
+	"X-Amzn-Requestid",
 	"X-Request-Id",
 }
+
+// awsSignature finds the access key's id and the signature in an Authorization header.
+var awsSignature = regexp.MustCompile(`Credential=([^/]+)/.*Signature=(\w+)`)
 
 // Tap returns a transport that logs each request with its answer, if wire logging is on.
 func Tap(wire bool, next http.RoundTripper) http.RoundTripper {
@@ -116,6 +122,9 @@ func (c *bodyRecorder) text(sent http.Header) string {
 	credentials := []string{sent.Get("Authorization"), sent.Get("X-Amz-Security-Token")}
 	if decoded, err := base64.StdEncoding.DecodeString(strings.TrimPrefix(credentials[0], "Basic ")); err == nil {
 		credentials = append(credentials, strings.ReplaceAll(string(decoded), ":", " "))
+	}
+	if signed := awsSignature.FindStringSubmatch(credentials[0]); signed != nil {
+		credentials = append(credentials, signed[1:]...)
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -1,5 +1,5 @@
-// Package awsaccount gives tools and targets the AWS config for a resource. It is apart from outbound so that the gate
-// and the drivers do not link the AWS SDK.
+// Package awsaccount gives tools, targets and Bedrock their AWS config. It is apart from outbound so that the gate
+// and the other drivers do not link the AWS SDK.
 package awsaccount
 
 import (

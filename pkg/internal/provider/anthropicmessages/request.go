@@ -15,12 +15,14 @@ import (
 // defaultMaxTokens stands in for max_output_tokens, which this API requires.
 const defaultMaxTokens = 16_000
 
-// olderVersion is the version of the API that takes sampling settings. The SDK's own refuses them.
+// olderVersion is the version of the API that takes sampling settings, and that Bedrock serves for every model. The
+// SDK's own does neither.
 const olderVersion = "2023-06-01"
 
 func versionFor(agent *config.Agent) []option.RequestOption {
 	isSet := func(param string) bool { return agent.Params[param] != nil }
-	if agent.Temperature != nil || slices.ContainsFunc([]string{"temperature", "top_p", "top_k"}, isSet) {
+	samples := agent.Temperature != nil || slices.ContainsFunc([]string{"temperature", "top_p", "top_k"}, isSet)
+	if samples || agent.Provider.OnBedrock() {
 		return []option.RequestOption{option.WithHeader("anthropic-version", olderVersion)}
 	}
 	return nil
@@ -77,7 +79,21 @@ func body(request loop.Request) object {
 		}
 	}
 	body["messages"] = messages
+	// Bedrock may refuse the top-level marker. One on the last block means the same.
+	if agent.Provider.OnBedrock() {
+		delete(body, "cache_control")
+		markLastBlock(messages, cached)
+	}
 	return body
+}
+
+func markLastBlock(messages []object, marker object) {
+	if len(messages) == 0 {
+		return
+	}
+	if blocks, _ := messages[len(messages)-1]["content"].([]object); len(blocks) > 0 {
+		blocks[len(blocks)-1]["cache_control"] = marker
+	}
 }
 
 func addSettings(body object, request loop.Request) {

@@ -8,41 +8,56 @@ import (
 	"net/http"
 
 	"github.com/turnbook/turnbook/pkg/internal/config"
+	"github.com/turnbook/turnbook/pkg/internal/outbound/awsaccount"
 	"github.com/turnbook/turnbook/pkg/internal/provider"
 	"github.com/turnbook/turnbook/pkg/internal/provider/anthropicmessages"
 	"github.com/turnbook/turnbook/pkg/internal/provider/anthropicsessions"
+	"github.com/turnbook/turnbook/pkg/internal/provider/bedrock"
+	"github.com/turnbook/turnbook/pkg/internal/provider/converse"
 	"github.com/turnbook/turnbook/pkg/internal/provider/loop"
 	"github.com/turnbook/turnbook/pkg/internal/provider/openaiagents"
 	"github.com/turnbook/turnbook/pkg/internal/provider/openaimodels"
 	"github.com/turnbook/turnbook/pkg/internal/secret"
 )
 
-// Connector picks drivers by the provider's kind.
-func Connector(secrets *secret.Resolver, transport http.RoundTripper) provider.Connect {
+// vendors name each kind's service in messages.
+var vendors = map[string]string{
+	config.OpenAIAgents:      "OpenAI",
+	config.OpenAIResponses:   "OpenAI",
+	config.OpenAIChat:        "the model server",
+	config.AnthropicSessions: "Anthropic",
+	config.AnthropicMessages: "Anthropic",
+}
+
+// Connector picks drivers by the provider's kind. aws is asked only for a provider that signs its requests to Bedrock.
+func Connector(secrets *secret.Resolver, transport http.RoundTripper, aws awsaccount.Account) provider.Connect {
 	provisions := &anthropicsessions.Provisions{}
 	dialects := openaimodels.NewDialects()
+	modelAPIs := map[string]func(provider.Account) loop.Model{
+		config.OpenAIResponses:   func(a provider.Account) loop.Model { return &openaimodels.Responses{Account: a} },
+		config.AnthropicMessages: func(a provider.Account) loop.Model { return &anthropicmessages.Model{Account: a} },
+		config.BedrockConverse:   func(a provider.Account) loop.Model { return &converse.Model{Account: a} },
+		config.OpenAIChat: func(a provider.Account) loop.Model {
+			return &openaimodels.Chat{Account: a, Dialects: dialects}
+		},
+	}
 	return func(ctx context.Context, declared config.Provider) (provider.Driver, error) {
-		resolved, err := provider.ReadAccount(ctx, secrets, declared)
+		account, err := provider.ReadAccount(ctx, secrets, declared)
 		if err != nil {
 			return nil, err
 		}
-		resolved.Transport = transport
-		account := func(vendor string) provider.Account {
-			resolved.Vendor = vendor
-			return resolved
-		}
-		switch declared.Kind {
-		case config.OpenAIAgents:
-			return openaiagents.New(account("OpenAI")), nil
-		case config.AnthropicSessions:
-			return anthropicsessions.New(account("Anthropic"), provisions), nil
-		case config.OpenAIResponses:
-			return &loop.Driver{Model: &openaimodels.Responses{Account: account("OpenAI")}}, nil
-		case config.OpenAIChat:
-			return &loop.Driver{Model: &openaimodels.Chat{Account: account("the model server"), Dialects: dialects}}, nil
-		case config.AnthropicMessages:
-			return &loop.Driver{Model: &anthropicmessages.Model{Account: account("Anthropic")}}, nil
-		case config.Copilot, config.ACP:
+		account.Vendor = vendors[declared.Kind]
+		account.Transport = transport
+		switch modelAPI := modelAPIs[declared.Kind]; {
+		case modelAPI != nil && declared.OnBedrock():
+			return &loop.Driver{Model: &bedrock.Model{Provider: declared, Account: account, AWS: aws, API: modelAPI}}, nil
+		case modelAPI != nil:
+			return &loop.Driver{Model: modelAPI(account)}, nil
+		case declared.Kind == config.OpenAIAgents:
+			return openaiagents.New(account), nil
+		case declared.Kind == config.AnthropicSessions:
+			return anthropicsessions.New(account, provisions), nil
+		case declared.Capabilities().Child:
 			return nil, provider.Misconfigured(
 				"the turn began on a provider of kind %s, which the config no longer has",
 				declared.Kind,

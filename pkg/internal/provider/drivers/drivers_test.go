@@ -20,6 +20,7 @@ func TestARotatedKeyIsUsedWithinFiveMinutes(t *testing.T) {
 		connect := Connector(
 			&secret.Resolver{Fetch: func(context.Context, string) (string, error) { return stored, nil }},
 			nil,
+			nil,
 		)
 		keyInUse := func() string {
 			driver, err := connect(t.Context(), config.Provider{Kind: config.OpenAIAgents, APIKey: "secret:key"})

@@ -23,7 +23,7 @@ type Workers struct {
 
 // New builds the workers. owner tells this deployment's scratch directories from those of others on the machine.
 func New(runtime worker.Runtime, owner string) Workers {
-	connect := drivers.Connector(runtime.Secrets, runtime.Network.Providers)
+	connect := drivers.Connector(runtime.Secrets, runtime.Network.Providers, runtime.Network.Account)
 	w := Workers{
 		tools:    toolrun.New(runtime),
 		children: children.New(children.Options{Secrets: runtime.Secrets, Owner: owner, KeepIdle: true}),

@@ -1,0 +1,130 @@
+package converse
+
+import (
+	"cmp"
+	"encoding/json"
+	"slices"
+	"strings"
+
+	"github.com/turnbook/turnbook/pkg/internal/bedrockmodel"
+	"github.com/turnbook/turnbook/pkg/internal/event"
+	"github.com/turnbook/turnbook/pkg/internal/plainjson"
+	"github.com/turnbook/turnbook/pkg/internal/provider"
+	"github.com/turnbook/turnbook/pkg/internal/provider/loop"
+)
+
+var knownEvents = []string{"contentBlockStart", "contentBlockDelta", "messageStop", "metadata"}
+
+type wireEvent struct {
+	Index int `json:"contentBlockIndex"`
+	Start struct{ ToolUse *toolStart }
+	Delta struct {
+		Text             loop.Piece
+		ToolUse          struct{ Input loop.Piece }
+		ReasoningContent struct {
+			Text, Signature loop.Piece
+			RedactedContent []byte
+		}
+	}
+	StopReason string
+	Usage      *wireUsage
+}
+
+type toolStart struct{ ToolUseID, Name, Type string }
+
+// streamed is what has come of one content block. Only a call is announced, so the deltas show what the others are.
+type streamed struct {
+	index                             int
+	call                              *toolStart
+	text, input, reasoning, signature loop.Text
+	redacted                          []byte
+}
+
+// output gathers an answer from its events.
+type output struct {
+	request loop.Request
+	blocks  []*streamed
+	reason  string
+	usage   *wireUsage
+}
+
+func (o *output) read(kind string, payload []byte) (done bool, _ error) {
+	if !slices.Contains(knownEvents, kind) {
+		return false, nil
+	}
+	var e wireEvent
+	if json.Unmarshal(payload, &e) != nil {
+		return false, provider.Unexplained("Bedrock sent a " + kind + " event that cannot be read")
+	}
+	switch kind {
+	case "contentBlockStart":
+		o.blocks = append(o.blocks, &streamed{index: e.Index, call: e.Start.ToolUse})
+	case "contentBlockDelta":
+		o.addDelta(e)
+	case "messageStop":
+		o.reason = cmp.Or(e.StopReason, "none")
+		o.request.Whole()
+	case "metadata":
+		o.usage = e.Usage
+	}
+	return o.reason != "" && o.usage != nil, nil
+}
+
+func (o *output) addDelta(e wireEvent) {
+	b := o.blockAt(e.Index)
+	b.input.Add(e.Delta.ToolUse.Input)
+	b.reasoning.Add(e.Delta.ReasoningContent.Text)
+	b.signature.Add(e.Delta.ReasoningContent.Signature)
+	b.redacted = append(b.redacted, e.Delta.ReasoningContent.RedactedContent...)
+	if text := b.text.Add(e.Delta.Text); text != "" {
+		o.request.Delta(0, text)
+	}
+}
+
+func (o *output) blockAt(index int) *streamed {
+	for _, b := range slices.Backward(o.blocks) {
+		if b.index == index {
+			return b
+		}
+	}
+	b := &streamed{index: index}
+	o.blocks = append(o.blocks, b)
+	return b
+}
+
+// finish fills in a reply's output, and its raw form: the blocks as the model will take them back.
+func (o *output) finish(reply *loop.Reply, family bedrockmodel.Family) (err error) {
+	var replayed []block
+	var answer strings.Builder
+	for _, b := range o.blocks {
+		thought := reasoningText{Text: b.reasoning.String(), Signature: b.signature.String()}
+		if thought.Text != "" {
+			reply.Reasoning = append(reply.Reasoning, thought.Text)
+		}
+		if thought.Signature != "" || thought.Text != "" && family.WantsUnsignedReasoning {
+			replayed = append(replayed, block{Reasoning: &reasoning{Text: &thought}})
+		}
+		if len(b.redacted) > 0 {
+			replayed = append(replayed, block{Reasoning: &reasoning{Redacted: b.redacted}})
+		}
+		answer.WriteString(b.text.String())
+		replayed = append(replayed, textBlocks(b.text.String())...)
+		// The server has already run a tool of its own.
+		if b.call != nil && b.call.Type != "server_tool_use" {
+			call := loop.Call{
+				ID:        o.request.CallID(b.call.ToolUseID),
+				Name:      b.call.Name,
+				Arguments: cmp.Or(b.input.String(), "{}"),
+			}
+			reply.Calls = append(reply.Calls, call)
+			replayed = append(replayed, callBlock(call.Replayable()))
+		}
+	}
+	if answer.Len() > 0 {
+		reply.Messages = []event.Message{{Text: answer.String()}}
+	}
+	if len(replayed) > 0 {
+		reply.Raw, err = plainjson.Marshal(replayed)
+	}
+	return err
+}
