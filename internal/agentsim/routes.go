@@ -33,6 +33,10 @@ type refusal struct {
 }
 
 func (e *refusal) write(w http.ResponseWriter) {
+	if converse, ok := w.(converseWriter); ok {
+		converse.refuse(e)
+		return
+	}
 	w.Header().Set("Content-Type", "application/json")
 	w.WriteHeader(e.status)
 	details := object{"type": e.kind, "code": orNull(e.code), "message": e.message, "param": orNull(e.param)}
@@ -79,6 +83,7 @@ func (s *Server) newRoutes() http.Handler {
 	route("GET", "/{id}/turns/{turn}", GetTurn, getTurn)
 	route("GET", "/{id}/turns/{turn}/items", ListItems, s.listItems)
 	s.routeManaged(mux)
+	s.routeBedrock(mux)
 	modelAPIs := map[string]modelAPI{
 		"/v1/chat/completions": chatAPI{},
 		"/v1/responses":        responsesAPI{},
@@ -132,6 +137,9 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request, op Op, handle fun
 }
 
 func (s *Server) dispatch(r request, handle func(request) reply) reply {
+	if isForBedrock(r) {
+		return s.dispatchBedrock(r, handle)
+	}
 	path := strings.TrimPrefix(r.URL.Path, "/v1/")
 	isAgents := strings.HasPrefix(path, "agents/")
 	if !isAgents && path != "responses" && path != "chat/completions" {

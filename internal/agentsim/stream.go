@@ -100,7 +100,8 @@ func (s *agentSession) broadcast(event object) {
 }
 
 func (s *Server) stream(w http.ResponseWriter, r *http.Request, answer reply) {
-	w.Header().Set("Content-Type", "text/event-stream")
+	_, isConverse := w.(converseWriter)
+	w.Header().Set("Content-Type", pick(isConverse, ConverseStreamType, "text/event-stream"))
 	w.WriteHeader(answer.status)
 	connection := http.NewResponseController(w)
 	for sent := 0; ; {

@@ -3,6 +3,7 @@
 package bedrockmodel
 
 import (
+	"cmp"
 	"regexp"
 	"strings"
 )
@@ -56,6 +57,9 @@ func Parse(written string) (name Name, ok bool) {
 	}
 	return name, true
 }
+
+// String is the name as it was written.
+func (n Name) String() string { return cmp.Or(n.ARN, n.ID) }
 
 // IsGlobal reports whether the name is of a profile that may send a request to any region.
 func (n Name) IsGlobal() bool {

@@ -22,6 +22,10 @@ func (u *wireUsage) into(reply *loop.Reply) {
 		CacheRead:  u.CacheReadInputTokens,
 		CacheWrite: u.CacheWriteInputTokens,
 	}
+	// Every call has some input, so 0 means that the server counts nothing.
+	if tokens.AllInput() == 0 {
+		return
+	}
 	reply.Tokens = &tokens
 	if u.TotalTokens == nil || tokens.Input == nil || tokens.Output == nil || *tokens.Output < 0 {
 		return
