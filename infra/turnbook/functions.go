@@ -111,6 +111,7 @@ func (b *builder) addFunctions(operatorKey awssecretsmanager.ISecret) (intake, r
 		[]string{"events:PutEvents"},
 		b.arns("events", "event-bus", awscdk.ArnFormat_SLASH_RESOURCE_NAME, needs.Buses)...)
 	notify.allow(send, b.queueArns(needs.Queues)...)
+	b.grant(stream, needs.Models)
 	return intake, reconcile
 }
 

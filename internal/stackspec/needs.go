@@ -15,7 +15,22 @@ type Needs struct {
 	// Queues and Buses are the notification targets. A bus is a name or an ARN.
 	Queues []Queue
 	Buses  []string
+	// Models lets the stream function call the config's models on Bedrock.
+	Models []Grant
 }
+
+// Grant is an IAM statement that allows something. If it has a ConditionKey, that must equal one of the values.
+type Grant struct {
+	Actions, Resources []string
+	ConditionKey       string
+	ConditionValues    []string
+}
+
+// In a Grant's resources, these stand for where the stack is deployed.
+const (
+	OwnPartition = "${AWS::Partition}"
+	OwnAccount   = "${AWS::AccountId}"
+)
 
 // Queue is an SQS queue. Its Region is empty if its URL names none.
 type Queue struct{ Region, Account, Name string }

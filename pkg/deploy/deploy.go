@@ -33,6 +33,9 @@ func Check(configFile string) (stackspec.Needs, error) {
 		problems = append(problems, runtime.Problem("on AWS the reconciler runs once a minute; remove reconcile_every"))
 	}
 
+	models, ungrantable := modelGrants(checked)
+	problems = append(problems, ungrantable...)
+
 	var functions, queues, buses []string
 	for _, tool := range checked.Tools {
 		functions = append(functions, tool.Function)
@@ -50,6 +53,7 @@ func Check(configFile string) (stackspec.Needs, error) {
 		Functions:        sortedSet(functions),
 		Buses:            sortedSet(buses),
 		TraceSecrets:     sortedSet(secrets[config.ForTraces]),
+		Models:           models,
 		Expires:          checked.Retention > 0,
 		BatchConcurrency: checked.Runtime.BatchConcurrency,
 	}
