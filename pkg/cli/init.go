@@ -15,17 +15,11 @@ import (
 
 const schemaFile = "turnbook.schema.json"
 
-// starters are in order of preference. Their variables are the ones that the vendors' own SDKs read.
-var starters = []struct{ name, kind, model, prefix string }{
-	{"openai", config.OpenAIResponses, "gpt-6-astra", "OPENAI"},
-	{"anthropic", config.AnthropicMessages, "claude-sonnet-5-5", "ANTHROPIC"},
-}
-
 const starterConfig = `# yaml-language-server: $schema=` + schemaFile + `
 providers:
   %[1]s:
     kind: %[2]s
-    api_key: env:%[4]s_API_KEY%[5]s
+    %[4]s
 
 # tools:
 #   refund:
@@ -42,52 +36,76 @@ agents:
     # tools: [refund]
 
 # Usage has a cost, and budgets work, once the model has its price in USD per million tokens.
+# Take the figures from the vendor's price list.
 # prices:
-#   %[3]s: {input: 1, output: 1}
+#   %[3]s: {input: FILL_IN, cache_read: FILL_IN, output: FILL_IN}
 `
 
 func initCommand() *cobra.Command {
-	var configFile string
+	var configFile, provider string
 	command := &cobra.Command{
 		Use: "init", Short: "Write a starter config for the provider key in the environment", Args: cobra.NoArgs,
-		RunE: func(*cobra.Command, []string) error { return writeStarter(configFile) },
+		RunE: func(*cobra.Command, []string) error {
+			chosen, err := chooseStarter(provider)
+			if err != nil {
+				return err
+			}
+			return writeStarter(configFile, chosen)
+		},
 	}
 	command.Flags().StringVar(&configFile, "config", defaultConfig, "the file to write")
+	command.Flags().StringVar(&provider, "provider", "", starterNames()+" (default the first with credentials set)")
 	return command
 }
 
-func writeStarter(configFile string) error {
+func starterNames() string {
+	var names []string
 	for _, starter := range starters {
-		variable := func(suffix string) string { return strings.TrimSpace(os.Getenv(starter.prefix + suffix)) }
-		if variable("_API_KEY") == "" {
-			continue
-		}
-		baseURL := ""
-		if address := variable("_BASE_URL"); address != "" {
-			baseURL = fmt.Sprintf("\n    base_url: %q", address)
-		}
-		text := fmt.Appendf(nil, starterConfig, starter.name, starter.kind, starter.model, starter.prefix, baseURL)
-		if _, err := config.Parse(starter.prefix+"_BASE_URL", text); err != nil {
-			return err
-		}
-		if err := writeNew(configFile, text); err != nil {
-			return err
-		}
-		flag := ""
-		if configFile != defaultConfig {
-			flag = " --config '" + strings.ReplaceAll(configFile, "'", `'\''`) + "'"
-		}
-		fmt.Printf(
-			"Wrote %s, with the agent assistant on %s. Try:\n\n  turnbook run --local%s assistant \"Hello\"\n",
-			configFile,
-			starter.model,
-			flag,
-		)
-		return os.WriteFile(filepath.Join(filepath.Dir(configFile), schemaFile), config.JSONSchema(), 0o644)
+		names = append(names, starter.name)
 	}
-	return errors.New(
-		"neither OPENAI_API_KEY nor ANTHROPIC_API_KEY is set; export one, or try turnbook demo, which needs no key",
+	return "one of " + strings.Join(names, ", ")
+}
+
+func chooseStarter(name string) (starter, error) {
+	for _, candidate := range starters {
+		if candidate.name == name || name == "" && candidate.isInEnvironment() {
+			return candidate, nil
+		}
+	}
+	if name != "" {
+		return starter{}, fmt.Errorf("there is no starter for %q; give --provider %s", name, starterNames())
+	}
+	return starter{}, errors.New(
+		"neither OPENAI_API_KEY nor ANTHROPIC_API_KEY is set, nor AWS_BEARER_TOKEN_BEDROCK or AWS_PROFILE for Bedrock; " +
+			"export one, choose with --provider, or try turnbook demo, which needs no key",
 	)
+}
+
+func writeStarter(configFile string, chosen starter) error {
+	model, lines := chosen.fill()
+	text := fmt.Appendf(nil, starterConfig, chosen.name, chosen.kind, model, strings.Join(lines, "\n    "))
+	// Only what the environment gave can be wrong.
+	source := "the environment"
+	if isSet(chosen.addressVariable) {
+		source = chosen.addressVariable
+	}
+	if _, err := config.Parse(source, text); err != nil {
+		return err
+	}
+	if err := writeNew(configFile, text); err != nil {
+		return err
+	}
+	flag := ""
+	if configFile != defaultConfig {
+		flag = " --config '" + strings.ReplaceAll(configFile, "'", `'\''`) + "'"
+	}
+	fmt.Printf(
+		"Wrote %s, with the agent assistant on %s. Try:\n\n  turnbook run --local%s assistant \"Hello\"\n",
+		configFile,
+		model,
+		flag,
+	)
+	return os.WriteFile(filepath.Join(filepath.Dir(configFile), schemaFile), config.JSONSchema(), 0o644)
 }
 
 func writeNew(path string, content []byte) error {
