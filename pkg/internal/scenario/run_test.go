@@ -18,7 +18,7 @@ import (
 
 var (
 	hostedKinds = []string{config.OpenAIAgents, config.AnthropicSessions}
-	loopKinds   = []string{config.OpenAIResponses, config.OpenAIChat, config.AnthropicMessages}
+	loopKinds   = []string{config.OpenAIResponses, config.OpenAIChat, config.AnthropicMessages, config.BedrockConverse}
 	// timedKinds run on synctest's clock. A real child process cannot, so those kinds run on the real one.
 	timedKinds = slices.Concat(hostedKinds, loopKinds)
 	childKinds = []string{peers.Copilot, peers.NodeACP}

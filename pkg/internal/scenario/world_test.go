@@ -123,6 +123,8 @@ type world struct {
 	sweepEvery         time.Duration
 	// fetchSecret stands in for Secrets Manager, from the next deploy on.
 	fetchSecret func(context.Context, string) (string, error)
+	// credentials, if set, are the AWS credentials from the next deploy on.
+	credentials aws.CredentialsProvider
 	// toolCalls counts the calls that the model has made.
 	toolCalls atomic.Int64
 	ctx       context.Context
@@ -172,10 +174,18 @@ type effect struct {
 }
 
 func baseURL(kind string) string {
-	if strings.HasPrefix(kind, "anthropic") {
+	if strings.HasPrefix(kind, "anthropic") || kind == config.BedrockConverse {
 		return "http://provider.invalid"
 	}
 	return "http://provider.invalid/v1"
+}
+
+// kindKeys is what follows "kind:" in a provider of that kind.
+func kindKeys(kind string) string {
+	if kind == config.BedrockConverse {
+		return kind + ", aws: {region: " + agentsim.BedrockRegion + "}"
+	}
+	return kind
 }
 
 func (w *world) hosted() bool { return slices.Contains(hostedKinds, w.kind) }
@@ -226,7 +236,7 @@ func (w *world) deploy(edits ...string) {
 	}
 	current, err := config.Parse(
 		"test.yaml",
-		[]byte(strings.NewReplacer("KIND_URL", baseURL(w.kind), "KIND", w.kind).Replace(text)),
+		[]byte(strings.NewReplacer("KIND_URL", baseURL(w.kind), "KIND", kindKeys(w.kind)).Replace(text)),
 	)
 	require.NoError(w, err)
 	secrets := &secret.Resolver{Fetch: w.fetchSecret, Getenv: func(name string) (value string) {
@@ -240,10 +250,14 @@ func (w *world) deploy(edits ...string) {
 	if storeName == "sqlite" && crc32.ChecksumIEEE([]byte(w.Name()))%2 == 0 {
 		records.WithCache()
 	}
+	source := w.credentials
+	if source == nil {
+		source = credentials.NewStaticCredentialsProvider("test", "test", "")
+	}
 	account := func() (aws.Config, error) {
 		return aws.Config{
 			Region: "us-east-1", BaseEndpoint: new("http://aws.invalid"), HTTPClient: &http.Client{Transport: w.http},
-			Credentials: credentials.NewStaticCredentialsProvider("test", "test", ""),
+			Credentials: source,
 		}, nil
 	}
 	runtime := worker.NewRuntime(worker.Parts{

@@ -17,7 +17,7 @@ import (
 )
 
 const (
-	keyRemedy  = "check that the provider's api_key is a Bedrock API key for its region, and may invoke the model"
+	keyRemedy  = "check the provider's api_key: it must be a Bedrock API key that may invoke the model in this region"
 	roleRemedy = "check that the function's role, or the local AWS credentials, are valid and may invoke the model " +
 		"in this region; the stack grants only the models that the config names, so add any other to the provider's " +
 		"aws.models and deploy"

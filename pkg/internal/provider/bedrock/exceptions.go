@@ -51,6 +51,10 @@ func refine(failed *provider.Error, exception string) *provider.Error {
 	case name == "modelstreamerror":
 		failed.Unexplained = false
 	}
+	// An unknown model is a 400 here. The loop words the remedy for the 404 that other servers give.
+	if failed.Code == event.CodeModelUnavailable && failed.Status != 0 {
+		failed.Status = http.StatusNotFound
+	}
 	return failed
 }
 

@@ -44,7 +44,7 @@ func (c *Chat) Call(ctx context.Context, request loop.Request) (*loop.Reply, err
 	key := ids.Digest(c.BaseURL, c.Query, request.Agent.Model)
 	spoken, isKnown := c.Dialects.known.Get(key)
 	if !isKnown {
-		spoken.newLimit = c.BaseURL == ""
+		spoken.newLimit = c.BaseURL == "" || request.Agent.Provider.OnBedrock()
 	}
 	hasLimit := request.Agent.MaxOutputTokens > 0
 	mayRename := hasLimit
