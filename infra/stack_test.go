@@ -329,6 +329,76 @@ tools:
 	}
 }
 
+// bedrockGrants lists the template's statements about Bedrock, a line for each resource.
+func bedrockGrants(t *testing.T, stack awscdk.Stack) (lines []string) {
+	plain := strings.NewReplacer(
+		`{"Fn::Join":["",[`, "", `]]}`, "", `",{"Ref":"AWS::Partition"},"`, "aws", `",{"Ref":"AWS::AccountId"},"`, "OWN",
+		`"`, "",
+	)
+	for id, policy := range find(assertions.Template_FromStack(stack, nil), "AWS::IAM::Policy") {
+		for _, each := range policy["PolicyDocument"].(object)["Statement"].([]any) {
+			statement := each.(object)
+			if !strings.Contains(text(statement), "bedrock") {
+				continue
+			}
+			assert.Contains(t, id, "StreamRole")
+			resources, isList := statement["Resource"].([]any)
+			if !isList {
+				resources = []any{statement["Resource"]}
+			}
+			for _, resource := range resources {
+				line := plain.Replace(text(statement["Action"]) + " " + text(resource) + " " + text(statement["Condition"]))
+				lines = append(lines, strings.TrimSuffix(line, " null"))
+			}
+		}
+	}
+	return lines
+}
+
+func TestOnlyTheBedrockModelsThatTheConfigNamesAreGranted(t *testing.T) {
+	const ownProfile = "arn:aws:bedrock:us-east-1:222222222222:application-inference-profile/abc123"
+	configFile := exampleWith(t, "providers:\n", `providers:
+  converse: {kind: bedrock-converse, aws: {region: us-east-1, models: ["deepseek.v3.2", "`+ownProfile+`"]}}
+  claude: {kind: anthropic-messages, aws: {region: eu-west-1}}
+  gpt: {kind: openai-responses, aws: {region: us-east-2, models: [openai.gpt-oss-120b-1:0]}}
+  mantle:
+    kind: openai-chat
+    base_url: https://bedrock-mantle.us-west-2.api.aws/v1
+    aws: {region: us-west-2, models: [qwen.qwen3-32b]}
+  keyed: {kind: bedrock-converse, api_key: "secret:key", aws: {region: us-east-1, models: [amazon.other]}}
+  unused: {kind: openai-responses, aws: {region: us-east-1}}
+`, "agents:\n", `agents:
+  onaws:
+    provider: converse
+    model: us.amazon.nova-pro-v1:0
+    fallback: [{provider: claude, model: global.anthropic.claude-sonnet-5}]
+`)
+	const streaming = "bedrock:InvokeModelWithResponseStream arn:aws:bedrock:"
+	const both = "[bedrock:InvokeModel,bedrock:InvokeModelWithResponseStream] arn:aws:bedrock:"
+	for _, plainDir := range []string{"", t.TempDir()} {
+		_, stack, err := build(t, configFile, func(o *options) { o.plainDir = plainDir })
+		require.NoError(t, err)
+		assert.ElementsMatch(t, []string{
+			streaming + "us-east-1:OWN:inference-profile/us.amazon.nova-pro-v1:0",
+			streaming + "*::foundation-model/amazon.nova-pro-v1:0",
+			streaming + "us-east-1::foundation-model/deepseek.v3.2",
+			streaming + "us-east-1:222222222222:application-inference-profile/abc123",
+			streaming + "*::foundation-model/* {StringEquals:{bedrock:InferenceProfileArn:[" + ownProfile + "]}}",
+			both + "eu-west-1:OWN:inference-profile/global.anthropic.claude-sonnet-5",
+			both + "*::foundation-model/anthropic.claude-sonnet-5",
+			both + "::foundation-model/anthropic.claude-sonnet-5",
+			both + "us-east-2::foundation-model/openai.gpt-oss-120b-1:0",
+			both + "us-east-2:OWN:project/default",
+			"bedrock-mantle:CreateInference arn:aws:bedrock-mantle:us-west-2:OWN:project/* " +
+				"{StringEquals:{bedrock-mantle:Model:[qwen.qwen3-32b]}}",
+		}, bedrockGrants(t, stack))
+	}
+
+	_, stack, err := build(t, exampleConfig)
+	require.NoError(t, err)
+	assert.Empty(t, bedrockGrants(t, stack))
+}
+
 func TestARetiredSecretStaysReadable(t *testing.T) {
 	policies := policiesWith(t, "\ntools:\n", "\nretired_secrets: {providers: [secret:old-key]}\ntools:\n")
 	for name, reads := range map[string]bool{"Stream": true, "Reconcile": true, "Tool": false, "Intake": false} {

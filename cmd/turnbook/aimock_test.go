@@ -30,7 +30,7 @@ const fixtures = `{"fixtures": [
 	              "usage": {"prompt_tokens": 20, "completion_tokens": 5, "input_tokens": 20, "output_tokens": 5}}}
 ]}`
 
-// aimock is someone else's reading of the three model APIs, so it checks our parsers where our own simulator cannot.
+// aimock is someone else's reading of the model APIs, so it checks our parsers where our own simulator cannot.
 func TestPeerAimocksStreamsAreParsed(t *testing.T) {
 	file := filepath.Join(t.TempDir(), "fixtures.json")
 	require.NoError(t, os.WriteFile(file, []byte(fixtures), 0o600))
@@ -43,11 +43,13 @@ func TestPeerAimocksStreamsAreParsed(t *testing.T) {
 	t.Cleanup(func() { _ = aimock.Wait() })
 	require.NoError(t, testproc.AwaitListener(t.Context(), addresses[0]))
 
-	for i, kind := range slices.Repeat(kinds[2:], 2) {
-		throughCopilot := i >= len(kinds[2:])
+	direct := append(slices.Clone(kinds[2:]), "bedrock-converse")
+	for i, kind := range slices.Concat(direct, kinds[2:]) {
+		throughCopilot := i >= len(direct)
 		t.Run(fmt.Sprintf("%s copilot=%t", kind, throughCopilot), func(t *testing.T) {
 			s := newShell(t)
 			refunds := s.useExample(kind, "http://"+addresses[0])
+			s.editConfig("kind: bedrock-converse", "kind: bedrock-converse\n    aws: {region: us-east-1}")
 			if throughCopilot {
 				config, err := os.ReadFile(filepath.Join(s.dir, "turnbook.yaml"))
 				require.NoError(t, err)

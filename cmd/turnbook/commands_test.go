@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -47,8 +48,83 @@ func TestInitAndRunLocalAnswerWithEitherVendorsKey(t *testing.T) {
 			schema, _ := s.run(0, "schema")
 			assert.Equal(t, schema, s.read("turnbook.schema.json"))
 			s.editConfig("#   ", "  ", "# tools", "tools", "# prices", "prices")
-			s.run(0, "validate")
+			_, complaint = s.run(1, "validate")
+			assert.Contains(t, complaint, `cache_read: "FILL_IN" is not a price; write USD per million tokens`)
+			s.editConfig("FILL_IN", "2")
+			_, complaint = s.run(0, "validate")
+			assert.Empty(t, complaint)
+			s.editConfig("cache_read: 2, ", "")
+			_, complaint = s.run(0, "validate")
+			assert.Contains(t, complaint, "there is no cache_read")
 		})
+	}
+}
+
+func TestInitAndRunLocalAnswerOnBedrock(t *testing.T) {
+	for name, env := range map[string][]string{
+		"key":         {"AWS_BEARER_TOKEN_BEDROCK=sk-test"},
+		"credentials": {"AWS_ACCESS_KEY_ID=test", "AWS_SECRET_ACCESS_KEY=sk-test"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			sim := agentsim.New("sk-test", agentsim.Script(agentsim.Step{Say: []string{"Hello there."}}), agentsim.Quirks{})
+			provider := httptest.NewServer(sim)
+			t.Cleanup(provider.Close)
+			t.Cleanup(sim.Close)
+			s := newShell(t, append(env, "AWS_ENDPOINT_URL_BEDROCK_RUNTIME="+provider.URL, noAWSConfig, noAWSCredentials)...)
+			s.run(0, "init")
+			answer, _ := s.run(0, "run", "--local", "Hi")
+			assert.Equal(t, "Hello there.\n", answer)
+
+			if name == "credentials" {
+				// The variable for a key is read only if the config names it.
+				s.env = append(s.env, "AWS_ACCESS_KEY_ID=", "AWS_SECRET_ACCESS_KEY=", "AWS_BEARER_TOKEN_BEDROCK=sk-test")
+				_, complaint := s.run(1, "run", "--local", "Hi")
+				assert.Contains(t, complaint, "api_key: env:AWS_BEARER_TOKEN_BEDROCK")
+			}
+		})
+	}
+}
+
+// These keep the AWS SDK from the files of whoever runs the tests.
+const noAWSConfig, noAWSCredentials = "AWS_CONFIG_FILE=none", "AWS_SHARED_CREDENTIALS_FILE=none"
+
+func TestInitPrefersAVendorsKeyUnlessItIsToldTheProvider(t *testing.T) {
+	s := newShell(t, "ANTHROPIC_API_KEY=sk-test", "AWS_ACCESS_KEY_ID=test", "AWS_REGION=eu-west-1", noAWSConfig)
+	s.run(0, "init")
+	assert.Contains(t, s.read("turnbook.yaml"), "kind: anthropic-messages")
+	s.run(0, "init", "--provider", "bedrock", "--config", "aws.yaml")
+	assert.Regexp(t, `(?s)region: "eu-west-1".*model: eu\.amazon`, s.read("aws.yaml"))
+	s.run(0, "validate", "--aws", "--config", "aws.yaml")
+	_, complaint := s.run(1, "init", "--provider", "bedrok", "--config", "other.yaml")
+	assert.Contains(t, complaint, "one of openai, anthropic, bedrock")
+}
+
+func TestValidateRefusesWhatBedrockCannotBeGiven(t *testing.T) {
+	s := newShell(t)
+	configure := func(models, agent string) {
+		s.write("turnbook.yaml", "providers: {aws: {kind: bedrock-converse, aws: {region: us-east-1, models: ["+models+
+			"]}}}\nagents: {a: {provider: aws, "+agent+"}}")
+	}
+	for _, junk := range []string{
+		"*", "anthropic.*", "us.anthropic.claude-?", "a/b", "a b", "${aws:username}", "arn:aws:s3:::bucket",
+		"arn:aws:bedrock:*:111111111111:inference-profile/x", "arn:aws:bedrock:us-east-1::foundation-model/*",
+	} {
+		quoted := strconv.Quote(junk)
+		for _, place := range [][2]string{
+			{quoted, "model: m"}, {"m", "model: " + quoted}, {"m", "model: m, fallback: [{provider: aws, model: " + quoted + "}]"},
+		} {
+			configure(place[0], place[1])
+			_, complaint := s.run(1, "validate", "--aws")
+			assert.Contains(t, complaint, "cannot grant the model "+quoted)
+		}
+	}
+	for agent, want := range map[string]string{
+		"model: us.amazon.nova-pro-v1:0, reasoning_effort: low": "has no reasoning_effort on Bedrock",
+		"model: openai.gpt-oss-120b-1:0, reasoning_effort: max": "use one of: low, medium, high",
+	} {
+		configure("m", agent)
+		_, complaint := s.run(1, "validate")
+		assert.Contains(t, complaint, want)
 	}
 }
 

@@ -84,7 +84,10 @@ func (converseAPI) write(s *Server, c *conversation, step Step) []string {
 	emit(words(strings.Join(step.Say, " "), func(word string) string { return delta(object{"text": word}) })...)
 	if step.FailWith != "" {
 		payload, _ := json.Marshal(object{"message": step.FailMessage})
-		return append(frames, ConverseFrame("exception", cmp.Or(exceptionsByCode[step.FailWith], step.FailWith), string(payload)))
+		return append(
+			frames,
+			ConverseFrame("exception", cmp.Or(exceptionsByCode[step.FailWith], step.FailWith), string(payload)),
+		)
 	}
 	for _, call := range step.Calls {
 		start := object{"toolUse": object{"toolUseId": newID("tooluse_"), "name": call.Name}}

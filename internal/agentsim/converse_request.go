@@ -38,10 +38,7 @@ type converseBody struct {
 				InputSchema struct{ JSON object }
 			}
 		}
-		ToolChoice *struct {
-			Auto, Any *struct{}
-			Tool      *struct{ Name string }
-		}
+		ToolChoice *converseChoice
 	}
 	OutputConfig struct {
 		Effort     string
@@ -51,6 +48,11 @@ type converseBody struct {
 		}
 	}
 	AdditionalModelRequestFields object
+}
+
+type converseChoice struct {
+	Auto, Any struct{}
+	Tool      struct{ Name string }
 }
 
 type converseBlock struct {
@@ -82,13 +84,14 @@ func (f *converseFile) dataURL(kind string) string {
 const maxCachePoints = 4
 
 var (
-	converseName = regexp.MustCompile(`^[a-zA-Z0-9_-]{1,64}$`)
 	converseID   = regexp.MustCompile(`^[a-zA-Z0-9_.:-]{1,64}$`)
 	documentName = regexp.MustCompile(`^[a-zA-Z0-9()\[\]-]+( [a-zA-Z0-9()\[\]-]+)*$`)
 	errBadBlock  = badRequest("", "A ContentBlock object is blank, or of a wrong type.")
 )
 
-func (converseAPI) overflow() *refusal { return badRequest("", "Input is too long for requested model.") }
+func (converseAPI) overflow() *refusal {
+	return badRequest("", "Input is too long for requested model.")
+}
 
 // converseReader checks one request.
 type converseReader struct {
@@ -144,24 +147,29 @@ func (r *converseReader) readSettings(body converseBody) *refusal {
 	for _, tool := range body.ToolConfig.Tools {
 		spec := tool.ToolSpec
 		hasEmptyDescription := spec.Description != nil && *spec.Description == ""
-		if !converseName.MatchString(spec.Name) || hasEmptyDescription || spec.InputSchema.JSON["type"] != "object" {
-			return badRequest("", "A toolSpec has a wrong name, description or inputSchema.")
+		if !toolName.MatchString(spec.Name) || hasEmptyDescription {
+			return badRequest("", "A toolSpec has a wrong name or description.")
 		}
-		r.prompt.Tools = append(r.prompt.Tools, spec.Name)
+		if why := r.offer(spec.Name, spec.InputSchema.JSON); why != nil {
+			return why
+		}
 	}
 	choice := body.ToolConfig.ToolChoice
+	if why := r.choose(choice != nil, cmp.Or(choice, &converseChoice{}).Tool.Name); why != nil {
+		return why
+	}
+	var schema object
 	format := body.OutputConfig.TextFormat
 	switch {
 	case body.InferenceConfig.MaxTokens < 1:
 		return badRequest("", "Without maxTokens, the model's maximum is held against the quota.")
 	case body.InferenceConfig.Temperature > 1:
 		return badRequest("", "temperature must be at most 1.")
-	case choice != nil && choice.Tool != nil && !slices.Contains(r.prompt.Tools, choice.Tool.Name):
-		return badRequest("", "toolChoice names no tool.")
-	case format != nil && (format.Type != "json_schema" || !json.Valid([]byte(format.Structure.JSONSchema.Schema))):
+	case format == nil:
+	case format.Type != "json_schema" || json.Unmarshal([]byte(format.Structure.JSONSchema.Schema), &schema) != nil:
 		return badRequest("", "textFormat needs a JSON Schema, as a string.")
 	}
-	return nil
+	return r.constrain(schema, true)
 }
 
 func (r *converseReader) withoutCachePoints(blocks []converseBlock) []converseBlock {
@@ -235,7 +243,7 @@ func (r *converseReader) readAssistant(blocks []converseBlock) *refusal {
 			why = r.readReasoning(thought.Text, thought.Signature)
 		case strings.TrimSpace(block.Text) != "":
 			r.prompt.Earlier = append(r.prompt.Earlier, block.Text)
-		case call != nil && call.Input != nil && converseID.MatchString(call.ToolUseID) && converseName.MatchString(call.Name):
+		case call != nil && call.Input != nil && converseID.MatchString(call.ToolUseID):
 			why = r.call(call.ToolUseID, call.Name, "{}")
 		default:
 			why = errBadBlock

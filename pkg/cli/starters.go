@@ -44,7 +44,9 @@ func variable(name string) string { return strings.TrimSpace(os.Getenv(name)) }
 
 func isSet(name string) bool { return variable(name) != "" }
 
-func (s starter) isInEnvironment() bool { return isSet(s.keyVariable) || slices.ContainsFunc(s.signs, isSet) }
+func (s starter) isInEnvironment() bool {
+	return isSet(s.keyVariable) || slices.ContainsFunc(s.signs, isSet)
+}
 
 // fill returns the starter's model, and the lines of its provider that follow the kind.
 func (s starter) fill() (model string, lines []string) {

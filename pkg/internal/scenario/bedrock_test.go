@@ -12,6 +12,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/credentials"
@@ -105,9 +106,11 @@ func TestNoAWSCredentialReachesAMessageOrTheWireLog(t *testing.T) {
 			return len(line), nil
 		}), telemetry.LogOptions{Wire: true}))
 		w.credentials = credentials.NewStaticCredentialsProvider("AKIDCANARY", "wrong-secret", "canary-session-token")
-		w.onBedrock(w.sim, w.bedrockAt("bedrock.invalid"), "prices:", "telemetry: {wire: true}\nprices:")
+		w.onBedrock(w.sim, w.bedrockAt("bedrock.invalid"), "prices:", "log: {wire: true}\nprices:")
 
-		w.sim.Inject(agentsim.Fault{Op: agentsim.CallModel, Times: -1, Status: 400, Message: "AKIDCANARY canary-session-token"})
+		w.sim.Inject(
+			agentsim.Fault{Op: agentsim.CallModel, Times: -1, Status: 400, Message: "AKIDCANARY canary-session-token"},
+		)
 		assert.Contains(w, w.fails(w.send("hi"), "provider").Message, "[redacted] [redacted]")
 		w.sim.Heal()
 		refusal := w.fails(w.send("hi"), "auth").Message
@@ -153,5 +156,33 @@ func TestCallIDsThatMantleRepeatsAreToldApart(t *testing.T) {
 		w.finish(w.send("track all three"))
 		assert.Len(w, w.shopEffects(), 3)
 		assert.Equal(w, 4, w.sim.Requests(agentsim.CallModel), "no request was refused")
+	})
+}
+
+func TestATurnWithNoAWSCredentialsFallsBack(t *testing.T) {
+	runOn(t, config.BedrockConverse, chat, agentsim.Quirks{}, func(w *world) {
+		w.credentials = failingCredentials(errors.New("there are none"))
+		spare := `{kind: openai-chat, base_url: "` + baseURL(config.OpenAIChat) + `", api_key: "env:PROVIDER_KEY"}`
+		w.onBedrock(
+			w.sim, w.bedrockAt("bedrock.invalid"),
+			"providers:", "providers:\n  spare: "+spare,
+			"max_steps: 200", "fallback: [{provider: spare, model: spare-model}]",
+		)
+		assert.Equal(w, "spare-model", *w.finish(w.send("hi")).Model)
+	})
+}
+
+func TestAConverseAnswerIsKeptIfItsStreamThenFallsSilent(t *testing.T) {
+	runOn(t, config.BedrockConverse, chat, agentsim.Quirks{}, func(w *world) {
+		answer := agentsim.ConverseFrame("event", "contentBlockDelta", `{"delta":{"text":"Whole."}}`) +
+			agentsim.ConverseFrame("event", "messageStop", `{"stopReason":"end_turn"}`)
+		w.onBedrock(
+			thenSilent(replying(200, answer, "Content-Type", agentsim.ConverseStreamType)),
+			w.bedrockAt("bedrock.invalid"),
+		)
+		turn := w.finish(w.send("hi"))
+		assert.Less(w, turn.EndedAt.Sub(turn.CreatedAt), time.Minute)
+		assert.Equal(w, usage.Unknown, turn.Usage.Status)
+		assert.Zero(w, turn.Retries)
 	})
 }

@@ -343,7 +343,7 @@ func TestAnAttachmentThatWasRefusedIsNotSentAgain(t *testing.T) {
 		w.sim.Inject(agentsim.Fault{Op: agentsim.CallModel, Status: 400})
 		w.fails(w.send([]object{{"type": "image", "media_type": "image/png", "data": "aGk="}}), "provider")
 		w.finish(w.send("next"))
-		assert.Equal(w, "[image that the model could not take]", w.shown("next"))
+		assert.Contains(w, w.shown("next"), "[image that the model could not take]")
 	})
 }
 

@@ -53,7 +53,10 @@ func TestReasoningAndSignaturesAreReplayed(t *testing.T) {
 		w.reasoned(3)
 		assert.Equal(w, 4, w.sim.Requests(agentsim.CallModel), "no request was refused")
 		assert.Len(w, payloads[event.Reasoning](w), 4)
-		assert.Equal(w, "test-model-0101", *turn.Model)
+		// Converse does not say which model answered.
+		if w.kind != config.BedrockConverse {
+			assert.Equal(w, "test-model-0101", *turn.Model)
+		}
 		assert.Equal(w, []any{usage.Final, int64(800)}, []any{turn.Usage.Status, *turn.Usage.CacheRead}, "caching is on")
 		w.billedExactly()
 	})

@@ -46,8 +46,7 @@ func (m *Model) Call(ctx context.Context, request loop.Request) (*loop.Reply, er
 		return &loop.Reply{}, err
 	}
 	if !m.Provider.SignsForBedrock() {
-		account.AuthRemedy = keyRemedy
-		return m.call(ctx, account, request)
+		return m.call(ctx, m.withKey(account), request)
 	}
 	credentials, err := retrieve(ctx, m.AWS)
 	if err != nil {
@@ -77,6 +76,21 @@ func (m *Model) addressed(ctx context.Context) (provider.Account, error) {
 	}
 	account.BaseURL = endpoint.URI.String() + routes[m.Provider.Kind]
 	return account, nil
+}
+
+// withKey returns the account with its API key where the route wants it. All but Messages take a bearer token.
+func (m *Model) withKey(account provider.Account) provider.Account {
+	account.AuthRemedy = keyRemedy
+	if m.Provider.Kind == config.AnthropicMessages {
+		headers := map[string]string{"X-Api-Key": account.Key}
+		for name, value := range account.Headers {
+			headers[http.CanonicalHeaderKey(name)] = value
+		}
+		account.Headers = headers
+		account.Secrets = slices.Concat(account.Secrets, []string{account.Key})
+		account.Key = ""
+	}
+	return account
 }
 
 func (m *Model) call(ctx context.Context, account provider.Account, request loop.Request) (*loop.Reply, error) {

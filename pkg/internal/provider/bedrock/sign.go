@@ -31,11 +31,8 @@ func (s signer) RoundTrip(request *http.Request) (*http.Response, error) {
 	request = request.Clone(request.Context())
 	request.Body = io.NopCloser(bytes.NewReader(body))
 	request.ContentLength = int64(len(body))
-	// The vendors' SDKs send these even with no key, and Bedrock refuses a request with two kinds of credential.
+	// The signature takes the place of any key.
 	request.Header.Del("Authorization")
-	if request.Header.Get("X-Api-Key") == "" {
-		request.Header.Del("X-Api-Key")
-	}
 	service := "bedrock"
 	if config.IsMantle(request.URL.Hostname()) {
 		service = "bedrock-mantle"

@@ -50,7 +50,6 @@ func TestSignaturesAgreeWithBotocore(t *testing.T) {
 			request, err := http.NewRequestWithContext(t.Context(), "POST", test.address, strings.NewReader(`{"a":1}`))
 			require.NoError(t, err)
 			request.Header.Set("Authorization", "Bearer the SDK's own")
-			request.Header.Set("X-Api-Key", "")
 			_, err = account.HTTPClient().Do(request)
 			require.NoError(t, err)
 			assert.Equal(t, []string{
