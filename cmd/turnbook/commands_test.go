@@ -111,7 +111,9 @@ func TestValidateRefusesWhatBedrockCannotBeGiven(t *testing.T) {
 	} {
 		quoted := strconv.Quote(junk)
 		for _, place := range [][2]string{
-			{quoted, "model: m"}, {"m", "model: " + quoted}, {"m", "model: m, fallback: [{provider: aws, model: " + quoted + "}]"},
+			{quoted, "model: m"},
+			{"m", "model: " + quoted},
+			{"m", "model: m, fallback: [{provider: aws, model: " + quoted + "}]"},
 		} {
 			configure(place[0], place[1])
 			_, complaint := s.run(1, "validate", "--aws")
