@@ -131,7 +131,7 @@ agents: {helper: {provider: llama, model: smollm2, instructions: You help a shop
 }
 
 // oneSentence is the setting that ends each answer at its first full stop. A summary has no token limit, and so small a
-// model would otherwise repeat itself until the context is full.
+// model would otherwise repeat itself until the context is full, which is slow.
 func (s *llamaShell) oneSentence() string {
 	if s.kind == "anthropic-messages" {
 		return `params: {stop_sequences: ["."]}`

@@ -71,7 +71,7 @@ func (p Provider) isAt(domains ...string) bool {
 func (a Agent) isOnAnthropic() bool {
 	switch a.Provider.Kind {
 	case AnthropicSessions, AnthropicMessages:
-		return a.Provider.isAt("api.anthropic.com")
+		return a.Provider.isAt("api.anthropic.com") || a.Provider.OnBedrock()
 	case BedrockConverse:
 		return strings.Contains(a.Model, "anthropic.")
 	default:

@@ -92,7 +92,10 @@ func (a Account) InStream(vendor VendorError) *Error {
 	if vendor.Status != 0 && name == "an error" {
 		name = fmt.Sprint(vendor.Status)
 	}
-	failed.describe(fmt.Sprintf("%s failed the turn with %s%s", a.Vendor, a.Scrub(name), a.quote(vendor.Status, vendor)), a)
+	failed.describe(
+		fmt.Sprintf("%s failed the turn with %s%s", a.Vendor, a.Scrub(name), a.quote(vendor.Status, vendor)),
+		a,
+	)
 	return failed
 }
 

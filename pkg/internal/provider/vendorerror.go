@@ -69,11 +69,16 @@ func vendorErrorIn(fields map[string]any) VendorError {
 		ownType = ""
 	}
 	e := VendorError{
-		Type:      cmp.Or(inner.Type, ownType),
-		Code:      cmp.Or(inner.Code, text(fields, "code")),
-		Param:     cmp.Or(inner.Param, text(fields, "param")),
-		Message:   cmp.Or(inner.Message, explained),
-		Status:    cmp.Or(inner.Status, statusIn(fields["code"]), statusIn(fields["status_code"]), statusIn(fields["status"])),
+		Type:    cmp.Or(inner.Type, ownType),
+		Code:    cmp.Or(inner.Code, text(fields, "code")),
+		Param:   cmp.Or(inner.Param, text(fields, "param")),
+		Message: cmp.Or(inner.Message, explained),
+		Status: cmp.Or(
+			inner.Status,
+			statusIn(fields["code"]),
+			statusIn(fields["status_code"]),
+			statusIn(fields["status"]),
+		),
 		Detail:    cmp.Or(inner.Detail, text(fields["details"], "error_code"), text(fields, "status")),
 		RequestID: cmp.Or(inner.RequestID, text(fields, "request_id")),
 	}

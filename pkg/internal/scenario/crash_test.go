@@ -142,7 +142,10 @@ func playTroubles(kind string) play {
 			w.settle(w.send(banned))
 			pass(7 * time.Hour)
 			if !w.hosted() {
-				w.deploy("model: test-model", "model: "+agentsim.MissingModel+"\n    fallback: [{provider: main, model: test-model}]")
+				w.deploy(
+					"model: test-model",
+					"model: "+agentsim.MissingModel+"\n    fallback: [{provider: main, model: test-model}]",
+				)
 			}
 			watch(w)
 			w.settle(w.send("total?", "output_schema", closedSchema))

@@ -52,8 +52,16 @@ func TestTheLoopFallsBackAtOnceOnALastingErrorAndOtherwiseAfterTwo(t *testing.T)
 				w.sent(`{"model":"spare-model", "temperature":0.5, "max_tokens":77}`)
 
 				fellBack := only(w, payloads[event.ModelFellBack](w))
-				assert.Equal(w, []string{"test-model", "spare-model", code}, []string{fellBack.From, fellBack.To, fellBack.Error.Code})
-				assert.Equal(w, []any{"spare-model", usage.Final, "0.1063"}, []any{*turn.Model, turn.Usage.Status, *turn.Usage.CostUSD})
+				assert.Equal(
+					w,
+					[]string{"test-model", "spare-model", code},
+					[]string{fellBack.From, fellBack.To, fellBack.Error.Code},
+				)
+				assert.Equal(
+					w,
+					[]any{"spare-model", usage.Final, "0.1063"},
+					[]any{*turn.Model, turn.Usage.Status, *turn.Usage.CostUSD},
+				)
 				var billed []string
 				for _, recorded := range payloads[event.UsageRecorded](w) {
 					billed = append(billed, recorded.Model+" "+*recorded.Change.CostUSD)

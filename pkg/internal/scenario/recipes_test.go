@@ -35,6 +35,10 @@ var recipes = map[string]struct{ url, keyHeader, habits, recording string }{
 		"my-resource.openai.azure.com/openai/deployments/my-deployment/chat/completions?api-version=2024-10-21",
 		"Api-Key", "azure", "openai-azure-model-router-1.sse",
 	},
+	"Bedrock": {
+		"bedrock-runtime.us-east-1.amazonaws.com/model/us.amazon.nova-2-lite-v1%3A0/converse-stream",
+		"Authorization", "", "",
+	},
 	"Gemini": {"generativelanguage.googleapis.com/v1beta/openai/chat/completions", "Authorization", "", ""},
 	"OpenRouter": {
 		"openrouter.ai/api/v1/chat/completions", "Authorization", "openrouter",
@@ -111,7 +115,9 @@ func TestEachRecipeReachesItsVendorAndCompletesATurnWithATool(t *testing.T) {
 
 // simulateAnyRoute hands a request to the simulator, whatever its path starts with and wherever its key is.
 func (w *world) simulateAnyRoute(out http.ResponseWriter, r *http.Request) {
-	r.URL.Path = "/v1" + regexp.MustCompile(`/(chat/completions|responses|messages)$`).FindString(r.URL.Path)
-	r.Header.Set("Authorization", "Bearer "+providerKey)
+	if route := regexp.MustCompile(`/(chat/completions|responses|messages)$`).FindString(r.URL.Path); route != "" {
+		r.URL.Path = "/v1" + route
+		r.Header.Set("Authorization", "Bearer "+providerKey)
+	}
 	w.sim.ServeHTTP(out, r)
 }

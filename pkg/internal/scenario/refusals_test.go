@@ -175,7 +175,9 @@ func TestAnImageThatCannotBeReadIsLeftOutThoughItsTurnWasCancelled(t *testing.T)
 	runOnEach(t, loopKinds, echoing(), agentsim.Quirks{BadImage: "YmFk"}, func(w *world) {
 		w.finish(w.send([]object{goodImage}))
 		w.sim.Inject(agentsim.Fault{Op: agentsim.CallModel, Status: 503})
-		turn := w.send([]object{{"type": "image", "media_type": "image/png", "data": "YmFk"}, {"type": "text", "text": "fact-1"}})
+		turn := w.send(
+			[]object{{"type": "image", "media_type": "image/png", "data": "YmFk"}, {"type": "text", "text": "fact-1"}},
+		)
 		pass(0)
 		w.cancel(turn)
 
@@ -248,6 +250,22 @@ func TestACompactionThatIsAskedForFindsItsChunkSizeHoweverAnOverflowIsWorded(t *
 	})
 }
 
+func TestASummaryThatNeverEndsIsCutAndTheTurnGoesOn(t *testing.T) {
+	model := func(prompt agentsim.Prompt) agentsim.Step {
+		if strings.HasPrefix(prompt.Instructions, "You write the summary") {
+			return agentsim.Step{Say: []string{"fact-1 " + strings.Repeat("again", 900)}, Truncated: true}
+		}
+		return sayDone
+	}
+	runOnEach(t, loopKinds, model, agentsim.Quirks{ContextBytes: 4000}, func(w *world) {
+		w.finish(w.send(padded(1)))
+		w.finish(w.send(padded(2)))
+		assert.Equal(w, 4, w.sim.Requests(agentsim.CallModel))
+		assert.Contains(w, w.lastSent(), "fact-1")
+		assert.Equal(w, []event.Omittable{event.OmitTranscript}, w.omitted())
+	})
+}
+
 func TestAnInputThatIsTooLongByItselfFailsOnlyItsOwnTurn(t *testing.T) {
 	eachForm(t, []string{"", "unknown words"}, func(t *testing.T, form string) {
 		// The context is smaller than the smallest chunk of a compaction.
@@ -317,7 +335,12 @@ func TestAProviderSessionThatHoldsARefusedInputIsReplacedWithoutIt(t *testing.T)
 			assert.Equal(w, "You said: Hello", *w.finish(w.send("Hello")).Output)
 		}
 		assert.Equal(w, []event.Omittable{event.OmitContent}, w.omitted())
-		assert.Contains(w, fmt.Sprint(w.sim.Turns()[len(w.sim.Turns())-2].Prompt), "fact-1", "the new provider session has the rest")
+		assert.Contains(
+			w,
+			fmt.Sprint(w.sim.Turns()[len(w.sim.Turns())-2].Prompt),
+			"fact-1",
+			"the new provider session has the rest",
+		)
 		w.lateUsageArrives()
 		w.billedAfterALoss()
 	})

@@ -103,7 +103,11 @@ func TestAProvidersHeadersAndQueryGoWithEveryRequest(t *testing.T) {
 		require.GreaterOrEqual(w, seen.count(), 2)
 		for _, request := range seen.requests {
 			assert.True(w, strings.HasPrefix(request.URL.RawQuery, "api-version=7&b=%2F"), request.URL)
-			assert.Equal(w, []string{"canary-team", "north"}, []string{request.Header.Get("X-Team"), request.Header.Get("X-Shop")})
+			assert.Equal(
+				w,
+				[]string{"canary-team", "north"},
+				[]string{request.Header.Get("X-Team"), request.Header.Get("X-Shop")},
+			)
 		}
 		w.neverSaw("canary-team")
 

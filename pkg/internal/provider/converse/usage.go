@@ -11,7 +11,7 @@ type wireUsage struct {
 	CacheReadInputTokens, CacheWriteInputTokens *int64
 }
 
-// into sets a reply's tokens, and checks them against the total. u is nil if no usage came.
+// into sets a reply's tokens. u is nil if no usage came.
 func (u *wireUsage) into(reply *loop.Reply) {
 	if u == nil {
 		return
@@ -22,25 +22,5 @@ func (u *wireUsage) into(reply *loop.Reply) {
 		CacheRead:  u.CacheReadInputTokens,
 		CacheWrite: u.CacheWriteInputTokens,
 	}
-	// Every call has some input, so 0 means that the server counts nothing.
-	if tokens.AllInput() == 0 {
-		return
-	}
-	reply.Tokens = &tokens
-	if u.TotalTokens == nil || tokens.Input == nil || tokens.Output == nil || *tokens.Output < 0 {
-		return
-	}
-	cached := tokens.AllInput() - *tokens.Input
-	switch unlisted := *u.TotalTokens - tokens.AllInput() - *tokens.Output; {
-	case unlisted == 0:
-	case unlisted > 0:
-		// Only reasoning is ever left out of the other figures, and it is billed as output.
-		tokens.Reasoning = &unlisted
-		tokens.Output = new(*tokens.Output + unlisted)
-	case unlisted == -cached && cached <= *tokens.Input:
-		// This model counts its cached tokens as input too.
-		tokens = tokens.WithoutCached()
-	default:
-		reply.Inexact = true
-	}
+	reply.SetUsage(loop.Counts{Tokens: tokens, Total: usage.OrZero(u.TotalTokens)})
 }

@@ -20,7 +20,9 @@ import (
 // conversation, made only to learn where the cause lies: its answer is paid for and thrown away.
 
 // aboutConversation matches the names of the request's fields that a recovery can change.
-var aboutConversation = regexp.MustCompile(`^($|messages|input|prompt|content|tools|text|response_format|output_config)`)
+var aboutConversation = regexp.MustCompile(
+	`^($|messages|input|prompt|content|tools|text|response_format|output_config)`,
+)
 
 // recovery is the search for a request that the provider takes.
 type recovery struct {

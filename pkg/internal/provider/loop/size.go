@@ -3,6 +3,7 @@ package loop
 import (
 	"encoding/base64"
 	"fmt"
+	"slices"
 
 	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/history"
@@ -29,12 +30,16 @@ func (s *step) checkContextTokens() error {
 		answer := s.entries[last]
 		tokens = max(tokens, answer.Response.ContextTokens+resultTokens(answer)+tokensOf(s.entries[last+1:]))
 	}
+	// A summary cannot be made much shorter, so it is no reason to fail a turn.
+	if s.turn.Compacted {
+		tokens = s.estimate(slices.DeleteFunc(slices.Clone(s.entries), func(e event.Entry) bool { return e.Summary }))
+	}
 	if tokens <= limit {
 		return nil
 	}
 	return &provider.Error{Failure: event.Failure{Code: event.CodeContextLength, Message: fmt.Sprintf(
-		"even when compacted, the request would be about %d tokens, and the agent's context_tokens is %d; "+
-			"send less, or raise that",
+		"even without the conversation so far, the request would be about %d tokens, and the agent's "+
+			"context_tokens is %d; send less, or raise that",
 		tokens, limit,
 	)}}
 }

@@ -32,7 +32,7 @@ type outputDetails struct {
 	Reasoning *int64 `json:"reasoning_tokens"`
 }
 
-// into sets a reply's tokens, and makes them agree with the server's own total.
+// into sets a reply's tokens. u is nil if no usage came.
 func (u *wireUsage) into(reply *loop.Reply) {
 	if u == nil {
 		return
@@ -45,30 +45,5 @@ func (u *wireUsage) into(reply *loop.Reply) {
 		CacheWrite: cache.Write,
 		Reasoning:  cmp.Or(u.OutputDetails, u.CompletionDetail, &outputDetails{}).Reasoning,
 	}
-	input := usage.OrZero(tokens.Input)
-	output := usage.OrZero(tokens.Output)
-	reasoning := usage.OrZero(tokens.Reasoning)
-	if tokens.Input == nil && tokens.Output == nil {
-		return
-	}
-	reply.Tokens = new(tokens.WithoutCached())
-	switch beside := u.Total - input - output; {
-	case tokens.Input == nil || tokens.Output == nil || input < 0 || output < 0:
-		// Reading.Checked makes these unknown.
-	case u.Total == 0:
-		// With no total, reasoning can be seen to be counted apart only if it is more than the output.
-		if reasoning > output {
-			reply.Tokens.Output = new(output + reasoning)
-		}
-	case beside < 0:
-		reply.Inexact = true
-	case beside == 0:
-	case beside != reasoning && beside == tokens.AllInput()-input:
-		// This server counts cached tokens beside the input.
-		reply.Tokens.Input = tokens.Input
-	default:
-		// xAI and Gemini count reasoning beside the output, and bill it as output. Gemini does not name it.
-		reply.Tokens.Output = new(output + beside)
-		reply.Tokens.Reasoning = new(cmp.Or(reasoning, beside))
-	}
+	reply.SetUsage(loop.Counts{Tokens: tokens, InputHasCache: true, Total: u.Total})
 }

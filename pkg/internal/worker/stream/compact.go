@@ -12,6 +12,7 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/history"
 	"github.com/turnbook/turnbook/pkg/internal/ledger"
+	"github.com/turnbook/turnbook/pkg/internal/plainjson"
 	"github.com/turnbook/turnbook/pkg/internal/provider"
 	"github.com/turnbook/turnbook/pkg/internal/provider/loop"
 	"github.com/turnbook/turnbook/pkg/internal/session"
@@ -148,6 +149,12 @@ func (h *host) concludeChunk(end session.End) session.Exit {
 		return h.chunkRefused(end, end, true)
 	case end.Failure != nil:
 		return end
+	case h.ranOn(end):
+		end.Output = plainjson.Cut(end.Output, max(minChunkBytes, len(c.soFar), len(c.text)/2))
+		h.staged.Events = append(h.staged.Events, event.HistoryOmitted{
+			Omissions: []event.Omission{{What: event.OmitTranscript}},
+			Reason:    "the model did not end its summary, so only the start of that is kept",
+		})
 	case end.Output == "" || end.StopReason != "":
 		end.Failure = &event.Failure{
 			Code:    event.CodeProvider,
@@ -158,6 +165,12 @@ func (h *host) concludeChunk(end session.End) session.Exit {
 	c.result.Summary = end.Output
 	c.result.Reading = end.Reading
 	return c.result
+}
+
+// ranOn reports whether a turn's summary reached the token limit though it had room, as a small model's does when it
+// repeats itself. A smaller chunk would end the same way.
+func (h *host) ranOn(end session.End) bool {
+	return h.head.Suspended == nil && end.StopReason == provider.MaxTokens && len(end.Output) > len(h.chunk.text)/4
 }
 
 // chunkRefused halves a chunk that the provider will not summarize, whether for its size or for something in it, and
