@@ -36,19 +36,22 @@ func TestTheHTTPAPIIsAsRecorded(t *testing.T) {
 
 	changed := filepath.Join(t.TempDir(), "openapi.json")
 	require.NoError(t, os.WriteFile(changed, current.Bytes(), 0o600))
-	breaks, err := exec.CommandContext(
-		t.Context(),
-		"go",
-		"run",
-		oasdiff,
-		"breaking",
-		"--fail-on",
-		"WARN",
-		file,
-		changed,
-	).CombinedOutput()
-	require.NoError(t, err, "%s", breaks)
+	require.Empty(t, breakingChanges(t, file, changed))
 	require.NoError(t, os.WriteFile(file, current.Bytes(), 0o600))
+}
+
+type apiChange struct{ ID, Path, Text string }
+
+func breakingChanges(t *testing.T, before, after string) (changes []apiChange) {
+	compare := exec.CommandContext(t.Context(), "go", "run", oasdiff, "breaking", "--format", "json", before, after)
+	compare.Stderr = os.Stderr
+	report, err := compare.Output()
+	require.NoError(t, err)
+	require.NoError(t, json.Unmarshal(report, &changes))
+	// The document tells readers to skip the types of event that they do not know.
+	return slices.DeleteFunc(changes, func(change apiChange) bool {
+		return change.ID == "response-property-one-of-added" && change.Path == "/v1/sessions/{id}/events"
+	})
 }
 
 func schemaNames(t *testing.T, document []byte) []string {

@@ -25,42 +25,40 @@ agents:
 func withAgent(keys string) string { return everyKind + keys + "}\n" }
 
 func TestASettingThatCannotWorkIsRefusedWithTheReason(t *testing.T) {
-	for keys, want := range map[string]string{
-		"provider: hosted, temperature: 0":                  "a.temperature: a provider of kind openai-agents makes its own model",
-		"provider: managed, params: {seed: 1}":              "a.params: a provider of kind anthropic-sessions",
-		"provider: copilot, context_tokens: 9000":           "a.context_tokens: a provider of kind copilot",
-		"provider: hosted, tool_choice: none":               "use a provider of kind anthropic-messages, ",
-		"provider: claude, temperature: 1.5":                "takes a temperature from 0 to 1",
-		"provider: chat, temperature: .nan":                 "use a number from 0 to 2",
-		"provider: claude, reasoning_effort: none":          "use one of: low, medium",
-		"provider: chat, tool_choice: required":             "the agent has no tools",
-		"provider: chat, tools: [track], tool_choice: trak": `the agent has no tool "trak"`,
-
-		"provider: chat, params: [seed]":                            "expected key: value pairs",
-		"provider: chat, params: {seed: .inf}":                      "not JSON-shaped",
-		"provider: chat, params: {model: big}":                      "a.params.model: params cannot set or remove the model",
-		"provider: chat, params: {max_tokens: null}":                "the output limit",
-		"provider: chat, params: {Max_Completion_Tokens: 9}":        "the output limit",
-		"provider: chat, params: {inferenceConfig: {maxTokens: 9}}": "the output limit",
-		"provider: chat, params: {inferenceConfig: null}":           "cannot remove all of this",
-		"provider: chat, params: {n: 2}":                            "the number of answers",
-		"provider: chat, params: {stream: false}":                   "streaming",
-		"provider: chat, params: {<<: {messages: []}}":              "the conversation",
-		"provider: chat, params: {web_search_options: {}}":          "tools",
-		"provider: claude, params: {mcp_servers: []}":               "tools",
-		"provider: chat, params: &self {options: *self}":            "not JSON-shaped",
-
-		"provider: hosted, fallback: [{provider: chat, model: m}]":                           "a.fallback: a provider of kind openai-agents runs the loop",
-		"provider: chat, fallback: [{provider: hosted, model: m}]":                           "a.fallback[0].provider: a provider of kind openai-agents",
-		"provider: chat, fallback: [{provider: nobody, model: m}]":                           `there is no provider "nobody"`,
-		"provider: chat, fallback: [{provider: claude}]":                                     "a.fallback[0]: model is missing",
-		"provider: chat, fallback: [claude]":                                                 "a.fallback[0]: expected key: value pairs",
-		"provider: chat, fallback: {provider: claude, model: m}":                             "expected a list",
-		"provider: chat, temperature: 2, fallback: [{provider: claude, model: m}]":           "a.fallback[0]: a provider of kind",
-		"provider: chat, budget: {turn_usd: 1}, fallback: [{provider: claude, model: free}]": `the model "free" has none`,
+	for _, test := range []struct{ keys, want string }{
+		{"provider: hosted, temperature: 0", "a.temperature: a provider of kind openai-agents makes its own model"},
+		{"provider: managed, params: {seed: 1}", "a.params: a provider of kind anthropic-sessions"},
+		{"provider: copilot, context_tokens: 9000", "a.context_tokens: a provider of kind copilot"},
+		{"provider: hosted, tool_choice: none", "use a provider of kind anthropic-messages, "},
+		{"provider: claude, temperature: 1.5", "takes a temperature from 0 to 1"},
+		{"provider: chat, temperature: .nan", "use a number from 0 to 2"},
+		{"provider: claude, reasoning_effort: none", "use one of: low, medium"},
+		{"provider: chat, tool_choice: required", "the agent has no tools"},
+		{"provider: chat, tools: [track], tool_choice: trak", `the agent has no tool "trak"`},
+		{"provider: chat, params: [seed]", "expected key: value pairs"},
+		{"provider: chat, params: {seed: .inf}", "not JSON-shaped"},
+		{"provider: chat, params: {model: big}", "a.params.model: params cannot set or remove the model"},
+		{"provider: chat, params: {max_tokens: null}", "the output limit"},
+		{"provider: chat, params: {Max_Completion_Tokens: 9}", "the output limit"},
+		{"provider: chat, params: {inferenceConfig: {maxTokens: 9}}", "the output limit"},
+		{"provider: chat, params: {inferenceConfig: null}", "cannot remove all of this"},
+		{"provider: chat, params: {n: 2}", "the number of answers"},
+		{"provider: chat, params: {stream: false}", "streaming"},
+		{"provider: chat, params: {<<: {messages: []}}", "the conversation"},
+		{"provider: chat, params: {web_search_options: {}}", "tools"},
+		{"provider: claude, params: {mcp_servers: []}", "tools"},
+		{"provider: chat, params: &self {options: *self}", "not JSON-shaped"},
+		{"provider: hosted, fallback: [{provider: chat, model: m}]", "a.fallback: a provider of kind openai-agents runs the loop"},
+		{"provider: chat, fallback: [{provider: hosted, model: m}]", "a.fallback[0].provider: a provider of kind openai-agents"},
+		{"provider: chat, fallback: [{provider: nobody, model: m}]", `there is no provider "nobody"`},
+		{"provider: chat, fallback: [{provider: claude}]", "a.fallback[0]: model is missing"},
+		{"provider: chat, fallback: [claude]", "a.fallback[0]: expected key: value pairs"},
+		{"provider: chat, fallback: {provider: claude, model: m}", "expected a list"},
+		{"provider: chat, temperature: 2, fallback: [{provider: claude, model: m}]", "a.fallback[0]: a provider of kind"},
+		{"provider: chat, budget: {turn_usd: 1}, fallback: [{provider: claude, model: free}]", `the model "free" has none`},
 	} {
-		_, err := Parse("turnbook.yaml", []byte(withAgent(keys)))
-		assert.ErrorContains(t, err, want, keys)
+		_, err := Parse("turnbook.yaml", []byte(withAgent(test.keys)))
+		assert.ErrorContains(t, err, test.want, test.keys)
 	}
 }
 

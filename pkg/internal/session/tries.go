@@ -39,7 +39,7 @@ func (c *change) startAfresh() {
 // FallBack moves the turn on to its agent's next model.
 type FallBack struct{ event.ModelFellBack }
 
-func (e FallBack) leave(c *change) error {
+func (e FallBack) leave(c *change) error { //nolint:unparam // Exit sets the signature.
 	if c.Active == nil {
 		return nil
 	}
