@@ -27,6 +27,7 @@ var reservedParams = map[string][]string{
 	"streaming":             {"stream", "streamoptions", "background"},
 	"the conversation": {
 		"messages", "input", "instructions", "system", "prompt", "promptvariables", "conversation", "previousresponseid",
+		"contextmanagement",
 	},
 	"tools": {
 		"tools", "toolchoice", "toolconfig", "functions", "functioncall", "mcpservers", "container", "plugins",
