@@ -47,5 +47,5 @@ func TestPeerShellShowsWhatATurnWentThrough(t *testing.T) {
 	_, progress := serveInTrouble(t).run(0, "run", "support", "Hi", "--session", "s")
 	assert.Regexp(t, `no tools +files: `, progress)
 	assert.Regexp(t, `fallback +to spare, after: .*404`, progress)
-	assert.Regexp(t, `left out +content, after: .*content_filter`, progress)
+	assert.Regexp(t, `left out +content of event \d+, after: .*content_filter`, progress)
 }

@@ -65,7 +65,7 @@ type Quirks struct {
 	SigningKey string
 
 	// Filter, if set, is a word that is refused anywhere in a conversation. FilterAs says how: "" for each vendor's own
-	// way, "unknown words", "403" or "500".
+	// way, "unknown words", "empty stream", or a status such as "403".
 	Filter, FilterAs string
 	// BadImage refuses each image whose data: URL holds it.
 	BadImage string

@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"regexp"
 	"slices"
+	"strconv"
 )
 
 // This file has the refusals that the stateless APIs share.
@@ -37,11 +38,14 @@ func (s *Server) filtered() reply {
 	case "":
 		why = badRequest("prompt", "The prompt triggered the content management policy.")
 		why.code = "content_filter"
-	case "403":
-		why.status = http.StatusForbidden
-	case "500":
-		why.status = http.StatusInternalServerError
-		why.kind = "server_error"
+	case "unknown words":
+	case "empty stream":
+		out := new(hub).join()
+		out.end()
+		return reply{status: http.StatusOK, stream: out}
+	default:
+		why.status, _ = strconv.Atoi(s.quirks.FilterAs)
+		why.kind = "error"
 	}
 	return refuse(why)
 }

@@ -73,8 +73,11 @@ func describe(event client.Event) (label, detail string) {
 		CallID         string `json:"call_id"`
 		Attempt        int
 		Output, Reason string
-		Omissions      []struct{ What string }
-		Tools          []struct{ Server, Tool, Reason string }
+		Omissions      []struct {
+			What string
+			Seq  int64
+		}
+		Tools []struct{ Server, Tool, Reason string }
 	}
 	switch data := event.Payload().(type) {
 	case client.Message:
@@ -105,9 +108,14 @@ func describe(event client.Event) (label, detail string) {
 	case "history.omitted":
 		var kinds []string
 		for _, omission := range more.Omissions {
+			if omission.What == "content" {
+				omission.What = fmt.Sprint("content of event ", omission.Seq)
+			}
 			kinds = append(kinds, omission.What)
 		}
 		return "left out", fmt.Sprintf("%s, after: %s", strings.Join(slices.Compact(kinds), ", "), more.Reason)
+	case "history.compacted":
+		return "compacted", "the conversation was replaced by a summary"
 	case "tools.omitted":
 		var reasons []string
 		for _, omitted := range more.Tools {

@@ -96,7 +96,8 @@ func (s *Server) routeMeta(api huma.API) {
 // finishOpenAPI lets responses gain fields later. Requests stay closed, so that a misspelt field is refused.
 func finishOpenAPI(document *huma.OpenAPI) {
 	for name, schema := range document.Components.Schemas.Map() {
-		if !strings.HasSuffix(name, "Request") && schema.AdditionalProperties == false {
+		isRequest := strings.HasSuffix(name, "Request") || name == "Fallback"
+		if !isRequest && schema.AdditionalProperties == false {
 			schema.AdditionalProperties = nil
 		}
 	}

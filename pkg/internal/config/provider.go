@@ -126,6 +126,7 @@ func (c *Config) readProvider(name string, f field) {
 			f.fail("%s", err)
 		}
 	}
+	c.warnAbout(provider)
 	c.Providers[name] = provider
 }
 

@@ -101,3 +101,16 @@ func TestParamsComeThroughTheAPIAsTheyWereWritten(t *testing.T) {
 	require.Empty(t, problems)
 	assert.Equal(t, `{"a":"/ 😀 yes","b":["null","2024-01-01",18446744073709551615]}`, string(agent.Params["seed"]))
 }
+
+func TestALikelySlipInAProviderGetsAWarning(t *testing.T) {
+	for keys, want := range map[string]string{
+		`kind: openai-chat, base_url: "http://h/v1/chat/completions"`:    "remove that part",
+		`kind: anthropic-messages, base_url: "http://h/v1/"`:             "remove that part",
+		`kind: openai-chat, base_url: "http://h/v1?key=env:K"`:           "base_url is sent as it is written",
+		`kind: openai-chat, api_key: "env:K", headers: {X-Team: "${K}"}`: "X-Team is sent as it is written",
+	} {
+		c := parse(t, "providers: {p: {"+keys+"}}\nagents: {a: {provider: p, model: m}}")
+		assert.ErrorContains(t, c.Warnings, want)
+	}
+	assert.Empty(t, parse(t, withAgent("provider: chat")).Warnings)
+}

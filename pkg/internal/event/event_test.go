@@ -89,7 +89,7 @@ var handledBy = map[string]string{
 	"context.added":        "history console agui",
 	"history.cleared":      "history console",
 	"compaction.advanced":  "",
-	"history.compacted":    "history console",
+	"history.compacted":    "history console cli",
 	"agent.started":        "console",
 	"agent.exited":         "console cli",
 	"agent.tool_call":      "console",

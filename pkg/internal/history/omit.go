@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"slices"
+	"strings"
 
 	"github.com/turnbook/turnbook/pkg/internal/event"
 )
@@ -127,4 +128,24 @@ func Suspects(entries []event.Entry, turnID string) (suspects [][]event.Omission
 		}
 	}
 	return suspects
+}
+
+// maxCallsInNote bounds LossNote. The newest calls are the ones that a model might repeat.
+const maxCallsInNote = 20
+
+// LossNote says that a summary does not cover all of a conversation. It lists the calls, so that the model does not
+// make one again. It has none of their arguments or outputs, since those may be what was refused.
+func LossNote(entries []event.Entry) string {
+	var calls []string
+	for _, entry := range entries {
+		for _, call := range entry.Calls {
+			calls = append(calls, shorten(call.Name, 64)+" ("+string(call.Outcome)+")")
+		}
+	}
+	note := "[Part of the conversation could not be summarized, and is left out."
+	if len(calls) > 0 {
+		note += " The latest tool calls, with their outcomes, were: " +
+			strings.Join(calls[max(0, len(calls)-maxCallsInNote):], ", ") + ". Do not repeat them."
+	}
+	return note + "]"
 }

@@ -22,6 +22,8 @@ type Error struct {
 
 	// Unexplained means that the error is not known to pass or to last. It is retried only a few times.
 	Unexplained bool
+	// Transient means that the provider itself named an overload, a rate limit or a fault of its own.
+	Transient bool
 	// Silent means that the provider sent nothing for the whole of its idle_timeout.
 	Silent bool
 
@@ -52,6 +54,12 @@ func (e Error) Mentions(phrases ...string) bool { return mentions(e.vendorMessag
 
 // Answered reports whether the provider itself refused the request, so that we know how the request ended.
 func (e Error) Answered() bool { return e.Status != 0 && e.Status != http.StatusGatewayTimeout }
+
+// MayHideARefusal reports whether the error seems to be about the key, the model or the address, but has a status that
+// some gateways and firewalls give to content.
+func (e Error) MayHideARefusal() bool {
+	return e.Status == http.StatusForbidden || slices.Contains(finalStatuses, e.Status)
+}
 
 // AsOverflow returns the error as one that says that the request is too large for the model.
 func (e Error) AsOverflow() *Error {

@@ -28,11 +28,16 @@ var (
 	// lastingCodes are the failures that waiting does not cure.
 	lastingCodes = []string{event.CodeAuth, event.CodeQuota, event.CodeContextLength, event.CodeModelUnavailable}
 	// invalidStatuses blame something in the request.
-	invalidStatuses = []int{http.StatusBadRequest, http.StatusRequestEntityTooLarge, http.StatusUnprocessableEntity}
+	invalidStatuses = []int{
+		http.StatusBadRequest, http.StatusNotAcceptable, http.StatusRequestEntityTooLarge, http.StatusUnsupportedMediaType,
+		http.StatusUnprocessableEntity, http.StatusUnavailableForLegalReasons,
+	}
 	// finalStatuses are the other 4xx that are known to last.
 	finalStatuses = []int{
-		http.StatusNotFound, http.StatusMethodNotAllowed, http.StatusNotAcceptable, http.StatusProxyAuthRequired,
-		http.StatusGone, http.StatusUnsupportedMediaType, http.StatusUnavailableForLegalReasons,
+		http.StatusNotFound,
+		http.StatusMethodNotAllowed,
+		http.StatusProxyAuthRequired,
+		http.StatusGone,
 	}
 	requestIDHeaders = []string{"X-Request-Id", "Request-Id", "X-Amzn-Requestid", "Apim-Request-Id"}
 	plainToken       = regexp.MustCompile(`^[A-Za-z0-9_.\[\]-]{1,100}$`)
@@ -118,6 +123,7 @@ func (a Account) classify(status int, vendor VendorError) *Error {
 		failed.Invalid = true
 	case isTransient(status), failed.Code == event.CodeRateLimit, vendor.is(transientCodes):
 		failed.Retryable = true
+		failed.Transient = true
 	case vendor.is(invalidCodes):
 		failed.Invalid = true
 	default:

@@ -1,6 +1,7 @@
 package provider
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -112,6 +113,7 @@ func (a Account) addressed(request *http.Request) *http.Request {
 	for name, value := range a.Headers {
 		request.Header.Set(name, value)
 	}
+	request.Host = cmp.Or(a.Headers["Host"], request.Host)
 	request.URL.RawQuery = strings.Trim(a.Query+"&"+request.URL.RawQuery, "&")
 	return request
 }

@@ -77,6 +77,9 @@ type Turn struct {
 	Child     session.ChildState
 	// Summary marks a compaction, in which no tool may run.
 	Summary bool
+	// NeedsProof means that the summary's chunk would be skipped if it were refused, though the provider has not yet
+	// been seen to write any summary.
+	NeedsProof bool
 }
 
 // Call is a tool call as a provider shows it.

@@ -1,6 +1,7 @@
 package provider
 
 import (
+	"encoding/base64"
 	"regexp"
 	"slices"
 	"strings"
@@ -18,9 +19,9 @@ const (
 )
 
 var (
-	keyLike = regexp.MustCompile(`\b(sk-|gsk_|xai-|AIza|ABSK|bedrock-api-key-)[\w*.+/=-]+`)
-	word    = regexp.MustCompile(`[\w-]{4,}`)
-	letters = regexp.MustCompile(`^[a-z]{1,15}$`)
+	keyLike      = regexp.MustCompile(`\b(sk-|gsk_|xai-|AIza|ABSK|bedrock-api-key-)[\w*.+/=-]+`)
+	word         = regexp.MustCompile(`[\w-]{4,}`)
+	ordinaryWord = regexp.MustCompile(`^[A-Za-z][a-z]{0,14}$`)
 )
 
 // Scrub removes the account's secrets, parts of them, and anything that looks like a key from a provider's text. It
@@ -30,6 +31,9 @@ func (a Account) Scrub(text string) string {
 	if a.Key != "" {
 		secrets = append(secrets, a.Key)
 		text = strings.ReplaceAll(text, a.Key, secret.Redacted)
+	}
+	for _, whole := range slices.Clone(secrets) {
+		secrets = append(secrets, base64.RawStdEncoding.EncodeToString([]byte(whole)))
 	}
 	text = keyLike.ReplaceAllString(secret.Scrub(text, secrets), secret.Redacted)
 	// A secret that this cut goes through leaves its start, which is then removed as a part.
@@ -44,15 +48,19 @@ func (a Account) Scrub(text string) string {
 
 func isPartOf(whole, found string) bool {
 	// A header's value may start with its scheme, such as Bearer, which is no secret.
-	key := whole[strings.LastIndex(whole, " ")+1:]
-	found = strings.Trim(found, "-_")
+	key := strings.ToLower(whole[strings.LastIndex(whole, " ")+1:])
+	isOrdinary := ordinaryWord.MatchString(found)
+	found = strings.ToLower(strings.Trim(found, "-_"))
 	switch {
 	case len(found) < minEndBytes:
 		return false
 	case strings.HasPrefix(key, found), strings.HasSuffix(key, found):
 		return true
-	case letters.MatchString(found):
+	case isOrdinary:
 		return false
+	case len(key) >= minPieceBytes && strings.HasSuffix(found, key[len(key)-minEndBytes:]):
+		// A masked key, such as xxxx1234.
+		return true
 	}
 	for start := 0; start+minPieceBytes <= len(found); start++ {
 		if strings.Contains(key, found[start:start+minPieceBytes]) {

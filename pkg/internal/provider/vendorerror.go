@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/json"
+	"fmt"
 	"strconv"
 	"strings"
 )
@@ -61,9 +62,13 @@ func vendorErrorIn(fields map[string]any) VendorError {
 	explained := cmp.Or(
 		vendorErrorOf(fields["message"]).Message,
 		vendorErrorOf(fields["detail"]).Message,
+		vendorErrorOf(fields["errors"]).Message,
 		text(fields, "Message"),
 		text(fields, "msg"),
 	)
+	if place, isPath := fields["loc"].([]any); isPath {
+		explained += fmt.Sprint(" at ", place)
+	}
 	ownType := text(fields, "type")
 	if ownType == "error" {
 		ownType = ""

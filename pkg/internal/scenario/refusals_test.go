@@ -1,10 +1,14 @@
 package scenario
 
 import (
+	"bytes"
 	"cmp"
 	"fmt"
+	"io"
+	"net/http"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -22,7 +26,7 @@ import (
 const banned = "forbidden"
 
 var (
-	filterForms = []string{"", "unknown words", "403", "500"}
+	filterForms = []string{"", "unknown words", "403", "404", "451", "500", "empty stream"}
 	goodImage   = object{"type": "image", "media_type": "image/png", "data": "aGk="}
 )
 
@@ -80,12 +84,12 @@ func TestAnInputThatAFilterRefusesIsLeftOutAndNothingElseIs(t *testing.T) {
 			assert.NotEqual(w, "end_turn", *refused.StopReason)
 			assert.Empty(w, w.omitted(), "a turn that is refused changes nothing")
 
-			w.recovers(map[string]int{"": 1, "403": 2, "unknown words": 5, "500": 9}[form])
+			w.recovers(cmp.Or(map[string]int{"": 1, "500": 9, "empty stream": 9}[form], 5))
 			assert.Equal(w, []event.Omittable{event.OmitContent}, w.omitted())
 			assert.Contains(w, w.lastSent(), "fact-1")
 			assert.Contains(w, w.lastSent(), "it worked")
 			assert.Contains(w, w.conversation(sessionID), "user: something "+banned, "readers still see it")
-			w.billedExactly()
+			w.billedAfterALoss()
 		})
 	})
 }
@@ -97,7 +101,7 @@ func TestASessionThatHasFailedForLongRecoversWithOnlyTheCauseLeftOut(t *testing.
 		for n := range 12 {
 			w.fails(w.send(fmt.Sprint("fact-", n)), "auth")
 		}
-		w.recovers(2)
+		w.recovers(3)
 		assert.Len(w, facts.FindAllString(w.lastSent(), -1), 12)
 	})
 }
@@ -130,7 +134,7 @@ func TestAnOlderMessageThatAFilterNowRefusesIsLeftOutOfASummary(t *testing.T) {
 		before := w.sim.Requests(agentsim.CallModel)
 		w.finish(w.send("Hello"))
 		assert.LessOrEqual(w, w.sim.Requests(agentsim.CallModel)-before, 16)
-		assert.Contains(w, w.conversation(sessionID)[0], "[fact-1 fact-2 fact-3 fact-4 fact-5]")
+		assert.Contains(w, w.conversation(sessionID)[0], "[fact-1 fact-2 fact-3 fact-4 fact-5]\n[Part of the conversation")
 		assert.Equal(w, []event.Omittable{event.OmitTranscript}, w.omitted())
 		w.billedExactly()
 	})
@@ -247,6 +251,78 @@ func TestACompactionThatIsAskedForFindsItsChunkSizeHoweverAnOverflowIsWorded(t *
 			w.sim.Adjust(func(q *agentsim.Quirks) { q.ContextBytes = 5000 })
 			assert.Equal(w, "Facts: [fact-0 fact-1 fact-2 fact-3]", *w.finish(w.compact()).Output)
 		})
+	})
+}
+
+// forgetful calls its tool unless the conversation shows that it has.
+func forgetful(prompt agentsim.Prompt) agentsim.Step {
+	if len(prompt.Tools) == 0 || prompt.Round > 0 || strings.Contains(prompt.Input, "track") {
+		return sayDone
+	}
+	return agentsim.Step{Calls: []agentsim.Call{trackCall}}
+}
+
+func TestAToolDoesNotRunAgainWhenACompactionSkipsItsResult(t *testing.T) {
+	// The second filter also refuses the note that names the tool.
+	for _, filter := range []string{banned, "track"} {
+		runOnEach(t, loopKinds, summarizer(forgetful), agentsim.Quirks{Filter: filter, FilterAs: "400"}, func(w *world) {
+			w.deploy("max_steps: 200", "max_steps: 3\n    context_tokens: 1000")
+			w.shopAnswers(replying(200, strings.Repeat(banned+" ", 600)))
+			w.finish(w.send("go"))
+			assert.Len(w, w.shopEffects(), 1)
+			assert.Contains(w, w.omitted(), event.OmitTranscript)
+		})
+	}
+}
+
+func TestAServerThatRefusesEverySummaryCostsTheConversationNothing(t *testing.T) {
+	runOn(t, config.OpenAIChat, summarizer(chat), agentsim.Quirks{}, func(w *world) {
+		var refuses atomic.Value
+		picky := func(out http.ResponseWriter, r *http.Request) {
+			body, _ := io.ReadAll(r.Body)
+			r.Body = io.NopCloser(bytes.NewReader(body))
+			if bytes.Contains(body, []byte(refuses.Load().(string))) && !bytes.Contains(body, []byte(`"tools"`)) {
+				replying(400, "Only allowed with tools.")(out, r)
+				return
+			}
+			w.sim.ServeHTTP(out, r)
+		}
+		w.answerFirst(slices.Repeat([]http.HandlerFunc{picky}, 100)...)
+		w.deploy("KIND_URL", w.wireURL(), "max_steps: 200", "params: {seed: 1}\n    context_tokens: 1040")
+		refuses.Store(`"model"`)
+		w.finish(w.send("fact-1"))
+		assert.Contains(w, w.fails(w.send("fact-2"), "provider").Message, "refuses to write any summary")
+
+		refuses.Store(`"seed"`)
+		w.finish(w.send("Hello"))
+		assert.Equal(w, "user: Facts: [fact-1 fact-2]", w.conversation(sessionID)[0])
+		assert.Empty(w, w.omitted())
+	})
+}
+
+func TestAModelThatWritesNoSummaryIsAskedOnceAndTheEndIsKept(t *testing.T) {
+	model := func(prompt agentsim.Prompt) agentsim.Step {
+		if strings.HasPrefix(prompt.Instructions, "You write the summary") {
+			return agentsim.Step{}
+		}
+		return agentsim.Step{Say: []string{"fact-9"}}
+	}
+	runOnEach(t, loopKinds, model, agentsim.Quirks{ContextBytes: 4000}, func(w *world) {
+		w.finish(w.send(padded(1)))
+		w.finish(w.send(padded(2)))
+		assert.Equal(w, 4, w.sim.Requests(agentsim.CallModel))
+		assert.Contains(w, w.conversation(sessionID)[0], "fact-9")
+		assert.Equal(w, []event.Omittable{event.OmitTranscript}, w.omitted())
+	})
+}
+
+func TestAPassingRefusalLeadsToNoCompaction(t *testing.T) {
+	runOnOne(t, chat, func(w *world) {
+		w.finish(w.send("one"))
+		w.sim.Inject(agentsim.Fault{Op: agentsim.CallModel, Status: 400, Times: 2})
+		w.finish(w.send("two"))
+		assert.Empty(w, payloads[event.HistoryCompacted](w))
+		assert.Empty(w, w.omitted())
 	})
 }
 
@@ -374,7 +450,7 @@ func TestImportedMessagesThatAFilterRefusesDoNotFailTheFirstTurn(t *testing.T) {
 			{"role": "user", "content": banned}, {"role": "assistant", "content": "No."},
 			{"role": "user", "content": "fact-1"}, {"role": "assistant", "content": "Yes."},
 		}})
-		w.recovers(8)
+		w.recovers(9)
 		assert.Contains(w, w.lastSent(), "fact-1")
 	})
 }

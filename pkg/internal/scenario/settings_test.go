@@ -125,9 +125,10 @@ func TestAnAgentMadeThroughTheAPIHasSettingsButOnlyTheParamsThatAreAllowed(t *te
 			return w.do("POST", "/v1/agents", json.RawMessage(body))
 		}
 		for keys, message := range map[string]string{
-			`"params": {"top_p": 1}`:     "allow_params",
-			`"params": {"model": "big"}`: "cannot set or remove the model",
-			`"temperature": 3`:           "from 0 to 2",
+			`"params": {"top_p": 1}`:                                       "allow_params",
+			`"params": {"model": "big"}`:                                   "cannot set or remove the model",
+			`"fallback": [{"provider": "main", "model": "m", "bogus": 1}]`: "bogus",
+			`"temperature": 3`:                                             "from 0 to 2",
 			`"fallback": [{"provider": "main", "model": "m", "params": {"top_p": 1}}]`: "allow_params",
 		} {
 			refused := create(keys)
@@ -244,6 +245,7 @@ func TestContextTokensCompactsBeforeAServerCutsThePromptInSilence(t *testing.T) 
 		assert.Len(w, payloads[event.HistoryCompacted](w), 2)
 
 		assert.Contains(w, w.fails(w.send(strings.Repeat("y", 9000)), "context_length").Message, "context_tokens is 2000")
+		assert.Len(w, payloads[event.HistoryCompacted](w), 2, "no compaction could have helped")
 		w.finish(w.send("small"))
 		assert.Less(w, longest.Load(), int64(8000))
 		w.billedExactly()

@@ -2,6 +2,7 @@ package scenario
 
 import (
 	"bytes"
+	"encoding/base64"
 	"fmt"
 	"io"
 	"net/http"
@@ -128,6 +129,12 @@ var halfAnswers = func() map[string]wireCase {
 	return map[string]wireCase{
 		"finish_reason error":    inChat(chatEnd("error"), done),
 		"an unknown reason":      inChat(chatEnd("insufficient_system_resource"), chatUsage(someUsage), done),
+		"a call that never came": {config.OpenAIChat, streaming(half[0], chatEnd("tool_calls"), done)},
+		"a use that never came":  inMessages(messageEnd("tool_use"), messageStop),
+		"a cut item": {config.OpenAIResponses, streaming(
+			`{"type":"response.output_item.done","item":{"type":"message","status":"incomplete"}}`,
+			`{"type":"response.completed"}`,
+		)},
 		"no reason":              inChat(done),
 		"error after stop":       inChat(chatEnd("stop"), `{"error":{"message":"Lost it."}}`),
 		"error in a choice":      inChat(`{"choices":[{"delta":{},"finish_reason":"stop","error":{"message":"Lost it."}}]}`),
@@ -245,6 +252,7 @@ func TestUsageIsCheckedAgainstTheServersOwnTotal(t *testing.T) {
 		"a total too small": {`1000,"completion_tokens":50,"total_tokens":60`, "unknown", "0.0025"},
 		"no output":         {`1000`, "unknown", "0.002"},
 		"all zeros":         {`0,"completion_tokens":0,"total_tokens":0`, "unknown", "0"},
+		"absurd output":     {`1000,"completion_tokens":9223372036854775807`, "unknown", "0.002"},
 		"negative output":   {`1000,"completion_tokens":-50`, "unknown", "0.002"},
 		"negative input":    {`-1000,"completion_tokens":50`, "unknown", "0.0005"},
 		"at the tier":       {`272000,"completion_tokens":100`, "final", "0.545"},
@@ -394,7 +402,7 @@ func TestARefusalThatWaitingCannotCureIsNotRetried(t *testing.T) {
 			"provider", "Provider returned error: Bad block.",
 		},
 		"a string":   {replying(400, `{"code":"invalid","error":"Too warm."}`), "provider", "Too warm."},
-		"a detail":   {replying(422, `{"detail":[{"msg":"Too warm."}]}`), "provider", "Too warm."},
+		"a detail":   {replying(422, `{"detail":[{"loc":["body","t"],"msg":"Too warm"}]}`), "provider", "warm at [body t]"},
 		"plain text": {replying(400, "Too\nwarm."), "provider", "Too warm."},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -409,7 +417,8 @@ func TestARefusalThatWaitingCannotCureIsNotRetried(t *testing.T) {
 
 func TestAVendorsMessageKeepsNoPartOfASecret(t *testing.T) {
 	const key, header = "Zx81QmPq77LtRw55KdVb", "Hh42Tt19Yy63Uu08"
-	echo := `{"error":{"message":"Odd: Zx81Qm****KdVb, Pq77LtRw55, ending in Uu08, ` + header + `, gsk_other123."}}`
+	echo := `{"error":{"message":"Odd: Zx81Qm****KdVb, Pq77LtRw55, ending in Uu08, ` + strings.ToUpper(header) +
+		`, xxxxKdVb, ` + base64.StdEncoding.EncodeToString([]byte(key)) + `, gsk_other123."}}`
 	for status, want := range map[int]string{400: "Odd: [redacted]", 401: "HTTP 401;", 403: "HTTP 403;"} {
 		runTimed(t, chat, agentsim.Quirks{}, func(w *world) {
 			w.setEnv("PROVIDER_KEY", key)
@@ -417,7 +426,7 @@ func TestAVendorsMessageKeepsNoPartOfASecret(t *testing.T) {
 			w.answerFirst(replying(status, echo), replying(status, echo))
 			w.deploy(`"KIND_URL"`, `"`+w.wireURL()+`", headers: {X-Team: "env:TEAM"}`)
 			assert.Contains(w, w.await(w.send("hi"), session.Failed).Error.Message, want)
-			for _, part := range []string{"Zx81", "KdVb", "77Lt", "Uu08", "Hh42", "other123"} {
+			for _, part := range []string{"Zx81", "KdVb", "77Lt", "Uu08", "HH42", "Wng4", "other123"} {
 				w.neverSaw(part)
 			}
 		})
@@ -441,5 +450,25 @@ func TestTheOutputLimitHoldsUnderEitherName(t *testing.T) {
 		w.deploy("KIND_URL", w.wireURL(), "max_steps: 200", "max_output_tokens: 7")
 		w.finish(w.send("in unknown words"))
 		assert.Contains(w, w.lastPrompt().Request, `"max_completion_tokens":7`)
+	})
+}
+
+func TestAServerThatRefusesStreamOptionsWithoutNamingThemFailsOnlyOneTurn(t *testing.T) {
+	runOn(t, config.OpenAIChat, chat, agentsim.Quirks{}, func(w *world) {
+		seen := w.answerFirst(replying(400, "Unknown field."), replying(400, "Unknown field."))
+		w.fails(w.send("one"), "provider")
+		w.finish(w.send("two"))
+		w.finish(w.send("three"))
+		assert.Equal(w, 4, seen.count())
+		assert.NotContains(w, w.lastPrompt().Request, "stream_options")
+	})
+}
+
+func TestConstrainedDecodingIsDroppedIfTheServerChokesOnIt(t *testing.T) {
+	runOnOne(t, sayTotal, func(w *world) {
+		choke := replying(501, "")
+		w.answerFirst(choke, choke, choke, w.sim.ServeHTTP, choke)
+		w.finish(w.send("total?", "output_schema", closedSchema))
+		assert.Equal(w, []event.Omittable{event.OmitOutputSchema}, w.omitted())
 	})
 }

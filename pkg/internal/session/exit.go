@@ -75,23 +75,23 @@ func (e Retry) postpone(c *change) {
 	c.Stream.LastError = &e.Failure
 }
 
-// Fail ends the turn on an error that is not retryable. The provider may still be running it.
+// Fail ends the turn on an error that is not retryable. The provider may still be running it. If the context was too
+// long, it starts a compaction instead, where that may help.
 type Fail struct{ Failure event.Failure }
 
 func (e Fail) leave(c *change) error {
 	if c.Active == nil {
 		return nil
 	}
+	// A hosted or a child loop compacts by itself.
+	mayCompact := c.Active.Pin.Mode == OwnLoop && !c.Active.Compacted && !c.Active.Compaction.Running()
+	if e.Failure.Code == event.CodeContextLength && mayCompact {
+		return Compact{}.leave(c)
+	}
 	return c.fail(e.Failure, "")
 }
 
-// fail ends the active turn. If the context was too long, it starts a compaction instead, where that may help.
 func (c *change) fail(failure event.Failure, output string) error {
-	// A hosted or a child loop compacts by itself.
-	mayCompact := c.Active.Pin.Mode == OwnLoop && !c.Active.Compacted && !c.Active.Compaction.Running()
-	if failure.Code == event.CodeContextLength && mayCompact {
-		return Compact{}.leave(c)
-	}
 	how := failing(failure)
 	how.output = output
 	how.byAgent = true

@@ -43,6 +43,8 @@ type Compaction struct {
 	ChunkBytes int   `json:"chunk_bytes"`
 	// Refusals counts the chunks that the provider would not summarize.
 	Refusals int `json:"refusals,omitzero"`
+	// Lossy means that the summary does not cover some part.
+	Lossy bool `json:"lossy,omitzero"`
 }
 
 // Running reports whether a summary is being made.
@@ -85,9 +87,14 @@ func (e ChunkRefused) leave(c *change) error {
 	compaction.ChunkBytes = cmp.Or(e.ChunkBytes, firstChunkBytes)
 	if e.ChunkBytes == 0 {
 		compaction.Offset = e.SkipTo
-		c.emit(c.Active.ID, event.HistoryOmitted{Omissions: []event.Omission{{What: event.OmitTranscript}}, Reason: e.Reason})
+		c.loseTranscript(e.Reason)
 	}
 	return c.abandonBinding()
+}
+
+func (c *change) loseTranscript(reason string) {
+	c.Active.Compaction.Lossy = true
+	c.emit(c.Active.ID, event.HistoryOmitted{Omissions: []event.Omission{{What: event.OmitTranscript}}, Reason: reason})
 }
 
 // Summarized is the exit after one chunk of a compaction. An empty summary means that there was nothing to summarize.
@@ -97,6 +104,8 @@ type Summarized struct {
 	// Offset is how much of the transcript the summary covers, and Done whether that is all of it.
 	Offset int
 	Done   bool
+	// Loss, if set, is why the summary does not cover all of its chunk.
+	Loss string
 }
 
 func (e Summarized) leave(c *change) error {
@@ -110,6 +119,9 @@ func (e Summarized) leave(c *change) error {
 	}
 	if err := c.abandonBinding(); err != nil {
 		return err
+	}
+	if e.Loss != "" {
+		c.loseTranscript(e.Loss)
 	}
 	active := c.Active
 	if !e.Done {

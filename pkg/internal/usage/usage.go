@@ -45,14 +45,18 @@ func OfCall(tokens *Tokens) Reading {
 	return Reading{Tokens: tokens, Calls: []Tokens{*tokens}}
 }
 
-// Checked drops negative counts. The reading is incomplete if it then has only one of the input and the output.
+// maxCount is far more tokens than any turn has, and keeps sums from overflowing.
+const maxCount = 1e12
+
+// Checked drops counts that cannot be true.
+// The reading is then incomplete, as it is with only one of the input and the output.
 func (r Reading) Checked() Reading {
 	if r.Tokens == nil {
 		return r
 	}
 	tokens := *r.Tokens
 	for _, count := range tokens.counts() {
-		if OrZero(*count) < 0 {
+		if OrZero(*count) < 0 || OrZero(*count) > maxCount {
 			*count = nil
 			r.Incomplete = true
 			r.Calls = nil

@@ -83,7 +83,11 @@ func (m *Model) Call(ctx context.Context, request loop.Request) (*loop.Reply, er
 		return reply, s.failure
 	case slices.Contains(cleanEnds, s.reason) || reply.StopReason != "":
 		// A stream that breaks after the stop reason has lost nothing.
-		return reply, readBlocks(s.blocks, reply, request.CallID)
+		err := readBlocks(s.blocks, reply, request.CallID)
+		if s.reason == "tool_use" && len(reply.Calls) == 0 {
+			err = loop.CallIsMissing(m.Account)
+		}
+		return reply, err
 	case s.reason != "" || s.stopped:
 		return reply, loop.EndedBadly(m.Account, cmp.Or(s.reason, "none"))
 	default:

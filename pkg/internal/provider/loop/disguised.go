@@ -21,8 +21,17 @@ const (
 	minOversize = 4
 )
 
+// mayBeServerBug reports whether an error is of a kind that a server gives when it chokes on a request: a 500, an error
+// that nobody knows, or a connection that closes before any answer.
+func (s *step) mayBeServerBug(reply *Reply, failed provider.Error) bool {
+	closedEarly := failed.Retryable && failed.Status == 0 && !failed.NotSent && !failed.Silent && !failed.Transient &&
+		!s.hasBegun(reply)
+	return failed.Status == http.StatusInternalServerError || failed.Status == http.StatusNotImplemented ||
+		failed.Unexplained || closedEarly
+}
+
 func (r recovery) isDueALook() bool {
-	if r.first.Status == http.StatusInternalServerError || r.first.Unexplained {
+	if r.mayBeServerBug(r.reply, r.first) {
 		return r.turn.Failures%lookEvery == firstLookAtServerBugs
 	}
 	return r.first.Answered() && r.turn.Failures%lookEvery == firstLookAtAnyError
@@ -32,11 +41,13 @@ func (r recovery) isDueALook() bool {
 func (r recovery) lookBehindRetries(ctx context.Context) (*provider.End, error) {
 	input := []event.Entry{r.inputIn(r.entries)}
 	isThrottled := r.first.Code == event.CodeRateLimit
-	isAlreadyBare := len(r.entries) == 1 && !hasAttachments(input[0].Content)
+	isAlreadyBare := len(r.entries) == 1 && !hasAttachments(input[0].Content) && r.withoutOutputSchema() == nil
 	if isAlreadyBare || isThrottled && r.estimate(r.entries) < minOversize*r.estimate(input) {
 		return r.giveUp(ctx)
 	}
-	control := r.probeOf(input, history.OmissionAt(input, 0, event.OmitAttachments))
+	control := r.probeOf(
+		input, history.OmissionAt(input, 0, event.OmitAttachments), history.OmissionAt(input, 0, event.OmitOutputSchema),
+	)
 	return r.compare(ctx, control, func(ctx context.Context) (*provider.End, error) {
 		if isThrottled {
 			return r.compactOr(r.reply, r.err)
@@ -45,16 +56,6 @@ func (r recovery) lookBehindRetries(ctx context.Context) (*provider.End, error) 
 		r.err = r.asRefusal()
 		return r.search(ctx)
 	})
-}
-
-// recoverSummary ends a step of a compaction. The host deals with a refused chunk, so this only unmasks the refusal.
-func (r recovery) recoverSummary(ctx context.Context) (*provider.End, error) {
-	mayBeDisguised := r.first.Status == http.StatusForbidden || r.first.Retryable && r.isDueALook()
-	if !mayBeDisguised {
-		return r.giveUp(ctx)
-	}
-	control := r.probeOf([]event.Entry{{Role: event.UserRole, Content: textParts("<transcript>\n</transcript>")}})
-	return r.compare(ctx, control, func(context.Context) (*provider.End, error) { return nil, r.asRefusal() })
 }
 
 // compare sends a request that holds nothing to refuse, and straight after that the step's own. If only the step's

@@ -33,8 +33,8 @@ func (d *Driver) Run(ctx context.Context, turn provider.Turn, host provider.Loop
 	if err := s.checkToolChoice(); err != nil {
 		return nil, err
 	}
-	if overflow := s.checkContextTokens(); overflow != nil {
-		return s.compactOr(nil, overflow)
+	if end := s.checkContextTokens(); end != nil {
+		return end, nil
 	}
 	reply, err := s.call(ctx, s.request(s.entries, nil))
 	r := recovery{step: s, reply: reply, err: err, first: provider.Details(err)}

@@ -12,7 +12,7 @@ import (
 // change nothing.
 
 // maxSingleSuspects is how many messages and results are left out one at a time, before they all are.
-const maxSingleSuspects = 4
+const maxSingleSuspects = 8
 
 // plainerForms keep every word of the conversation. A content filter minds none of them but the attachments.
 func (s *step) plainerForms(filtered bool) [][]event.Omission {

@@ -42,13 +42,13 @@ func (r recovery) recover(ctx context.Context) (*provider.End, error) {
 		if len(history.Suspects(r.entries, r.turn.ID)) > 0 || r.isNewToModel() {
 			return r.searchContent(ctx)
 		}
-	case first.Status == http.StatusForbidden:
-		// Some gateways and firewalls answer so to content. It is suspected only once an earlier turn has failed on it.
+	case first.Status == http.StatusNotFound && first.Mentions("signature", "encrypted", "reasoning", "item with id"):
+		return r.search(ctx)
+	case first.MayHideARefusal():
+		// Most often this is about the key or the model, so content is suspected only once a turn has failed on it.
 		if r.followsAnUnansweredTurn() {
-			return r.searchContent(ctx)
+			return r.search(ctx)
 		}
-	case first.Status == http.StatusNotFound && first.Code != event.CodeModelUnavailable:
-		return r.tryEach(ctx, r.withoutReasoning(), r.giveUp)
 	case first.Status == http.StatusRequestEntityTooLarge && first.Invalid:
 		return r.tryEach(ctx, r.withoutAttachments(history.LastAnswer(r.entries)), r.giveUp)
 	case first.Invalid && aboutConversation.MatchString(first.Param) && !r.hasBegun(r.reply):
@@ -61,7 +61,7 @@ func (r recovery) recover(ctx context.Context) (*provider.End, error) {
 
 // hasBegun reports whether the model wrote anything, which shows that the provider took the request.
 func (s *step) hasBegun(reply *Reply) bool {
-	return s.previewed || reply.Tokens != nil && usage.OrZero(reply.Tokens.Output) > 0
+	return s.previewed || reply != nil && reply.Tokens != nil && usage.OrZero(reply.Tokens.Output) > 0
 }
 
 // isNewToModel reports whether the last answer was imported, or was given under another model or prompt.
@@ -111,9 +111,14 @@ func (r recovery) probe(ctx context.Context, part []event.Entry, ifRefused next)
 		return ifRefused(ctx)
 	case err != nil && provider.Details(err).BadCall == "":
 		return r.conclude(reply, err)
-	default:
-		return r.compactOr(r.reply, r.err)
 	}
+	// A compaction cannot be undone, so make sure that the refusal was not a passing one.
+	if r.err != nil {
+		if reply, err := r.call(ctx, r.request(r.entries, nil)); !r.isRefused(reply, err) {
+			return r.conclude(reply, err)
+		}
+	}
+	return r.compactOr(r.reply, r.err)
 }
 
 // probeOf is a request for part of the conversation, in the plainest form, so that only its content can be refused.
@@ -159,13 +164,12 @@ func (r recovery) isRefused(reply *Reply, err error) bool {
 		return r.err == nil && reply.StopReason == provider.Refusal
 	case failed.BadCall != "", failed.Code == event.CodeContextLength:
 		return false
-	case failed.Status == http.StatusForbidden:
+	case failed.MayHideARefusal():
 		return true
-	case failed.Status == http.StatusInternalServerError && r.turn.Failures >= firstLookAtServerBugs:
+	case r.mayBeServerBug(reply, failed) && r.turn.Failures >= firstLookAtServerBugs:
 		// The search has been cut short by this before.
 		return true
 	default:
-		return failed.Invalid || failed.Status != 0 && failed.Status == r.first.Status ||
-			failed.Unexplained && r.first.Unexplained
+		return failed.Invalid || failed.Status != 0 && failed.Status == r.first.Status
 	}
 }

@@ -26,6 +26,10 @@ func (s *step) request(entries []event.Entry, omissions []event.Omission) Reques
 		Delta:      func(int, string) {},
 		CallID:     s.callIDs(),
 	}
+	if s.hasForgottenItsCalls(entries) {
+		request.Tools = nil
+		request.ToolChoice = ""
+	}
 	if !slices.Contains(input.Omitted, event.OmitOutputSchema) {
 		request.OutputSchema = input.OutputSchema
 	}
@@ -37,6 +41,14 @@ func (s *step) request(entries []event.Entry, omissions []event.Omission) Reques
 		}
 	}
 	return request
+}
+
+// hasForgottenItsCalls reports whether the summary of this turn's work is left out. A model that cannot know what it
+// has done must not be able to do it again.
+func (s *step) hasForgottenItsCalls(entries []event.Entry) bool {
+	return s.turn.Rounds > 0 && slices.ContainsFunc(entries[s.inputIndex(entries)+1:], func(entry event.Entry) bool {
+		return entry.Summary && slices.Contains(entry.Omitted, event.OmitContent)
+	})
 }
 
 // inputIndex finds the turn's own input. It is -1 in a compaction.

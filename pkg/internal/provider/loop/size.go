@@ -3,7 +3,6 @@ package loop
 import (
 	"encoding/base64"
 	"fmt"
-	"slices"
 
 	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/history"
@@ -18,11 +17,18 @@ const (
 	attachmentTokens = 1500
 )
 
-// checkContextTokens returns an error if the next request would be larger than the agent's context_tokens.
-func (s *step) checkContextTokens() error {
+// checkContextTokens ends the step if its request would be larger than the agent's context_tokens.
+func (s *step) checkContextTokens() *provider.End {
 	limit := int64(s.turn.Agent.ContextTokens)
 	if limit == 0 || s.turn.Summary {
 		return nil
+	}
+	if tokens := s.estimate([]event.Entry{s.inputIn(s.entries)}); tokens > limit {
+		return &provider.End{Failure: &event.Failure{Code: event.CodeContextLength, Message: fmt.Sprintf(
+			"the instructions, the tools and the input alone are about %d tokens, and the agent's context_tokens is %d; "+
+				"send less, or raise that",
+			tokens, limit,
+		)}}
 	}
 	tokens := s.estimate(s.entries)
 	// The server's own count is better, unless the server has cut the prompt short without saying so.
@@ -30,18 +36,11 @@ func (s *step) checkContextTokens() error {
 		answer := s.entries[last]
 		tokens = max(tokens, answer.Response.ContextTokens+resultTokens(answer)+tokensOf(s.entries[last+1:]))
 	}
-	// A summary cannot be made much shorter, so it is no reason to fail a turn.
-	if s.turn.Compacted {
-		tokens = s.estimate(slices.DeleteFunc(slices.Clone(s.entries), func(e event.Entry) bool { return e.Summary }))
+	// A summary cannot be made much shorter, so it goes as it is.
+	if tokens > limit && !s.turn.Compacted {
+		return &provider.End{Compact: true}
 	}
-	if tokens <= limit {
-		return nil
-	}
-	return &provider.Error{Failure: event.Failure{Code: event.CodeContextLength, Message: fmt.Sprintf(
-		"even without the conversation so far, the request would be about %d tokens, and the agent's "+
-			"context_tokens is %d; send less, or raise that",
-		tokens, limit,
-	)}}
+	return nil
 }
 
 // estimate is the size of the request for a conversation, in tokens.

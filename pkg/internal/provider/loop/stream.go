@@ -79,3 +79,8 @@ func EndedBadly(account provider.Account, reason string) error {
 	}
 	return failed
 }
+
+// CallIsMissing is the error of an answer that ends in order to call a tool, and holds no call.
+func CallIsMissing(account provider.Account) error {
+	return provider.Unexplained(account.Vendor + " ended its answer for a tool call, but sent none")
+}

@@ -28,7 +28,13 @@ type dialect struct {
 	// compatible servers know nothing else and would ignore the new name. limitWorks means that the name has worked.
 	newLimit, limitWorks bool
 	noStreamOptions      bool
+	hasAnswered          bool
+	// refusals counts the refused calls. Each guess at a dialect is made at only one in guessEvery of them, since most
+	// refusals have another cause.
+	refusals int
 }
+
+const guessEvery = 16
 
 // Dialects remembers each model's dialect, so that a process pays only once for the refusal that shows it.
 type Dialects struct{ known *lru.Cache[string, dialect] }
@@ -48,6 +54,10 @@ func (c *Chat) Call(ctx context.Context, request loop.Request) (*loop.Reply, err
 	}
 	hasLimit := request.Agent.MaxOutputTokens > 0
 	mayRename := hasLimit
+	// A server that has only ever refused may mind stream_options without naming it.
+	mayDropOptions := !spoken.hasAnswered && spoken.refusals%guessEvery == 1
+	mayGuessLimit := !spoken.limitWorks && !spoken.newLimit && spoken.refusals%guessEvery == 0
+	atFirst := spoken
 	var firstErr error
 	for {
 		reply, err := c.call(ctx, request, c.body(request, spoken))
@@ -55,21 +65,28 @@ func (c *Chat) Call(ctx context.Context, request loop.Request) (*loop.Reply, err
 		namesLimit := failed.Mentions("max_tokens") && failed.Mentions("max_completion_tokens")
 		switch {
 		case err == nil:
+			spoken.hasAnswered = true
 			spoken.limitWorks = spoken.limitWorks || hasLimit
 			c.Dialects.known.Add(key, spoken)
 			return reply, nil
-		case !failed.NotSent || !failed.Invalid:
+		case !failed.NotSent || !failed.Invalid || failed.Filtered:
 			return reply, err
 		case failed.Mentions("stream_options") && !spoken.noStreamOptions:
 			spoken.noStreamOptions = true
-		case mayRename && (namesLimit || !spoken.limitWorks && !spoken.newLimit):
+		case mayRename && (namesLimit || mayGuessLimit):
 			mayRename = false
 			spoken.newLimit = !spoken.newLimit
 			if !namesLimit {
 				firstErr = err
 			}
+		case mayDropOptions && !spoken.noStreamOptions:
+			spoken.newLimit = atFirst.newLimit
+			spoken.noStreamOptions = true
+			firstErr = cmp.Or(firstErr, err)
 		default:
-			// If the other name was only a guess, its refusal says less than the first.
+			atFirst.refusals++
+			c.Dialects.known.Add(key, atFirst)
+			// The refusal of a guess says less than the first.
 			return reply, cmp.Or(firstErr, err)
 		}
 	}
@@ -166,6 +183,8 @@ func (c *Chat) call(ctx context.Context, request loop.Request, body object) (*lo
 	switch {
 	case s.failure != nil:
 		return reply, c.InStream(*s.failure)
+	case s.reason == "tool_calls" && len(s.output.calls) == 0:
+		return reply, loop.CallIsMissing(c.Account)
 	case isWhole || reply.StopReason != "":
 		// A stream that breaks after the finish reason has lost only its usage.
 		return reply, s.output.finish(reply, request.CallID)

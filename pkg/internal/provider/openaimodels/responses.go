@@ -115,6 +115,9 @@ func (r *Responses) finish(s responseStream, reply *loop.Reply) error {
 	if len(response.Output) > len(s.items) {
 		s.items = response.Output
 	}
+	if reply.StopReason == "" && slices.ContainsFunc(s.items, isCutShort) {
+		return loop.EndedBadly(r.Account, "incomplete")
+	}
 	if err := readItems(s.items, reply, s.request.CallID); err != nil {
 		return err
 	}
@@ -131,6 +134,12 @@ func (r *Responses) finish(s responseStream, reply *loop.Reply) error {
 		}
 	}
 	return nil
+}
+
+func isCutShort(encoded json.RawMessage) bool {
+	var item struct{ Type, Status string }
+	_ = json.Unmarshal(encoded, &item)
+	return item.Status == "incomplete" && (item.Type == "message" || item.Type == "function_call")
 }
 
 func readItems(items []json.RawMessage, reply *loop.Reply, callID func(string) string) (err error) {

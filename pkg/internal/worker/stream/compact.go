@@ -1,7 +1,6 @@
 package stream
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -12,7 +11,6 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/history"
 	"github.com/turnbook/turnbook/pkg/internal/ledger"
-	"github.com/turnbook/turnbook/pkg/internal/plainjson"
 	"github.com/turnbook/turnbook/pkg/internal/provider"
 	"github.com/turnbook/turnbook/pkg/internal/provider/loop"
 	"github.com/turnbook/turnbook/pkg/internal/session"
@@ -34,6 +32,12 @@ type chunk struct {
 	transcriptBytes int
 	// soFar is the summary of what came before.
 	soFar string
+	// lossNote ends a summary that does not cover everything.
+	lossNote string
+}
+
+func (c *chunk) canHalve() bool {
+	return strings.Contains(c.text[:len(c.text)-1], "\n") || len(c.text)/2 >= minChunkBytes
 }
 
 const (
@@ -42,8 +46,6 @@ const (
 	// maxChunkRefusals bounds the search for what a provider will not summarize. Halving the largest chunk down to the
 	// smallest takes nine.
 	maxChunkRefusals = 24
-	// nothingSummarized is the summary of a conversation that the provider refused all of.
-	nothingSummarized = "[The conversation so far is left out, because the provider refused it.]"
 )
 
 // summarize has the driver summarize the next chunk of the transcript. It runs as a turn of an agent without tools, so
@@ -62,6 +64,9 @@ func summarize(ctx context.Context, driver provider.Driver, turn provider.Turn, 
 	// A limit that suits the agent's answers may be too small for a summary.
 	turn.Agent.MaxOutputTokens = 0
 	turn.Summary = true
+	progress := h.active.Compaction
+	maySkip := h.head.Suspended == nil && (!h.chunk.canHalve() || progress.Refusals >= maxChunkRefusals)
+	turn.NeedsProof = maySkip && progress.SummarySeq == 0 && !progress.Lossy
 	turn.ID = fmt.Sprintf("%s-%d", turn.ID, h.head.Binding.Generation)
 	end, err := h.runDriver(ctx, driver, turn)
 	if end == nil && err == nil {
@@ -91,6 +96,7 @@ func (h *host) nextChunk() error {
 			entries = slices.DeleteFunc(entries, func(entry event.Entry) bool { return entry.TurnID == h.active.ID })
 		}
 	}
+	h.chunk.lossNote = history.LossNote(entries)
 	transcript := strings.Join(history.Lines(entries), "")
 	rest := transcript[min(progress.Offset, len(transcript)):]
 	h.chunk.text = firstLines(rest, h.chunkBytes())
@@ -135,60 +141,4 @@ func firstLines(text string, size int) string {
 		end--
 	}
 	return text[:end]
-}
-
-// concludeChunk turns the end of a summary's run into an exit.
-func (h *host) concludeChunk(end session.End) session.Exit {
-	c := h.chunk
-	switch {
-	case c.prompt == nil && c.transcriptBytes > 0:
-		// The last part was skipped.
-		end.Output = cmp.Or(c.soFar, nothingSummarized)
-	case c.prompt == nil:
-	case end.Failure != nil && end.Failure.Code == event.CodeContextLength:
-		return h.chunkRefused(end, end, true)
-	case end.Failure != nil:
-		return end
-	case h.ranOn(end):
-		end.Output = plainjson.Cut(end.Output, max(minChunkBytes, len(c.soFar), len(c.text)/2))
-		h.staged.Events = append(h.staged.Events, event.HistoryOmitted{
-			Omissions: []event.Omission{{What: event.OmitTranscript}},
-			Reason:    "the model did not end its summary, so only the start of that is kept",
-		})
-	case end.Output == "" || end.StopReason != "":
-		end.Failure = &event.Failure{
-			Code:    event.CodeProvider,
-			Message: "the model gave no whole summary, so the conversation is as it was",
-		}
-		return h.chunkRefused(end, end, false)
-	}
-	c.result.Summary = end.Output
-	c.result.Reading = end.Reading
-	return c.result
-}
-
-// ranOn reports whether a turn's summary reached the token limit though it had room, as a small model's does when it
-// repeats itself. A smaller chunk would end the same way.
-func (h *host) ranOn(end session.End) bool {
-	return h.head.Suspended == nil && end.StopReason == provider.MaxTokens && len(end.Output) > len(h.chunk.text)/4
-}
-
-// chunkRefused halves a chunk that the provider will not summarize, whether for its size or for something in it, and
-// skips what cannot be halved. A turn that has overflowed cannot go on otherwise. But a compaction that someone asked
-// for loses nothing: it only halves a chunk that may be too large, and otherwise ends with failure.
-func (h *host) chunkRefused(end session.End, failure session.Exit, mayBeSize bool) session.Exit {
-	c := h.chunk
-	refused := session.ChunkRefused{Reading: end.Reading, SkipTo: c.result.Offset, Reason: end.Failure.Message}
-	isAskedFor := h.head.Suspended != nil
-	isHopeless := h.active.Compaction.Refusals >= maxChunkRefusals
-	canHalve := strings.Contains(c.text[:len(c.text)-1], "\n") || len(c.text)/2 >= minChunkBytes
-	switch {
-	case isAskedFor && (isHopeless || !canHalve || !mayBeSize):
-		return failure
-	case isHopeless:
-		refused.SkipTo = c.transcriptBytes
-	case canHalve:
-		refused.ChunkBytes = len(c.text) / 2
-	}
-	return refused
 }

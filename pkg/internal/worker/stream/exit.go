@@ -5,6 +5,7 @@ import (
 	"errors"
 	"log/slog"
 	"slices"
+	"strings"
 
 	"github.com/turnbook/turnbook/internal/stackspec"
 	"github.com/turnbook/turnbook/pkg/internal/engine"
@@ -71,7 +72,8 @@ func (h *host) afterError(failed provider.Error, exit session.Exit) (session.Exi
 	case h.chunk != nil && isRefusal:
 		return h.chunkRefused(session.End{Failure: &failed.Failure}, exit, !failed.Filtered), nil
 	case failed.BadCall != "" && hasTriesLeft && h.active.Pin.Mode == session.OwnLoop:
-		reason := "Your tool call was not run, because " + failed.BadCall + "\nCorrect it, and try again."
+		reason := "Your tool call was not run, because " + strings.TrimSuffix(failed.BadCall, ".") +
+			". Correct it, and try again."
 		return session.SendBack{AnswerRejected: event.AnswerRejected{Reason: reason}, BadCall: true}, nil
 	case h.shouldFallBack(failed):
 		next := h.agent.OnModel(h.active.Fallback + 1)

@@ -41,7 +41,7 @@ func (h *host) checkOutput(end session.End) (session.Exit, error) {
 	if h.active.Corrections >= h.agent.RetriesForOutput() {
 		return end, nil
 	}
-	reason := "Your answer " + problem + "\nAnswer again, with one JSON value that matches the schema, " +
+	reason := "Your answer " + problem + ". Answer again, with one JSON value that matches the schema, " +
 		"and nothing else. Do not repeat a tool call that you have already made."
 	return session.SendBack{AnswerRejected: event.AnswerRejected{Reason: reason}, Reading: end.Reading}, nil
 }

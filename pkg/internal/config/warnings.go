@@ -1,0 +1,33 @@
+package config
+
+import (
+	"maps"
+	"regexp"
+
+	"github.com/turnbook/turnbook/pkg/internal/secret"
+)
+
+var (
+	// wholeRoute matches an address that has the part of the path which a driver adds.
+	wholeRoute = regexp.MustCompile(`/(chat/completions|responses|messages)/*(\?|$)`)
+	endsInV1   = regexp.MustCompile(`/v1/*(\?|$)`)
+	// innerReference matches what looks like a secret's name inside a longer value.
+	innerReference = regexp.MustCompile(`[ =](env|secret):\w|\$\{\w+\}`)
+)
+
+// warnAbout notes what is valid in a provider, and yet is most likely a slip. No warning quotes a value.
+func (c *Config) warnAbout(provider Provider) {
+	warn := func(format string, args ...any) { c.Warnings = append(c.Warnings, provider.Problem(format, args...)) }
+	address := string(provider.BaseURL)
+	isAnthropic := provider.Kind == AnthropicMessages || provider.Kind == AnthropicSessions
+	if wholeRoute.MatchString(address) || isAnthropic && endsInV1.MatchString(address) {
+		warn("base_url ends with a part of the path that Turnbook adds by itself; remove that part")
+	}
+	values := map[string]secret.Value{"base_url": provider.BaseURL}
+	maps.Copy(values, provider.Headers)
+	for _, name := range names(values) {
+		if innerReference.MatchString(string(values[name])) {
+			warn("%s is sent as it is written; for a secret, write env:VARIABLE or secret:NAME as the whole value", name)
+		}
+	}
+}
