@@ -58,9 +58,8 @@ test-race:
 
 # The emulator uses one core, so its suite shares the machine. The peers need all of it.
 test-all: tools
-	$(MAKE) --jobs 2 --output-sync test-dynamo test-functions test-infra test test-race
+	$(MAKE) --jobs 2 --output-sync test-dynamo test-functions test-infra test test-race test-model
 	$(MAKE) test-peers
-	$(MAKE) test-model
 
 test-peers: tools browser
 	$(WITH_TOOLS) $(OFFLINE) go test -tags peers -count=1 -run Peer ./cmd/turnbook

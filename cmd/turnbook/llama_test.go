@@ -36,20 +36,23 @@ const (
 // another, so the tests check only the structure of what comes back.
 func TestRealModel(t *testing.T) {
 	address := startLlama(t)
+	every := []string{"openai-chat", "openai-responses", "anthropic-messages"}
 	checks := []struct {
-		name string
-		run  func(*llamaShell)
+		name  string
+		run   func(*llamaShell)
+		kinds []string
 	}{
-		{"AnAnswerIsStreamed", (*llamaShell).checkStreaming},
-		{"AToolRunsOnce", (*llamaShell).checkToolCall},
-		{"OutputMatchesItsSchema", (*llamaShell).checkOutputSchema},
-		{"AFullContextIsCompacted", (*llamaShell).checkOverflow},
-		{"ContextTokensCompactsEarly", (*llamaShell).checkContextTokens},
-		{"ASessionOutlivesAnInputThatIsTooLong", (*llamaShell).checkLongInput},
-		{"ASessionOutlivesNewInstructions", (*llamaShell).checkNewInstructions},
+		{"AnAnswerIsStreamed", (*llamaShell).checkStreaming, every},
+		{"AToolRunsOnce", (*llamaShell).checkToolCall, every},
+		{"OutputMatchesItsSchema", (*llamaShell).checkOutputSchema, every},
+		{"AFullContextIsCompacted", (*llamaShell).checkOverflow, every},
+		{"ASessionOutlivesNewInstructions", (*llamaShell).checkNewInstructions, every},
+		// These are slow, and no driver has a part in them.
+		{"ContextTokensCompactsEarly", (*llamaShell).checkContextTokens, every[:1]},
+		{"ASessionOutlivesAnInputThatIsTooLong", (*llamaShell).checkLongInput, every[:1]},
 	}
 	for _, check := range checks {
-		for _, kind := range []string{"openai-chat", "openai-responses", "anthropic-messages"} {
+		for _, kind := range check.kinds {
 			t.Run(check.name+"/"+kind, func(t *testing.T) {
 				check.run(&llamaShell{shell: newShell(t, "TURNBOOK_API_KEY=key"), test: t, kind: kind, llama: address})
 			})

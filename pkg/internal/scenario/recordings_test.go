@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -35,6 +37,16 @@ type replay struct {
 	mu     sync.Mutex
 	played int
 	sent   []string
+}
+
+func recorded(t *testing.T, name string) []byte {
+	folder := os.Getenv("TURNBOOK_RECORDINGS")
+	if folder == "" {
+		t.Skip("set TURNBOOK_RECORDINGS to the folder of recorded traffic")
+	}
+	content, err := os.ReadFile(filepath.Join(folder, name))
+	require.NoError(t, err)
+	return content
 }
 
 func loadRecording(t *testing.T, name string) *replay {

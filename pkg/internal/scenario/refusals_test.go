@@ -71,7 +71,7 @@ func echoing(calls ...agentsim.Call) agentsim.Model {
 }
 
 func eachForm(t *testing.T, forms []string, test func(t *testing.T, form string)) {
-	for _, form := range forms {
+	for _, form := range sample(t, forms) {
 		t.Run(cmp.Or(form, "the vendor's way"), func(t *testing.T) { test(t, form) })
 	}
 }

@@ -1,3 +1,5 @@
+//go:build !aws
+
 package scenario
 
 import (
@@ -5,8 +7,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -22,16 +22,6 @@ import (
 )
 
 // This file replays real traffic of the model APIs through the drivers, and reads the result from the ledger.
-
-func recorded(t *testing.T, name string) []byte {
-	folder := os.Getenv("TURNBOOK_RECORDINGS")
-	if folder == "" {
-		t.Skip("set TURNBOOK_RECORDINGS to the folder of recorded traffic")
-	}
-	content, err := os.ReadFile(filepath.Join(folder, name))
-	require.NoError(t, err)
-	return content
-}
 
 func recordedLines[T any](t *testing.T, name string) (all []T) {
 	for line := range bytes.Lines(recorded(t, "model-streams/"+name)) {

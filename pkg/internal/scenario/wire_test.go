@@ -1,14 +1,13 @@
+//go:build !aws
+
 package scenario
 
 import (
-	"bytes"
 	"encoding/base64"
 	"fmt"
-	"io"
 	"net/http"
 	"slices"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
@@ -23,56 +22,6 @@ import (
 
 // This file is about answers and errors as they come over the wire. The bodies are written out, so that they share no
 // code with the simulators.
-
-// wire is a provider that gives some answers in turn, and then hands each request to the simulator.
-type wire struct {
-	mu       sync.Mutex
-	requests []*http.Request
-	bodies   []string
-}
-
-func (w *world) answerFirst(answers ...http.HandlerFunc) *wire {
-	seen := &wire{}
-	w.serve("wire.invalid", http.HandlerFunc(func(out http.ResponseWriter, r *http.Request) {
-		body, _ := io.ReadAll(r.Body)
-		r.Body = io.NopCloser(bytes.NewReader(body))
-		seen.mu.Lock()
-		n := len(seen.requests)
-		seen.requests = append(seen.requests, r.Clone(r.Context()))
-		seen.bodies = append(seen.bodies, string(body))
-		seen.mu.Unlock()
-		if n < len(answers) {
-			answers[n](out, r)
-		} else {
-			w.sim.ServeHTTP(out, r)
-		}
-	}))
-	w.deploy("KIND_URL", w.wireURL())
-	return seen
-}
-
-func (w *world) wireURL() string { return strings.Replace(baseURL(w.kind), "provider.", "wire.", 1) }
-
-func (s *wire) count() int {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return len(s.requests)
-}
-
-func streaming(events ...string) http.HandlerFunc {
-	return replying(200, "data: "+strings.Join(events, "\n\ndata: ")+"\n\n", "Content-Type", "text/event-stream")
-}
-
-// thenSilent keeps the connection open after an answer, and sends no more.
-func thenSilent(answer http.HandlerFunc) http.HandlerFunc {
-	return func(out http.ResponseWriter, r *http.Request) {
-		if answer != nil {
-			answer(out, r)
-			_ = http.NewResponseController(out).Flush()
-		}
-		<-r.Context().Done()
-	}
-}
 
 func chatDelta(delta string) string { return `{"choices":[{"delta":` + delta + `}]}` }
 func chatEnd(reason string) string {
@@ -99,9 +48,6 @@ func textDelta(text string) string {
 func messageEnd(reason string) string {
 	return `{"type":"message_delta","delta":{"stop_reason":"` + reason + `"},"usage":{"output_tokens":5}}`
 }
-
-// wireKinds are the kinds that speak server-sent events.
-var wireKinds = []string{config.OpenAIResponses, config.OpenAIChat, config.AnthropicMessages}
 
 type wireCase struct {
 	kind   string
