@@ -69,7 +69,7 @@ var handledBy = map[string]string{
 	"message":              "history console cli client agui",
 	"reasoning":            "console client",
 	"model.responded":      "history",
-	"model.fell_back":      "console cli client",
+	"model.fell_back":      "console client",
 	"answer.rejected":      "history console cli",
 	"history.omitted":      "history console cli",
 	"tools.omitted":        "console cli",

@@ -98,6 +98,7 @@ func TestEachRecipeReachesItsVendorAndCompletesATurnWithATool(t *testing.T) {
 					}
 					(*answer.Load())(out, r)
 				}))
+				w.credentials = role
 				w.useRecipe(section[2])
 				assert.Equal(w, usage.Final, w.finish(w.send("track")).Usage.Status)
 				assert.Len(w, w.shopEffects(), 2)

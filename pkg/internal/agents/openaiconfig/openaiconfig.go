@@ -148,8 +148,7 @@ func (out *Imported) addServer(listed tool) {
 func Export(agent config.Agent) map[string]any {
 	type object = map[string]any
 	tools := []object{}
-	for _, declared := range agent.Tools {
-		offered := declared.Offered()
+	for _, offered := range agent.Tools {
 		tools = append(tools, object{
 			"type":        "function",
 			"name":        offered.Name,

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/openai/openai-go/v3"
@@ -82,7 +83,12 @@ func (r *run) createParams() (params openai.BetaAgentSessionNewParams, _ error) 
 		messages = append(messages, userMessage(event.Part{Type: event.TextPart, Text: seed}))
 	}
 	r.at.CreateKey = rand.Text()
-	body := openaiconfig.Export(*r.turn.Agent)
+	agent := *r.turn.Agent
+	agent.Tools = slices.Clone(agent.Tools)
+	for i, tool := range agent.Tools {
+		agent.Tools[i].ToolSpec = tool.Offered()
+	}
+	body := openaiconfig.Export(agent)
 	body["input"] = append(messages, userMessage(input...))
 	body["metadata"] = provider.Metadata(r.at.CreateKey, r.turn.Session)
 	return param.Override[openai.BetaAgentSessionNewParams](body), nil
