@@ -54,6 +54,8 @@ type SendBack struct {
 	event.AnswerRejected
 	// BadCall means that the answer had a malformed tool call. Otherwise it did not match the output schema.
 	BadCall bool
+	// Empty means that there was no answer. A child would keep that as an empty message, which some servers refuse.
+	Empty   bool
 	Reading usage.Reading
 }
 
@@ -73,7 +75,7 @@ func (e SendBack) leave(c *change) error {
 	}
 	c.Active.Reruns++
 	// A turn has one meter for each provider session, so a second hosted turn needs a session of its own.
-	if c.Active.Pin.Mode == Hosted {
+	if c.Active.Pin.Mode == Hosted || e.Empty {
 		return c.abandonBinding()
 	}
 	return nil

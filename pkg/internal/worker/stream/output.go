@@ -43,7 +43,8 @@ func (h *host) checkOutput(end session.End) (session.Exit, error) {
 	}
 	reason := "Your answer " + problem + ". Answer again, with one JSON value that matches the schema, " +
 		"and nothing else. Do not repeat a tool call that you have already made."
-	return session.SendBack{AnswerRejected: event.AnswerRejected{Reason: reason}, Reading: end.Reading}, nil
+	rejected := event.AnswerRejected{Reason: reason}
+	return session.SendBack{AnswerRejected: rejected, Empty: !h.answerIsFinal, Reading: end.Reading}, nil
 }
 
 const noFinalAnswer = "the model stopped without a whole final answer"
