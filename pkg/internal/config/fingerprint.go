@@ -45,8 +45,10 @@ func sortedSchema(document json.RawMessage, asFloats bool) json.RawMessage {
 	return sorted
 }
 
-// ModelKey is a hash of the agent's provider and model alone.
-func (a *Agent) ModelKey() string { return ids.Digest(a.Provider.Source(), a.Model) }
+// ModelKey is a hash of the agent's model, and of where that is served.
+func (a *Agent) ModelKey() string {
+	return ids.Digest(a.Provider.Kind, string(a.Provider.BaseURL), a.Provider.AWS.Region, a.Model)
+}
 
 // fingerprinted returns the settings that go into the fingerprint: those that are set, and that a provider session
 // depends on.

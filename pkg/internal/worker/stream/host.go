@@ -97,7 +97,10 @@ func newHost(ctx context.Context, runtime worker.Runtime, head *session.Head) (*
 	if err != nil {
 		return nil, err
 	}
-	h.model = new(h.agent.OnModel(h.active.Fallback))
+	h.model = &h.agent.Agent
+	if h.active.Fallback > 0 {
+		h.model = new(h.agent.OnModel(h.active.Fallback))
+	}
 	if err := h.catchUp(); err != nil {
 		return nil, err
 	}
