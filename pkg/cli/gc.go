@@ -15,6 +15,8 @@ const (
 	minGCPercent = 12
 	// goMinHeap is Go's own smallest heap, which it scales by the GC percent.
 	goMinHeap = 4 << 20
+	// outsideGo is the memory that Go's limit does not count: the program's own pages, and SQLite's.
+	outsideGo = 64 << 20
 )
 
 // tuneGC sets the GC percent from the size of the live heap, now and after every collection, unless GOGC is set.
@@ -31,4 +33,12 @@ func tuneGC() {
 	debug.SetGCPercent(max(percentToGoal, minGCPercent))
 	// Nothing refers to this object, so the next collection runs its cleanup.
 	runtime.AddCleanup(new(*int), func(struct{}) { tuneGC() }, struct{}{})
+}
+
+// limitMemory has Go collect, and give pages back, before garbage takes the server past its memory. GOMEMLIMIT
+// overrides it.
+func limitMemory(megabytes int) {
+	if os.Getenv("GOMEMLIMIT") == "" {
+		debug.SetMemoryLimit(int64(megabytes)<<20 - outsideGo)
+	}
 }

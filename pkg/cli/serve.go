@@ -65,6 +65,7 @@ func serve(
 	}
 	defer flush()
 	tuneGC()
+	limitMemory(options.Config.Runtime.MemoryMB)
 	server, err := embedded.Open(ctx, dataDir, options)
 	if err != nil {
 		return err

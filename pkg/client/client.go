@@ -18,6 +18,7 @@ import (
 	"net/url"
 	"os"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 	"unicode"
@@ -73,23 +74,36 @@ type Error struct {
 
 func (e *Error) Error() string { return e.Detail }
 
+const codeOverloaded = "overloaded"
+
 // ErrUnreachable is in the error of a request that got no whole answer. It may have taken effect.
 var ErrUnreachable = errors.New("no answer")
+
+// overloaded is the refusal of a server that has no room for now. It has stored nothing, so any request may be repeated.
+type overloaded struct {
+	refusal    *Error
+	retryAfter time.Duration
+}
+
+func (o overloaded) Error() string { return o.refusal.Error() }
+func (o overloaded) Unwrap() error { return o.refusal }
 
 // retryable reports whether trying again may help. A 429 without a code is a gateway's throttle.
 func retryable(err error) bool {
 	if refused, fromServer := errors.AsType[*Error](err); fromServer {
 		return refused.Status >= http.StatusInternalServerError ||
-			refused.Status == http.StatusTooManyRequests && refused.Code == ""
+			refused.Status == http.StatusTooManyRequests && (refused.Code == "" || refused.Code == codeOverloaded)
 	}
 	return errors.Is(err, ErrUnreachable)
 }
 
-func pause(ctx context.Context, tries int) error {
+// pause waits before the next try, after one that ended with cause.
+func pause(ctx context.Context, tries int, cause error) error {
+	busy, _ := errors.AsType[overloaded](cause)
 	limit := min(maxPause, firstPause<<min(tries, 10))
 	jitter, _ := rand.Int(rand.Reader, big.NewInt(int64(limit/2)))
 	select {
-	case <-time.After(limit/2 + time.Duration(jitter.Int64())):
+	case <-time.After(busy.retryAfter + limit/2 + time.Duration(jitter.Int64())):
 		return nil
 	case <-ctx.Done():
 		return ctx.Err()
@@ -130,10 +144,11 @@ func (c *Client) call(ctx context.Context, r request, into any) error {
 			}
 			return nil
 		}
-		if !retryable(err) || r.once || try == maxTries {
+		_, storedNothing := errors.AsType[overloaded](err)
+		if !retryable(err) || r.once && !storedNothing || try == maxTries {
 			return cmp.Or(ctx.Err(), err)
 		}
-		if err := pause(ctx, try-1); err != nil {
+		if err := pause(ctx, try-1, err); err != nil {
 			return err
 		}
 	}
@@ -192,6 +207,10 @@ func (c *Client) open(ctx context.Context, r request) (io.ReadCloser, error) {
 		)
 	}
 	refused.Status = response.StatusCode
+	if refused.Code == codeOverloaded {
+		seconds, _ := strconv.Atoi(response.Header.Get("Retry-After"))
+		return nil, overloaded{refused, time.Duration(seconds) * time.Second}
+	}
 	return nil, refused
 }
 

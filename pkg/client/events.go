@@ -166,7 +166,7 @@ func (c *Client) Follow(ctx context.Context, sessionID string, after int64) iter
 				return
 			}
 			if err == nil || retryable(err) && (f.connected || failures < maxTries) {
-				err = pause(ctx, failures)
+				err = pause(ctx, failures, err)
 			}
 			if err != nil {
 				yield(Update{}, err)

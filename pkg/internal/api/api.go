@@ -58,7 +58,7 @@ func (s *Server) Handler() http.Handler {
 	finishOpenAPI(api.OpenAPI())
 	mux.Handle("GET /{$}", console.Handler())
 	mux.HandleFunc("/", unrouted(mux))
-	return s.allowOrigins(s.guard(mux))
+	return withDeadlines(s.allowOrigins(s.guard(mux)))
 }
 
 // operation describes a route that needs only a summary in the OpenAPI document.

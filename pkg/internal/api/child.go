@@ -120,12 +120,12 @@ func (s *Server) lastReported(
 		}
 		return checked.Health, err
 	}
-	started, err := ledger.PayloadAt[event.AgentStarted](ctx, s.Engine.Ledger, head, head.Child.StartedSeq)
+	started, err := ledger.PayloadAt[event.AgentStarted](ctx, s.Engine.Ledger.Reader(head), head.Child.StartedSeq)
 	reported.AgentIdentity = started.AgentIdentity
 	if err != nil || head.Child.OptionsSeq == 0 {
 		return reported, err
 	}
-	listed, err := ledger.PayloadAt[event.AgentConfigOptions](ctx, s.Engine.Ledger, head, head.Child.OptionsSeq)
+	listed, err := ledger.PayloadAt[event.AgentConfigOptions](ctx, s.Engine.Ledger.Reader(head), head.Child.OptionsSeq)
 	reported.Options = listed.Options
 	return reported, err
 }

@@ -23,29 +23,49 @@ const (
 	bodyReadTimeout = time.Minute
 )
 
+var errBodyTooLarge = newProblem(
+	http.StatusRequestEntityTooLarge,
+	"body_too_large",
+	"the body is over the limit of 4 MiB; send less",
+)
+
 // guard checks the key and the body's limits before any route sees a request. Only the paths named here need no key.
 func (s *Server) guard(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("X-Content-Type-Options", "nosniff")
 		w.Header().Set("Cache-Control", "no-store")
-		if r.URL.Path != healthPath && r.URL.Path != openAPIPath && r.URL.Path != "/" {
-			began := time.Now()
-			who, err := s.authenticate(r)
-			if problem, refused := errors.AsType[*Problem](err); refused && problem.Status == http.StatusUnauthorized {
-				w.Header().Set("WWW-Authenticate", "Bearer")
-			}
-			if err == nil {
-				err = readBody(w, r)
-			}
-			if err != nil {
-				writeProblem(w, problemFor(r.Context(), err))
-				return
-			}
-			w = &durableWriter{ResponseWriter: w, ctx: r.Context(), ledger: s.Engine.Ledger, began: began}
-			r = r.WithContext(telemetry.Continue(auth.WithCaller(r.Context(), who), r.Header.Get(telemetry.ParentHeader)))
+		if r.URL.Path == healthPath || r.URL.Path == openAPIPath || r.URL.Path == "/" {
+			next.ServeHTTP(w, r)
+		} else if err := s.serveCaller(next, w, r); err != nil {
+			writeProblem(w, problemFor(r.Context(), err))
 		}
-		next.ServeHTTP(w, r)
 	})
+}
+
+// serveCaller returns the reason if it refuses the request.
+func (s *Server) serveCaller(next http.Handler, w http.ResponseWriter, r *http.Request) error {
+	began := time.Now()
+	who, err := s.authenticate(r)
+	if problem, refused := errors.AsType[*Problem](err); refused && problem.Status == http.StatusUnauthorized {
+		w.Header().Set("WWW-Authenticate", "Bearer")
+	}
+	if err != nil {
+		return err
+	}
+	if r.ContentLength > maxBodyBytes {
+		return errBodyTooLarge
+	}
+	ctx, release, err := s.admit(r)
+	if err != nil {
+		return err
+	}
+	defer release()
+	if err := readBody(w, r); err != nil {
+		return err
+	}
+	ctx = telemetry.Continue(auth.WithCaller(ctx, who), r.Header.Get(telemetry.ParentHeader))
+	next.ServeHTTP(&durableWriter{ResponseWriter: w, ctx: ctx, ledger: s.Engine.Ledger, began: began}, r.WithContext(ctx))
+	return nil
 }
 
 // allowOrigins answers browsers' preflight requests, which carry no key. Any header may be sent, since there are no
@@ -57,7 +77,7 @@ func (s *Server) allowOrigins(next http.Handler) http.Handler {
 	return cors.New(cors.Options{
 		AllowedOrigins: s.Config.Origins,
 		AllowedHeaders: []string{"*"},
-		ExposedHeaders: []string{"Content-Disposition"},
+		ExposedHeaders: []string{"Content-Disposition", "Retry-After"},
 		MaxAge:         7200,
 		AllowedMethods: []string{http.MethodGet, http.MethodPost, http.MethodPut, http.MethodDelete},
 	}).Handler(next)
@@ -67,20 +87,11 @@ func readBody(w http.ResponseWriter, r *http.Request) error {
 	if r.ContentLength == 0 {
 		return nil
 	}
-	tooLarge := newProblem(
-		http.StatusRequestEntityTooLarge,
-		"body_too_large",
-		"the body is over the limit of 4 MiB; send less",
-	)
-	if r.ContentLength > maxBodyBytes {
-		return tooLarge
-	}
-	// Lambda's writer has no deadlines, and needs none.
 	connection := http.NewResponseController(w)
 	_ = connection.SetReadDeadline(time.Now().Add(bodyReadTimeout))
 	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxBodyBytes))
 	if _, over := errors.AsType[*http.MaxBytesError](err); over {
-		return tooLarge
+		return errBodyTooLarge
 	}
 	if err != nil {
 		return newProblem(http.StatusBadRequest, "incomplete_body", "the body did not arrive whole; send it again")
@@ -95,11 +106,26 @@ func readBody(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	r.Body = io.NopCloser(bytes.NewReader(body))
+	r.Body = &readOnce{body}
 	// JSON is the only format, so a client that mislabels it, as curl -d does, is understood.
 	r.Header.Set("Content-Type", "application/json")
 	return nil
 }
+
+// readOnce is a body that lets go of its bytes once they are read, since its request may then wait for a long time.
+type readOnce struct{ unread []byte }
+
+func (b *readOnce) Read(into []byte) (int, error) {
+	n := copy(into, b.unread)
+	b.unread = b.unread[n:]
+	if len(b.unread) > 0 {
+		return n, nil
+	}
+	b.unread = nil
+	return n, io.EOF
+}
+
+func (b *readOnce) Close() error { return nil }
 
 // checkText refuses a body that a JSON parser would silently alter, or that is too deep or too large to parse. It
 // removes a byte order mark.

@@ -5,12 +5,14 @@ import (
 	"context"
 	"crypto/rand"
 	"fmt"
+	"math"
 	"net/http"
 	"slices"
 	"strconv"
 
 	"github.com/danielgtaylor/huma/v2"
 
+	"github.com/turnbook/turnbook/pkg/internal/admit"
 	"github.com/turnbook/turnbook/pkg/internal/apierr"
 	"github.com/turnbook/turnbook/pkg/internal/db"
 	"github.com/turnbook/turnbook/pkg/internal/event"
@@ -79,7 +81,8 @@ func (s *Server) listMessages(ctx context.Context, in *struct {
 	page := history.Current(head, head.Seq)
 	page.From = max(page.From, int64(from))
 	page.Limit = in.Limit
-	entries, next, err := history.Read(ctx, s.Engine.Ledger, head, page)
+	page.MaxBytes = maxPageBytes
+	entries, next, err := history.Read(ctx, s.Engine.Ledger.Reader(head), page)
 	list := List[event.Entry]{Data: append([]event.Entry{}, entries...)}
 	if next > 0 {
 		list.NextCursor = new(fmt.Sprint(next))
@@ -138,13 +141,15 @@ func (s *Server) fork(ctx context.Context, in *struct {
 	if seq > head.Seq {
 		return nil, apierr.Invalid("seq", "the session's last event is %d; use that or less", head.Seq)
 	}
-	details, err := s.Engine.Ledger.Details(ctx, head)
+	details, err := s.Engine.Ledger.Details(admit.Exempt(ctx), head)
 	if err != nil {
 		return nil, err
 	}
 	copied := history.Current(head, seq)
 	copied.ForModel = history.AnyModel
-	entries, _, err := history.Read(ctx, s.Engine.Ledger, head, copied)
+	// A fork holds the whole conversation, so a large one takes as much memory as one request can get.
+	admit.Expect(ctx, math.MaxInt64)
+	entries, _, err := history.Read(ctx, s.Engine.Ledger.Reader(head), copied)
 	if err != nil {
 		return nil, err
 	}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"net/http"
 	"strings"
 	"syscall"
@@ -45,6 +46,14 @@ func (p *Problem) Error() string { return p.Detail }
 
 // GetStatus makes a Problem a huma.StatusError.
 func (p *Problem) GetStatus() int { return p.Status }
+
+// GetHeaders makes a Problem a huma.HeadersError.
+func (p *Problem) GetHeaders() http.Header {
+	if p.Status != http.StatusTooManyRequests {
+		return nil
+	}
+	return http.Header{"Retry-After": {retryAfter}}
+}
 
 // ContentType makes a Problem a huma.ContentTypeFilter.
 func (p *Problem) ContentType(string) string { return problemType }
@@ -125,6 +134,7 @@ func invalid(status int, message string, errs []error) *Problem {
 }
 
 func writeProblem(w http.ResponseWriter, problem *Problem) {
+	maps.Copy(w.Header(), problem.GetHeaders())
 	w.Header().Set("Content-Type", problemType)
 	w.WriteHeader(problem.Status)
 	_ = huma.DefaultJSONFormat.Marshal(w, problem)

@@ -116,6 +116,8 @@ func (s *Server) sendTurn(ctx context.Context, in *struct {
 	if err != nil {
 		return nil, err
 	}
+	// huma keeps this until the wait is over, and the input may be megabytes.
+	in.Body = TurnRequest{}
 	return s.acceptAndWait(ctx, in.InKeyed, in.InWait, request)
 }
 
@@ -181,7 +183,9 @@ func (s *Server) applyToTurn(ctx context.Context, in *InTurn, input session.Inpu
 }
 
 func (s *Server) awaitTurn(ctx context.Context, ref session.Ref, id string, wait InWait) (turn Turn, _ error) {
-	mayBeDone := func(head *session.Head) bool { return !head.IsActive(id) || head.Status() == session.Waiting }
+	mayBeDone := func(head *session.Head) bool {
+		return !head.IsUnfinished(id) || head.IsActive(id) && head.Status() == session.Waiting
+	}
 	err := s.follower().Until(ctx, ref, time.Duration(wait.Wait)*time.Second, mayBeDone, func() (bool, error) {
 		head, err := s.Engine.Ledger.Head(ctx, ref)
 		if err != nil || wait.Wait > 0 && !mayBeDone(&head) {

@@ -238,7 +238,7 @@ func (b *books) check(t require.TestingT) {
 		[]int64{total.Turns, total.Pending, total.Unknown},
 	)
 
-	month, err := bill.NewSpending(b.DB).ThisMonth(ctx, tenant)
+	month, _, err := bill.MonthSpent(ctx, b.DB, tenant)
 	require.NoError(t, err)
 	require.Equal(
 		t,
@@ -297,27 +297,5 @@ func TestTwoFoldsAtOnceCountMoreRowsThanOneReadHoldsOnce(t *testing.T) {
 			_, isRollup := bill.ParseKey(key)
 			require.False(t, isRollup, "a rollup with nothing more to come is still due")
 		}
-	})
-}
-
-func TestOnlyABusyTenantsSpendingIsReused(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		b, end := openBooks(t, t.TempDir())
-		spending := bill.NewSpending(b.DB)
-		outputAfter := func(turns int) int64 {
-			for range turns {
-				b.runTurn(t, "ann", func(turn *hostedTurn) usage.Reading { return turn.says(1) })
-			}
-			spent, err := spending.ThisMonth(t.Context(), tenant)
-			require.NoError(t, err)
-			return *spent.Tokens.Output
-		}
-		require.Equal(t, []int64{1, 2}, []int64{outputAfter(1), outputAfter(1)})
-		busy := outputAfter(bill.RowsPerCheck)
-		end()
-		require.Equal(t, busy, outputAfter(0), "it read the store, which is closed")
-		time.Sleep(bill.ReuseFor)
-		_, err := spending.ThisMonth(t.Context(), tenant)
-		require.Error(t, err)
 	})
 }

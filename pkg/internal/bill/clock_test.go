@@ -32,7 +32,7 @@ func TestUsageAfterTheClockJumpsAheadAndBackIsInThePresentReport(t *testing.T) {
 						report := b.report(t, bill.Span{To: time.Now()})
 						require.Len(t, report, 1)
 						assert.Equal(t, wantSoFar, *report[0].Tokens.Output)
-						month, err := bill.NewSpending(b.DB).ThisMonth(t.Context(), tenant)
+						month, _, err := bill.MonthSpent(t.Context(), b.DB, tenant)
 						require.NoError(t, err)
 						assert.GreaterOrEqual(t, *month.Tokens.Output, tokens)
 						require.NoError(t, bill.RollUp(t.Context(), b.DB, tenant))

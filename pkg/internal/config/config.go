@@ -33,15 +33,6 @@ type Config struct {
 // MaxLease bounds Runtime.Lease.
 const MaxLease = 5 * time.Minute
 
-// Runtime sets how soon stalled work is noticed, and how much batch work runs at once.
-type Runtime struct {
-	Place
-	Lease          time.Duration
-	ReconcileEvery time.Duration
-	// BatchConcurrency caps the workers of each kind that batch turns have at once.
-	BatchConcurrency int
-}
-
 // Reader says which Lambda functions may read a secret.
 type Reader string
 

@@ -15,7 +15,6 @@ import (
 	"github.com/shopspring/decimal"
 	"go.yaml.in/yaml/v3"
 
-	"github.com/turnbook/turnbook/internal/stackspec"
 	"github.com/turnbook/turnbook/pkg/internal/usage"
 )
 
@@ -48,7 +47,7 @@ func Parse(file string, content []byte) (*Config, error) {
 	c := &Config{
 		Providers: map[string]Provider{}, Tools: map[string]Tool{}, MCPServers: map[string]MCPServer{},
 		Agents: map[string]Agent{}, Prices: map[string]usage.Price{}, Notify: map[string]Target{},
-		Runtime: Runtime{Lease: 30 * time.Second, ReconcileEvery: stackspec.ReconcileEvery, BatchConcurrency: 20},
+		Runtime: defaultRuntime,
 		tenancy: tenancy{restricted: map[declaration][]string{}, monthBudgets: map[string]*decimal.Decimal{}},
 	}
 	var problems Problems
@@ -122,15 +121,6 @@ func parseYAML(at Place, content []byte) (*yaml.Node, Problem) {
 			root = document.Content[0]
 		}
 	}
-}
-
-func (c *Config) readRuntime(f field) {
-	f.object(keys{
-		"lease":             func(f field) { c.Runtime.Lease = f.duration(time.Second, MaxLease) },
-		"reconcile_every":   func(f field) { c.Runtime.ReconcileEvery = f.duration(time.Second, time.Hour) },
-		"batch_concurrency": func(f field) { c.Runtime.BatchConcurrency = f.count(2, 1000) },
-	})
-	c.Runtime.Place = f.Place
 }
 
 var webOrigin = regexp.MustCompile(`^(\*|[a-z][a-z0-9+.-]*://(\*\.)?[a-z0-9._\[\]:-]+)$`)

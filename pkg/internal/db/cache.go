@@ -34,7 +34,7 @@ func (d *DB) WithCache() *DB {
 
 // Remember notes the value behind an item that has just been committed.
 func Remember[T Cacheable[T]](d *DB, item store.Item, value T) {
-	if d.cache != nil && len(item.Data) <= maxCachedBytes && bytes.HasPrefix(item.Data, inlinePrefix) {
+	if _, isInline := inlineValue(item.Data); d.cache != nil && isInline && len(item.Data) <= maxCachedBytes {
 		d.cache.Add(item.Key, cached{item.Data, value.Clone()})
 	}
 }

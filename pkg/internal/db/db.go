@@ -12,6 +12,7 @@ import (
 
 	lru "github.com/hashicorp/golang-lru/v2"
 
+	"github.com/turnbook/turnbook/pkg/internal/admit"
 	"github.com/turnbook/turnbook/pkg/internal/blob"
 	"github.com/turnbook/turnbook/pkg/internal/ids"
 	"github.com/turnbook/turnbook/pkg/internal/plainjson"
@@ -19,10 +20,13 @@ import (
 )
 
 const (
-	// Format is the version of every record that this code writes.
+	// Format is the version of a record that every release can read.
 	Format = 1
-	// maxInlineBytes is the size past which a value moves to a blob. It keeps a commit far below DynamoDB's 4 MB.
-	maxInlineBytes = 64 << 10
+	// splitFormat is the version of a record that keeps part of itself elsewhere. A release that knows only Format
+	// would take it for whole.
+	splitFormat = 2
+	// MaxInlineBytes is the size past which a value moves to a blob. It keeps a commit far below DynamoDB's 4 MB.
+	MaxInlineBytes = 64 << 10
 )
 
 // DB is a store and its blobs.
@@ -42,31 +46,72 @@ type envelope struct {
 	Blob   string          `json:"blob,omitempty"`
 }
 
-// inlinePrefix starts an envelope that holds its value. Matching it saves a second pass over every record.
-var inlinePrefix = fmt.Appendf(nil, `{"format":%d,"value":`, Format)
+// Splittable is a record that may keep part of itself in other items or blobs.
+type Splittable interface{ IsSplit() bool }
+
+func formatOf(value any) int {
+	if record, ok := value.(Splittable); ok && record.IsSplit() {
+		return splitFormat
+	}
+	return Format
+}
+
+// inlinePrefixes start the envelopes that hold their value. Matching them saves a second pass over every record.
+var inlinePrefixes = [][]byte{
+	fmt.Appendf(nil, `{"format":%d,"value":`, Format),
+	fmt.Appendf(nil, `{"format":%d,"value":`, splitFormat),
+}
+
+func inlineValue(data []byte) (_ []byte, isInline bool) {
+	for _, prefix := range inlinePrefixes {
+		if rest, found := bytes.CutPrefix(data, prefix); found {
+			return bytes.TrimSuffix(rest, []byte("}")), true
+		}
+	}
+	return nil, false
+}
+
+// BlobKey names a blob by its content, so that a commit which is retried or lost overwrites nothing.
+func BlobKey(folder string, content []byte) string { return folder + "/" + ids.Digest(string(content)) }
+
+// PutBlob stores a part of a record that is too large for an item.
+func (d *DB) PutBlob(ctx context.Context, key string, content []byte) error {
+	if err := d.Blobs.Put(ctx, key, content); err != nil {
+		return fmt.Errorf("store a large record: %w", err)
+	}
+	return nil
+}
+
+// GetBlob reads what PutBlob stored. It may first wait for memory.
+func (d *DB) GetBlob(ctx context.Context, key string) ([]byte, error) {
+	if err := admit.Grow(ctx, MaxInlineBytes+1); err != nil {
+		return nil, err
+	}
+	return d.Blobs.Get(ctx, key)
+}
 
 // FolderOf is the blob folder of a partition whose records are never purged.
 func FolderOf(partition string) string { return ids.Digest(partition) }
 
 // Encode returns an item's data. It stores a large value as a blob in a folder first.
-// The blob is named by its content, so a commit that is retried or lost overwrites nothing.
 func (d *DB) Encode(ctx context.Context, folder string, value any) ([]byte, error) {
+	format := formatOf(value)
 	inline, err := plainjson.Marshal(struct {
 		Format int `json:"format"`
 		Value  any `json:"value"`
-	}{Format, value})
+	}{format, value})
 	if err != nil {
 		return nil, err
 	}
-	encoded := inline[len(inlinePrefix) : len(inline)-1]
-	if len(encoded) <= maxInlineBytes {
+	encoded, _ := inlineValue(inline)
+	if len(encoded) <= MaxInlineBytes {
 		return inline, nil
 	}
-	key := folder + "/" + ids.Digest(string(encoded))
-	if err := d.Blobs.Put(ctx, key, encoded); err != nil {
-		return nil, fmt.Errorf("store a large record: %w", err)
+	key := BlobKey(folder, encoded)
+	if err := d.PutBlob(ctx, key, encoded); err != nil {
+		return nil, err
 	}
-	return plainjson.Marshal(envelope{Format: Format, Blob: key})
+	return plainjson.Marshal(envelope{Format: format, Blob: key})
 }
 
 // Decode undoes Encode.
@@ -86,20 +131,22 @@ func Decode[T any](ctx context.Context, d *DB, record store.Record) (*T, error) 
 }
 
 func (d *DB) unwrap(ctx context.Context, data []byte) ([]byte, error) {
-	if value, inline := bytes.CutPrefix(data, inlinePrefix); inline {
-		return bytes.TrimSuffix(value, []byte("}")), nil
+	if value, isInline := inlineValue(data); isInline {
+		return value, admit.Grow(ctx, len(value))
 	}
 	var wrapped envelope
 	if err := json.Unmarshal(data, &wrapped); err != nil {
 		return nil, err
 	}
-	if wrapped.Format != Format {
-		return nil, fmt.Errorf("it has format %d, and this version reads format %d; upgrade Turnbook", wrapped.Format, Format)
+	if wrapped.Format != Format && wrapped.Format != splitFormat {
+		return nil, fmt.Errorf(
+			"it has format %d, and this version reads up to format %d; upgrade Turnbook", wrapped.Format, splitFormat,
+		)
 	}
 	if wrapped.Blob == "" {
 		return wrapped.Value, nil
 	}
-	return d.Blobs.Get(ctx, wrapped.Blob)
+	return d.GetBlob(ctx, wrapped.Blob)
 }
 
 // Get reads a record and its version. A record that does not exist is nil, and has version 0.

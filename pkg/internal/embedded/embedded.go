@@ -17,6 +17,7 @@ import (
 	"github.com/gofrs/flock"
 	"golang.org/x/sync/singleflight"
 
+	"github.com/turnbook/turnbook/pkg/internal/admit"
 	"github.com/turnbook/turnbook/pkg/internal/api"
 	"github.com/turnbook/turnbook/pkg/internal/auth"
 	"github.com/turnbook/turnbook/pkg/internal/blob/files"
@@ -35,14 +36,8 @@ import (
 	"github.com/turnbook/turnbook/pkg/tool"
 )
 
-// concurrency is how many of each worker run at once. Further wake-ups wait in their queue.
-var concurrency = map[session.Worker]int{
-	session.StreamWorker: 2048,
-	session.ChildWorker:  32,
-	session.ToolWorker:   512,
-	session.JobWorker:    32,
-	session.NotifyWorker: 256,
-}
+// jobSlots is how many background jobs run at once.
+const jobSlots = 32
 
 // shutdownGrace is how long running tools, model calls and requests get to finish. A tool call that is cut off then has
 // an unknown outcome.
@@ -106,12 +101,14 @@ func Open(ctx context.Context, dataDir string, options Options) (*Server, error)
 	draining := make(chan struct{})
 	wakes := memory.New()
 	runtime := worker.NewRuntime(worker.Parts{
-		Config:   options.Config,
-		DB:       db.New(items, blobs).WithCache(),
-		Wakes:    wakes,
-		Secrets:  options.Secrets,
-		Compiled: compiled,
-		Draining: draining,
+		Config:        options.Config,
+		DB:            db.New(items, blobs).WithCache(),
+		Wakes:         wakes,
+		Secrets:       options.Secrets,
+		Compiled:      compiled,
+		Draining:      draining,
+		Memory:        admit.NewMemory(int64(options.Config.Runtime.MemoryMB)<<20, sharesOf(options.Config.Runtime)),
+		IsOnlyProcess: true,
 		Network: worker.Network{
 			Providers: options.Providers,
 			Tools:     options.Tools,
@@ -165,6 +162,14 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener, operatorKey a
 func (s *Server) runWorkers(ctx, grace context.Context) {
 	workers := wiring.New(s.runtime, s.dataDir)
 	defer workers.Close()
+	settings := s.runtime.Config.Runtime
+	slots := map[session.Worker]int{
+		session.StreamWorker: settings.Slots.Turns,
+		session.ChildWorker:  settings.Slots.Children,
+		session.ToolWorker:   settings.Slots.Tools,
+		session.NotifyWorker: settings.Slots.Notifications,
+		session.JobWorker:    jobSlots,
+	}
 	var lanes sync.WaitGroup
 	defer lanes.Wait()
 	for kind, handle := range workers.Handlers {
@@ -173,11 +178,17 @@ func (s *Server) runWorkers(ctx, grace context.Context) {
 			// A job can be repeated at no cost, so it does not hold up a shutdown.
 			workCtx = ctx
 		}
-		limit := concurrency[kind]
-		batchLimit := min(limit/2, s.runtime.Config.Runtime.BatchConcurrency)
-		lanes.Go(func() { s.queue.Consume(ctx, workCtx, session.Lane{Worker: kind}, limit, handle) })
-		lanes.Go(func() { s.queue.Consume(ctx, workCtx, session.Lane{Worker: kind, Batch: true}, batchLimit, handle) })
+		interactive := admit.NewPool(int64(slots[kind]), sharesOf(settings))
+		// Tenants take turns at the batch slots, but one alone may use them all.
+		batchSlots := min(slots[kind]/2, settings.BatchConcurrency)
+		batch := admit.NewPool(int64(batchSlots), admit.Shares{Tenant: 1, Destination: 1})
+		lanes.Go(func() { s.queue.Consume(ctx, workCtx, session.Lane{Worker: kind}, interactive, handle) })
+		lanes.Go(func() { s.queue.Consume(ctx, workCtx, session.Lane{Worker: kind, Batch: true}, batch, handle) })
 	}
+}
+
+func sharesOf(settings config.Runtime) admit.Shares {
+	return admit.Shares{Tenant: settings.TenantShare, Destination: settings.DestinationShare}
 }
 
 func (s *Server) reconcile(ctx context.Context) {

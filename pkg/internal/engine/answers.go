@@ -128,7 +128,7 @@ func (e *Engine) answer(
 	callID string,
 	input session.Input,
 ) (event.CallHistory, error) {
-	decision, err := e.applyWithRetry(ctx, ref, input)
+	decision, err := e.Writer(ref).applyWithRetry(ctx, input)
 	if err != nil && !errors.Is(err, session.ErrNotPending) {
 		return event.CallHistory{}, err
 	}

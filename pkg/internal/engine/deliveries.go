@@ -9,7 +9,7 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/store"
 )
 
-// Env is the present time and the lease, for a decision about a delivery.
+// Env is the present time and the lease, for a decision.
 func (e *Engine) Env() session.Env { return session.Env{Now: Now(), Lease: e.Timing.Lease} }
 
 // SaveDelivery stores a delivery over the version that was read, and wakes a worker for its next try.

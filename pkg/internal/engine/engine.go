@@ -3,31 +3,23 @@
 package engine
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/binary"
-	"errors"
-	"fmt"
 	"log/slog"
 	"slices"
 	"time"
 
+	"github.com/turnbook/turnbook/pkg/internal/bill"
 	"github.com/turnbook/turnbook/pkg/internal/db"
-	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/ledger"
 	"github.com/turnbook/turnbook/pkg/internal/queue"
 	"github.com/turnbook/turnbook/pkg/internal/session"
-	"github.com/turnbook/turnbook/pkg/internal/store"
 	"github.com/turnbook/turnbook/pkg/internal/telemetry"
 )
 
 const (
-	// A conflict means that another writer made progress, so conflicts get more tries than a failing store.
-	maxConflicts   = 100
-	maxStoreErrors = 4
-	maxPause       = 250 * time.Millisecond
-	wakeTimeout    = 10 * time.Second
+	wakeTimeout = 10 * time.Second
 	// maxCommitsAtOnce saves memory when many turns end together, because a commit doubles its goroutine's stack.
 	maxCommitsAtOnce = 64
 )
@@ -43,6 +35,8 @@ type Engine struct {
 	DB     *db.DB
 	Ledger *ledger.Ledger
 	Timing Timing
+	// Spending is told of the usage in each commit.
+	Spending *bill.Spending
 
 	queue    queue.Sender
 	watchers watchers
@@ -52,11 +46,12 @@ type Engine struct {
 // New returns an engine over a database.
 func New(d *db.DB, wakes queue.Sender, timing Timing) *Engine {
 	return &Engine{
-		DB:     d,
-		Ledger: ledger.New(d),
-		Timing: timing,
-		queue:  wakes,
-		slots:  make(chan struct{}, maxCommitsAtOnce),
+		DB:       d,
+		Ledger:   ledger.New(d),
+		Timing:   timing,
+		Spending: bill.NewSpending(d),
+		queue:    wakes,
+		slots:    make(chan struct{}, maxCommitsAtOnce),
 	}
 }
 
@@ -70,80 +65,9 @@ func Jitter() float64 {
 	return float64(binary.LittleEndian.Uint32(drawn[:])) / (1 << 32)
 }
 
-// storeError marks a failure to read or commit, as opposed to the state machine's refusal.
-type storeError struct{ error }
-
-func (e storeError) Unwrap() error { return e.error }
-
 // Apply commits an input's effect and returns the head that results.
 func (e *Engine) Apply(ctx context.Context, ref session.Ref, input session.Input) (session.Head, error) {
-	decision, err := e.applyWithRetry(ctx, ref, input)
-	return decision.Head, err
-}
-
-func (e *Engine) applyWithRetry(ctx context.Context, ref session.Ref, input session.Input) (*session.Decision, error) {
-	conflicts := 0
-	storeErrors := 0
-	for {
-		decision, err := e.tryWhenFree(ctx, ref, input, conflicts+storeErrors > 0)
-		if _, retry := errors.AsType[storeError](err); !retry {
-			return decision, err
-		}
-		if errors.Is(err, store.ErrConflict) {
-			conflicts++
-		} else {
-			storeErrors++
-		}
-		pause := min(maxPause, time.Duration(conflicts*conflicts+50*storeErrors*storeErrors)*time.Millisecond)
-		if conflicts == maxConflicts || storeErrors == maxStoreErrors || errors.Is(err, store.ErrUnwritable) ||
-			Sleep(ctx, time.Duration(Jitter()*float64(pause))) != nil {
-			return decision, fmt.Errorf("commit to session %s: %w", ref.ID, err)
-		}
-	}
-}
-
-func (e *Engine) tryWhenFree(
-	ctx context.Context,
-	ref session.Ref,
-	input session.Input,
-	retried bool,
-) (*session.Decision, error) {
-	e.slots <- struct{}{}
-	defer func() { <-e.slots }()
-	return e.try(ctx, ref, input, retried)
-}
-
-func (e *Engine) try(
-	ctx context.Context,
-	ref session.Ref,
-	input session.Input,
-	retried bool,
-) (*session.Decision, error) {
-	before, err := e.Ledger.Load(ctx, ref)
-	unchanged := func() *session.Decision { return &session.Decision{Head: before.Head} }
-	if err != nil {
-		return unchanged(), storeError{err}
-	}
-	decision, err := session.Apply(before.Head, input, session.Env{
-		Now: Now(), Lease: e.Timing.Lease, Records: records{ctx, &before},
-	})
-	if err != nil || !decision.Changed {
-		// An earlier try may have been stored although it reported an error. It was then not synced, and woke nobody.
-		if retried {
-			err = cmp.Or(err, e.Ledger.Sync(ctx))
-			e.Wake(ctx, before.PendingWakes()...)
-			e.watchers.notify(&before.Head)
-		}
-		e.Wake(ctx, decision.Wakes...)
-		return unchanged(), err
-	}
-	if err := e.Ledger.Commit(ctx, &before, &decision, e.Timing.ReconcileEvery); err != nil {
-		return unchanged(), storeError{err}
-	}
-	e.Wake(ctx, decision.Wakes...)
-	e.watchers.notify(&decision.Head)
-	telemetry.Committed(ctx, &decision)
-	return &decision, nil
+	return e.Writer(ref).Apply(ctx, input)
 }
 
 // Wake sends wake-ups. A failure only delays the work until it falls due.
@@ -167,39 +91,6 @@ func (e *Engine) Wake(ctx context.Context, wakes ...session.Wake) {
 			err,
 		)
 	}
-}
-
-// records is the session.Records of one try. Its errors make the engine try again.
-type records struct {
-	ctx      context.Context
-	snapshot *ledger.Snapshot
-}
-
-func (r records) Turn(id string) (*session.Turn, error) {
-	return retryable(r.snapshot.Turn(r.ctx, id))
-}
-
-func (r records) Job(id string) (*session.Job, error) {
-	return retryable(r.snapshot.Job(r.ctx, id))
-}
-
-func (r records) Pointer(id string) (*session.Pointer, error) {
-	return retryable(r.snapshot.Pointer(r.ctx, id))
-}
-
-func (r records) SpentKey(turnID string) (*session.SpentKey, error) {
-	return retryable(r.snapshot.SpentKey(r.ctx, turnID))
-}
-
-func (r records) CallHistory(callID string) (event.CallHistory, error) {
-	return retryable(r.snapshot.CallHistory(r.ctx, callID))
-}
-
-func retryable[T any](record T, err error) (T, error) {
-	if err != nil {
-		return record, storeError{err}
-	}
-	return record, nil
 }
 
 // Sleep waits for a duration, or until ctx ends.

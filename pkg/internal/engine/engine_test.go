@@ -184,7 +184,7 @@ func TestAHeartbeatKeepsALeaseAndEndsItsContextOnceThatIsLost(t *testing.T) {
 	inRig(t, func(r *rig) {
 		r.apply(accept("t1"), claim("w1", session.OwnLoop))
 		heartbeat := func() session.Input { return session.KeepStream{Owner: "w1"} }
-		held, stop := r.KeepAlive(r.t.Context(), ref, heartbeat, nil)
+		held, stop := r.Writer(ref).KeepAlive(r.t.Context(), heartbeat, nil)
 		defer stop()
 
 		time.Sleep(2 * time.Minute)

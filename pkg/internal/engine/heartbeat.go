@@ -10,18 +10,23 @@ import (
 )
 
 // KeepAlive applies a lease holder's heartbeat each second until stop is called. The context that it returns ends, with
-// the cause, when the holder is fenced or when check objects to the head.
-func (e *Engine) KeepAlive(
-	ctx context.Context, ref session.Ref, heartbeat func() session.Input, check func(session.Head) error,
+// the cause, when the holder is fenced or when check objects to the head. A nil heartbeat skips that beat.
+func (w *Writer) KeepAlive(
+	ctx context.Context, heartbeat func() session.Input, check func(session.Head) error,
 ) (held context.Context, stop func()) {
 	held, lose := context.WithCancelCause(ctx)
 	// The heartbeat outlives held, since a worker that has been told to stop still needs its lease to finish a send.
 	beating, stopBeating := context.WithCancel(context.WithoutCancel(ctx))
-	period := min(time.Second, e.Timing.Lease/6)
+	period := min(time.Second, w.engine.Timing.Lease/6)
 	beats := NewSerialExecutor()
 	var beat func()
 	beat = func() {
-		head, err := e.Apply(beating, ref, heartbeat())
+		input := heartbeat()
+		if input == nil {
+			beats.Later(period, beat)
+			return
+		}
+		head, err := w.Apply(beating, input)
 		switch {
 		case errors.Is(err, session.ErrFenced):
 			lose(err)

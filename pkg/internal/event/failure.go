@@ -33,3 +33,11 @@ func TooManySteps(limit int) Failure {
 		fmt.Sprintf("the agent asked for more than %d rounds of tool calls; raise its max_steps if that is expected", limit),
 	}
 }
+
+// TooManyCalls is the failure of a turn whose model asked for too many calls in one step.
+func TooManyCalls(limit int) Failure {
+	return Failure{
+		CodeMaxSteps,
+		fmt.Sprintf("the agent asked for over %d tool calls in one step, so none ran; give it less to do at once", limit),
+	}
+}

@@ -141,3 +141,11 @@ type OmittedTools struct {
 	Tool   string `json:"tool,omitempty" doc:"Absent if all of the server's tools are left out."`
 	Reason string `json:"reason"`
 }
+
+// InputBytes is about the size of the input.
+func (t TurnAccepted) InputBytes() (bytes int) {
+	for _, part := range t.Input {
+		bytes += len(part.Text) + len(part.Data)
+	}
+	return bytes
+}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/turnbook/turnbook/pkg/internal/admit"
 	"github.com/turnbook/turnbook/pkg/internal/engine"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 )
@@ -33,6 +34,7 @@ func (f Follower) Until(
 		if done, err := check(); done || err != nil || limit == 0 {
 			return err
 		}
+		admit.Settle(ctx)
 		select {
 		case <-changed:
 		case <-time.After(min(f.Poll, heartbeatEvery)):

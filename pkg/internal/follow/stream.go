@@ -6,7 +6,6 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/turnbook/turnbook/internal/stackspec"
 	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/ledger"
 	"github.com/turnbook/turnbook/pkg/internal/session"
@@ -31,13 +30,10 @@ func (f Follower) Stream(
 	limit time.Duration,
 ) {
 	connection := http.NewResponseController(out.out)
-	defer func() { _ = connection.SetWriteDeadline(time.Time{}) }()
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	stream := &eventStream{ledger: f.Engine.Ledger, reader: to, seq: after}
 	err := f.Until(ctx, opened.Ref, limit, nil, func() (done bool, _ error) {
-		// A reader that stops reading must not hold the stream.
-		_ = connection.SetWriteDeadline(time.Now().Add(stackspec.IntakeTimeout))
 		snapshot, err := f.Engine.Ledger.Load(ctx, opened.Ref)
 		if err != nil || snapshot.Deleted() || snapshot.Incarnation != opened.Incarnation {
 			return true, err

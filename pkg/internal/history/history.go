@@ -18,6 +18,8 @@ type Range struct {
 	From, Through int64
 	// Limit, if set, is about how many messages to read. A message is never separated from its calls' results.
 	Limit int
+	// MaxBytes, if set, ends the reading before the message that would pass it, unless that is the first.
+	MaxBytes int
 	// CutAt, if set, shortens each text as it is read, and leaves out attachments and raw outputs.
 	CutAt int
 	// ForModel, if set, leaves out what providers have refused. It is the ModelKey of the model that will be asked, or
@@ -36,22 +38,18 @@ func Current(head session.Head, through int64) Range {
 	return Range{From: head.HistoryFrom, Through: through}
 }
 
-// Read returns the messages in a range, and the event to go on from if Limit ended the reading.
+// Read returns the messages in a range, and the event to go on from if a limit ended the reading.
 // Reasoning, and turns that never started, are not part of a conversation.
-func Read(
-	ctx context.Context,
-	records *ledger.Ledger,
-	head session.Head,
-	r Range,
-) (_ []event.Entry, next int64, _ error) {
-	b := &builder{Range: r, open: map[string]*event.EntryCall{}, accepted: map[int64]event.TurnAccepted{}}
+func Read(ctx context.Context, records *ledger.Reader, r Range) (_ []event.Entry, next int64, _ error) {
+	b := &builder{Range: r, open: map[string]*event.EntryCall{}}
 	b.readAccepted = func(seq int64) (event.TurnAccepted, error) {
-		return ledger.PayloadAt[event.TurnAccepted](ctx, records, head, seq)
+		return ledger.PayloadAt[event.TurnAccepted](ctx, records, seq)
 	}
-	b.readResult = func(finished event.ToolFinished) (event.Result, error) {
-		return Result(ctx, records, head, finished)
-	}
-	for ev, err := range records.Events(ctx, head, r.From, r.Through) {
+	b.readResult = func(finished event.ToolFinished) (event.Result, error) { return Result(ctx, records, finished) }
+	// The reading may end before the message at cutIndex, which began at the event cutSeq.
+	var cutIndex int
+	var cutSeq int64
+	for ev, err := range records.Events(ctx, r.From, r.Through) {
 		if err != nil {
 			return nil, 0, err
 		}
@@ -60,13 +58,17 @@ func Read(
 		if err := b.add(ev); err != nil {
 			return nil, 0, err
 		}
-		if r.Limit > 0 && before >= r.Limit && len(b.entries) > before && settled {
-			b.entries = b.entries[:before]
-			next = ev.Seq
+		if len(b.entries) > before && settled {
+			cutIndex = before
+			cutSeq = ev.Seq
+		}
+		if r.Limit > 0 && cutIndex >= r.Limit || r.MaxBytes > 0 && cutIndex > 0 && b.bytes > r.MaxBytes {
+			b.entries = b.entries[:cutIndex]
+			next = cutSeq
 			break
 		}
 	}
-	var entries []event.Entry
+	entries := make([]event.Entry, 0, len(b.entries))
 	for _, entry := range b.entries {
 		if len(entry.Content)+len(entry.Calls)+len(entry.calls) == 0 {
 			continue
@@ -87,12 +89,13 @@ type builder struct {
 	current   *draftEntry
 	open      map[string]*event.EntryCall
 	omissions []event.Omission
+	// bytes is about the size of the messages as JSON.
+	bytes int
 
-	// started is the latest turn.started.
-	started      event.Event
-	accepted     map[int64]event.TurnAccepted
-	readAccepted func(seq int64) (event.TurnAccepted, error)
-	readResult   func(event.ToolFinished) (event.Result, error)
+	// started is the latest turn.started, and accepted the latest turn.accepted, which is usually that of the next turn.
+	started, accepted ledger.Decoded
+	readAccepted      func(seq int64) (event.TurnAccepted, error)
+	readResult        func(event.ToolFinished) (event.Result, error)
 }
 
 type draftEntry struct {
@@ -100,12 +103,14 @@ type draftEntry struct {
 	calls []*event.EntryCall
 }
 
-func (b *builder) add(ev event.Event) error {
-	data, err := ev.Payload()
-	switch data := data.(type) {
+func (b *builder) add(ev ledger.Decoded) (err error) {
+	switch ev.Payload.(type) {
+	case event.Message, event.ToolRequested, event.ToolFinished, event.ContextAdded, event.HistoryCompacted:
+		b.bytes += ev.Bytes
+	}
+	switch data := ev.Payload.(type) {
 	case event.TurnAccepted:
-		// Only the latest is kept, since a turn usually starts before the next is accepted.
-		b.accepted = map[int64]event.TurnAccepted{ev.Seq: data}
+		b.accepted = ev
 	case event.TurnStarted:
 		b.started = ev
 		return b.addInput(ev, data.InputSeq)
@@ -193,11 +198,12 @@ func (b *builder) assistant(seq int64) *draftEntry {
 	return b.current
 }
 
-func (b *builder) addInput(at event.Event, acceptedSeq int64) (err error) {
-	accepted, known := b.accepted[acceptedSeq]
-	if !known {
+func (b *builder) addInput(at ledger.Decoded, acceptedSeq int64) (err error) {
+	accepted, _ := b.accepted.Payload.(event.TurnAccepted)
+	if b.accepted.Seq != acceptedSeq {
 		accepted, err = b.readAccepted(acceptedSeq)
 	}
+	b.bytes += accepted.InputBytes()
 	if err == nil && accepted.Kind == event.MessageTurn {
 		b.push(event.Entry{
 			Seq: at.Seq, Role: event.UserRole, Content: accepted.Input, OutputSchema: accepted.OutputSchema, TurnID: at.TurnID,
@@ -226,7 +232,7 @@ func (b *builder) dropRefusedAttachments(turnID string, failure event.Failure) {
 	b.entries[last].Content = withoutAttachments(b.entries[last].Content)
 }
 
-func (b *builder) replaceWith(at event.Event, compacted event.HistoryCompacted) error {
+func (b *builder) replaceWith(at ledger.Decoded, compacted event.HistoryCompacted) error {
 	b.entries = nil
 	b.push(event.Entry{Seq: at.Seq, Role: event.UserRole, Content: text(compacted.Summary), Summary: true})
 	if compacted.InputSeq == 0 {

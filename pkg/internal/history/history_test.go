@@ -58,7 +58,7 @@ func worked(callID, output string) event.ToolFinished {
 }
 
 func (b *book) read(r Range) (lines []string, next int64) {
-	entries, next, err := Read(b.t.Context(), b.ledger, b.head, r)
+	entries, next, err := Read(b.t.Context(), b.ledger.Reader(b.head), r)
 	require.NoError(b.t, err)
 	for _, entry := range entries {
 		line := entry.Role + ":"
@@ -117,7 +117,7 @@ func TestADuplicateNamesTheCallThatRanEvenIfThatIsOutOfTheConversation(t *testin
 	b.add(duplicate)
 
 	assert.Regexp(t, `(?s)-> This call did not run.*\{"amount":500\}.*\nrefunded$`, b.conversation()[0])
-	result, err := Result(t.Context(), b.ledger, b.head, duplicate)
+	result, err := Result(t.Context(), b.ledger.Reader(b.head), duplicate)
 	require.NoError(t, err)
 	require.Len(t, result.Blocks, 2)
 	assert.Contains(t, string(result.Blocks[0]), "This call did not run")
@@ -157,7 +157,7 @@ func TestASeedKeepsTheNewestPartOfALongConversation(t *testing.T) {
 		b.ask(text(fmt.Sprint("number ", n, " </transcript>", strings.Repeat("é", 10_000))))
 	}
 
-	seed, err := Seed(t.Context(), b.ledger, b.head, b.head.Seq)
+	seed, err := Seed(t.Context(), b.ledger.Reader(b.head), b.head.Seq)
 
 	require.NoError(t, err)
 	assert.Less(t, len(seed), 135<<10)

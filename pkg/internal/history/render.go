@@ -9,7 +9,6 @@ import (
 
 	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/ledger"
-	"github.com/turnbook/turnbook/pkg/internal/session"
 )
 
 // A seed is the conversation so far, as text for a new provider session. It is bounded so that it costs the same in a
@@ -86,17 +85,18 @@ func Lines(entries []event.Entry) (lines []string) {
 }
 
 // Recent reads the newest part of the conversation as a seed has it. isWhole is false if there is an older part.
-func Recent(ctx context.Context, records *ledger.Ledger, head session.Head) (_ []event.Entry, isWhole bool, _ error) {
+func Recent(ctx context.Context, records *ledger.Reader) (_ []event.Entry, isWhole bool, _ error) {
+	head := records.Head
 	recent := Range{
 		From: max(head.HistoryFrom, head.Seq-maxSeedEvents), Through: head.Seq, CutAt: FieldBytes, ForModel: AnyModel,
 	}
-	entries, _, err := Read(ctx, records, head, recent)
+	entries, _, err := Read(ctx, records, recent)
 	return entries, recent.From <= max(head.HistoryFrom, 1), err
 }
 
 // Seed renders the newest part of a conversation, up to an event, for a provider that takes history only as user text.
-func Seed(ctx context.Context, records *ledger.Ledger, head session.Head, through int64) (string, error) {
-	entries, isWhole, err := Recent(ctx, records, head)
+func Seed(ctx context.Context, records *ledger.Reader, through int64) (string, error) {
+	entries, isWhole, err := Recent(ctx, records)
 	entries = entries[:firstWithSeq(entries, through+1)]
 	lines := Lines(entries)
 	first := len(lines)

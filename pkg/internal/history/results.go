@@ -13,17 +13,12 @@ import (
 
 // Result is what a model is told of a finished call. A duplicate has the result of the call that it repeats, so a note
 // goes first. Without that, a model that asked for another amount would take the result for its own.
-func Result(
-	ctx context.Context,
-	records *ledger.Ledger,
-	head session.Head,
-	finished event.ToolFinished,
-) (event.Result, error) {
+func Result(ctx context.Context, records *ledger.Reader, finished event.ToolFinished) (event.Result, error) {
 	result := finished.Result
 	if finished.DuplicateOf == "" {
 		return result, nil
 	}
-	first, err := ledger.PayloadAt[event.ToolRequested](ctx, records, head, session.CallSeq(finished.DuplicateOf))
+	first, err := ledger.PayloadAt[event.ToolRequested](ctx, records, session.CallSeq(finished.DuplicateOf))
 	if err != nil {
 		return result, err
 	}

@@ -15,11 +15,11 @@ func (l *Ledger) Requests(ctx context.Context, head session.Head, calls []sessio
 	var requests []event.ToolRequested
 	first := session.CallSeq(calls[0].ID)
 	last := session.CallSeq(calls[len(calls)-1].ID)
-	for data, err := range Payloads(l.Events(ctx, head, first, last)) {
+	for ev, err := range l.Reader(head).Events(ctx, first, last) {
 		if err != nil {
 			return nil, err
 		}
-		if request, ok := data.(event.ToolRequested); ok && request.CallID == calls[len(requests)].ID {
+		if request, ok := ev.Payload.(event.ToolRequested); ok && request.CallID == calls[len(requests)].ID {
 			requests = append(requests, request)
 		}
 	}
@@ -46,7 +46,7 @@ func (l *Ledger) CallHistory(ctx context.Context, head session.Head, callID stri
 	if pointer == nil || pointer.Seq > head.Seq {
 		return past, err
 	}
-	late, err := PayloadAt[event.LateResult](ctx, l, head, pointer.Seq)
+	late, err := PayloadAt[event.LateResult](ctx, l.Reader(head), pointer.Seq)
 	past.Late = &late
 	return past, err
 }

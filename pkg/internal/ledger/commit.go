@@ -18,7 +18,7 @@ import (
 const maxTailBytes = 600
 
 // Commit stores all of a decision, if everything that it replaces is still as it was read. Otherwise it stores nothing,
-// and the error is store.ErrConflict. It sets the decision's Head.Tail to what was stored.
+// and the error is store.ErrConflict. On success, the snapshot and the decision's Head.Tail become what was stored.
 //
 // The head's due time is rounded down to duePrecision. Most commits then leave the due index alone, and nothing
 // is found late.
@@ -29,7 +29,8 @@ func (l *Ledger) Commit(
 	duePrecision time.Duration,
 ) error {
 	c := &commit{before: before, decision: decision}
-	c.addHeadAndEvents(duePrecision)
+	events := c.addHead(duePrecision)
+	c.dropUnusedPages()
 	if err := c.addBill(ctx, l.bill); err != nil {
 		return err
 	}
@@ -42,6 +43,9 @@ func (l *Ledger) Commit(
 		ctx, cancel = context.WithDeadline(ctx, decision.Now.Add(bill.RowDeadline))
 		defer cancel()
 	}
+	if err := c.addEvents(ctx, l.db, events); err != nil {
+		return err
+	}
 	writes, err := c.encode(ctx, l.db)
 	if err != nil {
 		return err
@@ -49,17 +53,36 @@ func (l *Ledger) Commit(
 	if err := l.write(ctx, durabilityOf(decision), writes...); err != nil {
 		return err
 	}
+	c.remember(l, writes)
+	return nil
+}
+
+// remember moves the snapshot and the caches on to what has been stored.
+func (c *commit) remember(l *Ledger, writes []store.Write) {
+	snapshot := c.before
+	if c.pages.id != "" && c.pages.id != snapshot.pages.id {
+		l.pagedCalls.Add(c.pages.id, c.pages.calls)
+	}
+	if snapshot.Incarnation != c.decision.Head.Incarnation {
+		snapshot.turns = nil
+	}
+	snapshot.Head = c.decision.Head
+	snapshot.pages = c.pages
+	snapshot.uploaded = nil
 	for i, entry := range c.entries {
+		if entry.Guarded {
+			snapshot.versions[entry.Key] = entry.Version
+		}
 		switch value := entry.value.(type) {
-		case *session.Head:
+		case *storedHead:
 			db.Remember(l.db, writes[i].Item, *value)
 		case *session.Turn:
+			snapshot.keepTurn(value)
 			db.Remember(l.db, writes[i].Item, *value)
 		case eventBatch:
 			db.Remember(l.db, writes[i].Item, value)
 		}
 	}
-	return nil
 }
 
 // commit gathers the writes of one decision.
@@ -67,6 +90,8 @@ type commit struct {
 	before   *Snapshot
 	decision *session.Decision
 	entries  []entry
+	// pages are those that the new head refers to.
+	pages pages
 }
 
 // entry is a write whose value is not encoded yet.
@@ -90,7 +115,8 @@ func (c *commit) remove(key store.Key) {
 	c.entries = append(c.entries, entry{Write: store.Write{Item: store.Item{Key: key}, Delete: true}})
 }
 
-func (c *commit) addHeadAndEvents(duePrecision time.Duration) {
+// addHead returns the events that do not stay in the head.
+func (c *commit) addHead(duePrecision time.Duration) []event.Event {
 	head := &c.decision.Head
 	headItem := store.Item{Key: headKey(head.Ref), Due: head.DueAt().Truncate(duePrecision)}
 	if head.Exists() {
@@ -102,18 +128,8 @@ func (c *commit) addHeadAndEvents(duePrecision time.Duration) {
 		head.Tail = events
 		events = nil
 	}
-	c.replace(headItem, head)
-	if len(events) == 0 {
-		return
-	}
-	item := store.Item{Key: keyOf(*head, eventsKind, db.Ordinal(head.Seq))}
-	// The turn's own item is already listed by its status, and an item can be in only one list. So this item is listed
-	// in its place, to find a session's turns.
-	if i := slices.IndexFunc(c.decision.Events, event.Is[event.TurnAccepted]); i >= 0 {
-		accepted := c.decision.Events[i]
-		item.Listing = store.Listing{List: turnList(*head), Order: db.Join(db.Ordinal(accepted.Seq), accepted.TurnID)}
-	}
-	c.put(item, eventBatch(events))
+	c.replace(headItem, c.pageCalls(*head))
+	return events
 }
 
 // fitsInHead lets a small commit be one plain put, at a quarter of a transaction's price.
@@ -185,8 +201,8 @@ func (c *commit) addRecords() {
 // addAwaitingPerson keeps an empty item for as long as any call waits for a person. It lists the session for them.
 func (c *commit) addAwaitingPerson() {
 	head := c.decision.Head
-	waited := len(c.before.Calls(session.PersonStates...)) > 0
-	waits := len(head.Calls(session.PersonStates...)) > 0
+	waited := c.before.HasCall(session.PersonStates...)
+	waits := head.HasCall(session.PersonStates...)
 	switch {
 	case waits && !waited:
 		listing := store.Listing{List: awaitingPersonList(head.Ref.Tenant), Order: db.ByTime(head.UpdatedAt, head.Ref.ID)}

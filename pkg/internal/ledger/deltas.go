@@ -50,14 +50,14 @@ type DeltaCursor struct {
 
 // Deltas reads the deltas past a cursor, and moves it.
 func (l *Ledger) Deltas(ctx context.Context, head session.Head, cursor *DeltaCursor) ([]Delta, error) {
-	const batchesPerRead = 1000
+	const deltasPerRead = 1000
 	from := db.Ordinal(cursor.Floor)
 	if cursor.last != "" {
 		from = cursor.last + db.Separator
 	}
 	batches, err := l.db.Items.Query(
 		ctx,
-		span(head, deltaKind, from, db.Ordinal(cursor.Floor)+db.AfterAll, batchesPerRead),
+		span(head, deltaKind, from, db.Ordinal(cursor.Floor)+db.AfterAll, deltasPerRead),
 	)
 	if err != nil {
 		return nil, err

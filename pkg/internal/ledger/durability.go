@@ -31,7 +31,13 @@ const deltaDurability = ephemeral
 // durabilityOf defers the commits between the steps of our own loop. That loop commits its intent, with a sync, ahead
 // of each model call and each tool. A hosted or a child driver may talk to its provider without such a commit.
 func durabilityOf(decision *session.Decision) durability {
-	if len(decision.Deliveries)+len(decision.Jobs) > 0 || !betweenOwnSteps(&decision.Head) {
+	if len(decision.Deliveries)+len(decision.Jobs) > 0 {
+		return synced
+	}
+	if onlyRenewsOwnLoop(decision) {
+		return deferred
+	}
+	if !betweenOwnSteps(&decision.Head) {
 		return synced
 	}
 	var nextStepFollows bool
@@ -45,6 +51,15 @@ func durabilityOf(decision *session.Decision) durability {
 		return deferred
 	}
 	return synced
+}
+
+// onlyRenewsOwnLoop reports whether a commit just extends the lease of a model call. A crash that undoes it also ends
+// the call. Other workers may send something on the strength of their lease.
+func onlyRenewsOwnLoop(decision *session.Decision) bool {
+	_, isHeartbeat := decision.Input.(session.KeepStream)
+	active := decision.Head.Active
+	return isHeartbeat && len(decision.Events)+len(decision.Wakes) == 0 && active != nil &&
+		active.Pin.Mode == session.OwnLoop
 }
 
 func betweenOwnSteps(head *session.Head) bool {

@@ -14,8 +14,8 @@ import (
 )
 
 const (
-	// commitsPerRead bounds one query. The events of one commit are one item, whose key is the last event's number.
-	commitsPerRead = 64
+	// batchesPerRead bounds one query.
+	batchesPerRead = 64
 	// On DynamoDB a head can be visible before the events of its own commit. A read that finds such a hole waits for
 	// it.
 	holePause = 20 * time.Millisecond
@@ -31,23 +31,28 @@ func (l *Ledger) Events(ctx context.Context, head session.Head, from, to int64) 
 		return chain(within(slices.All(recent), from, to), within(slices.All(head.Tail), from, to))
 	}
 	return chain(l.walk(ctx, from, min(to, stored), +1, func(next int64) store.Range {
-		return span(head, eventsKind, db.Ordinal(next), db.Ordinal(stored), int(min(commitsPerRead, to-next+1)))
+		return span(head, eventsKind, db.Ordinal(next), db.Ordinal(stored), int(min(batchesPerRead, to-next+1)))
 	}), within(slices.All(head.Tail), from, to))
 }
 
 // cachedEvents returns the events from one up to the last that is stored, if this process has just written them all.
-func (l *Ledger) cachedEvents(head session.Head, from, last int64) (_ eventBatch, whole bool) {
+func (l *Ledger) cachedEvents(head session.Head, from, last int64) (_ []event.Event, whole bool) {
 	var batches []eventBatch
 	for last >= from {
 		batch := db.RecallImmutable[eventBatch](l.db, keyOf(head, eventsKind, db.Ordinal(last)))
-		if batch == nil || len(batches) == commitsPerRead {
+		if batch == nil || batch.IsSplit() || len(batches) == batchesPerRead {
 			return nil, false
 		}
 		batches = append(batches, *batch)
 		last = (*batch)[0].Seq - 1
 	}
-	slices.Reverse(batches)
-	return slices.Concat(batches...), true
+	var events []event.Event
+	for _, batch := range slices.Backward(batches) {
+		for _, stored := range batch {
+			events = append(events, stored.Event)
+		}
+	}
+	return events, true
 }
 
 // EventsBackward is Events, newest first.
@@ -59,7 +64,7 @@ func (l *Ledger) EventsBackward(ctx context.Context, head session.Head, from, to
 		if next == newest {
 			return span(head, eventsKind, db.Ordinal(next), db.AfterAll, 1)
 		}
-		window := span(head, eventsKind, db.Ordinal(from), db.Ordinal(next), commitsPerRead)
+		window := span(head, eventsKind, db.Ordinal(from), db.Ordinal(next), batchesPerRead)
 		window.Descending = true
 		return window
 	}))
@@ -87,12 +92,6 @@ func chain(parts ...iter.Seq2[event.Event, error]) iter.Seq2[event.Event, error]
 	}
 }
 
-// eventBatch is the events of one item, in order.
-type eventBatch []event.Event
-
-// Clone makes an eventBatch a db.Cacheable. Events are never edited, so they need no copy.
-func (b eventBatch) Clone() eventBatch { return b }
-
 // walk yields the events from first to last, where step is +1 or -1.
 // window gives the query that starts at the item which holds an event.
 func (l *Ledger) walk(
@@ -110,7 +109,8 @@ func (l *Ledger) walk(
 				var batch *eventBatch
 				batch, err = db.Decode[eventBatch](ctx, l.db, records[0])
 				for err == nil && wanted() && batch.has(next) {
-					if !yield(batch.at(next), nil) {
+					ev, readErr := l.withData(ctx, batch.at(next))
+					if !yield(ev, readErr) || readErr != nil {
 						return
 					}
 					next += step
@@ -129,33 +129,4 @@ func (l *Ledger) walk(
 			}
 		}
 	}
-}
-
-func (b eventBatch) has(seq int64) bool       { return seq >= b[0].Seq && seq <= b[len(b)-1].Seq }
-func (b eventBatch) at(seq int64) event.Event { return b[seq-b[0].Seq] }
-
-// Payloads is Events with each event's data decoded.
-func Payloads(events iter.Seq2[event.Event, error]) iter.Seq2[event.Payload, error] {
-	return func(yield func(event.Payload, error) bool) {
-		for ev, err := range events {
-			var data event.Payload
-			if err == nil {
-				data, err = ev.Payload()
-			}
-			if !yield(data, err) || err != nil {
-				return
-			}
-		}
-	}
-}
-
-// PayloadAt reads the event at seq, which must have the payload type P.
-func PayloadAt[P event.Payload](ctx context.Context, l *Ledger, head session.Head, seq int64) (P, error) {
-	var wanted P
-	for data, err := range Payloads(l.Events(ctx, head, seq, seq)) {
-		if found, ok := data.(P); ok || err != nil {
-			return found, err
-		}
-	}
-	return wanted, fmt.Errorf("event %d of session %s is not a %s", seq, head.Ref.ID, wanted.EventType())
 }

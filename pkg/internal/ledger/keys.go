@@ -21,6 +21,7 @@ const (
 	detailsKind        = "o"
 	awaitingPersonKind = "a"
 	pointerKind        = "m"
+	callPageKind       = "r"
 )
 
 func partition(ref session.Ref) string { return db.Join("s", ref.Tenant, ref.ID) }

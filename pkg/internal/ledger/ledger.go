@@ -4,6 +4,8 @@ package ledger
 import (
 	"context"
 
+	lru "github.com/hashicorp/golang-lru/v2"
+
 	"github.com/turnbook/turnbook/pkg/internal/bill"
 	"github.com/turnbook/turnbook/pkg/internal/db"
 	"github.com/turnbook/turnbook/pkg/internal/event"
@@ -15,10 +17,16 @@ import (
 type Ledger struct {
 	db   *db.DB
 	bill *bill.Writer
+	// pagedCalls is keyed by the id of a paging, which is never used again.
+	pagedCalls *lru.Cache[string, []session.Call]
+	windows    *windows
 }
 
 // New returns the ledger in a database.
-func New(d *db.DB) *Ledger { return &Ledger{db: d, bill: bill.NewWriter(d)} }
+func New(d *db.DB) *Ledger {
+	pagedCalls, _ := lru.New[string, []session.Call](cachedPagings)
+	return &Ledger{db: d, bill: bill.NewWriter(d), pagedCalls: pagedCalls, windows: newWindows()}
+}
 
 // get reads a record whose version nobody needs. It returns nil if there is none.
 func get[T any](ctx context.Context, l *Ledger, key store.Key) (*T, error) {
@@ -58,4 +66,12 @@ func (l *Ledger) Job(ctx context.Context, head session.Head, id string) (*sessio
 func (l *Ledger) HasJob(ctx context.Context, head session.Head, prefix string) (bool, error) {
 	found, err := l.db.Items.Query(ctx, span(head, jobKind, prefix, prefix+db.AfterAll, 1))
 	return len(found) > 0, err
+}
+
+// DropCaches forgets the events and the calls that are in memory. Tests use it to count what a new process would read.
+func (l *Ledger) DropCaches() {
+	l.pagedCalls.Purge()
+	l.windows.mu.Lock()
+	defer l.windows.mu.Unlock()
+	l.windows.recent.Purge()
 }

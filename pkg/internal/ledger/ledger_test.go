@@ -90,7 +90,7 @@ func seqs(events func(func(event.Event, error) bool)) (all []int64, _ error) {
 
 func TestEveryRangeReadsTheSameInBothDirections(t *testing.T) {
 	l, _ := open(t)
-	head := fill(t, l, slices.Concat([]int{1, 3, 2}, slices.Repeat([]int{1}, commitsPerRead), []int{4})...)
+	head := fill(t, l, slices.Concat([]int{1, 3, 2}, slices.Repeat([]int{1}, batchesPerRead), []int{4})...)
 	bounds := []int64{-1, 0, 1, 2, 3, 4, 5, 6, 7, 70, 71, 72, 74, 75}
 	for _, from := range bounds {
 		for _, to := range bounds {
@@ -150,10 +150,8 @@ func TestALargeRecordLivesInABlob(t *testing.T) {
 
 func TestARecordOfANewerFormatIsRefused(t *testing.T) {
 	l, items := open(t)
-	require.NoError(
-		t,
-		items.Commit(t.Context(), store.Write{Item: store.Item{Key: headKey(ref), Data: []byte(`{"format":2,"value":{}}`)}}),
-	)
+	newer := store.Item{Key: headKey(ref), Version: 1, Data: []byte(`{"format":3,"value":{}}`)}
+	require.NoError(t, items.Commit(t.Context(), store.Write{Item: newer}))
 	_, err := l.Load(t.Context(), ref)
 	assert.ErrorContains(t, err, "upgrade Turnbook")
 }

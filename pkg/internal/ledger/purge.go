@@ -21,7 +21,9 @@ func (l *Ledger) SpentKey(ctx context.Context, ref session.Ref, turnID string) (
 // Purge deletes a deleted session's items and blobs, except its head and its jobs. It can be repeated, and goes on
 // where it stopped. The turns go first, because a delivery takes a missing turn to mean that the events are gone too.
 func (l *Ledger) Purge(ctx context.Context, head session.Head) error {
-	for _, kind := range []string{turnKind, eventsKind, deltaKind, pointerKind, awaitingPersonKind, detailsKind} {
+	defer l.windows.forget(head)
+	kinds := []string{turnKind, eventsKind, deltaKind, pointerKind, callPageKind, awaitingPersonKind, detailsKind}
+	for _, kind := range kinds {
 		for more := true; more; {
 			var err error
 			more, err = l.purgeSome(ctx, head, kind)

@@ -2,6 +2,8 @@ package ledger
 
 import (
 	"context"
+	"errors"
+	"time"
 
 	"github.com/turnbook/turnbook/pkg/internal/db"
 	"github.com/turnbook/turnbook/pkg/internal/event"
@@ -14,21 +16,75 @@ import (
 type Snapshot struct {
 	session.Head
 	ledger   *Ledger
+	pages    pages
 	versions map[store.Key]int64
+	// turns has the records that have been read or written since the head was read.
+	turns map[string]session.Turn
+	// uploaded has the blobs of a commit that has failed, so that its next try need not store them again.
+	uploaded map[string]bool
 }
 
 // Load reads a session's head, which is empty if the session does not exist.
 func (l *Ledger) Load(ctx context.Context, ref session.Ref) (Snapshot, error) {
-	head, version, err := db.Get[session.Head](ctx, l.db, headKey(ref))
-	snapshot := Snapshot{ledger: l, versions: map[store.Key]int64{headKey(ref): version}}
-	if head != nil {
-		snapshot.Head = *head
-	}
-	snapshot.Ref = ref
+	snapshot := l.Unread(ref)
+	err := snapshot.Reload(ctx)
 	return snapshot, err
 }
 
-func getAndTrack[T any](ctx context.Context, s Snapshot, kind, id string) (*T, error) {
+// Unread returns a snapshot that is of no use until its first Reload.
+func (l *Ledger) Unread(ref session.Ref) Snapshot {
+	return Snapshot{Head: session.Head{Ref: ref}, ledger: l, versions: map[store.Key]int64{}}
+}
+
+// Reload reads the head again, and forgets the other records.
+func (s *Snapshot) Reload(ctx context.Context) error {
+	for tries := 1; ; tries++ {
+		err := s.readHead(ctx)
+		if !errors.Is(err, errPagesMissing) || tries == holeTries {
+			return err
+		}
+		time.Sleep(holePause)
+	}
+}
+
+func (s *Snapshot) readHead(ctx context.Context) error {
+	key := headKey(s.Ref)
+	record, err := s.ledger.db.Items.Get(ctx, key)
+	if err != nil && !errors.Is(err, store.ErrNotFound) {
+		return err
+	}
+	// A head is never deleted, so its version never repeats.
+	if record.Version != s.versions[key] {
+		if err := s.decodeHead(ctx, record); err != nil {
+			return err
+		}
+	}
+	s.turns = nil
+	clear(s.versions)
+	s.versions[key] = record.Version
+	return nil
+}
+
+func (s *Snapshot) decodeHead(ctx context.Context, record store.Record) error {
+	stored, err := db.Decode[storedHead](ctx, s.ledger.db, record)
+	if err != nil {
+		return err
+	}
+	stored.Ref = s.Ref
+	var paged pages
+	if stored.Paging != nil {
+		paged, err = s.ledger.readPages(ctx, stored.Head, stored.Paging)
+		if err != nil {
+			return err
+		}
+		stored.Active.Calls = paged.patch(stored.Paging)
+	}
+	s.Head = stored.Head
+	s.pages = paged
+	return nil
+}
+
+func getAndTrack[T any](ctx context.Context, s *Snapshot, kind, id string) (*T, error) {
 	key := keyOf(s.Head, kind, id)
 	value, version, err := db.Get[T](ctx, s.ledger.db, key)
 	s.versions[key] = version
@@ -36,26 +92,40 @@ func getAndTrack[T any](ctx context.Context, s Snapshot, kind, id string) (*T, e
 }
 
 // Turn reads a turn's record, or nil.
-func (s Snapshot) Turn(ctx context.Context, id string) (*session.Turn, error) {
-	return getAndTrack[session.Turn](ctx, s, turnKind, id)
+func (s *Snapshot) Turn(ctx context.Context, id string) (*session.Turn, error) {
+	if turn, known := s.turns[id]; known {
+		return new(turn.Clone()), nil
+	}
+	turn, err := getAndTrack[session.Turn](ctx, s, turnKind, id)
+	if turn != nil {
+		s.keepTurn(turn)
+	}
+	return turn, err
+}
+
+func (s *Snapshot) keepTurn(turn *session.Turn) {
+	if s.turns == nil {
+		s.turns = map[string]session.Turn{}
+	}
+	s.turns[turn.ID] = turn.Clone()
 }
 
 // Job reads a job, or nil.
-func (s Snapshot) Job(ctx context.Context, id string) (*session.Job, error) {
+func (s *Snapshot) Job(ctx context.Context, id string) (*session.Job, error) {
 	return getAndTrack[session.Job](ctx, s, jobKind, id)
 }
 
 // Pointer reads a pointer, or nil.
-func (s Snapshot) Pointer(ctx context.Context, id string) (*session.Pointer, error) {
+func (s *Snapshot) Pointer(ctx context.Context, id string) (*session.Pointer, error) {
 	return getAndTrack[session.Pointer](ctx, s, pointerKind, id)
 }
 
 // SpentKey reads what is left of a purged turn, or nil.
-func (s Snapshot) SpentKey(ctx context.Context, turnID string) (*session.SpentKey, error) {
+func (s *Snapshot) SpentKey(ctx context.Context, turnID string) (*session.SpentKey, error) {
 	return s.ledger.SpentKey(ctx, s.Ref, turnID)
 }
 
 // CallHistory reads what the ledger says of a call.
-func (s Snapshot) CallHistory(ctx context.Context, callID string) (event.CallHistory, error) {
+func (s *Snapshot) CallHistory(ctx context.Context, callID string) (event.CallHistory, error) {
 	return s.ledger.CallHistory(ctx, s.Head, callID)
 }

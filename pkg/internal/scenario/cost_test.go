@@ -121,7 +121,7 @@ func (m *unitMeter) write(item, deleted wireItem, rate int) {
 	}
 }
 
-func TestAOneToolTurnCostsAtMostFortyWriteUnitsAndThreeHops(t *testing.T) {
+func TestAOneToolTurnKeepsToItsWriteUnitsReadUnitsAndHops(t *testing.T) {
 	runOn(
 		t,
 		config.OpenAIChat,
@@ -137,6 +137,8 @@ func TestAOneToolTurnCostsAtMostFortyWriteUnitsAndThreeHops(t *testing.T) {
 			writes := meter.writes
 			reads := meter.reads
 			hops := w.invoked(workers...)
+			// On AWS no hop can count on the memory of the one before.
+			w.tune(func(k *knobs) { k.isCold = true })
 			turn := w.send("Where is it?")
 			pass(time.Second)
 			writes = meter.writes - writes
@@ -151,7 +153,9 @@ func TestAOneToolTurnCostsAtMostFortyWriteUnitsAndThreeHops(t *testing.T) {
 				3*hops,
 				1+hops,
 			)
-			assert.InDelta(w, 30, writes, 10)
+			assert.LessOrEqual(w, writes, 33)
+			assert.LessOrEqual(w, reads, 14)
+			assert.Positive(w, min(writes, reads), "the meter saw nothing")
 			assert.Equal(w, 3, hops)
 		},
 	)

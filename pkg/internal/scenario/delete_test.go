@@ -3,6 +3,7 @@ package scenario
 import (
 	"encoding/json"
 	"net/http"
+	"regexp"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -55,11 +56,13 @@ func TestDeletingASessionEndsItsWorkAndPurgesIt(t *testing.T) {
 		w.send("queued")
 		held, err := w.store.Query(w.ctx, store.Range{Partition: "s#default#s1", From: "1", To: "2", Limit: 1000})
 		require.NoError(w, err)
-		var spilled struct{ Blob string }
+		var spilled string
 		for _, record := range held {
-			require.NoError(w, json.Unmarshal(record.Data, &spilled))
+			if match := regexp.MustCompile(`"blob":"([^"]+)"`).FindSubmatch(record.Data); match != nil {
+				spilled = string(match[1])
+			}
 		}
-		_, err = w.blobs.Get(w.ctx, spilled.Blob)
+		_, err = w.blobs.Get(w.ctx, spilled)
 		require.NoError(w, err)
 
 		w.delete()
@@ -83,7 +86,7 @@ func TestDeletingASessionEndsItsWorkAndPurgesIt(t *testing.T) {
 		used := w.purge().Usage
 		isGone()
 
-		_, err = w.blobs.Get(w.ctx, spilled.Blob)
+		_, err = w.blobs.Get(w.ctx, spilled)
 		assert.ErrorIs(w, err, blob.ErrNotFound)
 		for _, atProvider := range w.sim.Sessions() {
 			assert.True(w, atProvider.Deleted)

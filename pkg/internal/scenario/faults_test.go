@@ -40,7 +40,6 @@ type life struct {
 	// unsynced means that a power cut could undo its last commit.
 	unsynced    atomic.Bool
 	pausedUntil atomic.Int64
-	headReads   atomic.Int64
 }
 
 type lifeKey struct{}

@@ -74,6 +74,10 @@ func TestTheHashesOfATurnAreAsReleased(t *testing.T) {
 			"prices:", `notify: {app: {webhook: {url: "http://app.invalid", secret: "env:HOOK_SECRET"}}}`+"\nprices:")
 		w.do("POST", "/v1/sessions", `{"id": "s1", "agent": "support", "user": "u1", "title": "<Ünï>",
 			"instructions": "Be brief.", "metadata": {"b": 1.0, "a": []}, "permission_policy": "reject_all"}`)
+		// A usage record's id has the number of its commit in it, and the release made one more commit before the first.
+		head, err := w.store.Get(w.ctx, store.Key{Partition: "s#default#s1", Sort: "head"})
+		require.NoError(w, err)
+		require.NoError(w, w.store.Commit(w.ctx, store.Write{Item: store.Item{Key: head.Key, Version: 2, Data: head.Data}}))
 		w.finish(
 			decode[api.Turn](w, http.StatusAccepted, w.do("POST", turnsPath, `{"input": "Refund A1"}`, "Idempotency-Key", "k1")),
 		)

@@ -23,10 +23,10 @@ func TestTheSimulationCatchesEachMutant(t *testing.T) {
 	for name, mutant := range map[string]struct{ file, safeguard, without string }{
 		"no fence": {"session/report.go", "c.Stream.Lease.Owner != in.Owner", "false"},
 		"no write-ahead claim": {
-			"worker/toolrun/toolrun.go", "	head, err := w.Engine.Apply(ctx, wake.Ref, j.start)\n",
+			"worker/toolrun/toolrun.go", "	head, err = writer.Apply(ctx, j.start)\n",
 			"	if j.start.Instead == nil {\n result := send(ctx, j)\n j.Send = func(context.Context) session.Attempt { return " +
 				"result }\n }\n" +
-				"	head, err := w.Engine.Apply(ctx, wake.Ref, j.start)\n",
+				"	head, err = writer.Apply(ctx, j.start)\n",
 		},
 		"no usage de-duplication": {
 			"session/usage.go", "reading.Tokens.Since(meter.Tokens)", "reading.Tokens.Since(usage.Tokens{})",

@@ -124,7 +124,9 @@ func TestEveryEndOfATurnIsNotified(t *testing.T) {
 		w.fails(running, event.CodeTimeout)
 		w.do("POST", turnsPath+"?wait=9", object{"input": "with no key"})
 		assert.Equal(w, []string{"turn.cancelled", "turn.failed", "turn.completed"}, h.types("app"))
-		assert.Nil(w, h.at("app")[2].IdempotencyKey)
+		for _, notification := range h.at("app") {
+			assert.Equal(w, notification.Type == "turn.completed", notification.IdempotencyKey == nil)
+		}
 	})
 }
 

@@ -90,13 +90,7 @@ func TestATurnEndsIfItsAgentCanNeverBePinned(t *testing.T) {
 
 // holdFirstClaim freezes a stream worker between its reads and its claim, and returns once that has happened.
 func (w *world) holdFirstClaim(duration time.Duration, send func()) {
-	w.store.beforeGet.Store(new(func(ctx context.Context, key store.Key) {
-		l, mortal := ctx.Value(lifeKey{}).(*life)
-		if mortal && l.role == "stream" && key.Sort == "head" && l.headReads.Add(1) == 2 {
-			w.store.beforeGet.Store(nil)
-			l.pause(duration)
-		}
-	}))
+	w.once(at("stream", "commit", before), func(l *life) { l.pause(duration) })
 	send()
 	pass(time.Second)
 }

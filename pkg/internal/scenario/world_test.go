@@ -158,6 +158,8 @@ type knobs struct {
 	// timeLimit is a function's time limit.
 	timeLimit time.Duration
 	shop      http.HandlerFunc
+	// isCold means that each worker starts with none of the ledger in memory.
+	isCold bool
 }
 
 type deployment struct {
@@ -310,6 +312,9 @@ func (w *world) deliver(wake session.Wake, wait time.Duration) {
 	}
 	w.locked(func() { w.invocations[wake.Worker]++ })
 	knobs, deployed := w.tuned()
+	if knobs.isCold {
+		deployed.runtime.Engine.Ledger.DropCaches()
+	}
 	ctx, cancel := context.WithTimeout(w.ctx, knobs.timeLimit)
 	defer cancel()
 	ctx, l := w.newLife(ctx, string(wake.Worker), wake.ID)

@@ -63,10 +63,14 @@ func (in Open) apply(c *change) error {
 	c.Servers = in.Details.MCPServers
 	c.details = &in.Details
 	c.emit("", event.SessionOpened{Agent: in.Agent, User: in.User, Details: in.Details})
-	if in.Context != nil {
-		c.emit("", *in.Context)
+	if in.Context == nil {
+		return nil
 	}
-	return nil
+	parts, err := in.Context.Split()
+	for _, part := range parts {
+		c.emit("", part)
+	}
+	return err
 }
 
 func (c *change) checkIdentity(agent, user string) error {

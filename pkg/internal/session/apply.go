@@ -91,6 +91,7 @@ func Apply(head Head, input Input, env Env) (Decision, error) {
 		}
 		decision.Events = append(decision.Events, ev)
 	}
+	decision.Head.HistoryBytes = c.historyBytes(decision.Events)
 	decision.Changed = len(c.jobs) > 0 || len(c.turns) > 0 || len(c.events) > 0 || !reflect.DeepEqual(head, c.Head)
 	return decision, nil
 }
@@ -111,6 +112,8 @@ type change struct {
 	wakes    []Wake
 	// wakeAll sends a wake-up for all waiting work. Otherwise only new work gets one.
 	wakeAll bool
+	// endedAtProvider means that this change has ended a turn whose loop was not our own.
+	endedAtProvider bool
 }
 
 // draftEvent is an event that is not encoded yet.

@@ -16,9 +16,15 @@ func (call *Call) Startable(now time.Time) bool {
 	return call != nil && (call.State == Ready || call.State == Retrying && !now.Before(call.NotBefore))
 }
 
-func (h Head) freeSlots() int { return MaxRunningCalls - len(h.Calls(Started, Retrying)) }
+func (h Head) freeSlots() int {
+	free := MaxRunningCalls
+	for range h.callsIn(Started, Retrying) {
+		free--
+	}
+	return free
+}
 
-// PickUpCall starts a batch turn's clock, which is stopped while its call waits in a queue. So if workers keep failing
+// PickUpCall starts the turn's clock, which is stopped while its call waits in a queue. So if workers keep failing
 // to prepare the call, the turn still ends, by its timeout.
 type PickUpCall struct{ CallID string }
 
@@ -31,9 +37,9 @@ func (in PickUpCall) apply(c *change) error {
 
 // pickedUpCall returns a call that a tool worker has taken and not started, or nil.
 func (h Head) pickedUpCall() *Call {
-	for _, call := range h.Calls(Ready, Retrying) {
+	for call := range h.callsIn(Ready, Retrying) {
 		if call.PickedUp {
-			return &call
+			return call
 		}
 	}
 	return nil

@@ -15,31 +15,27 @@ type SpendLimits struct {
 	usage.Budget
 	// Month is the tenant's limit, of which MonthSpent was used when a worker last looked.
 	Month      *decimal.Decimal
-	MonthSpent usage.Tally
+	MonthSpent decimal.Decimal
 }
 
 // Exceeded returns the failure for the first limit that has been reached, or nil.
 func (l SpendLimits) Exceeded(turn, session usage.Tally) *event.Failure {
 	for _, budget := range []struct {
 		limit          *decimal.Decimal
-		spent          usage.Tally
+		spent          decimal.Decimal
 		holder, remedy string
 	}{
-		{l.Turn, turn, "the turn", "raise the agent's budget.turn_usd"},
-		{l.Session, session, "the session", "open another, or raise the agent's budget.session_usd"},
+		{l.Turn, turn.CostOrZero(), "the turn", "raise the agent's budget.turn_usd"},
+		{l.Session, session.CostOrZero(), "the session", "open another, or raise the agent's budget.session_usd"},
 		{l.Month, l.MonthSpent, "this month the tenant", "wait for the next month, or have the operator raise it"},
 	} {
-		spent := decimal.Zero
-		if budget.spent.Cost != nil {
-			spent = *budget.spent.Cost
-		}
-		if budget.limit != nil && spent.GreaterThanOrEqual(*budget.limit) {
+		if budget.limit != nil && budget.spent.GreaterThanOrEqual(*budget.limit) {
 			return &event.Failure{
 				Code: event.CodeBudgetExceeded,
 				Message: fmt.Sprintf(
 					"%s has cost $%s, and its budget is $%s; %s",
 					budget.holder,
-					spent,
+					budget.spent,
 					budget.limit,
 					budget.remedy,
 				),
@@ -55,7 +51,7 @@ func (c *change) exceeded(limits SpendLimits) (*event.Failure, error) {
 		return nil, nil
 	}
 	for _, posting := range c.postings {
-		limits.MonthSpent = limits.MonthSpent.Plus(posting.Tally)
+		limits.MonthSpent = limits.MonthSpent.Add(posting.CostOrZero())
 	}
 	turn, err := c.peekTurn(c.Active.ID)
 	if err != nil {

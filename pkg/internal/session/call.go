@@ -8,8 +8,12 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/event"
 )
 
-// MaxRunningCalls is how many of a session's tools run at once.
-const MaxRunningCalls = 8
+const (
+	// MaxRunningCalls is how many of a session's tools run at once.
+	MaxRunningCalls = 8
+	// MaxOpenCalls is how many calls a model may ask for in one step.
+	MaxOpenCalls = 5000
+)
 
 // CallState is where an open call stands. A finished call leaves the head.
 type CallState string
@@ -90,6 +94,27 @@ type Call struct {
 	MayHaveRun bool `json:"doubtful,omitzero"`
 }
 
+// Equal reports whether two calls are the same in every field. Reflection would be too slow for a large step.
+func (call *Call) Equal(other *Call) bool {
+	return call.ID == other.ID &&
+		call.ToolName == other.ToolName &&
+		call.CallPolicy == other.CallPolicy &&
+		call.State == other.State &&
+		call.Runner == other.Runner &&
+		call.Confirm == other.Confirm &&
+		call.PersonOnly == other.PersonOnly &&
+		call.VerdictSeq == other.VerdictSeq &&
+		call.Denial == other.Denial &&
+		call.ExpiresAt.Equal(other.ExpiresAt) &&
+		call.Lease.Owner == other.Lease.Owner &&
+		call.Lease.Until.Equal(other.Lease.Until) &&
+		slices.Equal(call.TokenHashes, other.TokenHashes) &&
+		call.Attempts == other.Attempts &&
+		call.NotBefore.Equal(other.NotBefore) &&
+		call.PickedUp == other.PickedUp &&
+		call.MayHaveRun == other.MayHaveRun
+}
+
 // CallRequest is a call that the model wants, with the gate's verdict on it.
 type CallRequest struct {
 	ProviderCallID string
@@ -107,30 +132,6 @@ type CallRequest struct {
 	Result *event.Result
 }
 
-// Calls returns the open calls in any of the states, oldest first.
-func (h Head) Calls(states ...CallState) (calls []Call) {
-	if h.Active == nil {
-		return nil
-	}
-	for _, call := range h.Active.Calls {
-		if slices.Contains(states, call.State) {
-			calls = append(calls, call)
-		}
-	}
-	return calls
-}
-
-// Call returns an open call, or nil.
-func (h Head) Call(id string) *Call {
-	if h.Active == nil {
-		return nil
-	}
-	if i := slices.IndexFunc(h.Active.Calls, func(call Call) bool { return call.ID == id }); i >= 0 {
-		return &h.Active.Calls[i]
-	}
-	return nil
-}
-
 func (c *change) requestCalls(requests []CallRequest) error {
 	if len(requests) == 0 {
 		return nil
@@ -139,6 +140,9 @@ func (c *change) requestCalls(requests []CallRequest) error {
 	active.Rounds++
 	if active.Rounds > active.Pin.MaxSteps {
 		return c.endTurn(active.ID, failing(event.TooManySteps(active.Pin.MaxSteps)))
+	}
+	if len(active.Calls)+len(requests) > MaxOpenCalls {
+		return c.endTurn(active.ID, failing(event.TooManyCalls(MaxOpenCalls)))
 	}
 	for _, request := range requests {
 		if err := c.requestCall(request); err != nil {
@@ -211,7 +215,9 @@ func (c *change) finish(call Call, how event.ToolFinished) {
 	how.CallID = call.ID
 	how.ToolName = call.ToolName
 	c.emit(c.Active.ID, how)
-	c.Active.Calls = slices.DeleteFunc(c.Active.Calls, func(open Call) bool { return open.ID == call.ID })
+	if i := c.callIndex(call.ID); i >= 0 {
+		c.Active.Calls = slices.Delete(c.Active.Calls, i, i+1)
+	}
 	c.releaseDuplicates(call)
 }
 
@@ -224,7 +230,9 @@ func (c *change) closeCall(call Call, cause event.Cause, result event.Result) {
 }
 
 func (c *change) closeOpenCalls(cause event.Cause) {
-	for _, call := range slices.Clone(c.Active.Calls) {
+	open := c.Active.Calls
+	c.Active.Calls = nil
+	for _, call := range open {
 		result := event.UnknownResult("the turn ended before the tool's result came")
 		switch {
 		case call.MayHaveRun, call.State == Decided && call.Runner != event.ByTurnbook:

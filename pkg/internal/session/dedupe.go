@@ -31,7 +31,7 @@ func (c *change) claimDedupeKey(call *Call) (first bool, _ error) {
 	if call.DedupeKey == "" {
 		return true, nil
 	}
-	for _, other := range c.Calls(begunStates...) {
+	for other := range c.callsIn(begunStates...) {
 		if other.DedupeKey == call.DedupeKey {
 			call.State = AwaitingOriginal
 			return false, nil
@@ -45,9 +45,9 @@ func (c *change) claimDedupeKey(call *Call) (first bool, _ error) {
 }
 
 func (c *change) releaseDuplicates(finished Call) {
-	for i, call := range c.Active.Calls {
-		if call.State == AwaitingOriginal && call.DedupeKey == finished.DedupeKey {
-			c.Active.Calls[i].State = Ready
+	for call := range c.callsIn(AwaitingOriginal) {
+		if call.DedupeKey == finished.DedupeKey {
+			call.State = Ready
 		}
 	}
 }

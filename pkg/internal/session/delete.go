@@ -13,7 +13,9 @@ const (
 	SpentKeyLifetime = 14 * 24 * time.Hour
 	// turnsPerCommit is how many turns one commit may cancel. Their deliveries must fit in the same transaction.
 	turnsPerCommit = 7
-	purgeJobID     = "purge"
+	// maxClosedTokens keeps a deleted head out of a blob. A tool with a later token is told that it is wrong.
+	maxClosedTokens = 500
+	purgeJobID      = "purge"
 )
 
 // SpentKey stays after a turn is purged. It stops a redelivered request from opening the deleted session again.
@@ -77,8 +79,8 @@ func (Delete) apply(c *change) error {
 	c.DeletedAt = c.now
 	c.Remembered = nil
 	c.Child.Settings = nil
-	if c.Active != nil {
-		for _, call := range c.Active.Calls {
+	for _, call := range c.OpenCalls() {
+		if len(c.ClosedTokens) < maxClosedTokens {
 			c.ClosedTokens = slices.Concat(c.ClosedTokens, call.TokenHashes)
 		}
 	}

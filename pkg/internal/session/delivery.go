@@ -126,7 +126,10 @@ func (c *change) subscriptions(turnID string, before *Active) (_ []event.Subscri
 
 // Wake is the wake-up for the delivery's next try.
 func (d *Delivery) Wake() Wake {
-	return Wake{Worker: NotifyWorker, Ref: d.Ref, Item: d.ID, NotBefore: d.NextAt, Repeats: d.Redelivery.Count}
+	return Wake{
+		Worker: NotifyWorker, Ref: d.Ref, Item: d.ID, Destination: d.Target, NotBefore: d.NextAt,
+		Repeats: d.Redelivery.Count,
+	}
 }
 
 // GivenUp reports whether the delivery is no longer tried.

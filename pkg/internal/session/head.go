@@ -61,6 +61,8 @@ type Head struct {
 	Generations int `json:"generations,omitzero"`
 	// HistoryFrom is the last event that cleared or compacted the conversation.
 	HistoryFrom int64 `json:"history_from,omitzero"`
+	// HistoryBytes is about how much of the ledger a stream worker must hold in memory.
+	HistoryBytes int64 `json:"bytes,omitzero"`
 	// LastEdit is the key of the latest EditHistory or Configure.
 	LastEdit string `json:"last_edit,omitzero"`
 
@@ -97,6 +99,8 @@ type Active struct {
 	// prompt. If it is still set when the worker is lost, the turn's usage is unknown.
 	InFlight   bool       `json:"in_flight,omitzero"`
 	Compaction Compaction `json:"compaction,omitzero"`
+	// Resume is what the turn had done by its last compaction, so that no worker need read the events before that.
+	Resume ResumePoint `json:"resume,omitzero"`
 	// Compacted is set from a compaction until the model next answers.
 	Compacted bool `json:"compacted,omitzero"`
 	Tries
@@ -139,7 +143,8 @@ func (h Head) Status() Status {
 
 func (h Head) busy() bool { return h.Active != nil || len(h.Queue) > 0 }
 
-func (h Head) unfinished(turnID string) bool {
+// IsUnfinished reports whether a turn is queued or active.
+func (h Head) IsUnfinished(turnID string) bool {
 	return h.IsActive(turnID) || slices.Contains(h.Queue, turnID)
 }
 
@@ -157,7 +162,7 @@ func (h Head) checkIdle() error {
 
 // waiting reports whether only a person, a client or an async tool can move the active turn on.
 func (h Head) waiting() bool {
-	return len(h.Calls(PendingStates...)) > 0 && len(h.Calls(workingStates...)) == 0 &&
+	return h.HasCall(PendingStates...) && !h.HasCall(workingStates...) &&
 		(h.Active.Pin.Mode == ResidentChild || !h.Stream.Lease.held()) && h.streamWork() == ""
 }
 

@@ -26,9 +26,34 @@ func (in EditHistory) apply(c *change) error {
 		c.emit("", event.ContextAdded{Messages: in.Add})
 	} else {
 		c.HistoryFrom = c.emit("", event.HistoryCleared{})
+		c.HistoryBytes = 0
 	}
 	// A provider session cannot be edited, so the next turn seeds a new one.
 	return c.giveUpHalting()
+}
+
+// maxInputBytes is the most that a turn's input can add to the ledger.
+const maxInputBytes = 4 << 20
+
+// historyBytes is the head's HistoryBytes once this change's events are added.
+func (c *change) historyBytes(events []event.Event) int64 {
+	bytes := c.HistoryBytes
+	for _, ev := range events {
+		bytes += int64(len(ev.Data))
+	}
+	// A hosted or a child provider keeps the conversation, so its worker reads only the turn that it runs.
+	if c.Active == nil && c.endedAtProvider {
+		return min(bytes, int64(len(c.Queue))*maxInputBytes)
+	}
+	return bytes
+}
+
+// ResumePoint stands for the events of a turn before Seq.
+type ResumePoint struct {
+	Seq        int64 `json:"seq"`
+	ModelCalls int   `json:"model_calls,omitzero"`
+	// AnswerSeq is the turn's last message that is not empty.
+	AnswerSeq int64 `json:"answer_seq,omitzero"`
 }
 
 const firstChunkBytes = 256 << 10
@@ -104,6 +129,9 @@ type Summarized struct {
 	// Offset is how much of the transcript the summary covers, and Done whether that is all of it.
 	Offset int
 	Done   bool
+	// Resume is what the turn has done so far, and InputBytes the size of its input, which is kept beside the summary.
+	Resume     ResumePoint
+	InputBytes int64
 	// Loss, if set, is why the summary does not cover all of its chunk.
 	Loss string
 }
@@ -133,6 +161,9 @@ func (e Summarized) leave(c *change) error {
 	active.Compacted = true
 	if e.Summary != "" {
 		c.HistoryFrom = c.emit(active.ID, e.HistoryCompacted)
+		c.HistoryBytes = e.InputBytes
+		active.Resume = e.Resume
+		active.Resume.Seq = c.HistoryFrom
 	}
 	if c.Suspended == nil {
 		return nil

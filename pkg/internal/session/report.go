@@ -197,7 +197,7 @@ func (in Report) emitEvents(c *change) {
 	if len(in.Events)+len(in.Calls) > 0 {
 		c.startAfresh()
 		c.Active.HeardAt = c.now
-		c.Active.ResultUnseen = len(c.Calls(begunStates...)) > 0
+		c.Active.ResultUnseen = c.HasCall(begunStates...)
 		c.Active.Compacted = false
 	}
 	for _, payload := range in.Events {

@@ -128,7 +128,9 @@ func (s *script) reportOf(d *datadriven.TestData) Report {
 			report.Calls = append(report.Calls, callRequest(arg.Vals))
 		}
 	}
-	report.Exit = map[string]Exit{"yield": Yield{}, "end": End{}, "retry": Retry{}, "halted": Halted{}}[option(d, "exit")]
+	after, _ := time.ParseDuration(option(d, "after"))
+	exits := map[string]Exit{"yield": Yield{}, "end": End{}, "retry": Retry{After: after}, "halted": Halted{}}
+	report.Exit = exits[option(d, "exit")]
 	return report
 }
 

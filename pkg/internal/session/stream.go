@@ -38,7 +38,7 @@ func (h Head) Halting() bool { return h.Active == nil && h.Binding.Turn != "" }
 
 // streamWork names the work that waits for a stream worker, if there is any.
 func (h Head) streamWork() string {
-	hasOpenCalls := len(h.Calls(PendingStates...))+len(h.Calls(workingStates...)) > 0
+	hasOpenCalls := h.HasCall(PendingStates...) || h.HasCall(workingStates...)
 	switch {
 	case h.Stream.Lease.held():
 		return ""
@@ -137,6 +137,40 @@ func (in Claim) apply(c *change) error {
 	return nil
 }
 
+// MayDeferClaim reports whether a worker may prepare its model call before it commits its claim. A worker that dies
+// meanwhile leaves no trace, so after any sign of trouble the claim goes first, and counts as an attempt.
+func (h Head) MayDeferClaim() bool {
+	return !h.Stream.Lease.held() && h.Stream.Attempts == 0 && h.Redelivery.Count == 0
+}
+
+// ClaimAndReport is a deferred claim with the worker's first report, in one commit. It is only for our own loop, which
+// sends nothing before that report.
+type ClaimAndReport struct {
+	Claim  Claim
+	Report Report
+	// Seq and Claims are what the worker expected the claim to leave in the head. If they turn out otherwise, it has
+	// prepared the wrong call, and the input is refused with ErrStale.
+	Seq    int64
+	Claims int
+}
+
+func (in ClaimAndReport) apply(c *change) error {
+	if c.Stream.Lease.Owner == in.Claim.Owner {
+		return in.Report.apply(c)
+	}
+	if err := in.Claim.apply(c); err != nil {
+		return err
+	}
+	hasWon := c.Stream.Lease.Owner == in.Claim.Owner && c.IsActive(in.Report.TurnID)
+	if !hasWon || c.Seq != in.Seq || c.Stream.Claims != in.Claims {
+		return ErrStale
+	}
+	c.runClock()
+	// If the report gives the lease up again, the work looks as it did before, and its wake-up has been used.
+	c.wakeAll = true
+	return in.Report.apply(c)
+}
+
 func (c *change) newLease(owner string) Lease { return Lease{Owner: owner, Until: c.now.Add(c.lease)} }
 
 // renew extends a lease once a third of it is gone, so that most heartbeats are only a read.
@@ -148,6 +182,16 @@ func (c *change) renew(lease *Lease, owner string) error {
 		*lease = c.newLease(owner)
 	}
 	return nil
+}
+
+// IsHeartbeat reports whether an input is a lease holder's heartbeat. Most of those change nothing.
+func IsHeartbeat(input Input) bool {
+	switch input.(type) {
+	case KeepStream, KeepCall:
+		return true
+	default:
+		return false
+	}
 }
 
 // KeepStream is a stream worker's heartbeat.

@@ -27,7 +27,7 @@ func (Tick) apply(c *change) error {
 type RetryNow struct{ TurnID string }
 
 func (in RetryNow) apply(c *change) error {
-	if _, err := c.peekTurn(in.TurnID); err != nil || !c.unfinished(in.TurnID) {
+	if _, err := c.peekTurn(in.TurnID); err != nil || !c.IsUnfinished(in.TurnID) {
 		return err
 	}
 	if err := c.expire(); err != nil {
@@ -37,8 +37,8 @@ func (in RetryNow) apply(c *change) error {
 		c.Active.TimeLeft += c.nextTry().Sub(c.now)
 	}
 	c.Stream.NotBefore = time.Time{}
-	for _, call := range c.Calls(Retrying) {
-		c.Call(call.ID).NotBefore = time.Time{}
+	for call := range c.callsIn(Retrying) {
+		call.NotBefore = time.Time{}
 	}
 	c.wakeAll = true
 	return nil
@@ -67,7 +67,7 @@ func (c *change) expire() error {
 }
 
 // runClock stops or starts the clock of turn_timeout. It is stopped while the turn waits for someone outside, and while
-// a batch turn waits for a worker. A pause between retries does count.
+// it waits in a queue for a worker. A pause between retries does count.
 func (c *change) runClock() {
 	active := c.Active
 	if active == nil {
@@ -75,19 +75,28 @@ func (c *change) runClock() {
 	}
 	running := !active.Deadline.IsZero()
 	at := c.nextTry()
-	inQueue := c.batch() && !c.Stream.Lease.held() && len(c.Calls(Started)) == 0 && c.pickedUpCall() == nil
+	waiting := c.waiting()
+	inQueue := !c.Stream.Lease.held() && !c.HasCall(Started) && c.pickedUpCall() == nil
 	switch {
-	case running && (c.waiting() || inQueue && at.Before(active.Deadline)):
-		active.Deadline, active.TimeLeft = time.Time{}, active.Deadline.Sub(at)
-	case !running && !c.waiting() && !inQueue:
+	case running && (waiting || inQueue && at.Before(active.Deadline)):
+		active.TimeLeft = active.Deadline.Sub(at)
+		active.Deadline = time.Time{}
+	case !running && !waiting && !inQueue:
 		active.Deadline = at.Add(active.TimeLeft)
 		active.TimeLeft = 0
 	}
 }
 
+// nextTry is the end of the pause between retries that the turn is in, or else now.
 func (c *change) nextTry() time.Time {
-	if c.Stream.NotBefore.After(c.now) {
-		return c.Stream.NotBefore
+	next := c.Stream.NotBefore
+	if !c.Stream.Lease.held() && !c.HasCall(Ready, Started) {
+		for call := range c.callsIn(Retrying) {
+			next = earlier(next, call.NotBefore)
+		}
+	}
+	if next.After(c.now) {
+		return next
 	}
 	return c.now
 }
@@ -97,9 +106,14 @@ func (a *Active) timedOut(now time.Time) bool {
 }
 
 func (c *change) expireCalls() {
-	for _, call := range c.Calls(PendingStates...) {
+	var expired []Call
+	for call := range c.callsIn(PendingStates...) {
+		if !c.now.Before(call.ExpiresAt) {
+			expired = append(expired, *call)
+		}
+	}
+	for _, call := range expired {
 		switch {
-		case c.now.Before(call.ExpiresAt):
 		case call.State == AwaitingApproval:
 			c.closeCall(
 				call,

@@ -97,7 +97,7 @@ type Trace struct {
 type Cancel struct{ TurnID string }
 
 func (in Cancel) apply(c *change) error {
-	if c.unfinished(in.TurnID) {
+	if c.IsUnfinished(in.TurnID) {
 		return c.endTurn(in.TurnID, ending{status: Cancelled, stopReason: "cancelled"})
 	}
 	_, err := c.peekTurn(in.TurnID)
@@ -245,6 +245,7 @@ func (c *change) deactivate(turn *Turn, how ending) error {
 			return err
 		}
 	}
+	c.endedAtProvider = c.Active.Pin.Mode != OwnLoop
 	c.Active = nil
 	c.Stream.resetRetries()
 	return nil

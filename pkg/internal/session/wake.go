@@ -33,6 +33,9 @@ type Wake struct {
 	// Batch sends it down its worker's batch lane.
 	Batch     bool      `json:"batch,omitzero"`
 	NotBefore time.Time `json:"-"`
+	// Destination is the tool or the notification target that the work is for. The embedded server gives each only a
+	// share of its workers.
+	Destination string `json:"-"`
 	// Repeats counts how often the reconciler has had to send it.
 	Repeats int `json:"-"`
 }
@@ -58,12 +61,17 @@ func (h Head) PendingWakes() []Wake {
 	if job := h.streamWork(); job != "" {
 		wakes = append(wakes, Wake{Worker: h.streamWorker(), Ref: h.Ref, Item: job, NotBefore: h.Stream.NotBefore})
 	}
-	ready := h.Calls(Ready)
-	for _, call := range ready[:min(len(ready), h.freeSlots())] {
-		wakes = append(wakes, Wake{Worker: ToolWorker, Ref: h.Ref, Item: call.ID})
+	free := h.freeSlots()
+	for call := range h.callsIn(Ready) {
+		if free <= 0 {
+			break
+		}
+		free--
+		wakes = append(wakes, Wake{Worker: ToolWorker, Ref: h.Ref, Item: call.ID, Destination: call.Name})
 	}
-	for _, call := range h.Calls(Retrying) {
-		wakes = append(wakes, Wake{Worker: ToolWorker, Ref: h.Ref, Item: call.ID, NotBefore: call.NotBefore})
+	for call := range h.callsIn(Retrying) {
+		wake := Wake{Worker: ToolWorker, Ref: h.Ref, Item: call.ID, Destination: call.Name, NotBefore: call.NotBefore}
+		wakes = append(wakes, wake)
 	}
 	for i := range wakes {
 		wakes[i].Batch = h.batch()
@@ -73,18 +81,23 @@ func (h Head) PendingWakes() []Wake {
 
 // DueAt is when the reconciler must next look at the session. It is zero for an idle one.
 func (h Head) DueAt() time.Time {
-	times := []time.Time{h.Redelivery.At, h.Stream.Lease.Until}
+	due := earlier(h.Redelivery.At, h.Stream.Lease.Until)
 	if h.Active != nil {
-		times = append(times, h.Active.Deadline)
-		for _, call := range h.Active.Calls {
-			times = append(times, call.ExpiresAt, call.Lease.Until)
-		}
+		due = earlier(due, h.Active.Deadline)
 	}
-	times = slices.DeleteFunc(times, time.Time.IsZero)
-	if len(times) == 0 {
-		return time.Time{}
+	open := h.OpenCalls()
+	for i := range open {
+		due = earlier(due, earlier(open[i].ExpiresAt, open[i].Lease.Until))
 	}
-	return slices.MinFunc(times, time.Time.Compare)
+	return due
+}
+
+// earlier takes a zero time to mean never.
+func earlier(a, b time.Time) time.Time {
+	if a.IsZero() || !b.IsZero() && b.Before(a) {
+		return b
+	}
+	return a
 }
 
 // wakeNewWork sends a wake-up for the work that this change has added, and schedules a redelivery in case that is lost.

@@ -51,7 +51,8 @@ func (s *Service) Accept(ctx context.Context, sub Submission) (turnID string, _ 
 		FrontTools: sub.FrontTools,
 	}
 	// A bad agent does not end this early, because a repeated request must find its turn even if the agent has gone.
-	agent, err := s.Agent(ctx, sub.Ref, request.Agent)
+	writer := s.Engine.Writer(sub.Ref)
+	agent, err := s.findAgent(ctx, writer, sub.Ref, request.Agent)
 	if err == nil {
 		err = checkInput(agent, request.Input)
 	}
@@ -62,7 +63,7 @@ func (s *Service) Accept(ctx context.Context, sub Submission) (turnID string, _ 
 		accept.Mode = agents.ModeOf(agent.Provider)
 		accept.Span = telemetry.PlanTurnSpan(ctx, *agent)
 	}
-	_, err = s.Engine.Apply(ctx, sub.Ref, accept)
+	_, err = writer.Apply(ctx, accept)
 	return accept.TurnID, err
 }
 
@@ -109,17 +110,23 @@ func checkInput(agent *config.Agent, input []event.Part) error {
 
 // Agent finds an agent by name. With no name, it finds the session's agent.
 func (s *Service) Agent(ctx context.Context, ref session.Ref, name string) (*config.Agent, error) {
+	return s.findAgent(ctx, s.Engine.Writer(ref), ref, name)
+}
+
+func (s *Service) findAgent(
+	ctx context.Context, writer *engine.Writer, ref session.Ref, name string,
+) (*config.Agent, error) {
 	if name != "" {
 		return s.Agents.Find(ctx, ref.Tenant, name)
 	}
-	snapshot, err := s.Engine.Ledger.Load(ctx, ref)
+	head, err := writer.Load(ctx)
 	if err != nil {
 		return nil, err
 	}
-	if snapshot.Agent == "" {
+	if head.Agent == "" {
 		return nil, session.NoSession(ref).WithField("agent")
 	}
-	return s.Agents.Find(ctx, ref.Tenant, snapshot.Agent)
+	return s.Agents.Find(ctx, ref.Tenant, head.Agent)
 }
 
 // Open opens a session without a turn, or confirms that it is open with the same options.
@@ -133,11 +140,12 @@ func (s *Service) Open(
 		refusal := auth.LacksScope(auth.ScopeApprove, "a session with allow_all")
 		return session.Head{}, false, refusal.WithField("permission_policy")
 	}
-	before, err := s.Engine.Ledger.Load(ctx, ref)
+	writer := s.Engine.Writer(ref)
+	before, err := writer.Load(ctx)
 	if err != nil {
 		return session.Head{}, false, err
 	}
 	_, options.AgentErr = s.Agents.InWorkspace(ctx, ref.Tenant, options.Agent, options.Details.Workspace)
-	head, err := s.Engine.Apply(ctx, ref, options)
+	head, err := writer.Apply(ctx, options)
 	return head, !before.Exists(), err
 }

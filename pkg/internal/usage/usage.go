@@ -139,3 +139,11 @@ func (s Sum) Plus(other Sum) Sum {
 
 // Usage is the sum's figures, which are final unless it counts a turn whose figures are not.
 func (s Sum) Usage() Usage { return s.WithStatus(s.Pending > 0, s.Unknown > 0) }
+
+// CostOrZero is the cost as far as it is known.
+func (t Tally) CostOrZero() decimal.Decimal {
+	if t.Cost == nil {
+		return decimal.Zero
+	}
+	return *t.Cost
+}

@@ -7,8 +7,8 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/turnbook/turnbook/pkg/internal/admit"
 	"github.com/turnbook/turnbook/pkg/internal/agents"
-	"github.com/turnbook/turnbook/pkg/internal/bill"
 	"github.com/turnbook/turnbook/pkg/internal/catalogue"
 	"github.com/turnbook/turnbook/pkg/internal/config"
 	"github.com/turnbook/turnbook/pkg/internal/db"
@@ -37,6 +37,9 @@ type Parts struct {
 	NoChildWorker bool
 	// Draining, if set, is closed when the process is to stop.
 	Draining <-chan struct{}
+	Memory   admit.Memory
+	// IsOnlyProcess means that no other process writes to the store.
+	IsOnlyProcess bool
 }
 
 // Network carries the workers' requests to the outside.
@@ -51,7 +54,6 @@ type Runtime struct {
 	Engine     *engine.Engine
 	Agents     *agents.Directory
 	Catalogues *catalogue.Index
-	Spending   *bill.Spending
 	Turns      *turns.Service
 	Redact     redact.Filter
 }
@@ -64,12 +66,12 @@ func NewRuntime(p Parts) Runtime {
 	timing := engine.Timing{Lease: p.Config.Runtime.Lease, ReconcileEvery: p.Config.Runtime.ReconcileEvery}
 	ownBuild, _ := ids.HashJSON(p.Compiled.Listings())
 	r := Runtime{
-		Parts:    p,
-		Engine:   engine.New(p.DB, p.Wakes, timing),
-		Agents:   agents.New(p.DB, p.Config),
-		Spending: bill.NewSpending(p.DB),
-		Redact:   redact.Filter{Redaction: p.Config.Redact, Redactor: p.Compiled.Redactor},
+		Parts:  p,
+		Engine: engine.New(p.DB, p.Wakes, timing),
+		Agents: agents.New(p.DB, p.Config),
+		Redact: redact.Filter{Redaction: p.Config.Redact, Redactor: p.Compiled.Redactor},
 	}
+	r.Engine.Spending.SeesEveryCommit = p.IsOnlyProcess
 	r.Catalogues = catalogue.New(r.Engine, p.Config, cmp.Or(p.ToolBuild, ownBuild))
 	r.Turns = &turns.Service{Config: p.Config, Engine: r.Engine, Agents: r.Agents, Redact: r.Redact}
 	return r

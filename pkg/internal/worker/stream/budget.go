@@ -10,7 +10,7 @@ func (h *host) limits() (session.SpendLimits, error) {
 	limits := session.SpendLimits{Budget: h.agent.Budget, Month: h.config.MonthBudget(h.head.Ref.Tenant)}
 	var err error
 	if limits.Month != nil {
-		limits.MonthSpent, err = h.spending.ThisMonth(h.ctx, h.head.Ref.Tenant)
+		limits.MonthSpent, err = h.engine.Spending.ThisMonth(h.ctx, h.head.Ref.Tenant, *limits.Month)
 	}
 	return limits, err
 }

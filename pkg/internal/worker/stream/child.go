@@ -47,17 +47,17 @@ func (h *host) dropSuperseded(before string, report session.Report) {
 func (h *host) Changed() <-chan struct{} { return h.changed }
 
 func (h *host) Refresh() error {
-	snapshot, err := h.engine.Ledger.Load(h.ctx, h.head.Ref)
+	head, err := h.claim.writer.Load(h.ctx)
 	switch {
 	case err != nil:
 		// The next signal will try again, and a store that stays down costs the lease.
 		slog.WarnContext(h.ctx, "a session could not be read", "error", err)
 		return nil
-	case !snapshot.IsActive(h.active.ID):
+	case !head.IsActive(h.active.ID):
 		return session.ErrTurnOver
 	}
-	h.head = snapshot.Head
-	return h.catchUp()
+	h.head = head
+	return h.catchUp(h.reader())
 }
 
 func (h *host) Permitted(providerCallID string) (optionID string, _ bool) {

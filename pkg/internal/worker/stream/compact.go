@@ -83,14 +83,20 @@ func (h *host) nextChunk() error {
 	whole := history.Current(h.head, progress.Through)
 	whole.ForModel = history.AnyModel
 	whole.CutAt = 8 * history.FieldBytes
-	entries, _, err := history.Read(h.ctx, h.engine.Ledger, h.head, whole)
+	entries, _, err := history.Read(h.ctx, h.conversationReader(), whole)
 	if err != nil {
 		return err
 	}
 	result := &h.chunk.result
 	// A turn that overflowed keeps its input, which needs summarizing only as the context of work already done on it.
 	if h.head.Suspended == nil {
+		input, err := h.accepted()
+		if err != nil {
+			return err
+		}
 		result.InputSeq = h.inputSeq
+		result.InputBytes = int64(input.InputBytes())
+		result.Resume = session.ResumePoint{ModelCalls: h.modelCalls, AnswerSeq: h.answerSeq}
 		result.MidTurn = h.modelCalls > 0
 		if !result.MidTurn {
 			entries = slices.DeleteFunc(entries, func(entry event.Entry) bool { return entry.TurnID == h.active.ID })
@@ -105,7 +111,7 @@ func (h *host) nextChunk() error {
 	result.Done = len(h.chunk.text) == len(rest)
 	prompt := "<transcript>\n" + h.chunk.text + "\n</transcript>"
 	if progress.SummarySeq > 0 {
-		soFar, err := ledger.PayloadAt[event.CompactionAdvanced](h.ctx, h.engine.Ledger, h.head, progress.SummarySeq)
+		soFar, err := ledger.PayloadAt[event.CompactionAdvanced](h.ctx, h.conversationReader(), progress.SummarySeq)
 		if err != nil {
 			return err
 		}

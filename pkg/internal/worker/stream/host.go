@@ -10,10 +10,10 @@ import (
 	"time"
 
 	"github.com/turnbook/turnbook/pkg/internal/agents"
-	"github.com/turnbook/turnbook/pkg/internal/bill"
 	"github.com/turnbook/turnbook/pkg/internal/config"
 	"github.com/turnbook/turnbook/pkg/internal/engine"
 	"github.com/turnbook/turnbook/pkg/internal/event"
+	"github.com/turnbook/turnbook/pkg/internal/ledger"
 	"github.com/turnbook/turnbook/pkg/internal/plainjson"
 	"github.com/turnbook/turnbook/pkg/internal/provider"
 	"github.com/turnbook/turnbook/pkg/internal/session"
@@ -34,14 +34,17 @@ type host struct {
 	config *config.Config
 	agent  *agents.Pinned
 	// model is the agent on the model that the turn is on, which may be a fallback.
-	model    *config.Agent
-	heard    *lastHeard
-	spending *bill.Spending
-	redact   redact.Filter
-	head     session.Head
-	active   session.Active
-	deltas   *deltaWriter
-	changed  chan struct{}
+	model   *config.Agent
+	heard   *lastHeard
+	claim   *claim
+	redact  redact.Filter
+	head    session.Head
+	active  session.Active
+	deltas  *deltaWriter
+	changed chan struct{}
+
+	// conversation is for our own loop, which sends all of it.
+	conversation *ledger.Reader
 
 	// What the ledger already has of this turn, up to the event readThrough. A driver may report it all again.
 	readThrough, inputSeq int64
@@ -50,7 +53,9 @@ type host struct {
 	calls, byOurID map[string]*knownCall
 	modelCalls     int
 	answer         string
-	origin         session.Origin
+	// answerSeq is the ledger's last message of this turn that is not empty.
+	answerSeq int64
+	origin    session.Origin
 	// answerIsFinal means that the answer came after the last tool call.
 	answerIsFinal bool
 	wantsJSON     bool
@@ -73,18 +78,19 @@ type host struct {
 	commitErr error
 }
 
-func newHost(ctx context.Context, runtime worker.Runtime, head *session.Head) (*host, error) {
+func newHost(ctx context.Context, runtime worker.Runtime, claimed *claim) (*host, error) {
+	head := &claimed.head
 	h := &host{
-		ctx:      ctx,
-		engine:   runtime.Engine,
-		config:   runtime.Config,
-		spending: runtime.Spending,
-		redact:   runtime.Redact,
-		head:     *head,
-		active:   *head.Active,
-		known:    map[eventID]bool{},
-		calls:    map[string]*knownCall{},
-		byOurID:  map[string]*knownCall{},
+		ctx:     ctx,
+		engine:  runtime.Engine,
+		config:  runtime.Config,
+		claim:   claimed,
+		redact:  runtime.Redact,
+		head:    *head,
+		active:  *head.Active,
+		known:   map[eventID]bool{},
+		calls:   map[string]*knownCall{},
+		byOurID: map[string]*knownCall{},
 		emptyReport: session.Report{
 			Owner:      head.Stream.Lease.Owner,
 			TurnID:     head.Active.ID,
@@ -101,13 +107,14 @@ func newHost(ctx context.Context, runtime worker.Runtime, head *session.Head) (*
 	if h.active.Fallback > 0 {
 		h.model = new(h.agent.OnModel(h.active.Fallback))
 	}
-	if err := h.catchUp(); err != nil {
+	if err := h.readTurnSoFar(); err != nil {
 		return nil, err
 	}
-	turn, err := h.engine.Ledger.Turn(ctx, h.head, h.active.ID)
-	if err != nil {
-		return nil, err
+	turn, err := claimed.writer.Turn(ctx, h.active.ID)
+	if turn == nil {
+		return nil, cmp.Or(err, error(session.NoTurn(head.Ref, h.active.ID)))
 	}
+	h.inputSeq = turn.AcceptedSeq
 	h.origin = turn.Origin
 	h.wantsJSON = turn.WantsJSON
 	h.spent = turn.Spent
@@ -206,7 +213,7 @@ func (h *host) Delta(messageID, text string) {
 
 func (h *host) SendBy() (time.Time, error) {
 	if h.head.Stream.Lease.NeedsRenewal(time.Now(), h.engine.Timing.Lease) {
-		head, err := h.engine.Apply(h.ctx, h.head.Ref, session.KeepStream{Owner: h.staged.Owner})
+		head, err := h.claim.writer.Apply(h.ctx, session.KeepStream{Owner: h.staged.Owner})
 		if err != nil {
 			return time.Time{}, err
 		}
@@ -248,7 +255,7 @@ func (h *host) report(intent session.Intent, exit session.Exit) error {
 			slog.WarnContext(h.ctx, "the tenant's spending could not be read", "error", err)
 		}
 	}
-	head, err := h.engine.Apply(h.ctx, h.head.Ref, report)
+	head, err := h.claim.commit(h.ctx, report)
 	if errors.Is(err, session.ErrTurnOver) {
 		// The next model call was refused, but the last one must still be billed.
 		h.staged.Reading = report.Reading
@@ -267,7 +274,7 @@ func (h *host) report(intent session.Intent, exit session.Exit) error {
 	if (len(report.Calls)+len(report.Decided)+len(report.Answered) > 0 || h.active.Pin.Mode == session.ResidentChild) &&
 		head.Active != nil {
 		// The calls now have ids of ours, and perhaps an end or a decision.
-		if err := h.catchUp(); err != nil {
+		if err := h.catchUp(h.reader()); err != nil {
 			return err
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/history"
 	"github.com/turnbook/turnbook/pkg/internal/ledger"
 	"github.com/turnbook/turnbook/pkg/internal/provider"
+	"github.com/turnbook/turnbook/pkg/internal/session"
 )
 
 // This file is the side of the host that reads the ledger.
@@ -34,24 +35,57 @@ func eventIDOf(data event.Payload) eventID {
 	return key
 }
 
+func (h *host) reader() *ledger.Reader { return h.engine.Ledger.Reader(h.head) }
+
+// conversationReader reads no further than the start of this hop.
+func (h *host) conversationReader() *ledger.Reader {
+	if h.conversation != nil {
+		return h.conversation
+	}
+	return h.reader()
+}
+
+// readTurnSoFar goes through the cache, so a worker that had the last step too reads only what has happened since.
+// Any other reads nothing from before the last compaction.
+func (h *host) readTurnSoFar() error {
+	resume := h.active.Resume
+	h.readThrough = max(h.active.StartedSeq, resume.Seq) - 1
+	h.modelCalls = resume.ModelCalls
+	from := h.readThrough + 1
+	isOwnLoop := h.active.Pin.Mode == session.OwnLoop
+	if isOwnLoop {
+		from = min(from, h.head.HistoryFrom)
+	}
+	reader, err := h.engine.Ledger.CachedReader(h.ctx, h.head, from)
+	if err != nil {
+		return err
+	}
+	if isOwnLoop {
+		h.conversation = reader
+	}
+	if err := h.catchUp(reader); err != nil || h.answerSeq > 0 || resume.AnswerSeq == 0 {
+		return err
+	}
+	message, err := ledger.PayloadAt[event.Message](h.ctx, reader, resume.AnswerSeq)
+	h.answer = message.Text
+	h.answerSeq = resume.AnswerSeq
+	return err
+}
+
 // catchUp reads the turn's events that the host has not read yet.
-func (h *host) catchUp() error {
+func (h *host) catchUp(reader *ledger.Reader) error {
 	defer func() { h.readThrough = h.head.Seq }()
-	from := max(h.active.StartedSeq, h.readThrough+1)
-	for ev, err := range h.engine.Ledger.Events(h.ctx, h.head, from, h.head.Seq) {
+	for ev, err := range reader.Events(h.ctx, h.readThrough+1, h.head.Seq) {
 		if err != nil {
 			return err
 		}
-		data, err := ev.Payload()
-		if err != nil {
-			return err
-		}
-		switch data := data.(type) {
-		case event.TurnStarted:
-			h.inputSeq = data.InputSeq
+		switch data := ev.Payload.(type) {
 		case event.Message, event.Reasoning:
 			if !h.known[eventIDOf(data)] {
 				h.observe(data)
+			}
+			if isAnswer(data) {
+				h.answerSeq = ev.Seq
 			}
 		case event.AgentToolCall:
 			h.hasActed = true
@@ -71,7 +105,7 @@ func (h *host) catchUp() error {
 			call.approved = data.Decision == event.Allow
 			call.optionID = data.OptionID
 		case event.ToolFinished:
-			result, err := history.Result(h.ctx, h.engine.Ledger, h.head, data)
+			result, err := history.Result(h.ctx, reader, data)
 			if err != nil {
 				return err
 			}
@@ -81,10 +115,15 @@ func (h *host) catchUp() error {
 	return nil
 }
 
+func isAnswer(data event.Payload) bool {
+	message, isMessage := data.(event.Message)
+	return isMessage && strings.TrimSpace(message.Text) != ""
+}
+
 // observe notes an event that a driver or the ledger has, and reports whether it is new.
 func (h *host) observe(data event.Payload) bool {
-	if message, ok := data.(event.Message); ok && strings.TrimSpace(message.Text) != "" {
-		h.answer = message.Text
+	if isAnswer(data) {
+		h.answer = data.(event.Message).Text
 		h.answerIsFinal = h.answerIsFinal || !h.known[eventIDOf(data)]
 	}
 	if _, isCall := data.(event.AgentToolCall); isCall {
@@ -123,7 +162,7 @@ func (h *host) turn() (*provider.Turn, error) {
 }
 
 func (h *host) accepted() (event.TurnAccepted, error) {
-	return ledger.PayloadAt[event.TurnAccepted](h.ctx, h.engine.Ledger, h.head, h.inputSeq)
+	return ledger.PayloadAt[event.TurnAccepted](h.ctx, h.conversationReader(), h.inputSeq)
 }
 
 func (h *host) Input() ([]event.Part, error) {
@@ -142,7 +181,7 @@ func (h *host) Seed() (string, error) {
 	if h.chunk != nil || h.active.Unseeded && h.rejectedSeq == 0 {
 		return "", nil
 	}
-	return history.Seed(h.ctx, h.engine.Ledger, h.head, max(h.active.StartedSeq, h.rejectedSeq)-1)
+	return history.Seed(h.ctx, h.reader(), max(h.active.StartedSeq, h.rejectedSeq)-1)
 }
 
 func (h *host) History() ([]event.Entry, error) {
@@ -151,7 +190,7 @@ func (h *host) History() ([]event.Entry, error) {
 	}
 	whole := history.Current(h.head, h.head.Seq)
 	whole.ForModel = h.model.ModelKey()
-	entries, _, err := history.Read(h.ctx, h.engine.Ledger, h.head, whole)
+	entries, _, err := history.Read(h.ctx, h.conversationReader(), whole)
 	history.CloseCalls(entries)
 	return entries, err
 }

@@ -22,7 +22,7 @@ func (h *host) withoutSuspects(end session.End, otherwise session.Exit) (session
 	if h.active.Reruns > 0 {
 		return h.withoutSeed(end, otherwise), nil
 	}
-	entries, _, err := history.Recent(h.ctx, h.engine.Ledger, h.head)
+	entries, _, err := history.Recent(h.ctx, h.reader())
 	if err != nil {
 		return nil, err
 	}

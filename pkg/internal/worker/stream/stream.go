@@ -8,8 +8,6 @@ import (
 	"log/slog"
 	"time"
 
-	"github.com/turnbook/turnbook/pkg/internal/apierr"
-	"github.com/turnbook/turnbook/pkg/internal/catalogue"
 	"github.com/turnbook/turnbook/pkg/internal/config"
 	"github.com/turnbook/turnbook/pkg/internal/engine"
 	"github.com/turnbook/turnbook/pkg/internal/provider"
@@ -65,20 +63,28 @@ func (w *Worker) Handle(ctx context.Context, wake session.Wake) error {
 	if wake.Item == session.UnloadItem && w.unload != nil {
 		w.unload(wake.Ref)
 	}
-	head, err := w.claim(ctx, wake.Ref)
+	err := w.hop(ctx, wake.Ref, true)
 	for errors.Is(err, session.ErrStale) {
-		head, err = w.claim(ctx, wake.Ref)
+		err = w.hop(ctx, wake.Ref, false)
 	}
-	if head == nil {
+	return err
+}
+
+// hop claims the session's work, if it has any, and does it.
+func (w *Worker) hop(ctx context.Context, ref session.Ref, mayDeferClaim bool) error {
+	writer := w.Engine.Writer(ref)
+	claimed, release, err := w.claimWithMemory(ctx, writer, mayDeferClaim)
+	defer release()
+	if claimed == nil {
 		return err
 	}
 
 	ctx, cancel := worker.WindDown(ctx, handOffMargin, errHandOff)
 	defer cancel()
-	if head.Active == nil {
-		err = w.halt(ctx, head)
+	if claimed.head.Active == nil {
+		err = w.halt(ctx, claimed)
 	} else {
-		err = w.run(ctx, head)
+		err = w.run(ctx, claimed)
 	}
 	if errors.Is(err, session.ErrFenced) {
 		slog.InfoContext(ctx, "a stream worker lost its lease")
@@ -87,60 +93,21 @@ func (w *Worker) Handle(ctx context.Context, wake session.Wake) error {
 	return err
 }
 
-// claim takes the stream lease and returns the head, or nil if there is nothing for this worker to do. Pass the head on
-// by pointer: a copy in each frame doubles the stack that a turn keeps while it waits for its provider.
-func (w *Worker) claim(ctx context.Context, ref session.Ref) (*session.Head, error) {
-	snapshot, err := w.Engine.Ledger.Load(ctx, ref)
-	if err != nil || snapshot.Incarnation == 0 {
-		return nil, err
-	}
-	claim := session.Claim{Owner: session.NewOwner(), Only: w.only, Basis: snapshot.Basis()}
-	var loadErr error
-	claim.Start, claim.AgentErr, loadErr = w.nextStart(ctx, snapshot.Head)
-	claim.LoadFailed = loadErr != nil
-	head, err := w.Engine.Apply(ctx, ref, claim)
-	if err != nil || head.Stream.Lease.Owner != claim.Owner {
-		return nil, err
-	}
-	if head.Active == nil && !head.Halting() {
-		return nil, loadErr
-	}
-	return &head, nil
-}
-
-// nextStart pins the agent as it is now, in case the claim starts a turn. agentErr says why the agent cannot run.
-func (w *Worker) nextStart(ctx context.Context, head session.Head) (_ *session.Start, agentErr string, _ error) {
-	if len(head.Queue) == 0 {
-		return nil, "", nil
-	}
-	agent, err := w.Agents.Of(ctx, head)
-	if err == nil {
-		// Wait for the discovery of tools only if no turn is active or being halted.
-		*agent, err = w.Catalogues.Complete(ctx, *agent, head.Active == nil && !head.Halting())
-	}
-	if refusal, ok := errors.AsType[*apierr.Error](err); ok {
-		return nil, refusal.Message, nil
-	}
-	if errors.Is(err, catalogue.ErrNotYet) {
-		return nil, "", nil
-	}
-	if err != nil {
-		return nil, "", err
-	}
-	start, err := w.Agents.Pin(ctx, *agent)
-	return start, "", err
-}
-
-func (w *Worker) run(ctx context.Context, head *session.Head) error {
+func (w *Worker) run(ctx context.Context, claimed *claim) error {
+	head := &claimed.head
 	ctx = telemetry.About(ctx, telemetry.Subject{TurnID: head.Active.ID})
 	changed, stopWatching := w.Engine.Watch(head.Ref, nil)
 	defer stopWatching()
 	heard := new(lastHeard)
 	ctx = provider.Listen(ctx, heard.note)
-	ctx, stopHeartbeat := w.Engine.KeepAlive(
+	ctx, stopHeartbeat := claimed.writer.KeepAlive(
 		ctx,
-		head.Ref,
-		func() session.Input { return session.KeepStream{Owner: head.Stream.Lease.Owner, HeardAt: heard.at()} },
+		func() session.Input {
+			if claimed.deferred.Load() != nil {
+				return nil
+			}
+			return session.KeepStream{Owner: head.Stream.Lease.Owner, HeardAt: heard.at()}
+		},
 		func(now session.Head) error {
 			// The heartbeat is how a write by another process is noticed.
 			engine.Signal(changed)
@@ -156,7 +123,7 @@ func (w *Worker) run(ctx context.Context, head *session.Head) error {
 	)
 	defer stopHeartbeat()
 
-	h, err := newHost(context.WithoutCancel(ctx), w.Runtime, head)
+	h, err := newHost(context.WithoutCancel(ctx), w.Runtime, claimed)
 	if err != nil {
 		return err
 	}
@@ -216,7 +183,8 @@ func (h *host) runDriver(ctx context.Context, driver provider.Driver, turn provi
 
 // halt stops a provider turn that has ended here. The provider's cancel names no turn, so it must arrive while this
 // lease lasts, or it could hit the next one.
-func (w *Worker) halt(ctx context.Context, head *session.Head) error {
+func (w *Worker) halt(ctx context.Context, claimed *claim) error {
+	head := &claimed.head
 	ctx, cancel := context.WithTimeout(ctx, min(haltTimeout, time.Until(head.Stream.Lease.Until)*3/4))
 	defer cancel()
 	ctx = telemetry.About(ctx, telemetry.Subject{TurnID: head.Binding.Turn})
@@ -244,6 +212,6 @@ func (w *Worker) halt(ctx context.Context, head *session.Head) error {
 			report.Exit = session.Abandon{}
 		}
 	}
-	_, err = w.Engine.Apply(context.WithoutCancel(ctx), head.Ref, report)
+	_, err = claimed.writer.Apply(context.WithoutCancel(ctx), report)
 	return err
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/turnbook/turnbook/pkg/internal/admit"
 	"github.com/turnbook/turnbook/pkg/internal/apierr"
 	"github.com/turnbook/turnbook/pkg/internal/catalogue"
 	"github.com/turnbook/turnbook/pkg/internal/config"
@@ -21,6 +22,7 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/tool/httptool"
 	"github.com/turnbook/turnbook/pkg/internal/tool/lambdatool"
 	"github.com/turnbook/turnbook/pkg/internal/tool/mcptool"
+	"github.com/turnbook/turnbook/pkg/internal/tool/output"
 	"github.com/turnbook/turnbook/pkg/internal/worker"
 )
 
@@ -29,6 +31,9 @@ const recordMargin = 30 * time.Second
 
 // stragglerTimeout is how long a worker waits for the result of a Go tool that ignored its timeout.
 const stragglerTimeout = time.Minute
+
+// smallResultBytes is how much of a result is read without a wait for memory. That wait is on the tool's clock.
+const smallResultBytes = 256 << 10
 
 var errOutOfTime = errors.New("the worker ran out of time")
 
@@ -41,7 +46,7 @@ type Worker struct {
 
 // New returns a worker that can run every kind of tool.
 func New(runtime worker.Runtime) Worker {
-	transport := runtime.Network.Tools
+	transport := admit.Transport{Next: runtime.Network.Tools}
 	servers := mcptool.NewPool(runtime.Secrets, transport)
 	return Worker{runtime, servers, map[config.ToolKind]tool.Runner{
 		config.HTTPTool:   httptool.Runner{Secrets: runtime.Secrets, Transport: transport},
@@ -59,24 +64,25 @@ func (w Worker) Handle(ctx context.Context, wake session.Wake) error {
 	if wake.Catalogue != "" {
 		return w.discover(ctx, wake.Catalogue)
 	}
-	snapshot, err := w.Engine.Ledger.Load(ctx, wake.Ref)
-	open := snapshot.Call(wake.Item)
+	writer := w.Engine.Writer(wake.Ref)
+	head, err := writer.Load(ctx)
+	open := head.Call(wake.Item)
 	if err != nil || !open.Startable(time.Now()) {
 		return err
 	}
-	ctx = telemetry.About(ctx, telemetry.Subject{TurnID: snapshot.Active.ID})
+	ctx = telemetry.About(ctx, telemetry.Subject{TurnID: head.Active.ID})
 	// An earlier worker may have failed or died before it could commit anything. The pick-up is recorded only after a
 	// redelivery, so that the usual path needs no extra commit.
-	if snapshot.Redelivery.Count > 0 && !open.PickedUp {
-		if _, err := w.Engine.Apply(ctx, wake.Ref, session.PickUpCall{CallID: open.ID}); err != nil {
+	if head.Redelivery.Count > 0 && !open.PickedUp {
+		if _, err := writer.Apply(ctx, session.PickUpCall{CallID: open.ID}); err != nil {
 			return err
 		}
 	}
-	j := preparedCall{start: session.StartCall{CallID: open.ID, Owner: session.NewOwner()}}
-	if err := w.prepare(ctx, snapshot.Head, *open, &j); err != nil {
+	j := preparedCall{writer: writer, start: session.StartCall{CallID: open.ID, Owner: session.NewOwner()}}
+	if err := w.prepare(ctx, head, *open, &j); err != nil {
 		return err
 	}
-	head, err := w.Engine.Apply(ctx, wake.Ref, j.start)
+	head, err = writer.Apply(ctx, j.start)
 	open = head.Call(open.ID)
 	if err != nil || open == nil || open.Lease.Owner != j.start.Owner {
 		return err
@@ -86,14 +92,15 @@ func (w Worker) Handle(ctx context.Context, wake session.Wake) error {
 
 // preparedCall is a call that is ready to send, with the input that starts it.
 type preparedCall struct {
-	start session.StartCall
-	call  tool.Call
+	writer *engine.Writer
+	start  session.StartCall
+	call   tool.Call
 	tool.Prepared
 }
 
 // prepare takes the arguments from the ledger and the target from the pinned agent, so only what was approved can run.
 func (w Worker) prepare(ctx context.Context, head session.Head, open session.Call, j *preparedCall) error {
-	request, err := ledger.PayloadAt[event.ToolRequested](ctx, w.Engine.Ledger, head, session.CallSeq(open.ID))
+	request, err := ledger.PayloadAt[event.ToolRequested](ctx, w.Engine.Ledger.Reader(head), session.CallSeq(open.ID))
 	if err != nil {
 		return err
 	}
@@ -124,19 +131,25 @@ func (w Worker) prepare(ctx context.Context, head session.Head, open session.Cal
 }
 
 func (w Worker) run(ctx context.Context, head session.Head, open session.Call, j preparedCall) error {
-	ref := j.call.Ref
 	keep := session.KeepCall{CallID: open.ID, Owner: open.Lease.Owner}
 	// A worker that was paused past its lease may have lost the call, which has then finished as unknown.
 	if !time.Now().Before(open.Lease.Until) {
-		if _, err := w.Engine.Apply(ctx, ref, keep); errors.Is(err, session.ErrFenced) {
+		if _, err := j.writer.Apply(ctx, keep); errors.Is(err, session.ErrFenced) {
 			return nil
 		} else if err != nil {
 			return err
 		}
 	}
 	// Losing the lease does not interrupt the tool: its result is the only way to learn what an unknown call did.
-	_, stopHeartbeat := w.Engine.KeepAlive(ctx, ref, func() session.Input { return keep }, nil)
+	_, stopHeartbeat := j.writer.KeepAlive(ctx, func() session.Input { return keep }, nil)
 	defer stopHeartbeat()
+	ctx, closeAccount := admit.Open(ctx, admit.Terms{
+		Pool:   w.Memory.Results,
+		Key:    admit.Key{Tenant: head.Ref.Tenant, Destination: open.Name},
+		Free:   smallResultBytes,
+		Permit: admit.Copies * output.MaxBytes,
+	})
+	defer closeAccount()
 	ctx, span := telemetry.StartTool(ctx, head, open)
 	attempt := send(ctx, j)
 	if attempt.Outcome == event.OutcomeOK {
@@ -174,11 +187,7 @@ func (w Worker) record(ctx context.Context, open session.Call, j preparedCall, a
 	recording, cancel := context.WithTimeout(context.WithoutCancel(ctx), w.Engine.Timing.Lease+recordMargin)
 	defer cancel()
 	for {
-		_, err := w.Engine.Apply(
-			recording,
-			j.call.Ref,
-			session.FinishCall{Call: open, Attempt: attempt, Jitter: engine.Jitter()},
-		)
+		_, err := j.writer.Apply(recording, session.FinishCall{Call: open, Attempt: attempt, Jitter: engine.Jitter()})
 		if _, refused := errors.AsType[*apierr.Error](err); refused {
 			return nil
 		}
