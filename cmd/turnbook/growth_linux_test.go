@@ -3,9 +3,11 @@ package main
 import (
 	"fmt"
 	"net/http"
+	"os/exec"
 	"strings"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -22,9 +24,10 @@ import (
 // callers'.
 type measured struct {
 	*testing.B
+	shell    *shell
+	server   *exec.Cmd
 	app      *client.Client
 	sim      *agentsim.Server
-	pid      int
 	sessions atomic.Int64
 }
 
@@ -36,11 +39,31 @@ func measure(b *testing.B, kind string, model agentsim.Model) *measured {
 	if strings.HasPrefix(kind, "anthropic") {
 		s.editConfig("/v1", "")
 	}
-	server, _ := s.serve()
-	app := s.client()
-	app.Transport = &http.Transport{MaxIdleConnsPerHost: 1000}
-	return &measured{B: b, app: app, sim: sim, pid: server.Process.Pid}
+	m := &measured{B: b, shell: s, sim: sim}
+	m.start()
+	return m
 }
+
+func (m *measured) start() {
+	m.server, _ = m.shell.serve()
+	m.app = m.shell.client()
+	m.app.Transport = patientTransport{&http.Transport{MaxIdleConnsPerHost: 1000}}
+}
+
+func (m *measured) stop() {
+	require.NoError(m, m.server.Process.Signal(syscall.SIGTERM))
+	require.NoError(m, m.server.Wait())
+}
+
+// restart keeps the set-up out of the peak memory.
+func (m *measured) restart() {
+	m.stop()
+	m.start()
+}
+
+func (m *measured) cpu() time.Duration { return testproc.CPU(m, m.server.Process.Pid) }
+
+func (m *measured) peakMB() float64 { return testproc.PeakMB(m, m.server.Process.Pid) }
 
 func (m *measured) newSession() string { return fmt.Sprint("s", m.sessions.Add(1)) }
 
@@ -51,26 +74,39 @@ func (m *measured) turn(sessionID, agent, input string) {
 	}
 }
 
-func (m *measured) fill(sessions int, agent string) {
+// inParallel calls do with each number below count, with up to atOnce calls at a time.
+func (m *measured) inParallel(count, atOnce int, do func(n int) error) {
 	var users errgroup.Group
-	users.SetLimit(32)
-	for range sessions {
-		users.Go(func() error { m.turn(m.newSession(), agent, "Refund it"); return nil })
+	users.SetLimit(atOnce)
+	for n := range count {
+		users.Go(func() error { return do(n) })
 	}
-	_ = users.Wait()
+	require.NoError(m, users.Wait())
 }
 
-// each runs something a fixed number of times, since every run grows what it measures.
-func (m *measured) each(times int, do func()) {
-	cpu := testproc.CPU(m, m.pid)
+func (m *measured) fill(sessions int, agent string) {
+	m.inParallel(sessions, 32, func(int) error {
+		m.turn(m.newSession(), agent, "Refund it")
+		return nil
+	})
+}
+
+// each runs something a fixed number of times, since every run grows what it measures. It returns the processor
+// time of all the runs.
+func (m *measured) each(times int, do func()) time.Duration {
+	before := m.cpu()
 	began := time.Now()
 	for range times {
 		do()
 	}
 	m.ReportMetric(float64(time.Since(began))/float64(times), "ns/op")
-	m.ReportMetric((testproc.CPU(m, m.pid)-cpu).Seconds()*1000/float64(times), "cpu-ms/op")
-	m.ReportMetric(testproc.PeakMB(m, m.pid), "peak-MB")
+	used := m.cpu() - before
+	m.ReportMetric(milliseconds(used)/float64(times), "cpu-ms/op")
+	m.ReportMetric(m.peakMB(), "peak-MB")
+	return used
 }
+
+func milliseconds(d time.Duration) float64 { return d.Seconds() * 1000 }
 
 func atSizes(b *testing.B, unit string, sizes []int, run func(*testing.B, int)) {
 	for _, size := range sizes {
@@ -78,18 +114,37 @@ func atSizes(b *testing.B, unit string, sizes []int, run func(*testing.B, int)) 
 	}
 }
 
+// A turn makes its session longer, so the turns are spread over several sessions. At either size, each session grows
+// by about a tenth.
 func BenchmarkATurnAfter(b *testing.B) {
+	const eventsInAll, turns = 9000, 90
 	for _, kind := range []string{"openai-agents", "anthropic-sessions", "openai-chat"} {
 		atSizes(b, "events on "+kind, []int{300, 3000}, func(b *testing.B, events int) {
 			m := measure(b, kind, refundThenReport)
-			for seq := 0; seq < events; {
-				m.turn("long", "support", "Refund it")
-				session, err := m.app.Session(b.Context(), "long")
-				require.NoError(b, err)
-				seq = int(session.LastSeq)
+			sessions := eventsInAll / events
+			m.inParallel(sessions, 8, func(n int) error { return m.grow(fmt.Sprint("long", n), events) })
+			sent := 0
+			nextTurn := func() {
+				m.turn(fmt.Sprint("long", sent%sessions), "support", "Refund it")
+				sent++
 			}
-			m.each(20, func() { m.turn("long", "support", "Refund it") })
+			// One turn warms each session.
+			for range sessions {
+				nextTurn()
+			}
+			m.each(turns, nextTurn)
 		})
+	}
+}
+
+// grow runs turns in a session until it has so many events.
+func (m *measured) grow(sessionID string, events int) error {
+	for {
+		m.turn(sessionID, "support", "Refund it")
+		session, err := m.app.Session(m.Context(), sessionID)
+		if err != nil || session.LastSeq >= int64(events) {
+			return err
+		}
 	}
 }
 
