@@ -47,14 +47,14 @@ test:
 	$(OFFLINE) go test -timeout 30m ./...
 
 # These packages link no provider's SDK and start no program, so they answer in seconds.
-QUICK := $(addprefix ./pkg/internal/,session event db ledger engine history config schema plainjson compat tool tool/gate tool/output queue/memory store/sqlite worker/stream worker/reconcile)
+QUICK := $(addprefix ./pkg/internal/,admit session event db ledger engine history config schema plainjson compat tool tool/gate tool/output queue/memory store/sqlite worker/stream worker/reconcile)
 test-quick:
 	$(OFFLINE) go test $(QUICK)
 
 # The race detector makes SQLite about ten times slower, so this takes the tests in which goroutines meet.
 test-race:
-	$(OFFLINE) go test -race ./pkg/internal/engine ./pkg/internal/db ./pkg/internal/queue/memory ./pkg/internal/store/sqlite -skip 'Erased|LogDoesNotGrow'
-	$(OFFLINE) go test -race ./pkg/internal/scenario -run 'TestSimulation|Deltas|ParallelCallsRunEight|TargetsHear|RestartedServer|IgnoresItsTimeOut' -args -seeds 5
+	$(OFFLINE) go test -race ./pkg/internal/admit ./pkg/internal/engine ./pkg/internal/db ./pkg/internal/queue/memory ./pkg/internal/store/sqlite -skip 'Erased|LogDoesNotGrow'
+	$(OFFLINE) go test -race ./pkg/internal/scenario -run 'TestSimulation|Deltas|ThatRace|StepOfMany|ParallelCallsRunEight|TargetsHear|RestartedServer|IgnoresItsTimeOut' -args -seeds 5
 
 # The emulator uses one core, so its suite shares the machine. The peers need all of it.
 test-all: tools

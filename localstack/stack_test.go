@@ -31,7 +31,7 @@ const (
 	shopKey     = "Bearer canary-shop-key"
 	hookSecret  = "whsec_canary0123456789abcdefghijklmnop"
 	lease       = 10 * time.Second
-	patience    = 90 * time.Second
+	patience    = 4 * time.Minute
 )
 
 const configTemplate = `

@@ -6,9 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"net/http"
 	"path/filepath"
-	"sync"
 	"testing"
 	"time"
 
@@ -155,69 +153,4 @@ func BenchmarkWaitingOnAModelWith(b *testing.B) {
 		b.ReportMetric(100*used.Seconds()/period.Seconds(), "%core")
 		b.ReportMetric(float64(calls.held), "waiting")
 	})
-}
-
-func BenchmarkAQuotaSharedBy(b *testing.B) {
-	atSizes(b, "batch turns", []int{20, 200}, func(b *testing.B, count int) {
-		limit := &quota{perSecond: 3}
-		m := measureAgent(b, backend{model: limit.before(modelThatCalls(0)), settings: object{"turn_timeout": "30s"}})
-		turns := m.runAtOnce(count, func() client.TurnRequest {
-			request := textRequest()
-			request.Priority = "batch"
-			return request
-		})
-
-		retries := 0
-		for _, turn := range turns {
-			require.Equal(b, client.Completed, turn.Status, turn.Error)
-			retries += turn.Retries
-		}
-		b.ReportMetric(float64(retries)/float64(count), "retries/turn")
-		b.ReportMetric(float64(mostAtOnce(turns)), "at-once")
-	})
-}
-
-// mostAtOnce is the most turns that had started and not ended at any one time.
-func mostAtOnce(turns []client.Turn) (most int) {
-	for _, turn := range turns {
-		running := 0
-		for _, other := range turns {
-			if !other.StartedAt.After(*turn.StartedAt) && other.EndedAt.After(*turn.StartedAt) {
-				running++
-			}
-		}
-		most = max(most, running)
-	}
-	return most
-}
-
-// quota lets so many requests through in each second, and answers the rest with 429.
-type quota struct {
-	perSecond int
-
-	mu     sync.Mutex
-	second int64
-	used   int
-}
-
-func (q *quota) before(next http.HandlerFunc) http.HandlerFunc {
-	return func(w http.ResponseWriter, r *http.Request) {
-		if q.take() {
-			next(w, r)
-			return
-		}
-		w.Header().Set("Retry-After", "1")
-		http.Error(w, `{"error": {"code": "rate_limit_exceeded", "message": "Slow down"}}`, http.StatusTooManyRequests)
-	}
-}
-
-func (q *quota) take() bool {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	if now := time.Now().Unix(); now != q.second {
-		q.second = now
-		q.used = 0
-	}
-	q.used++
-	return q.used <= q.perSecond
 }

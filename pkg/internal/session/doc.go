@@ -23,6 +23,8 @@
 //	queued           Claim, with no agent that can run               failed
 //	any but ended    Cancel, Delete, Accept with Interrupt           cancelled
 //
+// ClaimAndReport is a Claim and then a Report, in one commit.
+//
 // Only queued and the three ends are stored in the turn's record. Running and waiting are derived from the head.
 //
 // # A call
