@@ -65,6 +65,9 @@ func (c *Connection[T]) Close() {
 
 // Broken says why the stream ended. Call it only after Events is closed.
 func (c *Connection[T]) Broken() error {
+	if errors.Is(c.err, ErrAnswerTooLarge) {
+		return ErrAnswerTooLarge
+	}
 	if c.err != nil {
 		return Retryable(c.account.Vendor + "'s event stream broke: " + c.account.Scrub(c.err.Error()))
 	}

@@ -65,6 +65,23 @@ func listenerOf(ctx context.Context) func() {
 	return func() {}
 }
 
+type ownLimitKey struct{}
+
+// WithOwnLimit returns a context under which HTTPClient puts no limit on a successful body. It is for a caller that
+// reads the body as a stream whatever its type, and limits what it keeps.
+func WithOwnLimit(ctx context.Context) context.Context {
+	return context.WithValue(ctx, ownLimitKey{}, true)
+}
+
+// BodyStart keeps as much of a body as an error could take up, and drops the rest.
+type BodyStart []byte
+
+func (b *BodyStart) Write(p []byte) (int, error) {
+	room := maxErrorBytes - len(*b)
+	*b = append(*b, p[:min(len(p), room)]...)
+	return len(p), nil
+}
+
 // refusal is an answer other than a 2xx.
 type refusal struct {
 	status int
@@ -90,11 +107,15 @@ func (b bounded) RoundTrip(request *http.Request) (*http.Response, error) {
 		content, _ := io.ReadAll(io.LimitReader(body, maxErrorBytes))
 		return nil, &refusal{status: response.StatusCode, header: response.Header, body: content}
 	}
-	var content io.Reader = body
-	if !IsEventStream(response) {
-		content = tooLarge{http.MaxBytesReader(nil, body, maxBodyBytes)}
+	content := readCloser{listened{body, heard}, body}
+	switch {
+	case request.Context().Value(ownLimitKey{}) != nil:
+		response.Body = content
+	case IsEventStream(response):
+		response.Body = readCloser{WholeEvents(content), body}
+	default:
+		response.Body = readCloser{tooLarge{http.MaxBytesReader(nil, content, maxBodyBytes)}, body}
 	}
-	response.Body = readCloser{listened{content, heard}, body}
 	return response, nil
 }
 

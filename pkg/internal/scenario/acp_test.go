@@ -25,6 +25,7 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/api"
 	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/session"
+	"github.com/turnbook/turnbook/pkg/internal/usage"
 )
 
 const agentPath = "/v1/sessions/s1/agent"
@@ -364,4 +365,34 @@ func TestCopilotOverACP(t *testing.T) {
 		w.sim.Inject(agentsim.Fault{Op: agentsim.CallModel, Times: -1, Status: http.StatusUnauthorized})
 		w.fails(w.send("go"), "auth")
 	})
+}
+
+func TestAnACPAgentThatWritesWithoutEndIsCutOff(t *testing.T) {
+	const opening = `read -r _; sed -n 1p "$0"; read -r _; sed -n 2p "$0"; read -r _; `
+	answers, err := filepath.Abs("testdata/acp-agent.jsonl")
+	require.NoError(t, err)
+	// Each & becomes the update's number.
+	updates := func(fields string) string {
+		line := `{"jsonrpc":"2.0","method":"session/update","params":{"update":{"sessionUpdate":` + fields + "}}}"
+		return "seq 1000000 | sed 's|.*|" + line + "|'"
+	}
+	text := `"content":{"type":"text","text":"` + longWord + `"}`
+	for name, writes := range map[string]string{
+		"thoughts": updates(`"agent_thought_chunk",` + text),
+		"messages": updates(`"agent_message_chunk","messageId":"&","content":{"type":"text","text":"a"}`),
+		"calls":    updates(`"tool_call","toolCallId":"&","rawInput":"` + longWord + `"`),
+		"plans":    updates(`"plan","entries":["` + longWord + `"]`),
+		"one line": `yes | tr -d '\n'`,
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			runOn(t, peers.NodeACP, chat, agentsim.Quirks{}, func(w *world) {
+				w.provider = fmt.Sprintf("{kind: acp, command: [sh, -c, %q, %q]}", opening+writes, answers)
+				w.deploy()
+				assert.Equal(w, usage.Unknown, w.runsOver().Usage.Status)
+				w.childWith("")
+				w.finish(w.send("Hello"))
+			})
+		})
+	}
 }

@@ -40,7 +40,9 @@ func (r *run) merge(change callFields, isStart bool) *agentCall {
 	if c == nil || c.ended && isStart {
 		c = &agentCall{announcedAs: []string{change.Name, change.Title}}
 		r.calls[change.ToolCallID] = c
+		r.size.AddItem(len(change.Name) + len(change.Title))
 	}
+	before := c.heldBytes()
 	c.ToolCallID = change.ToolCallID
 	c.Name = cmp.Or(change.Name, c.Name)
 	c.Title = cmp.Or(change.Title, c.Title)
@@ -53,7 +55,22 @@ func (r *run) merge(change callFields, isStart bool) *agentCall {
 	setIfPresent(&c.Content, change.Content)
 	setIfPresent(&c.RawInput, change.RawInput)
 	setIfPresent(&c.RawOutput, change.RawOutput)
+	r.size.Add(c.heldBytes() - before)
 	return c
+}
+
+func (c *agentCall) heldBytes() int {
+	return len(c.ToolCallID) + len(c.Name) + len(c.Title) + len(c.ToolKind) +
+		len(c.Content) + len(c.RawInput) + len(c.RawOutput)
+}
+
+// dropOutput forgets the output of a call that has ended. That is a tool's, so it is no part of the answer's size.
+func (r *run) dropOutput(c *agentCall) {
+	if c.ended {
+		r.size.Add(-len(c.Content) - len(c.RawOutput))
+		c.Content = nil
+		c.RawOutput = nil
+	}
 }
 
 // toolNameForms are how agents name a tool of an MCP server.
@@ -92,6 +109,7 @@ func (r *run) asCall(c *agentCall) provider.Call {
 
 func (r *run) takeProgress(change callFields, isStart bool) {
 	c := r.merge(change, isStart)
+	defer r.dropOutput(c)
 	progress := event.AgentToolCall{
 		ProviderCallID: c.ToolCallID,
 		Title:          change.Title,
@@ -171,6 +189,7 @@ func (r *run) takePermissionRequest(q *permissionRequest) {
 	}
 	r.host.Call(call)
 	r.waits = append(r.waits, waiter{call.ID, q})
+	r.size.AddItem(0)
 }
 
 func (r *run) takeToolCall(asked *toolCall) {
@@ -178,6 +197,7 @@ func (r *run) takeToolCall(asked *toolCall) {
 	r.host.Call(provider.Call{ID: id, Name: asked.name, Arguments: string(r.scrubJSON(asked.arguments))})
 	r.waits = append(r.waits, waiter{id, asked})
 	r.usedTools = true
+	r.size.AddItem(len(asked.name) + len(asked.arguments))
 }
 
 // answerWaits answers each waiting request that the ledger now has a verdict or a result for.

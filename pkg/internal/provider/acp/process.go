@@ -29,7 +29,9 @@ import (
 const (
 	// maxLineBytes is the SDK's own limit.
 	maxLineBytes = 10 << 20
-	exitGrace    = 2 * time.Second
+	// slotBytes is how much of an update one place in the inbox stands for.
+	slotBytes = 32 << 10
+	exitGrace = 2 * time.Second
 	// replyGrace lets the SDK hand over a reply that came just ahead of the child's exit.
 	replyGrace = 100 * time.Millisecond
 )
@@ -41,6 +43,7 @@ type process struct {
 	dir   child.Dir
 	conn  *sdk.Connection
 	// inbox holds each update, *permissionRequest, *toolCall and withdrawal, in the order in which they came.
+	// A large update is followed by padding. The last item may be a longLine.
 	inbox chan any
 	// exited is closed once exit is set.
 	exited chan struct{}
@@ -118,9 +121,15 @@ func (p *process) read(toSDK io.WriteCloser) {
 		switch {
 		case message.Method == sdk.ClientMethodSessionUpdate:
 			p.post(message.Params.Update)
+			for range len(message.Params.Update) / slotBytes {
+				p.post(padding{})
+			}
 		case message.ID != nil || message.Method == "$/cancel_request":
 			_, _ = toSDK.Write(append(slices.Clip(lines.Bytes()), '\n'))
 		}
+	}
+	if errors.Is(lines.Err(), bufio.ErrTooLong) {
+		p.post(longLine{})
 	}
 	_ = p.stdout.pipe.Close()
 	// An agent that has closed its output, or written too long a line, is of no more use.
@@ -140,6 +149,12 @@ func (p *process) post(item any) {
 	case <-p.life.Done():
 	}
 }
+
+// padding takes up a place in the inbox, so that the inbox holds a bounded number of bytes.
+type padding struct{}
+
+// longLine stands for a line of more than maxLineBytes.
+type longLine struct{}
 
 // withdrawal says that the agent no longer waits for something that it asked.
 type withdrawal struct{ of any }

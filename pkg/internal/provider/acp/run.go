@@ -1,6 +1,7 @@
 package acp
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -15,6 +16,7 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/provider"
 	"github.com/turnbook/turnbook/pkg/internal/session"
+	"github.com/turnbook/turnbook/pkg/internal/usage"
 )
 
 // cancelTimeout is how long an agent gets to act on a cancel, before it is killed.
@@ -30,6 +32,8 @@ type run struct {
 	early []json.RawMessage
 	seed  string
 	text  piece
+	// size counts what the agent has written in this turn, and what is held of its calls.
+	size provider.AnswerSize
 	// itemCount numbers the turn's messages and thoughts.
 	itemCount int
 	// notice is the last message from the agent program itself. It is cleared when the model writes anything.
@@ -154,6 +158,9 @@ func (r *run) prompt(ctx context.Context, pool *Pool, isNew bool) (*provider.End
 	answer, interruption := r.follow(ctx, replied)
 	if interruption != nil {
 		answer = r.cancel(replied)
+	} else {
+		// The limit may have been passed by what came just ahead of the reply.
+		interruption = r.size.Err()
 	}
 	r.flush()
 	r.dismiss()
@@ -174,12 +181,20 @@ func (r *run) prompt(ctx context.Context, pool *Pool, isNew bool) (*provider.End
 		// The agent's own history may lack a call that had an effect. The ledger has it, so seed the next turn from there.
 		complete = !r.usedTools && end.Failure.Code != event.CodeContextLength
 	}
+	if errors.Is(interruption, provider.ErrAnswerTooLarge) {
+		// The agent's own history would bring all that it wrote into the next turn.
+		complete = false
+		// Its figures lack the call that was cut off.
+		r.host.AddUsage(usage.Reading{})
+	}
 	if err := r.leave(pool, complete); err != nil {
 		return nil, err
 	}
 	switch {
 	case interruption == nil:
 		return end, nil
+	case errors.Is(interruption, provider.ErrAnswerTooLarge):
+		return nil, interruption
 	case errors.Is(interruption, session.ErrTurnOver) || errors.Is(interruption, session.ErrFenced):
 		return nil, interruption
 	default:
@@ -204,7 +219,8 @@ func (r *run) follow(
 		case item := <-r.inbox:
 			r.take(item)
 			r.drain(r.take)
-			err = r.host.Commit()
+			commitErr := r.host.Commit()
+			err = cmp.Or(commitErr, r.size.Err())
 		case <-r.host.Changed():
 			err = r.host.Refresh()
 		case <-ctx.Done():

@@ -72,6 +72,8 @@ func (r *run) take(item any) {
 		r.take(next)
 	case withdrawal:
 		r.withdraw(item.of)
+	case longLine:
+		r.size.Add(maxLineBytes)
 	}
 }
 
@@ -81,6 +83,9 @@ func (r *run) awaitText() any {
 	for timeUp := time.After(replyGrace); r.text.Len() > 0; {
 		select {
 		case item := <-r.inbox:
+			if item == (padding{}) {
+				continue
+			}
 			if raw, isUpdate := item.(json.RawMessage); !isUpdate || parseUpdate(raw).Kind != r.text.kind {
 				return item
 			}
@@ -93,6 +98,7 @@ func (r *run) awaitText() any {
 }
 
 func (r *run) takeUpdate(raw json.RawMessage) {
+	r.size.AddEvent()
 	switch u := parseUpdate(raw); u.Kind {
 	case "":
 	case messageChunk, thoughtChunk:
@@ -100,6 +106,16 @@ func (r *run) takeUpdate(raw json.RawMessage) {
 	case "tool_call", "tool_call_update":
 		r.flush()
 		r.takeProgress(u.callFields, u.Kind == "tool_call")
+		r.size.AddField(0)
+	default:
+		r.takeState(u, raw)
+		r.size.AddField(len(raw))
+	}
+}
+
+// takeState stages an update that is neither text nor a call.
+func (r *run) takeState(u update, raw json.RawMessage) {
+	switch u.Kind {
 	case "plan":
 		r.flush()
 		r.host.Emit(event.AgentPlan{Entries: u.Entries})
@@ -123,6 +139,7 @@ func (r *run) write(u update) {
 	text := textOf(u.Content)
 	if r.name == copilot && u.Kind == messageChunk && r.text.Len() == 0 && copilotNotice.MatchString(text) {
 		r.notice = text
+		r.size.AddItem(len(text))
 		r.host.Emit(event.AgentUpdate{Kind: "notice", Update: u.Content})
 		return
 	}
@@ -133,6 +150,7 @@ func (r *run) write(u update) {
 	r.text.kind = u.Kind
 	r.text.agentID = u.MessageID
 	r.text.WriteString(text)
+	r.size.Add(len(text))
 	if u.Kind == messageChunk && text != "" {
 		r.host.Delta(provider.ItemID("msg", r.turn.ID, r.itemCount), text)
 	}
@@ -149,6 +167,7 @@ func (r *run) flush() {
 	default:
 		r.host.Emit(event.Reasoning{ReasoningID: provider.ItemID("rs", r.turn.ID, r.itemCount), Text: text})
 	}
+	r.size.AddItem(0)
 	r.text.Reset()
 	r.itemCount++
 }

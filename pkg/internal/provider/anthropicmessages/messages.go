@@ -42,7 +42,6 @@ type wireEvent struct {
 
 // block is a content block with what its deltas have added to each field.
 type block struct {
-	index                                     int
 	fields                                    map[string]json.RawMessage
 	text, thinking, signature, content, input loop.Text
 }
@@ -57,6 +56,9 @@ type messageStream struct {
 	reply   loop.Reply
 	usage   Usage
 	blocks  []*block
+	// byIndex has the last block that began at each index.
+	byIndex map[int]*block
+	size    provider.AnswerSize
 	reason  string
 	// failure is an error that the server sent, and stopped means that it sent the message's last event.
 	failure error
@@ -65,7 +67,7 @@ type messageStream struct {
 
 // Call makes one model call.
 func (m *Model) Call(ctx context.Context, request loop.Request) (*loop.Reply, error) {
-	s := &messageStream{Model: m, request: request}
+	s := &messageStream{Model: m, request: request, byIndex: map[int]*block{}}
 	reply := &s.reply
 	encoded, err := loop.Encode(body(request), request.Agent.Params)
 	if err != nil {
@@ -79,6 +81,11 @@ func (m *Model) Call(ctx context.Context, request loop.Request) (*loop.Reply, er
 	err = loop.ReadStream(m.Account, response, s.read)
 	reply.StopReason = provider.FinishReasons[s.reason]
 	switch {
+	case s.size.Err() != nil, s.reason == "" && errors.Is(err, provider.ErrAnswerTooLarge):
+		// The input was counted at the start, and is paid for.
+		reply.Tokens = new(s.usage.Tokens())
+		reply.Tokens.Output = nil
+		return reply, provider.ErrAnswerTooLarge
 	case s.failure != nil:
 		return reply, s.failure
 	case slices.Contains(cleanEnds, s.reason) || reply.StopReason != "":
@@ -106,7 +113,7 @@ func (s *messageStream) read(data []byte) (done bool, _ error) {
 		s.reply.Model = e.Message.Model
 		s.usage = e.Message.Usage
 	case "content_block_start":
-		s.blocks = append(s.blocks, &block{index: e.Index, fields: e.Block})
+		s.begin(e.Index, e.Block)
 	case "content_block_delta":
 		s.addDelta(e)
 	case "message_delta":
@@ -127,27 +134,30 @@ func (s *messageStream) read(data []byte) (done bool, _ error) {
 			s.failure = s.InStream(provider.ReadVendorError(data))
 		}
 	}
-	return s.stopped || s.failure != nil, nil
+	return s.stopped || s.failure != nil, s.size.Err()
+}
+
+func (s *messageStream) begin(index int, fields map[string]json.RawMessage) {
+	b := &block{fields: fields}
+	s.blocks = append(s.blocks, b)
+	s.byIndex[index] = b
+	s.size.AddItem(0)
+	for name, value := range fields {
+		s.size.AddField(len(name) + len(value))
+	}
 }
 
 func (s *messageStream) addDelta(e wireEvent) {
-	var b *block
-	for _, started := range slices.Backward(s.blocks) {
-		if started.index == e.Index {
-			b = started
-			break
-		}
-	}
 	// Some compatible servers do not announce a block of text.
-	if b == nil {
-		b = &block{index: e.Index, fields: map[string]json.RawMessage{"type": json.RawMessage(`"text"`)}}
-		s.blocks = append(s.blocks, b)
+	if s.byIndex[e.Index] == nil {
+		s.begin(e.Index, map[string]json.RawMessage{"type": json.RawMessage(`"text"`)})
 	}
-	b.thinking.Add(e.Delta.Thinking)
-	b.signature.Add(e.Delta.Signature)
-	b.content.Add(e.Delta.Content)
-	b.input.Add(e.Delta.PartialJSON)
-	if text := b.text.Add(e.Delta.Text); text != "" {
+	b := s.byIndex[e.Index]
+	b.thinking.Add(e.Delta.Thinking, &s.size)
+	b.signature.Add(e.Delta.Signature, &s.size)
+	b.content.Add(e.Delta.Content, &s.size)
+	b.input.Add(e.Delta.PartialJSON, &s.size)
+	if text := b.text.Add(e.Delta.Text, &s.size); text != "" {
 		s.request.Delta(0, text)
 	}
 }

@@ -101,7 +101,9 @@ func (r *run) sendOnce(ctx context.Context, key string, answer object) error {
 			}
 		}
 		r.sent[key] = err == nil
-		r.events = append(r.events, saved...)
+		for _, echo := range saved {
+			r.state.take(echo)
+		}
 		r.resumed = r.resumed || len(saved) > 0
 		return err
 	})

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"log/slog"
 	"net/http"
-	"slices"
 	"time"
 
 	"github.com/anthropics/anthropic-sdk-go/v2"
@@ -26,13 +25,14 @@ type run struct {
 	host provider.HostedHost
 	at   checkpoint
 
-	// events is the turn so far, from our message on.
-	events []wireEvent
+	// state is the turn so far, from our message on.
+	state turnState
 	// sent holds the answers that were sent recently. resumed is set if Anthropic did not already have one of them.
 	sent    map[string]bool
 	resumed bool
 	// previewable holds the messages that began on this connection, so that no delta of theirs was missed.
 	previewable map[string]bool
+	previewed   provider.AnswerSize
 	// stagedUsage is the last usage that was staged, as JSON.
 	stagedUsage string
 
@@ -56,6 +56,7 @@ func (d *Driver) Run(ctx context.Context, turn provider.Turn, host provider.Host
 		return nil, &provider.Lost{Reason: "Anthropic's session has no network for its web tools"}
 	}
 	r := &run{Driver: d, turn: turn, host: host, at: at, sent: map[string]bool{}, previewable: map[string]bool{}}
+	r.state = buildState(nil)
 	err = r.drive(ctx)
 	return r.end, d.confirmLoss(ctx, &r.at, err)
 }
@@ -104,21 +105,23 @@ func (r *run) handle(ctx context.Context, e wireEvent) error {
 	switch {
 	case e.Type == "event_start":
 		r.previewable[e.Event.ID] = e.Event.Type == "agent.message"
+		r.previewed.AddItem(len(e.Event.ID))
 	case e.Type == "event_delta" && r.previewable[e.EventID]:
+		r.previewed.Add(len(e.Delta.Content.Text))
 		r.host.Delta(e.EventID, e.Delta.Content.Text)
-	case e.ID == "" || slices.ContainsFunc(r.events, func(known wireEvent) bool { return known.ID == e.ID }):
+	case e.ID == "" || r.state.seen[e.ID]:
 	// A deleted session has no history left to read.
-	case e.Type == "session.deleted" && len(r.events) > 0:
-		r.events = append(r.events, e)
-		return r.act(ctx, buildState(r.events), true)
+	case e.Type == "session.deleted" && r.state.begun:
+		r.state.take(e)
+		return r.act(ctx, true)
 	// What stops a run is confirmed from the history, in case the stream has left something out.
 	case e.Type == "session.status_idle", e.Type == "session.status_terminated", e.Type == "session.deleted":
 		return r.catchUp(ctx)
-	case len(r.events) > 0 || e.ID == r.at.Message && e.ProcessedAt != nil:
-		r.events = append(r.events, e)
-		return r.act(ctx, buildState(r.events), false)
+	case r.state.begun || e.ID == r.at.Message && e.ProcessedAt != nil:
+		r.state.take(e)
+		return r.act(ctx, false)
 	}
-	return nil
+	return r.previewed.Err()
 }
 
 // catchUp reads what Anthropic has saved, acts on it, and sends whatever Anthropic is waiting for.
@@ -132,28 +135,38 @@ func (r *run) catchUp(ctx context.Context) error {
 		return r.sendFirst(ctx, saved)
 	}
 	known := r.at
-	r.events, err = r.readEvents(ctx, &r.at)
+	events, err := r.readEvents(ctx, &r.at)
 	if r.at != known {
 		r.stageCheckpoint()
 	}
 	if err != nil {
 		return err
 	}
-	if len(r.events) == 0 {
+	r.state = buildState(events)
+	if !r.state.begun {
 		return r.checkPendingMessage(ctx, saved)
 	}
-	state := buildState(r.events)
-	state.terminated = state.terminated || saved.terminated
-	return r.act(ctx, state, true)
+	r.state.terminated = r.state.terminated || saved.terminated
+	return r.act(ctx, true)
 }
 
 // act stages what has happened. It also answers calls, waits or ends the turn, but only if the state is complete: read
 // from the history, and not pieced together from the stream. Until then it leaves out the calls that are ours to run,
 // so that a round is recorded together.
-func (r *run) act(ctx context.Context, state turnState, complete bool) error {
+func (r *run) act(ctx context.Context, complete bool) error {
+	if err := r.state.size.Err(); err != nil {
+		return err
+	}
+	// Going over every output at each event would be quadratic.
+	outputs := r.state.takeTouched()
+	if complete {
+		outputs = r.state.outputs
+	}
+	// The answers that are sent below change r.state, but what follows is decided on the state before them.
+	state := r.state
 	waiting := false
 	r.resumed = false
-	for _, e := range state.outputs {
+	for _, e := range outputs {
 		if e.Type == "agent.message" {
 			r.host.Emit(event.Message{MessageID: e.ID, Role: event.AssistantRole, Text: textOf(e.Content)})
 			continue

@@ -46,11 +46,29 @@ type wireEvent struct {
 	Event   struct{ ID, Type string }
 	EventID string `json:"event_id"`
 	Delta   struct{ Content struct{ Text string } }
+
+	// bytes is the size of its JSON.
+	bytes int
+}
+
+// isOutput reports whether the event is a message or a call of the agent's.
+func (e wireEvent) isOutput() bool {
+	return e.Type == "agent.message" || e.Type == customCall || e.Type == builtinCall || e.Type == mcpCall
+}
+
+// addTo counts the event in the size of its turn's answer. A tool's result is not the model's, so only its id counts.
+func (e wireEvent) addTo(size *provider.AnswerSize) {
+	if e.isOutput() {
+		size.AddItem(e.bytes)
+	} else {
+		size.AddField(len(e.ID))
+	}
 }
 
 // parseEvent ignores errors, since an unknown type of event may use these field names for other kinds of value.
 func parseEvent(raw string) (parsed wireEvent) {
 	_ = json.Unmarshal([]byte(raw), &parsed)
+	parsed.bytes = len(raw)
 	return parsed
 }
 
@@ -143,8 +161,15 @@ func (d *Driver) readEvents(ctx context.Context, at *checkpoint) (events []wireE
 		return nil, err
 	}
 	found := false
+	var size provider.AnswerSize
 	newestFirst := anthropic.BetaSessionEventListParams{Order: anthropic.BetaSessionEventListParamsOrderDesc}
 	err := d.eachEvent(ctx, at, newestFirst, func(e wireEvent) bool {
+		e.addTo(&size)
+		// Such a turn fails, but halting it and reading its usage still need every event.
+		if size.Err() != nil {
+			e.Content = nil
+			e.Input = nil
+		}
 		events = append(events, e)
 		found = e.ID == at.Message && e.ProcessedAt != nil
 		return e.ID != at.Message && e.ID != at.Prior

@@ -17,12 +17,17 @@ const (
 	requiresAction = "requires_action"
 )
 
-// turnState is what a turn's events add up to. It is rebuilt from the first event each time, so neither a repeated
-// event nor the order of a call and its verdict can matter.
+// turnState is what a turn's events add up to. Neither a repeated event nor the order of a call and its verdict
+// matters to it.
 type turnState struct {
 	begun bool
+	seen  map[string]bool
+	size  provider.AnswerSize
 	// outputs holds the agent's messages and calls, in order.
-	outputs  []wireEvent
+	outputs []wireEvent
+	// outputAt finds an output by its id. touched has the ids of those that are new, or have a new verdict or result.
+	outputAt map[string]int
+	touched  []string
 	verdicts map[string]event.Verdict
 	results  map[string]*event.Result
 
@@ -30,6 +35,10 @@ type turnState struct {
 	stop                               string
 	lastError                          provider.VendorError
 	interrupted, terminated, duplicate bool
+	// ended remembers the stop reason across the status_running that comes just before the next turn's message.
+	// followed means that this message has come, so that no later event is ours.
+	ended    string
+	followed bool
 
 	// tokens is the sum of calls.
 	tokens usage.Tokens
@@ -43,41 +52,65 @@ type turnState struct {
 // buildState adds up a turn's events. The first one must be our message.
 func buildState(events []wireEvent) turnState {
 	s := turnState{
-		begun:     len(events) > 0,
+		seen:      map[string]bool{},
+		outputAt:  map[string]int{},
 		verdicts:  map[string]event.Verdict{},
 		results:   map[string]*event.Result{},
 		unmetered: map[string]bool{},
 	}
-	seen := map[string]bool{}
-	// ended remembers the stop reason across the status_running that comes just before the next turn's message.
-	ended := ""
-	for i, e := range events {
-		if seen[e.ID] {
-			continue
-		}
-		seen[e.ID] = true
-		if i > 0 && e.Type == userMessage {
-			s.duplicate = true
-			if ended != "" {
-				s.stop = ended
-				break
-			}
-		}
-		s.add(e)
-		if s.over() {
-			ended = s.stop
-		} else if e.Type != "session.status_running" && !strings.HasPrefix(e.Type, "session.thread_") {
-			ended = ""
-		}
+	for _, e := range events {
+		s.take(e)
 	}
 	return s
 }
 
+// take adds the turn's next event.
+func (s *turnState) take(e wireEvent) {
+	if s.seen[e.ID] || s.followed {
+		return
+	}
+	s.seen[e.ID] = true
+	e.addTo(&s.size)
+	if s.begun && e.Type == userMessage {
+		s.duplicate = true
+		if s.ended != "" {
+			s.stop = s.ended
+			s.followed = true
+			return
+		}
+	}
+	s.begun = true
+	s.add(e)
+	if s.over() {
+		s.ended = s.stop
+	} else if e.Type != "session.status_running" && !strings.HasPrefix(e.Type, "session.thread_") {
+		s.ended = ""
+	}
+}
+
+// takeTouched returns the outputs that have been touched since it was last called.
+func (s *turnState) takeTouched() (outputs []wireEvent) {
+	for _, id := range s.touched {
+		if i, isKnown := s.outputAt[id]; isKnown {
+			outputs = append(outputs, s.outputs[i])
+		}
+	}
+	s.touched = nil
+	return outputs
+}
+
 func (s *turnState) add(e wireEvent) {
-	answers := cmp.Or(e.ToolUseID, e.CustomToolUseID, e.MCPToolUseID)
-	switch e.Type {
-	case "agent.message", customCall, builtinCall, mcpCall:
+	if e.isOutput() {
+		s.outputAt[e.ID] = len(s.outputs)
 		s.outputs = append(s.outputs, e)
+		s.touched = append(s.touched, e.ID)
+		return
+	}
+	answers := cmp.Or(e.ToolUseID, e.CustomToolUseID, e.MCPToolUseID)
+	if answers != "" {
+		s.touched = append(s.touched, answers)
+	}
+	switch e.Type {
 	case "user.tool_confirmation":
 		s.verdicts[answers] = event.Deny
 		s.stop = ""

@@ -55,11 +55,13 @@ func (m *Model) call(ctx context.Context, request loop.Request, family bedrockmo
 		return reply, m.Explain(err)
 	}
 	defer func() { _ = response.Body.Close() }()
-	out := &output{request: request}
+	out := &output{request: request, byIndex: map[int]*streamed{}}
 	failure, broken := readEvents(m.Account, response, out.read)
 	out.usage.into(reply)
 	reply.StopReason = cmp.Or(ownEnds[out.reason], provider.FinishReasons[out.reason])
 	switch {
+	case out.size.Err() != nil:
+		return reply, out.size.Err()
 	case failure != nil:
 		return reply, failure
 	case slices.Contains(cleanEnds, out.reason) || reply.StopReason != "":

@@ -1,7 +1,6 @@
 package converse
 
 import (
-	"bytes"
 	"cmp"
 	"errors"
 	"io"
@@ -27,17 +26,20 @@ func readEvents(
 ) (failure, broken error) {
 	// A proxy may label a stream wrongly, so the body is read as one in any case, and kept in case it is not.
 	var body io.Reader = response.Body
-	var whole bytes.Buffer
+	var start provider.BodyStart
 	if !strings.HasPrefix(response.Header.Get("Content-Type"), streamType) {
-		body = io.TeeReader(body, &whole)
+		body = io.TeeReader(body, &start)
 	}
 	decoder := eventstream.NewDecoder()
 	for events := 0; ; events++ {
-		message, err := decoder.Decode(body, nil)
+		frame := &io.LimitedReader{R: body, N: provider.MaxEventBytes}
+		message, err := decoder.Decode(frame, nil)
 		switch {
-		case err != nil && events == 0 && whole.Len() > 0:
-			_, _ = io.Copy(io.Discard, body)
-			return loop.NotAStream(account, response, whole.Bytes()), nil
+		case err != nil && events == 0 && len(start) > 0:
+			_, _ = io.Copy(io.Discard, frame)
+			return loop.NotAStream(account, response, start), nil
+		case err != nil && frame.N == 0:
+			return provider.ErrAnswerTooLarge, nil
 		case errors.Is(err, io.EOF):
 			return nil, nil
 		case err != nil:

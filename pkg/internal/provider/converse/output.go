@@ -34,7 +34,6 @@ type toolStart struct{ ToolUseID, Name, Type string }
 
 // streamed is what has come of one content block. Only a call is announced, so the deltas show what the others are.
 type streamed struct {
-	index                             int
 	call                              *toolStart
 	text, input, reasoning, signature loop.Text
 	redacted                          []byte
@@ -44,11 +43,15 @@ type streamed struct {
 type output struct {
 	request loop.Request
 	blocks  []*streamed
+	// byIndex has the last block that began at each index.
+	byIndex map[int]*streamed
+	size    provider.AnswerSize
 	reason  string
 	usage   *wireUsage
 }
 
 func (o *output) read(kind string, payload []byte) (done bool, _ error) {
+	o.size.AddEvent()
 	if !slices.Contains(knownEvents, kind) {
 		return false, nil
 	}
@@ -58,7 +61,8 @@ func (o *output) read(kind string, payload []byte) (done bool, _ error) {
 	}
 	switch kind {
 	case "contentBlockStart":
-		o.blocks = append(o.blocks, &streamed{index: e.Index, call: e.Start.ToolUse})
+		o.begin(e.Index, e.Start.ToolUse)
+		o.size.Add(len(payload))
 	case "contentBlockDelta":
 		o.addDelta(e)
 	case "messageStop":
@@ -67,29 +71,30 @@ func (o *output) read(kind string, payload []byte) (done bool, _ error) {
 	case "metadata":
 		o.usage = e.Usage
 	}
-	return o.reason != "" && o.usage != nil, nil
+	return o.reason != "" && o.usage != nil, o.size.Err()
+}
+
+func (o *output) begin(index int, call *toolStart) {
+	b := &streamed{call: call}
+	o.blocks = append(o.blocks, b)
+	o.byIndex[index] = b
+	o.size.AddItem(0)
 }
 
 func (o *output) addDelta(e wireEvent) {
-	b := o.blockAt(e.Index)
-	b.input.Add(e.Delta.ToolUse.Input)
-	b.reasoning.Add(e.Delta.ReasoningContent.Text)
-	b.signature.Add(e.Delta.ReasoningContent.Signature)
-	b.redacted = append(b.redacted, e.Delta.ReasoningContent.RedactedContent...)
-	if text := b.text.Add(e.Delta.Text); text != "" {
+	if o.byIndex[e.Index] == nil {
+		o.begin(e.Index, nil)
+	}
+	b := o.byIndex[e.Index]
+	thought := e.Delta.ReasoningContent
+	b.input.Add(e.Delta.ToolUse.Input, &o.size)
+	b.reasoning.Add(thought.Text, &o.size)
+	b.signature.Add(thought.Signature, &o.size)
+	b.redacted = append(b.redacted, thought.RedactedContent...)
+	o.size.Add(len(thought.RedactedContent))
+	if text := b.text.Add(e.Delta.Text, &o.size); text != "" {
 		o.request.Delta(0, text)
 	}
-}
-
-func (o *output) blockAt(index int) *streamed {
-	for _, b := range slices.Backward(o.blocks) {
-		if b.index == index {
-			return b
-		}
-	}
-	b := &streamed{index: index}
-	o.blocks = append(o.blocks, b)
-	return b
 }
 
 // finish fills in a reply's output, and its raw form: the blocks as the model will take them back.

@@ -41,6 +41,7 @@ type request struct {
 func (r *run) call(id string) *call {
 	if known := r.calls[id]; known == nil || known.finished {
 		r.calls[id] = &call{}
+		r.size.AddItem(len(id))
 	}
 	return r.calls[id]
 }

@@ -46,6 +46,8 @@ type run struct {
 	// the current call continues.
 	streamed strings.Builder
 	cut      string
+	// size counts what the models have written in this run.
+	size provider.AnswerSize
 	// refusal is the vendor's code for the last model call that failed.
 	refusal    string
 	stopReason string
@@ -150,7 +152,7 @@ func (r *run) follow(ctx context.Context) error {
 			err = r.host.Refresh()
 		case <-ctx.Done():
 		}
-		if err := cmp.Or(ctx.Err(), err); err != nil {
+		if err := cmp.Or(ctx.Err(), err, r.size.Err()); err != nil {
 			return err
 		}
 	}
@@ -158,6 +160,7 @@ func (r *run) follow(ctx context.Context) error {
 }
 
 func (r *run) take(ctx context.Context, ev sdk.SessionEvent) error {
+	r.size.AddEvent()
 	isRoot := ev.AgentID == nil
 	switch data := ev.Data.(type) {
 	case *sdk.AssistantTurnStartData:
@@ -180,15 +183,21 @@ func (r *run) take(ctx context.Context, ev sdk.SessionEvent) error {
 	case *sdk.SessionCompactionCompleteData:
 		r.compacting = r.compacting && !isRoot
 		return r.meter.compacted(data)
+	case *sdk.AssistantReasoningDeltaData:
+		r.size.Add(len(data.DeltaContent))
 	case *sdk.AssistantMessageDeltaData:
+		r.size.Add(len(data.DeltaContent))
 		if isRoot && data.ParentToolCallID == nil {
 			r.streamed.WriteString(data.DeltaContent)
 			r.host.Delta(r.messageID(), r.Scrub(data.DeltaContent))
 		}
 	case *sdk.AssistantToolCallDeltaData:
+		r.size.Add(len(data.InputDelta))
 		r.call(data.ToolCallID).streamed.WriteString(data.InputDelta)
 	case *sdk.AssistantMessageData:
 		if isRoot && data.ParentToolCallID == nil {
+			// A server may send a message without deltas.
+			r.size.AddItem(max(0, len(data.Content)-r.streamed.Len()))
 			r.onMessage(data)
 		}
 	case *sdk.ToolExecutionStartData:

@@ -41,7 +41,8 @@ func (s *step) call(ctx context.Context, request Request) (*Reply, error) {
 	reading := usage.OfCall(reply.Tokens)
 	// Some servers report zeros for what they do not count.
 	isUncounted := reply.Tokens != nil && reply.Tokens.AllInput() == 0 && len(reply.Messages) > 0
-	reading.Incomplete = reply.Inexact || isUncounted
+	wasCutOff := errors.Is(err, provider.ErrAnswerTooLarge)
+	reading.Incomplete = reply.Inexact || isUncounted || wasCutOff
 	s.host.AddUsage(reading)
 	return reply, err
 }
@@ -60,7 +61,7 @@ func (s *step) callUntilSilent(ctx context.Context, request Request) (*Reply, er
 			watchdog.Reset(min(idle, tailTimeout))
 		}
 	}
-	reply, err := s.model.Call(provider.Listen(ctx, func() {
+	reply, err := s.model.Call(provider.Listen(provider.WithOwnLimit(ctx), func() {
 		if !isWhole.Load() {
 			watchdog.Reset(idle)
 		}

@@ -1,7 +1,6 @@
 package loop
 
 import (
-	"bytes"
 	"cmp"
 	"encoding/json"
 	"fmt"
@@ -15,21 +14,21 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/provider"
 )
 
-const maxEventBytes = 32 << 20
-
 // ReadStream hands the data of each server-sent event to read, until that reports the end or the stream has no more.
 // It closes the response.
 func ReadStream(account provider.Account, response *http.Response, read func(data []byte) (done bool, _ error)) error {
 	defer func() { _ = response.Body.Close() }()
 	// Some servers label a stream wrongly, so the body is read as one in any case, and kept in case it is not.
 	var body io.Reader = response.Body
-	var whole bytes.Buffer
+	var start provider.BodyStart
 	if !provider.IsEventStream(response) {
-		body = io.TeeReader(body, &whole)
+		body = io.TeeReader(body, &start)
 	}
 	var broken error
 	hasEvents := false
-	for event, err := range sse.Read(body, &sse.ReadConfig{MaxEventSize: maxEventBytes}) {
+	// WholeEvents has the limit, so the parser's own must be out of its way.
+	settings := &sse.ReadConfig{MaxEventSize: 2 * provider.MaxEventBytes}
+	for event, err := range sse.Read(provider.WholeEvents(body), settings) {
 		broken = err
 		if event.Type == "error" {
 			return account.InStream(provider.ReadVendorError([]byte(event.Data)))
@@ -42,8 +41,8 @@ func ReadStream(account provider.Account, response *http.Response, read func(dat
 			return err
 		}
 	}
-	if !hasEvents && whole.Len() > 0 {
-		return NotAStream(account, response, whole.Bytes())
+	if !hasEvents && len(start) > 0 {
+		return NotAStream(account, response, start)
 	}
 	return account.Explain(broken)
 }

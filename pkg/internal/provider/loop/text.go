@@ -4,6 +4,8 @@ import (
 	"encoding/json"
 	"regexp"
 	"strings"
+
+	"github.com/turnbook/turnbook/pkg/internal/provider"
 )
 
 // Piece is a piece of streamed text, still as a JSON string. A server may split a character's two \u escapes between
@@ -30,8 +32,8 @@ type Text struct {
 	held string
 }
 
-// Add appends a piece, and returns the text that it completes.
-func (t *Text) Add(piece Piece) (added string) {
+// Add appends a piece, counts it in its answer's size, and returns the text that it completes.
+func (t *Text) Add(piece Piece, size *provider.AnswerSize) (added string) {
 	if len(piece) <= len(`""`) {
 		return ""
 	}
@@ -43,6 +45,7 @@ func (t *Text) Add(piece Piece) (added string) {
 	}
 	_ = json.Unmarshal([]byte(`"`+content+`"`), &added)
 	t.whole.WriteString(added)
+	size.Add(len(added))
 	return added
 }
 

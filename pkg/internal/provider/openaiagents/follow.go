@@ -1,10 +1,13 @@
 package openaiagents
 
 import (
+	"cmp"
 	"context"
+	"hash/maphash"
 	"strings"
 	"time"
 
+	lru "github.com/hashicorp/golang-lru/v2"
 	"github.com/openai/openai-go/v3"
 
 	"github.com/turnbook/turnbook/pkg/internal/provider"
@@ -16,6 +19,9 @@ type (
 	connection  = provider.Connection[wireEvent]
 )
 
+// recentEvents is how far back a repeated event is recognised. An older repeat can spoil only a preview.
+const recentEvents = 4096
+
 func (r *run) attach(ctx context.Context) (*connection, error) {
 	ctx, cancel := context.WithTimeout(ctx, provider.ReadTimeout)
 	defer cancel()
@@ -26,7 +32,9 @@ func (r *run) attach(ctx context.Context) (*connection, error) {
 
 // follow acts on live events until the run stops.
 func (r *run) follow(ctx context.Context, c *connection) error {
-	seen := map[string]bool{}
+	// An id from the SDK would keep the whole of its event in memory, so this has hashes.
+	seen, _ := lru.New[uint64, struct{}](recentEvents)
+	seed := maphash.MakeSeed()
 	quiet := time.NewTimer(provider.QuietPeriod)
 	defer quiet.Stop()
 	for !r.stopped() {
@@ -43,16 +51,16 @@ func (r *run) follow(ctx context.Context, c *connection) error {
 			if !open {
 				return c.Broken()
 			}
-			if e.EventID != "" && seen[e.EventID] {
+			isRepeat, _ := seen.ContainsOrAdd(maphash.String(seed, e.EventID), struct{}{})
+			if isRepeat && e.EventID != "" {
 				continue
 			}
-			seen[e.EventID] = true
 			err = r.handle(ctx, e)
 			if r.isOurs(e) {
 				quiet.Reset(provider.QuietPeriod)
 			}
 		}
-		if err != nil {
+		if err := cmp.Or(err, r.pieces.Err(), r.finished.Err()); err != nil {
 			return err
 		}
 	}
@@ -72,18 +80,23 @@ func (r *run) handle(ctx context.Context, e wireEvent) error {
 		defer r.stageCheckpoint()
 		return provider.AdoptID(&r.at.Turn, e.Turn.ID)
 	case kind == "requires_action" && r.at.Turn != "":
-		r.requestCalls(&e.Session)
+		return r.requestCalls(&e.Session)
 	case kind == "requires_action", kind == "idle", kind == "failed":
 		return r.catchUp(ctx)
 	case !r.isOurs(e):
 	case kind == "turn.content_part.added" && e.ContentIndex == 0:
-		r.previewable[e.ItemID] = true
+		r.previewable[strings.Clone(e.ItemID)] = true
+		r.pieces.AddItem(len(e.ItemID))
 	case kind == "turn.output_text.delta" && r.previewable[e.ItemID]:
-		r.host.Delta(e.ItemID, e.Delta)
+		r.pieces.Add(len(e.Delta))
+		r.host.Delta(strings.Clone(e.ItemID), e.Delta)
+	case strings.HasSuffix(kind, ".delta"):
+		r.pieces.Add(len(e.Delta))
 	case kind == "turn.item.done":
 		done := parseItem(e.JSON.Item.Raw())
 		if payload := done.payload(); payload != nil {
 			r.streamed = append(r.streamed, done)
+			r.finished.AddItem(done.bytes)
 			r.host.Emit(payload)
 			return r.host.Commit()
 		}

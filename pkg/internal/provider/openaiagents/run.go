@@ -28,6 +28,8 @@ type run struct {
 	previewable map[string]bool
 	// streamed holds the items that came on this connection, in case the saved items lag behind.
 	streamed []item
+	// Everything comes twice, in pieces and then whole, so the two are counted apart.
+	pieces, finished provider.AnswerSize
 
 	// A run stops with an end, or to wait for tools.
 	end     *provider.End
@@ -117,9 +119,8 @@ func (r *run) catchUp(ctx context.Context) error {
 	if saved.Status == openai.AgentSessionStatusFailed {
 		return r.sessionFailed(saved)
 	}
-	r.requestCalls(saved)
-	if r.waiting {
-		return nil
+	if err := r.requestCalls(saved); err != nil || r.waiting {
+		return err
 	}
 	return r.host.Commit()
 }
@@ -130,9 +131,11 @@ func (r *run) sessionFailed(saved *openai.AgentSession) error {
 
 func (r *run) readItems(ctx context.Context) error {
 	listed := map[string]bool{}
+	var size provider.AnswerSize
 	emit := func(saved item) {
-		if payload := saved.payload(); payload != nil && !listed[saved.ID] {
+		if payload := saved.payload(); payload != nil && !listed[saved.ID] && size.Err() == nil {
 			listed[saved.ID] = true
+			size.AddItem(saved.bytes)
 			r.host.Emit(payload)
 		}
 	}
@@ -142,7 +145,7 @@ func (r *run) readItems(ctx context.Context) error {
 	for _, streamed := range r.streamed {
 		emit(streamed)
 	}
-	return nil
+	return size.Err()
 }
 
 func (r *run) finish(ctx context.Context, turn *openai.Turn) error {
@@ -165,13 +168,22 @@ func (r *run) functionCalls(saved *openai.AgentSession) (calls []openai.AgentSes
 	return calls
 }
 
-func (r *run) requestCalls(saved *openai.AgentSession) {
-	for _, call := range r.functionCalls(saved) {
+func (r *run) requestCalls(saved *openai.AgentSession) error {
+	calls := r.functionCalls(saved)
+	var size provider.AnswerSize
+	for _, call := range calls {
+		size.AddItem(len(call.RawJSON()))
+	}
+	if err := size.Err(); err != nil {
+		return err
+	}
+	for _, call := range calls {
 		if _, finished := r.host.Result(call.CallID); !finished {
 			r.host.Call(provider.Call{ID: call.CallID, Name: call.Name, Arguments: arguments(call)})
 			r.waiting = true
 		}
 	}
+	return nil
 }
 
 // deliverResults sends the results that OpenAI waits for. It reports whether that answered every open call.

@@ -26,11 +26,14 @@ type item struct {
 	Summary textPieces `json:"summary"`
 	Output  textPieces `json:"output"`
 	Error   textPieces `json:"error"`
+	// bytes is the size of its JSON.
+	bytes int
 }
 
 // parseItem ignores errors, since an unknown kind of item may use these field names for other kinds of value.
 func parseItem(raw string) (parsed item) {
 	_ = json.Unmarshal([]byte(raw), &parsed)
+	parsed.bytes = len(raw)
 	return parsed
 }
 

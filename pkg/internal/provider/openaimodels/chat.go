@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"slices"
 	"strings"
 
@@ -173,6 +174,11 @@ func (c *Chat) call(ctx context.Context, request loop.Request, body object) (*lo
 	s := &chatStream{Chat: c, request: request, output: newChatOutput()}
 	err := stream(ctx, c.Account, "chat/completions", body, request.Agent.Params, s.read)
 	reply := &loop.Reply{Model: s.model}
+	if s.output.size.Err() != nil || s.reason == "" && errors.Is(err, provider.ErrAnswerTooLarge) {
+		// No closing usage will come, so a running total is the best that is known.
+		s.usage.into(reply)
+		return reply, provider.ErrAnswerTooLarge
+	}
 	// A running total is not what the whole call cost.
 	if s.reason != "" || s.usageCame {
 		s.usage.into(reply)
@@ -183,7 +189,7 @@ func (c *Chat) call(ctx context.Context, request loop.Request, body object) (*lo
 	switch {
 	case s.failure != nil:
 		return reply, c.InStream(*s.failure)
-	case s.reason == "tool_calls" && len(s.output.calls) == 0:
+	case s.reason == "tool_calls" && len(s.output.calls.all) == 0:
 		return reply, loop.CallIsMissing(c.Account)
 	case isWhole || reply.StopReason != "":
 		// A stream that breaks after the finish reason has lost only its usage.
@@ -225,5 +231,5 @@ func (s *chatStream) read(data []byte) (done bool, _ error) {
 			s.request.Whole()
 		}
 	}
-	return s.failure != nil, nil
+	return s.failure != nil, s.output.size.Err()
 }

@@ -7,10 +7,10 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 
 	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/plainjson"
+	"github.com/turnbook/turnbook/pkg/internal/provider"
 	"github.com/turnbook/turnbook/pkg/internal/provider/loop"
 )
 
@@ -19,27 +19,44 @@ var streamOnly = []string{"role", "index", "channel", "executed_tools", "annotat
 
 // chatOutput gathers a message. It keeps the fields that it does not know, since servers need them back.
 type chatOutput struct {
-	texts map[string]*loop.Text
+	texts textFields
 	lists map[string]*chatList
-	whole map[string]json.RawMessage
-	calls []*chatCall
+	whole rawFields
+	calls chatCalls
 	// thinking is the reasoning that came inside the content, as Mistral sends it.
 	thinking loop.Text
-}
-
-type chatCall struct {
-	id, name  string
-	index     *int
-	arguments loop.Text
-	others    map[string]json.RawMessage
+	size     provider.AnswerSize
 }
 
 func newChatOutput() *chatOutput {
 	return &chatOutput{
-		texts: map[string]*loop.Text{"content": {}},
+		texts: textFields{"content": {}},
 		lists: map[string]*chatList{},
-		whole: map[string]json.RawMessage{},
+		whole: rawFields{},
+		calls: chatCalls{last: map[callKey]int{}},
 	}
+}
+
+// textFields are fields whose pieces are joined.
+type textFields map[string]*loop.Text
+
+func (f textFields) add(name string, piece loop.Piece, size *provider.AnswerSize) {
+	if f[name] == nil {
+		f[name] = &loop.Text{}
+		size.AddField(len(name))
+	}
+	f[name].Add(piece, size)
+}
+
+// rawFields are fields of which only the last value is kept.
+type rawFields map[string]json.RawMessage
+
+func (f rawFields) set(name string, value json.RawMessage, size *provider.AnswerSize) {
+	if f[name] == nil {
+		size.AddField(len(name))
+	}
+	size.Add(len(value) - len(f[name]))
+	f[name] = value
 }
 
 // pieceOf is empty unless the value is a string.
@@ -60,20 +77,22 @@ func (o *chatOutput) add(delta map[string]json.RawMessage, preview func(int, str
 				return err
 			}
 		case pieceOf(value) != nil:
-			o.texts[name] = cmp.Or(o.texts[name], &loop.Text{})
-			o.texts[name].Add(pieceOf(value))
+			o.texts.add(name, pieceOf(value), &o.size)
 		case name == "function_call":
 			// This is how calls were sent before there could be several.
-			o.addCall(slices.Concat([]byte(`{"function":`), value, []byte("}")))
+			o.calls.add(slices.Concat([]byte(`{"function":`), value, []byte("}")), &o.size)
 		case json.Unmarshal(value, &list) != nil:
-			o.whole[name] = value
+			o.whole.set(name, value, &o.size)
 		case name == "tool_calls":
 			for _, piece := range list {
-				o.addCall(piece)
+				o.calls.add(piece, &o.size)
 			}
 		default:
-			o.lists[name] = cmp.Or(o.lists[name], &chatList{})
-			o.lists[name].add(list)
+			if o.lists[name] == nil {
+				o.lists[name] = &chatList{last: map[itemKey]*chatItem{}}
+				o.size.AddItem(len(name))
+			}
+			o.lists[name].add(list, &o.size)
 		}
 	}
 	return nil
@@ -83,8 +102,8 @@ func (o *chatOutput) add(delta map[string]json.RawMessage, preview func(int, str
 func (o *chatOutput) addContent(content json.RawMessage, preview func(int, string)) error {
 	return eachText(content, func(kind string, piece loop.Piece) {
 		if kind == "thinking" {
-			o.thinking.Add(piece)
-		} else if text := o.texts["content"].Add(piece); text != "" {
+			o.thinking.Add(piece, &o.size)
+		} else if text := o.texts["content"].Add(piece, &o.size); text != "" {
 			preview(0, text)
 		}
 	})
@@ -130,49 +149,6 @@ func eachText(content json.RawMessage, visit func(kind string, piece loop.Piece)
 	return nil
 }
 
-// addCall adds a streamed piece of a tool call. A new id starts a new call. Otherwise the piece is matched by its
-// index, which some servers leave out or never change.
-func (o *chatOutput) addCall(encoded json.RawMessage) {
-	var piece struct {
-		ID       string
-		Index    *int
-		Function struct {
-			Name      string
-			Arguments json.RawMessage
-		}
-	}
-	var others map[string]json.RawMessage
-	_ = json.Unmarshal(encoded, &piece)
-	_ = json.Unmarshal(encoded, &others)
-	var call *chatCall
-	for _, earlier := range o.calls {
-		sameIndex := piece.Index == nil || earlier.index == nil || *piece.Index == *earlier.index
-		if sameIndex && (piece.ID == "" || piece.ID == earlier.id) {
-			call = earlier
-		}
-	}
-	arguments := piece.Function.Arguments
-	var text string
-	// Some servers send the arguments as an object, and not as a string of JSON.
-	if json.Unmarshal(arguments, &text) != nil {
-		text = string(arguments)
-		arguments, _ = json.Marshal(text)
-	}
-	// A name that follows complete arguments starts another call, unless the server is only repeating this one.
-	named := call != nil && piece.Function.Name != "" && json.Valid([]byte(call.arguments.String()))
-	identified := piece.ID != "" || piece.Index != nil
-	if named && identified && (strings.TrimSpace(text) == "" || text == call.arguments.String()) {
-		return
-	}
-	if call == nil || named {
-		call = &chatCall{id: piece.ID, index: piece.Index, others: map[string]json.RawMessage{}}
-		o.calls = append(o.calls, call)
-	}
-	call.name = cmp.Or(call.name, piece.Function.Name)
-	call.arguments.Add(pieceOf(arguments))
-	maps.Copy(call.others, others)
-}
-
 func (o *chatOutput) finish(reply *loop.Reply, callID func(string) string) (err error) {
 	raw := object{"role": "assistant"}
 	for name, value := range o.whole {
@@ -199,14 +175,13 @@ func (o *chatOutput) finish(reply *loop.Reply, callID func(string) string) (err 
 		reply.Reasoning = []string{reasoning}
 	}
 	var calls []object
-	for _, gathered := range o.calls {
+	for _, gathered := range o.calls.all {
 		call := loop.Call{ID: callID(gathered.id), Name: gathered.name, Arguments: gathered.arguments.String()}
 		reply.Calls = append(reply.Calls, call)
 		sent := object{}
 		for name, value := range gathered.others {
 			sent[name] = value
 		}
-		delete(sent, "index")
 		call = call.Replayable()
 		sent["id"] = call.ID
 		sent["type"] = "function"

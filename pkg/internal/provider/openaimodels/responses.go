@@ -40,9 +40,11 @@ type responseEvent struct {
 type responseStream struct {
 	request loop.Request
 	items   []json.RawMessage
-	// previews has the text of each message so far, and indexes where each is in the output.
-	previews []*loop.Text
-	indexes  []int
+	// previews has the text of each message so far, and previewAt finds one by its index in the output.
+	previews  []*loop.Text
+	previewAt map[int]int
+	// Everything comes twice, in pieces and then whole, so the two are counted apart.
+	streamed, finished provider.AnswerSize
 	// last is the event that ended the response.
 	last *responseEvent
 }
@@ -54,7 +56,7 @@ func (r *Responses) Call(ctx context.Context, request loop.Request) (*loop.Reply
 	if err != nil {
 		return reply, err
 	}
-	s := responseStream{request: request}
+	s := responseStream{request: request, previewAt: map[int]int{}}
 	err = stream(ctx, r.Account, "responses", body, request.Agent.Params, func(data []byte) (bool, error) {
 		var event responseEvent
 		// Other errors are ignored, since an unknown type of event may use these field names for other kinds of value.
@@ -65,7 +67,7 @@ func (r *Responses) Call(ctx context.Context, request loop.Request) (*loop.Reply
 			return false, r.InStream(provider.ReadVendorError(data))
 		}
 		s.add(event)
-		return s.last != nil, nil
+		return s.last != nil, cmp.Or(s.streamed.Err(), s.finished.Err())
 	})
 	if s.last == nil {
 		return reply, loop.EndedEarly(r.Account, err)
@@ -76,19 +78,25 @@ func (r *Responses) Call(ctx context.Context, request loop.Request) (*loop.Reply
 func (s *responseStream) add(event responseEvent) {
 	switch event.Type {
 	case "response.output_text.delta":
-		if !slices.Contains(s.indexes, event.OutputIndex) {
-			s.indexes = append(s.indexes, event.OutputIndex)
+		n, hasBegun := s.previewAt[event.OutputIndex]
+		if !hasBegun {
+			n = len(s.previews)
+			s.previewAt[event.OutputIndex] = n
 			s.previews = append(s.previews, &loop.Text{})
+			s.streamed.AddItem(0)
 		}
-		n := slices.Index(s.indexes, event.OutputIndex)
-		if text := s.previews[n].Add(event.Delta); text != "" {
+		if text := s.previews[n].Add(event.Delta, &s.streamed); text != "" {
 			s.request.Delta(n, text)
 		}
 	case "response.output_item.done":
 		// Only this event has the whole of the encrypted reasoning.
 		s.items = append(s.items, event.Item)
+		s.finished.AddItem(len(event.Item))
 	case "response.completed", "response.incomplete", "response.failed":
 		s.last = &event
+	default:
+		// Pieces of reasoning and of arguments are not kept, but endless ones would be paid for until the turn timed out.
+		s.streamed.Add(len(event.Delta))
 	}
 }
 
@@ -114,6 +122,13 @@ func (r *Responses) finish(s responseStream, reply *loop.Reply) error {
 	// Some servers list an item only at the end.
 	if len(response.Output) > len(s.items) {
 		s.items = response.Output
+		var listed provider.AnswerSize
+		for _, item := range s.items {
+			listed.AddItem(len(item))
+		}
+		if err := listed.Err(); err != nil {
+			return err
+		}
 	}
 	if reply.StopReason == "" && slices.ContainsFunc(s.items, isCutShort) {
 		return loop.EndedBadly(r.Account, "incomplete")

@@ -3,6 +3,7 @@ package stream
 import (
 	"context"
 	"log/slog"
+	"strings"
 	"time"
 	"unicode/utf8"
 
@@ -21,6 +22,8 @@ type deltaWriter struct {
 	place    ledger.DeltaPosition
 	offsets  map[string]int
 	pending  []ledger.Delta
+	// text gathers the text of the last pending delta.
+	text strings.Builder
 }
 
 func startDeltaWriter(ctx context.Context, e *engine.Engine, head session.Head) *deltaWriter {
@@ -50,19 +53,21 @@ func (w *deltaWriter) write() {
 		w.publish(w.place, w.pending)
 	}
 	w.pending = nil
+	w.text.Reset()
 	w.executor.Cancel()
 }
 
 func (w *deltaWriter) add(messageID, text string) {
 	w.do(func() {
-		if last := len(w.pending) - 1; last >= 0 && w.pending[last].MessageID == messageID {
-			w.pending[last].Text += text
-		} else {
+		if last := len(w.pending) - 1; last < 0 || w.pending[last].MessageID != messageID {
+			w.text.Reset()
 			w.pending = append(
 				w.pending,
-				ledger.Delta{MessageID: messageID, Attempt: w.place.Attempt, Offset: w.offsets[messageID], Text: text},
+				ledger.Delta{MessageID: messageID, Attempt: w.place.Attempt, Offset: w.offsets[messageID]},
 			)
 		}
+		w.text.WriteString(text)
+		w.pending[len(w.pending)-1].Text = w.text.String()
 		w.offsets[messageID] += utf8.RuneCountInString(text)
 		w.executor.Later(deltaInterval, w.write)
 	})
