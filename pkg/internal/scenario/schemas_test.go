@@ -160,6 +160,30 @@ func TestAPatternThatTakesTooLongStopsTheCall(t *testing.T) {
 	})
 }
 
+func TestAnOutputSchemaThatCostsTooMuchIsRefused(t *testing.T) {
+	runOnOne(t, chat, func(w *world) {
+		levels := object{"0": true}
+		for i := range 30 {
+			inner := object{"$ref": fmt.Sprint("#/$defs/", i)}
+			levels[fmt.Sprint(i+1)] = object{"allOf": []object{inner, inner}}
+		}
+		request := object{"agent": "support", "input": "hi", "output_schema": object{"$ref": "#/$defs/30", "$defs": levels}}
+		answer := w.do("POST", sessionPath(sessionID, "turns"), request)
+		problem := w.refused(http.StatusUnprocessableEntity, "invalid_request", answer)
+		assert.Contains(w, problem.Detail, "use fewer levels of allOf")
+	})
+}
+
+func TestARuleThatCostsTooMuchToCheckDeniesTheCall(t *testing.T) {
+	const inner = `{additionalProperties: {$ref: "#"}}`
+	call := trackOf(strings.Repeat(`{"a":`, 30) + "1" + strings.Repeat("}", 30))
+	runOnOne(t, calling(call), func(w *world) {
+		w.deploy("timeout: 5m", "approval: {rules: [{when: {allOf: ["+inner+", "+inner+"]}, then: allow}]}")
+		w.finish(w.send("go"))
+		assert.Equal(w, []event.Outcome{event.OutcomeDenied}, w.outcomes())
+	})
+}
+
 func TestTheGateChecksTheSchemaThatWasWrittenAndNotTheOneThatIsOffered(t *testing.T) {
 	calls := []agentsim.Call{{Name: "docs__find", Arguments: `{}`}, {Name: "docs__find", Arguments: `{"id":1}`}}
 	runTimed(t, calling(calls...), agentsim.Quirks{}, func(w *world) {

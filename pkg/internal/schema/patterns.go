@@ -4,8 +4,8 @@ import (
 	"cmp"
 	"errors"
 	"regexp"
+	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
 	"unicode"
 
@@ -33,21 +33,51 @@ const (
 // patterns compiles a schema's patterns, and counts the time of those that backtrack. That count is for one document.
 type patterns struct {
 	dialect dialect
-	// backtracks is atomic because the library also compiles patterns during a check, for format: regex.
-	backtracks atomic.Bool
-	spent      time.Duration
-	ranOut     bool
+	meter   *meter
+	// known has the schema's patterns, which the library asks for twice. It is nil once the schema is compiled.
+	known map[string]jsonschema.Regexp
+	size  int
+
+	spent  time.Duration
+	ranOut bool
 }
 
 func (p *patterns) compile(pattern string) (jsonschema.Regexp, error) {
-	linear, err := regexp.Compile(pattern)
-	if err == nil || p.dialect == onlyRE2 {
-		return linear, err
+	// During a check, the pattern is a document's, under format: regex.
+	if p.known == nil {
+		size := sizeOf(pattern)
+		p.meter.spend(size)
+		return p.compileAnew(pattern, size)
+	}
+	if compiled, isKnown := p.known[pattern]; isKnown {
+		return compiled, nil
+	}
+	if p.size > maxPatternSize {
+		return nil, errLargePatterns
+	}
+	size := sizeOf(pattern)
+	p.size += size
+	if p.size > maxPatternSize {
+		return nil, errLargePatterns
+	}
+	compiled, err := p.compileAnew(pattern, size)
+	if err == nil {
+		p.known[pattern] = compiled
+	}
+	return compiled, err
+}
+
+func (p *patterns) compileAnew(pattern string, size int) (jsonschema.Regexp, error) {
+	inRE2, err := regexp.Compile(pattern)
+	if err == nil {
+		return &linear{Regexp: inRE2, size: size, meter: p.meter}, nil
+	}
+	if p.dialect == onlyRE2 {
+		return nil, err
 	}
 	compiled, err := regexp2.Compile(shortenProperties(pattern), regexp2.ECMAScript|regexp2.Unicode)
 	switch {
 	case err == nil:
-		p.backtracks.Store(true)
 		return &backtracking{source: pattern, compiled: compiled, patterns: p}, nil
 	case p.dialect == ecmaOrUnchecked:
 		return regexp.MustCompile(""), nil
@@ -68,6 +98,33 @@ func shortenProperties(pattern string) string {
 		}
 		return groups[1] + "{" + cmp.Or(unicode.CategoryAliases[groups[2]], groups[2]) + "}"
 	})
+}
+
+// linear is a pattern whose match takes at most its size times the length of the text.
+type linear struct {
+	*regexp.Regexp
+	size  int
+	meter *meter
+}
+
+// MatchString lets the meter stop a match that may take long.
+func (l *linear) MatchString(text string) bool {
+	const quickMatch = 1 << 20
+	if l.size*len(text) < quickMatch {
+		l.meter.checkTime()
+		return l.Regexp.MatchString(text)
+	}
+	return l.MatchReader(timedText{strings.NewReader(text), l.meter})
+}
+
+type timedText struct {
+	text  *strings.Reader
+	meter *meter
+}
+
+func (t timedText) ReadRune() (rune, int, error) {
+	t.meter.checkTime()
+	return t.text.ReadRune()
 }
 
 // backtracking is a pattern whose match can take exponential time.

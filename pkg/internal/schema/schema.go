@@ -5,7 +5,9 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"strings"
+	"sync"
 
 	"github.com/santhosh-tekuri/jsonschema/v6"
 )
@@ -17,15 +19,18 @@ const (
 )
 
 // ErrUncheckable means that it cannot be decided whether a document matches a schema.
-var ErrUncheckable = errors.New("a number in it is too large to check")
+var ErrUncheckable = errors.New("it cannot be checked")
+
+var errHugeNumber = fmt.Errorf("%w: a number in it is too large", ErrUncheckable)
 
 // Schema is a compiled JSON Schema.
 type Schema struct {
 	compiled        *jsonschema.Schema
 	comparesNumbers bool
-	dialect         dialect
-	// source is kept only if a pattern backtracks.
-	source any
+	// checking guards the counts in patterns and meter, which are for one document.
+	checking sync.Mutex
+	patterns patterns
+	meter    meter
 }
 
 // Compile compiles a schema that stands alone: a $ref to a file or a URL is an error. A pattern is read as RE2 if it
@@ -49,30 +54,51 @@ func compile(document json.RawMessage, dialect dialect) (*Schema, error) {
 	if anyIn(value, isHuge) {
 		return nil, errors.New("a number in it has more than 1,000 digits when it is written out")
 	}
-	engine := &patterns{dialect: dialect}
-	compiled, err := compileWith(engine, value)
+	found, err := outlineOf(value)
 	if err != nil {
 		return nil, err
 	}
-	schema := &Schema{compiled: compiled, comparesNumbers: anyIn(value, comparesNumbers), dialect: dialect}
-	if engine.backtracks.Load() {
-		schema.source = value
+	s := &Schema{comparesNumbers: anyIn(value, comparesNumbers)}
+	s.patterns = patterns{dialect: dialect, meter: &s.meter, known: map[string]jsonschema.Regexp{}}
+	starts, err := compileAt(&s.patterns, value, append([]string{""}, found.dynamicAnchors...))
+	// The library would report this as a fault of each pattern, and quote them.
+	if s.patterns.size > maxPatternSize {
+		return nil, errLargePatterns
 	}
-	return schema, nil
+	if err != nil {
+		return nil, err
+	}
+	s.compiled = starts[0]
+	all := reachable(starts)
+	if err := checkFanOut(all); err != nil {
+		return nil, err
+	}
+	for _, n := range all {
+		s.meter.attach(n)
+	}
+	s.patterns.known = nil
+	return s, nil
 }
 
-func compileWith(engine *patterns, value any) (*jsonschema.Schema, error) {
+// compileAt returns the schema at each of some URL fragments.
+func compileAt(engine *patterns, value any, fragments []string) (all []*node, _ error) {
 	compiler := jsonschema.NewCompiler()
 	compiler.UseRegexpEngine(engine.compile)
 	compiler.UseLoader(jsonschema.SchemeURLLoader{})
 	if err := compiler.AddResource(location, value); err != nil {
 		return nil, err
 	}
-	compiled, err := compiler.Compile(location)
-	if invalid, ok := errors.AsType[*jsonschema.SchemaValidationError](err); ok {
-		err = invalid.Err
+	for _, fragment := range fragments {
+		compiled, err := compiler.Compile(location + fragment)
+		if invalid, ok := errors.AsType[*jsonschema.SchemaValidationError](err); ok {
+			err = invalid.Err
+		}
+		if err != nil {
+			return nil, explain(err)
+		}
+		all = append(all, compiled)
 	}
-	return compiled, explain(err)
+	return all, nil
 }
 
 // Check returns an error that names the places where a document does not match the schema.
@@ -82,25 +108,15 @@ func (s *Schema) Check(document json.RawMessage) error {
 		return err
 	}
 	if s.comparesNumbers && anyIn(value, isHuge) {
-		return ErrUncheckable
+		return errHugeNumber
 	}
-	if s.source != nil {
-		return s.checkInTime(value)
-	}
-	return explain(s.compiled.Validate(value))
-}
-
-// checkInTime compiles the schema again, because the library has no other way to give each check a time limit of its
-// own.
-func (s *Schema) checkInTime(value any) error {
-	engine := &patterns{dialect: s.dialect}
-	compiled, err := compileWith(engine, s.source)
-	if err != nil {
-		return err
-	}
-	err = compiled.Validate(value)
+	s.checking.Lock()
+	defer s.checking.Unlock()
+	s.patterns.spent = 0
+	s.patterns.ranOut = false
+	err = s.meter.validate(s.compiled, value, s.patterns.dialect != onlyRE2)
 	// Under not or oneOf, a match that was given up could have let the document pass.
-	if engine.ranOut {
+	if s.patterns.ranOut {
 		return errTooSlow
 	}
 	return explain(err)

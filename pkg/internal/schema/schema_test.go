@@ -33,7 +33,7 @@ func TestAHugeNumberIsUncheckableOnlyByASchemaThatComparesNumbers(t *testing.T) 
 		compiled, err := Compile([]byte(document))
 		require.NoError(t, err)
 		for _, number := range hugeNumbers {
-			assert.Equal(t, want, compiled.Check([]byte("[1, "+number+"]")), "%s %.20s", document, number)
+			assert.ErrorIs(t, compiled.Check([]byte("[1, "+number+"]")), want, "%s %.20s", document, number)
 		}
 	}
 }

@@ -123,15 +123,15 @@ func readOutputSchema(document json.RawMessage) (json.RawMessage, error) {
 	if len(document) > maxSchemaBytes {
 		return nil, apierr.Invalid("output_schema", "it is over the limit of 64 KiB; shorten it")
 	}
+	if err := plainjson.CheckDepth(document); err != nil {
+		return nil, err
+	}
 	if _, err := schema.Compile(document); err != nil {
 		return nil, apierr.Invalid(
 			"output_schema",
 			"this is not a valid JSON Schema; correct it: %s",
 			apierr.Shorten(err.Error()),
 		)
-	}
-	if err := plainjson.CheckDepth(document); err != nil {
-		return nil, err
 	}
 	return plainjson.Ordered(document)
 }
