@@ -111,6 +111,8 @@ func invalid(status int, message string, errs []error) *Problem {
 			}
 		} else if detail.Message == "unexpected property" {
 			found.Message = "there is no such field; check its spelling against /openapi.json"
+		} else if name, ok := unreadInteger(detail.Message); ok {
+			found = FieldProblem{name, "write a whole number of at most 18 digits, with no decimal point or exponent"}
 		} else if status == http.StatusBadRequest && field == "" {
 			problem.Code = "invalid_json"
 			found.Message = "this is not JSON: " + found.Message

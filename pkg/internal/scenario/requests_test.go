@@ -91,6 +91,10 @@ func TestOtherBadRequestsAreRefusedByNameAndStoreNothing(t *testing.T) {
 			{w.do("POST", "/v1/sessions", object{"id": "s"}), 422, "invalid_request", "agent"},
 			{w.answer("call_1_x", object{"decision": "ask"}), 422, "invalid_request", "decision"},
 			{w.answer("call_1_x", object{"decision": "deny", "Decision": "allow"}), 422, "invalid_request", "Decision"},
+			{
+				w.do("POST", "/v1/agents", `{"name": "a", "provider": "main", "model": "m", "max_output_tokens": 5.0}`),
+				422, "invalid_request", "max_output_tokens: write a whole number",
+			},
 			{w.do("GET", eventsPath+"?limit=1001", nil), 422, "invalid_request", "limit"},
 			{w.do("GET", eventsPath+"?after=-1", nil), 422, "invalid_request", "after"},
 			{w.do("GET", "/v1/sessions?cursor=!", nil), 422, "invalid_request", "cursor"},
