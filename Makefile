@@ -27,6 +27,9 @@ MODEL_NAME := HuggingFaceTB/SmolLM2-135M-Instruct
 MODEL_REVISION := 12fd25f77366fa6b3b4b768ec3050bf629380bac
 TO_GGUF := internal/peers/llama/to_gguf.py
 MODEL_FILE := $(MODEL_TOOLS)/$(firstword $(shell echo $(MODEL_NAME) $(MODEL_REVISION) | cat - $(TO_GGUF) | cksum)).gguf
+# Hypothesis and jsonschema-rs are pinned too, since they decide which requests a seed makes, and which answers pass.
+SCHEMATHESIS := schemathesis==4.32.5 hypothesis==6.179.0 jsonschema-rs==0.60.3
+OPENAPI_TOOLS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/turnbook/openapi-$(firstword $(shell echo $(SCHEMATHESIS) | cksum))
 OFFLINE := AWS_EC2_METADATA_DISABLED=true AWS_ACCESS_KEY_ID=test AWS_SECRET_ACCESS_KEY=test AWS_REGION=us-east-1 CDK_DISABLE_CLI_TELEMETRY=true
 # These tags drop debugging pages, whose use of reflection would keep every method of every SDK in a program.
 GO_BUILD := go build -tags lambda.norpc,grpcnotrace
@@ -35,7 +38,7 @@ SYNTH = cd infra && go run . -config "$(abspath $(CONFIG))" -stack "$(STACK)" -a
 COMPOSE := docker compose -f localstack/compose.yaml
 
 .PHONY: run build test test-quick test-race test-all test-peers test-infra test-aws test-dynamo test-functions localstack compat record-api soak mutants fuzz bench dist browser lint functions synth template deploy tools
-.PHONY: test-model
+.PHONY: test-model test-openapi
 
 run: build
 	@bin/turnbook demo
@@ -58,7 +61,7 @@ test-race:
 
 # The emulator uses one core, so its suite shares the machine. The peers need all of it.
 test-all: tools
-	$(MAKE) --jobs 2 --output-sync test-dynamo test-functions test-infra test test-race test-model
+	$(MAKE) --jobs 2 --output-sync test-dynamo test-functions test-infra test test-race test-model test-openapi
 	$(MAKE) test-peers
 
 test-peers: tools browser
@@ -68,6 +71,10 @@ test-peers: tools browser
 test-model: $(MODEL_FILE)
 	LLAMA_SERVER="$(MODEL_TOOLS)/bin/llama-server" LLAMA_MODEL="$(MODEL_FILE)" \
 		$(OFFLINE) go test -tags peers -count=1 -run RealModel ./cmd/turnbook
+
+test-openapi: $(OPENAPI_TOOLS)/ready
+	SCHEMATHESIS="$(OPENAPI_TOOLS)/bin/schemathesis" \
+		$(OFFLINE) go test -tags peers -count=1 -run Schemathesis ./cmd/turnbook
 
 # W3005 objects to the DependsOn that CDK adds from each function to its role.
 test-infra: tools
@@ -185,6 +192,13 @@ $(MODEL_TOOLS)/ready:
 	rm -rf "$(MODEL_TOOLS)"
 	micromamba create --yes --quiet --prefix "$(MODEL_TOOLS)" --override-channels --channel conda-forge \
 		--file model-tools.yml
+	touch "$@"
+
+$(OPENAPI_TOOLS)/ready:
+	@command -v micromamba >/dev/null || { echo "This target needs micromamba; install that first." >&2; exit 1; }
+	rm -rf "$(OPENAPI_TOOLS)"
+	micromamba create --yes --quiet --prefix "$(OPENAPI_TOOLS)" --override-channels --channel conda-forge python=3.11 pip
+	"$(OPENAPI_TOOLS)/bin/python" -m pip install --quiet --disable-pip-version-check --only-binary :all: $(SCHEMATHESIS)
 	touch "$@"
 
 # The file gets its name last, so that an interrupted conversion leaves nothing that looks whole.
