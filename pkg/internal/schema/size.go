@@ -24,8 +24,8 @@ var (
 	errTooManyParts = errors.New(
 		"it is over the limit of 10,000 objects and booleans; put what repeats under $defs, or describe less",
 	)
-	errTooManyLinks = errors.New("it is over the limit of 1,000 different $ref and $id; remove those that it can do without")
-	errLongPaths    = errors.New("the paths to its parts are over the limit of 2 MiB in all; shorten its keys, or nest less")
+	errTooManyLinks = errors.New("it is over the limit of 1,000 different $ref and $id; use fewer of them")
+	errLongPaths    = errors.New("the paths to its parts are over the limit of 2 MiB; shorten its keys, or nest less")
 	errTooDeep      = errors.New("it nests past the limit of 100 levels; move its inner parts to $defs")
 )
 
