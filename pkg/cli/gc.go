@@ -15,30 +15,34 @@ const (
 	minGCPercent = 12
 	// goMinHeap is Go's own smallest heap, which it scales by the GC percent.
 	goMinHeap = 4 << 20
+	// smallHeapLimit is for a small heap that grows at once. Its high percent applies until the cleanup runs, which on
+	// a busy server can be a whole collection late.
+	smallHeapLimit = 192 << 20
 	// outsideGo is the memory that Go's limit does not count: the program's own pages, and SQLite's.
 	outsideGo = 64 << 20
 )
 
-// tuneGC sets the GC percent from the size of the live heap, now and after every collection, unless GOGC is set.
+// tuneGC sets the GC percent from the size of the live heap, now and after every collection.
 // No fixed percent suits the server. With Go's default, a small heap is collected every few turns, which costs a fifth
 // more processor time, and a thousand streaming turns take 60 MB more.
-func tuneGC() {
-	if os.Getenv("GOGC") != "" {
-		return
+//
+// It also sets Go's memory limit, so that garbage does not take the server past memoryMB. GOGC and GOMEMLIMIT override
+// the two.
+func tuneGC(memoryMB int) {
+	limit := int64(memoryMB)<<20 - outsideGo
+	if os.Getenv("GOGC") == "" {
+		sample := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
+		metrics.Read(sample)
+		live := max(sample[0].Value.Uint64(), goMinHeap)
+		percentToGoal := int(100*minHeapGoal/live) - 100
+		debug.SetGCPercent(max(percentToGoal, minGCPercent))
+		if percentToGoal > minGCPercent {
+			limit = min(limit, smallHeapLimit)
+		}
+		// Nothing refers to this object, so the next collection runs its cleanup.
+		runtime.AddCleanup(new(*int), tuneGC, memoryMB)
 	}
-	sample := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
-	metrics.Read(sample)
-	live := max(sample[0].Value.Uint64(), goMinHeap)
-	percentToGoal := int(100*minHeapGoal/live) - 100
-	debug.SetGCPercent(max(percentToGoal, minGCPercent))
-	// Nothing refers to this object, so the next collection runs its cleanup.
-	runtime.AddCleanup(new(*int), func(struct{}) { tuneGC() }, struct{}{})
-}
-
-// limitMemory has Go collect, and give pages back, before garbage takes the server past its memory. GOMEMLIMIT
-// overrides it.
-func limitMemory(megabytes int) {
 	if os.Getenv("GOMEMLIMIT") == "" {
-		debug.SetMemoryLimit(int64(megabytes)<<20 - outsideGo)
+		debug.SetMemoryLimit(limit)
 	}
 }

@@ -64,8 +64,7 @@ func serve(
 		return err
 	}
 	defer flush()
-	tuneGC()
-	limitMemory(options.Config.Runtime.MemoryMB)
+	tuneGC(options.Config.Runtime.MemoryMB)
 	server, err := embedded.Open(ctx, dataDir, options)
 	if err != nil {
 		return err

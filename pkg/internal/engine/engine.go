@@ -28,6 +28,9 @@ const (
 type Timing struct {
 	Lease          time.Duration
 	ReconcileEvery time.Duration
+	// BeatGrid, if set, makes heartbeats that are this close together go at once. Waking the process for each of
+	// thousands costs more than they do.
+	BeatGrid time.Duration
 }
 
 // Engine writes sessions.

@@ -183,7 +183,7 @@ func TestOnlyOurOwnLoopSkipsSyncsAndNeverAheadOfARequest(t *testing.T) {
 func TestAHeartbeatKeepsALeaseAndEndsItsContextOnceThatIsLost(t *testing.T) {
 	inRig(t, func(r *rig) {
 		r.apply(accept("t1"), claim("w1", session.OwnLoop))
-		heartbeat := func() session.Input { return session.KeepStream{Owner: "w1"} }
+		heartbeat := func() session.Heartbeat { return session.KeepStream{Owner: "w1"} }
 		held, stop := r.Writer(ref).KeepAlive(r.t.Context(), heartbeat, nil)
 		defer stop()
 

@@ -126,7 +126,7 @@ func (w *Writer) try(ctx context.Context, input session.Input, retried bool) (*s
 	var decision session.Decision
 	var err error
 	// Several open calls mean several writers, and DynamoDB charges for a commit that loses.
-	if w.mayBeCurrent && len(w.snapshot.OpenCalls()) <= 1 && !session.IsHeartbeat(input) {
+	if w.mayBeCurrent && len(w.snapshot.OpenCalls()) <= 1 {
 		decision, err = w.decide(ctx, input)
 	}
 	if err != nil || !decision.Changed {

@@ -104,8 +104,7 @@ type draftEntry struct {
 }
 
 func (b *builder) add(ev ledger.Decoded) (err error) {
-	switch ev.Payload.(type) {
-	case event.Message, event.ToolRequested, event.ToolFinished, event.ContextAdded, event.HistoryCompacted:
+	if b.MaxBytes > 0 && isShown(ev.Payload) {
 		b.bytes += ev.Bytes
 	}
 	switch data := ev.Payload.(type) {
@@ -173,8 +172,20 @@ func (b *builder) add(ev ledger.Decoded) (err error) {
 	return err
 }
 
+// isShown reports whether most of an event ends up in a message.
+func isShown(data event.Payload) bool {
+	switch data.(type) {
+	case event.Message, event.ToolRequested, event.ToolFinished, event.ContextAdded, event.HistoryCompacted:
+		return true
+	default:
+		return false
+	}
+}
+
+// push copies what may be edited, since the payloads are shared.
 func (b *builder) push(entry event.Entry) *draftEntry {
-	entry.Content, entry.Calls = append([]event.Part{}, entry.Content...), slices.Clone(entry.Calls)
+	entry.Content = append([]event.Part{}, entry.Content...)
+	entry.Calls = slices.Clone(entry.Calls)
 	if b.CutAt > 0 && !entry.Summary {
 		entry.Response = nil
 		for i, part := range entry.Content {

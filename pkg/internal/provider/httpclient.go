@@ -136,7 +136,20 @@ func (a Account) addressed(request *http.Request) *http.Request {
 	}
 	request.Host = cmp.Or(a.Headers["Host"], request.Host)
 	request.URL.RawQuery = strings.Trim(a.Query+"&"+request.URL.RawQuery, "&")
+	unwrapBody(request)
 	return request
+}
+
+// unwrapBody takes off what an SDK has wrapped around a body. net/http then sees that the body is in memory, and sends
+// it in one packet with the headers.
+func unwrapBody(request *http.Request) {
+	if request.GetBody == nil || request.Body == nil {
+		return
+	}
+	if plain, err := request.GetBody(); err == nil {
+		_ = request.Body.Close()
+		request.Body = plain
+	}
 }
 
 type listened struct {

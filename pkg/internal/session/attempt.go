@@ -95,6 +95,12 @@ func (in StartCall) apply(c *change) error {
 // KeepCall is a tool worker's heartbeat.
 type KeepCall struct{ CallID, Owner string }
 
+// IsIdle makes KeepCall a Heartbeat.
+func (in KeepCall) IsIdle(head *Head, env Env) bool {
+	call := head.Call(in.CallID)
+	return call != nil && call.Lease.isFresh(in.Owner, env)
+}
+
 func (in KeepCall) apply(c *change) error {
 	call := c.Call(in.CallID)
 	if call == nil {

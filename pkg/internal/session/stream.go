@@ -184,14 +184,15 @@ func (c *change) renew(lease *Lease, owner string) error {
 	return nil
 }
 
-// IsHeartbeat reports whether an input is a lease holder's heartbeat. Most of those change nothing.
-func IsHeartbeat(input Input) bool {
-	switch input.(type) {
-	case KeepStream, KeepCall:
-		return true
-	default:
-		return false
-	}
+// Heartbeat is the input that a lease holder repeats.
+type Heartbeat interface {
+	Input
+	// IsIdle reports whether it would certainly change nothing, as most do. Asking costs far less than applying it.
+	IsIdle(*Head, Env) bool
+}
+
+func (l Lease) isFresh(owner string, env Env) bool {
+	return l.Owner == owner && !l.NeedsRenewal(env.Now, env.Lease)
 }
 
 // KeepStream is a stream worker's heartbeat.
@@ -199,6 +200,11 @@ type KeepStream struct {
 	Owner string
 	// HeardAt is when the provider last sent the worker anything. It is stored only with a renewal, to cost no write.
 	HeardAt time.Time
+}
+
+// IsIdle makes KeepStream a Heartbeat.
+func (in KeepStream) IsIdle(head *Head, env Env) bool {
+	return head.Stream.Lease.isFresh(in.Owner, env) && env.Now.Before(head.DueAt())
 }
 
 func (in KeepStream) apply(c *change) error {

@@ -64,6 +64,9 @@ func NewRuntime(p Parts) Runtime {
 		*transport = telemetry.Tap(p.Config.Telemetry.Wire, *transport)
 	}
 	timing := engine.Timing{Lease: p.Config.Runtime.Lease, ReconcileEvery: p.Config.Runtime.ReconcileEvery}
+	if p.IsOnlyProcess {
+		timing.BeatGrid = 50 * time.Millisecond
+	}
 	ownBuild, _ := ids.HashJSON(p.Compiled.Listings())
 	r := Runtime{
 		Parts:  p,

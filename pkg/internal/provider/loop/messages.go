@@ -68,6 +68,9 @@ func callsOf(entry event.Entry, keepIDs bool) (calls []Call) {
 
 // withPlainForms applies OmitForm. There is one message for each entry.
 func withPlainForms(entries []event.Entry, messages []Message) []Message {
+	if !slices.ContainsFunc(entries, func(entry event.Entry) bool { return entry.Omitted != nil }) {
+		return messages
+	}
 	sent := make([]Message, 0, len(messages))
 	for i, message := range messages {
 		if !slices.Contains(entries[i].Omitted, event.OmitForm) {

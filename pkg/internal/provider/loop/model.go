@@ -3,8 +3,8 @@ package loop
 import (
 	"context"
 	"encoding/json"
-	"regexp"
 	"strings"
+	"unicode"
 
 	"github.com/turnbook/turnbook/pkg/internal/config"
 	"github.com/turnbook/turnbook/pkg/internal/event"
@@ -65,7 +65,12 @@ func (c Call) Parts() []event.Part {
 
 const maxToolName = 64
 
-var unsafeInName = regexp.MustCompile(`[^A-Za-z0-9_-]`)
+func safeInName(r rune) rune {
+	if r == '-' || r <= unicode.MaxASCII && (unicode.IsLetter(r) || unicode.IsDigit(r)) {
+		return r
+	}
+	return '_'
+}
 
 // Replayable is the call as a server will take it back. Servers refuse the broken arguments and the made-up names that
 // their own models write. The call's result tells the model what was wrong.
@@ -73,7 +78,7 @@ func (c Call) Replayable() Call {
 	if !strings.HasPrefix(strings.TrimSpace(c.Arguments), "{") || !json.Valid([]byte(c.Arguments)) {
 		c.Arguments = "{}"
 	}
-	c.Name = unsafeInName.ReplaceAllString(c.Name, "_")
+	c.Name = strings.Map(safeInName, c.Name)
 	c.Name = c.Name[:min(len(c.Name), maxToolName)]
 	if c.Name == "" {
 		c.Name = "unnamed"

@@ -8,9 +8,17 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/provider/loop"
 )
 
-func chatMessages(request loop.Request) (messages []any) {
+// textMessage is the usual message. A long conversation has thousands, and a struct encodes far faster than a map.
+type textMessage struct {
+	Content string `json:"content"`
+	Role    string `json:"role"`
+	CallID  string `json:"tool_call_id,omitzero"`
+}
+
+func chatMessages(request loop.Request) []any {
+	messages := make([]any, 0, 2*len(request.Messages))
 	if instructions := request.Agent.Instructions; instructions != "" {
-		messages = append(messages, object{"role": "system", "content": instructions})
+		messages = append(messages, textMessage{Role: "system", Content: instructions})
 	}
 	afterResults := false
 	for _, message := range request.Messages {
@@ -22,7 +30,7 @@ func chatMessages(request loop.Request) (messages []any) {
 		// A tool's message holds only text, so its files follow in a user's.
 		var files []event.Part
 		for _, call := range message.Calls {
-			messages = append(messages, object{"role": "tool", "tool_call_id": call.ID, "content": call.Output})
+			messages = append(messages, textMessage{Role: "tool", CallID: call.ID, Content: call.Output})
 			if call.Attachments != nil {
 				caption := event.Part{
 					Type: event.TextPart,
@@ -43,6 +51,10 @@ func chatMessages(request loop.Request) (messages []any) {
 func chatMessage(message loop.Message) any {
 	if message.Raw != nil {
 		return message.Raw
+	}
+	if content := message.Content; len(content) == 1 && content[0].Type == event.TextPart && message.Calls == nil &&
+		message.Stale == nil {
+		return textMessage{Role: message.Role, Content: content[0].Text}
 	}
 	var parts []object
 	var texts []string

@@ -18,8 +18,9 @@ import (
 
 const (
 	schemaVersion = 1
-	// These bound the cache of recent items to 8 MiB.
-	recentItems    = 2048
+	// These bound the cache of recent items to 32 MiB, and about a fifth of that is usual. It has room for the head of
+	// each running turn, which a heartbeat reads every second.
+	recentItems    = 8192
 	maxRecentBytes = 4 << 10
 )
 

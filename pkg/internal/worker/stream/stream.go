@@ -102,7 +102,7 @@ func (w *Worker) run(ctx context.Context, claimed *claim) error {
 	ctx = provider.Listen(ctx, heard.note)
 	ctx, stopHeartbeat := claimed.writer.KeepAlive(
 		ctx,
-		func() session.Input {
+		func() session.Heartbeat {
 			if claimed.deferred.Load() != nil {
 				return nil
 			}

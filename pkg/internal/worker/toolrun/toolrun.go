@@ -141,7 +141,7 @@ func (w Worker) run(ctx context.Context, head session.Head, open session.Call, j
 		}
 	}
 	// Losing the lease does not interrupt the tool: its result is the only way to learn what an unknown call did.
-	_, stopHeartbeat := j.writer.KeepAlive(ctx, func() session.Input { return keep }, nil)
+	_, stopHeartbeat := j.writer.KeepAlive(ctx, func() session.Heartbeat { return keep }, nil)
 	defer stopHeartbeat()
 	ctx, closeAccount := admit.Open(ctx, admit.Terms{
 		Pool:   w.Memory.Results,
