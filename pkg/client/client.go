@@ -79,7 +79,7 @@ const codeOverloaded = "overloaded"
 // ErrUnreachable is in the error of a request that got no whole answer. It may have taken effect.
 var ErrUnreachable = errors.New("no answer")
 
-// overloaded is the refusal of a server that has no room for now. It has stored nothing, so any request may be repeated.
+// overloaded is the refusal of a server that has no room for now. It stored nothing, so any request may be repeated.
 type overloaded struct {
 	refusal    *Error
 	retryAfter time.Duration

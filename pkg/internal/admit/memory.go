@@ -18,7 +18,7 @@ type Memory struct {
 	Requests *Pool
 	// Bodies is for large requests and large answers to them.
 	Bodies *Pool
-	// Results is for the large results of tools.
+	// Results is for the large results of tools, and the very large answers of models.
 	Results *Pool
 }
 

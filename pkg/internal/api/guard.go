@@ -57,6 +57,9 @@ func (s *Server) serveCaller(next http.Handler, w http.ResponseWriter, r *http.R
 	}
 	ctx, release, err := s.admit(r)
 	if err != nil {
+		// Many clients read no answer until they have sent their whole body.
+		_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(discardTimeout))
+		_, _ = io.CopyN(io.Discard, r.Body, maxBodyBytes)
 		return err
 	}
 	defer release()

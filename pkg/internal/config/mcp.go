@@ -177,7 +177,7 @@ func (s MCPServer) Offered(listings []Listing, fallback event.Verdict) (tools []
 		hasOwnRules := !reflect.DeepEqual(tool.Approval.Rules, s.Approval.Rules)
 		err := tool.checkAgainst(tool.Parameters, hasOwnRules)
 		if listing.Unusable {
-			err = errors.New("its input schema is not a JSON Schema of type object that stands alone")
+			err = errors.New("its input schema is not a JSON Schema of type object that stands alone, or is too complex")
 		}
 		if listing.NeedsTask {
 			err = errors.New("its server runs it only as a task, which Turnbook does not ask for")

@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -27,15 +28,19 @@ import (
 )
 
 const loadConfig = `
-providers: {main: {kind: openai-chat, base_url: "http://model.invalid/v1", api_key: "env:KEY", idle_timeout: 1h}}
+providers:
+  main: {kind: openai-chat, base_url: "http://model.invalid/v1", api_key: "env:KEY", idle_timeout: 1h}
+  rambling: {kind: openai-chat, base_url: "http://app.invalid/large", api_key: "env:KEY"}
 tools:
   quick: {http: {url: "http://app.invalid/quick"}}
   hung: {http: {url: "http://app.invalid/hung"}, timeout: 10m}
+  large: {http: {url: "http://app.invalid/large"}, timeout: 10m}
 notify:
   quick: {webhook: {url: "http://app.invalid/heard", secret: "env:KEY"}}
   hung: {webhook: {url: "http://app.invalid/hung", secret: "env:KEY"}}
 agents:
-  a: {provider: main, model: m, tools: [quick, hung], turn_timeout: 15m}
+  a: {provider: main, model: m, tools: [quick, hung, large], turn_timeout: 15m}
+  rambles: {provider: rambling, model: m}
   tells-quick: {provider: main, model: m, notify: [quick]}
   tells-hung: {provider: main, model: m, notify: [hung]}
 runtime: `
@@ -51,6 +56,8 @@ type loaded struct {
 	sessions atomic.Int64
 	// thinking counts the slow model calls, hung the requests that hang, and heard the quick target's notifications.
 	thinking, hung, heard atomic.Int64
+	// takenLarge counts the large answers of which the server has taken 2 MB. They end a minute after that.
+	takenLarge atomic.Int64
 }
 
 func underLoad(t *testing.T, runtime string, test func(*loaded)) {
@@ -88,18 +95,25 @@ func (l *loaded) model(prompt agentsim.Prompt) agentsim.Step {
 	case strings.HasPrefix(prompt.Input, "slow"):
 		l.thinking.Add(1)
 		done.Think = 10 * time.Minute
-	case prompt.Round == 0 && (prompt.Input == "quick" || prompt.Input == "hung"):
+	case prompt.Round == 0 && slices.Contains([]string{"quick", "hung", "large"}, prompt.Input):
 		return agentsim.Step{Calls: []agentsim.Call{{Name: prompt.Input, Arguments: "{}"}}}
 	}
 	return done
 }
 
-func (l *loaded) serveApp(_ http.ResponseWriter, r *http.Request) {
+func (l *loaded) serveApp(w http.ResponseWriter, r *http.Request) {
 	_, _ = io.Copy(io.Discard, r.Body)
 	switch r.URL.Path {
 	case "/hung":
 		l.hung.Add(1)
 		<-r.Context().Done()
+	case "/large", "/large/chat/completions":
+		for range 40 {
+			_, _ = fmt.Fprintf(w, `data: {"choices": [{"delta": {"content": "%s"}}]}`+"\n\n", strings.Repeat("x", 50_000))
+		}
+		l.takenLarge.Add(1)
+		time.Sleep(time.Minute)
+		_, _ = io.WriteString(w, `data: {"choices": [{"delta": {}, "finish_reason": "stop"}]}`+"\n\ndata: [DONE]\n\n")
 	case "/heard":
 		l.heard.Add(1)
 	}
@@ -200,6 +214,18 @@ func TestLargeTurnsWaitForMemoryWhileSmallOnesPass(t *testing.T) {
 		time.Sleep(21 * time.Minute)
 		l.assertCompleted("hog", large)
 	})
+}
+
+func TestLargeResultsAndAnswersAreReadOnlyAsMemoryAllows(t *testing.T) {
+	for _, agent := range []string{"a", "rambles"} {
+		underLoad(t, "{memory_mb: 256}", func(l *loaded) {
+			large := l.sendTo(agent, 3, "hog", "large")
+			assert.EqualValues(l, 1, l.takenLarge.Load(), agent)
+			l.assertCompleted("hog", l.send(1, "hog", "quick"))
+			time.Sleep(4 * time.Minute)
+			l.assertCompleted("hog", large)
+		})
+	}
 }
 
 func TestARequestThatFindsNoMemoryIsToldWhenToComeBackAndTheClientDoes(t *testing.T) {

@@ -1,19 +1,22 @@
 package provider
 
 import (
+	"cmp"
+	"context"
 	"fmt"
 	"io"
 
+	"github.com/turnbook/turnbook/pkg/internal/admit"
 	"github.com/turnbook/turnbook/pkg/internal/event"
 )
 
 // This file keeps a model that never stops from using up the worker's memory.
 
 const (
-	// maxAnswerBytes is about 16 times the text of a 128,000-token answer.
-	maxAnswerBytes = 8 << 20
+	// MaxAnswerBytes is about 16 times the text of a 128,000-token answer.
+	MaxAnswerBytes = 8 << 20
 	// MaxEventBytes is larger, since one event may hold a whole answer beside a tool's result or the request.
-	MaxEventBytes = 2 * maxAnswerBytes
+	MaxEventBytes = 2 * MaxAnswerBytes
 	// maxEvents ends a stream whose events add nothing. A real answer has at most about one for each token.
 	maxEvents = 2_000_000
 
@@ -26,12 +29,16 @@ const (
 var ErrAnswerTooLarge error = &Error{Failure: event.Failure{Code: event.CodeProvider, Message: fmt.Sprintf(
 	"the model's answer is over the limit of %d MiB or %d million streamed events; "+
 		"ask for less in one turn, or set a lower max_output_tokens",
-	maxAnswerBytes>>20, maxEvents/1_000_000,
+	MaxAnswerBytes>>20, maxEvents/1_000_000,
 )}}
 
 // AnswerSize counts what a model has written. It leaves out what the stream repeats around each piece, which for a
 // real answer is a hundred times as much.
-type AnswerSize struct{ bytes, events int }
+type AnswerSize struct {
+	bytes, events int
+	// admitted is what bytes was at the last Admit.
+	admitted int
+}
 
 // Add counts text. A negative count is for text that is no longer held.
 func (s *AnswerSize) Add(bytes int) { s.bytes += bytes }
@@ -47,10 +54,17 @@ func (s *AnswerSize) AddEvent() { s.events++ }
 
 // Err is ErrAnswerTooLarge if a count is past its limit.
 func (s *AnswerSize) Err() error {
-	if s.bytes > maxAnswerBytes || s.events > maxEvents {
+	if s.bytes > MaxAnswerBytes || s.events > maxEvents {
 		return ErrAnswerTooLarge
 	}
 	return nil
+}
+
+// Admit is Err, except that it also waits for memory if the answer has grown far larger than real ones do.
+func (s *AnswerSize) Admit(ctx context.Context) error {
+	grown := s.bytes - s.admitted
+	s.admitted = s.bytes
+	return cmp.Or(s.Err(), admit.Grow(ctx, grown))
 }
 
 // WholeEvents passes a stream of server-sent events on, with LF as its line ending, and holds each event back until it

@@ -113,14 +113,14 @@ func (c *change) expireCalls() {
 		}
 	}
 	for _, call := range expired {
-		switch {
-		case call.State == AwaitingApproval:
+		switch call.State {
+		case AwaitingApproval:
 			c.closeCall(
 				call,
 				event.CauseExpired,
 				event.Result{Outcome: event.OutcomeDenied, Output: "Nobody approved this call in time, so it did not run."},
 			)
-		case call.State == AwaitingResolution:
+		case AwaitingResolution:
 			c.finishCall(call, event.UnknownResult("nobody said in time how the call ended"))
 		default:
 			c.conclude(c.Call(call.ID), event.UnknownResult("no result was posted in time"))

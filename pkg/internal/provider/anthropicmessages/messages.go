@@ -134,7 +134,7 @@ func (s *messageStream) read(data []byte) (done bool, _ error) {
 			s.failure = s.InStream(provider.ReadVendorError(data))
 		}
 	}
-	return s.stopped || s.failure != nil, s.size.Err()
+	return s.stopped || s.failure != nil, s.request.Admit(&s.size)
 }
 
 func (s *messageStream) begin(index int, fields map[string]json.RawMessage) {

@@ -71,7 +71,7 @@ func (o *output) read(kind string, payload []byte) (done bool, _ error) {
 	case "metadata":
 		o.usage = e.Usage
 	}
-	return o.reason != "" && o.usage != nil, o.size.Err()
+	return o.reason != "" && o.usage != nil, o.request.Admit(&o.size)
 }
 
 func (o *output) begin(index int, call *toolStart) {

@@ -55,6 +55,7 @@ func (s *step) callUntilSilent(ctx context.Context, request Request) (*Reply, er
 	defer cancel(nil)
 	watchdog := time.AfterFunc(idle, func() { cancel(errSilent) })
 	defer watchdog.Stop()
+	request.Admit = func(size *provider.AnswerSize) error { return size.Admit(ctx) }
 	var isWhole atomic.Bool
 	request.Whole = func() {
 		if !isWhole.Swap(true) {

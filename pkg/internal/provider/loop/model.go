@@ -8,6 +8,7 @@ import (
 
 	"github.com/turnbook/turnbook/pkg/internal/config"
 	"github.com/turnbook/turnbook/pkg/internal/event"
+	"github.com/turnbook/turnbook/pkg/internal/provider"
 	"github.com/turnbook/turnbook/pkg/internal/usage"
 )
 
@@ -36,6 +37,8 @@ type Request struct {
 	CallID func(given string) string
 	// Whole says that the answer is whole, so that the rest of its stream is waited for only briefly.
 	Whole func()
+	// Admit must be called after each event. Its error ends the call.
+	Admit func(*provider.AnswerSize) error
 }
 
 // Message is a user's or the assistant's. Each of its calls has a result.

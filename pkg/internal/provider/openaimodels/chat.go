@@ -231,5 +231,5 @@ func (s *chatStream) read(data []byte) (done bool, _ error) {
 			s.request.Whole()
 		}
 	}
-	return s.failure != nil, s.output.size.Err()
+	return s.failure != nil, s.request.Admit(&s.output.size)
 }

@@ -67,7 +67,7 @@ func (r *Responses) Call(ctx context.Context, request loop.Request) (*loop.Reply
 			return false, r.InStream(provider.ReadVendorError(data))
 		}
 		s.add(event)
-		return s.last != nil, cmp.Or(s.streamed.Err(), s.finished.Err())
+		return s.last != nil, cmp.Or(request.Admit(&s.streamed), request.Admit(&s.finished))
 	})
 	if s.last == nil {
 		return reply, loop.EndedEarly(r.Account, err)

@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/turnbook/turnbook/pkg/internal/admit"
 	"github.com/turnbook/turnbook/pkg/internal/config"
 	"github.com/turnbook/turnbook/pkg/internal/engine"
 	"github.com/turnbook/turnbook/pkg/internal/provider"
@@ -21,6 +22,8 @@ const (
 	handOffMargin = 45 * time.Second
 	// haltTimeout is how long one try waits for the provider to stop.
 	haltTimeout = 10 * time.Second
+	// usualAnswerBytes is how much a model may write without a wait for memory. It is about 250,000 tokens.
+	usualAnswerBytes = 1 << 20
 )
 
 var errHandOff = errors.New("the worker's time is nearly up")
@@ -130,6 +133,13 @@ func (w *Worker) run(ctx context.Context, claimed *claim) error {
 	defer h.deltas.stop()
 	h.changed = changed
 	h.heard = heard
+	ctx, closeAccount := admit.Open(ctx, admit.Terms{
+		Pool:   w.Memory.Results,
+		Key:    admit.Key{Tenant: head.Ref.Tenant, Destination: "a model"},
+		Free:   usualAnswerBytes,
+		Permit: admit.Copies * provider.MaxAnswerBytes,
+	})
+	defer closeAccount()
 	end, err := h.driveInSpan(ctx, w.connect)
 	return h.finish(ctx, end, err)
 }
