@@ -44,13 +44,13 @@ type tenantSpending struct {
 
 	mu sync.Mutex
 	// last has this process's later commits added to it.
-	last figure
+	last Figure
 	// added is all that this process has committed.
 	added decimal.Decimal
 }
 
-// figure is a tenant's spending in the month of At.
-type figure struct {
+// Figure is a tenant's spending in the month of At.
+type Figure struct {
 	Cost decimal.Decimal `json:"cost"`
 	At   time.Time       `json:"at"`
 	// Partial means that there were more new rows than one check reads.
@@ -118,14 +118,14 @@ func (s *Spending) tenant(name string) *tenantSpending {
 	return fresh
 }
 
-func (t *tenantSpending) state() (last figure, added decimal.Decimal) {
+func (t *tenantSpending) state() (last Figure, added decimal.Decimal) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return t.last, t.added
 }
 
 // isEnough reports whether a figure may stand in for a new one.
-func (s *Spending) isEnough(f figure, budget decimal.Decimal) bool {
+func (s *Spending) isEnough(f Figure, budget decimal.Decimal) bool {
 	now := time.Now()
 	age := now.Sub(f.At)
 	if age < 0 || age >= reuseFor || f.At.Before(MonthStart(now)) {
@@ -138,16 +138,16 @@ func (s *Spending) isEnough(f figure, budget decimal.Decimal) bool {
 	return most.LessThan(budget.Mul(nearBudget)) || f.Partial && age < reusePartialFor
 }
 
-func (s *Spending) read(ctx context.Context, tenant string, budget decimal.Decimal) (figure, error) {
+func (s *Spending) read(ctx context.Context, tenant string, budget decimal.Decimal) (Figure, error) {
 	if !s.SeesEveryCommit {
-		shared, _, err := db.GetOrZero[figure](ctx, s.records, figureKey(tenant))
+		shared, _, err := db.GetOrZero[Figure](ctx, s.records, figureKey(tenant))
 		if err != nil || s.isEnough(shared, budget) {
 			return shared, err
 		}
 	}
 	now := time.Now().UTC()
 	spent, partial, err := monthSpent(ctx, s.records, tenant)
-	latest := figure{Cost: spent.CostOrZero(), At: now, Partial: partial}
+	latest := Figure{Cost: spent.CostOrZero(), At: now, Partial: partial}
 	if err == nil && !s.SeesEveryCommit && s.isEnough(latest, budget) {
 		// If this fails, the other processes only do their own reading.
 		_ = s.records.Put(ctx, store.Item{Key: figureKey(tenant)}, latest)

@@ -30,10 +30,11 @@ var record = flag.Bool("record", false, "record the changes that break nobody")
 
 // storedRecords has a value of each kind of record. The payloads of events are in the OpenAPI document.
 var storedRecords = map[string]any{
-	"head": session.Head{}, "turn": session.Turn{}, "job": session.Job{}, "pointer": session.Pointer{},
+	"head": ledger.StoredHead{}, "turn": session.Turn{}, "job": session.Job{}, "pointer": session.Pointer{},
 	"details": event.Details{}, "spent key": session.SpentKey{}, "delivery": session.Delivery{}, "wake-up": session.Wake{},
 	"delta": ledger.Delta{}, "row": bill.Row{}, "rollup": bill.RollupState{}, "total": bill.Total{},
 	"pinned agent": config.Agent{}, "stored agent": agents.Stored{}, "catalogue": catalogue.Catalogue{},
+	"event": ledger.StoredEvent{}, "call page": ledger.CallPage{}, "spending": bill.Figure{},
 	"hashed request": session.TurnRequest{}, "credential": auth.Credential{}, "retention": reconcile.RetentionPass{},
 }
 

@@ -20,17 +20,17 @@ const (
 	eventOverhead = 128
 )
 
-// storedEvent is an event as its item has it.
-type storedEvent struct {
+// StoredEvent is an event as its item has it.
+type StoredEvent struct {
 	event.Event
 	// Blob, if set, holds the data. The data is the same on each try at a commit, while the number and the time are
 	// not. So a commit that loses a race leaves no blob behind.
 	Blob string `json:"blob,omitzero"`
 }
 
-func (e storedEvent) bytes() int { return eventOverhead + len(e.Data) }
+func (e StoredEvent) bytes() int { return eventOverhead + len(e.Data) }
 
-func (l *Ledger) withData(ctx context.Context, stored storedEvent) (_ event.Event, err error) {
+func (l *Ledger) withData(ctx context.Context, stored StoredEvent) (_ event.Event, err error) {
 	if stored.Blob != "" {
 		stored.Data, err = l.db.GetBlob(ctx, stored.Blob)
 	}
@@ -38,18 +38,18 @@ func (l *Ledger) withData(ctx context.Context, stored storedEvent) (_ event.Even
 }
 
 // eventBatch is the events of one item, in order. The item's key is the last event's number.
-type eventBatch []storedEvent
+type eventBatch []StoredEvent
 
 // Clone makes an eventBatch a db.Cacheable. Events are never edited, so they need no copy.
 func (b eventBatch) Clone() eventBatch { return b }
 
 // IsSplit makes an eventBatch a db.Splittable.
 func (b eventBatch) IsSplit() bool {
-	return slices.ContainsFunc(b, func(stored storedEvent) bool { return stored.Blob != "" })
+	return slices.ContainsFunc(b, func(stored StoredEvent) bool { return stored.Blob != "" })
 }
 
 func (b eventBatch) has(seq int64) bool       { return seq >= b[0].Seq && seq <= b[len(b)-1].Seq }
-func (b eventBatch) at(seq int64) storedEvent { return b[seq-b[0].Seq] }
+func (b eventBatch) at(seq int64) StoredEvent { return b[seq-b[0].Seq] }
 
 // split returns at most limit batches.
 func (b eventBatch) split(limit int) (batches []eventBatch) {
@@ -98,7 +98,7 @@ func (c *commit) addEvents(ctx context.Context, d *db.DB, events []event.Event) 
 	return nil
 }
 
-func (c *commit) moveToBlob(ctx context.Context, d *db.DB, stored *storedEvent) error {
+func (c *commit) moveToBlob(ctx context.Context, d *db.DB, stored *StoredEvent) error {
 	data := stored.Data
 	stored.Data = nil
 	stored.Blob = db.BlobKey(blobFolder(c.decision.Head), data)

@@ -74,7 +74,7 @@ func (c *commit) remember(l *Ledger, writes []store.Write) {
 			snapshot.versions[entry.Key] = entry.Version
 		}
 		switch value := entry.value.(type) {
-		case *storedHead:
+		case *StoredHead:
 			db.Remember(l.db, writes[i].Item, *value)
 		case *session.Turn:
 			snapshot.keepTurn(value)

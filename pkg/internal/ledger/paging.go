@@ -24,18 +24,18 @@ const (
 
 var errPagesMissing = errors.New("the open calls are missing from the store")
 
-// storedHead is a head as its item has it.
-type storedHead struct {
+// StoredHead is a head as its item has it.
+type StoredHead struct {
 	session.Head
 	// Paging, if set, takes the place of Active.Calls.
 	Paging *paging `json:"paging,omitzero"`
 }
 
-// Clone makes a storedHead a db.Cacheable.
-func (h storedHead) Clone() storedHead { return storedHead{h.Head.Clone(), h.Paging} }
+// Clone makes a StoredHead a db.Cacheable.
+func (h StoredHead) Clone() StoredHead { return StoredHead{h.Head.Clone(), h.Paging} }
 
-// IsSplit makes a storedHead a db.Splittable.
-func (h storedHead) IsSplit() bool { return h.Paging != nil }
+// IsSplit makes a StoredHead a db.Splittable.
+func (h StoredHead) IsSplit() bool { return h.Paging != nil }
 
 // paging is how the open calls differ from those in the pages. It is replaced, never edited.
 type paging struct {
@@ -48,7 +48,8 @@ type paging struct {
 	Changed []session.Call `json:"changed,omitempty"`
 }
 
-type callPage struct {
+// CallPage is some of the open calls, as they were when the pages were written.
+type CallPage struct {
 	Paging string         `json:"paging"`
 	Calls  []session.Call `json:"calls"`
 }
@@ -96,10 +97,10 @@ func (p pages) patch(diff *paging) []session.Call {
 }
 
 // pageCalls returns the head as it is to be stored, and writes pages if it needs new ones.
-func (c *commit) pageCalls(head session.Head) *storedHead {
+func (c *commit) pageCalls(head session.Head) *StoredHead {
 	open := head.OpenCalls()
 	if len(open) <= maxCallsInHead {
-		return &storedHead{Head: head}
+		return &StoredHead{Head: head}
 	}
 	c.pages = c.before.pages
 	diff := c.pages.diff(open)
@@ -107,13 +108,13 @@ func (c *commit) pageCalls(head session.Head) *storedHead {
 		c.pages = pages{id: rand.Text(), calls: open}
 		diff = c.pages.diff(open)
 		for i, calls := range slices.Collect(slices.Chunk(open, callsPerPage)) {
-			c.put(store.Item{Key: keyOf(head, callPageKind, db.Ordinal(i))}, callPage{c.pages.id, calls})
+			c.put(store.Item{Key: keyOf(head, callPageKind, db.Ordinal(i))}, CallPage{c.pages.id, calls})
 		}
 	}
 	active := *head.Active
 	active.Calls = nil
 	head.Active = &active
-	return &storedHead{head, diff}
+	return &StoredHead{head, diff}
 }
 
 // dropUnusedPages leaves a deleted session's pages to the purge, because its commit may have no room for more.
@@ -138,7 +139,7 @@ func (l *Ledger) readPages(ctx context.Context, head session.Head, diff *paging)
 	}
 	var calls []session.Call
 	for _, record := range records {
-		page, err := db.Decode[callPage](ctx, l.db, record)
+		page, err := db.Decode[CallPage](ctx, l.db, record)
 		if err != nil {
 			return pages{}, err
 		}

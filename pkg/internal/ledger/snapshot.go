@@ -66,7 +66,7 @@ func (s *Snapshot) readHead(ctx context.Context) error {
 }
 
 func (s *Snapshot) decodeHead(ctx context.Context, record store.Record) error {
-	stored, err := db.Decode[storedHead](ctx, s.ledger.db, record)
+	stored, err := db.Decode[StoredHead](ctx, s.ledger.db, record)
 	if err != nil {
 		return err
 	}
