@@ -36,10 +36,17 @@ const (
 	WorkerTimeout = 15 * time.Minute
 	// MaxToolTimeout leaves the tool function time to record the result.
 	MaxToolTimeout = WorkerTimeout - time.Minute
-	// MaxWait bounds a wait or an event stream, since Lambda keeps billing after the client has left.
+	// MaxWait bounds a wait, or a stream of a whole session, since Lambda keeps billing after the client has left.
 	MaxWait = 60 * time.Second
-	// IntakeTimeout lets the longest wait end by itself.
-	IntakeTimeout = MaxWait + 15*time.Second
+	// MaxTurnStream bounds a stream that ends with its turn.
+	MaxTurnStream = IntakeTimeout - time.Minute
+	// IntakeTimeout is the time limit of the function behind the API, which is also the longest that API Gateway streams.
+	IntakeTimeout = 15 * time.Minute
+	// ProducersTimeout is the time limit of the function that reads the producers' queue. It is short because a message
+	// that fails holds up its session for a little longer than this.
+	ProducersTimeout = 75 * time.Second
+	// PollEvery is how often a wait or a stream looks for what other functions have written, while the session is busy.
+	PollEvery = 250 * time.Millisecond
 	// ReconcileEvery is the schedule's period.
 	ReconcileEvery = time.Minute
 )

@@ -30,7 +30,7 @@ const (
 	maxTries   = 5
 	firstPause = 200 * time.Millisecond
 	maxPause   = 5 * time.Second
-	// answerTimeout is longer than any wait or stream, so only a dead connection reaches it.
+	// answerTimeout is longer than any wait, or any silence in a stream, so only a dead connection reaches it.
 	answerTimeout = 90 * time.Second
 )
 
@@ -102,8 +102,17 @@ func pause(ctx context.Context, tries int, cause error) error {
 	busy, _ := errors.AsType[overloaded](cause)
 	limit := min(maxPause, firstPause<<min(tries, 10))
 	jitter, _ := rand.Int(rand.Reader, big.NewInt(int64(limit/2)))
+	return sleep(ctx, busy.retryAfter+limit/2+time.Duration(jitter.Int64()))
+}
+
+// pauseWhileQuiet waits before asking again for news. It adds at most a tenth to the time since there was any.
+func pauseWhileQuiet(ctx context.Context, lastNews time.Time) error {
+	return sleep(ctx, min(maxPause, max(firstPause/2, time.Since(lastNews)/10)))
+}
+
+func sleep(ctx context.Context, duration time.Duration) error {
 	select {
-	case <-time.After(busy.retryAfter + limit/2 + time.Duration(jitter.Int64())):
+	case <-time.After(duration):
 		return nil
 	case <-ctx.Done():
 		return ctx.Err()

@@ -48,7 +48,7 @@ type TurnRequest struct {
 	IfBusy string `json:"if_busy,omitempty"`
 	// Priority is interactive or batch.
 	Priority string `json:"priority,omitempty"`
-	// Stream makes Follow yield the text as it is written.
+	// Stream makes Follow yield the text as it is written. Client.Stream does that without it.
 	Stream bool `json:"stream,omitempty"`
 	// OutputSchema is a JSON Schema that the answer must match.
 	OutputSchema json.RawMessage `json:"output_schema,omitempty"`
@@ -103,20 +103,19 @@ func (f *Failure) Error() string { return "the turn failed (" + f.Code + "): " +
 
 // Send returns once a turn is accepted. From then on it will end, whatever happens to this process.
 func (c *Client) Send(ctx context.Context, sessionID string, turn TurnRequest) (Turn, error) {
-	return c.send(ctx, sessionID, turn, "")
+	return fetch[Turn](ctx, c, sendRequest(sessionID, turn, ""))
 }
 
-func (c *Client) send(ctx context.Context, sessionID string, turn TurnRequest, query string) (Turn, error) {
+func sendRequest(sessionID string, turn TurnRequest, query string) request {
 	key := http.Header{"Idempotency-Key": {cmp.Or(turn.IdempotencyKey, rand.Text())}}
-	r := request{method: http.MethodPost, path: sessionPath(sessionID, "turns") + query, header: key, body: turn}
-	return fetch[Turn](ctx, c, r)
+	return request{method: http.MethodPost, path: sessionPath(sessionID, "turns") + query, header: key, body: turn}
 }
 
-const longestWait = "?wait=60"
+const longestWait = "?wait=60&" + untilIdle
 
 // Run is Send and then Wait. A turn that fails is no error: see its Status.
 func (c *Client) Run(ctx context.Context, sessionID string, turn TurnRequest) (Turn, error) {
-	sent, err := c.send(ctx, sessionID, turn, longestWait)
+	sent, err := fetch[Turn](ctx, c, sendRequest(sessionID, turn, longestWait))
 	if err != nil || sent.endedOrWaiting() {
 		return sent, err
 	}
@@ -128,7 +127,8 @@ func (t Turn) endedOrWaiting() bool { return t.Status.Ended() || t.Status == Wai
 // Wait returns a turn once it has ended, or waits for a person, a client or an async tool. If ctx ends, the turn goes
 // on.
 func (c *Client) Wait(ctx context.Context, turn Turn) (Turn, error) {
-	for {
+	for began := time.Now(); ; {
+		asked := time.Now()
 		latest, err := fetch[Turn](ctx, c, request{path: sessionPath(turn.SessionID, "turns", turn.ID) + longestWait})
 		if err != nil {
 			return turn, err
@@ -136,6 +136,13 @@ func (c *Client) Wait(ctx context.Context, turn Turn) (Turn, error) {
 		turn = latest
 		if turn.endedOrWaiting() {
 			return turn, nil
+		}
+		// A quick answer means that nothing runs. After a whole wait, the turn is running and may end at any moment.
+		if time.Since(asked) > maxPause {
+			began = time.Now()
+		}
+		if err := pauseWhileQuiet(ctx, began); err != nil {
+			return turn, err
 		}
 	}
 }

@@ -90,7 +90,7 @@ func (d deadLetters) Redrive(ctx context.Context, queue string) (api.Redrive, er
 			QueueUrl:                    &r.url,
 			MaxNumberOfMessages:         10,
 			WaitTimeSeconds:             1,
-			VisibilityTimeout:           int32(stackspec.IntakeTimeout.Seconds()),
+			VisibilityTimeout:           int32(stackspec.ProducersTimeout.Seconds()),
 			MessageAttributeNames:       []string{"All"},
 			MessageSystemAttributeNames: []types.MessageSystemAttributeName{types.MessageSystemAttributeNameAll},
 		})

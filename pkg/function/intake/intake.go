@@ -1,11 +1,11 @@
-// Package intake is the function behind API Gateway and the producers' queue.
+// Package intake is the program of two functions: the one behind API Gateway, and the one that reads the producers'
+// queue. They are apart because a queue's visibility timeout must be as long as its function's time limit.
 package intake
 
 import (
 	"context"
 	"errors"
-	"net/http"
-	"time"
+	"os"
 
 	"github.com/aws/aws-lambda-go/events"
 
@@ -18,9 +18,6 @@ import (
 	"github.com/turnbook/turnbook/pkg/tool"
 )
 
-// pollEvery is how often a wait or a stream looks for changes. It must poll, because other functions make them.
-const pollEvery = 250 * time.Millisecond
-
 // event holds either trigger's payload: an API request or a batch from the queue.
 type event struct {
 	events.APIGatewayProxyRequest
@@ -30,9 +27,10 @@ type event struct {
 // Start serves Lambda invocations. It never returns. A redactor among the extensions sees the results that are posted.
 func Start(extensions ...tool.Extension) {
 	onaws.Start(extensions, func(f *onaws.Function) func(context.Context, event) (any, error) {
-		operatorKey := secret.Value("secret:" + f.Env(stackspec.EnvOperatorKeySecret))
+		// The function that reads the producers' queue has no operator key, and so serves no request.
+		operatorKey := secret.Value("secret:" + os.Getenv(stackspec.EnvOperatorKeySecret))
 		server := &api.Server{
-			Runtime: f.Runtime, Poll: pollEvery,
+			Runtime: f.Runtime, Poll: stackspec.PollEvery,
 			OperatorKey: func(ctx context.Context) (auth.KeyHash, error) {
 				key, err := f.Secrets.Resolve(ctx, operatorKey)
 				return auth.HashKey(key), err
@@ -41,17 +39,12 @@ func Start(extensions ...tool.Extension) {
 		queue := producers{server: server, sqs: f.SQS, deadLetterURL: f.Env(deadLetterVariable(intakeQueue))}
 		server.DeadLetters = deadLetters{f, queue}
 		routes := server.Handler()
-		// A streamed response goes on after the function has returned, so the traces are flushed when it ends.
-		handler := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			defer f.Flush()
-			routes.ServeHTTP(w, r)
-		})
 		return func(ctx context.Context, in event) (any, error) {
 			switch {
 			case len(in.Records) > 0:
 				return queue.handle(ctx, in.SQSEvent), nil
 			case in.HTTPMethod != "":
-				return gateway.Serve(ctx, handler, in.APIGatewayProxyRequest)
+				return gateway.Serve(ctx, routes, in.APIGatewayProxyRequest, f.Flush)
 			default:
 				return nil, errors.New("the event is neither an SQS batch nor a REST API request; events/ has a sample of each")
 			}

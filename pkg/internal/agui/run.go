@@ -36,8 +36,8 @@ type run struct {
 
 	text preview.Text
 	// open is the message that has started and not ended, and parent the one that calls belong to.
-	open, parent   string
-	started, ended bool
+	open, parent string
+	ended        bool
 }
 
 func (r *run) send(eventType string, event fields) {
@@ -69,9 +69,9 @@ func (r *run) closeMessage() {
 	r.open = ""
 }
 
-func (r *run) Delta(delta ledger.Delta) error {
+func (r *run) Delta(turnID string, delta ledger.Delta) error {
 	id := r.messageID(delta.MessageID)
-	if _, has := r.texts[id]; r.started && !has && r.text.Delta(id, delta.Attempt, delta.Offset, delta.Text) {
+	if _, has := r.texts[id]; turnID == r.turnID && !has && r.text.Delta(id, delta.Attempt, delta.Offset, delta.Text) {
 		r.sendText(id, delta.Text)
 	}
 	return r.out.Err()
@@ -139,8 +139,6 @@ func (r *run) Event(ev event.Event) error {
 	}
 	data, err := ev.Payload()
 	switch data := data.(type) {
-	case event.TurnStarted:
-		r.started = true
 	case event.Message:
 		r.sendMessage(data)
 	case event.ToolRequested:
@@ -160,6 +158,9 @@ func (r *run) Event(ev event.Event) error {
 		r.finish(fields{"type": "cancelled"}, data.Usage.Tokens)
 	case event.TurnFailed:
 		r.fail(data.Error)
+	}
+	if r.ended {
+		return follow.ErrComplete
 	}
 	return cmp.Or(err, r.out.Err())
 }
@@ -197,8 +198,8 @@ func (r *run) failIfUnfinished() {
 // CaughtUp ends the run if the turn waits for the front end. The run stays open while the turn waits for an async tool,
 // or for an approval that this caller may not give.
 func (r *run) CaughtUp(ctx context.Context, head session.Head) (bool, error) {
-	if r.ended || !head.IsActive(r.turnID) || head.Status() != session.Waiting {
-		return r.ended, nil
+	if !head.IsWaiting(r.turnID) {
+		return false, nil
 	}
 	pending, err := r.turns.Pending(ctx, head, session.PendingStates...)
 	var interrupts []fields

@@ -37,6 +37,7 @@ var accessTo = map[string]access{
 	"list-turns":        tokensWith(auth.ScopeRead),
 	"get-turn":          tokensWith(auth.ScopeRead),
 	"read-events":       tokensWith(auth.ScopeRead),
+	"follow-turn":       tokensWith(auth.ScopeRead),
 	"list-messages":     tokensWith(auth.ScopeRead),
 	"get-session-agent": tokensWith(auth.ScopeRead),
 	"run-ag-ui":         tokensWith(auth.ScopeTurns),

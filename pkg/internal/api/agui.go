@@ -40,7 +40,7 @@ func (s *Server) runAGUI(ctx context.Context, in *struct {
 	if _, err := s.readAgent(ctx, in.InAgent); err != nil {
 		return nil, err
 	}
-	handler := agui.Handler{Turns: s.Turns, Follower: s.follower(), MaxRun: cmp.Or(s.MaxRun, stackspec.MaxWait)}
+	handler := agui.Handler{Turns: s.Turns, Follower: s.follower(), MaxRun: cmp.Or(s.MaxRun, stackspec.MaxTurnStream)}
 	stream, err := handler.Start(ctx, ref, in.Name, in.Body)
 	return &huma.StreamResponse{Body: func(response huma.Context) {
 		_, writer := humago.Unwrap(response)

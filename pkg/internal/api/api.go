@@ -27,7 +27,7 @@ type Server struct {
 	// Poll is how often a wait or a stream looks for what other processes have written.
 	Poll time.Duration
 	// MaxRun limits how long an AG-UI run may stream. Its client cannot resume it. The default is the same as for any
-	// other stream.
+	// other stream of a turn.
 	MaxRun      time.Duration
 	DeadLetters DeadLetterQueues
 	// CheckStorage, if set, says why nothing can be stored. Its error is shown to anyone.
@@ -42,6 +42,7 @@ func (s *Server) Handler() http.Handler {
 	s.routeSessions(api)
 	s.routeTurns(api)
 	s.routeEvents(api)
+	s.routeTurnEvents(api)
 	s.routeApprovals(api)
 	s.routeResults(api)
 	s.routeHistory(api)

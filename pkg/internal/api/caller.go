@@ -28,6 +28,11 @@ func unauthorized(detail string) *Problem {
 	return newProblem(http.StatusUnauthorized, "unauthorized", detail)
 }
 
+func isUnauthorized(err error) bool {
+	problem, refused := errors.AsType[*Problem](err)
+	return refused && problem.Status == http.StatusUnauthorized
+}
+
 var errUnauthorized = unauthorized("the key is missing or wrong; send the header Authorization: Bearer KEY")
 
 // authenticate identifies the caller. If the credential belongs to a tenant, it sets the request's tenant header.

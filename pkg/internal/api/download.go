@@ -17,9 +17,10 @@ const (
 	linesType = "application/x-ndjson"
 )
 
-func jsonResponse(body any) *huma.StreamResponse {
+func jsonResponse(status int, body any) *huma.StreamResponse {
 	return &huma.StreamResponse{Body: func(response huma.Context) {
 		response.SetHeader("Content-Type", jsonType)
+		response.SetStatus(status)
 		_ = huma.DefaultJSONFormat.Marshal(response.BodyWriter(), body)
 	}}
 }

@@ -2,7 +2,6 @@ package api
 
 import (
 	"context"
-	"fmt"
 	"io"
 	"net/http"
 	"reflect"
@@ -11,21 +10,12 @@ import (
 	"strings"
 
 	"github.com/danielgtaylor/huma/v2"
-	"github.com/danielgtaylor/huma/v2/adapters/humago"
 
-	"github.com/turnbook/turnbook/internal/stackspec"
-	"github.com/turnbook/turnbook/pkg/internal/apierr"
-	"github.com/turnbook/turnbook/pkg/internal/event"
-	"github.com/turnbook/turnbook/pkg/internal/follow"
-	"github.com/turnbook/turnbook/pkg/internal/ledger"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 )
 
-const (
-	eventStreamType = "text/event-stream"
-	// maxPageBytes ends a page early, so that a page of large events cannot exhaust memory.
-	maxPageBytes = 4 << 20
-)
+// maxPageBytes ends a page early, so that a page of large events cannot exhaust memory.
+const maxPageBytes = 4 << 20
 
 // EventPage is a page of the ledger, oldest first.
 type EventPage struct {
@@ -37,11 +27,12 @@ type EventPage struct {
 
 type eventsRequest struct {
 	InSession
-	After       optionalSeq `query:"after" doc:"Only events with a higher seq."`
-	Before      optionalSeq `query:"before" doc:"Only events with a lower seq. Without after, the page is the newest of them."`
-	Limit       int64       `query:"limit" minimum:"1" maximum:"1000" default:"100" doc:"A page also ends once it holds 4 MiB."`
-	Accept      string      `header:"Accept" hidden:"true"`
-	LastEventID string      `header:"Last-Event-ID" doc:"For a stream: takes the place of after."`
+	InResumable
+	InUntil
+	After  optionalSeq `query:"after" doc:"Only events with a higher seq."`
+	Before optionalSeq `query:"before" doc:"Only events with a lower seq. Without after, the page is the newest of them."`
+	Limit  int64       `query:"limit" minimum:"1" maximum:"1000" default:"100" doc:"A page also ends once it holds 4 MiB."`
+	Accept string      `header:"Accept" hidden:"true"`
 }
 
 // optionalSeq is a sequence number in a query, where 0 and absent mean different things.
@@ -62,15 +53,11 @@ func (b *optionalSeq) Receiver() reflect.Value { return reflect.ValueOf(&b.Seq).
 func (b *optionalSeq) OnParamSet(isSet bool, _ any) { b.Given = isSet }
 
 func (s *Server) routeEvents(api huma.API) {
-	registry := api.OpenAPI().Components.Schemas
 	documented := responses[EventPage](
 		api,
 		map[int]string{200: "A page, or with Accept: text/event-stream a live stream of at most 60 seconds."},
 	)
-	documented["200"].Content[eventStreamType] = &huma.MediaType{Schema: &huma.Schema{
-		Description: "The data of a frame. An event's frame has its seq as id and its type as name. A delta frame has no id.",
-		OneOf:       []*huma.Schema{schemaOf[Event](registry), schemaOf[ledger.Delta](registry)},
-	}}
+	documented["200"].Content[eventStreamType] = framesType(api)
 	route(api, huma.Operation{
 		OperationID: "read-events",
 		Method:      http.MethodGet,
@@ -112,17 +99,10 @@ func (s *Server) readEvents(ctx context.Context, in *eventsRequest) (*huma.Strea
 	}
 	if !strings.Contains(in.Accept, eventStreamType) {
 		page, err := s.eventPage(ctx, head, in)
-		return jsonResponse(page), err
+		return jsonResponse(http.StatusOK, page), err
 	}
-	after := in.After.Seq
-	if in.LastEventID != "" {
-		seq, err := strconv.ParseUint(in.LastEventID, 10, 40)
-		if err != nil {
-			return nil, apierr.Invalid("Last-Event-ID", "send the id of the last frame received, which is a whole number")
-		}
-		after = int64(seq)
-	}
-	return &huma.StreamResponse{Body: func(response huma.Context) { s.streamEvents(response, head, after) }}, nil
+	after, err := in.resumeAfter(in.After.Seq)
+	return s.streamSession(head, after, in.InUntil), err
 }
 
 func (s *Server) eventPage(ctx context.Context, head session.Head, in *eventsRequest) (EventPage, error) {
@@ -162,21 +142,3 @@ func (s *Server) eventPage(ctx context.Context, head session.Head, in *eventsReq
 	}
 	return page, nil
 }
-
-func (s *Server) streamEvents(response huma.Context, head session.Head, after int64) {
-	_, writer := humago.Unwrap(response)
-	out := follow.NewFrames(writer)
-	out.Printf("retry: 250\n\n")
-	s.follower().Stream(response.Context(), out, plainReader{out}, head, after, stackspec.MaxWait)
-}
-
-// plainReader streams the ledger as it is.
-type plainReader struct{ out *follow.Frames }
-
-func (r plainReader) Event(ev event.Event) error {
-	return r.out.Data(fmt.Sprintf("id: %d\nevent: %s\n", ev.Seq, ev.Type), ev)
-}
-
-func (r plainReader) Delta(delta ledger.Delta) error { return r.out.Data("event: delta\n", delta) }
-
-func (plainReader) CaughtUp(context.Context, session.Head) (bool, error) { return false, nil }

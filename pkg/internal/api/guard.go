@@ -2,6 +2,7 @@ package api
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"io"
 	"net/http"
@@ -12,6 +13,7 @@ import (
 	"github.com/rs/cors"
 
 	"github.com/turnbook/turnbook/pkg/internal/auth"
+	"github.com/turnbook/turnbook/pkg/internal/db"
 	"github.com/turnbook/turnbook/pkg/internal/plainjson"
 	"github.com/turnbook/turnbook/pkg/internal/telemetry"
 )
@@ -21,6 +23,8 @@ const (
 	// maxBodyValues limits the parser's work. A value can be written in two bytes, but costs far more to parse.
 	maxBodyValues   = 200_000
 	bodyReadTimeout = time.Minute
+	// throttlingPatience is short, because a caller can send its request again, and holds a function while it waits.
+	throttlingPatience = 5 * time.Second
 )
 
 var errBodyTooLarge = newProblem(
@@ -45,12 +49,20 @@ func (s *Server) guard(next http.Handler) http.Handler {
 // serveCaller returns the reason if it refuses the request.
 func (s *Server) serveCaller(next http.Handler, w http.ResponseWriter, r *http.Request) error {
 	began := time.Now()
+	r = r.WithContext(db.WithPatience(r.Context(), throttlingPatience))
 	who, err := s.authenticate(r)
-	if problem, refused := errors.AsType[*Problem](err); refused && problem.Status == http.StatusUnauthorized {
+	if isUnauthorized(err) {
 		w.Header().Set("WWW-Authenticate", "Bearer")
 	}
 	if err != nil {
 		return err
+	}
+	who.StillWorks = func(ctx context.Context) (bool, error) {
+		_, err := s.authenticate(r.Clone(ctx))
+		if isUnauthorized(err) {
+			return false, nil
+		}
+		return err == nil, err
 	}
 	if r.ContentLength > maxBodyBytes {
 		return errBodyTooLarge

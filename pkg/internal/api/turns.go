@@ -10,7 +10,9 @@ import (
 
 	"github.com/danielgtaylor/huma/v2"
 
+	"github.com/turnbook/turnbook/pkg/internal/auth"
 	"github.com/turnbook/turnbook/pkg/internal/event"
+	"github.com/turnbook/turnbook/pkg/internal/follow"
 	"github.com/turnbook/turnbook/pkg/internal/ids"
 	"github.com/turnbook/turnbook/pkg/internal/plainjson"
 	"github.com/turnbook/turnbook/pkg/internal/session"
@@ -69,14 +71,19 @@ func (in InTurn) ref() (session.Ref, error) {
 
 // InWait is the part of a request that waits for a turn.
 type InWait struct {
+	InUntil
 	Wait int `query:"wait" minimum:"0" maximum:"60" doc:"Seconds to wait for the turn to end, or to wait for a person, a client or an async tool."`
 }
 
 func (s *Server) routeTurns(api huma.API) {
 	const path = "/v1/sessions/{id}/turns"
+	documented := turnResponses(api)
+	documented["200"].Content[eventStreamType] = framesType(api)
 	route(api, huma.Operation{
 		OperationID: "send-turn", Method: http.MethodPost, Path: path, Summary: "Send a turn",
-		Responses: turnResponses(api),
+		Description: "With Accept: text/event-stream, and not JSON too, it streams the turn until that ends or waits. " +
+			"That needs the scope read too.",
+		Responses: documented,
 	}, s.sendTurn)
 	route(api, operation("list-turns", http.MethodGet, path, "List turns, oldest first"), s.listTurns)
 	route(api, operation("get-turn", http.MethodGet, path+"/{turn}", "Read a turn"), s.getTurn)
@@ -106,19 +113,47 @@ func turnResponses(api huma.API) map[string]*huma.Response {
 	)
 }
 
-func (s *Server) sendTurn(ctx context.Context, in *struct {
+type sendTurnRequest struct {
 	InKeyed
 	InWait
-	Body TurnRequest
-},
-) (*reply[Turn], error) {
+	InResumable
+	Accept string `header:"Accept" hidden:"true"`
+	Body   TurnRequest
+}
+
+func (s *Server) sendTurn(ctx context.Context, in *sendTurnRequest) (*huma.StreamResponse, error) {
 	request, err := in.Body.read()
 	if err != nil {
 		return nil, err
 	}
 	// huma keeps this until the wait is over, and the input may be megabytes.
 	in.Body = TurnRequest{}
-	return s.acceptAndWait(ctx, in.InKeyed, in.InWait, request)
+	if wantsOnlyStream(in.Accept) {
+		return s.acceptAndStream(ctx, in, request)
+	}
+	answer, err := s.acceptAndWait(ctx, in.InKeyed, in.InWait, request)
+	if err != nil {
+		return nil, err
+	}
+	return jsonResponse(answer.Status, answer.Body), nil
+}
+
+func (s *Server) acceptAndStream(
+	ctx context.Context, in *sendTurnRequest, request session.TurnRequest,
+) (*huma.StreamResponse, error) {
+	if !auth.CallerOf(ctx).Has(auth.ScopeRead) {
+		return nil, auth.LacksScope(auth.ScopeRead, "streaming a turn")
+	}
+	ref, refErr := in.ref()
+	after, err := in.resumeAfter(0)
+	if err := cmp.Or(refErr, err); err != nil {
+		return nil, err
+	}
+	id, err := s.Turns.Accept(ctx, turns.Submission{Ref: ref, Key: in.IdempotencyKey, Request: request, Streamed: true})
+	if err != nil {
+		return nil, err
+	}
+	return s.streamTurn(ctx, ref, id, after, in.InUntil)
 }
 
 func (s *Server) acceptAndWait(
@@ -182,17 +217,28 @@ func (s *Server) applyToTurn(ctx context.Context, in *InTurn, input session.Inpu
 	return ok(s.readTurn(ctx, head, in.TurnID))
 }
 
+func hasEndedOrWaits(head *session.Head, turnID string) bool {
+	return !head.IsUnfinished(turnID) || head.IsWaiting(turnID)
+}
+
 func (s *Server) awaitTurn(ctx context.Context, ref session.Ref, id string, wait InWait) (turn Turn, _ error) {
-	mayBeDone := func(head *session.Head) bool {
-		return !head.IsUnfinished(id) || head.IsActive(id) && head.Status() == session.Waiting
-	}
-	err := s.follower().Until(ctx, ref, time.Duration(wait.Wait)*time.Second, mayBeDone, func() (bool, error) {
+	mayBeDone := func(head *session.Head) bool { return hasEndedOrWaits(head, id) || wait.isReached(head) }
+	var lastSeq int64
+	limit := time.Duration(wait.Wait) * time.Second
+	err := s.follower().Until(ctx, ref, limit, mayBeDone, func() (follow.Progress, error) {
 		head, err := s.Engine.Ledger.Head(ctx, ref)
-		if err != nil || wait.Wait > 0 && !mayBeDone(&head) {
-			return false, err
+		if err == nil && (wait.Wait == 0 || mayBeDone(&head)) {
+			turn, err = s.readTurn(ctx, head, id)
 		}
-		turn, err = s.readTurn(ctx, head, id)
-		return turn.endedOrWaiting(), err
+		switch {
+		case err != nil || turn.endedOrWaiting() || wait.isReached(&head):
+			return follow.Done, err
+		case head.Seq > lastSeq:
+			lastSeq = head.Seq
+			return follow.News, nil
+		default:
+			return follow.NoNews, nil
+		}
 	})
 	if err != nil || turn.endedOrWaiting() || wait.Wait == 0 {
 		return turn, err

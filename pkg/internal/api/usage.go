@@ -168,7 +168,7 @@ func (s *Server) reportUsage(ctx context.Context, in *struct {
 	if in.wantsCSV() {
 		return reportAsCSV(groups, by), err
 	}
-	return jsonResponse(report), err
+	return jsonResponse(http.StatusOK, report), err
 }
 
 func totalOf(sum usage.Sum) UsageTotal {
@@ -236,5 +236,5 @@ func (s *Server) listUsageRecords(ctx context.Context, in *struct {
 		page.Data = append(page.Data, records...)
 		after = row.Cursor
 	}
-	return jsonResponse(page), nil
+	return jsonResponse(http.StatusOK, page), nil
 }

@@ -40,6 +40,8 @@ type Caller struct {
 	AnyTenant bool
 	// Secret is the callback token itself. It is kept so that it can be redacted if the tool echoes it in its result.
 	Secret string
+	// StillWorks checks the credential again, for a request that lasts long.
+	StillWorks func(context.Context) (bool, error)
 }
 
 // Has reports whether the caller has a scope.

@@ -33,12 +33,20 @@ const (
 type DB struct {
 	Items store.Store
 	Blobs blob.Store
+	// Syncer and Eraser are nil unless the store is on a local disk.
+	Syncer store.Syncer
+	Eraser store.Eraser
 	// cache is nil unless WithCache was called.
 	cache *lru.Cache[store.Key, cached]
 }
 
 // New joins a store and its blobs.
-func New(items store.Store, blobs blob.Store) *DB { return &DB{Items: items, Blobs: blobs} }
+func New(items store.Store, blobs blob.Store) *DB {
+	d := &DB{Items: patientStore{items}, Blobs: blobs}
+	d.Syncer, _ = items.(store.Syncer)
+	d.Eraser, _ = items.(store.Eraser)
+	return d
+}
 
 type envelope struct {
 	Format int             `json:"format"`

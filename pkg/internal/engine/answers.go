@@ -128,7 +128,7 @@ func (e *Engine) answer(
 	callID string,
 	input session.Input,
 ) (event.CallHistory, error) {
-	decision, err := e.Writer(ref).applyWithRetry(ctx, input)
+	decision, err := e.Writer(ref).applyWithRetry(ctx, input, briefly(ctx))
 	if err != nil && !errors.Is(err, session.ErrNotPending) {
 		return event.CallHistory{}, err
 	}

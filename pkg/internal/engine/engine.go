@@ -24,13 +24,15 @@ const (
 	maxCommitsAtOnce = 64
 )
 
-// Timing sets how soon a failure is noticed.
+// Timing sets how soon a failure, or new text, is noticed.
 type Timing struct {
 	Lease          time.Duration
 	ReconcileEvery time.Duration
 	// BeatGrid, if set, makes heartbeats that are this close together go at once. Waking the process for each of
 	// thousands costs more than they do.
 	BeatGrid time.Duration
+	// DeltaInterval is how long streamed text gathers before it costs a write.
+	DeltaInterval time.Duration
 }
 
 // Engine writes sessions.

@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/turnbook/turnbook/pkg/internal/db"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 )
 
@@ -51,7 +52,10 @@ func (w *Writer) KeepAlive(
 func (w *Writer) beat(ctx context.Context, heartbeat session.Heartbeat) (head session.Head, err error) {
 	var isIdle bool
 	w.executor.Do(func() {
-		isIdle = w.reload(ctx) == nil && heartbeat.IsIdle(&w.snapshot.Head, w.engine.Env())
+		isIdle = w.reload(db.WithPatience(ctx, 0)) == nil && heartbeat.IsIdle(&w.snapshot.Head, w.engine.Env())
+		if isIdle {
+			w.leaseSeenAt = time.Now()
+		}
 		head = w.snapshot.Head
 	})
 	if isIdle {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"sync"
 
+	"github.com/turnbook/turnbook/pkg/internal/db"
 	"github.com/turnbook/turnbook/pkg/internal/ledger"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 )
@@ -66,5 +67,6 @@ func (e *Engine) PublishDeltas(
 	deltas []ledger.Delta,
 ) error {
 	defer e.watchers.notify(&head)
-	return e.Ledger.AppendDeltas(ctx, head, place, deltas)
+	// Waiting out a throttled store would hold up the answer, which will bring the same text.
+	return e.Ledger.AppendDeltas(db.WithPatience(ctx, 0), head, place, deltas)
 }

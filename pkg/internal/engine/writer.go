@@ -3,24 +3,13 @@ package engine
 import (
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
 	"slices"
 	"time"
 
-	"github.com/turnbook/turnbook/pkg/internal/admit"
 	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/ledger"
 	"github.com/turnbook/turnbook/pkg/internal/session"
-	"github.com/turnbook/turnbook/pkg/internal/store"
 	"github.com/turnbook/turnbook/pkg/internal/telemetry"
-)
-
-const (
-	// A conflict means that another writer made progress, so conflicts get more tries than a failing store.
-	maxConflicts   = 100
-	maxStoreErrors = 4
-	maxPause       = 250 * time.Millisecond
 )
 
 // Writer commits one caller's inputs to one session. It decides on the head that it last read or wrote, which saves a
@@ -33,6 +22,8 @@ type Writer struct {
 	snapshot ledger.Snapshot
 	// mayBeCurrent is false until the first read, and after a commit that failed.
 	mayBeCurrent bool
+	// leaseSeenAt is when a heartbeat last found the caller's lease in force.
+	leaseSeenAt time.Time
 }
 
 // Writer returns a writer that has read nothing yet.
@@ -41,9 +32,13 @@ func (e *Engine) Writer(ref session.Ref) *Writer {
 }
 
 // Load reads the head, which is empty if the session does not exist.
-func (w *Writer) Load(ctx context.Context) (head session.Head, err error) {
+func (w *Writer) Load(ctx context.Context) (session.Head, error) { return w.LoadWithTurn(ctx, "") }
+
+// LoadWithTurn is Load for a caller whose input is about a turn.
+func (w *Writer) LoadWithTurn(ctx context.Context, turnID string) (head session.Head, err error) {
 	w.executor.Do(func() {
-		err = w.reload(ctx)
+		err = w.snapshot.ReloadWithTurn(ctx, turnID)
+		w.mayBeCurrent = err == nil
 		head = w.snapshot.Head
 	})
 	return head, err
@@ -71,40 +66,6 @@ func (w *Writer) Preview(ctx context.Context, input session.Input) (head session
 		head.Tail = slices.Concat(head.Tail, decision.Events)
 	})
 	return head, err
-}
-
-// Apply commits an input's effect and returns the head that results.
-func (w *Writer) Apply(ctx context.Context, input session.Input) (session.Head, error) {
-	decision, err := w.applyWithRetry(ctx, input)
-	return decision.Head, err
-}
-
-// storeError marks a failure to read or commit, as opposed to the state machine's refusal.
-type storeError struct{ error }
-
-func (e storeError) Unwrap() error { return e.error }
-
-func (w *Writer) applyWithRetry(ctx context.Context, input session.Input) (*session.Decision, error) {
-	// A commit that waited for memory would hold up the commits that free it.
-	ctx = admit.Exempt(ctx)
-	conflicts := 0
-	storeErrors := 0
-	for {
-		decision, err := w.tryWhenFree(ctx, input, conflicts+storeErrors > 0)
-		if _, retry := errors.AsType[storeError](err); !retry {
-			return decision, err
-		}
-		if errors.Is(err, store.ErrConflict) {
-			conflicts++
-		} else {
-			storeErrors++
-		}
-		pause := min(maxPause, time.Duration(conflicts*conflicts+50*storeErrors*storeErrors)*time.Millisecond)
-		if conflicts == maxConflicts || storeErrors == maxStoreErrors || errors.Is(err, store.ErrUnwritable) ||
-			Sleep(ctx, time.Duration(Jitter()*float64(pause))) != nil {
-			return decision, fmt.Errorf("commit to session %s: %w", decision.Head.Ref.ID, err)
-		}
-	}
 }
 
 func (w *Writer) tryWhenFree(

@@ -10,8 +10,14 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/session"
 )
 
-// heartbeatEvery keeps proxies from closing a quiet stream.
-const heartbeatEvery = 15 * time.Second
+const (
+	// heartbeatEvery keeps proxies from closing a quiet stream.
+	heartbeatEvery = 15 * time.Second
+	// A reader that has seen no news for a while pauses for this part of that time, up to maxSlowdown times its Poll.
+	// So a slower poll adds at most a tenth to what the reader has already waited.
+	quietPart   = 10
+	maxSlowdown = 8
+)
 
 // Follower follows sessions.
 type Follower struct {
@@ -22,22 +28,37 @@ type Follower struct {
 	Draining <-chan struct{}
 }
 
-// Until calls check now, and again after each change that passes the filter. It returns when check is done or fails,
+// Progress is what one look at a session found.
+type Progress int
+
+// The kinds of progress.
+const (
+	NoNews Progress = iota
+	News
+	Done
+)
+
+// Until calls look now, and again after each change that passes the filter. It returns when look is done or fails,
 // the time is up, ctx ends, or the server shuts down.
 func (f Follower) Until(
-	ctx context.Context, ref session.Ref, limit time.Duration, filter engine.Filter, check func() (done bool, err error),
+	ctx context.Context, ref session.Ref, limit time.Duration, filter engine.Filter, look func() (Progress, error),
 ) error {
 	changed, stop := f.Engine.Watch(ref, filter)
 	defer stop()
 	timeUp := time.After(limit)
+	lastNews := time.Now()
 	for {
-		if done, err := check(); done || err != nil || limit == 0 {
+		progress, err := look()
+		if progress == Done || err != nil || limit == 0 {
 			return err
+		}
+		if progress == News {
+			lastNews = time.Now()
 		}
 		admit.Settle(ctx)
 		select {
 		case <-changed:
-		case <-time.After(min(f.Poll, heartbeatEvery)):
+		case <-time.After(f.pauseAfter(time.Since(lastNews))):
 		case <-timeUp:
 			return nil
 		case <-f.Draining:
@@ -46,4 +67,8 @@ func (f Follower) Until(
 			return nil
 		}
 	}
+}
+
+func (f Follower) pauseAfter(quiet time.Duration) time.Duration {
+	return min(max(f.Poll, quiet/quietPart), maxSlowdown*f.Poll, heartbeatEvery)
 }

@@ -1,26 +1,38 @@
 package follow
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"log/slog"
 	"net/http"
+	"sync"
 	"time"
 
+	"github.com/turnbook/turnbook/pkg/internal/auth"
 	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/ledger"
 	"github.com/turnbook/turnbook/pkg/internal/session"
+	"github.com/turnbook/turnbook/pkg/internal/store"
 	"github.com/turnbook/turnbook/pkg/internal/telemetry"
 )
 
 // Reader translates a session's events and deltas into one protocol.
 type Reader interface {
 	Event(event.Event) error
-	Delta(ledger.Delta) error
+	Delta(turnID string, delta ledger.Delta) error
 	// CaughtUp is called once the reader has had everything so far. It reports whether the stream is complete.
 	CaughtUp(context.Context, session.Head) (bool, error)
 }
 
-// Stream gives a reader everything after an event, as it comes. It also ends if the session is deleted.
+// ErrComplete is what a Reader returns for the last event that it wants.
+var ErrComplete = errors.New("the stream is complete")
+
+// recheckEvery is how long a stream may outlive its credential.
+const recheckEvery = time.Minute
+
+// Stream gives a reader everything after an event, as it comes. It also ends if the session is deleted, or if the
+// caller's credential stops working.
 func (f Follower) Stream(
 	ctx context.Context,
 	out *Frames,
@@ -32,24 +44,20 @@ func (f Follower) Stream(
 	connection := http.NewResponseController(out.out)
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
-	stream := &eventStream{ledger: f.Engine.Ledger, reader: to, seq: after}
-	err := f.Until(ctx, opened.Ref, limit, nil, func() (done bool, _ error) {
-		snapshot, err := f.Engine.Ledger.Load(ctx, opened.Ref)
-		if err != nil || snapshot.Deleted() || snapshot.Incarnation != opened.Incarnation {
-			return true, err
-		}
-		err = stream.catchUp(ctx, snapshot.Head)
-		if err == nil {
-			done, err = to.CaughtUp(ctx, snapshot.Head)
+	stream := &eventStream{ledger: f.Engine.Ledger, reader: to, opened: opened, seq: after, checkedAt: time.Now()}
+	err := f.Until(ctx, opened.Ref, limit, nil, func() (Progress, error) {
+		progress, err := stream.advance(ctx)
+		// Not every reader can resume, so the stream outlasts throttling.
+		if errors.Is(err, store.ErrThrottled) {
+			progress, err = NoNews, nil
 		}
 		if time.Since(out.lastWrite) >= heartbeatEvery {
 			out.Printf(": heartbeat\n\n")
 		}
-		if done || out.err != nil {
-			return true, err
+		if progress == Done || out.err != nil || connection.Flush() != nil {
+			return Done, err
 		}
-		disconnected := connection.Flush() != nil
-		return disconnected, err
+		return progress, err
 	})
 	if err != nil && ctx.Err() == nil && out.err == nil {
 		slog.ErrorContext(
@@ -64,15 +72,73 @@ func (f Follower) Stream(
 type eventStream struct {
 	ledger *ledger.Ledger
 	reader Reader
-	// seq is the last event given.
-	seq int64
+	opened session.Head
+	// checkedAt is when the caller's credential was last known to work.
+	checkedAt time.Time
+	// seq is the last event given, and given counts the events and deltas.
+	seq, given int64
 	// deltas is the position in the deltas of the turn whose text is being streamed. Its Floor is 0 if there is none.
 	deltas ledger.DeltaCursor
 	// previewed is that turn's id.
 	previewed string
 }
 
-func (s *eventStream) catchUp(ctx context.Context, head session.Head) error {
+// advance gives the reader whatever is new.
+func (s *eventStream) advance(ctx context.Context) (Progress, error) {
+	if time.Since(s.checkedAt) >= recheckEvery {
+		if works, err := auth.CallerOf(ctx).StillWorks(ctx); !works {
+			return Done, err
+		}
+		s.checkedAt = time.Now()
+	}
+	ahead := s.readDeltasAhead(ctx)
+	snapshot, err := s.ledger.Load(ctx, s.opened.Ref)
+	ahead.reading.Wait()
+	if err != nil || snapshot.Deleted() || snapshot.Incarnation != s.opened.Incarnation {
+		return Done, err
+	}
+	givenBefore := s.given
+	if err := s.catchUp(ctx, snapshot.Head, ahead); errors.Is(err, ErrComplete) {
+		return Done, nil
+	} else if err != nil {
+		return Done, err
+	}
+	switch done, err := s.reader.CaughtUp(ctx, snapshot.Head); {
+	case done || err != nil:
+		return Done, err
+	case s.given > givenBefore:
+		return News, nil
+	default:
+		return NoNews, nil
+	}
+}
+
+// deltasAhead is a read of the next deltas that is made at the same time as the read of the head.
+type deltasAhead struct {
+	reading sync.WaitGroup
+	isRead  bool
+	deltas  []ledger.Delta
+	cursor  ledger.DeltaCursor
+}
+
+func (s *eventStream) readDeltasAhead(ctx context.Context) *deltasAhead {
+	ahead := &deltasAhead{cursor: s.deltas}
+	if s.ledger.ReadsAhead && s.deltas.Floor > 0 {
+		ahead.reading.Go(func() {
+			deltas, err := s.ledger.Deltas(ctx, s.opened, &ahead.cursor)
+			ahead.deltas = deltas
+			ahead.isRead = err == nil
+		})
+	}
+	return ahead
+}
+
+func (s *eventStream) catchUp(ctx context.Context, head session.Head, ahead *deltasAhead) error {
+	// With new events, the deltas must be read again, to give them in order.
+	if ahead.isRead && head.Seq == s.seq {
+		s.deltas = ahead.cursor
+		return s.giveDeltas(ahead.deltas)
+	}
 	for event, err := range s.ledger.Events(ctx, head, s.seq+1, head.Seq) {
 		if err == nil {
 			err = s.writeEvent(ctx, head, event)
@@ -111,6 +177,7 @@ func (s *eventStream) writeEvent(ctx context.Context, head session.Head, ev even
 		s.deltas = ledger.DeltaCursor{Floor: ev.Seq}
 	}
 	s.seq = ev.Seq
+	s.given++
 	return s.reader.Event(ev)
 }
 
@@ -119,10 +186,15 @@ func (s *eventStream) writeDeltas(ctx context.Context, head session.Head) error 
 		return nil
 	}
 	deltas, err := s.ledger.Deltas(ctx, head, &s.deltas)
+	return cmp.Or(err, s.giveDeltas(deltas))
+}
+
+func (s *eventStream) giveDeltas(deltas []ledger.Delta) error {
 	for _, delta := range deltas {
-		if err := s.reader.Delta(delta); err != nil {
+		s.given++
+		if err := s.reader.Delta(s.previewed, delta); err != nil {
 			return err
 		}
 	}
-	return err
+	return nil
 }

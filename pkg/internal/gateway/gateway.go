@@ -13,16 +13,17 @@ import (
 	"net/http"
 	"net/url"
 	"runtime/debug"
-	"strings"
 
 	"github.com/aws/aws-lambda-go/events"
 )
 
-// Serve returns as soon as the handler has chosen its status. The body ends when the handler does.
+// Serve returns as soon as the response has begun, and the handler goes on writing its body. done is called once the
+// client has the whole response, and before the invocation ends.
 func Serve(
 	ctx context.Context,
 	handler http.Handler,
 	event events.APIGatewayProxyRequest,
+	done func(),
 ) (*events.APIGatewayProxyStreamingResponse, error) {
 	request, err := newRequest(ctx, event)
 	if err != nil {
@@ -35,25 +36,24 @@ func Serve(
 		started: make(chan *events.APIGatewayProxyStreamingResponse, 1),
 	}
 	go func() {
-		defer func() {
-			if cause := recover(); cause != nil {
-				if cause != http.ErrAbortHandler { //nolint:errorlint // It is never wrapped.
-					slog.ErrorContext(ctx, "a request panicked", "error", fmt.Sprint(cause), "stack", string(debug.Stack()))
-				}
-				// If the body has begun, break it, so that the client does not take it for complete.
-				if w.sent {
-					_ = writer.CloseWithError(http.ErrAbortHandler)
-				}
-				w.WriteHeader(http.StatusInternalServerError)
-			}
-			w.WriteHeader(http.StatusOK)
-			_ = writer.Close()
-		}()
-		handler.ServeHTTP(w, request)
+		err := w.finish(run(handler, w, request))
+		done()
+		_ = writer.CloseWithError(err)
 	}()
 	response := <-w.started
 	response.Body = reader
 	return response, nil
+}
+
+// run reports whether the handler returned, as opposed to panicking.
+func run(handler http.Handler, w http.ResponseWriter, r *http.Request) (returned bool) {
+	defer func() {
+		if cause := recover(); cause != nil && cause != http.ErrAbortHandler { //nolint:errorlint // It is never wrapped.
+			slog.ErrorContext(r.Context(), "a request panicked", "error", fmt.Sprint(cause), "stack", string(debug.Stack()))
+		}
+	}()
+	handler.ServeHTTP(w, r)
+	return true
 }
 
 func newRequest(ctx context.Context, event events.APIGatewayProxyRequest) (*http.Request, error) {
@@ -93,32 +93,3 @@ func merge(single map[string]string, multiple map[string][]string) map[string][]
 	maps.Copy(all, multiple)
 	return all
 }
-
-type responseWriter struct {
-	header  http.Header
-	body    io.Writer
-	started chan *events.APIGatewayProxyStreamingResponse
-	sent    bool
-}
-
-func (w *responseWriter) Header() http.Header { return w.header }
-
-func (w *responseWriter) WriteHeader(status int) {
-	if w.sent {
-		return
-	}
-	w.sent = true
-	headers := make(map[string]string, len(w.header))
-	for name, values := range w.header {
-		headers[name] = strings.Join(values, ", ")
-	}
-	w.started <- &events.APIGatewayProxyStreamingResponse{StatusCode: status, Headers: headers}
-}
-
-func (w *responseWriter) Write(p []byte) (int, error) {
-	w.WriteHeader(http.StatusOK)
-	return w.body.Write(p)
-}
-
-// Flush has nothing to do but send the status, since the pipe holds nothing back.
-func (w *responseWriter) Flush() { w.WriteHeader(http.StatusOK) }

@@ -28,7 +28,7 @@ func TestARequestArrivesAsItWasSent(t *testing.T) {
 		Headers:         map[string]string{"idempotency-key": "k"},
 		Body:            "aGk=",
 		IsBase64Encoded: true,
-	})
+	}, func() {})
 	require.NoError(t, err)
 	body, err := io.ReadAll(response.Body)
 	require.NoError(t, err)
@@ -41,9 +41,10 @@ func TestTheBodyIsStreamed(t *testing.T) {
 	firstRead := make(chan struct{})
 	response, err := Serve(t.Context(), http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		_, _ = io.WriteString(w, "first")
+		_ = http.NewResponseController(w).Flush()
 		<-firstRead
 		panic("a handler's panic breaks the body off")
-	}), events.APIGatewayProxyRequest{HTTPMethod: "GET", Path: "/"})
+	}), events.APIGatewayProxyRequest{HTTPMethod: "GET", Path: "/"}, func() {})
 	require.NoError(t, err)
 	first := make([]byte, 5)
 	_, err = io.ReadFull(response.Body, first)
@@ -52,4 +53,42 @@ func TestTheBodyIsStreamed(t *testing.T) {
 	rest, err := io.ReadAll(response.Body)
 	require.ErrorIs(t, err, http.ErrAbortHandler)
 	assert.Equal(t, "first", string(first)+string(rest))
+}
+
+func TestAWholeAnswerHasALengthAndDoesNotWaitForTheTraces(t *testing.T) {
+	for name, test := range map[string]struct {
+		handler http.HandlerFunc
+		status  int
+		body    string
+	}{
+		"a body":    {func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "whole") }, 200, "whole"},
+		"no body":   {func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusNoContent) }, 204, ""},
+		"no status": {func(http.ResponseWriter, *http.Request) {}, 200, ""},
+		"a panic": {func(w http.ResponseWriter, _ *http.Request) {
+			_, _ = io.WriteString(w, "half")
+			panic(http.ErrAbortHandler)
+		}, 500, ""},
+	} {
+		t.Run(name, func(t *testing.T) {
+			answered := make(chan struct{})
+			exported := false
+			response, err := Serve(t.Context(), test.handler, events.APIGatewayProxyRequest{HTTPMethod: "GET"}, func() {
+				<-answered
+				exported = true
+			})
+			require.NoError(t, err)
+			assert.Equal(t, test.status, response.StatusCode)
+			assert.Equal(t, fmt.Sprint(len(test.body)), response.Headers["Content-Length"])
+			body := make([]byte, len(test.body))
+			_, err = io.ReadFull(response.Body, body)
+			require.NoError(t, err)
+			assert.Equal(t, test.body, string(body))
+
+			close(answered)
+			rest, err := io.ReadAll(response.Body)
+			require.NoError(t, err)
+			assert.Empty(t, rest)
+			assert.True(t, exported, "the invocation ended before the traces were exported")
+		})
+	}
 }

@@ -72,21 +72,20 @@ func betweenOwnSteps(head *session.Head) bool {
 func isImmediate(wake session.Wake) bool { return !wake.Batch && wake.NotBefore.IsZero() }
 
 func (l *Ledger) write(ctx context.Context, level durability, writes ...store.Write) error {
-	disk, local := l.db.Items.(store.Syncer)
-	if !local || level == synced {
+	if l.db.Syncer == nil || level == synced {
 		return l.db.Items.Commit(ctx, writes...)
 	}
 	for i := range writes {
 		writes[i].Ephemeral = level == ephemeral
 	}
-	return disk.CommitUnsynced(ctx, writes...)
+	return l.db.Syncer.CommitUnsynced(ctx, writes...)
 }
 
 // Sync returns once nothing that has been read can be lost. A deferred commit can be read at once, so whoever sends
 // out what it has read, with no commit of its own, must call this first.
 func (l *Ledger) Sync(ctx context.Context) error {
-	if disk, local := l.db.Items.(store.Syncer); local {
-		return disk.Sync(ctx)
+	if l.db.Syncer != nil {
+		return l.db.Syncer.Sync(ctx)
 	}
 	return nil
 }

@@ -15,6 +15,10 @@ import (
 
 // Ledger reads and writes sessions.
 type Ledger struct {
+	// ReadsAhead makes reads at the same time that would otherwise follow each other, although one may be wasted. That
+	// pays only if the store is across a network.
+	ReadsAhead bool
+
 	db   *db.DB
 	bill *bill.Writer
 	// pagedCalls is keyed by the id of a paging, which is never used again.

@@ -35,7 +35,7 @@ func (l *Ledger) Purge(ctx context.Context, head session.Head) error {
 	if err := l.db.Blobs.DeleteFolder(ctx, blobFolder(head)); err != nil {
 		return err
 	}
-	if disk, local := l.db.Items.(store.Eraser); local {
+	if disk := l.db.Eraser; disk != nil {
 		return disk.EraseDeleted(ctx)
 	}
 	return nil

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/turnbook/turnbook/pkg/internal/db"
 	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/session"
@@ -18,8 +20,8 @@ type Snapshot struct {
 	ledger   *Ledger
 	pages    pages
 	versions map[store.Key]int64
-	// turns has the records that have been read or written since the head was read.
-	turns map[string]session.Turn
+	// turns has the records that have been read or written with the head, or since. One that does not exist may be nil.
+	turns map[string]*session.Turn
 	// uploaded has the blobs of a commit that has failed, so that its next try need not store them again.
 	uploaded map[string]bool
 }
@@ -45,6 +47,30 @@ func (s *Snapshot) Reload(ctx context.Context) error {
 		}
 		time.Sleep(holePause)
 	}
+}
+
+// ReloadWithTurn is Reload for a caller that will want a turn's record next. If the ledger reads ahead, both are read at
+// once. The record may then be older than the head, but a commit that replaces it depends on its version.
+func (s *Snapshot) ReloadWithTurn(ctx context.Context, id string) error {
+	if !s.ledger.ReadsAhead || id == "" {
+		return s.Reload(ctx)
+	}
+	// The record's key depends on the head. Few sessions have the id of a deleted one, so this guess is nearly always right.
+	const firstIncarnation = 1
+	key := keyOf(session.Head{Ref: s.Ref, Incarnation: firstIncarnation}, turnKind, id)
+	var turn *session.Turn
+	var version int64
+	var ahead errgroup.Group
+	ahead.Go(func() (err error) {
+		turn, version, err = db.Get[session.Turn](ctx, s.ledger.db, key)
+		return err
+	})
+	err := s.Reload(ctx)
+	if ahead.Wait() == nil && err == nil && s.Incarnation == firstIncarnation {
+		s.versions[key] = version
+		s.turns = map[string]*session.Turn{id: turn}
+	}
+	return err
 }
 
 func (s *Snapshot) readHead(ctx context.Context) error {
@@ -93,8 +119,10 @@ func getAndTrack[T any](ctx context.Context, s *Snapshot, kind, id string) (*T, 
 
 // Turn reads a turn's record, or nil.
 func (s *Snapshot) Turn(ctx context.Context, id string) (*session.Turn, error) {
-	if turn, known := s.turns[id]; known {
+	if turn, known := s.turns[id]; turn != nil {
 		return new(turn.Clone()), nil
+	} else if known {
+		return nil, nil
 	}
 	turn, err := getAndTrack[session.Turn](ctx, s, turnKind, id)
 	if turn != nil {
@@ -105,9 +133,9 @@ func (s *Snapshot) Turn(ctx context.Context, id string) (*session.Turn, error) {
 
 func (s *Snapshot) keepTurn(turn *session.Turn) {
 	if s.turns == nil {
-		s.turns = map[string]session.Turn{}
+		s.turns = map[string]*session.Turn{}
 	}
-	s.turns[turn.ID] = turn.Clone()
+	s.turns[turn.ID] = new(turn.Clone())
 }
 
 // Job reads a job, or nil.

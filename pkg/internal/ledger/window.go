@@ -17,7 +17,7 @@ import (
 
 const (
 	maxWindows = 1024
-	// allWindowsBytes bounds the cache, and one window may take half of it.
+	// allWindowsBytes bounds the cache, unless LimitCache has lowered that. One window may take half of it.
 	allWindowsBytes = 48 << 20
 )
 
@@ -65,13 +65,16 @@ type window struct {
 
 // windows drops the least recently used, to keep within a count and a size.
 type windows struct {
-	mu     sync.Mutex
-	recent *simplelru.LRU[windowKey, window]
-	bytes  int
+	mu              sync.Mutex
+	recent          *simplelru.LRU[windowKey, window]
+	bytes, maxBytes int
 }
 
+// LimitCache makes the cache smaller, for a process with little memory. Call it before any read.
+func (l *Ledger) LimitCache(bytes int) { l.windows.maxBytes = min(bytes, allWindowsBytes) }
+
 func newWindows() *windows {
-	w := &windows{}
+	w := &windows{maxBytes: allWindowsBytes}
 	w.recent, _ = simplelru.NewLRU(maxWindows, func(_ windowKey, dropped window) { w.bytes -= dropped.bytes })
 	return w
 }
@@ -91,12 +94,12 @@ func (w *windows) put(head session.Head, events []Decoded) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.recent.Remove(windowKeyOf(head))
-	if bytes > allWindowsBytes/2 {
+	if bytes > w.maxBytes/2 {
 		return
 	}
 	w.recent.Add(windowKeyOf(head), window{events, bytes})
 	w.bytes += bytes
-	for w.bytes > allWindowsBytes {
+	for w.bytes > w.maxBytes {
 		w.recent.RemoveOldest()
 	}
 }

@@ -12,11 +12,10 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
-	"github.com/aws/aws-sdk-go-v2/service/eventbridge"
-	"github.com/aws/aws-sdk-go-v2/service/eventbridge/types"
 	"github.com/aws/aws-sdk-go-v2/service/sqs"
 	"github.com/aws/smithy-go"
 	standardwebhooks "github.com/standard-webhooks/standard-webhooks/libraries/go"
@@ -81,10 +80,12 @@ type Sender struct {
 	Secrets   *secret.Resolver
 	Transport http.RoundTripper
 	Account   awsaccount.Account
+	// busesSeen says when each bus was last found to exist.
+	busesSeen sync.Map
 }
 
 // Send returns nil once the target has the notification.
-func (s Sender) Send(ctx context.Context, target config.Target, n Notification) *Failure {
+func (s *Sender) Send(ctx context.Context, target config.Target, n Notification) *Failure {
 	ctx, cancel := context.WithTimeout(ctx, Timeout)
 	defer cancel()
 	body, err := n.encode()
@@ -96,7 +97,7 @@ func (s Sender) Send(ctx context.Context, target config.Target, n Notification) 
 	}
 	account, err := s.Account.For(target.QueueURL + target.Bus)
 	if err == nil && target.Bus != "" {
-		err = putEvent(ctx, account, target.Bus, n, body)
+		err = s.putEvent(ctx, account, target.Bus, n, body)
 	} else if err == nil {
 		err = enqueue(ctx, account, target.QueueURL, n, body)
 	}
@@ -110,7 +111,7 @@ func (s Sender) Send(ctx context.Context, target config.Target, n Notification) 
 	return &Failure{Reason: "AWS could not be reached, or there are no credentials or region for it"}
 }
 
-func (s Sender) post(ctx context.Context, target config.Target, id, body string) *Failure {
+func (s *Sender) post(ctx context.Context, target config.Target, id, body string) *Failure {
 	key, err := s.Secrets.Resolve(ctx, target.Secret)
 	if err != nil {
 		slog.WarnContext(ctx, "a webhook's secret could not be read", "target", target.Target, "error", err)
@@ -165,16 +166,5 @@ func enqueue(ctx context.Context, account aws.Config, queueURL string, n Notific
 		message.MessageDeduplicationId = &n.ID
 	}
 	_, err := sqs.NewFromConfig(account).SendMessage(ctx, message)
-	return err
-}
-
-func putEvent(ctx context.Context, account aws.Config, bus string, n Notification, body string) error {
-	entry := types.PutEventsRequestEntry{EventBusName: &bus, Source: new("turnbook"), DetailType: &n.Type, Detail: &body}
-	input := &eventbridge.PutEventsInput{Entries: []types.PutEventsRequestEntry{entry}}
-	put, err := eventbridge.NewFromConfig(account).PutEvents(ctx, input)
-	// EventBridge reports a failed entry inside a success.
-	if err == nil && put.FailedEntryCount > 0 {
-		err = &smithy.GenericAPIError{Code: aws.ToString(put.Entries[0].ErrorCode)}
-	}
 	return err
 }

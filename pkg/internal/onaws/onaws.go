@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"io"
 	"log/slog"
 	"net/http"
 	"os"
@@ -76,8 +77,12 @@ func Start[In, Out any](extensions []tool.Extension, build func(*Function) func(
 		os.Exit(1)
 	}
 	lambda.StartHandlerFunc(func(ctx context.Context, in In) (Out, error) {
-		defer f.Flush()
-		return handler(ctx, in)
+		out, err := handler(ctx, in)
+		// A streamed response has not been sent yet. Whoever writes it flushes afterwards.
+		if _, isStreamed := any(out).(io.Reader); !isStreamed || err != nil {
+			f.Flush()
+		}
+		return out, err
 	})
 }
 
@@ -110,8 +115,9 @@ func (f *Function) wire(ctx context.Context, extensions []tool.Extension) error 
 			Targets:   transport,
 			Account:   func() (aws.Config, error) { return account, nil },
 		},
-		ToolBuild:     f.Env(stackspec.EnvToolBuild),
-		NoChildWorker: !current.UsesChildren(),
+		ToolBuild:       f.Env(stackspec.EnvToolBuild),
+		NoChildWorker:   !current.UsesChildren(),
+		MaxHistoryBytes: limitMemory(),
 	})
 	slog.SetDefault(telemetry.NewLogger(os.Stdout, telemetry.LogOptions{
 		Wire: current.Telemetry.Wire, Secrets: f.Secrets.Known, Namespace: f.Env(stackspec.EnvMetrics),

@@ -42,6 +42,7 @@ var whoMay = map[string]string{
 	"POST /v1/sessions/{id}/turns":                 "turns token",
 	"GET /v1/sessions/{id}/turns":                  "read token",
 	"GET /v1/sessions/{id}/turns/{turn}":           "read token",
+	"GET /v1/sessions/{id}/turns/{turn}/events":    "read token",
 	"POST /v1/sessions/{id}/turns/{turn}/cancel":   "turns token",
 	"POST /v1/sessions/{id}/turns/{turn}/wake":     "admin",
 	"POST /v1/sessions/{id}/calls/{call}/approval": "approve token",

@@ -104,7 +104,7 @@ func TestDeltasBuildEachMessageEvenAcrossReconnects(t *testing.T) {
 		agentsim.Step{Say: []string{longText}},
 	)
 	for _, framesPerConnection := range []int{1000, 7} {
-		run(t, model, agentsim.Quirks{DeltaPause: 40 * time.Millisecond, RepeatEvents: true, Noise: true}, func(w *world) {
+		run(t, model, agentsim.Quirks{DeltaPause: 100 * time.Millisecond, RepeatEvents: true, Noise: true}, func(w *world) {
 			w.send("track", "stream", true)
 			previews := preview{}
 			messages := 0
@@ -139,7 +139,7 @@ func TestDeltasBuildEachMessageEvenAcrossReconnects(t *testing.T) {
 			assert.Equal(w, 2, messages)
 			assert.Len(w, previews, 2, "a subagent's text is not previewed")
 			if framesPerConnection == 1000 {
-				assert.InDelta(w, 8, deltas, 2, "24 words, coalesced")
+				assert.InDelta(w, 10, deltas, 2, "24 words, coalesced")
 			}
 		})
 	}

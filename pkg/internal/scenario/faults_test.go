@@ -40,6 +40,7 @@ type life struct {
 	// unsynced means that a power cut could undo its last commit.
 	unsynced    atomic.Bool
 	pausedUntil atomic.Int64
+	throttling  atomic.Pointer[throttling]
 }
 
 type lifeKey struct{}
@@ -136,6 +137,8 @@ type watchedStore struct {
 	reads, commits, bytes atomic.Int64
 	inOrder, cannotSync   atomic.Bool
 	beforeGet             atomic.Pointer[func(context.Context, store.Key)]
+	// latency is how long each call takes.
+	latency atomic.Int64
 	// items counts what queries return.
 	items atomic.Int64
 	// requests counts the tool.requested events, and held those that a head will write again.
@@ -162,6 +165,10 @@ func (s *watchedStore) Get(ctx context.Context, key store.Key) (store.Record, er
 	if err := alive(ctx); err != nil {
 		return store.Record{}, err
 	}
+	if refusing := throttlerOf(ctx, 1); refusing != nil {
+		return refusing.Get(ctx, key)
+	}
+	time.Sleep(time.Duration(s.latency.Load()))
 	count(&s.reads, key.Partition)
 	return s.Store.Get(ctx, key)
 }
@@ -170,6 +177,10 @@ func (s *watchedStore) Query(ctx context.Context, r store.Range) ([]store.Record
 	if err := alive(ctx); err != nil {
 		return nil, err
 	}
+	if refusing := throttlerOf(ctx, 1); refusing != nil {
+		return refusing.Query(ctx, r)
+	}
+	time.Sleep(time.Duration(s.latency.Load()))
 	count(&s.reads, r.Partition)
 	records, err := s.Store.Query(ctx, r)
 	s.items.Add(int64(len(records)))
@@ -207,6 +218,10 @@ func (l *life) mustBeSynced(act string) {
 
 func (s *watchedStore) commit(ctx context.Context, synced bool, writes []store.Write) error {
 	return around(ctx, "commit", "", func() error {
+		if refusing := throttlerOf(ctx, len(writes)); refusing != nil {
+			return refusing.Commit(ctx, writes...)
+		}
+		time.Sleep(time.Duration(s.latency.Load()))
 		count(&s.commits, writes[0].Partition)
 		if deadline, has := ctx.Deadline(); has && time.Now().After(deadline) {
 			return context.DeadlineExceeded

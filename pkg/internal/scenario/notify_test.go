@@ -312,3 +312,26 @@ func TestAProducerHearsOfItsOutcomesAndRefusals(t *testing.T) {
 		assert.Len(w, h.at("app"), 5, "the agent's target hears of the refusals that can be traced to it")
 	})
 }
+
+// EventBridge documents that it answers 200, with no failed entry, to an event for a bus that does not exist.
+func TestAnEventForABusThatDoesNotExistIsNotTakenForDelivered(t *testing.T) {
+	for refusal, wantedPuts := range map[string]int64{"ResourceNotFoundException": 0, "AccessDeniedException": 1} {
+		runOnOne(t, chat, func(w *world) {
+			var puts atomic.Int64
+			w.serve("aws.invalid", http.HandlerFunc(func(out http.ResponseWriter, r *http.Request) {
+				if strings.HasSuffix(r.Header.Get("X-Amz-Target"), "DescribeEventBus") {
+					replying(http.StatusBadRequest, `{"__type": "`+refusal+`"}`)(out, r)
+					return
+				}
+				puts.Add(1)
+				replying(http.StatusOK, `{"FailedEntryCount": 0, "Entries": [{"EventId": "1"}]}`)(out, r)
+			}))
+			w.deploy("prices:", "notify: {bus: {eventbridge: {bus: odrers}}}\nprices:", "max_steps: 200", "notify: [bus]")
+			w.finish(w.send("hi"))
+			pass(time.Minute)
+			assert.Equal(w, wantedPuts, puts.Load())
+			undelivered := string(w.do("GET", "/v1/notifications/undelivered", nil).body)
+			assert.Equal(w, wantedPuts == 0, strings.Contains(undelivered, refusal), undelivered)
+		})
+	}
+}

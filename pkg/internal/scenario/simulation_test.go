@@ -184,6 +184,8 @@ func (s *simulation) strike(l *life, at step) {
 		l.loseReply.Store(true)
 	case 6, 7, 8:
 		l.loseRace.Store(true)
+	case 9, 10, 11:
+		l.throttle(throttlingForms[dice.IntN(len(throttlingForms))], upTo(dice, 2*lease))
 	}
 }
 

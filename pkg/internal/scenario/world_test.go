@@ -125,6 +125,8 @@ type world struct {
 	fetchSecret func(context.Context, string) (string, error)
 	// credentials, if set, are the AWS credentials from the next deploy on.
 	credentials aws.CredentialsProvider
+	// functionHistoryBytes, if set, gives the workers a function's memory and no cache, from the next deploy on.
+	functionHistoryBytes int64
 	// toolCalls counts the calls that the model has made.
 	toolCalls atomic.Int64
 	ctx       context.Context
@@ -249,7 +251,7 @@ func (w *world) deploy(edits ...string) {
 	require.NoError(w, err)
 	records := db.New(w.store, w.blobs)
 	// Half of the runs on SQLite have the embedded server's cache. The rest decode every record, as the functions do.
-	if storeName == "sqlite" && crc32.ChecksumIEEE([]byte(w.Name()))%2 == 0 {
+	if storeName == "sqlite" && w.functionHistoryBytes == 0 && crc32.ChecksumIEEE([]byte(w.Name()))%2 == 0 {
 		records.WithCache()
 	}
 	source := w.credentials
@@ -264,6 +266,7 @@ func (w *world) deploy(edits ...string) {
 	}
 	runtime := worker.NewRuntime(worker.Parts{
 		Config: current, DB: records, Wakes: w, Secrets: secrets, Compiled: compiled,
+		MaxHistoryBytes: w.functionHistoryBytes,
 		Network: worker.Network{
 			Providers: watchedTransport{"provider", w.http},
 			Tools:     watchedTransport{"tool", w.http},

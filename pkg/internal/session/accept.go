@@ -122,8 +122,11 @@ type Accept struct {
 	TurnID  string
 	Request TurnRequest
 	// Key is the idempotency key, if the caller gave one.
-	Key    string
-	Notify []event.Subscription
+	Key string
+	// Streamed asks for text deltas, as Request.Stream does. It is not in the request's hash, so a request can be
+	// repeated with or without it.
+	Streamed bool
+	Notify   []event.Subscription
 	// FrontTools is the hash of the tools that a front end has brought. A session keeps one such list, so it also
 	// applies to the turns that are still queued.
 	FrontTools string
@@ -180,7 +183,7 @@ func (in Accept) apply(c *change) error {
 		Kind:        in.Request.Kind,
 		Status:      Queued,
 		RequestHash: hash,
-		Stream:      in.Request.Stream,
+		Stream:      in.Request.Stream || in.Streamed,
 		Metadata:    in.Request.Metadata,
 		WantsJSON:   in.Request.OutputSchema != nil,
 		Notify:      in.Notify,

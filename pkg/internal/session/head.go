@@ -141,6 +141,22 @@ func (h Head) Status() Status {
 	}
 }
 
+// IsIdle reports whether nothing runs, and nothing is about to. The session may have a turn that waits: for an answer,
+// for its next try at the provider, or for a batch worker.
+func (h Head) IsIdle(now time.Time) bool {
+	if h.Status() != Running {
+		return true
+	}
+	awaitsBatchWorker := h.Active == nil && h.batch()
+	return h.streamWork() != "" && (awaitsBatchWorker || h.Stream.NotBefore.After(now.Add(briefPause)))
+}
+
+// briefPause is the longest pause between tries for which a turn still counts as running.
+const briefPause = 5 * time.Second
+
+// IsWaiting reports whether a turn is the active one, and needs an answer from outside.
+func (h Head) IsWaiting(turnID string) bool { return h.IsActive(turnID) && h.waiting() }
+
 func (h Head) busy() bool { return h.Active != nil || len(h.Queue) > 0 }
 
 // IsUnfinished reports whether a turn is queued or active.

@@ -26,7 +26,7 @@ const (
 type Wake struct {
 	Worker Worker `json:"worker"`
 	Ref
-	// Item is the id of the call, job or delivery. A stream worker ignores it, unless it is UnloadItem.
+	// Item is the id of the call, job or delivery. For a stream worker it is UnloadItem, or else only a hint of the turn.
 	Item string `json:"item,omitzero"`
 	// Catalogue is set in place of a session. It asks the worker to list a source's tools, or to check a provider.
 	Catalogue string `json:"catalogue,omitzero"`
@@ -57,10 +57,7 @@ type Redelivery struct {
 
 // PendingWakes returns a wake-up for each piece of work that has no worker.
 func (h Head) PendingWakes() []Wake {
-	var wakes []Wake
-	if job := h.streamWork(); job != "" {
-		wakes = append(wakes, Wake{Worker: h.streamWorker(), Ref: h.Ref, Item: job, NotBefore: h.Stream.NotBefore})
-	}
+	wakes := h.StreamWake()
 	free := h.freeSlots()
 	for call := range h.callsIn(Ready) {
 		if free <= 0 {
@@ -77,6 +74,15 @@ func (h Head) PendingWakes() []Wake {
 		wakes[i].Batch = h.batch()
 	}
 	return wakes
+}
+
+// StreamWake returns the wake-up for a stream worker, if one is wanted.
+func (h Head) StreamWake() []Wake {
+	job := h.streamWork()
+	if job == "" {
+		return nil
+	}
+	return []Wake{{Worker: h.streamWorker(), Ref: h.Ref, Item: job, Batch: h.batch(), NotBefore: h.Stream.NotBefore}}
 }
 
 // DueAt is when the reconciler must next look at the session. It is zero for an idle one.

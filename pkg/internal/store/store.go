@@ -20,6 +20,8 @@ var (
 	ErrNotFound = errors.New("no such item")
 	// ErrUnwritable means that the disk refused a write, usually because it is full.
 	ErrUnwritable = errors.New("the data directory cannot be written to; free some space on its disk")
+	// ErrThrottled means that the store is over its capacity for now. It did nothing, so the call can be repeated.
+	ErrThrottled = errors.New("the store is throttling requests")
 	// ErrConflict means that a commit lost a race and wrote nothing, or that it is a repeat of one that won.
 	ErrConflict = errors.New("another commit came first")
 )

@@ -34,6 +34,8 @@ type Submission struct {
 	// Key is the idempotency key. Without one, the turn is always a new one.
 	Key     string
 	Request session.TurnRequest
+	// Streamed means that the caller reads the turn as a stream, and so wants its text as it is written.
+	Streamed bool
 	// FrontTools is what Directory.StoreFrontTools returned, if a front end has brought tools.
 	FrontTools string
 }
@@ -48,11 +50,16 @@ func (s *Service) Accept(ctx context.Context, sub Submission) (turnID string, _ 
 		TurnID:     session.TurnID(sub.Ref, cmp.Or(sub.Key, rand.Text())),
 		Key:        sub.Key,
 		Request:    request,
+		Streamed:   sub.Streamed,
 		FrontTools: sub.FrontTools,
 	}
-	// A bad agent does not end this early, because a repeated request must find its turn even if the agent has gone.
 	writer := s.Engine.Writer(sub.Ref)
-	agent, err := s.findAgent(ctx, writer, sub.Ref, request.Agent)
+	head, err := writer.LoadWithTurn(ctx, accept.TurnID)
+	if err != nil {
+		return "", err
+	}
+	// A bad agent does not end this early, because a repeated request must find its turn even if the agent has gone.
+	agent, err := s.findAgent(ctx, head, request.Agent)
 	if err == nil {
 		err = checkInput(agent, request.Input)
 	}
@@ -110,23 +117,22 @@ func checkInput(agent *config.Agent, input []event.Part) error {
 
 // Agent finds an agent by name. With no name, it finds the session's agent.
 func (s *Service) Agent(ctx context.Context, ref session.Ref, name string) (*config.Agent, error) {
-	return s.findAgent(ctx, s.Engine.Writer(ref), ref, name)
-}
-
-func (s *Service) findAgent(
-	ctx context.Context, writer *engine.Writer, ref session.Ref, name string,
-) (*config.Agent, error) {
 	if name != "" {
 		return s.Agents.Find(ctx, ref.Tenant, name)
 	}
-	head, err := writer.Load(ctx)
+	snapshot, err := s.Engine.Ledger.Load(ctx, ref)
 	if err != nil {
 		return nil, err
 	}
-	if head.Agent == "" {
-		return nil, session.NoSession(ref).WithField("agent")
+	return s.findAgent(ctx, snapshot.Head, "")
+}
+
+func (s *Service) findAgent(ctx context.Context, head session.Head, name string) (*config.Agent, error) {
+	name = cmp.Or(name, head.Agent)
+	if name == "" {
+		return nil, session.NoSession(head.Ref).WithField("agent")
 	}
-	return s.Agents.Find(ctx, ref.Tenant, head.Agent)
+	return s.Agents.Find(ctx, head.Ref.Tenant, name)
 }
 
 // Open opens a session without a turn, or confirms that it is open with the same options.

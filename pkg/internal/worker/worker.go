@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/turnbook/turnbook/internal/stackspec"
 	"github.com/turnbook/turnbook/pkg/internal/admit"
 	"github.com/turnbook/turnbook/pkg/internal/agents"
 	"github.com/turnbook/turnbook/pkg/internal/catalogue"
@@ -38,6 +39,9 @@ type Parts struct {
 	// Draining, if set, is closed when the process is to stop.
 	Draining <-chan struct{}
 	Memory   admit.Memory
+	// MaxHistoryBytes, if set, is how much conversation a function's memory holds. Its stream worker leaves the sessions
+	// that do not fit to other invocations, and compacts a conversation that is too large by itself.
+	MaxHistoryBytes int64
 	// IsOnlyProcess means that no other process writes to the store.
 	IsOnlyProcess bool
 }
@@ -64,8 +68,14 @@ func NewRuntime(p Parts) Runtime {
 		*transport = telemetry.Tap(p.Config.Telemetry.Wire, *transport)
 	}
 	timing := engine.Timing{Lease: p.Config.Runtime.Lease, ReconcileEvery: p.Config.Runtime.ReconcileEvery}
+	// On DynamoDB each batch of text is paid for, and a reader looks for it only this often.
+	timing.DeltaInterval = stackspec.PollEvery
 	if p.IsOnlyProcess {
+		timing.DeltaInterval = 100 * time.Millisecond
 		timing.BeatGrid = 50 * time.Millisecond
+	}
+	if p.MaxHistoryBytes > 0 {
+		p.Memory.Turns = admit.NewPool(admit.Copies*p.MaxHistoryBytes, admit.Shares{Tenant: 1, Destination: 1})
 	}
 	ownBuild, _ := ids.HashJSON(p.Compiled.Listings())
 	r := Runtime{
@@ -74,6 +84,10 @@ func NewRuntime(p Parts) Runtime {
 		Agents: agents.New(p.DB, p.Config),
 		Redact: redact.Filter{Redaction: p.Config.Redact, Redactor: p.Compiled.Redactor},
 	}
+	if p.MaxHistoryBytes > 0 {
+		r.Engine.Ledger.LimitCache(int(p.MaxHistoryBytes / 4))
+	}
+	r.Engine.Ledger.ReadsAhead = !p.IsOnlyProcess
 	r.Engine.Spending.SeesEveryCommit = p.IsOnlyProcess
 	r.Catalogues = catalogue.New(r.Engine, p.Config, cmp.Or(p.ToolBuild, ownBuild))
 	r.Turns = &turns.Service{Config: p.Config, Engine: r.Engine, Agents: r.Agents, Redact: r.Redact}

@@ -97,12 +97,17 @@ class Conversation {
     scroller.scrollTop = scroller.scrollHeight - fromEnd;
   }
 
-  /** The server ends each stream within a minute, so even a healthy one is opened again and again. */
+  /** The server ends each stream within a minute, and sooner if nothing runs, so it is opened again and again. */
   async #keepStreaming() {
+    let lastNews = Date.now();
     while (!this.signal.aborted) {
       try {
-        await this.#stream();
-        await pause(250);
+        const seenBefore = this.#events.length;
+        await watchingChanges(async (changed) => {
+          await this.#stream();
+          if (this.#events.length !== seenBefore) lastNews = Date.now();
+          await Promise.race([changed, pause(quietPause(lastNews))]);
+        });
       } catch (error) {
         if (error instanceof Refusal && error.final) {
           this.#events = [];

@@ -16,13 +16,14 @@ function getEventsBefore(sessionID, before, limit, signal) {
 
 /**
  * Yields a frame named "open", and then the frames of one connection. EventSource would not send the key.
+ * The server ends the connection once nothing runs, since on AWS it holds a function.
  * @param {string} sessionID
  * @param {number} after
  * @param {AbortSignal} signal
  */
 async function* readFrames(sessionID, after, signal) {
   const headers = { Accept: "text/event-stream" };
-  const response = await request(`${sessionPath(sessionID)}/events?after=${after}`, { signal, headers });
+  const response = await request(`${sessionPath(sessionID)}/events?after=${after}&until=idle`, { signal, headers });
   yield { name: "open", data: null };
 
   const body = /** @type {ReadableStream<BufferSource>} */ (response.body);

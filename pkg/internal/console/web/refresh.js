@@ -50,3 +50,19 @@ function announceSoon() {
   clearTimeout(announcementTimer);
   announcementTimer = setTimeout(announceChange, 150);
 }
+
+/**
+ * Runs work with a promise that is kept if a change is announced meanwhile.
+ * @param {(changed: Promise<unknown>) => Promise<void>} work
+ */
+async function watchingChanges(work) {
+  const listening = new AbortController();
+  const changed = new Promise((done) => addEventListener("changed", done, { signal: listening.signal }));
+  await work(changed).finally(() => listening.abort());
+}
+
+/**
+ * How long to wait before asking for news again: a tenth of the time since there was any, from 250 ms to 5 s.
+ * @param {number} lastNews
+ */
+const quietPause = (lastNews) => Math.min(5000, Math.max(250, (Date.now() - lastNews) / 10));

@@ -3,8 +3,6 @@ package dynamo
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"iter"
 	"math/rand/v2"
 	"slices"
@@ -39,7 +37,7 @@ func (s *Store) Get(ctx context.Context, key store.Key) (store.Record, error) {
 		&dynamodb.GetItemInput{TableName: s.table, Key: encodeKey(key), ConsistentRead: new(true)},
 	)
 	if err != nil {
-		return store.Record{}, err
+		return store.Record{}, classify(err)
 	}
 	if out.Item == nil {
 		return store.Record{}, store.ErrNotFound
@@ -127,7 +125,7 @@ func (s *Store) query(ctx context.Context, pageSize int, input *dynamodb.QueryIn
 		for pages := dynamodb.NewQueryPaginator(s.client, input); pages.HasMorePages(); {
 			page, err := pages.NextPage(ctx)
 			if err != nil {
-				yield(nil, err)
+				yield(nil, classify(err))
 				return
 			}
 			for _, item := range page.Items {
@@ -175,10 +173,7 @@ func (s *Store) Commit(ctx context.Context, writes ...store.Write) error {
 	} else {
 		_, err = s.client.TransactWriteItems(ctx, &dynamodb.TransactWriteItemsInput{TransactItems: actions})
 	}
-	if lostRace(err) {
-		return fmt.Errorf("%w: %w", store.ErrConflict, err)
-	}
-	return err
+	return classify(err)
 }
 
 func (s *Store) action(write store.Write) types.TransactWriteItem {
@@ -195,17 +190,4 @@ func (s *Store) action(write store.Write) types.TransactWriteItem {
 		put.ExpressionAttributeValues = attributes{":previous": number(write.Version - 1)}
 	}
 	return types.TransactWriteItem{Put: put}
-}
-
-func lostRace(err error) bool {
-	if cancelled, ok := errors.AsType[*types.TransactionCanceledException](err); ok {
-		for _, reason := range cancelled.CancellationReasons {
-			if code := aws.ToString(reason.Code); code == "ConditionalCheckFailed" || code == "TransactionConflict" {
-				return true
-			}
-		}
-	}
-	_, conditionFailed := errors.AsType[*types.ConditionalCheckFailedException](err)
-	_, metTransaction := errors.AsType[*types.TransactionConflictException](err)
-	return conditionFailed || metTransaction
 }

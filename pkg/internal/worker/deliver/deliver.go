@@ -26,13 +26,13 @@ const startFor = 10 * time.Second
 // Worker delivers deliveries. It takes no lease, since a notification may arrive twice.
 type Worker struct {
 	worker.Runtime
-	sender notify.Sender
+	sender *notify.Sender
 }
 
 // New returns the worker.
 func New(runtime worker.Runtime) Worker {
 	network := runtime.Network
-	return Worker{runtime, notify.Sender{Secrets: runtime.Secrets, Transport: network.Targets, Account: network.Account}}
+	return Worker{runtime, &notify.Sender{Secrets: runtime.Secrets, Transport: network.Targets, Account: network.Account}}
 }
 
 // Handle tries the delivery that a wake-up names, if it is due.

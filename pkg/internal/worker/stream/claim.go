@@ -27,10 +27,10 @@ type claim struct {
 
 // claimWithMemory waits for memory before it claims, so that the wait is off the turn's clock.
 func (w *Worker) claimWithMemory(
-	ctx context.Context, writer *engine.Writer, mayDefer bool,
+	ctx context.Context, writer *engine.Writer, likelyTurnID string, mayDefer bool,
 ) (_ *claim, release func(), _ error) {
 	nothing := func() {}
-	head, err := writer.Load(ctx)
+	head, err := writer.LoadWithTurn(ctx, likelyTurnID)
 	if err != nil || head.Incarnation == 0 {
 		return nil, nothing, err
 	}
@@ -39,7 +39,17 @@ func (w *Worker) claimWithMemory(
 		key.Destination = "large"
 	}
 	weight := admit.Copies * head.HistoryBytes
+	isFunction := w.MaxHistoryBytes > 0
+	// The last worker may have run out of memory, so this one takes no other session.
+	if isFunction && head.Stream.Attempts > 0 {
+		weight = admit.Copies * w.MaxHistoryBytes
+	}
 	release, hasRoom := w.Memory.Turns.TryAcquire(key, weight)
+	if !hasRoom && isFunction {
+		// Another invocation has memory of its own, so the batch is split.
+		w.Engine.Wake(ctx, head.StreamWake()...)
+		return nil, nothing, nil
+	}
 	if !hasRoom {
 		release, err = w.awaitMemory(ctx, key, weight)
 		if err != nil {
@@ -98,7 +108,7 @@ func (w *Worker) claim(ctx context.Context, writer *engine.Writer, head session.
 func (c *claim) commit(ctx context.Context, report session.Report) (session.Head, error) {
 	deferred := c.deferred.Load()
 	if deferred == nil {
-		return c.writer.Apply(ctx, report)
+		return c.writer.Record(ctx, report)
 	}
 	head, err := c.writer.Apply(ctx, session.ClaimAndReport{
 		Claim: *deferred, Report: report, Seq: c.head.Seq, Claims: c.head.Stream.Claims,

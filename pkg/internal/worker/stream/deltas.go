@@ -12,13 +12,11 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/session"
 )
 
-// deltaInterval is how long text gathers before it costs a write.
-const deltaInterval = 100 * time.Millisecond
-
 // deltaWriter coalesces text deltas. Only its executor touches its fields. It is nil for a turn that asked for none.
 type deltaWriter struct {
 	executor *engine.SerialExecutor
 	publish  func(ledger.DeltaPosition, []ledger.Delta)
+	interval time.Duration
 	place    ledger.DeltaPosition
 	offsets  map[string]int
 	pending  []ledger.Delta
@@ -31,7 +29,7 @@ func startDeltaWriter(ctx context.Context, e *engine.Engine, head session.Head) 
 		return nil
 	}
 	return &deltaWriter{
-		executor: engine.NewSerialExecutor(), offsets: map[string]int{},
+		executor: engine.NewSerialExecutor(), offsets: map[string]int{}, interval: e.Timing.DeltaInterval,
 		place: ledger.DeltaPosition{Floor: head.Active.DeltaFloor, Attempt: head.Stream.Claims},
 		publish: func(place ledger.DeltaPosition, deltas []ledger.Delta) {
 			if err := e.PublishDeltas(ctx, head, place, deltas); err != nil {
@@ -69,7 +67,12 @@ func (w *deltaWriter) add(messageID, text string) {
 		w.text.WriteString(text)
 		w.pending[len(w.pending)-1].Text = w.text.String()
 		w.offsets[messageID] += utf8.RuneCountInString(text)
-		w.executor.Later(deltaInterval, w.write)
+		// Somebody is waiting to see the answer begin, so its first piece is not gathered.
+		if w.place.Batch == 0 && text != "" {
+			w.write()
+		} else {
+			w.executor.Later(w.interval, w.write)
+		}
 	})
 }
 

@@ -44,7 +44,8 @@ type host struct {
 	changed chan struct{}
 
 	// conversation is for our own loop, which sends all of it.
-	conversation *ledger.Reader
+	conversation    *ledger.Reader
+	maxHistoryBytes int64
 
 	// What the ledger already has of this turn, up to the event readThrough. A driver may report it all again.
 	readThrough, inputSeq int64
@@ -97,6 +98,7 @@ func newHost(ctx context.Context, runtime worker.Runtime, claimed *claim) (*host
 			Generation: head.Binding.Generation,
 		},
 	}
+	h.maxHistoryBytes = runtime.MaxHistoryBytes
 	h.staged = h.emptyReport
 	var err error
 	h.agent, err = runtime.Agents.Pinned(ctx, h.active.Pin.Hash)

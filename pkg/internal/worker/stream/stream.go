@@ -66,17 +66,17 @@ func (w *Worker) Handle(ctx context.Context, wake session.Wake) error {
 	if wake.Item == session.UnloadItem && w.unload != nil {
 		w.unload(wake.Ref)
 	}
-	err := w.hop(ctx, wake.Ref, true)
+	err := w.hop(ctx, wake, true)
 	for errors.Is(err, session.ErrStale) {
-		err = w.hop(ctx, wake.Ref, false)
+		err = w.hop(ctx, wake, false)
 	}
 	return err
 }
 
 // hop claims the session's work, if it has any, and does it.
-func (w *Worker) hop(ctx context.Context, ref session.Ref, mayDeferClaim bool) error {
-	writer := w.Engine.Writer(ref)
-	claimed, release, err := w.claimWithMemory(ctx, writer, mayDeferClaim)
+func (w *Worker) hop(ctx context.Context, wake session.Wake, mayDeferClaim bool) error {
+	writer := w.Engine.Writer(wake.Ref)
+	claimed, release, err := w.claimWithMemory(ctx, writer, wake.Item, mayDeferClaim)
 	defer release()
 	if claimed == nil {
 		return err
@@ -175,7 +175,17 @@ func (h *host) drive(ctx context.Context, connect provider.Connect) (*provider.E
 	if h.active.Compaction.Running() {
 		return summarize(ctx, driver, *turn, h)
 	}
+	if h.outgrowsMemory() {
+		return &provider.End{Compact: true}, nil
+	}
 	return h.runDriver(ctx, driver, *turn)
+}
+
+// outgrowsMemory reports whether the conversation is too large to encode as a request. A compaction needs less memory,
+// since it sends a chunk at a time.
+func (h *host) outgrowsMemory() bool {
+	isOver := h.maxHistoryBytes > 0 && h.head.HistoryBytes > h.maxHistoryBytes
+	return isOver && h.active.Pin.Mode == session.OwnLoop && !h.active.Compacted
 }
 
 func (h *host) runDriver(ctx context.Context, driver provider.Driver, turn provider.Turn) (*provider.End, error) {

@@ -183,18 +183,11 @@ func (w Worker) record(ctx context.Context, open session.Call, j preparedCall, a
 			attempt.Result,
 			append(j.Secrets, j.call.CallbackToken)...)
 	}
-	// The result exists nowhere else, so storing it is retried for as long as a lease, even at shutdown.
-	recording, cancel := context.WithTimeout(context.WithoutCancel(ctx), w.Engine.Timing.Lease+recordMargin)
-	defer cancel()
-	for {
-		_, err := j.writer.Apply(recording, session.FinishCall{Call: open, Attempt: attempt, Jitter: engine.Jitter()})
-		if _, refused := errors.AsType[*apierr.Error](err); refused {
-			return nil
-		}
-		if err == nil || engine.Sleep(recording, time.Second) != nil {
-			return err
-		}
+	_, err := j.writer.Record(ctx, session.FinishCall{Call: open, Attempt: attempt, Jitter: engine.Jitter()})
+	if _, refused := errors.AsType[*apierr.Error](err); refused {
+		return nil
 	}
+	return err
 }
 
 func send(ctx context.Context, j preparedCall) session.Attempt {

@@ -1,0 +1,30 @@
+package onaws
+
+import (
+	"os"
+	"runtime/debug"
+
+	"github.com/aws/aws-lambda-go/lambdacontext"
+
+	"github.com/turnbook/turnbook/pkg/internal/admit"
+)
+
+const (
+	// outsideGo is the memory that Go's limit does not count: the program's own pages, and Lambda's.
+	outsideGo = 56 << 20
+	// baseHeap is what a function needs besides its conversations.
+	baseHeap = 40 << 20
+)
+
+// limitMemory keeps garbage from taking the function past its memory. It returns how many bytes of conversation the
+// function can work on at once, or 0 if its memory is not known.
+func limitMemory() int64 {
+	if lambdacontext.MemoryLimitInMB == 0 {
+		return 0
+	}
+	heap := int64(lambdacontext.MemoryLimitInMB)<<20 - outsideGo
+	if os.Getenv("GOMEMLIMIT") == "" {
+		debug.SetMemoryLimit(heap)
+	}
+	return (heap - baseHeap) / admit.Copies
+}
