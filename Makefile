@@ -8,6 +8,17 @@ PEAK ?= 0
 FUNCTIONS ?=
 # CHILD_FILES is a folder with the programs of the providers that are child processes.
 CHILD_FILES ?=
+# docs/deploying.md describes the rest. They are not taken from the environment, where such names often mean other things.
+TOOL_FILES =
+MEMORY =
+INTAKE_CONCURRENCY = 0
+POLLERS = 0
+VPC =
+SUBNETS =
+SECURITY_GROUPS =
+DOMAIN =
+CERTIFICATE =
+HOSTED_ZONE =
 
 VERSION ?= $(shell git describe --tags --always --dirty)
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/arm64 darwin/amd64
@@ -30,15 +41,20 @@ MODEL_FILE := $(MODEL_TOOLS)/$(firstword $(shell echo $(MODEL_NAME) $(MODEL_REVI
 # Hypothesis and jsonschema-rs are pinned too, since they decide which requests a seed makes, and which answers pass.
 SCHEMATHESIS := schemathesis==4.32.5 hypothesis==6.179.0 jsonschema-rs==0.60.3
 OPENAPI_TOOLS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/turnbook/openapi-$(firstword $(shell echo $(SCHEMATHESIS) | cksum))
+LOCALSTACK_TOOLS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/turnbook/localstack-$(firstword $(shell cksum <localstack/runner/requirements.txt))
 OFFLINE := AWS_EC2_METADATA_DISABLED=true AWS_ACCESS_KEY_ID=test AWS_SECRET_ACCESS_KEY=test AWS_REGION=us-east-1 CDK_DISABLE_CLI_TELEMETRY=true
 # These tags drop debugging pages, whose use of reflection would keep every method of every SDK in a program.
 GO_BUILD := go build -tags lambda.norpc,grpcnotrace
 BUILD_FUNCTIONS := GOOS=linux GOARCH=arm64 CGO_ENABLED=0 $(GO_BUILD) -ldflags '-s -w' -o build/functions/
-SYNTH = cd infra && go run . -config "$(abspath $(CONFIG))" -stack "$(STACK)" -alarm-topic "$(ALARM_TOPIC)" -kms-key "$(KMS_KEY)" -peak "$(PEAK)" -child-files "$(abspath $(CHILD_FILES))"
+SYNTH = cd infra && go run . -config "$(abspath $(CONFIG))" -stack "$(STACK)" -alarm-topic "$(ALARM_TOPIC)" -kms-key "$(KMS_KEY)" \
+	-peak "$(PEAK)" -memory "$(MEMORY)" -intake-concurrency "$(INTAKE_CONCURRENCY)" -pollers "$(POLLERS)" \
+	-child-files "$(abspath $(CHILD_FILES))" -tool-files "$(abspath $(TOOL_FILES))" \
+	-vpc "$(VPC)" -subnets "$(SUBNETS)" -security-groups "$(SECURITY_GROUPS)" \
+	-domain "$(DOMAIN)" -certificate "$(CERTIFICATE)" -hosted-zone "$(HOSTED_ZONE)"
 COMPOSE := docker compose -f localstack/compose.yaml
 
 .PHONY: run build test test-quick test-race test-all test-peers test-infra test-aws test-dynamo test-functions localstack compat record-api soak mutants fuzz bench dist browser lint functions synth template deploy tools
-.PHONY: test-model test-openapi
+.PHONY: test-model test-openapi localstack-docker
 
 run: build
 	@bin/turnbook demo
@@ -61,7 +77,7 @@ test-race:
 
 # The emulator uses one core, so its suite shares the machine. The peers need all of it.
 test-all: tools
-	$(MAKE) --jobs 2 --output-sync test-dynamo test-functions test-infra test test-race test-model test-openapi
+	$(MAKE) --jobs 2 --output-sync test-dynamo test-functions localstack test-infra test test-race test-model test-openapi
 	$(MAKE) test-peers
 
 test-peers: tools browser
@@ -77,10 +93,10 @@ test-openapi: $(OPENAPI_TOOLS)/ready
 		$(OFFLINE) go test -tags peers -count=1 -run Schemathesis ./cmd/turnbook
 
 # W3005 objects to the DependsOn that CDK adds from each function to its role.
-test-infra: tools
+test-infra: tools $(LOCALSTACK_TOOLS)/ready
 	cd infra && $(WITH_TOOLS) $(OFFLINE) go test ./...
 	$(WITH_TOOLS) $(OFFLINE) $(MAKE) synth template CONFIG=examples/turnbook.aws.yaml
-	$(WITH_TOOLS) $(OFFLINE) python -c 'from cfnlint.runner import main; main()' infra/cdk.out/$(STACK).template.json build/template/template.json examples/schedule.yaml --ignore-checks W3005
+	$(OFFLINE) "$(LOCALSTACK_TOOLS)/bin/cfn-lint" infra/cdk.out/$(STACK).template.json build/template/template.json examples/schedule.yaml --ignore-checks W3005
 
 test-aws: test-dynamo test-functions
 
@@ -88,11 +104,15 @@ test-dynamo: tools
 	$(WITH_TOOLS) $(OFFLINE) go test -tags aws -count=1 -p 1 -timeout 60m ./pkg/internal/store/dynamo ./pkg/internal/scenario
 
 test-functions: tools
-	$(WITH_TOOLS) $(OFFLINE) go test -tags aws -count=1 -timeout 40m ./localstack
+	$(WITH_TOOLS) $(OFFLINE) go test -tags aws -count=1 -timeout 40m -skip OnLocalStack ./localstack
 
-localstack:
+localstack: tools $(LOCALSTACK_TOOLS)/ready
+	LOCALSTACK_PYTHON="$(LOCALSTACK_TOOLS)/bin/python" $(WITH_TOOLS) $(OFFLINE) \
+		go test -tags aws -count=1 -timeout 40m -run OnLocalStack ./localstack $(if $(UPGRADE_FROM),-args -upgrade-from "$(UPGRADE_FROM)")
+
+localstack-docker:
 	$(COMPOSE) up --detach --wait
-	TURNBOOK_AWS_ENDPOINT=http://127.0.0.1:4566 $(MAKE) test-aws; status=$$?; $(COMPOSE) down; exit $$status
+	TURNBOOK_AWS_ENDPOINT=http://127.0.0.1:4566 $(MAKE) test-functions; status=$$?; $(COMPOSE) down; exit $$status
 
 compat:
 	go test -tags compat -count=1 ./pkg/internal/compat
@@ -124,7 +144,7 @@ bench: tools
 
 # The linter's cache holds the paths of the checkout that filled it, and misreports in any other.
 lint: export GOLANGCI_LINT_CACHE = $(TOOLS)/lint-cache/$(firstword $(shell pwd -P | cksum))
-lint: tools compat $(MODEL_TOOLS)/ready
+lint: tools compat $(MODEL_TOOLS)/ready $(LOCALSTACK_TOOLS)/ready
 	$(WITH_TOOLS) golangci-lint run ./...
 	$(WITH_TOOLS) golangci-lint run --build-tags aws,compat ./pkg/internal/compat ./pkg/internal/store/dynamo ./pkg/internal/scenario ./localstack
 	$(WITH_TOOLS) golangci-lint run --build-tags peers ./cmd/turnbook ./pkg/internal/scenario
@@ -132,8 +152,10 @@ lint: tools compat $(MODEL_TOOLS)/ready
 	$(WITH_TOOLS) mypy --strict --cache-dir "$(TOOLS)/mypy-cache" internal/awstest/serial_moto.py
 	$(WITH_TOOLS) mypy --strict --cache-dir "$(MODEL_TOOLS)/mypy-cache" \
 		--python-executable "$(MODEL_TOOLS)/bin/python" $(TO_GGUF)
-	"$(MODEL_TOOLS)/bin/ruff" check --no-cache --line-length 120 --extend-select E501 internal
-	"$(MODEL_TOOLS)/bin/ruff" format --no-cache --line-length 120 --check internal
+	$(WITH_TOOLS) mypy --strict --untyped-calls-exclude localstack --cache-dir "$(LOCALSTACK_TOOLS)/mypy-cache" \
+		--python-executable "$(LOCALSTACK_TOOLS)/bin/python" localstack/runner
+	"$(MODEL_TOOLS)/bin/ruff" check --no-cache --line-length 120 --extend-select E501 internal localstack
+	"$(MODEL_TOOLS)/bin/ruff" format --no-cache --line-length 120 --check internal localstack
 	cp internal/peers/*.mts "$(TOOLS)/lib" && cd "$(TOOLS)/lib" && $(WITH_TOOLS) tsc --noEmit --strict --skipLibCheck --module nodenext --target esnext --types node *.mts
 	$(WITH_TOOLS) tsc --project pkg/internal/console
 	$(WITH_TOOLS) actionlint
@@ -199,6 +221,13 @@ $(OPENAPI_TOOLS)/ready:
 	rm -rf "$(OPENAPI_TOOLS)"
 	micromamba create --yes --quiet --prefix "$(OPENAPI_TOOLS)" --override-channels --channel conda-forge python=3.11 pip
 	"$(OPENAPI_TOOLS)/bin/python" -m pip install --quiet --disable-pip-version-check --only-binary :all: $(SCHEMATHESIS)
+	touch "$@"
+
+$(LOCALSTACK_TOOLS)/ready:
+	@command -v micromamba >/dev/null || { echo "This target needs micromamba; install that first." >&2; exit 1; }
+	rm -rf "$(LOCALSTACK_TOOLS)"
+	micromamba create --yes --quiet --prefix "$(LOCALSTACK_TOOLS)" --override-channels --channel conda-forge python=3.13 pip
+	"$(LOCALSTACK_TOOLS)/bin/python" -m pip install --quiet --disable-pip-version-check --requirement localstack/runner/requirements.txt
 	touch "$@"
 
 # The file gets its name last, so that an interrupted conversion leaves nothing that looks whole.

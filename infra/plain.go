@@ -30,7 +30,7 @@ func writePlain(assembly, templateFile, dir string) error {
 	for _, asset := range assets {
 		if _, err := os.Stat(filepath.Join(asset, "Dockerfile")); err == nil {
 			return errors.New(
-				"a plain template cannot hold a container image; ship the child's files without a Dockerfile, or use make deploy",
+				"a plain template cannot hold a container image; ship the files without a Dockerfile, or use make deploy",
 			)
 		}
 		name := strings.TrimPrefix(filepath.Base(asset), "asset.") + ".zip"

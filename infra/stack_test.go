@@ -93,7 +93,7 @@ func TestTheStack(t *testing.T) {
 
 	t.Run("keeps its data", func(*testing.T) {
 		retained := func(properties object) object {
-			return object{"DeletionPolicy": "Retain", "UpdateReplacePolicy": "Retain", "Properties": properties}
+			return object{"DeletionPolicy": "RetainExceptOnCreate", "UpdateReplacePolicy": "Retain", "Properties": properties}
 		}
 		template.HasResource(new("AWS::DynamoDB::Table"), retained(object{
 			"PointInTimeRecoverySpecification": object{"PointInTimeRecoveryEnabled": true},
@@ -108,13 +108,13 @@ func TestTheStack(t *testing.T) {
 	})
 
 	t.Run("wires each queue to its function, a dead-letter queue and alarms", func(t *testing.T) {
-		require.Len(t, functions, 5)
+		require.Len(t, functions, 6)
 		mappings := find(template, "AWS::Lambda::EventSourceMapping")
 		for queueName, want := range map[string]struct {
 			function, recursion string
 			batchSize           float64
 		}{
-			"Intake": {"Intake", "Terminate", 10}, "Stream": {"Stream", "Allow", 10},
+			"Intake": {"Producers", "Terminate", 10}, "Stream": {"Stream", "Allow", 10},
 			"Tool": {"Tool", "Allow", 1}, "Usage": {"Reconcile", "Allow", 10},
 			"Notify": {"Notify", "Allow", 10},
 		} {
@@ -139,6 +139,34 @@ func TestTheStack(t *testing.T) {
 		}
 	})
 
+	t.Run("holds up a producer's session only briefly, however long a stream may last", func(t *testing.T) {
+		_, queue := queues.named(t, "IntakeQueue")
+		assert.EqualValues(t, 105, queue["VisibilityTimeout"])
+		_, intake := functions.named(t, "IntakeFunction")
+		assert.EqualValues(t, 900, intake["Timeout"])
+	})
+
+	t.Run("raises no alarm for a delay or a new schedule, and raises one for throttles", func(t *testing.T) {
+		for name, seconds := range map[string]int{"Usage": 1260, "Notify": 1260, "Stream": 2100, "Intake": 375} {
+			_, alarm := alarms.named(t, name+"Backlog")
+			assert.EqualValues(t, seconds, alarm["Threshold"], name)
+		}
+		_, silent := alarms.named(t, "ScheduleSilent")
+		assert.Equal(t, object{"WarmUpPeriodDurationInMinutes": 15.0}, silent["WarmUpConfiguration"])
+		for name, metric := range map[string]string{
+			"IntakeThrottles": "Throttles", "StreamThrottles": "Throttles", "ServerErrors": "5XXError",
+		} {
+			_, alarm := alarms.named(t, name)
+			assert.Equal(t, metric, alarm["MetricName"])
+		}
+	})
+
+	t.Run("neither repeats nor keeps a sweep", func(*testing.T) {
+		template.HasResourceProperties(
+			new("AWS::Lambda::EventInvokeConfig"), object{"MaximumRetryAttempts": 0, "MaximumEventAgeInSeconds": 60},
+		)
+	})
+
 	t.Run("caps only the batch lanes", func(t *testing.T) {
 		capped := 0
 		for id, mapping := range find(template, "AWS::Lambda::EventSourceMapping") {
@@ -157,7 +185,7 @@ func TestTheStack(t *testing.T) {
 		require.NoError(t, err)
 		_, dashboard := find(template, "AWS::CloudWatch::Dashboard").named(t, "Dashboard")
 		for id := range alarms {
-			pattern := regexp.MustCompile(`^Turnbook(?:Intake|Stream|Tool|Usage|Notify|Reconcile)?(\w+)Alarm`)
+			pattern := regexp.MustCompile(`^Turnbook(?:Intake|Producers|Stream|Tool|Usage|Notify|Reconcile)?(\w+)Alarm`)
 			kind := pattern.FindStringSubmatch(id)[1]
 			assert.Contains(t, string(runbook), "### "+kind+"\n")
 			assert.Contains(t, text(dashboard), id)
@@ -183,7 +211,7 @@ func TestTheStack(t *testing.T) {
 			object{"EndpointConfiguration": object{"Types": []any{"REGIONAL"}}},
 		)
 		template.AllResourcesProperties(new("AWS::ApiGateway::Method"), object{
-			"Integration": object{"Type": "AWS_PROXY", "ResponseTransferMode": "STREAM", "TimeoutInMillis": 75_000},
+			"Integration": object{"Type": "AWS_PROXY", "ResponseTransferMode": "STREAM", "TimeoutInMillis": 900_000},
 		})
 		template.HasResourceProperties(
 			new("AWS::Events::Rule"),
@@ -195,6 +223,7 @@ func TestTheStack(t *testing.T) {
 		secrets := []string{"OperatorKey", "secret:turnbook/openai-key-??????", "secret:turnbook/shop-auth-??????"}
 		for name, own := range map[string]string{
 			"Intake": secrets[0], "Stream": secrets[1], "Reconcile": secrets[1], "Tool": secrets[2], "Notify": "",
+			"Producers": "",
 		} {
 			_, policy := policies.named(t, name+"Role")
 			for _, secret := range secrets {
@@ -319,7 +348,7 @@ tools:
 		`"Action":"lambda:InvokeFunction","Effect":"Allow","Resource":["` + function + `",{"Fn::Join"`: "Tool",
 		`:function:track"`: "Tool", "docs-key": "Tool", "off-key": "",
 		"hook-key": "Notify", `:sqs:eu-west-1:222222222222:replies.fifo"`: "Notify",
-		`:event-bus/orders"`: "Notify", "events:PutEvents": "Notify",
+		`:event-bus/orders"`: "Notify", "events:PutEvents": "Notify", "events:DescribeEventBus": "Notify",
 	} {
 		for _, name := range []string{"Intake", "Stream", "Tool", "Notify", "Reconcile"} {
 			_, policy := policies.named(t, name+"Role")
@@ -444,6 +473,8 @@ func TestAHighPeakWarmsTheTableWithinItsDefaultQuota(t *testing.T) {
 	)
 	_, reconcile := find(template, "AWS::Lambda::Function").named(t, "Reconcile")
 	assert.EqualValues(t, 3000, reconcile["MemorySize"])
+
+	assert.EqualValues(t, 3008, functionsWith(t, "-peak", "2000")["Reconcile"]["MemorySize"])
 
 	_, _, err = build(t, exampleConfig, func(o *options) { o.PeakTurnsPerSecond = 10_000 })
 	assert.ErrorContains(t, err, "not from 0 to 2000")

@@ -20,7 +20,6 @@ import (
 	"time"
 
 	"github.com/aws/aws-lambda-go/events"
-	"github.com/aws/aws-sdk-go-v2/service/secretsmanager"
 	"github.com/aws/aws-sdk-go-v2/service/sqs"
 	"github.com/aws/aws-sdk-go-v2/service/sqs/types"
 	"github.com/stretchr/testify/assert"
@@ -37,10 +36,7 @@ const sweepEvery = time.Second
 type cloud struct {
 	template  *template
 	functions map[string]*function
-	// queues maps a short name to a URL.
-	queues              map[string]string
-	sqs                 *sqs.Client
-	apiURL, operatorKey string
+	*caller
 
 	// deliverTwice delivers each batch twice.
 	deliverTwice atomic.Bool
@@ -61,8 +57,7 @@ func deploy(t testing.TB, config string, lambdaTools http.Handler) *cloud {
 	c := &cloud{
 		template:  tmpl,
 		functions: map[string]*function{},
-		queues:    map[string]string{},
-		sqs:       sqs.NewFromConfig(awstest.Config()),
+		caller:    newCaller(t, tmpl.value(t, tmpl.Outputs["OperatorKeySecretArn"].Value)),
 	}
 	for id, properties := range propertiesOf[functionProperties](t, tmpl, "AWS::Lambda::Function") {
 		c.functions[shortName(id)] = startFunction(t, tmpl, shortName(id), properties, lambdaTools)
@@ -71,13 +66,9 @@ func deploy(t testing.TB, config string, lambdaTools http.Handler) *cloud {
 		c.queues[shortName(id)] = tmpl.value(t, ref(id))
 	}
 	require.Equal(t, c.queues["intake"], tmpl.value(t, tmpl.Outputs["IntakeQueueUrl"].Value))
-	secret, err := secretsmanager.NewFromConfig(awstest.Config()).GetSecretValue(t.Context(),
-		&secretsmanager.GetSecretValueInput{SecretId: new(tmpl.value(t, tmpl.Outputs["OperatorKeySecretArn"].Value))})
-	require.NoError(t, err)
 	gateway := httptest.NewServer(http.HandlerFunc(c.serveGateway))
 	t.Cleanup(gateway.Close)
 	c.apiURL = gateway.URL + "/live"
-	c.operatorKey = *secret.SecretString
 	return c
 }
 
@@ -89,28 +80,30 @@ func readSample(t testing.TB, name string) []byte {
 
 // startTriggers starts the template's event source mappings and the schedule.
 func (c *cloud) startTriggers(t testing.TB) {
+	c.startMappings(t)
 	var running sync.WaitGroup
 	t.Cleanup(running.Wait)
-	ctx := t.Context()
-	for _, mapping := range propertiesOf[mappingProperties](t, c.template, "AWS::Lambda::EventSourceMapping") {
-		running.Go(func() {
-			c.poll(
-				t,
-				&running,
-				shortName(mapping.EventSourceArn.GetAtt[0]),
-				c.functions[shortName(mapping.FunctionName.Ref)],
-				mapping.BatchSize,
-			)
-		})
-	}
-	tick := readSample(t, "reconcile-schedule.json")
 	running.Go(func() {
-		for ; ctx.Err() == nil; time.Sleep(sweepEvery) {
-			_, err := c.functions["reconcile"].invoke(ctx, tick, nil)
-			assert.True(t, err == nil || ctx.Err() != nil, "a sweep failed: %v", err)
-			c.sweeps.Add(1)
+		for ; t.Context().Err() == nil; time.Sleep(sweepEvery) {
+			c.sweep(t)
 		}
 	})
+}
+
+func (c *cloud) startMappings(t testing.TB) {
+	var running sync.WaitGroup
+	t.Cleanup(running.Wait)
+	for _, mapping := range propertiesOf[mappingProperties](t, c.template, "AWS::Lambda::EventSourceMapping") {
+		queue := shortName(mapping.EventSourceArn.GetAtt[0])
+		consumer := c.functions[shortName(mapping.FunctionName.Ref)]
+		running.Go(func() { c.poll(t, &running, queue, consumer, mapping.BatchSize) })
+	}
+}
+
+func (c *cloud) sweep(t testing.TB) {
+	_, err := c.functions["reconcile"].invoke(t.Context(), readSample(t, "reconcile-schedule.json"), nil)
+	assert.True(t, err == nil || t.Context().Err() != nil, "a sweep failed: %v", err)
+	c.sweeps.Add(1)
 }
 
 func (c *cloud) awaitSweeps(t testing.TB, count int64) {

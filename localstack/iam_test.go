@@ -18,6 +18,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -37,6 +38,8 @@ type role struct {
 
 	mu           sync.Mutex
 	used, denied map[access]bool
+	// observe, if set, is told of each call that the emulator has answered.
+	observe func(awsCall)
 }
 
 // newRole sends invocations of Lambda tools to their own handler, since the emulator can run no function.
@@ -75,7 +78,7 @@ func newRole(t testing.TB, tmpl *template, roleID string, lambdaTools http.Handl
 		case invocation.MatchString(request.URL.Path):
 			lambdaTools.ServeHTTP(w, request)
 		default:
-			proxy.ServeHTTP(w, request)
+			r.forward(w, request, body, proxy)
 		}
 	}))
 	t.Cleanup(server.Close)
@@ -83,14 +86,41 @@ func newRole(t testing.TB, tmpl *template, roleID string, lambdaTools http.Handl
 	return r
 }
 
+// awsCall is one call to the emulator. Its target is empty for S3.
+type awsCall struct {
+	span
+	target            string
+	request, response []byte
+}
+
+func (r *role) forward(w http.ResponseWriter, request *http.Request, body []byte, emulator http.Handler) {
+	r.mu.Lock()
+	observe := r.observe
+	r.mu.Unlock()
+	if observe == nil {
+		emulator.ServeHTTP(w, request)
+		return
+	}
+	began := time.Now()
+	answer := httptest.NewRecorder()
+	emulator.ServeHTTP(answer, request)
+	observe(awsCall{span{began, time.Now()}, request.Header.Get("X-Amz-Target"), body, answer.Body.Bytes()})
+	maps.Copy(w.Header(), answer.Header())
+	w.WriteHeader(answer.Code)
+	_, _ = w.Write(answer.Body.Bytes())
+}
+
+// span is a stretch of time.
+type span struct{ from, to time.Time }
+
 var invocation = regexp.MustCompile(`^/2015-03-31/functions/(.+)/invocations$`)
 
 // needs says what IAM would check for a request.
 func (r *role) needs(request *http.Request, body []byte) []access {
 	var call struct {
-		TableName, IndexName, QueueURL, SecretID string
-		Entries                                  []struct{ EventBusName string }
-		TransactItems                            []map[string]struct{ TableName string }
+		TableName, IndexName, QueueURL, SecretID, Name string
+		Entries                                        []struct{ EventBusName string }
+		TransactItems                                  []map[string]struct{ TableName string }
 	}
 	_ = json.Unmarshal(body, &call)
 	service, operation, _ := strings.Cut(request.Header.Get("X-Amz-Target"), ".")
@@ -115,6 +145,8 @@ func (r *role) needs(request *http.Request, body []byte) []access {
 		return []access{
 			{"lambda:InvokeFunction", arn("lambda", "function:"+invocation.FindStringSubmatch(request.URL.Path)[1])},
 		}
+	case operation == "DescribeEventBus":
+		return []access{{"events:" + operation, arn("events", "event-bus/"+call.Name)}}
 	case service == "AWSEvents":
 		return []access{{"events:" + operation, arn("events", "event-bus/"+call.Entries[0].EventBusName)}}
 	case service == "AmazonSQS":

@@ -15,6 +15,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -33,6 +34,8 @@ type function struct {
 	role       *role
 	slots      []*slot
 	idle       chan *slot
+	// observe, if set, is called before each invocation. What it returns is called after it, with the answer.
+	observe atomic.Pointer[func(*slot) func(answer []byte)]
 }
 
 // slot is one emulator with one process of the function.
@@ -138,11 +141,15 @@ func (s *slot) ownLog() (lines []string) {
 }
 
 // invoke runs the function. started, if set, is told which slot has the invocation.
-func (f *function) invoke(ctx context.Context, payload []byte, started func(*slot)) ([]byte, error) {
+func (f *function) invoke(ctx context.Context, payload []byte, started func(*slot)) (body []byte, _ error) {
 	s := <-f.idle
 	defer func() { f.idle <- s }()
 	if started != nil {
 		started(s)
+	}
+	if observe := f.observe.Load(); observe != nil {
+		ended := (*observe)(s)
+		defer func() { ended(body) }()
 	}
 	request, err := http.NewRequestWithContext(ctx, http.MethodPost, s.url, bytes.NewReader(payload))
 	if err != nil {
@@ -153,7 +160,7 @@ func (f *function) invoke(ctx context.Context, payload []byte, started func(*slo
 		return nil, err
 	}
 	defer func() { _ = response.Body.Close() }()
-	body, err := io.ReadAll(response.Body)
+	body, err = io.ReadAll(response.Body)
 	// The emulator answers 200 to a handler's error and to a time-out too.
 	var failure struct{ ErrorType, ErrorMessage string }
 	_ = json.Unmarshal(body, &failure)

@@ -9,20 +9,16 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
-	"strconv"
 	"strings"
 	"testing"
 	"time"
 
-	"github.com/aws/aws-sdk-go-v2/service/dynamodb"
-	dynamotypes "github.com/aws/aws-sdk-go-v2/service/dynamodb/types"
 	"github.com/aws/aws-sdk-go-v2/service/sqs"
 	"github.com/aws/aws-sdk-go-v2/service/sqs/types"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"go.yaml.in/yaml/v3"
 
-	"github.com/turnbook/turnbook/internal/awstest"
 	"github.com/turnbook/turnbook/internal/collector"
 	"github.com/turnbook/turnbook/internal/stackspec"
 	"github.com/turnbook/turnbook/internal/testproc"
@@ -91,7 +87,6 @@ func (s *suite) tenantHasKeysABudgetAndABill(t *testing.T) {
 	s.text(t, http.StatusUnauthorized, "GET", "/v1/sessions/chat", inBrowser...)
 }
 
-// reconcilerTotalsTheBill moves a tenant's rows back in time, to spare the minutes for which they are left to land.
 func (s *suite) reconcilerTotalsTheBill(t *testing.T) {
 	asGlobex := []string{"Turnbook-Tenant", "globex"}
 	for _, user := range []string{"ann", "bob", "bob"} {
@@ -109,40 +104,13 @@ func (s *suite) reconcilerTotalsTheBill(t *testing.T) {
 	before := report()
 	require.Regexp(t, `\nann,600,.*\nbob,1200,`, before)
 
-	table := dynamodb.NewFromConfig(awstest.Config())
-	name := new(s.template.value(t, s.functions["reconcile"].properties.Environment.Variables[stackspec.EnvTable]))
-	type item = map[string]dynamotypes.AttributeValue
-	items := func(prefix string) []item {
-		found, err := table.Scan(t.Context(), &dynamodb.ScanInput{
-			TableName:                 name,
-			FilterExpression:          new("begins_with(pk, :prefix)"),
-			ExpressionAttributeValues: item{":prefix": &dynamotypes.AttributeValueMemberS{Value: prefix}},
-		})
-		require.NoError(t, err)
-		return found.Items
-	}
-	remove := func(row item) dynamotypes.TransactWriteItem {
-		return dynamotypes.TransactWriteItem{
-			Delete: &dynamotypes.Delete{TableName: name, Key: item{"pk": row["pk"], "sk": row["sk"]}},
-		}
-	}
-	var moves, removals []dynamotypes.TransactWriteItem
-	for _, row := range items("u#globex#") {
-		moves = append(moves, remove(row))
-		at, rest, _ := strings.Cut(row["sk"].(*dynamotypes.AttributeValueMemberS).Value, "#")
-		millis, err := strconv.ParseInt(at, 10, 64)
-		require.NoError(t, err)
-		row["sk"] = &dynamotypes.AttributeValueMemberS{Value: fmt.Sprint(millis-(4*time.Minute).Milliseconds(), "#", rest)}
-		moves = append(moves, dynamotypes.TransactWriteItem{Put: &dynamotypes.Put{TableName: name, Item: row}})
-		removals = append(removals, remove(row))
-	}
-	_, err := table.TransactWriteItems(t.Context(), &dynamodb.TransactWriteItemsInput{TransactItems: moves})
-	require.NoError(t, err)
+	s.ageRows(t, "globex")
 	s.awaitSweeps(t, 2)
-	assert.Len(t, items("bill#globex#u"), 2)
+	assert.Len(t, s.items(t, "bill#globex#u"), 2)
 	assert.Equal(t, before, report())
-	_, err = table.TransactWriteItems(t.Context(), &dynamodb.TransactWriteItemsInput{TransactItems: removals})
-	require.NoError(t, err)
+	for _, row := range s.items(t, "u#globex#") {
+		s.transact(t, s.removal(t, row))
+	}
 	assert.Equal(t, before, report(), "the report needed the rows")
 }
 
@@ -319,5 +287,17 @@ func (s *suite) metricsAreInTheNamespace(t *testing.T) {
 		"TurnsCompleted", "TurnsFailed", "TurnSeconds", "ToolCalls", "UnknownOutcomes", "CostUSD", "InputTokens",
 	} {
 		assert.True(t, measured[name], name)
+	}
+}
+
+func (s *suite) checkupReachesEveryFunction(t *testing.T) {
+	statuses := map[string]string{}
+	for _, check := range (&client.Client{URL: s.apiURL, Key: s.operatorKey}).Checkup(t.Context()) {
+		statuses[check.Name] = check.Status
+		// The emulator buffers each response.
+		assert.Equal(t, check.Name != "streaming", check.Status == "ok", "%+v", check)
+	}
+	for _, name := range []string{"child queue", "notify queue", "provider copilot", "MCP server docs", "reconciler"} {
+		assert.Contains(t, statuses, name)
 	}
 }

@@ -4,17 +4,14 @@ package localstack
 
 import (
 	"fmt"
-	"io"
 	"net/http"
 	"net/http/httptest"
 	"path/filepath"
 	"slices"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
-	"github.com/aws/aws-sdk-go-v2/service/secretsmanager"
 	"github.com/aws/aws-sdk-go-v2/service/sqs"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -81,65 +78,12 @@ type suite struct {
 	config string
 	sim    *agentsim.Server
 	traces *collector.Collector
-	// hooks maps a moment in a session to a func() that runs then, once.
-	hooks sync.Map
+	counterparts
 	outside
-	refunds struct {
-		sync.Mutex
-		bySession map[string]int
-	}
-}
-
-func (s *suite) reach(moment, sessionID string) {
-	if hook, ok := s.hooks.LoadAndDelete(moment + sessionID); ok {
-		hook.(func())()
-	}
-}
-
-// model refunds the order that the input ends with. Tests name each order after its session.
-func (s *suite) model(prompt agentsim.Prompt) agentsim.Step {
-	words := strings.Fields(prompt.Input)
-	order := words[len(words)-1]
-	s.reach(fmt.Sprint("model call ", prompt.Round+1), order)
-	switch {
-	case words[0] == "Say":
-		return agentsim.Step{Say: words[1:]}
-	case words[0] == "Pay" && prompt.Round == 0:
-		return agentsim.Step{Calls: []agentsim.Call{{Name: "pay", Arguments: "{}"}}}
-	case words[0] == "Use" && prompt.Round == 0:
-		var step agentsim.Step
-		for _, name := range words[1:] {
-			step.Calls = append(step.Calls, agentsim.Call{Name: name, Arguments: `{"order_id":"1042"}`})
-		}
-		return step
-	case prompt.Round > 0:
-		return agentsim.Step{Say: []string{"Refunded."}}
-	case words[0] == "Large":
-		order = strings.Repeat("x", 500_000)
-	}
-	return agentsim.Step{
-		Say:   []string{"One moment."},
-		Calls: []agentsim.Call{{Name: "refund", Arguments: jsonText(object{"order_id": order})}},
-	}
-}
-
-func (s *suite) serveShop(w http.ResponseWriter, r *http.Request) {
-	if r.Header.Get("Authorization") != shopKey {
-		http.Error(w, "wrong key", http.StatusUnauthorized)
-		return
-	}
-	sessionID := r.Header.Get("Turnbook-Session")
-	s.refunds.Lock()
-	s.refunds.bySession[sessionID]++
-	s.refunds.Unlock()
-	s.reach("refund", sessionID)
-	arguments, _ := io.ReadAll(r.Body)
-	_, _ = w.Write(arguments)
 }
 
 func newSuite(t testing.TB) *suite {
 	s := &suite{}
-	s.refunds.bySession = map[string]int{}
 	s.sim = agentsim.New(providerKey, s.model, agentsim.Quirks{DeltaPause: 20 * time.Millisecond})
 	provider := httptest.NewServer(s.sim)
 	shop := httptest.NewServer(s.services(t))
@@ -154,9 +98,7 @@ func newSuite(t testing.TB) *suite {
 	for name, value := range map[string]string{
 		"/provider": providerKey, "/shop": shopKey + "\n", "/hook": hookSecret, "/traces": "canary-traces-key",
 	} {
-		_, err := secretsmanager.NewFromConfig(awstest.Config()).CreateSecret(t.Context(),
-			&secretsmanager.CreateSecretInput{Name: new(folder + name), SecretString: &value})
-		require.NoError(t, err)
+		createSecret(t, folder+name, value)
 	}
 	s.makeTargets(t, folder)
 	s.traces = collector.Start(t, "canary-traces-key")
@@ -269,6 +211,7 @@ func TestTheCompiledFunctions(t *testing.T) {
 	t.Run("the client, the producer and the front ends work", s.clientAndFrontEndsWork)
 	t.Run("dead letters are redriven", s.deadLettersAreRedriven)
 	t.Run("metrics are in the stack's namespace", s.metricsAreInTheNamespace)
+	t.Run("a checkup reaches every function", s.checkupReachesEveryFunction)
 	t.Run("a cancel reaches the provider", s.cancelReachesTheProvider)
 
 	t.Run("events and deltas are streamed", func(t *testing.T) {
@@ -293,10 +236,11 @@ func TestTheCompiledFunctions(t *testing.T) {
 				"s3:GetObject",
 				"s3:PutObject",
 			},
-			"child":  {"dynamodb:DeleteItem", "sqs:SendMessage"},
-			"stream": {"dynamodb:DeleteItem"},
-			"tool":   {"dynamodb:DeleteItem"},
-			"notify": {"dynamodb:PutItem", "s3:GetObject", "s3:PutObject"},
+			"producers": {"dynamodb:DeleteItem", "dynamodb:Query", "s3:GetObject", "s3:PutObject"},
+			"child":     {"dynamodb:DeleteItem", "sqs:SendMessage"},
+			"stream":    {"dynamodb:DeleteItem"},
+			"tool":      {"dynamodb:DeleteItem"},
+			"notify":    {"dynamodb:PutItem", "s3:GetObject", "s3:PutObject"},
 		}
 		for name, f := range s.functions {
 			denied, unused := f.role.record()
@@ -332,7 +276,7 @@ func (s *suite) sampleEventsMakeAWholeTurn(t *testing.T) {
 		if step == "reconcile-usage" {
 			time.Sleep(2 * time.Second) // The first read of late usage is due then.
 		}
-		name, _, _ := strings.Cut(step, "-")
+		name, _, _ := strings.Cut(strings.Replace(step, "intake-queue", "producers", 1), "-")
 		payload := strings.ReplaceAll(string(readSample(t, step+".json")), "OPERATOR_KEY", s.operatorKey)
 		answer, err := s.functions[name].invoke(t.Context(), []byte(payload), nil)
 		require.NoError(t, err, step)
@@ -436,17 +380,6 @@ func (s *suite) cancelReachesTheProvider(t *testing.T) {
 	assert.Equal(t, "cancelled", s.providerTurns("cancelled")[0].Status)
 }
 
-func (s *suite) approve(t testing.TB, sessionID string) {
-	waiting := s.awaitTurn(t, sessionID, "waiting")
-	s.call(
-		t,
-		"POST",
-		"/v1/sessions/"+sessionID+"/calls/"+waiting.Pending[0].CallID+"/approval",
-		object{"decision": "allow"},
-		&object{},
-	)
-}
-
 // conclude waits for the answer and then for its usage.
 func (s *suite) conclude(t *testing.T, sessionID, outcome string) {
 	s.awaitTurn(t, sessionID, "completed")
@@ -491,12 +424,6 @@ func (s *suite) checkTurn(t *testing.T, sessionID, outcome string) {
 	assert.Equal(t, outcome, s.eventsOf(t, sessionID, "tool.finished")[0].Data["outcome"])
 	assert.Len(t, s.providerTurns(sessionID), 1)
 	assert.Equal(t, 1, s.refundsOf(sessionID))
-}
-
-func (s *suite) refundsOf(sessionID string) int {
-	s.refunds.Lock()
-	defer s.refunds.Unlock()
-	return s.refunds.bySession[sessionID]
 }
 
 func (s *suite) providerTurns(sessionID string) []agentsim.TurnRecord {

@@ -82,25 +82,33 @@ func propertiesOf[P any](t testing.TB, tmpl *template, resourceType string) map[
 	return found
 }
 
-// synthesize runs the CDK app on functions compiled for this machine. The tool function is the example's.
-func synthesize(t testing.TB, config string) *template {
+// compile builds a checkout's CDK app, and its functions for this machine. The tool function is the example's.
+func compile(t testing.TB, checkout string) (programs string) {
+	programs = t.TempDir()
+	require.NoError(t, testproc.Build(t.Context(), checkout, programs, "./functions/..."))
+	require.NoError(t, testproc.Build(t.Context(), checkout, programs, "./examples/support/lambda/tool"))
+	require.NoError(t, testproc.Build(t.Context(), filepath.Join(checkout, "infra"), programs, "."))
+	return programs
+}
+
+// runCDKApp returns the cloud assembly's folder.
+func runCDKApp(t testing.TB, programs, config string, args ...string) (assembly string) {
 	dir := t.TempDir()
 	configFile := filepath.Join(dir, "config.yaml")
 	require.NoError(t, os.WriteFile(configFile, []byte(config), 0o600))
-	require.NoError(t, testproc.Build(t.Context(), ".", dir, "./functions/..."))
-	require.NoError(t, testproc.Build(t.Context(), ".", dir, "./examples/support/lambda/tool"))
-	require.NoError(t, testproc.Build(t.Context(), "infra", dir, "."))
-
-	tmpl := &template{assembly: filepath.Join(dir, "cdk.out"), resolved: map[string]string{}}
-	app := exec.CommandContext(t.Context(), filepath.Join(dir, "infra"), "-config", configFile, "-functions", dir)
+	assembly = filepath.Join(dir, "cdk.out")
+	args = append(args, "-config", configFile, "-functions", programs)
+	app := exec.CommandContext(t.Context(), filepath.Join(programs, "infra"), args...)
 	app.Env = []string{
-		"PATH=" + os.Getenv("PATH"),
-		"HOME=" + os.Getenv("HOME"),
-		"CDK_OUTDIR=" + tmpl.assembly,
-		"AWS_EC2_METADATA_DISABLED=true",
+		"PATH=" + os.Getenv("PATH"), "HOME=" + os.Getenv("HOME"), "CDK_OUTDIR=" + assembly, "AWS_EC2_METADATA_DISABLED=true",
 	}
 	output, err := app.CombinedOutput()
 	require.NoError(t, err, "%s", output)
+	return assembly
+}
+
+func synthesize(t testing.TB, config string) *template {
+	tmpl := &template{assembly: runCDKApp(t, compile(t, "."), config), resolved: map[string]string{}}
 	content, err := os.ReadFile(filepath.Join(tmpl.assembly, "Turnbook.template.json"))
 	require.NoError(t, err)
 	require.NoError(t, json.Unmarshal(content, tmpl))

@@ -17,6 +17,3 @@ jobs:
           cache-dependency-path: "**/go.sum"
       - uses: mamba-org/setup-micromamba@v2
       - run: make localstack
-        env:
-          LOCALSTACK_IMAGE: ${{ vars.LOCALSTACK_IMAGE }}
-          LOCALSTACK_AUTH_TOKEN: ${{ secrets.LOCALSTACK_AUTH_TOKEN }}

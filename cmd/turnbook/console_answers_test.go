@@ -222,3 +222,15 @@ func TestPeerBrowserTellsAKeyThatCannotReadWhatItCan(t *testing.T) {
 	d.hasButtons("Allow", 0)
 	assert.NotContains(t, d.evaluate("posts"), gone.call+"/approval", "asking how a call ended must not answer it")
 }
+
+func TestPeerBrowserHoldsNoStreamWhileATurnWaits(t *testing.T) {
+	d := newDesk(t)
+	waiting := d.ask("support", "held", "10")
+	d.open("key", "#/sessions/held")
+	d.hasButtons("Allow", 1)
+	// A request is listed only once its response has ended. A stream that was held would end after a minute.
+	d.check(`performance.getEntriesByType("resource").filter(
+		(entry) => entry.name.includes("/events?after=") && entry.duration < 30000).length >= 3`)
+	d.post(waiting.call+"/approval", `{"decision": "allow"}`)
+	d.sees("Done.")
+}

@@ -4,10 +4,10 @@ import (
 	"time"
 
 	"github.com/aws/aws-cdk-go/awscdk/v2"
+	"github.com/aws/aws-cdk-go/awscdk/v2/awsapigateway"
 	"github.com/aws/aws-cdk-go/awscdk/v2/awscloudwatch"
 	"github.com/aws/aws-cdk-go/awscdk/v2/awscloudwatchactions"
 	"github.com/aws/aws-cdk-go/awscdk/v2/awsevents"
-	"github.com/aws/aws-cdk-go/awscdk/v2/awslambda"
 
 	"github.com/turnbook/turnbook/internal/stackspec"
 )
@@ -17,7 +17,10 @@ const alarmPeriod = 5 * time.Minute
 
 const maxBatchAge = 12 * time.Hour
 
-func (b *builder) alarm(id string, props awscloudwatch.AlarmProps) {
+// minServerErrors is more than one, because API Gateway and Lambda fail a rare request by themselves.
+const minServerErrors = 5
+
+func (b *builder) alarm(id string, props awscloudwatch.AlarmProps) awscloudwatch.Alarm {
 	props.EvaluationPeriods = new(1.0)
 	props.AlarmDescription = new(*props.AlarmDescription + " See the runbook in docs/operating.md.")
 	if props.TreatMissingData == "" {
@@ -28,6 +31,7 @@ func (b *builder) alarm(id string, props awscloudwatch.AlarmProps) {
 	if b.AlarmTopic != nil {
 		alarm.AddAlarmAction(awscloudwatchactions.NewSnsAction(b.AlarmTopic))
 	}
+	return alarm
 }
 
 func (b *builder) alarmOnQueue(q queue, consumerTimeout time.Duration) {
@@ -40,9 +44,13 @@ func (b *builder) alarmOnQueue(q queue, consumerTimeout time.Duration) {
 				"Once that is mended, redrive them.",
 		),
 	})
-	// A message ages while it is being handled, too.
+	// A message ages while it is being handled too, and so does a wake-up while it is delayed.
+	maxAge := consumerTimeout + alarmPeriod
+	if !*q.Fifo() {
+		maxAge += stackspec.MaxDelay
+	}
 	b.alarm(name+"Backlog", awscloudwatch.AlarmProps{
-		Metric: q.MetricApproximateAgeOfOldestMessage(nil), Threshold: new((consumerTimeout + alarmPeriod).Seconds()),
+		Metric: q.MetricApproximateAgeOfOldestMessage(nil), Threshold: new(maxAge.Seconds()),
 		AlarmDescription: new("The " + name + " queue is not being drained. Check its function's errors and throttles."),
 	})
 	if q.batch != nil {
@@ -53,10 +61,21 @@ func (b *builder) alarmOnQueue(q queue, consumerTimeout time.Duration) {
 	}
 }
 
-func (b *builder) alarmOnErrors(name string, function awslambda.IFunction) {
-	b.alarm(name+"Errors", awscloudwatch.AlarmProps{
-		Metric: function.MetricErrors(nil), Threshold: new(1.0),
-		AlarmDescription: new("The " + name + " function crashed, timed out or failed. See its log."),
+func (b *builder) alarmOnFunction(f *function) {
+	b.alarm(f.name+"Errors", awscloudwatch.AlarmProps{
+		Metric: f.MetricErrors(nil), Threshold: new(1.0),
+		AlarmDescription: new("The " + f.name + " function crashed, timed out or failed. See its log."),
+	})
+	b.alarm(f.name+"Throttles", awscloudwatch.AlarmProps{
+		Metric: f.MetricThrottles(nil), Threshold: new(1.0),
+		AlarmDescription: new("Lambda refused to run the " + f.name + " function, for lack of concurrency."),
+	})
+}
+
+func (b *builder) alarmOnServerErrors(api awsapigateway.RestApi) {
+	b.alarm("ServerErrors", awscloudwatch.AlarmProps{
+		Metric: api.MetricServerError(nil), Threshold: new(float64(minServerErrors)),
+		AlarmDescription: new("The API is answering with 5xx. Check the intake function's throttles and log."),
 	})
 }
 
@@ -91,7 +110,7 @@ func (b *builder) alarmOnMetrics() {
 }
 
 func (b *builder) alarmOnSilence(schedule awsevents.IRule) {
-	b.alarm("ScheduleSilent", awscloudwatch.AlarmProps{
+	alarm := b.alarm("ScheduleSilent", awscloudwatch.AlarmProps{
 		Metric: awscloudwatch.NewMetric(&awscloudwatch.MetricProps{
 			Namespace: new("AWS/Events"), MetricName: new("Invocations"), Statistic: new("Sum"),
 			DimensionsMap: &map[string]*string{"RuleName": schedule.RuleName()},
@@ -103,4 +122,8 @@ func (b *builder) alarmOnSilence(schedule awsevents.IRule) {
 			"The reconciler is not being run, so crashed turns and time-outs wait. Check that its rule is enabled.",
 		),
 	})
+	// A new schedule has no runs to show yet, which must not count as silence.
+	alarm.Node().DefaultChild().(awscloudwatch.CfnAlarm).SetWarmUpConfiguration(
+		&awscloudwatch.CfnAlarm_WarmUpConfigurationProperty{WarmUpPeriodDurationInMinutes: new(3 * alarmPeriod.Minutes())},
+	)
 }

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/turnbook/turnbook/internal/stackspec"
 )
@@ -35,9 +36,12 @@ func stageFunctions(props Props, needs stackspec.Needs) (string, error) {
 			)
 		}
 	}
-	if needs.Children && props.ChildFiles != "" {
-		if err := copyFolder(props.ChildFiles, filepath.Join(staging, "child")); err != nil {
-			return "", errors.Join(fmt.Errorf("package the child function's files: %w", err), os.RemoveAll(staging))
+	for name, folder := range map[string]string{"child": props.ChildFiles, "tool": props.ToolFiles} {
+		if folder == "" || !slices.Contains(names, name) {
+			continue
+		}
+		if err := copyFolder(folder, filepath.Join(staging, name)); err != nil {
+			return "", errors.Join(fmt.Errorf("package the %s function's files: %w", name, err), os.RemoveAll(staging))
 		}
 	}
 	return staging, nil

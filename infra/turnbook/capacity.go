@@ -9,6 +9,8 @@ const (
 	maxPeak   = 2000
 
 	newTableReads, newTableWrites = 12_000, 4_000
+	// newAccountMemoryMB is the most that a function can have until AWS raises the account's quota.
+	newAccountMemoryMB = 3008
 )
 
 // warmFor returns the warm throughput for the peak rate, given the capacity units that one turn needs.
@@ -24,4 +26,6 @@ func (b *builder) warmFor(reads, writes int) *awsdynamodb.WarmThroughput {
 
 // reconcileMemoryMB grows with the peak rate, because Lambda gives more processor time with more memory. The reconciler
 // must roll up a minute's usage in half a minute.
-func (b *builder) reconcileMemoryMB() float64 { return float64(max(512, 3*b.PeakTurnsPerSecond)) }
+func (b *builder) reconcileMemoryMB() int {
+	return min(max(512, 3*b.PeakTurnsPerSecond), newAccountMemoryMB)
+}

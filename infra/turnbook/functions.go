@@ -1,9 +1,9 @@
 package turnbook
 
 import (
+	"cmp"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"time"
 
@@ -13,8 +13,6 @@ import (
 	"github.com/aws/aws-cdk-go/awscdk/v2/awslambda"
 	"github.com/aws/aws-cdk-go/awscdk/v2/awslambdaeventsources"
 	"github.com/aws/aws-cdk-go/awscdk/v2/awslogs"
-	"github.com/aws/aws-cdk-go/awscdk/v2/awssecretsmanager"
-	"github.com/aws/jsii-runtime-go"
 
 	"github.com/turnbook/turnbook/internal/stackspec"
 )
@@ -24,95 +22,65 @@ const (
 	notifyTimeout = time.Minute
 	// reconcileTimeout keeps one sweep from overlapping the next.
 	reconcileTimeout = stackspec.ReconcileEvery
+
+	defaultMemoryMB = 256
+	childMemoryMB   = 2048
 )
 
 type functionSpec struct {
-	name      string
-	timeout   time.Duration
-	memoryMB  float64
-	consumes  queue
-	batchSize float64
-	// recursion lifts Lambda's limit of about 16 hops from queue to function. A turn's own limits bound the chain.
-	recursion awslambda.RecursiveLoop
+	name string
+	// program names the binary, if that is not the function's own name.
+	program  string
+	timeout  time.Duration
+	memoryMB int
+	// consumes is the queue that triggers the function, if one does.
+	consumes  *queue
+	batchSize int
+	// interactive means that a person waits while a message is in that queue.
+	interactive bool
+	// isWorker means that the function calls providers, tools or targets, and that other functions wake it.
+	isWorker       bool
+	maxConcurrency int
 }
 
-func (b *builder) addFunctions(operatorKey awssecretsmanager.ISecret) (intake, reconcile function) {
-	q := b.queues
-	needs := b.needs
-	intake = b.addFunction(
-		functionSpec{"Intake", stackspec.IntakeTimeout, 512, q.intake, 10, awslambda.RecursiveLoop_TERMINATE},
-	)
+// functions are the stack's own. child is nil unless a provider is a child process.
+type functions struct{ intake, producers, stream, child, tool, notify, reconcile *function }
+
+func (b *builder) addFunctions() (all functions) {
+	q := &b.queues
+	memory := b.MemoryMB
+	all.intake = b.addFunction(functionSpec{
+		name: "Intake", timeout: stackspec.IntakeTimeout, memoryMB: memory.Intake, maxConcurrency: b.IntakeConcurrency,
+	})
+	all.producers = b.addFunction(functionSpec{
+		name: "Producers", program: "intake", timeout: stackspec.ProducersTimeout, memoryMB: memory.Producers,
+		consumes: &q.intake, batchSize: 10,
+	})
 	// Stream mostly waits on the network, so one invocation drives several sessions.
-	stream := b.addFunction(
-		functionSpec{"Stream", stackspec.WorkerTimeout, 1024, q.stream, 10, awslambda.RecursiveLoop_ALLOW},
-	)
+	all.stream = b.addFunction(functionSpec{
+		name: "Stream", timeout: stackspec.WorkerTimeout, memoryMB: memory.Stream,
+		consumes: &q.stream, batchSize: 10, interactive: true, isWorker: true,
+	})
 	// Tool takes one call at a time, so that a crash cannot make another call's outcome unknown.
-	tool := b.addFunction(functionSpec{"Tool", stackspec.WorkerTimeout, 256, q.tool, 1, awslambda.RecursiveLoop_ALLOW})
-	reconcile = b.addFunction(
-		functionSpec{"Reconcile", reconcileTimeout, b.reconcileMemoryMB(), q.usage, 10, awslambda.RecursiveLoop_ALLOW},
-	)
-
-	notify := b.addFunction(functionSpec{"Notify", notifyTimeout, 256, q.notify, 10, awslambda.RecursiveLoop_ALLOW})
-
-	send := []string{"sqs:SendMessage"}
-	readSecret := []string{"secretsmanager:GetSecretValue"}
-	endingTurns := []function{intake, stream, reconcile}
-	if needs.Children {
+	all.tool = b.addFunction(functionSpec{
+		name: "Tool", timeout: stackspec.WorkerTimeout, memoryMB: memory.Tool,
+		consumes: &q.tool, batchSize: 1, interactive: true, isWorker: true,
+	})
+	all.reconcile = b.addFunction(functionSpec{
+		name: "Reconcile", timeout: reconcileTimeout, memoryMB: cmp.Or(memory.Reconcile, b.reconcileMemoryMB()),
+		consumes: &q.usage, batchSize: 10, isWorker: true,
+	})
+	all.notify = b.addFunction(functionSpec{
+		name: "Notify", timeout: notifyTimeout, memoryMB: memory.Notify, consumes: &q.notify, batchSize: 10, isWorker: true,
+	})
+	if b.needs.Children {
 		// A child holds its invocation for as long as it runs, so each gets one of its own.
-		child := b.addFunction(
-			functionSpec{"Child", stackspec.WorkerTimeout, 2048, q.child, 1, awslambda.RecursiveLoop_ALLOW},
-		)
-		child.allow(readSecret, b.secretArns(needs.ChildSecrets)...)
-		child.allow([]string{"s3:DeleteObject"}, b.bucket.ArnForObjects(new("*/files*")))
-		endingTurns = append(endingTurns, child)
+		all.child = b.addFunction(functionSpec{
+			name: "Child", timeout: stackspec.WorkerTimeout, memoryMB: cmp.Or(memory.Child, childMemoryMB),
+			consumes: &q.child, batchSize: 1, interactive: true, isWorker: true,
+		})
 	}
-	for _, f := range append([]function{tool}, endingTurns...) {
-		f.allow(send, slices.Concat(q.stream.lanes(), q.tool.lanes())...)
-		if needs.Children {
-			f.allow(send, q.child.lanes()...)
-		}
-	}
-	// A tool worker never ends a turn, so it starts no background job and does not need this queue.
-	for _, f := range endingTurns {
-		f.allow(send, q.usage.QueueArn())
-	}
-	reconcile.allow([]string{"s3:ListBucket"}, b.bucket.BucketArn())
-	reconcile.allow([]string{"s3:DeleteObject"}, b.bucket.ArnForObjects(new("*")))
-	intake.allow([]string{"dynamodb:Query"}, new(*b.table.TableArn()+"/index/"+stackspec.ListIndex))
-	reconcile.allow([]string{"dynamodb:Query"}, new(*b.table.TableArn()+"/index/"+stackspec.DueIndex))
-
-	if needs.Expires {
-		reconcile.allow([]string{"dynamodb:Query"}, new(*b.table.TableArn()+"/index/"+stackspec.ListIndex))
-	}
-	for _, each := range b.allQueues {
-		intake.AddEnvironment(
-			new(stackspec.QueueVariable(each.name+stackspec.DeadLettersSuffix)),
-			each.deadLetters.QueueUrl(),
-			nil,
-		)
-		intake.allow(
-			[]string{"sqs:ReceiveMessage", "sqs:DeleteMessage", "sqs:ChangeMessageVisibility", "sqs:GetQueueAttributes"},
-			each.deadLetters.QueueArn(),
-		)
-	}
-	intake.allow(send, q.intake.deadLetters.QueueArn())
-	intake.AddEnvironment(new(stackspec.EnvOperatorKeySecret), operatorKey.SecretArn(), nil)
-
-	intake.allow(readSecret, operatorKey.SecretArn())
-	stream.allow(readSecret, b.secretArns(needs.ProviderSecrets)...)
-	reconcile.allow(readSecret, b.secretArns(needs.ProviderSecrets)...)
-	tool.allow(readSecret, b.secretArns(needs.ToolSecrets)...)
-	notify.allow(readSecret, b.secretArns(needs.NotifySecrets)...)
-
-	tool.allow(
-		[]string{"lambda:InvokeFunction"},
-		b.arns("lambda", "function", awscdk.ArnFormat_COLON_RESOURCE_NAME, needs.Functions)...)
-	notify.allow(
-		[]string{"events:PutEvents"},
-		b.arns("events", "event-bus", awscdk.ArnFormat_SLASH_RESOURCE_NAME, needs.Buses)...)
-	notify.allow(send, b.queueArns(needs.Queues)...)
-	b.grant(stream, needs.Models)
-	return intake, reconcile
+	return all
 }
 
 type function struct {
@@ -120,20 +88,12 @@ type function struct {
 	name string
 }
 
-func (f function) allow(actions []string, resources ...*string) {
-	if len(resources) > 0 {
-		f.AddToRolePolicy(
-			awsiam.NewPolicyStatement(&awsiam.PolicyStatementProps{Actions: jsii.Strings(actions...), Resources: &resources}),
-		)
-	}
-}
-
 // addFunction adds a function with a role of its own, and what every function may do.
-func (b *builder) addFunction(spec functionSpec) function {
+func (b *builder) addFunction(spec functionSpec) *function {
 	logs := awslogs.NewLogGroup(
 		b.scope,
 		new(spec.name+"Logs"),
-		&awslogs.LogGroupProps{Retention: awslogs.RetentionDays_THREE_MONTHS},
+		&awslogs.LogGroupProps{Retention: awslogs.RetentionDays_THREE_MONTHS, RemovalPolicy: keepData},
 	)
 	role := awsiam.NewRole(
 		b.scope,
@@ -141,15 +101,15 @@ func (b *builder) addFunction(spec functionSpec) function {
 		&awsiam.RoleProps{AssumedBy: awsiam.NewServicePrincipal(new("lambda.amazonaws.com"), nil)},
 	)
 	logs.GrantWrite(role)
-	asset := filepath.Join(b.staging, strings.ToLower(spec.name))
+	asset := filepath.Join(b.staging, cmp.Or(spec.program, strings.ToLower(spec.name)))
 	props := &awslambda.FunctionProps{
 		Code:          awslambda.Code_FromAsset(&asset, nil),
 		Handler:       new("bootstrap"),
 		Runtime:       awslambda.Runtime_PROVIDED_AL2023(),
 		Architecture:  awslambda.Architecture_ARM_64(),
 		Timeout:       duration(spec.timeout),
-		MemorySize:    &spec.memoryMB,
-		RecursiveLoop: spec.recursion,
+		MemorySize:    new(float64(cmp.Or(spec.memoryMB, defaultMemoryMB))),
+		RecursiveLoop: awslambda.RecursiveLoop_TERMINATE,
 		Role:          role,
 		LogGroup:      logs,
 		Environment: &map[string]*string{
@@ -160,7 +120,17 @@ func (b *builder) addFunction(spec functionSpec) function {
 			stackspec.EnvToolBuild: &b.toolBuild,
 		},
 	}
-	if spec.consumes == b.queues.child {
+	if spec.isWorker {
+		// Lambda would stop a chain of about 16 hops from queue to function. A turn's own limits bound it instead.
+		props.RecursiveLoop = awslambda.RecursiveLoop_ALLOW
+	}
+	if spec.isWorker && b.Network != nil {
+		b.joinNetwork(props, role)
+	}
+	if spec.maxConcurrency > 0 {
+		props.ReservedConcurrentExecutions = new(float64(spec.maxConcurrency))
+	}
+	if spec.consumes == &b.queues.child {
 		props.EphemeralStorageSize = awscdk.Size_Gibibytes(new(2.0))
 	}
 	if _, err := os.Stat(filepath.Join(asset, "Dockerfile")); err == nil {
@@ -171,21 +141,18 @@ func (b *builder) addFunction(spec functionSpec) function {
 		props.Handler = awslambda.Handler_FROM_IMAGE()
 		props.Runtime = awslambda.Runtime_FROM_IMAGE()
 	}
-	f := function{awslambda.NewFunction(b.scope, new(spec.name+"Function"), props), spec.name}
-	b.wireQueues(f, spec)
-	f.allow([]string{"secretsmanager:GetSecretValue"}, b.secretArns(b.needs.TraceSecrets)...)
-	if b.EncryptionKey != nil {
-		f.allow([]string{"kms:Decrypt", "kms:GenerateDataKey"}, b.EncryptionKey.KeyArn())
+	f := &function{awslambda.NewFunction(b.scope, new(spec.name+"Function"), props), spec.name}
+	b.nameQueues(f)
+	if spec.consumes != nil {
+		b.addEventSources(f, spec)
 	}
-	f.allow([]string{"dynamodb:GetItem", "dynamodb:Query", "dynamodb:PutItem", "dynamodb:DeleteItem"}, b.table.TableArn())
-	f.allow([]string{"s3:GetObject", "s3:PutObject"}, b.bucket.ArnForObjects(new("*")))
-	f.allow([]string{"sqs:SendMessage"}, b.queues.notify.QueueArn())
-	b.alarmOnErrors(spec.name, f.Function)
+	b.grantBasics(f)
+	b.alarmOnFunction(f)
 	b.functions = append(b.functions, f)
 	return f
 }
 
-func (b *builder) wireQueues(f function, spec functionSpec) {
+func (b *builder) nameQueues(f *function) {
 	for _, q := range b.allQueues {
 		if q != b.queues.intake {
 			f.AddEnvironment(new(stackspec.QueueVariable(q.name)), q.QueueUrl(), nil)
@@ -194,16 +161,27 @@ func (b *builder) wireQueues(f function, spec functionSpec) {
 			f.AddEnvironment(new(stackspec.QueueVariable(q.name+stackspec.BatchSuffix)), q.batch.QueueUrl(), nil)
 		}
 	}
-	f.AddEventSource(
-		awslambdaeventsources.NewSqsEventSource(spec.consumes.Queue, &awslambdaeventsources.SqsEventSourceProps{
-			BatchSize: &spec.batchSize, ReportBatchItemFailures: new(true),
-		}),
-	)
+}
+
+func (f *function) nameDeadLetters(q queue) {
+	f.AddEnvironment(new(stackspec.QueueVariable(q.name+stackspec.DeadLettersSuffix)), q.deadLetters.QueueUrl(), nil)
+}
+
+func (b *builder) addEventSources(f *function, spec functionSpec) {
+	source := &awslambdaeventsources.SqsEventSourceProps{
+		BatchSize: new(float64(spec.batchSize)), ReportBatchItemFailures: new(true),
+	}
+	if spec.interactive && b.ProvisionedPollers > 0 {
+		source.ProvisionedPollerConfig = &awslambda.ProvisionedPollerConfig{
+			MinimumPollers: new(float64(b.ProvisionedPollers)), MaximumPollers: new(float64(maxPollers)),
+		}
+	}
+	f.AddEventSource(awslambdaeventsources.NewSqsEventSource(spec.consumes.Queue, source))
 	if spec.consumes.batch == nil {
 		return
 	}
 	// Lambda limits invocations and not messages, and its lowest limit is two. So batches shrink to fit.
-	size := min(int(spec.batchSize), b.needs.BatchConcurrency/2)
+	size := min(spec.batchSize, b.needs.BatchConcurrency/2)
 	f.AddEventSource(
 		awslambdaeventsources.NewSqsEventSource(spec.consumes.batch, &awslambdaeventsources.SqsEventSourceProps{
 			BatchSize:               new(float64(size)),

@@ -3,7 +3,6 @@ package turnbook
 import (
 	"time"
 
-	"github.com/aws/aws-cdk-go/awscdk/v2"
 	"github.com/aws/aws-cdk-go/awscdk/v2/awssqs"
 
 	"github.com/turnbook/turnbook/internal/stackspec"
@@ -42,12 +41,12 @@ func (b *builder) addQueues() {
 	b.queues.usage = b.addQueue("Usage", reconcileTimeout, false, awssqs.QueueProps{})
 	b.queues.notify = b.addQueue("Notify", notifyTimeout, false, awssqs.QueueProps{})
 	// De-duplication by content stays off: it would silently drop a user who says the same thing twice.
-	b.queues.intake = b.addQueue("Intake", stackspec.IntakeTimeout, false, awssqs.QueueProps{
+	b.queues.intake = b.addQueue("Intake", stackspec.ProducersTimeout, false, awssqs.QueueProps{
 		Fifo:                new(true),
 		DeduplicationScope:  awssqs.DeduplicationScope_MESSAGE_GROUP,
 		FifoThroughputLimit: awssqs.FifoThroughputLimit_PER_MESSAGE_GROUP_ID,
 		// Unlike a wake-up, a producer's message is the only copy of something.
-		RemovalPolicy: awscdk.RemovalPolicy_RETAIN,
+		RemovalPolicy: keepData,
 	})
 }
 

@@ -8,6 +8,9 @@ import (
 	"github.com/turnbook/turnbook/internal/stackspec"
 )
 
+// keepData outlives the stack, unless the deploy that made it is rolled back, when there is no data to keep.
+const keepData = awscdk.RemovalPolicy_RETAIN_ON_UPDATE_OR_DELETE
+
 func (b *builder) addStorage() {
 	text := func(name string) *awsdynamodb.Attribute {
 		return &awsdynamodb.Attribute{Name: &name, Type: awsdynamodb.AttributeType_STRING}
@@ -29,7 +32,7 @@ func (b *builder) addStorage() {
 		PointInTimeRecoverySpecification: &awsdynamodb.PointInTimeRecoverySpecification{
 			PointInTimeRecoveryEnabled: new(true),
 		},
-		RemovalPolicy: awscdk.RemovalPolicy_RETAIN,
+		RemovalPolicy: keepData,
 	})
 	b.table.AddGlobalSecondaryIndex(&awsdynamodb.GlobalSecondaryIndexProps{
 		IndexName:      new(stackspec.DueIndex),
@@ -52,6 +55,6 @@ func (b *builder) addStorage() {
 		EncryptionKey:     b.EncryptionKey,
 		BucketKeyEnabled:  new(b.EncryptionKey != nil),
 		EnforceSSL:        new(true),
-		RemovalPolicy:     awscdk.RemovalPolicy_RETAIN,
+		RemovalPolicy:     keepData,
 	})
 }

@@ -2,7 +2,6 @@
 package turnbook
 
 import (
-	"fmt"
 	"os"
 	"path/filepath"
 	"time"
@@ -10,13 +9,12 @@ import (
 	"github.com/aws/aws-cdk-go/awscdk/v2"
 	"github.com/aws/aws-cdk-go/awscdk/v2/awsapigateway"
 	"github.com/aws/aws-cdk-go/awscdk/v2/awsdynamodb"
+	"github.com/aws/aws-cdk-go/awscdk/v2/awsec2"
 	"github.com/aws/aws-cdk-go/awscdk/v2/awsevents"
 	"github.com/aws/aws-cdk-go/awscdk/v2/awseventstargets"
-	"github.com/aws/aws-cdk-go/awscdk/v2/awskms"
 	"github.com/aws/aws-cdk-go/awscdk/v2/awslambda"
 	"github.com/aws/aws-cdk-go/awscdk/v2/awss3"
 	"github.com/aws/aws-cdk-go/awscdk/v2/awssecretsmanager"
-	"github.com/aws/aws-cdk-go/awscdk/v2/awssns"
 	"github.com/aws/aws-cdk-go/awscdk/v2/awssqs"
 	"github.com/aws/aws-cdk-go/awscdk/v2/interfaces/interfacesawscloudwatch"
 	"github.com/aws/constructs-go/constructs/v10"
@@ -25,27 +23,11 @@ import (
 	"github.com/turnbook/turnbook/pkg/deploy"
 )
 
-// Props configures a deployment.
-type Props struct {
-	// ConfigFile is the path of turnbook.yaml. It is checked now, and shipped beside each function's binary.
-	ConfigFile string
-	// FunctionsDir holds the binaries intake, stream, tool, notify, reconcile and child, compiled for linux/arm64.
-	FunctionsDir string
-	// ChildFiles, if set, is a folder whose files are shipped beside the child function's binary: the programs that the
-	// config's commands name. If it has a Dockerfile, that function is a container image, built from those files.
-	ChildFiles string
-	// AlarmTopic, if set, is told of every alarm.
-	AlarmTopic awssns.ITopic
-	// EncryptionKey, if set, encrypts the table, the bucket and the queues.
-	EncryptionKey awskms.IKey
-	// PeakTurnsPerSecond, if it is over 100, warms the table for that rate and gives the reconciler more processor time.
-	// AWS charges once for the warming, which cannot be undone.
-	PeakTurnsPerSecond int
-}
-
 // Turnbook is the part of a deployment that other constructs refer to.
 type Turnbook struct {
 	API awsapigateway.RestApi
+	// URL is where apps reach the API: on the custom domain, if there is one.
+	URL *string
 	// IntakeQueue is for producers: grant them sqs:SendMessage on it.
 	IntakeQueue awssqs.Queue
 	OperatorKey awssecretsmanager.Secret
@@ -64,19 +46,17 @@ type builder struct {
 	bucket    awss3.Bucket
 	queues    struct{ intake, stream, tool, usage, notify, child queue }
 	allQueues []queue
-	functions []function
+	functions []*function
 	alarms    []interfacesawscloudwatch.IAlarmRef
 	needs     stackspec.Needs
+	// securityGroups is made when the first function joins the VPC.
+	securityGroups []awsec2.ISecurityGroup
 }
 
 // New adds a deployment to a stack. A mistake in the config is an error that names its file, line and remedy.
 func New(scope constructs.Construct, id string, props Props) (*Turnbook, error) {
-	if props.PeakTurnsPerSecond < 0 || props.PeakTurnsPerSecond > maxPeak {
-		return nil, fmt.Errorf(
-			"the peak of %d turns a second is not from 0 to %d, the most that the indexes' shards take",
-			props.PeakTurnsPerSecond,
-			maxPeak,
-		)
+	if err := props.check(); err != nil {
+		return nil, err
 	}
 	needs, err := deploy.Check(props.ConfigFile)
 	if err != nil {
@@ -102,36 +82,25 @@ func New(scope constructs.Construct, id string, props Props) (*Turnbook, error) 
 			ExcludePunctuation: new(true),
 		},
 	})
-	intake, reconcile := b.addFunctions(operatorKey)
-	b.addSchedule(reconcile.Function)
+	all := b.addFunctions()
+	b.grantWakeUps(all)
+	b.grantIntake(all, operatorKey)
+	b.grantWorkers(all)
+	b.addSchedule(all.reconcile.Function)
+	api, url := b.addAPI(all.intake.Function)
 	b.alarmOnMetrics()
 	b.addDashboard()
-	return &Turnbook{API: b.addAPI(intake.Function), IntakeQueue: b.queues.intake.Queue, OperatorKey: operatorKey}, nil
+	return &Turnbook{API: api, URL: url, IntakeQueue: b.queues.intake.Queue, OperatorKey: operatorKey}, nil
 }
 
-func (b *builder) addAPI(intake awslambda.IFunction) awsapigateway.RestApi {
-	api := awsapigateway.NewLambdaRestApi(b.scope, new("Api"), &awsapigateway.LambdaRestApiProps{
-		Handler:       intake,
-		RestApiName:   awscdk.Stack_Of(b.scope).StackName(),
-		EndpointTypes: &[]awsapigateway.EndpointType{awsapigateway.EndpointType_REGIONAL},
-		// The logging role is one for the whole account, so it is not ours to set.
-		CloudWatchRole: new(false),
-		DeployOptions:  &awsapigateway.StageOptions{StageName: new("live")},
-		IntegrationOptions: &awsapigateway.LambdaIntegrationOptions{
-			ResponseTransferMode: awsapigateway.ResponseTransferMode_STREAM,
-			Timeout:              duration(stackspec.IntakeTimeout),
-			AllowTestInvoke:      new(false),
-		},
-	})
-	// Remove the output that CDK adds. The app chooses the stack's outputs.
-	api.Node().TryRemoveChild(new("Endpoint"))
-	return api
-}
-
+// addSchedule has neither EventBridge nor Lambda retry a run, because the next one does the same work.
 func (b *builder) addSchedule(reconcile awslambda.IFunction) {
+	reconcile.ConfigureAsyncInvoke(&awslambda.EventInvokeConfigOptions{
+		RetryAttempts: new(0.0),
+		MaxEventAge:   duration(stackspec.ReconcileEvery),
+	})
 	rule := awsevents.NewRule(b.scope, new("Schedule"), &awsevents.RuleProps{
 		Schedule: awsevents.Schedule_Rate(duration(stackspec.ReconcileEvery)),
-		// A failed run is not retried, because the next scheduled run does the same work.
 		Targets: &[]awsevents.IRuleTarget{
 			awseventstargets.NewLambdaFunction(reconcile, &awseventstargets.LambdaFunctionProps{RetryAttempts: new(0.0)}),
 		},

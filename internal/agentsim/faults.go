@@ -24,6 +24,7 @@ const (
 	ListItems    Op = "list items"
 	SendVerdict  Op = "send verdict"
 	Provision    Op = "provision"
+	ListModels   Op = "list models"
 	CallModel    Op = "call model"
 )
 

@@ -82,6 +82,9 @@ func (s *Server) newRoutes() http.Handler {
 	route("GET", "/{id}/turns", ListTurns, s.listTurns)
 	route("GET", "/{id}/turns/{turn}", GetTurn, getTurn)
 	route("GET", "/{id}/turns/{turn}/items", ListItems, s.listItems)
+	mux.HandleFunc("GET /v1/models", func(w http.ResponseWriter, r *http.Request) {
+		s.serve(w, r, ListModels, func(request) reply { return respond(map[string]any{"object": "list", "data": []any{}}) })
+	})
 	s.routeManaged(mux)
 	s.routeBedrock(mux)
 	modelAPIs := map[string]modelAPI{
@@ -142,7 +145,8 @@ func (s *Server) dispatch(r request, handle func(request) reply) reply {
 	}
 	path := strings.TrimPrefix(r.URL.Path, "/v1/")
 	isAgents := strings.HasPrefix(path, "agents/")
-	if !isAgents && path != "responses" && path != "chat/completions" {
+	isOpenAIModels := path == "models" && r.Header.Get("X-Api-Key") == ""
+	if !isAgents && !isOpenAIModels && path != "responses" && path != "chat/completions" {
 		return s.dispatchAnthropic(r, handle)
 	}
 	if key := strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer "); key != s.apiKey {

@@ -261,11 +261,12 @@ func (messagesAPI) write(s *Server, c *conversation, step Step) (frames []string
 }
 
 func (s *Server) dispatchAnthropic(r request, handle func(request) reply) reply {
+	isManaged := r.URL.Path != "/v1/messages" && r.URL.Path != "/v1/models"
 	switch key := cmp.Or(r.Header.Get("X-Api-Key"), strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer ")); {
 	case key != s.apiKey:
 		return refuse(&refusal{status: http.StatusUnauthorized, kind: "authentication_error", message: "Wrong key: " + key})
 	case r.Header.Get("Anthropic-Version") == "",
-		r.URL.Path != "/v1/messages" && !strings.Contains(r.Header.Get("Anthropic-Beta"), "managed-agents-2026-04-01"):
+		isManaged && !strings.Contains(r.Header.Get("Anthropic-Beta"), "managed-agents-2026-04-01"):
 		return refuse(badRequest("", "The version or the beta header is missing."))
 	case len(r.body) > 8*maxRequestBytes:
 		return refuse(

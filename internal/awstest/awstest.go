@@ -50,30 +50,36 @@ func Start() (stop func()) {
 	return stop
 }
 
-func startMoto(ctx context.Context) (stop func(), _ error) {
+func startMoto(ctx context.Context, env ...string) (stop func(), _ error) {
 	addresses, err := testproc.FreeAddresses(ctx, 1)
 	if err != nil {
 		return nil, err
 	}
 	_, port, _ := net.SplitHostPort(addresses[0])
-	// It reads its input until that closes, and so cannot outlive a test that dies.
 	const exitWithParent = "import os, sys, threading\n" +
 		"threading.Thread(target=lambda: (sys.stdin.read(), os._exit(0))).start()\n"
 	moto := exec.CommandContext(ctx, "python", "-c", exitWithParent+serialMoto, port)
-	moto.Env = []string{"AWS_EC2_METADATA_DISABLED=true"}
+	moto.Env = env
 	moto.Stderr = os.Stderr
-	input, err := moto.StdinPipe()
+	return serve(ctx, moto, addresses[0])
+}
+
+// serve starts an emulator, and makes it the one that Config reaches. The emulator must read its input until that
+// closes, and then exit, so that it cannot outlive a test that dies.
+func serve(ctx context.Context, emulator *exec.Cmd, address string) (stop func(), _ error) {
+	emulator.Env = append(emulator.Env, "AWS_EC2_METADATA_DISABLED=true")
+	input, err := emulator.StdinPipe()
 	if err == nil {
-		err = moto.Start()
+		err = emulator.Start()
 	}
 	if err != nil {
 		return nil, err
 	}
-	endpoint = "http://" + addresses[0]
+	endpoint = "http://" + address
 	return func() {
 		_ = input.Close()
-		_ = moto.Wait()
-	}, testproc.AwaitListener(ctx, addresses[0])
+		_ = emulator.Wait()
+	}, testproc.AwaitListener(ctx, address)
 }
 
 // Config reaches the emulator and nothing else. It keeps no connection open, since one would stop synctest's clock.

@@ -47,6 +47,8 @@ const (
 	ProducersTimeout = 75 * time.Second
 	// PollEvery is how often a wait or a stream looks for what other functions have written, while the session is busy.
 	PollEvery = 250 * time.Millisecond
+	// MaxDelay is the longest that SQS can delay a message.
+	MaxDelay = 15 * time.Minute
 	// ReconcileEvery is the schedule's period.
 	ReconcileEvery = time.Minute
 )

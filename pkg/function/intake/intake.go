@@ -12,6 +12,7 @@ import (
 	"github.com/turnbook/turnbook/internal/stackspec"
 	"github.com/turnbook/turnbook/pkg/internal/api"
 	"github.com/turnbook/turnbook/pkg/internal/auth"
+	"github.com/turnbook/turnbook/pkg/internal/checkup"
 	"github.com/turnbook/turnbook/pkg/internal/gateway"
 	"github.com/turnbook/turnbook/pkg/internal/onaws"
 	"github.com/turnbook/turnbook/pkg/internal/secret"
@@ -31,6 +32,7 @@ func Start(extensions ...tool.Extension) {
 		operatorKey := secret.Value("secret:" + os.Getenv(stackspec.EnvOperatorKeySecret))
 		server := &api.Server{
 			Runtime: f.Runtime, Poll: stackspec.PollEvery,
+			LastSweep: func(ctx context.Context) (checkup.Sweep, error) { return checkup.LoadSweep(ctx, f.DB) },
 			OperatorKey: func(ctx context.Context) (auth.KeyHash, error) {
 				key, err := f.Secrets.Resolve(ctx, operatorKey)
 				return auth.HashKey(key), err

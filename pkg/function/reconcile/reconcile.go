@@ -3,10 +3,13 @@ package reconcile
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"time"
 
 	"github.com/aws/aws-lambda-go/events"
 
+	"github.com/turnbook/turnbook/pkg/internal/checkup"
 	"github.com/turnbook/turnbook/pkg/internal/onaws"
 	"github.com/turnbook/turnbook/pkg/internal/provider/drivers"
 	"github.com/turnbook/turnbook/pkg/internal/worker/jobs"
@@ -28,7 +31,8 @@ func Start() {
 				// Failing the invocation raises the function's alarm.
 				err = fmt.Errorf("the sweep left overdue work behind: %+v", summary)
 			}
-			return summary, err
+			saveErr := checkup.SaveSweep(ctx, f.DB, checkup.Sweep{At: time.Now(), Failed: err != nil})
+			return summary, errors.Join(err, saveErr)
 		}
 	})
 }

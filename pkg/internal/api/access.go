@@ -59,6 +59,7 @@ var accessTo = map[string]access{
 	"unload-session-agent":    keysWith(auth.ScopeTurns),
 	"create-token":            keysWith(auth.TokenScopes...),
 	"get-caller":              tokensWith(auth.AllScopes...),
+	"check-streaming":         tokensWith(auth.AllScopes...),
 	"report-usage":            keysWith(auth.ScopeUsage),
 	"list-usage-records":      keysWith(auth.ScopeUsage),
 
@@ -85,6 +86,7 @@ var accessTo = map[string]access{
 
 	"list-tenants":      operatorOnly,
 	"list-dead-letters": operatorOnly,
+	"run-checkup":       operatorOnly,
 	"redrive":           operatorOnly,
 }
 

@@ -12,6 +12,7 @@ import (
 
 	"github.com/turnbook/turnbook/pkg/internal/apierr"
 	"github.com/turnbook/turnbook/pkg/internal/auth"
+	"github.com/turnbook/turnbook/pkg/internal/checkup"
 	"github.com/turnbook/turnbook/pkg/internal/console"
 	"github.com/turnbook/turnbook/pkg/internal/follow"
 	"github.com/turnbook/turnbook/pkg/internal/ids"
@@ -30,6 +31,8 @@ type Server struct {
 	// other stream of a turn.
 	MaxRun      time.Duration
 	DeadLetters DeadLetterQueues
+	// LastSweep says how the reconciler's last run ended.
+	LastSweep func(context.Context) (checkup.Sweep, error)
 	// CheckStorage, if set, says why nothing can be stored. Its error is shown to anyone.
 	CheckStorage func() error
 }
@@ -55,6 +58,7 @@ func (s *Server) Handler() http.Handler {
 	s.routeAGUI(api)
 	s.routeUsage(api)
 	s.routeOnCall(api)
+	s.routeCheckup(api)
 	s.routeMeta(api)
 	finishOpenAPI(api.OpenAPI())
 	mux.Handle("GET /{$}", console.Handler())

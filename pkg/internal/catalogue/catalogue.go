@@ -119,11 +119,20 @@ func (x *Index) Recheck(ctx context.Context, source string) error {
 	return err
 }
 
+// Refresh asks a worker to check a source now, and waits up to DiscoveryTimeout for the result.
+func (x *Index) Refresh(ctx context.Context, source string) (Catalogue, error) {
+	return x.rediscover(ctx, source, false)
+}
+
 // Reconnect asks a worker to list a source over a new connection, and waits up to DiscoveryTimeout for the result.
 func (x *Index) Reconnect(ctx context.Context, source string) (Catalogue, error) {
+	return x.rediscover(ctx, source, true)
+}
+
+func (x *Index) rediscover(ctx context.Context, source string, reconnect bool) (Catalogue, error) {
 	asked, err := x.update(ctx, source, func(c *Catalogue) bool {
 		c.WantedSince = time.Time{}
-		c.Reconnect = true
+		c.Reconnect = c.Reconnect || reconnect
 		return requestDiscovery(c)
 	})
 	if err != nil {

@@ -17,6 +17,7 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/auth"
 	"github.com/turnbook/turnbook/pkg/internal/bill"
 	"github.com/turnbook/turnbook/pkg/internal/catalogue"
+	"github.com/turnbook/turnbook/pkg/internal/checkup"
 	"github.com/turnbook/turnbook/pkg/internal/config"
 	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/ledger"
@@ -35,6 +36,7 @@ var storedRecords = map[string]any{
 	"delta": ledger.Delta{}, "row": bill.Row{}, "rollup": bill.RollupState{}, "total": bill.Total{},
 	"pinned agent": config.Agent{}, "stored agent": agents.Stored{}, "catalogue": catalogue.Catalogue{},
 	"event": ledger.StoredEvent{}, "call page": ledger.CallPage{}, "spending": bill.Figure{},
+	"check": checkup.Check{}, "sweep": checkup.Sweep{},
 	"hashed request": session.TurnRequest{}, "credential": auth.Credential{}, "retention": reconcile.RetentionPass{},
 }
 

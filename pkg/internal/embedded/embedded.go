@@ -12,6 +12,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/gofrs/flock"
@@ -21,6 +22,7 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/api"
 	"github.com/turnbook/turnbook/pkg/internal/auth"
 	"github.com/turnbook/turnbook/pkg/internal/blob/files"
+	"github.com/turnbook/turnbook/pkg/internal/checkup"
 	"github.com/turnbook/turnbook/pkg/internal/config"
 	"github.com/turnbook/turnbook/pkg/internal/db"
 	"github.com/turnbook/turnbook/pkg/internal/engine"
@@ -55,6 +57,9 @@ type Options struct {
 
 // Server is an open data directory with its workers.
 type Server struct {
+	// lastSweep holds a checkup.Sweep. It is not stored, so that an idle server writes nothing.
+	lastSweep atomic.Value
+
 	draining chan struct{}
 	store    *sqlite.Store
 	queue    *memory.Queue
@@ -134,8 +139,9 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener, operatorKey a
 	workers.Go(func() { s.runWorkers(ctx, grace) })
 	workers.Go(func() { s.reconcile(ctx) })
 	front := &api.Server{
-		Runtime: s.runtime, Poll: time.Minute, MaxRun: time.Hour, CheckStorage: s.checkStorage,
-		OperatorKey: func(context.Context) (auth.KeyHash, error) { return operatorKey, nil },
+		Runtime: s.runtime, Poll: time.Minute, MaxRun: time.Hour, LastSweep: s.loadLastSweep,
+		CheckStorage: s.checkStorage,
+		OperatorKey:  func(context.Context) (auth.KeyHash, error) { return operatorKey, nil },
 	}
 	server := &http.Server{
 		Handler: front.Handler(), ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute,
@@ -191,6 +197,11 @@ func sharesOf(settings config.Runtime) admit.Shares {
 	return admit.Shares{Tenant: settings.TenantShare, Destination: settings.DestinationShare}
 }
 
+func (s *Server) loadLastSweep(context.Context) (checkup.Sweep, error) {
+	sweep, _ := s.lastSweep.Load().(checkup.Sweep)
+	return sweep, nil
+}
+
 func (s *Server) reconcile(ctx context.Context) {
 	logFailure := func(err error) {
 		if err != nil && ctx.Err() == nil {
@@ -199,7 +210,8 @@ func (s *Server) reconcile(ctx context.Context) {
 	}
 	logFailure(reconcile.Restore(ctx, s.runtime.Engine))
 	for ctx.Err() == nil {
-		_, err := reconcile.Run(ctx, s.runtime)
+		summary, err := reconcile.Run(ctx, s.runtime)
+		s.lastSweep.Store(checkup.Sweep{At: time.Now(), Failed: err != nil || summary.Failed > 0})
 		dropErr := s.store.DropExpired(ctx, time.Now())
 		logFailure(errors.Join(err, dropErr))
 		_ = engine.Sleep(ctx, s.runtime.Config.Runtime.ReconcileEvery)

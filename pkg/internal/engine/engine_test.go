@@ -31,7 +31,8 @@ var (
 type rig struct {
 	*Engine
 	store.Store
-	t *testing.T
+	disk store.Syncer
+	t    *testing.T
 	// around, if set, stands in for each such commit.
 	around func(commit func() error) error
 
@@ -44,7 +45,7 @@ type rig struct {
 func inRig(t *testing.T, test func(*rig)) {
 	synctest.Test(t, func(t *testing.T) {
 		d := dbtest.Open(t)
-		r := &rig{Store: d.Items, t: t}
+		r := &rig{Store: d.Items, disk: d.Syncer, t: t}
 		r.Engine = New(db.New(r, d.Blobs), r, Timing{Lease: 30 * time.Second, ReconcileEvery: time.Minute})
 		test(r)
 	})
@@ -77,7 +78,7 @@ func (r *rig) CommitUnsynced(ctx context.Context, writes ...store.Write) error {
 }
 
 func (r *rig) commit(ctx context.Context, how string, writes []store.Write) error {
-	commit := func() error { return r.Store.(store.Syncer).CommitUnsynced(ctx, writes...) }
+	commit := func() error { return r.disk.CommitUnsynced(ctx, writes...) }
 	if writes[0].Sort != "head" {
 		return commit()
 	}

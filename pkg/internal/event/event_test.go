@@ -65,7 +65,7 @@ var readers = map[string]string{
 var handledBy = map[string]string{
 	"session.opened":       "",
 	"turn.accepted":        "history console client",
-	"turn.started":         "history console cli client agui editor",
+	"turn.started":         "history console cli editor",
 	"message":              "history console cli client agui",
 	"reasoning":            "console client",
 	"model.responded":      "history",

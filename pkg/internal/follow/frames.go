@@ -42,3 +42,6 @@ func (f *Frames) Data(fields string, value any) error {
 	}
 	return cmp.Or(err, f.err)
 }
+
+// Flush sends what has been written.
+func (f *Frames) Flush() error { return cmp.Or(f.err, http.NewResponseController(f.out).Flush()) }

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"net/http"
 	"sync"
 	"time"
 
@@ -41,7 +40,6 @@ func (f Follower) Stream(
 	after int64,
 	limit time.Duration,
 ) {
-	connection := http.NewResponseController(out.out)
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	stream := &eventStream{ledger: f.Engine.Ledger, reader: to, opened: opened, seq: after, checkedAt: time.Now()}
@@ -54,7 +52,7 @@ func (f Follower) Stream(
 		if time.Since(out.lastWrite) >= heartbeatEvery {
 			out.Printf(": heartbeat\n\n")
 		}
-		if progress == Done || out.err != nil || connection.Flush() != nil {
+		if progress == Done || out.Flush() != nil {
 			return Done, err
 		}
 		return progress, err

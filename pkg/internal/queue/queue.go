@@ -7,14 +7,14 @@ import (
 	"fmt"
 	"log/slog"
 	"runtime/debug"
-	"time"
 
+	"github.com/turnbook/turnbook/internal/stackspec"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 	"github.com/turnbook/turnbook/pkg/internal/telemetry"
 )
 
 // MaxDelay is SQS's limit. A wake-up further off is left to the reconciler.
-const MaxDelay = 15 * time.Minute
+const MaxDelay = stackspec.MaxDelay
 
 // Sender delivers wake-ups, none before its NotBefore, which is at most MaxDelay away.
 type Sender interface {

@@ -25,6 +25,8 @@ var whoMay = map[string]string{
 	"GET /healthz":                          "anyone",
 	"GET /openapi.json":                     "anyone",
 	"GET /v1/caller":                        "read turns approve results usage admin token",
+	"POST /v1/checkup":                      "",
+	"GET /v1/checkup/stream":                "read turns approve results usage admin token",
 	"GET /v1/tenants":                       "",
 	"GET /v1/dead-letters":                  "",
 	"POST /v1/dead-letters/{queue}/redrive": "",

@@ -7,10 +7,8 @@ import (
 	"errors"
 	"hash/crc32"
 	"io/fs"
-	"maps"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"testing"
 
@@ -40,7 +38,7 @@ const storeName = "dynamodb"
 func openFixture(t *testing.T, dir string) (_ store.Store, save func()) {
 	table := awstest.NewTable(t)
 	client := dynamodb.NewFromConfig(awstest.Config())
-	var items []wireItem
+	var items []awstest.WireItem
 	if content, err := os.ReadFile(filepath.Join(dir, "items.json")); !errors.Is(err, fs.ErrNotExist) {
 		require.NoError(t, errors.Join(err, json.Unmarshal(content, &items)))
 	}
@@ -60,14 +58,7 @@ func openFixture(t *testing.T, dir string) (_ store.Store, save func()) {
 		require.NoError(t, err)
 	}
 	account, meter := meteredAccount()
-	return dynamo.New(account, table), func() {
-		writeJSON(
-			t,
-			dir,
-			"items.json",
-			slices.DeleteFunc(slices.Collect(maps.Values(meter.stored)), func(item wireItem) bool { return item == nil }),
-		)
-	}
+	return dynamo.New(account, table), func() { writeJSON(t, dir, "items.json", meter.Items()) }
 }
 
 // sample gives each test one driver, by its name, because moto is slow and no driver knows which store it is on.

@@ -328,7 +328,7 @@ func TestAnEventForABusThatDoesNotExistIsNotTakenForDelivered(t *testing.T) {
 			}))
 			w.deploy("prices:", "notify: {bus: {eventbridge: {bus: odrers}}}\nprices:", "max_steps: 200", "notify: [bus]")
 			w.finish(w.send("hi"))
-			pass(time.Minute)
+			pass(4 * 24 * time.Hour)
 			assert.Equal(w, wantedPuts, puts.Load())
 			undelivered := string(w.do("GET", "/v1/notifications/undelivered", nil).body)
 			assert.Equal(w, wantedPuts == 0, strings.Contains(undelivered, refusal), undelivered)

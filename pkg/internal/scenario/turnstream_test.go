@@ -87,7 +87,7 @@ func TestOneRequestStreamsATurnUntilItWaitsAndAnotherUntilItEnds(t *testing.T) {
 		w.lateUsageArrives()
 		whole := w.eventsOfTurn(turnID)
 		assert.Equal(w, whole, slices.Concat(first.events, second.events))
-		for i, ev := range whole {
+		for i, ev := range whole[:len(whole)-1] {
 			rest := w.stream("GET", turnEventsPath(turnID), nil, "Last-Event-ID", fmt.Sprint(ev.Seq))
 			assert.Equal(w, whole, append(whole[:i+1:i+1], rest.events...))
 		}

@@ -26,6 +26,7 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/api"
 	"github.com/turnbook/turnbook/pkg/internal/auth"
 	"github.com/turnbook/turnbook/pkg/internal/blob"
+	"github.com/turnbook/turnbook/pkg/internal/checkup"
 	"github.com/turnbook/turnbook/pkg/internal/config"
 	"github.com/turnbook/turnbook/pkg/internal/db"
 	"github.com/turnbook/turnbook/pkg/internal/engine"
@@ -278,6 +279,7 @@ func (w *world) deploy(edits ...string) {
 	w.closers = append(w.closers, workers.Close)
 	server := &api.Server{
 		Runtime: runtime, Poll: 5 * time.Second,
+		LastSweep:   func(ctx context.Context) (checkup.Sweep, error) { return checkup.LoadSweep(ctx, runtime.DB) },
 		OperatorKey: func(context.Context) (auth.KeyHash, error) { return auth.HashKey(operatorKey), nil },
 	}
 	w.locked(func() {

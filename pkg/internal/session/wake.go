@@ -30,6 +30,8 @@ type Wake struct {
 	Item string `json:"item,omitzero"`
 	// Catalogue is set in place of a session. It asks the worker to list a source's tools, or to check a provider.
 	Catalogue string `json:"catalogue,omitzero"`
+	// Checkup is set in place of a session. It asks the worker to check what it depends on, and to store that under this id.
+	Checkup string `json:"checkup,omitzero"`
 	// Batch sends it down its worker's batch lane.
 	Batch     bool      `json:"batch,omitzero"`
 	NotBefore time.Time `json:"-"`

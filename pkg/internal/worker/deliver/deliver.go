@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/turnbook/turnbook/internal/stackspec"
+	"github.com/turnbook/turnbook/pkg/internal/checkup"
 	"github.com/turnbook/turnbook/pkg/internal/engine"
 	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/notify"
@@ -37,6 +38,9 @@ func New(runtime worker.Runtime) Worker {
 
 // Handle tries the delivery that a wake-up names, if it is due.
 func (w Worker) Handle(ctx context.Context, wake session.Wake) error {
+	if wake.Checkup != "" {
+		return checkup.Answer(ctx, w.Runtime, wake)
+	}
 	delivery, version, err := outbox.Get(ctx, w.DB, wake.Tenant, wake.Item)
 	if err != nil || delivery == nil || delivery.GivenUp() || time.Now().Before(delivery.NextAt) {
 		return err

@@ -10,6 +10,7 @@ import (
 
 	"github.com/turnbook/turnbook/internal/stackspec"
 	"github.com/turnbook/turnbook/pkg/internal/agents"
+	"github.com/turnbook/turnbook/pkg/internal/checkup"
 	"github.com/turnbook/turnbook/pkg/internal/provider"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 	"github.com/turnbook/turnbook/pkg/internal/telemetry"
@@ -34,6 +35,9 @@ func New(runtime worker.Runtime, connect provider.Connect) Worker { return Worke
 
 // Handle tries the job that a wake-up names, if it is due.
 func (w Worker) Handle(ctx context.Context, wake session.Wake) error {
+	if wake.Checkup != "" {
+		return checkup.Answer(ctx, w.Runtime, wake)
+	}
 	snapshot, err := w.Engine.Ledger.Load(ctx, wake.Ref)
 	if err != nil {
 		return err

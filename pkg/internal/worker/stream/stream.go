@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/turnbook/turnbook/pkg/internal/admit"
+	"github.com/turnbook/turnbook/pkg/internal/checkup"
 	"github.com/turnbook/turnbook/pkg/internal/config"
 	"github.com/turnbook/turnbook/pkg/internal/engine"
 	"github.com/turnbook/turnbook/pkg/internal/provider"
@@ -60,6 +61,9 @@ func NewForChildren(runtime worker.Runtime, children Children) *Worker {
 // Handle acts on a wake-up. When ctx ends or nears its deadline, the turn is handed to a successor.
 // After an error the lease is left to expire, which counts as a fruitless attempt.
 func (w *Worker) Handle(ctx context.Context, wake session.Wake) error {
+	if wake.Checkup != "" {
+		return checkup.Answer(ctx, w.Runtime, wake)
+	}
 	if wake.Catalogue != "" {
 		return w.probe(ctx, wake.Catalogue)
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/admit"
 	"github.com/turnbook/turnbook/pkg/internal/apierr"
 	"github.com/turnbook/turnbook/pkg/internal/catalogue"
+	"github.com/turnbook/turnbook/pkg/internal/checkup"
 	"github.com/turnbook/turnbook/pkg/internal/config"
 	"github.com/turnbook/turnbook/pkg/internal/engine"
 	"github.com/turnbook/turnbook/pkg/internal/event"
@@ -61,6 +62,9 @@ func (w Worker) Close() { w.servers.Close() }
 
 // Handle runs the call that a wake-up names, if it is ready and no other worker has started it.
 func (w Worker) Handle(ctx context.Context, wake session.Wake) error {
+	if wake.Checkup != "" {
+		return checkup.Answer(ctx, w.Runtime, wake)
+	}
 	if wake.Catalogue != "" {
 		return w.discover(ctx, wake.Catalogue)
 	}
