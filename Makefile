@@ -227,7 +227,7 @@ $(LOCALSTACK_TOOLS)/ready:
 	@command -v micromamba >/dev/null || { echo "This target needs micromamba; install that first." >&2; exit 1; }
 	rm -rf "$(LOCALSTACK_TOOLS)"
 	micromamba create --yes --quiet --prefix "$(LOCALSTACK_TOOLS)" --override-channels --channel conda-forge python=3.13 pip
-	"$(LOCALSTACK_TOOLS)/bin/python" -m pip install --quiet --disable-pip-version-check --requirement localstack/runner/requirements.txt
+	"$(LOCALSTACK_TOOLS)/bin/python" -m pip install --quiet --disable-pip-version-check --no-deps --requirement localstack/runner/requirements.txt
 	touch "$@"
 
 # The file gets its name last, so that an interrupted conversion leaves nothing that looks whole.
