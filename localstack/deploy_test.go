@@ -81,7 +81,7 @@ func TestTheStackOnLocalStack(t *testing.T) {
 		d.approveAndFinish(t, "asked")
 	})
 	t.Run("a killed function is recovered by the schedule", d.scheduleRecoversAKill)
-	t.Run("an update keeps the data and a waiting turn", d.updateWhileATurnWaits)
+	require.True(t, t.Run("an update keeps the data and a waiting turn", d.updateWhileATurnWaits))
 	t.Run("one request streams a turn", d.oneRequestStreamsATurn)
 	t.Run("the doctor finds only that the gateway buffers", d.doctorFindsTheBuffering)
 	t.Run("a delete keeps the data", d.deleteKeepsTheData)
@@ -215,7 +215,7 @@ func (d *deployment) updateWhileATurnWaits(t *testing.T) {
 	d.awaitStack(t, *updated.StackId, types.StackStatusUpdateComplete)
 	require.EventuallyWithT(t, func(try *assert.CollectT) {
 		d.call(try, "GET", "/v1/agents/added", nil, &object{})
-	}, patience, 250*time.Millisecond)
+	}, time.Minute, 250*time.Millisecond)
 
 	assert.Equal(t, before, d.dataResources(t))
 	assert.Equal(t, accepted.ID, d.post(t, "updated", request).ID)

@@ -231,16 +231,19 @@ func TestTheCompiledFunctions(t *testing.T) {
 		forLambda := []string{"sqs:ChangeMessageVisibility", "sqs:GetQueueAttributes", "sqs:GetQueueUrl"}
 		// These runs never have the reconciler end a turn whose records are large.
 		// Nor does a tool end a wait for a person, a notification fail, or one have large data. No child leaves a job.
+		// A producer sends nothing large, and ends no turn, so it exports no trace.
 		rarelyNeeded := map[string][]string{
 			"reconcile": {
 				"s3:GetObject",
 				"s3:PutObject",
 			},
-			"producers": {"dynamodb:DeleteItem", "dynamodb:Query", "s3:GetObject", "s3:PutObject"},
-			"child":     {"dynamodb:DeleteItem", "sqs:SendMessage"},
-			"stream":    {"dynamodb:DeleteItem"},
-			"tool":      {"dynamodb:DeleteItem"},
-			"notify":    {"dynamodb:PutItem", "s3:GetObject", "s3:PutObject"},
+			"producers": {
+				"dynamodb:DeleteItem", "dynamodb:Query", "s3:GetObject", "s3:PutObject", "secretsmanager:GetSecretValue",
+			},
+			"child":  {"dynamodb:DeleteItem", "sqs:SendMessage"},
+			"stream": {"dynamodb:DeleteItem"},
+			"tool":   {"dynamodb:DeleteItem"},
+			"notify": {"dynamodb:PutItem", "s3:GetObject", "s3:PutObject"},
 		}
 		for name, f := range s.functions {
 			denied, unused := f.role.record()

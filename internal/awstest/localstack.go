@@ -32,7 +32,7 @@ func StartLocalStack(t *testing.T) (functionsDir string) {
 
 	localstack := exec.CommandContext(ctx, python, "-B", filepath.Join(testproc.Root(), "localstack", "runner", "serve.py"))
 	localstack.Env = append(composeEnvironment(t),
-		"PATH="+os.Getenv("PATH"), "HOME="+home, "TMPDIR="+home, "FILESYSTEM_ROOT="+home, "FUNCTIONS_DIR="+functionsDir,
+		"PATH="+os.Getenv("PATH"), "HOME="+home, "FILESYSTEM_ROOT="+home, "FUNCTIONS_DIR="+functionsDir,
 		"OVERRIDE_IN_DOCKER=0", "GATEWAY_LISTEN="+gateway, "LOCALSTACK_HOST="+gateway,
 		"DYNAMODB_LOCAL_PORT="+endpoint[strings.LastIndex(endpoint, ":")+1:],
 		// These keep it from calling other hosts, and from listening for them.

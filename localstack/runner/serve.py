@@ -1,4 +1,4 @@
-"""Runs LocalStack as a plain process, until its input closes. These four patches are all that differ from stock."""
+"""Runs LocalStack as a plain process, until its input closes. These five patches are all that differ from stock."""
 
 import functools
 import json
@@ -70,6 +70,23 @@ def honour_retain_except_on_create() -> None:
     wrap(PreprocResource, "__init__", init)
 
 
+def update_stages() -> None:
+    """LocalStack skips the update of an API's stage, which then points to a deployment that it has deleted."""
+    from localstack.services.apigateway.resource_providers.aws_apigateway_stage import ApiGatewayStageProvider
+    from localstack.services.cloudformation.resource_provider import OperationStatus, ProgressEvent, ResourceRequest
+
+    def update(_original: object, _provider: object, request: ResourceRequest[Any]) -> ProgressEvent[Any]:
+        stage = request.desired_state
+        request.aws_client_factory.apigateway.update_stage(
+            restApiId=stage["RestApiId"],
+            stageName=stage["StageName"],
+            patchOperations=[{"op": "replace", "path": "/deploymentId", "value": stage["DeploymentId"]}],
+        )
+        return ProgressEvent(status=OperationStatus.SUCCESS, resource_model=stage)
+
+    wrap(ApiGatewayStageProvider, "update", update)
+
+
 def end_with_input() -> None:
     """Ends this process and its functions, so that none outlives a test that dies."""
     sys.stdin.read()
@@ -82,4 +99,5 @@ run_functions_as_processes()
 keep_tables_in_moto()
 buffer_streamed_responses()
 honour_retain_except_on_create()
+update_stages()
 main()
