@@ -4,7 +4,9 @@ package localstack
 
 import (
 	"fmt"
+	"io"
 	"maps"
+	"net/http"
 	"net/http/httptest"
 	"slices"
 	"strings"
@@ -74,7 +76,13 @@ func BenchmarkTheLargestInputs(b *testing.B) {
 	b.Cleanup(awstest.Start())
 	sim := agentsim.New(providerKey, agentsim.Script(agentsim.Step{Think: time.Second, Say: []string{"Done."}}),
 		agentsim.Quirks{})
-	provider := httptest.NewServer(sim)
+	// This provider takes a conversation of any size, and reads none of it.
+	provider := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		_, _ = io.Copy(io.Discard, r.Body)
+		r.Body = io.NopCloser(strings.NewReader(`{"model": "test-model", "stream": true,
+			"stream_options": {"include_usage": true}, "messages": [{"role": "user", "content": "Hello"}]}`))
+		sim.ServeHTTP(w, r)
+	}))
 	b.Cleanup(provider.Close)
 	secretName := awstest.UniqueName()
 	createSecret(b, secretName, providerKey)

@@ -46,7 +46,7 @@ func createSecret(t testing.TB, name, value string) {
 
 type turn struct {
 	ID, Status, Output string
-	Usage              object
+	Usage, Error       object
 	Recoveries         int
 	Pending            []struct {
 		CallID string `json:"call_id"`
@@ -119,8 +119,9 @@ func (c *caller) turns(t require.TestingT, sessionID string) []turn {
 func (c *caller) awaitTurn(t testing.TB, sessionID, status string) (first turn) {
 	require.EventuallyWithT(t, func(try *assert.CollectT) {
 		c.call(try, "GET", sessionPath(sessionID)+"/turns/"+c.turns(try, sessionID)[0].ID+"?wait=5", nil, &first)
-		assert.Equal(try, status, first.Status)
+		assert.Contains(try, []string{status, "failed"}, first.Status)
 	}, patience, 100*time.Millisecond)
+	require.Equal(t, status, first.Status, first.Error)
 	return first
 }
 
