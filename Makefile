@@ -152,9 +152,9 @@ lint: tools compat $(MODEL_TOOLS)/ready $(LOCALSTACK_TOOLS)/ready
 	$(WITH_TOOLS) mypy --strict --cache-dir "$(TOOLS)/mypy-cache" internal/awstest/serial_moto.py
 	$(WITH_TOOLS) mypy --strict --cache-dir "$(MODEL_TOOLS)/mypy-cache" \
 		--python-executable "$(MODEL_TOOLS)/bin/python" $(TO_GGUF)
-	$(WITH_TOOLS) mypy --strict --untyped-calls-exclude localstack --cache-dir "$(LOCALSTACK_TOOLS)/mypy-cache" \
+	$(WITH_TOOLS) mypy --strict --native-parser --python-version 3.13 --untyped-calls-exclude localstack --cache-dir "$(LOCALSTACK_TOOLS)/mypy-cache" \
 		--python-executable "$(LOCALSTACK_TOOLS)/bin/python" localstack/runner
-	"$(MODEL_TOOLS)/bin/ruff" check --no-cache --line-length 120 --extend-select E501 internal localstack
+	"$(MODEL_TOOLS)/bin/ruff" check --no-cache --line-length 120 --extend-select E501 --config 'lint.isort.known-third-party=["localstack"]' internal localstack
 	"$(MODEL_TOOLS)/bin/ruff" format --no-cache --line-length 120 --check internal localstack
 	cp internal/peers/*.mts "$(TOOLS)/lib" && cd "$(TOOLS)/lib" && $(WITH_TOOLS) tsc --noEmit --strict --skipLibCheck --module nodenext --target esnext --types node *.mts
 	$(WITH_TOOLS) tsc --project pkg/internal/console

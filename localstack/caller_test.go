@@ -35,7 +35,11 @@ func newCaller(t testing.TB, operatorKeyArn string) *caller {
 	secret, err := secretsmanager.NewFromConfig(awstest.Config()).GetSecretValue(t.Context(),
 		&secretsmanager.GetSecretValueInput{SecretId: &operatorKeyArn})
 	require.NoError(t, err)
-	return &caller{queues: map[string]string{}, sqs: sqs.NewFromConfig(awstest.Config()), operatorKey: *secret.SecretString}
+	return &caller{
+		queues:      map[string]string{},
+		sqs:         sqs.NewFromConfig(awstest.Config()),
+		operatorKey: *secret.SecretString,
+	}
 }
 
 func createSecret(t testing.TB, name, value string) {

@@ -62,7 +62,10 @@ prices:
 // chatModel takes a second to call a tool, another to begin its answer, and six to write it.
 func chatModel(prompt agentsim.Prompt) agentsim.Step {
 	if prompt.Round == 0 {
-		return agentsim.Step{Think: time.Second, Calls: []agentsim.Call{{Name: "find_order", Arguments: `{"order_id":"1042"}`}}}
+		return agentsim.Step{
+			Think: time.Second,
+			Calls: []agentsim.Call{{Name: "find_order", Arguments: `{"order_id":"1042"}`}},
+		}
 	}
 	words := make([]string, 6*time.Second/wordEvery)
 	for i := range words {

@@ -263,7 +263,12 @@ func (d *deployment) deleteKeepsTheData(t *testing.T) {
 	require.NoError(t, err)
 	d.awaitStack(t, *stack.StackId, types.StackStatusDeleteComplete)
 
-	items, err := dynamodb.NewFromConfig(awstest.Config()).Scan(t.Context(), &dynamodb.ScanInput{TableName: new(ids["table"])})
+	items, err := dynamodb.NewFromConfig(
+		awstest.Config(),
+	).Scan(
+		t.Context(),
+		&dynamodb.ScanInput{TableName: new(ids["table"])},
+	)
 	require.NoError(t, err)
 	assert.Contains(t, jsonText(items.Items), "s#default#updated")
 	blobs, err := s3.NewFromConfig(awstest.Config()).ListObjectsV2(t.Context(),

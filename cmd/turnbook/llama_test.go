@@ -272,7 +272,7 @@ func (s *llamaShell) checkOverflow() {
 }
 
 func (s *llamaShell) checkContextTokens() {
-	s.serveAgent(fmt.Sprintf("max_output_tokens: 16, context_tokens: %d, %s", llamaContext/4, s.oneSentence()))
+	s.serveAgent(fmt.Sprintf("max_output_tokens: 16, context_tokens: %d, %s", llamaContext/3, s.oneSentence()))
 	// These turns fit in the server's context together, so only the setting can cause a compaction.
 	for range 3 {
 		s.complete(llamaRequest(textOfTokens(llamaContext / 7)))

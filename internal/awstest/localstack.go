@@ -30,7 +30,8 @@ func StartLocalStack(t *testing.T) (functionsDir string) {
 	home := t.TempDir()
 	functionsDir = filepath.Join(home, "functions")
 
-	localstack := exec.CommandContext(ctx, python, "-B", filepath.Join(testproc.Root(), "localstack", "runner", "serve.py"))
+	runner := filepath.Join(testproc.Root(), "localstack", "runner", "serve.py")
+	localstack := exec.CommandContext(ctx, python, "-B", runner)
 	localstack.Env = append(composeEnvironment(t),
 		"PATH="+os.Getenv("PATH"), "HOME="+home, "FILESYSTEM_ROOT="+home, "FUNCTIONS_DIR="+functionsDir,
 		"OVERRIDE_IN_DOCKER=0", "GATEWAY_LISTEN="+gateway, "LOCALSTACK_HOST="+gateway,

@@ -155,8 +155,9 @@ func (f *follower) read(ctx context.Context, r request) error {
 			f.yield(Update{}, fmt.Errorf("event %d is too large for a stream; read it with Events", f.after+1))
 			f.isOver = true
 		}
+		// A broken stream is resumed like one that has ended.
 		if err != nil || !f.take(frame) {
-			return nil //nolint:nilerr // A broken stream is resumed like one that has ended.
+			return nil
 		}
 	}
 	f.wasWhole = true

@@ -1,5 +1,5 @@
-// Package checkup finds out whether a deployment can do its work. Only a worker may read its own secrets, and only it is
-// on its own network, so each is woken to check those, and stores what it has found.
+// Package checkup finds out whether a deployment can do its work. Only a worker may read its own secrets, and only it
+// is on its own network, so each is woken to check those, and stores what it has found.
 package checkup
 
 import (

@@ -33,7 +33,8 @@ func eraseEnvironment() error {
 	// Fields 50 and 51 say where the variables start and end. Field 2, in brackets, may hold spaces.
 	fromThird := bytes.Fields(stat[bytes.LastIndexByte(stat, ')')+1:])
 	var start, end int64
-	if _, err := fmt.Sscan(string(bytes.Join(fromThird[min(47, len(fromThird)):], []byte(" "))), &start, &end); err != nil {
+	fromFiftieth := bytes.Join(fromThird[min(47, len(fromThird)):], []byte(" "))
+	if _, err := fmt.Sscan(string(fromFiftieth), &start, &end); err != nil {
 		return err
 	}
 	memory, err := os.OpenFile("/proc/self/mem", os.O_WRONLY, 0)

@@ -61,8 +61,8 @@ func (w *responseWriter) sendStatus() {
 	w.started <- &events.APIGatewayProxyStreamingResponse{StatusCode: cmp.Or(w.status, http.StatusOK), Headers: headers}
 }
 
-// finish sends what is left. It returns an error if the body must be broken off, so that the client does not take a part
-// for the whole.
+// finish sends what is left. It returns an error if the body must be broken off, so that the client does not take a
+// part for the whole.
 func (w *responseWriter) finish(isComplete bool) error {
 	switch {
 	case w.isStreaming && !isComplete:

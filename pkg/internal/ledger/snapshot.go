@@ -49,13 +49,13 @@ func (s *Snapshot) Reload(ctx context.Context) error {
 	}
 }
 
-// ReloadWithTurn is Reload for a caller that will want a turn's record next. If the ledger reads ahead, both are read at
-// once. The record may then be older than the head, but a commit that replaces it depends on its version.
+// ReloadWithTurn is Reload for a caller that will want a turn's record next. If the ledger reads ahead, both are read
+// at once. The record may then be older than the head, but a commit that replaces it depends on its version.
 func (s *Snapshot) ReloadWithTurn(ctx context.Context, id string) error {
 	if !s.ledger.ReadsAhead || id == "" {
 		return s.Reload(ctx)
 	}
-	// The record's key depends on the head. Few sessions have the id of a deleted one, so this guess is nearly always right.
+	// The record's key depends on the head. Few sessions have the id of a deleted one, so this guess seldom fails.
 	const firstIncarnation = 1
 	key := keyOf(session.Head{Ref: s.Ref, Incarnation: firstIncarnation}, turnKind, id)
 	var turn *session.Turn

@@ -81,7 +81,9 @@ func TestACheckupNamesEachFaultAndItsRemedy(t *testing.T) {
 	}{
 		{"server", "failed: .*stage prefix", func(_ *world, app *client.Client) { app.URL += "/prod" }},
 		{"key", "failed: ", func(_ *world, app *client.Client) { app.Key = "wrong" }},
-		{"streaming", "failed: .*turn off buffering", func(w *world, app *client.Client) { app.Transport = buffering{w.http} }},
+		{"streaming", "failed: .*turn off buffering", func(w *world, app *client.Client) {
+			app.Transport = buffering{w.http}
+		}},
 		{"workers", "skipped: only the operator", func(w *world, app *client.Client) {
 			app.Key = w.makeKey(object{"scopes": scopes}).Key
 		}},

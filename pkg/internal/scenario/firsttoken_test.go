@@ -12,8 +12,8 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/config"
 )
 
-// On this clock nothing takes any time but the model and the store, so the time to the first text counts the store calls
-// that are made in a row.
+// On this clock nothing takes any time but the model and the store, so the time to the first text counts the store
+// calls that are made in a row.
 func TestTheFirstTextComesAfterFewStoreCallsInARow(t *testing.T) {
 	const thinking, perWord, latency = 500 * time.Millisecond, 200 * time.Millisecond, time.Millisecond
 	model := agentsim.Script(agentsim.Step{Think: thinking, Say: []string{"A long answer in many small pieces."}})

@@ -136,7 +136,8 @@ func longTurn(t *testing.T, test func(*world)) {
 
 func (w *world) runAGUI(headers ...string) (body string, took time.Duration) {
 	began := time.Now()
-	input := object{"threadId": sessionID, "runId": "r", "messages": []object{{"id": "m", "role": "user", "content": "hi"}}}
+	message := object{"id": "m", "role": "user", "content": "hi"}
+	input := object{"threadId": sessionID, "runId": "r", "messages": []object{message}}
 	answer := w.open("POST", "/v1/agents/support/ag-ui", input, headers...)
 	defer func() { _ = answer.Body.Close() }()
 	content, err := io.ReadAll(answer.Body)
@@ -243,7 +244,8 @@ func TestTheClientStreamsATurnInOneRequestAndStopsWhenItWaits(t *testing.T) {
 		app := w.client()
 		app.Transport = held
 		read := func(input string) (types []string, text string) {
-			for update, err := range app.Stream(w.ctx, sessionID, client.TurnRequest{Agent: "support", Input: client.Text(input)}) {
+			request := client.TurnRequest{Agent: "support", Input: client.Text(input)}
+			for update, err := range app.Stream(w.ctx, sessionID, request) {
 				require.NoError(w, err)
 				types = append(types, update.Type)
 				text += update.Text
@@ -266,7 +268,8 @@ func TestTheClientResumesAStreamThatOutlastsItsLimit(t *testing.T) {
 		app := w.client()
 		app.Transport = held
 		var seqs []int64
-		for update, err := range app.Stream(w.ctx, sessionID, client.TurnRequest{Agent: "support", Input: client.Text("hi")}) {
+		request := client.TurnRequest{Agent: "support", Input: client.Text("hi")}
+		for update, err := range app.Stream(w.ctx, sessionID, request) {
 			require.NoError(w, err)
 			if update.Seq > 0 {
 				seqs = append(seqs, update.Seq)

@@ -30,7 +30,7 @@ type Wake struct {
 	Item string `json:"item,omitzero"`
 	// Catalogue is set in place of a session. It asks the worker to list a source's tools, or to check a provider.
 	Catalogue string `json:"catalogue,omitzero"`
-	// Checkup is set in place of a session. It asks the worker to check what it depends on, and to store that under this id.
+	// Checkup is set in place of a session. The worker checks what it depends on, and stores that under this id.
 	Checkup string `json:"checkup,omitzero"`
 	// Batch sends it down its worker's batch lane.
 	Batch     bool      `json:"batch,omitzero"`
