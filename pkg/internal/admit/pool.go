@@ -1,5 +1,5 @@
 // Package admit shares the embedded server's workers and memory fairly, so that no tenant, tool or target can take all
-// of either. On AWS each invocation has a process of its own, and none of this is used.
+// of either. On AWS it only shares an invocation's memory among the sessions of its batch.
 package admit
 
 import (
@@ -22,7 +22,9 @@ type Shares struct{ Tenant, Destination float64 }
 // Pool lends out a quantity, such as slots or bytes.
 type Pool struct {
 	capacity int64
-	shares   Shares
+	// maxWeight is the most that one piece of work counts as.
+	maxWeight int64
+	shares    Shares
 
 	mu   sync.Mutex
 	used int64
@@ -51,9 +53,19 @@ type request struct {
 	place *list.Element
 }
 
-// NewPool returns a pool of which nothing is lent.
+// NewPool returns a pool of which nothing is lent. No work counts as more than half of it, because that might then wait
+// for ever on a busy server.
 func NewPool(capacity int64, shares Shares) *Pool {
-	return &Pool{capacity: capacity, shares: shares, held: map[holder]int64{}, flows: map[Key]*flow{}}
+	return &Pool{
+		capacity: capacity, maxWeight: capacity / 2, shares: shares, held: map[holder]int64{}, flows: map[Key]*flow{},
+	}
+}
+
+// NewInvocationPool returns a pool that one piece of work may fill, since the rest can go to another invocation.
+func NewInvocationPool(capacity int64) *Pool {
+	pool := NewPool(capacity, Shares{Tenant: 1, Destination: 1})
+	pool.maxWeight = capacity
+	return pool
 }
 
 // Submit calls start once there is room for the weight, which may be at once. start must neither block nor use the
@@ -111,8 +123,7 @@ func (p *Pool) Acquire(ctx context.Context, key Key, weight int64) (release func
 	}
 }
 
-// clamp counts nothing as more than half of the pool, because it might then wait for ever on a busy server.
-func (p *Pool) clamp(weight int64) int64 { return max(1, min(weight, p.capacity/2)) }
+func (p *Pool) clamp(weight int64) int64 { return max(1, min(weight, p.maxWeight)) }
 
 func (p *Pool) lendAtOnce(key Key, weight int64) (release func(), ok bool) {
 	if p.flows[key] != nil || !p.hasRoom(key, weight) {

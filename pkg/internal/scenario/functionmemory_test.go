@@ -1,6 +1,7 @@
 package scenario
 
 import (
+	"context"
 	"fmt"
 	"strings"
 	"sync/atomic"
@@ -8,34 +9,41 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/turnbook/turnbook/internal/agentsim"
 	"github.com/turnbook/turnbook/pkg/internal/api"
+	"github.com/turnbook/turnbook/pkg/internal/db"
+	"github.com/turnbook/turnbook/pkg/internal/ids"
+	"github.com/turnbook/turnbook/pkg/internal/ledger"
 	"github.com/turnbook/turnbook/pkg/internal/session"
+	"github.com/turnbook/turnbook/pkg/internal/store"
 )
 
 func TestAFunctionLeavesTheSessionsThatDoNotFitToAnotherInvocation(t *testing.T) {
-	var started atomic.Int64
-	model := func(agentsim.Prompt) agentsim.Step {
-		started.Add(1)
-		return agentsim.Step{Think: 10 * time.Second, Say: sayDone.Say}
+	for inputBytes, fit := range map[int]int64{10_000: 2, 20_000: 1} {
+		var started atomic.Int64
+		model := func(agentsim.Prompt) agentsim.Step {
+			started.Add(1)
+			return agentsim.Step{Think: 10 * time.Second, Say: sayDone.Say}
+		}
+		runOnOne(t, model, func(w *world) {
+			w.functionHistoryBytes = 25_000
+			w.deploy()
+			// Here every invocation shares one memory, so a wake-up goes round until there is room.
+			w.tune(func(k *knobs) { k.lag = func(session.Wake) time.Duration { return time.Second } })
+			var turns []api.Turn
+			for i := range 5 {
+				turns = append(turns, w.sendTo(fmt.Sprint("large", i), strings.Repeat("x", inputBytes)))
+			}
+			pass(5 * time.Second)
+			assert.Equal(w, fit, started.Load())
+			assert.Greater(w, w.invoked(session.StreamWorker), 5, "the others waited inside their invocation")
+			for _, turn := range turns {
+				assert.Zero(w, w.finish(turn).Recoveries)
+			}
+		})
 	}
-	runOnOne(t, model, func(w *world) {
-		w.functionHistoryBytes = 25_000
-		w.deploy()
-		// Here every invocation shares one memory, so a wake-up goes round until there is room.
-		w.tune(func(k *knobs) { k.lag = func(session.Wake) time.Duration { return time.Second } })
-		var turns []api.Turn
-		for i := range 5 {
-			turns = append(turns, w.sendTo(fmt.Sprint("large", i), strings.Repeat("x", 10_000)))
-		}
-		pass(5 * time.Second)
-		assert.EqualValues(w, 2, started.Load())
-		assert.Greater(w, w.invoked(session.StreamWorker), 5, "the others waited inside their invocation")
-		for _, turn := range turns {
-			assert.Zero(w, w.finish(turn).Recoveries)
-		}
-	})
 }
 
 func TestAConversationThatOutgrowsItsFunctionIsCompacted(t *testing.T) {
@@ -49,5 +57,34 @@ func TestAConversationThatOutgrowsItsFunctionIsCompacted(t *testing.T) {
 		w.finish(w.send(strings.Repeat("x", 10_000)))
 		assert.Contains(w, w.eventTypes(), "history.compacted")
 		w.finish(w.send(strings.Repeat("x", 30_000)))
+	})
+}
+
+// forgetHistoryBytes leaves the head as the first release stored it.
+func (w *world) forgetHistoryBytes() {
+	var key store.Key
+	w.store.beforeGet.Store(new(func(_ context.Context, read store.Key) { key = read }))
+	_, deployed := w.tuned()
+	_, err := deployed.runtime.Engine.Ledger.Head(w.ctx, session.Ref{Tenant: ids.DefaultTenant, ID: sessionID})
+	require.NoError(w, err)
+	w.store.beforeGet.Store(nil)
+
+	head, version, err := db.Get[ledger.StoredHead](w.ctx, deployed.runtime.DB, key)
+	require.NoError(w, err)
+	require.Positive(w, head.HistoryBytes)
+	head.HistoryBytes = 0
+	require.NoError(w, deployed.runtime.DB.Replace(w.ctx, store.Item{Key: key}, version, head))
+}
+
+func TestAConversationFromBeforeSizesWereKeptIsMeasured(t *testing.T) {
+	runOnOne(t, summarizer(chat), func(w *world) {
+		for range 3 {
+			w.finish(w.send(strings.Repeat("x", 10_000)))
+		}
+		w.forgetHistoryBytes()
+		w.functionHistoryBytes = 25_000
+		w.deploy()
+		w.finish(w.send("hi"))
+		assert.Contains(w, w.eventTypes(), "history.compacted")
 	})
 }

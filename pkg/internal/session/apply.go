@@ -55,6 +55,7 @@ func Apply(head Head, input Input, env Env) (Decision, error) {
 		return Decision{}, err
 	}
 	c := &change{Head: head.Clone(), now: env.Now, lease: env.Lease, records: env.Records}
+	c.isUnmeasured = head.IsUnmeasured()
 	if err := input.apply(c); err != nil {
 		return Decision{}, err
 	}
@@ -114,6 +115,8 @@ type change struct {
 	wakeAll bool
 	// endedAtProvider means that this change has ended a turn whose loop was not our own.
 	endedAtProvider bool
+	// isUnmeasured means that HistoryBytes is still unknown.
+	isUnmeasured bool
 }
 
 // draftEvent is an event that is not encoded yet.

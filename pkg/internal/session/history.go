@@ -26,7 +26,7 @@ func (in EditHistory) apply(c *change) error {
 		c.emit("", event.ContextAdded{Messages: in.Add})
 	} else {
 		c.HistoryFrom = c.emit("", event.HistoryCleared{})
-		c.HistoryBytes = 0
+		c.setHistoryBytes(0)
 	}
 	// A provider session cannot be edited, so the next turn seeds a new one.
 	return c.giveUpHalting()
@@ -35,15 +35,27 @@ func (in EditHistory) apply(c *change) error {
 // maxInputBytes is the most that a turn's input can add to the ledger.
 const maxInputBytes = 4 << 20
 
+// IsUnmeasured reports whether the head was stored by a version that kept no HistoryBytes. The next claim supplies it.
+func (h Head) IsUnmeasured() bool { return h.Seq > 0 && h.HistoryBytes == 0 }
+
+func (c *change) setHistoryBytes(bytes int64) {
+	c.HistoryBytes = bytes
+	c.isUnmeasured = false
+}
+
 // historyBytes is the head's HistoryBytes once this change's events are added.
 func (c *change) historyBytes(events []event.Event) int64 {
+	if c.isUnmeasured {
+		return 0
+	}
 	bytes := c.HistoryBytes
 	for _, ev := range events {
 		bytes += int64(len(ev.Data))
 	}
 	// A hosted or a child provider keeps the conversation, so its worker reads only the turn that it runs.
 	if c.Active == nil && c.endedAtProvider {
-		return min(bytes, int64(len(c.Queue))*maxInputBytes)
+		const leastMeasured = 1
+		return max(leastMeasured, min(bytes, int64(len(c.Queue))*maxInputBytes))
 	}
 	return bytes
 }
@@ -161,7 +173,7 @@ func (e Summarized) leave(c *change) error {
 	active.Compacted = true
 	if e.Summary != "" {
 		c.HistoryFrom = c.emit(active.ID, e.HistoryCompacted)
-		c.HistoryBytes = e.InputBytes
+		c.setHistoryBytes(e.InputBytes)
 		active.Resume = e.Resume
 		active.Resume.Seq = c.HistoryFrom
 	}

@@ -87,6 +87,8 @@ type Claim struct {
 	// turn starts: the worker saw none queued, and a turn that came since has sent its own wake-up.
 	Start    *Start
 	AgentErr string
+	// HistoryBytes is the size of the conversation, for a head that does not know it.
+	HistoryBytes int64
 }
 
 func (in Claim) apply(c *change) error {
@@ -128,6 +130,9 @@ func (in Claim) apply(c *change) error {
 		if err := c.startTurn(*in.Start); err != nil {
 			return err
 		}
+	}
+	if c.isUnmeasured {
+		c.setHistoryBytes(in.HistoryBytes)
 	}
 	c.Stream.Lease = c.newLease(in.Owner)
 	c.Stream.Claims++

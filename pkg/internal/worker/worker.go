@@ -75,7 +75,7 @@ func NewRuntime(p Parts) Runtime {
 		timing.BeatGrid = 50 * time.Millisecond
 	}
 	if p.MaxHistoryBytes > 0 {
-		p.Memory.Turns = admit.NewPool(admit.Copies*p.MaxHistoryBytes, admit.Shares{Tenant: 1, Destination: 1})
+		p.Memory.Turns = admit.NewInvocationPool(admit.Copies * p.MaxHistoryBytes)
 	}
 	ownBuild, _ := ids.HashJSON(p.Compiled.Listings())
 	r := Runtime{

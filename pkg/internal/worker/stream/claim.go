@@ -34,11 +34,15 @@ func (w *Worker) claimWithMemory(
 	if err != nil || head.Incarnation == 0 {
 		return nil, nothing, err
 	}
+	historyBytes, err := w.historyBytes(ctx, head)
+	if err != nil {
+		return nil, nothing, err
+	}
 	key := admit.Key{Tenant: head.Ref.Tenant, Destination: "small"}
-	if head.HistoryBytes > largeHistoryBytes {
+	if historyBytes > largeHistoryBytes {
 		key.Destination = "large"
 	}
-	weight := admit.Copies * head.HistoryBytes
+	weight := admit.Copies * historyBytes
 	isFunction := w.MaxHistoryBytes > 0
 	// The last worker may have run out of memory, so this one takes no other session.
 	if isFunction && head.Stream.Attempts > 0 {
@@ -61,8 +65,22 @@ func (w *Worker) claimWithMemory(
 	if err != nil {
 		return nil, release, err
 	}
-	claimed, err := w.claim(ctx, writer, head, mayDefer)
+	claimed, err := w.claim(ctx, writer, head, historyBytes, mayDefer)
 	return claimed, release, err
+}
+
+// historyBytes measures the conversation, an event at a time, if the head does not know its size.
+func (w *Worker) historyBytes(ctx context.Context, head session.Head) (bytes int64, _ error) {
+	if !head.IsUnmeasured() || head.Deleted() {
+		return head.HistoryBytes, nil
+	}
+	for ev, err := range w.Engine.Ledger.Events(ctx, head, head.HistoryFrom, head.Seq) {
+		if err != nil {
+			return 0, err
+		}
+		bytes += int64(len(ev.Data))
+	}
+	return bytes, nil
 }
 
 // awaitMemory gives up at a shutdown, since no new model call is to start then.
@@ -80,8 +98,10 @@ func (w *Worker) awaitMemory(ctx context.Context, key admit.Key, weight int64) (
 }
 
 // claim takes the stream lease. It returns nil if there is nothing for this worker to do.
-func (w *Worker) claim(ctx context.Context, writer *engine.Writer, head session.Head, mayDefer bool) (*claim, error) {
-	input := session.Claim{Owner: session.NewOwner(), Only: w.only, Basis: head.Basis()}
+func (w *Worker) claim(
+	ctx context.Context, writer *engine.Writer, head session.Head, historyBytes int64, mayDefer bool,
+) (*claim, error) {
+	input := session.Claim{Owner: session.NewOwner(), Only: w.only, Basis: head.Basis(), HistoryBytes: historyBytes}
 	var loadErr error
 	input.Start, input.AgentErr, loadErr = w.nextStart(ctx, head)
 	input.LoadFailed = loadErr != nil
