@@ -23,6 +23,8 @@ const (
 	intakeQueue = "intake"
 	// redriveTimeout bounds one request.
 	redriveTimeout = 20 * time.Second
+	// hiddenFor outlasts a request whose last batch is throttled throughout.
+	hiddenFor = redriveTimeout + time.Minute
 )
 
 func deadLetterVariable(queue string) string {
@@ -90,7 +92,7 @@ func (d deadLetters) Redrive(ctx context.Context, queue string) (api.Redrive, er
 			QueueUrl:                    &r.url,
 			MaxNumberOfMessages:         10,
 			WaitTimeSeconds:             1,
-			VisibilityTimeout:           int32(stackspec.ProducersTimeout.Seconds()),
+			VisibilityTimeout:           int32(hiddenFor.Seconds()),
 			MessageAttributeNames:       []string{"All"},
 			MessageSystemAttributeNames: []types.MessageSystemAttributeName{types.MessageSystemAttributeNameAll},
 		})

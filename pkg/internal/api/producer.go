@@ -9,6 +9,7 @@ import (
 
 	"github.com/danielgtaylor/huma/v2"
 
+	"github.com/turnbook/turnbook/pkg/internal/db"
 	"github.com/turnbook/turnbook/pkg/internal/ids"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 	"github.com/turnbook/turnbook/pkg/internal/turns"
@@ -32,6 +33,7 @@ var producerSchema = sync.OnceValues(func() (huma.Registry, *huma.Schema) {
 // A problem with a status below 500 is a refusal, which sending the message again would not change. reported then says
 // whether it is on its way to a target that the message named.
 func (s *Server) Submit(ctx context.Context, messageID string, body []byte) (problem *Problem, reported bool) {
+	ctx = db.WithPatience(ctx, throttlingPatience)
 	err := s.submit(ctx, messageID, body)
 	if err == nil {
 		return nil, false

@@ -19,9 +19,9 @@ const (
 	maxConflicts     = 100
 	maxConflictPause = 250 * time.Millisecond
 	maxStoreErrors   = 4
-	// recordMargin is how long Record goes on past the end of a lease. An expired lease is still good until the
+	// leaseGrace is how long Record goes on past the end of a lease. An expired lease is still good until the
 	// reconciler notices it.
-	recordMargin = 30 * time.Second
+	leaseGrace = 30 * time.Second
 )
 
 // storeError marks a failure to read or commit, as opposed to the state machine's refusal.
@@ -31,8 +31,8 @@ func (e storeError) Unwrap() error { return e.error }
 
 // tries counts the failed tries at one commit.
 type tries struct {
-	began               time.Time
-	conflicts, failures int
+	began, throttledAt             time.Time
+	conflicts, throttles, failures int
 }
 
 // retryRule says whether to try again, after a try that ended with a storeError.
@@ -61,17 +61,17 @@ func (w *Writer) Record(ctx context.Context, input session.Input) (session.Head,
 	return decision.Head, err
 }
 
-func (w *Writer) whileLeased(so tries, err error) bool {
-	from := so.began
+func (w *Writer) whileLeased(so tries, _ error) bool {
+	var from time.Time
+	w.executor.Do(func() { from = w.leaseSeenAt })
 	// Only throttling is sure to pass. After any other error, a lease that is renewed for ever must not hold the turn.
-	if errors.Is(err, store.ErrThrottled) {
-		w.executor.Do(func() {
-			if w.leaseSeenAt.After(from) {
-				from = w.leaseSeenAt
-			}
-		})
+	if from.After(so.throttledAt) {
+		from = so.throttledAt
 	}
-	return time.Since(from) < w.engine.Timing.Lease+recordMargin
+	if from.Before(so.began) {
+		from = so.began
+	}
+	return time.Since(from) < w.engine.Timing.Lease+leaseGrace
 }
 
 func (w *Writer) applyWithRetry(ctx context.Context, input session.Input, again retryRule) (*session.Decision, error) {
@@ -81,7 +81,7 @@ func (w *Writer) applyWithRetry(ctx context.Context, input session.Input, again 
 	ctx = db.WithPatience(ctx, 0)
 	so := tries{began: time.Now()}
 	for {
-		decision, err := w.tryWhenFree(ctx, input, so.conflicts+so.failures > 0)
+		decision, err := w.tryWhenFree(ctx, input, so.conflicts+so.throttles+so.failures > 0)
 		if _, fromStore := errors.AsType[storeError](err); !fromStore {
 			return decision, err
 		}
@@ -94,6 +94,11 @@ func (w *Writer) applyWithRetry(ctx context.Context, input session.Input, again 
 
 // count adds a failed try, and returns the pause before the next.
 func (t *tries) count(err error) time.Duration {
+	if errors.Is(err, store.ErrThrottled) {
+		t.throttles++
+		t.throttledAt = time.Now()
+		return db.Backoff(t.throttles)
+	}
 	if !errors.Is(err, store.ErrConflict) {
 		t.failures++
 		return db.Backoff(t.failures)

@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/turnbook/turnbook/internal/agentsim"
+	"github.com/turnbook/turnbook/internal/stackspec"
 	"github.com/turnbook/turnbook/pkg/internal/config"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 	"github.com/turnbook/turnbook/pkg/internal/store"
@@ -113,5 +114,44 @@ func TestAThrottledRequestIsRepeatedBrieflyAndThenRefused(t *testing.T) {
 		began := time.Now()
 		w.refused(http.StatusServiceUnavailable, "unavailable", w.do("POST", turnsPath, object{"input": "hi"}))
 		assert.Less(w, time.Since(began), 10*time.Second)
+	})
+}
+
+// throttleThenConflict throttles a worker's transactions from a step on, and has its next one after that lose a race.
+func (w *world) throttleThenConflict(from func(*life, step) bool, spell time.Duration) {
+	w.once(from, func(throttled *life) {
+		throttled.throttle(throttlingForms[0], spell)
+		time.AfterFunc(spell, func() {
+			isNextCommit := func(l *life, s step) bool { return l == throttled && s.kind == "commit" && !s.after }
+			w.once(isNextCommit, func(l *life) { l.loseRace.Store(true) })
+		})
+	})
+}
+
+func TestAConflictAfterThrottlingIsRetried(t *testing.T) {
+	runOnOne(t, chat, func(w *world) {
+		w.throttleThenConflict(at("stream", "commit", before), 10*time.Second)
+		turn := w.send("hi")
+		pass(15 * time.Second)
+		assert.Equal(w, session.Completed, w.read(turn).Status)
+	})
+	runOnOne(t, chat, func(w *world) {
+		// The spell ends between two heartbeats, so that the answer's commit is the one that loses.
+		w.throttleThenConflict(at("stream", "provider", after), 3*lease+lease/6)
+		assert.Zero(w, w.finish(w.send("hi")).Recoveries)
+		w.billedExactly()
+	})
+}
+
+func TestAThrottledProducersMessageLeavesTimeForTheRestOfItsBatch(t *testing.T) {
+	const batchSize = 10
+	runOnOne(t, chat, func(w *world) {
+		ctx, producers := w.newLife(w.ctx, "intake", "")
+		producers.throttle(throttlingForms[2], time.Hour)
+		_, deployed := w.tuned()
+		began := time.Now()
+		problem, _ := deployed.server.Submit(ctx, "m1", []byte(`{"session_id": "s", "agent": "support", "input": "hi"}`))
+		assert.Equal(w, http.StatusServiceUnavailable, problem.Status)
+		assert.Less(w, time.Since(began), stackspec.ProducersTimeout/batchSize)
 	})
 }
