@@ -66,10 +66,10 @@ func checkSecret(ctx context.Context, secrets *secret.Resolver, use config.Secre
 	case isVariable:
 		return result(name, Failed, "%s needs it; set it where the server runs, and restart that", use.Path)
 	case errors.Is(err, secret.ErrMissing):
-		return result(name, Failed, "%s; %s needs it as a string in Secrets Manager, in the stack's region, "+
-			"under a key that the function may use", err, use.Path)
+		return result(name, Failed, "%s; %s needs it as a string in Secrets Manager, in the server's own region, "+
+			"under a key that its role may use", err, use.Path)
 	}
-	return result(name, Failed, "%s; check that the function's network can reach Secrets Manager", err)
+	return result(name, Failed, "%s; check that the worker's network can reach Secrets Manager", err)
 }
 
 func checkProvider(ctx context.Context, runtime worker.Runtime, declared config.Provider) Check {
@@ -92,8 +92,13 @@ func checkProvider(ctx context.Context, runtime worker.Runtime, declared config.
 		return result(name, Failed, "%s; check its base_url, and that the worker's network can reach it", err)
 	case failure.Status == http.StatusForbidden:
 		return result(name, Skipped, "its key may not list models, and may still call them; "+tryATurn)
+	case failure.Status >= http.StatusInternalServerError && failure.Status != http.StatusNotImplemented:
+		return result(name, Failed, "it answered HTTP %d, so it or a gateway before it may be down; try again later",
+			failure.Status)
 	case failure.Code == event.CodeAuth || failure.Code == event.CodeQuota || failure.Status < http.StatusBadRequest:
 		return result(name, Failed, "%s", err)
+	case failure.Status == http.StatusTooManyRequests:
+		return result(name, Skipped, "it is limiting this key's requests; try again later")
 	default:
 		return result(name, Skipped, "it answered HTTP %d when asked for its models, so its base_url may be wrong; "+
 			tryATurn, failure.Status)

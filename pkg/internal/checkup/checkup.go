@@ -98,8 +98,9 @@ func ask(ctx context.Context, runtime worker.Runtime, id string, kind session.Wo
 			return nil, err
 		}
 	}
-	return []Check{result(name, Failed, "no worker answered in %s; read that function's log, and check its throttles, "+
-		"that its event source mapping is enabled, and that its subnets can reach AWS's APIs", answerTimeout)}, nil
+	return []Check{result(name, Failed, "no worker answered in %s, so its checks were not made; on turnbook serve, all "+
+		"of its runtime.slots may be busy; on AWS, read that function's log, and check its throttles, that its event "+
+		"source mapping is enabled, and that its subnets can reach AWS's APIs", answerTimeout)}, nil
 }
 
 // discoveredSources maps a check's name to its catalogue's source, for what a worker must start or connect to.

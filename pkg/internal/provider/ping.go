@@ -3,6 +3,8 @@ package provider
 import (
 	"cmp"
 	"context"
+	"encoding/json"
+	"errors"
 	"net/http"
 	"strings"
 
@@ -29,5 +31,9 @@ func (a Account) ListModels(ctx context.Context, kind string) error {
 	if err != nil {
 		return a.Explain(err)
 	}
-	return response.Body.Close()
+	defer func() { _ = response.Body.Close() }()
+	if _, err := json.NewDecoder(response.Body).Token(); err != nil {
+		return errors.New("its list of models is not JSON")
+	}
+	return nil
 }

@@ -75,6 +75,14 @@ func (b buffering) RoundTrip(request *http.Request) (*http.Response, error) {
 
 func TestACheckupNamesEachFaultAndItsRemedy(t *testing.T) {
 	type fault func(*world, *client.Client)
+	providerAnswers := func(status int) fault {
+		return func(w *world, _ *client.Client) {
+			w.answerFirst(func(out http.ResponseWriter, _ *http.Request) {
+				out.WriteHeader(status)
+				_, _ = io.WriteString(out, "<html>Hello</html>")
+			})
+		}
+	}
 	for _, each := range []struct {
 		check, finding string
 		cause          fault
@@ -96,6 +104,9 @@ func TestACheckupNamesEachFaultAndItsRemedy(t *testing.T) {
 		{"provider main", "skipped: .*HTTP 404", func(w *world, _ *client.Client) {
 			w.deploy("KIND_URL", baseURL(w.kind)+"/other")
 		}},
+		{"provider main", "failed: .*HTTP 502.*may be down", providerAnswers(http.StatusBadGateway)},
+		{"provider main", "skipped: it is limiting", providerAnswers(http.StatusTooManyRequests)},
+		{"provider main", "failed: .*not JSON; check its base_url", providerAnswers(http.StatusOK)},
 		{"MCP server docs", "failed: ", func(w *world, _ *client.Client) {
 			w.deploy("prices:", "mcp_servers: {docs: {url: 'http://nowhere.invalid/mcp'}}\nprices:")
 		}},
