@@ -205,6 +205,18 @@ func TestAnInterruptInChatCancelsOnlyTheTurn(t *testing.T) {
 	require.NoError(t, chat.Wait())
 }
 
+func TestARunBehindAWaitingTurnSaysWhy(t *testing.T) {
+	s := newShell(t, "TURNBOOK_API_KEY=key")
+	s.configure(refundThenReport, refunding)
+	s.editConfig("agents: {", "agents: {careful: {provider: main, model: m, tools: [refund], approval: ask}, ")
+	s.serve()
+	s.run(3, "run", "careful", "Refund it", "--session", "s")
+	second := s.command("run", "careful", "Any news?", "--session", "s")
+	s.watch(second).until("an earlier turn of this session waits for an answer")
+	require.NoError(t, second.Process.Signal(os.Interrupt))
+	require.Error(t, second.Wait())
+}
+
 type watched struct {
 	testing.TB
 	*bufio.Scanner

@@ -105,9 +105,12 @@ func (r turnRun) outcome(turn client.Turn, err error) error {
 		if r.client.Tenant != "" {
 			remedy += " --tenant " + r.client.Tenant
 		}
+		remedy = "with a server, use turnbook approvals " + remedy
+		if call.Kind == "approval" && !r.interactive {
+			remedy = "resume it with chat at a terminal, or " + remedy
+		}
 		return exitError{
-			fmt.Errorf("the turn waits for the %s of %s, which cannot be given here; resume it with chat at a terminal, "+
-				"or with a server, use turnbook approvals %s", call.Kind, call.Name, remedy),
+			fmt.Errorf("the turn waits for the %s of %s, which cannot be given here; %s", call.Kind, call.Name, remedy),
 			exitWaiting,
 		}
 	}

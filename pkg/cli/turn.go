@@ -83,11 +83,18 @@ func (r turnRun) whySlow(ctx context.Context, turn client.Turn) string {
 	case turn.LastError != nil:
 		return "trying again after: " + turn.LastError.Message
 	case turn.Status == client.Queued:
-		return "the turn has not started"
+		return r.whyQueued(ctx)
 	case turn.LastHeardAt != nil && time.Since(*turn.LastHeardAt) > longSilence:
 		return "the provider was last heard at " + turn.LastHeardAt.Local().Format(time.TimeOnly)
 	}
 	return ""
+}
+
+func (r turnRun) whyQueued(ctx context.Context) string {
+	if session, err := r.client.Session(ctx, r.sessionID); err == nil && session.Status == client.Waiting {
+		return "an earlier turn of this session waits for an answer; see turnbook approvals"
+	}
+	return "the turn has not started"
 }
 
 // awaitUsage waits for a turn's pending usage. A local server would otherwise stop before the usage arrived.

@@ -35,7 +35,8 @@ type Update struct {
 }
 
 // Stream sends a turn, and yields its events and text until it ends or waits. The first update is turn.accepted, which
-// has the turn's id. It takes one request, unless it must resume. The key needs the scopes turns and read.
+// has the turn's id. A turn that ends takes one request, and one that waits three.
+// The key needs the scopes turns and read.
 func (c *Client) Stream(ctx context.Context, sessionID string, turn TurnRequest) iter.Seq2[Update, error] {
 	// The key is made now, so that ranging over the result again sends no second turn.
 	send := sendRequest(sessionID, turn, "?"+untilIdle)

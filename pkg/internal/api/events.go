@@ -7,7 +7,6 @@ import (
 	"reflect"
 	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/danielgtaylor/huma/v2"
 
@@ -97,7 +96,7 @@ func (s *Server) readEvents(ctx context.Context, in *eventsRequest) (*huma.Strea
 	if err != nil {
 		return nil, err
 	}
-	if !strings.Contains(in.Accept, eventStreamType) {
+	if !accepts(in.Accept, eventStreamType) {
 		page, err := s.eventPage(ctx, head, in)
 		return jsonResponse(http.StatusOK, page), err
 	}

@@ -45,13 +45,16 @@ type InUntil struct {
 }
 
 func (in InUntil) isReached(head *session.Head) bool {
-	return in.Until != "" && head.IsIdle(time.Now())
+	return in.Until != "" && head.NothingRuns(time.Now())
 }
 
 // wantsOnlyStream is false of a client that takes JSON too, as some do for every request.
 func wantsOnlyStream(accept string) bool {
-	accept = strings.ToLower(accept)
-	return strings.Contains(accept, eventStreamType) && !strings.Contains(accept, jsonType)
+	return accepts(accept, eventStreamType) && !accepts(accept, jsonType)
+}
+
+func accepts(accept, mediaType string) bool {
+	return strings.Contains(strings.ToLower(accept), mediaType)
 }
 
 // framesType documents a stream of events and deltas.
@@ -110,12 +113,19 @@ func (s *Server) streamTurn(
 	if turn == nil {
 		return nil, cmp.Or(err, error(session.NoTurn(ref, turnID)))
 	}
+	// An id that the session has not reached is from some other stream.
+	if after > head.Seq {
+		after = 0
+	}
 	after = max(after, turn.AcceptedSeq-1)
 	return framesResponse(func(ctx context.Context, out *follow.Frames) {
-		// A comment sends the status at once, so the client knows that the turn is accepted.
+		// With this comment even a stream that has no event yet gets its first bytes.
 		out.Printf(": %s\n\n", turnID)
 		reader := &turnReader{sessionReader: sessionReader{out, until}, turnID: turnID}
-		s.follower().Stream(ctx, out, reader, head, after, stackspec.MaxTurnStream)
+		if hasFailed := s.follower().Stream(ctx, out, reader, head, after, stackspec.MaxTurnStream); hasFailed {
+			// A clean end would say that the reader has had everything so far.
+			panic(http.ErrAbortHandler)
+		}
 	}), nil
 }
 

@@ -10,6 +10,7 @@ import (
 
 	"github.com/danielgtaylor/huma/v2"
 
+	"github.com/turnbook/turnbook/pkg/internal/apierr"
 	"github.com/turnbook/turnbook/pkg/internal/auth"
 	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/follow"
@@ -148,6 +149,10 @@ func (s *Server) acceptAndStream(
 	after, err := in.resumeAfter(0)
 	if err := cmp.Or(refErr, err); err != nil {
 		return nil, err
+	}
+	if after > 0 && in.IdempotencyKey == "" {
+		return nil, apierr.Invalid("Last-Event-ID",
+			"without an Idempotency-Key this would start a second turn; resume with GET on the turn's events")
 	}
 	id, err := s.Turns.Accept(ctx, turns.Submission{Ref: ref, Key: in.IdempotencyKey, Request: request, Streamed: true})
 	if err != nil {

@@ -31,7 +31,7 @@ var ErrComplete = errors.New("the stream is complete")
 const recheckEvery = time.Minute
 
 // Stream gives a reader everything after an event, as it comes. It also ends if the session is deleted, or if the
-// caller's credential stops working.
+// caller's credential stops working. It reports whether a failure, which it logs, has cut the stream short.
 func (f Follower) Stream(
 	ctx context.Context,
 	out *Frames,
@@ -39,7 +39,7 @@ func (f Follower) Stream(
 	opened session.Head,
 	after int64,
 	limit time.Duration,
-) {
+) (hasFailed bool) {
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	stream := &eventStream{ledger: f.Engine.Ledger, reader: to, opened: opened, seq: after, checkedAt: time.Now()}
@@ -57,13 +57,15 @@ func (f Follower) Stream(
 		}
 		return progress, err
 	})
-	if err != nil && ctx.Err() == nil && out.err == nil {
+	hasFailed = err != nil && ctx.Err() == nil && out.err == nil
+	if hasFailed {
 		slog.ErrorContext(
 			telemetry.About(ctx, telemetry.Subject{Ref: opened.Ref}),
 			"an event stream failed; its reader can resume",
 			"error", err,
 		)
 	}
+	return hasFailed
 }
 
 // eventStream gives a reader the events and the deltas of a session, in order.

@@ -18,7 +18,7 @@ import (
 )
 
 // Serve returns as soon as the response has begun, and the handler goes on writing its body. done is called once the
-// client has the whole response, and before the invocation ends.
+// whole body is written, and before it is closed, since that ends the invocation.
 func Serve(
 	ctx context.Context,
 	handler http.Handler,

@@ -117,12 +117,50 @@ func TestAStreamIsRefusedBeforeItsTurnIsAccepted(t *testing.T) {
 		asStream := []string{"Accept", "text/event-stream"}
 		w.refused(403, "forbidden", w.do("POST", turnsPath, saying("hi"), append(asStream, w.keyWith("turns")...)...))
 		w.refused(422, "invalid_request", w.do("POST", turnsPath, saying("hi"), append(asStream, "Last-Event-ID", "x")...))
+		w.refused(422, "invalid_request", w.do("POST", turnsPath, saying("hi"), append(asStream, "Last-Event-ID", "3")...))
 		w.refused(422, "invalid_request", w.do("POST", turnsPath+"?until=never", saying("hi"), asStream...))
 		w.refused(404, "turn_not_found", w.do("GET", turnEventsPath("turn_none"), nil, asStream...))
 		assert.Equal(w, stored, w.ledgerOf(sessionID))
 
 		both := w.do("POST", turnsPath, saying("hi"), "Accept", "application/json, text/event-stream")
 		assert.Equal(w, "application/json", both.Header.Get("Content-Type"))
+	})
+}
+
+func TestAnIDFromAnotherSessionHidesNothingOfANewTurn(t *testing.T) {
+	runOnOne(t, chat, func(w *world) {
+		got := w.stream("POST", turnsPath, saying("hi"), "Idempotency-Key", "new", "Last-Event-ID", "999")
+		require.NotEmpty(w, got.events)
+		assert.Equal(w, w.eventsOfTurn(got.last().TurnID), got.events)
+	})
+}
+
+func TestATurnsStreamThatFailsDoesNotEndCleanly(t *testing.T) {
+	runOnOne(t, calling(trackCall), func(w *world) {
+		w.slowShop(time.Minute)
+		w.once(at("intake", "wake", after), func(l *life) {
+			time.AfterFunc(time.Second, func() { l.throttle(throttlingForm{code: "InternalServerError"}, time.Hour) })
+		})
+		answer := w.open("POST", turnsPath, saying("hi"), "Accept", "text/event-stream")
+		defer func() { _ = answer.Body.Close() }()
+		_, err := io.ReadAll(answer.Body)
+		assert.Error(w, err)
+	})
+}
+
+func TestNothingIsHeldOpenWhileABatchTurnWaitsBetweenItsSteps(t *testing.T) {
+	runOnOne(t, calling(trackCall), func(w *world) {
+		const backlog = 2 * time.Minute
+		w.tune(func(k *knobs) { k.lag = func(session.Wake) time.Duration { return backlog } })
+		held := &heldTime{RoundTripper: w.http}
+		app := w.client()
+		app.Transport = held
+		request := client.TurnRequest{Agent: "support", Input: client.Text("hi"), Priority: "batch"}
+		ended, err := app.Run(w.ctx, sessionID, request)
+		require.NoError(w, err)
+		assert.Equal(w, client.Completed, ended.Status)
+		assert.Less(w, time.Duration(held.nanoseconds.Load()), 5*time.Second)
+		w.tune(func(k *knobs) { k.lag = func(session.Wake) time.Duration { return 0 } })
 	})
 }
 

@@ -61,7 +61,7 @@ type Head struct {
 	Generations int `json:"generations,omitzero"`
 	// HistoryFrom is the last event that cleared or compacted the conversation.
 	HistoryFrom int64 `json:"history_from,omitzero"`
-	// HistoryBytes is about how much of the ledger a stream worker must hold in memory.
+	// HistoryBytes is about how much of the ledger a stream worker must hold in memory. See IsUnmeasured.
 	HistoryBytes int64 `json:"bytes,omitzero"`
 	// LastEdit is the key of the latest EditHistory or Configure.
 	LastEdit string `json:"last_edit,omitzero"`
@@ -141,14 +141,18 @@ func (h Head) Status() Status {
 	}
 }
 
-// IsIdle reports whether nothing runs, and nothing is about to. The session may have a turn that waits: for an answer,
-// for its next try at the provider, or for a batch worker.
-func (h Head) IsIdle(now time.Time) bool {
+// NothingRuns reports whether no worker is at work, and none is about to be. The session may have a turn that waits:
+// for an answer, for its next try at the provider or a tool, or for a batch worker.
+func (h Head) NothingRuns(now time.Time) bool {
 	if h.Status() != Running {
 		return true
 	}
-	awaitsBatchWorker := h.Active == nil && h.batch()
-	return h.streamWork() != "" && (awaitsBatchWorker || h.Stream.NotBefore.After(now.Add(briefPause)))
+	if h.Stream.Lease.held() || h.HasCall(Started) {
+		return false
+	}
+	return !slices.ContainsFunc(h.PendingWakes(), func(wake Wake) bool {
+		return !wake.Batch && !wake.NotBefore.After(now.Add(briefPause))
+	})
 }
 
 // briefPause is the longest pause between tries for which a turn still counts as running.

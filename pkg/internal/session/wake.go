@@ -61,19 +61,20 @@ type Redelivery struct {
 func (h Head) PendingWakes() []Wake {
 	wakes := h.StreamWake()
 	free := h.freeSlots()
+	toolWake := func(call *Call) Wake {
+		return Wake{Worker: ToolWorker, Ref: h.Ref, Item: call.ID, Destination: call.Name, Batch: h.batch()}
+	}
 	for call := range h.callsIn(Ready) {
 		if free <= 0 {
 			break
 		}
 		free--
-		wakes = append(wakes, Wake{Worker: ToolWorker, Ref: h.Ref, Item: call.ID, Destination: call.Name})
+		wakes = append(wakes, toolWake(call))
 	}
 	for call := range h.callsIn(Retrying) {
-		wake := Wake{Worker: ToolWorker, Ref: h.Ref, Item: call.ID, Destination: call.Name, NotBefore: call.NotBefore}
+		wake := toolWake(call)
+		wake.NotBefore = call.NotBefore
 		wakes = append(wakes, wake)
-	}
-	for i := range wakes {
-		wakes[i].Batch = h.batch()
 	}
 	return wakes
 }
