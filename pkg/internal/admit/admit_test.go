@@ -57,6 +57,28 @@ func TestKeysTakeTurnsAndEachKeepsItsOrder(t *testing.T) {
 	assert.Equal(t, []string{"a1", "b1", "c1", "a2", "b2", "a3"}, started)
 }
 
+func TestHeavyWorkIsNotStarvedByABacklogOfLightWork(t *testing.T) {
+	p := NewPool(100, usual)
+	var running []func()
+	startLight := func(tenant string) {
+		p.Submit(Key{tenant, "large"}, 3, func(release func()) { running = append(running, release) })
+	}
+	for range 30 {
+		startLight("a")
+		startLight("c")
+	}
+	hasStarted := false
+	p.Submit(Key{"b", "large"}, 30, func(func()) { hasStarted = true })
+	_, passes := p.TryAcquire(Key{"d", "small"}, 1)
+	assert.True(t, passes)
+	for i := range 20 {
+		running[i]()
+		startLight("a")
+		startLight(fmt.Sprint("newcomer", i))
+	}
+	assert.True(t, hasStarted)
+}
+
 func TestAnyMixStaysWithinThePoolAndAllOfItRuns(t *testing.T) {
 	const capacity = 100
 	for seed := range uint64(50) {
@@ -90,9 +112,12 @@ func TestAnyMixStaysWithinThePoolAndAllOfItRuns(t *testing.T) {
 			if dice.IntN(2) == 0 && len(running) > 0 {
 				endOne()
 			}
-			for _, f := range p.flows {
-				first := f.waiting.Front().Value.(*request)
-				require.False(t, p.hasRoom(f.key, first.weight), "seed %d: work waits although it fits", seed)
+			lacksRoom := map[string]bool{}
+			for key, f := range p.flows {
+				lacksRoom[key.Destination] = lacksRoom[key.Destination] || !p.hasRoom(key, f.first().weight)
+			}
+			for destination, lacks := range lacksRoom {
+				require.True(t, lacks, "seed %d: work for %q waits although all of it fits", seed, destination)
 			}
 		}
 		for len(running) > 0 {

@@ -22,11 +22,14 @@ type Memory struct {
 	Results *Pool
 }
 
+// sizeClassShare keeps some of Turns for small conversations when large ones fill it, and the other way round.
+const sizeClassShare = 0.8
+
 // NewMemory leaves a quarter for the program, its caches and its workers' stacks.
 func NewMemory(bytes int64, shares Shares) Memory {
 	eighth := bytes / 8
 	return Memory{
-		Turns:    NewPool(3*eighth, shares),
+		Turns:    NewPool(3*eighth, Shares{Tenant: shares.Tenant, Destination: sizeClassShare}),
 		Requests: NewPool(eighth, shares),
 		Bodies:   NewPool(eighth, shares),
 		Results:  NewPool(eighth, shares),
@@ -112,9 +115,12 @@ func Reserve(ctx context.Context, bytes int64, patience time.Duration) (err erro
 	return err
 }
 
-// Expect changes the size of the permit that Grow will take.
-func Expect(ctx context.Context, bytes int64) {
-	withAccount(ctx, func(a *account) { a.Permit = bytes })
+// Expect changes the size of the permit that Grow will take, and its Patience.
+func Expect(ctx context.Context, bytes int64, patience time.Duration) {
+	withAccount(ctx, func(a *account) {
+		a.Permit = bytes
+		a.Patience = patience
+	})
 }
 
 // Settle says that nothing which was counted is still held.

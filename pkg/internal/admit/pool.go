@@ -5,6 +5,7 @@ package admit
 import (
 	"container/list"
 	"context"
+	"slices"
 	"sync"
 )
 
@@ -16,7 +17,7 @@ type Key struct {
 }
 
 // Shares are the parts of a pool that one tenant, and one destination, may hold. Each is a part of what the others have
-// left, so some room remains however many are greedy. One tenant at one destination gets the product of the two.
+// left, so each greedy one leaves room for the next. One tenant at one destination gets the product of the two.
 type Shares struct{ Tenant, Destination float64 }
 
 // Pool lends out a quantity, such as slots or bytes.
@@ -45,6 +46,8 @@ type flow struct {
 	waiting list.List
 	place   *list.Element
 }
+
+func (f *flow) first() *request { return f.waiting.Front().Value.(*request) }
 
 type request struct {
 	weight int64
@@ -126,7 +129,7 @@ func (p *Pool) Acquire(ctx context.Context, key Key, weight int64) (release func
 func (p *Pool) clamp(weight int64) int64 { return max(1, min(weight, p.maxWeight)) }
 
 func (p *Pool) lendAtOnce(key Key, weight int64) (release func(), ok bool) {
-	if p.flows[key] != nil || !p.hasRoom(key, weight) {
+	if p.flows[key] != nil || !p.hasRoom(key, weight) || p.isSavingUp(key.Destination) {
 		return nil, false
 	}
 	return p.lend(key, weight), true
@@ -141,19 +144,32 @@ func (p *Pool) holders(key Key) []holder {
 	return []holder{tenant, destination, {key, tenant.share * destination.share}}
 }
 
-// hasRoom lets a holder that has nothing take whatever is free, so that a share can never keep it out for good.
 func (p *Pool) hasRoom(key Key, weight int64) bool {
-	if p.used+weight > p.capacity {
-		return false
-	}
-	for _, h := range p.holders(key) {
-		held := p.held[h]
-		leftByOthers := p.capacity - (p.used - held)
-		if held > 0 && float64(held+weight) > h.share*float64(leftByOthers) {
-			return false
+	isOver := func(h holder) bool { return p.isOverShare(h, weight) }
+	return p.used+weight <= p.capacity && !slices.ContainsFunc(p.holders(key), isOver)
+}
+
+// isOverShare lets a holder that has nothing take whatever is free, so that a share can never keep it out for good.
+func (p *Pool) isOverShare(h holder, weight int64) bool {
+	held := p.held[h]
+	leftByOthers := p.capacity - (p.used - held)
+	return held > 0 && float64(held+weight) > h.share*float64(leftByOthers)
+}
+
+// savesUp reports whether a waiting flow is within its tenant's shares. Later work for its destination then waits behind
+// it, since lighter work would otherwise take each piece of room as it came free.
+func (p *Pool) savesUp(f *flow) bool {
+	isOver := func(h holder) bool { return h.Tenant != "" && p.isOverShare(h, f.first().weight) }
+	return !slices.ContainsFunc(p.holders(f.key), isOver)
+}
+
+func (p *Pool) isSavingUp(destination string) bool {
+	for key, f := range p.flows {
+		if key.Destination == destination && p.savesUp(f) {
+			return true
 		}
 	}
-	return true
+	return false
 }
 
 func (p *Pool) lend(key Key, weight int64) (release func()) {
@@ -178,11 +194,13 @@ func (p *Pool) count(key Key, weight int64) {
 
 // startWaiting goes down the rota. A flow that is served moves to its end, and so comes up again.
 func (p *Pool) startWaiting() {
+	savedFor := map[string]bool{}
 	for place := p.rota.Front(); place != nil && p.used < p.capacity; {
 		f := place.Value.(*flow)
-		first := f.waiting.Front().Value.(*request)
+		first := f.first()
 		next := place.Next()
-		if !p.hasRoom(f.key, first.weight) {
+		if savedFor[f.key.Destination] || !p.hasRoom(f.key, first.weight) {
+			savedFor[f.key.Destination] = savedFor[f.key.Destination] || p.savesUp(f)
 			place = next
 			continue
 		}

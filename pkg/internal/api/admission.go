@@ -1,37 +1,33 @@
 package api
 
 import (
+	"bytes"
 	"cmp"
 	"context"
+	"io"
 	"net/http"
 	"time"
 
 	"github.com/turnbook/turnbook/pkg/internal/admit"
+	"github.com/turnbook/turnbook/pkg/internal/db"
 	"github.com/turnbook/turnbook/pkg/internal/ids"
 )
 
 const (
 	// requestBytes is about what an open request takes in buffers and stacks.
 	requestBytes = 24 << 10
-	// smallBodyBytes is the most that counts as part of the request itself.
-	smallBodyBytes = 64 << 10
+	// smallBodyBytes is the most that counts as part of the request itself. The read of any blob is past it.
+	smallBodyBytes = db.MaxInlineBytes
 	// admitTimeout is how long a request waits for memory before it is refused.
 	admitTimeout = 10 * time.Second
 	retryAfter   = "2"
 )
 
-// admit finds memory for a request and its body, or refuses it. What the request goes on to read is counted in the
+// admit finds memory for a request and a small body, or refuses it. What the request goes on to read is counted in the
 // context that it returns.
 func (s *Server) admit(r *http.Request) (_ context.Context, release func(), _ error) {
 	key := admit.Key{Tenant: cmp.Or(r.Header.Get(tenantHeader), ids.DefaultTenant)}
-	bodyBytes := r.ContentLength
-	if bodyBytes < 0 {
-		bodyBytes = maxBodyBytes
-	}
-	weight := int64(requestBytes)
-	if bodyBytes <= smallBodyBytes {
-		weight += admit.Copies * bodyBytes
-	}
+	weight := requestBytes + admit.Copies*min(mostBodyBytes(r), smallBodyBytes)
 	// Waiting would take the very memory that is short.
 	releaseRequest, isAdmitted := s.Memory.Requests.TryAcquire(key, weight)
 	if !isAdmitted {
@@ -47,11 +43,24 @@ func (s *Server) admit(r *http.Request) (_ context.Context, release func(), _ er
 		closeAccount()
 		releaseRequest()
 	}
-	if bodyBytes > smallBodyBytes {
-		if err := admit.Reserve(ctx, admit.Copies*bodyBytes, admitTimeout); err != nil {
-			release()
-			return nil, nil, err
-		}
-	}
 	return ctx, release, nil
+}
+
+func mostBodyBytes(r *http.Request) int64 {
+	if r.ContentLength < 0 {
+		return maxBodyBytes
+	}
+	return r.ContentLength
+}
+
+// readAdmitted reads a body, and finds memory for it once it has turned out to be large.
+func readAdmitted(ctx context.Context, body io.Reader, mostBytes int64) ([]byte, error) {
+	start, err := io.ReadAll(io.LimitReader(body, smallBodyBytes+1))
+	if err != nil || len(start) <= smallBodyBytes {
+		return start, err
+	}
+	if err := admit.Reserve(ctx, admit.Copies*mostBytes, admitTimeout); err != nil {
+		return nil, err
+	}
+	return io.ReadAll(io.MultiReader(bytes.NewReader(start), body))
 }

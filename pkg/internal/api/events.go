@@ -10,6 +10,7 @@ import (
 
 	"github.com/danielgtaylor/huma/v2"
 
+	"github.com/turnbook/turnbook/pkg/internal/admit"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 )
 
@@ -78,6 +79,10 @@ func (s *Server) routeEvents(api huma.API) {
 
 func (s *Server) exportEvents(ctx context.Context, in *InSession) (*huma.StreamResponse, error) {
 	head, err := s.head(ctx, *in)
+	// Once the file has begun it is too late for a 429, so its memory is found now.
+	if err == nil {
+		err = admit.Reserve(ctx, admit.Copies*maxPageBytes, admitTimeout)
+	}
 	return download(linesType, head.Ref.ID+".jsonl", func(ctx context.Context, out io.Writer) error {
 		for event, err := range s.Engine.Ledger.Events(ctx, head, 1, head.Seq) {
 			if err == nil {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/rs/cors"
 
+	"github.com/turnbook/turnbook/pkg/internal/admit"
 	"github.com/turnbook/turnbook/pkg/internal/auth"
 	"github.com/turnbook/turnbook/pkg/internal/db"
 	"github.com/turnbook/turnbook/pkg/internal/plainjson"
@@ -68,14 +69,16 @@ func (s *Server) serveCaller(next http.Handler, w http.ResponseWriter, r *http.R
 		return errBodyTooLarge
 	}
 	ctx, release, err := s.admit(r)
-	if err != nil {
+	if err == nil {
+		defer release()
+		err = readBody(ctx, w, r)
+	}
+	if errors.Is(err, admit.ErrOverloaded) {
 		// Many clients read no answer until they have sent their whole body.
 		_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(discardTimeout))
 		_, _ = io.CopyN(io.Discard, r.Body, maxBodyBytes)
-		return err
 	}
-	defer release()
-	if err := readBody(w, r); err != nil {
+	if err != nil {
 		return err
 	}
 	ctx = telemetry.Continue(auth.WithCaller(ctx, who), r.Header.Get(telemetry.ParentHeader))
@@ -98,13 +101,16 @@ func (s *Server) allowOrigins(next http.Handler) http.Handler {
 	}).Handler(next)
 }
 
-func readBody(w http.ResponseWriter, r *http.Request) error {
+func readBody(ctx context.Context, w http.ResponseWriter, r *http.Request) error {
 	if r.ContentLength == 0 {
 		return nil
 	}
 	connection := http.NewResponseController(w)
 	_ = connection.SetReadDeadline(time.Now().Add(bodyReadTimeout))
-	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxBodyBytes))
+	body, err := readAdmitted(ctx, http.MaxBytesReader(w, r.Body, maxBodyBytes), mostBodyBytes(r))
+	if errors.Is(err, admit.ErrOverloaded) {
+		return err
+	}
 	if _, over := errors.AsType[*http.MaxBytesError](err); over {
 		return errBodyTooLarge
 	}

@@ -147,14 +147,14 @@ func (s *Server) fork(ctx context.Context, in *struct {
 	}
 	copied := history.Current(head, seq)
 	copied.ForModel = history.AnyModel
-	// A fork holds the whole conversation, so a large one takes as much memory as one request can get.
-	admit.Expect(ctx, math.MaxInt64)
+	admit.Expect(ctx, forkMemory(head, seq), admitTimeout)
 	entries, _, err := history.Read(ctx, s.Engine.Ledger.Reader(head), copied)
 	if err != nil {
 		return nil, err
 	}
 	history.CloseCalls(entries)
-	return s.open(ctx, in.InTenant, request.ID, session.Open{
+	// From here on the fork may have been stored, so it must not be refused for memory.
+	return s.open(admit.Exempt(ctx), in.InTenant, request.ID, session.Open{
 		Agent:    cmp.Or(request.Agent, head.Agent),
 		User:     head.User,
 		Details:  details,
@@ -164,4 +164,12 @@ func (s *Server) fork(ctx context.Context, in *struct {
 			ForkedFrom: event.ForkSource{SessionID: head.Ref.ID, Seq: seq},
 		},
 	})
+}
+
+// forkMemory is for the whole conversation. If its size is not known, that is as much as one request can get.
+func forkMemory(head session.Head, seq int64) int64 {
+	if head.IsUnmeasured() || seq < head.HistoryFrom {
+		return math.MaxInt64
+	}
+	return admit.Copies * head.HistoryBytes
 }

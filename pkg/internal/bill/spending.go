@@ -41,6 +41,8 @@ type Spending struct {
 type tenantSpending struct {
 	// reading is a lock, so that turns which come together share one read.
 	reading chan struct{}
+	// lastRead is guarded by reading.
+	lastRead Figure
 
 	mu sync.Mutex
 	// last has this process's later commits added to it.
@@ -85,8 +87,12 @@ func (s *Spending) Add(tenant string, postings []session.Posting) {
 // ThisMonth is exact when the budget is near, except that for a very busy tenant it may lack the last few minutes.
 func (s *Spending) ThisMonth(ctx context.Context, tenant string, budget decimal.Decimal) (decimal.Decimal, error) {
 	t := s.tenant(tenant)
+	arrived := time.Now()
 	t.reading <- struct{}{}
 	defer func() { <-t.reading }()
+	if t.lastRead.At.After(arrived) {
+		return t.lastRead.Cost, nil
+	}
 	last, addedBefore := t.state()
 	if s.isEnough(last, budget) {
 		return last.Cost, nil
@@ -99,6 +105,7 @@ func (s *Spending) ThisMonth(ctx context.Context, tenant string, budget decimal.
 	if latest.Partial && MonthStart(last.At).Equal(MonthStart(latest.At)) {
 		latest.Cost = decimal.Max(latest.Cost, last.Cost)
 	}
+	t.lastRead = latest
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.last = latest

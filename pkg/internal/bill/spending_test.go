@@ -2,6 +2,7 @@ package bill_test
 
 import (
 	"context"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -21,10 +22,13 @@ import (
 type counting struct {
 	store.Store
 	reads atomic.Int64
+	// latency is how long a Get takes.
+	latency time.Duration
 }
 
 func (s *counting) Get(ctx context.Context, key store.Key) (store.Record, error) {
 	s.reads.Add(1)
+	time.Sleep(s.latency)
 	return s.Store.Get(ctx, key)
 }
 
@@ -128,5 +132,26 @@ func TestATenantWithTooManyNewRowsIsReadOnlyNowAndThen(t *testing.T) {
 		time.Sleep(bill.ReusePartialFor)
 		_, reads = b.check(spending, 1)
 		assert.GreaterOrEqual(b.t, reads, int64(bill.RowsPerCheck))
+	})
+}
+
+func TestChecksThatComeTogetherNearTheBudgetShareARead(t *testing.T) {
+	withBudgeted(t, func(b budgeted) {
+		b.run(10)
+		spending := b.newProcess()
+		_, alone := b.check(spending, 3)
+		b.items.reads.Store(0)
+		b.items.latency = time.Second
+		var checks sync.WaitGroup
+		for range 20 {
+			checks.Go(func() {
+				cost, err := spending.ThisMonth(b.t.Context(), tenant, decimal.NewFromInt(3))
+				assert.NoError(b.t, err)
+				assert.Equal(b.t, "3", cost.String())
+			})
+			time.Sleep(time.Millisecond)
+		}
+		checks.Wait()
+		assert.Equal(b.t, alone, b.items.reads.Load())
 	})
 }

@@ -30,7 +30,7 @@ import (
 const loadConfig = `
 providers:
   main: {kind: openai-chat, base_url: "http://model.invalid/v1", api_key: "env:KEY", idle_timeout: 1h}
-  rambling: {kind: openai-chat, base_url: "http://app.invalid/large", api_key: "env:KEY"}
+  rambling: {kind: openai-chat, base_url: "http://app.invalid/large", api_key: "env:KEY", idle_timeout: 90s}
 tools:
   quick: {http: {url: "http://app.invalid/quick"}}
   hung: {http: {url: "http://app.invalid/hung"}, timeout: 10m}
@@ -213,6 +213,56 @@ func TestLargeTurnsWaitForMemoryWhileSmallOnesPass(t *testing.T) {
 		l.assertCompleted("quiet", l.send(1, "quiet", strings.Repeat("x", 3<<20)))
 		time.Sleep(21 * time.Minute)
 		l.assertCompleted("hog", large)
+	})
+}
+
+func TestTurnsThatWaitForMemoryTakeOneSlotEach(t *testing.T) {
+	underLoad(t, "{memory_mb: 256, slots: {turns: 10}, destination_share: 0.1}", func(l *loaded) {
+		large := l.send(6, "hog", "slow"+strings.Repeat("x", 3<<20))
+		assert.EqualValues(l, 5, l.thinking.Load(), "destination_share is only for tools and targets")
+		// The reconciler repeats the last one's wake-up meanwhile.
+		time.Sleep(9 * time.Minute)
+		l.assertCompleted("hog", l.send(1, "hog", "hi"))
+		time.Sleep(21 * time.Minute)
+		l.assertCompleted("hog", large)
+	})
+}
+
+func TestAWaitForMemoryIsNotTakenForTheProvidersSilence(t *testing.T) {
+	underLoad(t, "{memory_mb: 256}", func(l *loaded) {
+		large := l.sendTo("rambles", 4, "hog", "large")
+		time.Sleep(10 * time.Minute)
+		for _, turn := range large {
+			ended, err := l.app("hog").Turn(l.Context(), turn.SessionID, turn.ID)
+			require.NoError(l, err)
+			assert.Equal(l, []any{client.Completed, 0}, []any{ended.Status, ended.Retries})
+		}
+	})
+}
+
+func TestOnlyWhatIsLargeIsRefusedWhileADownloadHoldsTheMemory(t *testing.T) {
+	underLoad(t, "{memory_mb: 256}", func(l *loaded) {
+		small := "/v1/sessions/" + l.send(1, "hog", strings.Repeat("x", 100_000))[0].SessionID
+		large := "/v1/sessions/" + l.send(1, "hog", strings.Repeat("x", 3<<20))[0].SessionID
+		stalled := l.dial(getRequest(small+"/export", "hog"))
+		defer func() { _ = stalled.Close() }()
+		synctest.Wait()
+		// Each body is sent in chunks, with no length.
+		status := func(method, path, body string) int {
+			request, err := http.NewRequestWithContext(
+				l.Context(), method, "http://turnbook.invalid"+path, io.MultiReader(strings.NewReader(body)),
+			)
+			require.NoError(l, err)
+			request.Header = http.Header{"Authorization": {"Bearer " + testKey}, "Turnbook-Tenant": {"hog"}}
+			response, err := l.http.RoundTrip(request)
+			require.NoError(l, err)
+			require.NoError(l, response.Body.Close())
+			return response.StatusCode
+		}
+		assert.Equal(l, http.StatusAccepted, status("POST", "/v1/sessions/new/turns", `{"agent": "a", "input": "hi"}`))
+		assert.Equal(l, http.StatusCreated, status("POST", small+"/fork", "{}"))
+		assert.Equal(l, http.StatusTooManyRequests, status("POST", large+"/fork", "{}"))
+		assert.Equal(l, http.StatusTooManyRequests, status("GET", large+"/export", ""))
 	})
 }
 

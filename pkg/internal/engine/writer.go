@@ -13,8 +13,8 @@ import (
 )
 
 // Writer commits one caller's inputs to one session. It decides on the head that it last read or wrote, which saves a
-// read. That is safe because a commit depends on the head's version, and because any other answer is given only from a
-// head that has just been read.
+// read. That is safe because a commit depends on the head's version. Any other answer is given, and a blob is stored,
+// only from a head that has just been read: nothing would remove a blob that came after the session's purge.
 type Writer struct {
 	engine *Engine
 	// executor guards the rest, which a worker shares with its heartbeat.
@@ -90,7 +90,7 @@ func (w *Writer) try(ctx context.Context, input session.Input, retried bool) (*s
 	if w.mayBeCurrent && len(w.snapshot.OpenCalls()) <= 1 {
 		decision, err = w.decide(ctx, input)
 	}
-	if err != nil || !decision.Changed {
+	if err != nil || !decision.Changed || ledger.MayStoreBlob(&decision) {
 		if err := w.reload(ctx); err != nil {
 			return unchanged(), storeError{err}
 		}

@@ -6,6 +6,7 @@ import (
 
 	"github.com/turnbook/turnbook/pkg/internal/db"
 	"github.com/turnbook/turnbook/pkg/internal/event"
+	"github.com/turnbook/turnbook/pkg/internal/session"
 	"github.com/turnbook/turnbook/pkg/internal/store"
 )
 
@@ -24,7 +25,7 @@ const (
 type StoredEvent struct {
 	event.Event
 	// Blob, if set, holds the data. The data is the same on each try at a commit, while the number and the time are
-	// not. So a commit that loses a race leaves no blob behind.
+	// not. So a commit that is tried again stores that blob only once.
 	Blob string `json:"blob,omitzero"`
 }
 
@@ -35,6 +36,16 @@ func (l *Ledger) withData(ctx context.Context, stored StoredEvent) (_ event.Even
 		stored.Data, err = l.db.GetBlob(ctx, stored.Blob)
 	}
 	return stored.Event, err
+}
+
+// MayStoreBlob reports whether a decision is large enough for its commit to store a blob first.
+func MayStoreBlob(decision *session.Decision) bool {
+	total := 0
+	for _, ev := range decision.Events {
+		total += len(ev.Data)
+	}
+	// The rest leaves room for whatever else an item holds.
+	return total > db.MaxInlineBytes/2
 }
 
 // eventBatch is the events of one item, in order. The item's key is the last event's number.

@@ -2,6 +2,7 @@ package scenario
 
 import (
 	"encoding/json"
+	"io"
 	"net/http"
 	"regexp"
 	"strings"
@@ -235,5 +236,23 @@ func TestAProviderSessionThatShowsLateIsPurgedToo(t *testing.T) {
 		pass(500 * time.Millisecond)
 		w.purge()
 		assert.True(w, only(w, w.sim.Sessions()).Deleted)
+	})
+}
+
+func TestALargeResultThatComesJustAfterThePurgeIsNotStored(t *testing.T) {
+	runOnOne(t, calling(trackCall), func(w *world) {
+		counts := w.countTraffic()
+		var wasPurged atomic.Bool
+		w.shopAnswers(func(out http.ResponseWriter, _ *http.Request) {
+			w.delete()
+			// This is less than the time between two heartbeats.
+			time.Sleep(500 * time.Millisecond)
+			wasPurged.Store(w.delete().Purged)
+			_, _ = io.WriteString(out, strings.Repeat("private ", 10_000))
+		})
+		w.send("Where is it?")
+		pass(time.Minute)
+		require.True(w, wasPurged.Load())
+		assert.Zero(w, counts.blobPuts.Load())
 	})
 }

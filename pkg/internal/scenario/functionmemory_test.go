@@ -13,7 +13,10 @@ import (
 
 	"github.com/turnbook/turnbook/internal/agentsim"
 	"github.com/turnbook/turnbook/pkg/internal/api"
+	"github.com/turnbook/turnbook/pkg/internal/blob"
+	"github.com/turnbook/turnbook/pkg/internal/config"
 	"github.com/turnbook/turnbook/pkg/internal/db"
+	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/ids"
 	"github.com/turnbook/turnbook/pkg/internal/ledger"
 	"github.com/turnbook/turnbook/pkg/internal/session"
@@ -86,5 +89,36 @@ func TestAConversationFromBeforeSizesWereKeptIsMeasured(t *testing.T) {
 		w.deploy()
 		w.finish(w.send("hi"))
 		assert.Contains(w, w.eventTypes(), "history.compacted")
+	})
+}
+
+func TestAHostedConversationIsMeasuredWhenItMovesToOurOwnLoop(t *testing.T) {
+	runOn(t, config.OpenAIAgents, summarizer(chat), agentsim.Quirks{}, func(w *world) {
+		for range 3 {
+			w.finish(w.send(strings.Repeat("x", 10_000)))
+		}
+		w.lateUsageArrives()
+		w.functionHistoryBytes = 25_000
+		w.deploy("KIND,", config.OpenAIChat+",")
+		w.finish(w.send("hi"))
+		assert.Contains(w, w.eventTypes(), "history.compacted")
+	})
+}
+
+// unreadable is a store that has lost its blobs.
+type unreadable struct{ blob.Store }
+
+func (unreadable) Get(context.Context, string) ([]byte, error) { return nil, blob.ErrNotFound }
+
+func TestATurnEndsEvenIfItsConversationCannotBeMeasured(t *testing.T) {
+	runOnOne(t, chat, func(w *world) {
+		w.finish(w.send(strings.Repeat("x", 100_000)))
+		w.forgetHistoryBytes()
+		blobs := w.blobs
+		w.blobs = unreadable{blobs}
+		w.deploy()
+		w.fails(w.send("hi"), event.CodeTooManyAttempts)
+		w.blobs = blobs
+		w.deploy()
 	})
 }

@@ -54,8 +54,8 @@ func Apply(head Head, input Input, env Env) (Decision, error) {
 	if err := head.checkExists(input); err != nil {
 		return Decision{}, err
 	}
+	head.BytesArePartial = head.IsUnmeasured()
 	c := &change{Head: head.Clone(), now: env.Now, lease: env.Lease, records: env.Records}
-	c.isUnmeasured = head.IsUnmeasured()
 	if err := input.apply(c); err != nil {
 		return Decision{}, err
 	}
@@ -70,7 +70,6 @@ func Apply(head Head, input Input, env Env) (Decision, error) {
 
 	decision := Decision{
 		Input:      input,
-		Head:       c.Head,
 		Details:    c.details,
 		Jobs:       c.jobs,
 		Pointers:   c.pointers,
@@ -92,7 +91,8 @@ func Apply(head Head, input Input, env Env) (Decision, error) {
 		}
 		decision.Events = append(decision.Events, ev)
 	}
-	decision.Head.HistoryBytes = c.historyBytes(decision.Events)
+	c.countHistoryBytes(decision.Events)
+	decision.Head = c.Head
 	decision.Changed = len(c.jobs) > 0 || len(c.turns) > 0 || len(c.events) > 0 || !reflect.DeepEqual(head, c.Head)
 	return decision, nil
 }
@@ -115,8 +115,6 @@ type change struct {
 	wakeAll bool
 	// endedAtProvider means that this change has ended a turn whose loop was not our own.
 	endedAtProvider bool
-	// isUnmeasured means that HistoryBytes is still unknown.
-	isUnmeasured bool
 }
 
 // draftEvent is an event that is not encoded yet.

@@ -61,8 +61,10 @@ type Head struct {
 	Generations int `json:"generations,omitzero"`
 	// HistoryFrom is the last event that cleared or compacted the conversation.
 	HistoryFrom int64 `json:"history_from,omitzero"`
-	// HistoryBytes is about how much of the ledger a stream worker must hold in memory. See IsUnmeasured.
+	// HistoryBytes is about how much of the ledger a stream worker must hold in memory.
 	HistoryBytes int64 `json:"bytes,omitzero"`
+	// BytesArePartial means that HistoryBytes leaves out earlier turns, which only our own loop would read.
+	BytesArePartial bool `json:"bytes_partial,omitzero"`
 	// LastEdit is the key of the latest EditHistory or Configure.
 	LastEdit string `json:"last_edit,omitzero"`
 

@@ -35,29 +35,23 @@ func (in EditHistory) apply(c *change) error {
 // maxInputBytes is the most that a turn's input can add to the ledger.
 const maxInputBytes = 4 << 20
 
-// IsUnmeasured reports whether the head was stored by a version that kept no HistoryBytes. The next claim supplies it.
-func (h Head) IsUnmeasured() bool { return h.Seq > 0 && h.HistoryBytes == 0 }
+// IsUnmeasured reports whether HistoryBytes is too low for our own loop. The first release did not store it at all.
+func (h Head) IsUnmeasured() bool { return h.BytesArePartial || h.Seq > 0 && h.HistoryBytes == 0 }
 
 func (c *change) setHistoryBytes(bytes int64) {
 	c.HistoryBytes = bytes
-	c.isUnmeasured = false
+	c.BytesArePartial = false
 }
 
-// historyBytes is the head's HistoryBytes once this change's events are added.
-func (c *change) historyBytes(events []event.Event) int64 {
-	if c.isUnmeasured {
-		return 0
-	}
-	bytes := c.HistoryBytes
-	for _, ev := range events {
-		bytes += int64(len(ev.Data))
+func (c *change) countHistoryBytes(added []event.Event) {
+	for _, ev := range added {
+		c.HistoryBytes += int64(len(ev.Data))
 	}
 	// A hosted or a child provider keeps the conversation, so its worker reads only the turn that it runs.
 	if c.Active == nil && c.endedAtProvider {
-		const leastMeasured = 1
-		return max(leastMeasured, min(bytes, int64(len(c.Queue))*maxInputBytes))
+		c.HistoryBytes = min(c.HistoryBytes, int64(len(c.Queue))*maxInputBytes)
+		c.BytesArePartial = true
 	}
-	return bytes
 }
 
 // ResumePoint stands for the events of a turn before Seq.

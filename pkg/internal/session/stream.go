@@ -81,13 +81,14 @@ type Claim struct {
 	Only Worker
 	// Basis is the session as the worker read it. If that has changed, the claim is refused with ErrStale.
 	Basis Basis
-	// LoadFailed means that the worker could not load the agent. It still takes the lease, so that its attempt counts.
+	// LoadFailed means that the worker could not load the agent, or measure the conversation. It still takes the lease,
+	// so that its attempt counts.
 	LoadFailed bool
 	// Start is what the next turn begins with. Without it, AgentErr says why the agent cannot run. With neither, no
 	// turn starts: the worker saw none queued, and a turn that came since has sent its own wake-up.
 	Start    *Start
 	AgentErr string
-	// HistoryBytes is the size of the conversation, for a head that does not know it.
+	// HistoryBytes, if set, is the size of the conversation as the worker has measured it.
 	HistoryBytes int64
 }
 
@@ -131,7 +132,7 @@ func (in Claim) apply(c *change) error {
 			return err
 		}
 	}
-	if c.isUnmeasured {
+	if c.BytesArePartial && in.HistoryBytes > 0 {
 		c.setHistoryBytes(in.HistoryBytes)
 	}
 	c.Stream.Lease = c.newLease(in.Owner)

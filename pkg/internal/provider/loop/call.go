@@ -55,8 +55,14 @@ func (s *step) callUntilSilent(ctx context.Context, request Request) (*Reply, er
 	defer cancel(nil)
 	watchdog := time.AfterFunc(idle, func() { cancel(errSilent) })
 	defer watchdog.Stop()
-	request.Admit = func(size *provider.AnswerSize) error { return size.Admit(ctx) }
 	var isWhole atomic.Bool
+	request.Admit = func(size *provider.AnswerSize) error {
+		// A wait for memory is not the provider's silence.
+		if !isWhole.Load() && watchdog.Stop() {
+			defer watchdog.Reset(idle)
+		}
+		return size.Admit(ctx)
+	}
 	request.Whole = func() {
 		if !isWhole.Swap(true) {
 			watchdog.Reset(min(idle, tailTimeout))

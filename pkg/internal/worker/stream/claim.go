@@ -34,10 +34,8 @@ func (w *Worker) claimWithMemory(
 	if err != nil || head.Incarnation == 0 {
 		return nil, nothing, err
 	}
-	historyBytes, err := w.historyBytes(ctx, head)
-	if err != nil {
-		return nil, nothing, err
-	}
+	input, loadErr := w.prepareClaim(ctx, head)
+	historyBytes := max(head.HistoryBytes, input.HistoryBytes)
 	key := admit.Key{Tenant: head.Ref.Tenant, Destination: "small"}
 	if historyBytes > largeHistoryBytes {
 		key.Destination = "large"
@@ -55,25 +53,40 @@ func (w *Worker) claimWithMemory(
 		return nil, nothing, nil
 	}
 	if !hasRoom {
-		release, err = w.awaitMemory(ctx, key, weight)
-		if err != nil {
-			// The wake-up is sent again, at the latest after the next start.
-			return nil, nothing, nil //nolint:nilerr // The wait ends only when the server stops.
+		release, hasRoom = w.awaitMemory(ctx, head.Ref, key, weight)
+		if !hasRoom {
+			return nil, nothing, nil
 		}
 		head, err = writer.Load(ctx)
+		if err != nil {
+			return nil, release, err
+		}
+		input, loadErr = w.prepareClaim(ctx, head)
 	}
-	if err != nil {
-		return nil, release, err
+	claimed, err := takeLease(ctx, writer, input, mayDefer && head.MayDeferClaim())
+	if claimed != nil && claimed.head.Active == nil && !claimed.head.Halting() {
+		return nil, release, loadErr
 	}
-	claimed, err := w.claim(ctx, writer, head, historyBytes, mayDefer)
 	return claimed, release, err
 }
 
-// historyBytes measures the conversation, an event at a time, if the head does not know its size.
-func (w *Worker) historyBytes(ctx context.Context, head session.Head) (bytes int64, _ error) {
-	if !head.IsUnmeasured() || head.Deleted() {
-		return head.HistoryBytes, nil
+// prepareClaim returns a claim even with an error, so that the attempt counts.
+func (w *Worker) prepareClaim(ctx context.Context, head session.Head) (input session.Claim, err error) {
+	input = session.Claim{Owner: session.NewOwner(), Only: w.only, Basis: head.Basis()}
+	input.Start, input.AgentErr, err = w.nextStart(ctx, head)
+	isOwnLoop := input.Start != nil && input.Start.Pin.Mode == session.OwnLoop
+	if head.Active != nil {
+		isOwnLoop = head.Active.Pin.Mode == session.OwnLoop
 	}
+	if err == nil && isOwnLoop && head.IsUnmeasured() {
+		input.HistoryBytes, err = w.measure(ctx, head)
+	}
+	input.LoadFailed = err != nil
+	return input, err
+}
+
+// measure adds up the conversation, and holds only an event at a time.
+func (w *Worker) measure(ctx context.Context, head session.Head) (bytes int64, _ error) {
 	for ev, err := range w.Engine.Ledger.Events(ctx, head, head.HistoryFrom, head.Seq) {
 		if err != nil {
 			return 0, err
@@ -83,8 +96,15 @@ func (w *Worker) historyBytes(ctx context.Context, head session.Head) (bytes int
 	return bytes, nil
 }
 
-// awaitMemory gives up at a shutdown, since no new model call is to start then.
-func (w *Worker) awaitMemory(ctx context.Context, key admit.Key, weight int64) (release func(), _ error) {
+// awaitMemory gives up if another worker waits for the same session, so that repeated wake-ups take no slots. It also
+// gives up at a shutdown, and the wake-up is then sent again after the next start.
+func (w *Worker) awaitMemory(
+	ctx context.Context, ref session.Ref, key admit.Key, weight int64,
+) (release func(), hasRoom bool) {
+	if _, isRepeat := w.awaitingMemory.LoadOrStore(ref, true); isRepeat {
+		return nil, false
+	}
+	defer w.awaitingMemory.Delete(ref)
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	go func() {
@@ -94,18 +114,13 @@ func (w *Worker) awaitMemory(ctx context.Context, key admit.Key, weight int64) (
 		case <-ctx.Done():
 		}
 	}()
-	return w.Memory.Turns.Acquire(ctx, key, weight)
+	release, err := w.Memory.Turns.Acquire(ctx, key, weight)
+	return release, err == nil
 }
 
-// claim takes the stream lease. It returns nil if there is nothing for this worker to do.
-func (w *Worker) claim(
-	ctx context.Context, writer *engine.Writer, head session.Head, historyBytes int64, mayDefer bool,
-) (*claim, error) {
-	input := session.Claim{Owner: session.NewOwner(), Only: w.only, Basis: head.Basis(), HistoryBytes: historyBytes}
-	var loadErr error
-	input.Start, input.AgentErr, loadErr = w.nextStart(ctx, head)
-	input.LoadFailed = loadErr != nil
-	if mayDefer && head.MayDeferClaim() {
+// takeLease returns nil if there is nothing for this worker to do.
+func takeLease(ctx context.Context, writer *engine.Writer, input session.Claim, mayDefer bool) (*claim, error) {
+	if mayDefer {
 		next, err := writer.Preview(ctx, input)
 		hasWon := err == nil && next.Stream.Lease.Owner == input.Owner
 		if hasWon && next.Active != nil && next.Active.Pin.Mode == session.OwnLoop {
@@ -117,9 +132,6 @@ func (w *Worker) claim(
 	head, err := writer.Apply(ctx, input)
 	if err != nil || head.Stream.Lease.Owner != input.Owner {
 		return nil, err
-	}
-	if head.Active == nil && !head.Halting() {
-		return nil, loadErr
 	}
 	return &claim{writer: writer, head: head}, nil
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"sync"
 	"time"
 
 	"github.com/turnbook/turnbook/pkg/internal/admit"
@@ -37,6 +38,8 @@ type Worker struct {
 	only session.Worker
 	// unload, if set, ends a session's idle child.
 	unload func(session.Ref)
+	// awaitingMemory is a set of session.Ref.
+	awaitingMemory sync.Map
 }
 
 // New returns the worker for the providers that are services.
@@ -59,7 +62,8 @@ func NewForChildren(runtime worker.Runtime, children Children) *Worker {
 }
 
 // Handle acts on a wake-up. When ctx ends or nears its deadline, the turn is handed to a successor.
-// After an error the lease is left to expire, which counts as a fruitless attempt.
+// After an error the lease is left to expire, which counts as a fruitless attempt. A claim that was still deferred
+// leaves no lease, and the reconciler repeats its wake-up.
 func (w *Worker) Handle(ctx context.Context, wake session.Wake) error {
 	if wake.Checkup != "" {
 		return checkup.Answer(ctx, w.Runtime, wake)
@@ -185,8 +189,8 @@ func (h *host) drive(ctx context.Context, connect provider.Connect) (*provider.E
 	return h.runDriver(ctx, driver, *turn)
 }
 
-// outgrowsMemory reports whether the conversation is too large to encode as a request. A compaction needs less memory,
-// since it sends a chunk at a time.
+// outgrowsMemory reports whether the conversation is too large to encode as a request. A compaction reads it too,
+// but encodes only a chunk at a time.
 func (h *host) outgrowsMemory() bool {
 	isOver := h.maxHistoryBytes > 0 && h.head.HistoryBytes > h.maxHistoryBytes
 	return isOver && h.active.Pin.Mode == session.OwnLoop && !h.active.Compacted
