@@ -294,6 +294,7 @@ func BenchmarkAStreamedChatTurn(b *testing.B) {
 		total += prices[name] * count / turns
 	}
 	b.ReportMetric(total, "$/million")
-	assert.LessOrEqual(b, total, 140.0)
-	assert.LessOrEqual(b, counts["function-s"]/turns, 20.0)
+	// A benchmark that fails prints none of its figures.
+	assert.LessOrEqual(b, total, 140.0, "%d turns took %v", turns, counts)
+	assert.LessOrEqual(b, counts["function-s"]/turns, 20.0, "%d turns took %v", turns, counts)
 }

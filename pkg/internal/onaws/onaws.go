@@ -91,6 +91,7 @@ func (f *Function) wire(ctx context.Context, extensions []tool.Extension) error 
 	if err != nil {
 		return err
 	}
+	limitThreads()
 	keepConnections := func(t *http.Transport) { t.MaxIdleConnsPerHost = t.MaxIdleConns }
 	client := awshttp.NewBuildableClient().WithTimeout(callTimeout).WithTransportOptions(keepConnections)
 	account, err := awsconfig.LoadDefaultConfig(ctx, awsconfig.WithHTTPClient(client))

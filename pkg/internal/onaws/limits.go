@@ -2,6 +2,7 @@ package onaws
 
 import (
 	"os"
+	"runtime"
 	"runtime/debug"
 
 	"github.com/aws/aws-lambda-go/lambdacontext"
@@ -14,7 +15,17 @@ const (
 	outsideGo = 56 << 20
 	// baseHeap is what a function needs besides its conversations.
 	baseHeap = 40 << 20
+	// memoryPerCoreMB is the memory at which Lambda gives a function a whole core.
+	memoryPerCoreMB = 1769
 )
+
+// limitThreads keeps a function that has only part of a core from spending it on a second thread's search for work.
+func limitThreads() {
+	hasOneCoreAtMost := lambdacontext.MemoryLimitInMB > 0 && lambdacontext.MemoryLimitInMB <= memoryPerCoreMB
+	if hasOneCoreAtMost && os.Getenv("GOMAXPROCS") == "" {
+		runtime.GOMAXPROCS(1)
+	}
+}
 
 // limitMemory keeps garbage from taking the function past its memory. It returns how many bytes of conversation the
 // function can work on at once, or 0 if its memory is not known.
