@@ -13,6 +13,10 @@ const (
 	// minGCPercent applies to a large heap. A large heap means many turns that mostly wait, so there is processor time to
 	// collect often.
 	minGCPercent = 12
+	// shortTurnsGCPercent is the least for a small heap with few stacks. That means short turns, which need processor
+	// time more than memory.
+	shortTurnsGCPercent = 200
+	fewStackBytes       = 16 << 20
 	// goMinHeap is Go's own smallest heap, which it scales by the GC percent.
 	goMinHeap = 4 << 20
 	// smallHeapLimit is for a small heap that grows at once. Its high percent applies until the cleanup runs, which on
@@ -31,12 +35,9 @@ const (
 func tuneGC(memoryMB int) {
 	limit := int64(memoryMB)<<20 - outsideGo
 	if os.Getenv("GOGC") == "" {
-		sample := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
-		metrics.Read(sample)
-		live := max(sample[0].Value.Uint64(), goMinHeap)
-		percentToGoal := int(100*minHeapGoal/live) - 100
-		debug.SetGCPercent(max(percentToGoal, minGCPercent))
-		if percentToGoal > minGCPercent {
+		percent := gcPercent()
+		debug.SetGCPercent(percent)
+		if percent > minGCPercent {
 			limit = min(limit, smallHeapLimit)
 		}
 		// Nothing refers to this object, so the next collection runs its cleanup.
@@ -45,4 +46,16 @@ func tuneGC(memoryMB int) {
 	if os.Getenv("GOMEMLIMIT") == "" {
 		debug.SetMemoryLimit(limit)
 	}
+}
+
+func gcPercent() int {
+	samples := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/memory/classes/heap/stacks:bytes"}}
+	metrics.Read(samples)
+	live := max(samples[0].Value.Uint64(), goMinHeap)
+	stacks := samples[1].Value.Uint64()
+	percent := max(int(100*minHeapGoal/live)-100, minGCPercent)
+	if percent > minGCPercent && stacks < fewStackBytes {
+		return max(percent, shortTurnsGCPercent)
+	}
+	return percent
 }
