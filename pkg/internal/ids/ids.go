@@ -5,8 +5,8 @@ package ids
 import (
 	"crypto/sha256"
 	"encoding/base32"
-	"fmt"
 	"regexp"
+	"strconv"
 
 	"github.com/turnbook/turnbook/pkg/internal/apierr"
 	"github.com/turnbook/turnbook/pkg/internal/plainjson"
@@ -29,11 +29,15 @@ var idEncoding = base32.NewEncoding("0123456789abcdefghjkmnpqrstvwxyz").WithPadd
 
 // Digest is a 120-bit hash of its parts, in id characters.
 func Digest(parts ...string) string {
-	hash := sha256.New()
+	// Most inputs fit this capacity, and so stay on the stack.
+	text := make([]byte, 0, 256)
 	for _, part := range parts {
-		_, _ = fmt.Fprintf(hash, "%d:%s", len(part), part)
+		text = strconv.AppendInt(text, int64(len(part)), 10)
+		text = append(text, ':')
+		text = append(text, part...)
 	}
-	return idEncoding.EncodeToString(hash.Sum(nil)[:15])
+	sum := sha256.Sum256(text)
+	return idEncoding.EncodeToString(sum[:15])
 }
 
 // HashJSON is the Digest of a value's JSON.

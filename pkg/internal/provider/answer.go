@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"slices"
 
 	"github.com/turnbook/turnbook/pkg/internal/admit"
 	"github.com/turnbook/turnbook/pkg/internal/event"
@@ -100,6 +101,7 @@ func (w *wholeEvents) Read(into []byte) (int, error) {
 func (w *wholeEvents) fill(buffer []byte) {
 	var n int
 	n, w.err = w.stream.Read(buffer)
+	w.held = slices.Grow(w.held, n)
 	for _, c := range buffer[:n] {
 		w.hold(c)
 	}

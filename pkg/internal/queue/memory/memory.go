@@ -102,9 +102,12 @@ func (q *Queue) Consume(ctx, workCtx context.Context, name session.Lane, slots *
 		defer release()
 		_ = handle.Guarded(workCtx, wake)
 	}
+	idle := make(idleGoroutines)
 	q.setConsumer(name, func(wake session.Wake) {
 		key := admit.Key{Tenant: wake.Tenant, Destination: wake.Destination}
-		slots.Submit(key, 1, func(release func()) { go run(wake, release) })
+		slots.Submit(key, 1, func(release func()) {
+			idle.run(ctx, func() { run(wake, release) })
+		})
 	})
 	<-ctx.Done()
 	q.setConsumer(name, nil)
