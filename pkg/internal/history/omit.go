@@ -130,6 +130,18 @@ func Suspects(entries []event.Entry, turnID string) (suspects [][]event.Omission
 	return suspects
 }
 
+// PassedOver lists what was still a suspect when a later turn was answered, such as the input of a cancelled turn. A
+// provider that keeps the conversation itself may never have got those.
+func PassedOver(entries []event.Entry) (omissions []event.Omission) {
+	for i := 1; i < len(entries); i++ {
+		isAnswer := entries[i].Role == event.AssistantRole && !entries[i].Refused
+		if input := entries[i-1]; isAnswer && input.Role == event.UserRole {
+			omissions = append(omissions, slices.Concat(Suspects(entries[:i-1], input.TurnID)...)...)
+		}
+	}
+	return omissions
+}
+
 // maxCallsInNote bounds LossNote. The newest calls are the ones that a model might repeat.
 const maxCallsInNote = 20
 

@@ -192,6 +192,20 @@ func TestAnImageThatCannotBeReadIsLeftOutThoughItsTurnWasCancelled(t *testing.T)
 	})
 }
 
+func TestARefusedMessageIsFoundBehindAnImageThatCannotBeRead(t *testing.T) {
+	runOnEach(t, loopKinds, echoing(), agentsim.Quirks{Filter: banned, BadImage: "YmFk"}, func(w *world) {
+		w.finish(w.send("fact-1"))
+		w.settle(w.send(banned))
+		w.sim.Inject(agentsim.Fault{Op: agentsim.CallModel, Status: 503})
+		turn := w.send([]object{{"type": "image", "media_type": "image/png", "data": "YmFk"}})
+		pass(0)
+		w.cancel(turn)
+
+		w.recovers(12)
+		assert.Contains(w, w.lastSent(), "fact-1")
+	})
+}
+
 func TestImagesAreLeftOutOnlyForTheModelThatTakesNone(t *testing.T) {
 	runOnEach(t, loopKinds, echoing(), agentsim.Quirks{}, func(w *world) {
 		w.finish(w.send([]object{goodImage}))
@@ -430,6 +444,23 @@ func TestAProviderThatNowRefusesAnOlderMessageGetsASessionWithNoSeed(t *testing.
 		w.finish(w.send("two"))
 		w.finish(w.send("three"))
 		assert.Equal(w, []event.Omittable{event.OmitContent, event.OmitTranscript}, w.omitted())
+	})
+}
+
+func TestANewProviderSessionGoesOnWithoutARefusedInputThatTheOldOneNeverGot(t *testing.T) {
+	runOnEach(t, hostedKinds, chat, agentsim.Quirks{Filter: banned}, func(w *world) {
+		w.finish(w.send("fact-1"))
+		w.sim.Inject(agentsim.Fault{Op: agentsim.SendMessage, Status: 429})
+		turn := w.send(banned)
+		pass(0)
+		w.cancel(turn)
+		w.finish(w.send("fact-2"))
+		require.Empty(w, w.omitted())
+
+		w.deploy("You help with orders.", "You help with returns.")
+		w.finish(w.send("Hello"))
+		assert.Equal(w, []event.Omittable{event.OmitContent}, w.omitted())
+		assert.Len(w, facts.FindAllString(w.lastSent(), -1), 2)
 	})
 }
 

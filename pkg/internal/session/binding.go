@@ -59,6 +59,9 @@ func (c *change) abandonBinding() error {
 	if !c.Binding.Mode.IsChild() || c.Binding.Saved != "" {
 		c.schedule(c.newJob(Retire, retireJobID(c.Binding.Generation)), c.now)
 	}
+	if c.Active != nil {
+		c.Active.Seeded = true
+	}
 	c.Generations++
 	c.Binding.Generation = c.Generations
 	c.Binding.Checkpoint = nil

@@ -17,7 +17,9 @@ type Tries struct {
 	Corrections int `json:"corrections,omitzero"`
 	// Reruns counts the times that a hosted or a child provider has had to start the turn again.
 	Reruns int `json:"reruns,omitzero"`
-	// Unseeded means that the turn runs in a provider session which is not given the conversation so far.
+	// Seeded means that the turn runs in a new provider session, which gets the conversation so far as its seed.
+	Seeded bool `json:"seeded,omitzero"`
+	// Unseeded means that the seed is left out.
 	Unseeded bool `json:"unseeded,omitzero"`
 }
 

@@ -139,6 +139,7 @@ func (c *change) startTurn(start Start) error {
 		Notify:     turn.Notify,
 		Deadline:   c.now.Add(start.TurnTimeout),
 	}
+	c.Active.Seeded = start.Pin.Mode != OwnLoop && c.Binding.Checkpoint == nil
 	if len(start.Omitted) > 0 && turn.Kind == event.MessageTurn {
 		c.emit(turn.ID, event.ToolsOmitted{Tools: start.Omitted})
 	}

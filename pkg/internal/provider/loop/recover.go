@@ -140,11 +140,14 @@ func (r recovery) tryEach(ctx context.Context, sets [][]event.Omission, ifAllRef
 		if r.isRefused(reply, err) {
 			continue
 		}
-		if err == nil {
-			r.fresh = dropsReasoning(omissions)
-			r.host.Emit(event.HistoryOmitted{Omissions: omissions, Reason: r.reason(), ModelKey: r.turn.Agent.ModelKey()})
+		if err != nil {
+			return r.conclude(reply, err)
 		}
-		return r.conclude(reply, err)
+		r.fresh = r.fresh || dropsReasoning(omissions)
+		r.host.Emit(event.HistoryOmitted{Omissions: omissions, Reason: r.reason(), ModelKey: r.turn.Agent.ModelKey()})
+		// The server has taken the request, but its model may have refused something else in it.
+		r.entries = history.Omit(r.entries, omissions)
+		return recovery{step: r.step, reply: reply}.recover(ctx)
 	}
 	return ifAllRefused(ctx)
 }

@@ -21,7 +21,7 @@ func (s *step) request(entries []event.Entry, omissions []event.Omission) Reques
 		Tools:      offered(s.turn.Agent.Tools, slices.Contains(input.Omitted, event.OmitToolSchemas)),
 		ToolChoice: s.toolChoice(),
 		Correcting: entries[len(entries)-1].Note,
-		Messages:   s.messages(entries, !dropsReasoning(omissions)),
+		Messages:   s.messages(entries, !s.fresh && !dropsReasoning(omissions)),
 		CacheKey:   ids.Digest(s.turn.Session.Tenant, s.turn.Session.ID),
 		Delta:      func(int, string) {},
 		CallID:     s.callIDs(),

@@ -28,6 +28,9 @@ func (h *host) withoutSuspects(end session.End, otherwise session.Exit) (session
 	}
 	entries = slices.DeleteFunc(entries, func(entry event.Entry) bool { return entry.Seq >= h.active.StartedSeq })
 	omissions := slices.Concat(history.Suspects(entries, h.active.ID)...)
+	if h.active.Seeded {
+		omissions = append(history.PassedOver(entries), omissions...)
+	}
 	if len(omissions) == 0 {
 		return otherwise, nil
 	}
