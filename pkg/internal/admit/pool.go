@@ -156,8 +156,8 @@ func (p *Pool) isOverShare(h holder, weight int64) bool {
 	return held > 0 && float64(held+weight) > h.share*float64(leftByOthers)
 }
 
-// savesUp reports whether a waiting flow is within its tenant's shares. Later work for its destination then waits behind
-// it, since lighter work would otherwise take each piece of room as it came free.
+// savesUp reports whether a waiting flow is within its tenant's shares. Later work for its destination then waits
+// behind it, since lighter work would otherwise take each piece of room as it came free.
 func (p *Pool) savesUp(f *flow) bool {
 	isOver := func(h holder) bool { return h.Tenant != "" && p.isOverShare(h, f.first().weight) }
 	return !slices.ContainsFunc(p.holders(f.key), isOver)
