@@ -87,13 +87,22 @@ func seeingSteps(see func(*world, *life, point, step)) func(*world) {
 	return func(w *world) {
 		var mu sync.Mutex
 		counts := map[string]int{}
+		committing := map[*life]bool{}
 		w.tune(func(k *knobs) {
 			k.atStep = func(l *life, s step) {
 				mu.Lock()
-				counts[l.role]++
+				// Another try at a commit is the same step, because who loses a race differs from run to run.
+				beginsCommit := s.kind == "commit" && !s.after
+				isRetry := beginsCommit && committing[l]
+				committing[l] = beginsCommit
+				if !isRetry {
+					counts[l.role]++
+				}
 				here := point{l.role, counts[l.role]}
 				mu.Unlock()
-				see(w, l, here, s)
+				if !isRetry {
+					see(w, l, here, s)
+				}
 			}
 		})
 	}

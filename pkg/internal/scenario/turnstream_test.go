@@ -103,6 +103,7 @@ func TestAQueuedTurnsStreamHasNothingOfTheTurnsAroundIt(t *testing.T) {
 		middle := w.send("two", "stream", true)
 		last := w.send("three", "stream", true)
 		got := w.stream("GET", turnEventsPath(middle.ID), nil)
+		pass(0)
 		assert.Equal(w, session.Running, w.read(last).Status)
 		assert.Equal(w, "You said two", got.text)
 		assert.Equal(w, w.eventsOfTurn(middle.ID), got.events)
