@@ -21,7 +21,8 @@ func (s *Server) routeCheckup(api huma.API) {
 		Description: "It calls no model and no tool, and takes up to 30 seconds.",
 	}, s.runCheckup)
 	documented := responses[Health](api, map[int]string{200: "Two frames, a second apart."})
-	documented["200"].Content = map[string]*huma.MediaType{eventStreamType: documented["200"].Content[jsonType]}
+	health := documented["200"].Content[jsonType].Schema
+	documented["200"].Content = map[string]*huma.MediaType{eventStreamType: framesOf(health)}
 	route(api, huma.Operation{
 		OperationID: "check-streaming",
 		Method:      http.MethodGet,

@@ -57,12 +57,28 @@ func accepts(accept, mediaType string) bool {
 	return strings.Contains(strings.ToLower(accept), mediaType)
 }
 
-// framesType documents a stream of events and deltas.
-func framesType(api huma.API) *huma.MediaType {
+// eventOrDelta documents the data of a frame in a session's or a turn's stream.
+func eventOrDelta(api huma.API) *huma.Schema {
 	registry := api.OpenAPI().Components.Schemas
-	return &huma.MediaType{Schema: &huma.Schema{
+	return &huma.Schema{
 		Description: "The data of a frame. An event's frame has its seq as id and its type as name. A delta frame has no id.",
 		OneOf:       []*huma.Schema{schemaOf[Event](registry), schemaOf[ledger.Delta](registry)},
+	}
+}
+
+// framesOf documents a stream as OpenAPI tools read one: each frame is an object, whose data is JSON in a string.
+func framesOf(data *huma.Schema) *huma.MediaType {
+	return &huma.MediaType{Schema: &huma.Schema{
+		Type:     huma.TypeObject,
+		Required: []string{"data"},
+		Properties: map[string]*huma.Schema{
+			"id":    {Type: huma.TypeString},
+			"event": {Type: huma.TypeString},
+			"data": {
+				Type:       huma.TypeString,
+				Extensions: map[string]any{"contentMediaType": jsonType, "contentSchema": data},
+			},
+		},
 	}}
 }
 
@@ -70,7 +86,7 @@ func (s *Server) routeTurnEvents(api huma.API) {
 	documented := responses[Event](
 		api, map[int]string{200: "The turn's events and text, until it ends or waits, for at most 14 minutes."},
 	)
-	documented["200"].Content = map[string]*huma.MediaType{eventStreamType: framesType(api)}
+	documented["200"].Content = map[string]*huma.MediaType{eventStreamType: framesOf(eventOrDelta(api))}
 	route(api, huma.Operation{
 		OperationID: "follow-turn",
 		Method:      http.MethodGet,
