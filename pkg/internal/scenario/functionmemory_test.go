@@ -34,7 +34,7 @@ func TestAFunctionLeavesTheSessionsThatDoNotFitToAnotherInvocation(t *testing.T)
 			w.functionHistoryBytes = 25_000
 			w.deploy()
 			// Here every invocation shares one memory, so a wake-up goes round until there is room.
-			w.tune(func(k *knobs) { k.lag = func(session.Wake) time.Duration { return time.Second } })
+			w.delayWakeUps(time.Second)
 			var turns []api.Turn
 			for i := range 5 {
 				turns = append(turns, w.sendTo(fmt.Sprint("large", i), strings.Repeat("x", inputBytes)))

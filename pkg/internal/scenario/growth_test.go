@@ -125,12 +125,18 @@ func TestATurnReadsOnlyWhatIsNew(t *testing.T) {
 			}
 			w.finish(w.send("Where is it?"))
 			w.finish(w.send("Where is it?"))
+			pass(0)
 			counts.read.Store(0)
-			w.finish(w.send("Where is it?"))
-			return counts.read.Load()
+			// Nothing waits on this turn, since how often a waiter reads depends on a race with the workers.
+			turn := w.send("Where is it?")
+			pass(time.Second)
+			read := counts.read.Load()
+			w.finish(turn)
+			return read
 		}
+		w.delayWakeUps(time.Millisecond)
 		early := readByTurnAfter(3)
-		assert.InEpsilon(w, early, readByTurnAfter(50), 0.2)
+		assert.InEpsilon(w, early, readByTurnAfter(50), 0.05)
 	})
 }
 
@@ -299,7 +305,7 @@ func TestPagesAndForksOfALargeConversationKeepTheirLimits(t *testing.T) {
 func TestTimeInAWorkersQueueIsOffTheClock(t *testing.T) {
 	runTimed(t, calling(trackCall), agentsim.Quirks{}, func(w *world) {
 		w.deploy("turn_timeout: 1h", "turn_timeout: 30s")
-		w.tune(func(k *knobs) { k.lag = func(session.Wake) time.Duration { return 5 * time.Minute } })
+		w.delayWakeUps(5 * time.Minute)
 		w.finish(w.send("Where is it?"))
 	})
 }

@@ -176,7 +176,7 @@ func TestAWaitThatRunsOutAnswers202(t *testing.T) {
 func TestAWaitThatRunsOutShowsTheTurnAsItIsThen(t *testing.T) {
 	runOnOne(t, chat, func(w *world) {
 		w.sim.Inject(agentsim.Fault{Op: agentsim.CallModel, Status: http.StatusServiceUnavailable, Times: -1})
-		w.tune(func(k *knobs) { k.lag = func(session.Wake) time.Duration { return time.Millisecond } })
+		w.delayWakeUps(time.Millisecond)
 
 		answer := w.do("POST", turnsPath+"?wait=3", object{"agent": "support", "input": "hi"})
 

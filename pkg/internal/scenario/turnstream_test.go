@@ -152,7 +152,7 @@ func TestATurnsStreamThatFailsDoesNotEndCleanly(t *testing.T) {
 func TestNothingIsHeldOpenWhileABatchTurnWaitsBetweenItsSteps(t *testing.T) {
 	runOnOne(t, calling(trackCall), func(w *world) {
 		const backlog = 2 * time.Minute
-		w.tune(func(k *knobs) { k.lag = func(session.Wake) time.Duration { return backlog } })
+		w.delayWakeUps(backlog)
 		held := &heldTime{RoundTripper: w.http}
 		app := w.client()
 		app.Transport = held
@@ -161,7 +161,7 @@ func TestNothingIsHeldOpenWhileABatchTurnWaitsBetweenItsSteps(t *testing.T) {
 		require.NoError(w, err)
 		assert.Equal(w, client.Completed, ended.Status)
 		assert.Less(w, time.Duration(held.nanoseconds.Load()), 5*time.Second)
-		w.tune(func(k *knobs) { k.lag = func(session.Wake) time.Duration { return 0 } })
+		w.delayWakeUps(0)
 	})
 }
 

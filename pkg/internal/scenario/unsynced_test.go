@@ -31,6 +31,8 @@ func TestWhatCannotBeSyncedIsNotShown(t *testing.T) {
 func TestAProviderSessionIsKeptUntilItsUsageIsOnDisk(t *testing.T) {
 	runOnEach(t, hostedKinds, chat, agentsim.Quirks{}, func(w *world) {
 		w.finish(w.send("hi"))
+		// The delete itself needs a sync, so the disk fails between it and its jobs.
+		w.delayWakeUps(time.Second)
 		w.delete()
 		w.store.cannotSync.Store(true)
 		pass(13 * time.Hour)

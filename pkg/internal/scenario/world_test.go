@@ -165,6 +165,11 @@ type knobs struct {
 	isCold bool
 }
 
+// delayWakeUps lets whoever sends a wake-up finish before the worker that it wakes begins.
+func (w *world) delayWakeUps(delay time.Duration) {
+	w.tune(func(k *knobs) { k.lag = func(session.Wake) time.Duration { return delay } })
+}
+
 type deployment struct {
 	runtime  worker.Runtime
 	api      http.Handler
