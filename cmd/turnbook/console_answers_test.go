@@ -232,5 +232,5 @@ func TestPeerBrowserHoldsNoStreamWhileATurnWaits(t *testing.T) {
 	d.check(`performance.getEntriesByType("resource").filter(
 		(entry) => entry.name.includes("/events?after=") && entry.duration < 30000).length >= 3`)
 	d.post(waiting.call+"/approval", `{"decision": "allow"}`)
-	d.sees("Done.")
+	d.sees("Allowed by the operator key", "outcome unknown")
 }

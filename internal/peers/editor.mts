@@ -11,6 +11,14 @@ const child = spawn(process.argv[2], process.argv.slice(3), { stdio: ["pipe", "p
 const stream = acp.ndJsonStream(Writable.toWeb(child.stdin), Readable.toWeb(child.stdout) as ReadableStream<Uint8Array>);
 let step: Step = {};
 let cancel = async (): Promise<void> => {};
+let message = "";
+
+// An agent's chunks are printed as one line, since where they split depends on timing.
+function print(...words: unknown[]): void {
+  if (message) console.log("agent_message_chunk", message);
+  message = "";
+  console.log(...words);
+}
 
 function describe(update: acp.SessionUpdate): string {
   switch (update.sessionUpdate) {
@@ -28,11 +36,12 @@ function describe(update: acp.SessionUpdate): string {
 
 await acp.client()
   .onNotification("session/update", async ({ params: { update } }) => {
-    console.log(update.sessionUpdate, describe(update));
+    if (update.sessionUpdate === "agent_message_chunk") message += describe(update);
+    else print(update.sessionUpdate, describe(update));
     if (step.cancelAt === describe(update)) await cancel();
   })
   .onRequest("session/request_permission", async ({ params }) => {
-    console.log("permission", params.toolCall.title, JSON.stringify(params.toolCall.rawInput));
+    print("permission", params.toolCall.title, JSON.stringify(params.toolCall.rawInput));
     const option = params.options.find(({ kind }) => kind === step.choose);
     if (option) return { outcome: { outcome: "selected", optionId: option.optionId } };
     await cancel();
@@ -42,13 +51,13 @@ await acp.client()
     const { agentCapabilities } = await agent.request("initialize", { protocolVersion: acp.PROTOCOL_VERSION, clientCapabilities: {} });
     const place = { cwd: process.cwd(), mcpServers: [] };
     const sessionId = steps[0].load ?? (await agent.request<acp.NewSessionResponse>("session/new", place)).sessionId;
-    console.log("session", sessionId, agentCapabilities?.loadSession);
+    print("session", sessionId, agentCapabilities?.loadSession);
     cancel = () => agent.notify("session/cancel", { sessionId });
     for (step of steps) {
       const done = step.load
         ? agent.request("session/load", { sessionId, ...place }).then(() => "loaded")
         : agent.request<acp.PromptResponse>("session/prompt", { sessionId, prompt: [{ type: "text", text: step.prompt ?? "" }] }).then(({ stopReason }) => stopReason);
-      console.log("done", await done.catch((error: Error) => error.message));
+      print("done", await done.catch((error: Error) => error.message));
     }
   });
 child.stdin.end();
