@@ -396,3 +396,15 @@ func TestAnACPAgentThatWritesWithoutEndIsCutOff(t *testing.T) {
 		})
 	}
 }
+
+func TestAWorkerThatLostItsLeaseDoesNotKeepItsChildInItsSuccessorsWay(t *testing.T) {
+	t.Parallel()
+	runOn(t, peers.NodeACP, calling(trackCall), agentsim.Quirks{}, func(w *world) {
+		w.once(
+			func(l *life, s step) bool { return at("child", "commit", before)(l, s) && w.toolCalls.Load() > 0 },
+			func(l *life) { l.pause(7 * time.Second) },
+		)
+		w.fails(w.send("Where is A1?"), "agent_exited")
+		assert.Zero(w, w.finish(w.send("/stop end_turn")).Retries)
+	})
+}

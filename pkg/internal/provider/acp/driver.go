@@ -124,7 +124,7 @@ func (d Driver) launch(ctx context.Context, r *run, earlier string) (isNew bool,
 	if err != nil {
 		return false, err
 	}
-	dir, err := provider.TakeSessionDir(ctx, d.Pool.scratch, r.turn.Session, folders...)
+	dir, err := d.Pool.takeDir(ctx, r.turn.Session)
 	if err != nil {
 		return false, err
 	}

@@ -1,6 +1,7 @@
 package acp
 
 import (
+	"errors"
 	"os"
 	"sync/atomic"
 	"time"
@@ -29,8 +30,12 @@ func (o *output) Read(into []byte) (int, error) {
 }
 
 func hasBytes(fd uintptr) bool {
-	ready, err := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0)
-	return ready > 0 || err != nil
+	for {
+		ready, err := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0)
+		if !errors.Is(err, unix.EINTR) {
+			return ready > 0 || err != nil
+		}
+	}
 }
 
 // catchUp returns once the reader has dealt with all that the agent has written, or has closed the pipe.

@@ -2,12 +2,14 @@ package acp
 
 import (
 	"cmp"
+	"context"
 	"maps"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/turnbook/turnbook/pkg/internal/child"
+	"github.com/turnbook/turnbook/pkg/internal/provider"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 )
 
@@ -20,8 +22,10 @@ type Pool struct {
 	// keep is false where a process is frozen between invocations, and the next turn may go to another.
 	keep bool
 
-	mu       sync.Mutex
-	idle     map[session.Ref]idleChild
+	mu   sync.Mutex
+	idle map[session.Ref]idleChild
+	// awaited counts, for each session, the workers that wait for its scratch directory.
+	awaited  map[session.Ref]int
 	stopping sync.WaitGroup
 }
 
@@ -32,7 +36,7 @@ type idleChild struct {
 
 // NewPool returns a pool with no child yet.
 func NewPool(scratch *child.Scratch, keep bool) *Pool {
-	return &Pool{scratch: scratch, keep: keep, idle: map[session.Ref]idleChild{}}
+	return &Pool{scratch: scratch, keep: keep, idle: map[session.Ref]idleChild{}, awaited: map[session.Ref]int{}}
 }
 
 func (p *Pool) hasRoom(child *process) bool {
@@ -44,6 +48,11 @@ func (p *Pool) hasRoom(child *process) bool {
 func (p *Pool) put(ref session.Ref, child *process) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	// The child's worker has lost its lease, and an idle child would keep the directory from the successor.
+	if p.awaited[ref] > 0 {
+		p.stopping.Go(child.stop)
+		return
+	}
 	p.idle[ref] = idleChild{child, time.AfterFunc(child.Child.IdleTimeout, func() { p.unload(ref, child) })}
 }
 
@@ -57,6 +66,23 @@ func (p *Pool) take(ref session.Ref) *process {
 		found.timer.Stop()
 	}
 	return found.process
+}
+
+// takeDir takes a session's scratch directory, once an earlier worker's child has left it.
+func (p *Pool) takeDir(ctx context.Context, ref session.Ref) (child.Dir, error) {
+	p.countWaiter(ref, +1)
+	defer p.countWaiter(ref, -1)
+	p.Unload(ref)
+	return provider.TakeSessionDir(ctx, p.scratch, ref, folders...)
+}
+
+func (p *Pool) countWaiter(ref session.Ref, change int) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.awaited[ref] += change
+	if p.awaited[ref] == 0 {
+		delete(p.awaited, ref)
+	}
 }
 
 // Unload ends a session's child, if that is idle.
