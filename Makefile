@@ -66,7 +66,7 @@ test:
 	$(OFFLINE) go test -timeout 30m ./...
 
 # These packages link no provider's SDK and start no program, so they answer in seconds.
-QUICK := $(addprefix ./pkg/internal/,admit session event db ledger engine history config schema plainjson compat tool tool/gate tool/output queue/memory store/sqlite worker/stream worker/reconcile)
+QUICK := $(addprefix ./pkg/internal/,admit session event db ledger engine history config schema plainjson compat tool tool/gate tool/httptool tool/openapi tool/output tool/redact queue/memory store/sqlite worker/stream worker/reconcile)
 test-quick:
 	$(OFFLINE) go test $(QUICK)
 
@@ -131,7 +131,7 @@ mutants:
 
 FUZZTIME ?= 1m
 fuzz: tools
-	set -e; for package in config plainjson tool/output embedded scenario; do \
+	set -e; for package in config plainjson tool/output tool/httptool embedded scenario; do \
 		$(OFFLINE) go test -run '^$$' -fuzz . -fuzztime $(FUZZTIME) -fuzzminimizetime 2s ./pkg/internal/$$package; \
 	done
 	$(WITH_TOOLS) $(OFFLINE) go test -tags peers -run '^$$' -fuzz ACP -fuzztime $(FUZZTIME) -fuzzminimizetime 2s ./pkg/internal/scenario

@@ -39,6 +39,8 @@ func (s *counterparts) model(prompt agentsim.Prompt) agentsim.Step {
 		return agentsim.Step{Say: words[1:]}
 	case words[0] == "Pay" && prompt.Round == 0:
 		return agentsim.Step{Calls: []agentsim.Call{{Name: "pay", Arguments: "{}"}}}
+	case words[0] == "Give" && prompt.Round == 0:
+		return agentsim.Step{Calls: []agentsim.Call{{Name: "limited", Arguments: `{"amount":30}`}}}
 	case words[0] == "Use" && prompt.Round == 0:
 		var step agentsim.Step
 		for _, name := range words[1:] {

@@ -46,6 +46,10 @@ tools:
     http: {url: "%[2]s", headers: {Authorization: "secret:%[3]s/shop"}}
     approval: ask
   pay: {http: {url: "%[2]s", headers: {Authorization: "secret:%[3]s/shop"}}}
+  limited:
+    parameters: {type: object, properties: {amount: {type: number}}}
+    http: {url: "%[2]s", headers: {Authorization: "secret:%[3]s/shop"}, secret: "secret:%[3]s/signing"}
+    limits: [{sum: amount, max: 500, per: user, period: month}]
   find_order: {go: true}
   in_lambda: {lambda: {function: shop-tool}}
   later: {http: {url: "%[2]s/later"}, async: true}
@@ -60,6 +64,7 @@ agents:
   support: {provider: main, model: test-model, tools: [refund]}
   plain: {provider: openai-chat, model: test-model}
   paying: {provider: openai-chat, model: test-model, tools: [pay]}
+  careful: {provider: openai-chat, model: test-model, tools: [limited], budget: {turn_usd: 1, strict: true}}
   varied: {provider: openai-responses, model: test-model, tools: [find_order, in_lambda, later, docs], ` +
 	`notify: [hook, bus]}
 prices:
@@ -97,6 +102,7 @@ func newSuite(t testing.TB) *suite {
 	folder := awstest.UniqueName()
 	for name, value := range map[string]string{
 		"/provider": providerKey, "/shop": shopKey + "\n", "/hook": hookSecret, "/traces": "canary-traces-key",
+		"/signing": hookSecret,
 	} {
 		createSecret(t, folder+name, value)
 	}
@@ -203,6 +209,7 @@ func TestTheCompiledFunctions(t *testing.T) {
 	t.Run("a refused message holds nothing up", s.refusedMessageHoldsNothingUp)
 	t.Run("every kind of tool and target", s.everyKindOfToolAndTarget)
 	t.Run("fifty turns sent twice give fifty outcomes", s.fiftyTurnsSentTwice)
+	t.Run("forty sessions that race for refunds of 30 under 500 run 16", s.racingSessionsKeepToALimit)
 	t.Run("large values go through the bucket", s.largeValuesGoThroughTheBucket)
 	t.Run("a deleted session is purged", s.deletedSessionIsPurged)
 	t.Run("a tenant has keys, a budget and a bill", s.tenantHasKeysABudgetAndABill)

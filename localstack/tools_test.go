@@ -203,3 +203,19 @@ func (s *suite) fiftyTurnsSentTwice(t *testing.T) {
 		assert.Len(t, s.turns(t, fmt.Sprint("batch-", id)), turnsEach)
 	}
 }
+
+func (s *suite) racingSessionsKeepToALimit(t *testing.T) {
+	const sessions = 40
+	for i := range sessions {
+		s.enqueue(t, fmt.Sprint("racing-", i), object{"agent": "careful", "user": "auth0|ann", "input": "Give 30"})
+	}
+	paid := 0
+	for i := range sessions {
+		s.awaitTurn(t, fmt.Sprint("racing-", i), "completed")
+		paid += s.refundsOf(fmt.Sprint("racing-", i))
+	}
+	assert.Equal(t, 16, paid)
+	var limits struct{ Data []struct{ Left string } }
+	s.call(t, "GET", "/v1/limits?session_id=racing-0", nil, &limits)
+	assert.Equal(t, "20", limits.Data[0].Left)
+}

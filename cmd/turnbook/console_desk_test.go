@@ -34,6 +34,11 @@ func newDesk(t *testing.T) desk {
 	s.editConfig("openai-agents", "openai-chat", "{refund: {", "{refund: {on_unknown: ask, ",
 		"tools: [refund]}", "tools: [refund], approval: ask}, unsure: {provider: main, model: m, tools: [refund]}")
 	s.serve()
+	return deskAt(s)
+}
+
+// deskAt opens the console of a shell's server.
+func deskAt(s *shell) desk {
 	d := desk{s.browse()}
 	// A click starts its request at once, so this list shows without any waiting that a click did nothing.
 	d.evaluate(`{

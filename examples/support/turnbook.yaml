@@ -15,8 +15,11 @@ tools:
         - when: {properties: {cents: {maximum: 1000}}}
           then: allow
     dedupe_by: [order_id]
+    limits:
+      - {sum: cents, max: 50000, per: tenant, period: day, then: ask}
     on_unknown: ask
 redact:
+  apply_to: [input, results]
   patterns:
     - {pattern: '\b\d{13,19}\b', with: '[card]'}
 agents:

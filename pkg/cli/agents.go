@@ -78,7 +78,7 @@ func configFor(name string, imported openaiconfig.Imported) ([]byte, error) {
 		declared := object{"description": tool.Description, "client": true}
 		var parameters object
 		if json.Unmarshal(tool.Parameters, &parameters) == nil && len(parameters) > 0 {
-			declared["parameters"] = schemaAsYAML(tool.Parameters)
+			declared["parameters"] = config.JSONAsYAML(tool.Parameters)
 		}
 		file.Tools[tool.Name] = declared
 		agent.Tools = append(agent.Tools, tool.Name)
@@ -121,34 +121,4 @@ func exportAgent(name, configFile string) error {
 	}
 	agent.Tools = described
 	return printJSON(openaiconfig.Export(agent))
-}
-
-// schemaAsYAML converts valid JSON, and keeps the order of its keys and the digits of its numbers.
-func schemaAsYAML(schema json.RawMessage) *yaml.Node {
-	decoder := json.NewDecoder(bytes.NewReader(schema))
-	decoder.UseNumber()
-	return nextAsYAML(decoder)
-}
-
-func nextAsYAML(decoder *json.Decoder) *yaml.Node {
-	node := &yaml.Node{Kind: yaml.ScalarNode}
-	token, _ := decoder.Token()
-	switch token := token.(type) {
-	case nil:
-		node.Value = "null"
-	case string:
-		node.SetString(token)
-	case json.Delim:
-		node.Kind = yaml.SequenceNode
-		if token == '{' {
-			node.Kind = yaml.MappingNode
-		}
-		for decoder.More() {
-			node.Content = append(node.Content, nextAsYAML(decoder))
-		}
-		_, _ = decoder.Token()
-	default:
-		node.Value = fmt.Sprint(token)
-	}
-	return node
 }

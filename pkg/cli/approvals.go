@@ -2,6 +2,8 @@ package cli
 
 import (
 	"context"
+	"encoding/json"
+	"fmt"
 
 	"github.com/spf13/cobra"
 
@@ -15,10 +17,13 @@ var (
 		"SESSION\tCALL\tNEEDS\tTOOL\tEXPIRES\tARGUMENTS",
 		"Nothing waits for a person.",
 		func(a client.Approval) []string {
-			return []string{a.SessionID, a.ID, a.Kind, a.Name, formatTime(a.ExpiresAt), string(a.Arguments)}
+			return []string{a.SessionID, a.ID, a.Kind + conditions(a.Call), a.Name, formatTime(a.ExpiresAt), string(a.Arguments)}
 		},
 	}
 	answerTable = table[client.ApprovalResolved]{heading: "CALL\tDECISION", row: func(a client.ApprovalResolved) []string {
+		if a.VotesNeeded > 0 {
+			return []string{a.CallID, fmt.Sprintf("waits for %d more, with another key", a.VotesNeeded)}
+		}
 		return []string{a.CallID, string(a.Decision)}
 	}}
 	resultTable = table[client.ToolFinished]{
@@ -43,11 +48,18 @@ func approvalsCommand() *cobra.Command {
 
 	deciding := func(decision client.Decision, short string) *cobra.Command {
 		answer := client.Answer{Decision: decision}
+		var arguments string
 		decide := r.sessionCommand(
 			string(decision)+" SESSION CALL",
 			short,
 			2,
 			func(ctx context.Context, server *client.Client, args []string) error {
+				if arguments != "" {
+					answer.Arguments = json.RawMessage(arguments)
+				}
+				if arguments != "" && !json.Valid([]byte(arguments)) {
+					return usageError(`--arguments: write a JSON object in single quotes, such as '{"amount":20}'`)
+				}
 				resolved, err := server.Answer(ctx, args[0], args[1], answer)
 				return answerTable.one(r.json, resolved, err)
 			},
@@ -60,6 +72,10 @@ func approvalsCommand() *cobra.Command {
 			false,
 			"give the same answer to this tool's other calls in the session",
 		)
+		if decision == client.Allow {
+			const usage = "all of the call's arguments, as JSON; any change is an edit, and after one they are required"
+			decide.Flags().StringVar(&arguments, "arguments", "", usage)
+		}
 		return decide
 	}
 	var result client.Result

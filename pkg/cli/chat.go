@@ -42,7 +42,8 @@ func chatCommand(extensions []tool.Extension) *cobra.Command {
 	}
 	flags.addFlags(command, defaultData, "")
 	command.Flags().StringVar(&run.sessionID, "session", "main", "the session to continue or open")
-	command.Flags().BoolVarP(&run.allowAll, "yes", "y", false, "allow every call that needs approval")
+	command.Flags().StringVar(&run.user, "user", "", userUsage)
+	command.Flags().BoolVarP(&run.allowAll, "yes", "y", false, yesUsage)
 	return command
 }
 

@@ -49,9 +49,9 @@ func Main(extensions ...tool.Extension) int {
 	addGroup(root, "Start here:", demoCommand(), initCommand(), serveCommand(extensions))
 	addGroup(root, "Talk with an agent:", runCommand(extensions), chatCommand(extensions), acpCommand(extensions))
 	addGroup(root, "Look after the deployment at TURNBOOK_URL, with the key in "+keyVariable+":",
-		sessionsCommand(), turnsCommand(), eventsCommand(), approvalsCommand(), usageCommand(), keysCommand(),
-		doctorCommand())
-	addGroup(root, "Work on a config:", validateCommand(), schemaCommand(), agentsCommand())
+		sessionsCommand(), turnsCommand(), eventsCommand(), approvalsCommand(), usageCommand(), limitsCommand(),
+		keysCommand(), doctorCommand())
+	addGroup(root, "Work on a config:", validateCommand(), schemaCommand(), agentsCommand(), toolsCommand())
 	root.InitDefaultCompletionCmd()
 	for _, group := range root.Commands() {
 		// Cobra answers a mistyped subcommand with help, and success.

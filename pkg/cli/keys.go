@@ -66,7 +66,12 @@ func keysCommand() *cobra.Command {
 			return err
 		},
 	)
-	create.Flags().StringSliceVar(&request.Scopes, "scopes", nil, "any of read, turns, approve, results, usage and admin")
+	create.Flags().StringSliceVar(
+		&request.Scopes,
+		"scopes",
+		nil,
+		"any of read, turns, approve, results, usage, admin and delegate",
+	)
 	create.Flags().StringVar(&request.Name, "name", "", "what it is for")
 	create.Flags().StringVar(
 		&lifetime,

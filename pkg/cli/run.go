@@ -25,6 +25,7 @@ type runFlags struct {
 	serverFlags
 	yes       bool
 	sessionID string
+	user      string
 }
 
 func runCommand(extensions []tool.Extension) *cobra.Command {
@@ -48,8 +49,9 @@ func runCommand(extensions []tool.Extension) *cobra.Command {
 	flags.addFlags(command, "", " (default: keep nothing)")
 	set := command.Flags()
 	set.StringVar(&flags.sessionID, "session", "", "the session to continue or open (default: a new one)")
+	set.StringVar(&flags.user, "user", "", userUsage)
 	set.BoolVar(&flags.json, "json", false, "print the turn as JSON, in place of the agent's text")
-	set.BoolVarP(&flags.yes, "yes", "y", false, "allow every call that needs approval")
+	set.BoolVarP(&flags.yes, "yes", "y", false, yesUsage)
 	return command
 }
 
@@ -67,7 +69,7 @@ func (f *runFlags) run(ctx context.Context, server *client.Client, args []string
 	}
 	run := turnRun{
 		client: server, sessionID: cmp.Or(f.sessionID, "run-"+strings.ToLower(rand.Text()[:12])),
-		view: newView(os.Stdout, os.Stderr), allowAll: f.yes, interactive: atTerminal(),
+		user: f.user, view: newView(os.Stdout, os.Stderr), allowAll: f.yes, interactive: atTerminal(),
 	}
 	if f.local {
 		// An ACP agent's turn ends with its server.
@@ -106,7 +108,10 @@ func (r turnRun) outcome(turn client.Turn, err error) error {
 			remedy += " --tenant " + r.client.Tenant
 		}
 		remedy = "with a server, use turnbook approvals " + remedy
-		if call.Kind == "approval" && !r.interactive {
+		if call.Approvers > 1 {
+			remedy += fmt.Sprintf(", until %d different keys have allowed it", call.Approvers)
+		}
+		if call.Kind == "approval" && !r.interactive && call.Approvers <= 1 {
 			remedy = "resume it with chat at a terminal, or " + remedy
 		}
 		return exitError{

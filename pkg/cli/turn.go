@@ -18,6 +18,7 @@ import (
 type turnRun struct {
 	client    *client.Client
 	sessionID string
+	user      string
 	view      *view
 
 	allowAll, interactive bool
@@ -37,7 +38,7 @@ func (r turnRun) run(ctx context.Context, agent, prompt string) (client.Turn, er
 	turn, err := r.client.Send(
 		ctx,
 		r.sessionID,
-		client.TurnRequest{Agent: agent, Input: client.Text(prompt), Stream: true},
+		client.TurnRequest{Agent: agent, User: r.user, Input: client.Text(prompt), Stream: true},
 	)
 	if err != nil {
 		return turn, err
@@ -71,6 +72,11 @@ func (r turnRun) show(ctx context.Context, turn client.Turn) (client.Turn, error
 	}
 	return turn, nil
 }
+
+const (
+	yesUsage  = "allow every call that needs one approval, and is not past a limit"
+	userUsage = "the end user whom a new session is for"
+)
 
 // longSilence is well past the lag of a turn's LastHeardAt.
 const longSilence = 30 * time.Second
@@ -150,8 +156,11 @@ func (r turnRun) follow(ctx context.Context, turn client.Turn) error {
 		// It has been answered, or an async tool will answer it. Keep following.
 		case now.Pending[i].Kind != "approval" || !r.allowAll && !r.interactive:
 			return nil
+		// --yes is a standing answer, and none may stand in for a person here.
+		case r.allowAll && (now.Pending[i].OverLimit != "" || now.Pending[i].Approvers > 1):
+			return nil
 		default:
-			if err := r.answer(ctx, now.Pending[i]); errors.Is(err, io.EOF) {
+			if err := r.answer(ctx, now.Pending[i]); errors.Is(err, io.EOF) || errors.Is(err, errNeedsOthers) {
 				return nil
 			} else if err != nil {
 				return err
@@ -161,8 +170,11 @@ func (r turnRun) follow(ctx context.Context, turn client.Turn) error {
 	return nil
 }
 
+var errNeedsOthers = errors.New("the call waits for other approvers")
+
 func (r turnRun) answer(ctx context.Context, call client.Call) error {
-	answer := client.Answer{Decision: client.Allow, Actor: actor + ", unasked"}
+	answer := call.Answer(client.Allow)
+	answer.Actor = actor + ", unasked"
 	if !r.allowAll {
 		if discardTypedLines() {
 			r.view.status("not sent", "what was typed before this question")
@@ -180,7 +192,10 @@ func (r turnRun) answer(ctx context.Context, call client.Call) error {
 			answer.Decision = client.Deny
 		}
 	}
-	_, err := r.client.Answer(ctx, r.sessionID, call.ID, answer)
+	resolved, err := r.client.Answer(ctx, r.sessionID, call.ID, answer)
+	if resolved.VotesNeeded > 0 {
+		return errNeedsOthers
+	}
 	// Somebody else was quicker, and the stream will show what they decided.
 	if refused, fromServer := errors.AsType[*client.Error](err); fromServer && refused.Status == http.StatusConflict {
 		r.view.status("not sent", "that call had been answered elsewhere")

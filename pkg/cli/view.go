@@ -85,7 +85,11 @@ func describe(event client.Event) (label, detail string) {
 	case client.ToolRequested:
 		return "tool call", data.Name + " " + string(data.Arguments)
 	case client.ApprovalRequested:
-		return "approval", "needed for " + strings.TrimSpace(data.ID+" "+data.Title)
+		return "approval", "needed for " + strings.TrimSpace(data.ID+" "+data.Title) + conditions(client.Call(data))
+	case client.ApprovalVoted:
+		return "approval", fmt.Sprintf("vote by %s; %d more needed", cmp.Or(data.Actor, data.KeyID), data.VotesNeeded)
+	case client.ApprovalEdited:
+		return "edited", fmt.Sprintf("to %s, by %s", data.Arguments, cmp.Or(data.Actor, data.KeyID))
 	case client.ApprovalResolved:
 		return "approval", fmt.Sprintf("%s, by %s", data.Decision, cmp.Or(data.Actor, data.Cause))
 	case client.ResultRequested:
@@ -124,10 +128,23 @@ func describe(event client.Event) (label, detail string) {
 		return "no tools", strings.Join(reasons, "; ")
 	case "tool.retrying":
 		return "tool retry", fmt.Sprintf("attempt %d: %s", more.Attempt, shortened(more.Output))
+	case "tool.checking":
+		return "checking", "with the tool's own system how " + more.CallID + " ended"
 	case "resolution.requested":
 		return "waiting", "for a person to say how " + more.CallID + " ended"
 	}
 	return "", ""
+}
+
+// conditions is what an approver should know besides the arguments. It is empty, or starts with a separator.
+func conditions(call client.Call) (text string) {
+	if call.Approvers > 1 {
+		text = fmt.Sprintf(" (%d of %d approvers)", len(call.Votes), call.Approvers)
+	}
+	if call.OverLimit != "" {
+		text += ": " + call.OverLimit
+	}
+	return text
 }
 
 func shortened(text string) string {

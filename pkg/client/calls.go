@@ -2,6 +2,7 @@ package client
 
 import (
 	"context"
+	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"iter"
@@ -28,6 +29,31 @@ type Call struct {
 	Title     string    `json:"title,omitempty"`
 	Options   []Option  `json:"options,omitempty"`
 	ExpiresAt time.Time `json:"expires_at"`
+
+	// The rest is for an approval. Revision rises when the call asks again: after an edit, or on meeting a limit.
+	Revision int `json:"revision,omitempty"`
+	// Approvers is how many different keys must allow it, if more than one. Votes has those that have so far.
+	Approvers int    `json:"approvers,omitempty"`
+	Votes     []Vote `json:"votes,omitempty"`
+	// Editable names the arguments that an answer may change.
+	Editable []string `json:"editable,omitempty"`
+	// OverLimit says which limits the call would pass.
+	OverLimit string `json:"over_limit,omitempty"`
+}
+
+// Vote is one approver's allow.
+type Vote struct {
+	Actor string `json:"actor,omitempty"`
+	KeyID string `json:"key_id"`
+}
+
+// Answer returns a decision on the call as it is here. An allow is refused if the call has changed since.
+func (c Call) Answer(decision Decision) Answer {
+	answer := Answer{Decision: decision, Revision: c.Revision}
+	if c.Revision > 1 {
+		answer.Arguments = c.Arguments
+	}
+	return answer
 }
 
 // Option is one of an ACP agent's choices.
@@ -64,6 +90,11 @@ type Answer struct {
 	Actor  string `json:"actor,omitempty"`
 	// Remember gives the same answer to this tool's other approvals in the session.
 	Remember bool `json:"remember,omitempty"`
+	// Arguments is anything that is a JSON object, with all of the arguments that an allow is for. If they differ from
+	// the call's, that is an edit. After an edit they are required.
+	Arguments any `json:"arguments,omitempty"`
+	// Revision, if set, is that of the call as the person saw it.
+	Revision int `json:"revision,omitempty"`
 }
 
 // Result is how a call ended.
@@ -79,9 +110,11 @@ func (c *Client) Approvals(ctx context.Context) iter.Seq2[Approval, error] {
 	return list[Approval](ctx, c, "/v1/approvals", query("limit", "100"), "cursor")
 }
 
-// Answer allows or denies a call. If it is too late, the error's Code says why.
+// Answer allows or denies a call. If it is too late, the error's Code says why. If the call needs more
+// approvers, the reply has VotesNeeded.
 func (c *Client) Answer(ctx context.Context, sessionID, callID string, answer Answer) (ApprovalResolved, error) {
 	r := request{method: http.MethodPost, path: sessionPath(sessionID, "calls", callID, "approval"), body: answer}
+	r.header = http.Header{"Idempotency-Key": {rand.Text()}}
 	return fetch[ApprovalResolved](ctx, c, r)
 }
 

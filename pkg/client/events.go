@@ -32,6 +32,10 @@ func (e Event) Payload() any {
 		return decode[ToolRequested](e)
 	case "approval.requested":
 		return decode[ApprovalRequested](e)
+	case "approval.voted":
+		return decode[ApprovalVoted](e)
+	case "approval.edited":
+		return decode[ApprovalEdited](e)
 	case "approval.resolved":
 		return decode[ApprovalResolved](e)
 	case "result.requested":
@@ -74,7 +78,8 @@ type (
 	ToolRequested Call
 	// ApprovalRequested asks a person about a call.
 	ApprovalRequested Call
-	// ResultRequested says that a call waits for its result to be posted. Its arguments are in its ToolRequested.
+	// ResultRequested says that a call waits for its result to be posted. Its arguments are in its ToolRequested, or
+	// else in its last ApprovalEdited.
 	ResultRequested Call
 	// ApprovalResolved is the answer to an approval.
 	ApprovalResolved struct {
@@ -82,6 +87,20 @@ type (
 		Answer
 		// Cause is answered, remembered, policy, expired, cancelled or agent_exited.
 		Cause string `json:"cause"`
+		// VotesNeeded is set only by Client.Answer, if the call still waits for that many more approvers.
+		VotesNeeded int `json:"votes_needed,omitempty"`
+	}
+	// ApprovalVoted is one of several allows that a call needs. The last one is its ApprovalResolved.
+	ApprovalVoted struct {
+		CallID string `json:"call_id"`
+		Vote
+		VotesNeeded int `json:"votes_needed"`
+	}
+	// ApprovalEdited replaces a call's arguments.
+	ApprovalEdited struct {
+		CallID    string          `json:"call_id"`
+		Arguments json.RawMessage `json:"arguments"`
+		Vote
 	}
 	// ToolFinished closes a call.
 	ToolFinished struct {

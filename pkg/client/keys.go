@@ -10,7 +10,7 @@ import (
 
 // KeyRequest makes a tenant key.
 type KeyRequest struct {
-	// Scopes has any of read, turns, approve, results, usage and admin.
+	// Scopes has any of read, turns, approve, results, usage, admin and delegate.
 	Scopes    []string  `json:"scopes"`
 	Tenant    string    `json:"tenant,omitempty"`
 	Name      string    `json:"name,omitempty"`

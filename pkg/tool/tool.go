@@ -31,7 +31,18 @@ type Call struct {
 	User string
 	// CallbackToken is set for an async tool. It may post this one call's result.
 	CallbackToken string
+	// Approval is nil unless a person has allowed this very call.
+	Approval *Approval
+	// Content is set for a Redactor, to what it is given: "results", "input" or "output". Only results have an ID and a
+	// Name.
+	Content string
 }
+
+// Approval says who has allowed a call.
+type Approval struct{ By []Approver }
+
+// Approver is a credential's id, and the person whom its holder named.
+type Approver struct{ KeyID, Actor string }
 
 // Result is an output that may hold more than text.
 type Result struct {
@@ -51,7 +62,13 @@ var (
 	ErrUnknown = errors.New("the outcome is unknown")
 	// ErrTemporary says that another attempt may work. Only an idempotent tool gets one.
 	ErrTemporary = errors.New("temporary failure")
+	// ErrRefused says that the tool turned the call down before it did anything, as an HTTP 4xx does. Only this error
+	// gives back what the call has reserved of the tool's limits.
+	ErrRefused = errors.New("refused")
 )
+
+// ErrBlocked is a Redactor's refusal of an input. The turn is not accepted.
+var ErrBlocked = errors.New("blocked")
 
 // Tool is a function that agents may call, once the config declares it with go: true. New makes one from a typed
 // function.
@@ -86,7 +103,7 @@ func New[In, Out any](name, description string, run func(context.Context, Call, 
 		func(ctx context.Context, call Call, arguments json.RawMessage) (Result, error) {
 			var in In
 			if err := json.Unmarshal(arguments, &in); err != nil {
-				return Result{}, fmt.Errorf("the tool did not run, because its arguments do not fit: %w", err)
+				return Result{}, unfit{err}
 			}
 			out, err := run(ctx, call, in)
 			if err != nil {
@@ -96,6 +113,15 @@ func New[In, Out any](name, description string, run func(context.Context, Call, 
 		},
 	}
 }
+
+// unfit is the error for arguments that cannot be decoded.
+type unfit struct{ cause error }
+
+func (u unfit) Error() string {
+	return "the tool did not run, because its arguments do not fit: " + u.cause.Error()
+}
+
+func (u unfit) Unwrap() []error { return []error{u.cause, ErrRefused} }
 
 func resultOf(out any) (Result, error) {
 	switch out := out.(type) {
@@ -115,4 +141,7 @@ func resultOf(out any) (Result, error) {
 
 // Redactor sees each tool's result after the config's patterns, and returns what the ledger and the model may have.
 // If it fails or panics, the result is withheld. The config must set redact.hook.
+//
+// If redact.apply_to says so, it also sees each input and each message of the model's. For one input it must always
+// return the same, or a repeated request is not recognised.
 type Redactor func(ctx context.Context, call Call, result Result) (Result, error)

@@ -66,12 +66,13 @@ func (s *shop) order(id string) (Order, error) {
 func (s *shop) refund(_ context.Context, call tool.Call, in Refund) (string, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	// ErrRefused says that nothing was paid, so the amount does not count toward the tool's limit.
 	order, err := s.order(in.OrderID)
 	if err != nil {
-		return "", err
+		return "", fmt.Errorf("%w: %w", tool.ErrRefused, err)
 	}
 	if left := order.PaidCents - order.RefundedCents; in.Cents < 1 || in.Cents > left {
-		return "", fmt.Errorf("only %d cents are left to refund", left)
+		return "", fmt.Errorf("%w: only %d cents are left to refund", tool.ErrRefused, left)
 	}
 	order.RefundedCents += in.Cents
 	s.orders[order.ID] = order

@@ -168,7 +168,7 @@ func (r Resume) read(state session.CallState) (session.ResolveApproval, turns.Re
 		_ = json.Unmarshal(r.Payload, &payload)
 	}
 	decision := session.ResolveApproval{
-		CallID:   r.InterruptID,
+		CallID:   r.callID(),
 		Decision: event.Deny,
 		Reason:   apierr.Shorten(payload.Reason),
 		Remember: payload.Remember,

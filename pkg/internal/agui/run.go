@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/turnbook/turnbook/pkg/internal/auth"
@@ -125,7 +126,7 @@ func (r *run) sendResult(finished event.ToolFinished) {
 // and brings a new message, which interrupts the call's turn.
 func (r *run) closeEarlierCalls(ctx context.Context, head session.Head) {
 	for _, resume := range r.input.Resume {
-		if id := strings.TrimSuffix(resume.InterruptID, outcomeSuffix); r.called[id] && head.Call(id) == nil {
+		if id := resume.callID(); r.called[id] && head.Call(id) == nil {
 			if history, err := r.turns.Engine.Ledger.CallHistory(ctx, head, id); err == nil && history.TurnID != r.turnID {
 				r.sendResult(history.Finished)
 			}
@@ -146,6 +147,11 @@ func (r *run) Event(ev event.Event) error {
 		r.requests[data.CallID] = data
 		if data.Runner != event.ByClient {
 			r.sendCall(data.CallID)
+		}
+	case event.ApprovalEdited:
+		if request, isUnsent := r.requests[data.CallID]; isUnsent {
+			request.Arguments = data.Arguments
+			r.requests[data.CallID] = request
 		}
 	case event.ResultRequested:
 		r.sendCall(data.CallID)
@@ -196,7 +202,7 @@ func (r *run) failIfUnfinished() {
 }
 
 // CaughtUp ends the run if the turn waits for the front end. The run stays open while the turn waits for an async tool,
-// or for an approval that this caller may not give.
+// or for an approval that this caller may not give, or has given already.
 func (r *run) CaughtUp(ctx context.Context, head session.Head) (bool, error) {
 	if !head.IsWaiting(r.turnID) {
 		return false, nil
@@ -205,7 +211,8 @@ func (r *run) CaughtUp(ctx context.Context, head session.Head) (bool, error) {
 	var interrupts []fields
 	var toRun []string
 	for _, call := range pending {
-		if call.Kind != "result" && r.who.Has(auth.ScopeApprove) {
+		hasVoted := slices.ContainsFunc(call.Votes, func(vote event.Author) bool { return vote.KeyID == r.who.ID })
+		if call.Kind != "result" && r.who.Has(auth.ScopeApprove) && !hasVoted {
 			interrupts = append(interrupts, r.interrupt(call))
 		} else if call.Kind == "result" && call.Runner == event.ByClient {
 			toRun = append(toRun, call.CallID)
@@ -223,14 +230,16 @@ func (r *run) CaughtUp(ctx context.Context, head session.Head) (bool, error) {
 
 func (r *run) interrupt(call turns.Pending) fields {
 	interrupt := fields{
-		"id":             call.CallID,
+		"id":             interruptID(call.CallID, call.Kind == "resolution", call.Revision),
 		"reason":         "tool_call",
 		"message":        fmt.Sprintf("Allow %s?", call.Name),
 		"responseSchema": approvalSchema,
 		"metadata":       fields{"name": call.Name, "arguments": string(call.Arguments)},
 	}
+	if call.OverLimit != "" {
+		interrupt["message"] = fmt.Sprintf("Allow %s, although %s?", call.Name, call.OverLimit)
+	}
 	if call.Kind == "resolution" {
-		interrupt["id"] = call.CallID + outcomeSuffix
 		interrupt["reason"] = "input_required"
 		interrupt["message"] = fmt.Sprintf("How did %s end?", call.Name)
 		interrupt["responseSchema"] = resolutionSchema

@@ -20,10 +20,44 @@ const (
 	runIDKey          = "ag_ui_run"
 	// maxRetriesOfMessage bounds how often one message may fail and be sent again.
 	maxRetriesOfMessage = 20
-	// outcomeSuffix marks the id of an interrupt that asks how a call ended, so that a late answer to the same call's
-	// approval is not mistaken for the answer to it.
-	outcomeSuffix = ":outcome"
 )
+
+// interruptID differs for each of a call's questions, so that a late answer to one is not mistaken for the answer to
+// the next.
+func interruptID(callID string, asksOutcome bool, revision int) string {
+	switch {
+	case asksOutcome:
+		return callID + ":outcome"
+	case revision > 1:
+		return fmt.Sprint(callID, ":", revision)
+	default:
+		return callID
+	}
+}
+
+func (r Resume) callID() string {
+	id, _, _ := strings.Cut(r.InterruptID, ":")
+	return id
+}
+
+// answer is for the call as its interrupt showed it.
+func (h Handler) answer(
+	ctx context.Context,
+	head session.Head,
+	call session.Call,
+	decision session.ResolveApproval,
+) error {
+	answer := turns.Answer{ResolveApproval: decision, Revision: call.Revision()}
+	if call.EditedSeq > 0 {
+		request, err := h.Turns.Engine.Ledger.Request(ctx, head, call)
+		if err != nil {
+			return err
+		}
+		answer.Arguments = request.Arguments
+	}
+	_, err := h.Turns.Answer(ctx, auth.CallerOf(ctx), head.Ref, answer)
+	return err
+}
 
 // applyAnswers records the input's answers to calls that still wait. Other answers are ignored: they are old, or
 // someone else answered first, and the stream will show that.
@@ -47,10 +81,9 @@ func (h Handler) applyAnswers(ctx context.Context, head session.Head, input Inpu
 		}
 	}
 	for i, resume := range input.Resume {
-		callID, ofOutcome := strings.CutSuffix(resume.InterruptID, outcomeSuffix)
-		call := head.Call(callID)
+		call := head.Call(resume.callID())
 		if call == nil || !slices.Contains(session.PersonStates, call.State) ||
-			ofOutcome != (call.State == session.AwaitingResolution) {
+			resume.InterruptID != interruptID(call.ID, call.State == session.AwaitingResolution, call.Revision()) {
 			continue
 		}
 		if !who.Has(auth.ScopeApprove) {
@@ -61,11 +94,7 @@ func (h Handler) applyAnswers(ctx context.Context, head session.Head, input Inpu
 		case err != nil:
 			return apierr.Invalid(fmt.Sprintf("resume[%d].payload", i), "%s", err)
 		case call.State == session.AwaitingApproval:
-			decision.KeyID = who.ID
-			answers = append(answers, func() error {
-				_, err := h.Turns.Engine.ResolveApproval(ctx, head.Ref, decision)
-				return err
-			})
+			answers = append(answers, func() error { return h.answer(ctx, head, *call, decision) })
 		case resume.Status == "cancelled":
 			answers = append(answers, func() error {
 				_, err := h.Turns.Engine.Apply(ctx, head.Ref, session.Cancel{TurnID: head.Active.ID})

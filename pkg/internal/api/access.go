@@ -61,6 +61,7 @@ var accessTo = map[string]access{
 	"get-caller":              tokensWith(auth.AllScopes...),
 	"check-streaming":         tokensWith(auth.AllScopes...),
 	"report-usage":            keysWith(auth.ScopeUsage),
+	"read-limits":             keysWith(auth.ScopeRead, auth.ScopeUsage, auth.ScopeApprove),
 	"list-usage-records":      keysWith(auth.ScopeUsage),
 
 	"list-agents":      keysWith(auth.ScopeRead, auth.ScopeAdmin),

@@ -57,6 +57,7 @@ func (s *Server) Handler() http.Handler {
 	s.routeKeys(api)
 	s.routeAGUI(api)
 	s.routeUsage(api)
+	s.routeLimits(api)
 	s.routeOnCall(api)
 	s.routeCheckup(api)
 	s.routeMeta(api)

@@ -19,10 +19,7 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/tool"
 )
 
-const (
-	tenantHeader = "Turnbook-Tenant"
-	operatorID   = "operator"
-)
+const tenantHeader = "Turnbook-Tenant"
 
 func unauthorized(detail string) *Problem {
 	return newProblem(http.StatusUnauthorized, "unauthorized", detail)
@@ -51,7 +48,7 @@ func (s *Server) authenticate(r *http.Request) (auth.Caller, error) {
 	if given := auth.HashKey(key); subtle.ConstantTimeCompare(given[:], operator[:]) == 1 {
 		return auth.Caller{
 			Kind:       auth.OperatorKey,
-			Credential: auth.Credential{ID: operatorID, Scopes: auth.AllScopes, Operator: operatorHash},
+			Credential: auth.Credential{ID: auth.OperatorID, Scopes: auth.AllScopes, Operator: operatorHash},
 			AnyTenant:  named == "",
 		}, nil
 	}
@@ -86,7 +83,7 @@ func (s *Server) activeCredential(ctx context.Context, id, what string) (auth.Cr
 
 // checkToken refuses a session token if the key that made it no longer works, or if its session has been deleted.
 func (s *Server) checkToken(ctx context.Context, token auth.Credential, operatorHash string) error {
-	if token.CreatedBy != operatorID {
+	if token.CreatedBy != auth.OperatorID {
 		if _, err := s.activeCredential(ctx, token.CreatedBy, "the key that made this token"); err != nil {
 			return err
 		}

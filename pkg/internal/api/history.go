@@ -14,6 +14,7 @@ import (
 
 	"github.com/turnbook/turnbook/pkg/internal/admit"
 	"github.com/turnbook/turnbook/pkg/internal/apierr"
+	"github.com/turnbook/turnbook/pkg/internal/config"
 	"github.com/turnbook/turnbook/pkg/internal/db"
 	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/history"
@@ -107,6 +108,15 @@ func (s *Server) addContext(ctx context.Context, in *struct {
 			return nil, apierr.Invalid(field, "an assistant's message holds only text")
 		}
 		entries[i] = event.Entry{Role: message.Role, Content: parts}
+	}
+	if s.Redact.AppliesTo(config.Input) {
+		head, err := s.head(ctx, in.InSession)
+		if err == nil {
+			err = s.Redact.InputEntries(ctx, head.Ref, head.User, entries)
+		}
+		if err != nil {
+			return nil, err
+		}
 	}
 	return s.editHistory(ctx, in.InKeyed, entries)
 }

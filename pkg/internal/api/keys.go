@@ -28,7 +28,7 @@ const (
 type KeyRequest struct {
 	Tenant    string     `json:"tenant,omitempty" doc:"Only the operator may name another than its own."`
 	Name      string     `json:"name,omitempty" maxLength:"256" doc:"What it is for."`
-	Scopes    []string   `json:"scopes" minItems:"1" maxItems:"100" nullable:"false" enum:"read,turns,approve,results,usage,admin"`
+	Scopes    []string   `json:"scopes" minItems:"1" maxItems:"100" nullable:"false" enum:"read,turns,approve,results,usage,admin,delegate"`
 	ExpiresAt *time.Time `json:"expires_at,omitempty" nullable:"true" doc:"The default is when the key that makes it expires."`
 }
 

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/turnbook/turnbook/pkg/internal/apierr"
+	"github.com/turnbook/turnbook/pkg/internal/config"
 	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/ids"
 	"github.com/turnbook/turnbook/pkg/internal/plainjson"
@@ -28,11 +29,11 @@ func (s *Server) notifyRejection(
 ) (producerNotified bool, _ error) {
 	// Whatever can be read of the message is used.
 	var message struct {
-		Tenant, Agent  string
-		SessionID      string `json:"session_id"`
-		IdempotencyKey string `json:"idempotency_key"`
-		Metadata       event.Metadata
-		Notify         []string
+		Tenant, Agent, User string
+		SessionID           string `json:"session_id"`
+		IdempotencyKey      string `json:"idempotency_key"`
+		Metadata            event.Metadata
+		Notify              []string
 	}
 	if checked, err := checkText(body, maxBodyValues); err == nil {
 		_ = json.Unmarshal(checked, &message)
@@ -49,7 +50,8 @@ func (s *Server) notifyRejection(
 		rejection.Metadata = message.Metadata
 	}
 	data := map[string]any{"error": problem, "message_id": messageID}
-	if len(body) <= maxEchoBytes {
+	// A message that cannot be read cannot be redacted either.
+	if len(body) <= maxEchoBytes && !s.Redact.AppliesTo(config.Input) {
 		data["message"] = string(body)
 	}
 	var err error
@@ -61,6 +63,10 @@ func (s *Server) notifyRejection(
 	targets := message.Notify
 	if agent, err := s.Turns.Agent(ctx, ref, message.Agent); err == nil {
 		targets = slices.Concat(targets, agent.Notify)
+		message.Agent = agent.Name
+	}
+	if turns.CheckUser(message.User) != nil {
+		message.User = ""
 	}
 	ev := session.OwedEvent{
 		Type:           event.TurnRejected,
@@ -72,6 +78,8 @@ func (s *Server) notifyRejection(
 		}
 		delivery := session.NewDelivery(ref, subscription.Target, []session.OwedEvent{ev}, s.Engine.Env())
 		delivery.Rejection = rejection
+		delivery.Agent = valid(message.Agent, "")
+		delivery.User = message.User
 		if err := s.Engine.SaveDelivery(ctx, delivery, 0); err != nil {
 			return false, err
 		}

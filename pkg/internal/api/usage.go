@@ -18,6 +18,7 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/engine"
 	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/ids"
+	"github.com/turnbook/turnbook/pkg/internal/period"
 	"github.com/turnbook/turnbook/pkg/internal/plainjson"
 	"github.com/turnbook/turnbook/pkg/internal/usage"
 )
@@ -93,7 +94,7 @@ func readTime(field, text string, otherwise time.Time) (time.Time, error) {
 
 func (in InPeriod) span() (bill.Span, error) {
 	to, toErr := readTime("to", in.To, engine.Now().Add(time.Millisecond))
-	from, err := readTime("from", in.From, bill.MonthStart(to.Add(-1)))
+	from, err := readTime("from", in.From, period.Month.Start(to.Add(-1)))
 	err = cmp.Or(in.check(), toErr, err)
 	if err == nil && in.To != "" && !from.Before(to) {
 		err = apierr.Invalid(

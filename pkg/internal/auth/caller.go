@@ -16,12 +16,17 @@ const (
 	ScopeResults = "results"
 	ScopeUsage   = "usage"
 	ScopeAdmin   = "admin"
+	// ScopeDelegate gives a tenant key a vote for each actor that it names.
+	ScopeDelegate = "delegate"
 )
 
 var (
 	TokenScopes = []string{ScopeRead, ScopeTurns, ScopeApprove, ScopeResults}
-	AllScopes   = slices.Concat(TokenScopes, []string{ScopeUsage, ScopeAdmin})
+	AllScopes   = slices.Concat(TokenScopes, []string{ScopeUsage, ScopeAdmin, ScopeDelegate})
 )
+
+// OperatorID is the ID of the operator key.
+const OperatorID = "operator"
 
 // The kinds of credential, as the OpenAPI document names them.
 const (

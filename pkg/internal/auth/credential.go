@@ -2,7 +2,9 @@
 package auth
 
 import (
+	"cmp"
 	"context"
+	"fmt"
 	"time"
 
 	"github.com/turnbook/turnbook/pkg/internal/db"
@@ -47,6 +49,21 @@ func Save(ctx context.Context, d *db.DB, credential Credential) error {
 		item.Expires = credential.ExpiresAt.Add(time.Hour)
 	}
 	return d.Put(ctx, item, credential)
+}
+
+// RootOf finds the key that a credential descends from: one that the operator made, or else the operator's own.
+func RootOf(ctx context.Context, d *db.DB, credential Credential) (id string, _ error) {
+	for credential.CreatedBy != "" && credential.CreatedBy != OperatorID {
+		maker, err := Get(ctx, d, credential.CreatedBy)
+		if maker == nil {
+			return "", cmp.Or(err, fmt.Errorf("the key %s is missing from the store", credential.CreatedBy))
+		}
+		credential = *maker
+	}
+	if credential.SessionID != "" {
+		return OperatorID, nil
+	}
+	return credential.ID, nil
 }
 
 // Keys lists the ids of a tenant's keys, newest first.

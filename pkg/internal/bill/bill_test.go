@@ -23,6 +23,7 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/blob/files"
 	"github.com/turnbook/turnbook/pkg/internal/db"
 	"github.com/turnbook/turnbook/pkg/internal/engine"
+	"github.com/turnbook/turnbook/pkg/internal/period"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 	"github.com/turnbook/turnbook/pkg/internal/store"
 	"github.com/turnbook/turnbook/pkg/internal/store/sqlite"
@@ -242,7 +243,7 @@ func (b *books) check(t require.TestingT) {
 	require.NoError(t, err)
 	require.Equal(
 		t,
-		figures(recorded(func(l bill.Line) bool { return !l.Time.Before(bill.MonthStart(time.Now())) }).Usage()),
+		figures(recorded(func(l bill.Line) bool { return !l.Time.Before(period.Month.Start(time.Now())) }).Usage()),
 		figures(usage.Sum{Tally: month}.Usage()),
 	)
 

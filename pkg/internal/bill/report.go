@@ -9,8 +9,11 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/shopspring/decimal"
+
 	"github.com/turnbook/turnbook/pkg/internal/apierr"
 	"github.com/turnbook/turnbook/pkg/internal/db"
+	"github.com/turnbook/turnbook/pkg/internal/period"
 	"github.com/turnbook/turnbook/pkg/internal/usage"
 )
 
@@ -50,6 +53,8 @@ type report struct {
 	records *db.DB
 	span    Span
 	by      []Dimension
+	// user, if set, leaves out everyone else.
+	user string
 
 	mu   sync.Mutex
 	sums map[Labels]usage.Sum
@@ -76,7 +81,18 @@ func Report(ctx context.Context, records *db.DB, tenants []string, span Span, by
 	return groups, nil
 }
 
+// MonthCost is what a tenant has recorded in a month, or one of its users. It reads no other user's totals.
+func MonthCost(ctx context.Context, records *db.DB, tenant, user string, month time.Time) (decimal.Decimal, error) {
+	span := Span{period.Month.Start(month), period.Month.End(month)}
+	r := &report{records: records, span: span, user: user, sums: map[Labels]usage.Sum{}}
+	err := r.addTenant(ctx, tenant)
+	return r.sums[Labels{}].CostOrZero(), err
+}
+
 func (r *report) add(tenant string, group GroupKey, sum usage.Sum) error {
+	if r.user != "" && group.User != r.user {
+		return nil
+	}
 	labels := Labels{group.Period, tenant, group.Agent, group.Model, group.User}
 	if !group.Reverses.IsZero() {
 		labels[0] = dayOf(group.Reverses)
@@ -104,7 +120,7 @@ func (r *report) add(tenant string, group GroupKey, sum usage.Sum) error {
 
 func (r *report) addTenant(ctx context.Context, tenant string) error {
 	grain := ByModel
-	if slices.Contains(r.by, User) {
+	if slices.Contains(r.by, User) || r.user != "" {
 		grain = ByUser
 	}
 	// The state is read first. Every total that is read afterwards then includes the rows up to its Through.
@@ -122,7 +138,7 @@ func (r *report) addTenant(ctx context.Context, tenant string) error {
 		return r.addRows(ctx, tenant, grain, db.TimeCursor(r.span.From), r.span.To, nil)
 	}
 	ahead := map[GroupKey]string{}
-	err = visitTotals(ctx, r.records, tenant, grain, dayOf(whole.From), dayOf(whole.To), func(total Total) error {
+	err = r.visitTotals(ctx, tenant, grain, whole, func(total Total) error {
 		total = state.valid(total)
 		if total.Through > state.Through {
 			ahead[total.GroupKey] = total.Through
@@ -137,6 +153,31 @@ func (r *report) addTenant(ctx context.Context, tenant string) error {
 	}
 	untotalled := min(max(state.Through, db.TimeCursor(whole.From)), db.TimeCursor(whole.To))
 	return r.addRows(ctx, tenant, grain, untotalled, r.span.To, ahead)
+}
+
+// visitTotals finds one user's totals from the tenant's, which name each day's agents and models.
+func (r *report) visitTotals(
+	ctx context.Context,
+	tenant string,
+	grain Grain,
+	days Span,
+	visit func(Total) error,
+) error {
+	if r.user == "" {
+		return visitTotals(ctx, r.records, tenant, grain, dayOf(days.From), dayOf(days.To), visit)
+	}
+	return visitTotals(ctx, r.records, tenant, ByModel, dayOf(days.From), dayOf(days.To), func(all Total) error {
+		// A total that takes back a count has no cost.
+		if !all.Reverses.IsZero() {
+			return nil
+		}
+		all.User = r.user
+		own, _, err := readTotal(ctx, r.records, tenant, ByUser, all.GroupKey)
+		if err != nil {
+			return err
+		}
+		return visit(own)
+	})
 }
 
 // addRows adds the rows after a cursor. ahead has the totals that are past the state's Through; their rows are skipped.

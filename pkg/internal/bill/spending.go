@@ -9,6 +9,7 @@ import (
 	"github.com/shopspring/decimal"
 
 	"github.com/turnbook/turnbook/pkg/internal/db"
+	"github.com/turnbook/turnbook/pkg/internal/period"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 	"github.com/turnbook/turnbook/pkg/internal/store"
 	"github.com/turnbook/turnbook/pkg/internal/usage"
@@ -102,7 +103,7 @@ func (s *Spending) ThisMonth(ctx context.Context, tenant string, budget decimal.
 		return decimal.Zero, err
 	}
 	// What this process has counted may be nearer the truth than a part of the rows.
-	if latest.Partial && MonthStart(last.At).Equal(MonthStart(latest.At)) {
+	if latest.Partial && period.Month.Start(last.At).Equal(period.Month.Start(latest.At)) {
 		latest.Cost = decimal.Max(latest.Cost, last.Cost)
 	}
 	t.lastRead = latest
@@ -135,7 +136,7 @@ func (t *tenantSpending) state() (last Figure, added decimal.Decimal) {
 func (s *Spending) isEnough(f Figure, budget decimal.Decimal) bool {
 	now := time.Now()
 	age := now.Sub(f.At)
-	if age < 0 || age >= reuseFor || f.At.Before(MonthStart(now)) {
+	if age < 0 || age >= reuseFor || f.At.Before(period.Month.Start(now)) {
 		return false
 	}
 	most := f.Cost
@@ -163,7 +164,7 @@ func (s *Spending) read(ctx context.Context, tenant string, budget decimal.Decim
 }
 
 func monthSpent(ctx context.Context, records *db.DB, tenant string) (_ usage.Tally, partial bool, _ error) {
-	start := MonthStart(time.Now())
+	start := period.Month.Start(time.Now())
 	total, _, err := readTotal(ctx, records, tenant, ByMonth, GroupKey{Period: start.Format(monthFormat)})
 	if err != nil {
 		return usage.Tally{}, false, err

@@ -14,6 +14,7 @@ import (
 
 	"github.com/turnbook/turnbook/pkg/internal/bill"
 	"github.com/turnbook/turnbook/pkg/internal/db"
+	"github.com/turnbook/turnbook/pkg/internal/period"
 	"github.com/turnbook/turnbook/pkg/internal/store"
 	"github.com/turnbook/turnbook/pkg/internal/usage"
 )
@@ -113,7 +114,7 @@ func TestProcessesShareAFigureOnlyWhileOthersCannotHaveReachedTheBudget(t *testi
 func TestAFigureIsNotCarriedIntoTheNextMonth(t *testing.T) {
 	withBudgeted(t, func(b budgeted) {
 		spending := b.newProcess()
-		time.Sleep(time.Until(bill.MonthStart(time.Now()).AddDate(0, 1, 0)) - time.Second)
+		time.Sleep(time.Until(period.Month.Start(time.Now()).AddDate(0, 1, 0)) - time.Second)
 		b.run(1)
 		b.check(spending, 1000)
 		time.Sleep(2 * time.Second)

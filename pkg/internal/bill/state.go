@@ -9,6 +9,7 @@ import (
 	lru "github.com/hashicorp/golang-lru/v2"
 
 	"github.com/turnbook/turnbook/pkg/internal/db"
+	"github.com/turnbook/turnbook/pkg/internal/period"
 	"github.com/turnbook/turnbook/pkg/internal/store"
 )
 
@@ -49,7 +50,7 @@ func (s *RollupState) rewind(now time.Time) bool {
 	s.OpenUntil = now.Add(openFor)
 	if s.Closed.After(now) {
 		s.Closed = now.Add(-rowsLandWithin)
-		s.Through = db.TimeCursor(MonthStart(s.Closed))
+		s.Through = db.TimeCursor(period.Month.Start(s.Closed))
 		s.Rewinds = slices.Concat(s.Rewinds, []string{db.TimeCursor(s.Closed)})
 	}
 	return true
@@ -63,12 +64,6 @@ func (s RollupState) valid(total Total) Total {
 		}
 	}
 	return total
-}
-
-// MonthStart is the start of the UTC month that a time is in.
-func MonthStart(at time.Time) time.Time {
-	year, month, _ := at.UTC().Date()
-	return time.Date(year, month, 1, 0, 0, 0, 0, time.UTC)
 }
 
 // rowTime dates a row. A clock that is a little behind must not put the row behind what has been rolled up.

@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -50,7 +51,8 @@ func breakingChanges(t *testing.T, before, after string) (changes []apiChange) {
 	require.NoError(t, json.Unmarshal(report, &changes))
 	// The document tells readers to skip the types of event that they do not know.
 	return slices.DeleteFunc(changes, func(change apiChange) bool {
-		return change.ID == "response-property-one-of-added" && change.Path == "/v1/sessions/{id}/events"
+		carriesEvents := strings.HasSuffix(change.Path, "/events") || strings.Contains(change.Text, "schemas/Event]")
+		return change.ID == "response-property-one-of-added" && carriesEvents
 	})
 }
 

@@ -36,7 +36,7 @@ var storedRecords = map[string]any{
 	"delta": ledger.Delta{}, "row": bill.Row{}, "rollup": bill.RollupState{}, "total": bill.Total{},
 	"pinned agent": config.Agent{}, "stored agent": agents.Stored{}, "catalogue": catalogue.Catalogue{},
 	"event": ledger.StoredEvent{}, "call page": ledger.CallPage{}, "spending": bill.Figure{},
-	"check": checkup.Check{}, "sweep": checkup.Sweep{},
+	"counter": session.Counter{}, "check": checkup.Check{}, "sweep": checkup.Sweep{},
 	"hashed request": session.TurnRequest{}, "credential": auth.Credential{}, "retention": reconcile.RetentionPass{},
 }
 

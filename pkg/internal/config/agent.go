@@ -104,10 +104,12 @@ func (c *Config) readAgent(name string, f field) Agent {
 		ApprovalTimeout: written.ApprovalTimeout.value(),
 		ModelSettings:   written.ModelSettings,
 		OutputRetries:   written.OutputRetries,
-		Budget:          usage.Budget{Turn: amountOf(written.Budget.Turn), Session: amountOf(written.Budget.Session)},
-		Approval:        event.Verdict(written.Approval),
-		Notify:          written.Notify,
-		Definition:      &written,
+		Budget: usage.Budget{
+			Turn: amountOf(written.Budget.Turn), Session: amountOf(written.Budget.Session), Strict: written.Budget.Strict,
+		},
+		Approval:   event.Verdict(written.Approval),
+		Notify:     written.Notify,
+		Definition: &written,
 	}
 	checkModel(agent, f)
 	if len(agent.Notify) > event.MaxTargets {
@@ -120,16 +122,9 @@ func (c *Config) readAgent(name string, f field) Agent {
 	c.addBypasses(&agent, given)
 	checkSettings(agent, f)
 	c.addPrice(&agent, f)
+	c.checkStrict(agent, f)
 	c.addFallbacks(&agent, given["fallback"])
 	return agent
-}
-
-// addPrice pins the price of the agent's model. A budget cannot be held without one.
-func (c *Config) addPrice(agent *Agent, f field) {
-	agent.Price = c.Price("", *agent)
-	if agent.Price == nil && (agent.Budget != usage.Budget{} || c.monthBudget != nil) {
-		f.fail("%s", unpriced(agent.Model))
-	}
 }
 
 // value parses a duration that has already been checked.

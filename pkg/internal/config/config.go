@@ -24,6 +24,7 @@ type Config struct {
 	Origins   []string
 	Telemetry Telemetry
 	tenancy
+	budgets budgets
 	// Secrets lists every reference to a secret.
 	Secrets []SecretUse
 	// Warnings are about what is valid, but probably not what was meant.
@@ -52,6 +53,8 @@ type SecretUse struct {
 	Reader Reader
 	// IsAddress means that the value must be a URL.
 	IsAddress bool
+	// Signs means that the value must be a Standard Webhooks secret.
+	Signs bool
 }
 
 // AgentNames lists the agents in order.

@@ -64,8 +64,8 @@ func TestAnAgentIsWrittenOutWithItsDefaults(t *testing.T) {
 			{
 				ToolSpec: ToolSpec{Name: "refund", Parameters: []byte(`{"type":"object","properties":{"id":{"type":"string"}}}`)},
 				HTTP: HTTPTarget{
-					"https://shop.example.com/refund",
-					map[string]secret.Value{"Authorization": "secret:shop", "X-Shop": "north"},
+					URL:     "https://shop.example.com/refund",
+					Headers: map[string]secret.Value{"Authorization": "secret:shop", "X-Shop": "north"},
 				},
 				ToolPolicy: ToolPolicy{Approval: Policy{Default: event.Ask}, Timeout: time.Minute},
 				Kind:       HTTPTool,
@@ -288,7 +288,7 @@ func TestEachMistakeNamesItsFileLineAndRemedy(t *testing.T) {
 		{"    kind", "\tkind", "3: this is not valid YAML"},
 		{"agents:\n", "---\nagents:\n", "10: a second YAML document starts here"},
 		{good, "# nothing\n", "1: the file is empty"},
-		{good, strings.Repeat("#", maxFileBytes+1), "1: the file is over the limit of 1 MiB"},
+		{good, strings.Repeat("#", MaxFileBytes+1), "1: the file is over the limit of 1 MiB"},
 	} {
 		require.Contains(t, good, test.old)
 		_, err := Parse("turnbook.yaml", []byte(strings.Replace(good, test.old, test.new, 1)))

@@ -47,6 +47,7 @@ type Fallback struct {
 type Budget struct {
 	Turn    Dollars `json:"turn_usd,omitempty" doc:"A number, or a decimal string."`
 	Session Dollars `json:"session_usd,omitempty" doc:"A number, or a decimal string."`
+	Strict  bool    `json:"strict,omitempty" doc:"Each model call reserves its worst case first. Only for Turnbook's own loop."`
 }
 
 // Dollars is an amount in USD. It is a number or a string as written, and a string once it has been checked.

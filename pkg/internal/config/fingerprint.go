@@ -25,6 +25,7 @@ func (a *Agent) Fingerprint() (string, error) {
 // tool's schema is as it was given, and any other is sorted.
 func (t Tool) fingerprinted() ToolSpec {
 	spec := t.ToolSpec
+	spec.Parameters = t.Unbound()
 	if t.Kind != GoTool {
 		spec.Parameters = sortedSchema(spec.Parameters, t.Kind == MCPTool || t.HashAsFloats)
 	}

@@ -67,8 +67,7 @@ func (c *Config) readMCPServer(name string, f field) {
 	}
 	server := MCPServer{Name: name, ToolPolicy: defaultToolPolicy}
 	var overrides *field
-	known := server.keys()
-	delete(known, "dedupe_by")
+	known := server.sharedKeys()
 	maps.Copy(known, keys{
 		"tenants":     c.restrict("mcp server", name),
 		"url":         func(f field) { server.URL = f.url() },
@@ -87,6 +86,9 @@ func (c *Config) readMCPServer(name string, f field) {
 	if len(*f.problems) == problemsBefore {
 		server.checkConnection(f)
 	}
+	if server.Approval.Editable != nil {
+		f.keyOrSelf("approval").fail("editable names one tool's arguments; move it under tools")
+	}
 	// A server that is switched off needs none of its secrets.
 	if server.Disabled {
 		c.Secrets = c.Secrets[:secretsBefore]
@@ -102,6 +104,10 @@ func (c *Config) readMCPServer(name string, f field) {
 			policy := server.ToolPolicy
 			f.object(policy.keys())
 			policy.Approval.Default = cmp.Or(policy.Approval.Default, server.Approval.Default)
+			policy.Approval.Approvers = cmp.Or(policy.Approval.Approvers, server.Approval.Approvers)
+			if err := policy.checkKeysAgree(); err != nil {
+				f.fail("%s", err)
+			}
 			server.Tools[tool] = policy
 		})
 	}
@@ -157,7 +163,7 @@ func (s MCPServer) Tool(listing Listing, fallback event.Verdict) (Tool, bool) {
 		tool.ToolPolicy = written
 	} else if s.TrustHints {
 		tool.Idempotent = tool.Idempotent || listing.Idempotent || listing.ReadOnly
-		if listing.ReadOnly && cmp.Or(tool.Approval.Default, fallback) == event.Ask {
+		if listing.ReadOnly && cmp.Or(tool.Approval.Default, fallback) == event.Ask && s.Approval.Approvers <= 1 {
 			tool.Approval.Default = event.Allow
 		}
 	}
@@ -196,7 +202,8 @@ func (s MCPServer) Offered(listings []Listing, fallback event.Verdict) (tools []
 		// The server may have renamed a tool that the config guards, which would leave it unguarded. With an allow
 		// list, the new name is not offered at all.
 		approval := s.Tools[name].Approval
-		isGuarded := len(approval.Rules) > 0 || cmp.Or(approval.Default, event.Allow) != event.Allow
+		isGuarded := len(approval.Rules) > 0 || cmp.Or(approval.Default, event.Allow) != event.Allow ||
+			s.Tools[name].HasTerms()
 		if s.Allow == nil && isGuarded {
 			warning += "; until that is corrected, the tools that it does not name ask for approval"
 			s.askForUnnamed(tools, fallback)

@@ -13,7 +13,7 @@ import (
 type Target struct {
 	event.Subscription
 	URL      string
-	Secret   secret.Value
+	Secrets  []secret.Value
 	QueueURL string
 	// Bus is an EventBridge bus's name or ARN.
 	Bus string
@@ -40,7 +40,7 @@ func (c *Config) readTarget(name string, f field) {
 		"tenants": c.restrict("target", name),
 		"webhook": address(keys{
 			"url":    func(f field) { target.URL = f.url() },
-			"secret": func(f field) { target.Secret = c.readSecret(f, ForNotify) },
+			"secret": func(f field) { target.Secrets = c.readSigningSecrets(f, ForNotify) },
 		}),
 		"sqs": address(keys{
 			"queue_url": func(f field) { target.QueueURL = f.matching(queueURL, "an SQS queue's URL") },

@@ -12,14 +12,14 @@ import (
 	"strings"
 	"time"
 
-	"github.com/shopspring/decimal"
 	"go.yaml.in/yaml/v3"
 
 	"github.com/turnbook/turnbook/pkg/internal/usage"
 )
 
 const (
-	maxFileBytes = 1 << 20
+	// MaxFileBytes bounds a config file.
+	MaxFileBytes = 1 << 20
 	day          = 24 * time.Hour
 )
 
@@ -30,7 +30,7 @@ func Load(path string) (*Config, error) {
 		return nil, fmt.Errorf("read the config: %w", err)
 	}
 	defer func() { _ = file.Close() }()
-	content, err := io.ReadAll(io.LimitReader(file, maxFileBytes+1))
+	content, err := io.ReadAll(io.LimitReader(file, MaxFileBytes+1))
 	if err != nil {
 		return nil, fmt.Errorf("read the config: %w", err)
 	}
@@ -48,7 +48,8 @@ func Parse(file string, content []byte) (*Config, error) {
 		Providers: map[string]Provider{}, Tools: map[string]Tool{}, MCPServers: map[string]MCPServer{},
 		Agents: map[string]Agent{}, Prices: map[string]usage.Price{}, Notify: map[string]Target{},
 		Runtime: defaultRuntime,
-		tenancy: tenancy{restricted: map[declaration][]string{}, monthBudgets: map[string]*decimal.Decimal{}},
+		tenancy: tenancy{restricted: map[declaration][]string{}},
+		budgets: budgets{ofTenant: map[string]usage.MonthBudgets{}},
 	}
 	var problems Problems
 	var agents *field
@@ -65,11 +66,9 @@ func Parse(file string, content []byte) (*Config, error) {
 		"cors":            func(f field) { f.object(keys{"origins": func(f field) { f.items(c.readOrigin) }}, "origins") },
 		"log":             c.readLog,
 		"traces":          c.readTraces,
-		"budget": func(f field) {
-			f.object(keys{"tenant_month_usd": func(f field) { c.monthBudget = f.dollars() }}, "tenant_month_usd")
-		},
-		"tenants": func(f field) { f.entries(c.readTenant) },
-		"agents":  func(f field) { agents = &f },
+		"budget":          c.readBudget,
+		"tenants":         func(f field) { f.entries(c.readTenant) },
+		"agents":          func(f field) { agents = &f },
 	}, "providers", "agents")
 	// Agents are read last, wherever they are in the file, because they refer to the other sections.
 	if agents != nil {
@@ -78,7 +77,9 @@ func Parse(file string, content []byte) (*Config, error) {
 			agents.fail("there is no agent; declare one")
 		}
 	}
-	problems = slices.Concat(problems, c.checkMCPNames(), c.checkToolCounts(), c.checkSessionServers())
+	problems = slices.Concat(
+		problems, c.checkMCPNames(), c.checkToolCounts(), c.checkSessionServers(), c.checkStrictHasBudget(),
+	)
 	if len(problems) > 0 {
 		return nil, problems
 	}
@@ -89,7 +90,7 @@ func Parse(file string, content []byte) (*Config, error) {
 var yamlError = regexp.MustCompile(`(?s)^yaml: (?:line (\d+): )?(.*)`)
 
 func parseYAML(at Place, content []byte) (*yaml.Node, Problem) {
-	if len(content) > maxFileBytes {
+	if len(content) > MaxFileBytes {
 		return nil, at.Problem("the file is over the limit of 1 MiB; shorten it")
 	}
 	decoder := yaml.NewDecoder(bytes.NewReader(content))

@@ -118,7 +118,7 @@ func (c *Config) CheckEnv(ctx context.Context, secrets *secret.Resolver) error {
 		if name, inEnv := use.Value.EnvName(); inEnv {
 			if text, err := secrets.Resolve(ctx, use.Value); err != nil {
 				problems = append(problems, use.Problem("the variable %s is not set; export it before starting Turnbook", name))
-			} else if _, err := standardwebhooks.NewWebhook(text); err != nil && use.Reader == ForNotify {
+			} else if _, err := standardwebhooks.NewWebhook(text); err != nil && use.Signs {
 				problems = append(problems, use.Problem("%s", BadWebhookSecret))
 			} else if _, err := ParseAddress(text); err != nil && use.IsAddress {
 				problems = append(problems, use.Problem("the variable %s: %s", name, err))

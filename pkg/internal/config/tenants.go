@@ -1,14 +1,9 @@
 package config
 
 import (
-	"fmt"
 	"maps"
 	"slices"
 
-	"github.com/shopspring/decimal"
-
-	"github.com/turnbook/turnbook/pkg/internal/apierr"
-	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/ids"
 )
 
@@ -18,9 +13,6 @@ type tenancy struct {
 	restricted map[declaration][]string
 	// views holds the config as each tenant named in restricted sees it. The key "" is for all other tenants.
 	views map[string]*Config
-	// monthBudget is for the tenants that monthBudgets does not name.
-	monthBudget  *decimal.Decimal
-	monthBudgets map[string]*decimal.Decimal
 }
 
 type declaration struct{ kind, name string }
@@ -46,39 +38,7 @@ func (c *Config) restrict(kind, name string) func(field) {
 
 func (c *Config) readTenant(name string, f field) {
 	f.tenant(name)
-	f.object(keys{"budget": func(f field) {
-		f.object(keys{"month_usd": func(f field) { c.monthBudgets[name] = f.dollars() }}, "month_usd")
-	}}, "budget")
-}
-
-// MonthBudget is what a tenant may spend in a calendar month, or nil.
-func (c *Config) MonthBudget(tenant string) *decimal.Decimal {
-	if own, named := c.monthBudgets[tenant]; named {
-		return own
-	}
-	return c.monthBudget
-}
-
-func unpriced(model string) string {
-	if model == "" {
-		return "a budget needs a price, and this agent names no model; name one that is under prices"
-	}
-	return fmt.Sprintf("a budget needs a price, and the model %q has none; add it under prices", model)
-}
-
-// CheckPriced refuses an agent with no price if the tenant has a monthly budget, which could then not be enforced.
-func (c *Config) CheckPriced(tenant string, agent Agent) error {
-	if c.MonthBudget(tenant) == nil {
-		return nil
-	}
-	for _, on := range agent.OnEachModel() {
-		if on.Price == nil {
-			const format = "agent %q cannot run for this tenant: %s"
-			err := apierr.New(apierr.BadRequest, event.CodeUnknownAgent, format, agent.Name, unpriced(on.Model))
-			return err.WithField("agent")
-		}
-	}
-	return nil
+	f.object(keys{"budget": func(f field) { c.readTenantBudget(name, f) }}, "budget")
 }
 
 // Withdrawn reports whether a provider that a turn has pinned is now only for other tenants.

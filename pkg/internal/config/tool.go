@@ -12,9 +12,10 @@ import (
 	"strings"
 	"time"
 
+	"go.yaml.in/yaml/v3"
+
 	"github.com/turnbook/turnbook/pkg/internal/plainjson"
 	"github.com/turnbook/turnbook/pkg/internal/schema"
-	"github.com/turnbook/turnbook/pkg/internal/secret"
 )
 
 // ToolSpec is what a model is told about a tool.
@@ -54,6 +55,8 @@ type Tool struct {
 	ToolPolicy
 	Kind ToolKind   `json:"kind"`
 	HTTP HTTPTarget `json:"http,omitzero"`
+	// Check, if it has a URL, is asked how a call ended whose outcome is unknown.
+	Check HTTPTarget `json:"check,omitzero"`
 	// Function is a Lambda function's name or ARN.
 	Function string `json:"function,omitzero"`
 	// Server is one of the agent's MCP servers, and Remote the tool's name there.
@@ -66,12 +69,6 @@ type Tool struct {
 	HashAsFloats bool `json:"hash_as_floats,omitzero"`
 
 	Place `json:"-"`
-}
-
-// HTTPTarget is where an HTTP tool is posted to.
-type HTTPTarget struct {
-	URL     string                  `json:"url"`
-	Headers map[string]secret.Value `json:"headers,omitempty"`
 }
 
 var (
@@ -106,11 +103,9 @@ func (c *Config) readTool(name string, f field) {
 		"go":             func(f field) { runsAs(GoTool, f.boolean()) },
 		"http": func(f field) {
 			runsAs(HTTPTool, true)
-			f.object(keys{
-				"url":     func(f field) { tool.HTTP.URL = f.url() },
-				"headers": func(f field) { tool.HTTP.Headers = c.readHeaders(f, ForTool) },
-			}, "url")
+			tool.HTTP = c.readHTTPTarget(f)
 		},
+		"check": func(f field) { f.object(c.targetKeys(&tool.Check), "url") },
 		"lambda": func(f field) {
 			runsAs(LambdaTool, true)
 			f.object(
@@ -128,7 +123,19 @@ func (c *Config) readTool(name string, f field) {
 	if err := tool.complete(); err != nil {
 		f.fail("%s", err)
 	}
+	c.completeHTTP(&tool, f)
 	c.Tools[name] = tool
+}
+
+// CheckTool reads one tool's keys, as a file's would be read.
+func CheckTool(name string, keys *yaml.Node) error {
+	var problems Problems
+	scratch := &Config{Tools: map[string]Tool{}}
+	scratch.readTool(name, field{node: keys, problems: &problems})
+	if len(problems) > 0 {
+		return errors.New(strings.TrimPrefix(problems[0].Path+": "+problems[0].Message, ": "))
+	}
+	return nil
 }
 
 // complete adds the defaults that depend on other keys, and refuses keys that do not go together.
@@ -137,6 +144,8 @@ func (t *Tool) complete() error {
 	case t.Kind == ClientTool && (t.Async || t.Idempotent):
 		//nolint:staticcheck // The message starts with a name.
 		return errors.New("Turnbook does not call a client tool, so it cannot be async or idempotent; remove that key")
+	case t.Kind == ClientTool && t.Check.URL != "":
+		return errors.New("a client tool posts its own result, so it takes no check; remove that key")
 	case t.ResultTimeout > 0 && !t.Async && t.Kind != ClientTool:
 		return errors.New("only an async or a client tool waits for its result; set async: true, or use timeout")
 	case t.Kind == GoTool && t.Parameters != nil:
@@ -144,8 +153,8 @@ func (t *Tool) complete() error {
 	case t.Async:
 		t.ResultTimeout = cmp.Or(t.ResultTimeout, day)
 	}
-	if t.Kind == GoTool {
-		return nil
+	if err := t.checkKeysAgree(); err != nil || t.Kind == GoTool {
+		return err
 	}
 	if t.Parameters == nil {
 		t.Parameters = json.RawMessage(`{"properties":{},"type":"object"}`)

@@ -1,8 +1,11 @@
 package config
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
+	"maps"
+	"slices"
 	"time"
 
 	"go.yaml.in/yaml/v3"
@@ -19,6 +22,7 @@ type ToolPolicy struct {
 	Idempotent   bool          `json:"idempotent,omitzero"`
 	DedupeBy     []string      `json:"dedupe_by,omitempty"`
 	AskIfUnknown bool          `json:"ask_if_unknown,omitzero"`
+	Guard
 }
 
 var defaultToolPolicy = ToolPolicy{Timeout: time.Minute}
@@ -27,20 +31,39 @@ var defaultToolPolicy = ToolPolicy{Timeout: time.Minute}
 type Policy struct {
 	Default event.Verdict `json:"default,omitzero"`
 	Rules   []Rule        `json:"rules,omitempty"`
+	// Approvers is how many must allow a call that asks. 0 is one.
+	Approvers int      `json:"approvers,omitzero"`
+	Editable  []string `json:"editable,omitempty"`
+}
+
+const maxApprovers = 10
+
+func (p Policy) needsSeveral() bool {
+	return p.Approvers > 1 || slices.ContainsFunc(p.Rules, func(rule Rule) bool { return rule.Approvers > 1 })
 }
 
 // Rule gives its verdict on the arguments that match a JSON Schema.
 type Rule struct {
 	When json.RawMessage `json:"when"`
 	Then event.Verdict   `json:"then"`
+	// Approvers is 0 for the policy's.
+	Approvers int `json:"approvers,omitzero"`
 }
 
+// keys are those of one tool.
 func (p *ToolPolicy) keys() keys {
+	known := p.sharedKeys()
+	known["dedupe_by"] = func(f field) { p.DedupeBy = f.texts() }
+	maps.Copy(known, p.Guard.keys())
+	return known
+}
+
+// sharedKeys are those that an MCP server can also set for all of its tools.
+func (p *ToolPolicy) sharedKeys() keys {
 	return keys{
 		"approval":   func(f field) { p.Approval = f.policy() },
 		"timeout":    func(f field) { p.Timeout = f.duration(time.Millisecond, stackspec.MaxToolTimeout) },
 		"idempotent": func(f field) { p.Idempotent = f.boolean() },
-		"dedupe_by":  func(f field) { p.DedupeBy = f.texts() },
 		"on_unknown": func(f field) { p.AskIfUnknown = f.oneOf("on_unknown", "continue", "ask") == "ask" },
 	}
 }
@@ -48,13 +71,14 @@ func (p *ToolPolicy) keys() keys {
 // checkAgainst refuses a policy that does not fit the tool's parameters. If dedupe_by named an argument that the tool
 // lacks, every call would look like a repeat of the first.
 func (p ToolPolicy) checkAgainst(parameters json.RawMessage, withRules bool) error {
-	if len(p.DedupeBy)+len(p.Approval.Rules) == 0 {
+	named := p.namedArguments()
+	if len(named)+len(p.Approval.Rules) == 0 {
 		return nil
 	}
 	described := decodeSchema(parameters)
-	for _, name := range p.DedupeBy {
-		if _, err := property(described, "", name); err != nil {
-			return fmt.Errorf("in dedupe_by, %w", err)
+	for _, argument := range named {
+		if err := argument.checkAgainst(described); err != nil {
+			return err
 		}
 	}
 	for i, rule := range p.Approval.Rules {
@@ -76,16 +100,24 @@ func (f field) policy() (policy Policy) {
 		return Policy{Default: f.verdict()}
 	}
 	f.object(keys{
-		"default": func(f field) { policy.Default = f.verdict() },
-		"rules":   func(f field) { f.items(func(f field) { policy.Rules = append(policy.Rules, f.rule()) }) },
+		"default":   func(f field) { policy.Default = f.verdict() },
+		"rules":     func(f field) { f.items(func(f field) { policy.Rules = append(policy.Rules, f.rule()) }) },
+		"approvers": func(f field) { policy.Approvers = f.count(1, maxApprovers) },
+		"editable":  func(f field) { policy.Editable = f.texts() },
 	})
+	// Nobody who writes approvers: 2 means that no call ever asks.
+	ruleAsks := slices.ContainsFunc(policy.Rules, func(rule Rule) bool { return rule.Then == event.Ask })
+	if !ruleAsks && policy.Approvers+len(policy.Editable) > 0 {
+		policy.Default = cmp.Or(policy.Default, event.Ask)
+	}
 	return policy
 }
 
 func (f field) rule() (rule Rule) {
 	var when map[string]any
 	f.object(keys{
-		"then": func(f field) { rule.Then = f.verdict() },
+		"then":      func(f field) { rule.Then = f.verdict() },
+		"approvers": func(f field) { rule.Approvers = f.count(1, maxApprovers) },
 		"when": func(f field) {
 			rule.When, when = f.schema("{properties: {amount: {minimum: 100}}}")
 			if when == nil {
@@ -98,6 +130,9 @@ func (f field) rule() (rule Rule) {
 			}
 		},
 	}, "when", "then")
+	if rule.Approvers > 0 && rule.Then != event.Ask {
+		f.fail("only a rule that asks has approvers; set then: ask, or remove approvers")
+	}
 	if rule.Then == event.Allow && when != nil {
 		makeStrict(when)
 		rule.When, _ = plainjson.Marshal(when)

@@ -22,11 +22,17 @@ type Session = {
 type Pending = {
   call_id: string; kind: string; name: string; title?: string; runner: string; arguments: unknown; expires_at: string;
   options?: { id: string; name: string; kind: string }[];
+  revision?: number; approvers?: number; editable?: string[]; over_limit?: string; votes?: Outcome[];
+};
+type Allowance = { per: string; max: string; used: string | null; left: string | null; resets_at: string | null };
+type Limits = {
+  data: (Allowance & { tool: string; sum: string | null; period: string | null; then: string })[];
+  budgets: (Allowance & { strict: boolean })[];
 };
 type Approval = Pending & { session_id: string; agent: string; user: string | null };
 /** How a question about a call ended: an approval's decision, or a call's result. */
 type Outcome = {
-  decision?: string; cause?: string; reason?: string; option_id?: string; remember?: boolean;
+  decision?: string; cause?: string; reason?: string; option_id?: string; remember?: boolean; votes_needed?: number;
   outcome?: string; output?: string; late?: boolean;
   actor?: string; key_id?: string;
 };

@@ -15,9 +15,16 @@ import (
 )
 
 // Serve speaks ACP until the editor leaves or ctx ends. Neither cancels a turn.
-func Serve(ctx context.Context, server *client.Client, agentName, version string, in io.Reader, out io.Writer) error {
+func Serve(
+	ctx context.Context,
+	server *client.Client,
+	options client.SessionOptions,
+	version string,
+	in io.Reader,
+	out io.Writer,
+) error {
 	input := &watchedInput{Reader: in}
-	a := &agent{server: server, name: agentName, version: version, ready: make(chan struct{})}
+	a := &agent{server: server, name: options.Agent, user: options.User, version: version, ready: make(chan struct{})}
 	a.conn = sdk.NewAgentSideConnection(a, out, input)
 	a.conn.SetLogger(slog.New(slog.DiscardHandler))
 	close(a.ready)
@@ -46,8 +53,8 @@ func (w *watchedInput) Read(p []byte) (int, error) {
 
 type agent struct {
 	unsupported
-	server        *client.Client
-	name, version string
+	server              *client.Client
+	name, user, version string
 	// conn is set once ready is closed.
 	conn  *sdk.AgentSideConnection
 	ready chan struct{}
@@ -76,7 +83,7 @@ func (a *agent) Initialize(context.Context, sdk.InitializeRequest) (sdk.Initiali
 
 // NewSession leaves out the editor's directory and MCP servers, since only the operator says what an agent can reach.
 func (a *agent) NewSession(ctx context.Context, _ sdk.NewSessionRequest) (sdk.NewSessionResponse, error) {
-	opened, err := a.server.OpenSession(ctx, client.SessionOptions{Agent: a.name})
+	opened, err := a.server.OpenSession(ctx, client.SessionOptions{Agent: a.name, User: a.user})
 	return sdk.NewSessionResponse{SessionId: sdk.SessionId(opened.ID)}, rpcError(err)
 }
 

@@ -92,6 +92,9 @@ func (a *agent) follow(ctx context.Context, turn client.Turn) (none client.TurnE
 		}
 		switch payload := update.Payload().(type) {
 		case client.ApprovalRequested:
+			if stopEarlier := withdraw[payload.ID]; stopEarlier != nil {
+				stopEarlier()
+			}
 			question, stop := context.WithCancel(ctx)
 			withdraw[payload.ID] = stop
 			asking.Go(func() {
@@ -124,10 +127,14 @@ func (a *agent) follow(ctx context.Context, turn client.Turn) (none client.TurnE
 }
 
 func (a *agent) ask(ctx context.Context, sessionID string, call client.ApprovalRequested) error {
+	title := cmp.Or(call.Title, call.Name)
+	if call.OverLimit != "" {
+		title += ", although " + call.OverLimit
+	}
 	response, err := a.conn.RequestPermission(ctx, sdk.RequestPermissionRequest{
 		SessionId: sdk.SessionId(sessionID), Options: choices, ToolCall: sdk.ToolCallUpdate{
 			ToolCallId: sdk.ToolCallId(call.ID),
-			Title:      sdk.PatchSet(cmp.Or(call.Title, call.Name)),
+			Title:      sdk.PatchSet(title),
 			RawInput:   sdk.PatchSet(call.Arguments),
 		},
 	})
@@ -138,6 +145,9 @@ func (a *agent) ask(ctx context.Context, sessionID string, call client.ApprovalR
 	if chosen := response.Outcome.Selected; chosen != nil {
 		answer = cmp.Or(answers[chosen.OptionId], answer)
 	}
+	remember := answer.Remember
+	answer = client.Call(call).Answer(answer.Decision)
+	answer.Remember = remember
 	answer.Actor = actor
 	_, err = a.server.Answer(ctx, sessionID, call.ID, answer)
 	return ignoreConflict(err)

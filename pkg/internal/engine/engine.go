@@ -16,6 +16,7 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/queue"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 	"github.com/turnbook/turnbook/pkg/internal/telemetry"
+	"github.com/turnbook/turnbook/pkg/internal/usage"
 )
 
 const (
@@ -42,6 +43,8 @@ type Engine struct {
 	Timing Timing
 	// Spending is told of the usage in each commit.
 	Spending *bill.Spending
+	// Budgets, if set, gives a tenant's monthly budgets.
+	Budgets func(tenant string) usage.MonthBudgets
 
 	queue    queue.Sender
 	watchers watchers

@@ -13,7 +13,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/turnbook/turnbook/pkg/internal/apierr"
 	"github.com/turnbook/turnbook/pkg/internal/db"
 	"github.com/turnbook/turnbook/pkg/internal/db/dbtest"
 	"github.com/turnbook/turnbook/pkg/internal/event"
@@ -196,34 +195,4 @@ func TestAHeartbeatKeepsALeaseAndEndsItsContextOnceThatIsLost(t *testing.T) {
 		time.Sleep(2 * time.Second)
 		assert.ErrorIs(r.t, context.Cause(held), session.ErrFenced)
 	})
-}
-
-func TestALateAnswerIsHarmlessOrIsRefusedWithTheReason(t *testing.T) {
-	allow := func(callID string) session.ResolveApproval {
-		return session.ResolveApproval{CallID: callID, Decision: event.Allow}
-	}
-	for wantCode, first := range map[string]func(r *rig, callID string){
-		"": func(r *rig, callID string) { r.apply(allow(callID)) },
-		"already_resolved": func(r *rig, callID string) {
-			r.apply(session.ResolveApproval{CallID: callID, Decision: event.Deny})
-		},
-		"approval_expired":   func(*rig, string) { time.Sleep(time.Hour) },
-		"approval_cancelled": func(r *rig, _ string) { r.apply(session.Cancel{TurnID: "t1"}) },
-		"session_deleted":    func(r *rig, _ string) { r.apply(session.Delete{}) },
-	} {
-		inRig(t, func(r *rig) {
-			callID := r.requestCall(session.OwnLoop, event.Ask)
-			first(r, callID)
-
-			_, err := r.ResolveApproval(r.t.Context(), ref, allow(callID))
-
-			if wantCode == "" {
-				assert.NoError(r.t, err)
-				return
-			}
-			var refusal *apierr.Error
-			require.ErrorAs(r.t, err, &refusal)
-			assert.Equal(r.t, wantCode, refusal.Code)
-		})
-	}
 }

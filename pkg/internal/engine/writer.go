@@ -120,6 +120,9 @@ func (w *Writer) try(ctx context.Context, input session.Input, retried bool) (*s
 func (w *Writer) decide(ctx context.Context, input session.Input) (session.Decision, error) {
 	env := w.engine.Env()
 	env.Records = records{ctx, &w.snapshot}
+	if w.engine.Budgets != nil {
+		env.Budgets = w.engine.Budgets(w.snapshot.Ref.Tenant)
+	}
 	return session.Apply(w.snapshot.Head, input, env)
 }
 
@@ -147,6 +150,18 @@ func (r records) SpentKey(turnID string) (*session.SpentKey, error) {
 
 func (r records) CallHistory(callID string) (event.CallHistory, error) {
 	return retryable(r.snapshot.CallHistory(r.ctx, callID))
+}
+
+func (r records) Counter(key session.CounterKey) (*session.Counter, error) {
+	return retryable(r.snapshot.Counter(r.ctx, key))
+}
+
+func (r records) Spending(user string, month time.Time) (*session.Counter, error) {
+	return retryable(r.snapshot.Spending(r.ctx, user, month))
+}
+
+func (r records) OtherCall(holder session.Holder) (*session.OtherCall, error) {
+	return retryable(r.snapshot.OtherCall(r.ctx, holder))
 }
 
 func retryable[T any](record T, err error) (T, error) {

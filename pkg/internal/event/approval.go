@@ -61,19 +61,51 @@ type Author struct {
 // IsTool reports whether a result came from the tool itself, and not from a person or a client.
 func (a Author) IsTool() bool { return a.KeyID == "" || a.KeyID == CallbackKeyID }
 
-// CallbackKeyID is the KeyID of an async tool's own answer.
-const CallbackKeyID = "callback"
+const (
+	// CallbackKeyID is the KeyID of an async tool's own answer.
+	CallbackKeyID = "callback"
+	// CheckKeyID is the KeyID of an answer from a tool's check.
+	CheckKeyID = "check"
+)
 
-// ApprovalRequested asks a person about a call.
+// Conditions say what it takes to approve a call.
+type Conditions struct {
+	Revision  int      `json:"revision,omitempty" doc:"Counts from 1. It rises when the call asks again: after an edit, or on meeting a limit."`
+	Approvers int      `json:"approvers,omitempty" doc:"How many different keys must allow it, if more than one."`
+	Editable  []string `json:"editable,omitempty" doc:"The arguments that an approver may change."`
+	OverLimit string   `json:"over_limit,omitempty" doc:"The limits that the call would pass."`
+}
+
+// ApprovalRequested asks a person about a call. If the call asks again, the votes start again.
 type ApprovalRequested struct {
 	CallID string `json:"call_id"`
 	ToolName
 	Arguments json.RawMessage `json:"arguments"`
 	Question
+	Conditions
 	ExpiresAt time.Time `json:"expires_at"`
 }
 
 func (ApprovalRequested) EventType() string { return "approval.requested" }
+
+// ApprovalVoted is one of several allows that a call needs. The last one is its ApprovalResolved.
+type ApprovalVoted struct {
+	CallID      string `json:"call_id"`
+	VotesNeeded int    `json:"votes_needed" doc:"How many more must allow the call."`
+	Reason      string `json:"reason,omitempty"`
+	Author
+}
+
+func (ApprovalVoted) EventType() string { return "approval.voted" }
+
+// ApprovalEdited replaces the arguments of a call that waits for approval.
+type ApprovalEdited struct {
+	CallID    string          `json:"call_id"`
+	Arguments json.RawMessage `json:"arguments" doc:"All of the new arguments. The call's tool.requested has the model's."`
+	Author
+}
+
+func (ApprovalEdited) EventType() string { return "approval.edited" }
 
 // ApprovalResolved settles an approval. If the session already had the answer, no ApprovalRequested came before it.
 type ApprovalResolved struct {
@@ -83,6 +115,8 @@ type ApprovalResolved struct {
 	Reason   string  `json:"reason,omitempty"`
 	Remember bool    `json:"remember,omitempty" doc:"The decision stands for this tool's other calls in the session."`
 	OptionID string  `json:"option_id,omitempty"`
+	// VotesNeeded is never in the ledger.
+	VotesNeeded int `json:"votes_needed,omitempty" doc:"Only in the reply to an allow: the call still waits for this many more."`
 	Author
 }
 

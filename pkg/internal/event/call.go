@@ -3,6 +3,8 @@ package event
 import (
 	"encoding/json"
 	"time"
+
+	"github.com/turnbook/turnbook/pkg/internal/plainjson"
 )
 
 // ToolName says which tool a call is for.
@@ -61,17 +63,34 @@ func UnknownResult(cause string) Result {
 	}
 }
 
-// ToolRequested holds the only arguments that the call can run with.
+// ToolRequested holds the arguments that the call runs with, unless an approver edits them.
 type ToolRequested struct {
 	CallID string `json:"call_id"`
 	ToolName
 	Arguments      json.RawMessage `json:"arguments" doc:"The exact JSON that the tool gets. A string if the model sent something else than JSON."`
 	ProviderCallID string          `json:"provider_call_id"`
 	Runner         Runner          `json:"runner" enum:"turnbook,client,provider" doc:"Who runs the tool. A client does so after result.requested."`
+	Bound          []string        `json:"bound,omitempty" doc:"The arguments that were set from the session. The model is not shown them."`
 	Question
 }
 
 func (ToolRequested) EventType() string { return "tool.requested" }
+
+// ForModel is the arguments without those that are bound.
+func (r ToolRequested) ForModel() json.RawMessage {
+	if len(r.Bound) == 0 {
+		return r.Arguments
+	}
+	decoded, _ := plainjson.Decode(r.Arguments)
+	arguments, isObject := decoded.(*plainjson.Object)
+	if !isObject {
+		return r.Arguments
+	}
+	for _, name := range r.Bound {
+		arguments.Delete(name)
+	}
+	return plainjson.Encode(arguments)
+}
 
 // ToolStarted is committed before the tool is called.
 type ToolStarted struct {
@@ -93,6 +112,16 @@ type ToolRetrying struct {
 }
 
 func (ToolRetrying) EventType() string { return "tool.retrying" }
+
+// ToolChecking says that a call's outcome is unknown, and that the tool's check will be asked.
+type ToolChecking struct {
+	CallID string `json:"call_id"`
+	ToolName
+	Reason  string    `json:"reason" doc:"Why the outcome is unknown."`
+	CheckAt time.Time `json:"check_at"`
+}
+
+func (ToolChecking) EventType() string { return "tool.checking" }
 
 // ResultRequested says that a call now waits for its result to be posted.
 type ResultRequested struct {
@@ -119,7 +148,10 @@ type ToolFinished struct {
 	CallID string `json:"call_id"`
 	ToolName
 	Result
-	DuplicateOf string `json:"duplicate_of,omitempty" doc:"The call did not run, because it repeats this one, whose result it has."`
+	DuplicateOf    string          `json:"duplicate_of,omitempty" doc:"The call did not run, because it repeats this one, whose result it has."`
+	InOtherSession bool            `json:"in_other_session,omitempty" doc:"The call that it repeats is in another session. Its output is given only to the same user."`
+	FirstArguments json.RawMessage `json:"first_arguments,omitempty" doc:"The arguments that the repeated call ran with, if its tool.requested is not here or does not have them."`
+	EditedSeq      int64           `json:"edited_seq,omitempty" doc:"The call's last approval.edited event."`
 	Author
 }
 

@@ -7,14 +7,24 @@ import (
 
 // CallHistory is what the ledger says of one call. It is zero if there is no such call.
 type CallHistory struct {
-	TurnID      string
-	Requested   ToolRequested
+	TurnID    string
+	Requested ToolRequested
+	// Edited is the last edit, if there was one.
+	Edited      *ApprovalEdited
 	Resolved    ApprovalResolved
 	TokenHashes []string
 	// PersonAsked means that a person was asked how it ended.
 	PersonAsked bool
 	Finished    ToolFinished
 	Late        *LateResult
+}
+
+// LatestRequest is the request with any edit applied.
+func (h CallHistory) LatestRequest() ToolRequested {
+	if h.Edited != nil {
+		h.Requested.Arguments = h.Edited.Arguments
+	}
+	return h.Requested
 }
 
 // LatestResult is the best that is known of how a finished call ended.
@@ -27,7 +37,8 @@ func (h CallHistory) LatestResult() Result {
 
 // MayHaveLateResult reports whether the call finished without a result from the tool, so that one may still arrive.
 func (h CallHistory) MayHaveLateResult() bool {
-	return h.Finished.DuplicateOf == "" && (h.Finished.Outcome == OutcomeUnknown || h.PersonAsked && !h.Finished.IsTool())
+	isHearsay := h.PersonAsked && !h.Finished.IsTool() || h.Finished.KeyID == CheckKeyID
+	return h.Finished.DuplicateOf == "" && (h.Finished.Outcome == OutcomeUnknown || isHearsay)
 }
 
 // Add takes in an event, if that is about the call.
@@ -47,6 +58,10 @@ func (h *CallHistory) Add(callID string, event Event) error {
 	switch data := data.(type) {
 	case ToolRequested:
 		h.Requested = data
+	case ApprovalRequested:
+		h.Resolved = ApprovalResolved{}
+	case ApprovalEdited:
+		h.Edited = &data
 	case ApprovalResolved:
 		h.Resolved = data
 	case ToolStarted:

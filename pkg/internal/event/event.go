@@ -64,7 +64,8 @@ type Payload interface {
 // Registered has one value of each type of event. Decoding and the OpenAPI document follow from it.
 var Registered = []Payload{
 	SessionOpened{}, TurnAccepted{}, TurnStarted{}, Message{}, Reasoning{}, ModelResponded{},
-	ToolRequested{}, ApprovalRequested{}, ApprovalResolved{}, ToolStarted{}, ToolRetrying{},
+	ToolRequested{}, ApprovalRequested{}, ApprovalVoted{}, ApprovalEdited{}, ApprovalResolved{},
+	ToolStarted{}, ToolRetrying{}, ToolChecking{},
 	ResultRequested{}, ResolutionRequested{}, ToolFinished{}, LateResult{},
 	ToolsOmitted{}, ModelFellBack{}, AnswerRejected{}, HistoryOmitted{},
 	UsageRecorded{}, TurnCompleted{}, TurnFailed{}, TurnCancelled{},

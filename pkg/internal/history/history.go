@@ -127,7 +127,7 @@ func (b *builder) add(ev ledger.Decoded) (err error) {
 		call := &event.EntryCall{
 			CallID:         data.CallID,
 			Name:           data.Name,
-			Arguments:      data.Arguments,
+			Arguments:      data.ForModel(),
 			ProviderCallID: data.ProviderCallID,
 		}
 		current := b.assistant(ev.Seq)

@@ -1,13 +1,15 @@
 package ledger
 
 import (
+	"cmp"
 	"context"
+	"fmt"
 
 	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 )
 
-// Requests reads the tool.requested events of open calls, which must be in ledger order.
+// Requests reads the tool.requested events of open calls, which must be in ledger order, and applies their edits.
 func (l *Ledger) Requests(ctx context.Context, head session.Head, calls []session.Call) ([]event.ToolRequested, error) {
 	if len(calls) == 0 {
 		return nil, nil
@@ -23,7 +25,26 @@ func (l *Ledger) Requests(ctx context.Context, head session.Head, calls []sessio
 			requests = append(requests, request)
 		}
 	}
+	for i := range requests {
+		if calls[i].EditedSeq == 0 {
+			continue
+		}
+		edited, err := PayloadAt[event.ApprovalEdited](ctx, l.Reader(head), calls[i].EditedSeq)
+		if err != nil {
+			return nil, err
+		}
+		requests[i].Arguments = edited.Arguments
+	}
 	return requests, nil
+}
+
+// Request is Requests for one call.
+func (l *Ledger) Request(ctx context.Context, head session.Head, call session.Call) (event.ToolRequested, error) {
+	requests, err := l.Requests(ctx, head, []session.Call{call})
+	if len(requests) == 0 {
+		return event.ToolRequested{}, cmp.Or(err, fmt.Errorf("the request of %s is not in its ledger", call.ID))
+	}
+	return requests[0], nil
 }
 
 // CallHistory reads what the ledger says of a call.

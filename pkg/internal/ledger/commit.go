@@ -34,6 +34,9 @@ func (l *Ledger) Commit(
 	if err := c.addBill(ctx, l.bill); err != nil {
 		return err
 	}
+	if err := c.addCounters(ctx, l); err != nil {
+		return err
+	}
 	c.addDetails()
 	c.addRecords()
 	c.addAwaitingPerson()

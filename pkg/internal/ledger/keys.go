@@ -22,6 +22,7 @@ const (
 	awaitingPersonKind = "a"
 	pointerKind        = "m"
 	callPageKind       = "r"
+	counterKind        = "l"
 )
 
 func partition(ref session.Ref) string { return db.Join("s", ref.Tenant, ref.ID) }

@@ -24,12 +24,13 @@ type Ledger struct {
 	// pagedCalls is keyed by the id of a paging, which is never used again.
 	pagedCalls *lru.Cache[string, []session.Call]
 	windows    *windows
+	counters   *counters
 }
 
 // New returns the ledger in a database.
 func New(d *db.DB) *Ledger {
 	pagedCalls, _ := lru.New[string, []session.Call](cachedPagings)
-	return &Ledger{db: d, bill: bill.NewWriter(d), pagedCalls: pagedCalls, windows: newWindows()}
+	return &Ledger{db: d, bill: bill.NewWriter(d), pagedCalls: pagedCalls, windows: newWindows(), counters: newCounters()}
 }
 
 // get reads a record whose version nobody needs. It returns nil if there is none.

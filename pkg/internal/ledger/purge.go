@@ -22,7 +22,9 @@ func (l *Ledger) SpentKey(ctx context.Context, ref session.Ref, turnID string) (
 // where it stopped. The turns go first, because a delivery takes a missing turn to mean that the events are gone too.
 func (l *Ledger) Purge(ctx context.Context, head session.Head) error {
 	defer l.windows.forget(head)
-	kinds := []string{turnKind, eventsKind, deltaKind, pointerKind, callPageKind, awaitingPersonKind, detailsKind}
+	kinds := []string{
+		turnKind, eventsKind, deltaKind, pointerKind, counterKind, callPageKind, awaitingPersonKind, detailsKind,
+	}
 	for _, kind := range kinds {
 		for more := true; more; {
 			var err error

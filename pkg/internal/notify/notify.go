@@ -10,7 +10,6 @@ import (
 	"log/slog"
 	"net/http"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -18,7 +17,6 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/sqs"
 	"github.com/aws/smithy-go"
-	standardwebhooks "github.com/standard-webhooks/standard-webhooks/libraries/go"
 
 	"github.com/turnbook/turnbook/pkg/internal/config"
 	"github.com/turnbook/turnbook/pkg/internal/event"
@@ -26,6 +24,7 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/outbound/awsaccount"
 	"github.com/turnbook/turnbook/pkg/internal/plainjson"
 	"github.com/turnbook/turnbook/pkg/internal/secret"
+	"github.com/turnbook/turnbook/pkg/internal/signing"
 )
 
 const (
@@ -42,6 +41,8 @@ type Notification struct {
 	Tenant         string          `json:"tenant"`
 	SessionID      *string         `json:"session_id"`
 	TurnID         *string         `json:"turn_id"`
+	Agent          *string         `json:"agent"`
+	User           *string         `json:"user"`
 	Seq            *int64          `json:"seq"`
 	IdempotencyKey *string         `json:"idempotency_key"`
 	Metadata       event.Metadata  `json:"metadata"`
@@ -112,26 +113,21 @@ func (s *Sender) Send(ctx context.Context, target config.Target, n Notification)
 }
 
 func (s *Sender) post(ctx context.Context, target config.Target, id, body string) *Failure {
-	key, err := s.Secrets.Resolve(ctx, target.Secret)
+	signer, err := signing.New(ctx, s.Secrets, target.Secrets)
+	if errors.Is(err, signing.ErrBadSecret) {
+		return &Failure{Reason: err.Error()}
+	}
 	if err != nil {
 		slog.WarnContext(ctx, "a webhook's secret could not be read", "target", target.Target, "error", err)
 		return &Failure{Reason: "the webhook's secret could not be read"}
 	}
-	signer, err := standardwebhooks.NewWebhook(key)
-	if err != nil {
-		return &Failure{Reason: config.BadWebhookSecret}
-	}
-	now := time.Now()
-	signature, signErr := signer.Sign(id, now, []byte(body))
 	request, err := http.NewRequestWithContext(ctx, http.MethodPost, target.URL, strings.NewReader(body))
-	if err != nil || signErr != nil {
+	if err != nil {
 		return &Failure{Reason: "the request could not be built", Final: true}
 	}
 	request.Header.Set("Content-Type", "application/json")
 	request.Header.Set("User-Agent", "turnbook")
-	request.Header.Set(standardwebhooks.HeaderWebhookID, id)
-	request.Header.Set(standardwebhooks.HeaderWebhookTimestamp, strconv.FormatInt(now.Unix(), 10))
-	request.Header.Set(standardwebhooks.HeaderWebhookSignature, signature)
+	signer.Sign(request.Header, id, []byte(body))
 
 	response, err := s.Transport.RoundTrip(request)
 	switch {

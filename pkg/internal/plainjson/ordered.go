@@ -21,6 +21,14 @@ func (o *Object) Get(key string) any {
 	return o.values[key]
 }
 
+// Len is the number of keys.
+func (o *Object) Len() int {
+	if o == nil {
+		return 0
+	}
+	return len(o.keys)
+}
+
 // Has reports whether a key is present, even as null.
 func (o *Object) Has(key string) bool {
 	if o == nil {

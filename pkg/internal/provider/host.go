@@ -41,6 +41,11 @@ type LoopHost interface {
 	// History is the whole conversation, this turn included, without what the model has refused before. Every call
 	// in it has a result.
 	History() ([]event.Entry, error)
+	// IsStrict reports whether the turn is under a strict budget.
+	IsStrict() bool
+	// ReserveIntent is CommitIntent under a strict budget, given the call's tokens. The call must keep to the output
+	// limit that it returns.
+	ReserveIntent(session.WorstCase) (outputLimit int, _ error)
 }
 
 // SessionHost is for a driver whose provider keeps the conversation in a session of its own.

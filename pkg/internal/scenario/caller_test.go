@@ -221,6 +221,14 @@ func (w *world) ledgerOf(id string) (events []event.Event) {
 	return events
 }
 
+// dataOf joins the data of some events.
+func dataOf(events []event.Event) (all string) {
+	for _, ev := range events {
+		all += string(ev.Data)
+	}
+	return all
+}
+
 func (w *world) eventTypes() (types []string) {
 	for _, event := range w.ledgerOf(sessionID) {
 		types = append(types, event.Type)

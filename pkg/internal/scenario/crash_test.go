@@ -52,7 +52,16 @@ type point struct {
 // play runs a turn in a world of its own. It calls watch once the world is ready, and then at the end.
 type play func(t *testing.T, watch, then func(*world))
 
+// strikeEachStep also checks the bill, and that the session goes on.
 func strikeEachStep(t *testing.T, turn play, strike func(*world, *life), check func(w *world)) {
+	strikeEach(t, turn, strike, func(w *world) {
+		check(w)
+		w.billedAfterALoss()
+		w.finish(w.send("Hello"))
+	})
+}
+
+func strikeEach(t *testing.T, turn play, strike func(*world, *life), check func(w *world)) {
 	var steps sync.Map
 	turn(t, seeingSteps(func(_ *world, _ *life, here point, s step) { steps.Store(here, s) }), func(*world) {})
 	kinds := map[string]bool{}
@@ -75,8 +84,6 @@ func strikeEachStep(t *testing.T, turn play, strike func(*world, *life), check f
 				require.True(w, struck.Load(), "the step was never reached")
 				pass(5 * time.Minute)
 				check(w)
-				w.billedAfterALoss()
-				w.finish(w.send("Hello"))
 			})
 		})
 	}

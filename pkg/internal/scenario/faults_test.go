@@ -137,6 +137,7 @@ type watchedStore struct {
 	reads, commits, bytes atomic.Int64
 	inOrder, cannotSync   atomic.Bool
 	beforeGet             atomic.Pointer[func(context.Context, store.Key)]
+	seeWrite              atomic.Pointer[func(data []byte)]
 	// latency is how long each call takes.
 	latency atomic.Int64
 	// items counts what queries return.
@@ -241,6 +242,9 @@ func (s *watchedStore) commit(ctx context.Context, synced bool, writes []store.W
 		defer s.mu.Unlock()
 		for _, write := range writes {
 			s.bytes.Add(int64(len(write.Data)))
+			if see := s.seeWrite.Load(); see != nil {
+				(*see)(write.Data)
+			}
 			requests := strings.Count(string(write.Data), `"type":"tool.requested"`)
 			s.requests.Add(int64(requests - s.held[write.Key]))
 			if write.Sort == "head" {

@@ -8,9 +8,11 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/shopspring/decimal"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/turnbook/turnbook/internal/agentsim"
 	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/ids"
 	"github.com/turnbook/turnbook/pkg/internal/session"
@@ -21,7 +23,7 @@ import (
 func (s *simulation) checkPromises() (digest string) {
 	ran := map[[2]string]effect{}
 	for _, effect := range s.shopEffects() {
-		call := [2]string{effect.header.Get("Turnbook-Session"), effect.header.Get("Turnbook-Call")}
+		call := callOf(effect.header)
 		_, again := ran[call]
 		require.False(s, again, "promise 3: call %s ran twice", call)
 		require.NotEqual(s, "/wipe", effect.path, "promise 4: a denied tool ran")
@@ -39,6 +41,7 @@ func (s *simulation) checkPromises() (digest string) {
 		}
 	}
 	s.checkBill()
+	s.checkLimits(ran)
 	s.checkSessionsGoOn()
 	return digest
 }
@@ -84,6 +87,38 @@ func (s *simulation) checkLedger(i int, events []event.Event, ran map[[2]string]
 			"promise 5: a reader that resumed saw another ledger",
 		)
 	}
+}
+
+func callOf(header http.Header) [2]string {
+	return [2]string{header.Get("Turnbook-Session"), header.Get("Turnbook-Call")}
+}
+
+// checkLimits is promise 9. It goes by what the shop and the provider have seen, and not by the ledger.
+func (s *simulation) checkLimits(ran map[[2]string]effect) {
+	assert.LessOrEqual(s, len(s.paid)*payAmount, payLimit, "promise 9: the limit was passed")
+	used := decimal.RequireFromString(s.used(""))
+	assert.GreaterOrEqual(s, used.IntPart(), int64(len(s.paid)*payAmount), "promise 9: a payment is not counted")
+	invoices := map[string]bool{}
+	for _, call := range s.paid {
+		assert.False(s, invoices[ran[call].body], "promise 9: two sessions paid one invoice")
+		invoices[ran[call].body] = true
+	}
+	if !s.isStrict() {
+		return
+	}
+	var truth agentsim.Usage
+	for _, turn := range s.sim.Turns() {
+		truth.Input += turn.Usage.Input
+		truth.Cached += turn.Usage.Cached
+		truth.Output += turn.Usage.Output
+	}
+	cost := decimal.RequireFromString(*usageOf(truth).CostUSD)
+	counted := s.budgetUsed("")
+	assert.True(s, cost.LessThanOrEqual(counted), "promise 9: $%s was spent, and $%s counted", cost, counted)
+	assert.True(s, counted.LessThanOrEqual(decimal.RequireFromString(s.monthBudget)), "promise 9: $%s is taken", counted)
+	assert.Equal(s, "0", s.spending("").Held.String(), "promise 9: a call that has ended still holds the budget")
+	s.monthBudget = "100"
+	s.deployRevision(3)
 }
 
 // checkBill lets the bill fall short of the provider's figure only if it says so.

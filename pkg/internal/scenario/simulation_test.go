@@ -8,6 +8,7 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"hash/crc32"
 	"io"
 	"math/rand/v2"
 	"net/http"
@@ -36,6 +37,8 @@ var (
 const (
 	simulatedSessions = 4
 	turnsPerSession   = 5
+	// payLimit has room for three payments.
+	payLimit, payAmount = 100, 30
 	// simulatedTimeout is far more than the retries of any turn take.
 	simulatedTimeout = 12 * time.Hour
 )
@@ -53,6 +56,10 @@ func TestSimulation(t *testing.T) {
 type simulation struct {
 	*world
 	seed uint64
+	// monthBudget is low enough for most runs to reach it.
+	monthBudget string
+	// paid has the session and the call of each payment that the shop has not declined.
+	paid [][2]string
 
 	draws sync.Mutex
 	drawn map[string]uint64
@@ -69,7 +76,7 @@ func simulate(t *testing.T, seed uint64) (digest string) {
 			t.Logf("to repeat it: go test ./pkg/internal/scenario -run TestSimulation -args -first-seed %d -seeds 1 -logs", seed)
 		}
 	}()
-	s := &simulation{seed: seed, drawn: map[string]uint64{}}
+	s := &simulation{seed: seed, monthBudget: "0.04", drawn: map[string]uint64{}}
 	defer func(system io.Reader) { cryptorand.Reader = system }(cryptorand.Reader)
 	cryptorand.Reader = s
 	kind := timedKinds[seed%uint64(len(timedKinds))]
@@ -81,6 +88,7 @@ func simulate(t *testing.T, seed uint64) (digest string) {
 	runOn(t, kind, summarizer(simulatedModel), quirks, func(w *world) {
 		s.world = w
 		w.store.inOrder.Store(true)
+		s.deployRevision(0)
 		w.tune(func(k *knobs) {
 			k.atStep = s.strike
 			k.copies = s.copiesOf
@@ -141,12 +149,19 @@ func upTo(dice *rand.Rand, limit time.Duration) time.Duration {
 
 func simulatedModel(prompt agentsim.Prompt) agentsim.Step {
 	refund := agentsim.Call{Name: "refund", Arguments: fmt.Sprintf(`{"order_id":%q}`, prompt.Input)}
+	// Some sessions ask to pay the same invoice.
+	invoice := crc32.ChecksumIEEE([]byte(prompt.Input)) % 6
+	pay := func(invoice uint32) agentsim.Call {
+		return agentsim.Call{Name: "pay", Arguments: fmt.Sprintf(`{"amount":%d,"invoice":%d}`, payAmount, invoice)}
+	}
 	model, isInput := map[string]agentsim.Model{
 		"1": calling(trackCall),
 		"2": calling(refund),
 		"3": calling(refund, trackCall, agentsim.Call{Name: "wipe", Arguments: "{}"}),
 		"4": inRounds(trackCall, refund),
 		"5": calling(agentsim.Call{Name: "several.at_once", Arguments: `{"order_id": "A`}),
+		"6": calling(pay(invoice), pay(invoice+1)),
+		"7": calling(pay(invoice)),
 	}[prompt.Input[:min(len(prompt.Input), 1)]]
 	// A hosted provider passes on no broken call.
 	if !isInput || prompt.Request == "" && prompt.Input[0] == '5' {
@@ -159,7 +174,7 @@ func simulatedModel(prompt agentsim.Prompt) agentsim.Step {
 
 // simulatedInput starts with the digit that tells simulatedModel what to do. Some inputs are refused.
 func (s *simulation) simulatedInput(dice *rand.Rand, id string, n int) []client.Part {
-	text := fmt.Sprint(dice.IntN(6), " of ", id, " turn ", n)
+	text := fmt.Sprint(dice.IntN(8), " of ", id, " turn ", n)
 	switch dice.IntN(12) {
 	case 0:
 		return client.Text(text + " " + banned)
@@ -203,6 +218,13 @@ func (s *simulation) lagOf(wake session.Wake) time.Duration {
 
 func (s *simulation) answerTool(out http.ResponseWriter, r *http.Request) {
 	dice := s.dice("tool", r.Header.Get("Turnbook-Session"))
+	if r.URL.Path == "/pay" && dice.IntN(4) == 0 {
+		replying(http.StatusPaymentRequired, "declined")(out, r)
+		return
+	}
+	if r.URL.Path == "/pay" {
+		s.locked(func() { s.paid = append(s.paid, callOf(r.Header)) })
+	}
 	_ = engine.Sleep(r.Context(), upTo(dice, 2*time.Second))
 	switch dice.IntN(20) {
 	case 0:
@@ -216,16 +238,37 @@ func (s *simulation) answerTool(out http.ResponseWriter, r *http.Request) {
 	}
 }
 
+// deployRevision has a tool with a limit and a wide dedupe key. Every other seed of our own loop has a strict budget.
+func (s *simulation) deployRevision(revision int) {
+	edits := []string{
+		"You help with orders.", fmt.Sprint("You help with orders, as of revision ", revision),
+		"[refund, track, wipe]", "[refund, track, wipe, pay]",
+		"  wipe:", fmt.Sprintf(`  pay:
+    parameters: {type: object, properties: {invoice: {type: integer}, amount: {type: number}}}
+    http: {url: "http://shop.invalid/pay"}
+    limits: [{sum: amount, max: %d, per: tenant, period: month}]
+    dedupe_by: [invoice]
+    dedupe_scope: tenant
+  wipe:`, payLimit),
+	}
+	if !s.hosted() && revision > 0 {
+		edits = append(edits, "max_steps: 200", "fallback: [{provider: main, model: spare-model}]")
+	}
+	if s.isStrict() {
+		edits = append(edits, "prices:", "budget: {tenant_month_usd: "+s.monthBudget+", strict: true}\nprices:\n"+
+			"  spare-model: {input: 1.25, cache_read: 0.125, output: 10}", "turn_timeout: 1h", "turn_timeout: 1h\n    max_output_tokens: 100")
+	}
+	s.deploy(edits...)
+}
+
+func (s *simulation) isStrict() bool { return !s.hosted() && s.seed/uint64(len(timedKinds))%2 == 1 }
+
 // disturb changes the config and has the provider throttle, while the turns run.
 func (s *simulation) disturb() {
 	dice := s.dice("operator")
 	for revision := range 3 {
 		time.Sleep(upTo(dice, 3*time.Minute))
-		edits := []string{"You help with orders.", fmt.Sprint("You help with orders, as of revision ", revision)}
-		if !s.hosted() {
-			edits = append(edits, "max_steps: 200", "fallback: [{provider: main, model: spare-model}]")
-		}
-		s.deploy(edits...)
+		s.deployRevision(revision + 1)
 		ops := []agentsim.Op{agentsim.CallModel, agentsim.SendMessage, agentsim.SendResult, agentsim.Create, agentsim.Attach}
 		s.sim.Inject(
 			agentsim.Fault{Op: ops[dice.IntN(len(ops))], Status: http.StatusTooManyRequests, Times: 1 + dice.IntN(3)},

@@ -29,6 +29,8 @@ func (in Open) hash() (string, error) {
 type Open struct {
 	Agent, User string
 	Details     event.Details
+	// Unredacted, if set, is Details before redaction. It only recognises a session from before that was switched on.
+	Unredacted *event.Details
 	// Context, for a fork, is the conversation that the session begins with.
 	Context *event.ContextAdded
 	// AskedSeq is the event that a fork was asked for at, or 0 for the latest.
@@ -46,7 +48,7 @@ func (in Open) apply(c *change) error {
 		return err
 	}
 	if c.Exists() {
-		if hash != c.DetailsHash {
+		if hash != c.DetailsHash && !in.wasOpenedUnredacted(c.DetailsHash) {
 			return apierr.New(apierr.Conflict, "session_conflict",
 				"session %q is already open with other options; repeat them or choose another id", c.Ref.ID)
 		}
@@ -71,6 +73,16 @@ func (in Open) apply(c *change) error {
 		c.emit("", part)
 	}
 	return err
+}
+
+func (in Open) wasOpenedUnredacted(storedHash string) bool {
+	if in.Unredacted == nil {
+		return false
+	}
+	in.Details.Title = in.Unredacted.Title
+	in.Details.Instructions = in.Unredacted.Instructions
+	hash, err := in.hash()
+	return err == nil && hash == storedHash
 }
 
 func (c *change) checkIdentity(agent, user string) error {
@@ -121,6 +133,8 @@ type TurnRequest struct {
 type Accept struct {
 	TurnID  string
 	Request TurnRequest
+	// Unredacted, if set, is Request before redaction. It only recognises a turn from before that was switched on.
+	Unredacted *TurnRequest
 	// Key is the idempotency key, if the caller gave one.
 	Key string
 	// Streamed asks for text deltas, as Request.Stream does. It is not in the request's hash, so a request can be
@@ -150,7 +164,7 @@ func (in Accept) apply(c *change) error {
 		switch {
 		case err != nil:
 			return err
-		case earlier != nil && earlier.RequestHash == hash:
+		case earlier != nil && (earlier.RequestHash == hash || in.wasAcceptedUnredacted(earlier)):
 			return nil
 		case earlier != nil:
 			return apierr.New(apierr.Conflict, "idempotency_conflict",
@@ -196,6 +210,11 @@ func (in Accept) apply(c *change) error {
 		}),
 	}})
 	return nil
+}
+
+func (in Accept) wasAcceptedUnredacted(earlier *Turn) bool {
+	hash, err := ids.HashJSON(in.Unredacted)
+	return in.Unredacted != nil && err == nil && hash == earlier.RequestHash
 }
 
 func (in Accept) openOrCheck(c *change) error {

@@ -1,6 +1,7 @@
 package session
 
 import (
+	"cmp"
 	"reflect"
 	"slices"
 	"time"
@@ -22,6 +23,12 @@ type Records interface {
 	Pointer(id string) (*Pointer, error)
 	SpentKey(turnID string) (*SpentKey, error)
 	CallHistory(callID string) (event.CallHistory, error)
+	// Counter is never nil. One that does not exist is at zero.
+	Counter(CounterKey) (*Counter, error)
+	// Spending is the counter of SpendingKey. It includes what the bill has recorded for that month.
+	Spending(user string, month time.Time) (*Counter, error)
+	// OtherCall reads a call in another of the tenant's sessions.
+	OtherCall(Holder) (*OtherCall, error)
 }
 
 // Env is everything besides the head that a decision may depend on.
@@ -29,6 +36,8 @@ type Env struct {
 	Now     time.Time
 	Lease   time.Duration
 	Records Records
+	// Budgets are the tenant's, in the present config.
+	Budgets usage.MonthBudgets
 }
 
 // Decision is what to commit, and whom to wake once that is done.
@@ -42,6 +51,7 @@ type Decision struct {
 	Turns      []*Turn
 	Jobs       []*Job
 	Pointers   []Pointer
+	Counters   []*Counter
 	Deliveries []*Delivery
 	// Postings are the lines that this commit adds to the bill. They are dated Now.
 	Postings []Posting
@@ -55,8 +65,11 @@ func Apply(head Head, input Input, env Env) (Decision, error) {
 		return Decision{}, err
 	}
 	head.BytesArePartial = head.IsUnmeasured()
-	c := &change{Head: head.Clone(), now: env.Now, lease: env.Lease, records: env.Records}
+	c := &change{Head: head.Clone(), now: env.Now, lease: env.Lease, records: env.Records, budgets: env.Budgets}
 	if err := input.apply(c); err != nil {
+		return Decision{}, err
+	}
+	if err := cmp.Or(c.settleReservations(), c.settleSpending()); err != nil {
 		return Decision{}, err
 	}
 	c.runClock()
@@ -73,6 +86,7 @@ func Apply(head Head, input Input, env Env) (Decision, error) {
 		Details:    c.details,
 		Jobs:       c.jobs,
 		Pointers:   c.pointers,
+		Counters:   c.editedCounters,
 		Deliveries: deliveries,
 		Postings:   c.postings,
 		Now:        c.now,
@@ -103,6 +117,16 @@ type change struct {
 	now     time.Time
 	lease   time.Duration
 	records Records
+	budgets usage.MonthBudgets
+
+	// counters has those that have been read, by id.
+	counters       map[string]*Counter
+	editedCounters []*Counter
+	// settlements and releases are applied to the counters once the input is done.
+	settlements []settlement
+	releases    []release
+	// postingsCounted is how many of the postings the counters have.
+	postingsCounted int
 
 	details  *event.Details
 	events   []draftEvent

@@ -1,6 +1,7 @@
 package session
 
 import (
+	"encoding/json"
 	"maps"
 	"time"
 
@@ -25,65 +26,72 @@ type Remembered struct {
 	event.Author
 }
 
+// Asking is where a call's approval stands, beyond its votes. It is zero for a plain one.
+type Asking struct {
+	// Repeats counts how often the call has asked again.
+	Repeats int `json:"repeats,omitzero"`
+	// Approvers is how many votes it needs, if more than one.
+	Approvers int `json:"approvers,omitzero"`
+	// OverLimit is what people were told of the limits that it would pass. Once they allow it, it may pass them.
+	OverLimit string `json:"over_limit,omitzero"`
+	// EditedSeq is its last approval.edited event.
+	EditedSeq int64 `json:"edited_seq,omitzero"`
+	// AnswerKey is the Key of the last answer, for a call that may ask again.
+	AnswerKey string `json:"answer_key,omitzero"`
+}
+
+// Revision numbers a call's questions from 1.
+func (a Asking) Revision() int { return a.Repeats + 1 }
+
+// Conditions is the approval as people are told of it.
+func (a Asking) Conditions(editable []string) event.Conditions {
+	return event.Conditions{Revision: a.Revision(), Approvers: a.Approvers, Editable: editable, OverLimit: a.OverLimit}
+}
+
 // requestApproval makes a call wait for a person, unless a remembered answer or the session's policy decides it.
 func (c *change) requestApproval(call *Call, request CallRequest) {
+	call.Approvers = call.approversUnder(request.Terms)
+	personOnly := request.Approver == PersonOnly || call.Approvers > 0 || call.OverLimit != ""
 	switch earlier, known := c.Remembered[call.Name]; {
-	case known && (request.Approver != PersonOnly || earlier.Decision == event.Deny):
+	case known && (!personOnly || earlier.Decision == event.Deny):
 		c.resolve(call, earlier.resolution())
-	case c.Policy == event.AllowAll && request.Approver != PersonOnly:
+	case c.Policy == event.AllowAll && !personOnly:
 		c.resolve(call, event.ApprovalResolved{Decision: event.Allow, Cause: event.CausePolicy})
 	case c.Policy == event.RejectAll || request.Approver == PolicyOnly:
 		c.resolve(call, event.ApprovalResolved{Decision: event.Deny, Cause: event.CausePolicy})
 	default:
-		call.State = AwaitingApproval
 		call.ExpiresAt = c.now.Add(c.Active.Pin.ApprovalTimeout)
-		call.PersonOnly = request.Approver == PersonOnly
-		c.emit(c.Active.ID, event.ApprovalRequested{
-			CallID:    call.ID,
-			ToolName:  call.ToolName,
-			Arguments: request.Arguments,
-			Question:  request.Question,
-			ExpiresAt: call.ExpiresAt,
-		})
+		call.PersonOnly = personOnly
+		c.ask(call, request)
 	}
+}
+
+func (c *change) ask(call *Call, request CallRequest) {
+	call.State = AwaitingApproval
+	c.emit(c.Active.ID, event.ApprovalRequested{
+		CallID:     call.ID,
+		ToolName:   call.ToolName,
+		Arguments:  request.Arguments,
+		Question:   request.Question,
+		Conditions: call.Conditions(request.Terms.Editable),
+		ExpiresAt:  call.ExpiresAt,
+	})
+}
+
+// askAgain is for a call that was about to start, and turns out to need more than it has been given.
+func (c *change) askAgain(call *Call, arguments json.RawMessage, terms Terms) {
+	if len(call.Votes) > 0 {
+		call.Repeats++
+	}
+	call.Votes = nil
+	call.NotBefore = time.Time{}
+	// If the provider had paused the call, it has been told that the call goes on.
+	call.Confirm = false
+	c.requestApproval(call, CallRequest{Arguments: arguments, Terms: terms})
 }
 
 func (r Remembered) resolution() event.ApprovalResolved {
 	return event.ApprovalResolved{Decision: r.Decision, Cause: event.CauseRemembered, Remember: true, Author: r.Author}
-}
-
-// ResolveApproval is a person's answer to an approval. If the approval has already expired, the call is denied instead.
-type ResolveApproval struct {
-	CallID   string
-	Decision event.Verdict
-	Reason   string
-	Remember bool
-	OptionID string
-	event.Author
-}
-
-func (in ResolveApproval) apply(c *change) error {
-	if call := c.Call(in.CallID); call == nil || call.State != AwaitingApproval {
-		return ErrNotPending
-	}
-	c.expireCalls()
-	call := c.Call(in.CallID)
-	if call == nil {
-		return nil
-	}
-	name := call.Name
-	c.resolve(call, event.ApprovalResolved{
-		Decision: in.Decision,
-		Cause:    event.CauseAnswered,
-		Reason:   in.Reason,
-		Remember: in.Remember,
-		OptionID: in.OptionID,
-		Author:   in.Author,
-	})
-	if in.Remember {
-		c.remember(name, Remembered{in.Decision, in.Author})
-	}
-	return nil
 }
 
 func (c *change) remember(tool string, answer Remembered) {

@@ -2,6 +2,7 @@ package session
 
 import (
 	"cmp"
+	"encoding/json"
 	"slices"
 	"time"
 
@@ -13,7 +14,7 @@ const MaxToolAttempts = 5
 
 // Startable reports whether a call waits for a tool worker.
 func (call *Call) Startable(now time.Time) bool {
-	return call != nil && (call.State == Ready || call.State == Retrying && !now.Before(call.NotBefore))
+	return call != nil && (call.State == Ready || call.State == Retrying) && !now.Before(call.NotBefore)
 }
 
 func (h Head) freeSlots() int {
@@ -53,11 +54,18 @@ type StartCall struct {
 	TokenHash string
 	// Instead, if set, ends the call with this result and does not start it.
 	Instead *event.Result
+	// Arguments are what the worker will send, and Terms what the present config asks of them. Repeats is that of the
+	// call as the worker read it. If the call has asked again since, they may be out of date, and it does not start.
+	Arguments json.RawMessage
+	Terms     Terms
+	Repeats   int
+	// CheckAfter is the attempt's timeout, if the tool has a check.
+	CheckAfter time.Duration
 }
 
 func (in StartCall) apply(c *change) error {
 	call := c.Call(in.CallID)
-	if !call.Startable(c.now) || c.Active.timedOut(c.now) {
+	if !call.Startable(c.now) || c.Active.timedOut(c.now) || call.Repeats != in.Repeats {
 		return nil
 	}
 	call.PickedUp = false
@@ -69,9 +77,13 @@ func (in StartCall) apply(c *change) error {
 	case c.freeSlots() == 0:
 		return nil
 	default:
-		if first, err := c.claimDedupeKey(call); !first {
+		if mayStart, err := in.admit(c, call); !mayStart {
 			return err
 		}
+	}
+	call.NotBefore = time.Time{}
+	if call.Reserved {
+		call.Effects++
 	}
 	if call.Runner == event.ByClient {
 		c.requestResult(call)
@@ -79,7 +91,10 @@ func (in StartCall) apply(c *change) error {
 	}
 	call.State = Started
 	call.Lease = c.newLease(in.Owner)
-	call.NotBefore = time.Time{}
+	call.CheckAt = time.Time{}
+	if in.CheckAfter > 0 {
+		call.CheckAt = c.now.Add(in.CheckAfter)
+	}
 	call.Attempts++
 	if in.TokenHash != "" {
 		call.TokenHashes = slices.Concat(call.TokenHashes, []string{in.TokenHash})
@@ -90,6 +105,27 @@ func (in StartCall) apply(c *change) error {
 		event.ToolStarted{CallID: call.ID, ToolName: call.ToolName, Attempt: call.Attempts, TokenHash: in.TokenHash},
 	)
 	return nil
+}
+
+// admit is the last part of the gate, which depends on other calls. If the call may start, it reserves for it.
+func (in StartCall) admit(c *change, call *Call) (mayStart bool, _ error) {
+	if isFirst, err := c.awaitOriginal(call, in.Terms); !isFirst {
+		return false, err
+	}
+	over, err := c.overLimits(in.Terms.Limits)
+	switch {
+	case err != nil:
+		return false, err
+	case over.denies:
+		c.finishCall(*call, over.denial())
+		return false, nil
+	case over.reason != "" && call.OverLimit == "", len(call.Votes) < in.Terms.Approvers:
+		call.OverLimit = over.reason
+		c.askAgain(call, in.Arguments, in.Terms)
+		return false, nil
+	}
+	err = c.reserve(call, in.Terms)
+	return err == nil, err
 }
 
 // KeepCall is a tool worker's heartbeat.
@@ -115,6 +151,8 @@ type Attempt struct {
 	// Retryable means that another attempt may work. After is the least delay that the tool asked for.
 	Retryable bool
 	After     time.Duration
+	// NoEffect means that nothing was sent, or that the tool refused the request.
+	NoEffect bool
 	// ResultLater means that an async tool has taken the call, and will post its result.
 	ResultLater bool
 }
@@ -134,19 +172,23 @@ func (in FinishCall) apply(c *change) error {
 	// An idempotent tool may have had other attempts, so one error does not say how the call ended.
 	conclusive := !in.ResultLater &&
 		(in.Outcome == event.OutcomeOK || in.Outcome == event.OutcomeError && !in.Call.Idempotent)
+	late := PostResult{CallID: in.Call.ID, Result: in.Result, NoEffect: in.NoEffect}
 	switch {
 	case call != nil && call.Lease.Owner == in.Call.Lease.Owner:
 		c.endAttempt(call, in.Attempt, in.Jitter)
 	case conclusive && call != nil:
-		c.finishCall(*call, in.Result)
+		c.finishOnWordOf(*call, late)
 	case conclusive && !c.Deleted():
-		return c.recordLate(in.Call.ID, in.Result, event.Author{})
+		return c.recordLate(late)
 	}
 	return nil
 }
 
 func (c *change) endAttempt(call *Call, attempt Attempt, jitter float64) {
 	call.Lease = Lease{}
+	if attempt.NoEffect && call.Reserved {
+		call.Effects--
+	}
 	unknown := attempt.Outcome == event.OutcomeUnknown
 	switch {
 	case attempt.ResultLater:
@@ -179,14 +221,18 @@ func (c *change) requestResult(call *Call) {
 	)
 }
 
-// conclude finishes a call that will not be tried again. If its outcome is unknown and its policy says so, it asks a
-// person instead.
+// conclude finishes a call that will not be tried again. If its outcome is unknown, it first asks the tool's check, and
+// then a person, as far as its policy says so.
 func (c *change) conclude(call *Call, result event.Result) {
 	if call.MayHaveRun && result.Outcome != event.OutcomeOK && result.Outcome != event.OutcomeUnknown {
 		result = event.Result{
 			Outcome: event.OutcomeUnknown,
 			Output:  event.UnknownResult("an attempt got no answer").Output + " The last attempt: " + result.Output,
 		}
+	}
+	if result.Outcome == event.OutcomeUnknown && !call.CheckAt.IsZero() {
+		c.requestCheck(call, result.Output)
+		return
 	}
 	if result.Outcome != event.OutcomeUnknown || !call.AskIfUnknown {
 		c.finishCall(*call, result)

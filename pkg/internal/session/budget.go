@@ -13,21 +13,32 @@ import (
 // SpendLimits is every limit on a turn.
 type SpendLimits struct {
 	usage.Budget
-	// Month is the tenant's limit, of which MonthSpent was used when a worker last looked.
-	Month      *decimal.Decimal
-	MonthSpent decimal.Decimal
+	// Month is the tenant's limit, of which MonthSpent was used when a worker last looked. User is the user's.
+	Month, User           *decimal.Decimal
+	MonthSpent, UserSpent decimal.Decimal
 }
+
+// budgetKind words a budget's failure.
+type budgetKind struct{ holder, remedy string }
+
+var (
+	turnBudget    = budgetKind{"the turn", "raise the agent's budget.turn_usd"}
+	sessionBudget = budgetKind{"the session", "open another, or raise the agent's budget.session_usd"}
+	tenantBudget  = budgetKind{"this month the tenant", "wait for the next month, or have the operator raise it"}
+	userBudget    = budgetKind{"this month the user", tenantBudget.remedy}
+)
 
 // Exceeded returns the failure for the first limit that has been reached, or nil.
 func (l SpendLimits) Exceeded(turn, session usage.Tally) *event.Failure {
 	for _, budget := range []struct {
-		limit          *decimal.Decimal
-		spent          decimal.Decimal
-		holder, remedy string
+		limit *decimal.Decimal
+		spent decimal.Decimal
+		budgetKind
 	}{
-		{l.Turn, turn.CostOrZero(), "the turn", "raise the agent's budget.turn_usd"},
-		{l.Session, session.CostOrZero(), "the session", "open another, or raise the agent's budget.session_usd"},
-		{l.Month, l.MonthSpent, "this month the tenant", "wait for the next month, or have the operator raise it"},
+		{l.Turn, turn.CostOrZero(), turnBudget},
+		{l.Session, session.CostOrZero(), sessionBudget},
+		{l.Month, l.MonthSpent, tenantBudget},
+		{l.User, l.UserSpent, userBudget},
 	} {
 		if budget.limit != nil && budget.spent.GreaterThanOrEqual(*budget.limit) {
 			return &event.Failure{
@@ -52,6 +63,7 @@ func (c *change) exceeded(limits SpendLimits) (*event.Failure, error) {
 	}
 	for _, posting := range c.postings {
 		limits.MonthSpent = limits.MonthSpent.Add(posting.CostOrZero())
+		limits.UserSpent = limits.UserSpent.Add(posting.CostOrZero())
 	}
 	turn, err := c.peekTurn(c.Active.ID)
 	if err != nil {

@@ -22,7 +22,8 @@ type CallState string
 const (
 	// AwaitingApproval lasts until a person allows or denies the call. At ExpiresAt it is denied.
 	AwaitingApproval CallState = "held"
-	// Ready means that the call may run. A tool worker is woken for it, and moves it to Started.
+	// Ready means that the call may run. A tool worker is woken for it, and moves it to Started. NotBefore is set
+	// while it waits for the same action in another session.
 	Ready CallState = "ready"
 	// Started means that a tool worker holds the call's lease, and the tool may be running. The worker records how it
 	// ended. If the lease expires first, the outcome is unknown.
@@ -41,6 +42,9 @@ const (
 	// AwaitingResolution means that the outcome is unknown, and a person has been asked how the call ended.
 	// If nobody says by ExpiresAt, the call finishes as unknown.
 	AwaitingResolution CallState = "unresolved"
+	// AwaitingCheck means that the outcome is unknown, and that a tool worker is to ask the tool's check at NotBefore.
+	// If none has an answer by ExpiresAt, the outcome stays unknown.
+	AwaitingCheck CallState = "checking"
 	// AtProvider means that the provider runs the tool. The call finishes when a stream worker reports its result.
 	AtProvider CallState = "remote"
 )
@@ -52,9 +56,9 @@ var (
 	PendingStates = []CallState{AwaitingApproval, AwaitingResolution, AwaitingResult}
 
 	// workingStates are the states in which a tool worker has the call, or is wanted for it.
-	workingStates = []CallState{Ready, Started, Retrying}
+	workingStates = []CallState{Ready, Started, Retrying, AwaitingCheck}
 	// begunStates are the states in which the tool may already have taken effect.
-	begunStates = []CallState{Started, Retrying, AwaitingResult, AwaitingResolution}
+	begunStates = []CallState{Started, Retrying, AwaitingResult, AwaitingCheck, AwaitingResolution}
 )
 
 // CallPolicy says whether a call may be retried or de-duplicated, and what happens if its outcome is unknown.
@@ -68,7 +72,7 @@ type CallPolicy struct {
 	ResultTimeout time.Duration `json:"result_timeout,omitzero"`
 }
 
-// Call is an open tool call. Its arguments are in the ledger, at CallSeq(ID).
+// Call is an open tool call. Its arguments are in the ledger, at CallSeq(ID) or else at EditedSeq.
 type Call struct {
 	ID string `json:"id"`
 	event.ToolName
@@ -78,6 +82,17 @@ type Call struct {
 	// Confirm means that the provider has paused the call too, and must be sent our verdict.
 	Confirm    bool `json:"confirm,omitzero"`
 	PersonOnly bool `json:"person_only,omitzero"`
+	Asking
+	// Votes are the allows that people have given since the call last asked. The list is replaced, never edited.
+	Votes []Vote `json:"votes,omitempty"`
+	// HasTerms means that StartCall has something to check, even if a client runs the call.
+	HasTerms bool `json:"has_terms,omitzero"`
+	// Reserved means that the call has a Reservation. Effects then counts the attempts that may have taken effect.
+	Reserved bool `json:"reserved,omitzero"`
+	Effects  int  `json:"effects,omitzero"`
+	// CheckAt is set if the tool has a check. It is when the last attempt's timeout passes.
+	CheckAt time.Time `json:"check_at,omitzero"`
+	Checks  int       `json:"checks,omitzero"`
 	// VerdictSeq is the number that Active.Verdicts gave to a Decided call. Denial is what the model is told, if it was
 	// denied.
 	VerdictSeq int       `json:"verdict,omitzero"`
@@ -103,6 +118,13 @@ func (call *Call) Equal(other *Call) bool {
 		call.Runner == other.Runner &&
 		call.Confirm == other.Confirm &&
 		call.PersonOnly == other.PersonOnly &&
+		call.Asking == other.Asking &&
+		slices.Equal(call.Votes, other.Votes) &&
+		call.HasTerms == other.HasTerms &&
+		call.Reserved == other.Reserved &&
+		call.Effects == other.Effects &&
+		call.CheckAt.Equal(other.CheckAt) &&
+		call.Checks == other.Checks &&
 		call.VerdictSeq == other.VerdictSeq &&
 		call.Denial == other.Denial &&
 		call.ExpiresAt.Equal(other.ExpiresAt) &&
@@ -121,7 +143,10 @@ type CallRequest struct {
 	event.ToolName
 	CallPolicy
 	Arguments json.RawMessage
-	Verdict   event.Verdict
+	// Bound names the arguments that were set from the session.
+	Bound   []string
+	Verdict event.Verdict
+	Terms   Terms
 	event.Question
 	Approver Approver
 	// Reason tells the model why the call does not run.
@@ -163,6 +188,7 @@ func (c *change) requestCall(request CallRequest) error {
 		CallPolicy: request.CallPolicy,
 		Runner:     request.Runner,
 		Confirm:    request.Confirm,
+		HasTerms:   !request.Terms.IsZero(),
 	})
 	call := &active.Calls[len(active.Calls)-1]
 	c.emit(active.ID, event.ToolRequested{
@@ -171,6 +197,7 @@ func (c *change) requestCall(request CallRequest) error {
 		Arguments:      request.Arguments,
 		ProviderCallID: request.ProviderCallID,
 		Runner:         call.Runner,
+		Bound:          request.Bound,
 		Question:       request.Question,
 	})
 	switch {
@@ -181,17 +208,30 @@ func (c *change) requestCall(request CallRequest) error {
 	case request.Verdict != event.Allow && request.Verdict != event.Ask:
 		c.finishCall(*call, event.Result{Outcome: event.OutcomeDenied, Output: request.Reason})
 	default:
-		// Nobody is asked about a call that would not run.
-		if repeated, err := c.finishDuplicate(*call); repeated || err != nil {
-			return err
-		}
-		if request.Verdict == event.Ask {
-			c.requestApproval(call, request)
-		} else {
-			c.dispatch(call)
-		}
+		return c.passOn(call, request)
 	}
 	return nil
+}
+
+// passOn takes a call that the gate has not denied. Nobody is asked about one that would not run.
+func (c *change) passOn(call *Call, request CallRequest) error {
+	if _, repeated, err := c.finishDuplicate(*call, request.Terms); repeated || err != nil {
+		return err
+	}
+	if request.Verdict == event.Allow && request.Terms.Approvers == 0 {
+		c.dispatch(call)
+		return nil
+	}
+	over, err := c.overLimits(request.Terms.Limits)
+	switch {
+	case err != nil:
+	case over.denies:
+		c.finishCall(*call, over.denial())
+	default:
+		call.OverLimit = over.reason
+		c.requestApproval(call, request)
+	}
+	return err
 }
 
 // dispatch hands a call that has passed the gate to whoever runs it.
@@ -199,8 +239,8 @@ func (c *change) dispatch(call *Call) {
 	call.State = Ready
 	call.ExpiresAt = time.Time{}
 	switch {
-	// A call with a dedupe key stays Ready even if a client runs it, because StartCall must claim the key first.
-	case call.Runner == event.ByClient && call.DedupeKey == "":
+	// A client's call stays Ready if StartCall must first claim its dedupe key, or reserve for it.
+	case call.Runner == event.ByClient && call.DedupeKey == "" && !call.HasTerms:
 		c.requestResult(call)
 	case call.Runner == event.ByProvider:
 		call.State = AtProvider
@@ -214,7 +254,11 @@ func (c *change) finishCall(call Call, result event.Result) {
 func (c *change) finish(call Call, how event.ToolFinished) {
 	how.CallID = call.ID
 	how.ToolName = call.ToolName
+	how.EditedSeq = call.EditedSeq
 	c.emit(c.Active.ID, how)
+	if call.Reserved {
+		c.settlements = append(c.settlements, settlement{call.ID, how.Outcome, call.Effects == 0})
+	}
 	if i := c.callIndex(call.ID); i >= 0 {
 		c.Active.Calls = slices.Delete(c.Active.Calls, i, i+1)
 	}

@@ -24,6 +24,8 @@ type Delivery struct {
 	Ref
 	Incarnation int    `json:"incarnation,omitzero"`
 	TurnID      string `json:"turn_id,omitzero"`
+	Agent       string `json:"agent,omitzero"`
+	User        string `json:"user,omitzero"`
 	Span        string `json:"span,omitzero"`
 	// Through is the last event of the commit.
 	Through int64 `json:"through,omitzero"`
@@ -92,6 +94,8 @@ func (c *change) deliveries(before *Active) (all []*Delivery, _ error) {
 				delivery := NewDelivery(c.Ref, subscription.Target, owed, c.env())
 				delivery.Incarnation = c.Incarnation
 				delivery.TurnID = turnID
+				delivery.Agent = c.Agent
+				delivery.User = c.User
 				delivery.Through = c.Seq
 				delivery.Span = span
 				all = append(all, delivery)

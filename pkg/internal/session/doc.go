@@ -33,13 +33,18 @@
 //	(none)              Report: the gate allows                        Ready
 //	(none)              Report: the gate asks                          AwaitingApproval
 //	(none)              Report: denied, malformed or duplicate         finished
-//	AwaitingApproval    ResolveApproval: allow                         Ready
+//	(none)              Report: it would ask, and is past a limit      finished, if that limit denies
+//	AwaitingApproval    ResolveApproval: the last allow that it needs  Ready
+//	AwaitingApproval    ResolveApproval: any other allow               AwaitingApproval
 //	AwaitingApproval    ResolveApproval: deny; or it expires           finished
 //	AwaitingApproval    ResolveApproval, if the provider holds it too  Decided
 //	Decided             Report with the exit Yield                     Ready or finished
 //	Ready               StartCall                                      Started
 //	Ready               StartCall, beside an open duplicate            AwaitingOriginal
 //	Ready               StartCall, after a finished duplicate          finished
+//	Ready               StartCall, beside one in another session       Ready, a little later
+//	Ready               StartCall, past a limit                        finished, or AwaitingApproval if the limit asks
+//	Ready               StartCall, with too few approvers              AwaitingApproval
 //	AwaitingOriginal    the other call finishes                        Ready
 //	Started             FinishCall                                     finished
 //	Started             FinishCall: an async tool took it              AwaitingResult
@@ -48,10 +53,13 @@
 //	Started             the outcome is unknown                         finished, or AwaitingResolution if AskIfUnknown
 //	AwaitingResult      PostResult                                     finished
 //	AwaitingResult      it expires: the outcome is unknown             finished, or AwaitingResolution if AskIfUnknown
+//	AwaitingCheck       FinishCheck: ok or error; or PostResult        finished
+//	AwaitingCheck       no check has an answer; or it expires          finished, or AwaitingResolution if AskIfUnknown
 //	AwaitingResolution  PostResult; or it expires                      finished
 //	AtProvider          Report with its result                         finished
 //	any                 the turn ends                                  finished
 //
 // In place of Ready, a client's tool goes to AwaitingResult, and a tool that the provider runs goes to AtProvider.
+// If its tool has a check, a call whose outcome is unknown first goes to AwaitingCheck.
 // A finished call leaves the head, and is then only in the ledger's events.
 package session

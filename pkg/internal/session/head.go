@@ -4,6 +4,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/shopspring/decimal"
+
 	"github.com/turnbook/turnbook/pkg/internal/apierr"
 	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/usage"
@@ -69,6 +71,8 @@ type Head struct {
 	LastEdit string `json:"last_edit,omitzero"`
 
 	Spent usage.Tally `json:"spent,omitzero"`
+	// Kept is what strict budgets still count for model calls whose usage is unknown.
+	Kept decimal.Decimal `json:"kept,omitzero"`
 	// Unsettled counts the ended turns whose usage is not final.
 	Unsettled struct {
 		Pending int `json:"pending,omitzero"`
@@ -99,8 +103,12 @@ type Active struct {
 	VerdictsSent int `json:"told,omitzero"`
 	// InFlight means that tokens may be being spent: in a model call of our own loop or a child's, or in a whole ACP
 	// prompt. If it is still set when the worker is lost, the turn's usage is unknown.
-	InFlight   bool       `json:"in_flight,omitzero"`
-	Compaction Compaction `json:"compaction,omitzero"`
+	InFlight bool `json:"in_flight,omitzero"`
+	// Hold is what the model call in flight has reserved of strict budgets. It is replaced, never edited.
+	Hold *Hold `json:"hold,omitzero"`
+	// Kept is this turn's part of Head.Kept.
+	Kept       decimal.Decimal `json:"kept,omitzero"`
+	Compaction Compaction      `json:"compaction,omitzero"`
 	// Resume is what the turn had done by its last compaction, so that no worker need read the events before that.
 	Resume ResumePoint `json:"resume,omitzero"`
 	// Compacted is set from a compaction until the model next answers.

@@ -1,6 +1,7 @@
 package session
 
 import (
+	"cmp"
 	"encoding/json"
 	"flag"
 	"fmt"
@@ -67,6 +68,19 @@ func (m *machine) Job(id string) (*Job, error)   { return load[Job](m, id) }
 func (m *machine) Pointer(id string) (*Pointer, error) { return load[Pointer](m, id) }
 
 func (m *machine) SpentKey(string) (*SpentKey, error) { return nil, nil }
+
+func (m *machine) Counter(key CounterKey) (*Counter, error) {
+	counter, err := load[Counter](m, key.ID)
+	counter = cmp.Or(counter, &Counter{})
+	counter.Key = key
+	return counter, err
+}
+
+func (m *machine) Spending(user string, month time.Time) (*Counter, error) {
+	return m.Counter(SpendingKey(user, month))
+}
+
+func (m *machine) OtherCall(Holder) (*OtherCall, error) { return nil, nil }
 
 func (m *machine) CallHistory(callID string) (past event.CallHistory, _ error) {
 	for _, ev := range m.events {

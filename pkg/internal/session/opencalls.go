@@ -20,12 +20,14 @@ func (h Head) callsIn(states ...CallState) iter.Seq[*Call] {
 	open := h.OpenCalls()
 	return func(yield func(*Call) bool) {
 		for i := range open {
-			if slices.Contains(states, open[i].State) && !yield(&open[i]) {
+			if open[i].isIn(states) && !yield(&open[i]) {
 				return
 			}
 		}
 	}
 }
+
+func (call *Call) isIn(states []CallState) bool { return slices.Contains(states, call.State) }
 
 // Calls returns copies of the open calls in any of the states, oldest first.
 func (h Head) Calls(states ...CallState) (calls []Call) {

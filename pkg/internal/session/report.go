@@ -48,6 +48,8 @@ type Report struct {
 	HeardAt time.Time
 	// SpendLimits is checked if the report leads to another model call.
 	SpendLimits SpendLimits
+	// WorstCase goes with Sending under a strict budget. If it cannot be reserved, the error is a *BudgetError.
+	WorstCase *WorstCase
 	// Exit, if set, also releases the lease.
 	Exit Exit
 }
@@ -120,6 +122,7 @@ func (in Report) meterAfterEnd(c *change) error {
 	if turn.CutOff {
 		turn.CutOff = false
 		turn.Unmetered = reading.Incomplete
+		c.releaseCutOff(turn, *reading)
 	}
 	c.spend(turn, *reading.Tokens, reading.Surcharge(), *reading)
 	return nil
@@ -148,6 +151,7 @@ func (in Report) meter(c *change) error {
 	case in.Intent == 0:
 	case active.Pin.Mode != Hosted:
 		active.InFlight = in.Intent == Sending
+		return c.holdFor(in.WorstCase)
 	case in.Intent == Sending:
 		c.Binding.Turn = active.ID
 	default:
@@ -175,7 +179,10 @@ func (in Report) settleCalls(c *change) {
 	for _, decision := range in.Decided {
 		if call := c.Call(decision.CallID); call != nil && call.State == AwaitingApproval {
 			call.Confirm = false
-			_ = decision.apply(c)
+			// Nobody knows who allowed it there, or what they were shown.
+			if !call.PersonOnly || decision.Decision == event.Deny {
+				_ = decision.apply(c)
+			}
 		}
 	}
 	for _, answer := range in.Answered {

@@ -53,6 +53,7 @@ func (c *change) expire() error {
 		}
 		if c.Active != nil {
 			c.Active.Recoveries++
+			c.keepHold()
 		}
 	}
 	c.expireCalls()
@@ -124,6 +125,11 @@ func (c *change) expireCalls() {
 			c.finishCall(call, event.UnknownResult("nobody said in time how the call ended"))
 		default:
 			c.conclude(c.Call(call.ID), event.UnknownResult("no result was posted in time"))
+		}
+	}
+	for _, call := range c.Calls(AwaitingCheck) {
+		if !c.now.Before(call.ExpiresAt) {
+			c.giveUpChecking(c.Call(call.ID))
 		}
 	}
 	for _, call := range c.Calls(Started) {

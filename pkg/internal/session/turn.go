@@ -59,9 +59,11 @@ type Turn struct {
 	// Unmetered means that a model call ended without usage figures, so the turn's usage is unknown.
 	Unmetered bool `json:"unmetered,omitzero"`
 	// CutOff means that the only figure missing is that of the model call which was running when the turn ended.
-	CutOff bool        `json:"cut_off,omitzero"`
-	Spent  usage.Tally `json:"spent,omitzero"`
-	Posted Posted      `json:"posted,omitzero"`
+	CutOff bool `json:"cut_off,omitzero"`
+	// CutOffHold is what that call had reserved of strict budgets.
+	CutOffHold *Hold       `json:"cut_off_hold,omitzero"`
+	Spent      usage.Tally `json:"spent,omitzero"`
+	Posted     Posted      `json:"posted,omitzero"`
 }
 
 // Clone copies the parts that are edited in place.

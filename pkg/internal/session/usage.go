@@ -87,7 +87,9 @@ func (c *change) recordUsage(turn *Turn, meter *Meter, status usage.Status, read
 func (c *change) charge(turn *Turn, reading usage.Reading) {
 	c.Active.InFlight = false
 	turn.Unmetered = turn.Unmetered || reading.Tokens == nil || reading.Incomplete
+	before := turn.Spent.CostOrZero()
 	c.spend(turn, *cmp.Or(reading.Tokens, &usage.Tokens{}), reading.Surcharge(), reading)
+	c.endHold(turn, reading, turn.Spent.CostOrZero().Sub(before))
 }
 
 func (c *change) spend(turn *Turn, tokens usage.Tokens, surcharge decimal.Decimal, reading usage.Reading) {

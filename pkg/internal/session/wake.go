@@ -62,7 +62,9 @@ func (h Head) PendingWakes() []Wake {
 	wakes := h.StreamWake()
 	free := h.freeSlots()
 	toolWake := func(call *Call) Wake {
-		return Wake{Worker: ToolWorker, Ref: h.Ref, Item: call.ID, Destination: call.Name, Batch: h.batch()}
+		return Wake{
+			Worker: ToolWorker, Ref: h.Ref, Item: call.ID, Destination: call.Name, Batch: h.batch(), NotBefore: call.NotBefore,
+		}
 	}
 	for call := range h.callsIn(Ready) {
 		if free <= 0 {
@@ -71,10 +73,8 @@ func (h Head) PendingWakes() []Wake {
 		free--
 		wakes = append(wakes, toolWake(call))
 	}
-	for call := range h.callsIn(Retrying) {
-		wake := toolWake(call)
-		wake.NotBefore = call.NotBefore
-		wakes = append(wakes, wake)
+	for call := range h.callsIn(Retrying, AwaitingCheck) {
+		wakes = append(wakes, toolWake(call))
 	}
 	return wakes
 }

@@ -3,6 +3,7 @@
 package tool
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -34,6 +35,8 @@ type Context struct {
 	CallID        string `json:"call_id"`
 	User          string `json:"user"`
 	CallbackToken string `json:"callback_token,omitempty"`
+	// ApprovedBy is empty unless people have allowed this very call.
+	ApprovedBy []event.Author `json:"approved_by,omitempty"`
 }
 
 // NewContext is the context of one of a session's calls.
@@ -43,7 +46,7 @@ func NewContext(head session.Head, callID string) Context {
 
 // Public is the context as Go tools and hooks get it.
 func (c Context) Public(toolName string) public.Call {
-	return public.Call{
+	call := public.Call{
 		ID:            c.CallID,
 		Name:          toolName,
 		Tenant:        c.Tenant,
@@ -51,6 +54,11 @@ func (c Context) Public(toolName string) public.Call {
 		User:          c.User,
 		CallbackToken: c.CallbackToken,
 	}
+	for _, author := range c.ApprovedBy {
+		call.Approval = cmp.Or(call.Approval, &public.Approval{})
+		call.Approval.By = append(call.Approval.By, public.Approver{KeyID: author.KeyID, Actor: author.Actor})
+	}
+	return call
 }
 
 // Runner runs one kind of tool.
@@ -81,7 +89,14 @@ func Failed(output string, retryable bool) session.Attempt {
 
 // Unreached is an attempt that never got to the tool.
 func Unreached(cause string) session.Attempt {
-	return Failed("The tool could not be reached, so it did not run: "+cause, true)
+	return NotRun("The tool could not be reached, so it did not run: "+cause, true)
+}
+
+// NotRun is an attempt that certainly had no effect.
+func NotRun(output string, retryable bool) session.Attempt {
+	attempt := Failed(output, retryable)
+	attempt.NoEffect = true
+	return attempt
 }
 
 // Unknown is an attempt that may have taken effect.
@@ -98,5 +113,7 @@ func Refused(call Call, status int, body string) session.Attempt {
 	stillRunning := status == http.StatusConflict && call.Repeat
 	retryable := stillRunning || status >= http.StatusInternalServerError ||
 		slices.Contains([]int{http.StatusRequestTimeout, http.StatusTooEarly, http.StatusTooManyRequests}, status)
-	return Failed(fmt.Sprintf("HTTP %d: %s", status, body), retryable)
+	attempt := Failed(fmt.Sprintf("HTTP %d: %s", status, body), retryable)
+	attempt.NoEffect = status/100 == 4 && !stillRunning
+	return attempt
 }

@@ -21,7 +21,9 @@ type Pending struct {
 	Runner    event.Runner    `json:"runner" enum:"turnbook,client,provider" doc:"A result is for your app to post only if this is client."`
 	Arguments json.RawMessage `json:"arguments" doc:"Exactly what the tool gets if it is allowed."`
 	event.Question
-	ExpiresAt time.Time `json:"expires_at"`
+	event.Conditions
+	Votes     []event.Author `json:"votes,omitempty" doc:"Who has allowed it so far."`
+	ExpiresAt time.Time      `json:"expires_at"`
 }
 
 // ResultRequest is a call's result, from a client, an async tool, or a person who knows how an unknown call ended.
@@ -73,6 +75,7 @@ func (s *Service) PostResult(
 	result := s.Redact.Apply(ctx, tool.NewContext(head, callID).Public(call.Name), unredacted, who.Secret)
 	finished, late, err := s.Engine.PostResult(ctx, head.Ref, session.PostResult{
 		CallID: callID, Result: result, Author: event.Author{Actor: posted.Actor, KeyID: who.ID},
+		NoEffect: posted.IsError && who.Kind != auth.SessionToken && who.Has(auth.ScopeApprove),
 	})
 	return PostedResult{finished, late}, err
 }
@@ -106,6 +109,10 @@ func (s *Service) Pending(ctx context.Context, head session.Head, states ...sess
 		pending[i] = Pending{
 			CallID: request.CallID, Kind: pendingKinds[calls[i].State], ToolName: request.ToolName, Runner: request.Runner,
 			Arguments: request.Arguments, Question: request.Question, ExpiresAt: calls[i].ExpiresAt,
+		}
+		if calls[i].State == session.AwaitingApproval {
+			pending[i].Conditions = calls[i].Conditions(s.Config.PresentPolicy(request.ToolName).Approval.Editable)
+			pending[i].Votes = calls[i].Approvals()
 		}
 	}
 	return pending, err

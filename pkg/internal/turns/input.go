@@ -7,11 +7,11 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"unicode"
 	"unicode/utf8"
 
 	"github.com/turnbook/turnbook/pkg/internal/apierr"
 	"github.com/turnbook/turnbook/pkg/internal/event"
-	"github.com/turnbook/turnbook/pkg/internal/ids"
 	"github.com/turnbook/turnbook/pkg/internal/plainjson"
 	"github.com/turnbook/turnbook/pkg/internal/schema"
 )
@@ -19,6 +19,7 @@ import (
 const (
 	maxMetadataBytes = 16 << 10
 	maxKeyBytes      = 256
+	maxUserBytes     = 256
 	maxSchemaBytes   = 64 << 10
 )
 
@@ -84,12 +85,13 @@ func readPart(field string, encoded json.RawMessage) (part event.Part, _ error) 
 	return part, nil
 }
 
-// CheckUser refuses a bad id of an end user. It is optional.
+// CheckUser refuses a bad id of an end user. It is optional, and may be whatever an identity provider gives.
 func CheckUser(user string) error {
-	if user == "" {
-		return nil
+	isHidden := func(r rune) bool { return !unicode.IsPrint(r) || r == utf8.RuneError }
+	if len(user) > maxUserBytes || strings.ContainsFunc(user, isHidden) || strings.TrimSpace(user) != user {
+		return apierr.Invalid("user", "use up to %d bytes of printable UTF-8, with no space at either end", maxUserBytes)
 	}
-	return ids.Check("user", user)
+	return nil
 }
 
 // CheckKey refuses an idempotency key that is too long.

@@ -58,10 +58,21 @@ func (s *Service) Accept(ctx context.Context, sub Submission) (turnID string, _ 
 	if err != nil {
 		return "", err
 	}
+	user := request.User
+	if head.Exists() {
+		user = head.User
+	}
+	if s.Redact.AppliesTo(config.Input) {
+		accept.Unredacted = &request
+		accept.Request.Input, err = s.Redact.Input(ctx, sub.Ref, user, request.Input)
+	}
+	if err != nil {
+		return "", err
+	}
 	// A bad agent does not end this early, because a repeated request must find its turn even if the agent has gone.
 	agent, err := s.findAgent(ctx, head, request.Agent)
 	if err == nil {
-		err = checkInput(agent, request.Input)
+		err = cmp.Or(checkInput(agent, request.Input), s.Config.CheckUser(sub.Ref.Tenant, user))
 	}
 	accept.AgentErr = err
 	if err == nil {
@@ -146,12 +157,34 @@ func (s *Service) Open(
 		refusal := auth.LacksScope(auth.ScopeApprove, "a session with allow_all")
 		return session.Head{}, false, refusal.WithField("permission_policy")
 	}
+	if err := s.redactOptions(ctx, ref, &options); err != nil {
+		return session.Head{}, false, err
+	}
 	writer := s.Engine.Writer(ref)
 	before, err := writer.Load(ctx)
 	if err != nil {
 		return session.Head{}, false, err
 	}
 	_, options.AgentErr = s.Agents.InWorkspace(ctx, ref.Tenant, options.Agent, options.Details.Workspace)
+	options.AgentErr = cmp.Or(options.AgentErr, s.Config.CheckUser(ref.Tenant, options.User))
 	head, err := writer.Apply(ctx, options)
 	return head, !before.Exists(), err
+}
+
+// redactOptions leaves a fork alone, since that holds only what the ledger already has.
+func (s *Service) redactOptions(ctx context.Context, ref session.Ref, options *session.Open) (err error) {
+	if options.Context != nil && options.Context.ForkedFrom.SessionID != "" {
+		return nil
+	}
+	options.Unredacted = new(options.Details)
+	for _, text := range []*string{&options.Details.Title, &options.Details.Instructions} {
+		*text, err = s.Redact.InputText(ctx, ref, options.User, *text)
+		if err != nil {
+			return err
+		}
+	}
+	if options.Context == nil {
+		return nil
+	}
+	return s.Redact.InputEntries(ctx, ref, options.User, options.Context.Messages)
 }

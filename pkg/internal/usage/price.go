@@ -35,6 +35,17 @@ type LongContext struct {
 	Rates
 }
 
+// WorstRates is the highest rate that a model call with so much input can have, for its input and for its output.
+func (p Price) WorstRates(inputTokens int64) (input, output decimal.Decimal) {
+	input = decimal.Max(p.Input, p.CacheRead, p.CacheWrite)
+	output = p.Output
+	if tier := p.LongContext; tier != nil && inputTokens > tier.Over {
+		input = decimal.Max(input, tier.Input, tier.CacheRead, tier.CacheWrite)
+		output = decimal.Max(output, tier.Output)
+	}
+	return input, output
+}
+
 // Spread takes a reading that does not tell its model calls apart as that many calls of equal size.
 func (r Reading) Spread(calls int) Reading {
 	if r.Tokens == nil || r.Calls != nil {

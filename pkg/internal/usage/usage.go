@@ -20,7 +20,18 @@ const MaxModelBytes = 512
 type Budget struct {
 	Turn    *decimal.Decimal `json:"turn,omitempty"`
 	Session *decimal.Decimal `json:"session,omitempty"`
+	// Strict means that each model call reserves its worst case first.
+	Strict bool `json:"strict,omitzero"`
 }
+
+// MonthBudgets is what a tenant, and each of its users, may spend in a UTC month. Nil is no limit.
+type MonthBudgets struct {
+	Tenant, User *decimal.Decimal
+	Strict       bool
+}
+
+// Any reports whether there is any limit.
+func (b MonthBudgets) Any() bool { return b.Tenant != nil || b.User != nil }
 
 // Reading is what a provider has said about the usage of a turn or a model call. The zero value means nothing yet.
 type Reading struct {

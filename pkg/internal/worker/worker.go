@@ -87,6 +87,7 @@ func NewRuntime(p Parts) Runtime {
 	if p.MaxHistoryBytes > 0 {
 		r.Engine.Ledger.LimitCache(int(p.MaxHistoryBytes / 4))
 	}
+	r.Engine.Budgets = p.Config.MonthBudgets
 	r.Engine.Ledger.ReadsAhead = !p.IsOnlyProcess
 	r.Engine.Spending.SeesEveryCommit = p.IsOnlyProcess
 	r.Catalogues = catalogue.New(r.Engine, p.Config, cmp.Or(p.ToolBuild, ownBuild))

@@ -15,7 +15,7 @@ class InboxCard {
     fill(this.#expiry, "expires ", timeOf(call.expires_at));
     this.element = h("article", { class: "card", tabindex: -1 },
       h("header", {}, h("h2", "mono", visible(call.name)), this.#status, this.#expiry),
-      h("p", "muted", call.agent, " in ", session, call.user && ` for ${call.user}`),
+      h("p", "muted", call.agent, " in ", session, call.user && ` for ${visible(call.user)}`),
       call.title && h("p", {}, visible(call.title)),
       argumentsOf(call.arguments),
       this.#body);
@@ -27,6 +27,17 @@ class InboxCard {
     this.#expiry.hidden = false;
     fill(this.#status, badge("waiting", this.call.kind === "approval" ? "needs approval" : "outcome unknown"));
     fill(this.#body, this.question.element);
+  }
+
+  /**
+   * Closes the card if its call has asked again.
+   * @param {Approval} later
+   */
+  giveWayTo({ session_id, call_id, revision = 0 }) {
+    const isSameCall = session_id === this.call.session_id && call_id === this.call.call_id;
+    if (!isSameCall || this.state === "ended" || revision <= (this.call.revision ?? revision)) return;
+    this.state = "ended";
+    this.#replaceQuestion(badge("closed", "asked again"), "The call has changed. Its new card is below.");
   }
 
   /**
@@ -77,10 +88,11 @@ class InboxCard {
 }
 
 /**
- * One call can ask twice: for its approval, and later for its outcome.
+ * One call can ask several times: for its approval, again if that changes, and later for its outcome. Each question
+ * has a card of its own, so that what a button stands for never changes.
  * @param {Approval} call
  */
-const cardKey = (call) => `${call.session_id} ${call.call_id} ${call.kind}`;
+const cardKey = (call) => `${call.session_id} ${call.call_id} ${call.kind} ${call.revision}`;
 
 /** @param {AbortSignal} signal */
 function approvalsView(signal) {
@@ -96,6 +108,8 @@ function approvalsView(signal) {
       const card = cards.get(cardKey(call)) ?? new InboxCard(call);
       cards.set(cardKey(call), card);
       if (!card.element.parentNode) list.append(card.element);
+      card.question.showVotes(call.votes ?? []);
+      for (const earlier of cards.values()) earlier.giveWayTo(call);
       // A list can miss a call that still waits, and have it again the next time.
       if (card.state === "unlisted") card.showQuestion();
     }

@@ -8,6 +8,8 @@ class CallCard {
   /** @type {Question | undefined} */
   #question;
   #startedAt = "";
+  /** @type {Outcome[]} */
+  #votes = [];
 
   /**
    * @param {string} sessionID
@@ -28,7 +30,21 @@ class CallCard {
     switch (type) {
       case "approval.requested":
         this.#become("waiting", "needs approval");
+        this.#votes = [];
         this.#ask({ ...data, kind: "approval" });
+        break;
+      case "approval.voted":
+        this.#votes.push(data);
+        this.#question?.showVotes(this.#votes);
+        this.#note(`Vote by ${authorOf(data)}`);
+        break;
+      case "approval.edited":
+        this.#note(`Edited by ${authorOf(data)}, to:`);
+        this.#log.append(argumentsOf(data.arguments));
+        break;
+      case "tool.checking":
+        this.#become("pending", "checking");
+        this.#note(`${data.reason} The tool’s own system will be asked.`);
         break;
       case "resolution.requested":
         this.#become("waiting", "outcome unknown");
@@ -64,7 +80,8 @@ class CallCard {
     const duration = this.#startedAt ? between(this.#startedAt, time) : "";
     this.#become(data.outcome, label, duration);
     if (data.actor || data.key_id) this.#note(`Reported by ${authorOf(data)}`);
-    if (data.duplicate_of) this.#note("It did not run, because it repeats an earlier call.");
+    const original = data.in_other_session ? "a call in another session" : "an earlier call";
+    if (data.duplicate_of) this.#note(`It did not run, because it repeats ${original}.`);
     if (data.output) this.#log.append(outputOf(data.output));
   }
 

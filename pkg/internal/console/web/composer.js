@@ -11,6 +11,8 @@ class Draft {
   box = h("textarea", { "aria-label": "Message", placeholder: "Write a message", rows: 1 });
   /** The agent that was chosen, if the message opens a session. */
   agent = "";
+  /** The end user whom that session is for, if any. */
+  user = "";
   /** @type {Map<string, string>} */
   #ids = new Map();
 
@@ -31,7 +33,7 @@ class Draft {
    */
   async send(sessionID, text) {
     const ids = this.#ids;
-    const body = { input: text, agent: this.agent || undefined, stream: true };
+    const body = { input: text, agent: this.agent || undefined, user: this.user || undefined, stream: true };
     await post(`${sessionPath(sessionID)}/turns`, body, { "Idempotency-Key": this.idFor("turn", sessionID, text) });
     announceChange();
     // A repeat of this send was answered first, so the box already belongs to the next message.

@@ -10,6 +10,12 @@ function newConversation(signal) {
     draft.agent = agents.value;
   });
 
+  const user = h("input", { id: "user", placeholder: "optional", maxlength: 256 });
+  user.value = draft.user;
+  user.addEventListener("input", () => {
+    draft.user = user.value.trim();
+  });
+
   const loadAgents = async () => {
     /** @type {Page<Agent>} */
     const page = await getUpTo("agents", signal);
@@ -22,8 +28,8 @@ function newConversation(signal) {
   const send = async (text) => {
     await agentsLoaded;
     if (signal.aborted) return;
-    // A session's agent cannot change, so each agent needs its own id.
-    const id = "chat-" + draft.idFor("session", draft.agent).slice(0, 10);
+    // A session's agent and user cannot change, so each pair needs its own id.
+    const id = "chat-" + draft.idFor("session", draft.agent, draft.user).slice(0, 10);
     await draft.send(id, text);
     if (signal.aborted) return;
     // What was typed during the send belongs to the new session.
@@ -32,7 +38,10 @@ function newConversation(signal) {
     location.hash = sessionLink(id);
   };
 
-  const choice = [h("label", { for: "agent" }, "with the agent "), agents];
+  const choice = [
+    h("label", { for: "agent" }, "with the agent "), agents,
+    h("label", { for: "user" }, " for the user "), user,
+  ];
   return h("section", "conversation",
     h("header", {}, backLink(), h("h1", {}, "New session")),
     h("div", "scroller", emptyState("Start a conversation", choice)),

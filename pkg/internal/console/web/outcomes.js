@@ -13,7 +13,7 @@ const causeWords = {
  * @param {Outcome} outcome
  */
 function authorOf({ actor, key_id }) {
-  const key = key_id === "operator" ? "the operator key" : key_id;
+  const key = { operator: "the operator key", check: "the tool’s check" }[key_id ?? ""] ?? key_id;
   return actor ? `${visible(actor)} (${key})` : key;
 }
 

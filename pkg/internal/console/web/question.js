@@ -6,6 +6,9 @@ const consoleActor = "the console";
 class Question {
   element = h("div", "answer");
   #report = h("div");
+  #tally = h("p", "muted");
+  /** @type {ArgumentEditor | undefined} */
+  #editor;
   // An answer may come back after a change of tenant, and must not reach into the next one.
   #workspace = currentWorkspace();
   #signal = signedIn.signal;
@@ -25,8 +28,18 @@ class Question {
     this.path += isApproval ? "approval" : "result";
 
     const scope = isApproval ? "approve" : "results";
-    if (!may(scope)) fill(this.element, h("p", "muted", `Answering this needs a key with the scope ${scope}.`));
-    else fill(this.element, isApproval ? this.#approvalControls() : this.#resultControls(), this.#report);
+    /** @type {Child} */
+    let controls = h("p", "muted", `Answering this needs a key with the scope ${scope}.`);
+    if (may(scope)) controls = [isApproval ? this.#approvalControls() : this.#resultControls(), this.#report];
+    const overLimit = call.over_limit && h("p", "hint", `Past a limit: ${visible(call.over_limit)}.`);
+    fill(this.element, overLimit, Boolean(call.approvers) && this.#tally, controls);
+    this.showVotes(call.votes ?? []);
+  }
+
+  /** @param {Outcome[]} votes */
+  showVotes(votes) {
+    const voters = votes.length ? `: ${votes.map(authorOf).join(", ")}` : "";
+    fill(this.#tally, `${votes.length} of ${this.call.approvers} approvers${voters}`);
   }
 
   #approvalControls() {
@@ -40,14 +53,26 @@ class Question {
      * @param {object} choice
      */
     const button = (label, choice, kind = "") => {
-      const decide = () => this.#answer(label, { ...choice, reason: reason.value, remember: remember.checked });
+      const decide = async () => this.#answer(label, {
+        ...choice, ...(label === "Allow" && this.#asShown()), reason: reason.value, remember: remember.checked,
+      });
       return guardedAction(label, this.#report, decide, kind);
     };
     const options = this.call.options ?? [];
     const buttons = options.length
       ? options.map(({ id, name, kind }) => button(`${name} (${kind.replace("_", " ")})`, { option_id: id }))
       : [button("Allow", { decision: "allow" }, "primary"), button("Deny", { decision: "deny" }, "danger")];
-    return [reason, h("div", "buttons", buttons, h("label", "muted", remember, " Same for this tool in this session"))];
+    if (this.call.editable) this.#editor = new ArgumentEditor(this.call);
+    const needsPerson = this.call.approvers || this.call.over_limit;
+    const standing = !needsPerson && h("label", "muted", remember, " Same for this tool in this session");
+    return [this.#editor?.element, reason, h("div", "buttons", buttons, standing)];
+  }
+
+  /** An allow is for what this card shows, with any edit. The server refuses it if the call has changed since. */
+  #asShown() {
+    const { revision = 1 } = this.call;
+    if (this.#editor) return { revision, arguments: this.#editor.read() };
+    return revision > 1 ? { revision, arguments: this.call.arguments } : { revision };
   }
 
   #resultControls() {
@@ -80,6 +105,12 @@ class Question {
       if (!(error instanceof Refusal)) throw error;
       return this.#explainFailure(label, error);
     }
+    if (outcome.votes_needed) {
+      const hint = `Your vote is in. It needs ${outcome.votes_needed} more, with another key.`;
+      fill(this.#report, h("p", { class: "hint", role: "status" }, hint));
+      announceChange();
+      return;
+    }
     if (outcome.late) {
       this.#notify(label, "came late. The call had already ended as unknown. " +
         "Your answer is in the ledger, but the model was not told.");
@@ -106,6 +137,11 @@ class Question {
    * @param {Refusal} refusal
    */
   async #explainFailure(label, refusal) {
+    if (refusal.code === "call_changed") {
+      this.#notify(label, "was refused, because the call has changed. Read it again.");
+      announceChange();
+      return;
+    }
     const waitsNoMore = refusal.status === 409 || refusal.status === 404;
     if (!waitsNoMore) {
       // While the controls are on the page, the failure is shown beside them and the person can try again.

@@ -69,5 +69,5 @@ function usageView(signal) {
 
   const downloadCSV = () => download(`usage?${query()}&group_by=day,agent,model&format=csv`, "usage.csv");
   const buttons = h("span", "push buttons", choice, action("Download CSV", report, downloadCSV));
-  return h("div", "page", h("header", {}, h("h1", {}, "Usage"), buttons), report, body);
+  return h("div", "page", h("header", {}, h("h1", {}, "Usage"), buttons), report, body, limitsSection(signal));
 }

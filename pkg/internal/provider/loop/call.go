@@ -28,7 +28,7 @@ func (s *step) call(ctx context.Context, request Request) (*Reply, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	if err := s.host.CommitIntent(); err != nil {
+	if err := s.commitIntent(&request); err != nil {
 		return nil, err
 	}
 	reply, err := s.callUntilSilent(ctx, request)
@@ -45,6 +45,17 @@ func (s *step) call(ctx context.Context, request Request) (*Reply, error) {
 	reading.Incomplete = reply.Inexact || isUncounted || wasCutOff
 	s.host.AddUsage(reading)
 	return reply, err
+}
+
+// commitIntent also lowers the request's output limit to what a strict budget has left.
+func (s *step) commitIntent(request *Request) (err error) {
+	if !s.host.IsStrict() {
+		return s.host.CommitIntent()
+	}
+	worst := worstCase(*request)
+	request.Agent = new(*request.Agent)
+	request.Agent.MaxOutputTokens, err = s.host.ReserveIntent(worst)
+	return err
 }
 
 // callUntilSilent gives a call up once nothing has arrived for the provider's idle timeout. The timeout doubles each

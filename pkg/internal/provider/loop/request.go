@@ -75,7 +75,7 @@ func offered(tools []config.Tool, asText bool) (specs []config.ToolSpec) {
 	for _, tool := range tools {
 		spec := tool.Offered()
 		if asText && tool.Kind == config.MCPTool {
-			spec.Description += "\nIts arguments must match this JSON Schema: " + string(tool.Parameters)
+			spec.Description += "\nIts arguments must match this JSON Schema: " + string(tool.Unbound())
 			spec.Parameters = json.RawMessage(`{"type":"object","properties":{}}`)
 		}
 		specs = append(specs, spec)

@@ -14,6 +14,7 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/provider"
 	"github.com/turnbook/turnbook/pkg/internal/schema"
 	"github.com/turnbook/turnbook/pkg/internal/session"
+	"github.com/turnbook/turnbook/pkg/internal/tool/httptool"
 )
 
 const deniedByPolicy = "The operator does not allow this call, so it did not run."
@@ -45,8 +46,8 @@ func New(agent config.Agent) *Gate {
 }
 
 // Judge gives a verdict on a call. The arguments that it returns are the only bytes that are shown, approved and run.
-func (g *Gate) Judge(call provider.Call) session.CallRequest {
-	request := g.ownVerdict(call)
+func (g *Gate) Judge(call provider.Call, setting Setting) session.CallRequest {
+	request := g.ownVerdict(call, setting)
 	request.Result = call.Result
 	if asked := call.Permission; asked != nil {
 		g.answer(*asked, &request)
@@ -81,7 +82,7 @@ func (g *Gate) answer(asked provider.Permission, request *session.CallRequest) {
 	}
 }
 
-func (g *Gate) ownVerdict(call provider.Call) session.CallRequest {
+func (g *Gate) ownVerdict(call provider.Call, setting Setting) session.CallRequest {
 	request := session.CallRequest{
 		ProviderCallID: call.ID,
 		ToolName:       event.ToolName{Name: call.Name},
@@ -118,16 +119,24 @@ func (g *Gate) ownVerdict(call provider.Call) session.CallRequest {
 		if notJSON != nil {
 			request.Reason = fmt.Sprintf("The tool did not run, because its arguments are not usable JSON: %s.", notJSON)
 		} else {
-			g.checkArguments(tool, &request)
+			g.checkArguments(tool, &request, setting)
 		}
 	}
 	return request
 }
 
-func (g *Gate) checkArguments(tool config.Tool, request *session.CallRequest) {
+func (g *Gate) checkArguments(tool config.Tool, request *session.CallRequest, setting Setting) {
+	if err := setting.bind(tool, request); err != nil {
+		request.Verdict = event.Deny
+		request.Reason = refusal(err)
+		return
+	}
 	compiled, err := g.checks[tool.Name]()
 	if err == nil {
 		err = compiled.parameters.Check(request.Arguments)
+	}
+	if err == nil && tool.Kind == config.HTTPTool {
+		_, err = httptool.LayOut(tool, request.Arguments)
 	}
 	if err != nil {
 		request.Reason = fmt.Sprintf("The tool did not run, because its arguments do not match its parameters: %s.", err)
@@ -139,23 +148,31 @@ func (g *Gate) checkArguments(tool config.Tool, request *session.CallRequest) {
 		Idempotent: tool.Idempotent, Async: tool.Async, AskIfUnknown: tool.AskIfUnknown, ResultTimeout: tool.ResultTimeout,
 		DedupeKey: dedupeKey(tool, request.Arguments),
 	}
+	request.Terms, err = setting.Terms(request.ToolName, request.Arguments, g.agent.Approval)
+	if err != nil && request.Verdict != event.Deny {
+		request.Verdict = event.Deny
+		request.Reason = refusal(err)
+	}
 }
 
-// Recheck judges a call again just before it runs, by the agent's present definition. It returns the denial, or nil. So
-// a new rule, or taking the tool from the agent, also stops a call that was already approved.
-func Recheck(current *config.Agent, request event.ToolRequested) *event.Result {
-	if current != nil {
-		tool, offered := current.Tool(request.Name)
-		if server, listed := current.Server(request.Server); listed {
-			tool, offered = server.Tool(config.Listing{ToolSpec: config.ToolSpec{Name: request.Tool}}, current.Approval)
-		}
-		if rules, err := compile(
-			tool.Approval,
-			current.Approval,
-		); offered && err == nil &&
-			rules.verdict(request.Arguments) != event.Deny {
-			return nil
-		}
+// Recheck judges a call again just before it runs, by the agent's present definition. It returns the call's terms, or
+// else its denial. So a new rule, or taking the tool from the agent, also stops a call that was already approved.
+func Recheck(current *config.Agent, request event.ToolRequested, setting Setting) (session.Terms, *event.Result) {
+	if current == nil || !stillAllows(*current, request) {
+		return session.Terms{}, &event.Result{Outcome: event.OutcomeDenied, Output: deniedByPolicy}
 	}
-	return &event.Result{Outcome: event.OutcomeDenied, Output: deniedByPolicy}
+	terms, err := setting.Terms(request.ToolName, request.Arguments, current.Approval)
+	if err != nil {
+		return session.Terms{}, &event.Result{Outcome: event.OutcomeDenied, Output: refusal(err)}
+	}
+	return terms, nil
+}
+
+func stillAllows(current config.Agent, request event.ToolRequested) bool {
+	tool, offered := current.Tool(request.Name)
+	if server, listed := current.Server(request.Server); listed {
+		tool, offered = server.Tool(config.Listing{ToolSpec: config.ToolSpec{Name: request.Tool}}, current.Approval)
+	}
+	rules, err := compile(tool.Approval, current.Approval)
+	return offered && err == nil && rules.verdict(request.Arguments) != event.Deny
 }

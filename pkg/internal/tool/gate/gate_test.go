@@ -29,8 +29,15 @@ agents: {support: {provider: main, model: m, tools: [refund], %s}}`, toolKeys, a
 }
 
 func judge(agent config.Agent, amount string) session.CallRequest {
-	return New(agent).Judge(provider.Call{Name: "refund", Arguments: `{"order_id": "A", "amount": ` + amount + `}`})
+	return New(
+		agent,
+	).Judge(
+		provider.Call{Name: "refund", Arguments: `{"order_id": "A", "amount": ` + amount + `}`},
+		noTerms,
+	)
 }
+
+var noTerms = Setting{Config: &config.Config{}}
 
 const rules = `approval: {default: ask, rules: [
 	{when: {properties: {amount: {maximum: 10}}}, then: allow},
@@ -77,7 +84,7 @@ func TestAMalformedCallIsToldWhy(t *testing.T) {
 		"not usable JSON":             {Name: "refund", Arguments: `{"order_id": "A`},
 		"do not match its parameters": {Name: "refund", Arguments: `{"order_id": 7}`},
 	} {
-		request := g.Judge(call)
+		request := g.Judge(call, noTerms)
 		assert.Equal(t, event.Malformed, request.Verdict)
 		assert.Contains(t, request.Reason, reason)
 		assert.True(t, json.Valid(request.Arguments), "the ledger holds only JSON")
@@ -100,7 +107,7 @@ func TestAProvidersVerdictOnlyMakesOursStricter(t *testing.T) {
 		{event.Deny, event.Ask, event.Deny},
 	} {
 		g := New(agentWith(t, "approval: "+string(test.ours), ""))
-		request := g.Judge(provider.Call{Name: "refund", Arguments: `{"order_id": "A"}`, Verdict: test.theirs})
+		request := g.Judge(provider.Call{Name: "refund", Arguments: `{"order_id": "A"}`, Verdict: test.theirs}, noTerms)
 		assert.Equal(t, test.want, request.Verdict, "%+v", test)
 	}
 }
@@ -115,8 +122,10 @@ func TestADedupeKeyFollowsTheValueAndNotItsSpelling(t *testing.T) {
 
 func TestThePresentDefinitionCanStillDenyACall(t *testing.T) {
 	request := event.ToolRequested{ToolName: event.ToolName{Name: "refund"}, Arguments: []byte(`{"amount":5000}`)}
-	assert.Nil(t, Recheck(new(agentWith(t, "approval: ask", "")), request))
+	_, denial := Recheck(new(agentWith(t, "approval: ask", "")), request, noTerms)
+	assert.Nil(t, denial)
 	for _, current := range []*config.Agent{new(agentWith(t, rules, "")), {}, nil} {
-		assert.Equal(t, event.OutcomeDenied, Recheck(current, request).Outcome)
+		_, denial := Recheck(current, request, noTerms)
+		assert.Equal(t, event.OutcomeDenied, denial.Outcome)
 	}
 }

@@ -158,6 +158,8 @@ func run(ctx context.Context, compiled public.Tool, call tool.Call) session.Atte
 		errors.Is(err, context.Canceled):
 		return tool.Unknown(strings.TrimPrefix(outbound.Cause(ctx, err), public.ErrUnknown.Error()+": "))
 	default:
-		return tool.Failed(err.Error(), errors.Is(err, public.ErrTemporary))
+		attempt := tool.Failed(err.Error(), errors.Is(err, public.ErrTemporary))
+		attempt.NoEffect = errors.Is(err, public.ErrRefused)
+		return attempt
 	}
 }

@@ -1,17 +1,21 @@
-// Package httptool runs a tool by posting its arguments to a URL.
+// Package httptool runs a tool by sending its arguments to a URL.
 package httptool
 
 import (
 	"bytes"
 	"context"
+	"errors"
+	"fmt"
 	"io"
 	"maps"
 	"net/http"
 
+	"github.com/turnbook/turnbook/pkg/internal/config"
 	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/outbound"
 	"github.com/turnbook/turnbook/pkg/internal/secret"
 	"github.com/turnbook/turnbook/pkg/internal/session"
+	"github.com/turnbook/turnbook/pkg/internal/signing"
 	"github.com/turnbook/turnbook/pkg/internal/telemetry"
 	"github.com/turnbook/turnbook/pkg/internal/tool"
 	"github.com/turnbook/turnbook/pkg/internal/tool/output"
@@ -26,20 +30,45 @@ type Runner struct {
 
 // Prepare builds the request.
 func (r Runner) Prepare(ctx context.Context, call tool.Call) (tool.Prepared, error) {
-	headers, secrets, err := r.Secrets.ResolveAll(ctx, call.Tool.HTTP.Headers)
+	layout, err := LayOut(call.Tool, call.Arguments)
+	if err != nil {
+		return tool.Prepared{}, fmt.Errorf("%w for these arguments: %w", tool.ErrUnusable, err)
+	}
+	return r.prepare(ctx, call, call.Tool.HTTP, layout, readResult)
+}
+
+// reader turns a response into an attempt.
+type reader func(context.Context, tool.Call, *http.Response) session.Attempt
+
+func (r Runner) prepare(
+	ctx context.Context, call tool.Call, target config.HTTPTarget, layout Layout, read reader,
+) (tool.Prepared, error) {
+	headers, secrets, err := r.Secrets.ResolveAll(ctx, target.Headers)
 	if err != nil {
 		return tool.Prepared{}, err
 	}
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, call.Tool.HTTP.URL, bytes.NewReader(call.Arguments))
+	signer, err := signing.New(ctx, r.Secrets, target.Secrets)
+	if errors.Is(err, signing.ErrBadSecret) {
+		err = fmt.Errorf("%w: %w", tool.ErrUnusable, err)
+	}
 	if err != nil {
 		return tool.Prepared{}, err
 	}
-	// net/http silently resends a request that has an Idempotency-Key, unless it cannot rewind the body.
+	request, err := http.NewRequestWithContext(ctx, layout.Method, layout.URL, bytes.NewReader(layout.Body))
+	if err != nil {
+		return tool.Prepared{}, err
+	}
+	// net/http silently resends a GET, or a request with an Idempotency-Key, unless it has a body that it cannot rewind.
 	request.GetBody = nil
+	if len(layout.Body) == 0 && !call.Tool.Idempotent {
+		request.Body = io.NopCloser(bytes.NewReader(nil))
+	}
 	own := map[string]string{
-		"Content-Type": "application/json", "User-Agent": "turnbook", "Idempotency-Key": call.IdempotencyKey,
-		"Turnbook-Tenant": call.Tenant, "Turnbook-Session": call.ID, "Turnbook-Call": call.CallID,
-		"Turnbook-User": call.User, "Turnbook-Callback-Token": call.CallbackToken,
+		"Content-Type": layout.ContentType, "User-Agent": "turnbook", "Idempotency-Key": call.IdempotencyKey,
+		"Turnbook-Callback-Token": call.CallbackToken,
+	}
+	for i, value := range identityOf(call.Context) {
+		own[identityHeaders[i]] = value
 	}
 	maps.Copy(own, headers)
 	for name, value := range own {
@@ -47,13 +76,15 @@ func (r Runner) Prepare(ctx context.Context, call tool.Call) (tool.Prepared, err
 			request.Header.Set(name, value)
 		}
 	}
-	return tool.Prepared{
-		Secrets: secrets,
-		Send:    func(ctx context.Context) session.Attempt { return r.send(ctx, call, request) },
-	}, nil
+	return tool.Prepared{Secrets: secrets, Send: func(ctx context.Context) session.Attempt {
+		if signer != nil {
+			signer.Sign(request.Header, messageID(request), layout.Body)
+		}
+		return r.send(ctx, call, request, read)
+	}}, nil
 }
 
-func (r Runner) send(ctx context.Context, call tool.Call, request *http.Request) session.Attempt {
+func (r Runner) send(ctx context.Context, call tool.Call, request *http.Request, read reader) session.Attempt {
 	telemetry.Propagate(ctx, request.Header)
 	ctx, connected := outbound.Watch(ctx)
 	response, err := r.Transport.RoundTrip(request.WithContext(ctx))
@@ -64,7 +95,10 @@ func (r Runner) send(ctx context.Context, call tool.Call, request *http.Request)
 		return tool.Unknown(outbound.Cause(ctx, err))
 	}
 	defer func() { _ = response.Body.Close() }()
+	return read(ctx, call, response)
+}
 
+func readResult(ctx context.Context, call tool.Call, response *http.Response) session.Attempt {
 	body, err := io.ReadAll(io.LimitReader(response.Body, output.BodyBytes))
 	switch status := response.StatusCode; {
 	case status == http.StatusAccepted && call.Tool.Async:

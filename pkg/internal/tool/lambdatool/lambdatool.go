@@ -80,7 +80,7 @@ func refusal(ctx context.Context, err error) session.Attempt {
 		return tool.Unknown("Lambda answered " + refused.ErrorCode())
 	default:
 		status := response.HTTPStatusCode()
-		return tool.Failed(
+		return tool.NotRun(
 			"Lambda refused the call, so it did not run: "+refused.ErrorCode(),
 			status == http.StatusTooManyRequests || status == http.StatusConflict,
 		)

@@ -1,5 +1,6 @@
 // Package redact removes secrets from a tool's result, and limits its size, before the ledger or the model gets it.
-// Every result passes through it. A result that cannot be redacted is withheld.
+// Every result passes through it. A result that cannot be redacted is withheld. If the config says so, it also redacts
+// input and the model's messages.
 package redact
 
 import (
@@ -33,6 +34,10 @@ type Filter struct {
 // Apply removes the secrets that the tool was given, and whatever the patterns and the hook find. It then cuts a result
 // that is too large.
 func (f Filter) Apply(ctx context.Context, call tool.Call, result event.Result, secrets ...string) event.Result {
+	if !f.AppliesTo(config.Results) {
+		f = Filter{}
+	}
+	call.Content = config.Results
 	pieces := output.Split(result)
 	oversized := output.Size(pieces...) > output.MaxBytes
 	if oversized {
@@ -42,13 +47,7 @@ func (f Filter) Apply(ctx context.Context, call tool.Call, result event.Result, 
 	// makes room for them.
 	excess := max(0, output.Size(pieces...)-output.MaxBytes)
 
-	clean := func(text string) string {
-		text = secret.Scrub(text, secrets)
-		for _, pattern := range f.Patterns {
-			text = pattern.ReplaceAllLiteralString(text, pattern.With)
-		}
-		return text
-	}
+	clean := func(text string) string { return f.replaceAll(secret.Scrub(text, secrets)) }
 	for i, piece := range pieces {
 		if piece.Other != nil {
 			// A pattern may be for a string's content, or for the JSON around it.
@@ -109,22 +108,27 @@ func (f Filter) runHook(ctx context.Context, call tool.Call, pieces []output.Pie
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), hookTimeout)
 	defer cancel()
-	redacted := make(chan *tool.Result, 1)
+	type reply struct {
+		tool.Result
+		err error
+	}
+	replied := make(chan reply, 1)
 	go func() {
+		answer := reply{err: errors.New("the hook failed")}
 		defer func() {
 			_ = recover()
-			close(redacted)
+			replied <- answer
 		}()
-		if result, err := f.Redactor(ctx, call, publicResult(pieces)); err == nil {
-			redacted <- &result
+		switch result, err := f.Redactor(ctx, call, publicResult(pieces)); {
+		case err == nil:
+			answer = reply{Result: result}
+		case errors.Is(err, tool.ErrBlocked):
+			answer.err = tool.ErrBlocked
 		}
 	}()
 	select {
-	case result := <-redacted:
-		if result == nil {
-			return nil, errors.New("the hook failed")
-		}
-		return output.Of(*result), nil
+	case answer := <-replied:
+		return output.Of(answer.Result), answer.err
 	case <-ctx.Done():
 		return nil, fmt.Errorf("the hook took more than %s", hookTimeout)
 	}

@@ -102,6 +102,7 @@ func (w Worker) try(ctx context.Context, delivery *session.Delivery) (try sessio
 func (w Worker) notifications(ctx context.Context, delivery *session.Delivery) iter.Seq2[notify.Notification, error] {
 	return func(yield func(notify.Notification, error) bool) {
 		owed := delivery.Events
+		user := delivery.User
 		about := func(key string, metadata event.Metadata, data json.RawMessage) notify.Notification {
 			return notify.Notification{
 				ID:             owed[0].NotificationID,
@@ -109,6 +110,8 @@ func (w Worker) notifications(ctx context.Context, delivery *session.Delivery) i
 				Tenant:         delivery.Tenant,
 				SessionID:      plainjson.OrNull(delivery.Ref.ID),
 				TurnID:         plainjson.OrNull(delivery.TurnID),
+				Agent:          plainjson.OrNull(delivery.Agent),
+				User:           plainjson.OrNull(user),
 				Seq:            plainjson.OrNull(owed[0].Seq),
 				IdempotencyKey: plainjson.OrNull(key),
 				Metadata:       metadata.OrEmpty(),
@@ -128,6 +131,7 @@ func (w Worker) notifications(ctx context.Context, delivery *session.Delivery) i
 		}
 		// The session has been purged. The target still hears that each event happened, without its content.
 		if spent != nil {
+			user = ""
 			for len(owed) > 0 && yield(about(spent.Key, nil, json.RawMessage("null")), nil) {
 				owed = owed[1:]
 			}

@@ -90,7 +90,8 @@ func (h *host) afterError(failed provider.Error, exit session.Exit) (session.Exi
 
 func (h *host) shouldFallBack(failed provider.Error) bool {
 	isLasting := slices.Contains([]string{event.CodeQuota, event.CodeAuth, event.CodeModelUnavailable}, failed.Code)
-	isRepeated := failed.Retryable && h.active.Streak.Failures+1 >= failuresBeforeFallback
+	isRepeated := failed.Retryable && failed.Code != event.CodeBudgetExceeded &&
+		h.active.Streak.Failures+1 >= failuresBeforeFallback
 	return h.active.Fallback < len(h.agent.Fallback) && (isLasting || isRepeated)
 }
 

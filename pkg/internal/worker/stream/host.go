@@ -17,7 +17,7 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/plainjson"
 	"github.com/turnbook/turnbook/pkg/internal/provider"
 	"github.com/turnbook/turnbook/pkg/internal/session"
-	"github.com/turnbook/turnbook/pkg/internal/tool"
+	"github.com/turnbook/turnbook/pkg/internal/tool/gate"
 	"github.com/turnbook/turnbook/pkg/internal/tool/redact"
 	"github.com/turnbook/turnbook/pkg/internal/usage"
 	"github.com/turnbook/turnbook/pkg/internal/worker"
@@ -34,13 +34,17 @@ type host struct {
 	config *config.Config
 	agent  *agents.Pinned
 	// model is the agent on the model that the turn is on, which may be a fallback.
-	model   *config.Agent
-	heard   *lastHeard
-	claim   *claim
-	redact  redact.Filter
-	head    session.Head
-	active  session.Active
-	deltas  *deltaWriter
+	model  *config.Agent
+	heard  *lastHeard
+	claim  *claim
+	redact redact.Filter
+	head   session.Head
+	active session.Active
+	deltas *deltaWriter
+	// previews has the messages whose deltas are being redacted, by id.
+	previews map[string]*redact.Stream
+	// setting is what the gate judges calls in.
+	setting gate.Setting
 	changed chan struct{}
 
 	// conversation is for our own loop, which sends all of it.
@@ -99,6 +103,7 @@ func newHost(ctx context.Context, runtime worker.Runtime, claimed *claim) (*host
 		},
 	}
 	h.maxHistoryBytes = runtime.MaxHistoryBytes
+	h.setting = gate.Setting{Config: runtime.Config, Ref: head.Ref, User: head.User}
 	h.staged = h.emptyReport
 	var err error
 	h.agent, err = runtime.Agents.Pinned(ctx, h.active.Pin.Hash)
@@ -150,13 +155,7 @@ func (h *host) SetOrigin(origin session.Origin) {
 }
 
 func (h *host) Emit(data event.Payload) {
-	if progress, ok := data.(event.AgentToolCall); ok && progress.Output != "" {
-		progress.Output = h.redacted(
-			"",
-			provider.Call{Name: progress.Title, Result: &event.Result{Output: progress.Output}},
-		).Output
-		data = progress
-	}
+	data = h.redactedEvent(data)
 	if isNew := h.observe(data); isNew && h.chunk == nil {
 		h.staged.Events = append(h.staged.Events, data)
 	}
@@ -168,7 +167,7 @@ func (h *host) Call(call provider.Call) {
 	if known == nil {
 		h.calls[call.ID] = &knownCall{}
 		call.Result = h.redacted("", call)
-		h.staged.Calls = append(h.staged.Calls, h.agent.Gate.Judge(call))
+		h.staged.Calls = append(h.staged.Calls, h.judge(call))
 		return
 	}
 	staged := slices.IndexFunc(
@@ -185,31 +184,28 @@ func (h *host) Call(call provider.Call) {
 			session.PostResult{CallID: known.id, Result: *h.redacted(known.id, call)},
 		)
 	case open.State == session.AwaitingApproval && open.Confirm:
-		if verdict := h.agent.Gate.Judge(call).Verdict; verdict == event.Allow || verdict == event.Deny {
+		if verdict := h.judge(call).Verdict; verdict == event.Allow || verdict == event.Deny {
 			h.staged.Decided = append(
 				h.staged.Decided,
 				session.ResolveApproval{CallID: known.id, Decision: verdict, Author: event.Author{Actor: "the provider"}},
 			)
 		}
 	case call.Verdict == event.Deny:
-		denial := event.Result{Outcome: event.OutcomeDenied, Output: cmp.Or(open.Denial, h.agent.Gate.Judge(call).Reason)}
+		denial := event.Result{Outcome: event.OutcomeDenied, Output: cmp.Or(open.Denial, h.judge(call).Reason)}
 		h.staged.Answered = append(h.staged.Answered, session.PostResult{CallID: known.id, Result: denial})
 	}
 }
 
-// redacted is a result that the provider already has, after redaction. Its model has seen the original, but the ledger
-// need not keep that.
-func (h *host) redacted(callID string, call provider.Call) *event.Result {
-	if call.Result == nil {
-		return nil
-	}
-	return new(h.redact.Apply(h.ctx, tool.NewContext(h.head, callID).Public(call.Name), *call.Result))
+func (h *host) judge(call provider.Call) session.CallRequest {
+	return h.agent.Gate.Judge(call, h.setting)
 }
 
 func (h *host) Delta(messageID, text string) {
 	h.heard.note()
 	if h.chunk == nil && !h.known[eventIDOf(event.Message{MessageID: messageID})] {
-		h.deltas.add(messageID, text)
+		if shown := h.previewable(messageID, text); shown != "" || text == "" {
+			h.deltas.add(messageID, shown)
+		}
 	}
 }
 
@@ -240,7 +236,8 @@ func (h *host) report(intent session.Intent, exit session.Exit) error {
 	if h.commitErr != nil {
 		return h.commitErr
 	}
-	report := h.staged
+	staged := h.staged
+	report := staged
 	report.Seq++
 	report.Intent = intent
 	report.Exit = exit
@@ -261,6 +258,13 @@ func (h *host) report(intent session.Intent, exit session.Exit) error {
 	if errors.Is(err, session.ErrTurnOver) {
 		// The next model call was refused, but the last one must still be billed.
 		h.staged.Reading = report.Reading
+		return err
+	}
+	if _, isRefused := errors.AsType[*session.BudgetError](err); isRefused {
+		// Nothing was stored, so the rest goes with the next report.
+		h.staged = staged
+		h.staged.Seq = report.Seq
+		h.staged.WorstCase = nil
 		return err
 	}
 	if err != nil {

@@ -156,6 +156,7 @@ func (h *host) turn() (*provider.Turn, error) {
 		return turn, nil
 	}
 	details, err := h.engine.Ledger.Details(h.ctx, h.head)
+	h.setting.Metadata = details.Metadata
 	turn.Workspace = details.Workspace
 	turn.Agent.Instructions = strings.TrimSpace(turn.Agent.Instructions + "\n\n" + details.Instructions)
 	return turn, err

@@ -2,6 +2,7 @@
 package toolrun
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -14,7 +15,6 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/config"
 	"github.com/turnbook/turnbook/pkg/internal/engine"
 	"github.com/turnbook/turnbook/pkg/internal/event"
-	"github.com/turnbook/turnbook/pkg/internal/ledger"
 	"github.com/turnbook/turnbook/pkg/internal/secret"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 	"github.com/turnbook/turnbook/pkg/internal/telemetry"
@@ -42,6 +42,7 @@ var errOutOfTime = errors.New("the worker ran out of time")
 type Worker struct {
 	worker.Runtime
 	servers *mcptool.Pool
+	http    httptool.Runner
 	runners map[config.ToolKind]tool.Runner
 }
 
@@ -49,8 +50,9 @@ type Worker struct {
 func New(runtime worker.Runtime) Worker {
 	transport := admit.Transport{Next: runtime.Network.Tools}
 	servers := mcptool.NewPool(runtime.Secrets, transport)
-	return Worker{runtime, servers, map[config.ToolKind]tool.Runner{
-		config.HTTPTool:   httptool.Runner{Secrets: runtime.Secrets, Transport: transport},
+	http := httptool.Runner{Secrets: runtime.Secrets, Transport: transport}
+	return Worker{runtime, servers, http, map[config.ToolKind]tool.Runner{
+		config.HTTPTool:   http,
 		config.LambdaTool: lambdatool.Runner{Account: runtime.Network.Account, Transport: transport},
 		config.GoTool:     runtime.Compiled,
 		config.MCPTool:    servers,
@@ -71,10 +73,13 @@ func (w Worker) Handle(ctx context.Context, wake session.Wake) error {
 	writer := w.Engine.Writer(wake.Ref)
 	head, err := writer.Load(ctx)
 	open := head.Call(wake.Item)
-	if err != nil || !open.Startable(time.Now()) {
+	if err != nil || !open.Startable(time.Now()) && !open.Checkable(time.Now()) {
 		return err
 	}
 	ctx = telemetry.About(ctx, telemetry.Subject{TurnID: head.Active.ID})
+	if open.State == session.AwaitingCheck {
+		return w.check(ctx, writer, head, *open)
+	}
 	// An earlier worker may have failed or died before it could commit anything. The pick-up is recorded only after a
 	// redelivery, so that the usual path needs no extra commit.
 	if head.Redelivery.Count > 0 && !open.PickedUp {
@@ -99,12 +104,14 @@ type preparedCall struct {
 	writer *engine.Writer
 	start  session.StartCall
 	call   tool.Call
+	// checkAt, if set, is when the tool's check may be asked. Nothing may be sent after that.
+	checkAt time.Time
 	tool.Prepared
 }
 
 // prepare takes the arguments from the ledger and the target from the pinned agent, so only what was approved can run.
 func (w Worker) prepare(ctx context.Context, head session.Head, open session.Call, j *preparedCall) error {
-	request, err := ledger.PayloadAt[event.ToolRequested](ctx, w.Engine.Ledger.Reader(head), session.CallSeq(open.ID))
+	request, err := w.Engine.Ledger.Request(ctx, head, open)
 	if err != nil {
 		return err
 	}
@@ -112,26 +119,67 @@ func (w Worker) prepare(ctx context.Context, head session.Head, open session.Cal
 	if _, gone := errors.AsType[*apierr.Error](err); err != nil && !gone {
 		return err
 	}
-	j.start.Instead = gate.Recheck(current, request)
-	if j.start.Instead != nil || open.Runner == event.ByClient {
-		return nil
-	}
-	agent, err := w.Agents.Pinned(ctx, head.Active.Pin.Hash)
+	setting, err := w.Turns.Setting(ctx, head, request)
 	if err != nil {
 		return err
 	}
-	j.call = tool.Call{Context: tool.NewContext(head, open.ID), Arguments: request.Arguments, Repeat: open.Attempts > 0}
-	j.call.Tool, _ = agent.Tool(request.Name)
-	j.call.Server, _ = agent.Server(request.Server)
+	j.start.Arguments = request.Arguments
+	j.start.Repeats = open.Repeats
+	j.start.Terms, j.start.Instead = gate.Recheck(current, request, setting)
+	if j.start.Instead != nil || open.Runner == event.ByClient {
+		return nil
+	}
+	j.call, err = w.callOf(ctx, head, open)
+	if err != nil {
+		return err
+	}
+	j.call.Arguments = request.Arguments
+	if j.call.Tool.Check.URL != "" {
+		j.start.CheckAfter = j.call.Tool.Timeout
+	}
 	if open.Async {
 		j.call.CallbackToken, j.start.TokenHash = tool.NewCallbackToken(head.Ref.Tenant)
 	}
 	j.Prepared, err = w.runners[j.call.Tool.Kind].Prepare(ctx, j.call)
-	if errors.Is(err, secret.ErrMissing) || errors.Is(err, tool.ErrUnusable) {
+	if isUnusable(err) {
 		j.start.Instead = &event.Result{Outcome: event.OutcomeError, Output: "The tool did not run: " + err.Error()}
 		err = nil
 	}
 	return err
+}
+
+func isUnusable(err error) bool {
+	return errors.Is(err, secret.ErrMissing) || errors.Is(err, tool.ErrUnusable)
+}
+
+// callOf is a call without its arguments.
+func (w Worker) callOf(ctx context.Context, head session.Head, open session.Call) (tool.Call, error) {
+	agent, err := w.Agents.Pinned(ctx, head.Active.Pin.Hash)
+	if err != nil {
+		return tool.Call{}, err
+	}
+	call := tool.Call{Context: tool.NewContext(head, open.ID), Repeat: open.Attempts > 0}
+	call.ApprovedBy = open.Approvals()
+	call.Tool, _ = agent.Tool(open.Name)
+	call.Server, _ = agent.Server(open.Server)
+	// A turn may wait for longer than a rotation takes.
+	present := w.Config.Tools[open.Name]
+	if present.HTTP.URL == call.Tool.HTTP.URL {
+		call.Tool.HTTP.Secrets = present.HTTP.Secrets
+	}
+	if present.Check.URL == call.Tool.Check.URL {
+		call.Tool.Check.Secrets = present.Check.Secrets
+	}
+	return call, nil
+}
+
+func (w Worker) openAccount(ctx context.Context, head session.Head, open session.Call) (context.Context, func()) {
+	return admit.Open(ctx, admit.Terms{
+		Pool:   w.Memory.Results,
+		Key:    admit.Key{Tenant: head.Ref.Tenant, Destination: open.Name},
+		Free:   smallResultBytes,
+		Permit: admit.Copies * output.MaxBytes,
+	})
 }
 
 func (w Worker) run(ctx context.Context, head session.Head, open session.Call, j preparedCall) error {
@@ -147,14 +195,10 @@ func (w Worker) run(ctx context.Context, head session.Head, open session.Call, j
 	// Losing the lease does not interrupt the tool: its result is the only way to learn what an unknown call did.
 	_, stopHeartbeat := j.writer.KeepAlive(ctx, func() session.Heartbeat { return keep }, nil)
 	defer stopHeartbeat()
-	ctx, closeAccount := admit.Open(ctx, admit.Terms{
-		Pool:   w.Memory.Results,
-		Key:    admit.Key{Tenant: head.Ref.Tenant, Destination: open.Name},
-		Free:   smallResultBytes,
-		Permit: admit.Copies * output.MaxBytes,
-	})
+	ctx, closeAccount := w.openAccount(ctx, head, open)
 	defer closeAccount()
 	ctx, span := telemetry.StartTool(ctx, head, open)
+	j.checkAt = open.CheckAt
 	attempt := send(ctx, j)
 	if attempt.Outcome == event.OutcomeOK {
 		span.End("")
@@ -197,11 +241,8 @@ func (w Worker) record(ctx context.Context, open session.Call, j preparedCall, a
 func send(ctx context.Context, j preparedCall) session.Attempt {
 	ctx, cancel := worker.WindDown(ctx, recordMargin, errOutOfTime)
 	defer cancel()
-	ctx, cancel = context.WithTimeoutCause(
-		ctx,
-		j.call.Tool.Timeout,
-		fmt.Errorf("no answer within %s", j.call.Tool.Timeout),
-	)
+	deadline := cmp.Or(j.checkAt, time.Now().Add(j.call.Tool.Timeout))
+	ctx, cancel = context.WithDeadlineCause(ctx, deadline, fmt.Errorf("no answer within %s", j.call.Tool.Timeout))
 	defer cancel()
 	return j.Send(ctx)
 }
