@@ -46,7 +46,7 @@ func overLimits() []overLimit {
 		{"parts", path, "", turn(`"input": [%s0]`, strings.Repeat("0,", 199_000)), "1 to 100 parts"},
 		{"metadata", path, "", turn(`"input": "hi", "metadata": {"a": [%s{}]}`, strings.Repeat("{},", 99_000)), "16 KiB"},
 		{"output_schema", path, "", turn(`"input": "hi", "output_schema": {"title": %q}`, text), "64 KiB"},
-		{"a user's id", path, "", turn(`"input": "hi", "user": %q`, text), "1 to 128"},
+		{"a user's id", path, "", turn(`"input": "hi", "user": %q`, text), "256 bytes"},
 		{"a session's id", text[:100_000] + "/turns", "", fine, "1 to 128"},
 		{"an idempotency key", path, text[:100_000], fine, "256 bytes"},
 		{"wait", path + "?wait=61", "", fine, "60"},

@@ -13,6 +13,7 @@ import (
 	"net/url"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -224,7 +225,8 @@ func TestTheChatBridgeGivesEachMemberOneVoteOnWhatTheySaw(t *testing.T) {
 	s.serve()
 	require.NoError(t, testproc.Build(t.Context(), ".", s.dir, "./examples/chatbridge"))
 	bridge := exec.CommandContext(t.Context(), filepath.Join(s.dir, "chatbridge"))
-	bridge.Env = append(s.env, "TURNBOOK_API_KEY="+s.newKey("read,approve,delegate"), "LISTEN=127.0.0.1:0",
+	bridge.Env = append(slices.Clone(s.env), "TURNBOOK_API_KEY="+s.newKey("read,approve,delegate"),
+		"LISTEN=127.0.0.1:0",
 		"SLACK_API_URL="+api.URL+"/", "SLACK_BOT_TOKEN=xoxb-test", "SLACK_SIGNING_SECRET="+slackSecret,
 		"SLACK_CHANNEL=C1", "SLACK_APPROVERS=U1, U2")
 	logs, err := bridge.StderrPipe()

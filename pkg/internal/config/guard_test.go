@@ -64,8 +64,8 @@ func TestAStrictBudgetIsRefusedWhereItCannotBeKept(t *testing.T) {
 	for sections, says := range map[string]string{
 		"agents: {a: {provider: hosted, model: m}}\nbudget: {user_month_usd: 1, strict: true}": "cannot keep a strict budget",
 		"agents: {a: {provider: hosted, model: m, budget: {turn_usd: 1, strict: true}}}":       "cannot keep a strict budget",
-		"agents: {a: {provider: main, model: m, budget: {strict: true}}}":                      "no budget to be strict about",
-		"agents: {a: {provider: main, model: m}}\nbudget: {strict: true}":                      "no budget to be strict about",
+		"agents: {a: {provider: main, model: m, budget: {strict: true}}}":                      "no budget",
+		"agents: {a: {provider: main, model: m}}\nbudget: {strict: true}":                      "no budget",
 		"agents: {a: {provider: main, model: free}}\nbudget: {user_month_usd: 1}":              "needs a price",
 		"agents: {a: {provider: main, model: m, fallback: [{provider: main, model: free}], " +
 			"budget: {turn_usd: 1, strict: true}}}": "needs a price",
@@ -77,8 +77,11 @@ func TestAStrictBudgetIsRefusedWhereItCannotBeKept(t *testing.T) {
 }
 
 func TestACheckGetsTheToolsHeadersOnlyAtTheSameOrigin(t *testing.T) {
-	for address, headers := range map[string]int{"https://shop/status": 1, "https://other/status": 0, "http://shop/status": 0} {
-		keys := `http: {url: "https://shop/{id}", headers: {Authorization: "env:A"}, secret: "env:S"}, check: {url: "` + address + `"}`
+	for address, headers := range map[string]int{
+		"https://shop/status": 1, "https://other/status": 0, "http://shop/status": 0,
+	} {
+		keys := `http: {url: "https://shop/{id}", headers: {Authorization: "env:A"}, secret: "env:S"}, ` +
+			`check: {url: "` + address + `"}`
 		parsed, err := Parse("test.yaml", withTool(keys, "agents: {a: {provider: main, model: m}}"))
 		require.NoError(t, err)
 		assert.Len(t, parsed.Tools["refund"].Check.Headers, headers)

@@ -18,15 +18,15 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/turns"
 )
 
-var scopes = []string{"read", "turns", "approve", "results", "usage", "admin"}
+var scopes = []string{"read", "turns", "approve", "results", "usage", "admin", "delegate"}
 
 // whoMay has each route with the scopes of which it needs one, and "token" if a session token may use it.
 var whoMay = map[string]string{
 	"GET /healthz":                          "anyone",
 	"GET /openapi.json":                     "anyone",
-	"GET /v1/caller":                        "read turns approve results usage admin token",
+	"GET /v1/caller":                        "read turns approve results usage admin delegate token",
 	"POST /v1/checkup":                      "",
-	"GET /v1/checkup/stream":                "read turns approve results usage admin token",
+	"GET /v1/checkup/stream":                "read turns approve results usage admin delegate token",
 	"GET /v1/tenants":                       "",
 	"GET /v1/dead-letters":                  "",
 	"POST /v1/dead-letters/{queue}/redrive": "",
@@ -60,6 +60,7 @@ var whoMay = map[string]string{
 	"POST /v1/agents/{name}/ag-ui":                  "turns token",
 	"GET /v1/usage":                                 "usage",
 	"GET /v1/usage/records":                         "usage",
+	"GET /v1/limits":                                "read usage approve",
 	"POST /v1/keys":                                 "admin",
 	"GET /v1/keys":                                  "admin",
 	"GET /v1/keys/{id}":                             "admin",

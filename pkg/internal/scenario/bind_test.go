@@ -7,7 +7,6 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
 
 	"github.com/turnbook/turnbook/internal/agentsim"
 	"github.com/turnbook/turnbook/pkg/internal/api"
@@ -40,16 +39,6 @@ func TestABoundArgumentIsHiddenFromTheModelAndOverwritesItsValue(t *testing.T) {
 		assert.Len(w, w.shopEffects(), 2)
 		assert.NotRegexp(w, `auth0|branch`, fmt.Sprint(w.lastPrompt()))
 		assert.NotContains(w, string(w.do("GET", sessionPath(sessionID, "messages"), nil).body), "auth0")
-	})
-}
-
-func TestEveryDriverOffersAToolWithoutItsBoundArguments(t *testing.T) {
-	runTimed(t, chat, agentsim.Quirks{}, func(w *world) {
-		heard := w.overhearProvider()
-		w.deploy(refundParameters, withCustomer, "approval: ask", "bind: {customer: user}")
-		w.finish(w.send("hi", "user", "ann"))
-		require.Contains(w, heard(), "order_id")
-		assert.NotContains(w, heard(), "customer")
 	})
 }
 

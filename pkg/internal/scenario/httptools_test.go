@@ -35,13 +35,12 @@ func isSigned(secret string, r *http.Request, body []byte) bool {
 	return verifier.Verify(body, r.Header) == nil && r.Header.Get("Webhook-Id") == id
 }
 
-// checkAnswers has the check give each answer in turn, and then the last one. It returns how often it has been asked.
-func (w *world) checkAnswers(answers ...string) *atomic.Int64 {
+// checkAnswers has the check give each answer in turn, and then the last one.
+func (w *world) checkAnswers(answers ...string) {
 	var asked atomic.Int64
 	w.serve("check.invalid", http.HandlerFunc(func(out http.ResponseWriter, _ *http.Request) {
 		_, _ = io.WriteString(out, answers[min(int(asked.Add(1)), len(answers))-1])
 	}))
-	return &asked
 }
 
 func TestASignatureCoversTheRequestAndWhoseItIsUnderBothSecrets(t *testing.T) {
@@ -79,7 +78,8 @@ func TestAWebhookIsSignedWithBothSecrets(t *testing.T) {
 			"max_steps: 200",
 			"notify: [ops]",
 			"prices:",
-			`notify: {ops: {webhook: {url: "http://hooks.invalid", secret: ["env:HOOK_SECRET", "env:NEXT_SECRET"]}}}`+"\nprices:",
+			`notify: {ops: {webhook: {url: "http://hooks.invalid", secret: ["env:HOOK_SECRET", "env:NEXT_SECRET"]}}}`+
+				"\nprices:",
 		)
 		var verified atomic.Int64
 		w.serve("hooks.invalid", http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {

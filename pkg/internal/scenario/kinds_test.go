@@ -38,7 +38,8 @@ func TestALambdaToolGetsItsArgumentsAndContext(t *testing.T) {
 		)
 		assert.Contains(w, invocation.header.Get("Authorization"), "/eu-west-1/lambda/")
 		assert.Equal(w, `{"arguments":{"amount":59.90,"order_id":"A1"},"idempotency_key":"`+callID+
-			`","tenant":"default","session_id":"s1","call_id":"`+callID+`","user":"u7"}`, invocation.body)
+			`","tenant":"default","session_id":"s1","call_id":"`+callID+`","user":"u7",`+
+			`"approved_by":[{"key_id":"operator"}]}`, invocation.body)
 		assert.Equal(w, "it worked", only(w, w.lastPrompt().Results).Text)
 	})
 }

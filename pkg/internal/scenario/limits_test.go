@@ -180,7 +180,9 @@ func TestOnlyAGoToolThatRefusesGivesItsReservationBack(t *testing.T) {
 	}
 	runOnOne(t, dictated, func(w *world) {
 		w.compiled = []tool.Extension{tool.New("refund", "", func(_ context.Context, _ tool.Call, in refund) (string, error) {
-			return "", map[string]error{"refused": tool.ErrRefused, "failed": context.DeadlineExceeded, "plain": http.ErrNoCookie}[in.OrderID]
+			return "", map[string]error{
+				"refused": tool.ErrRefused, "failed": context.DeadlineExceeded, "plain": http.ErrNoCookie,
+			}[in.OrderID]
 		})}
 		w.deploy(refundTarget, "go: true", "approval: ask", dailyLimit, refundParameters, "")
 		for order, amount := range map[string]int{"refused": 1, "failed": 2, "plain": 4} {

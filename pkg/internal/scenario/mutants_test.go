@@ -31,8 +31,12 @@ func TestTheSimulationCatchesEachMutant(t *testing.T) {
 		"no reservation": {
 			"session/reservation.go", "c.moveShares(reservation.Shares, decimal.Decimal.Add)", "nil",
 		},
-		"no guard on a counter":      {"ledger/counters.go", "c.replace(store.Item{Key: key, Exp", "c.put(store.Item{Key: key, Exp"},
-		"no hold on a strict budget": {"session/strict.go", "if err := worst.fit(hold, rooms);", "if err := worst.fit(hold, rooms[:0]);"},
+		"no guard on a counter": {
+			"ledger/counters.go", "c.replace(store.Item{Key: key, Exp", "c.put(store.Item{Key: key, Exp",
+		},
+		"no hold on a strict budget": {
+			"session/strict.go", "if err := worst.fit(hold, rooms);", "if err := worst.fit(hold, rooms[:0]);",
+		},
 		"no usage de-duplication": {
 			"session/usage.go", "reading.Tokens.Since(meter.Tokens)", "reading.Tokens.Since(usage.Tokens{})",
 		},

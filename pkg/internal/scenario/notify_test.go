@@ -103,6 +103,7 @@ func TestTargetsHearOfApprovalsAndOutcomes(t *testing.T) {
 		assert.Equal(w, notify.Notification{
 			ID: done.ID, Type: "turn.completed", Tenant: "default", SessionID: new(sessionID), TurnID: &turn.ID, Seq: &ev.Seq,
 			IdempotencyKey: new("k1"), Metadata: event.Metadata{"ticket": []byte("7")}, Data: ev.Data,
+			Agent: new("support"),
 		}, done)
 		assert.ElementsMatch(
 			w,

@@ -23,8 +23,8 @@ import (
 
 const spacedCard = "4242 4242 4242 4242"
 
-func redacting(content string, more ...string) []string {
-	keys := append(more, "apply_to: ["+content+"]", `patterns: [{pattern: '\b(?:\d ?){12,18}\d\b', with: '[card]'}]`)
+func redacting(content string, keys ...string) []string {
+	keys = append(keys, "apply_to: ["+content+"]", `patterns: [{pattern: '\b(?:\d ?){12,18}\d\b', with: '[card]'}]`)
 	return []string{"agents:", "redact: {" + strings.Join(keys, ", ") + "}\nagents:"}
 }
 

@@ -195,3 +195,13 @@ func TestTheGateChecksTheSchemaThatWasWrittenAndNotTheOneThatIsOffered(t *testin
 		assert.Equal(w, []string{"error", "ok"}, w.verdicts())
 	})
 }
+
+func TestEveryDriverOffersAToolWithoutItsBoundArguments(t *testing.T) {
+	runTimed(t, chat, agentsim.Quirks{}, func(w *world) {
+		heard := w.overhearProvider()
+		w.deploy(refundParameters, withCustomer, "approval: ask", "bind: {customer: user}")
+		w.finish(w.send("hi", "user", "ann"))
+		require.Contains(w, heard(), "order_id")
+		assert.NotContains(w, heard(), "customer")
+	})
+}

@@ -256,7 +256,8 @@ func (s *simulation) deployRevision(revision int) {
 	}
 	if s.isStrict() {
 		edits = append(edits, "prices:", "budget: {tenant_month_usd: "+s.monthBudget+", strict: true}\nprices:\n"+
-			"  spare-model: {input: 1.25, cache_read: 0.125, output: 10}", "turn_timeout: 1h", "turn_timeout: 1h\n    max_output_tokens: 100")
+			"  spare-model: {input: 1.25, cache_read: 0.125, output: 10}",
+			"turn_timeout: 1h", "turn_timeout: 1h\n    max_output_tokens: 100")
 	}
 	s.deploy(edits...)
 }

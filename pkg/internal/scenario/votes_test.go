@@ -149,7 +149,10 @@ func TestAnEditCrossesTheGateAgainAndARefusedOneLosesNothing(t *testing.T) {
 	runOnOne(t, dictated, func(w *world) {
 		w.deploy(refundParameters, withCustomer, "approval: ask", dailyLimit+`
     bind: {customer: user}
-    approval: {default: ask, editable: [amount], rules: [{when: {properties: {amount: {const: 13}}, required: [amount]}, then: deny}]}`)
+    approval:
+      default: ask
+      editable: [amount]
+      rules: [{when: {properties: {amount: {const: 13}}, required: [amount]}, then: deny}]`)
 		b := w.ballot(refunding("A", "59.90"), "user", "ann")
 		for edit, says := range map[string]string{
 			`{"customer":"ann","order_id":"B","amount":59.90}`: `"order_id" cannot be changed`,

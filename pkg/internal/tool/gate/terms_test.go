@@ -72,7 +72,8 @@ func TestTheNamesOfCountersArePinned(t *testing.T) {
 }
 
 func TestRulesSeeTheBoundValueAndNotTheModels(t *testing.T) {
-	keys := `bind: {customer: tenant, order: session_id}, approval: {rules: [{when: {properties: {customer: {const: acme}}}, then: ask}]}`
+	keys := `bind: {customer: tenant, order: session_id}, ` +
+		`approval: {rules: [{when: {properties: {customer: {const: acme}}}, then: ask}]}`
 	request := judgeUnder(t, keys, "", `{"customer":"other","sum":1.50}`)
 	assert.Equal(t, `{"customer":"acme","order":"s1","sum":1.50}`, string(request.Arguments))
 	assert.Equal(t, event.Ask, request.Verdict)

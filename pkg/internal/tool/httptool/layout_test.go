@@ -32,7 +32,10 @@ func TestArgumentsGoWhereTheTargetSays(t *testing.T) {
 		{`method: get, url: "http://x/o?v=2"`, `{"id":[1,"a b"],"q":"a&v=3"}`, `GET http://x/o?v=2&id=1&id=a+b&q=a%26v%3D3 `},
 		{`method: GET, url: "http://x?a={id}&b=is:{q}&c={role}"`, `{"q":"x y","role":null}`, `GET http://x?b=is:x+y `},
 		{`method: GET, url: "http://x/?f={q}"`, `{"q":{"gt":5}}`, `GET http://x/?f%5Bgt%5D=5 `},
-		{`method: DELETE, url: "http://x/{id}", body: items`, `{"id":true,"items":[1],"q":2}`, `DELETE http://x/true?q=2 [1]`},
+		{
+			`method: DELETE, url: "http://x/{id}", body: items`, `{"id":true,"items":[1],"q":2}`,
+			`DELETE http://x/true?q=2 [1]`,
+		},
 		{
 			`url: "http://x/", form: true`, `{"id":"a&b","items":[{"n":1}]}`,
 			`POST http://x/ id=a%26b&items%5B0%5D%5Bn%5D=1`,

@@ -89,7 +89,8 @@ func (s *stage) write(piece string) string {
 // advance reports whether any match could include the next character.
 func (s *stage) advance(r rune) bool {
 	s.step++
-	pending := append(s.live, uint32(s.Program.Start))
+	s.live = append(s.live, uint32(s.Program.Start))
+	pending := s.live
 	s.live = nil
 	for len(pending) > 0 {
 		at := pending[len(pending)-1]
