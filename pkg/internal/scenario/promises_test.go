@@ -113,7 +113,7 @@ func (s *simulation) checkLimits(ran map[[2]string]effect) {
 		truth.Output += turn.Usage.Output
 	}
 	cost := decimal.RequireFromString(*usageOf(truth).CostUSD)
-	counted := s.budgetUsed("")
+	counted := s.budgetUsed()
 	assert.True(s, cost.LessThanOrEqual(counted), "promise 9: $%s was spent, and $%s counted", cost, counted)
 	assert.True(s, counted.LessThanOrEqual(decimal.RequireFromString(s.monthBudget)), "promise 9: $%s is taken", counted)
 	assert.Equal(s, "0", s.spending("").Held.String(), "promise 9: a call that has ended still holds the budget")

@@ -29,9 +29,10 @@ func (w *world) budget(keys string, edits ...string) {
 	w.deploy(append(edits, "prices:", "budget: {"+keys+"}\nprices:")...)
 }
 
-func (w *world) budgetUsed(user string) decimal.Decimal {
+// budgetUsed returns what is used of ann's budget, or of the tenant's if users have none.
+func (w *world) budgetUsed() decimal.Decimal {
 	w.Helper()
-	budgets := get[api.Limits](w, "/v1/limits?user="+user).Budgets
+	budgets := get[api.Limits](w, "/v1/limits?user=ann").Budgets
 	return decimal.RequireFromString(*budgets[len(budgets)-1].Used)
 }
 
@@ -80,7 +81,7 @@ func TestAUsersBudgetHoldsAcrossTheirSessionsOnEveryDriver(t *testing.T) {
 			"the user has cost $0.0026",
 		)
 		w.finish(w.sendTo("s4", "hi", "user", "bob"))
-		assert.Equal(w, "0.0026", w.budgetUsed("ann").String())
+		assert.Equal(w, "0.0026", w.budgetUsed().String())
 	})
 }
 
@@ -159,11 +160,11 @@ func TestAModelCallWhoseUsageIsUnknownKeepsItsReservation(t *testing.T) {
 		w.budget("user_month_usd: 0.05, strict: true")
 		turn := w.send("slow", "user", "ann")
 		pass(10 * time.Second)
-		held := w.budgetUsed("ann")
+		held := w.budgetUsed()
 		assert.InDelta(w, 0.043, held.InexactFloat64(), 0.001, "4,096 tokens of output, and the input")
 		w.cancel(turn)
 		pass(time.Minute)
-		assert.Equal(w, held.String(), w.budgetUsed("ann").String())
+		assert.Equal(w, held.String(), w.budgetUsed().String())
 
 		w.finish(w.sendTo("s2", "hi", "user", "ann"))
 		assert.Less(w, w.outputLimit(), 700)
@@ -176,7 +177,7 @@ func TestAModelCallThatIsRefusedOrEndsAfterACancelGivesItsReservationBack(t *tes
 		w.budget("user_month_usd: 1, strict: true")
 		w.sim.Inject(agentsim.Fault{Op: agentsim.CallModel, Status: http.StatusTooManyRequests})
 		w.finish(w.send("hi", "user", "ann"))
-		assert.Equal(w, "0.0013", w.budgetUsed("ann").String())
+		assert.Equal(w, "0.0013", w.budgetUsed().String())
 
 		w.once(
 			func(l *life, s step) bool { return at("stream", "commit", before)(l, s) && len(w.sim.Turns()) == 2 },
@@ -185,9 +186,9 @@ func TestAModelCallThatIsRefusedOrEndsAfterACancelGivesItsReservationBack(t *tes
 		turn := w.send("again")
 		pass(time.Second)
 		w.cancel(turn)
-		assert.Greater(w, w.budgetUsed("ann").InexactFloat64(), 0.04)
+		assert.Greater(w, w.budgetUsed().InexactFloat64(), 0.04)
 		pass(time.Minute)
-		assert.Equal(w, "0.0026", w.budgetUsed("ann").String())
+		assert.Equal(w, "0.0026", w.budgetUsed().String())
 	})
 }
 
