@@ -91,9 +91,8 @@ func (s *Server) readLimits(ctx context.Context, in *limitsRequest) (*reply[Limi
 	limits := Limits{Data: []ToolLimit{}}
 	for _, tool := range s.Config.For(in.Tenant).LimitedTools() {
 		for _, written := range tool.Limits {
-			limit, noUser := setting.Limit(tool.Name, written, json.RawMessage(in.Arguments))
-			name, isPerArgument := written.PerArgument()
-			isUnnamed := noUser != nil || isPerArgument && given[name] == nil || limit.InSession && in.SessionID == ""
+			limit, noSubject := setting.Limit(tool.Name, written, json.RawMessage(in.Arguments))
+			isUnnamed := noSubject != nil || limit.InSession && in.SessionID == ""
 			shown := showLimit(tool.Name, written)
 			if !isUnnamed {
 				counter, err := snapshot.Counter(ctx, limit.Key(engine.Now()))

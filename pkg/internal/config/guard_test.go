@@ -88,3 +88,19 @@ func TestACheckGetsTheToolsHeadersOnlyAtTheSameOrigin(t *testing.T) {
 		assert.Len(t, parsed.Tools["refund"].Check.Secrets, 1)
 	}
 }
+
+func TestApproversWhomNoCallAsksGetAWarning(t *testing.T) {
+	const agents = "agents: {a: {provider: main, model: m}}"
+	const unused = "approval: {default: allow, approvers: 2"
+	for keys, warnings := range map[string]int{
+		unused + "}": 1,
+		unused + "}, limits: [{max: 1, per: session}]":            1,
+		unused + "}, limits: [{max: 1, per: session, then: ask}]": 0,
+		unused + ", rules: [{when: {}, then: ask}]}":              0,
+		"approval: {approvers: 2}":                                0,
+	} {
+		assert.Len(t, parse(t, string(withTool("client: true, "+keys, agents))).Warnings, warnings, keys)
+		server := "mcp_servers: {shop: {url: 'http://x', tools: {refund: {" + keys + "}}}}\n"
+		assert.Len(t, parse(t, string(withTool("client: true", server+agents))).Warnings, warnings, keys)
+	}
+}

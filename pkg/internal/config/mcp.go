@@ -104,6 +104,8 @@ func (c *Config) readMCPServer(name string, f field) {
 			policy := server.ToolPolicy
 			f.object(policy.keys())
 			policy.Approval.Default = cmp.Or(policy.Approval.Default, server.Approval.Default)
+			// A tool that sets allow for itself does not mean the server's approvers to apply.
+			c.warnOfUnusedApprovers(policy, f)
 			policy.Approval.Approvers = cmp.Or(policy.Approval.Approvers, server.Approval.Approvers)
 			if err := policy.checkKeysAgree(); err != nil {
 				f.fail("%s", err)

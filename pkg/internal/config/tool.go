@@ -124,6 +124,7 @@ func (c *Config) readTool(name string, f field) {
 		f.fail("%s", err)
 	}
 	c.completeHTTP(&tool, f)
+	c.warnOfUnusedApprovers(tool.ToolPolicy, f)
 	c.Tools[name] = tool
 }
 

@@ -38,6 +38,10 @@ type Policy struct {
 
 const maxApprovers = 10
 
+func (p Policy) ruleAsks() bool {
+	return slices.ContainsFunc(p.Rules, func(rule Rule) bool { return rule.Then == event.Ask })
+}
+
 func (p Policy) needsSeveral() bool {
 	return p.Approvers > 1 || slices.ContainsFunc(p.Rules, func(rule Rule) bool { return rule.Approvers > 1 })
 }
@@ -106,8 +110,7 @@ func (f field) policy() (policy Policy) {
 		"editable":  func(f field) { policy.Editable = f.texts() },
 	})
 	// Nobody who writes approvers: 2 means that no call ever asks.
-	ruleAsks := slices.ContainsFunc(policy.Rules, func(rule Rule) bool { return rule.Then == event.Ask })
-	if !ruleAsks && policy.Approvers+len(policy.Editable) > 0 {
+	if !policy.ruleAsks() && policy.Approvers+len(policy.Editable) > 0 {
 		policy.Default = cmp.Or(policy.Default, event.Ask)
 	}
 	return policy

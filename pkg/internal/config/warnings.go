@@ -3,7 +3,9 @@ package config
 import (
 	"maps"
 	"regexp"
+	"slices"
 
+	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/secret"
 )
 
@@ -14,6 +16,17 @@ var (
 	// innerReference matches what looks like a secret's name inside a longer value.
 	innerReference = regexp.MustCompile(`[ =](env|secret):\w|\$\{\w+\}`)
 )
+
+// warnOfUnusedApprovers notes a tool that looks guarded by several people, and asks nobody.
+func (c *Config) warnOfUnusedApprovers(policy ToolPolicy, f field) {
+	limitAsks := slices.ContainsFunc(policy.Limits, func(limit Limit) bool { return limit.Then == event.Ask })
+	asks := policy.Approval.Default == event.Ask || policy.Approval.ruleAsks() || limitAsks
+	if policy.Approval.Approvers > 1 && !asks {
+		c.Warnings = append(c.Warnings, f.Problem(
+			"approvers has no effect, since no call asks; set ask as the default, or on a rule or a limit",
+		))
+	}
+}
 
 // warnAbout notes what is valid in a provider, and yet is most likely a slip. No warning quotes a value.
 func (c *Config) warnAbout(provider Provider) {

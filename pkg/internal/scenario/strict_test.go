@@ -123,7 +123,7 @@ func TestAStrictBudgetLowersTheOutputLimitAndThenStopsBeforeItIsPassed(t *testin
 				limits = nil
 				deploy(w)
 				turn := w.send("hi", "user", "ann")
-				assert.Contains(w, w.fails(turn, "budget_exceeded").Message, "the "+name+" has taken")
+				assert.Contains(w, w.fails(turn, "budget_exceeded").Message, "the "+name+" has spent or reserved")
 				require.GreaterOrEqual(w, len(limits), 2)
 				for calls, limit := range limits {
 					// In millionths of a dollar: what was spent, this call's input, and the most that it could have written.

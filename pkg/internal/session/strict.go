@@ -142,7 +142,8 @@ func (w WorstCase) fit(hold *Hold, rooms []room) error {
 
 func (r room) refusal(least decimal.Decimal) *BudgetError {
 	return &BudgetError{Failure: event.Failure{Code: event.CodeBudgetExceeded, Message: fmt.Sprintf(
-		"%s has taken $%s of a strict budget of $%s, and the next model call could cost $%s even with a short answer; %s",
+		"%s has spent or reserved $%s of a strict budget of $%s, "+
+			"and the next model call could cost $%s even with a short answer; %s",
 		r.holder, r.taken, r.limit, least, r.remedy,
 	)}}
 }

@@ -48,7 +48,7 @@ func applyEdit(request event.ToolRequested, wanted map[string]any, editable []st
 		case had == has && SameArguments(plainjson.Encode(before), plainjson.Encode(after)):
 		case !slices.Contains(editable, name) || slices.Contains(request.Bound, name):
 			return nil, session.RefusedEdit(
-				"%q cannot be changed; send all of the call's arguments, and change only %s",
+				"%q cannot be changed or left out; send all of the call's arguments, and change only %s",
 				apierr.Shorten(name), strings.Join(editable, ", "),
 			)
 		case has:

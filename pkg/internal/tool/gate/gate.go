@@ -140,6 +140,9 @@ func (g *Gate) checkArguments(tool config.Tool, request *session.CallRequest, se
 	}
 	if err != nil {
 		request.Reason = fmt.Sprintf("The tool did not run, because its arguments do not match its parameters: %s.", err)
+		if len(request.Bound) > 0 {
+			request.Reason += fmt.Sprintf(" The session sets %s, which you cannot change.", strings.Join(request.Bound, ", "))
+		}
 		return
 	}
 	request.Verdict = compiled.verdict(request.Arguments)

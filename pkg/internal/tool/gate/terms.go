@@ -123,7 +123,17 @@ func (s Setting) Terms(
 	holder, err := s.subject(present.DedupeScope)
 	id := ids.Digest("dedupe", present.DedupeScope, holder, valuesKey(tool.Name, present.DedupeBy, arguments))
 	terms.Dedupe = &session.WideDedupe{ID: id, For: present.HoldsKeysFor()}
-	return terms, err
+	return terms, cmp.Or(err, checkIdentified(present.DedupeBy, arguments))
+}
+
+// checkIdentified refuses a call that gives none of the arguments which choose its counter. All such calls would share
+// one, whoever they are for.
+func checkIdentified(names []string, arguments json.RawMessage) error {
+	values := argumentsOf(arguments)
+	if slices.ContainsFunc(names, func(name string) bool { return values[name] != nil }) {
+		return nil
+	}
+	return fmt.Errorf("calls are told apart by %s, so that must be given", strings.Join(names, " or "))
 }
 
 func several(approvers int) int {
@@ -145,11 +155,13 @@ func (s Setting) subject(per string) (string, error) {
 	}
 }
 
-// Limit finds the counter of a limit for some arguments. It leaves out the amount.
+// Limit finds the counter of a limit for some arguments. It leaves out the amount, and fails if the user or the
+// argument that the limit is per is missing.
 func (s Setting) Limit(toolName string, written config.Limit, arguments json.RawMessage) (session.Limit, error) {
 	subject, err := s.subject(written.Per)
 	if name, isArgument := written.PerArgument(); isArgument {
 		subject = valuesKey(toolName, []string{name}, arguments)
+		err = checkIdentified([]string{name}, arguments)
 	}
 	return session.Limit{
 		Subject:     ids.Digest(toolName, written.Sum, written.Per, string(written.Period), subject),
@@ -172,7 +184,10 @@ func amountOf(limit config.Limit, values map[string]any) (decimal.Decimal, error
 			return amount, nil
 		}
 	}
-	return decimal.Zero, fmt.Errorf("%s counts toward a limit, so it must be given, as a number of 0 or more", limit.Sum)
+	return decimal.Zero, fmt.Errorf(
+		"%s counts toward a limit, so it must be given, as a number of 0 or more with at most %d digits",
+		limit.Sum, maxAmountDigits,
+	)
 }
 
 // checkBound fails only if the config has changed since the arguments were bound.

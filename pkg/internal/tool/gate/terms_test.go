@@ -17,10 +17,13 @@ import (
 func judgeUnder(t *testing.T, keys, user, arguments string) session.CallRequest {
 	present, err := config.Parse("test.yaml", fmt.Appendf(nil, `
 providers: {main: {kind: openai-chat, api_key: "env:KEY"}}
-tools: {refund: {client: true, parameters: {type: object, properties: {sum: {}, order: {}, customer: {}}}, %s}}
+tools:
+  refund: {%s, client: true,
+    parameters: {type: object, properties: {sum: {}, order: {}, customer: {}, count: {type: integer}}}}
 agents: {support: {provider: main, model: m, tools: [refund]}}`, keys))
 	require.NoError(t, err)
 	setting := Setting{Config: present, Ref: session.Ref{Tenant: "acme", ID: "s1"}, User: user}
+	setting.Metadata = event.Metadata{"count": []byte(`"many"`)}
 	return New(present.Agents["support"]).Judge(provider.Call{Name: "refund", Arguments: arguments}, setting)
 }
 
@@ -45,9 +48,31 @@ func TestWhateverIsPerUserRefusesASessionWithoutOne(t *testing.T) {
 	for _, keys := range []string{
 		"limits: [{max: 5, per: user, period: day}]", "dedupe_by: [order], dedupe_scope: user", "bind: {customer: user}",
 	} {
-		assert.Equal(t, event.Deny, judgeUnder(t, keys, "", `{}`).Verdict, keys)
-		assert.Equal(t, event.Allow, judgeUnder(t, keys, "ann", `{}`).Verdict, keys)
+		assert.Equal(t, event.Deny, judgeUnder(t, keys, "", `{"order":"A"}`).Verdict, keys)
+		assert.Equal(t, event.Allow, judgeUnder(t, keys, "ann", `{"order":"A"}`).Verdict, keys)
 	}
+}
+
+func TestACallThatDoesNotSayWhatItCountsForIsDenied(t *testing.T) {
+	for _, keys := range []string{
+		"limits: [{max: 5, per: arguments.order, period: day, then: ask}]",
+		"dedupe_by: [order], dedupe_scope: tenant",
+		"dedupe_by: [order, customer], dedupe_scope: user",
+	} {
+		for _, arguments := range []string{`{}`, `{"order":null,"sum":1}`} {
+			request := judgeUnder(t, keys, "ann", arguments)
+			assert.Equal(t, event.Deny, request.Verdict, keys)
+			assert.Contains(t, request.Reason, "order", keys)
+		}
+		assert.Equal(t, event.Allow, judgeUnder(t, keys, "ann", `{"order":0}`).Verdict, keys)
+	}
+	assert.Equal(t, event.Allow, judgeUnder(t, "dedupe_by: [order]", "ann", `{}`).Verdict)
+}
+
+func TestTheModelIsToldWhichArgumentsItCannotCorrect(t *testing.T) {
+	request := judgeUnder(t, "bind: {count: metadata.count}", "", `{}`)
+	assert.Equal(t, event.Malformed, request.Verdict)
+	assert.Contains(t, request.Reason, "The session sets count")
 }
 
 func TestALimitPerArgumentComparesAsDedupeDoes(t *testing.T) {
@@ -55,7 +80,6 @@ func TestALimitPerArgumentComparesAsDedupeDoes(t *testing.T) {
 		return judgeUnder(t, "limits: [{max: 5, per: arguments.order, period: day}]", "", arguments).Terms.Limits[0].Subject
 	}
 	assert.Equal(t, subject(`{"order":10}`), subject(`{"order":1e1,"sum":2}`))
-	assert.Equal(t, subject(`{}`), subject(`{"order":null}`))
 	assert.NotEqual(t, subject(`{"order":10}`), subject(`{"order":"10"}`))
 }
 

@@ -3,6 +3,7 @@ package redact
 import (
 	"encoding/json"
 	"math/rand/v2"
+	"os"
 	"strings"
 	"testing"
 
@@ -55,4 +56,18 @@ func TestAStreamHoldsBackOnlyWhatMayBecomeAMatch(t *testing.T) {
 		given = append(given, stream.Write(piece))
 	}
 	assert.Equal(t, "Card |||[redacted]. Order |77 is| paid", strings.Join(given, "|"))
+}
+
+func TestTheManualsPatternTakesACardHoweverItIsSpaced(t *testing.T) {
+	page, err := os.ReadFile("../../../../docs/redaction.md")
+	require.NoError(t, err)
+	example := strings.TrimPrefix(strings.Split(string(page), "```")[1], "yaml")
+	parsed, err := config.Parse("private.yaml", []byte(example))
+	require.NoError(t, err)
+	filter := Filter{Redaction: parsed.Redact}
+	for _, gap := range []string{"", " ", "  ", "-", " - ", "\u00a0", "\u2013"} {
+		card := strings.Join([]string{"4111", "1111", "1111", "1111"}, gap)
+		assert.Equal(t, "Use [card].", filter.replaceAll("Use "+card+"."))
+		assert.NotContains(t, filter.replaceAll("Order 1042 "+card+" 123"), "1111")
+	}
 }
