@@ -40,10 +40,7 @@ func (b *builder) grantWakeUps(all functions) {
 		if all.child != nil {
 			f.allow(send, q.child.lanes()...)
 		}
-		// A tool worker never ends a turn, so it starts no background job and does not need this queue.
-		if f != all.tool {
-			f.allow(send, q.usage.QueueArn())
-		}
+		f.allow(send, q.usage.QueueArn())
 	}
 }
 

@@ -26,6 +26,8 @@ type Quirks struct {
 	// ListLag hides a new session from filtered listings, and IgnoreFilter ignores their filter.
 	ListLag      time.Duration
 	IgnoreFilter bool
+	// RequestsPerSecond, if set, answers 429 to the model calls past that many in one second of the clock.
+	RequestsPerSecond int
 	// MaxPageSize shortens every page.
 	MaxPageSize int
 
@@ -101,6 +103,7 @@ type Server struct {
 	mu       sync.Mutex
 	quirks   Quirks
 	faults   []*Fault
+	quota    quota
 	sessions []*agentSession
 	requests map[Op]int
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"net/http"
 	"slices"
+	"time"
 )
 
 // Op is a kind of request.
@@ -59,6 +60,10 @@ func (s *Server) Heal() { s.locked(func() { s.faults = nil }) }
 func (s *Server) nextFault(op Op) (fault *Fault) {
 	s.locked(func() {
 		s.requests[op]++
+		if op == CallModel && s.quota.isSpent(s.quirks.RequestsPerSecond) {
+			fault = &Fault{Status: http.StatusTooManyRequests, Code: "rate_limit_exceeded", RetryAfter: "1"}
+			return
+		}
 		if i := slices.IndexFunc(s.faults, func(f *Fault) bool { return f.Op == op && f.Times != 0 }); i >= 0 {
 			fault = s.faults[i]
 			fault.Times--
@@ -80,4 +85,29 @@ func (f *Fault) fail(w http.ResponseWriter) {
 	message := cmp.Or(f.Message, "The request failed.")
 	refused := &refusal{status: f.Status, kind: "server_error", code: f.Code, message: message}
 	refused.write(w)
+}
+
+// quota counts requests in fixed seconds, which allows less of a burst than a token bucket does.
+type quota struct {
+	second        int64
+	used, refused int
+}
+
+func (q *quota) isSpent(perSecond int) bool {
+	if now := time.Now().Unix(); now != q.second {
+		q.second = now
+		q.used = 0
+	}
+	q.used++
+	if perSecond == 0 || q.used <= perSecond {
+		return false
+	}
+	q.refused++
+	return true
+}
+
+// OverQuota counts the requests that RequestsPerSecond has refused.
+func (s *Server) OverQuota() (count int) {
+	s.locked(func() { count = s.quota.refused })
+	return count
 }

@@ -47,10 +47,11 @@ func Main(extensions ...tool.Extension) int {
 		PersistentPreRun: func(*cobra.Command, []string) { parsed = true },
 	}
 	addGroup(root, "Start here:", demoCommand(), initCommand(), serveCommand(extensions))
-	addGroup(root, "Talk with an agent:", runCommand(extensions), chatCommand(extensions), acpCommand(extensions))
+	addGroup(root, "Talk with an agent:", runCommand(extensions), chatCommand(extensions), batchCommand(extensions),
+		acpCommand(extensions))
 	addGroup(root, "Look after the deployment at TURNBOOK_URL, with the key in "+keyVariable+":",
 		sessionsCommand(), turnsCommand(), eventsCommand(), approvalsCommand(), usageCommand(), limitsCommand(),
-		keysCommand(), doctorCommand())
+		batchesCommand(), schedulesCommand(), keysCommand(), doctorCommand())
 	addGroup(root, "Work on a config:", validateCommand(), schemaCommand(), agentsCommand(), toolsCommand())
 	root.InitDefaultCompletionCmd()
 	for _, group := range root.Commands() {

@@ -17,13 +17,9 @@ var limitTable = table[client.ToolLimit]{
 	"TOOL\tOF\tPER\tPERIOD\tTHEN\tMAX\tUSED\tLEFT\tRESETS",
 	"The config has no tool limit and no monthly budget.",
 	func(l client.ToolLimit) []string {
-		resets := ""
-		if l.ResetsAt != nil {
-			resets = formatTime(*l.ResetsAt)
-		}
 		return []string{
 			l.Tool, cmp.Or(l.Sum, "calls"), l.Per, l.Period, l.Then,
-			l.Max, formatOptional(l.Used), formatOptional(l.Left), resets,
+			l.Max, formatOptional(l.Used), formatOptional(l.Left), formatOptionalTime(l.ResetsAt),
 		}
 	},
 }

@@ -39,7 +39,28 @@ var (
 			}
 		},
 	}
+	scheduledTable = table[client.Turn]{
+		"SESSION\tTURN\tSTATUS\tSENT\tRUNS",
+		"No turn waits for its time.",
+		func(t client.Turn) []string {
+			return []string{t.SessionID, t.ID, string(t.Status), formatTime(t.CreatedAt), formatOptionalTime(t.RunAt)}
+		},
+	}
+	childTable = table[client.ChildSession]{
+		"ID\tAGENT\tSTATUS\tCOST\tCALL",
+		"This session has called no other agent.",
+		func(c client.ChildSession) []string {
+			return []string{c.SessionID, c.Agent, string(c.Status), cost(c.Usage), c.CallID}
+		},
+	}
 )
+
+func tableOfTurns(status client.Status) table[client.Turn] {
+	if status == client.Scheduled {
+		return scheduledTable
+	}
+	return turnTable
+}
 
 func limitFlag(command *cobra.Command) *uint {
 	return command.Flags().Uint("limit", 50, "how many to list; 0 is all")
@@ -81,6 +102,14 @@ func sessionsCommand() *cobra.Command {
 			},
 		),
 		r.sessionCommand(
+			"children SESSION",
+			"List the sessions of the agents that a session has called",
+			1,
+			func(ctx context.Context, server *client.Client, args []string) error {
+				return childTable.list(r.json, server.Children(ctx, args[0]), 0)
+			},
+		),
+		r.sessionCommand(
 			"export SESSION",
 			"Print a session's ledger as JSON Lines",
 			1,
@@ -109,7 +138,7 @@ func turnsCommand() *cobra.Command {
 		"List turns by status, across sessions",
 		cobra.NoArgs,
 		func(ctx context.Context, server *client.Client, _ []string) error {
-			return turnTable.list(r.json, server.Turns(ctx, client.Status(status)), int(*limit))
+			return tableOfTurns(client.Status(status)).list(r.json, server.Turns(ctx, client.Status(status)), int(*limit))
 		},
 	)
 	r.addFlags(command)
@@ -117,13 +146,13 @@ func turnsCommand() *cobra.Command {
 		&status,
 		"status",
 		"",
-		"queued, running, waiting, completed, failed or cancelled (default: all that have not ended)",
+		"scheduled, queued, running, waiting, completed, failed or cancelled (default: queued, running or waiting)",
 	)
 	limit = limitFlag(command)
 	onTurn := func(act func(*client.Client, context.Context, string, string) (client.Turn, error)) action {
 		return func(ctx context.Context, server *client.Client, args []string) error {
 			turn, err := act(server, ctx, args[0], args[1])
-			return turnTable.one(r.json, turn, err)
+			return tableOfTurns(turn.Status).one(r.json, turn, err)
 		}
 	}
 	return withSubcommands(command,

@@ -82,6 +82,13 @@ func printJSON(value any) error {
 
 func formatTime(at time.Time) string { return at.Local().Format("2006-01-02 15:04") }
 
+func formatOptionalTime(at *time.Time) string {
+	if at == nil {
+		return ""
+	}
+	return formatTime(*at)
+}
+
 func formatOptional[T any](value *T) string {
 	if value == nil {
 		return ""

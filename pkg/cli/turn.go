@@ -88,6 +88,8 @@ func (r turnRun) whySlow(ctx context.Context, turn client.Turn) string {
 		return "the server does not answer"
 	case turn.LastError != nil:
 		return "trying again after: " + turn.LastError.Message
+	case turn.NextAttemptAt != nil:
+		return "for the provider's rate limit"
 	case turn.Status == client.Queued:
 		return r.whyQueued(ctx)
 	case turn.LastHeardAt != nil && time.Since(*turn.LastHeardAt) > longSilence:

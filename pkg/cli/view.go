@@ -71,6 +71,7 @@ func (v *view) update(update client.Update) {
 func describe(event client.Event) (label, detail string) {
 	var more struct {
 		CallID         string `json:"call_id"`
+		ChildSessionID string `json:"child_session_id"`
 		Attempt        int
 		Output, Reason string
 		Omissions      []struct {
@@ -85,6 +86,10 @@ func describe(event client.Event) (label, detail string) {
 	case client.ToolRequested:
 		return "tool call", data.Name + " " + string(data.Arguments)
 	case client.ApprovalRequested:
+		if data.SessionID != "" {
+			// A child's call has had no line of its own.
+			data.Title = strings.TrimSpace(data.Title + " " + data.Name + " " + string(data.Arguments))
+		}
 		return "approval", "needed for " + strings.TrimSpace(data.ID+" "+data.Title) + conditions(client.Call(data))
 	case client.ApprovalVoted:
 		return "approval", fmt.Sprintf("vote by %s; %d more needed", cmp.Or(data.Actor, data.KeyID), data.VotesNeeded)
@@ -126,6 +131,10 @@ func describe(event client.Event) (label, detail string) {
 			reasons = append(reasons, cmp.Or(omitted.Tool, omitted.Server)+": "+omitted.Reason)
 		}
 		return "no tools", strings.Join(reasons, "; ")
+	case "tool.started":
+		if more.ChildSessionID != "" {
+			return "child", more.ChildSessionID
+		}
 	case "tool.retrying":
 		return "tool retry", fmt.Sprintf("attempt %d: %s", more.Attempt, shortened(more.Output))
 	case "tool.checking":

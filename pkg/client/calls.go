@@ -15,6 +15,8 @@ import (
 // Call is a tool call that waits for someone.
 type Call struct {
 	ID string `json:"call_id"`
+	// SessionID is set if the call is in a child session, or below one. It can be answered through the parent too.
+	SessionID string `json:"session_id,omitempty"`
 	// Kind is what it waits for: approval, result, or the resolution of an unknown outcome.
 	Kind string `json:"kind"`
 	Name string `json:"name"`

@@ -79,7 +79,7 @@ type (
 	// ApprovalRequested asks a person about a call.
 	ApprovalRequested Call
 	// ResultRequested says that a call waits for its result to be posted. Its arguments are in its ToolRequested, or
-	// else in its last ApprovalEdited.
+	// else in its last ApprovalEdited. A child session's call has them here.
 	ResultRequested Call
 	// ApprovalResolved is the answer to an approval.
 	ApprovalResolved struct {
@@ -120,6 +120,8 @@ type (
 	UsageRecorded struct {
 		Change Figures `json:"change"`
 		Usage  Usage   `json:"usage"`
+		// SessionID is set if the change is a child session's, whose own ledger has it too.
+		SessionID string `json:"session_id,omitempty"`
 	}
 	// TurnEnded is any of a turn's terminal events.
 	TurnEnded struct {

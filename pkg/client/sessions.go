@@ -31,6 +31,8 @@ type SessionOptions struct {
 // Session is a conversation with one agent.
 type Session struct {
 	SessionOptions
+	// ParentID is set for a child session.
+	ParentID string `json:"parent_id,omitempty"`
 	// Status is Idle, Running or Waiting.
 	Status Status `json:"status"`
 	// Remembered has the decisions that stand for a tool's later approvals, by its name.
@@ -80,6 +82,22 @@ func (c *Client) Session(ctx context.Context, id string) (Session, error) {
 // Sessions lists an end user's sessions, or with "" everyone's, newest first.
 func (c *Client) Sessions(ctx context.Context, user string) iter.Seq2[Session, error] {
 	return list[Session](ctx, c, "/v1/sessions", query("user", user, "limit", "100"), "cursor")
+}
+
+// Children lists the sessions of the agents that a session's turns have called, oldest first.
+func (c *Client) Children(ctx context.Context, sessionID string) iter.Seq2[ChildSession, error] {
+	return func(yield func(ChildSession, error) bool) {
+		for turn, err := range list[Turn](ctx, c, sessionPath(sessionID, "turns"), query("limit", "100"), "cursor") {
+			if err != nil {
+				yield(ChildSession{}, err)
+			}
+			for _, child := range turn.Children {
+				if !yield(child, nil) {
+					return
+				}
+			}
+		}
+	}
 }
 
 // DeleteSession cancels a session's turns and has its content purged.

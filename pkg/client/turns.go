@@ -16,6 +16,7 @@ type Status string
 // The statuses. Only a session is ever Idle.
 const (
 	Idle      Status = "idle"
+	Scheduled Status = "scheduled"
 	Queued    Status = "queued"
 	Running   Status = "running"
 	Waiting   Status = "waiting"
@@ -53,6 +54,8 @@ type TurnRequest struct {
 	// OutputSchema is a JSON Schema that the answer must match.
 	OutputSchema json.RawMessage `json:"output_schema,omitempty"`
 	Metadata     map[string]any  `json:"metadata,omitempty"`
+	// RunAt, if it is in the future, keeps the turn Scheduled until then.
+	RunAt time.Time `json:"run_at,omitzero"`
 	// IdempotencyKey is made up if it is empty. Set it if your own process may repeat the request after a crash.
 	IdempotencyKey string `json:"-"`
 }
@@ -80,6 +83,9 @@ type Turn struct {
 	CreatedAt time.Time  `json:"created_at"`
 	StartedAt *time.Time `json:"started_at"`
 	EndedAt   *time.Time `json:"ended_at"`
+	RunAt     *time.Time `json:"run_at,omitempty"`
+	// Children are the sessions of the agents that it has called. Their usage is part of Usage.
+	Children []ChildSession `json:"children,omitempty"`
 
 	// Retries counts the provider's retryable errors, and Recoveries the workers that were lost.
 	Retries    int `json:"retries"`
@@ -90,6 +96,16 @@ type Turn struct {
 	NextAttemptAt *time.Time `json:"next_attempt_at"`
 	// LastHeardAt is when the provider of a running turn last sent anything, or else when the turn started.
 	LastHeardAt *time.Time `json:"last_heard_at"`
+}
+
+// ChildSession is the session that answers a call to another agent.
+type ChildSession struct {
+	SessionID string `json:"session_id"`
+	CallID    string `json:"call_id"`
+	Agent     string `json:"agent"`
+	// Status is that of its turn.
+	Status Status `json:"status"`
+	Usage  Usage  `json:"usage"`
 }
 
 // Failure says why a turn failed.
@@ -152,7 +168,7 @@ func (c *Client) Turn(ctx context.Context, sessionID, turnID string) (Turn, erro
 	return fetch[Turn](ctx, c, request{path: sessionPath(sessionID, "turns", turnID)})
 }
 
-// Turns lists the turns with a status, or with "" those that have not ended, across sessions.
+// Turns lists the turns with a status, or with "" those that are queued, running or waiting, across sessions.
 func (c *Client) Turns(ctx context.Context, status Status) iter.Seq2[Turn, error] {
 	return list[Turn](ctx, c, "/v1/turns", query("status", string(status), "limit", "100"), "cursor")
 }

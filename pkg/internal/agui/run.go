@@ -154,6 +154,12 @@ func (r *run) Event(ev event.Event) error {
 			r.requests[data.CallID] = request
 		}
 	case event.ResultRequested:
+		if data.SessionID != "" && data.Runner != event.ByClient {
+			break
+		}
+		if data.SessionID != "" {
+			r.requests[data.CallID] = event.ToolRequested{ToolName: data.ToolName, Arguments: data.Arguments}
+		}
 		r.sendCall(data.CallID)
 	case event.ToolFinished:
 		r.sendResult(data)
@@ -207,7 +213,7 @@ func (r *run) CaughtUp(ctx context.Context, head session.Head) (bool, error) {
 	if !head.IsWaiting(r.turnID) {
 		return false, nil
 	}
-	pending, err := r.turns.Pending(ctx, head, session.PendingStates...)
+	pending, err := r.turns.AllPending(ctx, head)
 	var interrupts []fields
 	var toRun []string
 	for _, call := range pending {

@@ -41,27 +41,26 @@ func (r Resume) callID() string {
 }
 
 // answer is for the call as its interrupt showed it.
-func (h Handler) answer(
-	ctx context.Context,
-	head session.Head,
-	call session.Call,
-	decision session.ResolveApproval,
-) error {
-	answer := turns.Answer{ResolveApproval: decision, Revision: call.Revision()}
-	if call.EditedSeq > 0 {
-		request, err := h.Turns.Engine.Ledger.Request(ctx, head, call)
-		if err != nil {
-			return err
-		}
-		answer.Arguments = request.Arguments
+func (h Handler) answer(ctx context.Context, ref session.Ref, call turns.Pending, decision session.ResolveApproval) error {
+	answer := turns.Answer{ResolveApproval: decision, Revision: call.Revision}
+	if call.Revision > 1 {
+		answer.Arguments = call.Arguments
 	}
-	_, err := h.Turns.Answer(ctx, auth.CallerOf(ctx), head.Ref, answer)
+	_, err := h.Turns.Answer(ctx, auth.CallerOf(ctx), ref, answer)
 	return err
 }
 
 // applyAnswers records the input's answers to calls that still wait. Other answers are ignored: they are old, or
 // someone else answered first, and the stream will show that.
 func (h Handler) applyAnswers(ctx context.Context, head session.Head, input Input) error {
+	pending, err := h.Turns.AllPending(ctx, head)
+	if err != nil {
+		return err
+	}
+	byID := map[string]turns.Pending{}
+	for _, call := range pending {
+		byID[call.CallID] = call
+	}
 	var answers []func() error
 	who := auth.CallerOf(ctx)
 	post := func(callID string, result turns.ResultRequest) func() error {
@@ -74,16 +73,15 @@ func (h Handler) applyAnswers(ctx context.Context, head session.Head, input Inpu
 		}
 	}
 	for _, message := range input.Messages {
-		call := head.Call(message.ToolCallID)
-		awaitsClient := call != nil && call.State == session.AwaitingResult && call.Runner == event.ByClient
-		if message.Role == "tool" && awaitsClient {
-			answers = append(answers, post(call.ID, message.result()))
+		call := byID[message.ToolCallID]
+		if message.Role == "tool" && call.State == session.AwaitingResult && call.Runner == event.ByClient {
+			answers = append(answers, post(call.CallID, message.result()))
 		}
 	}
 	for i, resume := range input.Resume {
-		call := head.Call(resume.callID())
-		if call == nil || !slices.Contains(session.PersonStates, call.State) ||
-			resume.InterruptID != interruptID(call.ID, call.State == session.AwaitingResolution, call.Revision()) {
+		call := byID[resume.callID()]
+		if !slices.Contains(session.PersonStates, call.State) ||
+			resume.InterruptID != interruptID(call.CallID, call.State == session.AwaitingResolution, call.Revision) {
 			continue
 		}
 		if !who.Has(auth.ScopeApprove) {
@@ -94,14 +92,14 @@ func (h Handler) applyAnswers(ctx context.Context, head session.Head, input Inpu
 		case err != nil:
 			return apierr.Invalid(fmt.Sprintf("resume[%d].payload", i), "%s", err)
 		case call.State == session.AwaitingApproval:
-			answers = append(answers, func() error { return h.answer(ctx, head, *call, decision) })
+			answers = append(answers, func() error { return h.answer(ctx, head.Ref, call, decision) })
 		case resume.Status == "cancelled":
 			answers = append(answers, func() error {
 				_, err := h.Turns.Engine.Apply(ctx, head.Ref, session.Cancel{TurnID: head.Active.ID})
 				return err
 			})
 		default:
-			answers = append(answers, post(call.ID, result))
+			answers = append(answers, post(call.CallID, result))
 		}
 	}
 	for _, answer := range answers {

@@ -64,6 +64,15 @@ var accessTo = map[string]access{
 	"read-limits":             keysWith(auth.ScopeRead, auth.ScopeUsage, auth.ScopeApprove),
 	"list-usage-records":      keysWith(auth.ScopeUsage),
 
+	"list-batches":       keysWith(auth.ScopeRead),
+	"get-batch":          keysWith(auth.ScopeRead),
+	"read-batch-results": keysWith(auth.ScopeRead),
+	"list-schedules":     keysWith(auth.ScopeRead),
+	"add-to-batch":       keysWith(auth.ScopeTurns),
+	"retry-batch":        keysWith(auth.ScopeTurns),
+	"cancel-batch":       keysWith(auth.ScopeTurns),
+	"delete-batch":       keysWith(auth.ScopeAdmin),
+
 	"list-agents":      keysWith(auth.ScopeRead, auth.ScopeAdmin),
 	"get-agent":        keysWith(auth.ScopeRead, auth.ScopeAdmin),
 	"export-agent":     keysWith(auth.ScopeRead, auth.ScopeAdmin),

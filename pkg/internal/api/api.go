@@ -49,6 +49,8 @@ func (s *Server) Handler() http.Handler {
 	s.routeApprovals(api)
 	s.routeResults(api)
 	s.routeHistory(api)
+	s.routeBatches(api)
+	s.routeSchedules(api)
 	s.routeAgents(api)
 	s.routeProviders(api)
 	s.routeChild(api)

@@ -5,11 +5,14 @@ import (
 	"context"
 	"errors"
 	"io"
+	"iter"
 	"log/slog"
 	"mime"
 	"net/http"
 
 	"github.com/danielgtaylor/huma/v2"
+
+	"github.com/turnbook/turnbook/pkg/internal/admit"
 )
 
 const (
@@ -41,6 +44,23 @@ func download(mediaType, name string, write func(context.Context, io.Writer) err
 			panic(http.ErrAbortHandler)
 		}
 	}}
+}
+
+// downloadLines streams values as JSON Lines.
+func downloadLines[T any](ctx context.Context, name string, values iter.Seq2[T, error]) (*huma.StreamResponse, error) {
+	// Once the file has begun it is too late for a 429, so its memory is found now.
+	err := admit.Reserve(ctx, admit.Copies*maxPageBytes, admitTimeout)
+	return download(linesType, name+".jsonl", func(_ context.Context, out io.Writer) error {
+		for value, err := range values {
+			if err == nil {
+				err = huma.DefaultJSONFormat.Marshal(out, value)
+			}
+			if err != nil {
+				return err
+			}
+		}
+		return nil
+	}), err
 }
 
 // withMediaType documents one more media type for an operation's 200 response.

@@ -2,7 +2,6 @@ package api
 
 import (
 	"context"
-	"io"
 	"net/http"
 	"reflect"
 	"slices"
@@ -10,7 +9,6 @@ import (
 
 	"github.com/danielgtaylor/huma/v2"
 
-	"github.com/turnbook/turnbook/pkg/internal/admit"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 )
 
@@ -80,21 +78,10 @@ func (s *Server) routeEvents(api huma.API) {
 
 func (s *Server) exportEvents(ctx context.Context, in *InSession) (*huma.StreamResponse, error) {
 	head, err := s.head(ctx, *in)
-	// Once the file has begun it is too late for a 429, so its memory is found now.
-	if err == nil {
-		err = admit.Reserve(ctx, admit.Copies*maxPageBytes, admitTimeout)
+	if err != nil {
+		return nil, err
 	}
-	return download(linesType, head.Ref.ID+".jsonl", func(ctx context.Context, out io.Writer) error {
-		for event, err := range s.Engine.Ledger.Events(ctx, head, 1, head.Seq) {
-			if err == nil {
-				err = huma.DefaultJSONFormat.Marshal(out, event)
-			}
-			if err != nil {
-				return err
-			}
-		}
-		return nil
-	}), err
+	return downloadLines(ctx, head.Ref.ID, s.Engine.Ledger.Events(ctx, head, 1, head.Seq))
 }
 
 func (s *Server) readEvents(ctx context.Context, in *eventsRequest) (*huma.StreamResponse, error) {

@@ -15,12 +15,12 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/config"
 	"github.com/turnbook/turnbook/pkg/internal/engine"
 	"github.com/turnbook/turnbook/pkg/internal/event"
+	"github.com/turnbook/turnbook/pkg/internal/ids"
 	"github.com/turnbook/turnbook/pkg/internal/ledger"
 	"github.com/turnbook/turnbook/pkg/internal/period"
 	"github.com/turnbook/turnbook/pkg/internal/plainjson"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 	"github.com/turnbook/turnbook/pkg/internal/tool/gate"
-	"github.com/turnbook/turnbook/pkg/internal/turns"
 )
 
 // Limits is what is left of the tool limits, and of the monthly budgets.
@@ -72,7 +72,7 @@ func (s *Server) routeLimits(api huma.API) {
 }
 
 func (s *Server) readLimits(ctx context.Context, in *limitsRequest) (*reply[Limits], error) {
-	if err := cmp.Or(in.check(), turns.CheckUser(in.User)); err != nil {
+	if err := cmp.Or(in.check(), ids.CheckUser(in.User)); err != nil {
 		return nil, err
 	}
 	var given map[string]json.RawMessage

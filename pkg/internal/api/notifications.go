@@ -22,7 +22,7 @@ type Undelivered struct {
 	SessionID     *string             `json:"session_id"`
 	TurnID        *string             `json:"turn_id"`
 	Notifications []session.OwedEvent `json:"notifications" nullable:"false"`
-	Rejection     *session.Rejection  `json:"rejection,omitempty" doc:"The content of a turn.rejected, which is in no ledger."`
+	Rejection     *session.Rejection  `json:"rejection,omitempty" doc:"The content of a turn.rejected or a batch.ended, which is in no ledger."`
 	Attempts      int                 `json:"attempts"`
 	LastError     string              `json:"last_error"`
 	GaveUpAt      *time.Time          `json:"gave_up_at" doc:"Null once it is being tried again."`

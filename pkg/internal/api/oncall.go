@@ -49,7 +49,7 @@ func (s *Server) routeOnCall(api huma.API) {
 		Method:      http.MethodGet,
 		Path:        "/v1/turns",
 		Summary:     "List turns by status, across sessions",
-		Description: "Turns that have ended come newest first, and the others oldest first. " +
+		Description: "Turns that have ended come newest first, scheduled ones soonest first, and the others oldest first. " +
 			"A page may be short and still have a next_cursor.",
 	}, s.listAllTurns)
 	route(api, huma.Operation{
@@ -109,7 +109,7 @@ func (s *Server) deadLetterQueues() []string {
 func (s *Server) listAllTurns(ctx context.Context, in *struct {
 	InTenant
 	InList
-	Status session.Status `query:"status" enum:"queued,running,waiting,completed,failed,cancelled" doc:"The default is every turn that has not ended."`
+	Status session.Status `query:"status" enum:"scheduled,queued,running,waiting,completed,failed,cancelled" doc:"The default is every turn that is queued, running or waiting."`
 },
 ) (*reply[List[Turn]], error) {
 	if err := in.check(); err != nil {

@@ -14,6 +14,7 @@ import (
 
 	"github.com/turnbook/turnbook/pkg/internal/agui"
 	"github.com/turnbook/turnbook/pkg/internal/auth"
+	"github.com/turnbook/turnbook/pkg/internal/batch"
 	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 )
@@ -28,6 +29,9 @@ const (
 // those names, so a type that is renamed gets a line here.
 var schemaNames = map[reflect.Type]string{
 	reflect.TypeFor[session.OwedEvent](): "NoticedEvent",
+	reflect.TypeFor[batch.Summary]():     "Batch",
+	reflect.TypeFor[batch.Counts]():      "BatchCounts",
+	reflect.TypeFor[batch.Result]():      "BatchResult",
 	reflect.TypeFor[agui.Input]():        "AGUIInput",
 	reflect.TypeFor[agui.Message]():      "AGUIMessage",
 	reflect.TypeFor[agui.Call]():         "AGUICall",

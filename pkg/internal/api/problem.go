@@ -118,6 +118,8 @@ func invalid(status int, message string, errs []error) *Problem {
 				strings.TrimPrefix(field+"."+strings.TrimSuffix(missing, " to be present"), "."),
 				"this field is required; add it",
 			}
+		} else if field == "input_file_id" {
+			return newProblem(status, "invalid_request", notOpenAIBatch)
 		} else if detail.Message == "unexpected property" {
 			found.Message = "there is no such field; check its spelling against /openapi.json"
 		} else if name, ok := unreadInteger(detail.Message); ok {

@@ -65,7 +65,7 @@ func (s *Server) notifyRejection(
 		targets = slices.Concat(targets, agent.Notify)
 		message.Agent = agent.Name
 	}
-	if turns.CheckUser(message.User) != nil {
+	if ids.CheckUser(message.User) != nil {
 		message.User = ""
 	}
 	ev := session.OwedEvent{

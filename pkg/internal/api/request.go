@@ -1,7 +1,9 @@
 package api
 
 import (
+	"cmp"
 	"encoding/json"
+	"time"
 
 	"github.com/danielgtaylor/huma/v2"
 
@@ -22,6 +24,7 @@ type TurnRequest struct {
 	Priority     string          `json:"priority,omitempty" enum:"interactive,batch" doc:"A batch turn uses queues of its own, with capped concurrency."`
 	Metadata     event.Metadata  `json:"metadata,omitempty"`
 	OutputSchema json.RawMessage `json:"output_schema,omitempty" doc:"A JSON Schema that the answer must match. The turn then has output_json, or fails with invalid_output."`
+	RunAt        *time.Time      `json:"run_at,omitempty" nullable:"true" doc:"The turn joins the queue then, and is scheduled until then. At most 366 days ahead."`
 }
 
 // Input is a string or a list of parts, still as JSON.
@@ -40,5 +43,6 @@ func (r TurnRequest) read() (session.TurnRequest, error) {
 	return session.TurnRequest{
 		Kind: event.MessageTurn, Input: input, OutputSchema: r.OutputSchema, Agent: r.Agent, User: r.User,
 		IfBusy: r.IfBusy, Stream: r.Stream, Metadata: r.Metadata, Batch: r.Priority == batchPriority,
+		RunAt: *cmp.Or(r.RunAt, &time.Time{}),
 	}, err
 }

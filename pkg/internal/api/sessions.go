@@ -12,9 +12,9 @@ import (
 
 	"github.com/turnbook/turnbook/pkg/internal/auth"
 	"github.com/turnbook/turnbook/pkg/internal/event"
+	"github.com/turnbook/turnbook/pkg/internal/ids"
 	"github.com/turnbook/turnbook/pkg/internal/plainjson"
 	"github.com/turnbook/turnbook/pkg/internal/session"
-	"github.com/turnbook/turnbook/pkg/internal/turns"
 	"github.com/turnbook/turnbook/pkg/internal/usage"
 )
 
@@ -36,6 +36,7 @@ type Session struct {
 	Metadata         event.Metadata           `json:"metadata"`
 	PermissionPolicy event.PermissionPolicy   `json:"permission_policy" enum:"ask,reject_all,allow_all"`
 	Remembered       map[string]event.Verdict `json:"remembered" doc:"The answers that stand for a tool's later approvals, by its name."`
+	ParentID         string                   `json:"parent_id,omitempty" doc:"For a child session: the session whose call it answers."`
 	event.Workspace
 	Status    session.Status `json:"status" enum:"idle,running,waiting"`
 	LastSeq   int64          `json:"last_seq"`
@@ -118,7 +119,7 @@ func (s *Server) listSessions(ctx context.Context, in *struct {
 	User string `query:"user" doc:"Only this end user's sessions."`
 },
 ) (*reply[List[Session]], error) {
-	if err := cmp.Or(in.check(), turns.CheckUser(in.User)); err != nil {
+	if err := cmp.Or(in.check(), ids.CheckUser(in.User)); err != nil {
 		return nil, err
 	}
 	refs, next, err := s.Engine.Ledger.Sessions(ctx, in.Tenant, in.User, in.page())
@@ -157,6 +158,7 @@ func sessionOf(head session.Head, details event.Details) Session {
 		ID:               head.Ref.ID,
 		Agent:            head.Agent,
 		User:             plainjson.OrNull(head.User),
+		ParentID:         head.ParentID(),
 		Title:            plainjson.OrNull(details.Title),
 		Instructions:     plainjson.OrNull(details.Instructions),
 		Metadata:         details.Metadata.OrEmpty(),

@@ -195,5 +195,5 @@ func (r *turnReader) Delta(turnID string, delta ledger.Delta) error {
 }
 
 func (r *turnReader) CaughtUp(_ context.Context, head session.Head) (bool, error) {
-	return hasEndedOrWaits(&head, r.turnID) || r.until.isReached(&head), nil
+	return hasEndedOrWaits(&head, r.turnID) || head.IsScheduled(r.turnID) || r.until.isReached(&head), nil
 }

@@ -15,12 +15,15 @@ import (
 
 	"github.com/turnbook/turnbook/pkg/internal/agents"
 	"github.com/turnbook/turnbook/pkg/internal/auth"
+	"github.com/turnbook/turnbook/pkg/internal/batch"
 	"github.com/turnbook/turnbook/pkg/internal/bill"
 	"github.com/turnbook/turnbook/pkg/internal/catalogue"
 	"github.com/turnbook/turnbook/pkg/internal/checkup"
 	"github.com/turnbook/turnbook/pkg/internal/config"
 	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/ledger"
+	"github.com/turnbook/turnbook/pkg/internal/pace"
+	"github.com/turnbook/turnbook/pkg/internal/schedule"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 	"github.com/turnbook/turnbook/pkg/internal/worker/reconcile"
 )
@@ -38,6 +41,8 @@ var storedRecords = map[string]any{
 	"event": ledger.StoredEvent{}, "call page": ledger.CallPage{}, "spending": bill.Figure{},
 	"counter": session.Counter{}, "check": checkup.Check{}, "sweep": checkup.Sweep{},
 	"hashed request": session.TurnRequest{}, "credential": auth.Credential{}, "retention": reconcile.RetentionPass{},
+	"batch": batch.Batch{}, "batch item": batch.Item{}, "batch run": batch.Run{},
+	"pace": pace.Schedule{}, "schedule": schedule.State{},
 }
 
 func TestEveryStoredKeyIsAsRecorded(t *testing.T) {

@@ -84,6 +84,7 @@ func (c *Config) ReadAgent(name string, definition Definition) (Agent, Problems)
 	whole := field{node: node, problems: &problems}
 	agent := c.readAgent(name, whole)
 	c.checkAllowedParams(definition, whole)
+	c.checkCalledAgents(agent, whole)
 	return agent, problems
 }
 

@@ -16,6 +16,7 @@ type Config struct {
 	Agents     map[string]Agent
 	Prices     map[string]usage.Price
 	Notify     map[string]Target
+	Schedules  map[string]Schedule
 	Redact     Redaction
 	Runtime    Runtime
 	// Retention is how long an idle session is kept. 0 is for ever.

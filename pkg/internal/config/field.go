@@ -133,6 +133,7 @@ func (f field) keyOrSelf(name string) field {
 var sections = map[string]string{
 	"provider":   "providers",
 	"tool":       "tools",
+	"agent":      "agents",
 	"mcp server": "mcp_servers",
 	"target":     "notify",
 }

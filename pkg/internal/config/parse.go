@@ -47,12 +47,13 @@ func Parse(file string, content []byte) (*Config, error) {
 	c := &Config{
 		Providers: map[string]Provider{}, Tools: map[string]Tool{}, MCPServers: map[string]MCPServer{},
 		Agents: map[string]Agent{}, Prices: map[string]usage.Price{}, Notify: map[string]Target{},
-		Runtime: defaultRuntime,
-		tenancy: tenancy{restricted: map[declaration][]string{}},
-		budgets: budgets{ofTenant: map[string]usage.MonthBudgets{}},
+		Schedules: map[string]Schedule{},
+		Runtime:   defaultRuntime,
+		tenancy:   tenancy{restricted: map[declaration][]string{}},
+		budgets:   budgets{ofTenant: map[string]usage.MonthBudgets{}},
 	}
 	var problems Problems
-	var agents *field
+	var agents, schedules *field
 	field{top, root, &problems}.object(keys{
 		"providers":       func(f field) { f.entries(c.readProvider) },
 		"tools":           func(f field) { f.entries(c.readTool) },
@@ -68,22 +69,34 @@ func Parse(file string, content []byte) (*Config, error) {
 		"traces":          c.readTraces,
 		"budget":          c.readBudget,
 		"tenants":         func(f field) { f.entries(c.readTenant) },
+		"schedules":       func(f field) { schedules = &f },
 		"agents":          func(f field) { agents = &f },
 	}, "providers", "agents")
 	// Agents are read last, wherever they are in the file, because they refer to the other sections.
 	if agents != nil {
-		agents.entries(func(name string, f field) { c.Agents[name] = c.readAgent(name, f) })
+		written := map[string]field{}
+		agents.entries(func(name string, f field) {
+			written[name] = f
+			c.Agents[name] = c.readAgent(name, f)
+		})
+		for _, name := range names(written) {
+			c.checkCalledAgents(c.Agents[name], written[name])
+		}
 		if len(c.Agents) == 0 && agents.node.Kind == yaml.MappingNode {
 			agents.fail("there is no agent; declare one")
 		}
 	}
 	problems = slices.Concat(
 		problems, c.checkMCPNames(), c.checkToolCounts(), c.checkSessionServers(), c.checkStrictHasBudget(),
+		c.checkAgentTools(),
 	)
+	c.makeViews()
+	if schedules != nil {
+		schedules.entries(c.readSchedule)
+	}
 	if len(problems) > 0 {
 		return nil, problems
 	}
-	c.makeViews()
 	return c, nil
 }
 

@@ -33,8 +33,9 @@ type Provider struct {
 	IdleTimeout time.Duration `json:"idle_timeout,omitzero"`
 
 	// The rest is not part of what a turn pins.
-	Name      string   `json:"-"`
-	MayBypass []string `json:"-"`
+	Name      string    `json:"-"`
+	MayBypass []string  `json:"-"`
+	RateLimit RateLimit `json:"-"`
 	// AllowParams are the params that an agent made through the API may set.
 	AllowParams []string `json:"-"`
 	// SessionServers are the MCP servers that a session may add, and Settable the config options that it may set.
@@ -93,6 +94,7 @@ func (c *Config) readProvider(name string, f field) {
 	known := keys{
 		"kind":    func(f field) { f.oneOf("provider kind", names(kinds)...) },
 		"tenants": c.restrict("provider", name),
+		"limits":  func(f field) { provider.RateLimit = readRateLimit(f) },
 	}
 	if _, exists := kinds[provider.Kind]; !exists && provider.Kind != "" {
 		known["kind"](kind)

@@ -47,6 +47,8 @@ const (
 	ClientTool ToolKind = "client"
 	GoTool     ToolKind = "go"
 	MCPTool    ToolKind = "mcp"
+	AgentTool  ToolKind = "agent"
+	TimerTool  ToolKind = "timer"
 )
 
 // Tool is something that an agent may call.
@@ -59,6 +61,8 @@ type Tool struct {
 	Check HTTPTarget `json:"check,omitzero"`
 	// Function is a Lambda function's name or ARN.
 	Function string `json:"function,omitzero"`
+	// Agent is the agent that answers the calls of an AgentTool.
+	Agent string `json:"agent,omitzero"`
 	// Server is one of the agent's MCP servers, and Remote the tool's name there.
 	Server        string        `json:"server,omitzero"`
 	Remote        string        `json:"remote,omitzero"`
@@ -101,6 +105,11 @@ func (c *Config) readTool(name string, f field) {
 		"result_timeout": func(f field) { tool.ResultTimeout = f.duration(time.Second, 365*day) },
 		"client":         func(f field) { runsAs(ClientTool, f.boolean()) },
 		"go":             func(f field) { runsAs(GoTool, f.boolean()) },
+		"timer":          func(f field) { runsAs(TimerTool, f.boolean()) },
+		"agent": func(f field) {
+			runsAs(AgentTool, true)
+			tool.Agent = f.text()
+		},
 		"http": func(f field) {
 			runsAs(HTTPTool, true)
 			tool.HTTP = c.readHTTPTarget(f)
@@ -117,8 +126,12 @@ func (c *Config) readTool(name string, f field) {
 	f.object(known)
 	if kindsGiven != 1 {
 		f.fail(
-			"a tool needs one way to run; give it one of http: {url: ...}, lambda: {function: ...}, client: true or go: true",
+			"a tool needs one way to run; give it one of http: {url: ...}, lambda: {function: ...}, client: true, " +
+				"go: true, agent: NAME or timer: true",
 		)
+	}
+	if tool.IsBuiltin() {
+		tool.completeBuiltin(f)
 	}
 	if err := tool.complete(); err != nil {
 		f.fail("%s", err)

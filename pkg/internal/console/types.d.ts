@@ -14,6 +14,7 @@ type Session = {
   agent: string;
   user: string | null;
   title: string | null;
+  parent_id?: string;
   status: string;
   usage: Usage;
   last_seq: number;
@@ -36,8 +37,18 @@ type Outcome = {
   outcome?: string; output?: string; late?: boolean;
   actor?: string; key_id?: string;
 };
+type Batch = {
+  id: string; agent: string; status: string; usage: Usage; created_at: string;
+  counts: Record<"total" | "waiting" | "completed" | "failed" | "cancelled", number>;
+};
+type Schedule = {
+  name: string; cron: string; timezone: string; agent: string; next_run_at: string | null;
+  last_run: { at: string; session_id: string; error?: string } | null;
+};
 type Turn = {
   id: string;
+  session_id: string;
+  run_at?: string;
   status: string;
   pending: Pending[];
   last_error: Failure | null;

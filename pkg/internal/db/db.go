@@ -38,6 +38,7 @@ type DB struct {
 	Eraser store.Eraser
 	// cache is nil unless WithCache was called.
 	cache *lru.Cache[store.Key, cached]
+	locks keyLocks
 }
 
 // New joins a store and its blobs.
@@ -188,11 +189,28 @@ func (d *DB) Replace(ctx context.Context, item store.Item, version int64, value 
 	return d.write(ctx, store.Write{Item: item, Guarded: true}, value)
 }
 
+// ReplaceEphemeral is Replace for a record that a crash may lose without harm. It does not wait for the disk.
+func (d *DB) ReplaceEphemeral(ctx context.Context, item store.Item, version int64, value any) error {
+	item.Version = version + 1
+	return d.write(ctx, store.Write{Item: item, Guarded: true, Ephemeral: true}, value)
+}
+
+// EraseFolder ends a purge. It deletes a folder of blobs, and whatever a disk still has of deleted items.
+func (d *DB) EraseFolder(ctx context.Context, folder string) error {
+	if err := d.Blobs.DeleteFolder(ctx, folder); err != nil || d.Eraser == nil {
+		return err
+	}
+	return d.Eraser.EraseDeleted(ctx)
+}
+
 func (d *DB) write(ctx context.Context, write store.Write, value any) error {
 	data, err := d.Encode(ctx, FolderOf(write.Partition), value)
 	if err != nil {
 		return err
 	}
 	write.Data = data
+	if write.Ephemeral && d.Syncer != nil {
+		return d.Syncer.CommitUnsynced(ctx, write)
+	}
 	return d.Items.Commit(ctx, write)
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/base64"
+	"iter"
 	"strings"
 	"unicode/utf8"
 
@@ -56,3 +57,26 @@ func List[T any](
 
 // IDOf returns the id at the end of an entry's order.
 func IDOf(entry store.Entry) string { return entry.Order[strings.LastIndex(entry.Order, Separator)+1:] }
+
+// Scan yields every value in a range, in order. The range's Limit is how many to read at a time.
+func Scan[T any](ctx context.Context, d *DB, within store.Range) iter.Seq2[*T, error] {
+	return func(yield func(*T, error) bool) {
+		for rest := within; ; {
+			records, err := d.Items.Query(ctx, rest)
+			if err != nil {
+				yield(nil, err)
+				return
+			}
+			for _, record := range records {
+				value, err := Decode[T](ctx, d, record)
+				if !yield(value, err) || err != nil {
+					return
+				}
+				rest.From = record.Sort + Separator
+			}
+			if len(records) < rest.Limit {
+				return
+			}
+		}
+	}
+}

@@ -84,6 +84,7 @@ type ApprovalRequested struct {
 	Question
 	Conditions
 	ExpiresAt time.Time `json:"expires_at"`
+	Relayed
 }
 
 func (ApprovalRequested) EventType() string { return "approval.requested" }
@@ -94,6 +95,7 @@ type ApprovalVoted struct {
 	VotesNeeded int    `json:"votes_needed" doc:"How many more must allow the call."`
 	Reason      string `json:"reason,omitempty"`
 	Author
+	Relayed
 }
 
 func (ApprovalVoted) EventType() string { return "approval.voted" }
@@ -103,6 +105,7 @@ type ApprovalEdited struct {
 	CallID    string          `json:"call_id"`
 	Arguments json.RawMessage `json:"arguments" doc:"All of the new arguments. The call's tool.requested has the model's."`
 	Author
+	Relayed
 }
 
 func (ApprovalEdited) EventType() string { return "approval.edited" }
@@ -118,6 +121,7 @@ type ApprovalResolved struct {
 	// VotesNeeded is never in the ledger.
 	VotesNeeded int `json:"votes_needed,omitempty" doc:"Only in the reply to an allow: the call still waits for this many more."`
 	Author
+	Relayed
 }
 
 func (ApprovalResolved) EventType() string { return "approval.resolved" }

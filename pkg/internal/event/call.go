@@ -63,6 +63,11 @@ func UnknownResult(cause string) Result {
 	}
 }
 
+// NotRun is the result of a call that could not start.
+func NotRun(cause string) Result {
+	return Result{Outcome: OutcomeError, Output: "The tool did not run: " + cause}
+}
+
 // ToolRequested holds the arguments that the call runs with, unless an approver edits them.
 type ToolRequested struct {
 	CallID string `json:"call_id"`
@@ -96,8 +101,9 @@ func (r ToolRequested) ForModel() json.RawMessage {
 type ToolStarted struct {
 	CallID string `json:"call_id"`
 	ToolName
-	Attempt   int    `json:"attempt" doc:"Above 1 only for an idempotent tool."`
-	TokenHash string `json:"callback_token_hash,omitempty" doc:"For an async tool: a hash of the token that it was given."`
+	Attempt        int    `json:"attempt" doc:"Above 1 only for an idempotent tool."`
+	TokenHash      string `json:"callback_token_hash,omitempty" doc:"For an async tool: a hash of the token that it was given."`
+	ChildSessionID string `json:"child_session_id,omitempty" doc:"For an agent tool: the session that answers the call."`
 }
 
 func (ToolStarted) EventType() string { return "tool.started" }
@@ -129,6 +135,8 @@ type ResultRequested struct {
 	ToolName
 	Runner    Runner    `json:"runner" enum:"turnbook,client" doc:"client if your app is to run the tool; turnbook if an async tool has taken the call."`
 	ExpiresAt time.Time `json:"expires_at"`
+	Relayed
+	Arguments json.RawMessage `json:"arguments,omitempty" doc:"Set only with session_id, since this ledger then has no tool.requested for the call."`
 }
 
 func (ResultRequested) EventType() string { return "result.requested" }
@@ -139,6 +147,7 @@ type ResolutionRequested struct {
 	ToolName
 	Reason    string    `json:"reason" doc:"Why the outcome is unknown."`
 	ExpiresAt time.Time `json:"expires_at"`
+	Relayed
 }
 
 func (ResolutionRequested) EventType() string { return "resolution.requested" }

@@ -79,7 +79,7 @@ var handledBy = map[string]string{
 	"approval.edited":      "history console client agui",
 	"tool.checking":        "console cli",
 	"approval.resolved":    "console client",
-	"tool.started":         "console editor",
+	"tool.started":         "console cli editor",
 	"tool.retrying":        "console cli",
 	"result.requested":     "console cli client agui",
 	"resolution.requested": "console cli editor",

@@ -46,8 +46,9 @@ type Details struct {
 
 // SessionOpened is every session's first event.
 type SessionOpened struct {
-	Agent string `json:"agent"`
-	User  string `json:"user,omitempty"`
+	Agent    string `json:"agent"`
+	User     string `json:"user,omitempty"`
+	ParentID string `json:"parent_id,omitempty" doc:"The session whose call this one answers."`
 	Details
 }
 

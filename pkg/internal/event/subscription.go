@@ -2,8 +2,13 @@ package event
 
 import "slices"
 
-// TurnRejected is the type of the notification that a producer's message was refused. It is in no ledger.
-const TurnRejected = "turn.rejected"
+// These types of notification are in no ledger.
+const (
+	// TurnRejected says that a producer's message was refused.
+	TurnRejected = "turn.rejected"
+	// BatchEnded says that all of a batch's items have ended.
+	BatchEnded = "batch.ended"
+)
 
 var defaultNotifications = []string{
 	TurnCompleted{}.EventType(),
@@ -11,11 +16,12 @@ var defaultNotifications = []string{
 	TurnCancelled{}.EventType(),
 	ApprovalRequested{}.EventType(),
 	TurnRejected,
+	BatchEnded,
 }
 
-// NotificationTypes lists what a target can ask for, which is whatever belongs to a turn.
+// NotificationTypes lists what a target can ask for, which is whatever belongs to a turn or a batch.
 func NotificationTypes() []string {
-	types := []string{TurnRejected}
+	types := []string{TurnRejected, BatchEnded}
 	for _, data := range Registered {
 		switch data.(type) {
 		case SessionOpened, ContextAdded, HistoryCleared, AgentConfigured, AgentUnloaded:

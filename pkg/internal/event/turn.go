@@ -2,6 +2,7 @@ package event
 
 import (
 	"encoding/json"
+	"time"
 
 	"github.com/turnbook/turnbook/pkg/internal/usage"
 )
@@ -27,6 +28,8 @@ type TurnAccepted struct {
 	Input        []Part          `json:"input,omitempty"`
 	OutputSchema json.RawMessage `json:"output_schema,omitempty"`
 	Metadata     Metadata        `json:"metadata,omitempty"`
+	RunAt        *time.Time      `json:"run_at,omitempty" doc:"The turn does not start before this."`
+	TimerCallID  string          `json:"timer_call_id,omitempty" doc:"The call with which the agent set this turn as a timer."`
 }
 
 func (TurnAccepted) EventType() string { return "turn.accepted" }
@@ -95,6 +98,7 @@ type UsageRecorded struct {
 	Model  string        `json:"model,omitempty"`
 	Change usage.Figures `json:"change" doc:"The difference from what was recorded before. A correction may be negative."`
 	Usage  usage.Usage   `json:"usage" doc:"The turn's usage after this change."`
+	Relayed
 }
 
 func (UsageRecorded) EventType() string { return "usage.recorded" }

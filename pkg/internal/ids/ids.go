@@ -7,6 +7,9 @@ import (
 	"encoding/base32"
 	"regexp"
 	"strconv"
+	"strings"
+	"unicode"
+	"unicode/utf8"
 
 	"github.com/turnbook/turnbook/pkg/internal/apierr"
 	"github.com/turnbook/turnbook/pkg/internal/plainjson"
@@ -21,6 +24,17 @@ var idPattern = regexp.MustCompile(`^[A-Za-z0-9._:@-]{1,128}$`)
 func Check(field, id string) error {
 	if !idPattern.MatchString(id) || id == "." || id == ".." {
 		return apierr.Invalid(field, `use 1 to 128 letters, digits or ._:@- (but not "." or "..")`)
+	}
+	return nil
+}
+
+const maxUserBytes = 256
+
+// CheckUser refuses a bad id of an end user. It is optional, and may be whatever an identity provider gives.
+func CheckUser(user string) error {
+	isHidden := func(r rune) bool { return !unicode.IsPrint(r) || r == utf8.RuneError }
+	if len(user) > maxUserBytes || strings.ContainsFunc(user, isHidden) || strings.TrimSpace(user) != user {
+		return apierr.Invalid("user", "use up to %d bytes of printable UTF-8, with no space at either end", maxUserBytes)
 	}
 	return nil
 }

@@ -182,6 +182,9 @@ func (c *commit) addRecords() {
 	head := c.decision.Head
 	for _, turn := range c.decision.Turns {
 		order := db.ByTime(cmp.Or(turn.EndedAt, turn.CreatedAt), turn.ID)
+		if turn.Status == session.Scheduled {
+			order = db.ByTime(turn.RunAt, turn.ID)
+		}
 		listing := store.Listing{List: statusList(head.Ref.Tenant, turn.Status), Order: order}
 		c.replace(store.Item{Key: keyOf(head, turnKind, turn.ID), Listing: listing}, turn)
 	}

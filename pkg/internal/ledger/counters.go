@@ -60,7 +60,7 @@ func (l *Ledger) hashKey(ctx context.Context) (string, error) {
 // counterKey uses a keyed hash, because a counter outlives the sessions that show whose it is.
 func (l *Ledger) counterKey(ctx context.Context, head session.Head, key session.CounterKey) (store.Key, error) {
 	if key.InSession {
-		return keyOf(head, counterKind, key.ID), nil
+		return keyOf(head.Root(), counterKind, key.ID), nil
 	}
 	hashKey, err := l.hashKey(ctx)
 	hash := hmac.New(sha256.New, []byte(hashKey))

@@ -72,7 +72,7 @@ func turnList(head session.Head) string {
 	return db.Join("turns", head.Ref.Tenant, head.Ref.ID, fmt.Sprint(head.Incarnation))
 }
 
-// statusList has a tenant's turns that ended in one way, or under Queued those that have not ended.
+// statusList has a tenant's turns that are scheduled or ended in one way, and under Queued the rest.
 func statusList(tenant string, status session.Status) string { return db.Join(string(status), tenant) }
 
 // ParseKey says which session a key of the ledger's is in. jobID is empty for a head; only heads and jobs fall due.

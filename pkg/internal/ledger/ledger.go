@@ -3,6 +3,7 @@ package ledger
 
 import (
 	"context"
+	"iter"
 
 	lru "github.com/hashicorp/golang-lru/v2"
 
@@ -60,6 +61,12 @@ func (l *Ledger) Details(ctx context.Context, head session.Head) (event.Details,
 // Turn reads a turn's record, or nil.
 func (l *Ledger) Turn(ctx context.Context, head session.Head, id string) (*session.Turn, error) {
 	return get[session.Turn](ctx, l, keyOf(head, turnKind, id))
+}
+
+// AllTurns yields the records of a session's turns, in no useful order.
+func (l *Ledger) AllTurns(ctx context.Context, head session.Head) iter.Seq2[*session.Turn, error] {
+	const turnsPerRead = 100
+	return db.Scan[session.Turn](ctx, l.db, span(head, turnKind, "", db.AfterAll, turnsPerRead))
 }
 
 // Job reads a job, or nil.

@@ -38,15 +38,15 @@ type TurnRef struct {
 	ID      string
 }
 
-// TurnsByStatus lists a tenant's turns that ended in one way, newest first. For any other status it lists all that
-// have not ended, oldest first, since only the heads know how those are doing.
+// TurnsByStatus lists a tenant's turns that ended in one way, newest first, or its scheduled ones, soonest first. For
+// any other status it lists all the rest, oldest first, since only the heads know how those are doing.
 func (l *Ledger) TurnsByStatus(
 	ctx context.Context,
 	tenant string,
 	status session.Status,
 	page db.Page,
 ) (turns []TurnRef, next string, err error) {
-	if !status.Terminal() {
+	if !status.Terminal() && status != session.Scheduled {
 		status = session.Queued
 	}
 	return db.List(ctx, l.db, store.Page{List: statusList(tenant, status), Descending: status.Terminal()}, page,

@@ -34,13 +34,7 @@ func (l *Ledger) Purge(ctx context.Context, head session.Head) error {
 			}
 		}
 	}
-	if err := l.db.Blobs.DeleteFolder(ctx, blobFolder(head)); err != nil {
-		return err
-	}
-	if disk := l.db.Eraser; disk != nil {
-		return disk.EraseDeleted(ctx)
-	}
-	return nil
+	return l.db.EraseFolder(ctx, blobFolder(head))
 }
 
 func (l *Ledger) purgeSome(ctx context.Context, head session.Head, kind string) (found bool, _ error) {

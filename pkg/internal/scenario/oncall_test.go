@@ -141,14 +141,14 @@ func TestABatchTurnTimesOutForItsProviderButNotForItsQueue(t *testing.T) {
 		assert.Greater(w, turn.EndedAt.Sub(*turn.StartedAt), 10*time.Minute)
 
 		w.tune(func(k *knobs) { k.copies = func(session.Wake) int { return 1 } })
-		w.sim.Inject(agentsim.Fault{Op: agentsim.CallModel, Status: 429, Times: -1})
+		w.sim.Inject(agentsim.Fault{Op: agentsim.CallModel, Status: 503, Times: -1})
 		turn = w.send("hi", "priority", "batch")
 		pass(7 * time.Minute)
 		assert.Equal(w, "timeout", w.read(turn).Error.Code)
 
 		pausedFor := func(seconds string) api.Turn {
 			w.sim.Heal()
-			w.sim.Inject(agentsim.Fault{Op: agentsim.CallModel, Status: 429, RetryAfter: seconds})
+			w.sim.Inject(agentsim.Fault{Op: agentsim.CallModel, Status: 503, RetryAfter: seconds})
 			defer pass(time.Second)
 			return w.send("hi", "priority", "batch")
 		}

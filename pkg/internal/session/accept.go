@@ -4,10 +4,12 @@ import (
 	"cmp"
 	"encoding/json"
 	"slices"
+	"time"
 
 	"github.com/turnbook/turnbook/pkg/internal/apierr"
 	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/ids"
+	"github.com/turnbook/turnbook/pkg/internal/plainjson"
 )
 
 // MaxQueuedTurns is how many turns may wait behind the active one.
@@ -39,7 +41,9 @@ type Open struct {
 	AgentErr error
 }
 
-func (in Open) apply(c *change) error {
+func (in Open) apply(c *change) error { return in.open(c, nil) }
+
+func (in Open) open(c *change, parent *Parent) error {
 	if in.Details.PermissionPolicy == event.AskPerson {
 		in.Details.PermissionPolicy = ""
 	}
@@ -64,7 +68,8 @@ func (in Open) apply(c *change) error {
 	c.Policy = in.Details.PermissionPolicy
 	c.Servers = in.Details.MCPServers
 	c.details = &in.Details
-	c.emit("", event.SessionOpened{Agent: in.Agent, User: in.User, Details: in.Details})
+	c.Parent = parent
+	c.emit("", event.SessionOpened{Agent: in.Agent, User: in.User, ParentID: c.ParentID(), Details: in.Details})
 	if in.Context == nil {
 		return nil
 	}
@@ -125,8 +130,9 @@ type TurnRequest struct {
 	Stream       bool            `json:"Stream"`
 	Metadata     event.Metadata  `json:"Metadata"`
 	// Notify names targets besides the agent's.
-	Notify []string `json:"Notify,omitempty"`
-	Batch  bool     `json:"Batch,omitempty"`
+	Notify []string  `json:"Notify,omitempty"`
+	Batch  bool      `json:"Batch,omitempty"`
+	RunAt  time.Time `json:"RunAt,omitzero"`
 }
 
 // Accept adds a turn, opening the session if the request names an agent.
@@ -155,6 +161,13 @@ type Accept struct {
 }
 
 func (in Accept) apply(c *change) error {
+	if c.Parent != nil {
+		return errChildSession(c.Ref)
+	}
+	return in.accept(c)
+}
+
+func (in Accept) accept(c *change) error {
 	hash, err := ids.HashJSON(in.Request)
 	if err != nil {
 		return err
@@ -167,7 +180,7 @@ func (in Accept) apply(c *change) error {
 		case earlier != nil && (earlier.RequestHash == hash || in.wasAcceptedUnredacted(earlier)):
 			return nil
 		case earlier != nil:
-			return apierr.New(apierr.Conflict, "idempotency_conflict",
+			return apierr.New(apierr.Conflict, CodeIdempotencyConflict,
 				"this idempotency key made turn %s from a different request; repeat that request or use a new key", earlier.ID)
 		}
 	}
@@ -177,39 +190,66 @@ func (in Accept) apply(c *change) error {
 	if err := in.openOrCheck(c); err != nil {
 		return err
 	}
-	position, err := in.makeRoom(c)
+	isForLater := in.Request.RunAt.After(c.now)
+	var position int
+	if isForLater {
+		err = c.checkSchedule(in.Request.RunAt)
+	} else {
+		position, err = in.makeRoom(c)
+	}
 	if err != nil {
 		return err
 	}
 	c.NextMode = in.Mode.Coarse()
+	c.TimersInARow = 0
+	turn := in.record(hash)
+	c.addTurn(turn, event.TurnAccepted{Input: in.Request.Input, OutputSchema: in.Request.OutputSchema})
+	if isForLater {
+		c.scheduleTurn(turn, false)
+		return nil
+	}
 	if in.FrontTools != "" || !c.busy() {
 		c.FrontTools = in.FrontTools
 	}
-	c.Queue = slices.Insert(c.Queue, position, in.TurnID)
-	if in.Request.Batch {
-		c.BatchTurns++
-	}
-	if len(in.Notify) == 0 {
-		in.Key = ""
-	}
-	c.turns = append(c.turns, editedTurn{Turn: &Turn{
+	c.enqueue(turn, position)
+	return nil
+}
+
+func (in Accept) record(requestHash string) *Turn {
+	turn := &Turn{
 		ID:          in.TurnID,
 		Kind:        in.Request.Kind,
-		Status:      Queued,
-		RequestHash: hash,
+		RequestHash: requestHash,
 		Stream:      in.Request.Stream || in.Streamed,
 		Metadata:    in.Request.Metadata,
 		WantsJSON:   in.Request.OutputSchema != nil,
 		Notify:      in.Notify,
-		Key:         in.Key,
-		CreatedAt:   c.now,
 		Batch:       in.Request.Batch,
+		RunAt:       in.Request.RunAt,
 		Span:        in.Span,
-		AcceptedSeq: c.emit(in.TurnID, event.TurnAccepted{
-			Kind: in.Request.Kind, Input: in.Request.Input, OutputSchema: in.Request.OutputSchema, Metadata: in.Request.Metadata,
-		}),
-	}})
-	return nil
+	}
+	if len(in.Notify) > 0 {
+		turn.Key = in.Key
+	}
+	return turn
+}
+
+// addTurn writes a new turn's record and its first event. The caller then queues or schedules it.
+func (c *change) addTurn(turn *Turn, accepted event.TurnAccepted) {
+	accepted.Kind = turn.Kind
+	accepted.Metadata = turn.Metadata
+	accepted.RunAt = plainjson.OrNull(turn.RunAt)
+	turn.CreatedAt = c.now
+	turn.AcceptedSeq = c.emit(turn.ID, accepted)
+	c.turns = append(c.turns, editedTurn{Turn: turn})
+}
+
+func (c *change) enqueue(turn *Turn, position int) {
+	turn.Status = Queued
+	c.Queue = slices.Insert(c.Queue, position, turn.ID)
+	if turn.Batch {
+		c.BatchTurns++
+	}
 }
 
 func (in Accept) wasAcceptedUnredacted(earlier *Turn) bool {

@@ -73,6 +73,9 @@ func Apply(head Head, input Input, env Env) (Decision, error) {
 		return Decision{}, err
 	}
 	c.runClock()
+	if err := c.reportTurns(&head); err != nil {
+		return Decision{}, err
+	}
 	c.countUnsettledTurns()
 	c.postCounts()
 	c.wakeNewWork(head)

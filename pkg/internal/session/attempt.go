@@ -61,6 +61,15 @@ type StartCall struct {
 	Repeats   int
 	// CheckAfter is the attempt's timeout, if the tool has a check.
 	CheckAfter time.Duration
+	// Builtin is set for a tool that the state machine runs itself.
+	Builtin Builtin
+}
+
+// Builtin is a TimerCall or an AgentCall.
+type Builtin interface {
+	// obstacle says why the call cannot run. It is empty if the call can.
+	obstacle(*change) string
+	start(*change, *Call) error
 }
 
 func (in StartCall) apply(c *change) error {
@@ -76,6 +85,9 @@ func (in StartCall) apply(c *change) error {
 	case call.State == Retrying:
 	case c.freeSlots() == 0:
 		return nil
+	case in.Builtin != nil && in.Builtin.obstacle(c) != "":
+		c.conclude(call, event.NotRun(in.Builtin.obstacle(c)))
+		return nil
 	default:
 		if mayStart, err := in.admit(c, call); !mayStart {
 			return err
@@ -89,22 +101,29 @@ func (in StartCall) apply(c *change) error {
 		c.requestResult(call)
 		return nil
 	}
+	if in.Builtin != nil {
+		return in.Builtin.start(c, call)
+	}
 	call.State = Started
 	call.Lease = c.newLease(in.Owner)
 	call.CheckAt = time.Time{}
 	if in.CheckAfter > 0 {
 		call.CheckAt = c.now.Add(in.CheckAfter)
 	}
-	call.Attempts++
 	if in.TokenHash != "" {
 		call.TokenHashes = slices.Concat(call.TokenHashes, []string{in.TokenHash})
 	}
-	c.Active.ResultUnseen = true
-	c.emit(
-		c.Active.ID,
-		event.ToolStarted{CallID: call.ID, ToolName: call.ToolName, Attempt: call.Attempts, TokenHash: in.TokenHash},
-	)
+	c.markStarted(call, event.ToolStarted{TokenHash: in.TokenHash})
 	return nil
+}
+
+func (c *change) markStarted(call *Call, started event.ToolStarted) {
+	call.Attempts++
+	c.Active.ResultUnseen = true
+	started.CallID = call.ID
+	started.ToolName = call.ToolName
+	started.Attempt = call.Attempts
+	c.emit(c.Active.ID, started)
 }
 
 // admit is the last part of the gate, which depends on other calls. If the call may start, it reserves for it.

@@ -16,6 +16,8 @@ type SpendLimits struct {
 	// Month is the tenant's limit, of which MonthSpent was used when a worker last looked. User is the user's.
 	Month, User           *decimal.Decimal
 	MonthSpent, UserSpent decimal.Decimal
+	// Inherited is what the turn may cost if it shares a budget with a parent or with children.
+	Inherited *decimal.Decimal
 }
 
 // budgetKind words a budget's failure.
@@ -24,6 +26,7 @@ type budgetKind struct{ holder, remedy string }
 var (
 	turnBudget    = budgetKind{"the turn", "raise the agent's budget.turn_usd"}
 	sessionBudget = budgetKind{"the session", "open another, or raise the agent's budget.session_usd"}
+	sharedBudget  = budgetKind{"the turn, which shares a budget with other agents,", "raise the calling agent's budget"}
 	tenantBudget  = budgetKind{"this month the tenant", "wait for the next month, or have the operator raise it"}
 	userBudget    = budgetKind{"this month the user", tenantBudget.remedy}
 )
@@ -37,6 +40,7 @@ func (l SpendLimits) Exceeded(turn, session usage.Tally) *event.Failure {
 	}{
 		{l.Turn, turn.CostOrZero(), turnBudget},
 		{l.Session, session.CostOrZero(), sessionBudget},
+		{l.Inherited, turn.CostOrZero(), sharedBudget},
 		{l.Month, l.MonthSpent, tenantBudget},
 		{l.User, l.UserSpent, userBudget},
 	} {

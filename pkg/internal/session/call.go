@@ -45,6 +45,8 @@ const (
 	// AwaitingCheck means that the outcome is unknown, and that a tool worker is to ask the tool's check at NotBefore.
 	// If none has an answer by ExpiresAt, the outcome stays unknown.
 	AwaitingCheck CallState = "checking"
+	// AwaitingChild lasts until the turn of the call's child session ends.
+	AwaitingChild CallState = "with_child"
 	// AtProvider means that the provider runs the tool. The call finishes when a stream worker reports its result.
 	AtProvider CallState = "remote"
 )
@@ -58,7 +60,7 @@ var (
 	// workingStates are the states in which a tool worker has the call, or is wanted for it.
 	workingStates = []CallState{Ready, Started, Retrying, AwaitingCheck}
 	// begunStates are the states in which the tool may already have taken effect.
-	begunStates = []CallState{Started, Retrying, AwaitingResult, AwaitingCheck, AwaitingResolution}
+	begunStates = []CallState{Started, Retrying, AwaitingResult, AwaitingCheck, AwaitingResolution, AwaitingChild}
 )
 
 // CallPolicy says whether a call may be retried or de-duplicated, and what happens if its outcome is unknown.
@@ -66,6 +68,7 @@ type CallPolicy struct {
 	Idempotent   bool `json:"idempotent,omitzero"`
 	Async        bool `json:"async,omitzero"`
 	AskIfUnknown bool `json:"ask_if_unknown,omitzero"`
+	CallsAgent   bool `json:"calls_agent,omitzero"`
 	// DedupeKey, if set, is the same for the calls that stand for one action.
 	DedupeKey string `json:"dedupe_key,omitzero"`
 	// ResultTimeout bounds the wait for a posted result. The default is the agent's approval timeout.
@@ -107,6 +110,8 @@ type Call struct {
 	PickedUp bool `json:"picked_up,omitzero"`
 	// MayHaveRun means that an earlier attempt may have taken effect.
 	MayHaveRun bool `json:"doubtful,omitzero"`
+	// ChildStatus is Queued, Running or Waiting, as the call's child session last reported.
+	ChildStatus Status `json:"child_status,omitzero"`
 }
 
 // Equal reports whether two calls are the same in every field. Reflection would be too slow for a large step.
@@ -134,7 +139,8 @@ func (call *Call) Equal(other *Call) bool {
 		call.Attempts == other.Attempts &&
 		call.NotBefore.Equal(other.NotBefore) &&
 		call.PickedUp == other.PickedUp &&
-		call.MayHaveRun == other.MayHaveRun
+		call.MayHaveRun == other.MayHaveRun &&
+		call.ChildStatus == other.ChildStatus
 }
 
 // CallRequest is a call that the model wants, with the gate's verdict on it.
@@ -180,10 +186,7 @@ func (c *change) requestCalls(requests []CallRequest) error {
 func (c *change) requestCall(request CallRequest) error {
 	active := c.Active
 	active.Calls = append(active.Calls, Call{
-		ID: callID(
-			active.ID,
-			c.Seq+1,
-		),
+		ID:         c.callID(c.Seq + 1),
 		ToolName:   request.ToolName,
 		CallPolicy: request.CallPolicy,
 		Runner:     request.Runner,

@@ -17,7 +17,7 @@ const counterGrace = 24 * time.Hour
 // CounterKey names one of a tenant's counters.
 type CounterKey struct {
 	ID string `json:"id"`
-	// InSession means that the counter is the session's own, and is purged with it.
+	// InSession means that the counter is the root session's own, and is purged with it.
 	InSession bool `json:"in_session,omitzero"`
 	// Expires is when it may be dropped. Zero is never.
 	Expires time.Time `json:"expires,omitzero"`

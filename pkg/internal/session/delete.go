@@ -1,7 +1,6 @@
 package session
 
 import (
-	"math"
 	"slices"
 	"time"
 
@@ -12,7 +11,7 @@ const (
 	// SpentKeyLifetime is as long as SQS can keep a message.
 	SpentKeyLifetime = 14 * 24 * time.Hour
 	// turnsPerCommit is how many turns one commit may cancel. Their deliveries must fit in the same transaction.
-	turnsPerCommit = 7
+	turnsPerCommit = 6
 	// maxClosedTokens keeps a deleted head out of a blob. A tool with a later token is told that it is wrong.
 	maxClosedTokens = 500
 	purgeJobID      = "purge"
@@ -29,7 +28,7 @@ type SpentKey struct {
 func (h Head) Deleted() bool { return !h.DeletedAt.IsZero() }
 
 func wasDeleted(ref Ref, remedy string) *apierr.Error {
-	return apierr.New(apierr.Conflict, "session_deleted", "session %q was deleted; %s", ref.ID, remedy)
+	return apierr.New(apierr.Conflict, CodeSessionDeleted, "session %q was deleted; %s", ref.ID, remedy)
 }
 
 // checkExists refuses an input for a session that does not exist. A deleted session still takes its workers' inputs, so
@@ -39,12 +38,12 @@ func (h Head) checkExists(input Input) error {
 		return nil
 	}
 	switch input.(type) {
-	case Open, Accept:
+	case Open, Accept, Defer:
 		if h.Deleted() && !h.Purged {
 			return wasDeleted(h.Ref, "its id is free again once it has been purged, so wait or use another")
 		}
 		return nil
-	case Expire:
+	case Expire, ChildReport:
 		return nil
 	case ResolveApproval, PostResult:
 		return h.CheckAnswerable()
@@ -84,6 +83,11 @@ func (Delete) apply(c *change) error {
 			c.ClosedTokens = slices.Concat(c.ClosedTokens, call.TokenHashes)
 		}
 	}
+	// They are cancelled from the queue, a few in each commit.
+	for _, turn := range c.Scheduled {
+		c.Queue = append(c.Queue, turn.ID)
+	}
+	c.Scheduled = nil
 	if err := c.endSomeTurns(); err != nil {
 		return err
 	}
@@ -96,7 +100,7 @@ func (Delete) apply(c *change) error {
 type Expire struct{ IdleSince time.Time }
 
 func (in Expire) apply(c *change) error {
-	if !c.Exists() || c.busy() || c.UpdatedAt.After(in.IdleSince) {
+	if !c.Exists() || c.busy() || len(c.Scheduled) > 0 || c.UpdatedAt.After(in.IdleSince) {
 		return nil
 	}
 	return Delete{}.apply(c)
@@ -146,7 +150,7 @@ func (c *change) advancePurge(purge *Job, tried JobTried) error {
 	if tried.MadeProgress {
 		purge.Misses = 0
 	}
-	c.tryAgain(purge, math.MaxInt64/2)
+	c.tryAgain(purge, forEver)
 	return c.retireWhenIdle(purge)
 }
 

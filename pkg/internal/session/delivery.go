@@ -48,7 +48,7 @@ type OwedEvent struct {
 	Seq            int64  `json:"seq,omitzero" required:"false"`
 }
 
-// Rejection is the content of a turn.rejected notification.
+// Rejection is the content of a notification that is in no ledger: turn.rejected, or batch.ended.
 type Rejection struct {
 	IdempotencyKey string          `json:"idempotency_key,omitzero"`
 	Metadata       event.Metadata  `json:"metadata,omitempty"`
@@ -149,7 +149,7 @@ func (d *Delivery) Restart(env Env) {
 
 func (d *Delivery) schedule(at time.Time, env Env) {
 	d.NextAt = at
-	d.Redelivery = env.firstRedelivery(at)
+	d.Redelivery = env.FirstRedelivery(at)
 }
 
 // DeliveryAttempt is the outcome of one try at a delivery.
@@ -184,4 +184,4 @@ func (d *Delivery) Tried(try DeliveryAttempt, env Env) {
 }
 
 // Tick reports whether the delivery's wake-up seems lost, or was too far off to be queued, and is to be sent now.
-func (d *Delivery) Tick(env Env) bool { return d.Redelivery.repeat(env) }
+func (d *Delivery) Tick(env Env) bool { return d.Redelivery.Repeat(env) }

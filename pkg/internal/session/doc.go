@@ -13,6 +13,8 @@
 //
 //	From             Input                                           To
 //	(none)           Accept                                          queued
+//	(none)           Accept with a later RunAt; a TimerCall          scheduled
+//	scheduled        JobTried, at that time                          queued
 //	queued           Claim, once the turns before it ended           running
 //	running          Report: only people or clients can go on        waiting
 //	waiting          ResolveApproval, PostResult, or a call expires  running
@@ -23,9 +25,9 @@
 //	queued           Claim, with no agent that can run               failed
 //	any but ended    Cancel, Delete, Accept with Interrupt           cancelled
 //
-// ClaimAndReport is a Claim and then a Report, in one commit.
+// ClaimAndReport is a Claim and then a Report, in one commit. Defer is an Accept for a child, a batch or a schedule.
 //
-// Only queued and the three ends are stored in the turn's record. Running and waiting are derived from the head.
+// Only scheduled, queued and the three ends are stored in the turn's record. Running and waiting are derived from the head.
 //
 // # A call
 //
@@ -45,6 +47,9 @@
 //	Ready               StartCall, beside one in another session       Ready, a little later
 //	Ready               StartCall, past a limit                        finished, or AwaitingApproval if the limit asks
 //	Ready               StartCall, with too few approvers              AwaitingApproval
+//	Ready               StartCall of a timer tool                      finished
+//	Ready               StartCall of an agent tool                     AwaitingChild
+//	AwaitingChild       ChildReport: the child's turn has ended        finished
 //	AwaitingOriginal    the other call finishes                        Ready
 //	Started             FinishCall                                     finished
 //	Started             FinishCall: an async tool took it              AwaitingResult

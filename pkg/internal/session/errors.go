@@ -17,6 +17,12 @@ var (
 	ErrNotPending = errors.New("the call is not waiting for that")
 )
 
+// These are the codes of refusals that a caller in this program tells apart.
+const (
+	CodeSessionDeleted      = "session_deleted"
+	CodeIdempotencyConflict = "idempotency_conflict"
+)
+
 // NoSession refuses a session that does not exist in the caller's tenant.
 func NoSession(ref Ref) *apierr.Error {
 	return apierr.New(apierr.NotFound, "session_not_found",

@@ -12,7 +12,8 @@ import (
 const (
 	// maxHaltTries bounds how long the next turn waits for a provider that will not stop.
 	maxHaltTries = 3
-	endOfTurn    = "end_turn"
+	// EndOfTurn is the stop reason of a whole answer.
+	EndOfTurn = "end_turn"
 )
 
 // Exit is why a stream worker gives up its lease. The turn may have ended meanwhile, so Active may be nil.
@@ -49,6 +50,8 @@ type Retry struct {
 	Jitter float64
 	// Silent and Unexplained are counted in the turn's Streak.
 	Silent, Unexplained bool
+	// ForQuota takes the pause off the turn's clock.
+	ForQuota bool
 }
 
 func (e Retry) leave(c *change) error {
@@ -63,6 +66,9 @@ func (e Retry) leave(c *change) error {
 	}
 	if e.Unexplained {
 		streak.Unexplained++
+	}
+	if e.ForQuota {
+		c.Stream.Quota = Refused
 	}
 	e.postpone(c)
 	return nil
@@ -126,7 +132,7 @@ func (e End) leave(c *change) error {
 			c.Active.ID,
 			ending{
 				status:     Completed,
-				stopReason: cmp.Or(e.StopReason, endOfTurn),
+				stopReason: cmp.Or(e.StopReason, EndOfTurn),
 				output:     e.Output,
 				outputJSON: e.OutputJSON,
 				byAgent:    true,

@@ -52,6 +52,15 @@ type Head struct {
 	// BatchTurns counts the unfinished turns of batch priority.
 	BatchTurns int `json:"batch_turns,omitzero"`
 
+	// Scheduled has the turns that wait for their time. TimersInARow counts the timers set since any other turn came.
+	Scheduled    []ScheduledTurn `json:"scheduled,omitempty"`
+	TimersInARow int             `json:"timers_in_a_row,omitzero"`
+	// Parent is set for a child session. It is never edited.
+	Parent      *Parent `json:"parent,omitzero"`
+	HasChildren bool    `json:"has_children,omitzero"`
+	// Handoffs counts the handoffs that have been scheduled.
+	Handoffs int `json:"handoffs,omitzero"`
+
 	Queue      []string   `json:"queue,omitempty"`
 	Active     *Active    `json:"active,omitzero"`
 	Stream     Stream     `json:"stream,omitzero"`
@@ -71,7 +80,7 @@ type Head struct {
 	LastEdit string `json:"last_edit,omitzero"`
 
 	Spent usage.Tally `json:"spent,omitzero"`
-	// Kept is what strict budgets still count for model calls whose usage is unknown.
+	// Kept is what strict budgets still count for model calls whose usage is unknown, and for children.
 	Kept decimal.Decimal `json:"kept,omitzero"`
 	// Unsettled counts the ended turns whose usage is not final.
 	Unsettled struct {
@@ -113,6 +122,11 @@ type Active struct {
 	Resume ResumePoint `json:"resume,omitzero"`
 	// Compacted is set from a compaction until the model next answers.
 	Compacted bool `json:"compacted,omitzero"`
+	// IsItem means that the turn is an item of a batch.
+	IsItem bool `json:"item,omitzero"`
+	// Children counts the turn's child sessions. If it costs MaxCost while any runs, it fails.
+	Children int              `json:"children,omitzero"`
+	MaxCost  *decimal.Decimal `json:"max_cost,omitempty"`
 	Tries
 	// HeardAt is when the provider last sent anything. While a worker waits for more, it lags by up to a third of a lease.
 	HeardAt time.Time `json:"heard_at,omitzero"`
@@ -157,7 +171,7 @@ func (h Head) NothingRuns(now time.Time) bool {
 	if h.Status() != Running {
 		return true
 	}
-	if h.Stream.Lease.held() || h.HasCall(Started) {
+	if h.Stream.Lease.held() || h.HasCall(Started) || h.hasChild(Running) || h.hasChild(Queued) && !h.IsBatch() {
 		return false
 	}
 	return !slices.ContainsFunc(h.PendingWakes(), func(wake Wake) bool {
@@ -173,9 +187,9 @@ func (h Head) IsWaiting(turnID string) bool { return h.IsActive(turnID) && h.wai
 
 func (h Head) busy() bool { return h.Active != nil || len(h.Queue) > 0 }
 
-// IsUnfinished reports whether a turn is queued or active.
+// IsUnfinished reports whether a turn is scheduled, queued or active.
 func (h Head) IsUnfinished(turnID string) bool {
-	return h.IsActive(turnID) || slices.Contains(h.Queue, turnID)
+	return h.IsActive(turnID) || slices.Contains(h.Queue, turnID) || h.IsScheduled(turnID)
 }
 
 func (h Head) checkIdle() error {
@@ -192,13 +206,14 @@ func (h Head) checkIdle() error {
 
 // waiting reports whether only a person, a client or an async tool can move the active turn on.
 func (h Head) waiting() bool {
-	return h.HasCall(PendingStates...) && !h.HasCall(workingStates...) &&
+	return (h.HasCall(PendingStates...) || h.hasChild(Waiting)) &&
+		!h.HasCall(workingStates...) && !h.hasChild(Queued, Running) &&
 		(h.Active.Pin.Mode == ResidentChild || !h.Stream.Lease.held()) && h.streamWork() == ""
 }
 
-// batch reports whether every unfinished turn has batch priority. A batch turn that is ahead of an interactive one uses
+// IsBatch reports whether every unfinished turn has batch priority. A batch turn that is ahead of an interactive one uses
 // the interactive queues, so as not to hold that up.
-func (h Head) batch() bool {
+func (h Head) IsBatch() bool {
 	unfinished := len(h.Queue)
 	if h.Active != nil {
 		unfinished++
@@ -212,6 +227,7 @@ func (h Head) IsActive(turnID string) bool { return h.Active != nil && h.Active.
 // Clone copies the parts that are edited in place. The others are only ever replaced.
 func (h Head) Clone() Head {
 	h.Queue = slices.Clone(h.Queue)
+	h.Scheduled = slices.Clone(h.Scheduled)
 	if h.Active != nil {
 		active := *h.Active
 		active.Calls = slices.Clone(active.Calls)

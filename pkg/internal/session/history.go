@@ -174,7 +174,7 @@ func (e Summarized) leave(c *change) error {
 	if c.Suspended == nil {
 		return nil
 	}
-	if err := c.endTurn(active.ID, ending{status: Completed, stopReason: endOfTurn, output: e.Summary}); err != nil {
+	if err := c.endTurn(active.ID, ending{status: Completed, stopReason: EndOfTurn, output: e.Summary}); err != nil {
 		return err
 	}
 	return c.abandonBinding()

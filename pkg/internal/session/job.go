@@ -3,6 +3,7 @@ package session
 import (
 	"encoding/json"
 	"fmt"
+	"math"
 	"time"
 
 	"github.com/turnbook/turnbook/pkg/internal/usage"
@@ -15,6 +16,7 @@ const (
 	usageTimeout = 24 * time.Hour
 	// retireTimeout is longer than usageTimeout, because a provider session is deleted only after its usage is known.
 	retireTimeout = 3 * usageTimeout
+	forEver       = time.Duration(math.MaxInt64 / 2)
 )
 
 // usageRechecks are the pauses between reads of a figure that the provider may still revise. A revision restarts them.
@@ -31,6 +33,12 @@ const (
 	Retire JobKind = "retire"
 	// Purge deletes a deleted session's content, once its other jobs are done.
 	Purge JobKind = "purge"
+	// Release moves a scheduled turn to the queue.
+	Release JobKind = "release"
+	// SteerChildren is the handoff that starts a turn's child sessions, and cancels those that are no longer waited for.
+	SteerChildren JobKind = "children"
+	// ReportTurn is the handoff that tells a parent or a batch how a turn stands.
+	ReportTurn JobKind = "report"
 )
 
 // Job is background work that outlives a turn. It has a record and a due time of its own, so it never holds up the
@@ -53,6 +61,8 @@ type Job struct {
 	Confirmations int `json:"confirmations,omitzero"`
 	// WorkersGone means that no worker has the session any more, so a purge may start.
 	WorkersGone bool `json:"clear,omitzero"`
+	// Handoff is the head's Handoffs when a handoff was last scheduled.
+	Handoff int `json:"handoff,omitzero"`
 	// Done asks for the record to be deleted.
 	Done bool `json:"-"`
 }
@@ -77,7 +87,7 @@ func (c *change) newJob(kind JobKind, id string) *Job {
 
 func (c *change) schedule(job *Job, at time.Time) {
 	job.NextAt = at
-	job.Redelivery = c.env().firstRedelivery(at)
+	job.Redelivery = c.env().FirstRedelivery(at)
 	c.jobs = append(c.jobs, job)
 	c.wakes = append(c.wakes, job.Wake(c.Ref))
 }
@@ -106,6 +116,8 @@ type JobTried struct {
 	Reading          usage.Reading
 	// Done means that a Retire or a Purge has finished. MadeProgress means that a Purge only ran out of time.
 	Done, MadeProgress bool
+	// Covered is the last handoff whose news the worker has passed on. Handoffs is the head's, as the worker read it.
+	Covered, Handoffs int
 }
 
 func (in JobTried) apply(c *change) error {
@@ -119,6 +131,11 @@ func (in JobTried) apply(c *change) error {
 		return c.takeUsage(job, in.Reading)
 	case Purge:
 		return c.advancePurge(job, in)
+	case Release:
+		return c.release(job)
+	case SteerChildren, ReportTurn:
+		c.settleHandoff(job, in)
+		return nil
 	}
 	if in.Done || !c.tryAgain(job, retireTimeout) {
 		c.finishJob(job)

@@ -28,16 +28,6 @@ type Posted struct {
 	At     time.Time    `json:"at,omitzero"`
 }
 
-func counting(status usage.Status, by int64) (sum usage.Sum) {
-	switch status {
-	case usage.Pending:
-		sum.Pending = by
-	case usage.Unknown:
-		sum.Unknown = by
-	}
-	return sum
-}
-
 func (c *change) post(turn *Turn, model string, seq int64, change usage.Tally) {
 	turn.Posted.Model = cmp.Or(turn.Posted.Model, model)
 	if change != (usage.Tally{}) {
@@ -52,15 +42,15 @@ func (c *change) post(turn *Turn, model string, seq int64, change usage.Tally) {
 func (c *change) postCounts() {
 	for _, turn := range c.turns {
 		before := turn.Posted
-		status := turn.Usage().Status
+		status := turn.ownStatus()
 		if status == before.Status || turn.StartedAt.IsZero() && turn.Spent == (usage.Tally{}) {
 			continue
 		}
-		counted := counting(status, +1)
+		counted := usage.Counting(status, +1)
 		if before.Status == "" {
 			counted.Turns = 1
 		}
-		for _, posting := range []Posting{{Sum: counting(before.Status, -1), Reverses: before.At}, {Sum: counted}} {
+		for _, posting := range []Posting{{Sum: usage.Counting(before.Status, -1), Reverses: before.At}, {Sum: counted}} {
 			if posting.Sum != (usage.Sum{}) {
 				posting.TurnID = turn.ID
 				posting.Kind = turn.Kind

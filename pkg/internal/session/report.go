@@ -66,6 +66,7 @@ func (in Report) apply(c *change) error {
 	}
 	c.Stream.Lease = c.newLease(in.Owner)
 	c.Stream.ReportSeq = in.Seq
+	c.Stream.Quota = ""
 
 	// After a cancel the checkpoint still matters, for halting the provider and for reading the usage.
 	// So do a child's files, unless its session was given up meanwhile.

@@ -24,6 +24,8 @@ type Stream struct {
 	Retries   int            `json:"retries,omitzero"`
 	NotBefore time.Time      `json:"not_before,omitzero"`
 	LastError *event.Failure `json:"last_error,omitzero"`
+	// Quota is set from a wait for quota until the next worker's first report.
+	Quota Quota `json:"quota,omitzero"`
 }
 
 func (s *Stream) resetRetries() {
@@ -31,6 +33,7 @@ func (s *Stream) resetRetries() {
 	s.Retries = 0
 	s.NotBefore = time.Time{}
 	s.LastError = nil
+	s.Quota = ""
 }
 
 // Halting reports whether the provider may still be running a turn that has ended here. The next turn waits for that.
@@ -38,7 +41,7 @@ func (h Head) Halting() bool { return h.Active == nil && h.Binding.Turn != "" }
 
 // streamWork names the work that waits for a stream worker, if there is any.
 func (h Head) streamWork() string {
-	hasOpenCalls := h.HasCall(PendingStates...) || h.HasCall(workingStates...)
+	hasOpenCalls := h.HasCall(PendingStates...) || h.HasCall(workingStates...) || h.HasCall(AwaitingChild)
 	switch {
 	case h.Stream.Lease.held():
 		return ""

@@ -2,6 +2,7 @@ package session
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/shopspring/decimal"
@@ -43,11 +44,14 @@ type BudgetError struct {
 
 func (e *BudgetError) Error() string { return e.Message }
 
-// room is one strict budget, as it stands.
+// room is one budget, as it stands.
 type room struct {
 	budgetKind
 	limit, taken, held decimal.Decimal
+	isStrict           bool
 }
+
+func (r room) left() decimal.Decimal { return r.limit.Sub(r.taken) }
 
 // holdFor replaces the hold of the last model call, which was not sent if it is still there, with one for the next.
 func (c *change) holdFor(worst *WorstCase) error {
@@ -60,10 +64,11 @@ func (c *change) holdFor(worst *WorstCase) error {
 	if err := c.settleSpending(); err != nil {
 		return err
 	}
-	rooms, err := c.agentRooms(worst.Agent)
+	turn, err := c.peekTurn(c.Active.ID)
 	if err != nil {
 		return err
 	}
+	rooms := slices.DeleteFunc(c.rooms(turn, worst.Agent), func(r room) bool { return !r.isStrict })
 	hold := &Hold{OutputLimit: worst.OutputTokens, Month: period.Month.Start(c.now)}
 	var counters []*Counter
 	for _, budget := range c.strictMonthBudgets() {
@@ -71,7 +76,7 @@ func (c *change) holdFor(worst *WorstCase) error {
 		if err != nil {
 			return err
 		}
-		rooms = append(rooms, room{budget.budgetKind, budget.limit, counter.Used.Add(counter.Kept), counter.Held})
+		rooms = append(rooms, room{budget.budgetKind, budget.limit, counter.Used.Add(counter.Kept), counter.Held, true})
 		counters = append(counters, counter)
 		hold.Spenders = append(hold.Spenders, budget.spender)
 	}
@@ -93,20 +98,19 @@ func (c *change) strictMonthBudgets() []countedBudget {
 	return c.countedBudgets()
 }
 
-func (c *change) agentRooms(agent usage.Budget) (rooms []room, _ error) {
-	if agent.Strict && agent.Turn != nil {
-		turn, err := c.peekTurn(c.Active.ID)
-		if err != nil {
-			return nil, err
+// rooms are the budgets of the active turn and of its session.
+func (c *change) rooms(turn *Turn, agent usage.Budget) (rooms []room) {
+	add := func(kind budgetKind, limit *decimal.Decimal, taken decimal.Decimal, isStrict bool) {
+		if limit != nil {
+			rooms = append(rooms, room{budgetKind: kind, limit: *limit, taken: taken, isStrict: isStrict})
 		}
-		taken := turn.Spent.CostOrZero().Add(c.Active.Kept)
-		rooms = append(rooms, room{budgetKind: turnBudget, limit: *agent.Turn, taken: taken})
 	}
-	if agent.Strict && agent.Session != nil {
-		taken := c.Spent.CostOrZero().Add(c.Kept)
-		rooms = append(rooms, room{budgetKind: sessionBudget, limit: *agent.Session, taken: taken})
-	}
-	return rooms, nil
+	takenByTurn := turn.Spent.CostOrZero().Add(c.Active.Kept)
+	inherited := c.InheritedBudget()
+	add(turnBudget, agent.Turn, takenByTurn, agent.Strict)
+	add(sessionBudget, agent.Session, c.Spent.CostOrZero().Add(c.Kept), agent.Strict)
+	add(sharedBudget, inherited.Turn, takenByTurn, inherited.Strict)
+	return rooms
 }
 
 // fit lowers a hold's output limit until the call fits in every room, and sets its amount.
@@ -119,7 +123,7 @@ func (w WorstCase) fit(hold *Hold, rooms []room) error {
 	}
 	least := cost(min(minOutputTokens, w.OutputTokens))
 	for _, r := range rooms {
-		left := r.limit.Sub(r.taken)
+		left := r.left()
 		if left.LessThan(least) {
 			return r.refusal(least)
 		}
@@ -131,7 +135,7 @@ func (w WorstCase) fit(hold *Hold, rooms []room) error {
 	hold.Amount = cost(hold.OutputLimit)
 	// Other calls will give back most of what they hold, so waiting for them is better than cutting this answer short.
 	for _, r := range rooms {
-		if r.limit.Sub(r.taken).Sub(r.held).LessThan(hold.Amount) {
+		if r.left().Sub(r.held).LessThan(hold.Amount) {
 			return &BudgetError{MayPass: true, Failure: event.Failure{
 				Code: event.CodeBudgetExceeded, Message: "other model calls have reserved what is left of a strict budget",
 			}}

@@ -27,7 +27,7 @@ func (Tick) apply(c *change) error {
 type RetryNow struct{ TurnID string }
 
 func (in RetryNow) apply(c *change) error {
-	if _, err := c.peekTurn(in.TurnID); err != nil || !c.IsUnfinished(in.TurnID) {
+	if _, err := c.peekTurn(in.TurnID); err != nil || !c.IsUnfinished(in.TurnID) || c.IsScheduled(in.TurnID) {
 		return err
 	}
 	if err := c.expire(); err != nil {
@@ -68,7 +68,7 @@ func (c *change) expire() error {
 }
 
 // runClock stops or starts the clock of turn_timeout. It is stopped while the turn waits for someone outside, and while
-// it waits in a queue for a worker. A pause between retries does count.
+// it waits for a worker or for quota. So it is while its children do. A pause between retries does count.
 func (c *change) runClock() {
 	active := c.Active
 	if active == nil {
@@ -77,7 +77,7 @@ func (c *change) runClock() {
 	running := !active.Deadline.IsZero()
 	at := c.nextTry()
 	waiting := c.waiting()
-	inQueue := !c.Stream.Lease.held() && !c.HasCall(Started) && c.pickedUpCall() == nil
+	inQueue := !c.Stream.Lease.held() && !c.HasCall(Started) && c.pickedUpCall() == nil && !c.hasChild(Running)
 	switch {
 	case running && (waiting || inQueue && at.Before(active.Deadline)):
 		active.TimeLeft = active.Deadline.Sub(at)
@@ -90,6 +90,9 @@ func (c *change) runClock() {
 
 // nextTry is the end of the pause between retries that the turn is in, or else now.
 func (c *change) nextTry() time.Time {
+	if c.Stream.Quota != "" {
+		return c.now
+	}
 	next := c.Stream.NotBefore
 	if !c.Stream.Lease.held() && !c.HasCall(Ready, Started) {
 		for call := range c.callsIn(Retrying) {

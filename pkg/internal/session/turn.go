@@ -16,6 +16,7 @@ type Status string
 // The statuses. Only a session is ever Idle.
 const (
 	Idle      Status = "idle"
+	Scheduled Status = "scheduled"
 	Queued    Status = "queued"
 	Running   Status = "running"
 	Waiting   Status = "waiting"
@@ -64,12 +65,28 @@ type Turn struct {
 	CutOffHold *Hold       `json:"cut_off_hold,omitzero"`
 	Spent      usage.Tally `json:"spent,omitzero"`
 	Posted     Posted      `json:"posted,omitzero"`
+
+	RunAt time.Time `json:"run_at,omitzero"`
+	// Children's usage is part of Spent.
+	Children []ChildSession `json:"children,omitempty"`
+	Item     *BatchItem     `json:"item,omitzero"`
+	// Handoff is the one that reports this record, for an ended turn that a parent or a batch follows.
+	Handoff int `json:"handoff,omitzero"`
 }
 
 // Clone copies the parts that are edited in place.
 func (t Turn) Clone() Turn {
 	t.Meters = slices.Clone(t.Meters)
+	t.Children = slices.Clone(t.Children)
 	return t
+}
+
+// Answer is the turn's output as callers see it. It is nil until the turn has ended, and if it failed without any.
+func (t *Turn) Answer() *string {
+	if t.Status == Completed || t.Output != "" {
+		return &t.Output
+	}
+	return nil
 }
 
 // Span is a turn's place in a distributed trace. It is zero unless the turn is traced.
@@ -139,6 +156,7 @@ func (c *change) startTurn(start Start) error {
 		StartedSeq: seq,
 		StartedAt:  c.now,
 		Notify:     turn.Notify,
+		IsItem:     turn.Item != nil,
 		Deadline:   c.now.Add(start.TurnTimeout),
 	}
 	c.Active.Seeded = start.Pin.Mode != OwnLoop && c.Binding.Checkpoint == nil
@@ -169,7 +187,7 @@ func failing(failure event.Failure) ending {
 	return ending{status: Failed, stopReason: "error", failure: &failure}
 }
 
-// endTurn is the only way to a terminal event. The turn must be active or queued.
+// endTurn is the only way to a terminal event. The turn must be unfinished.
 func (c *change) endTurn(id string, how ending) error {
 	turn, err := c.editTurn(id)
 	if err != nil {
@@ -179,12 +197,14 @@ func (c *change) endTurn(id string, how ending) error {
 		if err := c.deactivate(turn, how); err != nil {
 			return err
 		}
-	} else if id == c.currentTurn() && !c.Halting() {
+	} else if c.busy() && id == c.currentTurn() && !c.Halting() {
 		// The failed attempts to start this turn must not count against the next.
 		c.Stream.resetRetries()
 	}
 	c.Queue = slices.DeleteFunc(c.Queue, func(queued string) bool { return queued == id })
-	if turn.Batch {
+	if turn.Status == Scheduled {
+		c.unschedule(id)
+	} else if turn.Batch {
 		c.BatchTurns--
 	}
 	turn.Status = how.status
@@ -218,6 +238,11 @@ func (c *change) deactivate(turn *Turn, how ending) error {
 	cause := event.CauseCancelled
 	if how.byAgent {
 		cause = event.CauseAgentExited
+	}
+	if c.HasCall(AwaitingChild) {
+		if err := c.handOff(SteerChildren, turn.ID); err != nil {
+			return err
+		}
 	}
 	c.closeOpenCalls(cause)
 	turn.StartedAt, turn.Posted.Model = c.Active.StartedAt, cmp.Or(

@@ -30,10 +30,16 @@ func (t *Turn) meter(generation int) *Meter {
 	return &t.Meters[i]
 }
 
-// Usage is the turn's usage so far.
-func (t *Turn) Usage() usage.Usage {
+// Usage is the turn's usage so far, with its children's.
+func (t *Turn) Usage() usage.Usage { return t.usageWith(t.Children) }
+
+// ownStatus leaves out the children, which the bill counts as turns of their own.
+func (t *Turn) ownStatus() usage.Status { return t.usageWith(nil).Status }
+
+func (t *Turn) usageWith(children []ChildSession) usage.Usage {
 	has := func(status usage.Status) bool {
-		return slices.ContainsFunc(t.Meters, func(m Meter) bool { return m.Status == status })
+		return slices.ContainsFunc(t.Meters, func(m Meter) bool { return m.Status == status }) ||
+			slices.ContainsFunc(children, func(child ChildSession) bool { return child.Usage == status })
 	}
 	return t.Spent.WithStatus(!t.Status.Terminal() || has(usage.Pending), t.Unmetered || has(usage.Unknown))
 }
@@ -53,7 +59,7 @@ func (t *Turn) countedAs() usage.Status {
 
 func (c *change) countUnsettledTurns() {
 	for _, edited := range c.turns {
-		change := counting(edited.countedAs, -1).Plus(counting(edited.Turn.countedAs(), +1))
+		change := usage.Counting(edited.countedAs, -1).Plus(usage.Counting(edited.Turn.countedAs(), +1))
 		c.Unsettled.Pending += int(change.Pending)
 		c.Unsettled.Unknown += int(change.Unknown)
 	}

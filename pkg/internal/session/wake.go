@@ -3,6 +3,8 @@ package session
 import (
 	"slices"
 	"time"
+
+	"github.com/turnbook/turnbook/internal/stackspec"
 )
 
 // maxRedeliveryDelay caps the back-off for work that nobody picks up.
@@ -32,6 +34,8 @@ type Wake struct {
 	Catalogue string `json:"catalogue,omitzero"`
 	// Checkup is set in place of a session. The worker checks what it depends on, and stores that under this id.
 	Checkup string `json:"checkup,omitzero"`
+	// BatchID is set in place of a session. It asks the job worker to move that batch on.
+	BatchID string `json:"batch_id,omitzero"`
 	// Batch sends it down its worker's batch lane.
 	Batch     bool      `json:"batch,omitzero"`
 	NotBefore time.Time `json:"-"`
@@ -55,6 +59,8 @@ func (w Wake) Lane() Lane { return Lane{w.Worker, w.Batch} }
 type Redelivery struct {
 	At    time.Time `json:"at"`
 	Count int       `json:"count,omitzero"`
+	// NotBefore is set while the wake-up is too far off for a queue.
+	NotBefore time.Time `json:"not_before,omitzero"`
 }
 
 // PendingWakes returns a wake-up for each piece of work that has no worker.
@@ -63,7 +69,7 @@ func (h Head) PendingWakes() []Wake {
 	free := h.freeSlots()
 	toolWake := func(call *Call) Wake {
 		return Wake{
-			Worker: ToolWorker, Ref: h.Ref, Item: call.ID, Destination: call.Name, Batch: h.batch(), NotBefore: call.NotBefore,
+			Worker: ToolWorker, Ref: h.Ref, Item: call.ID, Destination: call.Name, Batch: h.IsBatch(), NotBefore: call.NotBefore,
 		}
 	}
 	for call := range h.callsIn(Ready) {
@@ -85,7 +91,7 @@ func (h Head) StreamWake() []Wake {
 	if job == "" {
 		return nil
 	}
-	return []Wake{{Worker: h.streamWorker(), Ref: h.Ref, Item: job, Batch: h.batch(), NotBefore: h.Stream.NotBefore}}
+	return []Wake{{Worker: h.streamWorker(), Ref: h.Ref, Item: job, Batch: h.IsBatch(), NotBefore: h.Stream.NotBefore}}
 }
 
 // DueAt is when the reconciler must next look at the session. It is zero for an idle one.
@@ -119,29 +125,38 @@ func (c *change) wakeNewWork(before Head) {
 	for _, wake := range wants {
 		if c.wakeAll || !slices.Contains(woken, wake) {
 			c.wakes = append(c.wakes, wake)
-			c.Redelivery = c.env().firstRedelivery(wake.NotBefore)
+			c.Redelivery = c.env().FirstRedelivery(wake.NotBefore)
 		}
 	}
 }
 
-func (env Env) firstRedelivery(notBefore time.Time) Redelivery {
+// FirstRedelivery is for a wake-up that has just been sent. If that was too far off for a queue, it is sent again
+// shortly before its time, so that it is not late.
+func (env Env) FirstRedelivery(notBefore time.Time) Redelivery {
+	if notBefore.Sub(env.Now) > stackspec.MaxDelay {
+		return Redelivery{At: notBefore.Add(-stackspec.MaxDelay / 2), NotBefore: notBefore}
+	}
 	if notBefore.Before(env.Now) {
 		notBefore = env.Now
 	}
 	return Redelivery{At: notBefore.Add(env.Lease)}
 }
 
-// repeat reports whether wake-ups are overdue. It does so less and less often, so that a backlog is not made worse.
-func (r *Redelivery) repeat(env Env) bool {
+// Repeat reports whether wake-ups are overdue. It does so less and less often, so that a backlog is not made worse.
+func (r *Redelivery) Repeat(env Env) bool {
 	if r.At.IsZero() || env.Now.Before(r.At) {
 		return false
+	}
+	if !r.NotBefore.IsZero() {
+		*r = env.FirstRedelivery(r.NotBefore)
+		return true
 	}
 	*r = Redelivery{At: env.Now.Add(backoff(env.Lease, 2, r.Count, maxRedeliveryDelay)), Count: r.Count + 1}
 	return true
 }
 
 func (c *change) redeliver(redelivery *Redelivery, wakes ...Wake) (repeated bool) {
-	repeated = len(wakes) > 0 && redelivery.repeat(c.env())
+	repeated = len(wakes) > 0 && redelivery.Repeat(c.env())
 	if repeated {
 		for _, wake := range wakes {
 			wake.Repeats = redelivery.Count

@@ -80,8 +80,13 @@ func logEvent(ctx context.Context, ev event.Event) {
 		Name        string
 		Outcome     event.Outcome
 		DuplicateOf string `json:"duplicate_of"`
+		event.Relayed
 	}
 	_ = json.Unmarshal(ev.Data, &call)
+	// A child session has logged its own.
+	if call.SessionID != "" {
+		return
+	}
 	// The tool's name comes from a model or an agent, so it is logged as content.
 	level := slog.LevelInfo
 	attrs := []slog.Attr{Content("tool", call.Name)}

@@ -29,6 +29,11 @@ type Answer struct {
 func (s *Service) Answer(
 	ctx context.Context, who auth.Caller, ref session.Ref, answer Answer,
 ) (event.ApprovalResolved, error) {
+	ref, err := s.SessionOfCall(ctx, ref, answer.CallID)
+	if err != nil {
+		return event.ApprovalResolved{}, err
+	}
+	defer s.reportAnswer(ctx, ref, answer.CallID)
 	answer.KeyID = who.ID
 	if answer.Key != "" {
 		answer.Key = ids.Digest(who.ID, answer.Key)
@@ -135,7 +140,7 @@ func (s *Service) judgeAllow(ctx context.Context, head session.Head, call sessio
 
 // Setting is what the gate needs to judge one of a session's calls again.
 func (s *Service) Setting(ctx context.Context, head session.Head, request event.ToolRequested) (gate.Setting, error) {
-	setting := gate.Setting{Config: s.Config, Ref: head.Ref, User: head.User}
+	setting := gate.SettingOf(s.Config, head)
 	if request.Bound == nil && !s.Config.PresentPolicy(request.ToolName).NeedsMetadata() {
 		return setting, nil
 	}

@@ -24,6 +24,8 @@ type Pending struct {
 	event.Conditions
 	Votes     []event.Author `json:"votes,omitempty" doc:"Who has allowed it so far."`
 	ExpiresAt time.Time      `json:"expires_at"`
+	event.Relayed
+	State session.CallState `json:"-"`
 }
 
 // ResultRequest is a call's result, from a client, an async tool, or a person who knows how an unknown call ended.
@@ -47,6 +49,11 @@ func (s *Service) PostResult(
 	callID string,
 	posted ResultRequest,
 ) (none PostedResult, _ error) {
+	ref, err := s.SessionOfCall(ctx, ref, callID)
+	if err != nil {
+		return none, err
+	}
+	defer s.reportAnswer(ctx, ref, callID)
 	head, err := s.Engine.Answerable(ctx, ref)
 	if err != nil {
 		return none, err
@@ -108,7 +115,7 @@ func (s *Service) Pending(ctx context.Context, head session.Head, states ...sess
 	for i, request := range requests {
 		pending[i] = Pending{
 			CallID: request.CallID, Kind: pendingKinds[calls[i].State], ToolName: request.ToolName, Runner: request.Runner,
-			Arguments: request.Arguments, Question: request.Question, ExpiresAt: calls[i].ExpiresAt,
+			Arguments: request.Arguments, Question: request.Question, ExpiresAt: calls[i].ExpiresAt, State: calls[i].State,
 		}
 		if calls[i].State == session.AwaitingApproval {
 			pending[i].Conditions = calls[i].Conditions(s.Config.PresentPolicy(request.ToolName).Approval.Editable)

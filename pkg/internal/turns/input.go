@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"unicode"
 	"unicode/utf8"
 
 	"github.com/turnbook/turnbook/pkg/internal/apierr"
@@ -19,7 +18,6 @@ import (
 const (
 	maxMetadataBytes = 16 << 10
 	maxKeyBytes      = 256
-	maxUserBytes     = 256
 	maxSchemaBytes   = 64 << 10
 )
 
@@ -83,15 +81,6 @@ func readPart(field string, encoded json.RawMessage) (part event.Part, _ error) 
 		return part, apierr.Invalid(field+".type", "use text, image or document")
 	}
 	return part, nil
-}
-
-// CheckUser refuses a bad id of an end user. It is optional, and may be whatever an identity provider gives.
-func CheckUser(user string) error {
-	isHidden := func(r rune) bool { return !unicode.IsPrint(r) || r == utf8.RuneError }
-	if len(user) > maxUserBytes || strings.ContainsFunc(user, isHidden) || strings.TrimSpace(user) != user {
-		return apierr.Invalid("user", "use up to %d bytes of printable UTF-8, with no space at either end", maxUserBytes)
-	}
-	return nil
 }
 
 // CheckKey refuses an idempotency key that is too long.

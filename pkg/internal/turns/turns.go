@@ -8,6 +8,7 @@ import (
 	"crypto/rand"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/turnbook/turnbook/pkg/internal/agents"
 	"github.com/turnbook/turnbook/pkg/internal/apierr"
@@ -15,6 +16,7 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/config"
 	"github.com/turnbook/turnbook/pkg/internal/engine"
 	"github.com/turnbook/turnbook/pkg/internal/event"
+	"github.com/turnbook/turnbook/pkg/internal/ids"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 	"github.com/turnbook/turnbook/pkg/internal/telemetry"
 	"github.com/turnbook/turnbook/pkg/internal/tool/redact"
@@ -42,7 +44,7 @@ type Submission struct {
 
 // Accept stores a turn, or finds the one that its key has made before. The turn will reach a terminal event.
 func (s *Service) Accept(ctx context.Context, sub Submission) (turnID string, _ error) {
-	request, err := s.normalize(sub.Ref.Tenant, sub.Request)
+	request, err := s.Normalize(sub.Ref.Tenant, sub.Request)
 	if err != nil {
 		return "", err
 	}
@@ -72,26 +74,40 @@ func (s *Service) Accept(ctx context.Context, sub Submission) (turnID string, _ 
 	// A bad agent does not end this early, because a repeated request must find its turn even if the agent has gone.
 	agent, err := s.findAgent(ctx, head, request.Agent)
 	if err == nil {
-		err = cmp.Or(checkInput(agent, request.Input), s.Config.CheckUser(sub.Ref.Tenant, user))
+		err = s.CheckTurn(sub.Ref.Tenant, agent, user, request.Input)
 	}
 	accept.AgentErr = err
 	if err == nil {
-		accept.Notify = s.Config.Subscriptions(slices.Concat(agent.Notify, request.Notify)...)
-		accept.Agent = agent.Name
-		accept.Mode = agents.ModeOf(agent.Provider)
-		accept.Span = telemetry.PlanTurnSpan(ctx, *agent)
+		s.plan(ctx, &accept, agent)
 	}
 	_, err = writer.Apply(ctx, accept)
 	return accept.TurnID, err
 }
 
-// normalize checks a request, and gives equal requests one form, so that a repeat has the hash of the first.
-func (s *Service) normalize(tenant string, request session.TurnRequest) (session.TurnRequest, error) {
+// plan fills in what a new turn takes from its agent.
+func (s *Service) plan(ctx context.Context, accept *session.Accept, agent *config.Agent) {
+	accept.Notify = s.Config.Subscriptions(slices.Concat(agent.Notify, accept.Request.Notify)...)
+	accept.Agent = agent.Name
+	accept.Mode = agents.ModeOf(agent.Provider)
+	accept.Span = telemetry.PlanTurnSpan(ctx, *agent)
+}
+
+// CheckTurn refuses an input that the agent cannot take, and a missing user where one is needed.
+func (s *Service) CheckTurn(tenant string, agent *config.Agent, user string, input []event.Part) error {
+	return cmp.Or(checkInput(agent, input), s.Config.CheckUser(tenant, user))
+}
+
+// Normalize checks a request, and gives equal requests one form, so that a repeat has the hash of the first.
+func (s *Service) Normalize(tenant string, request session.TurnRequest) (session.TurnRequest, error) {
 	outputSchema, err := readOutputSchema(request.OutputSchema)
-	err = cmp.Or(err, CheckUser(request.User), NormalizeMetadata(request.Metadata), s.checkTargets(tenant, request.Notify))
+	err = cmp.Or(err, ids.CheckUser(request.User), NormalizeMetadata(request.Metadata), s.checkTargets(tenant, request.Notify))
 	request.OutputSchema = outputSchema
 	request.IfBusy = cmp.Or(request.IfBusy, session.Enqueue)
 	request.Notify = slices.Compact(slices.Sorted(slices.Values(request.Notify)))
+	request.RunAt = request.RunAt.UTC().Truncate(time.Millisecond)
+	if err == nil && !request.RunAt.IsZero() && request.IfBusy != session.Enqueue {
+		err = apierr.Invalid("if_busy", "a turn with run_at joins the queue at its time; leave one of the two out")
+	}
 	if len(request.Metadata) == 0 {
 		request.Metadata = nil
 	}
@@ -150,7 +166,7 @@ func (s *Service) findAgent(ctx context.Context, head session.Head, name string)
 func (s *Service) Open(
 	ctx context.Context, who auth.Caller, ref session.Ref, options session.Open,
 ) (_ session.Head, isNew bool, _ error) {
-	if err := cmp.Or(CheckUser(options.User), NormalizeMetadata(options.Details.Metadata)); err != nil {
+	if err := cmp.Or(ids.CheckUser(options.User), NormalizeMetadata(options.Details.Metadata)); err != nil {
 		return session.Head{}, false, err
 	}
 	if options.Details.PermissionPolicy == event.AllowAll && !who.Has(auth.ScopeApprove) {

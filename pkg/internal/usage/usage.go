@@ -98,6 +98,19 @@ func (t Tally) Plus(change Tally) Tally {
 	return sum
 }
 
+// Since returns what to add to an earlier tally to reach this one. It is zero if they are the same.
+func (t Tally) Since(earlier Tally) Tally {
+	change := Tally{Unpriced: t.Unpriced && !earlier.Unpriced}
+	if tokens, differs := t.Tokens.Since(earlier.Tokens); differs {
+		change.Tokens = tokens
+		change.Unpriced = t.Unpriced
+	}
+	if t.Cost != nil && (earlier.Cost == nil || !t.Cost.Equal(*earlier.Cost)) {
+		change.Cost = new(t.Cost.Sub(earlier.CostOrZero()))
+	}
+	return change
+}
+
 // Figures is the tally as callers see it.
 func (t Tally) Figures() Figures {
 	figures := Figures{Tokens: t.Tokens}
@@ -141,6 +154,17 @@ type Sum struct {
 	Turns   int64 `json:"turns,omitzero"`
 	Pending int64 `json:"pending,omitzero"`
 	Unknown int64 `json:"unknown,omitzero"`
+}
+
+// Counting is the sum that counts turns whose usage has a status, or with a negative number takes them back.
+func Counting(status Status, turns int64) (sum Sum) {
+	switch status {
+	case Pending:
+		sum.Pending = turns
+	case Unknown:
+		sum.Unknown = turns
+	}
+	return sum
 }
 
 // Plus adds two sums.

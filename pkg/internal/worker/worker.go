@@ -10,12 +10,14 @@ import (
 	"github.com/turnbook/turnbook/internal/stackspec"
 	"github.com/turnbook/turnbook/pkg/internal/admit"
 	"github.com/turnbook/turnbook/pkg/internal/agents"
+	"github.com/turnbook/turnbook/pkg/internal/batch"
 	"github.com/turnbook/turnbook/pkg/internal/catalogue"
 	"github.com/turnbook/turnbook/pkg/internal/config"
 	"github.com/turnbook/turnbook/pkg/internal/db"
 	"github.com/turnbook/turnbook/pkg/internal/engine"
 	"github.com/turnbook/turnbook/pkg/internal/ids"
 	"github.com/turnbook/turnbook/pkg/internal/outbound/awsaccount"
+	"github.com/turnbook/turnbook/pkg/internal/pace"
 	"github.com/turnbook/turnbook/pkg/internal/queue"
 	"github.com/turnbook/turnbook/pkg/internal/secret"
 	"github.com/turnbook/turnbook/pkg/internal/telemetry"
@@ -59,6 +61,8 @@ type Runtime struct {
 	Agents     *agents.Directory
 	Catalogues *catalogue.Index
 	Turns      *turns.Service
+	Batches    batch.Service
+	Pacer      *pace.Pacer
 	Redact     redact.Filter
 }
 
@@ -92,6 +96,8 @@ func NewRuntime(p Parts) Runtime {
 	r.Engine.Spending.SeesEveryCommit = p.IsOnlyProcess
 	r.Catalogues = catalogue.New(r.Engine, p.Config, cmp.Or(p.ToolBuild, ownBuild))
 	r.Turns = &turns.Service{Config: p.Config, Engine: r.Engine, Agents: r.Agents, Redact: r.Redact}
+	r.Batches = batch.Service{Service: r.Turns}
+	r.Pacer = &pace.Pacer{DB: p.DB, Config: p.Config}
 	return r
 }
 

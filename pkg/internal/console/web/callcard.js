@@ -17,8 +17,11 @@ class CallCard {
    */
   constructor(sessionID, { data }) {
     this.sessionID = sessionID;
+    /** Only a child session's questions are in this ledger, and not how its calls end. */
+    this.isRelayed = Boolean(data.session_id);
     this.element = h("article", { class: "card call", tabindex: -1 },
       h("header", {}, h("h3", "mono", visible(data.name ?? "")), this.#status),
+      data.session_id && h("p", "muted", "Asked by another agent, in ", linkToSession(data.session_id, "its session")),
       data.title && h("p", {}, visible(data.title)),
       "arguments" in data && argumentsOf(data.arguments),
       this.#log);
@@ -56,12 +59,15 @@ class CallCard {
         this.#become("waiting", data.runner === "client" ? "waiting for the client" : "waiting for its result");
         break;
       case "approval.resolved":
-        this.#become("queued");
+        if (!this.isRelayed) this.#become("queued");
+        else if (data.decision === "allow") this.#become("ok", "allowed");
+        else this.#become("denied");
         this.#note(describeOutcome(data));
         break;
       case "tool.started":
         this.#startedAt ||= time;
         this.#become("running", data.attempt > 1 ? `attempt ${data.attempt}` : "running");
+        if (data.child_session_id) this.#log.append(h("p", {}, linkToSession(data.child_session_id, "Open its session")));
         break;
       case "tool.retrying":
         this.#become("pending", "will retry");
@@ -72,6 +78,11 @@ class CallCard {
         this.#showResult(event);
         break;
     }
+  }
+
+  /** A relayed question may have no event that closes it, so the end of its turn does. */
+  closeIfRelayed() {
+    if (this.isRelayed && this.#status.querySelector('[data-status="waiting"]')) this.#become("idle", "closed");
   }
 
   /** @param {LedgerEvent} event */

@@ -150,6 +150,7 @@ class Conversation {
       badge(session.status),
       h("span", {}, session.agent),
       session.user && h("span", {}, session.user),
+      session.parent_id && linkToSession(session.parent_id, "Open its parent"),
       costOf(session.usage));
 
     if (!this.timeline.open.length) return;

@@ -4,6 +4,8 @@
 const views = {
   sessions: { title: "Sessions", scopes: ["read"], show: sessionsView },
   approvals: { title: "Approvals", scopes: ["read", "approve"], show: approvalsView },
+  batches: { title: "Batches", scopes: ["read"], show: batchesView },
+  scheduled: { title: "Scheduled", scopes: ["read"], show: scheduledView },
   usage: { title: "Usage", scopes: ["usage"], show: usageView },
   status: { title: "Status", scopes: ["read", "admin"], show: statusView },
 };

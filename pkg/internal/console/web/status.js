@@ -10,12 +10,13 @@
  * @param {string[]} section.headings
  * @param {(item: T, report: HTMLElement) => Child[]} section.row
  * @param {string} section.none What to say if there are no rows.
+ * @param {number} [section.everyMS]
  */
-function statusSection(signal, { title, load, headings, row, none }) {
+function statusSection(signal, { title, load, headings, row, none, everyMS = 15_000 }) {
   const report = h("div");
   const body = h("div", {}, h("p", "muted", "Loading…"));
   let shown = "";
-  keepLoading(report, signal, 15_000, async () => {
+  keepLoading(report, signal, everyMS, async () => {
     const { data } = await load();
     const loaded = JSON.stringify(data);
     // Building the same table again would take the focus from its buttons.

@@ -1,11 +1,11 @@
 // Turns a session's events into elements, one event at a time.
 
-/** @typedef {{steps: HTMLElement, footer: HTMLElement, since: string, ended?: LedgerEvent}} ShownTurn */
+/** @typedef {{steps: HTMLElement, footer: HTMLElement, since: string, calls: CallCard[], ended?: LedgerEvent}} ShownTurn */
 
 class Timeline {
   element = h("div", "timeline");
   /**
-   * The ids of the turns that have not ended. The first is the one that runs.
+   * The ids of the turns that have not ended, and are not scheduled. The first is the one that runs.
    * @type {string[]}
    */
   open = [];
@@ -65,7 +65,8 @@ class Timeline {
       badge(turn.status),
       turn.recoveries > 0 && h("span", {}, "recovered from a lost worker"),
       isSilent(turn) && h("span", {}, "the provider was last heard at ", timeOf(turn.last_heard_at ?? "")),
-      turn.last_error && h("span", {}, turn.last_error.message, nextTry));
+      turn.last_error && h("span", {}, turn.last_error.message, nextTry),
+      !turn.last_error && nextTry && h("span", {}, "waiting for the provider’s rate limit", nextTry));
   }
 
   /**
@@ -76,12 +77,12 @@ class Timeline {
   #turnOf(id, event) {
     let turn = this.#turns.get(id);
     if (!turn) {
-      turn = { steps: h("div", "steps"), footer: h("footer"), since: event.time };
+      turn = { steps: h("div", "steps"), footer: h("footer"), since: event.time, calls: [] };
       this.#turns.set(id, turn);
       this.element.append(h("section", "turn", turn.steps, turn.footer));
     }
     const mayFollowTheEnd = ["usage.recorded", "tool.late_result"].includes(event.type);
-    if (!turn.ended && !mayFollowTheEnd && !this.open.includes(id)) this.open.push(id);
+    if (!turn.ended && !mayFollowTheEnd && !isForLater(event) && !this.open.includes(id)) this.open.push(id);
     return turn;
   }
 
@@ -94,6 +95,7 @@ class Timeline {
     if (!call) {
       call = new CallCard(this.sessionID, event);
       this.#calls.set(event.data.call_id, call);
+      turn.calls.push(call);
       addStep(turn, call.element);
     }
     call.add(event);
@@ -108,10 +110,12 @@ class Timeline {
     switch (type) {
       case "turn.accepted":
         if (data.input) addStep(turn, h("div", "asked", data.input.map(partOf)));
-        fill(turn.footer, badge("queued"));
+        fill(turn.footer, isForLater(event) ? this.#scheduledFooter(turnID, data.run_at) : badge("queued"));
         break;
       case "turn.started":
         turn.since = event.time;
+        // Other turns may have run since it was scheduled.
+        if (turn.footer.querySelector('[data-status="scheduled"]')) this.element.append(turn.steps.parentElement ?? "");
         this.open = [turnID, ...this.open.filter((id) => id !== turnID)];
         fill(turn.footer, badge("running"));
         break;
@@ -138,16 +142,30 @@ class Timeline {
   }
 
   /**
+   * @param {string} turnID
+   * @param {string} runAt
+   */
+  #scheduledFooter(turnID, runAt) {
+    const report = h("span");
+    const cancel = cancelScheduled(this.sessionID, turnID, report);
+    return [badge("scheduled"), h("span", {}, "for ", timeOf(runAt)), cancel, report];
+  }
+
+  /**
    * @param {ShownTurn} turn
    * @param {LedgerEvent} event
    */
   #endTurn(turn, event) {
     turn.ended = event;
+    for (const call of turn.calls) call.closeIfRelayed();
     for (const preview of turn.steps.querySelectorAll(".writing")) preview.remove();
     this.open = this.open.filter((id) => id !== event.turn_id);
     fill(turn.footer, summaryOf(turn.since, event, event.data.usage));
   }
 }
+
+/** @param {LedgerEvent} event */
+const isForLater = ({ type, time, data }) => type === "turn.accepted" && Date.parse(data.run_at) > Date.parse(time);
 
 /**
  * The server's figure lags, so only a long silence is shown.

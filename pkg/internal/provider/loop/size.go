@@ -4,6 +4,7 @@ import (
 	"encoding/base64"
 	"fmt"
 
+	"github.com/turnbook/turnbook/pkg/internal/config"
 	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/history"
 	"github.com/turnbook/turnbook/pkg/internal/provider"
@@ -43,10 +44,12 @@ func (s *step) checkContextTokens() *provider.End {
 	return nil
 }
 
-// estimate is the size of the request for a conversation, in tokens.
-func (s *step) estimate(entries []event.Entry) int64 {
-	bytes := len(s.turn.Agent.Instructions)
-	for _, tool := range s.turn.Agent.Tools {
+func (s *step) estimate(entries []event.Entry) int64 { return Estimate(s.turn.Agent, entries) }
+
+// Estimate is the size of an agent's request for a conversation, in tokens.
+func Estimate(agent *config.Agent, entries []event.Entry) int64 {
+	bytes := len(agent.Instructions)
+	for _, tool := range agent.Tools {
 		bytes += len(tool.Name) + len(tool.Description) + len(tool.Parameters)
 	}
 	return int64(bytes/BytesPerToken) + tokensOf(entries)

@@ -149,7 +149,7 @@ func (g *Gate) checkArguments(tool config.Tool, request *session.CallRequest, se
 	request.Reason = deniedByPolicy
 	request.CallPolicy = session.CallPolicy{
 		Idempotent: tool.Idempotent, Async: tool.Async, AskIfUnknown: tool.AskIfUnknown, ResultTimeout: tool.ResultTimeout,
-		DedupeKey: dedupeKey(tool, request.Arguments),
+		DedupeKey: dedupeKey(tool, request.Arguments), CallsAgent: tool.Kind == config.AgentTool,
 	}
 	request.Terms, err = setting.Terms(request.ToolName, request.Arguments, g.agent.Approval)
 	if err != nil && request.Verdict != event.Deny {

@@ -25,10 +25,23 @@ const maxAmountDigits = 60
 // Setting is what a call is judged in, besides its pinned agent: the present config, and the session.
 type Setting struct {
 	Config *config.Config
-	Ref    session.Ref
-	User   string
+	// Ref is the session's, or for a child session its root's.
+	Ref  session.Ref
+	User string
+	// RootIncarnation is set only for a child session.
+	RootIncarnation int
 	// Metadata is needed only by a policy that binds to it.
 	Metadata event.Metadata
+}
+
+// SettingOf leaves out the metadata.
+func SettingOf(present *config.Config, head session.Head) Setting {
+	root := head.Root()
+	setting := Setting{Config: present, Ref: root.Ref, User: head.User}
+	if head.Parent != nil {
+		setting.RootIncarnation = root.Incarnation
+	}
+	return setting
 }
 
 var errNoUser = errors.New("it depends on the session's user, and this session has none")
@@ -91,7 +104,7 @@ func (s Setting) Terms(
 ) (session.Terms, error) {
 	present := s.Config.PresentPolicy(tool)
 	if !present.HasTerms() {
-		return session.Terms{}, nil
+		return session.Terms{Dedupe: s.amongChildren(tool, present, arguments)}, nil
 	}
 	rules, err := compile(present.Approval, agentDefault)
 	if err != nil {
@@ -118,12 +131,26 @@ func (s Setting) Terms(
 		terms.Limits = append(terms.Limits, limit)
 	}
 	if present.DedupeScope == "" {
+		terms.Dedupe = s.amongChildren(tool, present, arguments)
 		return terms, nil
 	}
 	holder, err := s.subject(present.DedupeScope)
 	id := ids.Digest("dedupe", present.DedupeScope, holder, valuesKey(tool.Name, present.DedupeBy, arguments))
 	terms.Dedupe = &session.WideDedupe{ID: id, For: present.HoldsKeysFor()}
 	return terms, cmp.Or(err, checkIdentified(present.DedupeBy, arguments))
+}
+
+// amongChildren widens a session's dedupe key to all the children below one root. Each call to an agent has a new
+// session, so a parent that asked twice would otherwise have the action done twice.
+func (s Setting) amongChildren(
+	tool event.ToolName, present config.ToolPolicy, arguments json.RawMessage,
+) *session.WideDedupe {
+	if s.RootIncarnation == 0 || len(present.DedupeBy) == 0 {
+		return nil
+	}
+	values := valuesKey(tool.Name, present.DedupeBy, arguments)
+	id := ids.Digest("dedupe", "root", s.Ref.ID, fmt.Sprint(s.RootIncarnation), values)
+	return &session.WideDedupe{ID: id, For: present.HoldsKeysFor()}
 }
 
 // checkIdentified refuses a call that gives none of the arguments which choose its counter. All such calls would share

@@ -1,5 +1,5 @@
-// Package jobs is the worker for background jobs: it reads late usage, deletes abandoned provider sessions, and purges
-// deleted sessions.
+// Package jobs is the worker for background jobs: it reads late usage, deletes abandoned provider sessions, purges
+// deleted sessions, releases scheduled turns, passes news between sessions, and moves batches on.
 package jobs
 
 import (
@@ -38,6 +38,9 @@ func (w Worker) Handle(ctx context.Context, wake session.Wake) error {
 	if wake.Checkup != "" {
 		return checkup.Answer(ctx, w.Runtime, wake)
 	}
+	if wake.BatchID != "" {
+		return w.Batches.Advance(ctx, wake.Tenant, wake.BatchID)
+	}
 	snapshot, err := w.Engine.Ledger.Load(ctx, wake.Ref)
 	if err != nil {
 		return err
@@ -47,7 +50,7 @@ func (w Worker) Handle(ctx context.Context, wake session.Wake) error {
 		return err
 	}
 	ctx = telemetry.About(ctx, telemetry.Subject{TurnID: job.TurnID})
-	tried := session.JobTried{JobID: job.ID, Incarnation: snapshot.Incarnation, Try: job.Tries}
+	tried := session.JobTried{JobID: job.ID, Incarnation: snapshot.Incarnation, Try: job.Tries, Handoffs: snapshot.Handoffs}
 	// Whatever goes wrong counts as a try, so that a job which can never succeed still ends.
 	if err := w.try(ctx, snapshot.Head, job, &tried); err != nil {
 		slog.WarnContext(ctx, "a chore failed and will be tried again", "chore", job.ID, "error", err)
@@ -59,8 +62,15 @@ func (w Worker) Handle(ctx context.Context, wake session.Wake) error {
 func (w Worker) try(ctx context.Context, head session.Head, job *session.Job, tried *session.JobTried) error {
 	ctx, cancel := context.WithTimeout(ctx, tryTimeout)
 	defer cancel()
-	if job.Kind == session.Purge {
+	switch job.Kind {
+	case session.Purge:
 		return w.purge(ctx, head, job, tried)
+	case session.Release:
+		return nil
+	case session.SteerChildren, session.ReportTurn:
+		var err error
+		tried.Covered, err = w.handOff(ctx, head, job)
+		return err
 	}
 	if job.Saved != "" {
 		err := w.Engine.Ledger.DropFiles(ctx, job.Saved)
@@ -120,7 +130,12 @@ func (w Worker) readUsage(ctx context.Context, head session.Head, job *session.J
 }
 
 func (w Worker) purge(ctx context.Context, head session.Head, job *session.Job, tried *session.JobTried) error {
-	for _, kind := range []session.JobKind{session.ReadUsage, session.Retire} {
+	if head.HasChildren {
+		if haveSettled, err := w.Turns.DeleteChildren(ctx, head); !haveSettled {
+			return err
+		}
+	}
+	for _, kind := range []session.JobKind{session.ReadUsage, session.Retire, session.SteerChildren, session.ReportTurn} {
 		if pending, err := w.Engine.Ledger.HasJob(ctx, head, string(kind)); err != nil || pending || !job.WorkersGone {
 			return err
 		}

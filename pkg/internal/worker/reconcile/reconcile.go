@@ -11,11 +11,13 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/turnbook/turnbook/internal/stackspec"
+	"github.com/turnbook/turnbook/pkg/internal/batch"
 	"github.com/turnbook/turnbook/pkg/internal/bill"
 	"github.com/turnbook/turnbook/pkg/internal/engine"
 	"github.com/turnbook/turnbook/pkg/internal/ledger"
 	"github.com/turnbook/turnbook/pkg/internal/outbox"
 	"github.com/turnbook/turnbook/pkg/internal/queue"
+	"github.com/turnbook/turnbook/pkg/internal/schedule"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 	"github.com/turnbook/turnbook/pkg/internal/store"
 	"github.com/turnbook/turnbook/pkg/internal/telemetry"
@@ -41,17 +43,18 @@ type Summary struct {
 
 // Run is all that the reconciler does once in each period.
 func Run(ctx context.Context, runtime worker.Runtime) (Summary, error) {
-	summary, sweepErr := sweep(ctx, runtime.Engine)
+	scheduleErr := schedule.FireDue(ctx, runtime.Turns)
+	summary, sweepErr := sweep(ctx, runtime)
 	warmErr := runtime.Catalogues.Warm(ctx)
 	expireErr := expire(ctx, runtime.Engine, runtime.Config.Retention)
-	return summary, errors.Join(sweepErr, warmErr, expireErr)
+	return summary, errors.Join(scheduleErr, sweepErr, warmErr, expireErr)
 }
 
-// dueItem is something in the due index: a tenant's rollup, a delivery, a job, or else a session's head.
+// dueItem is something in the due index: a tenant's rollup, a delivery, a batch, a job, or else a session's head.
 type dueItem struct {
 	session.Ref
-	rollup            bool
-	deliveryID, jobID string
+	rollup                     bool
+	deliveryID, batchID, jobID string
 }
 
 func parseDue(key store.Key) dueItem {
@@ -61,18 +64,24 @@ func parseDue(key store.Key) dueItem {
 	if tenant, id, ok := outbox.ParseKey(key); ok {
 		return dueItem{Ref: session.Ref{Tenant: tenant}, deliveryID: id}
 	}
+	if tenant, id, ok := batch.ParseKey(key); ok {
+		return dueItem{Ref: session.Ref{Tenant: tenant}, batchID: id}
+	}
 	ref, jobID := ledger.ParseKey(key)
 	return dueItem{Ref: ref, jobID: jobID}
 }
 
 // sweep acts on everything that is due. One item's failure does not hold up the others.
-func sweep(ctx context.Context, e *engine.Engine) (Summary, error) {
+func sweep(ctx context.Context, runtime worker.Runtime) (Summary, error) {
+	e := runtime.Engine
 	return visit(ctx, e, time.Now(), func(due dueItem) (err error) {
 		switch {
 		case due.rollup:
 			err = rollUp(ctx, e, due.Tenant)
 		case due.deliveryID != "":
 			err = tickDelivery(ctx, e, due)
+		case due.batchID != "":
+			err = runtime.Batches.Tick(ctx, due.Tenant, due.batchID)
 		case due.jobID != "":
 			_, err = e.Apply(ctx, due.Ref, session.TickJob{JobID: due.jobID})
 		default:
@@ -114,6 +123,9 @@ func pendingWakes(ctx context.Context, e *engine.Engine, due dueItem) ([]session
 	if due.rollup {
 		return nil, nil
 	}
+	if due.batchID != "" {
+		return []session.Wake{batch.Wake(due.Tenant, due.batchID)}, nil
+	}
 	if due.deliveryID != "" {
 		delivery, _, err := outbox.Get(ctx, e.DB, due.Tenant, due.deliveryID)
 		if delivery == nil {
@@ -152,7 +164,7 @@ func visit(ctx context.Context, e *engine.Engine, by time.Time, act func(dueItem
 			if err := act(due); err != nil {
 				failed.Add(1)
 				slog.ErrorContext(telemetry.About(ctx, telemetry.Subject{Ref: due.Ref}), "an overdue item could not be handled",
-					"item", due.jobID+due.deliveryID, "error", err, telemetry.Measure(stackspec.OverdueWork, 1))
+					"item", due.jobID+due.deliveryID+due.batchID, "error", err, telemetry.Measure(stackspec.OverdueWork, 1))
 			}
 			return nil
 		})

@@ -11,6 +11,7 @@ import (
 // limits joins the pinned agent's budget with the monthly ones, which come from the present config.
 func (h *host) limits() (limits session.SpendLimits, err error) {
 	limits.Budget = h.agent.Budget
+	limits.Inherited = h.head.InheritedBudget().Turn
 	monthly := h.config.MonthBudgets(h.head.Ref.Tenant)
 	// Each model call is then checked as it reserves. A turn that began on another loop is held as far as it can be.
 	if monthly.Strict && h.active.Pin.Mode == session.OwnLoop {
@@ -42,6 +43,9 @@ func (h *host) checkAllowed() error {
 	if h.head.Binding.Turn != "" {
 		return nil
 	}
+	if h.head.InheritedBudget().Strict && h.active.Pin.Mode != session.OwnLoop {
+		return provider.Misconfigured("the calling agent has a strict budget, which this agent's provider cannot keep")
+	}
 	if err := h.config.CheckUser(h.head.Ref.Tenant, h.head.User); err != nil {
 		return provider.Misconfigured("%s", err)
 	}
@@ -54,7 +58,7 @@ func (h *host) checkAllowed() error {
 
 func (h *host) IsStrict() bool {
 	monthly := h.config.MonthBudgets(h.head.Ref.Tenant)
-	return h.agent.Budget.Strict || monthly.Strict && monthly.Any()
+	return h.agent.Budget.Strict || h.head.InheritedBudget().Strict || monthly.Strict && monthly.Any()
 }
 
 func (h *host) ReserveIntent(worst session.WorstCase) (outputLimit int, _ error) {

@@ -39,6 +39,9 @@ func (h *host) finish(ctx context.Context, end *provider.End, err error) error {
 	case ctx.Err() != nil || errors.Is(err, session.ErrTurnOver):
 		return h.leave(session.Yield{})
 	}
+	if wait, isWait := errors.AsType[quotaWait](err); isWait {
+		return h.leave(wait.Pace)
+	}
 	exit, ok := exitFor(err, h.answer)
 	if !ok {
 		return err
@@ -79,6 +82,8 @@ func (h *host) afterError(failed provider.Error, exit session.Exit) (session.Exi
 		next := h.agent.OnModel(h.active.Fallback + 1)
 		fellBack := event.ModelFellBack{From: h.model.Model, To: next.Model, Error: failed.Failure}
 		return session.FallBack{ModelFellBack: fellBack}, nil
+	case h.pausesForQuota(failed):
+		return session.Retry{Failure: failed.Failure, After: failed.After, Jitter: engine.Jitter(), ForQuota: true}, nil
 	case failed.Unexplained && !hasTriesLeft:
 		return session.Fail{Failure: failed.Failure}, nil
 	case failed.Invalid:

@@ -14,6 +14,7 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/engine"
 	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/ledger"
+	"github.com/turnbook/turnbook/pkg/internal/pace"
 	"github.com/turnbook/turnbook/pkg/internal/plainjson"
 	"github.com/turnbook/turnbook/pkg/internal/provider"
 	"github.com/turnbook/turnbook/pkg/internal/session"
@@ -72,7 +73,10 @@ type host struct {
 	// spent is the turn's cost when the hop began.
 	spent usage.Tally
 	// used is this hop's tokens, unless the provider counts by the turn.
-	used usage.Tokens
+	used  usage.Tokens
+	pacer *pace.Pacer
+	// estimatedTokens is what this hop has taken of its provider's quota.
+	estimatedTokens int64
 
 	// chunk is set while the driver is made to write a summary, and not to run the turn.
 	chunk *chunk
@@ -103,7 +107,8 @@ func newHost(ctx context.Context, runtime worker.Runtime, claimed *claim) (*host
 		},
 	}
 	h.maxHistoryBytes = runtime.MaxHistoryBytes
-	h.setting = gate.Setting{Config: runtime.Config, Ref: head.Ref, User: head.User}
+	h.setting = gate.SettingOf(runtime.Config, *head)
+	h.pacer = runtime.Pacer
 	h.staged = h.emptyReport
 	var err error
 	h.agent, err = runtime.Agents.Pinned(ctx, h.active.Pin.Hash)

@@ -101,9 +101,11 @@ func (h *host) catchUp(reader *ledger.Reader) error {
 			h.calls[data.ProviderCallID] = h.byOurID[data.CallID]
 			h.answerIsFinal = h.answerIsFinal && data.Runner == event.ByProvider
 		case event.ApprovalResolved:
-			call := h.byOurID[data.CallID]
-			call.approved = data.Decision == event.Allow
-			call.optionID = data.OptionID
+			// A child session's call is not among them.
+			if call := h.byOurID[data.CallID]; call != nil {
+				call.approved = data.Decision == event.Allow
+				call.optionID = data.OptionID
+			}
 		case event.ToolFinished:
 			result, err := history.Result(h.ctx, reader, data)
 			if err != nil {

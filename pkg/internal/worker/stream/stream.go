@@ -152,13 +152,18 @@ func (w *Worker) run(ctx context.Context, claimed *claim) error {
 	return h.finish(ctx, end, err)
 }
 
-// driveInSpan runs the driver in a trace span, if the tenant may still use the provider and has budget left.
+// driveInSpan runs the driver in a trace span, if the tenant may still use the provider and has budget and quota left.
 func (h *host) driveInSpan(ctx context.Context, connect provider.Connect) (*provider.End, error) {
 	if err := h.checkAllowed(); err != nil {
 		return nil, err
 	}
+	if err := h.awaitQuota(ctx); err != nil {
+		return nil, err
+	}
 	ctx, span := telemetry.StartHop(ctx, &h.head, h.model)
+	sentAt := time.Now()
 	end, err := h.drive(ctx, connect)
+	h.settleQuota(sentAt, end, err)
 	span.Used(h.origin.Model, h.used)
 	span.End(failureCode(end, err))
 	return end, err

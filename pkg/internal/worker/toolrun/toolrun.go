@@ -80,6 +80,9 @@ func (w Worker) Handle(ctx context.Context, wake session.Wake) error {
 	if open.State == session.AwaitingCheck {
 		return w.check(ctx, writer, head, *open)
 	}
+	if isAbandoned, err := w.Turns.CancelIfAbandoned(ctx, head); isAbandoned || err != nil {
+		return err
+	}
 	// An earlier worker may have failed or died before it could commit anything. The pick-up is recorded only after a
 	// redelivery, so that the usual path needs no extra commit.
 	if head.Redelivery.Count > 0 && !open.PickedUp {
@@ -134,6 +137,9 @@ func (w Worker) prepare(ctx context.Context, head session.Head, open session.Cal
 		return err
 	}
 	j.call.Arguments = request.Arguments
+	if j.call.Tool.IsBuiltin() {
+		return w.prepareBuiltin(ctx, head, j)
+	}
 	if j.call.Tool.Check.URL != "" {
 		j.start.CheckAfter = j.call.Tool.Timeout
 	}
@@ -142,7 +148,7 @@ func (w Worker) prepare(ctx context.Context, head session.Head, open session.Cal
 	}
 	j.Prepared, err = w.runners[j.call.Tool.Kind].Prepare(ctx, j.call)
 	if isUnusable(err) {
-		j.start.Instead = &event.Result{Outcome: event.OutcomeError, Output: "The tool did not run: " + err.Error()}
+		j.start.Instead = new(event.NotRun(err.Error()))
 		err = nil
 	}
 	return err
