@@ -35,7 +35,7 @@ func TestPeerBrowserEditsACallAndCountsItsApprovers(t *testing.T) {
 	assert.Empty(t, s.payments())
 
 	d.press("Sign out")
-	d.open(s.newKey("read,approve,usage"), "#/sessions/s1")
+	d.open(s.newKey("read,turns,approve,usage"), "#/sessions/s1")
 	d.sees("Edited by the console", `"amount": 900.10`, "1 of 2 approvers")
 	d.look("edited")
 	d.press("Allow")

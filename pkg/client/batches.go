@@ -55,6 +55,12 @@ type Batch struct {
 	EndedAt   *time.Time  `json:"ended_at"`
 }
 
+// TurnBatch names the item of a batch that a turn is for.
+type TurnBatch struct {
+	ID  string `json:"id"`
+	Key string `json:"key"`
+}
+
 // BatchCounts are a batch's items, by status.
 type BatchCounts struct {
 	Total     int `json:"total"`

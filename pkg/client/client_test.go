@@ -142,6 +142,10 @@ func TestTheTypesHaveTheFieldsOfTheOpenAPIDocument(t *testing.T) {
 		"Token":           client.Token{},
 		"UsageGroup":      client.UsageGroup{},
 		"UsageRecord":     client.UsageRecord{},
+		"BatchRequest":    client.BatchRequest{},
+		"Batch":           client.Batch{},
+		"BatchResult":     client.BatchResult{},
+		"Schedule":        client.Schedule{},
 	} {
 		var fields []string
 		for _, field := range reflect.VisibleFields(reflect.TypeOf(value)) {

@@ -86,6 +86,8 @@ type Turn struct {
 	RunAt     *time.Time `json:"run_at,omitempty"`
 	// Children are the sessions of the agents that it has called. Their usage is part of Usage.
 	Children []ChildSession `json:"children,omitempty"`
+	// Batch is set if it is an attempt at a batch's item.
+	Batch *TurnBatch `json:"batch,omitempty"`
 
 	// Retries counts the provider's retryable errors, and Recoveries the workers that were lost.
 	Retries    int `json:"retries"`

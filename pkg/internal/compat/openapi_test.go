@@ -49,8 +49,12 @@ func breakingChanges(t *testing.T, before, after string) (changes []apiChange) {
 	report, err := compare.Output()
 	require.NoError(t, err)
 	require.NoError(t, json.Unmarshal(report, &changes))
-	// The document tells readers to skip the types of event that they do not know.
 	return slices.DeleteFunc(changes, func(change apiChange) bool {
+		// Only a turn that was given a time to run has this status.
+		if change.ID == "response-property-enum-value-added" && strings.Contains(change.Text, "`scheduled`") {
+			return true
+		}
+		// The document tells readers to skip the types of event that they do not know.
 		carriesEvents := strings.HasSuffix(change.Path, "/events") || strings.Contains(change.Text, "schemas/Event]")
 		return change.ID == "response-property-one-of-added" && carriesEvents
 	})

@@ -25,7 +25,8 @@ const (
 	gapHalfLife = 30 * time.Second
 	// A 429 within repeatWindow of the last one shows that the gap is still far too small.
 	repeatWindow = 10 * time.Second
-	maxPause     = time.Minute
+	// maxPause bounds what one Retry-After holds up. The turn that got it still waits for all of it.
+	maxPause = 10 * time.Second
 )
 
 // Schedule is how far ahead a provider's quota has been given out.

@@ -57,6 +57,15 @@ var whoMay = map[string]string{
 	"POST /v1/sessions/{id}/agent/config":          "turns",
 	"POST /v1/sessions/{id}/agent/unload":          "turns",
 
+	"POST /v1/batches":                "turns",
+	"GET /v1/batches":                 "read",
+	"GET /v1/batches/{batch}":         "read",
+	"DELETE /v1/batches/{batch}":      "admin",
+	"GET /v1/batches/{batch}/results": "read",
+	"POST /v1/batches/{batch}/retry":  "turns",
+	"POST /v1/batches/{batch}/cancel": "turns",
+	"GET /v1/schedules":               "read",
+
 	"POST /v1/agents/{name}/ag-ui":                  "turns token",
 	"GET /v1/usage":                                 "usage",
 	"GET /v1/usage/records":                         "usage",
@@ -119,7 +128,11 @@ func TestEveryRouteAdmitsOnlyWhomItShould(t *testing.T) {
 		w.deploy(
 			"agents:",
 			"mcp_servers: {private: {url: \"http://shop.invalid/mcp\", disabled: true, tenants: [default]}}\nagents:",
+			"prices:", "schedules: {private: {cron: \"@yearly\", agent: support, input: private}}\nprices:",
 		)
+		batch := batchOf("private")
+		batch.ID = "private"
+		w.sendBatch(batch)
 		turn := w.await(w.send("private", "user", "private"), session.Waiting)
 		decode[api.Agent](
 			w,
@@ -159,6 +172,8 @@ func TestEveryRouteAdmitsOnlyWhomItShould(t *testing.T) {
 					"{call}",
 					turn.Pending[0].CallID,
 					"{name}",
+					"private",
+					"{batch}",
 					"private",
 					"{queue}",
 					"tool",

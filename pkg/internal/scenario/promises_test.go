@@ -6,6 +6,8 @@ import (
 	"cmp"
 	"encoding/json"
 	"net/http"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/shopspring/decimal"
@@ -13,6 +15,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/turnbook/turnbook/internal/agentsim"
+	"github.com/turnbook/turnbook/pkg/client"
+	"github.com/turnbook/turnbook/pkg/internal/api"
 	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/ids"
 	"github.com/turnbook/turnbook/pkg/internal/session"
@@ -34,20 +38,28 @@ func (s *simulation) checkPromises() (digest string) {
 			require.Equal(s, http.StatusNotFound, s.do("GET", sessionPath(id), nil).StatusCode)
 		} else {
 			events := s.ledgerOf(id)
-			s.checkLedger(i, events, ran)
+			s.checkLedger(id, events, s.accepted[i], ran)
+			s.checkReader(s.seen[i], events)
 			encoded, err := json.Marshal(events)
 			require.NoError(s, err)
 			digest = ids.Digest(digest, string(encoded))
 		}
 	}
+	s.checkChildren(ran)
+	s.checkBatch()
+	s.checkSchedule()
 	s.checkBill()
 	s.checkLimits(ran)
 	s.checkSessionsGoOn()
 	return digest
 }
 
-func (s *simulation) checkLedger(i int, events []event.Event, ran map[[2]string]effect) {
-	var accepted, ended []string
+// checkLedger wants the turns that were acknowledged, and one more for each timer that was set.
+func (s *simulation) checkLedger(id string, events []event.Event, acknowledged []string, ran map[[2]string]effect) {
+	ref := session.Ref{Tenant: ids.DefaultTenant, ID: id}
+	s.locked(func() { s.sessions[ref] = true })
+	var accepted, ended, timers []string
+	isTimer := map[string]bool{}
 	arguments := map[string]string{}
 	allowed := map[string]bool{}
 	for _, ev := range events {
@@ -58,6 +70,11 @@ func (s *simulation) checkLedger(i int, events []event.Event, ran map[[2]string]
 			accepted = append(accepted, ev.TurnID)
 		case event.ToolRequested:
 			arguments[data.CallID] = string(data.Arguments)
+			isTimer[data.CallID] = data.Name == "remind"
+		case event.ToolFinished:
+			if isTimer[data.CallID] && data.Outcome == event.OutcomeOK {
+				timers = append(timers, session.TurnID(ref, "timer "+data.CallID))
+			}
 		case event.ApprovalResolved:
 			require.NotContains(s, allowed, data.CallID, "promise 4: a call was decided twice")
 			allowed[data.CallID] = data.Decision == event.Allow
@@ -66,26 +83,103 @@ func (s *simulation) checkLedger(i int, events []event.Event, ran map[[2]string]
 			ended = append(ended, ev.TurnID)
 		}
 	}
-	assert.ElementsMatch(s, s.accepted[i], ended, "promise 1: each turn ends once")
-	assert.Equal(s, s.accepted[i], accepted, "promise 2: one key, one turn")
+	assert.ElementsMatch(s, slices.Concat(acknowledged, timers), ended, "promise 1: each turn ends once")
+	accepted = slices.DeleteFunc(accepted, func(turnID string) bool { return slices.Contains(timers, turnID) })
+	assert.Equal(s, acknowledged, accepted, "promise 2: one key, one turn")
 
 	asked := map[string]bool{}
 	for call, effect := range ran {
-		if call[0] == simulatedID(i) && effect.path == "/refund" {
+		if call[0] == id && effect.path == "/refund" {
 			assert.True(s, allowed[call[1]], "promise 4: call %s ran without approval", call)
 			assert.Contains(s, effect.body, arguments[call[1]], "promise 4: other arguments ran")
 			assert.False(s, asked[arguments[call[1]]], "promise 3: the model's one refund became two calls")
 			asked[arguments[call[1]]] = true
 		}
 	}
-	require.LessOrEqual(s, len(s.seen[i]), len(events))
-	for n, seen := range s.seen[i] {
+}
+
+func (s *simulation) checkReader(read []client.Event, events []event.Event) {
+	require.LessOrEqual(s, len(read), len(events))
+	for n, seen := range read {
 		require.Equal(
 			s,
 			[]any{events[n].Seq, events[n].Type, string(events[n].Data)},
 			[]any{seen.Seq, seen.Type, string(seen.Data)},
 			"promise 5: a reader that resumed saw another ledger",
 		)
+	}
+}
+
+func (s *simulation) turnsOf(id string) (turns []api.Turn, turnIDs []string) {
+	turns = get[api.List[api.Turn]](s.world, sessionPath(id, "turns")).Data
+	for _, turn := range turns {
+		turnIDs = append(turnIDs, turn.ID)
+	}
+	return turns, turnIDs
+}
+
+func (s *simulation) sessionsNamed(prefix string) (found []string) {
+	for listed, err := range s.client().Sessions(s.ctx, "") {
+		require.NoError(s, err)
+		if strings.HasPrefix(listed.ID, prefix) {
+			found = append(found, listed.ID)
+		}
+	}
+	return found
+}
+
+// checkChildren wants one child for each call, with one turn, and none that has outlived its parent.
+func (s *simulation) checkChildren(ran map[[2]string]effect) {
+	var called []string
+	for _, parentID := range s.sessionsNamed("s") {
+		parents, _ := s.turnsOf(parentID)
+		for _, parent := range parents {
+			for _, child := range parent.Children {
+				called = append(called, child.SessionID)
+				turns, turnIDs := s.turnsOf(child.SessionID)
+				require.Len(s, turns, 1, "promise 2: one call, one child's turn")
+				s.checkLedger(child.SessionID, s.ledgerOf(child.SessionID), turnIDs, ran)
+				assert.Equal(s, turns[0].Usage, child.Usage, "promise 6: the parent has another cost for its child")
+			}
+		}
+	}
+	assert.ElementsMatch(s, called, s.sessionsNamed("child_"), "promise 1: a child has no parent")
+}
+
+func (s *simulation) checkBatch() {
+	batch := s.batch()
+	require.True(s, batch.Status.Ended(), "promise 1: the batch never ended")
+	counts := map[client.Status]int{}
+	var tokens int64
+	for _, result := range s.results("") {
+		counts[result.Status]++
+		if result.SessionID == "" {
+			continue
+		}
+		turns, turnIDs := s.turnsOf(result.SessionID)
+		s.checkLedger(result.SessionID, s.ledgerOf(result.SessionID), turnIDs, nil)
+		require.LessOrEqual(s, len(turns), min(2, result.Attempts), "promise 2: one key, one turn for each attempt")
+		for i, turn := range turns {
+			assert.True(s, i == len(turns)-1 || turn.Status == session.Failed, "promise 2: an item ran again")
+			tokens += *cmp.Or(turn.Usage.Output, new(int64(0)))
+		}
+	}
+	assert.Equal(s, client.BatchCounts{
+		Total: simulatedItems, Completed: counts[client.Completed], Failed: counts[client.Failed],
+		Cancelled: counts[client.Cancelled],
+	}, batch.Counts)
+	assert.Equal(s, tokens, *cmp.Or(batch.Usage.OutputTokens, new(int64(0))), "promise 6: the batch has another cost")
+}
+
+// checkSchedule allows a firing to be skipped, since the reconciler may have been down.
+func (s *simulation) checkSchedule() {
+	fired := s.sessionsNamed("schedule-")
+	assert.NotEmpty(s, fired, "promise 1: the last firing was not made up")
+	assert.LessOrEqual(s, len(fired), 4)
+	for _, id := range fired {
+		_, turnIDs := s.turnsOf(id)
+		require.Len(s, turnIDs, 1, "promise 2: one firing, one turn")
+		s.checkLedger(id, s.ledgerOf(id), turnIDs, nil)
 	}
 }
 

@@ -37,6 +37,7 @@ var (
 const (
 	simulatedSessions = 4
 	turnsPerSession   = 5
+	simulatedItems    = 4
 	// payLimit has room for three payments.
 	payLimit, payAmount = 100, 30
 	// simulatedTimeout is far more than the retries of any turn take.
@@ -99,6 +100,7 @@ func simulate(t *testing.T, seed uint64) (digest string) {
 		for i := range simulatedSessions {
 			users.Go(func() { s.converse(i) })
 		}
+		users.Go(s.runBatch)
 		s.disturb()
 		users.Wait()
 		w.tune(func(k *knobs) {
@@ -162,6 +164,8 @@ func simulatedModel(prompt agentsim.Prompt) agentsim.Step {
 		"5": calling(agentsim.Call{Name: "several.at_once", Arguments: `{"order_id": "A`}),
 		"6": calling(pay(invoice), pay(invoice+1)),
 		"7": calling(pay(invoice)),
+		"8": calling(delegating(invoice, prompt.Input), delegating(invoice+1, prompt.Input)),
+		"9": calling(agentsim.Call{Name: "remind", Arguments: `{"after":"40s"}`}),
 	}[prompt.Input[:min(len(prompt.Input), 1)]]
 	// A hosted provider passes on no broken call.
 	if !isInput || prompt.Request == "" && prompt.Input[0] == '5' {
@@ -172,9 +176,14 @@ func simulatedModel(prompt agentsim.Prompt) agentsim.Step {
 	return step
 }
 
+// delegating gives a child one of the inputs that call tools.
+func delegating(choice uint32, input string) agentsim.Call {
+	return agentsim.Call{Name: "billing", Arguments: fmt.Sprintf(`{"input":"%c for %.16s"}`, "1236347"[choice], input)}
+}
+
 // simulatedInput starts with the digit that tells simulatedModel what to do. Some inputs are refused.
 func (s *simulation) simulatedInput(dice *rand.Rand, id string, n int) []client.Part {
-	text := fmt.Sprint(dice.IntN(8), " of ", id, " turn ", n)
+	text := fmt.Sprint(dice.IntN(10), " of ", id, " turn ", n)
 	switch dice.IntN(12) {
 	case 0:
 		return client.Text(text + " " + banned)
@@ -238,18 +247,35 @@ func (s *simulation) answerTool(out http.ResponseWriter, r *http.Request) {
 	}
 }
 
-// deployRevision has a tool with a limit and a wide dedupe key. Every other seed of our own loop has a strict budget.
+// deployRevision has a tool with a limit and a wide dedupe key, an agent and a timer as tools, and a schedule. Every
+// other seed of our own loop has a strict budget, and every fifth seed a rate limit.
 func (s *simulation) deployRevision(revision int) {
+	var outputLimit string
+	if s.isStrict() {
+		outputLimit = "\n    max_output_tokens: 100"
+	}
 	edits := []string{
 		"You help with orders.", fmt.Sprint("You help with orders, as of revision ", revision),
-		"[refund, track, wipe]", "[refund, track, wipe, pay]",
+		"[refund, track, wipe]", "[refund, track, wipe, pay, billing, remind]",
 		"  wipe:", fmt.Sprintf(`  pay:
     parameters: {type: object, properties: {invoice: {type: integer}, amount: {type: number}}}
     http: {url: "http://shop.invalid/pay"}
     limits: [{sum: amount, max: %d, per: tenant, period: month}]
     dedupe_by: [invoice]
     dedupe_scope: tenant
+  billing: {agent: billing}
+  remind: {timer: true}
   wipe:`, payLimit),
+		"agents:", `schedules:
+  tick: {cron: "1-4 0 1 1 *", agent: support, input: 1 on the minute}
+agents:
+  billing:
+    provider: main
+    model: test-model
+    tools: [refund, track, wipe, pay]` + outputLimit,
+	}
+	if s.seed%5 == 0 {
+		edits = append(edits, "api_key:", "limits: {requests_per_minute: 20}, api_key:")
 	}
 	if !s.hosted() && revision > 0 {
 		edits = append(edits, "max_steps: 200", "fallback: [{provider: main, model: spare-model}]")
@@ -257,7 +283,7 @@ func (s *simulation) deployRevision(revision int) {
 	if s.isStrict() {
 		edits = append(edits, "prices:", "budget: {tenant_month_usd: "+s.monthBudget+", strict: true}\nprices:\n"+
 			"  spare-model: {input: 1.25, cache_read: 0.125, output: 10}",
-			"turn_timeout: 1h", "turn_timeout: 1h\n    max_output_tokens: 100")
+			"turn_timeout: 1h", "turn_timeout: 1h"+outputLimit)
 	}
 	s.deploy(edits...)
 }
@@ -312,6 +338,9 @@ func (s *simulation) converse(i int) {
 		}
 		if dice.IntN(3) == 0 {
 			request.Priority = "batch"
+		}
+		if request.IfBusy == "queue" && dice.IntN(4) == 0 {
+			request.RunAt = time.Now().Add(upTo(dice, 2*time.Minute))
 		}
 		send := func() (client.Turn, error) { return app.Send(s.ctx, id, request) }
 		turn, err := insist(s, send)
@@ -369,4 +398,29 @@ func (s *simulation) attend(i int, dice *rand.Rand, race func(time.Duration, fun
 			}
 		}
 	}
+}
+
+// runBatch sends a batch in two requests that overlap, may cancel it, and then retries what has failed.
+func (s *simulation) runBatch() {
+	app := s.client()
+	dice := s.dice("batch")
+	var inputs []string
+	for n := range simulatedItems {
+		inputs = append(inputs, fmt.Sprint([]string{"0", "1", "7", "1 " + banned}[dice.IntN(4)], " of item ", n))
+	}
+	insisting := func(request func() (client.Batch, error)) client.Batch {
+		batch, err := insist(s, request)
+		assert.NoError(s, err)
+		time.Sleep(upTo(dice, 5*time.Second))
+		return batch
+	}
+	for _, count := range []int{simulatedItems / 2, simulatedItems} {
+		insisting(func() (client.Batch, error) { return app.SendBatch(s.ctx, batchOf(inputs[:count]...)) })
+	}
+	if dice.IntN(4) == 0 {
+		insisting(func() (client.Batch, error) { return app.CancelBatch(s.ctx, batchID) })
+		return
+	}
+	time.Sleep(upTo(dice, 2*time.Minute))
+	insisting(func() (client.Batch, error) { return app.RetryBatch(s.ctx, batchID) })
 }
