@@ -38,6 +38,7 @@ providers:
   openai-chat: {<<: *openai, kind: openai-chat}
   anthropic-sessions: {<<: *openai, kind: anthropic-sessions, base_url: "%[1]s"}
   anthropic-messages: {<<: *openai, kind: anthropic-messages, base_url: "%[1]s"}
+  paced: {<<: *openai, kind: openai-chat, limits: {requests_per_minute: 30}}
   copilot: %[5]s
   acp: %[6]s
 tools:
@@ -53,6 +54,10 @@ tools:
   find_order: {go: true}
   in_lambda: {lambda: {function: shop-tool}}
   later: {http: {url: "%[2]s/later"}, async: true}
+  helper: {agent: support}
+  remind: {timer: true}
+schedules:
+  tick: {cron: "* * * * *", agent: plain, input: Say tick, tenant: clock}
 mcp_servers:
   docs: {url: "%[2]s/mcp", headers: {Authorization: "secret:%[3]s/shop"}}
 redact: {patterns: ['\b\d{16}\b']}
@@ -63,6 +68,8 @@ notify:
 agents:
   support: {provider: main, model: test-model, tools: [refund]}
   plain: {provider: openai-chat, model: test-model}
+  lead: {provider: openai-chat, model: test-model, tools: [helper, remind]}
+  bulk: {provider: paced, model: test-model, tools: [refund]}
   paying: {provider: openai-chat, model: test-model, tools: [pay]}
   careful: {provider: openai-chat, model: test-model, tools: [limited], budget: {turn_usd: 1, strict: true}}
   varied: {provider: openai-responses, model: test-model, tools: [find_order, in_lambda, later, docs], ` +
@@ -210,6 +217,8 @@ func TestTheCompiledFunctions(t *testing.T) {
 	t.Run("every kind of tool and target", s.everyKindOfToolAndTarget)
 	t.Run("fifty turns sent twice give fifty outcomes", s.fiftyTurnsSentTwice)
 	t.Run("forty sessions that race for refunds of 30 under 500 run 16", s.racingSessionsKeepToALimit)
+	t.Run("a child, a timer and a batch wait for free", s.deferredWorkWaitsForFree)
+	t.Run("a cancel reaches a child", s.cancelReachesAChild)
 	t.Run("large values go through the bucket", s.largeValuesGoThroughTheBucket)
 	t.Run("a deleted session is purged", s.deletedSessionIsPurged)
 	t.Run("a tenant has keys, a budget and a bill", s.tenantHasKeysABudgetAndABill)
@@ -228,6 +237,7 @@ func TestTheCompiledFunctions(t *testing.T) {
 			<-stream,
 		)
 	})
+	t.Run("a schedule fires once a minute", s.scheduleFires)
 	t.Run("kills and pauses under load pay nothing twice", s.killsAndPausesPayNothingTwice)
 	t.Run(
 		"a shorter retention expires an idle session and keeps its bill",

@@ -165,7 +165,10 @@ func TestChatAsksInPlaceAndResumesWhereItWasLeft(t *testing.T) {
 
 // chatAtTerminal takes pairs of what to wait for and what to type then, and returns all that was shown.
 func (s *shell) chatAtTerminal(script ...string) string {
-	chat := s.command("chat", "--local")
+	return s.atTerminal(s.command("chat", "--local"), script...)
+}
+
+func (s *shell) atTerminal(chat *exec.Cmd, script ...string) string {
 	chat.Stdin = nil
 	chat.Stdout = nil
 	chat.Stderr = nil

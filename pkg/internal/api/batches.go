@@ -65,8 +65,8 @@ func (s *Server) routeBatches(api huma.API) {
 		onBatch(s.Batches.Delete))
 	route(api, operation("retry-batch", http.MethodPost, one+"/retry", "Try the failed items again"), s.retryBatch)
 
-	lines := withMediaType(responses[batch.Result](api, map[int]string{200: "One on each line, by key."}), linesType)
-	delete(lines["200"].Content, jsonType)
+	lines := responses[batch.Result](api, map[int]string{200: "One on each line, by key."})
+	lines["200"].Content = map[string]*huma.MediaType{linesType: lines["200"].Content[jsonType]}
 	results := operation("read-batch-results", http.MethodGet, one+"/results", "Download results as JSON Lines")
 	results.Responses = lines
 	route(api, results, s.readBatchResults)

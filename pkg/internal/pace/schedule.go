@@ -11,7 +11,7 @@ const (
 	// Moment is the longest that a worker waits for quota itself.
 	Moment = time.Second
 	// headroom keeps requests that arrive a little unevenly under the provider's own count.
-	headroom = 0.96
+	headroom = 0.95
 	// tokenBurst is how much of a minute's tokens interactive turns may take ahead. Without it, each large request would
 	// hold up the next, though the minute has room for both.
 	tokenBurst = 30 * time.Second

@@ -37,6 +37,7 @@ func TestTheSimulationCatchesEachMutant(t *testing.T) {
 		"no hold on a strict budget": {
 			"session/strict.go", "if err := worst.fit(hold, rooms);", "if err := worst.fit(hold, rooms[:0]);",
 		},
+		"no cancel of a child": {"turns/children.go", "deferred.Cancel = !isWanted", "deferred.Cancel = false"},
 		"no usage de-duplication": {
 			"session/usage.go", "reading.Tokens.Since(meter.Tokens)", "reading.Tokens.Since(usage.Tokens{})",
 		},

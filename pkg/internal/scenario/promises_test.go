@@ -139,6 +139,7 @@ func (s *simulation) checkChildren(ran map[[2]string]effect) {
 				turns, turnIDs := s.turnsOf(child.SessionID)
 				require.Len(s, turns, 1, "promise 2: one call, one child's turn")
 				s.checkLedger(child.SessionID, s.ledgerOf(child.SessionID), turnIDs, ran)
+				assert.Less(s, turns[0].EndedAt.Sub(*parent.EndedAt), time.Hour, "promise 1: a child has outlived its call")
 				assert.Equal(s, turns[0].Usage, child.Usage, "promise 6: the parent has another cost for its child")
 			}
 		}
