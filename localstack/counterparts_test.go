@@ -42,7 +42,9 @@ func (s *counterparts) model(prompt agentsim.Prompt) agentsim.Step {
 	case words[0] == "Give" && prompt.Round == 0:
 		return agentsim.Step{Calls: []agentsim.Call{{Name: "limited", Arguments: `{"amount":30}`}}}
 	case words[0] == "Ask" && prompt.Round == 0:
-		return agentsim.Step{Calls: []agentsim.Call{{Name: "helper", Arguments: jsonText(object{"input": "Refund " + order})}}}
+		return agentsim.Step{
+			Calls: []agentsim.Call{{Name: "helper", Arguments: jsonText(object{"input": "Refund " + order})}},
+		}
 	case words[0] == "Remind" && prompt.Round == 0:
 		return agentsim.Step{Calls: []agentsim.Call{{Name: "remind", Arguments: jsonText(object{"after": order})}}}
 	case words[0] == "Use" && prompt.Round == 0:

@@ -134,7 +134,11 @@ func TestALocalBatchRedrawsItsBarAtATerminal(t *testing.T) {
 	s.configure(echoing, nil)
 	s.editConfig("openai-agents", "openai-chat")
 	s.write("jobs.jsonl", `{"key": "a", "input": "x"}`)
-	s.atTerminal(s.command("batch", "--local", "support", "jobs.jsonl", "-o", "out.jsonl"), "\r  [####################] 1/1", "")
+	s.atTerminal(
+		s.command("batch", "--local", "support", "jobs.jsonl", "-o", "out.jsonl"),
+		"\r  [####################] 1/1",
+		"",
+	)
 	assert.Equal(t, map[string]string{"a": "x"}, outputsOf(t, s.read("out.jsonl")))
 	assert.DirExists(t, s.dir+"/.turnbook")
 }

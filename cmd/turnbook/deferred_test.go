@@ -45,7 +45,11 @@ func TestTheCommandsShowChildrenScheduledTurnsAndSchedules(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, "paid back", parent.Output)
 
-	later, err := app.Send(t.Context(), "s1", client.TurnRequest{Input: client.Text("hi"), RunAt: time.Now().Add(time.Hour)})
+	later, err := app.Send(
+		t.Context(),
+		"s1",
+		client.TurnRequest{Input: client.Text("hi"), RunAt: time.Now().Add(time.Hour)},
+	)
 	require.NoError(t, err)
 	listed, _ := s.run(0, "turns", "--status", "scheduled")
 	assert.Contains(t, listed, later.ID)

@@ -16,7 +16,7 @@ import (
 	"github.com/turnbook/turnbook/pkg/client"
 )
 
-// serveRecipe has the tools of one block of the page, and a model that makes the call in its input and repeats the result.
+// serveRecipe has the tools of one block of the page. Its model makes the call in its input, and repeats the result.
 func serveRecipe(t *testing.T, block int, tools string, edits ...string) *client.Client {
 	s := newShell(t, "TURNBOOK_API_KEY=key")
 	s.configure(func(prompt agentsim.Prompt) agentsim.Step {
@@ -27,7 +27,16 @@ func serveRecipe(t *testing.T, block int, tools string, edits ...string) *client
 		return agentsim.Step{Calls: []agentsim.Call{{Name: name, Arguments: arguments}}}
 	}, nil)
 	recipe := codeBlocks(t, "docs/tool-recipes.md", "yaml")[block]
-	s.editConfig("openai-agents", "openai-chat", "lease: 3s", "lease: 30s", "[refund]", tools, "tools: {refund:", recipe+"#")
+	s.editConfig(
+		"openai-agents",
+		"openai-chat",
+		"lease: 3s",
+		"lease: 30s",
+		"[refund]",
+		tools,
+		"tools: {refund:",
+		recipe+"#",
+	)
 	s.editConfig(edits...)
 	s.serve()
 	return &client.Client{URL: s.getenv("TURNBOOK_URL"), Key: "key"}
@@ -36,7 +45,11 @@ func serveRecipe(t *testing.T, block int, tools string, edits ...string) *client
 func TestTheRecipeForAQuestionWaitsForTheUser(t *testing.T) {
 	app := serveRecipe(t, 0, "[ask_user]")
 	const question = `{"question":"Which order?"}`
-	turn, err := app.Run(t.Context(), "s1", client.TurnRequest{Agent: "support", Input: client.Text("ask_user " + question)})
+	turn, err := app.Run(
+		t.Context(),
+		"s1",
+		client.TurnRequest{Agent: "support", Input: client.Text("ask_user " + question)},
+	)
 	require.NoError(t, err)
 	require.Equal(t, client.Waiting, turn.Status)
 	assert.JSONEq(t, question, string(turn.Pending[0].Arguments))
@@ -67,7 +80,11 @@ func TestTheRecipeForMemoryKeepsEachUsersNotesApart(t *testing.T) {
 	t.Cleanup(memory.Close)
 	app := serveRecipe(t, 1, "[remember, recall]", "https://memory.example.com", memory.URL)
 	say := func(sessionID, user, input string) string {
-		turn, err := app.Run(t.Context(), sessionID, client.TurnRequest{Agent: "support", User: user, Input: client.Text(input)})
+		turn, err := app.Run(
+			t.Context(),
+			sessionID,
+			client.TurnRequest{Agent: "support", User: user, Input: client.Text(input)},
+		)
 		require.NoError(t, err)
 		require.Equal(t, client.Completed, turn.Status)
 		return turn.Output

@@ -49,7 +49,9 @@ func batchCommand(extensions []tool.Extension) *cobra.Command {
 	}
 	flags.addFlags(command, defaultData, "")
 	completeAgent := command.ValidArgsFunction
-	command.ValidArgsFunction = func(command *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
+	command.ValidArgsFunction = func(
+		command *cobra.Command, args []string, typed string,
+	) ([]string, cobra.ShellCompDirective) {
 		if len(args) == 1 {
 			return nil, cobra.ShellCompDirectiveDefault
 		}
@@ -95,7 +97,12 @@ func isSameFile(a, b string) bool {
 	return firstErr == nil && secondErr == nil && os.SameFile(first, second)
 }
 
-func (f *batchFlags) run(ctx context.Context, server *client.Client, request client.BatchRequest, file *batchFile) error {
+func (f *batchFlags) run(
+	ctx context.Context,
+	server *client.Client,
+	request client.BatchRequest,
+	file *batchFile,
+) error {
 	err := f.send(ctx, server, request, file)
 	if err == nil {
 		err = showProgress(os.Stderr, server.FollowBatch(ctx, request.ID))
@@ -110,7 +117,12 @@ func (f *batchFlags) run(ctx context.Context, server *client.Client, request cli
 	return err
 }
 
-func (f *batchFlags) send(ctx context.Context, server *client.Client, request client.BatchRequest, file *batchFile) error {
+func (f *batchFlags) send(
+	ctx context.Context,
+	server *client.Client,
+	request client.BatchRequest,
+	file *batchFile,
+) error {
 	fmt.Fprintf(os.Stderr, "  %-12s %s\n", "batch", oneLine(request.ID))
 	if _, err := server.SendBatch(ctx, request); hasCode(err, "batch_conflict") {
 		return fmt.Errorf("%w; --id starts another batch", file.locate(err))
@@ -148,7 +160,11 @@ func (f *batchFlags) writeResults(results iter.Seq2[client.BatchResult, error], 
 	case counts[client.Failed] > 0:
 		return fmt.Errorf("%d of %d items failed; --retry tries them again", counts[client.Failed], len(file.items))
 	default:
-		return fmt.Errorf("%d of %d items were cancelled; --id starts another batch", counts[client.Cancelled], len(file.items))
+		return fmt.Errorf(
+			"%d of %d items were cancelled; --id starts another batch",
+			counts[client.Cancelled],
+			len(file.items),
+		)
 	}
 }
 

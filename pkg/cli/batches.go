@@ -31,7 +31,8 @@ func batchesCommand() *cobra.Command {
 	r.addFlags(command)
 	limit = limitFlag(command)
 
-	onBatch := func(use, short string, act func(*client.Client, context.Context, string) (client.Batch, error)) *cobra.Command {
+	type action func(*client.Client, context.Context, string) (client.Batch, error)
+	onBatch := func(use, short string, act action) *cobra.Command {
 		return r.command(use+" BATCH", short, cobra.ExactArgs(1),
 			func(ctx context.Context, server *client.Client, args []string) error {
 				batch, err := act(server, ctx, args[0])

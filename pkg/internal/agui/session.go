@@ -41,7 +41,12 @@ func (r Resume) callID() string {
 }
 
 // answer is for the call as its interrupt showed it.
-func (h Handler) answer(ctx context.Context, ref session.Ref, call turns.Pending, decision session.ResolveApproval) error {
+func (h Handler) answer(
+	ctx context.Context,
+	ref session.Ref,
+	call turns.Pending,
+	decision session.ResolveApproval,
+) error {
 	answer := turns.Answer{ResolveApproval: decision, Revision: call.Revision}
 	if call.Revision > 1 {
 		answer.Arguments = call.Arguments

@@ -171,7 +171,12 @@ func (s Service) purgeSome(ctx context.Context, batch *Batch) error {
 }
 
 // Record takes a turn's report, unless a later one has come first.
-func (s Service) Record(ctx context.Context, tenant string, attempt session.BatchItem, report session.TurnReport) error {
+func (s Service) Record(
+	ctx context.Context,
+	tenant string,
+	attempt session.BatchItem,
+	report session.TurnReport,
+) error {
 	// The batch must never know more than a crash would leave of the turn.
 	if err := s.Engine.Ledger.Sync(ctx); err != nil {
 		return err

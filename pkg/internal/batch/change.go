@@ -62,7 +62,13 @@ func (c *change) take(item storedItem, attempt int, report session.TurnReport) {
 	before := item.Attempts[attempt]
 	item.Attempts[attempt] = report
 	change := usage.Sum{Tally: report.Spent.Since(before.Spent)}
-	c.Tally.Usage = c.Tally.Usage.Plus(change).Plus(usage.Counting(before.Usage, -1)).Plus(usage.Counting(report.Usage, +1))
+	c.Tally.Usage = c.Tally.Usage.Plus(
+		change,
+	).Plus(
+		usage.Counting(before.Usage, -1),
+	).Plus(
+		usage.Counting(report.Usage, +1),
+	)
 	if attempt == item.lastAttempt() {
 		c.Tally.count(before.Status, -1)
 		c.Tally.count(report.Status, +1)
@@ -73,8 +79,8 @@ func (c *change) take(item storedItem, attempt int, report session.TurnReport) {
 	c.saveItem(item)
 }
 
-// update commits what edit does to a batch, and returns the batch. After a conflict it calls edit again. That may follow
-// its own commit, whose reply was lost, so an edit must be idempotent.
+// update commits what edit does to a batch, and returns the batch. After a conflict it calls edit again. That may
+// follow its own commit, whose reply was lost, so an edit must be idempotent.
 func (s Service) update(ctx context.Context, tenant, id string, edit func(*change) error) (batch *Batch, _ error) {
 	err := s.Engine.DB.RetryConflicts(ctx, batchKey(tenant, id), func() (err error) {
 		c := &change{env: s.Engine.Env()}

@@ -124,8 +124,12 @@ func (s Service) resultOf(ctx context.Context, batch *Batch, item *Item) (Result
 		sum = sum.Plus(usage.Sum{Tally: attempt.Spent}).Plus(usage.Counting(attempt.Usage, +1))
 	}
 	result := Result{
-		Key: item.Key, Status: batch.statusOf(item), Error: item.Refusal, Attempts: len(item.Attempts),
-		Metadata: item.Metadata.OrEmpty(), Usage: sum.WithStatus(!item.status().Terminal() || sum.Pending > 0, sum.Unknown > 0),
+		Key:      item.Key,
+		Status:   batch.statusOf(item),
+		Error:    item.Refusal,
+		Attempts: len(item.Attempts),
+		Metadata: item.Metadata.OrEmpty(),
+		Usage:    sum.WithStatus(!item.status().Terminal() || sum.Pending > 0, sum.Unknown > 0),
 	}
 	if result.Status == session.Queued {
 		return result, nil

@@ -114,7 +114,11 @@ func TestAChildsApprovalShowsInItsParentAndItsCostIsBilledOnce(t *testing.T) {
 		assert.Equal(w, "Done. Done. it worked", *w.await(parent, session.Completed).Output)
 		require.NoError(w, w.allow(sessionID, pending.CallID), "a repeated answer is harmless")
 		assert.Equal(w, child.SessionID, only(w, w.shopEffects()).header.Get("Turnbook-Session"))
-		w.refused(http.StatusConflict, "child_session", w.do("POST", sessionPath(child.SessionID, "turns"), object{"input": "x"}))
+		w.refused(
+			http.StatusConflict,
+			"child_session",
+			w.do("POST", sessionPath(child.SessionID, "turns"), object{"input": "x"}),
+		)
 
 		w.usageSettles()
 		w.billedExactly()
@@ -160,7 +164,11 @@ func TestNoPolicyOfAParentLoosensItsChildsGate(t *testing.T) {
 			w.do("POST", "/v1/sessions", object{"id": policy, "agent": "support", "permission_policy": policy})
 		}
 		w.await(w.sendTo("allow_all", asking("billing", refundLine)), session.Waiting)
-		assert.Contains(w, *w.await(w.sendTo("reject_all", asking("billing", refundLine)), session.Completed).Output, "did not run")
+		assert.Contains(
+			w,
+			*w.await(w.sendTo("reject_all", asking("billing", refundLine)), session.Completed).Output,
+			"did not run",
+		)
 
 		own := w.await(w.send(refundLine), session.Waiting)
 		w.answer(own.Pending[0].CallID, object{"decision": "allow", "remember": true})

@@ -64,11 +64,18 @@ func TestRunAtIsCheckedAndIsPartOfItsRequest(t *testing.T) {
 		assert.Equal(w, first, decode[api.Turn](w, http.StatusAccepted, post("k", "run_at", "2000-01-02T09:00:00Z")))
 		w.refused(http.StatusConflict, "idempotency_conflict", post("k", "run_at", "2000-01-03T09:00:00Z"))
 		for _, bad := range []string{"tomorrow", "2000-01-02 09:00", "2000-01-02T09:00:00", "2002-01-01T00:00:00Z"} {
-			assert.Contains(w, w.refused(http.StatusUnprocessableEntity, "invalid_request", post("", "run_at", bad)).Detail, "run_at")
+			assert.Contains(
+				w,
+				w.refused(http.StatusUnprocessableEntity, "invalid_request", post("", "run_at", bad)).Detail,
+				"run_at",
+			)
 		}
 		w.refused(http.StatusUnprocessableEntity, "invalid_request", post("", "run_at", *first.RunAt, "if_busy", "interrupt"))
 		w.finish(w.send("a time that has passed is now", "run_at", "1999-01-01T00:00:00Z"))
-		assert.Nil(w, w.submit("m1", `{"session_id": "p", "agent": "support", "input": "hi", "run_at": "2000-02-01T00:00:00Z"}`))
+		assert.Nil(
+			w,
+			w.submit("m1", `{"session_id": "p", "agent": "support", "input": "hi", "run_at": "2000-02-01T00:00:00Z"}`),
+		)
 		assert.Len(w, w.scheduled(), 2)
 	})
 }
@@ -125,7 +132,11 @@ func TestTimersAreCappedAndTheModelIsToldWhatIsWrong(t *testing.T) {
 			assert.Contains(w, told(line), want)
 		}
 		w.cancel(callers)
-		assert.Equal(w, 1, strings.Count(told(strings.Repeat(`remind {"at":"2000-01-05T09:00:00+01:00"}`+"\n", 11)), "limit of timers"))
+		assert.Equal(
+			w,
+			1,
+			strings.Count(told(strings.Repeat(`remind {"at":"2000-01-05T09:00:00+01:00"}`+"\n", 11)), "limit of timers"),
+		)
 		require.Len(w, w.scheduled(), 10)
 		assert.Contains(w, told(fmt.Sprintf(`remind {"cancel":%q}`, w.scheduled()[0].ID)), "The timer is cancelled")
 		assert.Len(w, w.scheduled(), 9)

@@ -130,7 +130,7 @@ func (a AgentCall) start(c *change, call *Call) error {
 }
 
 // allot returns a new child's budget: what is left of the turn's and the session's. If that is strict, each call of
-// the round gets an equal part, which is kept for it. Children then cannot pass it together, and need no shared counter.
+// the round gets an equal part, which is kept for it. Children then cannot pass it together.
 func (c *change) allot(turn *Turn, own usage.Budget) usage.Budget {
 	rooms := c.rooms(turn, own)
 	if len(rooms) == 0 {

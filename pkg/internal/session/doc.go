@@ -27,7 +27,7 @@
 //
 // ClaimAndReport is a Claim and then a Report, in one commit. Defer is an Accept for a child, a batch or a schedule.
 //
-// Only scheduled, queued and the three ends are stored in the turn's record. Running and waiting are derived from the head.
+// Only scheduled, queued and the three ends are stored in the turn's record. The rest are derived from the head.
 //
 // # A call
 //

@@ -211,8 +211,8 @@ func (h Head) waiting() bool {
 		(h.Active.Pin.Mode == ResidentChild || !h.Stream.Lease.held()) && h.streamWork() == ""
 }
 
-// IsBatch reports whether every unfinished turn has batch priority. A batch turn that is ahead of an interactive one uses
-// the interactive queues, so as not to hold that up.
+// IsBatch reports whether every unfinished turn has batch priority. A batch turn that is ahead of an interactive one
+// uses the interactive queues, so as not to hold that up.
 func (h Head) IsBatch() bool {
 	unfinished := len(h.Queue)
 	if h.Active != nil {

@@ -100,7 +100,12 @@ func (s *Service) CheckTurn(tenant string, agent *config.Agent, user string, inp
 // Normalize checks a request, and gives equal requests one form, so that a repeat has the hash of the first.
 func (s *Service) Normalize(tenant string, request session.TurnRequest) (session.TurnRequest, error) {
 	outputSchema, err := readOutputSchema(request.OutputSchema)
-	err = cmp.Or(err, ids.CheckUser(request.User), NormalizeMetadata(request.Metadata), s.checkTargets(tenant, request.Notify))
+	err = cmp.Or(
+		err,
+		ids.CheckUser(request.User),
+		NormalizeMetadata(request.Metadata),
+		s.checkTargets(tenant, request.Notify),
+	)
 	request.OutputSchema = outputSchema
 	request.IfBusy = cmp.Or(request.IfBusy, session.Enqueue)
 	request.Notify = slices.Compact(slices.Sorted(slices.Values(request.Notify)))

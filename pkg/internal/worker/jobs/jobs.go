@@ -50,7 +50,12 @@ func (w Worker) Handle(ctx context.Context, wake session.Wake) error {
 		return err
 	}
 	ctx = telemetry.About(ctx, telemetry.Subject{TurnID: job.TurnID})
-	tried := session.JobTried{JobID: job.ID, Incarnation: snapshot.Incarnation, Try: job.Tries, Handoffs: snapshot.Handoffs}
+	tried := session.JobTried{
+		JobID:       job.ID,
+		Incarnation: snapshot.Incarnation,
+		Try:         job.Tries,
+		Handoffs:    snapshot.Handoffs,
+	}
 	// Whatever goes wrong counts as a try, so that a job which can never succeed still ends.
 	if err := w.try(ctx, snapshot.Head, job, &tried); err != nil {
 		slog.WarnContext(ctx, "a chore failed and will be tried again", "chore", job.ID, "error", err)
