@@ -33,7 +33,7 @@ func TestAMistakeInAChildATimerAScheduleOrARateNamesItsCause(t *testing.T) {
 	for text, says := range map[string]string{
 		chainOf(maxAgentDepth+1, ""):                                           "over the limit of 4 levels",
 		chainOf(1, "t0"):                                                       "a1 calls a1, and that is a cycle",
-		chainOf(3, "t0"):                                                       "which calls a0, and that is a cycle",
+		chainOf(3, "t0"):                                                       "which calls a1, and that is a cycle",
 		agent + "tools: {t: {agent: b}}":                                       `there is no agent "b"; use one of: a`,
 		agent + "tools: {t: {agent: a, timeout: 1m}}":                          "takes no timeout",
 		agent + "tools: {t: {timer: true, parameters: {type: object}}}":        "takes no parameters",

@@ -31,6 +31,8 @@ type Provider struct {
 	AWS AWS `json:"aws,omitzero"`
 	// IdleTimeout is how long a model call may be silent. It is 0 for the default.
 	IdleTimeout time.Duration `json:"idle_timeout,omitzero"`
+	// LimitedAs is its name if it has limits, so that a turn can find the present ones.
+	LimitedAs string `json:"limited_as,omitzero"`
 
 	// The rest is not part of what a turn pins.
 	Name      string    `json:"-"`
@@ -71,6 +73,7 @@ const (
 // identity is the provider without the keys that change nothing about who answers.
 func (p Provider) identity() Provider {
 	p.IdleTimeout = 0
+	p.LimitedAs = ""
 	return p
 }
 
@@ -94,7 +97,10 @@ func (c *Config) readProvider(name string, f field) {
 	known := keys{
 		"kind":    func(f field) { f.oneOf("provider kind", names(kinds)...) },
 		"tenants": c.restrict("provider", name),
-		"limits":  func(f field) { provider.RateLimit = readRateLimit(f) },
+		"limits": func(f field) {
+			provider.RateLimit = readRateLimit(f)
+			provider.LimitedAs = name
+		},
 	}
 	if _, exists := kinds[provider.Kind]; !exists && provider.Kind != "" {
 		known["kind"](kind)

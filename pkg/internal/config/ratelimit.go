@@ -29,15 +29,7 @@ func readRateLimit(f field) (limit RateLimit) {
 	return limit
 }
 
-// RateLimitOf returns the present limit of a provider that a turn has pinned. Providers that differ only in their
-// names are one account, and have the first limit that any of them states.
-func (c *Config) RateLimitOf(pinned Provider) (limit RateLimit) {
-	first := ""
-	for name, present := range c.Providers {
-		if present.RateLimit.IsSet() && (first == "" || name < first) && present.Source() == pinned.Source() {
-			first = name
-			limit = present.RateLimit
-		}
-	}
-	return limit
+// RateLimitOf returns the present limit of a provider that a turn has pinned.
+func (c *Config) RateLimitOf(pinned Provider) RateLimit {
+	return c.Providers[pinned.LimitedAs].RateLimit
 }

@@ -161,6 +161,7 @@ type ToolFinished struct {
 	InOtherSession bool            `json:"in_other_session,omitempty" doc:"The call that it repeats is in another session. Its output is given only to the same user."`
 	FirstArguments json.RawMessage `json:"first_arguments,omitempty" doc:"The arguments that the repeated call ran with, if its tool.requested is not here or does not have them."`
 	EditedSeq      int64           `json:"edited_seq,omitempty" doc:"The call's last approval.edited event."`
+	ChildSessionID string          `json:"child_session_id,omitempty" doc:"For an agent tool: the session that says what was done."`
 	Author
 }
 

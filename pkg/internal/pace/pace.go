@@ -3,6 +3,7 @@
 package pace
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -36,7 +37,7 @@ type Quota struct {
 
 // For returns the quota of a provider that a turn has pinned.
 func (p *Pacer) For(provider config.Provider) Quota {
-	return Quota{p, provider.Source(), p.Config.RateLimitOf(provider)}
+	return Quota{p, cmp.Or(provider.LimitedAs, provider.Source()), p.Config.RateLimitOf(provider)}
 }
 
 func (q Quota) key() store.Key {

@@ -199,6 +199,7 @@ func TestAChildHasItsRootsBoundValuesLimitsAndDedupeKeys(t *testing.T) {
 func TestACancelPassesDownAndNothingCanBeAllowedMeanwhile(t *testing.T) {
 	runOnOne(t, obeying, func(w *world) {
 		w.team()
+		logged := w.keepLog()
 		root := w.await(w.send(asking("billing", asking("clerk", refundLine))), session.Waiting)
 		child := w.childOf(root)
 		grandchild := w.childOf(child)
@@ -206,9 +207,11 @@ func TestACancelPassesDownAndNothingCanBeAllowedMeanwhile(t *testing.T) {
 		w.cancel(root)
 		w.refused(http.StatusConflict, "approval_cancelled",
 			w.do("POST", sessionPath(grandchild.SessionID, "calls", root.Pending[0].CallID, "approval"), allow))
-		pass(time.Minute)
 		assert.Equal(w, session.Cancelled, w.read(child).Status)
 		assert.Equal(w, session.Cancelled, w.read(grandchild).Status)
+		pass(time.Minute)
+		assert.Equal(w, child.SessionID, only(w, payloads[event.ToolFinished](w)).ChildSessionID)
+		assert.Empty(w, logged("UnknownOutcomes"), "no tool's outcome is in doubt")
 		assert.Empty(w, w.shopEffects())
 		w.billedExactly()
 

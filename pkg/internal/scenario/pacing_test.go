@@ -141,7 +141,6 @@ func TestWithNoLimitA429SlowsAllBatchWorkAndNoneTimesOut(t *testing.T) {
 		w.deploy("turn_timeout: 1h", "turn_timeout: 30s")
 		began := time.Now()
 		took := w.lastEnd(w.sendMany(200, "hi", "batch")).Sub(began)
-		w.Log(took, w.sim.OverQuota(), w.invoked(session.StreamWorker))
 		assert.Less(w, took, 3*time.Minute)
 		assert.Less(w, w.sim.OverQuota(), 300, "the first 200 are sent together here")
 
@@ -162,5 +161,19 @@ func TestABatchTurnThatIsRefusedForEverStillEnds(t *testing.T) {
 		turn := w.send("hi", "priority", "batch")
 		w.fails(turn, event.CodeTimeout)
 		assert.Greater(w, w.read(turn).Retries, 20)
+	})
+}
+
+func TestALimitIsOnlyForTheProviderThatHasIt(t *testing.T) {
+	runOnOne(t, chat, func(w *world) {
+		w.deploy(
+			"providers:",
+			"providers:\n  paced: "+strings.Replace(baseProvider, "{", "{limits: {requests_per_minute: 1}, ", 1),
+		)
+		began := time.Now()
+		for range 3 {
+			w.finish(w.send("hi"))
+		}
+		assert.Less(w, time.Since(began), time.Minute)
 	})
 }

@@ -83,7 +83,7 @@ func TestRunAtIsCheckedAndIsPartOfItsRequest(t *testing.T) {
 func TestADeleteCancelsScheduledTurnsAndRetentionWaitsForThem(t *testing.T) {
 	runOnOne(t, obeying, func(w *world) {
 		hooks := w.notifying("[app]", "providers:", "retention: 1h\nproviders:")
-		runAt := time.Now().Add(48 * time.Hour)
+		runAt := time.Now().Add(3 * time.Hour)
 		const many = 14
 		for range many {
 			w.send("never", "run_at", runAt, "priority", "batch")

@@ -258,6 +258,9 @@ func (c *change) finish(call Call, how event.ToolFinished) {
 	how.CallID = call.ID
 	how.ToolName = call.ToolName
 	how.EditedSeq = call.EditedSeq
+	if call.State == AwaitingChild {
+		how.ChildSessionID = c.ChildSessionID(call.ID)
+	}
 	c.emit(c.Active.ID, how)
 	if call.Reserved {
 		c.settlements = append(c.settlements, settlement{call.ID, how.Outcome, call.Effects == 0})

@@ -80,6 +80,7 @@ func logEvent(ctx context.Context, ev event.Event) {
 		Name        string
 		Outcome     event.Outcome
 		DuplicateOf string `json:"duplicate_of"`
+		ChildID     string `json:"child_session_id"`
 		event.Relayed
 	}
 	_ = json.Unmarshal(ev.Data, &call)
@@ -93,7 +94,8 @@ func logEvent(ctx context.Context, ev event.Event) {
 	if finishes {
 		attrs = append(attrs, slog.Any("outcome", call.Outcome), Measure(stackspec.ToolCalls, 1))
 	}
-	if asks || call.Outcome == event.OutcomeUnknown && call.DuplicateOf == "" {
+	// The call that is repeated, or the child's own calls, raise the alarm if there is cause.
+	if asks || call.Outcome == event.OutcomeUnknown && call.DuplicateOf == "" && call.ChildID == "" {
 		level = slog.LevelWarn
 		attrs = append(attrs, Measure(stackspec.UnknownOutcomes, 1))
 	}

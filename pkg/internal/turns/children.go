@@ -140,17 +140,29 @@ func (s *Service) CancelIfAbandoned(ctx context.Context, head session.Head) (isA
 	if head.Parent == nil || head.Active == nil {
 		return false, nil
 	}
-	for _, caller := range head.Parent.Callers {
+	for i, caller := range head.Parent.Callers {
 		above, err := s.load(ctx, head, caller.SessionID)
 		if err != nil {
 			return false, err
 		}
 		if above.Call(caller.CallID) == nil {
-			_, err := s.Engine.Apply(ctx, head.Ref, session.Cancel{TurnID: head.Active.ID})
-			return true, err
+			return true, s.cancelDownTo(ctx, head, head.Parent.Callers[i+1:])
 		}
 	}
 	return false, nil
+}
+
+// cancelDownTo cancels the turns above a child first, or they would take its end for an answer and go on.
+func (s *Service) cancelDownTo(ctx context.Context, child session.Head, callers []session.Caller) error {
+	for _, caller := range callers {
+		ref := session.Ref{Tenant: child.Ref.Tenant, ID: caller.SessionID}
+		_, err := s.Engine.Apply(ctx, ref, session.Cancel{TurnID: caller.TurnID})
+		if _, isGone := errors.AsType[*apierr.Error](err); err != nil && !isGone {
+			return err
+		}
+	}
+	_, err := s.Engine.Apply(ctx, child.Ref, session.Cancel{TurnID: child.Active.ID})
+	return err
 }
 
 // load reads another session of the same tenant.
