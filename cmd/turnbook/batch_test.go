@@ -91,6 +91,15 @@ func TestABatchsFailuresAreRetriedOnRequest(t *testing.T) {
 	assert.Equal(t, map[string]string{"a": "x", "b": "x"}, outputsOf(t, s.read("out.jsonl")))
 	s.run(2, "batch", "support", "jobs.jsonl", "-o", "./jobs.jsonl")
 
+	var item client.BatchResult
+	s.call("GET", "/v1/batches/jobs/results?key=a", "", &item)
+	s.call("DELETE", "/v1/sessions/"+item.SessionID, "", new(any))
+	_, complaint = s.run(1, "batch", "support", "jobs.jsonl", "--id", "jobs", "-o", "out.jsonl")
+	assert.Contains(t, complaint, "may hold the last copy")
+	assert.Equal(t, "x", outputsOf(t, s.read("out.jsonl"))["a"])
+	_, complaint = s.run(1, "batch", "support", "jobs.jsonl", "--id", "jobs")
+	assert.Contains(t, complaint, "1 of 2 items have no output")
+
 	s.write("jobs.jsonl", `{"key": "c", "input": "x"}`+"\n"+`{"key": "a", "input": "changed"}`)
 	_, complaint = s.run(2, "batch", "support", "jobs.jsonl", "--id", "jobs")
 	assert.Regexp(t, `jobs.jsonl:2: .*--id starts another batch`, complaint)
@@ -101,14 +110,15 @@ func TestABatchsFailuresAreRetriedOnRequest(t *testing.T) {
 
 func TestABatchFileIsTakenAsPeopleSaveItOrItsLineIsNamed(t *testing.T) {
 	s, sim := serveBatches(t, echoing)
-	const first, second = `{"key": "a", "input": "Zoë"}`, `{"key": "b", "input": "two"}`
+	const first, second = `{"key": "a", "input": "Zoë"}`, `{"key": "b", "input": "two", "user": 7}`
 	for bad, want := range map[string]string{
-		`{"key": "b", "input": "two"},`:         "more follows its end",
-		`{"key": "b", "prompt": "two"}`:         `unknown field "prompt"`,
-		`{"input": "two"}`:                      "give each item a key",
-		`{"key": "b"}`:                          "input",
-		first:                                   `line 1 has the key "a" too`,
-		`{"key": "b", "input": "Zo` + "\xeb\"}": "save the file as UTF-8",
+		`{"key": "b", "input": "two", "user": []}`: "user: write it as text or a number",
+		`{"key": "b", "input": "two"},`:            "more follows its end",
+		`{"key": "b", "prompt": "two"}`:            `unknown field "prompt"`,
+		`{"input": "two"}`:                         "give each item a key",
+		`{"key": "b"}`:                             "input",
+		first:                                      `line 1 has the key "a" too`,
+		`{"key": "b", "input": "Zo` + "\xeb\"}":    "save the file as UTF-8",
 	} {
 		s.write("bad.jsonl", first+"\n\n"+bad+"\n")
 		_, complaint := s.run(2, "batch", "support", "bad.jsonl")
@@ -141,4 +151,13 @@ func TestALocalBatchRedrawsItsBarAtATerminal(t *testing.T) {
 	)
 	assert.Equal(t, map[string]string{"a": "x"}, outputsOf(t, s.read("out.jsonl")))
 	assert.DirExists(t, s.dir+"/.turnbook")
+}
+
+func TestALocalBatchSaysHowToAnswerItsApprovals(t *testing.T) {
+	s := newShell(t)
+	s.configure(refundThenReport, nil)
+	s.editConfig("openai-agents", "openai-chat", "{refund: {", "{refund: {approval: ask, ")
+	s.write("jobs.jsonl", `{"key": "a", "input": "x"}`)
+	_, complaint := s.run(3, "batch", "--local", "support", "jobs.jsonl")
+	assert.Contains(t, complaint, "turnbook serve --data .turnbook")
 }

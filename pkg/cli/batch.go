@@ -105,16 +105,61 @@ func (f *batchFlags) run(
 ) error {
 	err := f.send(ctx, server, request, file)
 	if err == nil {
-		err = showProgress(os.Stderr, server.FollowBatch(ctx, request.ID))
+		err = showProgress(os.Stderr, f.follow(ctx, server, request.ID))
+	}
+	results := server.BatchResults(ctx, request.ID, "")
+	if err == nil {
+		err = f.checkOverwrite(results, file)
 	}
 	if err == nil {
-		err = f.writeResults(server.BatchResults(ctx, request.ID, ""), file)
+		err = f.writeResults(results, file)
 	}
-	if ctx.Err() != nil {
+	switch {
+	case ctx.Err() == nil:
+		return err
+	case f.local:
+		return errors.New("interrupted; run this again to resume")
+	default:
 		const format = "interrupted; run this again to resume, or stop the batch with turnbook batches cancel %s"
 		return fmt.Errorf(format, request.ID)
 	}
-	return err
+}
+
+// follow gives up on a local batch whose items all wait, since nobody can reach this process to answer them.
+func (f *batchFlags) follow(ctx context.Context, server *client.Client, id string) iter.Seq2[client.Batch, error] {
+	return func(yield func(client.Batch, error) bool) {
+		for batch, err := range server.FollowBatch(ctx, id) {
+			if err == nil && f.local && isStill(batch) && batch.Counts.Waiting > 0 {
+				const format = "%d items wait for an answer; give it through turnbook serve --data %s, and run this again"
+				err = exitError{fmt.Errorf(format, batch.Counts.Waiting, f.dataDir), exitWaiting}
+			}
+			if !yield(batch, err) {
+				return
+			}
+		}
+	}
+}
+
+// isErased reports whether an item has completed, and its answer has since been deleted with its session.
+func isErased(result client.BatchResult) bool {
+	return result.Status == client.Completed && result.StopReason == ""
+}
+
+// checkOverwrite spares a file that may hold the last copy of an answer.
+func (f *batchFlags) checkOverwrite(results iter.Seq2[client.BatchResult, error], file *batchFile) error {
+	if _, err := os.Stat(f.outputFile); err != nil {
+		return nil //nolint:nilerr // There is nothing to overwrite.
+	}
+	for result, err := range results {
+		if err != nil {
+			return err
+		}
+		if _, isInFile := file.lineOf[result.Key]; isInFile && isErased(result) {
+			const format = "the session of %q was deleted, so %s may hold the last copy of its answer; name another --output"
+			return fmt.Errorf(format, result.Key, f.outputFile)
+		}
+	}
+	return nil
 }
 
 func (f *batchFlags) send(
@@ -147,21 +192,29 @@ func (f *batchFlags) writeResults(results iter.Seq2[client.BatchResult, error], 
 		defer func() { err = errors.Join(err, out.Close()) }()
 	}
 	counts := map[client.Status]int{}
+	erased := 0
 	err = printLines(out, results, func(result client.BatchResult) bool {
 		_, isInFile := file.lineOf[result.Key]
 		if isInFile {
 			counts[result.Status]++
 		}
+		if isInFile && isErased(result) {
+			erased++
+		}
 		return isInFile
 	})
 	switch {
-	case err != nil || counts[client.Completed] == len(file.items):
+	case err != nil:
 		return err
+	case erased > 0:
+		return fmt.Errorf("%d of %d items have no output, since their sessions were deleted", erased, len(file.items))
+	case counts[client.Completed] == len(file.items):
+		return nil
 	case counts[client.Failed] > 0:
 		return fmt.Errorf("%d of %d items failed; --retry tries them again", counts[client.Failed], len(file.items))
 	default:
 		return fmt.Errorf(
-			"%d of %d items were cancelled; --id starts another batch",
+			"%d of %d items were cancelled; to run those, put their lines in another file",
 			counts[client.Cancelled],
 			len(file.items),
 		)

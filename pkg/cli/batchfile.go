@@ -94,7 +94,7 @@ func readItem(line []byte) (none client.BatchItem, _ error) {
 	var written struct {
 		Key      json.RawMessage `json:"key"`
 		Input    json.RawMessage `json:"input"`
-		User     string          `json:"user"`
+		User     json.RawMessage `json:"user"`
 		Metadata event.Metadata  `json:"metadata"`
 	}
 	decoder := json.NewDecoder(bytes.NewReader(line))
@@ -107,11 +107,12 @@ func readItem(line []byte) (none client.BatchItem, _ error) {
 		return none, fmt.Errorf("this is not an item (%w); write one on each line, such as %s", err, lineExample)
 	}
 	key, keyErr := readKey(written.Key)
+	user, userErr := readID("user", written.User)
 	parts, inputErr := turns.ReadInput("input", written.Input)
 	err = cmp.Or(
-		plainjson.CheckDepth(line), keyErr, inputErr, ids.CheckUser(written.User), turns.NormalizeMetadata(written.Metadata),
+		plainjson.CheckDepth(line), keyErr, inputErr, userErr, ids.CheckUser(user), turns.NormalizeMetadata(written.Metadata),
 	)
-	item := client.BatchItem{Key: key, User: written.User, Metadata: map[string]any{}}
+	item := client.BatchItem{Key: key, User: user, Metadata: map[string]any{}}
 	for name, value := range written.Metadata {
 		item.Metadata[name] = value
 	}
@@ -122,14 +123,21 @@ func readItem(line []byte) (none client.BatchItem, _ error) {
 	return item, err
 }
 
-// readKey also takes a number, as an export of rows often has.
-func readKey(written json.RawMessage) (string, error) {
-	var key string
-	if json.Unmarshal(written, &key) != nil {
-		var number json.Number
-		_ = json.Unmarshal(written, &number)
-		key = number.String()
+// readID also takes a number, as an export of rows often has.
+func readID(field string, written json.RawMessage) (string, error) {
+	var text string
+	if written == nil || json.Unmarshal(written, &text) == nil {
+		return text, nil
 	}
+	var number json.Number
+	if json.Unmarshal(written, &number) != nil {
+		return "", fmt.Errorf("%s: write it as text or a number", field)
+	}
+	return number.String(), nil
+}
+
+func readKey(written json.RawMessage) (string, error) {
+	key, _ := readID("key", written)
 	if key == "" {
 		return "", errors.New("key: give each item a key of its own, as text or a number")
 	}

@@ -27,7 +27,6 @@ func showProgress(out *os.File, updates iter.Seq2[client.Batch, error]) error {
 	}
 	var loggedAt time.Time
 	for batch, err := range updates {
-		isStill := batch.Counts.Queued+batch.Counts.Running == 0
 		switch line := progressLine(batch); {
 		case err != nil:
 			return err
@@ -36,13 +35,15 @@ func showProgress(out *os.File, updates iter.Seq2[client.Batch, error]) error {
 			_, _ = fmt.Fprintf(out, "\r%.*s\x1b[K", width-1, line)
 		case isTerminal:
 			_, _ = fmt.Fprintf(out, "\r%s\x1b[K", line)
-		case isStill || time.Since(loggedAt) >= logProgressEvery:
+		case isStill(batch) || time.Since(loggedAt) >= logProgressEvery:
 			_, _ = fmt.Fprintln(out, line)
 			loggedAt = time.Now()
 		}
 	}
 	return nil
 }
+
+func isStill(batch client.Batch) bool { return batch.Counts.Queued+batch.Counts.Running == 0 }
 
 func ended(counts client.BatchCounts) int { return counts.Completed + counts.Failed + counts.Cancelled }
 

@@ -9,7 +9,7 @@ import (
 )
 
 var scheduleTable = table[client.Schedule]{
-	"NAME\tCRON\tTIMEZONE\tAGENT\tNEXT\tLAST\tSESSION\tERROR",
+	"NAME\tCRON\tTIMEZONE\tAGENT\tNEXT (LOCAL)\tLAST\tSESSION\tERROR",
 	"The config has no schedule for this tenant.",
 	func(s client.Schedule) []string {
 		row := []string{s.Name, s.Cron, s.Timezone, s.Agent, formatOptionalTime(s.NextRunAt)}

@@ -89,6 +89,10 @@ func (s Service) deferTurns(ctx context.Context, batch *Batch, from, below int) 
 	if err != nil {
 		return err
 	}
+	if from < batch.CancelBelow {
+		// Turns may have joined the line since the request to cancel.
+		s.leaveLine(ctx, batch)
+	}
 	return s.step(ctx, batch, func(c *change) error {
 		c.Started = max(c.Started, from+len(keys))
 		if from < batch.CancelBelow {

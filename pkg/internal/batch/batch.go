@@ -13,13 +13,17 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/apierr"
 	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/ids"
+	"github.com/turnbook/turnbook/pkg/internal/pace"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 	"github.com/turnbook/turnbook/pkg/internal/turns"
 	"github.com/turnbook/turnbook/pkg/internal/usage"
 )
 
 // Service keeps batches.
-type Service struct{ *turns.Service }
+type Service struct {
+	*turns.Service
+	Pacer *pace.Pacer
+}
 
 // Batch is a batch's record. It stays after a delete, so that its version never repeats.
 type Batch struct {

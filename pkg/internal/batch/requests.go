@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"log/slog"
 	"slices"
 	"strings"
 
@@ -95,7 +96,7 @@ func conflict(format string, args ...any) *apierr.Error {
 }
 
 func keyConflict(key string) *apierr.Error {
-	return conflict("the key %q already has another item; repeat that, or use a new key or batch", apierr.Shorten(key))
+	return conflict("the key %q already has another input, user or metadata; use a new key or batch", apierr.Shorten(key))
 }
 
 // freshItems checks and redacts the items, and returns those that the batch does not have.
@@ -211,12 +212,27 @@ func (s Service) Retry(ctx context.Context, tenant, id, key string) (*Batch, err
 
 // Cancel has every item cancelled that has not ended. Items that are added or retried later do run.
 func (s Service) Cancel(ctx context.Context, tenant, id string) (*Batch, error) {
-	return s.update(ctx, tenant, id, func(c *change) error {
+	batch, err := s.update(ctx, tenant, id, func(c *change) error {
 		if c.unfinished() > 0 {
 			c.CancelBelow = c.Length
 		}
 		return c.checkExists()
 	})
+	if err == nil && batch.unfinished() > 0 {
+		s.leaveLine(ctx, batch)
+	}
+	return batch, err
+}
+
+// leaveLine keeps later batch turns from waiting for the quota behind cancelled ones. A failure only makes them slower.
+func (s Service) leaveLine(ctx context.Context, batch *Batch) {
+	agent, err := s.Agents.Find(ctx, batch.Tenant, batch.Agent)
+	if err == nil {
+		err = s.Pacer.For(agent.Provider).ForgetBatchLine(ctx)
+	}
+	if err != nil {
+		slog.WarnContext(ctx, "a cancelled batch keeps its places in the line for its provider", "error", err)
+	}
 }
 
 // Delete hides a batch that has ended, and has its items purged. Their sessions stay.

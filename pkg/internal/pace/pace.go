@@ -76,6 +76,15 @@ func (q Quota) Slow(ctx context.Context, refusal Refusal) error {
 	return q.update(ctx, func(schedule *Schedule, now time.Time) bool { return schedule.slow(now, q.Limit, refusal) })
 }
 
+// ForgetBatchLine lets new batch turns pass the places in the line, when many of those have been cancelled.
+func (q Quota) ForgetBatchLine(ctx context.Context) error {
+	return q.update(ctx, func(schedule *Schedule, now time.Time) bool {
+		hasLine := schedule.Batch.LineEnd.After(now)
+		schedule.Batch.LineEnd = time.Time{}
+		return hasLine
+	})
+}
+
 func (q Quota) update(ctx context.Context, edit func(*Schedule, time.Time) (changed bool)) error {
 	d := q.pacer.DB
 	return d.RetryConflicts(ctx, q.key(), func() error {

@@ -261,3 +261,33 @@ func TestAWorkerKilledAtAnyStepOfABatchAChildOrATimerChangesNothing(t *testing.T
 		}
 	}
 }
+
+func TestARetryIsRefusedOnceTheItemsSessionIsGone(t *testing.T) {
+	runOnOne(t, obeying, func(w *world) {
+		w.deploy("max_steps: 200", "max_steps: 1")
+		w.sendBatch(batchOf("forever"))
+		require.Equal(w, 1, w.batchEnds().Counts.Failed)
+		w.do("DELETE", sessionPath(only(w, w.results("")).SessionID), nil)
+		for _, wait := range []time.Duration{0, time.Hour} {
+			pass(wait)
+			_, err := w.client().RetryBatch(w.ctx, batchID)
+			require.NoError(w, err)
+			assert.Equal(w, 1, w.batchEnds().Counts.Failed)
+			assert.Equal(w, "session_deleted", only(w, w.results("")).Error.Code)
+		}
+		assert.Len(w, w.shopEffects(), 1)
+	})
+}
+
+func TestACancelledBatchGivesUpItsPlacesInTheLineForQuota(t *testing.T) {
+	runOnOne(t, chat, func(w *world) {
+		w.limitProvider("requests_per_minute: 6")
+		w.sendBatch(batchOf(slices.Repeat([]string{"hi"}, 12)...))
+		pass(time.Second)
+		_, err := w.client().CancelBatch(w.ctx, batchID)
+		require.NoError(w, err)
+		began := time.Now()
+		w.finish(w.send("the next job", "priority", "batch"))
+		assert.Less(w, time.Since(began), 30*time.Second)
+	})
+}

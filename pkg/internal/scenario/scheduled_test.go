@@ -228,3 +228,26 @@ func TestAScheduleSaysWhyItsSessionRefusedATurn(t *testing.T) {
 		assert.Contains(w, w.digest().LastRun.Error, `opened with user "bob"`)
 	})
 }
+
+func TestScheduledTurnsThatAreDueTogetherRunInOrder(t *testing.T) {
+	runOnOne(t, chat, func(w *world) {
+		// Each wake-up takes less time than the one before, so they arrive backwards.
+		var sent atomic.Int64
+		w.tune(func(k *knobs) {
+			k.lag = func(session.Wake) time.Duration { return time.Duration(max(0, 30-3*sent.Add(1))) * time.Second }
+		})
+		began := time.Now()
+		var turns []api.Turn
+		for _, input := range []string{"2a", "1", "2b", "3", "2c"} {
+			turns = append(turns, w.send(input, "run_at", began.Add(time.Duration(input[0]-'0')*time.Second)))
+		}
+		for _, turn := range turns {
+			w.finish(turn)
+		}
+		var inputs []string
+		for _, turn := range w.sim.Turns() {
+			inputs = append(inputs, turn.Prompt.Input)
+		}
+		assert.Equal(w, []string{"1", "2a", "2b", "2c", "3"}, inputs)
+	})
+}

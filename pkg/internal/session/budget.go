@@ -26,7 +26,7 @@ type budgetKind struct{ holder, remedy string }
 var (
 	turnBudget    = budgetKind{"the turn", "raise the agent's budget.turn_usd"}
 	sessionBudget = budgetKind{"the session", "open another, or raise the agent's budget.session_usd"}
-	sharedBudget  = budgetKind{"the turn, which shares a budget with other agents,", "raise the calling agent's budget"}
+	sharedBudget  = budgetKind{"the turn, which shares a budget with other agents,", "raise the top agent's budget"}
 	tenantBudget  = budgetKind{"this month the tenant", "wait for the next month, or have the operator raise it"}
 	userBudget    = budgetKind{"this month the user", tenantBudget.remedy}
 )

@@ -6,6 +6,7 @@ import (
 
 	"github.com/shopspring/decimal"
 
+	"github.com/turnbook/turnbook/pkg/internal/apierr"
 	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/usage"
 )
@@ -34,6 +35,10 @@ type BatchItem struct {
 }
 
 func (in Defer) apply(c *change) error {
+	if !c.Exists() && in.Item != nil && in.Item.Attempt > 0 {
+		return apierr.New(apierr.Conflict, CodeSessionDeleted,
+			"the item's session was deleted, so a retry could repeat what it has done; to run it anyway, give it a new key")
+	}
 	if !c.Exists() {
 		if err := c.checkSpent(in.TurnID); err != nil {
 			return err

@@ -18,7 +18,8 @@ const (
 
 // ScheduledTurn is a turn whose time has not come.
 type ScheduledTurn struct {
-	ID string `json:"id"`
+	ID    string    `json:"id"`
+	RunAt time.Time `json:"run_at"`
 	// IsTimer means that the model has set it.
 	IsTimer bool `json:"timer,omitzero"`
 }
@@ -49,27 +50,30 @@ func (c *change) checkSchedule(runAt time.Time) error {
 
 func (c *change) scheduleTurn(turn *Turn, isTimer bool) {
 	turn.Status = Scheduled
-	c.Scheduled = append(c.Scheduled, ScheduledTurn{turn.ID, isTimer})
+	c.Scheduled = append(c.Scheduled, ScheduledTurn{turn.ID, turn.RunAt, isTimer})
+	slices.SortStableFunc(c.Scheduled, func(a, b ScheduledTurn) int { return a.RunAt.Compare(b.RunAt) })
 	c.schedule(&Job{ID: releaseJobID(turn.ID), Kind: Release, TurnID: turn.ID, Since: c.now}, turn.RunAt)
 }
 
-// release puts a turn whose time has come at the end of the queue, even a full one: the turn has been accepted.
+// release puts the earliest scheduled turn at the end of the queue, even a full one: the turn has been accepted. Jobs
+// that are due together run in any order, so that may not be the job's own turn. The job then runs again.
 func (c *change) release(job *Job) error {
-	c.finishJob(job)
-	i := c.scheduledIndex(job.TurnID)
-	if i < 0 {
+	if !c.IsScheduled(job.TurnID) {
+		c.finishJob(job)
 		return nil
 	}
-	turn, err := c.editTurn(job.TurnID)
+	turn, err := c.editTurn(c.Scheduled[0].ID)
 	if err != nil {
 		return err
 	}
-	c.Scheduled = slices.Delete(c.Scheduled, i, i+1)
+	c.unschedule(turn.ID)
 	c.enqueue(turn, len(c.Queue))
+	if turn.ID != job.TurnID {
+		c.schedule(job, c.now)
+	}
 	return nil
 }
 
-// unschedule is for a turn that ends before its time.
 func (c *change) unschedule(turnID string) {
 	c.Scheduled = slices.DeleteFunc(c.Scheduled, func(turn ScheduledTurn) bool { return turn.ID == turnID })
 	c.finishJob(&Job{ID: releaseJobID(turnID)})

@@ -96,8 +96,8 @@ func NewRuntime(p Parts) Runtime {
 	r.Engine.Spending.SeesEveryCommit = p.IsOnlyProcess
 	r.Catalogues = catalogue.New(r.Engine, p.Config, cmp.Or(p.ToolBuild, ownBuild))
 	r.Turns = &turns.Service{Config: p.Config, Engine: r.Engine, Agents: r.Agents, Redact: r.Redact}
-	r.Batches = batch.Service{Service: r.Turns}
 	r.Pacer = &pace.Pacer{DB: p.DB, Config: p.Config}
+	r.Batches = batch.Service{Service: r.Turns, Pacer: r.Pacer}
 	return r
 }
 
