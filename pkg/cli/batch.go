@@ -148,7 +148,7 @@ func isErased(result client.BatchResult) bool {
 // checkOverwrite spares a file that may hold the last copy of an answer.
 func (f *batchFlags) checkOverwrite(results iter.Seq2[client.BatchResult, error], file *batchFile) error {
 	if _, err := os.Stat(f.outputFile); err != nil {
-		return nil //nolint:nilerr // There is nothing to overwrite.
+		return nil
 	}
 	for result, err := range results {
 		if err != nil {

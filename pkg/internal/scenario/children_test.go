@@ -240,7 +240,7 @@ func TestAChildThatIsCancelledBeforeItStartsNeverRuns(t *testing.T) {
 
 func TestATimeOutAndADeletePassDown(t *testing.T) {
 	runTimed(t, obeying, agentsim.Quirks{}, func(w *world) {
-		w.team()
+		w.team("turn_timeout: 1h", "turn_timeout: 2m")
 		root := w.send(asking("billing", "slow"))
 		slow := w.childOf(root)
 		w.fails(root, event.CodeTimeout)

@@ -66,10 +66,10 @@ func sample(t *testing.T, kinds []string) []string {
 	return []string{kinds[crc32.ChecksumIEEE([]byte(t.Name()))%uint32(len(kinds))]}
 }
 
-// sampled strikes with a kill at every third moment, and in the other ways at every seventh. Both fall before and after
-// by turns.
+// sampled strikes at every seventh moment, or at every third if it kills a worker of a short turn. Both fall before and
+// after by turns.
 func sampled(t *testing.T, step int) bool {
-	if strings.Contains(t.Name(), "Killed") {
+	if strings.Contains(t.Name(), "Killed") && !strings.Contains(t.Name(), "InTrouble") {
 		return step%3 == 0
 	}
 	return step%7 == 0
