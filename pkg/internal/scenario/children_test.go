@@ -134,6 +134,8 @@ func TestAGrandchildsCallsReachTheRootsFollowersAndWaitingIsFree(t *testing.T) {
 		hooks := w.notifying("[app]", edits...)
 		root := w.await(w.send(asking("billing", asking("clerk", refundLine), `pick {"from":"x"}`)), session.Waiting)
 		require.Len(w, root.Pending, 2)
+		// A worker that lost a race for a commit pauses before it goes on.
+		pass(time.Second)
 		pick, refund := root.Pending[0], root.Pending[1]
 		assert.JSONEq(w, `{"from":"x"}`, string(only(w, payloads[event.ResultRequested](w)).Arguments))
 		assert.Equal(w, "approval.requested", only(w, hooks.at("app")).Type, "a target hears of a call once")
