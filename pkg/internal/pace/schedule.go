@@ -23,8 +23,11 @@ const (
 	minGap      = 5 * time.Millisecond
 	maxGap      = time.Minute
 	gapHalfLife = 30 * time.Second
-	// A 429 within repeatWindow of the last one shows that the gap is still far too small.
-	repeatWindow = 10 * time.Second
+	// A 429 within repeatWindow of the last one shows that the gap is still far too small. The window must be well under
+	// the time that a gap takes to lose one slight widening, since a gap that is about right meets a 429 that often.
+	repeatWindow   = 3 * time.Second
+	slightWidening = 1.15
+	repeatWidening = 2
 	// maxPause bounds what one Retry-After holds up. The turn that got it still waits for all of it.
 	maxPause = 10 * time.Second
 )
@@ -150,9 +153,9 @@ func (s *Schedule) slow(now time.Time, limit config.RateLimit, refusal Refusal) 
 	if !refusal.SentAt.After(s.SlowedAt) {
 		return false
 	}
-	factor := 1.25
+	factor := slightWidening
 	if now.Sub(s.SlowedAt) < repeatWindow+s.Gap {
-		factor = 2
+		factor = repeatWidening
 	}
 	least := firstGap
 	if limit.RequestsPerMinute > 0 {
