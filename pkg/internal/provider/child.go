@@ -81,13 +81,17 @@ func (p Program) Environment(dir child.Dir) map[string]string {
 // Scrub removes the program's secrets from its output.
 func (p Program) Scrub(text string) string { return secret.Scrub(text, p.Secrets) }
 
-// TakeSessionDir takes a session's scratch directory, with some folders in it.
+// TakeSessionDir takes a session's scratch directory, with some folders in it. Call it before the start is timed: an
+// earlier worker may still hold the directory, and a slow start fails the turn.
 func TakeSessionDir(
 	ctx context.Context,
 	scratch *child.Scratch,
 	ref session.Ref,
 	folders ...string,
 ) (child.Dir, error) {
+	const patience = 30 * time.Second
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
 	dir, err := scratch.Take(ctx, ids.Digest(ref.Tenant, ref.ID), folders...)
 	if err != nil {
 		return dir, Retryable("the session's scratch directory is not free yet")

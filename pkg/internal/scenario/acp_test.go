@@ -397,12 +397,14 @@ func TestAnACPAgentThatWritesWithoutEndIsCutOff(t *testing.T) {
 	}
 }
 
+// The wait for the child's directory is longer than start_timeout, and is no part of it.
 func TestAWorkerThatLostItsLeaseDoesNotKeepItsChildInItsSuccessorsWay(t *testing.T) {
 	t.Parallel()
 	runOn(t, peers.NodeACP, calling(trackCall), agentsim.Quirks{}, func(w *world) {
+		w.childWith(", start_timeout: 10s")
 		w.once(
 			func(l *life, s step) bool { return at("child", "commit", before)(l, s) && w.toolCalls.Load() > 0 },
-			func(l *life) { l.pause(7 * time.Second) },
+			func(l *life) { l.pause(18 * time.Second) },
 		)
 		w.fails(w.send("Where is A1?"), "agent_exited")
 		assert.Zero(w, w.finish(w.send("/stop end_turn")).Retries)

@@ -329,7 +329,9 @@ func (w *world) deliver(wake session.Wake, wait time.Duration) {
 	defer cancel()
 	ctx, l := w.newLife(ctx, string(wake.Worker), wake.ID)
 	defer time.AfterFunc(knobs.timeLimit, l.kill).Stop()
-	_ = deployed.handlers[wake.Worker].Guarded(ctx, wake)
+	if err := deployed.handlers[wake.Worker].Guarded(ctx, wake); err != nil {
+		assert.NotContains(w, err.Error(), "panic: ")
+	}
 }
 
 func (w *world) invoked(workers ...session.Worker) (count int) {

@@ -64,12 +64,20 @@ func (d Driver) Run(ctx context.Context, turn provider.Turn, host provider.Child
 
 // prepare gives a run its child, with a session that is ready for the prompt. It reports whether that session is empty.
 func (d Driver) prepare(ctx context.Context, r *run, at checkpoint) (isNew bool, err error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, d.Child.StartTimeout, provider.SlowStart(d.Child.StartTimeout))
-	defer cancel()
 	asked := r.turn.Child
 	r.process = d.warm(r, at)
-	if r.process == nil {
-		isNew, err = d.launch(ctx, r, at.Session)
+	isCold := r.process == nil
+	var request sdk.NewSessionRequest
+	if isCold {
+		request, err = d.launch(ctx, r)
+	}
+	if err != nil {
+		return false, err
+	}
+	ctx, cancel := context.WithTimeoutCause(ctx, d.Child.StartTimeout, provider.SlowStart(d.Child.StartTimeout))
+	defer cancel()
+	if isCold {
+		isNew, err = r.open(ctx, request, at.Session)
 		if err != nil {
 			return false, err
 		}
@@ -113,24 +121,24 @@ func (p *process) secretsAre(secrets []string) bool {
 	return len(p.Secrets) >= len(secrets) && slices.Equal(p.Secrets[:len(secrets)], secrets)
 }
 
-func (d Driver) launch(ctx context.Context, r *run, earlier string) (isNew bool, _ error) {
-	request := sdk.NewSessionRequest{McpServers: []sdk.McpServer{}}
-	var err error
+// launch starts a child in the session's scratch directory, and returns the request that opens a session there.
+func (d Driver) launch(ctx context.Context, r *run) (request sdk.NewSessionRequest, err error) {
+	request.McpServers = []sdk.McpServer{}
 	request.Cwd, request.AdditionalDirectories, err = d.directories(r.turn)
 	if err != nil {
-		return false, err
+		return request, err
 	}
 	files, err := r.host.LoadFiles()
 	if err != nil {
-		return false, err
+		return request, err
 	}
 	dir, err := d.Pool.takeDir(ctx, r.turn.Session)
 	if err != nil {
-		return false, err
+		return request, err
 	}
 	request.Cwd = cmp.Or(request.Cwd, filepath.Join(dir.Path, provider.WorkFolder))
-	token := rand.Text()
-	d.Secrets = append(slices.Clip(d.Secrets), token)
+	toolServerToken := rand.Text()
+	d.Secrets = append(slices.Clip(d.Secrets), toolServerToken)
 	if files != nil {
 		err = dir.Unpack(files)
 	}
@@ -139,8 +147,12 @@ func (d Driver) launch(ctx context.Context, r *run, earlier string) (isNew bool,
 	}
 	if err != nil {
 		dir.Remove()
-		return false, err
 	}
+	return request, err
+}
+
+// open gives a child that has just started its tools and its session. It reports whether that session is empty.
+func (r *run) open(ctx context.Context, request sdk.NewSessionRequest, earlier string) (isNew bool, err error) {
 	if err := r.initialize(ctx, r.takeEarly); err != nil {
 		return false, err
 	}
@@ -150,7 +162,7 @@ func (d Driver) launch(ctx context.Context, r *run, earlier string) (isNew bool,
 				"the agent cannot reach MCP servers over HTTP, so it cannot be given tools; take them from its definition",
 			)
 		}
-		r.tools, err = serveTools(ctx, r.process, tools, token)
+		r.tools, err = serveTools(ctx, r.process, tools, r.Secrets[len(r.Secrets)-1])
 		if err != nil {
 			return false, err
 		}

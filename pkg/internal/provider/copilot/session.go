@@ -28,12 +28,12 @@ var savedLog = filepath.Join(provider.HomeFolder, "events.jsonl")
 // open creates the session, or resumes it from saved files. While it holds the session's scratch directory, no other
 // worker can use the same session id.
 func (r *run) open(ctx context.Context, files []byte) (err error) {
-	ctx, cancel := context.WithTimeout(ctx, r.Child.StartTimeout)
-	defer cancel()
 	r.dir, err = provider.TakeSessionDir(ctx, r.runtimes.scratch, r.turn.Session, provider.HomeFolder, provider.WorkFolder)
 	if err != nil {
 		return err
 	}
+	ctx, cancel := context.WithTimeout(ctx, r.Child.StartTimeout)
+	defer cancel()
 	if files != nil {
 		if err := r.dir.Unpack(files); err != nil {
 			return err
