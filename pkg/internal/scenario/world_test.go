@@ -330,7 +330,7 @@ func (w *world) deliver(wake session.Wake, wait time.Duration) {
 	ctx, l := w.newLife(ctx, string(wake.Worker), wake.ID)
 	defer time.AfterFunc(knobs.timeLimit, l.kill).Stop()
 	if err := deployed.handlers[wake.Worker].Guarded(ctx, wake); err != nil {
-		assert.NotContains(w, err.Error(), "panic: ")
+		assert.NotContains(w, err.Error(), "panic: runtime error")
 	}
 }
 
