@@ -7,7 +7,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net/http"
 	"os"
+	"path/filepath"
 	"strings"
 	"time"
 
@@ -15,6 +17,7 @@ import (
 
 	"github.com/turnbook/turnbook/pkg/client"
 	"github.com/turnbook/turnbook/pkg/internal/config"
+	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/tool"
 )
 
@@ -26,6 +29,8 @@ type runFlags struct {
 	yes       bool
 	sessionID string
 	user      string
+	context   string
+	attached  []string
 }
 
 func runCommand(extensions []tool.Extension) *cobra.Command {
@@ -50,6 +55,8 @@ func runCommand(extensions []tool.Extension) *cobra.Command {
 	set := command.Flags()
 	set.StringVar(&flags.sessionID, "session", "", "the session to continue or open (default: a new one)")
 	set.StringVar(&flags.user, "user", "", userUsage)
+	set.StringVar(&flags.context, "context", "", "text for the model that is not the user's, such as the date")
+	set.StringArrayVar(&flags.attached, "attach", nil, "a text file, an image or a PDF to send; may be repeated")
 	set.BoolVar(&flags.json, "json", false, "print the turn as JSON, in place of the agent's text")
 	set.BoolVarP(&flags.yes, "yes", "y", false, yesUsage)
 	return command
@@ -70,6 +77,11 @@ func (f *runFlags) run(ctx context.Context, server *client.Client, args []string
 	run := turnRun{
 		client: server, sessionID: cmp.Or(f.sessionID, "run-"+strings.ToLower(rand.Text()[:12])),
 		user: f.user, view: newView(os.Stdout, os.Stderr), allowAll: f.yes, interactive: atTerminal(),
+	}
+	run.context = f.context
+	run.files, err = readAttached(f.attached)
+	if err != nil {
+		return err
 	}
 	if f.local {
 		// An ACP agent's turn ends with its server.
@@ -119,4 +131,16 @@ func (r turnRun) outcome(turn client.Turn, err error) error {
 			exitWaiting,
 		}
 	}
+}
+
+func readAttached(paths []string) (files []client.Part, _ error) {
+	for _, path := range paths {
+		data, err := os.ReadFile(path)
+		if err != nil {
+			return nil, usageError("--attach: %v", err)
+		}
+		file := event.FilePart(filepath.Base(path), http.DetectContentType(data), "")
+		files = append(files, client.Part{Type: file.Type, MediaType: file.MediaType, Name: file.Name, Data: data})
+	}
+	return files, nil
 }

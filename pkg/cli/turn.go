@@ -20,6 +20,9 @@ type turnRun struct {
 	sessionID string
 	user      string
 	view      *view
+	// context and files go with the prompt.
+	context string
+	files   []client.Part
 
 	allowAll, interactive bool
 	// quiet leaves out the turn's id.
@@ -38,7 +41,9 @@ func (r turnRun) run(ctx context.Context, agent, prompt string) (client.Turn, er
 	turn, err := r.client.Send(
 		ctx,
 		r.sessionID,
-		client.TurnRequest{Agent: agent, User: r.user, Input: client.Text(prompt), Stream: true},
+		client.TurnRequest{
+			Agent: agent, User: r.user, Input: append(client.Text(prompt), r.files...), Context: r.context, Stream: true,
+		},
 	)
 	if err != nil {
 		return turn, err

@@ -35,6 +35,8 @@ type Part struct {
 	Text      string `json:"text,omitempty"`
 	MediaType string `json:"media_type,omitempty"`
 	Data      []byte `json:"data,omitempty"`
+	// Name is a file's name, which the model is told.
+	Name string `json:"name,omitempty"`
 }
 
 // Text is an input that is only text. Append to it for more.
@@ -58,6 +60,8 @@ type TurnRequest struct {
 	RunAt time.Time `json:"run_at,omitzero"`
 	// IdempotencyKey is made up if it is empty. Set it if your own process may repeat the request after a crash.
 	IdempotencyKey string `json:"-"`
+	// Context is text for the model with this input, such as the page or the date. It is not the user's message.
+	Context string `json:"context,omitempty"`
 }
 
 // Turn is one input and everything that the agent does about it.

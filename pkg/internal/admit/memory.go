@@ -39,6 +39,9 @@ func NewMemory(bytes int64, shares Shares) Memory {
 // Copies is about how many times over some data is in memory: as it came, decoded, and encoded to go on.
 const Copies = 4
 
+// RequestTimeout is how long a request waits for memory before it is refused.
+const RequestTimeout = 10 * time.Second
+
 // ErrOverloaded refuses a request for which there is no room.
 var ErrOverloaded error = apierr.New(apierr.OverLimit, "overloaded",
 	"the server has no memory free for this request; send it again after Retry-After, or raise runtime.memory_mb")

@@ -1,74 +1,97 @@
-// Package agui translates between the AG-UI protocol and a session. A run applies its input to the session
-// (session.go), and then streams the turn to the front end (run.go).
+// Package agui translates between the AG-UI protocol and a session.
 package agui
 
 import (
-	"cmp"
 	"context"
 	"net/http"
-	"time"
 
-	"github.com/turnbook/turnbook/pkg/internal/apierr"
-	"github.com/turnbook/turnbook/pkg/internal/auth"
+	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/follow"
-	"github.com/turnbook/turnbook/pkg/internal/ids"
+	"github.com/turnbook/turnbook/pkg/internal/frontend"
+	"github.com/turnbook/turnbook/pkg/internal/plainjson"
 	"github.com/turnbook/turnbook/pkg/internal/session"
-	"github.com/turnbook/turnbook/pkg/internal/turns"
 )
 
-// Handler serves runs.
-type Handler struct {
-	Turns    *turns.Service
-	Follower follow.Follower
-	// MaxRun is how long a run may stream. An AG-UI client cannot resume one.
-	MaxRun time.Duration
-}
+const runIDKey = "ag_ui_run"
 
-// SessionID is the id of a thread's session. A thread's own id may be any text.
-func SessionID(threadID string) string {
-	if ids.Check("", threadID) != nil {
-		return "thread_" + ids.Digest(threadID)
-	}
-	return threadID
-}
+var asks = frontend.Asks(session.PersonStates)
+
+// Handler serves runs.
+type Handler struct{ frontend.Service }
 
 // Start applies a run's input to its session, and returns the function that streams the run.
 func (h Handler) Start(
-	ctx context.Context, ref session.Ref, agent string, input Input,
+	ctx context.Context, ref session.Ref, agent, user string, input Input,
 ) (stream func(context.Context, http.ResponseWriter), _ error) {
-	records := h.Turns.Engine.Ledger
-	before, err := records.Load(ctx, ref)
+	head, err := h.Load(ctx, ref, agent, "threadId")
 	if err != nil {
 		return nil, err
 	}
-	if before.Exists() && before.Agent != agent {
-		return nil, apierr.New(
-			apierr.Conflict,
-			"session_conflict",
-			"this thread belongs to the agent %q; use another",
-			before.Agent,
-		).WithField("threadId")
-	}
-	if err := h.applyAnswers(ctx, before.Head, input); err != nil {
+	if err := h.Apply(ctx, head, input.answers()); err != nil {
 		return nil, err
 	}
-	turnID, err := h.turnOfRun(ctx, before.Head, agent, input)
+	if len(input.Messages) == 0 {
+		return h.startSnapshot(ctx, ref, agent, input)
+	}
+	turnID, err := h.turnOfRun(ctx, head, session.TurnRequest{Agent: agent, User: user}, input)
 	if err != nil {
 		return nil, err
 	}
-	head, err := records.Head(ctx, ref)
-	if err != nil {
-		return nil, err
-	}
-	turn, err := records.Turn(ctx, head, turnID)
-	if turn == nil {
-		return nil, cmp.Or(err, error(session.NoTurn(ref, turnID)))
-	}
+	turn, err := h.Find(ctx, ref, turnID)
 	return func(ctx context.Context, writer http.ResponseWriter) {
-		out := follow.NewFrames(writer)
-		r := newRun(h.Turns, out, auth.CallerOf(ctx), input, turnID)
-		r.closeEarlierCalls(ctx, head)
-		h.Follower.Stream(ctx, out, r, head, turn.AcceptedSeq, h.MaxRun)
-		r.failIfUnfinished()
-	}, nil
+		r := newRun(ctx, follow.NewFrames(writer), input)
+		h.closeEarlierCalls(ctx, r, turn)
+		h.stream(ctx, r, turn)
+	}, err
+}
+
+func (h Handler) stream(ctx context.Context, r *run, turn frontend.Turn) {
+	if isComplete := h.Stream(ctx, r.out, turn, r); !isComplete {
+		r.fail(frontend.Unfinished("run again with the same messages to go on"))
+	}
+}
+
+// turnOfRun finds the turn of the last user message, and starts it if there is none.
+func (h Handler) turnOfRun(
+	ctx context.Context, head session.Head, request session.TurnRequest, input Input,
+) (turnID string, _ error) {
+	chat := input.chat()
+	last, err := chat.LastInput()
+	if err != nil {
+		return "", err
+	}
+	tries, err := h.TriesOf(ctx, head, chat, last)
+	if err != nil {
+		return "", err
+	}
+	runID, _ := plainjson.Marshal(input.RunID)
+	if turn := tries.Last(); turn != nil {
+		// A message is tried again only if its turn failed or was cancelled, and a new run brings nothing after it.
+		goesOn := last < len(input.Messages)-1 || len(input.Resume) > 0
+		if !tries.LastFailed() || goesOn || string(turn.Metadata[runIDKey]) == string(runID) {
+			return turn.ID, nil
+		}
+	}
+	tools, err := frontend.ReadTools(input.toolSpecs())
+	if err != nil {
+		return "", err
+	}
+	request.Metadata = event.Metadata{runIDKey: runID}
+	request.Context = input.appContext()
+	submission := frontend.Submission{Key: tries.NextKey, Request: request, Tools: tools, Asks: asks}
+	return h.SendChat(ctx, head, chat, last, submission)
+}
+
+// closeEarlierCalls sends the results of calls from an earlier turn. That is needed when one run both answers a call
+// and brings a new message, which interrupts the call's turn.
+func (h Handler) closeEarlierCalls(ctx context.Context, r *run, turn frontend.Turn) {
+	for _, resume := range r.input.Resume {
+		id := frontend.CallOfQuestion(resume.InterruptID)
+		if !r.called[id] || turn.Head.Call(id) != nil {
+			continue
+		}
+		if history, err := h.Ledger().CallHistory(ctx, turn.Head, id); err == nil && history.TurnID != turn.ID {
+			r.sendResult(history.Finished.CallID, history.Finished.Output)
+		}
+	}
 }

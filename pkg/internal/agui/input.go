@@ -10,8 +10,7 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/apierr"
 	"github.com/turnbook/turnbook/pkg/internal/config"
 	"github.com/turnbook/turnbook/pkg/internal/event"
-	"github.com/turnbook/turnbook/pkg/internal/ids"
-	"github.com/turnbook/turnbook/pkg/internal/session"
+	"github.com/turnbook/turnbook/pkg/internal/frontend"
 	"github.com/turnbook/turnbook/pkg/internal/turns"
 )
 
@@ -19,15 +18,15 @@ import (
 type Input struct {
 	ThreadID string    `json:"threadId" minLength:"1" doc:"The session's id."`
 	RunID    string    `json:"runId" maxLength:"256"`
-	Messages []Message `json:"messages"`
+	Messages []Message `json:"messages" required:"false" doc:"With none, the run sends the thread's messages."`
 	Tools    []Tool    `json:"tools,omitempty" maxItems:"64"`
 	Context  []Context `json:"context,omitempty"`
 	Resume   []Resume  `json:"resume,omitempty" maxItems:"1000"`
 }
 
-// appContext returns the front end's system messages and context as ordinary input. They are not treated as
-// instructions, because a browser can write them.
-func (in Input) appContext() []event.Part {
+// appContext returns the front end's system messages and context. They are not treated as instructions, because a
+// browser can write them.
+func (in Input) appContext() string {
 	var lines []string
 	for _, message := range in.Messages {
 		if message.Role == "system" || message.Role == "developer" {
@@ -37,28 +36,41 @@ func (in Input) appContext() []event.Part {
 	for _, context := range in.Context {
 		lines = append(lines, context.Description+": "+context.Value)
 	}
-	if lines == nil {
-		return nil
-	}
-	return []event.Part{
-		{Type: event.TextPart, Text: "<application_context>\n" + strings.Join(lines, "\n") + "\n</application_context>"},
-	}
+	return strings.Join(lines, "\n")
 }
 
-func (in Input) frontTools() (tools []config.Tool, _ error) {
-	size := 0
-	for i, declared := range in.Tools {
-		size += len(declared.Description) + len(declared.Parameters)
-		if size > maxFrontToolBytes {
-			return nil, apierr.Invalid("tools", "they are over the limit of 256 KiB; shorten them")
-		}
-		tool, err := config.FrontTool(config.ToolSpec(declared))
-		if err != nil {
-			return nil, apierr.Invalid(fmt.Sprintf("tools[%d]", i), "%s", apierr.Shorten(err.Error()))
-		}
-		tools = append(tools, tool)
+func (in Input) toolSpecs() (specs []config.ToolSpec) {
+	for _, tool := range in.Tools {
+		specs = append(specs, config.ToolSpec(tool))
 	}
-	return tools, nil
+	return specs
+}
+
+func (in Input) chat() frontend.Chat {
+	chat := frontend.Chat{Protocol: "ag-ui"}
+	for _, message := range in.Messages {
+		chat.Messages = append(chat.Messages, frontend.Posted{ID: message.ID, Role: message.Role, Parts: message.parts})
+	}
+	return chat
+}
+
+func (in Input) answers() (answers frontend.Answers) {
+	for _, message := range in.Messages {
+		if message.Role == "tool" {
+			answers.Results = append(
+				answers.Results,
+				frontend.Result{CallID: message.ToolCallID, ResultRequest: message.result()},
+			)
+		}
+	}
+	for i, resume := range in.Resume {
+		decision, err := resume.read()
+		if err != nil {
+			decision.Err = apierr.Invalid(fmt.Sprintf("resume[%d].payload", i), "%s", err)
+		}
+		answers.Decisions = append(answers.Decisions, decision)
+	}
+	return answers
 }
 
 // Message is a message as the front end has it.
@@ -86,8 +98,9 @@ func (m Message) result() turns.ResultRequest {
 // fetch a URL.
 func (m Message) input() (json.RawMessage, error) {
 	var given []struct {
-		Type, Text, MimeType, Data string
-		Source                     struct{ Type, Value, MimeType string }
+		Type, Text, MimeType, Data, Filename string
+		Metadata                             any
+		Source                               struct{ Type, Value, MimeType string }
 	}
 	isList := json.Unmarshal(m.Content, &given) == nil
 	if !isList {
@@ -103,10 +116,10 @@ func (m Message) input() (json.RawMessage, error) {
 			parts = append(parts, event.Part{Type: part.Type, Text: part.Text})
 		case part.Source.Type != "data" && part.Data == "":
 			return nil, apierr.Invalid("messages", "send a file as data, and not by its address")
-		case strings.HasPrefix(mediaType, "image/"):
-			parts = append(parts, event.Part{Type: event.ImagePart, MediaType: mediaType, Data: data})
 		default:
-			parts = append(parts, event.Part{Type: event.DocumentPart, MediaType: mediaType, Data: data})
+			metadata, _ := part.Metadata.(map[string]any)
+			name, _ := metadata["filename"].(string)
+			parts = append(parts, event.FilePart(cmp.Or(part.Filename, name), mediaType, data))
 		}
 	}
 	return json.Marshal(parts)
@@ -124,8 +137,6 @@ func (m Message) text() (text string) {
 	_ = json.Unmarshal(m.Content, &text)
 	return text
 }
-
-func (m Message) key(try int) string { return fmt.Sprint("ag-ui:", ids.Digest(m.ID), ":", try) }
 
 // Call is a tool call that the front end has been told of.
 type Call struct {
@@ -152,9 +163,8 @@ type Resume struct {
 	Payload     json.RawMessage `json:"payload,omitempty"`
 }
 
-// read converts the answer to a decision, or to a result if the call's outcome is unknown. Only an explicit approval
-// allows a call.
-func (r Resume) read(state session.CallState) (session.ResolveApproval, turns.ResultRequest, error) {
+// read converts the answer to a decision, or to a result if the call's outcome is unknown.
+func (r Resume) read() (frontend.Decision, error) {
 	var payload struct {
 		Approved *bool
 		Reason   string
@@ -167,26 +177,19 @@ func (r Resume) read(state session.CallState) (session.ResolveApproval, turns.Re
 		payload.Approved = nil
 		_ = json.Unmarshal(r.Payload, &payload)
 	}
-	decision := session.ResolveApproval{
-		CallID:   r.callID(),
-		Decision: event.Deny,
-		Reason:   apierr.Shorten(payload.Reason),
-		Remember: payload.Remember,
-	}
-	decision.Actor = apierr.Shorten(payload.Actor)
+	isResolved := r.Status != "cancelled"
+	decision := frontend.Approve(r.InterruptID, isResolved && payload.Approved != nil && *payload.Approved, payload.Reason)
 	payload.Actor = apierr.Shorten(payload.Actor)
-	switch {
-	case r.Status == "cancelled":
-		decision.Remember = false
-	case state == session.AwaitingResolution && payload.Output == nil:
-		return decision, payload.ResultRequest, errors.New(`say how the call ended, as {"output": …, "is_error": false}`)
-	case state == session.AwaitingResolution:
+	decision.Approval.Actor = payload.Actor
+	decision.Approval.Remember = isResolved && payload.Remember
+	switch asksOutcome := frontend.AsksOutcome(r.InterruptID); {
+	case !isResolved:
+	case asksOutcome && payload.Output == nil:
+		return decision, errors.New(`say how the call ended, as {"output": …, "is_error": false}`)
+	case asksOutcome:
+		decision.Outcome = &payload.ResultRequest
 	case payload.Approved == nil || payload.EditedArgs != nil:
-		return decision, payload.ResultRequest, errors.New(
-			`send {"approved": true} or {"approved": false}; the arguments cannot be edited`,
-		)
-	case *payload.Approved:
-		decision.Decision = event.Allow
+		return decision, errors.New(`send {"approved": true} or {"approved": false}; the arguments cannot be edited`)
 	}
-	return decision, payload.ResultRequest, nil
+	return decision, nil
 }

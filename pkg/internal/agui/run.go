@@ -5,15 +5,11 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"slices"
 	"strings"
 
-	"github.com/turnbook/turnbook/pkg/internal/auth"
 	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/follow"
-	"github.com/turnbook/turnbook/pkg/internal/ids"
-	"github.com/turnbook/turnbook/pkg/internal/ledger"
-	"github.com/turnbook/turnbook/pkg/internal/preview"
+	"github.com/turnbook/turnbook/pkg/internal/frontend"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 	"github.com/turnbook/turnbook/pkg/internal/turns"
 	"github.com/turnbook/turnbook/pkg/internal/usage"
@@ -21,21 +17,19 @@ import (
 
 type fields = map[string]any
 
-// run streams a turn from its start. It leaves out whatever the front end's messages show that it already has.
+const reasoningRole = "reasoning"
+
+// run shows a turn from its start. It leaves out whatever the front end's messages show that it already has.
 type run struct {
-	turns  *turns.Service
-	out    *follow.Frames
-	who    auth.Caller
-	input  Input
-	turnID string
+	ctx           context.Context
+	out           *follow.Frames
+	input         Input
+	endsAtAnyWait bool
 
 	// What the front end already has: texts by message id, and calls and results by call id.
 	texts           map[string]string
 	called, results map[string]bool
-	// requests holds the calls that have not been sent to the front end yet.
-	requests map[string]event.ToolRequested
 
-	text preview.Text
 	// open is the message that has started and not ended, and parent the one that calls belong to.
 	open, parent string
 	ended        bool
@@ -48,8 +42,36 @@ func (r *run) send(eventType string, event fields) {
 	}
 }
 
-// messageID is unique in the thread, which a provider's need not be.
-func (r *run) messageID(id string) string { return "msg_" + ids.Digest(r.turnID, id) }
+func (r *run) Show(update any) bool {
+	switch update := update.(type) {
+	case frontend.Preview:
+		if _, has := r.texts[update.MessageID]; !has {
+			r.sendText(update.MessageID, update.Text)
+		}
+	case frontend.Message:
+		r.sendMessage(update)
+	case frontend.Reasoning:
+		r.sendReasoning(update)
+	case frontend.Requested:
+		// A front end runs any call that it receives, so calls to its own tools are sent only once they pass the gate.
+		if !update.IsClients {
+			r.sendCall(update.Call)
+		}
+	case frontend.Released:
+		r.sendCall(update.Call)
+	case frontend.Finished:
+		r.sendResult(update.ID, update.Output)
+		r.parent = ""
+	case frontend.Waiting:
+		r.finishIfAsked(update.Pending)
+	case frontend.HeldUp:
+		r.sendMessage(update.Message)
+		r.finish(fields{"type": "success"}, usage.Tokens{})
+	case frontend.Ended:
+		r.end(update)
+	}
+	return r.ended
+}
 
 func (r *run) sendText(id, text string) {
 	if text == "" {
@@ -70,111 +92,73 @@ func (r *run) closeMessage() {
 	r.open = ""
 }
 
-func (r *run) Delta(turnID string, delta ledger.Delta) error {
-	id := r.messageID(delta.MessageID)
-	if _, has := r.texts[id]; turnID == r.turnID && !has && r.text.Delta(id, delta.Attempt, delta.Offset, delta.Text) {
-		r.sendText(id, delta.Text)
-	}
-	return r.out.Err()
-}
-
 // sendMessage sends the rest of a finished message. If the text sent so far was from a failed attempt, the message is
 // sent again under a new id, because AG-UI cannot take text back.
-func (r *run) sendMessage(message event.Message) {
-	id := r.messageID(message.MessageID)
-	rest, anew := r.text.Whole(id, message.Text)
-	if had, has := r.texts[id]; has {
+func (r *run) sendMessage(message frontend.Message) {
+	if had, has := r.texts[message.ID]; has {
 		var continues bool
-		rest, continues = strings.CutPrefix(message.Text, had)
-		anew = !continues
+		message.Rest, continues = strings.CutPrefix(message.Text, had)
+		message.Anew = !continues
 	}
-	if anew {
-		id += "_anew"
-		rest = strings.TrimPrefix(message.Text, r.texts[id])
+	if message.Anew {
+		message.ID += "_anew"
+		message.Rest = strings.TrimPrefix(message.Text, r.texts[message.ID])
 	}
-	r.sendText(id, rest)
+	r.sendText(message.ID, message.Rest)
 	r.closeMessage()
 	if message.Text != "" {
-		r.parent = id
+		r.parent = message.ID
 	}
 }
 
-func (r *run) sendCall(callID string) {
-	request := r.requests[callID]
-	r.parent = cmp.Or(r.parent, r.messageID(callID))
-	if !r.called[callID] {
-		r.called[callID] = true
-		r.send("TOOL_CALL_START", fields{"toolCallId": callID, "toolCallName": request.Name, "parentMessageId": r.parent})
-		r.send("TOOL_CALL_ARGS", fields{"toolCallId": callID, "delta": string(request.Arguments)})
-		r.send("TOOL_CALL_END", fields{"toolCallId": callID})
+func (r *run) sendReasoning(reasoning frontend.Reasoning) {
+	if _, has := r.texts[reasoning.ID]; has || reasoning.Text == "" {
+		return
 	}
-	delete(r.requests, callID)
+	r.send("REASONING_START", fields{"messageId": reasoning.ID})
+	r.send("REASONING_MESSAGE_START", fields{"messageId": reasoning.ID, "role": reasoningRole})
+	r.send("REASONING_MESSAGE_CONTENT", fields{"messageId": reasoning.ID, "delta": reasoning.Text})
+	r.send("REASONING_MESSAGE_END", fields{"messageId": reasoning.ID})
+	r.send("REASONING_END", fields{"messageId": reasoning.ID})
+}
+
+// parentID is for the message of a call that the model made without a word.
+func parentID(callID string) string { return "msg_" + callID }
+
+func resultID(callID string) string { return "result_" + callID }
+
+func (r *run) sendCall(call frontend.Call) {
+	r.parent = cmp.Or(r.parent, parentID(call.ID))
+	if r.called[call.ID] {
+		return
+	}
+	r.called[call.ID] = true
+	r.send("TOOL_CALL_START", fields{"toolCallId": call.ID, "toolCallName": call.Name, "parentMessageId": r.parent})
+	r.send("TOOL_CALL_ARGS", fields{"toolCallId": call.ID, "delta": string(call.Arguments)})
+	r.send("TOOL_CALL_END", fields{"toolCallId": call.ID})
 }
 
 // sendResult skips a call that was never sent to the front end. Sending it now might make the front end run it.
-func (r *run) sendResult(finished event.ToolFinished) {
-	if id := finished.CallID; r.called[id] && !r.results[id] {
-		r.results[id] = true
-		r.send(
-			"TOOL_CALL_RESULT",
-			fields{"messageId": "result_" + id, "toolCallId": id, "role": "tool", "content": finished.Output},
-		)
+func (r *run) sendResult(callID, output string) {
+	if !r.called[callID] || r.results[callID] {
+		return
 	}
+	r.results[callID] = true
+	r.send(
+		"TOOL_CALL_RESULT",
+		fields{"messageId": resultID(callID), "toolCallId": callID, "role": "tool", "content": output},
+	)
 }
 
-// closeEarlierCalls sends the results of calls from an earlier turn. That is needed when one run both answers a call
-// and brings a new message, which interrupts the call's turn.
-func (r *run) closeEarlierCalls(ctx context.Context, head session.Head) {
-	for _, resume := range r.input.Resume {
-		if id := resume.callID(); r.called[id] && head.Call(id) == nil {
-			if history, err := r.turns.Engine.Ledger.CallHistory(ctx, head, id); err == nil && history.TurnID != r.turnID {
-				r.sendResult(history.Finished)
-			}
-		}
+func (r *run) end(ended frontend.Ended) {
+	switch ended.Status {
+	case session.Failed:
+		r.fail(ended.Failure)
+	case session.Cancelled:
+		r.finish(fields{"type": "cancelled"}, ended.Usage.Tokens)
+	default:
+		r.finish(fields{"type": "success"}, ended.Usage.Tokens)
 	}
-}
-
-func (r *run) Event(ev event.Event) error {
-	if ev.TurnID != r.turnID {
-		return nil
-	}
-	data, err := ev.Payload()
-	switch data := data.(type) {
-	case event.Message:
-		r.sendMessage(data)
-	case event.ToolRequested:
-		// A front end runs any call that it receives, so calls to its own tools are sent only once they pass the gate.
-		r.requests[data.CallID] = data
-		if data.Runner != event.ByClient {
-			r.sendCall(data.CallID)
-		}
-	case event.ApprovalEdited:
-		if request, isUnsent := r.requests[data.CallID]; isUnsent {
-			request.Arguments = data.Arguments
-			r.requests[data.CallID] = request
-		}
-	case event.ResultRequested:
-		if data.SessionID != "" && data.Runner != event.ByClient {
-			break
-		}
-		if data.SessionID != "" {
-			r.requests[data.CallID] = event.ToolRequested{ToolName: data.ToolName, Arguments: data.Arguments}
-		}
-		r.sendCall(data.CallID)
-	case event.ToolFinished:
-		r.sendResult(data)
-		r.parent = ""
-	case event.TurnCompleted:
-		r.finish(fields{"type": "success"}, data.Usage.Tokens)
-	case event.TurnCancelled:
-		r.finish(fields{"type": "cancelled"}, data.Usage.Tokens)
-	case event.TurnFailed:
-		r.fail(data.Error)
-	}
-	if r.ended {
-		return follow.ErrComplete
-	}
-	return cmp.Or(err, r.out.Err())
 }
 
 func (r *run) finish(outcome fields, tokens usage.Tokens) {
@@ -199,44 +183,31 @@ func (r *run) fail(failure event.Failure) {
 	r.ended = true
 }
 
-// failIfUnfinished sends an error unless the run has ended. A client would take a stream that just stops for a success.
-func (r *run) failIfUnfinished() {
-	r.fail(event.Failure{
-		Code:    "unfinished",
-		Message: "the stream ended before the turn did; run again with the same messages to go on",
-	})
-}
-
-// CaughtUp ends the run if the turn waits for the front end. The run stays open while the turn waits for an async tool,
-// or for an approval that this caller may not give, or has given already.
-func (r *run) CaughtUp(ctx context.Context, head session.Head) (bool, error) {
-	if !head.IsWaiting(r.turnID) {
-		return false, nil
-	}
-	pending, err := r.turns.AllPending(ctx, head)
+// finishIfAsked ends the run if the turn waits for the front end. The run stays open while the turn waits for an async
+// tool, or for an approval that this caller may not give, or has given already.
+func (r *run) finishIfAsked(pending []turns.Pending) {
 	var interrupts []fields
 	var toRun []string
 	for _, call := range pending {
-		hasVoted := slices.ContainsFunc(call.Votes, func(vote event.Author) bool { return vote.KeyID == r.who.ID })
-		if call.Kind != "result" && r.who.Has(auth.ScopeApprove) && !hasVoted {
+		if asks.MayAnswer(r.ctx, call) {
 			interrupts = append(interrupts, r.interrupt(call))
-		} else if call.Kind == "result" && call.Runner == event.ByClient {
+		} else if frontend.WaitsForClient(call) {
 			toRun = append(toRun, call.CallID)
 		}
 	}
 	switch {
-	case err != nil:
 	case interrupts != nil:
 		r.finish(fields{"type": "interrupt", "interrupts": interrupts}, usage.Tokens{})
 	case toRun != nil:
 		r.finish(fields{"type": "success", "pendingToolCallIds": toRun}, usage.Tokens{})
+	case r.endsAtAnyWait:
+		r.finish(fields{"type": "success"}, usage.Tokens{})
 	}
-	return r.ended, err
 }
 
 func (r *run) interrupt(call turns.Pending) fields {
 	interrupt := fields{
-		"id":             interruptID(call.CallID, call.Kind == "resolution", call.Revision),
+		"id":             frontend.QuestionID(call),
 		"reason":         "tool_call",
 		"message":        fmt.Sprintf("Allow %s?", call.Name),
 		"responseSchema": approvalSchema,
@@ -256,17 +227,14 @@ func (r *run) interrupt(call turns.Pending) fields {
 	return interrupt
 }
 
-func newRun(service *turns.Service, out *follow.Frames, who auth.Caller, input Input, turnID string) *run {
+func newRun(ctx context.Context, out *follow.Frames, input Input) *run {
 	r := &run{
-		turns:    service,
-		out:      out,
-		who:      who,
-		input:    input,
-		turnID:   turnID,
-		texts:    map[string]string{},
-		called:   map[string]bool{},
-		results:  map[string]bool{},
-		requests: map[string]event.ToolRequested{},
+		ctx:     ctx,
+		out:     out,
+		input:   input,
+		texts:   map[string]string{},
+		called:  map[string]bool{},
+		results: map[string]bool{},
 	}
 	for _, message := range input.Messages {
 		r.texts[message.ID] = message.text()

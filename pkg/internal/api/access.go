@@ -41,6 +41,9 @@ var accessTo = map[string]access{
 	"list-messages":     tokensWith(auth.ScopeRead),
 	"get-session-agent": tokensWith(auth.ScopeRead),
 	"run-ag-ui":         tokensWith(auth.ScopeTurns),
+	"send-chat":         tokensWith(auth.ScopeTurns),
+	"resume-chat":       tokensWith(auth.ScopeRead),
+	"read-chat":         tokensWith(auth.ScopeRead),
 	"send-turn":         tokensWith(auth.ScopeTurns),
 	"cancel-turn":       tokensWith(auth.ScopeTurns),
 	"answer-approval":   tokensWith(auth.ScopeApprove),
@@ -63,6 +66,15 @@ var accessTo = map[string]access{
 	"report-usage":            keysWith(auth.ScopeUsage),
 	"read-limits":             keysWith(auth.ScopeRead, auth.ScopeUsage, auth.ScopeApprove),
 	"list-usage-records":      keysWith(auth.ScopeUsage),
+
+	"create-response":     tokensWith(auth.ScopeTurns),
+	"cancel-response":     tokensWith(auth.ScopeTurns),
+	"get-response":        tokensWith(auth.ScopeRead),
+	"list-input-items":    tokensWith(auth.ScopeRead),
+	"delete-response":     keysWith(auth.ScopeAdmin),
+	"create-conversation": keysWith(auth.ScopeTurns),
+	"list-models":         keysWith(auth.ScopeRead, auth.ScopeAdmin),
+	"get-model":           keysWith(auth.ScopeRead, auth.ScopeAdmin),
 
 	"list-batches":       keysWith(auth.ScopeRead),
 	"get-batch":          keysWith(auth.ScopeRead),
@@ -142,8 +154,8 @@ func (a access) admit(who auth.Caller, sessionID string) error {
 		return auth.Forbidden("only the operator key may do this")
 	case who.Kind == auth.SessionToken && !a.tokens:
 		return auth.Forbidden("a session token may not do this; do it from your server, with a key")
-	case who.Kind == auth.SessionToken && sessionID != "" && sessionID != who.SessionID:
-		return auth.Forbidden("this token is for the session %q alone; make another", who.SessionID)
+	case sessionID != "" && who.CheckSession(sessionID) != nil:
+		return who.CheckSession(sessionID)
 	case !slices.ContainsFunc(a.scopes, who.Has):
 		return auth.LacksScope(strings.Join(a.scopes, " or "), "this")
 	}

@@ -6,7 +6,6 @@ import (
 	"context"
 	"io"
 	"net/http"
-	"time"
 
 	"github.com/turnbook/turnbook/pkg/internal/admit"
 	"github.com/turnbook/turnbook/pkg/internal/db"
@@ -18,9 +17,7 @@ const (
 	requestBytes = 24 << 10
 	// smallBodyBytes is the most that counts as part of the request itself. The read of any blob is past it.
 	smallBodyBytes = db.MaxInlineBytes
-	// admitTimeout is how long a request waits for memory before it is refused.
-	admitTimeout = 10 * time.Second
-	retryAfter   = "2"
+	retryAfter     = "2"
 )
 
 // admit finds memory for a request and a small body, or refuses it. What the request goes on to read is counted in the
@@ -36,7 +33,7 @@ func (s *Server) admit(r *http.Request) (_ context.Context, release func(), _ er
 	terms := admit.Terms{Pool: s.Memory.Bodies, Key: key, Free: smallBodyBytes, Permit: admit.Copies * maxPageBytes}
 	// Any other request may have been stored by the time that it reads much, and must not then be refused.
 	if r.Method == http.MethodGet {
-		terms.Patience = admitTimeout
+		terms.Patience = admit.RequestTimeout
 	}
 	ctx, closeAccount := admit.Open(r.Context(), terms)
 	release = func() {
@@ -59,7 +56,7 @@ func readAdmitted(ctx context.Context, body io.Reader, mostBytes int64) ([]byte,
 	if err != nil || len(start) <= smallBodyBytes {
 		return start, err
 	}
-	if err := admit.Reserve(ctx, admit.Copies*mostBytes, admitTimeout); err != nil {
+	if err := admit.Reserve(ctx, admit.Copies*mostBytes, admit.RequestTimeout); err != nil {
 		return nil, err
 	}
 	return io.ReadAll(io.MultiReader(bytes.NewReader(start), body))

@@ -216,11 +216,12 @@ func (s *Server) deleteAgent(ctx context.Context, in *InAgent) (*reply[Agent], e
 	return ok(agentOf(stored), err)
 }
 
-func (s *Server) listAgents(ctx context.Context, in *struct {
+type agentsRequest struct {
 	InTenant
 	InList
-},
-) (*reply[List[Agent]], error) {
+}
+
+func (s *Server) listAgents(ctx context.Context, in *agentsRequest) (*reply[List[Agent]], error) {
 	if err := cmp.Or(in.check(), ids.Check("cursor", cmp.Or(in.Cursor, "first"))); err != nil {
 		return nil, err
 	}

@@ -27,7 +27,7 @@ type Server struct {
 	OperatorKey func(context.Context) (auth.KeyHash, error)
 	// Poll is how often a wait or a stream looks for what other processes have written.
 	Poll time.Duration
-	// MaxRun limits how long an AG-UI run may stream. Its client cannot resume it. The default is the same as for any
+	// MaxRun limits how long a front end's stream may last. Most do not reconnect. The default is the same as for any
 	// other stream of a turn.
 	MaxRun      time.Duration
 	DeadLetters DeadLetterQueues
@@ -57,7 +57,8 @@ func (s *Server) Handler() http.Handler {
 	s.routeMCP(api)
 	s.routeNotifications(api)
 	s.routeKeys(api)
-	s.routeAGUI(api)
+	s.routeChats(api)
+	s.routeOpenAI(api)
 	s.routeUsage(api)
 	s.routeLimits(api)
 	s.routeOnCall(api)
@@ -66,7 +67,7 @@ func (s *Server) Handler() http.Handler {
 	finishOpenAPI(api.OpenAPI())
 	mux.Handle("GET /{$}", console.Handler())
 	mux.HandleFunc("/", unrouted(mux))
-	return withDeadlines(s.allowOrigins(s.guard(mux)))
+	return withDeadlines(s.allowOrigins(withOpenAIErrors(s.guard(mux))))
 }
 
 // operation describes a route that needs only a summary in the OpenAPI document.

@@ -49,7 +49,7 @@ func download(mediaType, name string, write func(context.Context, io.Writer) err
 // downloadLines streams values as JSON Lines.
 func downloadLines[T any](ctx context.Context, name string, values iter.Seq2[T, error]) (*huma.StreamResponse, error) {
 	// Once the file has begun it is too late for a 429, so its memory is found now.
-	err := admit.Reserve(ctx, admit.Copies*maxPageBytes, admitTimeout)
+	err := admit.Reserve(ctx, admit.Copies*maxPageBytes, admit.RequestTimeout)
 	return download(linesType, name+".jsonl", func(_ context.Context, out io.Writer) error {
 		for value, err := range values {
 			if err == nil {

@@ -55,8 +55,7 @@ func (s *Server) routeEvents(api huma.API) {
 		api,
 		map[int]string{200: "A page, or with Accept: text/event-stream a live stream of at most 60 seconds."},
 	)
-	// This route documents a frame's data, not the whole frame, since generated clients are built on that type.
-	documented["200"].Content[eventStreamType] = &huma.MediaType{Schema: eventOrDelta(api)}
+	alsoStreams(api, documented["200"])
 	route(api, huma.Operation{
 		OperationID: "read-events",
 		Method:      http.MethodGet,

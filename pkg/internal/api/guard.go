@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"net/http"
 	"strings"
@@ -13,6 +14,7 @@ import (
 	"github.com/rs/cors"
 
 	"github.com/turnbook/turnbook/pkg/internal/admit"
+	"github.com/turnbook/turnbook/pkg/internal/apierr"
 	"github.com/turnbook/turnbook/pkg/internal/auth"
 	"github.com/turnbook/turnbook/pkg/internal/db"
 	"github.com/turnbook/turnbook/pkg/internal/plainjson"
@@ -95,7 +97,7 @@ func (s *Server) allowOrigins(next http.Handler) http.Handler {
 	return cors.New(cors.Options{
 		AllowedOrigins: s.Config.Origins,
 		AllowedHeaders: []string{"*"},
-		ExposedHeaders: []string{"Content-Disposition", "Retry-After"},
+		ExposedHeaders: []string{"Content-Disposition", "Retry-After", "X-Should-Retry"},
 		MaxAge:         7200,
 		AllowedMethods: []string{http.MethodGet, http.MethodPost, http.MethodPut, http.MethodDelete},
 	}).Handler(next)
@@ -118,6 +120,10 @@ func readBody(ctx context.Context, w http.ResponseWriter, r *http.Request) error
 		return newProblem(http.StatusBadRequest, "incomplete_body", "the body did not arrive whole; send it again")
 	}
 	_ = connection.SetReadDeadline(time.Time{})
+	// API Gateway may have decompressed the body, and left the header.
+	if encoding := r.Header.Get("Content-Encoding"); encoding != "" && !utf8.Valid(body) {
+		return compressed(encoding)
+	}
 	maxValues := maxBodyValues
 	// Whoever posts a tool's result cannot make it smaller, so only the limit on bytes applies.
 	if strings.HasSuffix(r.URL.Path, "/result") {
@@ -131,6 +137,13 @@ func readBody(ctx context.Context, w http.ResponseWriter, r *http.Request) error
 	// JSON is the only format, so a client that mislabels it, as curl -d does, is understood.
 	r.Header.Set("Content-Type", "application/json")
 	return nil
+}
+
+const gzipMagic = "\x1f\x8b"
+
+func compressed(encoding string) *Problem {
+	detail := fmt.Sprintf("the body is compressed with %s; send it as plain JSON", apierr.Shorten(encoding))
+	return newProblem(http.StatusUnsupportedMediaType, "unsupported_encoding", detail)
 }
 
 // readOnce is a body that lets go of its bytes once they are read, since its request may then wait for a long time.
@@ -151,6 +164,9 @@ func (b *readOnce) Close() error { return nil }
 // checkText refuses a body that a JSON parser would silently alter, or that is too deep or too large to parse. It
 // removes a byte order mark.
 func checkText(body []byte, maxValues int) ([]byte, error) {
+	if bytes.HasPrefix(body, []byte(gzipMagic)) {
+		return nil, compressed("gzip")
+	}
 	if !utf8.Valid(body) {
 		return nil, newProblem(http.StatusBadRequest, "invalid_json", "the body is not UTF-8; encode it as UTF-8")
 	}

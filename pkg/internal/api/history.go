@@ -5,7 +5,6 @@ import (
 	"context"
 	"crypto/rand"
 	"fmt"
-	"math"
 	"net/http"
 	"slices"
 	"strconv"
@@ -28,6 +27,8 @@ type ForkRequest struct {
 	ID    *string `json:"id,omitempty" doc:"The new session's id. Made up if absent."`
 	Seq   *int64  `json:"seq,omitempty" minimum:"1" doc:"Copy the conversation as it stood at this event. The default is now."`
 	Agent string  `json:"agent,omitempty" maxLength:"128" doc:"The new session's agent. The default is this session's."`
+
+	PermissionPolicy event.PermissionPolicy `json:"permission_policy,omitempty" enum:"ask,reject_all,allow_all" doc:"The default is this session's."`
 }
 
 // ContextRequest adds messages to a conversation.
@@ -136,7 +137,6 @@ func (s *Server) editHistory(ctx context.Context, in InKeyed, add []event.Entry)
 	return ok(s.readSession(ctx, ref))
 }
 
-// fork copies the messages into the new session, so that it does not depend on the original in any way.
 func (s *Server) fork(ctx context.Context, in *struct {
 	InSession
 	Body *ForkRequest
@@ -147,39 +147,12 @@ func (s *Server) fork(ctx context.Context, in *struct {
 		return nil, err
 	}
 	request := cmp.Or(in.Body, &ForkRequest{})
-	seq := *cmp.Or(request.Seq, &head.Seq)
-	if seq > head.Seq {
-		return nil, apierr.Invalid("seq", "the session's last event is %d; use that or less", head.Seq)
-	}
-	details, err := s.Engine.Ledger.Details(admit.Exempt(ctx), head)
+	options, err := s.Turns.PlanFork(ctx, head, *cmp.Or(request.Seq, new(int64(0))))
 	if err != nil {
 		return nil, err
 	}
-	copied := history.Current(head, seq)
-	copied.ForModel = history.AnyModel
-	admit.Expect(ctx, forkMemory(head, seq), admitTimeout)
-	entries, _, err := history.Read(ctx, s.Engine.Ledger.Reader(head), copied)
-	if err != nil {
-		return nil, err
-	}
-	history.CloseCalls(entries)
+	options.Agent = cmp.Or(request.Agent, head.Agent)
+	options.Details.PermissionPolicy = cmp.Or(request.PermissionPolicy, options.Details.PermissionPolicy)
 	// From here on the fork may have been stored, so it must not be refused for memory.
-	return s.open(admit.Exempt(ctx), in.InTenant, request.ID, session.Open{
-		Agent:    cmp.Or(request.Agent, head.Agent),
-		User:     head.User,
-		Details:  details,
-		AskedSeq: *cmp.Or(request.Seq, new(int64(0))),
-		Context: &event.ContextAdded{
-			Messages:   append([]event.Entry{}, entries...),
-			ForkedFrom: event.ForkSource{SessionID: head.Ref.ID, Seq: seq},
-		},
-	})
-}
-
-// forkMemory is for the whole conversation. If its size is not known, that is as much as one request can get.
-func forkMemory(head session.Head, seq int64) int64 {
-	if head.IsUnmeasured() || seq < head.HistoryFrom {
-		return math.MaxInt64
-	}
-	return admit.Copies * head.HistoryBytes
+	return s.open(admit.Exempt(ctx), in.InTenant, request.ID, options)
 }

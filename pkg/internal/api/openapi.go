@@ -13,9 +13,12 @@ import (
 	"github.com/danielgtaylor/huma/v2"
 
 	"github.com/turnbook/turnbook/pkg/internal/agui"
+	"github.com/turnbook/turnbook/pkg/internal/aisdk"
 	"github.com/turnbook/turnbook/pkg/internal/auth"
 	"github.com/turnbook/turnbook/pkg/internal/batch"
 	"github.com/turnbook/turnbook/pkg/internal/event"
+	"github.com/turnbook/turnbook/pkg/internal/notify"
+	openai "github.com/turnbook/turnbook/pkg/internal/responses"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 )
 
@@ -38,6 +41,15 @@ var schemaNames = map[reflect.Type]string{
 	reflect.TypeFor[agui.Tool]():         "AGUITool",
 	reflect.TypeFor[agui.Context]():      "AGUIContext",
 	reflect.TypeFor[agui.Resume]():       "AGUIResume",
+
+	reflect.TypeFor[aisdk.Input]():         "ChatInput",
+	reflect.TypeFor[aisdk.Message]():       "ChatMessage",
+	reflect.TypeFor[aisdk.StoredMessage](): "StoredChatMessage",
+	reflect.TypeFor[aisdk.Part]():          "ChatPart",
+	reflect.TypeFor[aisdk.Tool]():          "ChatTool",
+	reflect.TypeFor[aisdk.Approval]():      "ChatApproval",
+	reflect.TypeFor[openai.Request]():      "OpenAIResponseInput",
+	reflect.TypeFor[openai.Response]():     "OpenAIResponse",
 }
 
 func newRegistry() huma.Registry {
@@ -99,12 +111,36 @@ func (s *Server) routeMeta(api huma.API) {
 
 // finishOpenAPI lets responses gain fields later. Requests stay closed, so that a misspelt field is refused.
 func finishOpenAPI(document *huma.OpenAPI) {
+	documentOpenAIErrors(document)
+	documentNotifications(document)
 	for name, schema := range document.Components.Schemas.Map() {
 		isRequest := strings.HasSuffix(name, "Request") || name == "Fallback"
 		if !isRequest && schema.AdditionalProperties == false {
 			schema.AdditionalProperties = nil
 		}
 	}
+}
+
+func documentOpenAIErrors(document *huma.OpenAPI) {
+	problem := map[string]*huma.MediaType{jsonType: {Schema: schemaOf[OpenAIProblem](document.Components.Schemas)}}
+	for path, item := range document.Paths {
+		for _, op := range []*huma.Operation{item.Get, item.Post, item.Delete} {
+			if op != nil && openAIPaths.MatchString(path) {
+				op.Responses["default"] = &huma.Response{Description: "Error", Content: problem}
+			}
+		}
+	}
+}
+
+func documentNotifications(document *huma.OpenAPI) {
+	body := &huma.MediaType{Schema: schemaOf[notify.Notification](document.Components.Schemas)}
+	document.Webhooks = map[string]*huma.PathItem{"notification": {Post: &huma.Operation{
+		OperationID: "notify",
+		Summary:     "What a target gets",
+		Description: "A queue or an event bus gets the same JSON. A webhook's request is signed as Standard Webhooks says.",
+		RequestBody: &huma.RequestBody{Required: true, Content: map[string]*huma.MediaType{jsonType: body}},
+		Responses:   map[string]*huma.Response{"2XX": {Description: "The target has taken it."}},
+	}}}
 }
 
 func schemaOf[T any](registry huma.Registry) *huma.Schema {

@@ -124,6 +124,8 @@ func invalid(status int, message string, errs []error) *Problem {
 			found.Message = "there is no such field; check its spelling against /openapi.json"
 		} else if name, ok := unreadInteger(detail.Message); ok {
 			found = FieldProblem{name, "write a whole number of at most 18 digits, with no decimal point or exponent"}
+		} else if number, ok := hugeNumber(detail.Message); ok {
+			found.Message = "the number " + number + " is too large for a 64-bit float; send it as a string"
 		} else if status == http.StatusBadRequest && field == "" {
 			problem.Code = "invalid_json"
 			found.Message = "this is not JSON: " + found.Message

@@ -17,6 +17,7 @@ const batchPriority = "batch"
 // TurnRequest asks for a turn, over HTTP or from a producer.
 type TurnRequest struct {
 	Input        Input           `json:"input"`
+	Context      string          `json:"context,omitempty" doc:"Text for the model with this input, such as the page or the date. It is not shown as the user's message."`
 	Agent        string          `json:"agent,omitempty" maxLength:"128" doc:"Opens the session if it is new."`
 	User         string          `json:"user,omitempty" doc:"The app's end user. It never changes."`
 	IfBusy       session.IfBusy  `json:"if_busy,omitempty" enum:"queue,reject,interrupt" doc:"What to do if another turn has not ended. The default is queue."`
@@ -43,6 +44,6 @@ func (r TurnRequest) read() (session.TurnRequest, error) {
 	return session.TurnRequest{
 		Kind: event.MessageTurn, Input: input, OutputSchema: r.OutputSchema, Agent: r.Agent, User: r.User,
 		IfBusy: r.IfBusy, Stream: r.Stream, Metadata: r.Metadata, Batch: r.Priority == batchPriority,
-		RunAt: *cmp.Or(r.RunAt, &time.Time{}),
+		Context: r.Context, RunAt: *cmp.Or(r.RunAt, &time.Time{}),
 	}, err
 }

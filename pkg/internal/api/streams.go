@@ -82,6 +82,12 @@ func framesOf(data *huma.Schema) *huma.MediaType {
 	}}
 }
 
+// alsoStreams documents the stream that a JSON route gives on request. It is in an extension, because a generated
+// client would otherwise have to treat every JSON answer as one that might be a frame.
+func alsoStreams(api huma.API, response *huma.Response) {
+	response.Extensions = map[string]any{"x-event-stream": framesOf(eventOrDelta(api))}
+}
+
 func (s *Server) routeTurnEvents(api huma.API) {
 	documented := responses[Event](
 		api, map[int]string{200: "The turn's events and text, until it ends or waits, for at most 14 minutes."},

@@ -39,7 +39,7 @@ type InWait struct {
 func (s *Server) routeTurns(api huma.API) {
 	const path = "/v1/sessions/{id}/turns"
 	documented := turnResponses(api)
-	documented["200"].Content[eventStreamType] = framesOf(eventOrDelta(api))
+	alsoStreams(api, documented["200"])
 	route(api, huma.Operation{
 		OperationID: "send-turn", Method: http.MethodPost, Path: path, Summary: "Send a turn",
 		Description: "With Accept: text/event-stream, and not JSON too, it streams the turn until that ends or waits. " +

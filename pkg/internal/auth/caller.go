@@ -52,6 +52,14 @@ type Caller struct {
 // Has reports whether the caller has a scope.
 func (c Caller) Has(scope string) bool { return slices.Contains(c.Scopes, scope) }
 
+// CheckSession refuses a session token that is for another session.
+func (c Caller) CheckSession(id string) error {
+	if c.Kind == SessionToken && id != c.SessionID {
+		return Forbidden("this token is for the session %q alone; make another", c.SessionID)
+	}
+	return nil
+}
+
 // OutlivedBy reports whether the caller expires before a time.
 func (c Caller) OutlivedBy(expiry time.Time) bool {
 	return !c.ExpiresAt.IsZero() && expiry.After(c.ExpiresAt)

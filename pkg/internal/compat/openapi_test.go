@@ -54,6 +54,10 @@ func breakingChanges(t *testing.T, before, after string) (changes []apiChange) {
 		if change.ID == "response-property-enum-value-added" && strings.Contains(change.Text, "`scheduled`") {
 			return true
 		}
+		// The route still streams. Its stream is documented in x-event-stream, so that a page's type is no union.
+		if change.ID == "response-media-type-removed" && strings.Contains(change.Text, "text/event-stream") {
+			return change.Path == "/v1/sessions/{id}/events" || change.Path == "/v1/sessions/{id}/turns"
+		}
 		// The document tells readers to skip the types of event that they do not know.
 		carriesEvents := strings.HasSuffix(change.Path, "/events") || strings.Contains(change.Text, "schemas/Event]")
 		return change.ID == "response-property-one-of-added" && carriesEvents

@@ -23,6 +23,7 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/ledger"
 	"github.com/turnbook/turnbook/pkg/internal/pace"
+	"github.com/turnbook/turnbook/pkg/internal/responses"
 	"github.com/turnbook/turnbook/pkg/internal/schedule"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 	"github.com/turnbook/turnbook/pkg/internal/worker/reconcile"
@@ -42,7 +43,7 @@ var storedRecords = map[string]any{
 	"counter": session.Counter{}, "check": checkup.Check{}, "sweep": checkup.Sweep{},
 	"hashed request": session.TurnRequest{}, "credential": auth.Credential{}, "retention": reconcile.RetentionPass{},
 	"batch": batch.Batch{}, "batch item": batch.Item{}, "batch run": batch.Run{},
-	"pace": pace.Schedule{}, "schedule": schedule.State{},
+	"pace": pace.Schedule{}, "schedule": schedule.State{}, "last request": responses.LastRequest{},
 }
 
 func TestEveryStoredKeyIsAsRecorded(t *testing.T) {

@@ -232,15 +232,19 @@ func frontParameters(given json.RawMessage) (json.RawMessage, error) {
 	return parameters, nil
 }
 
-// WithFrontTools adds a front end's tools. It skips those whose names the agent already has, or that could belong to
-// one of its MCP servers.
+// ReservesName reports whether a name is that of one of the agent's tools, or could belong to one of its MCP servers.
+func (a Agent) ReservesName(name string) bool {
+	prefix, _, _ := strings.Cut(name, mcpSeparator)
+	_, isTool := a.Tool(name)
+	_, isServerPrefix := a.Server(prefix)
+	return isTool || isServerPrefix
+}
+
+// WithFrontTools adds a front end's tools. It skips those whose names the agent reserves.
 func (a Agent) WithFrontTools(tools []Tool) Agent {
 	a.Tools = slices.Clip(a.Tools)
 	for _, tool := range tools {
-		prefix, _, _ := strings.Cut(tool.Name, mcpSeparator)
-		_, isTool := a.Tool(tool.Name)
-		_, isServerPrefix := a.Server(prefix)
-		if !isTool && !isServerPrefix {
+		if !a.ReservesName(tool.Name) {
 			a.Tools = append(a.Tools, tool)
 		}
 	}

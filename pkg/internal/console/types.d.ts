@@ -56,7 +56,7 @@ type Turn = {
   last_heard_at: string | null;
   recoveries: number;
 };
-type Part = { type: string; text?: string; media_type?: string; data?: string };
+type Part = { type: string; text?: string; media_type?: string; data?: string; name?: string };
 type Delta = { message_id: string; attempt: number; offset: number; text: string };
 type LedgerEvent = { seq: number; type: string; time: string; turn_id?: string; data: any };
 type Total = Usage & { turns: number; turns_pending: number; turns_unknown: number };

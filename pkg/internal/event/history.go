@@ -9,9 +9,10 @@ type Entry struct {
 	Seq     int64       `json:"seq" doc:"The event that put it in the conversation."`
 	Role    string      `json:"role" enum:"user,assistant"`
 	Content []Part      `json:"content" nullable:"false"`
+	Context string      `json:"context,omitempty" doc:"What the model got with a user's message."`
 	Calls   []EntryCall `json:"tool_calls,omitempty"`
 	Summary bool        `json:"summary,omitempty" doc:"It stands for a part of the conversation that was compacted."`
-	Note    bool        `json:"note,omitempty" doc:"Turnbook wrote it, to tell the model what was wrong with its answer."`
+	Note    bool        `json:"note,omitempty" doc:"Turnbook wrote it, to tell the model what was wrong with its answer, or what a replaced turn did."`
 
 	// TurnID is set for a turn's input, and for a note.
 	TurnID string `json:"-"`

@@ -2,7 +2,7 @@ package event
 
 import "encoding/json"
 
-// Metadata is the caller's own data. Turnbook reads only what it puts there for an AG-UI run.
+// Metadata is the caller's own data. Turnbook reads only what it puts there for a front end.
 type Metadata map[string]json.RawMessage
 
 // OrEmpty is for responses, which show missing metadata as an empty object.

@@ -26,6 +26,9 @@ type RetryCounts struct {
 type TurnAccepted struct {
 	Kind         TurnKind        `json:"kind" enum:"message,compaction"`
 	Input        []Part          `json:"input,omitempty"`
+	Context      string          `json:"context,omitempty" doc:"Text that the model gets with the input. It is not the user's message."`
+	Instructions string          `json:"instructions,omitempty" doc:"Appended to the agent's instructions, for this turn only."`
+	ReplacesSeq  int64           `json:"replaces_seq,omitempty" doc:"The turns from this event on leave the conversation, since this one answers in their place."`
 	OutputSchema json.RawMessage `json:"output_schema,omitempty"`
 	Metadata     Metadata        `json:"metadata,omitempty"`
 	RunAt        *time.Time      `json:"run_at,omitempty" doc:"The turn does not start before this."`
@@ -151,5 +154,5 @@ func (t TurnAccepted) InputBytes() (bytes int) {
 	for _, part := range t.Input {
 		bytes += len(part.Text) + len(part.Data)
 	}
-	return bytes
+	return bytes + len(t.Context) + len(t.Instructions)
 }

@@ -19,6 +19,8 @@ type Frames struct {
 // NewFrames starts a response of server-sent events.
 func NewFrames(out http.ResponseWriter) *Frames {
 	out.Header().Set("Content-Type", "text/event-stream")
+	// A proxy that compresses a stream would hold its events back.
+	out.Header().Set("Cache-Control", "no-store, no-transform")
 	out.Header().Set("X-Accel-Buffering", "no")
 	return &Frames{out: out}
 }

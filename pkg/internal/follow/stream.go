@@ -68,11 +68,21 @@ func (f Follower) Stream(
 	return hasFailed
 }
 
+// Wait gives a reader the events after one, without deltas, until it is complete or the time is up. With no time, it
+// gives those that there are.
+func (f Follower) Wait(ctx context.Context, to Reader, opened session.Head, after int64, limit time.Duration) error {
+	stream := &eventStream{
+		ledger: f.Engine.Ledger, reader: to, opened: opened, seq: after, checkedAt: time.Now(), skipsDeltas: true,
+	}
+	return f.Until(ctx, opened.Ref, limit, nil, func() (Progress, error) { return stream.advance(ctx) })
+}
+
 // eventStream gives a reader the events and the deltas of a session, in order.
 type eventStream struct {
-	ledger *ledger.Ledger
-	reader Reader
-	opened session.Head
+	ledger      *ledger.Ledger
+	reader      Reader
+	opened      session.Head
+	skipsDeltas bool
 	// checkedAt is when the caller's credential was last known to work.
 	checkedAt time.Time
 	// seq is the last event given, and given counts the events and deltas.
@@ -123,7 +133,7 @@ type deltasAhead struct {
 
 func (s *eventStream) readDeltasAhead(ctx context.Context) *deltasAhead {
 	ahead := &deltasAhead{cursor: s.deltas}
-	if s.ledger.ReadsAhead && s.deltas.Floor > 0 {
+	if s.ledger.ReadsAhead && s.deltas.Floor > 0 && !s.skipsDeltas {
 		ahead.reading.Go(func() {
 			deltas, err := s.ledger.Deltas(ctx, s.opened, &ahead.cursor)
 			ahead.deltas = deltas
@@ -182,7 +192,7 @@ func (s *eventStream) writeEvent(ctx context.Context, head session.Head, ev even
 }
 
 func (s *eventStream) writeDeltas(ctx context.Context, head session.Head) error {
-	if s.deltas.Floor == 0 {
+	if s.deltas.Floor == 0 || s.skipsDeltas {
 		return nil
 	}
 	deltas, err := s.ledger.Deltas(ctx, head, &s.deltas)

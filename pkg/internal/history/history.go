@@ -101,6 +101,10 @@ type builder struct {
 type draftEntry struct {
 	event.Entry
 	calls []*event.EntryCall
+	// isAdded means that the message is from no turn.
+	isAdded bool
+	// acceptedSeq is set for a turn's input.
+	acceptedSeq int64
 }
 
 func (b *builder) add(ev ledger.Decoded) (err error) {
@@ -161,7 +165,7 @@ func (b *builder) add(ev ledger.Decoded) (err error) {
 	case event.ContextAdded:
 		for _, entry := range data.Messages {
 			entry.Seq = ev.Seq
-			b.push(entry)
+			b.push(entry).isAdded = true
 		}
 	case event.HistoryCleared:
 		b.entries = nil
@@ -188,6 +192,8 @@ func (b *builder) push(entry event.Entry) *draftEntry {
 	entry.Calls = slices.Clone(entry.Calls)
 	if b.CutAt > 0 && !entry.Summary {
 		entry.Response = nil
+		entry.Context = b.cut(entry.Context)
+		entry.Content = withFileNames(entry.Content)
 		for i, part := range entry.Content {
 			entry.Content[i] = event.Part{Type: part.Type, Text: b.cut(part.Text)}
 		}
@@ -215,12 +221,22 @@ func (b *builder) addInput(at ledger.Decoded, acceptedSeq int64) (err error) {
 		accepted, err = b.readAccepted(acceptedSeq)
 	}
 	b.bytes += accepted.InputBytes()
-	if err == nil && accepted.Kind == event.MessageTurn {
-		b.push(event.Entry{
-			Seq: at.Seq, Role: event.UserRole, Content: accepted.Input, OutputSchema: accepted.OutputSchema, TurnID: at.TurnID,
-		})
+	if err != nil || accepted.Kind != event.MessageTurn {
+		return err
 	}
-	return err
+	if accepted.ReplacesSeq > 0 {
+		b.dropTurnsFrom(accepted.ReplacesSeq)
+	}
+	input := b.push(event.Entry{
+		Seq:          at.Seq,
+		Role:         event.UserRole,
+		Content:      accepted.Input,
+		Context:      accepted.Context,
+		OutputSchema: accepted.OutputSchema,
+		TurnID:       at.TurnID,
+	})
+	input.acceptedSeq = acceptedSeq
+	return nil
 }
 
 func (b *builder) noteOmissions(omitted event.HistoryOmitted) {

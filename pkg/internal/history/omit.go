@@ -55,6 +55,7 @@ func omitFrom(entry event.Entry, omission event.Omission) event.Entry {
 		entry.Content = withoutAttachments(entry.Content)
 	case event.OmitContent:
 		entry.Content = text("[This message is left out, because the provider refused it.]")
+		entry.Context = ""
 		entry.OutputSchema = nil
 		entry.Response = nil
 		for i := range entry.Calls {

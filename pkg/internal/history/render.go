@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -23,7 +24,10 @@ const (
 
 // Prompt is a message's content as a model gets it, with what Turnbook has to say about it.
 func Prompt(entry event.Entry) []event.Part {
-	parts := entry.Content
+	parts := withFileNames(entry.Content)
+	if entry.Context != "" {
+		parts = slices.Concat(text(ContextTag+entry.Context+"\n</application_context>"), parts)
+	}
 	if entry.Summary {
 		parts = slices.Concat(
 			text(
@@ -45,11 +49,40 @@ func Prompt(entry event.Entry) []event.Part {
 	return parts
 }
 
+// ContextTag begins the text in which a model gets a turn's context.
+const ContextTag = "<application_context>\n"
+
+// withFileNames turns text files into text, and puts the name of any other file in front of it.
+func withFileNames(parts []event.Part) (named []event.Part) {
+	if !slices.ContainsFunc(parts, func(part event.Part) bool { return part.Name != "" || part.GoesAsText() }) {
+		return parts
+	}
+	for _, part := range parts {
+		switch {
+		case part.GoesAsText():
+			named = append(named, text(fileText(part))...)
+		case part.Name != "":
+			named = append(named, text(fmt.Sprintf("The next file is named %q.", part.Name))...)
+			part.Name = ""
+			named = append(named, part)
+		default:
+			named = append(named, part)
+		}
+	}
+	return named
+}
+
+func fileText(file event.Part) string {
+	content := strings.TrimPrefix(file.Decoded(), "\uFEFF")
+	return fmt.Sprintf("<file name=%q type=%q>\n%s\n</file>", file.Name, file.MediaType, content)
+}
+
 // Lines renders messages as one JSON object a line. The encoder escapes < and >, so no line can close a fence.
 func Lines(entries []event.Entry) (lines []string) {
 	type line struct {
 		Role      string        `json:"role"`
 		Text      string        `json:"text"`
+		Context   string        `json:"context,omitempty"`
 		Tool      string        `json:"tool,omitempty"`
 		Arguments string        `json:"arguments,omitempty"`
 		Outcome   event.Outcome `json:"outcome,omitempty"`
@@ -60,14 +93,14 @@ func Lines(entries []event.Entry) (lines []string) {
 	}
 	for _, entry := range entries {
 		var texts []string
-		for _, part := range entry.Content {
+		for _, part := range withFileNames(entry.Content) {
 			texts = append(texts, cmp.Or(part.Text, "["+part.Type+"]"))
 		}
 		if entry.Summary {
 			entry.Role = "summary"
 		}
 		if len(texts) > 0 {
-			add(line{Role: entry.Role, Text: strings.Join(texts, "\n")})
+			add(line{Role: entry.Role, Text: strings.Join(texts, "\n"), Context: entry.Context})
 		}
 		for _, call := range entry.Calls {
 			add(

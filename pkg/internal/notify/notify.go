@@ -46,9 +46,9 @@ type Notification struct {
 	Seq            *int64          `json:"seq"`
 	IdempotencyKey *string         `json:"idempotency_key"`
 	Metadata       event.Metadata  `json:"metadata"`
-	Data           json.RawMessage `json:"data"`
+	Data           json.RawMessage `json:"data" doc:"The data of the event of this type."`
 	// Truncated means that Data was too large, and is to be read from the ledger.
-	Truncated bool `json:"truncated,omitzero"`
+	Truncated bool `json:"truncated,omitzero" required:"false" doc:"The data was too large; read it from the ledger."`
 }
 
 // SQS refuses these two characters, which JSON would otherwise leave as they are.

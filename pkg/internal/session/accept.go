@@ -133,6 +133,10 @@ type TurnRequest struct {
 	Notify []string  `json:"Notify,omitempty"`
 	Batch  bool      `json:"Batch,omitempty"`
 	RunAt  time.Time `json:"RunAt,omitzero"`
+	// These are as in event.TurnAccepted.
+	Context      string `json:"Context,omitempty"`
+	Instructions string `json:"Instructions,omitempty"`
+	ReplacesSeq  int64  `json:"ReplacesSeq,omitempty"`
 }
 
 // Accept adds a turn, opening the session if the request names an agent.
@@ -203,7 +207,13 @@ func (in Accept) accept(c *change) error {
 	c.NextMode = in.Mode.Coarse()
 	c.TimersInARow = 0
 	turn := in.record(hash)
-	c.addTurn(turn, event.TurnAccepted{Input: in.Request.Input, OutputSchema: in.Request.OutputSchema})
+	c.addTurn(turn, event.TurnAccepted{
+		Input:        in.Request.Input,
+		Context:      in.Request.Context,
+		Instructions: in.Request.Instructions,
+		ReplacesSeq:  in.Request.ReplacesSeq,
+		OutputSchema: in.Request.OutputSchema,
+	})
 	if isForLater {
 		c.scheduleTurn(turn, false)
 		return nil
@@ -227,6 +237,10 @@ func (in Accept) record(requestHash string) *Turn {
 		Batch:       in.Request.Batch,
 		RunAt:       in.Request.RunAt,
 		Span:        in.Span,
+		ReplacesSeq: in.Request.ReplacesSeq,
+	}
+	if in.Request.Instructions != "" {
+		turn.InstructionsHash = ids.Digest(in.Request.Instructions)
 	}
 	if len(in.Notify) > 0 {
 		turn.Key = in.Key
@@ -281,9 +295,9 @@ func (in Accept) makeRoom(c *change) (int, error) {
 		switch in.Request.IfBusy {
 		case Reject:
 			return 0, apierr.New(apierr.Conflict, "session_busy",
-				"turn %s has not ended; wait for it, or set if_busy to queue or interrupt", c.currentTurn())
+				"turn %s has not ended; wait for it, or set if_busy to queue or interrupt", c.CurrentTurn())
 		case Interrupt:
-			if err := c.endTurn(c.currentTurn(), ending{status: Cancelled, stopReason: "interrupted"}); err != nil {
+			if err := c.endTurn(c.CurrentTurn(), ending{status: Cancelled, stopReason: "interrupted"}); err != nil {
 				return 0, err
 			}
 			return 0, c.checkQueue()
@@ -300,8 +314,8 @@ func (c *change) checkQueue() error {
 		"session %q has reached the limit of %d queued turns; wait for one to start, or cancel one", c.Ref.ID, MaxQueuedTurns)
 }
 
-// currentTurn is the turn that runs or is next to run, in a busy session.
-func (h Head) currentTurn() string {
+// CurrentTurn is the turn that runs or is next to run, in a busy session.
+func (h Head) CurrentTurn() string {
 	if h.Active != nil {
 		return h.Active.ID
 	}

@@ -23,13 +23,15 @@ type Binding struct {
 	Turn string `json:"turn,omitzero"`
 }
 
-func (c *change) bind(start Start) error {
-	if c.Binding.Fingerprint != start.Fingerprint {
+func (c *change) bind(start Start, turn *Turn) error {
+	fingerprint := start.Fingerprint + turn.InstructionsHash
+	// A provider session cannot forget the turns that this one replaces.
+	if c.Binding.Fingerprint != fingerprint || turn.ReplacesSeq > 0 {
 		if err := c.abandonBinding(); err != nil {
 			return err
 		}
 	}
-	c.Binding.Fingerprint = start.Fingerprint
+	c.Binding.Fingerprint = fingerprint
 	c.Binding.Pin = start.Pin.Hash
 	c.Binding.Mode = start.Pin.Mode.Coarse()
 	return nil

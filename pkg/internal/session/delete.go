@@ -112,7 +112,7 @@ func (c *change) endSomeTurns() error {
 		if !c.busy() {
 			break
 		}
-		if err := (Cancel{TurnID: c.currentTurn()}).apply(c); err != nil {
+		if err := (Cancel{TurnID: c.CurrentTurn()}).apply(c); err != nil {
 			return err
 		}
 	}

@@ -198,7 +198,7 @@ func (h Head) checkIdle() error {
 			apierr.Conflict,
 			"session_busy",
 			"turn %s has not ended; wait for it, or cancel it",
-			h.currentTurn(),
+			h.CurrentTurn(),
 		)
 	}
 	return nil

@@ -50,7 +50,7 @@ func (h Head) streamWork() string {
 	case h.Halting():
 		return "halt"
 	case h.busy():
-		return h.currentTurn()
+		return h.CurrentTurn()
 	default:
 		return ""
 	}
@@ -118,14 +118,14 @@ func (in Claim) apply(c *change) error {
 	case c.Stream.Attempts >= MaxAttempts && c.Halting():
 		return c.giveUpHalting()
 	case c.Stream.Attempts >= MaxAttempts:
-		return c.endTurn(c.currentTurn(), c.failingAfterRetries(event.CodeTooManyAttempts,
+		return c.endTurn(c.CurrentTurn(), c.failingAfterRetries(event.CodeTooManyAttempts,
 			fmt.Sprintf("%d workers in a row took this turn and made no progress; see the stream worker's logs", MaxAttempts)))
 	case c.Active != nil || c.Halting():
 		// The work has begun, and only needs a worker.
 	case c.Deleted():
 		return c.endSomeTurns()
 	case in.AgentErr != "":
-		return c.endTurn(c.currentTurn(), failing(event.Failure{Code: event.CodeUnknownAgent, Message: in.AgentErr}))
+		return c.endTurn(c.CurrentTurn(), failing(event.Failure{Code: event.CodeUnknownAgent, Message: in.AgentErr}))
 	case in.LoadFailed:
 		// The lease will expire, and the next claim tries again.
 	case in.Start == nil:

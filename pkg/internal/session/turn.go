@@ -66,6 +66,10 @@ type Turn struct {
 	Spent      usage.Tally `json:"spent,omitzero"`
 	Posted     Posted      `json:"posted,omitzero"`
 
+	// InstructionsHash is set if the turn has instructions of its own.
+	InstructionsHash string `json:"instructions,omitzero"`
+	ReplacesSeq      int64  `json:"replaces_seq,omitzero"`
+
 	RunAt time.Time `json:"run_at,omitzero"`
 	// Children's usage is part of Spent.
 	Children []ChildSession `json:"children,omitempty"`
@@ -142,7 +146,7 @@ func (c *change) startTurn(start Start) error {
 	if turn.Kind == event.CompactionTurn {
 		c.suspendBinding()
 	}
-	if err := c.bind(start); err != nil {
+	if err := c.bind(start, turn); err != nil {
 		return err
 	}
 	c.Queue = c.Queue[1:]
@@ -197,7 +201,7 @@ func (c *change) endTurn(id string, how ending) error {
 		if err := c.deactivate(turn, how); err != nil {
 			return err
 		}
-	} else if c.busy() && id == c.currentTurn() && !c.Halting() {
+	} else if c.busy() && id == c.CurrentTurn() && !c.Halting() {
 		// The failed attempts to start this turn must not count against the next.
 		c.Stream.resetRetries()
 	}

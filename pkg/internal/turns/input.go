@@ -5,8 +5,10 @@ import (
 	"encoding/base64"
 	"encoding/json"
 	"fmt"
+	"mime"
 	"slices"
 	"strings"
+	"unicode"
 	"unicode/utf8"
 
 	"github.com/turnbook/turnbook/pkg/internal/apierr"
@@ -18,6 +20,7 @@ import (
 const (
 	maxMetadataBytes = 16 << 10
 	maxKeyBytes      = 256
+	maxNameBytes     = 255
 	maxSchemaBytes   = 64 << 10
 )
 
@@ -54,26 +57,36 @@ func readPart(field string, encoded json.RawMessage) (part event.Part, _ error) 
 	if err := decoder.Decode(&part); err != nil {
 		return part, apierr.Invalid(
 			field,
-			"send {type: text, text} or {type: image or document, media_type, data}, all strings (%s)",
+			"send {type: text, text} or {type: image or document, media_type, data, name}, all strings (%s)",
 			apierr.Shorten(err.Error()),
 		)
 	}
+	return CheckPart(field, part)
+}
+
+// CheckPart refuses a bad part of a message, and gives equal parts one form.
+func CheckPart(field string, part event.Part) (event.Part, error) {
 	switch part.Type {
 	case event.TextPart:
-		if strings.TrimSpace(part.Text) == "" || part.MediaType+part.Data != "" {
+		if strings.TrimSpace(part.Text) == "" || part.MediaType+part.Data+part.Name != "" {
 			return part, apierr.Invalid(field+".text", "a text part needs text, and nothing else")
 		}
 	case event.ImagePart, event.DocumentPart:
 		content, err := base64.StdEncoding.DecodeString(part.Data)
+		part.MediaType, _, _ = mime.ParseMediaType(part.MediaType)
 		switch {
+		case len(part.Name) > maxNameBytes || strings.ContainsFunc(part.Name, unicode.IsControl):
+			return part, apierr.Invalid(field+".name", "use one line of at most %d bytes", maxNameBytes)
 		case part.Text != "":
 			return part, apierr.Invalid(field+".text", "this part has no text; send that as a part of its own")
-		case !slices.Contains(event.MediaTypes[part.Type], part.MediaType):
-			return part, apierr.Invalid(field+".media_type", "use one of: %s", strings.Join(event.MediaTypes[part.Type], ", "))
+		case !slices.Contains(event.MediaTypes[part.Type], part.MediaType) && !part.IsTextFile():
+			return part, apierr.Invalid(field+".media_type", "use one of: %s", mediaTypesOf(part.Type))
 		case err != nil || len(content) == 0:
 			return part, apierr.Invalid(field+".data", "send the bytes in standard base64, without a data: prefix")
-		case part.MediaType == event.PlainText && (!utf8.Valid(content) || len(bytes.TrimSpace(content)) == 0):
-			return part, apierr.Invalid(field+".data", "a text document must be UTF-8, and not blank")
+		case part.IsTextFile() && (!utf8.Valid(content) || bytes.ContainsRune(content, 0)):
+			return part, apierr.Invalid(field+".data", "a text document must be UTF-8; save it as that, and send it again")
+		case part.IsTextFile() && len(bytes.TrimSpace(content)) == 0:
+			return part, apierr.Invalid(field+".data", "this text document is blank; leave it out")
 		}
 		// Encoding it again drops the line breaks that base64 tools add.
 		part.Data = base64.StdEncoding.EncodeToString(content)
@@ -81,6 +94,14 @@ func readPart(field string, encoded json.RawMessage) (part event.Part, _ error) 
 		return part, apierr.Invalid(field+".type", "use text, image or document")
 	}
 	return part, nil
+}
+
+func mediaTypesOf(partType string) string {
+	listed := strings.Join(event.MediaTypes[partType], ", ")
+	if partType == event.DocumentPart {
+		return listed + ", application/json, or another text/ type such as text/csv"
+	}
+	return listed
 }
 
 // CheckKey refuses an idempotency key that is too long.

@@ -8,6 +8,7 @@ import (
 	"crypto/rand"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/turnbook/turnbook/pkg/internal/agents"
@@ -66,7 +67,7 @@ func (s *Service) Accept(ctx context.Context, sub Submission) (turnID string, _ 
 	}
 	if s.Redact.AppliesTo(config.Input) {
 		accept.Unredacted = &request
-		accept.Request.Input, err = s.Redact.Input(ctx, sub.Ref, user, request.Input)
+		accept.Request, err = s.redactRequest(ctx, sub.Ref, user, request)
 	}
 	if err != nil {
 		return "", err
@@ -82,6 +83,27 @@ func (s *Service) Accept(ctx context.Context, sub Submission) (turnID string, _ 
 	}
 	_, err = writer.Apply(ctx, accept)
 	return accept.TurnID, err
+}
+
+func (s *Service) redactRequest(
+	ctx context.Context, ref session.Ref, user string, request session.TurnRequest,
+) (_ session.TurnRequest, err error) {
+	request.Input, err = s.Redact.Input(ctx, ref, user, request.Input)
+	if err != nil {
+		return request, err
+	}
+	err = s.redactTexts(ctx, ref, user, &request.Context, &request.Instructions)
+	return request, err
+}
+
+func (s *Service) redactTexts(ctx context.Context, ref session.Ref, user string, texts ...*string) (err error) {
+	for _, text := range texts {
+		*text, err = s.Redact.InputText(ctx, ref, user, *text)
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // plan fills in what a new turn takes from its agent.
@@ -107,6 +129,7 @@ func (s *Service) Normalize(tenant string, request session.TurnRequest) (session
 		s.checkTargets(tenant, request.Notify),
 	)
 	request.OutputSchema = outputSchema
+	request.Context = strings.TrimSpace(request.Context)
 	request.IfBusy = cmp.Or(request.IfBusy, session.Enqueue)
 	request.Notify = slices.Compact(slices.Sorted(slices.Values(request.Notify)))
 	request.RunAt = request.RunAt.UTC().Truncate(time.Millisecond)
@@ -136,7 +159,9 @@ func (s *Service) checkTargets(tenant string, targets []string) error {
 }
 
 func checkInput(agent *config.Agent, input []event.Part) error {
-	i := slices.IndexFunc(input, func(part event.Part) bool { return part.Type == event.DocumentPart })
+	i := slices.IndexFunc(input, func(part event.Part) bool {
+		return part.Type == event.DocumentPart && !part.GoesAsText()
+	})
 	if i < 0 || agent.Provider.Capabilities().Documents {
 		return nil
 	}
@@ -193,19 +218,14 @@ func (s *Service) Open(
 }
 
 // redactOptions leaves a fork alone, since that holds only what the ledger already has.
-func (s *Service) redactOptions(ctx context.Context, ref session.Ref, options *session.Open) (err error) {
+func (s *Service) redactOptions(ctx context.Context, ref session.Ref, options *session.Open) error {
 	if options.Context != nil && options.Context.ForkedFrom.SessionID != "" {
 		return nil
 	}
 	options.Unredacted = new(options.Details)
-	for _, text := range []*string{&options.Details.Title, &options.Details.Instructions} {
-		*text, err = s.Redact.InputText(ctx, ref, options.User, *text)
-		if err != nil {
-			return err
-		}
-	}
-	if options.Context == nil {
-		return nil
+	err := s.redactTexts(ctx, ref, options.User, &options.Details.Title, &options.Details.Instructions)
+	if err != nil || options.Context == nil {
+		return err
 	}
 	return s.Redact.InputEntries(ctx, ref, options.User, options.Context.Messages)
 }

@@ -110,6 +110,8 @@ class Timeline {
     switch (type) {
       case "turn.accepted":
         if (data.input) addStep(turn, h("div", "asked", data.input.map(partOf)));
+        if (data.instructions) addStep(turn, folded("Instructions", data.instructions));
+        if (data.context) addStep(turn, folded("Context", data.context));
         fill(turn.footer, isForLater(event) ? this.#scheduledFooter(turnID, data.run_at) : badge("queued"));
         break;
       case "turn.started":
@@ -125,7 +127,7 @@ class Timeline {
         this.#previews.delete(data.message_id);
         break;
       case "reasoning":
-        addStep(turn, h("details", "reasoning", h("summary", {}, "Reasoning"), data.text));
+        addStep(turn, folded("Reasoning", data.text));
         break;
       case "turn.failed":
         addStep(turn, h("div", "problem", h("span", {}, h("strong", {}, data.error.code), " ", data.error.message)));
@@ -211,9 +213,18 @@ const timelineNotes = {
 /** @param {Part} part */
 function partOf(part) {
   if (part.type === "image") {
-    return h("img", { src: `data:${part.media_type};base64,${part.data}`, alt: "An attached image" });
+    return h("img", { src: `data:${part.media_type};base64,${part.data}`, alt: part.name ?? "An attached image" });
   }
-  return h("div", {}, part.text ?? `A document (${part.media_type})`);
+  return h("div", {}, part.text ?? `${part.name ?? "A document"} (${part.media_type})`);
+}
+
+/**
+ * Text that shows only when its title is clicked.
+ * @param {string} title
+ * @param {string} text
+ */
+function folded(title, text) {
+  return h("details", "reasoning", h("summary", {}, title), text);
 }
 
 /**

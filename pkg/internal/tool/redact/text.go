@@ -38,11 +38,15 @@ func (f Filter) Input(ctx context.Context, ref session.Ref, user string, parts [
 	parts = slices.Clone(parts)
 	pieces := make([]output.Piece, len(parts))
 	for i, part := range parts {
-		if part.MediaType == event.PlainText {
+		if part.IsTextFile() {
 			parts[i].Data = base64.StdEncoding.EncodeToString([]byte(f.replaceAll(part.Decoded())))
 		}
 		parts[i].Text = f.replaceAll(part.Text)
+		parts[i].Name = f.replaceAll(part.Name)
 		pieces[i].Part = parts[i]
+		if part.IsTextFile() {
+			pieces[i].MediaType = event.PlainText
+		}
 	}
 	if !f.Hook {
 		return withoutBlanks(parts), nil
@@ -57,11 +61,30 @@ func (f Filter) Input(ctx context.Context, ref session.Ref, user string, parts [
 	case reflect.DeepEqual(publicResult(redacted), publicResult(pieces)):
 		return withoutBlanks(parts), nil
 	}
-	parts = nil
+	return withoutBlanks(withNamesOf(parts, redacted)), nil
+}
+
+// withNamesOf gives the files that a hook has returned the names that they had, unless it has added or dropped some.
+func withNamesOf(before []event.Part, redacted []output.Piece) (parts []event.Part) {
 	for _, piece := range redacted {
 		parts = append(parts, piece.Part)
 	}
-	return withoutBlanks(parts), nil
+	files := slices.DeleteFunc(slices.Clone(before), func(part event.Part) bool { return part.Type == event.TextPart })
+	// The hook's text comes ahead of its files, as one part.
+	first := min(1, len(before)-len(files))
+	if len(parts) != first+len(files) {
+		return parts
+	}
+	for i, file := range files {
+		part := &parts[first+i]
+		if file.GoesAsText() && part.Type == event.TextPart {
+			file.Data = base64.StdEncoding.EncodeToString([]byte(part.Text))
+			*part = file
+		} else if part.Type != event.TextPart {
+			part.Name = file.Name
+		}
+	}
+	return parts
 }
 
 // withoutBlanks leaves a message that providers take, even if all of it has been taken out.
@@ -89,6 +112,23 @@ func (f Filter) InputText(ctx context.Context, ref session.Ref, user, text strin
 func (f Filter) InputEntries(ctx context.Context, ref session.Ref, user string, entries []event.Entry) (err error) {
 	for i := range entries {
 		entries[i].Content, err = f.Input(ctx, ref, user, entries[i].Content)
+		if err != nil {
+			return err
+		}
+		if err := f.inputCalls(ctx, ref, user, entries[i].Calls); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (f Filter) inputCalls(ctx context.Context, ref session.Ref, user string, calls []event.EntryCall) (err error) {
+	if !f.AppliesTo(config.Input) {
+		return nil
+	}
+	for i, call := range calls {
+		calls[i].Arguments = f.Strings(call.Arguments)
+		calls[i].Output, err = f.InputText(ctx, ref, user, call.Output)
 		if err != nil {
 			return err
 		}

@@ -54,7 +54,9 @@ type host struct {
 
 	// What the ledger already has of this turn, up to the event readThrough. A driver may report it all again.
 	readThrough, inputSeq int64
-	known                 map[eventID]bool
+	// hasInstructions means that the turn adds instructions of its own.
+	hasInstructions bool
+	known           map[eventID]bool
 	// calls is keyed by the provider's id of a call, and byOurID by ours.
 	calls, byOurID map[string]*knownCall
 	modelCalls     int
@@ -127,6 +129,7 @@ func newHost(ctx context.Context, runtime worker.Runtime, claimed *claim) (*host
 		return nil, cmp.Or(err, error(session.NoTurn(head.Ref, h.active.ID)))
 	}
 	h.inputSeq = turn.AcceptedSeq
+	h.hasInstructions = turn.InstructionsHash != ""
 	h.origin = turn.Origin
 	h.wantsJSON = turn.WantsJSON
 	h.spent = turn.Spent

@@ -161,6 +161,11 @@ func (h *host) turn() (*provider.Turn, error) {
 	h.setting.Metadata = details.Metadata
 	turn.Workspace = details.Workspace
 	turn.Agent.Instructions = strings.TrimSpace(turn.Agent.Instructions + "\n\n" + details.Instructions)
+	if err != nil || !h.hasInstructions {
+		return turn, err
+	}
+	accepted, err := h.accepted()
+	turn.Agent.Instructions = strings.TrimSpace(turn.Agent.Instructions + "\n\n" + accepted.Instructions)
 	return turn, err
 }
 
@@ -173,8 +178,9 @@ func (h *host) Input() ([]event.Part, error) {
 		return h.chunk.prompt, nil
 	}
 	accepted, err := h.accepted()
-	input := event.Entry{Content: accepted.Input, OutputSchema: accepted.OutputSchema}
+	input := event.Entry{Content: accepted.Input, Context: accepted.Context, OutputSchema: accepted.OutputSchema}
 	if h.rejectedSeq > 0 {
+		input.Context = ""
 		input.Content = []event.Part{{Type: event.TextPart, Text: h.rejected.Reason}}
 	}
 	return history.Prompt(input), err
