@@ -25,6 +25,7 @@ PLATFORMS ?= linux/amd64 linux/arm64 darwin/arm64 darwin/amd64
 
 MODULE := github.com/turnbook/turnbook
 PEERS := @copilotkit/aimock@1.44.0 @modelcontextprotocol/server-everything@2026.8.31 @agentclientprotocol/sdk@2.4.0 @ag-ui/client@1.0.0 typescript@5.9.3 @types/node@24
+PEERS += openai@7.83.0 @openai/agents@0.20.0 zod@4.6.7 ai@7.1.21 openapi-fetch@0.17.0 @biomejs/biome@2.6.12
 COPILOT_VERSION := 1.0.102
 CDK := aws-cdk@2.1149.0
 LAMBDA_EMULATOR := github.com/aws/aws-lambda-runtime-interface-emulator/cmd/aws-lambda-rie@v0.0.0-20261030222936-bef5c4ba774d
@@ -41,6 +42,11 @@ MODEL_FILE := $(MODEL_TOOLS)/$(firstword $(shell echo $(MODEL_NAME) $(MODEL_REVI
 # Hypothesis and jsonschema-rs are pinned too, since they decide which requests a seed makes, and which answers pass.
 SCHEMATHESIS := schemathesis==4.32.5 hypothesis==6.179.0 jsonschema-rs==0.60.3
 OPENAPI_TOOLS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/turnbook/openapi-$(firstword $(shell echo $(SCHEMATHESIS) | cksum))
+CLIENT_TOOLS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/turnbook/clients-$(firstword $(shell cksum <clients/python/requirements-dev.txt))
+WITH_CLIENTS := $(WITH_TOOLS) CLIENT_PYTHON="$(CLIENT_TOOLS)/bin/python"
+NODE_PROJECTS := clients/typescript/node_modules/.package-lock.json examples/chat/node_modules/.package-lock.json
+TYPESCRIPT_TYPES := cd clients/typescript && $(WITH_TOOLS) node_modules/.bin/openapi-typescript \
+	../../pkg/internal/compat/testdata/openapi.json --default-non-nullable false --output src/schema.ts
 LOCALSTACK_TOOLS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/turnbook/localstack-$(firstword $(shell cksum <localstack/runner/requirements.txt))
 OFFLINE := AWS_EC2_METADATA_DISABLED=true AWS_ACCESS_KEY_ID=test AWS_SECRET_ACCESS_KEY=test AWS_REGION=us-east-1 CDK_DISABLE_CLI_TELEMETRY=true
 # These tags drop debugging pages, whose use of reflection would keep every method of every SDK in a program.
@@ -54,7 +60,7 @@ SYNTH = cd infra && go run . -config "$(abspath $(CONFIG))" -stack "$(STACK)" -a
 COMPOSE := docker compose -f localstack/compose.yaml
 
 .PHONY: run build test test-quick test-race test-all test-peers test-infra test-aws test-dynamo test-functions localstack compat record-api soak mutants fuzz bench dist browser lint functions synth template deploy tools
-.PHONY: test-model test-openapi localstack-docker
+.PHONY: clients test-model test-openapi localstack-docker
 
 run: build
 	@bin/turnbook demo
@@ -76,12 +82,12 @@ test-race:
 	$(OFFLINE) go test -race ./pkg/internal/scenario -run 'TestSimulation|Deltas|ThatRace|StepOfMany|ParallelCallsRunEight|TargetsHear|RestartedServer|IgnoresItsTimeOut' -args -seeds 5
 
 # The emulator uses one core, so its suite shares the machine. The peers need all of it.
-test-all: tools
+test-all: tools $(CLIENT_TOOLS)/ready
 	$(MAKE) --jobs 2 --output-sync test-dynamo test-functions localstack test-infra test test-race test-model test-openapi
 	$(MAKE) test-peers
 
-test-peers: tools browser
-	$(WITH_TOOLS) $(OFFLINE) go test -tags peers -count=1 -run Peer ./cmd/turnbook
+test-peers: tools browser $(CLIENT_TOOLS)/ready $(NODE_PROJECTS)
+	$(WITH_CLIENTS) $(OFFLINE) go test -tags peers -count=1 -parallel 3 -run Peer ./cmd/turnbook
 	$(WITH_TOOLS) $(OFFLINE) go test -tags peers -count=1 -parallel 4 ./pkg/internal/scenario
 
 test-model: $(MODEL_FILE)
@@ -103,8 +109,8 @@ test-aws: test-dynamo test-functions
 test-dynamo: tools
 	$(WITH_TOOLS) $(OFFLINE) go test -tags aws -count=1 -p 1 -timeout 60m ./pkg/internal/store/dynamo ./pkg/internal/scenario
 
-test-functions: tools
-	$(WITH_TOOLS) $(OFFLINE) go test -tags aws -count=1 -timeout 40m -skip OnLocalStack ./localstack
+test-functions: tools $(CLIENT_TOOLS)/ready
+	$(WITH_CLIENTS) $(OFFLINE) go test -tags aws -count=1 -timeout 40m -skip OnLocalStack ./localstack
 
 localstack: tools $(LOCALSTACK_TOOLS)/ready
 	LOCALSTACK_PYTHON="$(LOCALSTACK_TOOLS)/bin/python" $(WITH_TOOLS) $(OFFLINE) \
@@ -120,6 +126,11 @@ compat:
 record-api:
 	@echo "The first run builds oasdiff and the CDK construct, which takes minutes."
 	go test -tags compat -count=1 ./pkg/internal/compat -args -record
+	$(MAKE) clients
+
+clients: $(CLIENT_TOOLS)/ready $(NODE_PROJECTS)
+	$(TYPESCRIPT_TYPES)
+	"$(CLIENT_TOOLS)/bin/python" clients/python/generate.py
 
 # A seed is 20 turns.
 SEEDS ?= 5000
@@ -144,7 +155,7 @@ bench: tools
 
 # The linter's cache holds the paths of the checkout that filled it, and misreports in any other.
 lint: export GOLANGCI_LINT_CACHE = $(TOOLS)/lint-cache/$(firstword $(shell pwd -P | cksum))
-lint: tools compat $(MODEL_TOOLS)/ready $(LOCALSTACK_TOOLS)/ready
+lint: tools compat $(MODEL_TOOLS)/ready $(LOCALSTACK_TOOLS)/ready $(CLIENT_TOOLS)/ready $(NODE_PROJECTS)
 	$(WITH_TOOLS) golangci-lint run ./...
 	$(WITH_TOOLS) golangci-lint run --build-tags aws,compat ./pkg/internal/compat ./pkg/internal/store/dynamo ./pkg/internal/scenario ./localstack
 	$(WITH_TOOLS) golangci-lint run --build-tags peers ./cmd/turnbook ./pkg/internal/scenario
@@ -156,8 +167,17 @@ lint: tools compat $(MODEL_TOOLS)/ready $(LOCALSTACK_TOOLS)/ready
 		--python-executable "$(LOCALSTACK_TOOLS)/bin/python" localstack/runner
 	"$(MODEL_TOOLS)/bin/ruff" check --no-cache --line-length 120 --extend-select E501 --config 'lint.isort.known-third-party=["localstack"]' internal localstack
 	"$(MODEL_TOOLS)/bin/ruff" format --no-cache --line-length 120 --check internal localstack
-	cp internal/peers/*.mts "$(TOOLS)/lib" && cd "$(TOOLS)/lib" && $(WITH_TOOLS) tsc --noEmit --strict --skipLibCheck --module nodenext --target esnext --types node *.mts
+	cp internal/peers/*.mts clients/typescript/src/schema.ts "$(TOOLS)/lib" && cd "$(TOOLS)/lib" && $(WITH_TOOLS) tsc --noEmit --strict --skipLibCheck --module nodenext --target esnext --types node *.mts
 	$(WITH_TOOLS) tsc --project pkg/internal/console
+	$(WITH_TOOLS) biome ci
+	$(TYPESCRIPT_TYPES) --check
+	$(WITH_TOOLS) tsc --noEmit --project clients/typescript
+	$(WITH_TOOLS) tsc --project examples/chat
+	"$(CLIENT_TOOLS)/bin/python" clients/python/generate.py --check
+	"$(CLIENT_TOOLS)/bin/ruff" check --no-cache clients/python
+	"$(CLIENT_TOOLS)/bin/ruff" format --no-cache --check clients/python
+	$(WITH_TOOLS) mypy --strict --cache-dir "$(CLIENT_TOOLS)/mypy-cache" \
+		--python-executable "$(CLIENT_TOOLS)/bin/python" clients/python/src clients/python/generate.py
 	$(WITH_TOOLS) actionlint
 	$(WITH_TOOLS) docker-compose -f localstack/compose.yaml config --quiet
 
@@ -221,6 +241,16 @@ $(OPENAPI_TOOLS)/ready:
 	rm -rf "$(OPENAPI_TOOLS)"
 	micromamba create --yes --quiet --prefix "$(OPENAPI_TOOLS)" --override-channels --channel conda-forge python=3.11 pip
 	"$(OPENAPI_TOOLS)/bin/python" -m pip install --quiet --disable-pip-version-check --only-binary :all: $(SCHEMATHESIS)
+	touch "$@"
+
+%/node_modules/.package-lock.json: %/package-lock.json $(TOOLS)/ready
+	cd $* && $(WITH_TOOLS) npm ci --ignore-scripts --no-audit --no-fund --prefer-offline
+
+$(CLIENT_TOOLS)/ready:
+	@command -v micromamba >/dev/null || { echo "This target needs micromamba; install that first." >&2; exit 1; }
+	rm -rf "$(CLIENT_TOOLS)"
+	micromamba create --yes --quiet --prefix "$(CLIENT_TOOLS)" --override-channels --channel conda-forge python=3.11 pip
+	"$(CLIENT_TOOLS)/bin/python" -m pip install --quiet --disable-pip-version-check --only-binary :all: --requirement clients/python/requirements-dev.txt
 	touch "$@"
 
 $(LOCALSTACK_TOOLS)/ready:

@@ -2,6 +2,8 @@ module github.com/turnbook/turnbook
 
 go 1.26.8
 
+ignore node_modules
+
 require (
 	github.com/anthropics/anthropic-sdk-go/v2 v2.19.0
 	github.com/aws/aws-lambda-go v1.55.1

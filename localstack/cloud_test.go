@@ -51,7 +51,7 @@ type delivery struct {
 	slot             *slot
 }
 
-func deploy(t testing.TB, config string, lambdaTools http.Handler) *cloud {
+func deploy(t testing.TB, config string, lambdaTools http.Handler, slots int) *cloud {
 	tmpl := synthesize(t, config)
 	tmpl.create(t)
 	c := &cloud{
@@ -60,7 +60,7 @@ func deploy(t testing.TB, config string, lambdaTools http.Handler) *cloud {
 		caller:    newCaller(t, tmpl.value(t, tmpl.Outputs["OperatorKeySecretArn"].Value)),
 	}
 	for id, properties := range propertiesOf[functionProperties](t, tmpl, "AWS::Lambda::Function") {
-		c.functions[shortName(id)] = startFunction(t, tmpl, shortName(id), properties, lambdaTools)
+		c.functions[shortName(id)] = startFunction(t, tmpl, shortName(id), properties, lambdaTools, slots)
 	}
 	for id := range propertiesOf[object](t, tmpl, "AWS::SQS::Queue") {
 		c.queues[shortName(id)] = tmpl.value(t, ref(id))

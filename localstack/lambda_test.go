@@ -47,12 +47,13 @@ func startFunction(
 	name string,
 	properties functionProperties,
 	lambdaTools http.Handler,
+	slots int,
 	overrides ...string,
 ) *function {
 	f := &function{
 		properties: properties,
 		role:       newRole(t, tmpl, properties.Role.GetAtt[0], lambdaTools),
-		idle:       make(chan *slot, slotsPerFunction),
+		idle:       make(chan *slot, slots),
 	}
 	env := []string{
 		"AWS_ENDPOINT_URL=" + f.role.endpoint,
@@ -70,7 +71,7 @@ func startFunction(
 		env = append(env, variable+"="+tmpl.value(t, expression))
 	}
 	env = append(env, overrides...)
-	for range slotsPerFunction {
+	for range slots {
 		addresses, err := testproc.FreeAddresses(t.Context(), 2)
 		require.NoError(t, err)
 		dir := t.TempDir()

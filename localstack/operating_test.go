@@ -130,6 +130,7 @@ func (s *suite) retentionExpires(t *testing.T, sessionID string, idleSince time.
 		"reconcile",
 		s.functions["reconcile"].properties,
 		nil,
+		slotsPerFunction,
 		stackspec.EnvConfig+"="+config,
 	)
 	_, err := redeployed.invoke(t.Context(), readSample(t, "reconcile-schedule.json"), nil)

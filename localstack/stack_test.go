@@ -129,7 +129,7 @@ func newSuite(t testing.TB) *suite {
 		s.traces.URL,
 		lease,
 	)
-	s.cloud = deploy(t, s.config, http.HandlerFunc(serveLambdaTool))
+	s.cloud = deploy(t, s.config, http.HandlerFunc(serveLambdaTool), slotsPerFunction)
 	return s
 }
 

@@ -103,13 +103,19 @@ func (s *shell) browse() *browser {
 	s.Cleanup(end)
 	b.ctx, _ = chromedp.NewContext(ctx)
 	s.Cleanup(func() { _ = chromedp.Cancel(b.ctx) })
-	b.do(chromedp.EmulateViewport(1280, 800), chromedp.Navigate(b.proxy.URL+"/live"))
+	b.do(chromedp.EmulateViewport(1280, 800))
+	b.visit(b.proxy.URL + "/live")
+	return b
+}
+
+// visit opens a page, and notes its errors from then on.
+func (b *browser) visit(address string) {
+	b.do(chromedp.Navigate(address))
 	b.check(
 		`!!(window.mishaps = []) && ["error", "unhandledrejection", ` +
 			`"securitypolicyviolation"].every((type) => !addEventListener(type, ` +
 			`(e) => mishaps.push(type + (e.message ?? e.reason))))`,
 	)
-	return b
 }
 
 func (b *browser) do(steps ...chromedp.Action[chromedp.Void]) {

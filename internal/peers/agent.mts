@@ -1,7 +1,8 @@
 // An ACP agent on the npm SDK, for tests. It runs a loop over Chat Completions at MODEL_URL, with the tools of its MCP
 // server. A prompt that starts with a slash makes it do one particular thing instead.
-import { randomUUID } from "node:crypto";
+
 import { spawn } from "node:child_process";
+import { randomUUID } from "node:crypto";
 import { existsSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { Readable, Writable } from "node:stream";
@@ -14,7 +15,12 @@ type Message = { role: string; content: string | Part[]; tool_calls?: Call[]; to
 type ToolResult = { content: { type: string; text?: string; mimeType?: string; data?: string }[] };
 type Chunk = {
   usage?: { prompt_tokens: number; completion_tokens: number; prompt_tokens_details?: { cached_tokens: number } };
-  choices: { delta: { content?: string; tool_calls?: { index: number; id?: string; function: { name?: string; arguments?: string } }[] } }[];
+  choices: {
+    delta: {
+      content?: string;
+      tool_calls?: { index: number; id?: string; function: { name?: string; arguments?: string } }[];
+    };
+  }[];
 };
 
 const settings: Record<string, string | boolean> = { model: "test-model", mode: "careful", verbose: false };
@@ -30,7 +36,12 @@ const stateFile = (): string => join(process.env.HOME ?? "", `${opened.sessionId
 
 function configOptions(): acp.SessionConfigOption[] {
   const select = (id: string, ...values: string[]): acp.SessionConfigOption => ({
-    id, name: id, category: id, type: "select", currentValue: String(settings[id]), options: values.map((value) => ({ value, name: value })),
+    id,
+    name: id,
+    category: id,
+    type: "select",
+    currentValue: String(settings[id]),
+    options: values.map((value) => ({ value, name: value })),
   });
   return [
     select("model", "test-model", "other-model"),
@@ -40,9 +51,17 @@ function configOptions(): acp.SessionConfigOption[] {
   ];
 }
 
-async function post(url: string, headers: Record<string, string>, body: string, signal?: AbortSignal): Promise<Response> {
+async function post(
+  url: string,
+  headers: Record<string, string>,
+  body: string,
+  signal?: AbortSignal,
+): Promise<Response> {
   const response = await fetch(url, {
-    method: "POST", body, signal, headers: { "Content-Type": "application/json", Accept: "application/json, text/event-stream", ...headers },
+    method: "POST",
+    body,
+    signal,
+    headers: { "Content-Type": "application/json", Accept: "application/json, text/event-stream", ...headers },
   });
   if (!response.ok) throw new acp.RequestError(response.status === 401 ? -32000 : -32603, `HTTP ${response.status}`);
   return response;
@@ -64,7 +83,8 @@ function mcp(method: string, params: string, id: number | null = ++lastRequest):
   return post(server.url, Object.fromEntries(server.headers.map(({ name, value }) => [name, value])), body);
 }
 
-const resultOf = async <T,>(response: Response): Promise<T> => (await Array.fromAsync(events<{ result: T }>(response))).at(-1)?.result as T;
+const resultOf = async <T,>(response: Response): Promise<T> =>
+  (await Array.fromAsync(events<{ result: T }>(response))).at(-1)?.result as T;
 
 // The response begins with the first note of progress, so a call that is started after it arrives after it.
 const startTool = (name: string, input: string): Promise<Response> =>
@@ -86,10 +106,28 @@ class Turn {
   }
 
   async step(): Promise<Call[]> {
-    const listed = opened.mcpServers.length ? (await resultOf<{ tools: { name: string; inputSchema: object }[] }>(await mcp("tools/list", "{}"))).tools : [];
-    const tools = listed.map(({ name, inputSchema }) => ({ type: "function", function: { name, parameters: inputSchema } }));
-    const request = { model: settings.model, stream: true, stream_options: { include_usage: true }, messages, tools: tools.length ? tools : undefined };
-    const stream = events<Chunk>(await post(`${process.env.MODEL_URL}/chat/completions`, { Authorization: `Bearer ${process.env.MODEL_KEY}` }, JSON.stringify(request), turn.signal));
+    const listed = opened.mcpServers.length
+      ? (await resultOf<{ tools: { name: string; inputSchema: object }[] }>(await mcp("tools/list", "{}"))).tools
+      : [];
+    const tools = listed.map(({ name, inputSchema }) => ({
+      type: "function",
+      function: { name, parameters: inputSchema },
+    }));
+    const request = {
+      model: settings.model,
+      stream: true,
+      stream_options: { include_usage: true },
+      messages,
+      tools: tools.length ? tools : undefined,
+    };
+    const stream = events<Chunk>(
+      await post(
+        `${process.env.MODEL_URL}/chat/completions`,
+        { Authorization: `Bearer ${process.env.MODEL_KEY}` },
+        JSON.stringify(request),
+        turn.signal,
+      ),
+    );
     const calls: Call[] = [];
     let content = "";
     let spent: Chunk["usage"];
@@ -101,7 +139,11 @@ class Turn {
         await this.say(delta.content);
       }
       for (const piece of delta?.tool_calls ?? []) {
-        calls[piece.index] ??= { id: piece.id ?? "", type: "function", function: { name: piece.function.name ?? "", arguments: "" } };
+        calls[piece.index] ??= {
+          id: piece.id ?? "",
+          type: "function",
+          function: { name: piece.function.name ?? "", arguments: "" },
+        };
         calls[piece.index].function.arguments += piece.function.arguments ?? "";
       }
     }
@@ -110,7 +152,8 @@ class Turn {
     usage.cachedReadTokens += spent?.prompt_tokens_details?.cached_tokens ?? 0;
     usage.totalTokens = usage.inputTokens + usage.outputTokens;
     for (const call of calls) call.function.arguments ||= "{}";
-    if (content || calls.length) messages.push({ role: "assistant", content, tool_calls: calls.length ? calls : undefined });
+    if (content || calls.length)
+      messages.push({ role: "assistant", content, tool_calls: calls.length ? calls : undefined });
     return calls;
   }
 
@@ -120,24 +163,34 @@ class Turn {
       const instructions = block.type === "text" && /^<instructions>\n(.*)\n<\/instructions>$/s.exec(block.text);
       if (instructions) messages.push({ role: "system", content: instructions[1] });
       else if (block.type === "text") content.push({ type: "text", text: block.text });
-      else if (block.type === "image") content.push({ type: "image_url", image_url: { url: `data:${block.mimeType};base64,${block.data}` } });
+      else if (block.type === "image")
+        content.push({ type: "image_url", image_url: { url: `data:${block.mimeType};base64,${block.data}` } });
     }
     messages.push({ role: "user", content });
     for (let calls = await this.step(); calls.length; calls = await this.step()) {
       const started: Response[] = [];
       for (const call of calls) started.push(await startTool(call.function.name, call.function.arguments));
       const results = await Promise.all(started.map(resultOf<ToolResult>));
-      results.forEach((result, i) => messages.push({ role: "tool", tool_call_id: calls[i].id, content: result.content[0].text ?? "" }));
+      for (const [i, result] of results.entries()) {
+        messages.push({ role: "tool", tool_call_id: calls[i].id, content: result.content[0].text ?? "" });
+      }
       const images = results.flatMap((result) => result.content).filter((block) => block.type === "image");
       if (images.length) {
-        const parts = images.map((image): Part => ({ type: "image_url", image_url: { url: `data:${image.mimeType};base64,${image.data}` } }));
+        const parts = images.map(
+          (image): Part => ({ type: "image_url", image_url: { url: `data:${image.mimeType};base64,${image.data}` } }),
+        );
         messages.push({ role: "user", content: parts });
       }
     }
   }
 
   async ask(title: string, kind: acp.ToolKind): Promise<void> {
-    const toolCall = { toolCallId: randomUUID(), title, kind, rawInput: { path: "notes.txt", description: kind === "read" ? title : undefined } };
+    const toolCall = {
+      toolCallId: randomUUID(),
+      title,
+      kind,
+      rawInput: { path: "notes.txt", description: kind === "read" ? title : undefined },
+    };
     await this.update({ sessionUpdate: "tool_call", ...toolCall, status: "pending" });
     const { outcome } = await this.client.request<acp.RequestPermissionResponse>("session/request_permission", {
       sessionId: opened.sessionId,
@@ -151,7 +204,9 @@ class Turn {
     const chosen = outcome.outcome === "selected" ? outcome.optionId : outcome.outcome;
     await this.update({ sessionUpdate: "tool_call_update", toolCallId: toolCall.toolCallId, status: "in_progress" });
     await this.update({
-      sessionUpdate: "tool_call_update", toolCallId: toolCall.toolCallId, status: chosen === "no" ? "failed" : "completed",
+      sessionUpdate: "tool_call_update",
+      toolCallId: toolCall.toolCallId,
+      status: chosen === "no" ? "failed" : "completed",
       content: [{ type: "content", content: { type: "text", text: "edited" } }],
     });
     await this.say(chosen);
@@ -161,9 +216,25 @@ class Turn {
     await this.update({ sessionUpdate: "agent_thought_chunk", content: { type: "text", text: "Let me " } });
     await this.update({ sessionUpdate: "agent_thought_chunk", content: { type: "text", text: "think." } });
     await this.update({ sessionUpdate: "plan", entries: [{ content: "Look", priority: "high", status: "pending" }] });
-    await this.update({ sessionUpdate: "tool_call", toolCallId: "look", title: "Look", kind: "read", locations: [{ path: "/notes.txt" }] });
-    await this.update({ sessionUpdate: "tool_call_update", toolCallId: "look", content: [{ type: "diff", path: "/notes.txt", newText: "half" }] });
-    await this.update({ sessionUpdate: "tool_call_update", toolCallId: "look", status: "completed", content: [], rawOutput: { lines: 3 } });
+    await this.update({
+      sessionUpdate: "tool_call",
+      toolCallId: "look",
+      title: "Look",
+      kind: "read",
+      locations: [{ path: "/notes.txt" }],
+    });
+    await this.update({
+      sessionUpdate: "tool_call_update",
+      toolCallId: "look",
+      content: [{ type: "diff", path: "/notes.txt", newText: "half" }],
+    });
+    await this.update({
+      sessionUpdate: "tool_call_update",
+      toolCallId: "look",
+      status: "completed",
+      content: [],
+      rawOutput: { lines: 3 },
+    });
     await this.say("One ");
     await this.update({ sessionUpdate: "current_mode_update", currentModeId: "reckless" });
     await this.update({ sessionUpdate: "config_option_update", configOptions: configOptions() });
@@ -171,7 +242,11 @@ class Turn {
     await this.update({ sessionUpdate: "usage_update", used: 7, size: 100 });
     await this.update({ sessionUpdate: "user_message_chunk", content: { type: "text", text: "Go on." } });
     await this.say("message.");
-    await this.update({ sessionUpdate: "agent_message_chunk", messageId: "second", content: { type: "text", text: "Another." } });
+    await this.update({
+      sessionUpdate: "agent_message_chunk",
+      messageId: "second",
+      content: { type: "text", text: "Another." },
+    });
   }
 
   async command(name: string, argument: string, rest: string[]): Promise<acp.StopReason> {
@@ -181,7 +256,8 @@ class Turn {
         await this.say("end");
         break;
       case "/chatter":
-        for (let used = 0; used < Number(argument); used++) await this.update({ sessionUpdate: "usage_update", used, size: 1000 });
+        for (let used = 0; used < Number(argument); used++)
+          await this.update({ sessionUpdate: "usage_update", used, size: 1000 });
         await this.say("Let me see.");
         await resultOf(await startTool("track", "{}"));
         break;
@@ -220,31 +296,47 @@ class Turn {
       default: {
         const notes = join(opened.cwd, "notes.txt");
         const helper = spawn("sleep", ["600"], { stdio: "ignore" }).pid;
-        await this.say(JSON.stringify({ pid: process.pid, helper, env: process.env, opened, settings, notes: existsSync(notes) ? readFileSync(notes, "utf8") : "" }));
+        await this.say(
+          JSON.stringify({
+            pid: process.pid,
+            helper,
+            env: process.env,
+            opened,
+            settings,
+            notes: existsSync(notes) ? readFileSync(notes, "utf8") : "",
+          }),
+        );
       }
     }
     return "end_turn";
   }
 }
 
-acp.agent()
+acp
+  .agent()
   .onRequest("initialize", () => ({
     protocolVersion: acp.PROTOCOL_VERSION,
     agentInfo: { name: "test-agent", version: "1" },
     agentCapabilities: {
-      loadSession: !process.env.CANNOT_LOAD, mcpCapabilities: { http: true }, promptCapabilities: { image: true },
+      loadSession: !process.env.CANNOT_LOAD,
+      mcpCapabilities: { http: true },
+      promptCapabilities: { image: true },
       sessionCapabilities: { additionalDirectories: {} },
     },
   }))
   .onRequest("session/new", async ({ params, client }) => {
     opened = { ...params, sessionId: randomUUID() };
-    await new Turn(client).update({ sessionUpdate: "available_commands_update", availableCommands: [{ name: "about", description: "Tell all" }] });
+    await new Turn(client).update({
+      sessionUpdate: "available_commands_update",
+      availableCommands: [{ name: "about", description: "Tell all" }],
+    });
     return { sessionId: opened.sessionId, configOptions: configOptions() };
   })
   .onRequest("session/load", async ({ params, client }) => {
     opened = params;
     messages = JSON.parse(readFileSync(stateFile(), "utf8")) as Message[];
-    for (const message of messages.filter(({ role }) => role === "assistant")) await new Turn(client).say(String(message.content));
+    for (const message of messages.filter(({ role }) => role === "assistant"))
+      await new Turn(client).say(String(message.content));
     return { configOptions: configOptions() };
   })
   .onRequest("session/set_config_option", ({ params }) => {
@@ -268,6 +360,8 @@ acp.agent()
     }
     return { stopReason: turn.signal.aborted ? "cancelled" : stopReason, usage };
   })
-  .connect(acp.ndJsonStream(Writable.toWeb(process.stdout), Readable.toWeb(process.stdin) as ReadableStream<Uint8Array>));
+  .connect(
+    acp.ndJsonStream(Writable.toWeb(process.stdout), Readable.toWeb(process.stdin) as ReadableStream<Uint8Array>),
+  );
 
 process.stdin.on("close", () => process.exit(0));

@@ -8,7 +8,10 @@ type Step = { prompt?: string; choose?: string; cancelAt?: string; load?: string
 
 const steps: Step[] = JSON.parse(process.env.STEPS ?? "[]");
 const child = spawn(process.argv[2], process.argv.slice(3), { stdio: ["pipe", "pipe", "inherit"] });
-const stream = acp.ndJsonStream(Writable.toWeb(child.stdin), Readable.toWeb(child.stdout) as ReadableStream<Uint8Array>);
+const stream = acp.ndJsonStream(
+  Writable.toWeb(child.stdin),
+  Readable.toWeb(child.stdout) as ReadableStream<Uint8Array>,
+);
 let step: Step = {};
 let cancel = async (): Promise<void> => {};
 let message = "";
@@ -34,7 +37,8 @@ function describe(update: acp.SessionUpdate): string {
   }
 }
 
-await acp.client()
+await acp
+  .client()
   .onNotification("session/update", async ({ params: { update } }) => {
     if (update.sessionUpdate === "agent_message_chunk") message += describe(update);
     else print(update.sessionUpdate, describe(update));
@@ -48,7 +52,10 @@ await acp.client()
     return { outcome: { outcome: "cancelled" } };
   })
   .connectWith(stream, async (agent) => {
-    const { agentCapabilities } = await agent.request("initialize", { protocolVersion: acp.PROTOCOL_VERSION, clientCapabilities: {} });
+    const { agentCapabilities } = await agent.request("initialize", {
+      protocolVersion: acp.PROTOCOL_VERSION,
+      clientCapabilities: {},
+    });
     const place = { cwd: process.cwd(), mcpServers: [] };
     const sessionId = steps[0].load ?? (await agent.request<acp.NewSessionResponse>("session/new", place)).sessionId;
     print("session", sessionId, agentCapabilities?.loadSession);
@@ -56,7 +63,12 @@ await acp.client()
     for (step of steps) {
       const done = step.load
         ? agent.request("session/load", { sessionId, ...place }).then(() => "loaded")
-        : agent.request<acp.PromptResponse>("session/prompt", { sessionId, prompt: [{ type: "text", text: step.prompt ?? "" }] }).then(({ stopReason }) => stopReason);
+        : agent
+            .request<acp.PromptResponse>("session/prompt", {
+              sessionId,
+              prompt: [{ type: "text", text: step.prompt ?? "" }],
+            })
+            .then(({ stopReason }) => stopReason);
       print("done", await done.catch((error: Error) => error.message));
     }
   });

@@ -18,7 +18,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-//go:embed *.mts
+//go:embed *.mts *.py
 var sources embed.FS
 
 // Find returns the real path of one of the programs.

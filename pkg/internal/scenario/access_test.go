@@ -14,6 +14,7 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/api"
 	"github.com/turnbook/turnbook/pkg/internal/auth"
 	"github.com/turnbook/turnbook/pkg/internal/event"
+	"github.com/turnbook/turnbook/pkg/internal/responses"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 	"github.com/turnbook/turnbook/pkg/internal/turns"
 )
@@ -66,6 +67,18 @@ var whoMay = map[string]string{
 	"POST /v1/batches/{batch}/cancel": "turns",
 	"GET /v1/schedules":               "read",
 
+	"POST /v1/responses":                       "turns token",
+	"GET /v1/responses/{response}":             "read token",
+	"DELETE /v1/responses/{response}":          "admin",
+	"POST /v1/responses/{response}/cancel":     "turns token",
+	"GET /v1/responses/{response}/input_items": "read token",
+	"POST /v1/conversations":                   "turns",
+	"GET /v1/models":                           "read admin",
+	"GET /v1/models/{name}":                    "read admin",
+
+	"POST /v1/agents/{name}/ai-sdk":                 "turns token",
+	"GET /v1/agents/{name}/ai-sdk/{chat}/stream":    "read token",
+	"GET /v1/agents/{name}/ai-sdk/{chat}/messages":  "read token",
 	"POST /v1/agents/{name}/ag-ui":                  "turns token",
 	"GET /v1/usage":                                 "usage",
 	"GET /v1/usage/records":                         "usage",
@@ -98,6 +111,7 @@ var validBodies = map[string]object{
 	"result":   {"output": "x"},
 	"config":   {"revision": 0, "values": object{"a": true}},
 	"ag-ui":    {"threadId": sessionID, "runId": "r", "messages": []object{}},
+	"ai-sdk":   {"id": sessionID, "messages": []object{}},
 	"context": {
 		"messages": []object{{"role": "user", "content": "hi"}},
 	},
@@ -175,6 +189,10 @@ func TestEveryRouteAdmitsOnlyWhomItShould(t *testing.T) {
 					"private",
 					"{batch}",
 					"private",
+					"{chat}",
+					"s3",
+					"{response}",
+					responses.ID{SessionID: sessionID, TurnID: turn.ID}.String(),
 					"{queue}",
 					"tool",
 				).Replace(
@@ -197,7 +215,7 @@ func TestEveryRouteAdmitsOnlyWhomItShould(t *testing.T) {
 				// An unknown parameter stops a request that is admitted, so that the walk changes nothing.
 				admitted := func(path string, credential []string) bool {
 					answer := w.do(method, path+"?harmless=1", body, credential...)
-					require.Contains(w, []int{http.StatusForbidden, http.StatusUnprocessableEntity}, answer.StatusCode, route)
+					require.Contains(w, []int{403, 422, 400}, answer.StatusCode, route)
 					return answer.StatusCode != http.StatusForbidden
 				}
 				may := strings.Fields(rule)

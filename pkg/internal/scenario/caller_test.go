@@ -91,6 +91,9 @@ func get[T any](w *world, path string, headers ...string) T {
 func (w *world) refused(status int, code string, r response) api.Problem {
 	w.Helper()
 	problem := decode[api.Problem](w, status, r)
+	if shaped := decode[api.OpenAIProblem](w, status, r).Error; shaped.Code != "" {
+		problem = api.Problem{Code: shaped.Code, Detail: shaped.Message}
+	}
 	assert.Equal(w, code, problem.Code, problem.Detail)
 	return problem
 }

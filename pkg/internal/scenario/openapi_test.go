@@ -21,7 +21,10 @@ import (
 // documented is the OpenAPI document, with every response's schema compiled.
 type documented struct {
 	Paths map[string]map[string]struct {
-		Responses map[string]struct{ Content map[string]any }
+		Responses map[string]struct {
+			Content map[string]any
+			Stream  any `json:"x-event-stream"`
+		}
 	}
 	routes  *http.ServeMux
 	schemas map[string]*jsonschema.Schema
@@ -46,6 +49,9 @@ var openAPI = sync.OnceValues(func() (*documented, error) {
 			route := strings.ToUpper(method) + " " + path
 			d.routes.Handle(route, http.NotFoundHandler())
 			for status, response := range operation.Responses {
+				if response.Stream != nil {
+					d.schemas[route+status+"text/event-stream"] = &jsonschema.Schema{}
+				}
 				for mediaType := range response.Content {
 					location := fmt.Sprintf(
 						"urn:openapi#/paths/%s/%s/responses/%s/content/%s/schema",
@@ -78,6 +84,11 @@ func checkAgainstOpenAPI(w *world, method, path string, r response) {
 		return
 	}
 	status := strconv.Itoa(r.StatusCode)
+	if r.StatusCode == http.StatusNoContent {
+		_, path, _ := strings.Cut(route, " ")
+		require.Contains(w, d.Paths[path][strings.ToLower(method)].Responses, status)
+		return
+	}
 	if r.StatusCode >= 400 {
 		status = "default"
 	}
