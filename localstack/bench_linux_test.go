@@ -86,7 +86,7 @@ func BenchmarkTheLargestInputs(b *testing.B) {
 	b.Cleanup(provider.Close)
 	secretName := awstest.UniqueName()
 	createSecret(b, secretName, providerKey)
-	c := deploy(b, fmt.Sprintf(chatConfig, provider.URL, secretName, provider.URL), nil)
+	c := deploy(b, fmt.Sprintf(chatConfig, provider.URL, secretName, provider.URL), nil, slotsPerFunction)
 	request := func(id string, size int) object {
 		return object{"agent": "support", "input": id + strings.Repeat("word ", size/5)}
 	}

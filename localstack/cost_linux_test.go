@@ -252,7 +252,7 @@ func BenchmarkAStreamedChatTurn(b *testing.B) {
 	b.Cleanup(shop.Close)
 	secretName := awstest.UniqueName()
 	createSecret(b, secretName, providerKey)
-	c := deploy(b, fmt.Sprintf(chatConfig, provider.URL, secretName, shop.URL), nil)
+	c := deploy(b, fmt.Sprintf(chatConfig, provider.URL, secretName, shop.URL), nil, slotsPerFunction)
 	a.take()
 	for name, f := range c.functions {
 		for range slotsPerFunction {

@@ -266,3 +266,21 @@ func TestPeerTypeScriptAndPythonClientsPassTheSharedCasesOverALossyNetwork(t *te
 		})
 	}
 }
+
+func TestPeerClientsRunTheExamplesInTheDocs(t *testing.T) {
+	s := newShell(t, "TURNBOOK_API_KEY=key", "PYTHONPATH="+installPython(t))
+	s.serve()
+	s.dir = installTypeScript(t)
+	const asks, ends = "^I am sorry about order 1042.*approves.$", "Done: .59.90 for order 1042"
+	for page, want := range map[string]string{"README.md": asks, "docs/clients.md": ends, "docs/responses.md": ends} {
+		for language, program := range map[string][]string{
+			"js": {peers.Find(t, "node"), "--input-type=module"}, "python": {peers.Python(t), "-"},
+		} {
+			for _, block := range codeBlocks(t, page, language) {
+				s.program, s.typed = program[0], block
+				printed, _ := s.run(0, program[1])
+				assert.Regexp(t, want, printed, "%s in %s", language, page)
+			}
+		}
+	}
+}

@@ -335,6 +335,18 @@ func TestAnotherModuleImportsTheClientAndAGoTool(t *testing.T) {
 	build := exec.CommandContext(t.Context(), "go", "build", "-o", "shop", ".")
 	build.Dir = s.dir
 	build.Env = append(os.Environ(), "GOPROXY=off", "GOFLAGS=", "GOWORK=off")
+	s.write("readme.go", `package main
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/turnbook/turnbook/pkg/client"
+)
+
+func init() {
+	ctx := context.Background()
+`+codeBlocks(t, "README.md", "go")[0]+"}")
 	s.write("tool.go", `package main
 
 import (
@@ -352,5 +364,5 @@ var _ = tool.New("ping", "Ping", func(context.Context, tool.Call, struct{}) (str
 	s.serve()
 	s.program = filepath.Join(s.dir, "shop")
 	answer, _ := s.run(0)
-	assert.Contains(t, answer, "Done: $59.90 for order 1042")
+	assert.Regexp(t, `^(I am sorry[^$]*){2}Done: \$59.90 for order 1042`, answer)
 }
