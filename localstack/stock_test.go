@@ -62,7 +62,7 @@ func TestStockClientsConverseThroughTheCompiledFunctions(t *testing.T) {
 	talking.Go(func() { peers.Converse(t, c.apiURL, c.operatorKey) })
 	everyoneHasAsked := func() bool { return calls.Load() == int64(len(peers.StockClients)) }
 	require.Eventually(t, everyoneHasAsked, patience, 50*time.Millisecond)
-	for _, slot := range c.functions["api"].slots {
+	for _, slot := range c.functions["intake"].slots {
 		slot.kill()
 	}
 	talking.Wait()

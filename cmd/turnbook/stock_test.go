@@ -134,8 +134,10 @@ func TestPeerChatExampleWorksInABrowserBehindACompressingProxy(t *testing.T) {
 	b.sees("It said: " + b.evaluate("Intl.DateTimeFormat().resolvedOptions().timeZone").(string))
 	assert.Contains(t, last.Load().Request, "Today is ")
 
+	sim.Adjust(func(q *agentsim.Quirks) { q.DeltaPause = 200 * time.Millisecond })
 	say("Think")
 	b.sees("First thoughts.", "Reasoning", "Regenerate")
+	assert.Contains(t, shown(), "Let me weigh this.First thoughts.")
 	b.press("Regenerate")
 	b.sees("Second thoughts.")
 	assert.NotContains(t, shown()+last.Load().Request, "First thoughts.")

@@ -118,4 +118,5 @@ async function withChat(): Promise<void> {
   }
 }
 
-await { "openai-node": withOpenAI, "openai-agents": withAgents, "ai-sdk": withChat }[name]?.();
+const clients = { "openai-node": withOpenAI, "openai-agents": withAgents, "ai-sdk": withChat };
+await clients[name as keyof typeof clients]();

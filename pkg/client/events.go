@@ -64,6 +64,8 @@ type (
 	// TurnAccepted holds a turn's input.
 	TurnAccepted struct {
 		Input []Part `json:"input"`
+		// Context is what the model got with the input.
+		Context string `json:"context,omitempty"`
 	}
 	// Message is a whole message from the agent.
 	Message struct {

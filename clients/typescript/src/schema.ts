@@ -1731,6 +1731,8 @@ export interface components {
              * @description How many Unicode code points of this attempt's text come before.
              */
             offset: number;
+            /** @description The model has reasoned before this. Its reasoning event comes later, with the message's. */
+            reasoned?: boolean;
             text: string;
         };
         Entry: {

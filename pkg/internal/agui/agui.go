@@ -4,6 +4,7 @@ package agui
 import (
 	"context"
 	"net/http"
+	"slices"
 
 	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/follow"
@@ -30,7 +31,7 @@ func (h Handler) Start(
 	if err := h.Apply(ctx, head, input.answers()); err != nil {
 		return nil, err
 	}
-	if len(input.Messages) == 0 {
+	if !slices.ContainsFunc(input.Messages, Message.isSpoken) {
 		return h.startSnapshot(ctx, ref, agent, input)
 	}
 	turnID, err := h.turnOfRun(ctx, head, session.TurnRequest{Agent: agent, User: user}, input)
@@ -56,11 +57,7 @@ func (h Handler) turnOfRun(
 	ctx context.Context, head session.Head, request session.TurnRequest, input Input,
 ) (turnID string, _ error) {
 	chat := input.chat()
-	last, err := chat.LastInput()
-	if err != nil {
-		return "", err
-	}
-	tries, err := h.TriesOf(ctx, head, chat, last)
+	last, tries, err := h.LastInput(ctx, head, chat)
 	if err != nil {
 		return "", err
 	}

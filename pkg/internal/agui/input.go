@@ -29,7 +29,7 @@ type Input struct {
 func (in Input) appContext() string {
 	var lines []string
 	for _, message := range in.Messages {
-		if message.Role == "system" || message.Role == "developer" {
+		if !message.isSpoken() {
 			lines = append(lines, message.text())
 		}
 	}
@@ -82,6 +82,9 @@ type Message struct {
 	ToolCallID string          `json:"toolCallId,omitempty"`
 	Error      string          `json:"error,omitempty"`
 }
+
+// isSpoken is false of the app's own messages to the model.
+func (m Message) isSpoken() bool { return m.Role != "system" && m.Role != "developer" }
 
 func (m Message) result() turns.ResultRequest {
 	output := m.Content

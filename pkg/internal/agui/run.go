@@ -46,6 +46,8 @@ func (r *run) Show(update any) bool {
 	switch update := update.(type) {
 	case frontend.Preview:
 		if _, has := r.texts[update.MessageID]; !has {
+			// A front end lists messages as they start, so an empty one keeps the reasoning's place.
+			r.sendReasoning(frontend.Reasoning{ID: update.ReasoningID})
 			r.sendText(update.MessageID, update.Text)
 		}
 	case frontend.Message:
@@ -112,12 +114,14 @@ func (r *run) sendMessage(message frontend.Message) {
 }
 
 func (r *run) sendReasoning(reasoning frontend.Reasoning) {
-	if _, has := r.texts[reasoning.ID]; has || reasoning.Text == "" {
+	if reasoning.ID == "" || r.texts[reasoning.ID] != "" {
 		return
 	}
 	r.send("REASONING_START", fields{"messageId": reasoning.ID})
 	r.send("REASONING_MESSAGE_START", fields{"messageId": reasoning.ID, "role": reasoningRole})
-	r.send("REASONING_MESSAGE_CONTENT", fields{"messageId": reasoning.ID, "delta": reasoning.Text})
+	if reasoning.Text != "" {
+		r.send("REASONING_MESSAGE_CONTENT", fields{"messageId": reasoning.ID, "delta": reasoning.Text})
+	}
 	r.send("REASONING_MESSAGE_END", fields{"messageId": reasoning.ID})
 	r.send("REASONING_END", fields{"messageId": reasoning.ID})
 }

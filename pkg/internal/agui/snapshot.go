@@ -24,7 +24,10 @@ func (h Handler) startSnapshot(
 	if err != nil {
 		return nil, err
 	}
-	unfinished, err := h.Current(ctx, head)
+	var unfinished frontend.Turn
+	if head.Exists() && head.Status() != session.Idle {
+		unfinished, err = h.Find(ctx, ref, head.CurrentTurn())
+	}
 	return func(ctx context.Context, writer http.ResponseWriter) {
 		r := newRun(ctx, follow.NewFrames(writer), input)
 		r.endsAtAnyWait = true
@@ -33,11 +36,11 @@ func (h Handler) startSnapshot(
 			thread.add(exchange)
 		}
 		r.send("MESSAGES_SNAPSHOT", fields{"messages": thread.messages})
-		if unfinished == nil {
+		if unfinished.Turn == nil || unfinished.Kind != event.MessageTurn {
 			r.finish(fields{"type": "success"}, usage.Tokens{})
 			return
 		}
-		h.stream(ctx, r, *unfinished)
+		h.stream(ctx, r, unfinished)
 	}, err
 }
 

@@ -4,6 +4,7 @@ package aisdk
 import (
 	"context"
 	"net/http"
+	"slices"
 
 	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/follow"
@@ -44,11 +45,33 @@ func (h Handler) Resume(ctx context.Context, ref session.Ref, agent string) (Str
 	if err != nil {
 		return nil, err
 	}
-	turn, err := h.Current(ctx, head)
-	if turn == nil {
+	turnID, err := h.resumable(ctx, head)
+	if turnID == "" {
 		return nil, err
 	}
-	return h.stream(*turn, Message{}), nil
+	turn, err := h.Find(ctx, ref, turnID)
+	if err != nil || turn.Kind != event.MessageTurn {
+		return nil, err
+	}
+	return h.stream(turn, Message{}), nil
+}
+
+// resumable is the turn that Resume streams. useChat puts an answer last, so that is the newest unfinished turn, unless
+// an earlier one waits for the page.
+func (h Handler) resumable(ctx context.Context, head session.Head) (turnID string, _ error) {
+	if !head.Exists() || head.Status() == session.Idle {
+		return "", nil
+	}
+	if len(head.Queue) == 0 {
+		return head.CurrentTurn(), nil
+	}
+	pending, err := h.Turns.AllPending(ctx, head)
+	for _, call := range pending {
+		if asks.MayAnswer(ctx, call) || frontend.WaitsForClient(call) {
+			return head.CurrentTurn(), err
+		}
+	}
+	return head.Queue[len(head.Queue)-1], err
 }
 
 func (h Handler) stream(turn frontend.Turn, continued Message) Stream {
@@ -57,7 +80,7 @@ func (h Handler) stream(turn frontend.Turn, continued Message) Stream {
 		out := follow.NewFrames(writer)
 		answer := newAnswer(ctx, out, turn.ID, continued)
 		if isComplete := h.Stream(ctx, out, turn, answer); !isComplete {
-			answer.fail(frontend.Unfinished("call resumeStream to go on"))
+			answer.fail(frontend.Unfinished("load the chat's messages and call resumeStream to go on"))
 		}
 		out.Printf("data: [DONE]\n\n")
 	}
@@ -68,25 +91,24 @@ func (h Handler) turnOf(
 	ctx context.Context, head session.Head, request session.TurnRequest, input Input,
 ) (turnID string, _ error) {
 	chat := input.chat()
-	last, err := chat.LastInput()
+	last, tries, err := h.LastInput(ctx, head, chat)
 	if err != nil {
 		return "", err
 	}
-	tries, err := h.TriesOf(ctx, head, chat, last)
-	if err != nil {
-		return "", err
-	}
-	isRegenerated := input.Trigger == regenerate
-	// useChat keeps the id of a message that is edited.
-	isEdited := !isRegenerated && input.MessageID != "" && input.MessageID == chat.Messages[last].ID
 	if turn := tries.Last(); turn != nil {
+		sent, err := ledger.PayloadAt[event.TurnAccepted](ctx, h.Ledger().Reader(head), turn.AcceptedSeq)
+		if err != nil {
+			return "", err
+		}
+		isEdited, err := h.isEdited(ctx, head, input, chat.Messages[last], sent.Input)
 		isRetried := tries.LastFailed() && last == len(chat.Messages)-1
-		if !isRegenerated && !isEdited && !isRetried {
-			return turn.ID, nil
+		if err != nil || input.Trigger != regenerate && !isEdited && !isRetried {
+			return turn.ID, err
 		}
 		request.ReplacesSeq = tries.Turns[0].AcceptedSeq
 		if !isEdited {
-			chat.Messages[last].Parts = func() ([]event.Part, error) { return h.inputOf(ctx, head, turn) }
+			chat.Messages = []frontend.Posted{{Parts: func() ([]event.Part, error) { return sent.Input, nil }}}
+			last = 0
 		}
 	}
 	tools, err := frontend.ReadTools(input.toolSpecs())
@@ -98,7 +120,21 @@ func (h Handler) turnOf(
 	return h.SendChat(ctx, head, chat, last, submission)
 }
 
-func (h Handler) inputOf(ctx context.Context, head session.Head, turn *session.Turn) ([]event.Part, error) {
-	accepted, err := ledger.PayloadAt[event.TurnAccepted](ctx, h.Ledger().Reader(head), turn.AcceptedSeq)
-	return accepted.Input, err
+// isEdited tells an edit from a message that is only sent again. useChat posts both alike, under the same id.
+func (h Handler) isEdited(
+	ctx context.Context, head session.Head, input Input, message frontend.Posted, sent []event.Part,
+) (bool, error) {
+	if input.Trigger == regenerate || input.MessageID != message.ID {
+		return false, nil
+	}
+	posted, err := message.Parts()
+	if err != nil {
+		return false, err
+	}
+	posted, err = h.Turns.Redact.Input(ctx, head.Ref, head.User, posted)
+	// The turn may have begun with the text of earlier messages.
+	for len(sent) > len(posted) && sent[0].Type == event.TextPart {
+		sent = sent[1:]
+	}
+	return !slices.Equal(sent, posted), err
 }

@@ -35,6 +35,8 @@ type answer struct {
 	stepTexts []Part
 	// open is the text that has started and not ended.
 	open string
+	// reserved is a reasoning that has been started ahead of that text, and has none of its own yet.
+	reserved string
 }
 
 func answerID(turnID string) string { return turnID + "_answer" }
@@ -67,6 +69,7 @@ func (a *answer) Show(update any) (isComplete bool) {
 	case frontend.Preview:
 		// Until the parts that the message has have come by, a preview may be of one of them.
 		if len(a.had) == 0 {
+			a.reserve(update.ReasoningID)
 			a.appendText(update.MessageID, update.Text)
 		}
 	case frontend.Message:
@@ -116,6 +119,14 @@ func (a *answer) isOpen(callID string) bool {
 	return !slices.Contains([]string{outputAvailable, outputError, outputDenied}, a.calls[callID].State)
 }
 
+func (a *answer) reserve(reasoningID string) {
+	if reasoningID != "" {
+		a.enterStep()
+		a.reserved = reasoningID
+		a.send("reasoning-start", chunk{"id": reasoningID})
+	}
+}
+
 func (a *answer) appendText(id, text string) {
 	if a.open == "" {
 		a.enterStep()
@@ -131,7 +142,11 @@ func (a *answer) closeText() {
 	if a.open != "" {
 		a.send("text-end", chunk{"id": a.open})
 	}
+	if a.reserved != "" {
+		a.send("reasoning-end", chunk{"id": a.reserved})
+	}
 	a.open = ""
+	a.reserved = ""
 }
 
 func (a *answer) showMessage(message frontend.Message) {
@@ -151,12 +166,11 @@ func (a *answer) showMessage(message frontend.Message) {
 
 // takeBackText removes the text of a failed attempt. Only a whole step can be removed, so the rest of it is sent again.
 func (a *answer) takeBackText() {
+	a.closeText()
 	if len(a.stepCalls) > 0 {
-		a.closeText()
 		return
 	}
 	a.send("reset-step", chunk{})
-	a.open = ""
 	for _, part := range a.stepTexts {
 		a.sendWhole("again", part)
 	}
@@ -179,7 +193,11 @@ func (a *answer) showWhole(id string, part Part) {
 }
 
 func (a *answer) sendWhole(id string, part Part) {
-	a.send(part.Type+"-start", chunk{"id": id})
+	if id == a.reserved {
+		a.reserved = ""
+	} else {
+		a.send(part.Type+"-start", chunk{"id": id})
+	}
 	a.send(part.Type+"-delta", chunk{"id": id, "delta": part.Text})
 	a.send(part.Type+"-end", chunk{"id": id})
 }

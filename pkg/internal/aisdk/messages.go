@@ -16,9 +16,13 @@ type StoredMessage struct {
 
 func metadataOf(turnID string) map[string]string { return map[string]string{"turnId": turnID} }
 
-// Messages reads a chat, for a page to start with. It leaves out an answer that is unfinished, which Resume gives.
+// Messages reads a chat, for a page to start with. It leaves out the answer that Resume gives.
 func (h Handler) Messages(ctx context.Context, ref session.Ref, agent string) ([]StoredMessage, error) {
 	head, err := h.Load(ctx, ref, agent, "id")
+	if err != nil {
+		return nil, err
+	}
+	resumable, err := h.resumable(ctx, head)
 	if err != nil {
 		return nil, err
 	}
@@ -28,7 +32,7 @@ func (h Handler) Messages(ctx context.Context, ref session.Ref, agent string) ([
 		if exchange.Input != nil {
 			messages = append(messages, StoredMessage{Message: Message{exchange.ID, event.UserRole, inputParts(exchange.Input)}})
 		}
-		if parts := answerParts(exchange.Updates); parts != nil && !head.IsUnfinished(exchange.ID) {
+		if parts := answerParts(exchange.Updates); parts != nil && exchange.ID != resumable {
 			answer := Message{answerID(exchange.ID), event.AssistantRole, parts}
 			messages = append(messages, StoredMessage{answer, metadataOf(exchange.ID)})
 		}

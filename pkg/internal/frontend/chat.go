@@ -26,18 +26,19 @@ type Posted struct {
 	Parts func() ([]event.Part, error)
 }
 
-// LastInput is the index of the user's last message.
-func (c Chat) LastInput() (int, error) {
-	for i, message := range slices.Backward(c.Messages) {
+// LastInput finds the user's last message, and the turns that it has had.
+func (s Service) LastInput(ctx context.Context, head session.Head, chat Chat) (index int, _ Tries, _ error) {
+	for i, message := range slices.Backward(chat.Messages) {
 		if message.Role == event.UserRole {
-			return i, nil
+			tries, err := s.triesOf(ctx, head, chat, i)
+			return i, tries, err
 		}
 	}
-	return 0, apierr.Invalid("messages", "there is no message from the user; add one")
+	return 0, Tries{}, apierr.Invalid("messages", "there is no message from the user; add one")
 }
 
-// TriesOf reads the turns of a user's message. A message that came from a Transcript has its turn's id as its own.
-func (s Service) TriesOf(ctx context.Context, head session.Head, chat Chat, index int) (Tries, error) {
+// triesOf reads the turns of a user's message. A message that came from a Transcript has its turn's id as its own.
+func (s Service) triesOf(ctx context.Context, head session.Head, chat Chat, index int) (Tries, error) {
 	id := chat.Messages[index].ID
 	tries, err := s.FindTries(ctx, head, chat.Protocol+":"+ids.Digest(id))
 	if err != nil || !head.Exists() || !strings.HasPrefix(id, "turn_") || ids.Check("", id) != nil {
@@ -81,7 +82,7 @@ func (s Service) firstUnsent(ctx context.Context, head session.Head, chat Chat, 
 		if before.Role != event.UserRole || strings.HasPrefix(before.ID, addedPrefix) {
 			break
 		}
-		tries, err := s.TriesOf(ctx, head, chat, first-1)
+		tries, err := s.triesOf(ctx, head, chat, first-1)
 		if tries.Last() != nil || err != nil {
 			return first, err
 		}

@@ -41,6 +41,9 @@ type reader struct {
 	text       preview.Text
 	calls      map[string]Call
 	isComplete bool
+	// reasonings counts the turn's. hasReasoned means that one has come since the last message or result.
+	reasonings  int
+	hasReasoned bool
 }
 
 func newReader(service *turns.Service, turnID string, view View) *reader {
@@ -57,12 +60,21 @@ func (r *reader) show(update any) error {
 
 func (r *reader) messageID(id string) string { return "msg_" + ids.Digest(r.turnID, id) }
 
+func (r *reader) nextReasoningID() string {
+	return "reasoning_" + ids.Digest(r.turnID, strconv.Itoa(r.reasonings))
+}
+
 func (r *reader) Delta(turnID string, delta ledger.Delta) error {
 	id := r.messageID(delta.MessageID)
 	if turnID != r.turnID || !r.text.Delta(id, delta.Attempt, delta.Offset, delta.Text) {
 		return nil
 	}
-	return r.show(Preview{id, delta.Text})
+	update := Preview{MessageID: id, Text: delta.Text}
+	// In a replay, the reasoning has come ahead of the deltas.
+	if delta.Reasoned && delta.Offset == 0 && !r.hasReasoned {
+		update.ReasoningID = r.nextReasoningID()
+	}
+	return r.show(update)
 }
 
 func (r *reader) Event(ev event.Event) error {
@@ -73,17 +85,21 @@ func (r *reader) Event(ev event.Event) error {
 	if err != nil {
 		return err
 	}
-	return r.show(r.updateOf(ev.Seq, data))
+	return r.show(r.updateOf(data))
 }
 
-func (r *reader) updateOf(seq int64, data event.Payload) any {
+func (r *reader) updateOf(data event.Payload) any {
 	switch data := data.(type) {
 	case event.Message:
 		message := Message{ID: r.messageID(data.MessageID), Text: data.Text}
 		message.Rest, message.Anew = r.text.Whole(message.ID, data.Text)
+		r.hasReasoned = false
 		return message
 	case event.Reasoning:
-		return Reasoning{"reasoning_" + ids.Digest(r.turnID, strconv.FormatInt(seq, 10)), data.Text}
+		reasoning := Reasoning{r.nextReasoningID(), data.Text}
+		r.reasonings++
+		r.hasReasoned = true
+		return reasoning
 	case event.UsageRecorded:
 		return Spent{data.Change.Tokens}
 	case event.TurnCompleted:
@@ -126,6 +142,7 @@ func (r *reader) callUpdateOf(data event.Payload) any {
 		}
 		return Released{r.calls[data.CallID]}
 	case event.ToolFinished:
+		r.hasReasoned = false
 		call := r.calls[data.CallID]
 		delete(r.calls, data.CallID)
 		return Finished{call, data.Result}

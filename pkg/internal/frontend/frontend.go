@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/turnbook/turnbook/pkg/internal/apierr"
-	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/follow"
 	"github.com/turnbook/turnbook/pkg/internal/ids"
 	"github.com/turnbook/turnbook/pkg/internal/ledger"
@@ -63,16 +62,4 @@ func (s Service) Find(ctx context.Context, ref session.Ref, turnID string) (Turn
 		err = session.NoTurn(ref, turnID)
 	}
 	return Turn{record, head}, err
-}
-
-// Current reads the turn that runs or is next to run. It is nil if there is none.
-func (s Service) Current(ctx context.Context, head session.Head) (*Turn, error) {
-	if !head.Exists() || head.Status() == session.Idle {
-		return nil, nil
-	}
-	record, err := s.Ledger().Turn(ctx, head, head.CurrentTurn())
-	if record == nil || record.Kind != event.MessageTurn {
-		return nil, err
-	}
-	return &Turn{record, head}, nil
 }

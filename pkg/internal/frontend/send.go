@@ -2,6 +2,7 @@ package frontend
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -146,5 +147,10 @@ func ReadDataURL(field, name, url string) (event.Part, error) {
 	if !isData || !isBase64 {
 		return event.Part{}, apierr.Invalid(field, "send the file as a data: URL in base64, and not by its address")
 	}
-	return turns.CheckPart(field, event.FilePart(name, mediaType, data))
+	part, err := turns.CheckPart(field, event.FilePart(name, mediaType, data))
+	if refusal, isRefusal := errors.AsType[*apierr.Error](err); isRefusal {
+		// A part's own fields are not the request's.
+		refusal.Field = field
+	}
+	return part, err
 }

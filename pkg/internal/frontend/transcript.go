@@ -66,7 +66,7 @@ func (s Service) Transcript(ctx context.Context, head session.Head) ([]*Exchange
 			readers[ev.TurnID] = newReader(s.Turns, ev.TurnID, exchange)
 		default:
 			if reader := readers[ev.TurnID]; reader != nil {
-				_ = reader.show(reader.updateOf(ev.Seq, data))
+				_ = reader.show(reader.updateOf(data))
 			}
 		}
 	}

@@ -16,7 +16,11 @@ type View interface {
 }
 
 // Preview continues a message that is still being written.
-type Preview struct{ MessageID, Text string }
+type Preview struct {
+	MessageID, Text string
+	// ReasoningID is set with a message's first piece if a Reasoning will follow that belongs ahead of the message.
+	ReasoningID string
+}
 
 // Message is a finished message. Its ID is unique in the session, which a provider's need not be.
 type Message struct {

@@ -18,6 +18,7 @@ type Delta struct {
 	Attempt   int    `json:"attempt" doc:"A higher attempt replaces the text of a lower one."`
 	Offset    int    `json:"offset" doc:"How many Unicode code points of this attempt's text come before."`
 	Text      string `json:"text"`
+	Reasoned  bool   `json:"reasoned,omitempty" doc:"The model has reasoned before this. Its reasoning event comes later, with the message's."`
 }
 
 // DeltaPosition orders batches of deltas.

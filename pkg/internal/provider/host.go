@@ -25,6 +25,8 @@ type Recorder interface {
 	Call(Call)
 	// Delta shows readers the next piece of a message. A message's deltas must start at its beginning.
 	Delta(messageID, text string)
+	// Reasoned says that reasoning is being streamed, so that readers can keep its place ahead of the next message.
+	Reasoned()
 	// Result returns how a call ended, if it has.
 	Result(providerCallID string) (event.Result, bool)
 

@@ -5,6 +5,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -63,6 +64,8 @@ func TestAskingForNewsLeavesARefundWaitingForStaff(t *testing.T) {
 				customer := w.token(nil)
 				news := chatOf(said("m2", "any news?"))
 				assert.Contains(w, w.streamOf(path, news, customer...), "still waiting for a person's approval")
+				assert.Contains(w, string(w.do("GET", chatPath+"/s1/stream", nil, customer...).body), "still waiting")
+				assert.Contains(w, string(w.do("GET", chatPath+"/s1/stream", nil).body), "tool-approval-request")
 				require.NoError(w, w.allow(sessionID, refund.Pending[0].CallID))
 				w.finish(refund)
 				assert.Contains(w, w.streamOf(path, news, customer...), "Done.")
@@ -173,5 +176,29 @@ func TestAChatRunsAClientToolOnlyOnceThatHasPassedTheGate(t *testing.T) {
 		}}
 		assert.Contains(w, w.chat(chatOf(asking, failed)), "no signal")
 		assert.Equal(w, []event.Outcome{event.OutcomeError}, w.outcomes())
+	})
+}
+
+func TestAChatMessageThatIsSentAgainIsNoEditAndIsRegeneratedAsItWas(t *testing.T) {
+	runOnOne(t, obeying, func(w *world) {
+		w.deploy(redacting("input")...)
+		messages := []object{said("lost", "card 4111111111111111"), said("m1", "track {}\n4111111111111111")}
+		w.chat(chatOf(said("m0", "hi")))
+		w.chat(chatOf(messages...))
+		w.chat(with(chatOf(messages...), "messageId", "m1"))
+		require.Len(w, payloads[event.TurnAccepted](w), 2)
+		w.chat(with(chatOf(messages...), "trigger", "regenerate-message"))
+		accepted := payloads[event.TurnAccepted](w)
+		assert.Equal(w, accepted[1].Input, accepted[2].Input)
+	})
+}
+
+func TestLiveReasoningKeepsItsPlaceAheadOfItsAnswer(t *testing.T) {
+	model := agentsim.Script(agentsim.Step{Reasoning: "Hm.", Say: []string{"A slow answer here."}})
+	runOnEach(t, loopKinds, model, agentsim.Quirks{DeltaPause: time.Second}, func(w *world) {
+		assert.Regexp(w, `^[^A]*reasoning-start[^A]*text-start.*"delta":"Hm."`, w.chat(chatOf(said("m1", "hi"))))
+		run := w.streamOf(aguiPath, chatOf(said("m2", "hi")))
+		assert.Less(w, strings.Index(run, "REASONING_MESSAGE_START"), strings.Index(run, "TEXT_MESSAGE_START"))
+		assert.Contains(w, run, `"delta":"Hm."`)
 	})
 }

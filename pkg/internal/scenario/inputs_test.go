@@ -82,8 +82,10 @@ func TestABadBodyIsRefusedWithItsTrueCause(t *testing.T) {
 		assert.Contains(w, w.submit("m", `{"session_id": "s1", `+huge).Detail, cause)
 		for _, content := range []string{"caf\xe9", "a\x00,\x00b\x00"} {
 			refusal := w.do("POST", turnsPath, object{"agent": "support", "input": textFile("a.csv", "text/csv", content)})
-			assert.Contains(w, w.refused(422, "invalid_request", refusal).Detail, "must be UTF-8")
+			assert.Contains(w, w.refused(422, "invalid_request", refusal).Detail, "UTF-8, and a.csv is not")
 		}
+		w.finish(w.send(textFile("a.csv", "text/csv", "\xff\xfe\xe9\x00,\x00")))
+		assert.Equal(w, "é,", only(w, payloads[event.TurnAccepted](w)).Input[0].Decoded())
 	})
 }
 

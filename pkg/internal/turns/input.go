@@ -2,6 +2,7 @@ package turns
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/base64"
 	"encoding/json"
 	"fmt"
@@ -10,6 +11,8 @@ import (
 	"strings"
 	"unicode"
 	"unicode/utf8"
+
+	utf16 "golang.org/x/text/encoding/unicode"
 
 	"github.com/turnbook/turnbook/pkg/internal/apierr"
 	"github.com/turnbook/turnbook/pkg/internal/event"
@@ -74,6 +77,10 @@ func CheckPart(field string, part event.Part) (event.Part, error) {
 	case event.ImagePart, event.DocumentPart:
 		content, err := base64.StdEncoding.DecodeString(part.Data)
 		part.MediaType, _, _ = mime.ParseMediaType(part.MediaType)
+		file := cmp.Or(part.Name, "this one")
+		if part.IsTextFile() {
+			content = fromUTF16(content)
+		}
 		switch {
 		case len(part.Name) > maxNameBytes || strings.ContainsFunc(part.Name, unicode.IsControl):
 			return part, apierr.Invalid(field+".name", "use one line of at most %d bytes", maxNameBytes)
@@ -81,12 +88,15 @@ func CheckPart(field string, part event.Part) (event.Part, error) {
 			return part, apierr.Invalid(field+".text", "this part has no text; send that as a part of its own")
 		case !slices.Contains(event.MediaTypes[part.Type], part.MediaType) && !part.IsTextFile():
 			return part, apierr.Invalid(field+".media_type", "use one of: %s", mediaTypesOf(part.Type))
+		case part.Data == "" && part.Name != "":
+			return part, apierr.Invalid(field+".data", "%s is empty; leave it out", file)
 		case err != nil || len(content) == 0:
 			return part, apierr.Invalid(field+".data", "send the bytes in standard base64, without a data: prefix")
 		case part.IsTextFile() && (!utf8.Valid(content) || bytes.ContainsRune(content, 0)):
-			return part, apierr.Invalid(field+".data", "a text document must be UTF-8; save it as that, and send it again")
+			return part, apierr.Invalid(field+".data",
+				`a text document must be UTF-8, and %s is not; save it as that, which Excel calls "CSV UTF-8"`, file)
 		case part.IsTextFile() && len(bytes.TrimSpace(content)) == 0:
-			return part, apierr.Invalid(field+".data", "this text document is blank; leave it out")
+			return part, apierr.Invalid(field+".data", "a text document must not be blank, and %s is; leave it out", file)
 		}
 		// Encoding it again drops the line breaks that base64 tools add.
 		part.Data = base64.StdEncoding.EncodeToString(content)
@@ -94,6 +104,15 @@ func CheckPart(field string, part event.Part) (event.Part, error) {
 		return part, apierr.Invalid(field+".type", "use text, image or document")
 	}
 	return part, nil
+}
+
+// fromUTF16 converts text that starts with a UTF-16 byte order mark, and leaves any other as it is.
+func fromUTF16(content []byte) []byte {
+	converted, err := utf16.UTF16(utf16.LittleEndian, utf16.ExpectBOM).NewDecoder().Bytes(content)
+	if err != nil {
+		return content
+	}
+	return converted
 }
 
 func mediaTypesOf(partType string) string {

@@ -237,6 +237,7 @@ class Delta(TypedDict):
     attempt: int
     message_id: str
     offset: int
+    reasoned: NotRequired[bool]
     text: str
 
 

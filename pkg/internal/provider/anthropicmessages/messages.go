@@ -153,7 +153,9 @@ func (s *messageStream) addDelta(e wireEvent) {
 		s.begin(e.Index, map[string]json.RawMessage{"type": json.RawMessage(`"text"`)})
 	}
 	b := s.byIndex[e.Index]
-	b.thinking.Add(e.Delta.Thinking, &s.size)
+	if b.thinking.Add(e.Delta.Thinking, &s.size) != "" {
+		s.request.Reasoned()
+	}
 	b.signature.Add(e.Delta.Signature, &s.size)
 	b.content.Add(e.Delta.Content, &s.size)
 	b.input.Add(e.Delta.PartialJSON, &s.size)

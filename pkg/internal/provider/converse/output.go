@@ -88,7 +88,9 @@ func (o *output) addDelta(e wireEvent) {
 	b := o.byIndex[e.Index]
 	thought := e.Delta.ReasoningContent
 	b.input.Add(e.Delta.ToolUse.Input, &o.size)
-	b.reasoning.Add(thought.Text, &o.size)
+	if b.reasoning.Add(thought.Text, &o.size) != "" {
+		o.request.Reasoned()
+	}
 	b.signature.Add(thought.Signature, &o.size)
 	b.redacted = append(b.redacted, thought.RedactedContent...)
 	o.size.Add(len(thought.RedactedContent))

@@ -184,6 +184,7 @@ func (r *run) take(ctx context.Context, ev sdk.SessionEvent) error {
 		r.compacting = r.compacting && !isRoot
 		return r.meter.compacted(data)
 	case *sdk.AssistantReasoningDeltaData:
+		r.host.Reasoned()
 		r.size.Add(len(data.DeltaContent))
 	case *sdk.AssistantMessageDeltaData:
 		r.size.Add(len(data.DeltaContent))

@@ -33,6 +33,8 @@ type Request struct {
 	CacheKey string
 	// Delta previews the next piece of the reply's nth message.
 	Delta func(n int, text string)
+	// Reasoned says that a piece of reasoning has come, which the reply will have.
+	Reasoned func()
 	// CallID returns the id to use for a call of the reply: the provider's, unless that is missing or taken.
 	CallID func(given string) string
 	// Whole says that the answer is whole, so that the rest of its stream is waited for only briefly.

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
+	"sync"
 
 	"github.com/turnbook/turnbook/pkg/internal/config"
 	"github.com/turnbook/turnbook/pkg/internal/event"
@@ -24,6 +25,7 @@ func (s *step) request(entries []event.Entry, omissions []event.Omission) Reques
 		Messages:   s.messages(entries, !s.fresh && !dropsReasoning(omissions)),
 		CacheKey:   ids.Digest(s.turn.Session.Tenant, s.turn.Session.ID),
 		Delta:      func(int, string) {},
+		Reasoned:   sync.OnceFunc(s.host.Reasoned),
 		CallID:     s.callIDs(),
 	}
 	if s.hasForgottenItsCalls(entries) {

@@ -222,7 +222,7 @@ func (s *chatStream) read(data []byte) (done bool, _ error) {
 	}
 	for _, choice := range chunk.Choices {
 		s.failure = cmp.Or(s.failure, choice.Error)
-		if err := s.output.add(choice.Delta, s.request.Delta); err != nil {
+		if err := s.output.add(choice.Delta, s.request); err != nil {
 			return false, provider.Final(s.Vendor + " " + s.Scrub(err.Error()))
 		}
 		// A later reason replaces only a clean one.

@@ -67,17 +67,20 @@ func pieceOf(value json.RawMessage) (piece loop.Piece) {
 	return nil
 }
 
-func (o *chatOutput) add(delta map[string]json.RawMessage, preview func(int, string)) error {
+func (o *chatOutput) add(delta map[string]json.RawMessage, request loop.Request) error {
 	for name, value := range delta {
 		var list []json.RawMessage
 		switch {
 		case slices.Contains(streamOnly, name) || string(value) == "null" || string(value) == `""`:
 		case name == "content":
-			if err := o.addContent(value, preview); err != nil {
+			if err := o.addContent(value, request); err != nil {
 				return err
 			}
 		case pieceOf(value) != nil:
 			o.texts.add(name, pieceOf(value), &o.size)
+			if isReasoningField(name) {
+				request.Reasoned()
+			}
 		case name == "function_call":
 			// This is how calls were sent before there could be several.
 			o.calls.add(slices.Concat([]byte(`{"function":`), value, []byte("}")), &o.size)
@@ -98,13 +101,16 @@ func (o *chatOutput) add(delta map[string]json.RawMessage, preview func(int, str
 	return nil
 }
 
+func isReasoningField(name string) bool { return name == "reasoning_content" || name == "reasoning" }
+
 // addContent takes a string, a part, or a list of either.
-func (o *chatOutput) addContent(content json.RawMessage, preview func(int, string)) error {
+func (o *chatOutput) addContent(content json.RawMessage, request loop.Request) error {
 	return eachText(content, func(kind string, piece loop.Piece) {
 		if kind == "thinking" {
 			o.thinking.Add(piece, &o.size)
+			request.Reasoned()
 		} else if text := o.texts["content"].Add(piece, &o.size); text != "" {
-			preview(0, text)
+			request.Delta(0, text)
 		}
 	})
 }
@@ -167,7 +173,7 @@ func (o *chatOutput) finish(reply *loop.Reply, callID func(string) string) (err 
 		case text == "":
 		case name == "content" || name == "refusal":
 			reply.Messages = append(reply.Messages, event.Message{Text: text})
-		case name == "reasoning_content" || name == "reasoning":
+		case isReasoningField(name):
 			reasoning = text
 		}
 	}

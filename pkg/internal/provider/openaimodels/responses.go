@@ -92,12 +92,24 @@ func (s *responseStream) add(event responseEvent) {
 		// Only this event has the whole of the encrypted reasoning.
 		s.items = append(s.items, event.Item)
 		s.finished.AddItem(len(event.Item))
+		if hasReasoningText(event.Item) {
+			s.request.Reasoned()
+		}
 	case "response.completed", "response.incomplete", "response.failed":
 		s.last = &event
 	default:
 		// Pieces of reasoning and of arguments are not kept, but endless ones would be paid for until the turn timed out.
 		s.streamed.Add(len(event.Delta))
 	}
+}
+
+func hasReasoningText(encoded json.RawMessage) bool {
+	var item struct {
+		Type             string
+		Summary, Content []struct{}
+	}
+	_ = json.Unmarshal(encoded, &item)
+	return item.Type == "reasoning" && len(item.Summary)+len(item.Content) > 0
 }
 
 func (r *Responses) finish(s responseStream, reply *loop.Reply) error {

@@ -22,6 +22,8 @@ type deltaWriter struct {
 	pending  []ledger.Delta
 	// text gathers the text of the last pending delta.
 	text strings.Builder
+	// reasoned marks the next delta.
+	reasoned bool
 }
 
 func startDeltaWriter(ctx context.Context, e *engine.Engine, head session.Head) *deltaWriter {
@@ -61,8 +63,9 @@ func (w *deltaWriter) add(messageID, text string) {
 			w.text.Reset()
 			w.pending = append(
 				w.pending,
-				ledger.Delta{MessageID: messageID, Attempt: w.place.Attempt, Offset: w.offsets[messageID]},
+				ledger.Delta{MessageID: messageID, Attempt: w.place.Attempt, Offset: w.offsets[messageID], Reasoned: w.reasoned},
 			)
+			w.reasoned = false
 		}
 		w.text.WriteString(text)
 		w.pending[len(w.pending)-1].Text = w.text.String()
@@ -76,8 +79,15 @@ func (w *deltaWriter) add(messageID, text string) {
 	})
 }
 
+func (w *deltaWriter) noteReasoning() { w.do(func() { w.reasoned = true }) }
+
 // flush returns once what was added is stored, so that a message's deltas come before its event.
-func (w *deltaWriter) flush() { w.do(func() { w.write() }) }
+func (w *deltaWriter) flush() {
+	w.do(func() {
+		w.write()
+		w.reasoned = false
+	})
+}
 
 func (w *deltaWriter) follow(floor int64) { w.do(func() { w.place.Floor = floor }) }
 

@@ -208,6 +208,8 @@ func (h *host) judge(call provider.Call) session.CallRequest {
 	return h.agent.Gate.Judge(call, h.setting)
 }
 
+func (h *host) Reasoned() { h.deltas.noteReasoning() }
+
 func (h *host) Delta(messageID, text string) {
 	h.heard.note()
 	if h.chunk == nil && !h.known[eventIDOf(event.Message{MessageID: messageID})] {
