@@ -46,6 +46,7 @@ func (c *canned) RoundTrip(request *http.Request) (*http.Response, error) {
 func (c *canned) call(t *testing.T, request loop.Request) (*loop.Reply, error) {
 	request.Admit = (*provider.AnswerSize).Err
 	request.Delta = func(_ int, text string) { c.previewed += text }
+	request.Reasoned = func() {}
 	request.CallID = func(given string) string { return given }
 	request.Whole = func() {}
 	model := bedrock.Model{
