@@ -85,10 +85,7 @@ func (b *builder) grantWorkers(all functions) {
 	all.reconcile.allow(readSecret, b.secretArns(needs.ProviderSecrets)...)
 	all.reconcile.allow([]string{"s3:ListBucket"}, b.bucket.BucketArn())
 	all.reconcile.allow(deleteObject, b.bucket.ArnForObjects(new("*")))
-	all.reconcile.allow(query, b.indexArn(stackspec.DueIndex))
-	if needs.Expires {
-		all.reconcile.allow(query, b.indexArn(stackspec.ListIndex))
-	}
+	all.reconcile.allow(query, b.indexArn(stackspec.DueIndex), b.indexArn(stackspec.ListIndex))
 }
 
 func (b *builder) indexArn(name string) *string { return new(*b.table.TableArn() + "/index/" + name) }

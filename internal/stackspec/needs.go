@@ -4,7 +4,7 @@ package stackspec
 type Needs struct {
 	// Children means that some provider is a child process.
 	Children bool
-	// Expires means that idle sessions are deleted.
+	// Expires means that idle sessions are deleted. The construct has no use for it, but deploy.Check is public.
 	Expires bool
 	// The secrets are Secrets Manager names or ARNs.
 	ProviderSecrets, ChildSecrets, ToolSecrets, NotifySecrets, TraceSecrets []string

@@ -21,6 +21,26 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/metrics": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * Read the embedded server's metrics
+         * @description A tenant's key gets that tenant's. The operator key gets every tenant's, and the process's.
+         */
+        get: operations["read-metrics"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/openapi.json": {
         parameters: {
             query?: never;
@@ -195,6 +215,23 @@ export interface paths {
          * @description The limit counts sessions, and a page holds all the approvals and resolutions of each.
          */
         get: operations["list-approvals"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/backup": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** Download a copy of the embedded server's data */
+        get: operations["back-up"];
         put?: never;
         post?: never;
         delete?: never;
@@ -695,7 +732,10 @@ export interface paths {
             path?: never;
             cookie?: never;
         };
-        /** List sessions, newest first */
+        /**
+         * List sessions, newest first
+         * @description Add metadata.KEY=VALUE to the query for only the sessions whose metadata has that text, number or boolean. With a filter, a page may be short, or empty, and still have a next_cursor.
+         */
         get: operations["list-sessions"];
         put?: never;
         /** Open a session */
@@ -724,7 +764,8 @@ export interface paths {
         delete: operations["delete-session"];
         options?: never;
         head?: never;
-        patch?: never;
+        /** Change a session's title or metadata */
+        patch: operations["update-session"];
         trace?: never;
     };
     "/v1/sessions/{id}/agent": {
@@ -1032,6 +1073,26 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/v1/sessions/{id}/turns/{turn}/requests": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * Read what the model was sent at each step, and the agent as it then was
+         * @description They are rebuilt from the ledger. A page also ends once it holds 4 MiB.
+         */
+        get: operations["list-model-requests"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/v1/sessions/{id}/turns/{turn}/wake": {
         parameters: {
             query?: never;
@@ -1118,6 +1179,26 @@ export interface paths {
         put?: never;
         post?: never;
         delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/users/{id}": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        post?: never;
+        /**
+         * Erase an end user
+         * @description Their sessions are deleted, and their id is taken out of the bill, whose totals do not change. Repeating this shows how far that is.
+         */
+        delete: operations["erase-user"];
         options?: never;
         head?: never;
         patch?: never;
@@ -1383,6 +1464,8 @@ export interface components {
             options?: components["schemas"]["Option"][] | null;
             /** @description The limits that the call would pass. */
             over_limit?: string;
+            /** @description For a resolution: why the outcome is unknown. */
+            reason?: string;
             /**
              * Format: int64
              * @description Counts from 1. It rises when the call asks again: after an edit, or on meeting a limit.
@@ -1401,6 +1484,11 @@ export interface components {
             /** @description For an MCP tool: its name on that server. */
             tool?: string;
             turn_id: string;
+            /**
+             * Format: date-time
+             * @description For a resolution: since when.
+             */
+            unknown_at?: string;
             user: string | null;
             /** @description Who has allowed it so far. */
             votes?: components["schemas"]["Author"][] | null;
@@ -1600,6 +1688,8 @@ export interface components {
             id: string;
             /** @enum {string} */
             kind: "operator_key" | "tenant_key" | "session_token";
+            /** @description The name that a key was given. */
+            name?: string;
             scopes: string[];
             session_id: string | null;
             tenant: string;
@@ -1765,6 +1855,10 @@ export interface components {
             outcome?: "ok" | "error" | "denied" | "cancelled" | "unknown";
             output: string;
         };
+        ErasedUser: {
+            /** @description The user's sessions are purged, and their id is in nothing that is stored. */
+            purged: boolean;
+        };
         /** @description Later versions may add types, which readers should skip. */
         Event: {
             data: components["schemas"]["SessionOpened"];
@@ -1778,6 +1872,18 @@ export interface components {
             turn_id?: string;
             /** @enum {string} */
             type: "session.opened";
+        } | {
+            data: components["schemas"]["SessionUpdated"];
+            /**
+             * Format: int64
+             * @description Counts from 1 in each session, without a gap.
+             */
+            seq: number;
+            /** Format: date-time */
+            time: string;
+            turn_id?: string;
+            /** @enum {string} */
+            type: "session.updated";
         } | {
             data: components["schemas"]["TurnAccepted"];
             /**
@@ -2573,6 +2679,30 @@ export interface components {
             /** @enum {string} */
             role: "user" | "assistant";
         };
+        ModelChoice: {
+            /**
+             * Format: int64
+             * @description The conversation is compacted before a request would be larger than this.
+             */
+            context_tokens?: number;
+            /** Format: int64 */
+            max_output_tokens?: number;
+            model: string;
+            /** @description Merged into the model request last. Null removes a field. Through the API, only the provider's allow_params may be used. */
+            params?: {
+                [key: string]: unknown;
+            };
+            provider_kind: string;
+            /** @description none, minimal, low, medium, high, xhigh or max. Each model takes only some of them. */
+            reasoning_effort?: string;
+            /**
+             * Format: double
+             * @description From 0 to 2. Anthropic and Bedrock take at most 1.
+             */
+            temperature?: number;
+            /** @description auto, none, required, or a tool's name. The last two hold only until the turn's first call. */
+            tool_choice?: string;
+        };
         ModelFellBack: {
             /** @description The last error of the model that failed. */
             error: components["schemas"]["Failure"];
@@ -2580,6 +2710,55 @@ export interface components {
             from: string;
             /** @description The model that takes over. */
             to: string;
+        };
+        ModelRequest: {
+            /** @description False if the provider failed. */
+            answered: boolean;
+            /**
+             * Format: int64
+             * @description The conversation is compacted before a request would be larger than this.
+             */
+            context_tokens?: number;
+            /** @description The agent's, with the session's and the turn's. */
+            instructions: string;
+            /** Format: int64 */
+            max_output_tokens?: number;
+            /** @description If the provider runs the loop, only the turn's input. */
+            messages: components["schemas"]["SentMessage"][];
+            model: string;
+            output_schema?: unknown;
+            /** @description Merged into the model request last. Null removes a field. Through the API, only the provider's allow_params may be used. */
+            params?: {
+                [key: string]: unknown;
+            };
+            provider_kind: string;
+            /** @description none, minimal, low, medium, high, xhigh or max. Each model takes only some of them. */
+            reasoning_effort?: string;
+            /**
+             * Format: int64
+             * @description The event that says how the step ended. If the provider runs the loop, it is turn.started.
+             */
+            seq: number;
+            /**
+             * Format: int64
+             * @description Counts from 1.
+             */
+            step: number;
+            /**
+             * Format: double
+             * @description From 0 to 2. Anthropic and Bedrock take at most 1.
+             */
+            temperature?: number;
+            /** @description auto, none, required, or a tool's name. The last two hold only until the turn's first call. */
+            tool_choice?: string;
+            tools: components["schemas"]["SentTool"][];
+        };
+        ModelRequests: {
+            /** @description Absent if the turn has not started. */
+            agent?: components["schemas"]["PinnedAgent"];
+            data: components["schemas"]["ModelRequest"][];
+            /** @description Null on the last page. */
+            next_cursor: string | null;
         };
         ModelResponded: {
             /**
@@ -2828,6 +3007,8 @@ export interface components {
             options?: components["schemas"]["Option"][] | null;
             /** @description The limits that the call would pass. */
             over_limit?: string;
+            /** @description For a resolution: why the outcome is unknown. */
+            reason?: string;
             /**
              * Format: int64
              * @description Counts from 1. It rises when the call asks again: after an edit, or on meeting a limit.
@@ -2846,8 +3027,62 @@ export interface components {
             title?: string;
             /** @description For an MCP tool: its name on that server. */
             tool?: string;
+            /**
+             * Format: date-time
+             * @description For a resolution: since when.
+             */
+            unknown_at?: string;
             /** @description Who has allowed it so far. */
             votes?: components["schemas"]["Author"][] | null;
+        };
+        PinnedAgent: {
+            /**
+             * Format: int64
+             * @description The conversation is compacted before a request would be larger than this.
+             */
+            context_tokens?: number;
+            fallback?: components["schemas"]["ModelChoice"][] | null;
+            instructions: string;
+            /** Format: int64 */
+            max_output_tokens?: number;
+            /** Format: int64 */
+            max_steps: number;
+            model: string;
+            name: string;
+            /** @description Merged into the model request last. Null removes a field. Through the API, only the provider's allow_params may be used. */
+            params?: {
+                [key: string]: unknown;
+            };
+            provider_kind: string;
+            /** @description none, minimal, low, medium, high, xhigh or max. Each model takes only some of them. */
+            reasoning_effort?: string;
+            /**
+             * Format: double
+             * @description From 0 to 2. Anthropic and Bedrock take at most 1.
+             */
+            temperature?: number;
+            /** @description auto, none, required, or a tool's name. The last two hold only until the turn's first call. */
+            tool_choice?: string;
+            tools: components["schemas"]["PinnedTool"][];
+            /** @description The agent_version of turn.started. */
+            version: string;
+        };
+        PinnedRule: {
+            /** @enum {string} */
+            then: "allow" | "ask" | "deny";
+            when: unknown;
+        };
+        PinnedTool: {
+            /**
+             * @description The verdict if no rule matches.
+             * @enum {string}
+             */
+            approval: "allow" | "ask" | "deny";
+            dedupe_by?: string[] | null;
+            idempotent: boolean;
+            kind: string;
+            name: string;
+            rules?: components["schemas"]["PinnedRule"][] | null;
         };
         PostedResult: {
             /** @description Who answered, as the caller named them. */
@@ -2898,10 +3133,20 @@ export interface components {
             /** @description What the operator lets its agents do outside the gate. */
             bypass_gate: string[];
             capabilities: components["schemas"]["Capabilities"];
+            /** @description For any other provider, with max_age. */
+            check?: components["schemas"]["ProviderCheck"];
             /** @description For a child process. */
             health?: components["schemas"]["ProviderHealth"];
             kind: string;
             name: string;
+        };
+        ProviderCheck: {
+            /** Format: date-time */
+            checked_at: string | null;
+            /** @description Why it failed, or why nothing was learnt. */
+            detail: string | null;
+            /** @enum {string} */
+            status: "checking" | "ok" | "failed" | "skipped";
         };
         ProviderHealth: {
             /** @description For an ACP agent. */
@@ -2991,6 +3236,29 @@ export interface components {
             timezone: string;
             user: string | null;
         };
+        SentCall: {
+            arguments: unknown;
+            attachments?: components["schemas"]["Part"][] | null;
+            failed: boolean;
+            id: string;
+            name: string;
+            output: string;
+        };
+        SentMessage: {
+            content: components["schemas"]["Part"][];
+            /** @description The answer in the provider's own form, if it went back in that. */
+            raw?: unknown;
+            /** @enum {string} */
+            role: "user" | "assistant";
+            /** @description The same, from before the agent changed. Only what no signature covers was taken from it. */
+            stale_raw?: unknown;
+            tool_calls?: components["schemas"]["SentCall"][] | null;
+        };
+        SentTool: {
+            description: string;
+            name: string;
+            parameters: unknown;
+        };
         Session: {
             /** @description For an ACP agent that takes them. */
             additional_directories?: string[] | null;
@@ -3059,6 +3327,14 @@ export interface components {
             title?: string;
             user?: string;
         };
+        SessionPatch: {
+            /** @description Each key replaces the session's own. Null removes a key. */
+            metadata?: {
+                [key: string]: unknown;
+            };
+            /** @description An empty one removes the title. */
+            title?: string;
+        };
         SessionRequest: {
             /** @description For an ACP agent that takes them. */
             additional_directories?: string[] | null;
@@ -3082,6 +3358,12 @@ export interface components {
             title?: string;
             /** @description The app's end user. It never changes. */
             user?: string;
+        };
+        SessionUpdated: {
+            metadata: {
+                [key: string]: unknown;
+            };
+            title: string;
         };
         StoredChatMessage: {
             id: string;
@@ -3543,6 +3825,8 @@ export interface components {
             model: string | null;
             /** Format: int64 */
             output_tokens: number | null;
+            /** @description Only if cost_usd is null: the cost of those tokens that have a price. */
+            priced_cost_usd?: string;
             /**
              * Format: int64
              * @description Part of output_tokens.
@@ -3640,6 +3924,8 @@ export interface components {
             input_tokens: number | null;
             /** Format: int64 */
             output_tokens: number | null;
+            /** @description Only if cost_usd is null: the cost of those tokens that have a price. */
+            priced_cost_usd?: string;
             /**
              * Format: int64
              * @description Part of output_tokens.
@@ -3691,6 +3977,35 @@ export interface operations {
                 };
                 content: {
                     "application/json": components["schemas"]["Health"];
+                };
+            };
+            /** @description Error */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/problem+json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    "read-metrics": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description In Prometheus's text format. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "text/plain": string;
                 };
             };
             /** @description Error */
@@ -4171,6 +4486,35 @@ export interface operations {
                 };
                 content: {
                     "application/json": components["schemas"]["ListApproval"];
+                };
+            };
+            /** @description Error */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/problem+json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    "back-up": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description The data directory, with all that was acknowledged before the request. */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/x-tar": string;
                 };
             };
             /** @description Error */
@@ -4803,7 +5147,10 @@ export interface operations {
     };
     "list-mcp-servers": {
         parameters: {
-            query?: never;
+            query?: {
+                /** @description Check again whatever was last checked more seconds ago than this. That is waited for up to 20 seconds. */
+                max_age?: number;
+            };
             header?: {
                 /** @description The tenant that the operator acts for. Any other credential has its own. */
                 "Turnbook-Tenant"?: string;
@@ -5039,7 +5386,10 @@ export interface operations {
     };
     "list-providers": {
         parameters: {
-            query?: never;
+            query?: {
+                /** @description Check again whatever was last checked more seconds ago than this. That is waited for up to 20 seconds. */
+                max_age?: number;
+            };
             header?: {
                 /** @description The tenant that the operator acts for. Any other credential has its own. */
                 "Turnbook-Tenant"?: string;
@@ -5306,6 +5656,13 @@ export interface operations {
                 limit?: number;
                 /** @description Only this end user's sessions. */
                 user?: string;
+                /** @description Only this agent's. */
+                agent?: string;
+                status?: "idle" | "running" | "waiting";
+                /** @description Only those opened at this UTC date, or RFC 3339 time, or later. */
+                from?: string;
+                /** @description Only those opened before this. */
+                to?: string;
             };
             header?: {
                 /** @description The tenant that the operator acts for. Any other credential has its own. */
@@ -5436,6 +5793,44 @@ export interface operations {
                 };
                 content: {
                     "application/json": components["schemas"]["DeletedSession"];
+                };
+            };
+            /** @description Error */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/problem+json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    "update-session": {
+        parameters: {
+            query?: never;
+            header?: {
+                /** @description The tenant that the operator acts for. Any other credential has its own. */
+                "Turnbook-Tenant"?: string;
+            };
+            path: {
+                id: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["SessionPatch"];
+            };
+        };
+        responses: {
+            /** @description OK */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Session"];
                 };
             };
             /** @description Error */
@@ -6178,6 +6573,47 @@ export interface operations {
             };
         };
     };
+    "list-model-requests": {
+        parameters: {
+            query?: {
+                /** @description The next_cursor of the page before. */
+                cursor?: string;
+                limit?: number;
+                /** @description Only the step with this seq. */
+                seq?: number;
+            };
+            header?: {
+                /** @description The tenant that the operator acts for. Any other credential has its own. */
+                "Turnbook-Tenant"?: string;
+            };
+            path: {
+                id: string;
+                turn: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description OK */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ModelRequests"];
+                };
+            };
+            /** @description Error */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/problem+json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
     "wake-turn": {
         parameters: {
             query?: never;
@@ -6357,6 +6793,41 @@ export interface operations {
                 content: {
                     "application/json": components["schemas"]["ListUsageRecord"];
                     "text/csv": string;
+                };
+            };
+            /** @description Error */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/problem+json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    "erase-user": {
+        parameters: {
+            query?: never;
+            header?: {
+                /** @description The tenant that the operator acts for. Any other credential has its own. */
+                "Turnbook-Tenant"?: string;
+            };
+            path: {
+                /** @description The user's id, percent-encoded. */
+                id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description OK */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErasedUser"];
                 };
             };
             /** @description Error */

@@ -54,6 +54,7 @@ var accessTo = map[string]access{
 	"export-session":          keysWith(auth.ScopeRead),
 	"list-approvals":          keysWith(auth.ScopeRead, auth.ScopeApprove),
 	"open-session":            keysWith(auth.ScopeTurns),
+	"update-session":          keysWith(auth.ScopeTurns),
 	"fork":                    keysWith(auth.ScopeTurns),
 	"add-context":             keysWith(auth.ScopeTurns),
 	"clear":                   keysWith(auth.ScopeTurns),
@@ -65,6 +66,7 @@ var accessTo = map[string]access{
 	"check-streaming":         tokensWith(auth.AllScopes...),
 	"report-usage":            keysWith(auth.ScopeUsage),
 	"read-limits":             keysWith(auth.ScopeRead, auth.ScopeUsage, auth.ScopeApprove),
+	"read-metrics":            keysWith(auth.ScopeUsage),
 	"list-usage-records":      keysWith(auth.ScopeUsage),
 
 	"create-response":     tokensWith(auth.ScopeTurns),
@@ -102,6 +104,8 @@ var accessTo = map[string]access{
 	"get-key":              keysWith(auth.ScopeAdmin),
 	"revoke-key":           keysWith(auth.ScopeAdmin),
 	"delete-session":       keysWith(auth.ScopeAdmin),
+	"erase-user":           keysWith(auth.ScopeAdmin),
+	"list-model-requests":  keysWith(auth.ScopeAdmin),
 	"wake-turn":            keysWith(auth.ScopeAdmin),
 	"retry-undelivered":    keysWith(auth.ScopeAdmin),
 	"reconnect-mcp-server": keysWith(auth.ScopeAdmin),
@@ -109,6 +113,7 @@ var accessTo = map[string]access{
 	"list-tenants":      operatorOnly,
 	"list-dead-letters": operatorOnly,
 	"run-checkup":       operatorOnly,
+	"back-up":           operatorOnly,
 	"redrive":           operatorOnly,
 }
 

@@ -4,6 +4,7 @@ package api
 import (
 	"cmp"
 	"context"
+	"io"
 	"net/http"
 	"time"
 
@@ -35,6 +36,9 @@ type Server struct {
 	LastSweep func(context.Context) (checkup.Sweep, error)
 	// CheckStorage, if set, says why nothing can be stored. Its error is shown to anyone.
 	CheckStorage func() error
+	// StartBackup and Metrics are set only on the embedded server. Whoever starts a backup must also write it.
+	StartBackup func(context.Context) (write func(context.Context, io.Writer) error, _ error)
+	Metrics     Metrics
 }
 
 // Handler returns the HTTP API.
@@ -43,7 +47,9 @@ func (s *Server) Handler() http.Handler {
 	api := humago.New(mux, openAPIConfig())
 	api.UseMiddleware(authorize)
 	s.routeSessions(api)
+	s.routeUsers(api)
 	s.routeTurns(api)
+	s.routeModelRequests(api)
 	s.routeEvents(api)
 	s.routeTurnEvents(api)
 	s.routeApprovals(api)
@@ -63,12 +69,16 @@ func (s *Server) Handler() http.Handler {
 	s.routeLimits(api)
 	s.routeOnCall(api)
 	s.routeCheckup(api)
+	s.routeServer(api)
 	s.routeMeta(api)
 	finishOpenAPI(api.OpenAPI())
 	mux.Handle("GET /{$}", console.Handler())
 	mux.HandleFunc("/", unrouted(mux))
 	return withDeadlines(s.allowOrigins(withOpenAIErrors(s.guard(mux))))
 }
+
+// methods are those that any route has.
+var methods = []string{http.MethodGet, http.MethodPost, http.MethodPut, http.MethodPatch, http.MethodDelete}
 
 // operation describes a route that needs only a summary in the OpenAPI document.
 func operation(id, method, path, summary string) huma.Operation {

@@ -32,7 +32,10 @@ func jsonResponse(status int, body any) *huma.StreamResponse {
 // part of the file for all of it.
 func download(mediaType, name string, write func(context.Context, io.Writer) error) *huma.StreamResponse {
 	return &huma.StreamResponse{Body: func(response huma.Context) {
-		response.SetHeader("Content-Type", mediaType+"; charset=utf-8")
+		if mediaType != tarType {
+			mediaType += "; charset=utf-8"
+		}
+		response.SetHeader("Content-Type", mediaType)
 		response.SetHeader("Content-Disposition", mime.FormatMediaType("attachment", map[string]string{"filename": name}))
 		out := bufio.NewWriterSize(response.BodyWriter(), 64<<10)
 		err := write(response.Context(), out)

@@ -99,7 +99,7 @@ func (s *Server) allowOrigins(next http.Handler) http.Handler {
 		AllowedHeaders: []string{"*"},
 		ExposedHeaders: []string{"Content-Disposition", "Retry-After", "X-Should-Retry"},
 		MaxAge:         7200,
-		AllowedMethods: []string{http.MethodGet, http.MethodPost, http.MethodPut, http.MethodDelete},
+		AllowedMethods: methods,
 	}).Handler(next)
 }
 

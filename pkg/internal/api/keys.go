@@ -63,6 +63,7 @@ type Token struct {
 // Caller is the credential that a request came with.
 type Caller struct {
 	ID        string     `json:"id"`
+	Name      string     `json:"name,omitempty" doc:"The name that a key was given."`
 	Kind      string     `json:"kind" enum:"operator_key,tenant_key,session_token"`
 	Tenant    string     `json:"tenant"`
 	Scopes    []string   `json:"scopes" nullable:"false"`
@@ -107,6 +108,7 @@ func (s *Server) routeKeys(api huma.API) {
 			who := auth.CallerOf(ctx)
 			return ok(Caller{
 				ID:        who.ID,
+				Name:      who.Name,
 				Kind:      who.Kind,
 				Tenant:    in.Tenant,
 				Scopes:    who.Scopes,

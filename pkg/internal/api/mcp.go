@@ -12,7 +12,6 @@ import (
 	"github.com/danielgtaylor/huma/v2"
 
 	"github.com/turnbook/turnbook/pkg/internal/apierr"
-	"github.com/turnbook/turnbook/pkg/internal/catalogue"
 	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/plainjson"
 )
@@ -46,10 +45,14 @@ type InServer struct {
 func (s *Server) routeMCP(api huma.API) {
 	const servers = "/v1/mcp-servers"
 	route(api, operation("list-mcp-servers", http.MethodGet, servers, "List the MCP servers"),
-		func(ctx context.Context, in *InTenant) (*reply[List[MCPServer]], error) {
+		func(ctx context.Context, in *struct {
+			InTenant
+			InFresh
+		},
+		) (*reply[List[MCPServer]], error) {
 			names := slices.Sorted(maps.Keys(s.Config.For(in.Tenant).MCPServers))
 			return ok(gather(names, "", func(name string) ([]MCPServer, error) {
-				return one(s.mcpServer(ctx, InServer{*in, name}, s.Catalogues.Read))
+				return one(s.mcpServer(ctx, InServer{in.InTenant, name}, s.readerFor(in.InFresh, s.Catalogues.Read)))
 			}))
 		})
 	route(api, operation("get-mcp-server", http.MethodGet, servers+"/{name}", "Read an MCP server"),
@@ -75,11 +78,7 @@ func (s *Server) routeMCP(api huma.API) {
 	})
 }
 
-func (s *Server) mcpServer(
-	ctx context.Context,
-	in InServer,
-	read func(context.Context, string) (catalogue.Catalogue, error),
-) (MCPServer, error) {
+func (s *Server) mcpServer(ctx context.Context, in InServer, read catalogueReader) (MCPServer, error) {
 	name := in.Name
 	shown := MCPServer{Name: name, Status: "disabled", Tools: []MCPTool{}, Warnings: []string{}}
 	server, declared := s.Config.For(in.Tenant).MCPServers[name]

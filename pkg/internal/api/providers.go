@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"net/http"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/danielgtaylor/huma/v2"
 
+	"github.com/turnbook/turnbook/pkg/internal/catalogue"
 	"github.com/turnbook/turnbook/pkg/internal/config"
 	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/plainjson"
@@ -21,6 +23,31 @@ type Provider struct {
 	Capabilities config.Capabilities `json:"capabilities"`
 	BypassGate   []string            `json:"bypass_gate" nullable:"false" doc:"What the operator lets its agents do outside the gate."`
 	Health       *ProviderHealth     `json:"health,omitempty" doc:"For a child process."`
+	Check        *ProviderCheck      `json:"check,omitempty" doc:"For any other provider, with max_age."`
+}
+
+// ProviderCheck is what a worker found when it asked a service for its models.
+type ProviderCheck struct {
+	Status    string     `json:"status" enum:"checking,ok,failed,skipped"`
+	Detail    *string    `json:"detail" doc:"Why it failed, or why nothing was learnt."`
+	CheckedAt *time.Time `json:"checked_at"`
+}
+
+// InFresh is the part of a request that asks for a recent check.
+type InFresh struct {
+	MaxAge int `query:"max_age" minimum:"5" maximum:"86400" doc:"Check again whatever was last checked more seconds ago than this. That is waited for up to 20 seconds."`
+}
+
+// catalogueReader reads what is known of a source.
+type catalogueReader func(ctx context.Context, source string) (catalogue.Catalogue, error)
+
+func (s *Server) readerFor(in InFresh, otherwise catalogueReader) catalogueReader {
+	if in.MaxAge == 0 {
+		return otherwise
+	}
+	return func(ctx context.Context, source string) (catalogue.Catalogue, error) {
+		return s.Catalogues.Within(ctx, source, time.Duration(in.MaxAge)*time.Second)
+	}
 }
 
 // ProviderHealth is what a worker found when it last started a provider's program.
@@ -36,38 +63,72 @@ func (s *Server) routeProviders(api huma.API) {
 	route(api, huma.Operation{
 		OperationID: "list-providers", Method: http.MethodGet, Path: "/v1/providers", Summary: "List the providers",
 		Description: "A child process that was never checked is started for that, which is waited for up to 20 seconds.",
-	}, func(ctx context.Context, in *InTenant) (*reply[List[Provider]], error) {
+	}, func(ctx context.Context, in *struct {
+		InTenant
+		InFresh
+	},
+	) (*reply[List[Provider]], error) {
 		names := slices.Sorted(maps.Keys(s.Config.For(in.Tenant).Providers))
 		return ok(gather(names, "", func(name string) ([]Provider, error) {
-			return one(s.provider(ctx, s.Config.Providers[name]))
+			return one(s.provider(ctx, s.Config.Providers[name], in.InFresh))
 		}))
 	})
 }
 
-func (s *Server) provider(ctx context.Context, declared config.Provider) (Provider, error) {
+func (s *Server) provider(ctx context.Context, declared config.Provider, fresh InFresh) (Provider, error) {
 	shown := Provider{
 		Name:         declared.Name,
 		Kind:         declared.Kind,
 		Capabilities: declared.Capabilities(),
 		BypassGate:   append([]string{}, declared.MayBypass...),
 	}
-	if !declared.Capabilities().Child {
+	read := s.readerFor(fresh, s.Catalogues.Checked)
+	switch {
+	case declared.Capabilities().Child:
+		found, err := read(ctx, declared.Source())
+		shown.Health = healthOf(declared, found)
+		return shown, err
+	case fresh.MaxAge > 0:
+		found, err := read(ctx, declared.CheckSource())
+		shown.Check = checkOf(found)
+		return shown, err
+	default:
 		return shown, nil
 	}
-	found, err := s.Catalogues.Checked(ctx, declared.Source())
-	shown.Health = &ProviderHealth{
-		Status:    "ok",
+}
+
+func checkOf(found catalogue.Catalogue) *ProviderCheck {
+	check := &ProviderCheck{
+		Status:    statusOf(found),
+		Detail:    plainjson.OrNull(cmp.Or(found.Error, found.Unchecked)),
+		CheckedAt: plainjson.OrNull(found.CheckedAt),
+	}
+	if found.Error == "" && found.Unchecked != "" {
+		check.Status = "skipped"
+	}
+	return check
+}
+
+func statusOf(found catalogue.Catalogue) string {
+	switch {
+	case found.CheckedAt.IsZero():
+		return "checking"
+	case found.Error != "":
+		return "failed"
+	default:
+		return "ok"
+	}
+}
+
+func healthOf(declared config.Provider, found catalogue.Catalogue) *ProviderHealth {
+	health := &ProviderHealth{
+		Status:    statusOf(found),
 		Error:     plainjson.OrNull(found.Error),
 		CheckedAt: plainjson.OrNull(found.CheckedAt),
 		Models:    append([]string{}, found.Health.Models...),
 	}
-	switch {
-	case found.CheckedAt.IsZero():
-		shown.Health.Status = "checking"
-	case found.Error != "":
-		shown.Health.Status = "failed"
-	case declared.Kind == config.ACP:
-		shown.Health.Agent = &found.Health.AgentIdentity
+	if declared.Kind == config.ACP && health.Status == "ok" {
+		health.Agent = &found.Health.AgentIdentity
 	}
-	return shown, err
+	return health
 }

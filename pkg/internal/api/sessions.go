@@ -12,9 +12,9 @@ import (
 
 	"github.com/turnbook/turnbook/pkg/internal/auth"
 	"github.com/turnbook/turnbook/pkg/internal/event"
-	"github.com/turnbook/turnbook/pkg/internal/ids"
 	"github.com/turnbook/turnbook/pkg/internal/plainjson"
 	"github.com/turnbook/turnbook/pkg/internal/session"
+	"github.com/turnbook/turnbook/pkg/internal/turns"
 	"github.com/turnbook/turnbook/pkg/internal/usage"
 )
 
@@ -24,6 +24,12 @@ type SessionRequest struct {
 	Agent string  `json:"agent" minLength:"1" maxLength:"128"`
 	User  string  `json:"user,omitempty" doc:"The app's end user. It never changes."`
 	event.Details
+}
+
+// SessionPatch changes a session. What it leaves out stays as it is.
+type SessionPatch struct {
+	Title    *string        `json:"title,omitempty" maxLength:"512" doc:"An empty one removes the title."`
+	Metadata event.Metadata `json:"metadata,omitempty" doc:"Each key replaces the session's own. Null removes a key."`
 }
 
 // Session is a conversation with one agent.
@@ -58,7 +64,14 @@ func (s *Server) routeSessions(api huma.API) {
 		OperationID: "open-session", Method: http.MethodPost, Path: "/v1/sessions", Summary: "Open a session",
 		Responses: responses[Session](api, map[int]string{201: "Opened.", 200: "Already open, with the same options."}),
 	}, s.openSession)
-	route(api, operation("list-sessions", http.MethodGet, "/v1/sessions", "List sessions, newest first"), s.listSessions)
+	route(api, huma.Operation{
+		OperationID: "list-sessions", Method: http.MethodGet, Path: "/v1/sessions", Summary: "List sessions, newest first",
+		Description: "Add metadata.KEY=VALUE to the query for only the sessions whose metadata has that text, number or " +
+			"boolean. With a filter, a page may be short, or empty, and still have a next_cursor.",
+		Middlewares: huma.Middlewares{takeMetadata},
+	}, s.listSessions)
+	route(api, operation("update-session", http.MethodPatch, "/v1/sessions/{id}", "Change a session's title or metadata"),
+		s.updateSession)
 	route(api, operation("get-session", http.MethodGet, "/v1/sessions/{id}", "Read a session"),
 		func(ctx context.Context, in *InSession) (*reply[Session], error) {
 			ref, err := in.ref()
@@ -110,30 +123,25 @@ func (s *Server) open(
 	if isNew {
 		return &reply[Session]{http.StatusCreated, sessionOf(head, options.Details)}, err
 	}
-	return ok(sessionOf(head, options.Details), err)
-}
-
-func (s *Server) listSessions(ctx context.Context, in *struct {
-	InTenant
-	InList
-	User string `query:"user" doc:"Only this end user's sessions."`
-},
-) (*reply[List[Session]], error) {
-	if err := cmp.Or(in.check(), ids.CheckUser(in.User)); err != nil {
-		return nil, err
-	}
-	refs, next, err := s.Engine.Ledger.Sessions(ctx, in.Tenant, in.User, in.page())
 	if err != nil {
 		return nil, err
 	}
-	return ok(gather(refs, next, func(ref session.Ref) ([]Session, error) {
-		// The index may still list a deleted session, whose id may belong to another user by now.
-		snapshot, err := s.Engine.Ledger.Load(ctx, ref)
-		if err != nil || !snapshot.Exists() || in.User != "" && snapshot.User != in.User {
-			return nil, err
-		}
-		return one(s.showSession(ctx, snapshot.Head))
-	}))
+	return ok(s.showSession(ctx, head))
+}
+
+func (s *Server) updateSession(ctx context.Context, in *struct {
+	InSession
+	Body SessionPatch
+},
+) (*reply[Session], error) {
+	ref, err := in.ref()
+	if err == nil {
+		err = s.Turns.Update(ctx, ref, turns.Patch(in.Body))
+	}
+	if err != nil {
+		return nil, err
+	}
+	return ok(s.readSession(ctx, ref))
 }
 
 func (s *Server) readSession(ctx context.Context, ref session.Ref) (Session, error) {

@@ -69,14 +69,19 @@ func (Turn) TransformSchema(_ huma.Registry, schema *huma.Schema) *huma.Schema {
 	return allowNull(schema, "error", "trace", "last_error")
 }
 
+func (s *Server) turnRecord(ctx context.Context, head session.Head, id string) (*session.Turn, error) {
+	record, err := s.Engine.Ledger.Turn(ctx, head, id)
+	if record == nil && err == nil {
+		err = session.NoTurn(head.Ref, id)
+	}
+	return record, err
+}
+
 // readTurn joins a turn's record with its progress in the head.
 func (s *Server) readTurn(ctx context.Context, head session.Head, id string) (Turn, error) {
-	record, err := s.Engine.Ledger.Turn(ctx, head, id)
+	record, err := s.turnRecord(ctx, head, id)
 	if err != nil {
 		return Turn{}, err
-	}
-	if record == nil {
-		return Turn{}, session.NoTurn(head.Ref, id)
 	}
 	turn := Turn{
 		ID:         id,

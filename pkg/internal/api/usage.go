@@ -26,9 +26,10 @@ import (
 // UsageTotal is a sum of records, with counts of the turns that they are for.
 type UsageTotal struct {
 	usage.Usage
-	Turns        int64 `json:"turns" doc:"A turn counts once, from its first figure or else from its end."`
-	TurnsPending int64 `json:"turns_pending" doc:"Those whose usage was still pending at the end of the period."`
-	TurnsUnknown int64 `json:"turns_unknown" doc:"Those whose usage will never be known in full."`
+	PricedCostUSD *string `json:"priced_cost_usd,omitempty" doc:"Only if cost_usd is null: the cost of those tokens that have a price."`
+	Turns         int64   `json:"turns" doc:"A turn counts once, from its first figure or else from its end."`
+	TurnsPending  int64   `json:"turns_pending" doc:"Those whose usage was still pending at the end of the period."`
+	TurnsUnknown  int64   `json:"turns_unknown" doc:"Those whose usage will never be known in full."`
 }
 
 // UsageGroup is a total with what it is grouped by. A label that is not grouped by, or that a turn lacks, is null.
@@ -92,15 +93,16 @@ func readTime(field, text string, otherwise time.Time) (time.Time, error) {
 	return otherwise, apierr.Invalid(field, "write a date such as 2030-01-31, or a time such as 2030-01-31T12:00:00Z")
 }
 
+var errEmptyPeriod = apierr.Invalid(
+	"to", "the period includes from and leaves out to, so this must be later; for one day, name the next",
+)
+
 func (in InPeriod) span() (bill.Span, error) {
 	to, toErr := readTime("to", in.To, engine.Now().Add(time.Millisecond))
 	from, err := readTime("from", in.From, period.Month.Start(to.Add(-1)))
 	err = cmp.Or(in.check(), toErr, err)
 	if err == nil && in.To != "" && !from.Before(to) {
-		err = apierr.Invalid(
-			"to",
-			"the period includes from and leaves out to, so this must be later; for one day, name the next",
-		)
+		err = errEmptyPeriod
 	}
 	return bill.Span{From: from, To: to}, err
 }
@@ -173,7 +175,11 @@ func (s *Server) reportUsage(ctx context.Context, in *struct {
 }
 
 func totalOf(sum usage.Sum) UsageTotal {
-	return UsageTotal{sum.Usage(), sum.Turns, sum.Pending, sum.Unknown}
+	total := UsageTotal{Usage: sum.Usage(), Turns: sum.Turns, TurnsPending: sum.Pending, TurnsUnknown: sum.Unknown}
+	if sum.Unpriced && sum.Cost != nil {
+		total.PricedCostUSD = new(sum.Cost.String())
+	}
+	return total
 }
 
 func (s *Server) allTenants(ctx context.Context) (all []string, _ error) {

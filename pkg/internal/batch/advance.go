@@ -18,6 +18,8 @@ import (
 // minWindow keeps the batch workers busy while the next items are being started.
 const minWindow = 100
 
+var errErased = apierr.New(apierr.Conflict, "user_erased", "this item's user has been erased, and its input too")
+
 // room is how many more items may run. One that waits for a person takes none.
 func (s Service) room(b *Batch) int {
 	return max(minWindow, 4*s.Config.Runtime.BatchConcurrency) - b.Running()
@@ -114,7 +116,10 @@ func (s Service) deferTurn(ctx context.Context, batch *Batch, item *Item) error 
 		Agent: batch.Agent, OutputSchema: batch.OutputSchema, Batch: true,
 		Input: item.Input, User: item.User, Metadata: item.Metadata,
 	}
-	err := s.Defer(ctx, batch.sessionOf(item.Key), deferred)
+	var err error = errErased
+	if !item.IsErased {
+		err = s.Defer(ctx, batch.sessionOf(item.Key), deferred)
+	}
 	refusal, isRefused := errors.AsType[*apierr.Error](err)
 	if !isRefused {
 		return err

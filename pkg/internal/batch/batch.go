@@ -120,6 +120,8 @@ type Item struct {
 	Input    []event.Part   `json:"input,omitempty"`
 	User     string         `json:"user,omitzero"`
 	Metadata event.Metadata `json:"metadata,omitempty"`
+	// IsErased means that its user has been erased, and with them its input and metadata.
+	IsErased bool `json:"erased,omitzero"`
 	// Attempts has the last report of each.
 	Attempts []session.TurnReport `json:"attempts"`
 	// Position is that of the last attempt, and RetryKey the idempotency key of the request that made it.

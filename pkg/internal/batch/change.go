@@ -159,7 +159,11 @@ func (s Service) commit(ctx context.Context, c *change) error {
 	c.replace(record, c.version, c.Batch)
 	writes := make([]store.Write, len(c.entries))
 	for i, entry := range c.entries {
-		data, err := s.Engine.DB.Encode(ctx, db.FolderOf(entry.Partition), entry.value)
+		folder := db.FolderOf(entry.Partition)
+		if item, isItem := entry.value.(*Item); isItem {
+			folder = c.blobFolder(item.User)
+		}
+		data, err := s.Engine.DB.Encode(ctx, folder, entry.value)
 		if err != nil {
 			return err
 		}

@@ -83,10 +83,14 @@ func Report(ctx context.Context, records *db.DB, tenants []string, span Span, by
 
 // MonthCost is what a tenant has recorded in a month, or one of its users. It reads no other user's totals.
 func MonthCost(ctx context.Context, records *db.DB, tenant, user string, month time.Time) (decimal.Decimal, error) {
-	span := Span{period.Month.Start(month), period.Month.End(month)}
+	sum, err := sumOf(ctx, records, tenant, user, Span{period.Month.Start(month), period.Month.End(month)})
+	return sum.CostOrZero(), err
+}
+
+func sumOf(ctx context.Context, records *db.DB, tenant, user string, span Span) (usage.Sum, error) {
 	r := &report{records: records, span: span, user: user, sums: map[Labels]usage.Sum{}}
 	err := r.addTenant(ctx, tenant)
-	return r.sums[Labels{}].CostOrZero(), err
+	return r.sums[Labels{}], err
 }
 
 func (r *report) add(tenant string, group GroupKey, sum usage.Sum) error {

@@ -47,15 +47,21 @@ func (l line) group(grain Grain) GroupKey {
 	}
 	if grain == ByUser {
 		group.User = l.User
+		group.Erased = l.Erased
 	}
 	return group
 }
 
 // RollUp adds the rows that have landed to a tenant's totals. It can be cut short, repeated, or run twice at once.
 func RollUp(ctx context.Context, records *db.DB, tenant string) error {
+	// This holds the state's lock, so that an erasure in this process knows when no rollup is running.
+	return records.RetryConflicts(ctx, stateKey(tenant), func() error { return rollUp(ctx, records, tenant) })
+}
+
+func rollUp(ctx context.Context, records *db.DB, tenant string) error {
 	for more := true; more; {
 		state, version, err := readState(ctx, records, tenant)
-		if err != nil || state.OpenUntil.IsZero() {
+		if err != nil || state.OpenUntil.IsZero() || len(state.Pauses) > 0 {
 			return err
 		}
 		landed := time.Now().UTC().Add(-rowsLandWithin).Truncate(time.Millisecond)

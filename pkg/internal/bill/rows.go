@@ -17,7 +17,7 @@ import (
 )
 
 const (
-	// rowShards spreads a tenant's rows over partitions. Raising it is safe; lowering it would hide rows.
+	// rowShards spreads a tenant's rows over partitions. A row is found by its shard, so this never changes.
 	rowShards = 8
 	// RowDeadline is how long after its time a row may still be sent to the store.
 	RowDeadline = 30 * time.Second
@@ -29,15 +29,22 @@ const (
 // Row holds one commit's postings. It has no content, and outlives its session.
 type Row struct {
 	// Cursor is the row's sort key, which orders a tenant's rows by time.
-	Cursor    string            `json:"-"`
-	Time      time.Time         `json:"time"`
-	SessionID string            `json:"session_id"`
-	Agent     string            `json:"agent"`
-	User      string            `json:"user,omitzero"`
-	Postings  []session.Posting `json:"postings"`
+	Cursor    string    `json:"-"`
+	Time      time.Time `json:"time"`
+	SessionID string    `json:"session_id"`
+	Agent     string    `json:"agent"`
+	User      string    `json:"user,omitzero"`
+	// Erased stands in for a User who has been erased.
+	Erased   string            `json:"erased,omitzero"`
+	Postings []session.Posting `json:"postings"`
 }
 
 func rowPartition(tenant string, shard int) string { return db.Join("u", tenant, fmt.Sprint(shard)) }
+
+func rowKey(tenant, sessionID, cursor string) store.Key {
+	shard := int(crc32.ChecksumIEEE([]byte(sessionID)) % rowShards)
+	return store.Key{Partition: rowPartition(tenant, shard), Sort: cursor}
+}
 
 // RowOf returns the row for a decision's postings, and its key. The ledger stores it in the decision's own commit.
 // headVersion tells the commit from the session's others.
@@ -45,11 +52,7 @@ func (w *Writer) RowOf(ctx context.Context, decision *session.Decision, headVers
 	head := decision.Head
 	state, err := w.Open(ctx, head.Ref.Tenant, decision.Now)
 	at := state.rowTime(decision.Now)
-	shard := int(crc32.ChecksumIEEE([]byte(head.Ref.ID)) % rowShards)
-	key := store.Key{
-		Partition: rowPartition(head.Ref.Tenant, shard),
-		Sort:      db.Join(db.TimeCursor(at), head.Ref.ID, db.Ordinal(headVersion)),
-	}
+	key := rowKey(head.Ref.Tenant, head.Ref.ID, db.Join(db.TimeCursor(at), head.Ref.ID, db.Ordinal(headVersion)))
 	return Row{Time: at, SessionID: head.Ref.ID, Agent: head.Agent, User: head.User, Postings: decision.Postings}, key, err
 }
 

@@ -32,6 +32,8 @@ type RollupState struct {
 	OpenUntil time.Time `json:"open_until,omitzero"`
 	// Rewinds has an entry for each time that the clock was found to have gone back: the cursor that it went back to.
 	Rewinds []string `json:"rewinds,omitempty"`
+	// Pauses has the tags of the erasures that the rollup waits for.
+	Pauses []string `json:"pauses,omitempty"`
 }
 
 // ranAhead reports whether the state was written by a clock that was far ahead of this one.

@@ -30,6 +30,8 @@ type GroupKey struct {
 	Agent    string    `json:"agent,omitzero"`
 	Model    string    `json:"model,omitzero"`
 	User     string    `json:"user,omitzero"`
+	// Erased stands in for a User who has been erased. A report shows no user for it.
+	Erased string `json:"erased,omitzero"`
 }
 
 // Total is the sum of one group's postings, up to the row Through. Each total keeps its own Through, so a rollup that
@@ -44,6 +46,9 @@ type Total struct {
 
 func totalKey(tenant string, grain Grain, group GroupKey) store.Key {
 	hash := ids.Digest(db.TimeCursor(group.Reverses), group.Agent, group.Model, group.User)
+	if group.Erased != "" {
+		hash = ids.Digest(hash, group.Erased)
+	}
 	return store.Key{Partition: db.Join("bill", tenant, string(grain)), Sort: db.Join(group.Period, hash)}
 }
 

@@ -1,7 +1,6 @@
 // Package catalogue stores the tool lists that are not in the config: those of MCP servers, and the Go tools compiled
 // into the tool function. Only a tool worker can list them. It does so in the background, which is called a discovery,
-// and stores the result where every function can read it. The health of a provider that is a child process is stored in
-// the same way.
+// and stores the result where every function can read it. The health of a provider is stored in the same way.
 package catalogue
 
 import (
@@ -78,10 +77,24 @@ func requestDiscovery(c *Catalogue) bool {
 }
 
 func workerFor(source string) session.Worker {
-	if strings.HasPrefix(source, config.ProviderSource) {
+	switch {
+	case strings.HasPrefix(source, config.ProviderSource):
 		return session.ChildWorker
+	case strings.HasPrefix(source, config.ServiceSource):
+		return session.StreamWorker
+	default:
+		return session.ToolWorker
 	}
-	return session.ToolWorker
+}
+
+// Within returns a source's catalogue as it was no longer ago than maxAge. It waits up to DiscoveryTimeout for that.
+func (x *Index) Within(ctx context.Context, source string, maxAge time.Duration) (Catalogue, error) {
+	isOld := func(c Catalogue) bool { return time.Since(c.CheckedAt) > maxAge }
+	c, err := x.update(ctx, source, func(c *Catalogue) bool { return isOld(*c) && requestDiscovery(c) })
+	if err != nil || !isOld(c) {
+		return c, err
+	}
+	return x.await(ctx, source, c, DiscoveryTimeout)
 }
 
 // Checked is Read, but waits a while for a source that was never checked.

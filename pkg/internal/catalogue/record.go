@@ -14,6 +14,8 @@ import (
 type Found struct {
 	Tools  []config.Listing `json:"tools,omitempty"`
 	Health provider.Health  `json:"health,omitzero"`
+	// Unchecked says why nothing was learnt about a provider that is a service.
+	Unchecked string `json:"unchecked,omitzero"`
 	// Instructions is what an MCP server says about its tools.
 	Instructions string `json:"instructions,omitzero"`
 }

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/turnbook/turnbook/pkg/internal/catalogue"
 	"github.com/turnbook/turnbook/pkg/internal/config"
 	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/provider"
@@ -72,9 +73,25 @@ func checkSecret(ctx context.Context, secrets *secret.Resolver, use config.Secre
 	return result(name, Failed, "%s; check that the worker's network can reach Secrets Manager", err)
 }
 
+// Service checks a provider that is a service, for its catalogue.
+func Service(ctx context.Context, runtime worker.Runtime, declared config.Provider) (found catalogue.Found, _ error) {
+	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
+	defer cancel()
+	switch check := checkProvider(ctx, runtime, declared); check.Status {
+	case Failed:
+		return found, errors.New(check.Detail)
+	case Skipped:
+		found.Unchecked = check.Detail
+	}
+	return found, nil
+}
+
 func checkProvider(ctx context.Context, runtime worker.Runtime, declared config.Provider) Check {
 	const tryATurn = "send a turn to test it, with turnbook run"
 	name := "provider " + declared.Name
+	if declared.Kind == config.Script {
+		return result(name, OK, "it answers from the config")
+	}
 	account, err := provider.ReadAccount(ctx, runtime.Secrets, declared)
 	if err != nil {
 		return result(name, Failed, "%s", err)

@@ -20,12 +20,14 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/catalogue"
 	"github.com/turnbook/turnbook/pkg/internal/checkup"
 	"github.com/turnbook/turnbook/pkg/internal/config"
+	"github.com/turnbook/turnbook/pkg/internal/erasure"
 	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/ledger"
 	"github.com/turnbook/turnbook/pkg/internal/pace"
 	"github.com/turnbook/turnbook/pkg/internal/responses"
 	"github.com/turnbook/turnbook/pkg/internal/schedule"
 	"github.com/turnbook/turnbook/pkg/internal/session"
+	"github.com/turnbook/turnbook/pkg/internal/walk"
 	"github.com/turnbook/turnbook/pkg/internal/worker/reconcile"
 )
 
@@ -44,6 +46,7 @@ var storedRecords = map[string]any{
 	"hashed request": session.TurnRequest{}, "credential": auth.Credential{}, "retention": reconcile.RetentionPass{},
 	"batch": batch.Batch{}, "batch item": batch.Item{}, "batch run": batch.Run{},
 	"pace": pace.Schedule{}, "schedule": schedule.State{}, "last request": responses.LastRequest{},
+	"erasure": erasure.Record{}, "backfill": walk.Walk{},
 }
 
 func TestEveryStoredKeyIsAsRecorded(t *testing.T) {

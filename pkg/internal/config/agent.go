@@ -4,6 +4,7 @@ import (
 	"maps"
 	"reflect"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/shopspring/decimal"
@@ -56,6 +57,11 @@ func (a Agent) RetriesForOutput() int {
 		return defaultOutputRetries
 	}
 	return *a.OutputRetries
+}
+
+// AddInstructions appends a session's instructions, or a turn's.
+func (a *Agent) AddInstructions(text string) {
+	a.Instructions = strings.TrimSpace(a.Instructions + "\n\n" + text)
 }
 
 // Tool returns one of the agent's tools.

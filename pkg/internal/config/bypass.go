@@ -2,6 +2,7 @@ package config
 
 import (
 	"cmp"
+	"reflect"
 	"slices"
 	"strings"
 
@@ -22,6 +23,11 @@ type Bypass struct {
 	Subagents    bool           `json:"subagents,omitzero"`
 	Environment  string         `json:"environment,omitzero"`
 	DirectMCP    []DirectServer `json:"direct_mcp,omitempty"`
+}
+
+// MayActUnseen reports whether an agent can do things that the gate never sees.
+func (a Agent) MayActUnseen() bool {
+	return a.Provider.Kind == ACP || !reflect.ValueOf(a.Bypass).IsZero()
 }
 
 // HasWebTools reports whether the provider may search or fetch the web.

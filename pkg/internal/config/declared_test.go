@@ -24,7 +24,7 @@ type sampleSettings struct {
 }
 
 func readSample(t *testing.T, text string) (settings sampleSettings, problems Problems) {
-	root, _ := parseYAML(Place{}, []byte(text))
+	root, _ := parseYAML(Place{}, []byte(text), "")
 	require.NotNil(t, root)
 	new(Config).readDeclared(field{node: root, problems: &problems}, reflect.ValueOf(&settings).Elem())
 	return settings, problems

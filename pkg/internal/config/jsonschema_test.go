@@ -54,6 +54,9 @@ func TestTheSchemaHasExactlyTheParsersKeys(t *testing.T) {
 		assert.Equal(t, slices.Compact(slices.Sorted(slices.Values(taken))), names(schema.Properties), around)
 		checked++
 		for key, property := range schema.Properties {
+			if key == "replies" {
+				key = "kind: script, replies"
+			}
 			walk(property, within("{"+key+": HERE}"))
 		}
 	}

@@ -12,6 +12,7 @@ const (
 	BedrockConverse   = "bedrock-converse"
 	Copilot           = "copilot"
 	ACP               = "acp"
+	Script            = "script"
 )
 
 // Capabilities is what a kind of provider can do. Every kind also supports text, images, tools, deltas and
@@ -65,6 +66,7 @@ var kinds = map[string]kind{
 	OpenAIChat:        {Capabilities: Capabilities{Documents: true}},
 	AnthropicMessages: {Capabilities: Capabilities{Documents: true}, efforts: anthropicEfforts, maxTemperature: 1},
 	BedrockConverse:   {Capabilities: Capabilities{Documents: true}, maxTemperature: 1},
+	Script:            {Capabilities: Capabilities{Documents: true}},
 	Copilot: {
 		Capabilities: Capabilities{
 			Child:        true,

@@ -25,22 +25,27 @@ const (
 
 // Load reads and checks a config file. If the file is wrong, the error is Problems.
 func Load(path string) (*Config, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return nil, fmt.Errorf("read the config: %w", err)
-	}
-	defer func() { _ = file.Close() }()
-	content, err := io.ReadAll(io.LimitReader(file, MaxFileBytes+1))
+	content, err := readFile(path)
 	if err != nil {
 		return nil, fmt.Errorf("read the config: %w", err)
 	}
 	return Parse(path, content)
 }
 
+// readFile reads no more than shows that a file is too large.
+func readFile(path string) ([]byte, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = file.Close() }()
+	return io.ReadAll(io.LimitReader(file, MaxFileBytes+1))
+}
+
 // Parse checks a config. The file's name is only for messages.
 func Parse(file string, content []byte) (*Config, error) {
 	top := Place{File: file, Line: 1}
-	root, problem := parseYAML(top, content)
+	root, problem := parseYAML(top, content, "declare a provider and an agent")
 	if root == nil {
 		return nil, Problems{problem}
 	}
@@ -102,7 +107,7 @@ func Parse(file string, content []byte) (*Config, error) {
 
 var yamlError = regexp.MustCompile(`(?s)^yaml: (?:line (\d+): )?(.*)`)
 
-func parseYAML(at Place, content []byte) (*yaml.Node, Problem) {
+func parseYAML(at Place, content []byte, ifEmpty string) (*yaml.Node, Problem) {
 	if len(content) > MaxFileBytes {
 		return nil, at.Problem("the file is over the limit of 1 MiB; shorten it")
 	}
@@ -113,7 +118,7 @@ func parseYAML(at Place, content []byte) (*yaml.Node, Problem) {
 		err := decoder.Decode(&document)
 		switch {
 		case errors.Is(err, io.EOF) && root == nil:
-			return nil, at.Problem("the file is empty; declare a provider and an agent")
+			return nil, at.Problem("the file is empty; %s", ifEmpty)
 		case errors.Is(err, io.EOF):
 			return root, Problem{}
 		case err != nil:

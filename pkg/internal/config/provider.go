@@ -31,6 +31,8 @@ type Provider struct {
 	AWS AWS `json:"aws,omitzero"`
 	// IdleTimeout is how long a model call may be silent. It is 0 for the default.
 	IdleTimeout time.Duration `json:"idle_timeout,omitzero"`
+	// Script is set for the kind script.
+	Script []ScriptedReply `json:"script,omitempty"`
 	// LimitedAs is its name if it has limits, so that a turn can find the present ones.
 	LimitedAs string `json:"limited_as,omitzero"`
 
@@ -83,8 +85,14 @@ func (p Provider) Source() string {
 	return ProviderSource + hash
 }
 
-// ProviderSource starts every provider's Source.
-const ProviderSource = "provider."
+// CheckSource is the name under which the last check of a provider that is a service is stored.
+func (p Provider) CheckSource() string { return ServiceSource + p.Source() }
+
+// What those names start with.
+const (
+	ProviderSource = "provider."
+	ServiceSource  = "service."
+)
 
 func (c *Config) readProvider(name string, f field) {
 	provider := Provider{Name: name, Place: f.Place}
@@ -104,6 +112,12 @@ func (c *Config) readProvider(name string, f field) {
 	}
 	if _, exists := kinds[provider.Kind]; !exists && provider.Kind != "" {
 		known["kind"](kind)
+		c.Providers[name] = provider
+		return
+	}
+	if provider.Kind == Script {
+		known["replies"] = func(f field) { provider.Script = f.replies() }
+		f.object(known, "kind", "replies")
 		c.Providers[name] = provider
 		return
 	}

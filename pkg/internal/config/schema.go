@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"encoding/json"
 	"slices"
-	"strings"
 
 	"go.yaml.in/yaml/v3"
 
@@ -26,16 +25,8 @@ func (f field) schemaFor(
 		f.fail("expected a JSON Schema, such as %s", example)
 		return nil, nil
 	}
-	keepDatesAsText(f.node)
-	err := f.node.Decode(&document)
-	if err == nil {
-		encoded, err = plainjson.Marshal(document)
-	}
-	if err != nil {
-		f.fail(
-			"this is not JSON-shaped (%s); quote keys that are not text, and set each once",
-			strings.Join(strings.Fields(err.Error()), " "),
-		)
+	encoded = f.json()
+	if json.Unmarshal(encoded, &document) != nil {
 		return nil, nil
 	}
 	if _, err := compile(encoded); err != nil {

@@ -197,8 +197,16 @@ func (d *DB) ReplaceEphemeral(ctx context.Context, item store.Item, version int6
 
 // EraseFolder ends a purge. It deletes a folder of blobs, and whatever a disk still has of deleted items.
 func (d *DB) EraseFolder(ctx context.Context, folder string) error {
-	if err := d.Blobs.DeleteFolder(ctx, folder); err != nil || d.Eraser == nil {
+	if err := d.Blobs.DeleteFolder(ctx, folder); err != nil {
 		return err
+	}
+	return d.EraseDeleted(ctx)
+}
+
+// EraseDeleted removes whatever a disk still has of the items that were deleted or replaced.
+func (d *DB) EraseDeleted(ctx context.Context) error {
+	if d.Eraser == nil {
+		return nil
 	}
 	return d.Eraser.EraseDeleted(ctx)
 }

@@ -53,6 +53,8 @@ type Options struct {
 	Providers, Tools http.RoundTripper
 	Account          awsaccount.Account
 	Extensions       []tool.Extension
+	// Metrics, if set, is served at /metrics.
+	Metrics api.Metrics
 }
 
 // Server is an open data directory with its workers.
@@ -62,7 +64,9 @@ type Server struct {
 
 	draining chan struct{}
 	store    *sqlite.Store
+	blobs    *keptBlobs
 	queue    *memory.Queue
+	metrics  api.Metrics
 	runtime  worker.Runtime
 	dataDir  string
 	lock     *flock.Flock
@@ -95,11 +99,11 @@ func Open(ctx context.Context, dataDir string, options Options) (*Server, error)
 			dataDir,
 		)
 	}
-	blobs := files.Dir(filepath.Join(dataDir, "blobs"))
+	blobs := &keptBlobs{Dir: files.Dir(filepath.Join(dataDir, blobsDir))}
 	if err := blobs.DropPartial(); err != nil {
 		return nil, errors.Join(err, lock.Unlock())
 	}
-	items, err := sqlite.Open(ctx, filepath.Join(dataDir, "turnbook.db"))
+	items, err := sqlite.Open(ctx, filepath.Join(dataDir, databaseFile))
 	if err != nil {
 		return nil, errors.Join(err, lock.Unlock())
 	}
@@ -121,7 +125,10 @@ func Open(ctx context.Context, dataDir string, options Options) (*Server, error)
 			Account:   options.Account,
 		},
 	})
-	return &Server{store: items, queue: wakes, runtime: runtime, draining: draining, dataDir: dataDir, lock: lock}, nil
+	return &Server{
+		store: items, blobs: blobs, queue: wakes, metrics: options.Metrics, runtime: runtime, draining: draining,
+		dataDir: dataDir, lock: lock,
+	}, nil
 }
 
 // Close closes the data directory.
@@ -140,8 +147,8 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener, operatorKey a
 	workers.Go(func() { s.reconcile(ctx) })
 	front := &api.Server{
 		Runtime: s.runtime, Poll: time.Minute, MaxRun: time.Hour, LastSweep: s.loadLastSweep,
-		CheckStorage: s.checkStorage,
-		OperatorKey:  func(context.Context) (auth.KeyHash, error) { return operatorKey, nil },
+		CheckStorage: s.checkStorage, StartBackup: s.startBackup, Metrics: s.metrics,
+		OperatorKey: func(context.Context) (auth.KeyHash, error) { return operatorKey, nil },
 	}
 	server := &http.Server{
 		Handler: front.Handler(), ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute,

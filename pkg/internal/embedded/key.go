@@ -13,7 +13,7 @@ import (
 )
 
 // KeyFile is where a data directory keeps the hash of its operator key.
-func KeyFile(dataDir string) string { return filepath.Join(dataDir, "operator-key.sha256") }
+func KeyFile(dataDir string) string { return filepath.Join(dataDir, keyFile) }
 
 // OperatorKey returns the hash of a data directory's key. On the first call it makes one, and returns that too.
 func OperatorKey(dataDir string) (hash auth.KeyHash, made string, _ error) {

@@ -63,7 +63,7 @@ type Payload interface {
 
 // Registered has one value of each type of event. Decoding and the OpenAPI document follow from it.
 var Registered = []Payload{
-	SessionOpened{}, TurnAccepted{}, TurnStarted{}, Message{}, Reasoning{}, ModelResponded{},
+	SessionOpened{}, SessionUpdated{}, TurnAccepted{}, TurnStarted{}, Message{}, Reasoning{}, ModelResponded{},
 	ToolRequested{}, ApprovalRequested{}, ApprovalVoted{}, ApprovalEdited{}, ApprovalResolved{},
 	ToolStarted{}, ToolRetrying{}, ToolChecking{},
 	ResultRequested{}, ResolutionRequested{}, ToolFinished{}, LateResult{},

@@ -64,6 +64,7 @@ var readers = map[string]string{
 // handledBy says which readers handle each type. A new type needs a line, so that no reader skips it by oversight.
 var handledBy = map[string]string{
 	"session.opened":       "",
+	"session.updated":      "console",
 	"turn.accepted":        "history console client frontend",
 	"turn.started":         "history console cli editor",
 	"message":              "history console cli client frontend",

@@ -1,6 +1,9 @@
 package event
 
-import "fmt"
+import (
+	"fmt"
+	"slices"
+)
 
 // Failure says why a turn failed, or why it is being retried.
 type Failure struct {
@@ -25,6 +28,13 @@ const (
 	CodeConfig           = "config"
 	CodeTooManyAttempts  = "too_many_attempts"
 )
+
+// IsProviders reports whether a provider refused a request, or did not answer it.
+func (f Failure) IsProviders() bool {
+	return slices.Contains([]string{
+		CodeAuth, CodeRateLimit, CodeQuota, CodeContextLength, CodeModelUnavailable, CodeTimeout, CodeProvider,
+	}, f.Code)
+}
 
 // TooManySteps is the failure of a turn that ran past max_steps.
 func TooManySteps(limit int) Failure {

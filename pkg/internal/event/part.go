@@ -74,3 +74,12 @@ var MediaTypes = map[string][]string{
 	ImagePart:    {"image/png", "image/jpeg", "image/gif", "image/webp"},
 	DocumentPart: {"application/pdf", PlainText},
 }
+
+// TextOf is the text of some parts, with a line for each.
+func TextOf(parts []Part) string {
+	texts := make([]string, len(parts))
+	for i, part := range parts {
+		texts[i] = part.Text
+	}
+	return strings.Join(texts, "\n")
+}

@@ -53,3 +53,11 @@ type SessionOpened struct {
 }
 
 func (SessionOpened) EventType() string { return "session.opened" }
+
+// SessionUpdated holds a session's whole title and metadata, after a change to either.
+type SessionUpdated struct {
+	Title    string   `json:"title"`
+	Metadata Metadata `json:"metadata"`
+}
+
+func (SessionUpdated) EventType() string { return "session.updated" }

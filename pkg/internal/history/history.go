@@ -81,6 +81,14 @@ func Read(ctx context.Context, records *ledger.Reader, r Range) (_ []event.Entry
 	return Omit(entries, b.omissions), next, nil
 }
 
+// ForModel returns the messages in a range as a model is sent them. modelKey is a ModelKey, or AnyModel.
+func ForModel(ctx context.Context, records *ledger.Reader, r Range, modelKey string) ([]event.Entry, error) {
+	r.ForModel = modelKey
+	entries, _, err := Read(ctx, records, r)
+	closeCalls(entries)
+	return entries, err
+}
+
 // builder turns events into messages, one event at a time.
 type builder struct {
 	Range
@@ -283,8 +291,8 @@ func shorten(text string, limit int) string {
 
 func text(text string) []event.Part { return []event.Part{{Type: event.TextPart, Text: text}} }
 
-// CloseCalls gives a result to each call that lacks one, as where a fork was cut in the middle of a turn.
-func CloseCalls(entries []event.Entry) {
+// closeCalls gives a result to each call that lacks one, as where a fork was cut in the middle of a turn.
+func closeCalls(entries []event.Entry) {
 	unknown := event.UnknownResult("the conversation went on without its result")
 	for _, entry := range entries {
 		for i, call := range entry.Calls {

@@ -38,6 +38,7 @@ func (l *Ledger) Commit(
 		return err
 	}
 	c.addDetails()
+	c.addTerms()
 	c.addRecords()
 	c.addAwaitingPerson()
 	if len(decision.Postings) > 0 {
@@ -147,7 +148,7 @@ func (c *commit) fitsInHead(events []event.Event) bool {
 }
 
 func sessionListing(head session.Head, user string) store.Listing {
-	return store.Listing{List: sessionList(head.Ref.Tenant, user), Order: db.ByTime(head.CreatedAt, head.Ref.ID)}
+	return store.Listing{List: sessionList(head.Ref.Tenant, user), Order: sessionOrder(head)}
 }
 
 func (c *commit) addBill(ctx context.Context, writer *bill.Writer) error {

@@ -57,18 +57,21 @@ func (l *Ledger) hashKey(ctx context.Context) (string, error) {
 	}
 }
 
-// counterKey uses a keyed hash, because a counter outlives the sessions that show whose it is.
+// KeyedHash is for the key of an item that outlives the sessions which show whose it is. Nobody can check a guess at
+// the text without the store's own key.
+func (l *Ledger) KeyedHash(ctx context.Context, tenant, text string) (string, error) {
+	hashKey, err := l.hashKey(ctx)
+	hash := hmac.New(sha256.New, []byte(hashKey))
+	hash.Write([]byte(db.Join(tenant, text)))
+	return hex.EncodeToString(hash.Sum(nil)[:16]), err
+}
+
 func (l *Ledger) counterKey(ctx context.Context, head session.Head, key session.CounterKey) (store.Key, error) {
 	if key.InSession {
 		return keyOf(head.Root(), counterKind, key.ID), nil
 	}
-	hashKey, err := l.hashKey(ctx)
-	hash := hmac.New(sha256.New, []byte(hashKey))
-	hash.Write([]byte(db.Join(head.Ref.Tenant, key.ID)))
-	return store.Key{
-		Partition: db.Join("l", head.Ref.Tenant, hex.EncodeToString(hash.Sum(nil)[:16])),
-		Sort:      "counter",
-	}, err
+	hash, err := l.KeyedHash(ctx, head.Ref.Tenant, key.ID)
+	return store.Key{Partition: db.Join("l", head.Ref.Tenant, hash), Sort: "counter"}, err
 }
 
 // Counter reads a counter, which is at zero if it does not exist.

@@ -23,6 +23,7 @@ const (
 	pointerKind        = "m"
 	callPageKind       = "r"
 	counterKind        = "l"
+	termKind           = "x"
 )
 
 func partition(ref session.Ref) string { return db.Join("s", ref.Tenant, ref.ID) }

@@ -49,12 +49,17 @@ func (l *Ledger) Head(ctx context.Context, ref session.Ref) (session.Head, error
 	return snapshot.Head, err
 }
 
-// Details reads a session's options.
-func (l *Ledger) Details(ctx context.Context, head session.Head) (event.Details, error) {
-	if head.DetailsHash == "" {
-		return event.Details{}, nil
+// Details reads a session's options, with its present title and metadata.
+func (l *Ledger) Details(ctx context.Context, head session.Head) (details event.Details, err error) {
+	if head.DetailsHash != "" {
+		details, _, err = db.GetOrZero[event.Details](ctx, l.db, keyOf(head, detailsKind, ""))
 	}
-	details, _, err := db.GetOrZero[event.Details](ctx, l.db, keyOf(head, detailsKind, ""))
+	if err != nil || head.UpdatedSeq == 0 {
+		return details, err
+	}
+	updated, err := PayloadAt[event.SessionUpdated](ctx, l.Reader(head), head.UpdatedSeq)
+	details.Title = updated.Title
+	details.Metadata = updated.Metadata
 	return details, err
 }
 

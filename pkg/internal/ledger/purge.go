@@ -23,7 +23,7 @@ func (l *Ledger) SpentKey(ctx context.Context, ref session.Ref, turnID string) (
 func (l *Ledger) Purge(ctx context.Context, head session.Head) error {
 	defer l.windows.forget(head)
 	kinds := []string{
-		turnKind, eventsKind, deltaKind, pointerKind, counterKind, callPageKind, awaitingPersonKind, detailsKind,
+		turnKind, eventsKind, deltaKind, pointerKind, counterKind, callPageKind, awaitingPersonKind, termKind, detailsKind,
 	}
 	for _, kind := range kinds {
 		for more := true; more; {

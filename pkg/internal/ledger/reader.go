@@ -35,6 +35,21 @@ type Reader struct {
 // Reader returns a reader that holds only one event at a time.
 func (l *Ledger) Reader(head session.Head) *Reader { return &Reader{Head: head, ledger: l} }
 
+// ReaderOf returns a reader of a whole ledger that has been exported.
+func ReaderOf(events []event.Event) (_ *Reader, err error) {
+	window := make([]Decoded, len(events))
+	for i, ev := range events {
+		if ev.Seq != int64(i+1) {
+			return nil, fmt.Errorf("event %d is missing", i+1)
+		}
+		window[i], err = decode(ev)
+		if err != nil {
+			return nil, fmt.Errorf("event %d: %w", ev.Seq, err)
+		}
+	}
+	return &Reader{Head: session.Head{Seq: int64(len(events))}, window: window}, nil
+}
+
 // Events yields the events from one sequence number to another, both included.
 func (r *Reader) Events(ctx context.Context, from, to int64) iter.Seq2[Decoded, error] {
 	return func(yield func(Decoded, error) bool) {
@@ -44,7 +59,7 @@ func (r *Reader) Events(ctx context.Context, from, to int64) iter.Seq2[Decoded, 
 				return
 			}
 		}
-		if next > to {
+		if next > to || r.ledger == nil {
 			return
 		}
 		for ev, err := range r.ledger.Events(ctx, r.Head, next, to) {

@@ -3,6 +3,7 @@ package outbox
 
 import (
 	"context"
+	"encoding/json"
 	"time"
 
 	"github.com/turnbook/turnbook/pkg/internal/db"
@@ -54,6 +55,23 @@ func Save(ctx context.Context, d *db.DB, delivery *session.Delivery, version int
 		return d.Items.Commit(ctx, store.Write{Item: store.Item{Key: item.Key}, Delete: true})
 	}
 	return d.Replace(ctx, item, version, delivery)
+}
+
+// Erase takes a user, and any message of theirs, out of a delivery that is about them. The target is still notified.
+// The error is store.ErrConflict if the delivery changes meanwhile.
+func Erase(ctx context.Context, d *db.DB, tenant, id, user string) error {
+	delivery, version, err := Get(ctx, d, tenant, id)
+	if delivery == nil || delivery.User != user {
+		return err
+	}
+	delivery.User = ""
+	if rejection := delivery.Rejection; rejection != nil {
+		delivery.Rejection = &session.Rejection{IdempotencyKey: rejection.IdempotencyKey, Data: json.RawMessage("null")}
+	}
+	if err := Save(ctx, d, delivery, version); err != nil {
+		return err
+	}
+	return d.Blobs.DeleteFolder(ctx, db.FolderOf(keyOf(tenant, id).Partition))
 }
 
 // GivenUp lists the ids of a tenant's deliveries that are no longer tried, newest first.

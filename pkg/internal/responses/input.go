@@ -65,7 +65,7 @@ func readInput(given json.RawMessage) (in input, _ error) {
 			if slices.ContainsFunc(parts, isFile) {
 				return in, unsupported(item.field+".content", "send files in a user's message")
 			}
-			in.instructions = append(in.instructions, textOf(parts))
+			in.instructions = append(in.instructions, event.TextOf(parts))
 			continue
 		}
 		in.all = append(in.all, item)
@@ -166,14 +166,6 @@ func refuseReferences(field string, part object) error {
 
 func isFile(part event.Part) bool { return part.Type != event.TextPart }
 
-func textOf(parts []event.Part) string {
-	texts := make([]string, len(parts))
-	for i, part := range parts {
-		texts[i] = part.Text
-	}
-	return strings.Join(texts, "\n")
-}
-
 // splitMessage returns the user's messages at the end of some items, as one, and the items before them.
 func splitMessage(items []item) (earlier []item, message []event.Part, _ error) {
 	first := len(items)
@@ -242,7 +234,7 @@ func (i item) entry(outputs map[string]item) (entry event.Entry, err error) {
 			return entry, apierr.Invalid(i.field, "this call has no function_call_output; add one")
 		}
 		parts, err := output.parts("output")
-		entry.Calls = []event.EntryCall{i.call(textOf(parts))}
+		entry.Calls = []event.EntryCall{i.call(event.TextOf(parts))}
 		entry.Calls[0].Attachments = slices.DeleteFunc(parts, func(part event.Part) bool { return !part.IsAttachment() })
 		return entry, err
 	default:
@@ -281,7 +273,7 @@ func (i item) result() (frontend.Result, error) {
 	if slices.ContainsFunc(parts, isFile) {
 		result.Output, err = plainjson.Marshal(parts)
 	} else {
-		result.Output, err = plainjson.Marshal(textOf(parts))
+		result.Output, err = plainjson.Marshal(event.TextOf(parts))
 	}
 	return result, err
 }

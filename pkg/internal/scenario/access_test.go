@@ -23,14 +23,19 @@ var scopes = []string{"read", "turns", "approve", "results", "usage", "admin", "
 
 // whoMay has each route with the scopes of which it needs one, and "token" if a session token may use it.
 var whoMay = map[string]string{
-	"GET /healthz":                          "anyone",
-	"GET /openapi.json":                     "anyone",
-	"GET /v1/caller":                        "read turns approve results usage admin delegate token",
-	"POST /v1/checkup":                      "",
-	"GET /v1/checkup/stream":                "read turns approve results usage admin delegate token",
-	"GET /v1/tenants":                       "",
-	"GET /v1/dead-letters":                  "",
-	"POST /v1/dead-letters/{queue}/redrive": "",
+	"GET /healthz":                                "anyone",
+	"GET /openapi.json":                           "anyone",
+	"GET /v1/caller":                              "read turns approve results usage admin delegate token",
+	"POST /v1/checkup":                            "",
+	"GET /v1/checkup/stream":                      "read turns approve results usage admin delegate token",
+	"GET /v1/backup":                              "",
+	"GET /metrics":                                "usage",
+	"DELETE /v1/users/{id}":                       "admin",
+	"PATCH /v1/sessions/{id}":                     "turns",
+	"GET /v1/sessions/{id}/turns/{turn}/requests": "admin",
+	"GET /v1/tenants":                             "",
+	"GET /v1/dead-letters":                        "",
+	"POST /v1/dead-letters/{queue}/redrive":       "",
 
 	"POST /v1/sessions":                            "turns",
 	"GET /v1/sessions":                             "read",
@@ -115,6 +120,7 @@ var validBodies = map[string]object{
 	"context": {
 		"messages": []object{{"role": "user", "content": "hi"}},
 	},
+	"{id}":   {"title": "Mine"},
 	"{name}": {"revision": 1, "provider": "main", "model": "m"},
 }
 
@@ -240,7 +246,8 @@ func TestEveryRouteAdmitsOnlyWhomItShould(t *testing.T) {
 				switch answer := w.do(method, path, body, stranger...); {
 				case rule == "":
 					w.refused(http.StatusForbidden, "forbidden", answer)
-				case path != pattern:
+				// A user is not looked up, and the stranger's user of that id is another.
+				case path != pattern && pattern != "/v1/users/{id}":
 					assert.Equal(w, http.StatusNotFound, answer.StatusCode, "%s: %s", route, answer.body)
 				default:
 					assert.NotRegexp(w, `private|\bs1\b|"turns":1`, string(answer.body), route)

@@ -249,17 +249,7 @@ func TestAWorkerKilledAtAnyStepOfABatchAChildOrATimerChangesNothing(t *testing.T
 		})
 		return wasStruck
 	}
-	stride := int64(1)
-	if storeName != "sqlite" {
-		stride = 7
-	}
-	for target, wasStruck := int64(1), true; wasStruck; target += stride {
-		wasStruck = false
-		t.Run(fmt.Sprint("step ", target), func(t *testing.T) { wasStruck = play(t, target) })
-		if !wasStruck && !t.Failed() {
-			assert.Greater(t, target, int64(50), "too few steps were seen")
-		}
-	}
+	atEachStepInTurn(t, 7, 50, play)
 }
 
 func TestARetryIsRefusedOnceTheItemsSessionIsGone(t *testing.T) {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/turnbook/turnbook/internal/agentsim"
 	"github.com/turnbook/turnbook/pkg/client"
+	"github.com/turnbook/turnbook/pkg/internal/api"
 	"github.com/turnbook/turnbook/pkg/internal/checkup"
 	"github.com/turnbook/turnbook/pkg/internal/config"
 	"github.com/turnbook/turnbook/pkg/internal/session"
@@ -129,4 +130,22 @@ func TestACheckupNamesEachFaultAndItsRemedy(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestAModelAPIIsCheckedOnlyWhenAskedAndNoMoreOftenThanAsked(t *testing.T) {
+	runOnOne(t, chat, func(w *world) {
+		check := func(query string) *api.ProviderCheck {
+			return only(w, get[api.List[api.Provider]](w, "/v1/providers"+query).Data).Check
+		}
+		assert.Nil(w, check(""))
+		first := check("?max_age=30")
+		assert.Equal(w, "ok", first.Status)
+		w.sim.Inject(agentsim.Fault{Op: agentsim.ListModels, Times: -1, Status: http.StatusBadGateway})
+		assert.Equal(w, first, check("?max_age=30"))
+		assert.Equal(w, 1, w.sim.Requests(agentsim.ListModels))
+		pass(31 * time.Second)
+		second := check("?max_age=30")
+		assert.Equal(w, "failed", second.Status)
+		assert.Contains(w, *second.Detail, "HTTP 502")
+	})
 }

@@ -90,6 +90,22 @@ func strikeEach(t *testing.T, turn play, strike func(*world, *life), check func(
 	require.Len(t, kinds, 4, "commits, provider calls, tool calls and wake-ups must all be among the steps")
 }
 
+// atEachStepInTurn plays with a strike at step 1, 2 and so on, until play reports that there was no such step. It takes
+// longer strides on the emulator, which is slow.
+func atEachStepInTurn(t *testing.T, emulatorStride, leastSteps int64, play func(t *testing.T, target int64) bool) {
+	stride := int64(1)
+	if storeName != "sqlite" {
+		stride = emulatorStride
+	}
+	for target, wasStruck := int64(1), true; wasStruck; target += stride {
+		wasStruck = false
+		t.Run(fmt.Sprint("step ", target), func(t *testing.T) { wasStruck = play(t, target) })
+		if !wasStruck && !t.Failed() {
+			assert.Greater(t, target, leastSteps, "too few steps were seen")
+		}
+	}
+}
+
 func seeingSteps(see func(*world, *life, point, step)) func(*world) {
 	return func(w *world) {
 		var mu sync.Mutex

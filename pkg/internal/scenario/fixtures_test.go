@@ -59,6 +59,7 @@ func TestWhatEveryVersionStoredOpensWholeAndGoesOn(t *testing.T) {
 			require.NoError(t, json.Unmarshal(readFile(t, dir, "answers.json"), &answers))
 			inFixture(t, dir, func(w *world, _ func()) {
 				pass(time.Hour)
+				assert.Equal(w, []string{"s1"}, w.found("agent=support&status=idle"))
 				for path, then := range answers {
 					stillSays(w, path, then, get[any](w, path))
 				}

@@ -68,6 +68,7 @@ func (in Open) open(c *change, parent *Parent) error {
 	c.Policy = in.Details.PermissionPolicy
 	c.Servers = in.Details.MCPServers
 	c.details = &in.Details
+	c.reindexing = &Reindexing{After: in.Details.Metadata}
 	c.Parent = parent
 	c.emit("", event.SessionOpened{Agent: in.Agent, User: in.User, ParentID: c.ParentID(), Details: in.Details})
 	if in.Context == nil {

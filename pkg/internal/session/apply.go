@@ -47,6 +47,7 @@ type Decision struct {
 	Input      Input
 	Head       Head
 	Details    *event.Details
+	Reindexing *Reindexing
 	Events     []event.Event
 	Turns      []*Turn
 	Jobs       []*Job
@@ -87,6 +88,7 @@ func Apply(head Head, input Input, env Env) (Decision, error) {
 	decision := Decision{
 		Input:      input,
 		Details:    c.details,
+		Reindexing: c.reindexing,
 		Jobs:       c.jobs,
 		Pointers:   c.pointers,
 		Counters:   c.editedCounters,
@@ -110,7 +112,8 @@ func Apply(head Head, input Input, env Env) (Decision, error) {
 	}
 	c.countHistoryBytes(decision.Events)
 	decision.Head = c.Head
-	decision.Changed = len(c.jobs) > 0 || len(c.turns) > 0 || len(c.events) > 0 || !reflect.DeepEqual(head, c.Head)
+	decision.Changed = len(c.jobs) > 0 || len(c.turns) > 0 || len(c.events) > 0 || c.reindexing != nil ||
+		!reflect.DeepEqual(head, c.Head)
 	return decision, nil
 }
 
@@ -131,13 +134,14 @@ type change struct {
 	// postingsCounted is how many of the postings the counters have.
 	postingsCounted int
 
-	details  *event.Details
-	events   []draftEvent
-	turns    []editedTurn
-	jobs     []*Job
-	pointers []Pointer
-	postings []Posting
-	wakes    []Wake
+	details    *event.Details
+	reindexing *Reindexing
+	events     []draftEvent
+	turns      []editedTurn
+	jobs       []*Job
+	pointers   []Pointer
+	postings   []Posting
+	wakes      []Wake
 	// wakeAll sends a wake-up for all waiting work. Otherwise only new work gets one.
 	wakeAll bool
 	// endedAtProvider means that this change has ended a turn whose loop was not our own.

@@ -260,7 +260,7 @@ func (c *change) conclude(call *Call, result event.Result) {
 	call.State = AwaitingResolution
 	call.ExpiresAt = c.now.Add(c.Active.Pin.ApprovalTimeout)
 	call.NotBefore = time.Time{}
-	c.emit(
+	call.ResolutionSeq = c.emit(
 		c.Active.ID,
 		event.ResolutionRequested{CallID: call.ID, ToolName: call.ToolName, Reason: result.Output, ExpiresAt: call.ExpiresAt},
 	)

@@ -59,7 +59,7 @@ func (c *change) abandonBinding() error {
 		return err
 	}
 	if !c.Binding.Mode.IsChild() || c.Binding.Saved != "" {
-		c.schedule(c.newJob(Retire, retireJobID(c.Binding.Generation)), c.now)
+		c.schedule(c.newJob(Retire, RetireJobID(c.Binding.Generation)), c.now)
 	}
 	if c.Active != nil {
 		c.Active.Seeded = true

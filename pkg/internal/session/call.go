@@ -110,6 +110,8 @@ type Call struct {
 	PickedUp bool `json:"picked_up,omitzero"`
 	// MayHaveRun means that an earlier attempt may have taken effect.
 	MayHaveRun bool `json:"doubtful,omitzero"`
+	// ResolutionSeq is the event that asked a person how the call ended.
+	ResolutionSeq int64 `json:"resolution_seq,omitzero"`
 	// ChildStatus is Queued, Running or Waiting, as the call's child session last reported.
 	ChildStatus Status `json:"child_status,omitzero"`
 }
@@ -140,6 +142,7 @@ func (call *Call) Equal(other *Call) bool {
 		call.NotBefore.Equal(other.NotBefore) &&
 		call.PickedUp == other.PickedUp &&
 		call.MayHaveRun == other.MayHaveRun &&
+		call.ResolutionSeq == other.ResolutionSeq &&
 		call.ChildStatus == other.ChildStatus
 }
 

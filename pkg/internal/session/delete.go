@@ -14,7 +14,8 @@ const (
 	turnsPerCommit = 6
 	// maxClosedTokens keeps a deleted head out of a blob. A tool with a later token is told that it is wrong.
 	maxClosedTokens = 500
-	purgeJobID      = "purge"
+	// PurgeJobID is the id of the job that purges a deleted session.
+	PurgeJobID = "purge"
 )
 
 // SpentKey stays after a turn is purged. It stops a redelivered request from opening the deleted session again.
@@ -43,11 +44,11 @@ func (h Head) checkExists(input Input) error {
 			return wasDeleted(h.Ref, "its id is free again once it has been purged, so wait or use another")
 		}
 		return nil
-	case Expire, ChildReport:
+	case Expire, DeleteIfOf, Reindex, ChildReport:
 		return nil
 	case ResolveApproval, PostResult:
 		return h.CheckAnswerable()
-	case Cancel, RetryNow, EditHistory, Configure, Unload:
+	case Cancel, RetryNow, EditHistory, Configure, Unload, Update:
 	default:
 		if h.Deleted() {
 			return nil
@@ -91,9 +92,19 @@ func (Delete) apply(c *change) error {
 	if err := c.endSomeTurns(); err != nil {
 		return err
 	}
-	purge := &Job{ID: purgeJobID, Kind: Purge, Since: c.now}
+	purge := &Job{ID: PurgeJobID, Kind: Purge, Since: c.now}
 	c.schedule(purge, c.now)
 	return c.retireWhenIdle(purge)
+}
+
+// DeleteIfOf deletes a session only if it is a user's. A list may still name one whose id another user has by now.
+type DeleteIfOf struct{ User string }
+
+func (in DeleteIfOf) apply(c *change) error {
+	if !c.Exists() || c.User != in.User {
+		return nil
+	}
+	return Delete{}.apply(c)
 }
 
 // Expire deletes a session in which nothing has happened after a time.

@@ -28,6 +28,8 @@ type Head struct {
 	CreatedAt   time.Time `json:"created_at"`
 	UpdatedAt   time.Time `json:"updated_at"`
 	Seq         int64     `json:"seq"`
+	// UpdatedSeq is the last session.updated event, which has the present title and metadata.
+	UpdatedSeq int64 `json:"updated_seq,omitzero"`
 	// Tail has the latest events, until the ledger moves them to an item of their own. It is replaced, never edited.
 	Tail []event.Event `json:"tail,omitempty"`
 	// DeletedAt is set from the delete on. Purged means that the content is gone too, and the id is free.

@@ -70,7 +70,8 @@ type Job struct {
 // UsageJobPrefix starts the id of every usage job of one provider session.
 func UsageJobPrefix(generation int) string { return fmt.Sprintf("usage.%d.", generation) }
 
-func retireJobID(generation int) string { return fmt.Sprintf("retire.%d", generation) }
+// RetireJobID is the id of the job that deletes one provider session.
+func RetireJobID(generation int) string { return fmt.Sprintf("retire.%d", generation) }
 
 // Wake is the wake-up for the job's next try.
 func (j *Job) Wake(ref Ref) Wake {

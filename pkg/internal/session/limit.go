@@ -58,6 +58,9 @@ func (l Limit) Left(counter *Counter) decimal.Decimal {
 	return decimal.Max(decimal.Zero, l.Max.Sub(counter.Used))
 }
 
+// PassesLimit comes before a limit's Description, in the reason for a denial or a question.
+const PassesLimit = "it would pass the limit of "
+
 // excess is the limits that a call would pass. It is zero if there are none.
 type excess struct {
 	reason string
@@ -78,7 +81,7 @@ func (c *change) overLimits(limits []Limit) (excess, error) {
 		if limit.Amount.LessThanOrEqual(limit.Left(counter)) {
 			continue
 		}
-		reason := fmt.Sprintf("it would pass the limit of %s, of which %s is left", limit.Description, limit.Left(counter))
+		reason := fmt.Sprintf("%s%s, of which %s is left", PassesLimit, limit.Description, limit.Left(counter))
 		if end := limit.Period.End(c.now); !end.IsZero() {
 			reason += " until " + end.Format(time.RFC3339)
 		}

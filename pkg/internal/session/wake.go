@@ -36,6 +36,8 @@ type Wake struct {
 	Checkup string `json:"checkup,omitzero"`
 	// BatchID is set in place of a session. It asks the job worker to move that batch on.
 	BatchID string `json:"batch_id,omitzero"`
+	// ErasureID is set in place of a session. It asks the job worker to go on erasing a user.
+	ErasureID string `json:"erasure_id,omitzero"`
 	// Batch sends it down its worker's batch lane.
 	Batch     bool      `json:"batch,omitzero"`
 	NotBefore time.Time `json:"-"`

@@ -12,6 +12,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/turnbook/turnbook/internal/stackspec"
+	"github.com/turnbook/turnbook/pkg/internal/ids"
 	"github.com/turnbook/turnbook/pkg/internal/secret"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 )
@@ -70,6 +71,8 @@ type LogOptions struct {
 	Secrets func() []string
 	// Namespace, if set, puts measures in CloudWatch's embedded metric format.
 	Namespace string
+	// Observe, if set, is given every measure, even of a line that is below the level.
+	Observe func(tenant string, metric stackspec.Metric, value float64)
 }
 
 // NewLogger returns a logger that writes a JSON object on each line.
@@ -77,7 +80,7 @@ func NewLogger(out io.Writer, options LogOptions) *slog.Logger {
 	return slog.New(
 		handler{
 			slog.NewJSONHandler(out, &slog.HandlerOptions{Level: options.Level, ReplaceAttr: options.replace}),
-			options.Namespace,
+			options,
 		},
 	)
 }
@@ -113,16 +116,28 @@ func (o LogOptions) replace(_ []string, attr slog.Attr) slog.Attr {
 
 type handler struct {
 	slog.Handler
-	namespace string
+	options LogOptions
+}
+
+func (h handler) Enabled(ctx context.Context, level slog.Level) bool {
+	return h.options.Observe != nil && level >= slog.LevelInfo || h.Handler.Enabled(ctx, level)
 }
 
 func (h handler) WithAttrs(attrs []slog.Attr) slog.Handler {
-	return handler{h.Handler.WithAttrs(attrs), h.namespace}
+	return handler{h.Handler.WithAttrs(attrs), h.options}
 }
 
 func (h handler) Handle(ctx context.Context, record slog.Record) error {
-	record = record.Clone()
 	subject, _ := ctx.Value(subjectKey{}).(Subject)
+	if h.options.Observe != nil {
+		for _, m := range measuresOf(&record) {
+			h.options.Observe(cmp.Or(subject.Tenant, ids.DefaultTenant), m.metric, m.value)
+		}
+	}
+	if !h.Handler.Enabled(ctx, record.Level) {
+		return nil
+	}
+	record = record.Clone()
 	for _, id := range [][2]string{
 		{"tenant", subject.Tenant},
 		{"session_id", subject.ID},
@@ -136,23 +151,30 @@ func (h handler) Handle(ctx context.Context, record slog.Record) error {
 	if span := trace.SpanContextFromContext(ctx); span.IsValid() {
 		record.AddAttrs(slog.String("trace_id", span.TraceID().String()))
 	}
-	if h.namespace != "" {
+	if h.options.Namespace != "" {
 		h.declareMetrics(&record)
 	}
 	return h.Handler.Handle(ctx, record)
+}
+
+func measuresOf(record *slog.Record) (measures []measure) {
+	for attr := range record.Attrs {
+		if m, isMeasure := attr.Value.Any().(measure); isMeasure {
+			measures = append(measures, m)
+		}
+	}
+	return measures
 }
 
 // declareMetrics marks a line's measures as CloudWatch metrics. They have no dimensions, because CloudWatch charges for
 // each combination. The ids are in the line itself.
 func (h handler) declareMetrics(record *slog.Record) {
 	var metrics []stackspec.Metric
-	for attr := range record.Attrs {
-		if m, isMeasure := attr.Value.Any().(measure); isMeasure {
-			metrics = append(metrics, m.metric)
-		}
+	for _, m := range measuresOf(record) {
+		metrics = append(metrics, m.metric)
 	}
 	if metrics != nil {
-		directive := map[string]any{"Namespace": h.namespace, "Dimensions": [][]string{{}}, "Metrics": metrics}
+		directive := map[string]any{"Namespace": h.options.Namespace, "Dimensions": [][]string{{}}, "Metrics": metrics}
 		record.AddAttrs(
 			slog.Any("_aws", map[string]any{"Timestamp": record.Time.UnixMilli(), "CloudWatchMetrics": []any{directive}}),
 		)

@@ -1,6 +1,7 @@
 package turns
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"time"
@@ -24,6 +25,9 @@ type Pending struct {
 	event.Conditions
 	Votes     []event.Author `json:"votes,omitempty" doc:"Who has allowed it so far."`
 	ExpiresAt time.Time      `json:"expires_at"`
+	// Reason and UnknownAt are for a resolution.
+	Reason    string     `json:"reason,omitempty" doc:"For a resolution: why the outcome is unknown."`
+	UnknownAt *time.Time `json:"unknown_at,omitempty" doc:"For a resolution: since when."`
 	event.Relayed
 	State session.CallState `json:"-"`
 }
@@ -121,6 +125,25 @@ func (s *Service) Pending(ctx context.Context, head session.Head, states ...sess
 			pending[i].Conditions = calls[i].Conditions(s.Config.PresentPolicy(request.ToolName).Approval.Editable)
 			pending[i].Votes = calls[i].Approvals()
 		}
+		if calls[i].State == session.AwaitingResolution && err == nil {
+			err = s.explainResolution(ctx, head, calls[i].ResolutionSeq, &pending[i])
+		}
 	}
 	return pending, err
+}
+
+// explainResolution does nothing for a call that an earlier version asked about, whose seq is 0.
+func (s *Service) explainResolution(ctx context.Context, head session.Head, seq int64, pending *Pending) error {
+	if seq == 0 {
+		return nil
+	}
+	for ev, err := range s.Engine.Ledger.Events(ctx, head, seq, seq) {
+		var asked event.ResolutionRequested
+		if err := cmp.Or(err, json.Unmarshal(ev.Data, &asked)); err != nil {
+			return err
+		}
+		pending.Reason = asked.Reason
+		pending.UnknownAt = &ev.Time
+	}
+	return nil
 }

@@ -23,11 +23,8 @@ func (s *Service) PlanFork(ctx context.Context, head session.Head, askedSeq int6
 	if err != nil {
 		return session.Open{}, err
 	}
-	copied := history.Current(head, seq)
-	copied.ForModel = history.AnyModel
-	admit.Expect(ctx, forkMemory(head, seq), admit.RequestTimeout)
-	entries, _, err := history.Read(ctx, s.Engine.Ledger.Reader(head), copied)
-	history.CloseCalls(entries)
+	admit.Expect(ctx, conversationMemory(head, seq), admit.RequestTimeout)
+	entries, err := history.ForModel(ctx, s.Engine.Ledger.Reader(head), history.Current(head, seq), history.AnyModel)
 	return session.Open{
 		Agent:    head.Agent,
 		User:     head.User,
@@ -40,8 +37,8 @@ func (s *Service) PlanFork(ctx context.Context, head session.Head, askedSeq int6
 	}, err
 }
 
-// forkMemory is for the whole conversation. If its size is not known, that is as much as one request can get.
-func forkMemory(head session.Head, seq int64) int64 {
+// conversationMemory is for the whole conversation. If its size is not known, that is as much as one request can get.
+func conversationMemory(head session.Head, seq int64) int64 {
 	if head.IsUnmeasured() || seq < head.HistoryFrom {
 		return math.MaxInt64
 	}

@@ -10,11 +10,13 @@ import (
 	"github.com/turnbook/turnbook/internal/stackspec"
 	"github.com/turnbook/turnbook/pkg/internal/admit"
 	"github.com/turnbook/turnbook/pkg/internal/agents"
+	"github.com/turnbook/turnbook/pkg/internal/backfill"
 	"github.com/turnbook/turnbook/pkg/internal/batch"
 	"github.com/turnbook/turnbook/pkg/internal/catalogue"
 	"github.com/turnbook/turnbook/pkg/internal/config"
 	"github.com/turnbook/turnbook/pkg/internal/db"
 	"github.com/turnbook/turnbook/pkg/internal/engine"
+	"github.com/turnbook/turnbook/pkg/internal/erasure"
 	"github.com/turnbook/turnbook/pkg/internal/ids"
 	"github.com/turnbook/turnbook/pkg/internal/outbound/awsaccount"
 	"github.com/turnbook/turnbook/pkg/internal/pace"
@@ -62,6 +64,8 @@ type Runtime struct {
 	Catalogues *catalogue.Index
 	Turns      *turns.Service
 	Batches    batch.Service
+	Erasures   erasure.Service
+	Backfill   *backfill.Backfill
 	Pacer      *pace.Pacer
 	Redact     redact.Filter
 }
@@ -98,6 +102,8 @@ func NewRuntime(p Parts) Runtime {
 	r.Turns = &turns.Service{Config: p.Config, Engine: r.Engine, Agents: r.Agents, Redact: r.Redact}
 	r.Pacer = &pace.Pacer{DB: p.DB, Config: p.Config}
 	r.Batches = batch.Service{Service: r.Turns, Pacer: r.Pacer}
+	r.Erasures = erasure.Service{Engine: r.Engine, Batches: r.Batches, IsOnlyProcess: p.IsOnlyProcess}
+	r.Backfill = &backfill.Backfill{Engine: r.Engine, IsOnlyProcess: p.IsOnlyProcess}
 	return r
 }
 

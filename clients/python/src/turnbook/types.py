@@ -171,6 +171,7 @@ class Caller(TypedDict):
     expires_at: str | None
     id: str
     kind: Literal["operator_key", "tenant_key", "session_token"]
+    name: NotRequired[str]
     scopes: list[str]
     session_id: str | None
     tenant: str
@@ -239,6 +240,10 @@ class Delta(TypedDict):
     offset: int
     reasoned: NotRequired[bool]
     text: str
+
+
+class ErasedUser(TypedDict):
+    purged: bool
 
 
 class ApprovalVotedEvent(TypedDict):
@@ -512,6 +517,17 @@ class Message(TypedDict):
     text: str
 
 
+class ModelChoice(TypedDict):
+    context_tokens: NotRequired[int]
+    max_output_tokens: NotRequired[int]
+    model: str
+    params: NotRequired[dict[str, Any]]
+    provider_kind: str
+    reasoning_effort: NotRequired[str]
+    temperature: NotRequired[float]
+    tool_choice: NotRequired[str]
+
+
 ModelFellBack = TypedDict(
     "ModelFellBack",
     {
@@ -687,13 +703,29 @@ class Pending(TypedDict):
     name: str
     options: NotRequired[list[Option] | None]
     over_limit: NotRequired[str]
+    reason: NotRequired[str]
     revision: NotRequired[int]
     runner: Literal["turnbook", "client", "provider"]
     server: NotRequired[str]
     session_id: NotRequired[str]
     title: NotRequired[str]
     tool: NotRequired[str]
+    unknown_at: NotRequired[str]
     votes: NotRequired[list[Author] | None]
+
+
+class PinnedRule(TypedDict):
+    then: Literal["allow", "ask", "deny"]
+    when: Any
+
+
+class PinnedTool(TypedDict):
+    approval: Literal["allow", "ask", "deny"]
+    dedupe_by: NotRequired[list[str] | None]
+    idempotent: bool
+    kind: str
+    name: str
+    rules: NotRequired[list[PinnedRule] | None]
 
 
 class PostedResult(TypedDict):
@@ -721,6 +753,12 @@ class Problem(TypedDict):
     errors: NotRequired[list[FieldProblem] | None]
     status: int
     title: str
+
+
+class ProviderCheck(TypedDict):
+    checked_at: str | None
+    detail: str | None
+    status: Literal["checking", "ok", "failed", "skipped"]
 
 
 class ProviderHealth(TypedDict):
@@ -787,6 +825,29 @@ class Schedule(TypedDict):
     user: str | None
 
 
+class SentCall(TypedDict):
+    arguments: Any
+    attachments: NotRequired[list[Part] | None]
+    failed: bool
+    id: str
+    name: str
+    output: str
+
+
+class SentMessage(TypedDict):
+    content: list[Part]
+    raw: NotRequired[Any]
+    role: Literal["user", "assistant"]
+    stale_raw: NotRequired[Any]
+    tool_calls: NotRequired[list[SentCall] | None]
+
+
+class SentTool(TypedDict):
+    description: str
+    name: str
+    parameters: Any
+
+
 class SessionAgent(TypedDict):
     capabilities: Any
     config_options: list[dict[str, Any]]
@@ -808,6 +869,11 @@ class SessionOpened(TypedDict):
     user: NotRequired[str]
 
 
+class SessionPatch(TypedDict):
+    metadata: NotRequired[dict[str, Any]]
+    title: NotRequired[str]
+
+
 class SessionRequest(TypedDict, closed=True):
     additional_directories: NotRequired[list[str] | None]
     agent: str
@@ -819,6 +885,11 @@ class SessionRequest(TypedDict, closed=True):
     permission_policy: NotRequired[Literal["ask", "reject_all", "allow_all"]]
     title: NotRequired[str]
     user: NotRequired[str]
+
+
+class SessionUpdated(TypedDict):
+    metadata: dict[str, Any]
+    title: str
 
 
 class StoredChatMessage(TypedDict):
@@ -1024,6 +1095,7 @@ class UsageGroup(TypedDict):
     input_tokens: int | None
     model: str | None
     output_tokens: int | None
+    priced_cost_usd: NotRequired[str]
     reasoning_tokens: int | None
     status: Literal["pending", "final", "unknown"]
     tenant: str | None
@@ -1065,6 +1137,7 @@ class UsageTotal(TypedDict):
     cost_usd: str | None
     input_tokens: int | None
     output_tokens: int | None
+    priced_cost_usd: NotRequired[str]
     reasoning_tokens: int | None
     status: Literal["pending", "final", "unknown"]
     turns: int
@@ -1146,6 +1219,7 @@ class Approval(TypedDict):
     name: str
     options: NotRequired[list[Option] | None]
     over_limit: NotRequired[str]
+    reason: NotRequired[str]
     revision: NotRequired[int]
     runner: Literal["turnbook", "client", "provider"]
     server: NotRequired[str]
@@ -1153,6 +1227,7 @@ class Approval(TypedDict):
     title: NotRequired[str]
     tool: NotRequired[str]
     turn_id: str
+    unknown_at: NotRequired[str]
     user: str | None
     votes: NotRequired[list[Author] | None]
 
@@ -1252,6 +1327,14 @@ class SessionOpenedEvent(TypedDict):
     time: str
     turn_id: NotRequired[str]
     type: Literal["session.opened"]
+
+
+class SessionUpdatedEvent(TypedDict):
+    data: SessionUpdated
+    seq: int
+    time: str
+    turn_id: NotRequired[str]
+    type: Literal["session.updated"]
 
 
 class TurnAcceptedEvent(TypedDict):
@@ -1472,9 +1555,45 @@ class MessageRequest(TypedDict, closed=True):
     role: Literal["user", "assistant"]
 
 
+class ModelRequest(TypedDict, closed=True):
+    answered: bool
+    context_tokens: NotRequired[int]
+    instructions: str
+    max_output_tokens: NotRequired[int]
+    messages: list[SentMessage]
+    model: str
+    output_schema: NotRequired[Any]
+    params: NotRequired[dict[str, Any]]
+    provider_kind: str
+    reasoning_effort: NotRequired[str]
+    seq: int
+    step: int
+    temperature: NotRequired[float]
+    tool_choice: NotRequired[str]
+    tools: list[SentTool]
+
+
+class PinnedAgent(TypedDict):
+    context_tokens: NotRequired[int]
+    fallback: NotRequired[list[ModelChoice] | None]
+    instructions: str
+    max_output_tokens: NotRequired[int]
+    max_steps: int
+    model: str
+    name: str
+    params: NotRequired[dict[str, Any]]
+    provider_kind: str
+    reasoning_effort: NotRequired[str]
+    temperature: NotRequired[float]
+    tool_choice: NotRequired[str]
+    tools: list[PinnedTool]
+    version: str
+
+
 class Provider(TypedDict):
     bypass_gate: list[str]
     capabilities: Capabilities
+    check: NotRequired[ProviderCheck]
     health: NotRequired[ProviderHealth]
     kind: str
     name: str
@@ -1645,6 +1764,12 @@ class ListTurn(TypedDict):
     next_cursor: str | None
 
 
+class ModelRequests(TypedDict):
+    agent: NotRequired[PinnedAgent]
+    data: list[ModelRequest]
+    next_cursor: str | None
+
+
 class ContextAdded(TypedDict):
     forked_from: NotRequired[ForkSource]
     messages: list[Entry]
@@ -1660,6 +1785,7 @@ class ContextAddedEvent(TypedDict):
 
 Event: TypeAlias = (
     SessionOpenedEvent
+    | SessionUpdatedEvent
     | TurnAcceptedEvent
     | TurnStartedEvent
     | MessageEvent

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/turnbook/turnbook/pkg/internal/blob"
 )
@@ -19,11 +20,36 @@ const partialPrefix = ".partial-"
 
 // DropPartial deletes the blobs that a killed process had not finished. Nothing may be writing meanwhile.
 func (d Dir) DropPartial() error {
-	names, err := fs.Glob(os.DirFS(string(d)), "*/"+partialPrefix+"*")
-	for _, name := range names {
-		err = errors.Join(err, os.Remove(filepath.Join(string(d), name)))
-	}
-	return err
+	return d.walk(func(key string, isPartial bool) error {
+		if !isPartial {
+			return nil
+		}
+		return os.Remove(filepath.Join(string(d), key))
+	})
+}
+
+// Keys lists the blobs that are whole.
+func (d Dir) Keys() (keys []string, _ error) {
+	err := d.walk(func(key string, isPartial bool) error {
+		if !isPartial {
+			keys = append(keys, key)
+		}
+		return nil
+	})
+	return keys, err
+}
+
+func (d Dir) walk(visit func(key string, isPartial bool) error) error {
+	return fs.WalkDir(os.DirFS(string(d)), ".", func(key string, entry fs.DirEntry, err error) error {
+		switch {
+		// The directory does not exist until it has had a blob.
+		case errors.Is(err, fs.ErrNotExist):
+			return nil
+		case err != nil || entry.IsDir():
+			return err
+		}
+		return visit(key, strings.HasPrefix(entry.Name(), partialPrefix))
+	})
 }
 
 // Put writes a blob so that a crash leaves it whole or absent.
@@ -85,7 +111,7 @@ func (d Dir) DeleteFolder(_ context.Context, folder string) error {
 		return err
 	}
 	// Otherwise a power cut could bring the folder back. The directory does not exist until it has had a blob.
-	if err := syncDir(string(d)); !errors.Is(err, fs.ErrNotExist) {
+	if err := syncDir(filepath.Dir(filepath.Join(string(d), folder))); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	return nil

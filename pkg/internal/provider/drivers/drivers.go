@@ -17,6 +17,7 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/provider/loop"
 	"github.com/turnbook/turnbook/pkg/internal/provider/openaiagents"
 	"github.com/turnbook/turnbook/pkg/internal/provider/openaimodels"
+	"github.com/turnbook/turnbook/pkg/internal/provider/script"
 	"github.com/turnbook/turnbook/pkg/internal/secret"
 )
 
@@ -53,6 +54,8 @@ func Connector(secrets *secret.Resolver, transport http.RoundTripper, aws awsacc
 			return &loop.Driver{Model: &bedrock.Model{Provider: declared, Account: account, AWS: aws, API: modelAPI}}, nil
 		case modelAPI != nil:
 			return &loop.Driver{Model: modelAPI(account)}, nil
+		case declared.Kind == config.Script:
+			return script.Driver{}, nil
 		case declared.Kind == config.OpenAIAgents:
 			return openaiagents.New(account), nil
 		case declared.Kind == config.AnthropicSessions:

@@ -40,7 +40,7 @@ func (s *step) call(ctx context.Context, request Request) (*Reply, error) {
 	s.host.SetOrigin(session.Origin{Model: cmp.Or(reply.Model, request.Agent.Model)})
 	reading := usage.OfCall(reply.Tokens)
 	// Some servers report zeros for what they do not count.
-	isUncounted := reply.Tokens != nil && reply.Tokens.AllInput() == 0 && len(reply.Messages) > 0
+	isUncounted := reply.Tokens != nil && reply.Tokens.AllInput() == 0 && len(reply.Messages) > 0 && !reply.IsFree
 	wasCutOff := errors.Is(err, provider.ErrAnswerTooLarge)
 	reading.Incomplete = reply.Inexact || isUncounted || wasCutOff
 	s.host.AddUsage(reading)

@@ -102,6 +102,8 @@ type Reply struct {
 	Tokens    *usage.Tokens
 	// Inexact means that the server's own figures do not agree with each other.
 	Inexact bool
+	// IsFree means that no model ran, so a count of zero is true.
+	IsFree bool
 	// StopReason is empty for an ordinary end. Otherwise the output may be cut short, and no call in it is run.
 	StopReason string
 }

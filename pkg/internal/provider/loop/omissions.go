@@ -36,7 +36,7 @@ func (s *step) plainerForms(filtered bool) [][]event.Omission {
 }
 
 func (s *step) withoutOutputSchema() [][]event.Omission {
-	if s.request(s.entries, nil).OutputSchema == nil {
+	if s.content(s.entries, nil).OutputSchema == nil {
 		return nil
 	}
 	return [][]event.Omission{{history.OmissionAt(s.entries, s.inputIndex(s.entries), event.OmitOutputSchema)}}

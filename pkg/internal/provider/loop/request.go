@@ -13,8 +13,16 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/provider"
 )
 
-// request builds the model call for a conversation, without some things.
-func (s *step) request(entries []event.Entry, omissions []event.Omission) Request {
+// Rebuild returns what a past step asked, given its turn and its conversation as they then were. fresh is that of the
+// step's ModelResponded. The request cannot be sent.
+func Rebuild(turn provider.Turn, entries []event.Entry, fresh bool) (Request, error) {
+	replayKey, err := turn.Agent.Fingerprint()
+	s := &step{turn: turn, entries: entries, replayKey: replayKey, fresh: fresh}
+	return s.content(entries, nil), err
+}
+
+// content is what a request says, for a conversation without some things.
+func (s *step) content(entries []event.Entry, omissions []event.Omission) Request {
 	entries = history.Omit(entries, omissions)
 	input := s.inputIn(entries)
 	request := Request{
@@ -24,9 +32,6 @@ func (s *step) request(entries []event.Entry, omissions []event.Omission) Reques
 		Correcting: entries[len(entries)-1].Note,
 		Messages:   s.messages(entries, !s.fresh && !dropsReasoning(omissions)),
 		CacheKey:   ids.Digest(s.turn.Session.Tenant, s.turn.Session.ID),
-		Delta:      func(int, string) {},
-		Reasoned:   sync.OnceFunc(s.host.Reasoned),
-		CallID:     s.callIDs(),
 	}
 	if s.hasForgottenItsCalls(entries) {
 		request.Tools = nil
@@ -35,6 +40,15 @@ func (s *step) request(entries []event.Entry, omissions []event.Omission) Reques
 	if !slices.Contains(input.Omitted, event.OmitOutputSchema) {
 		request.OutputSchema = input.OutputSchema
 	}
+	return request
+}
+
+// request builds the model call for a conversation, without some things.
+func (s *step) request(entries []event.Entry, omissions []event.Omission) Request {
+	request := s.content(entries, omissions)
+	request.Reasoned = sync.OnceFunc(s.host.Reasoned)
+	request.CallID = s.callIDs()
+	request.Delta = func(int, string) {}
 	// Readers cannot take back a preview. After one, they get the text of another call only as a whole message.
 	if !s.previewed {
 		request.Delta = func(n int, text string) {

@@ -21,6 +21,9 @@ const (
 // checkpoint moves the log into the database file, and syncs that. It needs s.mu held.
 // SQLite's automatic checkpoints are off, because every page must be scrubbed before it leaves the log.
 func (s *Store) checkpoint(mode string) error {
+	if s.hasSnapshot {
+		return errSnapshotOpen
+	}
 	s.loggedBytes = 0
 	if err := s.scrubLoggedPages(); err != nil {
 		return explain(err)

@@ -50,11 +50,14 @@ type Store struct {
 
 	// With one connection, SQLite needs no file locks and keeps its pages cached. mu guards that connection, and is not
 	// held while the log is synced.
-	mu         sync.Mutex
-	db         *sql.DB
-	conn       *sql.Conn
-	statements map[string]*sql.Stmt
-	logPath    string
+	mu            sync.Mutex
+	db            *sql.DB
+	conn          *sql.Conn
+	statements    map[string]*sql.Stmt
+	path, logPath string
+	// file is for snapshots. It stays open, since closing it would drop SQLite's lock on the database.
+	file        *os.File
+	hasSnapshot bool
 	// loggedBytes estimates how much the log has grown since the last checkpoint.
 	loggedBytes int
 }
@@ -66,6 +69,7 @@ func Open(ctx context.Context, path string) (*Store, error) {
 		return nil, err
 	}
 	s := &Store{backlog: backlog{writes: map[string]map[string]pendingWrite{}}, statements: map[string]*sql.Stmt{}}
+	s.path = path
 	s.logPath = path + "-wal"
 	s.journal.sync = syncData
 	s.recent, _ = lru.New[store.Key, store.Write](recentItems)
@@ -145,7 +149,11 @@ func (s *Store) Close() error {
 	if s.conn != nil {
 		err = errors.Join(err, s.conn.Close())
 	}
-	return errors.Join(err, s.db.Close())
+	err = errors.Join(err, s.db.Close())
+	if s.file != nil {
+		err = errors.Join(err, s.file.Close())
+	}
+	return err
 }
 
 // prepared returns the cached statement for a query. It needs s.mu held. Statements run with a context that cannot be

@@ -19,6 +19,17 @@ func SameArguments(a, b json.RawMessage) bool {
 	return reflect.DeepEqual(plainNumbers(decodeExactly(a)), plainNumbers(decodeExactly(b)))
 }
 
+// HasArguments reports whether a call has at least some arguments, with the same values.
+func HasArguments(arguments, some json.RawMessage) bool {
+	all := argumentsOf(arguments)
+	for name, wanted := range argumentsOf(some) {
+		if !reflect.DeepEqual(plainNumbers(all[name]), plainNumbers(wanted)) {
+			return false
+		}
+	}
+	return true
+}
+
 // Edit takes an approver's arguments through the gate, as if the model had written them.
 func (g *Gate) Edit(request event.ToolRequested, arguments json.RawMessage, setting Setting) (*session.Edit, error) {
 	editable := setting.Config.PresentPolicy(request.ToolName).Approval.Editable

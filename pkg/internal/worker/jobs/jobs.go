@@ -1,5 +1,5 @@
 // Package jobs is the worker for background jobs: it reads late usage, deletes abandoned provider sessions, purges
-// deleted sessions, releases scheduled turns, passes news between sessions, and moves batches on.
+// deleted sessions, releases scheduled turns, passes news between sessions, moves batches on, and erases users.
 package jobs
 
 import (
@@ -40,6 +40,9 @@ func (w Worker) Handle(ctx context.Context, wake session.Wake) error {
 	}
 	if wake.BatchID != "" {
 		return w.Batches.Advance(ctx, wake.Tenant, wake.BatchID)
+	}
+	if wake.ErasureID != "" {
+		return w.Erasures.Advance(ctx, wake.Tenant, wake.ErasureID)
 	}
 	snapshot, err := w.Engine.Ledger.Load(ctx, wake.Ref)
 	if err != nil {

@@ -14,6 +14,7 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/batch"
 	"github.com/turnbook/turnbook/pkg/internal/bill"
 	"github.com/turnbook/turnbook/pkg/internal/engine"
+	"github.com/turnbook/turnbook/pkg/internal/erasure"
 	"github.com/turnbook/turnbook/pkg/internal/ledger"
 	"github.com/turnbook/turnbook/pkg/internal/outbox"
 	"github.com/turnbook/turnbook/pkg/internal/queue"
@@ -28,6 +29,7 @@ const (
 	concurrency   = 16
 	stopMargin    = 10 * time.Second
 	rollupTimeout = 30 * time.Second
+	maxSlice      = 20 * time.Second
 )
 
 var errOutOfTime = errors.New("the sweep ran out of time")
@@ -46,15 +48,25 @@ func Run(ctx context.Context, runtime worker.Runtime) (Summary, error) {
 	scheduleErr := schedule.FireDue(ctx, runtime.Turns)
 	summary, sweepErr := sweep(ctx, runtime)
 	warmErr := runtime.Catalogues.Warm(ctx)
-	expireErr := expire(ctx, runtime.Engine, runtime.Config.Retention)
-	return summary, errors.Join(scheduleErr, sweepErr, warmErr, expireErr)
+	expireErr := expire(ctx, runtime.Engine, runtime.Config.Retention, timeSlice(ctx))
+	backfillErr := runtime.Backfill.Continue(ctx, timeSlice(ctx))
+	return summary, errors.Join(scheduleErr, sweepErr, warmErr, expireErr, backfillErr)
 }
 
-// dueItem is something in the due index: a tenant's rollup, a delivery, a batch, a job, or else a session's head.
+// timeSlice returns a function that reports whether long work may go on. What is left of that waits for the next sweep.
+func timeSlice(ctx context.Context) (hasTime func() bool) {
+	end := time.Now().Add(maxSlice)
+	if deadline, isLimited := ctx.Deadline(); isLimited && time.Until(deadline) < maxSlice+stopMargin {
+		end = deadline.Add(-stopMargin)
+	}
+	return func() bool { return ctx.Err() == nil && time.Now().Before(end) }
+}
+
+// dueItem is something in the due index: a tenant's rollup, a delivery, a batch, an erasure, a job, or else a head.
 type dueItem struct {
 	session.Ref
-	rollup                     bool
-	deliveryID, batchID, jobID string
+	rollup                                bool
+	deliveryID, batchID, erasureID, jobID string
 }
 
 func parseDue(key store.Key) dueItem {
@@ -66,6 +78,9 @@ func parseDue(key store.Key) dueItem {
 	}
 	if tenant, id, ok := batch.ParseKey(key); ok {
 		return dueItem{Ref: session.Ref{Tenant: tenant}, batchID: id}
+	}
+	if tenant, id, ok := erasure.ParseKey(key); ok {
+		return dueItem{Ref: session.Ref{Tenant: tenant}, erasureID: id}
 	}
 	ref, jobID := ledger.ParseKey(key)
 	return dueItem{Ref: ref, jobID: jobID}
@@ -82,6 +97,8 @@ func sweep(ctx context.Context, runtime worker.Runtime) (Summary, error) {
 			err = tickDelivery(ctx, e, due)
 		case due.batchID != "":
 			err = runtime.Batches.Tick(ctx, due.Tenant, due.batchID)
+		case due.erasureID != "":
+			err = runtime.Erasures.Tick(ctx, due.Tenant, due.erasureID)
 		case due.jobID != "":
 			_, err = e.Apply(ctx, due.Ref, session.TickJob{JobID: due.jobID})
 		default:
@@ -126,6 +143,9 @@ func pendingWakes(ctx context.Context, e *engine.Engine, due dueItem) ([]session
 	if due.batchID != "" {
 		return []session.Wake{batch.Wake(due.Tenant, due.batchID)}, nil
 	}
+	if due.erasureID != "" {
+		return []session.Wake{erasure.Wake(due.Tenant, due.erasureID)}, nil
+	}
 	if due.deliveryID != "" {
 		delivery, _, err := outbox.Get(ctx, e.DB, due.Tenant, due.deliveryID)
 		if delivery == nil {
@@ -163,8 +183,15 @@ func visit(ctx context.Context, e *engine.Engine, by time.Time, act func(dueItem
 		running.Go(func() error {
 			if err := act(due); err != nil {
 				failed.Add(1)
-				slog.ErrorContext(telemetry.About(ctx, telemetry.Subject{Ref: due.Ref}), "an overdue item could not be handled",
-					"item", due.jobID+due.deliveryID+due.batchID, "error", err, telemetry.Measure(stackspec.OverdueWork, 1))
+				slog.ErrorContext(
+					telemetry.About(ctx, telemetry.Subject{Ref: due.Ref}),
+					"an overdue item could not be handled",
+					"item",
+					due.jobID+due.deliveryID+due.batchID+due.erasureID,
+					"error",
+					err,
+					telemetry.Measure(stackspec.OverdueWork, 1),
+				)
 			}
 			return nil
 		})

@@ -6,30 +6,24 @@ import (
 	"errors"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
-	"github.com/turnbook/turnbook/pkg/internal/bill"
 	"github.com/turnbook/turnbook/pkg/internal/db"
 	"github.com/turnbook/turnbook/pkg/internal/engine"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 	"github.com/turnbook/turnbook/pkg/internal/store"
-	"github.com/turnbook/turnbook/pkg/internal/worker"
+	"github.com/turnbook/turnbook/pkg/internal/walk"
 )
 
 const (
-	sessionsPerStep = 100
-	maxPassPeriod   = 6 * time.Hour
+	maxPassPeriod = 6 * time.Hour
 	// maxSweepGap is twice the longest time between sweeps that a config allows.
 	maxSweepGap = 2 * time.Hour
-	// passSlice is how much of a sweep's time a pass may take. It goes on in the next.
-	passSlice = 20 * time.Second
 )
 
 var retentionKey = store.Key{Partition: "retention", Sort: "pass"}
 
 // expire deletes the sessions that have been idle for the retention period, which is 0 to keep them for ever. It
 // searches the old sessions from time to time. So a new period applies to them too, and a turn pays nothing for it.
-func expire(ctx context.Context, e *engine.Engine, retention time.Duration) error {
+func expire(ctx context.Context, e *engine.Engine, retention time.Duration, hasTime func() bool) error {
 	if retention == 0 {
 		return nil
 	}
@@ -46,58 +40,24 @@ func expire(ctx context.Context, e *engine.Engine, retention time.Duration) erro
 	pass.Clock.SeenAt = cmp.Or(pass.Clock.SeenAt, pass.StartedAt)
 	pass.Clock.Observe(now, period+maxSweepGap)
 	if pass.Done || pass.StartedAt.IsZero() {
-		pass = RetentionPass{StartedAt: now, Clock: pass.Clock}
+		pass.Walk = walk.Walk{StartedAt: now}
 	}
-	going, cancel := worker.WindDown(ctx, stopMargin, errOutOfTime)
-	defer cancel()
-	defer time.AfterFunc(passSlice, cancel).Stop()
-	for err == nil && !pass.Done && going.Err() == nil {
-		err = expireSome(ctx, e, &pass, pass.Clock.Trusted().Add(-retention))
+	idleSince := pass.Clock.Trusted().Add(-retention)
+	for err == nil && !pass.Done && hasTime() {
+		// The next pass comes back to a session that fails.
+		err = pass.Step(ctx, e, idleSince, func(ref session.Ref) error {
+			_, err := e.Apply(ctx, ref, session.Expire{IdleSince: idleSince})
+			return err
+		})
 	}
 	// This needs no guard, because going over some sessions again does no harm.
 	return errors.Join(err, e.DB.Put(ctx, store.Item{Key: retentionKey}, pass))
 }
 
-// expireSome moves on even past a session that fails, which the next pass will come to again.
-func expireSome(ctx context.Context, e *engine.Engine, pass *RetentionPass, idleSince time.Time) error {
-	tenants, nextTenant, err := bill.Tenants(ctx, e.DB, db.Page{Cursor: pass.Tenants, Limit: 1})
-	if err != nil || len(tenants) == 0 {
-		pass.Done = err == nil
-		return err
-	}
-	refs, next, err := e.Ledger.OpenedBefore(
-		ctx,
-		tenants[0],
-		idleSince,
-		db.Page{Cursor: pass.Sessions, Limit: sessionsPerStep},
-	)
-	if err != nil {
-		return err
-	}
-	pass.Sessions = next
-	if next == "" {
-		pass.Tenants = nextTenant
-		pass.Done = nextTenant == ""
-	}
-	var expiring errgroup.Group
-	expiring.SetLimit(concurrency)
-	for _, ref := range refs {
-		expiring.Go(func() error {
-			_, err := e.Apply(ctx, ref, session.Expire{IdleSince: idleSince})
-			return err
-		})
-	}
-	return expiring.Wait()
-}
-
 // RetentionPass is where the search for idle sessions has got to.
 type RetentionPass struct {
-	StartedAt time.Time `json:"started_at"`
-	Done      bool      `json:"done,omitzero"`
-	// Tenants is the list cursor of the tenant that is being searched, and Sessions that of its next sessions.
-	Tenants  string         `json:"tenants,omitzero"`
-	Sessions string         `json:"sessions,omitzero"`
-	Clock    RetentionClock `json:"clock,omitzero"`
+	walk.Walk
+	Clock RetentionClock `json:"clock,omitzero"`
 }
 
 // RetentionClock guards against a clock that jumps ahead, which would make every session look idle.

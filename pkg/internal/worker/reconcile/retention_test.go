@@ -35,7 +35,7 @@ func keptAfter(t *testing.T, dir string, from, to time.Duration) (kept bool) {
 			require.NoError(t, err)
 		}
 		for at := from; at <= to; at += time.Hour {
-			require.NoError(t, expire(t.Context(), e, 10*day))
+			require.NoError(t, expire(t.Context(), e, 10*day, timeSlice(t.Context())))
 			time.Sleep(time.Hour)
 		}
 		snapshot, err := e.Ledger.Load(t.Context(), ref)

@@ -5,6 +5,7 @@ import (
 	"log/slog"
 
 	"github.com/turnbook/turnbook/pkg/internal/catalogue"
+	"github.com/turnbook/turnbook/pkg/internal/checkup"
 	"github.com/turnbook/turnbook/pkg/internal/provider"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 )
@@ -78,6 +79,11 @@ func (h *host) Withdraw(providerCallID string) {
 // probe checks a provider's health, if this config has it.
 func (w *Worker) probe(ctx context.Context, source string) error {
 	for _, declared := range w.Config.Providers {
+		if declared.CheckSource() == source {
+			return w.Catalogues.Discover(ctx, source, func(bool) (catalogue.Found, error) {
+				return checkup.Service(ctx, w.Runtime, declared)
+			})
+		}
 		if declared.Source() != source {
 			continue
 		}

@@ -160,12 +160,12 @@ func (h *host) turn() (*provider.Turn, error) {
 	details, err := h.engine.Ledger.Details(h.ctx, h.head)
 	h.setting.Metadata = details.Metadata
 	turn.Workspace = details.Workspace
-	turn.Agent.Instructions = strings.TrimSpace(turn.Agent.Instructions + "\n\n" + details.Instructions)
+	turn.Agent.AddInstructions(details.Instructions)
 	if err != nil || !h.hasInstructions {
 		return turn, err
 	}
 	accepted, err := h.accepted()
-	turn.Agent.Instructions = strings.TrimSpace(turn.Agent.Instructions + "\n\n" + accepted.Instructions)
+	turn.Agent.AddInstructions(accepted.Instructions)
 	return turn, err
 }
 
@@ -197,11 +197,7 @@ func (h *host) History() ([]event.Entry, error) {
 	if h.chunk != nil {
 		return []event.Entry{{Role: event.UserRole, Content: h.chunk.prompt}}, nil
 	}
-	whole := history.Current(h.head, h.head.Seq)
-	whole.ForModel = h.model.ModelKey()
-	entries, _, err := history.Read(h.ctx, h.conversationReader(), whole)
-	history.CloseCalls(entries)
-	return entries, err
+	return history.ForModel(h.ctx, h.conversationReader(), history.Current(h.head, h.head.Seq), h.model.ModelKey())
 }
 
 func (h *host) Result(providerCallID string) (event.Result, bool) {

@@ -68,7 +68,7 @@ func (w Worker) Handle(ctx context.Context, wake session.Wake) error {
 		return checkup.Answer(ctx, w.Runtime, wake)
 	}
 	if wake.Catalogue != "" {
-		return w.discover(ctx, wake.Catalogue)
+		return w.Discover(ctx, wake.Catalogue)
 	}
 	writer := w.Engine.Writer(wake.Ref)
 	head, err := writer.Load(ctx)
@@ -253,9 +253,9 @@ func send(ctx context.Context, j preparedCall) session.Attempt {
 	return j.Send(ctx)
 }
 
-// discover ignores a source that this build and config do not have, as in the middle of a deploy. It will be asked for
-// again.
-func (w Worker) discover(ctx context.Context, source string) error {
+// Discover lists a source's tools. It ignores one that this build and config do not have, as in the middle of a deploy.
+// That will be asked for again.
+func (w Worker) Discover(ctx context.Context, source string) error {
 	if source == w.Catalogues.GoSource {
 		return w.Catalogues.Discover(
 			ctx,

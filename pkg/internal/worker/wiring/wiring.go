@@ -3,6 +3,8 @@
 package wiring
 
 import (
+	"context"
+
 	"github.com/turnbook/turnbook/pkg/internal/provider/children"
 	"github.com/turnbook/turnbook/pkg/internal/provider/drivers"
 	"github.com/turnbook/turnbook/pkg/internal/queue"
@@ -36,6 +38,11 @@ func New(runtime worker.Runtime, owner string) Workers {
 		session.JobWorker:    jobs.New(runtime, connect).Handle,
 	}
 	return w
+}
+
+// ListTools does the part of the tool worker's job that runs no tool.
+func (w Workers) ListTools(ctx context.Context, source string) error {
+	return w.tools.Discover(ctx, source)
 }
 
 // Close ends the child processes and the connections to MCP servers. No handler may be running.
