@@ -41,6 +41,9 @@ type Call struct {
 	Editable []string `json:"editable,omitempty"`
 	// OverLimit says which limits the call would pass.
 	OverLimit string `json:"over_limit,omitempty"`
+	// Reason and UnknownAt say why, and since when, a resolution's outcome is unknown.
+	Reason    string     `json:"reason,omitempty"`
+	UnknownAt *time.Time `json:"unknown_at,omitempty"`
 }
 
 // Vote is one approver's allow.

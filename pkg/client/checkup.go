@@ -77,3 +77,8 @@ func (c *Client) checkStreaming(ctx context.Context) error {
 	}
 	return nil
 }
+
+// Backup writes a tar archive of an embedded server's data directory. It needs the operator key.
+func (c *Client) Backup(ctx context.Context, out io.Writer) error {
+	return c.copy(ctx, request{path: "/v1/backup"}, out)
+}

@@ -81,7 +81,46 @@ func (c *Client) Session(ctx context.Context, id string) (Session, error) {
 
 // Sessions lists an end user's sessions, or with "" everyone's, newest first.
 func (c *Client) Sessions(ctx context.Context, user string) iter.Seq2[Session, error] {
-	return list[Session](ctx, c, "/v1/sessions", query("user", user, "limit", "100"), "cursor")
+	return c.FindSessions(ctx, SessionFilter{User: user})
+}
+
+// SessionFilter says which sessions are wanted. A field that is not set leaves none out.
+type SessionFilter struct {
+	User, Agent string
+	// Status is Idle, Running or Waiting.
+	Status Status
+	// From and To bound when a session was opened. To is left out.
+	From, To time.Time
+	// Metadata has each value as text, so "1042" also finds the number.
+	Metadata map[string]string
+}
+
+// FindSessions lists the sessions that a filter wants, newest first.
+func (c *Client) FindSessions(ctx context.Context, f SessionFilter) iter.Seq2[Session, error] {
+	parameters := periodQuery(f.From, f.To, "user", f.User, "agent", f.Agent, "status", string(f.Status), "limit", "100")
+	for key, value := range f.Metadata {
+		parameters.Set("metadata."+key, value)
+	}
+	return list[Session](ctx, c, "/v1/sessions", parameters, "cursor")
+}
+
+// SessionPatch changes a session. What is not set stays as it is.
+type SessionPatch struct {
+	Title *string `json:"title,omitempty"`
+	// Metadata is merged key by key, and nil removes a key.
+	Metadata map[string]any `json:"metadata,omitempty"`
+}
+
+// UpdateSession changes a session's title or metadata.
+func (c *Client) UpdateSession(ctx context.Context, id string, patch SessionPatch) (Session, error) {
+	return fetch[Session](ctx, c, request{method: http.MethodPatch, path: sessionPath(id), body: patch})
+}
+
+// EraseUser has an end user's sessions purged, and their id taken out of the bill. Repeat it until it reports true.
+func (c *Client) EraseUser(ctx context.Context, user string) (purged bool, _ error) {
+	r := request{method: http.MethodDelete, path: "/v1/users/" + url.PathEscape(user)}
+	erased, err := fetch[struct{ Purged bool }](ctx, c, r)
+	return erased.Purged, err
 }
 
 // Children lists the sessions of the agents that a session's turns have called, oldest first.

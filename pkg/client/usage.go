@@ -38,9 +38,11 @@ type UsageQuery struct {
 // UsageTotal is a sum of records, with counts of the turns that they are for.
 type UsageTotal struct {
 	Usage
-	Turns        int64 `json:"turns"`
-	TurnsPending int64 `json:"turns_pending"`
-	TurnsUnknown int64 `json:"turns_unknown"`
+	// PricedCostUSD is set only if CostUSD is not. It is the cost of those tokens that have a price.
+	PricedCostUSD *string `json:"priced_cost_usd,omitempty"`
+	Turns         int64   `json:"turns"`
+	TurnsPending  int64   `json:"turns_pending"`
+	TurnsUnknown  int64   `json:"turns_unknown"`
 }
 
 // UsageGroup is a total with what it is grouped by.
@@ -76,8 +78,10 @@ type UsageRecord struct {
 	Figures
 }
 
-func (q UsageQuery) with(pairs ...string) url.Values {
-	for name, at := range map[string]time.Time{"from": q.From, "to": q.To} {
+func (q UsageQuery) with(pairs ...string) url.Values { return periodQuery(q.From, q.To, pairs...) }
+
+func periodQuery(from, to time.Time, pairs ...string) url.Values {
+	for name, at := range map[string]time.Time{"from": from, "to": to} {
 		if !at.IsZero() {
 			pairs = append(pairs, name, at.UTC().Format(time.RFC3339Nano))
 		}

@@ -4,6 +4,7 @@ import asyncio
 import inspect
 import json
 import sys
+from datetime import datetime
 
 import turnbook
 
@@ -68,6 +69,27 @@ class Steps:
 
     async def sessions(self, user):
         return len({session["id"] for session in await listed(self.client.sessions(user))})
+
+    async def open(self):
+        self.user = f"auth0|{self.id}/a b"
+        await done(self.client.open_session(id=self.id, agent="support", user=self.user, metadata={"old": "a"}))
+        return "open"
+
+    async def update(self, **patch):
+        session = await done(self.client.update_session(self.id, **patch))
+        return f"{session['title']} {','.join(sorted(session['metadata']))}"
+
+    async def find(self, metadata):
+        since = datetime.fromisoformat("2020-01-01T00:00:00+01:00")
+        return len(await listed(self.client.find_sessions(user=self.user, since=since, metadata=metadata)))
+
+    async def requests(self):
+        return ",".join(str(len(sent["messages"])) for sent in await listed(self.client.model_requests(self.turn)))
+
+    async def erase(self):
+        while not (await done(self.client.erase_user(self.user)))["purged"]:
+            await asyncio.sleep(0.1)
+        return await self.find({})
 
     async def token(self):
         token = await done(self.client.create_token(self.id))

@@ -10,6 +10,7 @@ import type {
   LedgerEvent,
   Schemas,
   Session,
+  SessionFilter,
   Tool,
   Turn,
   TurnRef,
@@ -78,6 +79,23 @@ export class Turnbook {
     return this.list("/v1/sessions", { user });
   }
 
+  /** Lists the sessions that match every filter, newest first. */
+  findSessions({ metadata = {}, from, to, ...rest }: SessionFilter): AsyncGenerator<Session> {
+    const values = Object.entries(metadata).map(([key, value]) => [`metadata.${key}`, String(value)]);
+    const period = { from: from?.toISOString(), to: to?.toISOString() };
+    return this.list("/v1/sessions", { ...rest, ...period, ...Object.fromEntries(values) });
+  }
+
+  /** Changes a session's title or metadata. Metadata is merged key by key, and `null` removes a key. */
+  updateSession(id: string, patch: Schemas["SessionPatch"]): Promise<Session> {
+    return this.#transport.json({ method: "PATCH", path: pathOf("sessions", id), body: patch });
+  }
+
+  /** Has an end user's sessions purged, and their id taken out of the bill. Repeat it until `purged` is true. */
+  eraseUser(user: string): Promise<Schemas["ErasedUser"]> {
+    return this.#transport.json({ method: "DELETE", path: pathOf("users", user) });
+  }
+
   deleteSession(id: string): Promise<Schemas["DeletedSession"]> {
     return this.#transport.json({ method: "DELETE", path: pathOf("sessions", id) });
   }
@@ -122,6 +140,11 @@ export class Turnbook {
   /** Lists a session's turns, oldest first. */
   turns(sessionId: string): AsyncGenerator<Turn> {
     return this.list(pathOf("sessions", sessionId, "turns"));
+  }
+
+  /** Lists what a turn has sent to its model, step by step. It needs the scope `admin`. */
+  modelRequests(ref: TurnRef): AsyncGenerator<Schemas["ModelRequest"]> {
+    return this.list(turnPath(ref, "requests"));
   }
 
   /** Ends a turn. One that has ended stays as it is. */

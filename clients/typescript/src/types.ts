@@ -16,6 +16,16 @@ export type Turn = Schemas["Turn"];
 /** A tool call that waits for someone. */
 export type Call = Schemas["Pending"];
 
+/** Which sessions are wanted. `from` and `to` bound when one was opened, and `to` is left out. */
+export interface SessionFilter {
+  user?: string;
+  agent?: string;
+  status?: "idle" | "running" | "waiting";
+  from?: Date;
+  to?: Date;
+  metadata?: Record<string, string | number | boolean>;
+}
+
 /** Enough of a turn to find it. */
 export type TurnRef = Pick<Turn, "id" | "session_id">;
 

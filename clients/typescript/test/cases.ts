@@ -38,6 +38,9 @@ function stepsOf(setup: Json, session: string): Record<string, (step: Json) => P
     body: step.body ?? request.body,
     headers: { ...request.headers, ...step.headers },
   });
+  const user = `auth0|${session}/a b`;
+  const find = async ({ metadata }: Json): Promise<number> =>
+    (await all(client.findSessions({ user, from: new Date("2020-01-01"), metadata }))).length;
   return {
     run: async ({ input, key }) =>
       describe(await client.run(session, { agent: "support", input, idempotency_key: key })),
@@ -47,6 +50,17 @@ function stepsOf(setup: Json, session: string): Record<string, (step: Json) => P
     cancel: async () => (await client.cancel(turn)).status,
     session: async ({ id }) => (await client.session(id)).status,
     sessions: async ({ user }) => new Set((await all(client.sessions(user))).map(({ id }) => id)).size,
+    open: () => client.openSession({ id: session, agent: "support", user, metadata: { old: "a" } }).then(() => "open"),
+    async update({ title, metadata }) {
+      const changed = await client.updateSession(session, { title, metadata });
+      return `${changed.title} ${Object.keys(changed.metadata).sort()}`;
+    },
+    find,
+    requests: async () => (await all(client.modelRequests(turn))).map(({ messages }) => messages.length),
+    async erase() {
+      while (!(await client.eraseUser(user)).purged) await new Promise((done) => setTimeout(done, 100));
+      return find({});
+    },
     async token() {
       const { token } = await client.createToken(session);
       client = client.with({ key: async () => token });

@@ -1,11 +1,13 @@
 """The client."""
 
 import itertools
+import json
 import secrets
 import time
 from collections.abc import AsyncGenerator, Iterable, Mapping
 from contextlib import aclosing
 from dataclasses import replace
+from datetime import UTC, datetime
 from functools import partial
 from typing import Any, Self, Unpack, cast
 
@@ -91,6 +93,32 @@ class AsyncTurnbook:
         """Lists an end user's sessions, or everyone's, newest first."""
         return self.paginate("/v1/sessions", user=user)
 
+    def find_sessions(
+        self,
+        *,
+        user: str | None = None,
+        agent: str | None = None,
+        status: str | None = None,
+        since: datetime | None = None,
+        before: datetime | None = None,
+        metadata: Mapping[str, str | int | float | bool] | None = None,
+    ) -> AsyncGenerator[types.Session, None]:
+        """Lists the sessions that match every filter, newest first. since and before bound when one was opened."""
+        query: dict[str, str | None] = {"user": user, "agent": agent, "status": status}
+        for name, moment in (("from", since), ("to", before)):
+            query[name] = moment.astimezone(UTC).isoformat() if moment else None
+        for key, value in (metadata or {}).items():
+            query[f"metadata.{key}"] = value if isinstance(value, str) else json.dumps(value)
+        return self.paginate("/v1/sessions", **query)
+
+    async def update_session(self, session_id: str, **patch: Unpack[types.SessionPatch]) -> types.Session:
+        """Changes a session's title or metadata. Metadata is merged key by key, and None removes a key."""
+        return cast(types.Session, await self._call(Request("PATCH", path_of("sessions", session_id), patch)))
+
+    async def erase_user(self, user: str) -> types.ErasedUser:
+        """Has an end user's sessions purged, and their id taken out of the bill. Repeat it until purged is true."""
+        return cast(types.ErasedUser, await self._call(Request("DELETE", path_of("users", user))))
+
     async def delete_session(self, session_id: str) -> types.DeletedSession:
         return cast(types.DeletedSession, await self._call(Request("DELETE", path_of("sessions", session_id))))
 
@@ -136,6 +164,10 @@ class AsyncTurnbook:
     def turns(self, session_id: str) -> AsyncGenerator[types.Turn, None]:
         """Lists a session's turns, oldest first."""
         return self.paginate(path_of("sessions", session_id, "turns"))
+
+    def model_requests(self, turn: types.Turn) -> AsyncGenerator[types.ModelRequest, None]:
+        """Lists what a turn has sent to its model, step by step. It needs the scope admin."""
+        return self.paginate(path_of("sessions", turn["session_id"], "turns", turn["id"], "requests"))
 
     async def cancel(self, turn: types.Turn) -> types.Turn:
         """Ends a turn. One that has ended stays as it is."""
