@@ -20,12 +20,13 @@ DOMAIN =
 CERTIFICATE =
 HOSTED_ZONE =
 
-VERSION ?= $(shell git describe --tags --always --dirty)
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null)
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/arm64 darwin/amd64
 
 MODULE := github.com/turnbook/turnbook
+STAMP = -X $(MODULE)/pkg/cli.release=$(VERSION)
 PEERS := @copilotkit/aimock@1.44.0 @modelcontextprotocol/server-everything@2026.8.31 @agentclientprotocol/sdk@2.4.0 @ag-ui/client@1.0.0 typescript@5.9.3 @types/node@24
-PEERS += openai@7.83.0 @openai/agents@0.20.0 zod@4.6.7 ai@7.1.21 openapi-fetch@0.17.0 @biomejs/biome@2.6.12
+PEERS += openai@7.83.0 @openai/agents@0.20.0 zod@4.6.7 ai@7.1.21 openapi-fetch@0.17.0 @biomejs/biome@2.6.12 axe-core@4.14.1
 COPILOT_VERSION := 1.0.102
 CDK := aws-cdk@2.1149.0
 LAMBDA_EMULATOR := github.com/aws/aws-lambda-runtime-interface-emulator/cmd/aws-lambda-rie@v0.0.0-20261030222936-bef5c4ba774d
@@ -66,7 +67,7 @@ run: build
 	@bin/turnbook demo
 
 build:
-	$(GO_BUILD) -o bin/turnbook ./cmd/turnbook
+	$(GO_BUILD) -ldflags '$(STAMP)' -o bin/turnbook ./cmd/turnbook
 
 test:
 	$(OFFLINE) go test -timeout 30m ./...
@@ -205,7 +206,7 @@ dist: build
 	rm -rf dist
 	@set -e; for platform in $(PLATFORMS); do \
 		name=turnbook-$(VERSION)-$${platform%/*}-$${platform#*/}; echo dist/$$name.tar.gz; \
-		GOOS=$${platform%/*} GOARCH=$${platform#*/} CGO_ENABLED=0 $(GO_BUILD) -ldflags '-s -w -X $(MODULE)/pkg/cli.release=$(VERSION)' -o dist/$$name/turnbook ./cmd/turnbook; \
+		GOOS=$${platform%/*} GOARCH=$${platform#*/} CGO_ENABLED=0 $(GO_BUILD) -ldflags '-s -w $(STAMP)' -o dist/$$name/turnbook ./cmd/turnbook; \
 		cp -R README.md LICENSE docs dist/$$name; bin/turnbook schema >dist/$$name/turnbook.schema.json; \
 		tar -C dist -czf dist/$$name.tar.gz $$name; rm -r dist/$$name; \
 	done

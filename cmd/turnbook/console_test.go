@@ -159,7 +159,7 @@ func (b *browser) tabTo(label string) {
 	for range 100 {
 		if b.evaluate(
 			fmt.Sprintf(
-				"(({ariaLabel, textContent}) => (ariaLabel ?? textContent).startsWith(%q))(document.activeElement)",
+				"((e) => (e.ariaLabel ?? (e.labels?.[0] ?? e).textContent).trim().startsWith(%q))(document.activeElement)",
 				label,
 			),
 		) == true {
@@ -182,7 +182,20 @@ func (b *browser) enter(label, text string) {
 	b.do(chromedp.KeyEvent(text + kb.Enter))
 }
 
-// look checks the page as it is, wide and light, and then as on a phone in the dark.
+// axeViolations runs all of axe's rules that are on by default: WCAG 2 A and AA, and its best practices.
+func (b *browser) axeViolations() []string {
+	b.Helper()
+	if b.evaluate(`"axe" in window`) != true {
+		b.evaluate(peers.Axe(b.TB) + "; true")
+	}
+	const run = `axe.run({ resultTypes: ["violations"], preload: false }).then(({ violations }) =>
+		violations.flatMap(({ id, nodes }) => nodes.map((node) => id + ": " + node.html + node.failureSummary)))`
+	violations, err := chromedp.Run(b.ctx, chromedp.Evaluate[[]string](run, chromedp.EvalAwaitPromise))
+	require.NoError(b, err)
+	return violations
+}
+
+// look checks the page as on a phone in the dark, and then wide and light.
 func (b *browser) look(name string) {
 	b.Helper()
 	backgrounds := map[any]bool{}
@@ -200,6 +213,7 @@ func (b *browser) look(name string) {
 		require.NoError(b, err)
 		b.do(chromedp.EmulateViewport(screen.width, 950))
 		b.check(`[...document.querySelectorAll("html, main, .scroller")].every((box) => box.scrollWidth <= box.clientWidth)`)
+		assert.Empty(b, b.axeViolations(), "%s, %s", name, screen.scheme)
 		backgrounds[b.evaluate("getComputedStyle(document.body).backgroundColor")] = true
 		if *screenshots != "" {
 			b.evaluate(`[...document.querySelectorAll(".scroller")].map((box) => (box.scrollTop = box.scrollHeight))`)
@@ -329,8 +343,8 @@ func TestPeerBrowserKeepsHostileTextAsTextAndShowsTrouble(t *testing.T) {
 	b.check(`(() => { try { document.body.innerHTML = "" } catch { return true } })()`)
 	b.check(`mishaps.length === 1 && !!(mishaps = [])`)
 
-	b.enter("Open a session", "absent")
-	b.sees("This session cannot be shown")
+	b.enter("Search", "absent")
+	b.sees("There is no such session")
 	b.press("Status")
 	b.sees("failed", "Reconnect")
 	b.down.Store(true)
@@ -345,9 +359,7 @@ func TestPeerBrowserKeepsHostileTextAsTextAndShowsTrouble(t *testing.T) {
 	b.press("Sign out")
 	b.signIn(key.Key)
 	b.sees("Tokens by day")
-	b.press("Sessions")
-	b.sees("It needs the scope read")
 	s.run(0, "keys", "revoke", key.ID)
-	b.press("Usage")
+	b.evaluate("announceChange()")
 	b.sees("is revoked", "Sign in")
 }

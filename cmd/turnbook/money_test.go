@@ -81,11 +81,6 @@ func (s *refunder) payments() []string {
 	return s.paid
 }
 
-func (s *refunder) newKey(scopes string) string {
-	secret, _ := s.run(0, "keys", "create", "--scopes", scopes)
-	return strings.TrimSpace(secret)
-}
-
 func TestFortySessionsThatRaceForRefundsOf30Under500RunExactly16(t *testing.T) {
 	s := newRefunder(t, "limits: [{sum: amount, max: 500, per: user, period: month}], ")
 	s.serve()

@@ -92,3 +92,8 @@ func (s *shell) serve(flags ...string) (*exec.Cmd, string) {
 	require.FailNow(s, "the server did not start", printed)
 	return nil, ""
 }
+
+func (s *shell) newKey(scopes string, flags ...string) string {
+	secret, _ := s.run(0, append([]string{"keys", "create", "--scopes", scopes}, flags...)...)
+	return strings.TrimSpace(secret)
+}

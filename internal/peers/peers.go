@@ -33,6 +33,13 @@ func Find(t testing.TB, name string) string {
 // toolsDir is where the programs are installed.
 func toolsDir(t testing.TB) string { return filepath.Dir(filepath.Dir(Find(t, "node"))) }
 
+// Axe returns the script of axe-core, which checks a page's accessibility.
+func Axe(t testing.TB) string {
+	script, err := os.ReadFile(filepath.Join(toolsDir(t), "lib", "node_modules", "axe-core", "axe.min.js"))
+	require.NoError(t, err)
+	return string(script)
+}
+
 // Provider returns the config, as one line of YAML, of a provider that runs one of the peers on a simulator's model.
 // key names the simulator's key, and more is further keys, each after a comma.
 func Provider(t testing.TB, peer, modelURL, key, more string) string {

@@ -7,13 +7,19 @@ type Failure = { code: string; message: string };
 type Usage = {
   status: string; input_tokens: number | null; output_tokens: number | null;
   cache_read_tokens: number | null; cache_write_tokens: number | null; cost_usd: string | null;
+  priced_cost_usd?: string;
 };
-type Caller = { id: string; kind: string; tenant: string; scopes: string[] };
+type Caller = { id: string; kind: string; tenant: string; scopes: string[]; name?: string; session_id?: string | null };
+type Key = {
+  id: string; key?: string; name: string | null; scopes: string[]; status: string;
+  created_at: string; expires_at: string | null;
+};
 type Session = {
   id: string;
   agent: string;
   user: string | null;
   title: string | null;
+  metadata: Record<string, unknown>;
   parent_id?: string;
   status: string;
   usage: Usage;
@@ -24,6 +30,7 @@ type Pending = {
   call_id: string; kind: string; name: string; title?: string; runner: string; arguments: unknown; expires_at: string;
   options?: { id: string; name: string; kind: string }[];
   revision?: number; approvers?: number; editable?: string[]; over_limit?: string; votes?: Outcome[];
+  reason?: string; unknown_at?: string;
 };
 type Allowance = { per: string; max: string; used: string | null; left: string | null; resets_at: string | null };
 type Limits = {
@@ -48,7 +55,14 @@ type Schedule = {
 type Turn = {
   id: string;
   session_id: string;
+  kind: string;
+  first_seq: number;
+  created_at: string;
   run_at?: string;
+  started_at: string | null;
+  ended_at: string | null;
+  error: Failure | null;
+  batch?: { id: string };
   status: string;
   pending: Pending[];
   last_error: Failure | null;
@@ -57,6 +71,15 @@ type Turn = {
   recoveries: number;
 };
 type Part = { type: string; text?: string; media_type?: string; data?: string; name?: string };
+type SentMessage = { role: string; content: Part[]; tool_calls?: { name: string; arguments: unknown; output: string }[] };
+type ModelRequest = {
+  step: number; seq: number; answered: boolean; model: string; instructions: string;
+  tools: unknown[]; messages: SentMessage[];
+};
+type Undelivered = {
+  id: string; target: string; session_id: string | null; notifications: { type: string }[];
+  attempts: number; last_error: string; gave_up_at: string;
+};
 type Delta = { message_id: string; attempt: number; offset: number; text: string };
 type LedgerEvent = { seq: number; type: string; time: string; turn_id?: string; data: any };
 type Total = Usage & { turns: number; turns_pending: number; turns_unknown: number };
@@ -67,9 +90,13 @@ type Provider = {
   name: string;
   kind: string;
   capabilities: { hosted_loop: boolean; child_process: boolean };
-  health?: { status: string; error: string | null };
+  health?: { status: string; error: string | null; checked_at: string | null };
+  check?: { status: string; detail: string | null; checked_at: string | null };
 };
-type MCPServer = { name: string; status: string; error: string | null; warnings: string[]; tools: { name: string }[] };
+type MCPServer = {
+  name: string; status: string; error: string | null; warnings: string[]; tools: { name: string }[];
+  checked_at: string | null;
+};
 
 type Child = Node | string | null | undefined | false | Child[];
 type Attributes = Record<string, string | number | boolean | undefined | ((event: any) => unknown)>;

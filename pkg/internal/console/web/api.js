@@ -17,6 +17,12 @@ const account = {
 /** @param {string} scope */
 const may = (scope) => account.caller.scopes.includes(scope);
 
+/** A session token has its scopes in one session only. */
+const isToken = () => account.caller.kind === "session_token";
+
+/** Longer than anything that the console asks the server to wait for. */
+const answerTimeoutMS = 60_000;
+
 /** A request that failed. */
 class Refusal extends Error {
   /**
@@ -57,6 +63,7 @@ async function request(path, options) {
   const headers = { Authorization: "Bearer " + key, ...options.headers };
   if (account.tenant) headers["Turnbook-Tenant"] = account.tenant;
   const response = await fetch(apiBase + path, { ...options, headers }).catch((error) => {
+    if (error.name === "TimeoutError") throw new Refusal(0, "The server gave no answer for a minute.");
     throw options.signal?.aborted ? error : new Refusal(0, "The server cannot be reached.");
   });
   if (response.ok) return response;
@@ -80,17 +87,22 @@ async function get(path, signal) {
 }
 
 /**
+ * @param {"POST" | "PATCH" | "DELETE"} method
  * @param {string} path
  * @param {object} [body]
  * @param {Record<string, string>} [headers]
  */
-async function post(path, body, headers) {
-  const response = await request(path, { method: "POST", body: JSON.stringify(body), headers });
+async function change(method, path, body, headers) {
+  const signal = AbortSignal.timeout(answerTimeoutMS);
+  const response = await request(path, { method, body: JSON.stringify(body), headers, signal });
   return response.json();
 }
 
+/** @type {(path: string, body?: object, headers?: Record<string, string>) => Promise<any>} */
+const post = (path, body, headers) => change("POST", path, body, headers);
+
 /**
- * Reads the pages of a list until it has count items.
+ * Reads the pages of a list until it has count items. A search may give empty pages, so it reads only so many.
  * @template T
  * @param {string} path
  * @param {AbortSignal} signal
@@ -99,10 +111,11 @@ async function post(path, body, headers) {
 async function getUpTo(path, signal, count = 1000) {
   /** @type {Page<T>} */
   const all = { data: [], next_cursor: "" };
-  while (all.next_cursor !== null && all.data.length < count) {
+  const start = path + (path.includes("?") ? "&" : "?");
+  for (let pages = 0; all.next_cursor !== null && all.data.length < count && pages < count / 5; pages++) {
     const limit = Math.min(100, count - all.data.length);
     /** @type {Page<T>} */
-    const page = await get(`${path}?limit=${limit}&cursor=${encodeURIComponent(all.next_cursor)}`, signal);
+    const page = await get(`${start}limit=${limit}&cursor=${encodeURIComponent(all.next_cursor)}`, signal);
     all.data.push(...page.data);
     all.next_cursor = page.next_cursor;
   }
@@ -111,6 +124,9 @@ async function getUpTo(path, signal, count = 1000) {
 
 /** @param {string} id */
 const sessionPath = (id) => "sessions/" + encodeURIComponent(id);
+
+/** @param {{session_id: string, id: string}} turn */
+const turnPath = ({ session_id, id }) => `${sessionPath(session_id)}/turns/${encodeURIComponent(id)}`;
 
 /**
  * Saves an answer as a file. A plain link would not send the key.

@@ -11,13 +11,13 @@ class InboxCard {
   constructor(call) {
     this.call = call;
     this.question = new Question(call.session_id, call, (outcome) => this.#showOutcome(outcome));
-    const session = h("a", { href: sessionLink(call.session_id) }, call.session_id);
     fill(this.#expiry, "expires ", timeOf(call.expires_at));
     this.element = h("article", { class: "card", tabindex: -1 },
       h("header", {}, h("h2", "mono", visible(call.name)), this.#status, this.#expiry),
-      h("p", "muted", call.agent, " in ", session, call.user && ` for ${visible(call.user)}`),
+      h("p", "muted", call.agent, " in ", linkToSession(call.session_id), call.user && ` for ${visible(call.user)}`),
       call.title && h("p", {}, visible(call.title)),
       argumentsOf(call.arguments),
+      call.kind === "resolution" && unknownCallFacts(call),
       this.#body);
     this.showQuestion();
   }

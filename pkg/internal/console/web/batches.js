@@ -30,7 +30,7 @@ function batchRow(batch, report) {
 
 /** @param {AbortSignal} signal */
 function batchesView(signal) {
-  const batches = statusSection(signal, {
+  const batches = liveSection(signal, {
     title: `The latest ${batchesShown}`,
     load: () => getUpTo("batches", signal, batchesShown),
     headings: ["Batch", "Status", "Ended", "Cost", "Action"],
@@ -38,5 +38,5 @@ function batchesView(signal) {
     none: "There is no batch yet. Send one with turnbook batch, or through the API.",
     everyMS: 5000,
   });
-  return h("div", "page", h("h1", {}, "Batches"), h("div", "cards", batches));
+  return pageOf("Batches", batches);
 }

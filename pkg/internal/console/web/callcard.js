@@ -8,6 +8,7 @@ class CallCard {
   /** @type {Question | undefined} */
   #question;
   #startedAt = "";
+  isRunning = false;
   /** @type {Outcome[]} */
   #votes = [];
 
@@ -17,10 +18,12 @@ class CallCard {
    */
   constructor(sessionID, { data }) {
     this.sessionID = sessionID;
+    /** @type {string} */
+    this.name = data.name ?? "";
     /** Only a child session's questions are in this ledger, and not how its calls end. */
     this.isRelayed = Boolean(data.session_id);
     this.element = h("article", { class: "card call", tabindex: -1 },
-      h("header", {}, h("h3", "mono", visible(data.name ?? "")), this.#status),
+      h("header", {}, h("h2", "mono", visible(this.name)), this.#status),
       data.session_id && h("p", "muted", "Asked by another agent, in ", linkToSession(data.session_id, "its session")),
       data.title && h("p", {}, visible(data.title)),
       "arguments" in data && argumentsOf(data.arguments),
@@ -51,7 +54,7 @@ class CallCard {
         break;
       case "resolution.requested":
         this.#become("waiting", "outcome unknown");
-        this.#note(data.reason);
+        this.#log.append(unknownCallFacts({ ...data, unknown_at: time }));
         this.#ask({ ...data, kind: "resolution" });
         break;
       case "result.requested":
@@ -67,7 +70,7 @@ class CallCard {
       case "tool.started":
         this.#startedAt ||= time;
         this.#become("running", data.attempt > 1 ? `attempt ${data.attempt}` : "running");
-        if (data.child_session_id) this.#log.append(h("p", {}, linkToSession(data.child_session_id, "Open its session")));
+        if (data.child_session_id) this.#note(linkToSession(data.child_session_id, "Open its session"));
         break;
       case "tool.retrying":
         this.#become("pending", "will retry");
@@ -114,12 +117,13 @@ class CallCard {
    * @param {string} status
    */
   #become(status, label = status, duration = "") {
+    this.isRunning = ["queued", "running", "pending"].includes(status);
     this.#question?.removeFrom(this.element);
     this.#earlyOutcome.remove();
     fill(this.#status, duration && h("span", "muted", duration, " "), badge(status, label));
   }
 
-  /** @param {string} text */
+  /** @param {Child} text */
   #note(text) {
     this.#log.append(h("p", "muted", text));
   }

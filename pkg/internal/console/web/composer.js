@@ -47,9 +47,8 @@ class Draft {
  * @param {Draft} draft
  * @param {(text: string) => Promise<unknown>} send
  * @param {HTMLElement} report Where a failure is shown.
- * @param {Child} [extra] What stands beside the Send button.
  */
-function composer({ box }, send, report, extra) {
+function composer({ box }, send, report) {
   if (!may("turns")) return h("p", "composer muted", "Sending a turn needs a key with the scope turns.");
   const sendText = async () => {
     if (box.value.trim()) await send(box.value);
@@ -61,5 +60,5 @@ function composer({ box }, send, report, extra) {
     event.preventDefault();
     button.click();
   };
-  return h("div", "composer", report, h("div", "row", box, extra, button));
+  return h("div", "composer", report, h("div", "row", box, button));
 }

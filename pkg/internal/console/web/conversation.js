@@ -1,21 +1,18 @@
 // One open session: its header, its live timeline, and the box to write in.
 
-const eventsPerPage = 300;
-
-/** A reader who is within this many pixels of the timeline's end is following it. */
-const followingDistance = 80;
-
 class Conversation {
   /** @type {LedgerEvent[]} */
   #events = [];
+  #hasBeenShown = false;
+  #title = h("h1");
   #facts = h("div", "facts");
   /** The session's last event when the facts were loaded. */
   #factsSeq = -1;
   #report = h("div");
   #connection = h("div");
   #earlier = h("div", "divider");
-  #scroller = h("div", { class: "scroller", tabindex: 0, role: "log", "aria-label": "Timeline" });
-  #cancel = h("span", { class: "cancel", hidden: true });
+  #scroller = new Scroller();
+  #details = new SessionDetails();
 
   /**
    * @param {string} id
@@ -28,90 +25,84 @@ class Conversation {
     this.timeline = new Timeline(id);
 
     const draft = currentWorkspace().draft(id);
-    const exportButton = action("Export", this.#report, () => download(`${this.path}/export`, `${id}.jsonl`), "push");
-    fill(this.#scroller, h("p", "divider", "Loading…"));
+    /** @param {string} text */
+    const send = (text) => {
+      this.#scroller.follow();
+      return draft.send(id, text);
+    };
+    const exportButton = action("Export", this.#report, () => download(`${this.path}/export`, `${id}.jsonl`));
+    this.buttons = h("span", "push buttons", !isToken() && exportButton, this.#details.button);
+    this.composer = composer(draft, send, this.#report);
+    fill(this.#title, id);
+    fill(this.#scroller.content, h("p", "divider", "Loading…"));
     this.element = h("section", "conversation",
-      h("header", {}, backLink(), h("h1", {}, id), this.#facts, exportButton),
+      h("header", {}, backLink(), this.#title, this.#facts, this.buttons),
+      this.#details.element,
       this.#connection,
-      this.#scroller,
-      composer(draft, (text) => draft.send(id, text), this.#report, this.#cancel));
+      this.#scroller.element,
+      this.composer);
 
-    this.#keepBottomInView();
-    this.#keepStreaming();
+    this.#keepReading();
     // The stream reports a lost connection, so failures of this load are not shown.
     keepLoading(h("div"), signal, 3000, () => this.#loadFacts());
   }
 
-  /** A notice takes room from the timeline, which must not count as scrolling away from its end. */
-  #keepBottomInView() {
-    const scroller = this.#scroller;
-    let height = 0;
-    const observer = new ResizeObserver(() => {
-      scroller.scrollTop += Math.max(0, height - scroller.clientHeight);
-      height = scroller.clientHeight;
-    });
-    observer.observe(scroller);
-  }
-
   /**
-   * Changes the timeline and stays at its end, unless the reader has scrolled away from there.
-   * @param {() => unknown} change
-   */
-  #update(change) {
-    const scroller = this.#scroller;
-    const heightBefore = scroller.scrollHeight;
-    const following = heightBefore - scroller.scrollTop - scroller.clientHeight < followingDistance;
-    change();
-    this.#showCancel();
-    // Scrolling for no new content would only move buttons away from the pointer.
-    if (following && scroller.scrollHeight !== heightBefore) scroller.scrollTop = scroller.scrollHeight;
-  }
-
-  /** Each turn gets a button of its own, so that a press meant for one turn cannot reach the next. */
-  #showCancel() {
-    const running = this.timeline.open.slice(0, 1);
-    this.#cancel.hidden = !running.length;
-    reconcile(this.#cancel, running, (turnID) => turnID, (turnID) =>
-      guardedAction("Cancel turn", this.#report, () => post(`${this.path}/turns/${turnID}/cancel`), "danger"));
-  }
-
-  /**
-   * Adds a page of older events. A timeline can only grow at its end, so it is built again.
+   * Adds older events. A timeline can only grow at its end, so it is built again.
    * @param {number} before
    */
   async #loadBefore(before) {
-    const page = await getEventsBefore(this.id, before, eventsPerPage, this.signal);
-    const scroller = this.#scroller;
-    const fromEnd = this.#events.length ? scroller.scrollHeight - scroller.scrollTop : 0;
-    this.#events = [...page.data, ...this.#events];
+    const earlier = await getWholeTurnsBefore(this.id, before, this.signal);
+    this.#events = [...earlier, ...this.#events];
     this.timeline = new Timeline(this.id);
     for (const event of this.#events) this.timeline.add(event);
 
     const first = this.#events[0];
-    if (page.has_more_before) {
+    if (first.seq > 1) {
       fill(this.#earlier, action("Show earlier events", this.#report, () => this.#loadBefore(first.seq)));
     } else {
       fill(this.#earlier, "Opened ", timeOf(first.time));
     }
-    this.#update(() => fill(scroller, this.#earlier, this.timeline.element));
-    scroller.scrollTop = scroller.scrollHeight - fromEnd;
+    this.#scroller.extendUpwards(this.#earlier, this.timeline.element);
+    this.#hasBeenShown = true;
+    this.#showControls(true);
+  }
+
+  /** @param {boolean} exists */
+  #showControls(exists) {
+    for (const part of [this.buttons, this.#facts, this.composer]) part.hidden = !exists;
+    if (!exists) this.#details.close();
+  }
+
+  /** @param {Refusal} refusal */
+  #showAbsence({ status, message }) {
+    this.#events = [];
+    this.#factsSeq = -1;
+    this.timeline = new Timeline(this.id);
+    this.#showControls(false);
+    fill(this.#title, this.id);
+    fill(this.#connection);
+    let notice = emptyState("There is no such session", "Check its id, and the tenant. It may have been deleted.");
+    if (status === 403) notice = emptyState("This session cannot be shown", message);
+    else if (this.#hasBeenShown) notice = emptyState("This session was deleted", "Its turns were cancelled.");
+    fill(this.#scroller.content, notice);
   }
 
   /** The server ends each stream within a minute, and sooner if nothing runs, so it is opened again and again. */
-  async #keepStreaming() {
+  async #keepReading() {
     let lastNews = Date.now();
     while (!this.signal.aborted) {
       try {
         const seenBefore = this.#events.length;
         await watchingChanges(async (changed) => {
-          await this.#stream();
+          if (!this.#events.length) await this.#loadBefore(afterLastSeq);
+          await readNews(this.id, this.#events[this.#events.length - 1].seq, this.signal, (frame) => this.#take(frame));
           if (this.#events.length !== seenBefore) lastNews = Date.now();
           await Promise.race([changed, pause(quietPause(lastNews))]);
         });
       } catch (error) {
         if (error instanceof Refusal && error.final) {
-          this.#events = [];
-          fill(this.#scroller, emptyState("This session cannot be shown", error.message));
+          this.#showAbsence(error);
           await pause(30_000);
           continue;
         }
@@ -123,20 +114,17 @@ class Conversation {
     }
   }
 
-  async #stream() {
-    if (!this.#events.length) await this.#loadBefore(afterLastSeq);
-    const last = this.#events[this.#events.length - 1];
-    for await (const { name, data } of readFrames(this.id, last.seq, this.signal)) {
-      if (name === "open") {
-        fill(this.#connection);
-      } else if (name === "delta") {
-        this.#update(() => this.timeline.addDelta(data));
-      } else {
-        this.#events.push(data);
-        this.#update(() => this.timeline.add(data));
-      }
-      if (/^(turn|approval|resolution|usage)\./.test(name ?? "")) announceSoon();
+  /** @param {{name?: string, data: any}} frame */
+  #take({ name, data }) {
+    if (name === "open") {
+      fill(this.#connection);
+    } else if (name === "delta") {
+      this.timeline.addDelta(data);
+    } else {
+      this.#events.push(data);
+      this.timeline.add(data);
     }
+    if (/^(session|turn|approval|resolution|usage)\./.test(name ?? "")) announceSoon();
   }
 
   /** Loads what the events do not say: the session's status and cost, and how its running turn is doing. */
@@ -146,16 +134,17 @@ class Conversation {
     /** @type {Session} */
     const session = await get(this.path, this.signal);
     this.#factsSeq = session.last_seq;
+    this.#details.show(session);
+    fill(this.#title, session.title ?? session.id);
     fill(this.#facts,
       badge(session.status),
+      session.title && h("code", {}, session.id),
       h("span", {}, session.agent),
       session.user && h("span", {}, session.user),
       session.parent_id && linkToSession(session.parent_id, "Open its parent"),
       costOf(session.usage));
 
-    if (!this.timeline.open.length) return;
-    /** @type {Turn} */
-    const turn = await get(`${this.path}/turns/${this.timeline.open[0]}`, this.signal);
-    this.#update(() => this.timeline.showProgress(turn));
+    const [id] = this.timeline.open;
+    if (id) this.timeline.showProgress(await get(turnPath({ session_id: this.id, id }), this.signal));
   }
 }

@@ -27,6 +27,7 @@ const formatTokens = (usage) => formatCount(usage.output_tokens === null ? null 
 function costOf(usage) {
   let figure = "";
   if (usage.cost_usd !== null) figure = formatUSD(Number(usage.cost_usd));
+  else if (usage.priced_cost_usd) figure = `${formatUSD(Number(usage.priced_cost_usd))} + unpriced`;
   else if (usage.output_tokens !== null) figure = "no price";
   const caveat = usage.status !== "final" && h("em", {}, figure ? " + " : "cost ", usage.status);
   return h("span", { class: "cost", title: usage.cost_usd ?? undefined }, figure, caveat);
@@ -53,16 +54,25 @@ function between(from, to) {
 }
 
 /**
+ * The time since a timestamp, in whole seconds at least. This clock may be behind the server's.
+ * @param {string} at
+ */
+function elapsedSince(at) {
+  const seconds = Math.max(1, Math.round((Date.now() - Date.parse(at)) / 1000));
+  return between(at, new Date(Date.parse(at) + seconds * 1000).toISOString());
+}
+
+/**
  * The day in UTC, as the API writes it.
  * @param {number} ms
  */
 const dateOf = (ms) => new Date(ms).toISOString().slice(0, 10);
 
 /** @param {string} at */
-function timeOf(at) {
+function timeOf(at, withSeconds = false) {
   const date = new Date(at);
   /** @type {Intl.DateTimeFormatOptions} */
-  const format = { hour: "numeric", minute: "2-digit" };
+  const format = { hour: "numeric", minute: "2-digit", second: withSeconds ? "2-digit" : undefined };
   const isToday = date.toDateString() === new Date().toDateString();
   if (!isToday) {
     format.month = "short";

@@ -44,6 +44,6 @@ function newConversation(signal) {
   ];
   return h("section", "conversation",
     h("header", {}, backLink(), h("h1", {}, "New session")),
-    h("div", "scroller", emptyState("Start a conversation", choice)),
+    h("div", "scroller centered", emptyState("Start a conversation", choice)),
     composer(draft, send, report));
 }

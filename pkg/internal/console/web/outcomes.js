@@ -9,7 +9,7 @@ const causeWords = {
 };
 
 /**
- * Everyone who uses the console has the same actor, so the key is named too.
+ * An actor is only what the caller said, so the key is named too.
  * @param {Outcome} outcome
  */
 function authorOf({ actor, key_id }) {
@@ -29,6 +29,15 @@ function describeOutcome(ended) {
   if (ended.option_id) text += `, with the option ${visible(ended.option_id)}`;
   if (ended.remember) text += ", for every call of this tool in the session";
   return ended.reason ? `${text}: ${visible(ended.reason)}` : text;
+}
+
+/**
+ * What it takes to look an unknown call up in its tool's own system.
+ * @param {Pending} call
+ */
+function unknownCallFacts({ call_id, reason, unknown_at }) {
+  return h("p", "muted",
+    "Call ", h("code", {}, call_id), unknown_at && [", unknown since ", timeOf(unknown_at, true)], ". ", reason);
 }
 
 /** @param {Outcome} ended */

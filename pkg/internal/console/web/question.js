@@ -1,6 +1,7 @@
 // The controls that answer a call, in the inbox and in a timeline.
 
-const consoleActor = "the console";
+/** Who the ledger says has answered. */
+const actorName = () => account.caller.name ?? "the console";
 
 /** What a person is asked about a call: whether to allow it, or how it ended. */
 class Question {
@@ -13,6 +14,7 @@ class Question {
   #workspace = currentWorkspace();
   #signal = signedIn.signal;
   #keyID = account.caller.id;
+  #actor = actorName();
 
   /**
    * @param {string} sessionID
@@ -100,7 +102,7 @@ class Question {
     /** @type {Outcome} */
     let outcome;
     try {
-      outcome = await post(this.path, { ...body, actor: consoleActor });
+      outcome = await post(this.path, { ...body, actor: this.#actor });
     } catch (error) {
       if (!(error instanceof Refusal)) throw error;
       return this.#explainFailure(label, error);
@@ -127,7 +129,7 @@ class Question {
    * @param {Record<string, unknown>} body
    */
   #isOwn(outcome, body) {
-    if (outcome.actor !== consoleActor || outcome.key_id !== this.#keyID) return false;
+    if (outcome.actor !== this.#actor || outcome.key_id !== this.#keyID) return false;
     if (!outcome.decision) return true;
     return (outcome.reason ?? "") === body.reason && Boolean(outcome.remember) === body.remember;
   }
@@ -174,7 +176,7 @@ class Question {
    * @param {string} whatHappened
    */
   #notify(label, whatHappened) {
-    const session = h("a", { href: sessionLink(this.sessionID) }, this.sessionID);
+    const session = linkToSession(this.sessionID);
     this.#workspace.notify(`Your “${label}” for ${visible(this.call.name)} in `, session, ` ${whatHappened}`);
   }
 

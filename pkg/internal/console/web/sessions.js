@@ -6,7 +6,7 @@ const sessionsPerPage = 30;
 const sessionLink = (id) => "#/sessions/" + encodeURIComponent(id);
 
 /** On a narrow screen, an open session hides the list. */
-const backLink = () => h("a", { class: "back", href: "#/sessions" }, "← Sessions");
+const backLink = () => !isToken() && h("a", { class: "back", href: "#/sessions" }, "← Sessions");
 
 /** @param {Session} session */
 function sessionSummary(session) {
@@ -16,20 +16,13 @@ function sessionSummary(session) {
     badge(session.status),
     h("span", "muted", who, " · ", timeOf(session.updated_at)),
     costOf(session.usage),
+    session.title && h("span", "muted mono", session.id),
   ];
-}
-
-function openByIDBox() {
-  const box = h("input", { type: "search", "aria-label": "Open a session by its id", placeholder: "Open by id" });
-  box.addEventListener("keydown", (event) => {
-    const id = box.value.trim();
-    if (event.key === "Enter" && id) location.hash = sessionLink(id);
-  });
-  return box;
 }
 
 /** @param {AbortSignal} signal */
 function sessionList(signal) {
+  const { search } = currentWorkspace();
   const report = h("div");
   const list = h("ul");
   const end = h("div", "end", h("p", "muted", "Loading…"));
@@ -46,20 +39,36 @@ function sessionList(signal) {
 
   /** @type {() => Promise<void>} */
   const refresh = keepLoading(report, signal, 10_000, async () => {
+    const { query } = search;
     /** @type {Page<Session>} */
-    const page = await getUpTo("sessions", signal, count);
+    const page = await getUpTo(query ? `sessions?${query}` : "sessions", signal, count);
+    if (query !== search.query) return;
     reconcile(list, page.data, ({ id }) => id, ({ id }) => h("li", {}, h("a", { href: sessionLink(id) })));
     for (const [i, session] of page.data.entries()) fill(list.children[i].children[0], sessionSummary(session));
     markOpenSession();
     // Putting the button in again would take its focus.
     if (page.next_cursor && more.isConnected) return;
-    fill(end,
-      page.next_cursor && more,
-      !page.data.length && emptyState("No sessions yet", "Start one here, or send a turn through the API."));
+    const none = query
+      ? emptyState("No session matches", "A value must match whole, with its capitals.")
+      : emptyState("No sessions yet", "Start one here, or send a turn through the API.");
+    fill(end, page.next_cursor ? more : !page.data.length && none);
   });
+  search.onChange = () => {
+    count = sessionsPerPage;
+    fill(list);
+    fill(end, h("p", "muted", "Loading…"));
+    refresh();
+  };
+  return h("section", { class: "list", "aria-label": "Sessions" },
+    h("h1", "unseen", "Sessions"), search.element, report, list, end);
+}
 
-  const header = h("header", {}, openByIDBox(), h("a", { class: "button primary", href: "#/new" }, "New"));
-  return h("aside", { "aria-label": "Sessions" }, header, report, list, end);
+/**
+ * All that a session token can see.
+ * @param {AbortSignal} signal
+ */
+function ownSessionView(signal) {
+  return new Conversation(account.caller.session_id ?? "", signal).element;
 }
 
 /** @param {AbortSignal} signal */

@@ -1,14 +1,24 @@
 // The frame around the views, and moving between them.
 
-/** @type {Record<string, {title: string, scopes: string[], show: (signal: AbortSignal) => HTMLElement}>} */
+/** @param {string[]} scopes */
+const forKeysWith = (...scopes) => () => !isToken() && scopes.some(may);
+
+/** @type {Record<string, {title: string, isOffered: () => boolean, show: (signal: AbortSignal) => HTMLElement}>} */
 const views = {
-  sessions: { title: "Sessions", scopes: ["read"], show: sessionsView },
-  approvals: { title: "Approvals", scopes: ["read", "approve"], show: approvalsView },
-  batches: { title: "Batches", scopes: ["read"], show: batchesView },
-  scheduled: { title: "Scheduled", scopes: ["read"], show: scheduledView },
-  usage: { title: "Usage", scopes: ["usage"], show: usageView },
-  status: { title: "Status", scopes: ["read", "admin"], show: statusView },
+  sessions: { title: "Sessions", isOffered: forKeysWith("read"), show: sessionsView },
+  session: { title: "Session", isOffered: () => isToken() && may("read"), show: ownSessionView },
+  now: { title: "Now", isOffered: forKeysWith("read"), show: nowView },
+  approvals: { title: "Approvals", isOffered: forKeysWith("read", "approve"), show: approvalsView },
+  results: { title: "Results", isOffered: () => may("results") && !may("read"), show: resultsView },
+  failures: { title: "Failures", isOffered: forKeysWith("read", "admin"), show: failuresView },
+  batches: { title: "Batches", isOffered: forKeysWith("read"), show: batchesView },
+  scheduled: { title: "Scheduled", isOffered: forKeysWith("read"), show: scheduledView },
+  usage: { title: "Usage", isOffered: forKeysWith("usage"), show: usageView },
+  keys: { title: "Keys", isOffered: forKeysWith("admin"), show: keysView },
+  status: { title: "Status", isOffered: forKeysWith("read", "admin"), show: statusView },
 };
+
+const offeredViews = () => Object.keys(views).filter((name) => views[name].isOffered());
 
 const brand = () => h("span", "brand", h("span", { class: "logo", "aria-hidden": "true" }), "Turnbook");
 
@@ -16,48 +26,45 @@ const brand = () => h("span", "brand", h("span", { class: "logo", "aria-hidden":
 function showShell(signal) {
   const main = h("main", { tabindex: -1 });
   const waitingCount = h("span", "count");
-  const links = Object.entries(views).map(([name, view]) =>
-    h("a", { href: "#/" + name }, view.title, name === "approvals" && waitingCount));
+  const links = offeredViews().map((name) =>
+    h("a", { href: "#/" + name }, views[name].title, name === "approvals" && waitingCount));
   const signOutButton = h("button", { onclick: () => signOut() }, "Sign out");
   fill(document.body,
-    h("button", { class: "skip", onclick: () => main.focus() }, "Skip to the content"),
     h("header", "top",
+      h("button", { class: "skip", onclick: () => main.focus() }, "Skip to the content"),
       brand(),
       h("nav", { "aria-label": "Views" }, links),
       h("span", "push buttons", tenantPicker(signal), signOutButton)),
     main,
     currentWorkspace().notices);
   followAddress(main, links, signal);
-  if (views.approvals.scopes.some(may)) keepCounting(waitingCount, signal);
+  if (views.approvals.isOffered()) keepCounting(waitingCount, signal);
 }
 
 /**
- * Keeps the view that the address names in main.
+ * Keeps the view that the address names in main, or else the first that the credential is offered.
  * @param {HTMLElement} main
  * @param {HTMLAnchorElement[]} links
  * @param {AbortSignal} signal
  */
 function followAddress(main, links, signal) {
-  let shownName = "";
+  /** @type {string | undefined} */
+  let shownName;
   let shown = new AbortController();
 
   function showView() {
     const asked = location.hash.split("/")[1] ?? "";
-    const name = Object.hasOwn(views, asked) ? asked : "sessions";
+    const offered = offeredViews();
+    const name = offered.includes(asked) ? asked : offered[0] ?? "";
     if (name === shownName) return;
     shownName = name;
     shown.abort();
     shown = new AbortController();
 
-    const { title, scopes, show } = views[name];
+    const { title, show } = views[name] ?? { title: "Signed in", show: nothingToShowView };
     document.title = `${title} · Turnbook`;
     for (const link of links) link.ariaCurrent = link.hash === "#/" + name ? "page" : null;
-    if (scopes.some(may)) {
-      fill(main, show(AbortSignal.any([signal, shown.signal])));
-    } else {
-      const hint = `It needs the scope ${scopes.join(" or ")}.`;
-      fill(main, emptyState(`This key cannot see ${title.toLowerCase()}`, hint));
-    }
+    fill(main, show(AbortSignal.any([signal, shown.signal])));
   }
   addEventListener("hashchange", showView, { signal });
   showView();

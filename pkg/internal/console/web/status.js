@@ -1,32 +1,10 @@
 // The status of agents, providers and MCP servers.
 
-/**
- * A table that keeps itself up to date.
- * @template T
- * @param {AbortSignal} signal
- * @param {object} section
- * @param {string} section.title
- * @param {() => Promise<Page<T>>} section.load
- * @param {string[]} section.headings
- * @param {(item: T, report: HTMLElement) => Child[]} section.row
- * @param {string} section.none What to say if there are no rows.
- * @param {number} [section.everyMS]
- */
-function statusSection(signal, { title, load, headings, row, none, everyMS = 15_000 }) {
-  const report = h("div");
-  const body = h("div", {}, h("p", "muted", "Loading…"));
-  let shown = "";
-  keepLoading(report, signal, everyMS, async () => {
-    const { data } = await load();
-    const loaded = JSON.stringify(data);
-    // Building the same table again would take the focus from its buttons.
-    if (loaded === shown) return;
-    shown = loaded;
-    const rows = data.map((item) => row(item, report));
-    fill(body, rows.length ? table(headings, rows) : h("p", "muted", none));
-  });
-  return h("section", "card", h("header", {}, h("h2", {}, title)), report, body);
-}
+/** What is shown was checked no longer ago than this, in seconds. */
+const checkedWithin = 20;
+
+/** @param {string | null | undefined} at */
+const checkTime = (at) => at && h("p", "muted", "checked at ", timeOf(at, true));
 
 /** @param {string[]} names */
 const toolNames = (names = []) => (names.length ? names.map((name) => [h("code", {}, name), " "]) : "–");
@@ -45,8 +23,10 @@ function whoRunsTheLoop({ capabilities }) {
 
 /** @param {Provider} provider */
 function providerRow(provider) {
-  const { name, kind, health } = provider;
-  const status = health ? [badge(health.status), " ", health.error] : h("span", "muted", "not probed");
+  const { name, kind, health, check } = provider;
+  const found = health ?? check;
+  const remark = health?.error ?? check?.detail;
+  const status = found && [badge(found.status), remark && h("p", "muted", remark), checkTime(found.checked_at)];
   return [h("strong", {}, name), kind, whoRunsTheLoop(provider), status];
 }
 
@@ -54,7 +34,7 @@ function providerRow(provider) {
  * @param {MCPServer} server
  * @param {HTMLElement} report
  */
-function mcpServerRow({ name, status, error, warnings, tools }, report) {
+function mcpServerRow({ name, status, error, warnings, tools, checked_at }, report) {
   const remarks = [error, ...warnings].map((text) => text && h("p", "muted", text));
   const reconnect = async () => {
     await post(`mcp-servers/${encodeURIComponent(name)}/reconnect`);
@@ -62,7 +42,7 @@ function mcpServerRow({ name, status, error, warnings, tools }, report) {
   };
   return [
     h("strong", {}, name),
-    [badge(status), remarks],
+    [badge(status), remarks, checkTime(checked_at)],
     toolNames(tools.map((tool) => tool.name)),
     may("admin") && status !== "disabled" && action("Reconnect", report, reconnect),
   ];
@@ -70,26 +50,26 @@ function mcpServerRow({ name, status, error, warnings, tools }, report) {
 
 /** @param {AbortSignal} signal */
 function statusView(signal) {
-  const agents = statusSection(signal, {
+  const agents = liveSection(signal, {
     title: "Agents",
     load: () => getUpTo("agents", signal),
     headings: ["Name", "Provider", "Model", "Tools", "Defined in"],
     row: agentRow,
     none: "This tenant has no agent.",
   });
-  const providers = statusSection(signal, {
+  const providers = liveSection(signal, {
     title: "Providers",
-    load: () => get("providers", signal),
+    load: () => get(`providers?max_age=${checkedWithin}`, signal),
     headings: ["Name", "Kind", "Who runs the loop", "Health"],
     row: providerRow,
     none: "This tenant has no provider.",
   });
-  const mcpServers = statusSection(signal, {
+  const mcpServers = liveSection(signal, {
     title: "MCP servers",
-    load: () => get("mcp-servers", signal),
+    load: () => get(`mcp-servers?max_age=${checkedWithin}`, signal),
     headings: ["Name", "Status", "Tools", "Action"],
     row: mcpServerRow,
     none: "None is declared. Add one under mcp_servers in the config.",
   });
-  return h("div", "page", h("h1", {}, "Status"), h("div", "cards", agents, providers, mcpServers));
+  return pageOf("Status", agents, providers, mcpServers);
 }

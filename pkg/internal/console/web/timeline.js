@@ -1,6 +1,17 @@
 // Turns a session's events into elements, one event at a time.
 
-/** @typedef {{steps: HTMLElement, footer: HTMLElement, since: string, calls: CallCard[], ended?: LedgerEvent}} ShownTurn */
+/**
+ * @typedef {object} ShownTurn
+ * @property {{session_id: string, id: string}} ref
+ * @property {HTMLElement} element
+ * @property {HTMLElement} steps
+ * @property {HTMLElement} facts The part of the footer that changes.
+ * @property {HTMLElement} controls The part that stays until the turn ends.
+ * @property {CallCard[]} calls
+ * @property {string} [startedAt]
+ * @property {boolean} [isAtFirstStep]
+ * @property {LedgerEvent} [ended]
+ */
 
 class Timeline {
   element = h("div", "timeline");
@@ -29,9 +40,11 @@ class Timeline {
     const note = timelineNotes[event.type]?.(event.data);
     if (!event.turn_id) {
       if (note) this.element.append(h("p", "divider", note));
+      if (event.type === "context.added") this.element.append(h("div", "steps", event.data.messages.map(entryOf)));
       return;
     }
     const turn = this.#turnOf(event.turn_id, event);
+    if (may("admin")) offerRequest(turn, event);
     if (note) addStep(turn, h("p", "divider", note));
     if (event.data.call_id) this.#addToCall(turn, event);
     else this.#addToTurn(turn, event);
@@ -60,13 +73,12 @@ class Timeline {
   showProgress(turn) {
     const shown = this.#turns.get(turn.id);
     if (!shown || shown.ended) return;
-    const nextTry = turn.next_attempt_at && ["; next try ", timeOf(turn.next_attempt_at)];
-    fill(shown.footer,
+    const tools = shown.calls.filter((call) => call.isRunning).map((call) => call.name);
+    fill(shown.facts,
       badge(turn.status),
+      h("span", {}, `for ${elapsedSince(turn.started_at ?? turn.created_at)}`),
       turn.recoveries > 0 && h("span", {}, "recovered from a lost worker"),
-      isSilent(turn) && h("span", {}, "the provider was last heard at ", timeOf(turn.last_heard_at ?? "")),
-      turn.last_error && h("span", {}, turn.last_error.message, nextTry),
-      !turn.last_error && nextTry && h("span", {}, "waiting for the provider’s rate limit", nextTry));
+      h("span", {}, waitsFor(turn, tools)));
   }
 
   /**
@@ -75,14 +87,15 @@ class Timeline {
    * @param {LedgerEvent} event
    */
   #turnOf(id, event) {
-    let turn = this.#turns.get(id);
-    if (!turn) {
-      turn = { steps: h("div", "steps"), footer: h("footer"), since: event.time, calls: [] };
-      this.#turns.set(id, turn);
-      this.element.append(h("section", "turn", turn.steps, turn.footer));
+    const turn = this.#turns.get(id) ?? emptyTurn({ session_id: this.sessionID, id });
+    if (!this.#turns.has(id)) this.element.append(turn.element);
+    this.#turns.set(id, turn);
+    if (turn.ended || mayFollowTheEnd(event)) return turn;
+    if (!isForLater(event) && !this.open.includes(id)) this.open.push(id);
+    if (!turn.controls.hasChildNodes()) {
+      const report = h("span");
+      fill(turn.controls, report, cancelButton(turn.ref, report));
     }
-    const mayFollowTheEnd = ["usage.recorded", "tool.late_result"].includes(event.type);
-    if (!turn.ended && !mayFollowTheEnd && !isForLater(event) && !this.open.includes(id)) this.open.push(id);
     return turn;
   }
 
@@ -112,17 +125,18 @@ class Timeline {
         if (data.input) addStep(turn, h("div", "asked", data.input.map(partOf)));
         if (data.instructions) addStep(turn, folded("Instructions", data.instructions));
         if (data.context) addStep(turn, folded("Context", data.context));
-        fill(turn.footer, isForLater(event) ? this.#scheduledFooter(turnID, data.run_at) : badge("queued"));
+        if (isForLater(event)) fill(turn.facts, badge("scheduled"), h("span", {}, "for ", timeOf(data.run_at)));
+        else fill(turn.facts, badge("queued"));
         break;
       case "turn.started":
-        turn.since = event.time;
+        turn.startedAt = event.time;
         // Other turns may have run since it was scheduled.
-        if (turn.footer.querySelector('[data-status="scheduled"]')) this.element.append(turn.steps.parentElement ?? "");
+        if (turn.facts.querySelector('[data-status="scheduled"]')) this.element.append(turn.element);
         this.open = [turnID, ...this.open.filter((id) => id !== turnID)];
-        fill(turn.footer, badge("running"));
+        fill(turn.facts, badge("running"));
         break;
       case "message":
-        if (data.text) addStep(turn, h("div", "said", data.text));
+        if (data.text) addStep(turn, answerOf(data.text));
         this.#previews.get(data.message_id)?.element.remove();
         this.#previews.delete(data.message_id);
         break;
@@ -138,19 +152,9 @@ class Timeline {
         this.#endTurn(turn, event);
         break;
       case "usage.recorded":
-        if (turn.ended) fill(turn.footer, summaryOf(turn.since, turn.ended, data.usage));
+        if (turn.ended) fill(turn.facts, summaryOf(turn.startedAt, turn.ended, data.usage));
         break;
     }
-  }
-
-  /**
-   * @param {string} turnID
-   * @param {string} runAt
-   */
-  #scheduledFooter(turnID, runAt) {
-    const report = h("span");
-    const cancel = cancelScheduled(this.sessionID, turnID, report);
-    return [badge("scheduled"), h("span", {}, "for ", timeOf(runAt)), cancel, report];
   }
 
   /**
@@ -162,20 +166,44 @@ class Timeline {
     for (const call of turn.calls) call.closeIfRelayed();
     for (const preview of turn.steps.querySelectorAll(".writing")) preview.remove();
     this.open = this.open.filter((id) => id !== event.turn_id);
-    fill(turn.footer, summaryOf(turn.since, event, event.data.usage));
+    fill(turn.controls);
+    fill(turn.facts, summaryOf(turn.startedAt, event, event.data.usage));
   }
 }
 
 /** @param {LedgerEvent} event */
 const isForLater = ({ type, time, data }) => type === "turn.accepted" && Date.parse(data.run_at) > Date.parse(time);
 
+/** @param {LedgerEvent} event */
+const mayFollowTheEnd = ({ type }) => ["usage.recorded", "tool.late_result"].includes(type);
+
 /**
- * The server's figure lags, so only a long silence is shown.
- * @param {Turn} turn
+ * @param {ShownTurn["ref"]} ref
+ * @returns {ShownTurn}
  */
-function isSilent({ last_heard_at, next_attempt_at }) {
-  const longSilence = 30_000;
-  return !!last_heard_at && !next_attempt_at && Date.now() - Date.parse(last_heard_at) > longSilence;
+function emptyTurn(ref) {
+  const steps = h("div", "steps");
+  // The timeline is read out as it changes, and a clock would never be quiet.
+  const facts = h("span", { class: "facts", "aria-live": "off" });
+  const controls = h("span", "buttons");
+  const element = h("section", "turn", steps, h("footer", {}, facts, controls));
+  return { ref, element, steps, facts, controls, calls: [] };
+}
+
+/**
+ * Puts a request before what came of it. The first is offered from the turn's start, since a provider that runs the
+ * loop has no event for a step.
+ * @param {ShownTurn} turn
+ * @param {LedgerEvent} event
+ */
+function offerRequest(turn, { type, seq }) {
+  if (type === "turn.started") {
+    turn.isAtFirstStep = true;
+    addStep(turn, requestDetails(turn.ref, 0));
+  } else if (["model.responded", "model.fell_back", "turn.failed"].includes(type)) {
+    if (!turn.isAtFirstStep && turn.startedAt) addStep(turn, requestDetails(turn.ref, seq));
+    turn.isAtFirstStep = false;
+  }
 }
 
 /**
@@ -185,59 +213,4 @@ function isSilent({ last_heard_at, next_attempt_at }) {
  */
 function addStep({ steps }, step) {
   steps.insertBefore(step, steps.querySelector(":scope > .writing"));
-}
-
-/**
- * The events that are shown as one line of text.
- * @type {Record<string, ((data: any) => string) | undefined>}
- */
-const timelineNotes = {
-  "history.cleared": () => "The conversation was cleared",
-  "history.compacted": () => "The conversation was replaced by a summary",
-  "history.omitted": (data) => {
-    const kinds = new Set(data.omissions.map((/** @type {{what: string}} */ omission) => omission.what));
-    return `Left out of what the model is sent: ${[...kinds].join(", ").replaceAll("_", " ")} (${data.reason})`;
-  },
-  "tools.omitted": (data) =>
-    data.tools.map((/** @type {{server?: string, tool?: string, reason: string}} */ { server, tool, reason }) =>
-      `Running without ${tool ?? `the tools of ${server}`}: ${reason}`).join(". "),
-  "model.fell_back": (data) => `Fell back from ${data.from} to ${data.to}: ${data.error.message}`,
-  "answer.rejected": (data) => `Sent back to the model: ${data.reason}`,
-  "context.added": (data) =>
-    data.forked_from ? `Forked from ${data.forked_from.session_id}` : `${data.messages.length} messages were added`,
-  "agent.started": (data) => `The agent started (${data.restored})`,
-  "agent.exited": (data) => `The agent exited: ${data.reason}`,
-  "agent.tool_call": (data) => data.title,
-};
-
-/** @param {Part} part */
-function partOf(part) {
-  if (part.type === "image") {
-    return h("img", { src: `data:${part.media_type};base64,${part.data}`, alt: part.name ?? "An attached image" });
-  }
-  return h("div", {}, part.text ?? `${part.name ?? "A document"} (${part.media_type})`);
-}
-
-/**
- * Text that shows only when its title is clicked.
- * @param {string} title
- * @param {string} text
- */
-function folded(title, text) {
-  return h("details", "reasoning", h("summary", {}, title), text);
-}
-
-/**
- * The footer of a turn that has ended.
- * @param {string} since
- * @param {LedgerEvent} ended
- * @param {Usage} usage
- */
-function summaryOf(since, { type, time, data }, usage) {
-  const facts = [between(since, time)];
-  if (data.retries) facts.push(`${data.retries} ${data.retries === 1 ? "retry" : "retries"}`);
-  if (data.recoveries) facts.push(`${data.recoveries} ${data.recoveries === 1 ? "recovery" : "recoveries"}`);
-  if (data.stop_reason && data.stop_reason !== "end_turn") facts.push(data.stop_reason);
-  if (tokensOf(usage)) facts.push(`${formatCount(tokensOf(usage))} tokens`);
-  return [badge(type.slice("turn.".length)), facts.map((fact) => h("span", {}, fact)), costOf(usage), timeOf(time)];
 }

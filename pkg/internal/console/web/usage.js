@@ -22,6 +22,14 @@ function usagePeriods() {
  */
 const tile = (name, value) => h("div", "card tile", h("span", "muted", name), h("strong", {}, value));
 
+/** @param {UsageReport} byModel */
+function unpricedNote({ data }) {
+  const unpriced = data.filter((group) => group.cost_usd === null && tokensOf(group) > 0);
+  const models = unpriced.map(({ model }) => model ?? "an unnamed model").join(", ");
+  return models && h("p", "hint", `The cost leaves out tokens of ${models}, which had no price when they were used. ` +
+    "Add one under prices in the config.");
+}
+
 /**
  * @param {UsageReport[]} reports
  * @param {Period} period
@@ -38,6 +46,7 @@ function usageFigures([byDay, byAgent, byModel], period) {
       tile("Tokens", formatTokens(total)),
       tile("Turns", formatCount(total.turns)),
       tile("Turns pending / unknown", `${total.turns_pending} / ${total.turns_unknown}`)),
+    unpricedNote(byModel),
     dayChart(byDay, period),
     h("div", "pair", shareChart(byAgent, "agent"), shareChart(byModel, "model")),
     h("p", "muted", "Days are UTC, by the time of recording. A pending figure may still rise."),
@@ -65,7 +74,12 @@ function usageView(signal) {
     shown = loaded;
     fill(body, usageFigures(reports, period()));
   });
-  choice.addEventListener("change", refresh);
+  choice.addEventListener("change", () => {
+    // If the load fails, the last period's figures must not stay under this one's name.
+    shown = "";
+    fill(body);
+    refresh();
+  });
 
   const downloadCSV = () => download(`usage?${query()}&group_by=day,agent,model&format=csv`, "usage.csv");
   const buttons = h("span", "push buttons", choice, action("Download CSV", report, downloadCSV));

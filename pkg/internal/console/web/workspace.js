@@ -2,6 +2,7 @@
 
 class Workspace {
   notices = h("section", { class: "notices", "aria-label": "Notices" });
+  search = new Search();
   /** @type {Map<string, Draft>} */
   #drafts = new Map();
 
