@@ -1,5 +1,6 @@
 // Command support is the turnbook command with the shop's tools compiled in. From this folder:
 //
+//	go run . test
 //	export OPENAI_API_KEY=...
 //	go run . run --local support "Order 1042 arrived broken. Please refund it."
 package main

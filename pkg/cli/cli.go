@@ -51,8 +51,9 @@ func Main(extensions ...tool.Extension) int {
 		acpCommand(extensions))
 	addGroup(root, "Look after the deployment at TURNBOOK_URL, with the key in "+keyVariable+":",
 		sessionsCommand(), turnsCommand(), eventsCommand(), approvalsCommand(), usageCommand(), limitsCommand(),
-		batchesCommand(), schedulesCommand(), keysCommand(), doctorCommand())
-	addGroup(root, "Work on a config:", validateCommand(), schemaCommand(), agentsCommand(), toolsCommand())
+		batchesCommand(), schedulesCommand(), keysCommand(), usersCommand(), backupCommand(), doctorCommand())
+	addGroup(root, "Work on a config:", validateCommand(), schemaCommand(), agentsCommand(), toolsCommand(),
+		testCommand(extensions), replayCommand(extensions))
 	root.InitDefaultCompletionCmd()
 	for _, group := range root.Commands() {
 		// Cobra answers a mistyped subcommand with help, and success.
@@ -95,7 +96,7 @@ func addGroup(root *cobra.Command, title string, commands ...*cobra.Command) {
 	}
 }
 
-// release is set when release archives are linked.
+// release is set by make, to the tag or the commit. Without it, the version is the one that Go has recorded.
 var release string
 
 func version() string {

@@ -18,27 +18,52 @@ const (
 	logProgressEvery = 10 * time.Second
 )
 
+// progressBar is one line that is drawn again and again on a terminal, and now and then in a log.
+type progressBar struct {
+	out        *os.File
+	width      int
+	isTerminal bool
+	loggedAt   time.Time
+}
+
+func newProgressBar(out *os.File) *progressBar {
+	width, _, err := term.GetSize(int(out.Fd()))
+	return &progressBar{out: out, width: width, isTerminal: err == nil}
+}
+
+// draw shows a line. A log gets one that is news at once.
+func (p *progressBar) draw(line string, isNews bool) {
+	switch {
+	case p.isTerminal && p.width > 1:
+		// A line that wrapped could not be drawn over.
+		_, _ = fmt.Fprintf(p.out, "\r%.*s\x1b[K", p.width-1, line)
+	case p.isTerminal:
+		_, _ = fmt.Fprintf(p.out, "\r%s\x1b[K", line)
+	case isNews || time.Since(p.loggedAt) >= logProgressEvery:
+		_, _ = fmt.Fprintln(p.out, line)
+		p.loggedAt = time.Now()
+	}
+}
+
+func (p *progressBar) end() {
+	if p.isTerminal {
+		_, _ = fmt.Fprintln(p.out)
+	}
+}
+
+func bar(done, total int) string {
+	return fmt.Sprintf("  [%-*s] %d/%d", barWidth, strings.Repeat("#", barWidth*done/max(1, total)), done, total)
+}
+
 // showProgress draws a bar until a batch has ended.
 func showProgress(out *os.File, updates iter.Seq2[client.Batch, error]) error {
-	width, _, sizeErr := term.GetSize(int(out.Fd()))
-	isTerminal := sizeErr == nil
-	if isTerminal {
-		defer func() { _, _ = fmt.Fprintln(out) }()
-	}
-	var loggedAt time.Time
+	progress := newProgressBar(out)
+	defer progress.end()
 	for batch, err := range updates {
-		switch line := progressLine(batch); {
-		case err != nil:
+		if err != nil {
 			return err
-		case isTerminal && width > 1:
-			// A line that wrapped could not be drawn over.
-			_, _ = fmt.Fprintf(out, "\r%.*s\x1b[K", width-1, line)
-		case isTerminal:
-			_, _ = fmt.Fprintf(out, "\r%s\x1b[K", line)
-		case isStill(batch) || time.Since(loggedAt) >= logProgressEvery:
-			_, _ = fmt.Fprintln(out, line)
-			loggedAt = time.Now()
 		}
+		progress.draw(progressLine(batch), isStill(batch))
 	}
 	return nil
 }
@@ -49,8 +74,7 @@ func ended(counts client.BatchCounts) int { return counts.Completed + counts.Fai
 
 func progressLine(batch client.Batch) string {
 	counts := batch.Counts
-	filled := barWidth * ended(counts) / max(1, counts.Total)
-	line := fmt.Sprintf("  [%-*s] %d/%d", barWidth, strings.Repeat("#", filled), ended(counts), counts.Total)
+	line := bar(ended(counts), counts.Total)
 	for _, part := range []struct {
 		count int
 		label string

@@ -13,6 +13,8 @@ import (
 
 	"github.com/turnbook/turnbook/pkg/internal/auth"
 	"github.com/turnbook/turnbook/pkg/internal/embedded"
+	"github.com/turnbook/turnbook/pkg/internal/telemetry"
+	"github.com/turnbook/turnbook/pkg/internal/telemetry/prometheus"
 	"github.com/turnbook/turnbook/pkg/tool"
 )
 
@@ -59,7 +61,9 @@ func serve(
 		return err
 	}
 	defer stop()
-	flush, err := startTelemetry(ctx, options, level)
+	metrics := prometheus.New(version())
+	options.Metrics = metrics.Write
+	flush, err := startTelemetry(ctx, options, telemetry.LogOptions{Level: level, Observe: metrics.Observe})
 	if err != nil {
 		return err
 	}

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -25,27 +24,6 @@ var (
 			return []string{s.ID, formatTime(s.DeletedAt), fmt.Sprint(s.Purged)}
 		},
 	}
-	turnTable = table[client.Turn]{
-		"SESSION\tTURN\tSTATUS\tCOST\tSENT\tERROR",
-		"There is no such turn.",
-		func(t client.Turn) []string {
-			return []string{
-				t.SessionID,
-				t.ID,
-				string(t.Status),
-				cost(t.Usage),
-				formatTime(t.CreatedAt),
-				cmp.Or(t.Error, t.LastError, &client.Failure{}).Code,
-			}
-		},
-	}
-	scheduledTable = table[client.Turn]{
-		"SESSION\tTURN\tSTATUS\tSENT\tRUNS",
-		"No turn waits for its time.",
-		func(t client.Turn) []string {
-			return []string{t.SessionID, t.ID, string(t.Status), formatTime(t.CreatedAt), formatOptionalTime(t.RunAt)}
-		},
-	}
 	childTable = table[client.ChildSession]{
 		"ID\tAGENT\tSTATUS\tCOST\tCALL",
 		"This session has called no other agent.",
@@ -54,13 +32,6 @@ var (
 		},
 	}
 )
-
-func tableOfTurns(status client.Status) table[client.Turn] {
-	if status == client.Scheduled {
-		return scheduledTable
-	}
-	return turnTable
-}
 
 func limitFlag(command *cobra.Command) *uint {
 	return command.Flags().Uint("limit", 50, "how many to list; 0 is all")
@@ -77,18 +48,22 @@ func withSubcommands(parent *cobra.Command, others ...*cobra.Command) *cobra.Com
 
 func sessionsCommand() *cobra.Command {
 	var r remote
-	var user string
+	var flags filterFlags
 	var limit *uint
 	command := r.command(
 		"sessions",
 		"List sessions, newest first",
 		cobra.NoArgs,
 		func(ctx context.Context, server *client.Client, _ []string) error {
-			return sessionTable.list(r.json, server.Sessions(ctx, user), int(*limit))
+			filter, err := flags.filter()
+			if err != nil {
+				return err
+			}
+			return sessionTable.list(r.json, server.FindSessions(ctx, filter), int(*limit))
 		},
 	)
 	r.addFlags(command)
-	command.Flags().StringVar(&user, "user", "", "only this end user's")
+	flags.addFlags(command)
 	limit = limitFlag(command)
 	return withSubcommands(
 		command,
@@ -101,6 +76,7 @@ func sessionsCommand() *cobra.Command {
 				return sessionTable.one(r.json, session, err)
 			},
 		),
+		updateCommand(&r),
 		r.sessionCommand(
 			"children SESSION",
 			"List the sessions of the agents that a session has called",
@@ -129,34 +105,32 @@ func sessionsCommand() *cobra.Command {
 	)
 }
 
-func turnsCommand() *cobra.Command {
-	var r remote
-	var status string
-	var limit *uint
-	command := r.command(
-		"turns",
-		"List turns by status, across sessions",
-		cobra.NoArgs,
-		func(ctx context.Context, server *client.Client, _ []string) error {
-			return tableOfTurns(client.Status(status)).list(r.json, server.Turns(ctx, client.Status(status)), int(*limit))
-		},
-	)
-	r.addFlags(command)
-	command.Flags().StringVar(
-		&status,
-		"status",
-		"",
-		"scheduled, queued, running, waiting, completed, failed or cancelled (default: queued, running or waiting)",
-	)
-	limit = limitFlag(command)
-	onTurn := func(act func(*client.Client, context.Context, string, string) (client.Turn, error)) action {
-		return func(ctx context.Context, server *client.Client, args []string) error {
-			turn, err := act(server, ctx, args[0], args[1])
-			return tableOfTurns(turn.Status).one(r.json, turn, err)
-		}
-	}
-	return withSubcommands(command,
-		r.sessionCommand("show SESSION TURN", "Show a turn", 2, onTurn((*client.Client).Turn)),
-		r.sessionCommand("cancel SESSION TURN", "Cancel a turn", 2, onTurn((*client.Client).Cancel)),
-		r.sessionCommand("wake SESSION TURN", "Have a turn that seems stuck tried now", 2, onTurn((*client.Client).Wake)))
+func updateCommand(r *remote) *cobra.Command {
+	var title string
+	var set, unset []string
+	var command *cobra.Command
+	command = r.sessionCommand("update SESSION", "Change a session's title or metadata", 1,
+		func(ctx context.Context, server *client.Client, args []string) error {
+			pairs, err := metadataPairs(set)
+			if err != nil {
+				return err
+			}
+			patch := client.SessionPatch{Metadata: map[string]any{}}
+			for key, value := range pairs {
+				patch.Metadata[key] = value
+			}
+			for _, key := range unset {
+				patch.Metadata[key] = nil
+			}
+			if command.Flags().Changed("title") {
+				patch.Title = &title
+			}
+			session, err := server.UpdateSession(ctx, args[0], patch)
+			return sessionTable.one(r.json, session, err)
+		})
+	command.Flags().StringVar(&title, "title", "", "the new title")
+	command.Flags().StringArrayVar(&set, "metadata", nil, "a KEY=VALUE to set, as text; may be repeated")
+	command.Flags().StringArrayVar(&unset, "unset", nil, "a key of the metadata to remove; may be repeated")
+	command.MarkFlagsOneRequired("title", "metadata", "unset")
+	return command
 }

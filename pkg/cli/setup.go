@@ -84,12 +84,11 @@ func newResolver() *secret.Resolver {
 }
 
 // startTelemetry sets up the process's log and its traces.
-func startTelemetry(ctx context.Context, options embedded.Options, level slog.Level) (flush func(), _ error) {
+func startTelemetry(ctx context.Context, options embedded.Options, log telemetry.LogOptions) (flush func(), _ error) {
 	settings := options.Config.Telemetry
-	secrets := func() []string { return append(options.Secrets.Known(), keyFromEnv()) }
-	slog.SetDefault(
-		telemetry.NewLogger(os.Stderr, telemetry.LogOptions{Level: level, Wire: settings.Wire, Secrets: secrets}),
-	)
+	log.Wire = settings.Wire
+	log.Secrets = func() []string { return append(options.Secrets.Known(), keyFromEnv()) }
+	slog.SetDefault(telemetry.NewLogger(os.Stderr, log))
 	return otlp.Start(ctx, settings, options.Secrets)
 }
 
@@ -113,7 +112,7 @@ func withLocalServer(
 	if options.Config.Telemetry.Wire {
 		level = slog.LevelInfo
 	}
-	flush, err := startTelemetry(ctx, options, level)
+	flush, err := startTelemetry(ctx, options, telemetry.LogOptions{Level: level})
 	if err != nil {
 		return err
 	}

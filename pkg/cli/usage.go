@@ -64,9 +64,8 @@ func usageCommand() *cobra.Command {
 	)
 	r.addFlags(command)
 	set := command.Flags()
-	layouts := []string{time.DateOnly, time.RFC3339}
-	set.TimeVar(&query.From, "from", time.Time{}, layouts, "the first UTC date or time")
-	set.TimeVar(&query.To, "to", time.Time{}, layouts, "the UTC date or time to stop before")
+	set.TimeVar(&query.From, "from", time.Time{}, timeLayouts, "the first UTC date or time")
+	set.TimeVar(&query.To, "to", time.Time{}, timeLayouts, "the UTC date or time to stop before")
 	set.StringSliceVar(&query.GroupBy, "group-by", []string{"day"}, "any of day, agent, model, user and tenant")
 	set.BoolVar(&records, "records", false, "list the records, in place of totals")
 	set.BoolVar(&csv, "csv", false, "print CSV")
