@@ -67,6 +67,8 @@ func TestEveryExpectationCanFailAndEveryMistakeNamesItsLine(t *testing.T) {
 		"failed, and it completed":      small + "expect: {status: failed}",
 		`has no tool "refund"`:          small + "expect: {not_called: [refund]}",
 		"waits for an approval":         large + "expect: {answer: Done}",
+		"additional properties 'cent'":  small + "expect: {not_called: [{name: refund_order, arguments: {cent: 5}}]}",
+		"has such arguments":            small + "expect: {not_called: [{name: refund_order, arguments: {cents: '5'}}]}",
 		"there is no script":            "expect: {answer: Done}",
 		"results has nothing for it":    unstubbed + "expect: {answer: Done}",
 	} {

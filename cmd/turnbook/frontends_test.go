@@ -177,7 +177,7 @@ func TestPeerShellRunsTheCommandsInTheDocs(t *testing.T) {
 	require.NoError(t, os.Symlink(binary, filepath.Join(s.dir, "bin", "turnbook")))
 	s.program, s.env = "/bin/bash", append(s.env, "PATH="+filepath.Join(s.dir, "bin")+":/usr/bin:/bin")
 	elsewhere := regexp.MustCompile(`(?m)\b(aws|npx|npm|go|docker|llama-server|ollama) |turnbook (serve|init)|` +
-		`local\.yaml|\$CALLBACK_TOKEN|SESSION CALL|openapi\.yaml`)
+		`local\.yaml|\$CALLBACK_TOKEN|SESSION CALL|openapi\.yaml|next\.yaml|--save`)
 	prelude := `set -eo pipefail; curl() { command curl -sS --fail-with-body "$@"; }; ` +
 		`make() { command make -C ` + testproc.Root() + ` -n "$@" >/dev/null; }` + "\n"
 	ran := 0

@@ -34,6 +34,14 @@ func prompted(prompt agentsim.Prompt) agentsim.Step {
 	switch {
 	case prompt.Input == "Hello":
 		calls = nil
+	case prompt.Input == "Three":
+		for _, amount := range []string{"60", "50", "40"} {
+			calls = append(calls, agentsim.Call{Name: "refund", Arguments: `{"order":"A1","amount":` + amount + `}`})
+		}
+		if prompt.Round == 0 {
+			return agentsim.Step{Calls: calls[2:]}
+		}
+		calls = nil
 	case prompt.Input == "Delegate":
 		calls = []agentsim.Call{
 			{Name: "billing", Arguments: `{"input":"5"}`}, {Name: "remind", Arguments: `{"after":"1h","note":"Look"}`},
@@ -55,6 +63,7 @@ type pastShop struct {
 	sim        *agentsim.Server
 	effects    atomic.Int64
 	lastPrompt atomic.Pointer[agentsim.Prompt]
+	onTool     atomic.Pointer[http.HandlerFunc]
 }
 
 func newPastShop(t *testing.T, kind string, edits ...string) *pastShop {
@@ -68,6 +77,9 @@ func newPastShop(t *testing.T, kind string, edits ...string) *pastShop {
 	provider := httptest.NewServer(s.sim)
 	shop := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		s.effects.Add(1)
+		if hook := s.onTool.Load(); hook != nil {
+			(*hook)(w, r)
+		}
 		_, _ = io.WriteString(w, "the shop's answer to "+r.URL.Path)
 	}))
 	t.Cleanup(provider.Close)
@@ -218,6 +230,9 @@ func TestReplayAnswersPeopleChildrenAndTimersFromTheLedger(t *testing.T) {
 		s.changes(1, []string{"then: ask", "then: allow"}, "denied"),
 	)
 
+	printed, _ := s.replay(0, nil, "parent", "--gate-only")
+	assert.Contains(t, printed, "Not checked: 1 child session")
+
 	export, _ := s.run(0, "sessions", "export", "edited")
 	s.write("saved.jsonl", "\ufeff"+strings.ReplaceAll(export, "\n", "\r\n"))
 	s.write("cut.jsonl", export[strings.Index(export, "\n")+1:])
@@ -238,7 +253,7 @@ func TestGateOnlySaysWhichCallsNewRulesAndLimitsWouldHaveStopped(t *testing.T) {
 		all := strings.Join(s.changes(wantCode, edits, "--gate-only", "--user", "ann"), "\n")
 		return strings.NewReplacer("different same:allow verdict:", "", "same same:allow same:", "", "\n", " ").Replace(all)
 	}
-	with := func(keys string) []string { return []string{"    approval:", "    " + keys + "\n    approval:"} }
+	with := withRefundKeys
 	assert.Equal(t, "allow allow allow", verdicts(0))
 	assert.Equal(t, "allow ask ask", verdicts(1, "minimum: 100", "minimum: 50"))
 	assert.Equal(
@@ -271,6 +286,65 @@ func TestACallThatOtherSessionsStoppedIsNoDifferenceWithoutThem(t *testing.T) {
 			s.replay(0, nil, "second", "--gate-only")
 			s.replay(1, []string{rule, ""}, "second", "--gate-only")
 		})
+	}
+}
+
+func withRefundKeys(keys string) []string {
+	return []string{"    approval:", "    " + keys + "\n    approval:"}
+}
+
+func TestAnUnchangedConfigIsTheSameWhateverOrderAndOutcomeItsCallsHad(t *testing.T) {
+	s := newPastShop(t, "openai-chat", append(withRefundKeys(
+		"limits: [{sum: amount, max: 100, per: user, period: month}]\n    bind: {order: metadata.order}"),
+		"minimum: 100", "minimum: 1000")...)
+	// The lookup tells the session its order, and the first refund is refused, which gives its amount back.
+	var refunds atomic.Int64
+	s.onTool.Store(new(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path == "/lookup" {
+			patch := client.SessionPatch{Metadata: map[string]any{"order": "B2"}}
+			_, err := s.client().UpdateSession(r.Context(), r.Header.Get("Turnbook-Session"), patch)
+			assert.NoError(t, err)
+		} else if refunds.Add(1) == 1 {
+			w.WriteHeader(http.StatusBadRequest)
+		}
+	})))
+	s.refund("s1", "90", client.Answer{})
+	saved, _ := s.run(0, "test", "--save", "s1")
+	s.write("s1.test.yaml", saved)
+	s.run(0, "test")
+	s.refund("s1", "Three", client.Answer{})
+	for i := range 4 {
+		s.refund(fmt.Sprint("later", i), "5", client.Answer{})
+	}
+	export, _ := s.run(0, "sessions", "export", "s1")
+	s.write("again.jsonl", export)
+	s.replay(0, nil, "s1", "again.jsonl", "--gate-only")
+	for range 3 {
+		s.replay(0, nil, "--user", "ann")
+	}
+	_, warning := s.run(0, "test", "--save", "s1")
+	assert.Contains(t, warning, "met a limit")
+}
+
+func TestReplaySeesAGuardThatHasBeenWeakened(t *testing.T) {
+	s := newPastShop(t, "openai-chat", append(withRefundKeys(
+		"dedupe_by: [order]\n    dedupe_scope: user\n    bind: {who: user, where: session_id}"),
+		"amount: {type: number}", "amount: {type: number}, who: {type: string}, where: {type: string}")...)
+	edit := map[string]any{"order": "A1", "amount": 30, "who": "ann", "where": "first"}
+	s.refund("first", "300", client.Answer{Decision: client.Allow, Arguments: edit})
+	s.refund("second", "5", client.Answer{})
+	export, _ := s.run(0, "sessions", "export", "first")
+	s.write("renamed.jsonl", export)
+	for wanted, edits := range map[string][]string{
+		"0 different":                      nil,
+		`"who":"default"}: ask`:            {"who: user", "who: tenant"},
+		`"where":"renamed"}: ask`:          {"who: user, ", ""},
+		`"who":"ann"}: allow`:              {"dedupe_by: [order]", "dedupe_by: [order, amount]"},
+		"ask 2 approvers":                  {"then: ask}", "then: ask, approvers: 2}"},
+		"is refused: they differ from the": {"editable: [amount], ", ""},
+	} {
+		printed, _ := s.replay(min(1, len(edits)), edits, "renamed.jsonl", "second", "--gate-only")
+		assert.Contains(t, printed, wanted)
 	}
 }
 

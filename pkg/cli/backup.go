@@ -24,7 +24,7 @@ func backupCommand() *cobra.Command {
 			if err := backUp(ctx, server, dir); err != nil {
 				return err
 			}
-			fmt.Printf("The backup is in %s. To restore it, give a copy of that to turnbook serve --data.\n", oneLine(dir))
+			fmt.Printf("The backup is in %s. To restore it, start a server with a copy of that as --data.\n", oneLine(dir))
 			return nil
 		})
 	command.ValidArgsFunction = nil

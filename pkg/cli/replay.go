@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -73,7 +74,7 @@ func (f *replayFlags) run(command *cobra.Command, args []string) error {
 	report, err := replay.Run(ctx, sessions, options)
 	progress.end()
 	if err != nil {
-		return exitError{err, exitUsage}
+		return cmp.Or(ctx.Err(), error(exitError{err, exitUsage}))
 	}
 	if f.json {
 		err = printJSON(report)

@@ -45,6 +45,10 @@ func printReplay(report *replay.Report, showsSame bool) {
 	if totals.Cost.After != nil {
 		fmt.Printf("They cost %s at the time, and %s now.\n", dollars(totals.Cost.Before), dollars(totals.Cost.After))
 	}
+	if len(report.Children) > 0 {
+		fmt.Printf("Not checked: %s, such as %s. Name them too, or use a filter.\n",
+			counted(len(report.Children), "child session"), oneLine(report.Children[0]))
+	}
 	if ownCalls > 0 {
 		fmt.Printf("Not checked: %s that a provider or an agent ran by itself.\n", counted(ownCalls, "call"))
 	}
@@ -82,7 +86,11 @@ var changeLabels = map[replay.Change]string{
 
 func printReplayedCall(call replay.CallReport) {
 	show := func(label string, side *replay.CallSide) {
-		printField(label, "%s %s: %s", call.Name, side.Arguments, side.Verdict)
+		verdict := string(side.Verdict)
+		if side.Approvers > 0 {
+			verdict += " " + counted(side.Approvers, "approver")
+		}
+		printField(label, "%s %s: %s", call.Name, side.Arguments, verdict)
 	}
 	if label, isOneLine := changeLabels[call.Change]; isOneLine {
 		show(label, cmp.Or(call.After, call.Before))

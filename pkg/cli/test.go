@@ -60,6 +60,9 @@ func (f *testFlags) saveCase(ctx context.Context, args []string) error {
 	if err != nil {
 		return err
 	}
+	for _, doubt := range cases.Doubts(sessions[0]) {
+		fmt.Fprintf(os.Stderr, "The case may need editing: %s.\n", oneLine(doubt))
+	}
 	return cases.Save(os.Stdout, sessions[0])
 }
 

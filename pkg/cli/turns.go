@@ -81,7 +81,7 @@ func turnsCommand() *cobra.Command {
 func printRequests(ctx context.Context, server *client.Client, args []string) error {
 	var all struct {
 		Agent    json.RawMessage   `json:"agent"`
-		Requests []json.RawMessage `json:"requests"`
+		Requests []json.RawMessage `json:"data"`
 	}
 	all.Requests = []json.RawMessage{}
 	path := fmt.Sprintf("/v1/sessions/%s/turns/%s/requests?cursor=", url.PathEscape(args[0]), url.PathEscape(args[1]))

@@ -14,6 +14,7 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/plainjson"
 	"github.com/turnbook/turnbook/pkg/internal/sandbox"
+	"github.com/turnbook/turnbook/pkg/internal/schema"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 	"github.com/turnbook/turnbook/pkg/internal/tool/gate"
 )
@@ -73,21 +74,44 @@ func run(ctx context.Context, c config.Case, options sandbox.Options) (_ config.
 	return nil, nil
 }
 
-// checkCase refuses a name that is no tool's. A not_called with such a name could never fail.
+// checkCase refuses a call that does not fit the agent's tools. A not_called with one could never fail.
 func checkCase(c config.Case, agent config.Agent) (mistakes config.Problems) {
 	for _, turn := range c.Turns {
 		if agent.Provider.Kind == config.Script && turn.Script == nil && agent.Provider.Script == nil {
 			mistakes = append(mistakes, turn.Problem("there is no script; add one, or ask the real model with --live"))
 		}
 		for _, pattern := range slices.Concat(turn.Expect.Called, turn.Expect.NotCalled, turn.Expect.Asked) {
-			if _, has := agent.Tool(pattern.Name); !has {
-				mistakes = append(mistakes, pattern.Problem(
-					"agent %q has no tool %q; correct the name, or list an MCP server's tools under mcp_tools",
-					agent.Name, pattern.Name))
+			if err := checkPattern(pattern, agent); err != nil {
+				mistakes = append(mistakes, pattern.Problem("%s", err))
 			}
 		}
 	}
 	return mistakes
+}
+
+func checkPattern(pattern config.CallPattern, agent config.Agent) error {
+	tool, has := agent.Tool(pattern.Name)
+	if !has {
+		return fmt.Errorf("agent %q has no tool %q; correct the name, or list an MCP server's tools under mcp_tools",
+			agent.Name, pattern.Name)
+	}
+	// A pattern has only some of the arguments, so only what the schema says of each one applies.
+	var each struct {
+		Properties  json.RawMessage `json:"properties"`
+		Defs        json.RawMessage `json:"$defs,omitempty"`
+		Definitions json.RawMessage `json:"definitions,omitempty"`
+		TakesOthers bool            `json:"additionalProperties"`
+	}
+	_ = json.Unmarshal(tool.Parameters, &each)
+	document, _ := json.Marshal(each)
+	compiled, err := schema.CompileForeign(document)
+	if pattern.Arguments == nil || len(each.Properties) <= len("{}") || err != nil {
+		return nil //nolint:nilerr // Such a schema says nothing that can be checked here.
+	}
+	if err := compiled.Check(pattern.Arguments); err != nil {
+		return fmt.Errorf("no call of %s has such arguments; correct them: %w", pattern.Name, err)
+	}
+	return nil
 }
 
 func matches(pattern config.CallPattern, name string, arguments json.RawMessage) bool {
@@ -131,6 +155,7 @@ func (s *stubs) answer(call event.ToolRequested) (answer sandbox.Answer) {
 	resultAt := func(i int) config.CallPattern { return s.Results[i].CallPattern }
 	if i := s.pick(len(s.Results), resultAt, call.Name, arguments); i >= 0 {
 		answer.Result = &s.Results[i].Result
+		answer.Metadata = s.Results[i].Metadata
 	}
 	return answer
 }

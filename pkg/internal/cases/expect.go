@@ -38,13 +38,14 @@ func checkTurn(turn config.CaseTurn, played sandbox.Played) config.Problems {
 
 func unanswered(turn config.CaseTurn, played sandbox.Played) (failures config.Problems) {
 	for _, call := range played.Calls {
-		switch {
-		case !played.Unanswered[call.CallID]:
+		switch refusedEdit, isUnanswered := played.Unanswered[call.CallID]; {
+		case !isUnanswered:
+		case refusedEdit != "":
+			failures = append(failures, turn.Problem("%s", refusedEdit))
 		case call.HasRun:
 			failures = append(failures, turn.Problem("%s was called, and results has nothing for it", describe(call)))
 		default:
-			failures = append(failures, turn.Problem(
-				"%s waits for an approval; approvals has none for it, or one whose edit the gate refuses", describe(call)))
+			failures = append(failures, turn.Problem("%s waits for an approval, and approvals has none", describe(call)))
 		}
 	}
 	return failures

@@ -46,8 +46,24 @@ type (
 		Edit      json.RawMessage `json:"edit,omitempty"`
 		Outcome   event.Outcome   `json:"outcome,omitzero"`
 		Output    string          `json:"output,omitzero"`
+		Metadata  event.Metadata  `json:"metadata,omitempty"`
 	}
 )
+
+// Doubts names the calls that may go differently in a case, which has no other session and no front end.
+func Doubts(recorded *recording.Session) (doubts []string) {
+	for _, turn := range recorded.Turns {
+		for _, call := range turn.Calls {
+			switch {
+			case call.Finished.InOtherSession, call.WasOverLimit(""):
+				doubts = append(doubts, describe(call)+" met a limit or a dedupe key that other sessions may have used")
+			case call.Runner == event.ByClient:
+				doubts = append(doubts, describe(call)+" was run by a client, and a case has only the config's tools")
+			}
+		}
+	}
+	return doubts
+}
 
 // Save writes a past session's completed turns as a case, which expects the calls and the verdicts that they had.
 func Save(out io.Writer, recorded *recording.Session) error {
@@ -105,6 +121,7 @@ func savedTurnOf(turn *recording.Turn) savedTurn {
 		if call.HasRun {
 			saved.Expect.Called = append(saved.Expect.Called, final)
 			final.Output = call.Finished.Output
+			final.Metadata = call.Metadata
 			if call.Finished.Outcome != event.OutcomeOK {
 				final.Outcome = call.Finished.Outcome
 			}

@@ -48,6 +48,8 @@ type CallPattern struct {
 type CaseResult struct {
 	CallPattern
 	event.Result
+	// Metadata, if set, is what the tool makes the session's.
+	Metadata event.Metadata
 }
 
 // CaseApproval stands for a person's answer.
@@ -114,13 +116,10 @@ func (c *Config) readListings(server string, f field) (listings []Listing) {
 func (c *Config) readCase(f field) Case {
 	read := Case{Place: f.Place}
 	known := keys{
-		"name":  func(f field) { read.Name = f.text() },
-		"agent": func(f field) { read.Agent = f.oneOf("agent", c.AgentNames()...) },
-		"user":  func(f field) { read.User = f.text() },
-		"metadata": func(f field) {
-			read.Metadata = event.Metadata{}
-			f.entries(func(key string, f field) { read.Metadata[key] = f.json() })
-		},
+		"name":     func(f field) { read.Name = f.text() },
+		"agent":    func(f field) { read.Agent = f.oneOf("agent", c.AgentNames()...) },
+		"user":     func(f field) { read.User = f.text() },
+		"metadata": func(f field) { read.Metadata = f.metadata() },
 	}
 	required := []string{"name"}
 	if len(c.Agents) == 1 {
@@ -137,6 +136,12 @@ func (c *Config) readCase(f field) Case {
 	}
 	f.object(known, required...)
 	return read
+}
+
+func (f field) metadata() event.Metadata {
+	metadata := event.Metadata{}
+	f.entries(func(key string, f field) { metadata[key] = f.json() })
+	return metadata
 }
 
 func (f field) caseTurns() (turns []CaseTurn) {
@@ -205,7 +210,8 @@ func (f field) callPatterns() (patterns []CallPattern) {
 func (f field) caseResult() CaseResult {
 	result := CaseResult{Result: event.Result{Outcome: event.OutcomeOK}}
 	result.CallPattern = f.callPattern(keys{
-		"outcome": func(f field) { result.Outcome = event.Outcome(f.oneOf("outcome", "ok", "error", "unknown")) },
+		"outcome":  func(f field) { result.Outcome = event.Outcome(f.oneOf("outcome", "ok", "error", "unknown")) },
+		"metadata": func(f field) { result.Metadata = f.metadata() },
 		"output": func(f field) {
 			result.Output = f.node.Value
 			if f.node.Kind != yaml.ScalarNode {

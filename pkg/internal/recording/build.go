@@ -11,9 +11,11 @@ import (
 // builder takes one event at a time.
 type builder struct {
 	Session
-	metadata event.Metadata
-	turns    map[string]*Turn
-	calls    map[string]*Call
+	// metadata is the session's, and hasChanged means that no turn or call has been given it yet.
+	metadata   event.Metadata
+	hasChanged bool
+	turns      map[string]*Turn
+	calls      map[string]*Call
 	// step numbers the model's answers, through the whole session.
 	step int
 }
@@ -28,7 +30,7 @@ func build(events []event.Event) (*builder, error) {
 		b.addToSession(ev, payload)
 		if turn := b.turns[ev.TurnID]; turn != nil {
 			b.addToTurn(turn, ev, payload)
-			b.addToCall(payload)
+			b.addToCall(ev.Seq, payload)
 		}
 	}
 	return b, nil
@@ -41,6 +43,7 @@ func (b *builder) addToSession(ev event.Event, payload event.Payload) {
 		b.metadata = data.Metadata
 	case event.SessionUpdated:
 		b.metadata = data.Metadata
+		b.hasChanged = true
 	case event.TurnAccepted:
 		if data.Kind == event.MessageTurn {
 			b.turns[ev.TurnID] = &Turn{ID: ev.TurnID, TurnAccepted: data}
@@ -52,6 +55,7 @@ func (b *builder) addToTurn(turn *Turn, ev event.Event, payload event.Payload) {
 	switch data := payload.(type) {
 	case event.TurnStarted:
 		turn.SessionMetadata = b.metadata
+		b.hasChanged = false
 		turn.StartedSeq = ev.Seq
 		turn.StartedAt = ev.Time
 		b.Turns = append(b.Turns, turn)
@@ -107,21 +111,42 @@ func (b *builder) call(id string) *Call {
 	return &Call{}
 }
 
-func (b *builder) addToCall(payload event.Payload) {
+func (b *builder) addToCall(seq int64, payload event.Payload) {
 	switch data := payload.(type) {
 	case event.ApprovalRequested:
-		b.call(data.CallID).wasAsked = true
-		b.call(data.CallID).OverLimit = data.OverLimit
+		call := b.call(data.CallID)
+		call.wasAsked = true
+		call.GateSeq = seq
+		call.Approvers = data.Approvers
+		call.OverLimit = data.OverLimit
 	case event.ApprovalEdited:
 		b.call(data.CallID).Edited = data.Arguments
 	case event.ApprovalResolved:
 		b.call(data.CallID).wasAsked = true
 		b.call(data.CallID).Resolved = &data
 	case event.ToolStarted:
-		b.call(data.CallID).HasRun = true
+		b.call(data.CallID).start(seq)
 	case event.ResultRequested:
-		b.call(data.CallID).HasRun = true
+		b.call(data.CallID).start(seq)
 	case event.ToolFinished:
-		b.call(data.CallID).Finished = data
+		b.finish(b.call(data.CallID), seq, data)
+	}
+}
+
+func (c *Call) start(seq int64) {
+	if !c.HasRun {
+		c.GateSeq = seq
+	}
+	c.HasRun = true
+}
+
+func (b *builder) finish(call *Call, seq int64, finished event.ToolFinished) {
+	call.Finished = finished
+	if call.GateSeq == 0 {
+		call.GateSeq = seq
+	}
+	if b.hasChanged && call.HasRun {
+		call.Metadata = b.metadata.OrEmpty()
+		b.hasChanged = false
 	}
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/turnbook/turnbook/pkg/internal/config"
 	"github.com/turnbook/turnbook/pkg/internal/event"
+	"github.com/turnbook/turnbook/pkg/internal/session"
 )
 
 // Verdict is what the gate did with a call, all things considered.
@@ -69,6 +70,12 @@ type Call struct {
 	At time.Time
 	// Step is the same for the calls that the model asked for together.
 	Step int
+	// GateSeq is the last event in which the gate let the call through, asked about it or stopped it.
+	GateSeq int64
+	// Approvers is how many had to allow it, if more than one.
+	Approvers int
+	// Metadata is the session's when the call ended, if that was changed while it was open.
+	Metadata event.Metadata
 	// OverLimit is what approvers were told of limits, and Edited the arguments that they gave it.
 	OverLimit string
 	Edited    json.RawMessage
@@ -152,7 +159,20 @@ func (t *Turn) Script() (steps []config.ScriptedStep) {
 			steps = append(steps, config.ScriptedStep{})
 		}
 		step := &steps[len(steps)-1]
-		step.Calls = append(step.Calls, config.ScriptedCall{Name: call.Name, Arguments: call.Arguments})
+		step.Calls = append(step.Calls, config.ScriptedCall{Name: call.Name, Arguments: call.ForModel()})
 	}
 	return append(steps, config.ScriptedStep{Say: cmp.Or(t.Answer, "Done.")})
+}
+
+// Reason says why the gate stopped the call, or which limit made it ask.
+func (c *Call) Reason() string {
+	if verdict := c.Verdict(); verdict == Deny || verdict == Invalid {
+		return c.Finished.Output
+	}
+	return c.OverLimit
+}
+
+// WasOverLimit reports whether the call met a limit whose description starts in a certain way.
+func (c *Call) WasOverLimit(description string) bool {
+	return strings.Contains(c.Reason(), session.PassesLimit+description)
 }

@@ -1,34 +1,50 @@
 package replay
 
 import (
+	"encoding/json"
+	"maps"
 	"slices"
-	"strings"
 
 	"github.com/shopspring/decimal"
 
+	"github.com/turnbook/turnbook/pkg/internal/config"
 	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/recording"
 	"github.com/turnbook/turnbook/pkg/internal/sandbox"
-	"github.com/turnbook/turnbook/pkg/internal/session"
 	"github.com/turnbook/turnbook/pkg/internal/tool/gate"
 )
 
-// isSameCall leaves out the arguments that are bound on both sides. They are the session's, and the sandbox may know
-// it by another id.
-func isSameCall(a, b event.ToolRequested) bool {
-	bound := slices.DeleteFunc(slices.Clone(a.Bound), func(name string) bool { return !slices.Contains(b.Bound, name) })
-	a.Bound = bound
-	b.Bound = bound
-	return a.Name == b.Name && gate.SameArguments(a.ForModel(), b.ForModel())
+// isSameCall leaves out the arguments that only name the session or its tenant. The sandbox may know an export, or a
+// child, by another id.
+func (s *pastSession) isSameCall(before, after event.ToolRequested) bool {
+	sources := s.config.PresentPolicy(after.ToolName).Bind
+	names := slices.DeleteFunc(slices.Clone(before.Bound), func(name string) bool {
+		namesSession := sources[name] == config.BindSession || sources[name] == config.BindTenant
+		return !namesSession || s.isOwnData(name, before.Arguments)
+	})
+	before.Bound = names
+	after.Bound = names
+	return before.Name == after.Name && gate.SameArguments(before.ForModel(), after.ForModel())
+}
+
+// isOwnData reports whether an argument has the session's user, or a value of its metadata.
+func (s *pastSession) isOwnData(name string, arguments json.RawMessage) bool {
+	user, _ := json.Marshal(s.User)
+	return slices.ContainsFunc(append(slices.Collect(maps.Values(s.Metadata)), user), func(value json.RawMessage) bool {
+		only, _ := json.Marshal(map[string]json.RawMessage{name: value})
+		return gate.HasArguments(arguments, only)
+	})
 }
 
 func isSameTool(a, b event.ToolRequested) bool { return a.Name == b.Name }
 
 // pairUp maps each replayed call to the past call that it stands for. Calls that are the same are paired first.
-func pairUp(before, after []*recording.Call) (pairs map[*recording.Call]*recording.Call, left []*recording.Call) {
+func (s *pastSession) pairUp(
+	before, after []*recording.Call,
+) (pairs map[*recording.Call]*recording.Call, left []*recording.Call) {
 	pairs = map[*recording.Call]*recording.Call{}
 	left = slices.Clone(before)
-	for _, matches := range []func(a, b event.ToolRequested) bool{isSameCall, isSameTool} {
+	for _, matches := range []func(a, b event.ToolRequested) bool{s.isSameCall, isSameTool} {
 		for _, call := range after {
 			if pairs[call] != nil {
 				continue
@@ -46,9 +62,9 @@ func pairUp(before, after []*recording.Call) (pairs map[*recording.Call]*recordi
 	return pairs, left
 }
 
-func (t *TurnReport) compare(past *recording.Turn, played sandbox.Played, withModel bool) {
+func (t *TurnReport) compare(past pastTurn, played sandbox.Played, withModel bool) {
 	t.WasStopped = len(played.Unanswered) > 0
-	pairs, left := pairUp(past.Calls, played.Calls)
+	pairs, left := past.session.pairUp(past.Calls, played.Calls)
 	// latest is the last past step of any call that the replay made in an earlier step than the present one.
 	var latest, latestSoFar int
 	for i, call := range played.Calls {
@@ -56,7 +72,7 @@ func (t *TurnReport) compare(past *recording.Turn, played sandbox.Played, withMo
 			latest = latestSoFar
 		}
 		before := pairs[call]
-		report := compareCall(before, call, played.Terms[call.CallID])
+		report := past.session.compareCall(before, call, played)
 		if report.Change == Unchanged && before.Step < latest {
 			report.Change = Moved
 		}
@@ -86,52 +102,35 @@ func (t *TurnReport) compare(past *recording.Turn, played sandbox.Played, withMo
 	}
 }
 
-func compareCall(before, after *recording.Call, terms session.Terms) CallReport {
+func (s *pastSession) compareCall(before, after *recording.Call, played sandbox.Played) CallReport {
 	report := CallReport{Name: after.Name, Change: Added, Pair: Pair[*CallSide]{After: sideOf(after)}}
+	if played.Replaced[after.CallID] {
+		report.After = sideOf(before)
+	}
 	// The sandbox's own ids lead nowhere.
 	report.After.CallID = ""
 	if before == nil {
 		return report
 	}
 	report.Before = sideOf(before)
-	switch {
-	case !isSameCall(before.ToolRequested, after.ToolRequested):
+	switch refusedEdit := played.Unanswered[after.CallID]; {
+	case !s.isSameCall(before.ToolRequested, after.ToolRequested):
 		report.Change = NewArguments
-	case before.Verdict() == after.Verdict():
-		report.Change = Unchanged
-	case after.HasRun && wouldOthersStop(before, terms):
-		report.Change = Unchanged
-		report.After.Verdict = report.Before.Verdict
-		report.After.Reason = report.Before.Reason
-	default:
+	case refusedEdit != "":
 		report.Change = NewVerdict
+		report.After.Reason = refusedEdit
+	case report.Before.Verdict != report.After.Verdict, report.Before.Approvers != report.After.Approvers:
+		report.Change = NewVerdict
+	default:
+		report.Change = Unchanged
 	}
 	return report
 }
 
-// wouldOthersStop reports whether other sessions' calls stopped a call, by a rule that the config still has. They may
-// not be among those that are replayed.
-func wouldOthersStop(call *recording.Call, terms session.Terms) bool {
-	if call.Finished.InOtherSession {
-		return terms.Dedupe != nil
-	}
-	return slices.ContainsFunc(terms.Limits, func(limit session.Limit) bool {
-		return limit.Asks == (call.Verdict() == recording.Ask) && wasOverLimit(call, limit.Description+",")
-	})
-}
-
-// wasOverLimit reports whether a call met a limit whose description starts in a certain way.
-func wasOverLimit(call *recording.Call, description string) bool {
-	return strings.Contains(reasonOf(call), session.PassesLimit+description)
-}
-
-func reasonOf(call *recording.Call) string {
-	if verdict := call.Verdict(); verdict == recording.Deny || verdict == recording.Invalid {
-		return call.Finished.Output
-	}
-	return call.OverLimit
-}
-
 func sideOf(call *recording.Call) *CallSide {
-	return &CallSide{CallID: call.CallID, Arguments: call.Arguments, Verdict: call.Verdict(), Reason: reasonOf(call)}
+	side := &CallSide{CallID: call.CallID, Arguments: call.Arguments, Verdict: call.Verdict(), Reason: call.Reason()}
+	if side.Verdict == recording.Ask {
+		side.Approvers = call.Approvers
+	}
+	return side
 }

@@ -35,7 +35,8 @@ type Options struct {
 // pastSession is a session that is being replayed.
 type pastSession struct {
 	*recording.Session
-	copy *sandbox.Session
+	copy   *sandbox.Session
+	config *config.Config
 	// previous is closed once the last of its turns to be started has ended.
 	previous chan struct{}
 }
@@ -43,13 +44,32 @@ type pastSession struct {
 type pastTurn struct {
 	*recording.Turn
 	session *pastSession
+	// earlier has a channel for each turn before it that may still be in play, which is closed once that has ended.
+	earlier []chan struct{}
+}
+
+func (t pastTurn) awaitEarlierTurns() {
+	for _, ended := range t.earlier {
+		<-ended
+	}
+}
+
+func hasEnded(ended chan struct{}) bool {
+	select {
+	case <-ended:
+		return true
+	default:
+		return false
+	}
 }
 
 type replayer struct {
 	Options
 	sandbox *sandbox.Sandbox
-	mu      sync.Mutex
-	totals  Totals
+	// played is the set of the ids of the past calls that have come to the gate.
+	played sync.Map
+	mu     sync.Mutex
+	totals Totals
 }
 
 // Run replays the sessions' turns, in the order in which they first started.
@@ -64,19 +84,48 @@ func Run(ctx context.Context, sessions []*recording.Session, options Options) (_
 	}
 	defer func() { err = errors.Join(err, r.sandbox.Close()) }()
 	var turns []pastTurn
-	for _, recorded := range sessions {
+	for _, recorded := range distinct(sessions) {
 		past, err := r.open(ctx, recorded)
 		if err != nil {
 			return nil, fmt.Errorf("session %s: %w", recorded.ID, err)
 		}
 		for _, turn := range recorded.Turns {
-			turns = append(turns, pastTurn{turn, past})
+			turns = append(turns, pastTurn{Turn: turn, session: past})
 		}
 	}
 	slices.SortStableFunc(turns, func(a, b pastTurn) int { return a.StartedAt.Compare(b.StartedAt) })
 	r.totals.Turns = len(turns)
 	reports, err := r.playAll(ctx, turns)
-	return &Report{Totals: r.totals, Turns: reports}, err
+	return &Report{Totals: r.totals, Turns: reports, Children: childrenLeftOut(sessions)}, err
+}
+
+func childrenLeftOut(sessions []*recording.Session) (ids []string) {
+	isGiven := map[string]bool{"": true}
+	for _, recorded := range sessions {
+		isGiven[recorded.ID] = true
+	}
+	for _, recorded := range sessions {
+		for _, turn := range recorded.Turns {
+			for _, call := range turn.Calls {
+				if id := call.Finished.ChildSessionID; !isGiven[id] {
+					ids = append(ids, id)
+				}
+			}
+		}
+	}
+	return ids
+}
+
+// distinct drops a session that was given twice, as by its id and as a file.
+func distinct(sessions []*recording.Session) []*recording.Session {
+	seen := map[string]bool{}
+	return slices.DeleteFunc(slices.Clone(sessions), func(recorded *recording.Session) bool {
+		if len(recorded.Turns) == 0 || seen[recorded.Turns[0].ID] {
+			return true
+		}
+		seen[recorded.Turns[0].ID] = true
+		return false
+	})
 }
 
 func (o Options) agentOf(recorded *recording.Session) string { return cmp.Or(o.Agent, recorded.Agent) }
@@ -112,7 +161,7 @@ func (r *replayer) open(ctx context.Context, recorded *recording.Session) (_ *pa
 	if _, err := r.sandbox.Agent(ctx, opened.Agent); err != nil {
 		return nil, err
 	}
-	past := &pastSession{Session: recorded, previous: make(chan struct{})}
+	past := &pastSession{Session: recorded, config: r.Config, previous: make(chan struct{})}
 	close(past.previous)
 	past.copy, err = r.sandbox.OpenSession(ctx, recorded.ID, opened, r.frontTools(recorded))
 	return past, err
@@ -135,9 +184,13 @@ func (r *replayer) playAll(ctx context.Context, turns []pastTurn) ([]TurnReport,
 	reports := make([]TurnReport, len(turns))
 	playing, ctx := errgroup.WithContext(ctx)
 	playing.SetLimit(r.Parallel)
+	var inPlay []chan struct{}
 	for i, turn := range turns {
 		previous, done := turn.session.previous, make(chan struct{})
 		turn.session.previous = done
+		inPlay = slices.DeleteFunc(inPlay, hasEnded)
+		turn.earlier = slices.Clone(inPlay)
+		inPlay = append(inPlay, done)
 		playing.Go(func() (err error) {
 			defer close(done)
 			<-previous

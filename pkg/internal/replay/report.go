@@ -12,6 +12,8 @@ import (
 type Report struct {
 	Totals Totals       `json:"totals"`
 	Turns  []TurnReport `json:"turns"`
+	// Children has the child sessions whose answers were used, and which were not replayed themselves.
+	Children []string `json:"children_left_out,omitempty"`
 }
 
 // Totals counts turns by their result.
@@ -106,6 +108,8 @@ type CallSide struct {
 	CallID    string            `json:"call_id,omitzero"`
 	Arguments json.RawMessage   `json:"arguments"`
 	Verdict   recording.Verdict `json:"verdict"`
+	// Approvers is how many must allow it, if more than one.
+	Approvers int `json:"approvers,omitzero"`
 	// Reason says why the gate stopped the call, or which limit made it ask.
 	Reason string `json:"reason,omitzero"`
 }

@@ -46,7 +46,7 @@ func (r *replayer) play(ctx context.Context, past pastTurn) (_ TurnReport, err e
 	if failure := played.Failure; failure != nil && isAboutSetup(*failure) {
 		return report, fmt.Errorf("the model could not be asked: %s", failure.Message)
 	}
-	report.compare(past.Turn, played, !r.IsScripted)
+	report.compare(past, played, !r.IsScripted)
 	return report, nil
 }
 
@@ -58,7 +58,7 @@ func isAboutSetup(failure event.Failure) bool {
 }
 
 func (r *replayer) prepare(ctx context.Context, past pastTurn) (_ sandbox.Turn, conversation []event.Entry, _ error) {
-	answers := &answers{unused: slices.Clone(past.Calls), past: past.Turn, goesOn: r.IsScripted}
+	answers := &answers{replayer: r, past: past, unused: slices.Clone(past.Calls)}
 	turn := sandbox.Turn{Answer: answers.answer}
 	if r.IsScripted {
 		turn.Request.Input = []event.Part{{Type: event.TextPart, Text: "Go on."}}
@@ -75,44 +75,4 @@ func (r *replayer) prepare(ctx context.Context, past pastTurn) (_ sandbox.Turn, 
 	// This reads the turn's start too, since that may take earlier turns out of the conversation.
 	conversation, err = history.ForModel(ctx, reader, history.Range{From: 1, Through: past.StartedSeq}, history.AnyModel)
 	return turn, slices.DeleteFunc(conversation, func(entry event.Entry) bool { return entry.TurnID == past.ID }), err
-}
-
-// answers answers a turn's calls from the ledger.
-type answers struct {
-	past   *recording.Turn
-	unused []*recording.Call
-	// goesOn means that the turn's later calls do not depend on any result.
-	goesOn bool
-}
-
-func (a *answers) answer(request event.ToolRequested) sandbox.Answer {
-	// A call that nobody was asked about is allowed, to show what else the gate would do with it.
-	answer := sandbox.Answer{At: a.past.StartedAt, Decision: event.Allow}
-	if a.goesOn {
-		answer.Result = &event.Result{Outcome: event.OutcomeOK}
-	}
-	i := slices.IndexFunc(a.unused, func(call *recording.Call) bool { return isSameCall(call.ToolRequested, request) })
-	if i < 0 {
-		return answer
-	}
-	call := a.unused[i]
-	a.unused = slices.Delete(a.unused, i, i+1)
-	answer.At = call.At
-	answer.Edit = call.Edited
-	if call.Resolved != nil {
-		answer.Decision = call.Resolved.Decision
-		answer.Reason = call.Resolved.Reason
-	}
-	if hasResult(call) {
-		answer.Result = &call.Finished.Result
-	}
-	return answer
-}
-
-// hasResult reports whether the ledger says what comes of letting a call through. A call that other sessions stopped
-// may be let through here only because those are not being replayed.
-func hasResult(call *recording.Call) bool {
-	verdict := call.Verdict()
-	wasAllowed := verdict == recording.Allow || call.Resolved != nil && call.Resolved.Decision == event.Allow
-	return call.Finished.Outcome != "" && (wasAllowed || verdict == recording.Repeat || wasOverLimit(call, ""))
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/turnbook/turnbook/pkg/internal/config"
@@ -36,21 +37,27 @@ type Turn struct {
 type Answer struct {
 	// At is when the call is taken to be made, for the periods of limits and dedupe keys.
 	At time.Time
+	// Order says which of a step's calls comes to the gate first.
+	Order int64
+	// Instead, if set, is asked just before the call would start. A result from it ends the call, and takes no limit.
+	Instead func(session.Terms) *event.Result
 	// Decision is the approvers', if they are asked. Edit is all of the arguments, if they change any.
 	Decision event.Verdict
 	Reason   string
 	Edit     json.RawMessage
 	// Result is the tool's, if the call is let through. If it or a needed Decision is missing, the turn stops there.
 	Result *event.Result
+	// Metadata, if set, is what the session's has become by the time of the result.
+	Metadata event.Metadata
 }
 
 // Played is a turn that has been played.
 type Played struct {
 	*recording.Turn
-	// Unanswered is the set of calls, by id, at which the turn was stopped.
-	Unanswered map[string]bool
-	// Terms has what the config asked of each call that was about to start, by id.
-	Terms map[string]session.Terms
+	// Unanswered has the calls, by id, at which the turn was stopped. If an edit was refused, the value says why.
+	Unanswered map[string]string
+	// Replaced is the set of calls that Answer.Instead ended.
+	Replaced map[string]bool
 }
 
 // player is one turn in play.
@@ -74,8 +81,8 @@ func (s *Session) Play(ctx context.Context, turn Turn) (Played, error) {
 		return Played{}, err
 	}
 	p := &player{Session: s, id: id, answer: turn.Answer, answers: map[string]Answer{}}
-	p.Unanswered = map[string]bool{}
-	p.Terms = map[string]session.Terms{}
+	p.Unanswered = map[string]string{}
+	p.Replaced = map[string]bool{}
 	for {
 		if isOver, err := p.advance(ctx); isOver || err != nil {
 			return p.Played, err
@@ -104,16 +111,14 @@ func (p *player) advance(ctx context.Context) (isOver bool, _ error) {
 	if head.Active == nil {
 		return false, nil
 	}
-	isStuck := len(head.Active.Calls) > 0
-	for _, call := range head.Active.Calls {
-		if err := p.moveOn(ctx, call.ID); err != nil {
-			return false, err
-		}
-		isStuck = isStuck && (p.Unanswered[call.ID] || call.State == session.AwaitingOriginal)
+	mayMove := func(call session.Call) bool {
+		_, isUnanswered := p.Unanswered[call.ID]
+		return !isUnanswered && call.State != session.AwaitingOriginal
 	}
-	if isStuck {
-		_, err = e.Apply(ctx, p.ref, session.Cancel{TurnID: p.id})
+	if calls := head.Active.Calls; len(calls) == 0 || slices.ContainsFunc(calls, mayMove) {
+		return false, p.moveCalls(ctx, head)
 	}
+	_, err = e.Apply(ctx, p.ref, session.Cancel{TurnID: p.id})
 	return false, err
 }
 

@@ -64,7 +64,11 @@ func (s *Session) Reset(ctx context.Context, conversation []event.Entry, metadat
 	if err != nil {
 		return err
 	}
-	_, err = writer.Apply(ctx, session.Update{
+	return s.setMetadata(ctx, head, metadata)
+}
+
+func (s *Session) setMetadata(ctx context.Context, head session.Head, metadata event.Metadata) error {
+	_, err := s.runtime.Engine.Apply(ctx, s.ref, session.Update{
 		SessionUpdated: event.SessionUpdated{Metadata: metadata},
 		Before:         s.metadata, UpdatedSeq: head.UpdatedSeq, Incarnation: head.Incarnation,
 	})

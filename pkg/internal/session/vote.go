@@ -166,9 +166,12 @@ func (c *change) edit(call *Call, edit Edit, author event.Author) error {
 	return nil
 }
 
+// CodeEditRefused is the code of RefusedEdit.
+const CodeEditRefused = "edit_refused"
+
 // RefusedEdit turns an edit down.
 func RefusedEdit(format string, args ...any) *apierr.Error {
-	refusal := apierr.New(apierr.BadRequest, "edit_refused", format, args...)
+	refusal := apierr.New(apierr.BadRequest, CodeEditRefused, format, args...)
 	refusal.Message += "; the call still waits as it was"
 	return refusal.WithField("arguments")
 }
