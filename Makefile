@@ -143,7 +143,7 @@ mutants:
 
 FUZZTIME ?= 1m
 fuzz: tools
-	set -e; for package in config plainjson tool/output tool/httptool embedded scenario; do \
+	set -e; for package in config plainjson schema tool/output tool/httptool embedded scenario; do \
 		$(OFFLINE) go test -run '^$$' -fuzz . -fuzztime $(FUZZTIME) -fuzzminimizetime 2s ./pkg/internal/$$package; \
 	done
 	$(WITH_TOOLS) $(OFFLINE) go test -tags peers -run '^$$' -fuzz ACP -fuzztime $(FUZZTIME) -fuzzminimizetime 2s ./pkg/internal/scenario

@@ -140,6 +140,7 @@ func TestTheCompiledFunctions(t *testing.T) {
 	s.startTriggers(t)
 	s.call(t, "POST", "/v1/sessions/stale/turns?wait=60", object{"agent": "plain", "input": "Say hello"}, &turn{})
 	staleSince := time.Now()
+	finishErasure := s.startErasure(t)
 
 	// The emulator holds a stream back until it ends, after a minute, so this one runs beside the other tests.
 	watched := s.post(t, "watched", object{"agent": "support", "input": "Say hello", "stream": true})
@@ -239,6 +240,7 @@ func TestTheCompiledFunctions(t *testing.T) {
 	})
 	t.Run("a schedule fires once a minute", s.scheduleFires)
 	t.Run("kills and pauses under load pay nothing twice", s.killsAndPausesPayNothingTwice)
+	t.Run("a user is erased, and the bill keeps its total", finishErasure)
 	t.Run(
 		"a shorter retention expires an idle session and keeps its bill",
 		func(t *testing.T) { s.retentionExpires(t, "stale", staleSince) },

@@ -87,7 +87,7 @@ export class Turnbook {
   }
 
   /** Changes a session's title or metadata. Metadata is merged key by key, and `null` removes a key. */
-  updateSession(id: string, patch: Schemas["SessionPatch"]): Promise<Session> {
+  updateSession(id: string, patch: Schemas["SessionUpdateRequest"]): Promise<Session> {
     return this.#transport.json({ method: "PATCH", path: pathOf("sessions", id), body: patch });
   }
 
@@ -143,7 +143,7 @@ export class Turnbook {
   }
 
   /** Lists what a turn has sent to its model, step by step. It needs the scope `admin`. */
-  modelRequests(ref: TurnRef): AsyncGenerator<Schemas["ModelRequest"]> {
+  modelRequests(ref: TurnRef): AsyncGenerator<Schemas["ModelStep"]> {
     return this.list(turnPath(ref, "requests"));
   }
 

@@ -2711,7 +2711,36 @@ export interface components {
             /** @description The model that takes over. */
             to: string;
         };
-        ModelRequest: {
+        ModelRequests: {
+            /** @description Absent if the turn has not started. */
+            agent?: components["schemas"]["PinnedAgent"];
+            data: components["schemas"]["ModelStep"][];
+            /** @description Null on the last page. */
+            next_cursor: string | null;
+        };
+        ModelResponded: {
+            /**
+             * Format: int64
+             * @description How many tool calls the raw form holds.
+             */
+            calls: number;
+            /**
+             * Format: int64
+             * @description The call's input and output together. Set only for an agent with context_tokens.
+             */
+            context_tokens?: number;
+            /** @description The provider refused the earlier raw forms, which are not replayed from here on. */
+            fresh?: boolean;
+            /** @description Stands for the provider and model alone. Set only with calls. */
+            model_key?: string;
+            /** @description The output in the provider's own form, with its reasoning and signatures. */
+            raw?: unknown;
+            /** @description The model, or its provider's filter, refused to answer. */
+            refused?: boolean;
+            /** @description The raw form is replayed only under the provider, model, instructions and tools that this stands for. */
+            replay_key: string;
+        };
+        ModelStep: {
             /** @description False if the provider failed. */
             answered: boolean;
             /**
@@ -2752,35 +2781,6 @@ export interface components {
             /** @description auto, none, required, or a tool's name. The last two hold only until the turn's first call. */
             tool_choice?: string;
             tools: components["schemas"]["SentTool"][];
-        };
-        ModelRequests: {
-            /** @description Absent if the turn has not started. */
-            agent?: components["schemas"]["PinnedAgent"];
-            data: components["schemas"]["ModelRequest"][];
-            /** @description Null on the last page. */
-            next_cursor: string | null;
-        };
-        ModelResponded: {
-            /**
-             * Format: int64
-             * @description How many tool calls the raw form holds.
-             */
-            calls: number;
-            /**
-             * Format: int64
-             * @description The call's input and output together. Set only for an agent with context_tokens.
-             */
-            context_tokens?: number;
-            /** @description The provider refused the earlier raw forms, which are not replayed from here on. */
-            fresh?: boolean;
-            /** @description Stands for the provider and model alone. Set only with calls. */
-            model_key?: string;
-            /** @description The output in the provider's own form, with its reasoning and signatures. */
-            raw?: unknown;
-            /** @description The model, or its provider's filter, refused to answer. */
-            refused?: boolean;
-            /** @description The raw form is replayed only under the provider, model, instructions and tools that this stands for. */
-            replay_key: string;
         };
         MonthBudget: {
             left: string | null;
@@ -3327,14 +3327,6 @@ export interface components {
             title?: string;
             user?: string;
         };
-        SessionPatch: {
-            /** @description Each key replaces the session's own. Null removes a key. */
-            metadata?: {
-                [key: string]: unknown;
-            };
-            /** @description An empty one removes the title. */
-            title?: string;
-        };
         SessionRequest: {
             /** @description For an ACP agent that takes them. */
             additional_directories?: string[] | null;
@@ -3358,6 +3350,14 @@ export interface components {
             title?: string;
             /** @description The app's end user. It never changes. */
             user?: string;
+        };
+        SessionUpdateRequest: {
+            /** @description Each key replaces the session's own. Null removes a key. */
+            metadata?: {
+                [key: string]: unknown;
+            };
+            /** @description An empty one removes the title. */
+            title?: string;
         };
         SessionUpdated: {
             metadata: {
@@ -5820,7 +5820,7 @@ export interface operations {
         };
         requestBody: {
             content: {
-                "application/json": components["schemas"]["SessionPatch"];
+                "application/json": components["schemas"]["SessionUpdateRequest"];
             };
         };
         responses: {

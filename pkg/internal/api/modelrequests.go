@@ -23,7 +23,7 @@ import (
 // ModelRequests is a page of a turn's requests to its model.
 type ModelRequests struct {
 	Agent *PinnedAgent `json:"agent,omitempty" doc:"Absent if the turn has not started."`
-	List[ModelRequest]
+	List[ModelStep]
 }
 
 // PinnedAgent is an agent as a turn ran under it.
@@ -60,8 +60,8 @@ type PinnedRule struct {
 	Then event.Verdict   `json:"then" enum:"allow,ask,deny"`
 }
 
-// ModelRequest is what a model was sent at one step, in one form for every provider.
-type ModelRequest struct {
+// ModelStep is what a model was sent at one step, in one form for every provider.
+type ModelStep struct {
 	Step     int   `json:"step" doc:"Counts from 1."`
 	Seq      int64 `json:"seq" doc:"The event that says how the step ended. If the provider runs the loop, it is turn.started."`
 	Answered bool  `json:"answered" doc:"False if the provider failed."`
@@ -118,7 +118,7 @@ func (s *Server) listModelRequests(ctx context.Context, in *modelRequestsRequest
 		return nil, err
 	}
 	steps.ExpectMemory(ctx)
-	page := ModelRequests{Agent: pinnedAgentOf(steps), List: List[ModelRequest]{Data: []ModelRequest{}}}
+	page := ModelRequests{Agent: pinnedAgentOf(steps), List: List[ModelStep]{Data: []ModelStep{}}}
 	size := 0
 	for i, step := range steps.All {
 		if step.Seq <= int64(after) || cmp.Or(in.Seq, step.Seq) != step.Seq {
@@ -191,8 +191,8 @@ func pinnedAgentOf(steps *turns.Steps) *PinnedAgent {
 	return shown
 }
 
-func modelRequestOf(request loop.Request) ModelRequest {
-	shown := ModelRequest{
+func modelRequestOf(request loop.Request) ModelStep {
+	shown := ModelStep{
 		ModelChoice: modelChoiceOf(*request.Agent), Instructions: request.Agent.Instructions,
 		OutputSchema: request.OutputSchema, Tools: []SentTool{}, Messages: []SentMessage{},
 	}

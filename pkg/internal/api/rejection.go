@@ -68,6 +68,14 @@ func (s *Server) notifyRejection(
 	if ids.CheckUser(message.User) != nil {
 		message.User = ""
 	}
+	// The user is how an erasure finds the copy of the message.
+	if message.User == "" && ref.ID != "" {
+		snapshot, err := s.Engine.Ledger.Load(ctx, ref)
+		if err != nil {
+			return false, err
+		}
+		message.User = snapshot.User
+	}
 	ev := session.OwedEvent{
 		Type:           event.TurnRejected,
 		NotificationID: session.NotificationID(ref, rejection.IdempotencyKey, problem.Code, string(body)),

@@ -26,8 +26,8 @@ type SessionRequest struct {
 	event.Details
 }
 
-// SessionPatch changes a session. What it leaves out stays as it is.
-type SessionPatch struct {
+// SessionUpdateRequest changes a session. What it leaves out stays as it is.
+type SessionUpdateRequest struct {
 	Title    *string        `json:"title,omitempty" maxLength:"512" doc:"An empty one removes the title."`
 	Metadata event.Metadata `json:"metadata,omitempty" doc:"Each key replaces the session's own. Null removes a key."`
 }
@@ -131,7 +131,7 @@ func (s *Server) open(
 
 func (s *Server) updateSession(ctx context.Context, in *struct {
 	InSession
-	Body SessionPatch
+	Body SessionUpdateRequest
 },
 ) (*reply[Session], error) {
 	ref, err := in.ref()

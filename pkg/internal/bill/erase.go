@@ -50,10 +50,15 @@ func (e *Erasure) Step(ctx context.Context, d *db.DB, tenant, user string) (must
 		e.Scanned = !e.Paused
 		return true, err
 	default:
-		err = editState(ctx, d, tenant, func(state *RollupState) { state.Pauses = e.others(state) })
+		err = e.Resume(ctx, d, tenant)
 		e.Done = err == nil
 		return false, err
 	}
+}
+
+// Resume ends this erasure's pause of the rollup.
+func (e *Erasure) Resume(ctx context.Context, d *db.DB, tenant string) error {
+	return editState(ctx, d, tenant, func(state *RollupState) { state.Pauses = e.others(state) })
 }
 
 func (e *Erasure) others(state *RollupState) []string {

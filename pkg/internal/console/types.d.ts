@@ -72,7 +72,7 @@ type Turn = {
 };
 type Part = { type: string; text?: string; media_type?: string; data?: string; name?: string };
 type SentMessage = { role: string; content: Part[]; tool_calls?: { name: string; arguments: unknown; output: string }[] };
-type ModelRequest = {
+type ModelStep = {
   step: number; seq: number; answered: boolean; model: string; instructions: string;
   tools: unknown[]; messages: SentMessage[];
 };

@@ -18,8 +18,10 @@ import (
 
 const (
 	recordSort = "erasure"
-	// rememberFor is how long a repeated request finds that the erasure has finished. After that it is done again.
+	// A finished erasure is kept for rememberFor, or for reportFor once a request has found it so. After that a request
+	// starts another, since the user may be back in places that are too costly to check.
 	rememberFor = 30 * 24 * time.Hour
+	reportFor   = time.Hour
 )
 
 // Service erases users.
@@ -44,6 +46,7 @@ type Record struct {
 	NextAt     time.Time          `json:"next_at,omitzero"`
 	Redelivery session.Redelivery `json:"nudge,omitzero"`
 	DoneAt     time.Time          `json:"done_at,omitzero"`
+	ReportedAt time.Time          `json:"reported_at,omitzero"`
 }
 
 func keyOf(tenant, id string) store.Key {
@@ -70,12 +73,25 @@ func (s Service) Request(ctx context.Context, tenant, user string) (isPurged boo
 	if err != nil {
 		return false, err
 	}
+	err = s.Engine.DB.RetryConflicts(ctx, keyOf(tenant, id), func() (err error) {
+		isPurged, err = s.request(ctx, tenant, id, user)
+		return err
+	})
+	return isPurged, err
+}
+
+func (s Service) request(ctx context.Context, tenant, id, user string) (isPurged bool, _ error) {
 	record, version, err := db.Get[Record](ctx, s.Engine.DB, keyOf(tenant, id))
 	if err != nil || record != nil && record.DoneAt.IsZero() {
 		return false, err
 	}
-	if record != nil {
-		if isBack, err := s.isBack(ctx, tenant, user, record.DoneAt); !isBack || err != nil {
+	if record != nil && (record.ReportedAt.IsZero() || time.Since(record.ReportedAt) < reportFor) {
+		isBack, err := s.isBack(ctx, tenant, user, record.DoneAt)
+		if err == nil && !isBack && record.ReportedAt.IsZero() {
+			record.ReportedAt = engine.Now()
+			err = s.save(ctx, tenant, id, record, version)
+		}
+		if !isBack || err != nil {
 			return err == nil, err
 		}
 	}
@@ -90,7 +106,7 @@ func (s Service) isBack(ctx context.Context, tenant, user string, since time.Tim
 	return bill.Mentions(ctx, s.Engine.DB, tenant, user, since)
 }
 
-// save stores a record, and has its next step taken. A conflict means that another worker has done so.
+// save stores a record, and has its next step taken.
 func (s Service) save(ctx context.Context, tenant, id string, record *Record, version int64) error {
 	item := store.Item{Key: keyOf(tenant, id)}
 	if record.DoneAt.IsZero() {
@@ -105,9 +121,6 @@ func (s Service) save(ctx context.Context, tenant, id string, record *Record, ve
 		wake.NotBefore = record.NextAt
 		s.Engine.Wake(ctx, wake)
 	}
-	if errors.Is(err, store.ErrConflict) {
-		return nil
-	}
 	return err
 }
 
@@ -117,6 +130,7 @@ func (s Service) Advance(ctx context.Context, tenant, id string) error {
 	if record == nil || !record.DoneAt.IsZero() || time.Now().Before(record.NextAt) {
 		return err
 	}
+	wasPaused := record.Bill.Paused
 	work := &erasing{Service: s, Record: record, tenant: tenant}
 	if err := steps[record.Step](work, ctx); err != nil {
 		return err
@@ -124,7 +138,19 @@ func (s Service) Advance(ctx context.Context, tenant, id string) error {
 	if record.Step == len(steps) {
 		record = &Record{Since: record.Since, DoneAt: engine.Now()}
 	}
-	return s.save(ctx, tenant, id, record, version)
+	// A conflict means that another worker has taken this step.
+	if err := s.save(ctx, tenant, id, record, version); !errors.Is(err, store.ErrConflict) {
+		return err
+	}
+	if wasPaused || !record.Bill.Paused {
+		return nil
+	}
+	// This worker may have stalled while another finished with the bill. Nothing else would then end its pause.
+	latest, _, err := db.GetOrZero[Record](ctx, s.Engine.DB, keyOf(tenant, id))
+	if err != nil || latest.Bill.Tag == record.Bill.Tag && !latest.Bill.Done {
+		return err
+	}
+	return record.Bill.Resume(ctx, s.Engine.DB, tenant)
 }
 
 // Tick repeats an erasure's wake-up if that seems lost, or its step has failed.

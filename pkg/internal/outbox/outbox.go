@@ -64,14 +64,19 @@ func Erase(ctx context.Context, d *db.DB, tenant, id, user string) error {
 	if delivery == nil || delivery.User != user {
 		return err
 	}
-	delivery.User = ""
+	// A refused message may be in a blob. The user goes last, since only that brings a second try back here.
 	if rejection := delivery.Rejection; rejection != nil {
 		delivery.Rejection = &session.Rejection{IdempotencyKey: rejection.IdempotencyKey, Data: json.RawMessage("null")}
+		if err := Save(ctx, d, delivery, version); err != nil {
+			return err
+		}
+		version++
+		if err := d.Blobs.DeleteFolder(ctx, db.FolderOf(keyOf(tenant, id).Partition)); err != nil {
+			return err
+		}
 	}
-	if err := Save(ctx, d, delivery, version); err != nil {
-		return err
-	}
-	return d.Blobs.DeleteFolder(ctx, db.FolderOf(keyOf(tenant, id).Partition))
+	delivery.User = ""
+	return Save(ctx, d, delivery, version)
 }
 
 // GivenUp lists the ids of a tenant's deliveries that are no longer tried, newest first.

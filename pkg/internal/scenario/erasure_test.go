@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/turnbook/turnbook/internal/agentsim"
 	"github.com/turnbook/turnbook/pkg/client"
 	"github.com/turnbook/turnbook/pkg/internal/api"
 	"github.com/turnbook/turnbook/pkg/internal/blob"
@@ -125,6 +126,10 @@ func TestAnErasedUserIsInNoItemAndTheTotalsStay(t *testing.T) {
 		w.batchEnds()
 		w.await(w.sendTo("waiting", `refund {"order_id":"A1"}`, "user", markedUser), session.Waiting)
 		w.sendTo("later", marker, "user", markedUser, "run_at", time.Now().Add(48*time.Hour))
+		_, deployed := w.tuned()
+		_, isReported := deployed.server.Submit(w.ctx, "m1", fmt.Appendf(nil,
+			`{"session_id": "s1", "inptu": %q, "notify": ["app"]}`, marker+strings.Repeat(`"`, 16_000)))
+		require.True(w, isReported)
 		require.NotEmpty(w, holders())
 		turnsBefore := w.report("from=2000-01-01").Total
 		bobBefore := w.report("from=2000-01-01&group_by=user").Data
@@ -139,7 +144,8 @@ func TestAnErasedUserIsInNoItemAndTheTotalsStay(t *testing.T) {
 
 		// What was added up before, and what is added up from now on, must still agree with the records.
 		bills := w.bills()
-		pass(48 * time.Hour)
+		hooks.answerWith(worked)
+		pass(25 * time.Hour)
 		assert.Equal(w, bills, w.bills())
 		byUser := w.report("from=2000-01-01&group_by=user")
 		assert.Equal(w, after, byUser.Total)
@@ -148,7 +154,8 @@ func TestAnErasedUserIsInNoItemAndTheTotalsStay(t *testing.T) {
 		assert.NotContains(w, string(w.do("GET", "/v1/usage/records?from=2000-01-01", nil).body), marker)
 		assert.Empty(w, holders())
 
-		assert.True(w, w.isErased())
+		assert.False(w, w.isErased(), "a request that comes much later looks everywhere again")
+		w.erase()
 		w.finish(w.sendTo("back", marker, "user", markedUser))
 		assert.False(w, w.isErased(), "a user who has come back is erased again")
 		w.erase()
@@ -156,7 +163,31 @@ func TestAnErasedUserIsInNoItemAndTheTotalsStay(t *testing.T) {
 	})
 }
 
+func TestADeliveryOfManyEventsNamesItsUserAndKeepsNoCopyOfThem(t *testing.T) {
+	calls := slices.Repeat([]agentsim.Call{{Name: "missing", Arguments: "{}"}}, 1000)
+	runOnOne(t, calling(calls...), func(w *world) {
+		holders := w.takeInventory()
+		hooks := w.notifying("[audit]")
+		hooks.answerWith(replying(http.StatusGone, ""))
+		w.finish(w.send("Go", "user", markedUser))
+		for _, heard := range hooks.at("audit") {
+			assert.Equal(w, markedUser, *heard.User)
+		}
+		w.erase()
+		assert.Empty(w, holders())
+		assert.NotEmpty(w, w.undelivered())
+	})
+}
+
 func TestAWorkerKilledAtAnyStepOfAnErasureChangesNothing(t *testing.T) {
+	strikeAnErasure(t, (*life).kill)
+}
+
+func TestAWorkerPausedAtAnyStepOfAnErasureChangesNothing(t *testing.T) {
+	strikeAnErasure(t, func(l *life) { l.pause(14 * time.Minute) })
+}
+
+func strikeAnErasure(t *testing.T, strike func(*life)) {
 	kindsToRun(t, []string{config.OpenAIResponses})
 	// play reports whether there was such a step.
 	play := func(t *testing.T, target int64) (wasStruck bool) {
@@ -169,12 +200,15 @@ func TestAWorkerKilledAtAnyStepOfAnErasureChangesNothing(t *testing.T) {
 			w.finish(w.send(marker, "user", markedUser))
 			bills := w.bills()
 			var steps atomic.Int64
-			w.once(func(l *life, _ step) bool { return l.role == "usage" && steps.Add(1) == target }, (*life).kill)
+			w.once(func(l *life, _ step) bool { return l.role == "usage" && steps.Add(1) == target }, strike)
 			w.erase()
 			wasStruck = steps.Load() >= target
-			pass(10 * time.Minute)
+			pass(20 * time.Minute)
 			assert.Empty(w, holders())
 			assert.Equal(w, bills, w.bills())
+			w.finish(w.sendTo("next", "The rollup must go on"))
+			pass(20 * time.Minute)
+			bills = w.bills()
 			assert.Equal(w, bills[0].Total, w.report("from=2000-01-01&to=2000-02-01&group_by=user").Total)
 			assert.False(w, w.store.anythingDue())
 		})

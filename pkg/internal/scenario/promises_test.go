@@ -19,6 +19,7 @@ import (
 	"github.com/turnbook/turnbook/pkg/internal/api"
 	"github.com/turnbook/turnbook/pkg/internal/event"
 	"github.com/turnbook/turnbook/pkg/internal/ids"
+	"github.com/turnbook/turnbook/pkg/internal/plainjson"
 	"github.com/turnbook/turnbook/pkg/internal/session"
 	"github.com/turnbook/turnbook/pkg/internal/usage"
 )
@@ -49,6 +50,7 @@ func (s *simulation) checkPromises() (digest string) {
 	s.checkBatch()
 	s.checkSchedule()
 	s.checkBill()
+	s.checkIndexesAndErasures()
 	s.checkLimits(ran)
 	s.checkSessionsGoOn()
 	return digest
@@ -228,6 +230,22 @@ func (s *simulation) checkBill() {
 		assert.LessOrEqual(s, counted, truth, "promise 6: tokens were counted twice")
 	} else {
 		assert.Equal(s, []any{usage.Final, truth}, []any{billed.Status, counted}, "promise 6: the bill is not the provider's")
+	}
+}
+
+// checkIndexesAndErasures wants each session under its latest metadata alone, and no erased user in the bill.
+func (s *simulation) checkIndexesAndErasures() {
+	byUser := s.report("from=2000-01-01&group_by=user")
+	assert.Equal(s, s.report("from=2000-01-01").Total, byUser.Total, "promise 6: the users' totals are not the bill's")
+	records := string(s.do("GET", "/v1/usage/records?from=2000-01-01&format=csv", nil).body)
+	for i, turnIDs := range s.accepted {
+		if s.erased[i] {
+			assert.NotContains(s, records+string(plainjson.Encode(byUser)), simulatedUser(i))
+		}
+		for n, turnID := range turnIDs {
+			isLatest := n == len(turnIDs)-1 && !s.deleted[i]
+			assert.Equal(s, isLatest, slices.Contains(s.found("metadata.turn="+turnID), simulatedID(i)))
+		}
 	}
 }
 

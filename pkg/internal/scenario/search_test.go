@@ -172,6 +172,8 @@ func TestATitleAndMetadataCanBeChanged(t *testing.T) {
 		assert.ElementsMatch(w, []string{sessionID, "fork"}, w.found("metadata.order=7"))
 		assert.Nil(w, w.patch(sessionID, object{"title": ""}).Title)
 
+		misspelt := w.do("PATCH", sessionPath(sessionID), object{"titel": "x"})
+		w.refused(http.StatusUnprocessableEntity, "invalid_request", misspelt)
 		huge := object{"metadata": object{"text": strings.Repeat("x", 100_000)}}
 		w.refused(http.StatusUnprocessableEntity, "invalid_request", w.do("PATCH", sessionPath(sessionID), huge))
 		w.purge()

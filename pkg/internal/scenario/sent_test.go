@@ -35,7 +35,7 @@ func (w *world) sentBy(turn api.Turn) (all api.ModelRequests) {
 }
 
 // resend gives a request, as the API shows it, to the real driver.
-func (w *world) resend(shown api.ModelRequest) {
+func (w *world) resend(shown api.ModelStep) {
 	_, deployed := w.tuned()
 	agent := deployed.runtime.Config.Agents["support"]
 	agent.Model = shown.Model

@@ -68,6 +68,7 @@ type simulation struct {
 	accepted [simulatedSessions][]string
 	seen     [simulatedSessions][]client.Event
 	deleted  [simulatedSessions]bool
+	erased   [simulatedSessions]bool
 }
 
 // simulate returns a digest of the ledgers.
@@ -317,6 +318,8 @@ func insist[T any](s *simulation, request func() (T, error)) (answer T, err erro
 
 func simulatedID(i int) string { return fmt.Sprint("s", i+1) }
 
+func simulatedUser(i int) string { return "user of " + simulatedID(i) }
+
 // converse is one session's user, who sends some turns twice, and races cancels, answers and a delete with them.
 func (s *simulation) converse(i int) {
 	id := simulatedID(i)
@@ -332,6 +335,7 @@ func (s *simulation) converse(i int) {
 		time.Sleep(upTo(dice, 10*time.Second))
 		request := client.TurnRequest{
 			Agent:          "support",
+			User:           simulatedUser(i),
 			Input:          s.simulatedInput(dice, id, n),
 			IdempotencyKey: fmt.Sprint("key", n),
 			IfBusy:         []string{"queue", "queue", "interrupt"}[dice.IntN(3)],
@@ -354,21 +358,35 @@ func (s *simulation) converse(i int) {
 				assert.Equal(s, []any{turn.ID, nil}, []any{again.ID, err}, "promise 2: one key gave two turns")
 			})
 		}
+		patch := client.SessionPatch{Metadata: map[string]any{"turn": turn.ID}}
+		_, err = insist(s, func() (client.Session, error) { return app.UpdateSession(s.ctx, id, patch) })
+		assert.NoError(s, err)
 		if dice.IntN(6) == 0 {
 			race(3*time.Second, func() { _, _ = app.Cancel(s.ctx, id, turn.ID) })
 		}
 		if n == turnsPerSession-1 && dice.IntN(4) == 0 {
 			racing.Wait()
 			time.Sleep(upTo(dice, 3*time.Second))
-			_, err := insist(s, func() (client.DeletedSession, error) { return app.DeleteSession(s.ctx, id) })
-			refusal, refused := errors.AsType[*client.Error](err)
-			if err != nil && (!refused || refusal.Status != http.StatusNotFound) {
-				s.Errorf("a delete was refused: %v", err)
-			}
-			s.deleted[i] = true
+			s.delete(i, dice.IntN(2) == 0)
 		} else if n == turnsPerSession-1 || dice.IntN(4) > 0 {
 			s.attend(i, dice, race)
 		}
+	}
+}
+
+// delete deletes a session, either by itself or by erasing its user.
+func (s *simulation) delete(i int, byErasure bool) {
+	s.deleted[i] = true
+	s.erased[i] = byErasure
+	_, err := insist(s, func() (any, error) {
+		if byErasure {
+			return s.client().EraseUser(s.ctx, simulatedUser(i))
+		}
+		return s.client().DeleteSession(s.ctx, simulatedID(i))
+	})
+	refusal, refused := errors.AsType[*client.Error](err)
+	if err != nil && (!refused || refusal.Status != http.StatusNotFound) {
+		s.Errorf("a delete was refused: %v", err)
 	}
 }
 

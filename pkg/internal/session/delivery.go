@@ -13,7 +13,9 @@ import (
 const (
 	firstDeliveryDelay = 5 * time.Second
 	maxDeliveryDelay   = time.Hour
-	deliveryTimeout    = 24 * time.Hour
+	// maxEventsWithUser is well below what fills an item.
+	maxEventsWithUser = 200
+	deliveryTimeout   = 24 * time.Hour
 )
 
 // Delivery is the notifications that one target must get for one commit. It is written in that commit, so none is lost.
@@ -26,7 +28,9 @@ type Delivery struct {
 	TurnID      string `json:"turn_id,omitzero"`
 	Agent       string `json:"agent,omitzero"`
 	User        string `json:"user,omitzero"`
-	Span        string `json:"span,omitzero"`
+	// UserInHead stands in for User in a delivery that may be stored as a blob, which an erasure would not find.
+	UserInHead bool   `json:"user_in_head,omitzero"`
+	Span       string `json:"span,omitzero"`
 	// Through is the last event of the commit.
 	Through int64 `json:"through,omitzero"`
 	// Events are those not yet delivered, in order.
@@ -95,7 +99,10 @@ func (c *change) deliveries(before *Active) (all []*Delivery, _ error) {
 				delivery.Incarnation = c.Incarnation
 				delivery.TurnID = turnID
 				delivery.Agent = c.Agent
-				delivery.User = c.User
+				delivery.UserInHead = len(owed) > maxEventsWithUser
+				if !delivery.UserInHead {
+					delivery.User = c.User
+				}
 				delivery.Through = c.Seq
 				delivery.Span = span
 				all = append(all, delivery)

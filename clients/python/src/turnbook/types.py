@@ -869,11 +869,6 @@ class SessionOpened(TypedDict):
     user: NotRequired[str]
 
 
-class SessionPatch(TypedDict):
-    metadata: NotRequired[dict[str, Any]]
-    title: NotRequired[str]
-
-
 class SessionRequest(TypedDict, closed=True):
     additional_directories: NotRequired[list[str] | None]
     agent: str
@@ -885,6 +880,11 @@ class SessionRequest(TypedDict, closed=True):
     permission_policy: NotRequired[Literal["ask", "reject_all", "allow_all"]]
     title: NotRequired[str]
     user: NotRequired[str]
+
+
+class SessionUpdateRequest(TypedDict, closed=True):
+    metadata: NotRequired[dict[str, Any]]
+    title: NotRequired[str]
 
 
 class SessionUpdated(TypedDict):
@@ -1555,7 +1555,7 @@ class MessageRequest(TypedDict, closed=True):
     role: Literal["user", "assistant"]
 
 
-class ModelRequest(TypedDict, closed=True):
+class ModelStep(TypedDict):
     answered: bool
     context_tokens: NotRequired[int]
     instructions: str
@@ -1766,7 +1766,7 @@ class ListTurn(TypedDict):
 
 class ModelRequests(TypedDict):
     agent: NotRequired[PinnedAgent]
-    data: list[ModelRequest]
+    data: list[ModelStep]
     next_cursor: str | None
 
 

@@ -9,7 +9,10 @@ function editForms(session) {
     const [key, value] = splitPair(pair.value);
     if (pair.value.trim() && !key) throw new Error("Write key=value, or key= to remove a key.");
     const metadata = key ? { [key]: value || null } : {};
-    await change("PATCH", sessionPath(session.id), { title: title.value.trim(), metadata });
+    // A colleague may have changed the title since it was shown here.
+    const newTitle = title.value === title.defaultValue ? undefined : title.value.trim();
+    await change("PATCH", sessionPath(session.id), { title: newTitle, metadata });
+    title.defaultValue = title.value;
     pair.value = "";
     announceChange();
   }

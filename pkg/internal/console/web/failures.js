@@ -7,7 +7,8 @@
  */
 async function retryTurn(turn, signal) {
   const page = await getEventsBefore(turn.session_id, turn.first_seq + 1, 1, signal);
-  const { input, context, output_schema, metadata } = page.data[0].data;
+  const { input, context, output_schema, metadata, instructions } = page.data[0].data;
+  if (instructions) throw new Error("This turn had instructions of its own. Send it again from the app that sent it.");
   const body = { input, context, output_schema, metadata, stream: true };
   await post(`${sessionPath(turn.session_id)}/turns`, body, { "Idempotency-Key": `retry-${turn.id}` });
   if (!signal.aborted) location.hash = sessionLink(turn.session_id);

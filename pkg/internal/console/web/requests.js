@@ -8,7 +8,7 @@ function sentMessageOf({ role, content, tool_calls = [] }) {
     tool_calls.map((call) => [h("code", {}, visible(call.name)), argumentsOf(call.arguments), outputOf(call.output)]));
 }
 
-/** @param {Page<ModelRequest> & {agent?: object}} page */
+/** @param {Page<ModelStep> & {agent?: object}} page */
 function modelRequestOf({ data: [sent], agent }) {
   if (!sent) return h("p", "muted", "No request is recorded for this step yet.");
   const { instructions, tools, messages, step, seq, answered, ...settings } = sent;

@@ -86,5 +86,6 @@ func HandleBatch(ctx context.Context, batch events.SQSEvent, handle queue.Handle
 // Decode reads a message's body.
 func Decode(body string) (wake session.Wake, isWake bool) {
 	err := json.Unmarshal([]byte(body), &wake)
-	return wake, err == nil && wake.Tenant != "" && wake.ID+wake.Item+wake.Catalogue+wake.Checkup+wake.BatchID != ""
+	aboutNothing := session.Wake{Worker: wake.Worker, Ref: session.Ref{Tenant: wake.Tenant}, Batch: wake.Batch}
+	return wake, err == nil && wake.Tenant != "" && wake != aboutNothing
 }

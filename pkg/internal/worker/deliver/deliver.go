@@ -141,6 +141,14 @@ func (w Worker) notifications(ctx context.Context, delivery *session.Delivery) i
 			yield(notify.Notification{}, cmp.Or(err, error(session.NoTurn(delivery.Ref, delivery.TurnID))))
 			return
 		}
+		if delivery.UserInHead {
+			snapshot, err := w.Engine.Ledger.Load(ctx, delivery.Ref)
+			if err != nil {
+				yield(notify.Notification{}, err)
+				return
+			}
+			user = snapshot.User
+		}
 		for ev, err := range w.Engine.Ledger.Events(ctx, head, owed[0].Seq, owed[len(owed)-1].Seq) {
 			if err == nil && ev.Seq != owed[0].Seq {
 				continue

@@ -61,7 +61,7 @@ func (w Worker) Handle(ctx context.Context, wake session.Wake) error {
 	}
 	// Whatever goes wrong counts as a try, so that a job which can never succeed still ends.
 	if err := w.try(ctx, snapshot.Head, job, &tried); err != nil {
-		slog.WarnContext(ctx, "a chore failed and will be tried again", "chore", job.ID, "error", err)
+		slog.WarnContext(ctx, "a background job failed and will be tried again", "job", job.ID, "error", err)
 	}
 	_, err = w.Engine.Apply(ctx, wake.Ref, tried)
 	return err

@@ -111,7 +111,7 @@ class Turnbook:
             query[f"metadata.{key}"] = value if isinstance(value, str) else json.dumps(value)
         return self.paginate("/v1/sessions", **query)
 
-    def update_session(self, session_id: str, **patch: Unpack[types.SessionPatch]) -> types.Session:
+    def update_session(self, session_id: str, **patch: Unpack[types.SessionUpdateRequest]) -> types.Session:
         """Changes a session's title or metadata. Metadata is merged key by key, and None removes a key."""
         return cast(types.Session, self._call(Request("PATCH", path_of("sessions", session_id), patch)))
 
@@ -165,7 +165,7 @@ class Turnbook:
         """Lists a session's turns, oldest first."""
         return self.paginate(path_of("sessions", session_id, "turns"))
 
-    def model_requests(self, turn: types.Turn) -> Generator[types.ModelRequest, None]:
+    def model_requests(self, turn: types.Turn) -> Generator[types.ModelStep, None]:
         """Lists what a turn has sent to its model, step by step. It needs the scope admin."""
         return self.paginate(path_of("sessions", turn["session_id"], "turns", turn["id"], "requests"))
 
