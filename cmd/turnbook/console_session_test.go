@@ -149,7 +149,8 @@ func TestPeerBrowserLeavesRoomForRequestsWithSixSessionsOpen(t *testing.T) {
 	}
 	last.enter("Message", "Is there room?")
 	last.sees("queued")
-	assert.EqualValues(t, 3, most.Load())
+	// The proxy may see one stream begin before it has seen another end.
+	assert.Contains(t, []int64{3, 4}, most.Load())
 }
 
 func TestPeerBrowserSaysThatASessionWasDeletedOrIsNotThere(t *testing.T) {

@@ -30,12 +30,14 @@ func TestMetricsCountWhateverTheLogLevelAndAKeySeesOnlyItsTenant(t *testing.T) {
 	}
 	// A turn is counted just after its caller can see its end.
 	require.Eventually(t, func() bool {
-		return strings.Contains(scrape("key"), `turnbook_output_tokens_total{tenant="acme"} 100`)
+		exposed := scrape("key")
+		return strings.Contains(exposed, `turnbook_output_tokens_total{tenant="acme"} 100`) &&
+			strings.Contains(exposed, `turnbook_turn_duration_seconds_count{tenant="acme"} 1`)
 	}, time.Minute, 10*time.Millisecond)
 	all := scrape("key")
 	for _, series := range []string{
 		`turnbook_turns_completed_total{tenant="default"} 1`, `turnbook_tool_calls_total{tenant="acme"} 1`,
-		`turnbook_turn_duration_seconds_count{tenant="acme"} 1`, `turnbook_unknown_outcomes_total{tenant="acme"} 0`,
+		`turnbook_unknown_outcomes_total{tenant="acme"} 0`,
 		"turnbook_build_info{version=", "go_goroutines ",
 	} {
 		assert.Contains(t, all, series)
