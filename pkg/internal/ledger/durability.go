@@ -35,7 +35,7 @@ func durabilityOf(decision *session.Decision) durability {
 		return synced
 	}
 	if onlyRenewsOwnLoop(decision) {
-		return deferred
+		return ephemeral
 	}
 	if !betweenOwnSteps(&decision.Head) {
 		return synced

@@ -133,6 +133,15 @@ func TestARunningTotalIsNotTheCostOfACallThatBrokeOff(t *testing.T) {
 	})
 }
 
+// The second request has no commit of its own, so the heartbeat's is the last before it. The world checks that no
+// request goes out ahead of a commit that must reach the disk.
+func TestAHeartbeatBetweenTwoTriesOfAModelCallLeavesNothingToSync(t *testing.T) {
+	runOn(t, config.OpenAIChat, chat, agentsim.Quirks{NoStreamOptions: true}, func(w *world) {
+		w.once(at("stream", "provider", after), func(*life) { time.Sleep(time.Minute) })
+		assert.Equal(w, session.Completed, w.finish(w.send("hi")).Status)
+	})
+}
+
 func TestAModelCallThatFinishesAfterItsTurnEndedIsBilled(t *testing.T) {
 	for name, end := range map[string]func(*world, api.Turn){
 		"cancel":    func(w *world, turn api.Turn) { w.cancel(turn) },
