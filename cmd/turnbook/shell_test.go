@@ -93,7 +93,7 @@ func (s *shell) serve(flags ...string) (*exec.Cmd, string) {
 	return nil, ""
 }
 
-func (s *shell) newKey(scopes string, flags ...string) string {
-	secret, _ := s.run(0, append([]string{"keys", "create", "--scopes", scopes}, flags...)...)
+func (s *shell) newKey(scopes string) string {
+	secret, _ := s.run(0, "keys", "create", "--scopes", scopes)
 	return strings.TrimSpace(secret)
 }
