@@ -39,6 +39,9 @@ func runTimed(t *testing.T, model agentsim.Model, quirks agentsim.Quirks, test f
 	runOnEach(t, timedKinds, model, quirks, test)
 }
 
+// passBackfill waits out the one pass that a new stack makes over its sessions, for a test that counts idle reads.
+func passBackfill() { pass(time.Hour) }
+
 // runOnOne is for what no driver has a part in.
 func runOnOne(t *testing.T, model agentsim.Model, test func(*world)) {
 	t.Helper()

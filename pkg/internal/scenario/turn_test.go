@@ -97,6 +97,7 @@ func TestATurnRunsItsToolAfterApprovalAndItsUsageSettles(t *testing.T) {
 
 func TestATurnWithOneToolTakesThreeHopsAndWaitingCostsNothing(t *testing.T) {
 	runTimed(t, calling(refundCall), agentsim.Quirks{}, func(w *world) {
+		passBackfill()
 		turn := w.await(w.send("Refund A1"), session.Waiting)
 		pass(0)
 		reads := w.store.reads.Load()

@@ -34,6 +34,7 @@ func (w *world) callBack(request http.Header, result object) response {
 
 func TestAnAsyncToolCallsBackHoursLaterAndWaitingCostsNothing(t *testing.T) {
 	runTimed(t, calling(refundCall), agentsim.Quirks{}, func(w *world) {
+		passBackfill()
 		w.refundIs("async: true")
 		w.shopAnswers(accepted)
 		turn := w.await(w.send("refund"), session.Waiting)
