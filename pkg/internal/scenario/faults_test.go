@@ -133,7 +133,7 @@ const before, after = false, true
 
 type watchedStore struct {
 	store.Store
-	// reads and commits leave out the bill, which is totalled by the clock.
+	// reads and commits leave out the bill and the backfill's progress, which the reconciler writes by the clock.
 	reads, commits, bytes atomic.Int64
 	inOrder, cannotSync   atomic.Bool
 	beforeGet             atomic.Pointer[func(context.Context, store.Key)]
@@ -154,7 +154,7 @@ func newWatchedStore(items store.Store) *watchedStore {
 }
 
 func count(operations *atomic.Int64, partition string) {
-	if !strings.HasPrefix(partition, "bill#") && !strings.HasPrefix(partition, "u#") {
+	if !strings.HasPrefix(partition, "bill#") && !strings.HasPrefix(partition, "u#") && partition != "backfill" {
 		operations.Add(1)
 	}
 }
