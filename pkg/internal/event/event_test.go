@@ -69,7 +69,7 @@ var handledBy = map[string]string{
 	"turn.started":         "history console cli editor",
 	"message":              "history console cli client frontend",
 	"reasoning":            "console client frontend",
-	"model.responded":      "history",
+	"model.responded":      "history console",
 	"model.fell_back":      "console client",
 	"answer.rejected":      "history console cli",
 	"history.omitted":      "history console cli",
