@@ -81,6 +81,7 @@ function Chat(): ReactNode {
 
   return (
     <>
+      <h1>Support chat</h1>
       {chat.messages.map((message) => (
         <article key={message.id} className={message.role}>
           {message.parts.map((part, index) => (
