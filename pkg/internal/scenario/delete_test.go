@@ -243,7 +243,10 @@ func TestALargeResultThatComesJustAfterThePurgeIsNotStored(t *testing.T) {
 	runOnOne(t, calling(trackCall), func(w *world) {
 		counts := w.countTraffic()
 		var wasPurged atomic.Bool
+		sent := make(chan struct{})
 		w.shopAnswers(func(out http.ResponseWriter, _ *http.Request) {
+			// Otherwise the session could be gone before the turn's own request is answered.
+			<-sent
 			w.delete()
 			// This is less than the time between two heartbeats.
 			time.Sleep(500 * time.Millisecond)
@@ -251,6 +254,7 @@ func TestALargeResultThatComesJustAfterThePurgeIsNotStored(t *testing.T) {
 			_, _ = io.WriteString(out, strings.Repeat("private ", 10_000))
 		})
 		w.send("Where is it?")
+		close(sent)
 		pass(time.Minute)
 		require.True(w, wasPurged.Load())
 		assert.Zero(w, counts.blobPuts.Load())
